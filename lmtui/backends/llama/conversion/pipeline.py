@@ -1,0 +1,113 @@
+"""Convert a checkpoint once per revision and quantization, and never leave half a file."""
+
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import gguf
+from msgspec import Struct
+
+from lmtui.backends.llama.conversion.architectures import architecture_of
+from lmtui.backends.llama.conversion.quantizer import quantize
+from lmtui.backends.llama.conversion.vocabulary import Vocabulary
+from lmtui.backends.llama.conversion.writer import write_f16
+from lmtui.errors import LmtuiError, UnsupportedModelError
+from lmtui.models.catalog import converted_path
+from lmtui.models.checkpoint import Checkpoint
+from lmtui.progress import Progress, Report
+from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
+
+
+class GgufFile(Struct, frozen=True):
+    """A GGUF file, as read back from the disk."""
+
+    path: str
+    bytes: int
+    bits_per_weight: float
+    tensor_types: dict[str, int]
+    """How many tensors have each type."""
+
+
+def describe(path: Path) -> GgufFile:
+    tensors = gguf.GGUFReader(path).tensors
+    bits = 8 * sum(int(t.n_bytes) for t in tensors) / sum(int(t.n_elements) for t in tensors)
+    types = Counter(tensor.tensor_type.name for tensor in tensors)
+    return GgufFile(str(path.resolve()), path.stat().st_size, bits, dict(types.most_common()))
+
+
+def converted(
+    checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, quant: str, threads: int, report: Report
+) -> Path:
+    """The cached GGUF file of a checkpoint, made now if there is none."""
+    target = converted_path(checkpoint.name, checkpoint.revision, quant)
+    if target.exists():
+        return target
+    with _explained(checkpoint, target):
+        architecture, vocabulary = architecture_of(checkpoint.config), Vocabulary(tokenizer)
+        if not checkpoint.has_safetensors:
+            raise UnsupportedModelError("it has no weights in safetensors form")
+        with _workshop(target.parent, report) as scratch:
+            if target.exists():  # another instance made it while we waited
+                return target
+            f16 = converted_path(checkpoint.name, checkpoint.revision, "F16")
+            if not f16.exists():
+                f16 = scratch / "F16.partial"
+                write_f16(checkpoint, architecture, vocabulary, f16, report)
+                vocabulary.verify(f16)
+            finished = scratch / f"{quant}.partial"
+            if quant != "F16":
+                quantize(f16, finished, quant, threads, report)
+            finished.replace(target)
+    return target
+
+
+def copy_whole(source: Path, target: Path) -> None:
+    """Copy so that `target` is either untouched or complete."""
+    partial = target.with_name(f".{target.name}.partial")
+    try:
+        try:
+            shutil.copyfile(source, partial)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise LmtuiError(f"Could not write {target}: {error.strerror}.") from None
+
+
+@contextmanager
+def _workshop(folder: Path, report: Report) -> Iterator[Path]:
+    """A scratch folder that is ours alone. What a killed run left in it goes with it."""
+    scratch = folder / "partial"
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / "lock", timeout=0.2)
+    while not lock.is_locked:
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            report(Progress("Waiting for another lmtui to finish converting"))
+    try:
+        scratch.mkdir(exist_ok=True)
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        lock.release()
+
+
+@contextmanager
+def _explained(checkpoint: Checkpoint, target: Path) -> Iterator[None]:
+    try:
+        yield
+    except (UnsupportedModelError, KeyError) as error:
+        cause = f"its config.json lacks {error}" if isinstance(error, KeyError) else error
+        raise UnsupportedModelError(
+            f"{checkpoint.name} cannot be converted for llama.cpp: {cause}. Use a ready-made GGUF "
+            "(-m owner/repo:Q4_K_M, or -m model.gguf), or run it with --backend torch."
+        ) from None
+    except OSError as error:
+        raise LmtuiError(
+            f"Could not write {target}: {error.strerror or error}. "
+            "Free some space, or point XDG_CACHE_HOME at another disk."
+        ) from None

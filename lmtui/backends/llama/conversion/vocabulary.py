@@ -1,0 +1,87 @@
+"""A checkpoint's tokenizer in GGUF's terms, so that the file also works on its own."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import gguf
+
+from lmtui.backends.llama.native import GgufModel
+from lmtui.backends.llama.tokenizer import GgufTokenizer
+from lmtui.errors import UnsupportedModelError
+from lmtui.text.checkpoint_tokenizer import BYTE_TOKEN, CheckpointTokenizer
+
+# llama.cpp has its splitting rules built in, and picks one by name. Each is known here by how it
+# cuts one string.
+_RULE_PROBE = "I'LL pay 90817.\n\n1 myWord"
+_RULES = {
+    "I|'|LL| pay| 90817|.|\n|\n|1| myWord": "gpt-2",
+    "I|'|LL| pay| |9|0|8|1|7|.|\n\n|1| myWord": "smollm",
+    "I|'LL| pay| |9|0|8|1|7|.\n\n|1| myWord": "qwen2",
+    "I|'LL| pay| |908|17|.\n\n|1| myWord": "llama-bpe",
+    "I|'LL| pay| |9|0|8|1|7|.\n\n|1| my|Word": "tekken",
+}
+_CHECKS = (_RULE_PROBE, "a  1\tb   c", "Steps:\n\n1. Mix [it] (well)!", "naïve 鬱 日本語 🦦, isn't it?")
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: CheckpointTokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._model: dict[str, Any] = json.loads(tokenizer.core.to_str())["model"]
+        if self._model["type"] != "BPE":
+            raise UnsupportedModelError(f"its tokenizer is of the {self._model['type']} kind")
+        self._rule = None if self._model["byte_fallback"] else self._splitting_rule()
+
+    def describe(self, writer: gguf.GGUFWriter, rows: int) -> None:
+        """`rows` is the height of the embedding table, which may be padded."""
+        tokenizer = self._tokenizer
+        names = [tokenizer.core.id_to_token(token) for token in range(rows)]
+        writer.add_token_list([name or f"[PAD{token}]" for token, name in enumerate(names)])
+        writer.add_token_types([self._kind(token, name) for token, name in enumerate(names)])
+        merges = self._model["merges"]
+        if self._rule:
+            writer.add_tokenizer_model("gpt2")
+            writer.add_tokenizer_pre(self._rule)
+            writer.add_token_merges([" ".join(pair) for pair in merges])
+        else:
+            # SentencePiece merges by score, so a piece scores by its earliest merge.
+            ranks = {"".join(pair): rank for rank, pair in reversed(list(enumerate(merges)))}
+            writer.add_tokenizer_model("llama")
+            writer.add_token_scores([-float(ranks.get(name, len(merges))) for name in names])
+            writer.add_add_space_prefix(tokenizer.adds_space)
+
+        if tokenizer.bos_id is not None:
+            writer.add_bos_token_id(tokenizer.bos_id)
+        writer.add_add_bos_token(bool(tokenizer.start_ids))
+        # The tokenizer's own end token comes first: it is the one that chat templates print.
+        own = tokenizer.core.token_to_id(tokenizer.named_tokens.get("eos_token", ""))
+        ends = sorted(tokenizer.end_ids, key=lambda token: (token != own, token))
+        slots = (writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id)
+        for add, token in zip(slots, ends, strict=False):
+            add(token)
+        if tokenizer.chat_template:
+            writer.add_chat_template(tokenizer.chat_template)
+
+    def verify(self, path: Path) -> None:
+        written = GgufTokenizer(GgufModel(path, vocab_only=True))
+        for text in _CHECKS:
+            if written.encode(text) != self._tokenizer.encode(text):
+                raise UnsupportedModelError(f"llama.cpp would tokenize {text!r} differently")
+
+    def _splitting_rule(self) -> str:
+        splitter = self._tokenizer.core.pre_tokenizer
+        words = splitter.pre_tokenize_str(_RULE_PROBE) if splitter else []
+        if rule := _RULES.get("|".join(_RULE_PROBE[start:end] for _, (start, end) in words)):
+            return rule
+        raise UnsupportedModelError("its tokenizer splits text by a rule that we do not know")
+
+    def _kind(self, token: int, name: str | None) -> gguf.TokenType:
+        if name is None:
+            return gguf.TokenType.UNUSED
+        if token in self._tokenizer.special_ids:
+            return gguf.TokenType.CONTROL
+        if not self._rule and BYTE_TOKEN.fullmatch(name):
+            return gguf.TokenType.BYTE
+        if token in self._tokenizer.added:
+            return gguf.TokenType.USER_DEFINED
+        return gguf.TokenType.NORMAL

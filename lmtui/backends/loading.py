@@ -1,0 +1,123 @@
+"""From options to a running backend. Each engine is imported only when it is the one chosen."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from lmtui import machine
+from lmtui.backends.base import Backend
+from lmtui.errors import LmtuiError, UnsupportedModelError
+from lmtui.models.checkpoint import Checkpoint, fingerprint
+from lmtui.models.hub import fetch_gguf
+from lmtui.models.options import DEFAULT_QUANT, BackendName, ModelInfo, ModelOptions
+from lmtui.progress import Progress, Report
+from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
+from lmtui.text.tokenizer import Tokenizer
+
+
+class Loaded(NamedTuple):
+    backend: Backend
+    tokenizer: Tokenizer
+    info: ModelInfo
+
+
+def load(options: ModelOptions, report: Report) -> Loaded:
+    name = choose_backend(options)
+    backend: Backend
+    tokenizer: Tokenizer
+    if options.is_gguf:
+        backend, tokenizer, revision = _load_gguf(options, report)
+    else:
+        checkpoint, tokenizer = open_checkpoint(options, report)
+        revision = checkpoint.revision
+        try:
+            backend = _LOADERS[name](checkpoint, tokenizer, options, report)
+        except UnsupportedModelError:
+            if options.backend != "auto" or options.quant:
+                raise
+            name, backend = "torch", _load_torch(checkpoint, tokenizer, options, report)
+    info = ModelInfo(
+        name=options.model,
+        revision=revision,
+        backend=name,
+        device=backend.device,
+        precision=backend.precision,
+        context=backend.context,
+        has_chat_template=tokenizer.chat_template is not None,
+    )
+    return Loaded(backend, tokenizer, info)
+
+
+def choose_backend(options: ModelOptions) -> BackendName:
+    """`auto` follows any option that only one backend has, and otherwise the hardware."""
+    wants_gpu = options.device not in (None, "auto", "cpu")
+    if options.is_gguf and options.backend == "torch":
+        raise LmtuiError(
+            f"{options.model} is a GGUF, which only llama.cpp runs. "
+            "For PyTorch, name the model that it was made from."
+        )
+    if options.is_gguf or options.backend == "llama":
+        if wants_gpu:
+            raise LmtuiError(
+                f"llama.cpp runs on the CPU, not on the device '{options.device}'. "
+                "Leave out --device, or use --backend torch."
+            )
+        return "llama"
+    if options.backend == "torch" or wants_gpu or options.dtype:
+        return "torch"
+    if options.quant or options.device == "cpu" or not machine.has_gpu():
+        return "llama"
+    return "torch"
+
+
+def open_checkpoint(options: ModelOptions, report: Report) -> tuple[Checkpoint, CheckpointTokenizer]:
+    checkpoint = Checkpoint(options.model, report)
+    if "tokenizer.json" in checkpoint.files:
+        return checkpoint, CheckpointTokenizer(checkpoint)
+    from lmtui.backends.pytorch.loading import rebuild_tokenizer
+
+    return checkpoint, CheckpointTokenizer(checkpoint, rebuild_tokenizer(checkpoint, options))
+
+
+def gguf_of(
+    checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, options: ModelOptions, report: Report
+) -> Path:
+    from lmtui.backends.llama.conversion.pipeline import converted
+
+    threads = options.threads or machine.default_threads()
+    return converted(checkpoint, tokenizer, options.quant or DEFAULT_QUANT, threads, report)
+
+
+def _load_torch(
+    checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, options: ModelOptions, report: Report
+) -> Backend:
+    report(Progress("Starting PyTorch"))
+    from lmtui.backends.pytorch.loading import load_torch
+
+    return load_torch(checkpoint, options, report)
+
+
+def _load_llama(
+    checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, options: ModelOptions, report: Report
+) -> Backend:
+    from lmtui.backends.llama.backend import LlamaBackend
+    from lmtui.backends.llama.native import GgufModel
+
+    path = gguf_of(checkpoint, tokenizer, options, report)
+    report(Progress(f"Loading {checkpoint.name}"))
+    return LlamaBackend(GgufModel(path), options.context, options.threads)
+
+
+def _load_gguf(options: ModelOptions, report: Report) -> tuple[Backend, Tokenizer, str]:
+    from lmtui.backends.llama.backend import LlamaBackend
+    from lmtui.backends.llama.native import GgufModel
+    from lmtui.backends.llama.tokenizer import GgufTokenizer
+
+    on_hub = options.hub_gguf
+    path = fetch_gguf(*on_hub, report) if on_hub else Path(options.model).expanduser().resolve()
+    report(Progress(f"Loading {path.name}"))
+    model = GgufModel(path)
+    backend = LlamaBackend(model, options.context, options.threads)
+    return backend, GgufTokenizer(model), fingerprint([path])
+
+
+_LOADERS = {"torch": _load_torch, "llama": _load_llama}

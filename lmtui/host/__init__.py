@@ -1,0 +1,1 @@
+"""The model process, and the UI's connection to it."""

@@ -1,0 +1,56 @@
+"""The models that this machine has cached."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from lmtui import paths
+from lmtui.models.options import QUANTS
+
+_CONVERTER_VERSION = 1
+"""Raised when the converter's output changes, so that older files are not reused."""
+
+
+class CachedModel(Struct, frozen=True):
+    name: str
+    size: int
+    converted: tuple[str, ...] = ()
+    """The quantizations that need no conversion."""
+
+
+def converted_path(name: str, revision: str, quant: str) -> Path:
+    stem = re.sub(r"[^\w.-]", "_", Path(name).name) or "model"
+    return paths.gguf_dir() / f"{revision[:16]}-v{_CONVERTER_VERSION}" / f"{stem}-{quant}.gguf"
+
+
+def cached_models() -> list[CachedModel]:
+    """The causal models and GGUF files in the Hub's cache."""
+    from huggingface_hub import CacheNotFound, scan_cache_dir
+
+    try:
+        repos = scan_cache_dir().repos
+    except CacheNotFound:
+        return []
+    found = []
+    for repo in repos:
+        if repo.repo_type != "model" or not (revision := repo.refs.get("main")):
+            continue
+        name, sizes = repo.repo_id, {file.file_name: file.size_on_disk for file in revision.files}
+        for file, size in sizes.items():
+            if quant := re.search(r"[-.]([A-Za-z]\w+)(-0+1-of-\d+)?\.gguf$", file):
+                found.append(CachedModel(f"{name}:{quant[1].upper()}", size))
+        weights = sum(size for file, size in sizes.items() if file.endswith(".safetensors"))
+        ready = tuple(q for q in QUANTS if converted_path(name, revision.commit_hash, q).exists())
+        if (weights or ready) and _is_causal(revision.snapshot_path):
+            found.append(CachedModel(name, weights, ready))
+    return sorted(found, key=lambda model: model.name.lower())
+
+
+def _is_causal(folder: Path) -> bool:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        architecture: str = json.loads((folder / "config.json").read_bytes())["architectures"][0]
+        return architecture.endswith(("ForCausalLM", "LMHeadModel"))
+    return False

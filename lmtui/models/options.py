@@ -1,0 +1,79 @@
+"""Which model to run and how, and what came of loading it."""
+
+import re
+from pathlib import Path
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from lmtui.errors import LmtuiError, did_you_mean
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_QUANT = "Q8_0"
+QUANTS = ("F16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0")
+DTYPES = ("float32", "bfloat16", "float16")
+
+BackendName = Literal["torch", "llama"]
+BACKENDS = ("auto", *get_args(BackendName))
+BACKEND_TITLES = {"torch": "PyTorch", "llama": "llama.cpp"}
+
+
+class ModelOptions(Struct, frozen=True, kw_only=True):
+    """What is left as None is chosen to suit the model and the machine."""
+
+    model: str = DEFAULT_MODEL
+    backend: str = "auto"
+    quant: str | None = None
+    device: str | None = None
+    dtype: str | None = None
+    threads: int | None = None
+    context: int | None = None
+    trust_remote_code: bool = False
+    allow_pickle: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.model.strip():
+            raise LmtuiError("The model's name is empty. Give a Hub id, a folder or a .gguf file.")
+        for name, known in (("backend", BACKENDS), ("quant", QUANTS), ("dtype", DTYPES)):
+            if (value := getattr(self, name)) not in (None, *known):
+                raise LmtuiError(f"There is no {name} '{value}'. {did_you_mean(value, known)}")
+        if self.threads is not None and not 1 <= self.threads <= 512:
+            raise LmtuiError(f"threads must be from 1 to 512, not {self.threads}.")
+        if self.context is not None and self.context < 2:
+            raise LmtuiError(f"context must be at least 2 tokens, not {self.context}.")
+
+    @property
+    def hub_gguf(self) -> tuple[str, str] | None:
+        """The two parts of `owner/repo:QUANT`."""
+        match = re.fullmatch(r"([\w.-]+/[\w.-]+):(\w+)", self.model)
+        return (match[1], match[2]) if match else None
+
+    @property
+    def is_gguf(self) -> bool:
+        """Whether the model is a ready-made GGUF, with no checkpoint behind it."""
+        path = Path(self.model).expanduser()
+        is_file = path.suffix.lower() == ".gguf" and not path.is_dir()
+        return is_file or self.hub_gguf is not None
+
+
+class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model"):
+    """A loaded model."""
+
+    name: str
+    revision: str
+    backend: BackendName
+    device: str
+    precision: str
+    context: int
+    has_chat_template: bool
+
+    @property
+    def short_name(self) -> str:
+        return Path(self.name).name
+
+    @property
+    def engine(self) -> str:
+        return f"{BACKEND_TITLES[self.backend]} {self.precision}"
+
+    def shares_ids_with(self, other: "ModelInfo") -> bool:
+        return self.revision == other.revision

@@ -1,0 +1,17 @@
+"""The user's folders. On Linux they follow the XDG variables."""
+
+from pathlib import Path
+
+import platformdirs
+
+
+def templates_dir() -> Path:
+    return platformdirs.user_config_path("lmtui") / "templates"
+
+
+def gguf_dir() -> Path:
+    return platformdirs.user_cache_path("lmtui") / "gguf"
+
+
+def log_file() -> Path:
+    return platformdirs.user_log_path("lmtui") / "model.log"

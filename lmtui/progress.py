@@ -1,0 +1,35 @@
+"""How long jobs say where they are, and how they are cancelled."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Progress(Struct, frozen=True, tag_field="event", tag="progress"):
+    """A step of a long job. A `total` of zero means that its length is unknown."""
+
+    label: str
+    done: int = 0
+    total: int = 0
+    unit: Literal["bytes", "tokens", "tensors", ""] = ""
+
+    @property
+    def amount(self) -> str:
+        if self.unit == "bytes":
+            return f"{file_size(self.done)} of {file_size(self.total)}"
+        return f"{self.done:,} of {self.total:,} {self.unit}" if self.total else ""
+
+
+Report = Callable[[Progress], None]
+"""Called between the steps of a job. Raising from it cancels the job, and leaves no damage."""
+
+
+def ignore(progress: Progress) -> None:
+    """The `Report` of a caller who does not watch."""
+
+
+def file_size(size: int) -> str:
+    if size >= 1e9:
+        return f"{size / 1e9:.1f} GB"
+    return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"

@@ -1,0 +1,1 @@
+"""What was written: a tree of tokens."""

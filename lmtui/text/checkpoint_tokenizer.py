@@ -1,0 +1,110 @@
+"""A checkpoint's tokenizer.json, used as it is.
+
+transformers' own tokenizer classes replace the file's splitting rules, which changes the ids.
+"""
+
+import json
+import re
+from typing import Any
+
+import tokenizers
+
+from lmtui.errors import LmtuiError
+from lmtui.models.checkpoint import Checkpoint
+from lmtui.text.tokenizer import Tokenizer
+
+BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+
+# Byte-level BPE spells printable bytes as themselves, and the others as U+0100 onwards.
+_PRINTABLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + index): byte for index, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
+}
+
+
+class CheckpointTokenizer(Tokenizer):
+    def __init__(self, checkpoint: Checkpoint, core: tokenizers.Tokenizer | None = None) -> None:
+        self.core = core or _read(checkpoint)
+        self.core.no_truncation()
+        self.core.no_padding()
+        self.size = max(self.core.get_vocab().values()) + 1
+        self.added = self.core.get_added_tokens_decoder()
+        self._decoder = json.loads(self.core.decoder.__getstate__()) if self.core.decoder else {}
+        self._pieces: dict[int, bytes] = {}
+
+        settings = checkpoint.read("special_tokens_map.json")
+        settings |= checkpoint.read("tokenizer_config.json")
+        self.chat_template = _chat_template(checkpoint, settings)
+        self.named_tokens = {
+            name: value["content"] if isinstance(value, dict) else value
+            for name, value in settings.items()
+            if name.endswith("_token") and isinstance(value, str | dict)
+        }
+        self.end_ids = frozenset(self._declared(checkpoint, "eos_token"))
+        self.bos_id = next(iter(self._declared(checkpoint, "bos_token")), None)
+        self.special_ids = frozenset(
+            token for token, entry in self.added.items() if entry.special or token in self.end_ids
+        )
+        self._keep_literal(self.special_ids)
+
+        marked = self.core.encode("a")
+        self.start_ids = marked.ids[: [*marked.special_tokens_mask, 0].index(0)]
+        if settings.get("add_bos_token") and not self.start_ids and self.bos_id is not None:
+            self.start_ids = [self.bos_id]
+
+    def encode(self, text: str, *, special: bool = False) -> list[int]:
+        self.core.encode_special_tokens = not special
+        return list(self.core.encode(text, add_special_tokens=False).ids)
+
+    def piece(self, token: int) -> bytes:
+        if token not in self._pieces:
+            self._pieces[token] = self._spell(token)
+        return self._pieces[token]
+
+    def _spell(self, token: int) -> bytes:
+        name: str | None = self.core.id_to_token(token)
+        if name is None:
+            return b""
+        if token in self.added:
+            return name.encode()
+        kinds = {step.get("type") for step in self._decoder.get("decoders", [self._decoder])}
+        if "ByteLevel" in kinds and set(name) <= _BYTE_OF.keys():
+            return bytes(_BYTE_OF[char] for char in name)
+        if "ByteFallback" in kinds and (byte := BYTE_TOKEN.fullmatch(name)):
+            return bytes.fromhex(byte[1])
+        if "BPEDecoder" in kinds:
+            return name.replace(self._decoder["suffix"], " ").encode()
+        # Decoders treat a text's first token differently, so put another before this one.
+        text: str = self.core.decoder.decode(["a", name]) if self._decoder else f"a {name}"
+        return text[1:].encode()
+
+    def _declared(self, checkpoint: Checkpoint, role: str) -> list[int]:
+        """Every id that the tokenizer, the generation config or the model config gives a role."""
+        values = [self.core.token_to_id(self.named_tokens.get(role, ""))]
+        config = checkpoint.config
+        for source in (checkpoint.read("generation_config.json"), config.get("text_config", config)):
+            value = source.get(f"{role}_id")
+            values += value if isinstance(value, list) else [value]
+        return [value for value in values if isinstance(value, int) and 0 <= value < self.size]
+
+    def _keep_literal(self, ids: frozenset[int]) -> None:
+        """Some files leave an end token unmarked, and typing it would then end a turn."""
+        if unmarked := [self.added[token] for token in ids if not self.added[token].special]:
+            self.core.add_special_tokens(unmarked)
+
+
+def _read(checkpoint: Checkpoint) -> tokenizers.Tokenizer:
+    path = checkpoint.folder / "tokenizer.json"
+    try:
+        return tokenizers.Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises nothing more specific
+        raise LmtuiError(f"Could not read {path}: {error}. Get the model again.") from None
+
+
+def _chat_template(checkpoint: Checkpoint, settings: dict[str, Any]) -> str | None:
+    if "chat_template.jinja" in checkpoint.files:
+        return (checkpoint.folder / "chat_template.jinja").read_text("utf-8")
+    template: str | list[dict[str, str]] | None = settings.get("chat_template")
+    if isinstance(template, list):
+        return {entry["name"]: entry["template"] for entry in template}.get("default")
+    return template

@@ -1,0 +1,15 @@
+"""Text from a stream of token bytes, in which one character can span several tokens."""
+
+import codecs
+
+
+def decode_piece(pending: bytes, piece: bytes) -> tuple[str, bytes]:
+    """The characters that `piece` completes, and the bytes that are still incomplete."""
+    data = pending + piece
+    text, used = codecs.utf_8_decode(data, "backslashreplace", False)
+    return text, data[used:]
+
+
+def leftover(pending: bytes) -> str:
+    """Bytes whose character never arrived, as `\\xNN`."""
+    return pending.decode(errors="backslashreplace")

@@ -1,0 +1,33 @@
+"""What a model is asked, before and after it becomes ids."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+MAX_PROMPT_CHARACTERS = 2_000_000
+
+
+class Message(Struct, frozen=True):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class Prompt(Struct, frozen=True, kw_only=True, tag_field="event", tag="prompt"):
+    """Exactly what the model is given."""
+
+    ids: list[int]
+    pieces: list[bytes]
+    """The bytes of each id."""
+    message: str
+    """The newest message, as it stands in the prompt."""
+    span: tuple[int, int]
+    """Where in `ids` that message starts and ends."""
+    chat: bool
+    stop: tuple[str, ...] = ()
+    """What ends an answer under the few-shot template."""
+    notes: tuple[str, ...] = ()
+    """What the user should know about how the prompt was made."""
+
+    @property
+    def text(self) -> str:
+        return b"".join(self.pieces).decode(errors="backslashreplace")

@@ -1,0 +1,56 @@
+"""What lmtui needs of a tokenizer, wherever it comes from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from functools import cached_property
+
+
+class Tokenizer(ABC):
+    size: int
+    """Ids run from 0 up to this. A model may have more logits than that."""
+    special_ids: frozenset[int]
+    """Control tokens, which typed text never produces."""
+    end_ids: frozenset[int]
+    bos_id: int | None
+    start_ids: list[int]
+    """What the model expects before raw text: its BOS, or nothing."""
+    chat_template: str | None
+    named_tokens: dict[str, str]
+    """`bos_token` and the like, which chat templates refer to."""
+
+    @abstractmethod
+    def encode(self, text: str, *, special: bool = False) -> list[int]:
+        """The ids of `text` alone. With `special`, the spelling of a control token is that token."""
+
+    @abstractmethod
+    def piece(self, token: int) -> bytes:
+        """The bytes that a token adds in the middle of a text; empty for a padding id."""
+
+    def join(self, ids: Iterable[int]) -> bytes:
+        return b"".join(map(self.piece, ids))
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Bytes that form no character appear as `\\xNN`."""
+        return self.join(ids).decode(errors="backslashreplace")
+
+    @cached_property
+    def adds_space(self) -> bool:
+        """Whether a text gets a space put before it, as in SentencePiece."""
+        return self.join(self.encode("a")) == b" a"
+
+    def encode_continuation(self, text: str) -> list[int]:
+        """The ids of text that goes on from other text, and so must not gain a space."""
+        if self.adds_space:
+            for anchor in ("\n", "\N{SECTION SIGN}"):
+                head, ids = self.encode(anchor), self.encode(anchor + text)
+                if ids[: len(head)] == head:
+                    return ids[len(head) :]
+        return self.encode(text)
+
+
+def common_prefix(first: list[int], second: list[int]) -> int:
+    """How many ids two lists share at their start."""
+    length = min(len(first), len(second))
+    if first[:length] == second[:length]:
+        return length
+    return next(index for index in range(length) if first[index] != second[index])

@@ -1,0 +1,1 @@
+"""The terminal app. Controllers hold the workflow; screens and widgets draw it."""
