@@ -1,0 +1,42 @@
+"""Chat with a language model and watch it think. docs/python.md describes this API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lmtui.api import Model as Model
+    from lmtui.api import convert as convert
+    from lmtui.api import load as load
+    from lmtui.decoding.events import Candidate as Candidate
+    from lmtui.decoding.events import Done as Done
+    from lmtui.decoding.events import Next as Next
+    from lmtui.decoding.events import Token as Token
+    from lmtui.decoding.settings import Settings as Settings
+    from lmtui.errors import LmtuiError as LmtuiError
+    from lmtui.fewshot.task import Task as Task
+    from lmtui.fewshot.task_file import load_task as load_task
+    from lmtui.models.options import ModelOptions as ModelOptions
+    from lmtui.progress import Progress as Progress
+    from lmtui.text.prompt import Message as Message
+    from lmtui.text.prompt import Prompt as Prompt
+
+# Each name is imported when it is first used, so that the app starts without NumPy.
+_HOMES = {
+    "api": ("Model", "convert", "load"),
+    "decoding.events": ("Candidate", "Done", "Next", "Token"),
+    "decoding.settings": ("Settings",),
+    "errors": ("LmtuiError",),
+    "fewshot.task": ("Task",),
+    "fewshot.task_file": ("load_task",),
+    "models.options": ("ModelOptions",),
+    "progress": ("Progress",),
+    "text.prompt": ("Message", "Prompt"),
+}
+__all__ = sorted(name for names in _HOMES.values() for name in names)
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"lmtui.{module}"), name)
+    raise AttributeError(f"module 'lmtui' has no attribute '{name}'")

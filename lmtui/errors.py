@@ -12,9 +12,20 @@ class UnsupportedModelError(LmtuiError):
     """The model is sound, but our converter cannot turn it into a GGUF file."""
 
 
+class OutOfMemoryError(LmtuiError):
+    """The model, or the text, does not fit on the device."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known word nearest to a mistyped one, or else all of them."""
-    choices = list(known)
-    if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
-        return f"Did you mean '{nearest[0]}'?"
-    return f"Choose from: {', '.join(choices)}."
+    choices = {choice.lower(): choice for choice in known}
+    if nearest := difflib.get_close_matches(word.lower()[:100], choices, n=1):
+        return f"Did you mean '{choices[nearest[0]]}'?"
+    return f"Choose from: {', '.join(choices.values())}."
+
+
+def check_keys(where: object, keys: Iterable[str], known: Iterable[str], kind: str = "key") -> None:
+    known = list(known)
+    for key in keys:
+        if key not in known:
+            raise LmtuiError(f"{where} has the unknown {kind} '{key}'. {did_you_mean(key, known)}")

@@ -14,7 +14,9 @@ def default_threads() -> int:
     return max(1, min(allowed or 1, int(cpu_quota()), MAX_THREADS))
 
 
-def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> float:
+def cpu_quota(
+    cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
+) -> float:
     """The tightest CPU quota, in cores, on our control group and those above it."""
     quotas = [float(MAX_THREADS)]
     for line in own.read_text().splitlines() if own.exists() else ():

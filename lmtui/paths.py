@@ -9,6 +9,18 @@ def templates_dir() -> Path:
     return platformdirs.user_config_path("lmtui") / "templates"
 
 
+def config_file() -> Path:
+    return platformdirs.user_config_path("lmtui") / "config.toml"
+
+
+def themes_dir() -> Path:
+    return platformdirs.user_config_path("lmtui") / "themes"
+
+
+def sessions_dir() -> Path:
+    return platformdirs.user_data_path("lmtui") / "sessions"
+
+
 def gguf_dir() -> Path:
     return platformdirs.user_cache_path("lmtui") / "gguf"
 

@@ -1,7 +1,6 @@
 """How long jobs say where they are, and how they are cancelled."""
 
 from collections.abc import Callable
-from typing import Literal
 
 from msgspec import Struct
 
@@ -12,13 +11,16 @@ class Progress(Struct, frozen=True, tag_field="event", tag="progress"):
     label: str
     done: int = 0
     total: int = 0
-    unit: Literal["bytes", "tokens", "tensors", ""] = ""
+    unit: str = ""
+
+    @property
+    def size(self) -> str:
+        return file_size(self.total) if self.unit == "bytes" else f"{self.total:,} {self.unit}"
 
     @property
     def amount(self) -> str:
-        if self.unit == "bytes":
-            return f"{file_size(self.done)} of {file_size(self.total)}"
-        return f"{self.done:,} of {self.total:,} {self.unit}" if self.total else ""
+        done = file_size(self.done) if self.unit == "bytes" else f"{self.done:,}"
+        return f"{done} of {self.size}" if self.total else ""
 
 
 Report = Callable[[Progress], None]

@@ -69,7 +69,9 @@ def choose_backend(options: ModelOptions) -> BackendName:
     return "torch"
 
 
-def open_checkpoint(options: ModelOptions, report: Report) -> tuple[Checkpoint, CheckpointTokenizer]:
+def open_checkpoint(
+    options: ModelOptions, report: Report
+) -> tuple[Checkpoint, CheckpointTokenizer]:
     checkpoint = Checkpoint(options.model, report)
     if "tokenizer.json" in checkpoint.files:
         return checkpoint, CheckpointTokenizer(checkpoint)

@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from lmtui import paths
+from lmtui.errors import LmtuiError
 from lmtui.models.options import QUANTS
 
 _CONVERTER_VERSION = 1
@@ -19,6 +21,25 @@ class CachedModel(Struct, frozen=True):
     size: int
     converted: tuple[str, ...] = ()
     """The quantizations that need no conversion."""
+
+
+class ConvertedFile(Struct, frozen=True):
+    name: str
+    bytes: int
+    path: str
+
+
+def converted_files() -> list[ConvertedFile]:
+    files = sorted(paths.gguf_dir().glob("*/*.gguf"), key=lambda file: file.name.lower())
+    return [ConvertedFile(file.name, file.stat().st_size, str(file)) for file in files]
+
+
+def remove_converted(files: Iterable[ConvertedFile]) -> None:
+    for file in files:
+        try:
+            Path(file.path).unlink(missing_ok=True)
+        except OSError as error:
+            raise LmtuiError(f"Could not remove {file.path}: {error.strerror}.") from None
 
 
 def converted_path(name: str, revision: str, quant: str) -> Path:

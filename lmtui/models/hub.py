@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import httpx2
 import huggingface_hub
 from huggingface_hub import errors
 from tqdm import tqdm
@@ -113,7 +114,7 @@ def _explained(name: str) -> Iterator[None]:
             f"There is no model '{name}' on the Hub, and no such folder. Check the spelling "
             "(owner/name), or run `hf auth login` if it is private."
         ) from None
-    except (OSError, errors.HTTPError) as error:
+    except (OSError, httpx2.HTTPError) as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
         raise LmtuiError(
             f"Could not get the model '{name}' from the Hub ({cause}). "

@@ -75,5 +75,9 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     def engine(self) -> str:
         return f"{BACKEND_TITLES[self.backend]} {self.precision}"
 
+    @property
+    def summary(self) -> str:
+        return f"{self.short_name} · {self.engine} · {self.device}"
+
     def shares_ids_with(self, other: "ModelInfo") -> bool:
         return self.revision == other.revision

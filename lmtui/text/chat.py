@@ -70,7 +70,9 @@ class ChatTemplate:
         for _, group in groupby(ids, tokenizer.special_ids.__contains__):
             run = list(group)
             text = tokenizer.decode(run)
-            result += tokenizer.encode_continuation(text.replace(_MASK, "")) if _MASK in text else run
+            result += (
+                tokenizer.encode_continuation(text.replace(_MASK, "")) if _MASK in text else run
+            )
         return result
 
 

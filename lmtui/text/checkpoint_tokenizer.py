@@ -82,7 +82,10 @@ class CheckpointTokenizer(Tokenizer):
         """Every id that the tokenizer, the generation config or the model config gives a role."""
         values = [self.core.token_to_id(self.named_tokens.get(role, ""))]
         config = checkpoint.config
-        for source in (checkpoint.read("generation_config.json"), config.get("text_config", config)):
+        for source in (
+            checkpoint.read("generation_config.json"),
+            config.get("text_config", config),
+        ):
             value = source.get(f"{role}_id")
             values += value if isinstance(value, list) else [value]
         return [value for value in values if isinstance(value, int) and 0 <= value < self.size]

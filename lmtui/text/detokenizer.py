@@ -13,3 +13,9 @@ def decode_piece(pending: bytes, piece: bytes) -> tuple[str, bytes]:
 def leftover(pending: bytes) -> str:
     """Bytes whose character never arrived, as `\\xNN`."""
     return pending.decode(errors="backslashreplace")
+
+
+def spell_piece(piece: bytes) -> tuple[str, str]:
+    """A token as text for JSON, and its bytes in hex if that text does not give them back."""
+    text = piece.decode(errors="backslashreplace")
+    return text, "" if text.encode() == piece else piece.hex()

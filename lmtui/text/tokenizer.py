@@ -3,6 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lmtui.text.chat import ChatTemplate
 
 
 class Tokenizer(ABC):
@@ -20,7 +24,7 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def encode(self, text: str, *, special: bool = False) -> list[int]:
-        """The ids of `text` alone. With `special`, the spelling of a control token is that token."""
+        """The ids of `text` alone. With `special`, a control token's spelling is that token."""
 
     @abstractmethod
     def piece(self, token: int) -> bytes:
@@ -32,6 +36,12 @@ class Tokenizer(ABC):
     def decode(self, ids: Iterable[int]) -> str:
         """Bytes that form no character appear as `\\xNN`."""
         return self.join(ids).decode(errors="backslashreplace")
+
+    @cached_property
+    def chat(self) -> "ChatTemplate":
+        from lmtui.text.chat import ChatTemplate  # Jinja is slow to import
+
+        return ChatTemplate(self.chat_template or "", self)
 
     @cached_property
     def adds_space(self) -> bool:

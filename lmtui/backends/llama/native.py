@@ -58,6 +58,11 @@ class GgufModel:
         return buffer.value.decode(errors="replace")
 
     @property
+    def is_recurrent(self) -> bool:
+        checks = (llama_cpp.llama_model_is_recurrent, llama_cpp.llama_model_is_hybrid)
+        return any(check(self.pointer) for check in checks)
+
+    @property
     def quant(self) -> str:
         """The file's label. K-quants hold larger types where a width is no multiple of 256."""
         name: str = llama_cpp.llama_ftype_name(llama_cpp.llama_model_ftype(self.pointer)).decode()

@@ -36,7 +36,9 @@ class GgufTokenizer(Tokenizer):
         data = text.encode()
         # At worst a token per byte, where a space has become the three bytes of U+2581.
         ids = (llama_cpp.llama_token * (3 * len(data) + 8))()
-        count = llama_cpp.llama_tokenize(self._vocab, data, len(data), ids, len(ids), False, special)
+        count = llama_cpp.llama_tokenize(
+            self._vocab, data, len(data), ids, len(ids), False, special
+        )
         return list(ids[:count])
 
     def piece(self, token: int) -> bytes:

@@ -96,7 +96,11 @@ def _check_causal(checkpoint: Checkpoint, options: ModelOptions) -> None:
             f"{checkpoint.name} needs to run code of its own. "
             "If you trust its authors, add --trust-remote-code."
         )
-    elif not known or config.get("is_encoder_decoder") or "MaskedLM" in str(config.get("architectures")):
+    elif (
+        not known
+        or config.get("is_encoder_decoder")
+        or "MaskedLM" in str(config.get("architectures"))
+    ):
         raise LmtuiError(
             f"{checkpoint.name} ({config.get('model_type')}) is not a causal language model, "
             "so it cannot continue text. Choose a GPT-style model."

@@ -18,6 +18,8 @@ class Architecture(ABC):
     arch: gguf.MODEL_ARCH
     layers: int
     tied: bool
+    fragile_output = False
+    """Whether the output layer must stay in F16, whatever the quantization."""
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.config = config
@@ -46,6 +48,9 @@ class Architecture(ABC):
 
 class Gpt2(Architecture):
     arch = gguf.MODEL_ARCH.GPT2
+    # A few of its last activations are in the hundreds. They magnify the rounding of the output
+    # layer so much that even Q8_0 reorders the likeliest tokens.
+    fragile_output = True
     _CONV1D = (".c_attn.weight", ".c_proj.weight", ".c_fc.weight")  # stored as (in, out)
 
     def __init__(self, config: dict[str, Any]) -> None:
@@ -125,7 +130,9 @@ class Llama(Rotary):
         if rope["rope_type"] != "llama3":
             return {}
         exponents = np.arange(0, self.head_width, 2) / self.head_width
-        turns = rope["original_max_position_embeddings"] / (2 * np.pi * rope["rope_theta"] ** exponents)
+        turns = rope["original_max_position_embeddings"] / (
+            2 * np.pi * rope["rope_theta"] ** exponents
+        )
         bounds = (rope["low_freq_factor"], rope["high_freq_factor"])
         speed = np.interp(turns, bounds, (1 / rope["factor"], 1))
         return {"rope_freqs.weight": (1 / speed).astype(np.float32)}

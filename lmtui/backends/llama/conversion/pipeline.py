@@ -11,7 +11,7 @@ import gguf
 from msgspec import Struct
 
 from lmtui.backends.llama.conversion.architectures import architecture_of
-from lmtui.backends.llama.conversion.quantizer import quantize
+from lmtui.backends.llama.conversion.quantizer import Recipe, quantize
 from lmtui.backends.llama.conversion.vocabulary import Vocabulary
 from lmtui.backends.llama.conversion.writer import write_f16
 from lmtui.errors import LmtuiError, UnsupportedModelError
@@ -59,7 +59,7 @@ def converted(
                 vocabulary.verify(f16)
             finished = scratch / f"{quant}.partial"
             if quant != "F16":
-                quantize(f16, finished, quant, threads, report)
+                quantize(f16, finished, Recipe(quant, threads, architecture.fragile_output), report)
             finished.replace(target)
     return target
 

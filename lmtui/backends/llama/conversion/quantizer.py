@@ -1,10 +1,12 @@
 """llama.cpp's quantizer. It cannot be interrupted, so it runs as a process that can be."""
 
+import json
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import llama_cpp
 
@@ -15,8 +17,15 @@ from lmtui.progress import Progress, Report
 _STEP = re.compile(rb"\[ *(\d+)/ *(\d+)\]")
 
 
-def quantize(source: Path, target: Path, quant: str, threads: int, report: Report) -> None:
-    command = [sys.executable, "-P", "-m", __name__, str(source), str(target), quant, str(threads)]
+class Recipe(NamedTuple):
+    quant: str
+    threads: int
+    spare_output: bool
+
+
+def quantize(source: Path, target: Path, recipe: Recipe, report: Report) -> None:
+    quant = recipe.quant
+    command = [sys.executable, "-P", "-m", __name__, str(source), str(target), json.dumps(recipe)]
     last_words = b""
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -24,7 +33,9 @@ def quantize(source: Path, target: Path, quant: str, threads: int, report: Repor
         try:
             for line in process.stdout or ():
                 if step := _STEP.match(line):
-                    report(Progress(f"Quantizing to {quant}", int(step[1]), int(step[2]), "tensors"))
+                    report(
+                        Progress(f"Quantizing to {quant}", int(step[1]), int(step[2]), "tensors")
+                    )
                 else:
                     last_words = line.strip() or last_words
         except BaseException:
@@ -35,7 +46,7 @@ def quantize(source: Path, target: Path, quant: str, threads: int, report: Repor
         raise LmtuiError(f"Quantizing to {quant} failed ({cause}). Check the free disk space.")
 
 
-def _main(source: str, target: str, quant: str, threads: str) -> int:
+def _main(source: str, target: str, recipe: Recipe) -> int:
     @llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
     def relay(level: int, text: bytes, _: object) -> None:
         try:
@@ -46,10 +57,13 @@ def _main(source: str, target: str, quant: str, threads: str) -> int:
 
     llama_cpp.llama_log_set(relay, None)
     params = llama_cpp.llama_model_quantize_default_params()
-    params.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{quant}")
-    params.nthread = int(threads)
+    params.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{recipe.quant}")
+    params.nthread = recipe.threads
+    params.quantize_output_tensor = not recipe.spare_output
+    if recipe.spare_output:  # where the two are tied, the embedding is the output layer
+        params.token_embedding_type = llama_cpp.GGML_TYPE_F16
     return int(llama_cpp.llama_model_quantize(os.fsencode(source), os.fsencode(target), params))
 
 
 if __name__ == "__main__":
-    sys.exit(_main(*sys.argv[1:]))
+    sys.exit(_main(sys.argv[1], sys.argv[2], Recipe(*json.loads(sys.argv[3]))))

@@ -21,7 +21,12 @@ _RULES = {
     "I|'LL| pay| |908|17|.\n\n|1| myWord": "llama-bpe",
     "I|'LL| pay| |9|0|8|1|7|.\n\n|1| my|Word": "tekken",
 }
-_CHECKS = (_RULE_PROBE, "a  1\tb   c", "Steps:\n\n1. Mix [it] (well)!", "naïve 鬱 日本語 🦦, isn't it?")
+_CHECKS = (
+    _RULE_PROBE,
+    "a  1\tb   c",
+    "Steps:\n\n1. Mix [it] (well)!",
+    "naïve 鬱 日本語 🦦, isn't it?",
+)
 
 
 class Vocabulary:

@@ -63,7 +63,9 @@ def _find_tensors(
             if not architecture.is_weight(name):
                 continue
             spellings = (name, f"model.{name}")
-            target = next(filter(None, (names.get_name(s, (".weight", ".bias")) for s in spellings)), None)
+            target = next(
+                filter(None, (names.get_name(s, (".weight", ".bias")) for s in spellings)), None
+            )
             if target is None or source.dtype not in _SOURCE_TYPES:
                 raise UnsupportedModelError(f"it has an unexpected tensor, {name} ({source.dtype})")
             tensors[target] = (name, source)

@@ -1,0 +1,3 @@
+from lmtui.cli.main import main
+
+main()

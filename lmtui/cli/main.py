@@ -1,0 +1,93 @@
+"""The `lmtui` command. Alone, it opens the app."""
+
+import signal
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from lmtui.cli import options as flags
+from lmtui.errors import LmtuiError
+
+_COMMANDS = {
+    "next": "writing:next_token",
+    "generate": "writing:generate",
+    "convert": "files:convert",
+    "cache": "files:cache",
+}
+
+
+class _Commands(click.Group):
+    """Imports a command only when it is the one that runs."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, name = _COMMANDS[cmd_name].split(":")
+        command: click.Command = getattr(import_module(f"lmtui.cli.{module}"), name)
+        return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        # Options before the command's name would otherwise be dropped without a word.
+        typed = click.core.ParameterSource.COMMANDLINE
+        early = [each for each in self.params if ctx.get_parameter_source(each.name or "") is typed]
+        if early and args[0] in _COMMANDS and not ctx.resilient_parsing:
+            ctx.fail(
+                f"Put {early[0].opts[-1]} after the command: lmtui {args[0]} {early[0].opts[-1]} …"
+            )
+        return super().resolve_command(ctx, args)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.format_commands(ctx, formatter)
+        click.Command.format_options(self, ctx, formatter)
+
+
+@click.group(
+    cls=_Commands,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="lmtui", prog_name="lmtui")
+@click.option("--prompt", help="Send this text at once.")
+@click.option("--resume", is_flag=True, help="Reopen the last session.")
+@click.option("--session", help="Reopen this session: its id, or its file.")
+@click.option("--task", help="Open this task file or data file in the Few-shot screen.")
+@flags.configured("theme", help="The colours: dark, light, or another from the palette.")
+@flags.configured(
+    "link", **flags.one_of("auto", "local", "ssh", "slow"), help="How often to paint."
+)
+@flags.configured("ascii", is_flag=True, help="Draw with ASCII characters only.")
+@flags.configured(
+    "idle_minutes", type=click.FloatRange(0), help="Free an idle GPU then; 0 is never."
+)
+@flags.model_options()
+@flags.prompt_options
+@flags.settings_options
+def lmtui(**values: Any) -> None:
+    """Chat with a language model and watch it think. With no command, this opens the app."""
+    if click.get_current_context().invoked_subcommand is None:
+        from lmtui.cli.app import open_app
+
+        open_app(**values)
+
+
+def main() -> None:
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that no partial file is left
+        if signal.getsignal(ending) is not signal.SIG_IGN:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    try:
+        sys.exit(lmtui(prog_name="lmtui", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(2)
+    except LmtuiError as error:
+        from lmtui.text.visible import prose
+
+        click.echo(f"lmtui: {prose(str(error))}", err=True)
+        sys.exit(2)
+    except click.Abort:
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,104 @@
+"""Results on standard output; progress and warnings on standard error."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from rich import progress as rich_progress
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from lmtui.models.options import ModelOptions
+from lmtui.progress import Progress
+from lmtui.text.visible import prose
+
+if TYPE_CHECKING:
+    from lmtui.api import Model
+
+
+def show(*parts: RenderableType, end: str = "\n") -> None:
+    """A plain string is taken as outside text: it is never markup, and it is not wrapped."""
+    console = Console(markup=False, emoji=False, highlight=False)
+    for part in parts:
+        is_text = isinstance(part, str | Text)
+        console.print(prose(part) if isinstance(part, str) else part, end=end, soft_wrap=is_text)
+
+
+def show_json(value: Any) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def note(message: str) -> None:
+    Console(stderr=True).print(Text(prose(message), "dim"), soft_wrap=True)
+
+
+def table(*columns: str) -> Table:
+    """A column whose title starts with > is aligned right."""
+    result = Table(box=None, header_style="dim", pad_edge=False)
+    for title in columns:
+        justify: Any = "right" if title.startswith(">") else "left"
+        result.add_column(Text(prose(title.removeprefix(">"))), justify=justify, overflow="fold")
+    return result
+
+
+def add_row(target: Table, *cells: object) -> None:
+    target.add_row(*(c if isinstance(c, Text) else Text(prose(str(c))) for c in cells))
+
+
+class Reporter:
+    """A progress bar on a terminal; elsewhere, one line for each stage."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True)
+        self._bar: rich_progress.Progress | None = None
+        self._label = ""
+
+    def __call__(self, progress: Progress) -> None:
+        label = prose(progress.label)
+        if not self._console.is_terminal:
+            if label != self._label and progress.total and progress.unit != "tokens":
+                note(f"{label} ({progress.size})")
+                self._label = label
+            return
+        if self._bar is None:
+            self._bar = rich_progress.Progress(
+                rich_progress.TextColumn("{task.description}", markup=False),
+                rich_progress.BarColumn(20),
+                rich_progress.TextColumn("{task.fields[amount]}"),
+                console=self._console,
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._bar.start()
+        if label != self._label or not self._bar.task_ids:
+            for task in self._bar.task_ids:
+                self._bar.remove_task(task)
+            self._bar.add_task(label, total=progress.total or None, amount="")
+        self._label = label
+        self._bar.update(self._bar.task_ids[0], completed=progress.done, amount=progress.amount)
+
+    def clear(self) -> None:
+        if self._bar:
+            self._bar.stop()
+        self._bar = None
+
+
+@contextmanager
+def reporting() -> Iterator[Reporter]:
+    reporter = Reporter()
+    try:
+        yield reporter
+    finally:
+        reporter.clear()
+
+
+@contextmanager
+def opened(options: ModelOptions) -> Iterator[tuple["Model", Reporter]]:
+    from lmtui.api import Model
+
+    with reporting() as reporter, Model(options, reporter) as model:
+        yield model, reporter

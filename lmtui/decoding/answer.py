@@ -1,0 +1,93 @@
+"""An answer as it grows, a token at a time, and the rules that end it."""
+
+import copy
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self
+
+from lmtui.backends.loading import Loaded
+from lmtui.decoding import stops
+from lmtui.decoding.events import Draft, Reason
+from lmtui.decoding.pool import Floats
+from lmtui.decoding.sampler import Distribution
+from lmtui.decoding.settings import Settings
+from lmtui.decoding.steps import Position, next_mu
+from lmtui.errors import LmtuiError
+from lmtui.text.detokenizer import decode_piece, leftover
+
+if TYPE_CHECKING:
+    from lmtui.decoding.constraints import Constraint
+
+
+class Answer:
+    """It is rebuilt from a draft alone, so going on after a pause or a rewind changes nothing."""
+
+    def __init__(self, model: Loaded, draft: Draft, settings: Settings) -> None:
+        self._tokenizer = tokenizer = model.tokenizer
+        self._context = model.backend.context
+        self.settings = settings
+        self.ids = list(draft.ids)
+        self.mu = draft.mu
+        self.text = ""
+        """What has been released since the draft."""
+        self.trim = 0
+        self._spent = draft.spent
+        self._stops = (*settings.stop, *draft.stop)
+        written, self._pending = decode_piece(b"", tokenizer.join(self.ids[draft.answer_start :]))
+        self._held = stops.possible_start(written, self._stops)
+        for token in (*settings.ban, *settings.bias):
+            if not 0 <= token < tokenizer.size:
+                raise LmtuiError(
+                    f"There is no token {token} to ban or bias: "
+                    f"this model's ids run from 0 to {tokenizer.size - 1:,}."
+                )
+        self._constraint: Constraint | None = None
+        if any(settings.constraint):
+            from lmtui.decoding import constraints
+
+            under = self.ids[len(self.ids) - draft.constrained :]
+            self._constraint = constraints.Constraint(tokenizer, settings, under)
+        self.reason = self._limit()
+
+    @property
+    def position(self) -> Position:
+        return Position(self.settings, self._tokenizer, self.ids, self.mu)
+
+    def weigh(self, row: Floats, steps: Iterable[str] | None = None) -> Distribution:
+        """The distribution of the next token. It is valid until that token is added."""
+        allowed = self._constraint.allowed() if self._constraint else None
+        return Distribution(row, self.position, allowed, steps)
+
+    def add(self, token: int, p_sampled: float = 0.0) -> str:
+        """Add a token, and return the text that it releases."""
+        if self._constraint:
+            self._constraint.accept(token)
+        self.mu = next_mu(self.position, p_sampled)
+        self.ids.append(token)
+        self._spent += 1
+        is_end = token in self._tokenizer.end_ids
+        fresh, self._pending = decode_piece(
+            self._pending, b"" if is_end else self._tokenizer.piece(token)
+        )
+        text = self._held + fresh
+        safe, stopped = stops.scan(text, self._stops)
+        self.reason = "stop" if stopped else "end" if is_end else self._limit()
+        self.trim = len(text) - safe if stopped else 0
+        released, self._held = text[:safe], text[safe:]
+        if self.reason:
+            released += "" if stopped else self._held + leftover(self._pending)
+            self._held = ""
+        self.text += released
+        return released
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.ids = list(self.ids)
+        twin._constraint = self._constraint.copy() if self._constraint else None
+        return twin
+
+    def _limit(self) -> Reason | None:
+        if self._constraint and self._constraint.is_complete:
+            return "constraint"
+        if len(self.ids) >= self._context:
+            return "context_full"
+        return "max_tokens" if self._spent >= self.settings.max_tokens else None

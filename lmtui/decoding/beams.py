@@ -1,0 +1,118 @@
+"""Beam search, by the rules of transformers' `generate`, with all beams in one pass."""
+
+from collections import Counter
+from collections.abc import Iterator
+from time import perf_counter
+from typing import Literal, NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from lmtui.backends.loading import Loaded
+from lmtui.decoding.answer import Answer
+from lmtui.decoding.events import Beam, BeamStep, Done, Draft, Token
+from lmtui.decoding.generation import TOP, finish, follow
+from lmtui.decoding.pool import Floats, largest
+from lmtui.decoding.sampler import raw_pool
+from lmtui.decoding.settings import Settings
+from lmtui.decoding.steps import ADJUSTMENTS
+from lmtui.progress import Report, ignore
+
+
+class _Path(NamedTuple):
+    answer: Answer
+    logprob: float
+    total: float
+    """The log-probability after penalties."""
+    parent: int
+
+
+class _Offer(NamedTuple):
+    total: float
+    logprob: float
+    parent: int
+    token: int
+
+
+def search(
+    model: Loaded, draft: Draft, settings: Settings, report: Report = ignore
+) -> Iterator[BeamStep]:
+    """One event per token. The last holds only finished beams, best first."""
+    model.backend.check_length(len(draft.ids))
+    start, width = len(draft.ids), settings.beams
+    root = Answer(model, draft, settings)
+    live = [] if root.reason else [_Path(root, 0.0, 0.0, 0)]
+    finished: list[_Path] = []
+
+    def score(path: _Path) -> float:
+        return float(path.total / (len(path.answer.ids) - start) ** settings.length_penalty)
+
+    def beam(path: _Path, state: Literal["grew", "split", "finished", "pruned"]) -> Beam:
+        answer = path.answer
+        return Beam(
+            ids=answer.ids[start:],
+            text=answer.text,
+            logprob=path.logprob,
+            score=score(path),
+            state=state,
+            reason=answer.reason,
+        )
+
+    while live:
+        tails = [path.answer.ids[start:] for path in live]
+        rows = model.backend.logits_after(draft.ids, tails, report)
+        # So many that `width` stay alive even if every end token is among them.
+        count = width * max(2, 1 + len(model.tokenizer.end_ids))
+        offers = [o for at, row in enumerate(rows) for o in _offers(live[at], at, row, count)]
+        grown, ended = _choose(live, sorted(offers, key=lambda o: -o.total)[:count], width)
+        finished = sorted(finished + ended, key=score, reverse=True)[:width]
+        if len(finished) == width and grown and score(grown[0]) <= score(finished[-1]):
+            grown = []
+        heirs = Counter(path.parent for path in grown + ended)
+        pruned = [path for at, path in enumerate(live) if grown and at not in heirs]
+        live = grown
+        beams = [beam(path, "finished") for path in finished]
+        beams += [beam(path, "split" if heirs[path.parent] > 1 else "grew") for path in live]
+        yield BeamStep(len(tails[0]) + 1, beams + [beam(path, "pruned") for path in pruned])
+
+
+def generate_by_beams(
+    model: Loaded, draft: Draft, settings: Settings, top: int = TOP, report: Report = ignore
+) -> Iterator[BeamStep | Token | Done]:
+    """The search, then the tokens of its best beam."""
+    beams: list[Beam] = []
+    times, started = [], perf_counter()
+    for step in search(model, draft, settings, report):
+        times.append(perf_counter() - started)
+        beams = step.beams
+        yield step
+        started = perf_counter()
+    answer, best = Answer(model, draft, settings.seeded()), beams[0].ids if beams else []
+    yield from follow(model, answer, best, "beam", top, report)
+    speed = max(len(best) - 1, 1) / sum(times[1:] or times) if times else 0.0
+    yield structs.replace(finish(model, draft, answer, speed), beams=beams)
+
+
+def _offers(path: _Path, parent: int, row: Floats, count: int) -> Iterator[_Offer]:
+    logprobs = row - np.float32(raw_pool(row).log_total)
+    steps = [name for name in path.answer.settings.steps if name in ADJUSTMENTS]
+    pool = path.answer.weigh(logprobs, steps).final
+    for place in largest(pool.scores, count):
+        token = int(pool.ids[place])
+        total = path.total + float(pool.scores[place])
+        yield _Offer(total, path.logprob + float(logprobs[token]), parent, token)
+
+
+def _choose(live: list[_Path], offers: list[_Offer], width: int) -> tuple[list[_Path], list[_Path]]:
+    """The best offers that go on, and those that end while among the best."""
+    grown: list[_Path] = []
+    ended: list[_Path] = []
+    for rank, offer in enumerate(offers):
+        if len(grown) == width:
+            break
+        answer = live[offer.parent].answer.copy()
+        answer.add(offer.token)
+        if not answer.reason or rank < width:
+            path = _Path(answer, offer.logprob, offer.total, offer.parent)
+            (ended if answer.reason else grown).append(path)
+    return grown, ended

@@ -1,0 +1,155 @@
+"""What decoding is given, and what it reports. These are also the fields of `--json`."""
+
+import math
+from typing import Literal
+
+from msgspec import Struct
+
+Origin = Literal["drawn", "chosen", "beam", "prompt"]
+Reason = Literal["end", "stop", "constraint", "max_tokens", "context_full"]
+
+ENDINGS: dict[Reason, str] = {
+    "end": "The model ended its answer",
+    "stop": "Stopped at a stop string",
+    "constraint": "The pattern is complete",
+    "max_tokens": "Reached max tokens",
+    "context_full": "The context is full",
+}
+
+
+class Draft(Struct, frozen=True, kw_only=True):
+    """Where a text stands: all that is needed to go on from it, on any backend."""
+
+    ids: list[int]
+    answer_start: int
+    stop: tuple[str, ...] = ()
+    """Stop strings that come with the prompt, and not from the settings."""
+    spent: int = 0
+    """How much of `max_tokens` is used."""
+    constrained: int = 0
+    """How many of the last ids were written under the constraint."""
+    mu: float | None = None
+    """Mirostat's state."""
+
+
+class Candidate(Struct, frozen=True, omit_defaults=True, gc=False):
+    id: int
+    text: str
+    p: float
+    """The model's own probability."""
+    p_sampled: float
+    """The probability after the sampler."""
+    cut_by: str | None
+    rank: int
+    hex: str = ""
+    """The token's bytes, where they are not whole characters."""
+
+    @property
+    def piece(self) -> bytes:
+        return bytes.fromhex(self.hex) or self.text.encode()
+
+
+class Prediction(Struct, frozen=True, kw_only=True, tag_field="event", tag="prediction"):
+    """The distribution at one position."""
+
+    entropy_bits: float
+    rest: float
+    """The model's probability of all the tokens that are not listed."""
+    vocabulary: int
+    kept: int
+    """How many tokens the sampler left."""
+    constraint_cut: float | None
+    """The model's probability of all that the constraint forbids."""
+    candidates: list[Candidate]
+
+
+class Next(Prediction, frozen=True, kw_only=True, tag="next"):
+    """The distribution that follows a prompt."""
+
+    prompt_ids: list[int]
+
+
+class Token(Prediction, frozen=True, kw_only=True, tag="token"):
+    """A token of the text, with the distribution that it came from. It is among `candidates`."""
+
+    id: int
+    text: str
+    """What it adds to the answer: nothing yet for part of a character or of a stop string."""
+    p: float
+    logprob: float
+    rank: int
+    origin: Origin
+    finish: Reason | None = None
+    trim: int = 0
+    """How many characters at the end of the text belong to the stop string."""
+    mu: float | None = None
+    seconds: float = 0.0
+
+    @property
+    def candidate(self) -> Candidate:
+        return next(each for each in self.candidates if each.id == self.id)
+
+    @property
+    def surprise_bits(self) -> float:
+        return -self.logprob / math.log(2)
+
+
+class Beam(Struct, frozen=True, kw_only=True):
+    ids: list[int]
+    text: str
+    logprob: float
+    score: float
+    """What beams are ranked by: the log-probability after penalties, over length."""
+    state: Literal["grew", "split", "finished", "pruned"]
+    reason: Reason | None = None
+
+
+class BeamStep(Struct, frozen=True, tag_field="event", tag="beams"):
+    """The finished beams and the live ones, each best first, then those just pruned."""
+
+    step: int
+    beams: list[Beam]
+
+
+class Done(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="event", tag="done"):
+    text: str
+    reason: Reason
+    tokens: int
+    tokens_per_s: float
+    """Decoding alone: without the first token, which waits for the prompt to be read."""
+    seed: int
+    thinking: str | None = None
+    """For a reasoning model, its thinking block."""
+    answer: str | None = None
+    """What follows the thinking block; nothing if that never closed."""
+    beams: list[Beam] = []
+
+
+class Stage(Struct, frozen=True):
+    """What one step of the sampler left."""
+
+    name: str
+    kept: int
+    mass: float
+    """The model's own probability of the tokens that are left."""
+    p_token: float
+    """The explained token's probability after this step."""
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    stages: list[Stage]
+    u: float
+    """The random number, from 0 to 1."""
+    line: list[Candidate]
+    """The likeliest survivors in the order that they share out the line from 0 to 1."""
+    drawn: Candidate
+    span: tuple[float, float]
+    """The part of that line which belongs to the drawn token."""
+
+
+class Change(Struct, frozen=True):
+    """The first token of an answer that other settings would have changed."""
+
+    index: int
+    instead: Candidate | None
+    """What they would have drawn, unless they would have ended the answer."""

@@ -1,0 +1,75 @@
+"""Questions about a text that leave it as it is."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+
+from lmtui.backends.loading import Loaded
+from lmtui.decoding.answer import Answer
+from lmtui.decoding.events import Candidate, Change, Draft
+from lmtui.decoding.pool import Floats, largest
+from lmtui.decoding.sampler import Distribution
+from lmtui.decoding.settings import Settings
+from lmtui.progress import Report, ignore
+
+_BLOCK = 16
+"""Small, so that the job gives way at once to one that the user is waiting for."""
+
+
+def weigh(model: Loaded, draft: Draft, settings: Settings, report: Report = ignore) -> Distribution:
+    return Answer(model, draft, settings).weigh(model.backend.logits(draft.ids, report))
+
+
+def search_vocabulary(
+    model: Loaded, distribution: Distribution, query: str, count: int
+) -> list[Candidate]:
+    """The tokens that hold `query` or have it as their id: the word itself, then the likeliest."""
+    tokenizer, wanted = model.tokenizer, query.encode().lower()
+    pieces = {
+        token: piece
+        for token in range(min(tokenizer.size, len(distribution.raw)))
+        if wanted in (piece := tokenizer.piece(token).lower()) or query == f"#{token}"
+    }
+    ids = np.array(list(pieces), np.intp)
+    exact = np.array([bool(wanted) and each.strip() == wanted.strip() for each in pieces.values()])
+    scores = distribution.raw.scores[ids] + 1000 * exact
+    return distribution.candidates(ids[largest(scores.astype(np.float32), count)].tolist())
+
+
+def first_change(
+    model: Loaded,
+    draft: Draft,
+    written: Sequence[tuple[int, Settings | None]],
+    settings: Settings,
+    report: Report = ignore,
+) -> Iterator[Change | None]:
+    """Where `settings` would first have written something else; None for every other token.
+
+    `written` holds the tokens after the draft, each with the settings that drew it, if any did.
+    It goes on to the end of the text, which leaves the cache as it was found.
+    """
+    answer: Answer | None = Answer(model, draft, settings)
+    ids = [*draft.ids, *(token for token, _ in written)][: model.backend.context]
+    rows = chain.from_iterable(model.backend.rows(ids, len(draft.ids), report, _BLOCK))
+    for at, ((token, before), row) in enumerate(zip(written, rows, strict=False)):
+        change = None
+        if answer and answer.reason:
+            change = Change(at, None) if before else None
+        elif answer:
+            distribution = answer.weigh(row)
+            drawn, own = distribution.draw(), distribution.candidates([token])[0]
+            # Rows read in a block round differently, which alone can tip a close draw.
+            differs = before and drawn != token and drawn != _draw_under(before, answer, row)
+            if differs or own.cut_by == "constraint":
+                change = Change(at, distribution.candidates([drawn])[0])
+            else:
+                answer.add(token, own.p_sampled)
+        answer = None if change else answer
+        yield change
+
+
+def _draw_under(settings: Settings, answer: Answer, row: Floats) -> int | None:
+    if any(settings.constraint):
+        return None
+    return Distribution(row, answer.position._replace(settings=settings)).draw()

@@ -1,0 +1,127 @@
+"""One sampler for every backend, over the full row of logits."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+import numpy as np
+
+from lmtui.decoding.events import Candidate, Explanation, Prediction, Stage
+from lmtui.decoding.pool import Floats, Ints, Mask, Pool, largest, nucleus
+from lmtui.decoding.steps import GREEDY_BELOW, STEPS, Position
+from lmtui.errors import LmtuiError
+from lmtui.text.detokenizer import spell_piece
+
+_IMPOSSIBLE = np.float32(-1e30)
+"""Stands in for minus infinity, which would turn the entropy into NaN."""
+
+
+class Distribution:
+    """A row of logits, and what each step of the sampler made of it."""
+
+    def __init__(
+        self,
+        row: Floats,
+        at: Position,
+        allowed: Mask | None = None,
+        steps: Iterable[str] | None = None,
+    ) -> None:
+        self._at = at
+        self.raw = self.final = raw_pool(row)
+        self._stages: list[tuple[str, Pool]] = []
+        if self.raw.scores is not row:
+            self._add("model", self.final.keep(np.isfinite(row)))
+        if len(row) > at.tokenizer.size:
+            end = np.searchsorted(self.final.ids, at.tokenizer.size)
+            self._add("padding", Pool(self.final.ids[:end], self.final.scores[:end]))
+        if at.settings.ban:
+            self._add("ban", self.final.without(at.settings.ban))
+        self._forbidden = None
+        if allowed is not None:
+            self._forbidden = float(self.raw.p[: len(allowed)][~allowed].sum())
+            self._add("constraint", self.final.keep(allowed[self.final.ids]))
+        for name in at.settings.steps if steps is None else steps:
+            is_greedy = name == "temperature" and at.settings.temperature < GREEDY_BELOW
+            self._add("greedy" if is_greedy else name, STEPS[name](self.final, at))
+
+    def draw(self) -> int:
+        """The survivors share out the line from 0 to 1, likeliest first; a number falls on it."""
+        return int(self.final.ids[nucleus(self.final.p, self._at.random())[1]])
+
+    def logprob(self, token: int) -> float:
+        return min(0.0, float(self.raw.scores[token]) - self.raw.log_total)
+
+    def predict(self, top: int, also: int | None = None) -> Prediction:
+        tokens = largest(self.raw.scores, top).tolist()
+        ranks = list(range(1, len(tokens) + 1))
+        if also is not None and also not in tokens:
+            tokens, ranks = [*tokens, also], [*ranks, self._rank(also)]
+        candidates = self.candidates(tokens, ranks)
+        return Prediction(
+            entropy_bits=self.raw.entropy / math.log(2),
+            rest=max(0.0, 1 - sum(candidate.p for candidate in candidates)),
+            vocabulary=len(self.raw),
+            kept=len(self.final),
+            constraint_cut=self._forbidden,
+            candidates=candidates,
+        )
+
+    def candidates(self, tokens: Sequence[int], ranks: Sequence[int] = ()) -> list[Candidate]:
+        ids = np.array(tokens, np.intp)
+        cut_by = np.full(len(ids), None)
+        for name, pool in reversed(self._stages):
+            cut_by[~pool.find(ids)[1]] = name
+        ranks = ranks or [self._rank(token) for token in tokens]
+        raw, sampled = self.raw.p[ids].tolist(), _share(self.final, ids).tolist()
+        result = []
+        for at, token in enumerate(tokens):
+            text, hex = spell_piece(self._at.tokenizer.piece(token))
+            result.append(Candidate(token, text, raw[at], sampled[at], cut_by[at], ranks[at], hex))
+        return result
+
+    def explain(self, token: int, top: int) -> Explanation:
+        stages = [
+            Stage(name, len(pool), float(self.raw.p[pool.ids].sum()), float(_share(pool, token)))
+            for name, pool in [("model", self.raw), *self._stages]
+        ]
+        u = self._at.random()
+        covered, last = nucleus(self.final.p, u)
+        end = float(self.final.p[covered].sum(dtype=np.float64))
+        return Explanation(
+            stages=stages,
+            u=u,
+            line=self.candidates(self.final.ids[largest(self.final.p, top)].tolist()),
+            drawn=self.candidates([int(self.final.ids[last])])[0],
+            span=(max(0.0, end - float(self.final.p[last])), min(1.0, end)),
+        )
+
+    def _add(self, name: str, pool: Pool) -> None:
+        if not len(pool):
+            raise LmtuiError(f"No token is left after the {name} step. Loosen the settings.")
+        if pool is not self.final:
+            self._stages.append((name, pool))
+            self.final = pool
+
+    def _rank(self, token: int) -> int:
+        scores = self.raw.scores
+        ahead = np.count_nonzero(scores[:token] >= scores[token])
+        return int(ahead + np.count_nonzero(scores[token:] > scores[token])) + 1
+
+
+def raw_pool(row: Floats) -> Pool:
+    if not math.isfinite(row.max()):
+        raise LmtuiError(
+            "The model's logits are not numbers (NaN or infinity). Its dtype may have overflowed: "
+            "try --dtype bfloat16 or float32, or a larger --quant."
+        )
+    return Pool(_all_ids(len(row)), row if row.min() > -np.inf else np.maximum(row, _IMPOSSIBLE))
+
+
+def _share(pool: Pool, tokens: Ints | int) -> Floats:
+    places, there = pool.find(tokens)
+    return np.where(there, pool.p[places], np.float32(0))
+
+
+@cache
+def _all_ids(size: int) -> Ints:
+    return np.arange(size)

@@ -1,0 +1,117 @@
+"""From what a person asks to the ids that the model gets: raw or chat, with or without shots."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from lmtui.errors import LmtuiError
+from lmtui.fewshot.task import Row, Task
+from lmtui.text.prompt import MAX_PROMPT_CHARACTERS, Message, Prompt
+from lmtui.text.tokenizer import Tokenizer, common_prefix
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    text: str
+    history: tuple[Message, ...] = ()
+    system: str = ""
+    chat: bool | None = None
+    """By default, chat where the model has a chat template."""
+    template: Task | None = None
+    special_tokens: bool = False
+    """Whether the spelling of a control token is that token, and not text."""
+
+
+def build_prompt(tokenizer: Tokenizer, question: Question) -> Prompt:
+    _check(question.text, question.system, *(each.content for each in question.history))
+    task, notes = question.template, []
+    chat = use_chat(tokenizer, question.chat)
+    message = task.query(task.row_from(question.text)) if task else question.text
+    shots = task.examples if task else []
+
+    def encode(text: str) -> list[int]:
+        if chat:
+            messages = [*opening(task, shots, question.system), *question.history]
+            messages.append(Message("user", text))
+            return encode_chat(tokenizer, messages, question.special_tokens)
+        whole = preamble(task, shots, question.system) + text
+        return encode_raw(tokenizer, whole, question.special_tokens)
+
+    ids = encode(message)
+    if chat and opening(task, [], question.system) and not tokenizer.chat.has_system_role:
+        notes.append("This chat template has no system role, so that text opens the first message.")
+    if not chat and message.endswith(" "):
+        notes.append(
+            "The prompt ends in a space. Words carry their own, so this misleads the model."
+        )
+    return Prompt(
+        ids=ids,
+        pieces=[tokenizer.piece(token) for token in ids],
+        message=message,
+        span=_span(ids, encode),
+        chat=chat,
+        stop=stop_strings(task) if task and not chat else (),
+        notes=tuple(notes),
+    )
+
+
+def use_chat(tokenizer: Tokenizer, wanted: bool | None) -> bool:
+    if wanted and tokenizer.chat_template is None:
+        raise LmtuiError("This model has no chat template. Use raw mode, or an instruct model.")
+    return tokenizer.chat_template is not None if wanted is None else wanted
+
+
+def preamble(task: Task | None, shots: Sequence[Row], system: str = "") -> str:
+    """All that comes before the query in a raw prompt."""
+    parts = [system, task.instruction, *map(task.shot, shots)] if task else [system]
+    return "".join(part + (task.separator if task else "\n\n") for part in parts if part)
+
+
+def opening(task: Task | None, shots: Sequence[Row], system: str = "") -> list[Message]:
+    """All that comes before the conversation in a chat: the system message, and shots as turns."""
+    system = "\n\n".join(filter(None, (system, task.instruction if task else "")))
+    messages = [Message("system", system)] if system else []
+    for row in shots:
+        assert task is not None
+        messages += [Message("user", task.query(row)), Message("assistant", task.word(row))]
+    return messages
+
+
+def encode_raw(tokenizer: Tokenizer, text: str, special: bool = False) -> list[int]:
+    ids = tokenizer.encode(text, special=special)
+    if ids[:1] != tokenizer.start_ids[:1]:  # typed already, it must not come twice
+        ids = tokenizer.start_ids + ids
+    return ids or ([] if tokenizer.bos_id is None else [tokenizer.bos_id])
+
+
+def encode_chat(tokenizer: Tokenizer, messages: list[Message], special: bool = False) -> list[int]:
+    if tokenizer.adds_space:  # an answer begins with a space, which the template adds again
+        messages = [Message(each.role, each.content.removeprefix(" ")) for each in messages]
+    return tokenizer.chat.encode(messages, special=special)
+
+
+def stop_strings(task: Task) -> tuple[str, ...]:
+    """What ends an answer in a raw prompt. If no shot's answer has two lines, a line's end does."""
+    ending = task.ending
+    if "\n" in ending and not any("\n" in task.word(row) for row in task.examples):
+        return (ending[: ending.index("\n") + 1],)
+    return (ending,) if ending else ()
+
+
+def _span(ids: list[int], encode: Callable[[str], list[int]]) -> tuple[int, int]:
+    """The message is the stretch of `ids` that changes when other text takes its place."""
+    others = [encode("A"), encode("0")]
+    start = min(common_prefix(ids, other) for other in others)
+    after = min(common_prefix(ids[start:][::-1], other[start:][::-1]) for other in others)
+    return start, len(ids) - after
+
+
+def _check(*texts: str) -> None:
+    if (length := sum(map(len, texts))) > MAX_PROMPT_CHARACTERS:
+        raise LmtuiError(
+            f"The prompt has {length:,} characters, and the limit is {MAX_PROMPT_CHARACTERS:,}. "
+            "Shorten it."
+        )
+    try:
+        "".join(texts).encode()
+    except UnicodeEncodeError:
+        raise LmtuiError("The prompt holds bytes that are not UTF-8. Convert it first.") from None
