@@ -8,7 +8,8 @@ from msgspec import structs
 
 from lmtui.backends import loading
 from lmtui.decoding import beams, generation, inquiry
-from lmtui.decoding.events import BeamStep, Done, Draft, Next, Token
+from lmtui.decoding.answer import Answer
+from lmtui.decoding.events import BeamStep, Done, Draft, Next, Origin, Prediction, Token
 from lmtui.decoding.generation import TOP
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
@@ -84,8 +85,7 @@ class Model:
     ) -> Next:
         """The likeliest next tokens. Keyword arguments change single settings."""
         draft, settings = self._start(prompt, settings, changes, top)
-        prediction = inquiry.weigh(self.local, draft, settings, self.report).predict(top)
-        return Next(**structs.asdict(prediction), prompt_ids=draft.ids)
+        return Next(**structs.asdict(self.predict(draft, settings, top)), prompt_ids=draft.ids)
 
     def generate(
         self,
@@ -105,6 +105,19 @@ class Model:
         """Go on from any ids. A beam search also reports each of its steps."""
         run = beams.generate_by_beams if settings.beams > 1 else generation.generate
         return run(self.local, draft, settings, top, self.report)
+
+    def predict(
+        self, draft: Draft, settings: Settings, top: int = TOP, also: int | None = None
+    ) -> Prediction:
+        """The distribution after any ids. It lists the token `also`, whatever its rank."""
+        return inquiry.weigh(self.local, draft, settings, self.report).predict(top, also)
+
+    def follow(
+        self, draft: Draft, settings: Settings, tokens: list[int], origin: Origin, top: int = TOP
+    ) -> Iterator[Token]:
+        """Go on with given tokens, each with the distribution at its place."""
+        answer = Answer(self.local, draft, settings)
+        return generation.follow(self.local, answer, tokens, origin, top, self.report)
 
     def _start(
         self, prompt: str | Prompt, settings: Settings | None, changes: dict[str, Any], top: int

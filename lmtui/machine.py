@@ -2,8 +2,10 @@
 
 import os
 import platform
+import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 MAX_THREADS = 8
 """Decoding is bound by memory, so more threads gain little and crowd a shared server."""
@@ -34,15 +36,59 @@ def cpu_quota(
     return min(quotas)
 
 
-def has_gpu() -> bool:
-    if platform.system() == "Darwin":
-        return platform.machine() == "arm64"
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return False
+class Gpu(NamedTuple):
+    device: str
+    """Its name for PyTorch, which counts only the cards that we may use."""
+    name: str
+    free: int
+    total: int
+    load: int | None
+    """Percent."""
+    ours: int
+    """The bytes that this process holds on it."""
+
+
+def gpus() -> list[Gpu]:
+    """The NVIDIA cards that CUDA_VISIBLE_DEVICES permits, found without taking any memory."""
     import pynvml
 
-    try:
+    cards: list[Gpu] = []
+    with suppress(pynvml.NVMLError):  # no driver; or an unknown card, where CUDA too stops counting
         pynvml.nvmlInit()
-        return bool(pynvml.nvmlDeviceGetCount())
-    except pynvml.NVMLError:
-        return False
+        every = ",".join(map(str, range(pynvml.nvmlDeviceGetCount())))
+        for name in os.environ.get("CUDA_VISIBLE_DEVICES", every).split(","):
+            if (handle := _handle(pynvml, name.strip())) is None:
+                break
+            memory, load, ours = pynvml.nvmlDeviceGetMemoryInfo(handle), None, 0
+            with suppress(pynvml.NVMLError):  # a slice of a card has no load of its own
+                users = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
+                ours = sum(user.usedGpuMemory or 0 for user in users if user.pid == os.getpid())
+                load = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
+            title = pynvml.nvmlDeviceGetName(handle)
+            cards.append(Gpu(f"cuda:{len(cards)}", title, memory.free, memory.total, load, ours))
+    return cards
+
+
+def has_gpu() -> bool:
+    return platform.machine() == "arm64" if platform.system() == "Darwin" else bool(gpus())
+
+
+def memory_in_use(device: str) -> int:
+    """The bytes that this process holds: on its GPUs if the model is on any, or else in RAM."""
+    if device.startswith("cuda"):
+        # In a container NVML knows us by another process id, and only PyTorch can tell.
+        cuda = sys.modules["torch"].cuda
+        reserved = sum(cuda.memory_reserved(index) for index in range(cuda.device_count()))
+        return int(max(reserved, sum(card.ours for card in gpus())))
+    import psutil
+
+    return int(psutil.Process().memory_info().rss)
+
+
+def _handle(pynvml: Any, name: str) -> Any:
+    if name.isdigit():
+        return pynvml.nvmlDeviceGetHandleByIndex(int(name))
+    if name.startswith("GPU-"):  # the start of a UUID is enough
+        cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return next((c for c in cards if pynvml.nvmlDeviceGetUUID(c).startswith(name)), None)
+    return pynvml.nvmlDeviceGetHandleByUUID(name) if name.startswith("MIG-") else None

@@ -50,11 +50,7 @@ def load(options: ModelOptions, report: Report) -> Loaded:
 def choose_backend(options: ModelOptions) -> BackendName:
     """`auto` follows any option that only one backend has, and otherwise the hardware."""
     wants_gpu = options.device not in (None, "auto", "cpu")
-    if options.is_gguf and options.backend == "torch":
-        raise LmtuiError(
-            f"{options.model} is a GGUF, which only llama.cpp runs. "
-            "For PyTorch, name the model that it was made from."
-        )
+    options.check_backend()
     if options.is_gguf or options.backend == "llama":
         if wants_gpu:
             raise LmtuiError(

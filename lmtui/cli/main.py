@@ -13,6 +13,8 @@ from lmtui.errors import LmtuiError
 _COMMANDS = {
     "next": "writing:next_token",
     "generate": "writing:generate",
+    "sessions": "sessions:sessions",
+    "export": "sessions:export",
     "convert": "files:convert",
     "cache": "files:cache",
 }

@@ -15,6 +15,7 @@ from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.task_file import load_task, with_shots
 from lmtui.models.options import ModelOptions
+from lmtui.text.doubt import doubt
 from lmtui.text.figures import axis_for, bar, count, percent
 from lmtui.text.prompt import Prompt
 from lmtui.text.visible import prose, token_label
@@ -22,7 +23,7 @@ from lmtui.text.visible import prose, token_label
 if TYPE_CHECKING:
     from lmtui.api import Model
 
-_DOUBT = ((9, "red underline"), (6, "red"), (3, "yellow"), (0, ""))
+_DOUBT = ("", "", "yellow", "red", "red underline")
 
 continuing = flags.stack(
     click.argument("prompt"),
@@ -99,8 +100,7 @@ def _candidates(prediction: Prediction) -> Table:
 
 def _show_token(token: Token) -> None:
     if sys.stdout.isatty():
-        style = next(style for bits, style in _DOUBT if token.surprise_bits >= bits)
-        show(Text(prose(token.text), style), end="")
+        show(Text(prose(token.text), _DOUBT[doubt(token.logprob)]), end="")
     else:
         print(prose(token.text), end="", flush=True)
 

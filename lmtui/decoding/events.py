@@ -1,6 +1,5 @@
 """What decoding is given, and what it reports. These are also the fields of `--json`."""
 
-import math
 from typing import Literal
 
 from msgspec import Struct
@@ -88,10 +87,6 @@ class Token(Prediction, frozen=True, kw_only=True, tag="token"):
     @property
     def candidate(self) -> Candidate:
         return next(each for each in self.candidates if each.id == self.id)
-
-    @property
-    def surprise_bits(self) -> float:
-        return -self.logprob / math.log(2)
 
 
 class Beam(Struct, frozen=True, kw_only=True):

@@ -42,6 +42,13 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
         if self.context is not None and self.context < 2:
             raise LmtuiError(f"context must be at least 2 tokens, not {self.context}.")
 
+    def check_backend(self) -> None:
+        if self.is_gguf and self.backend == "torch":
+            raise LmtuiError(
+                f"{self.model} is a GGUF, which only llama.cpp runs. "
+                "For PyTorch, name the model that it was made from."
+            )
+
     @property
     def hub_gguf(self) -> tuple[str, str] | None:
         """The two parts of `owner/repo:QUANT`."""

@@ -1,0 +1,58 @@
+"""The commands for saved sessions: `sessions` and `export`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from lmtui.cli import options as flags
+from lmtui.cli.output import add_row, note, show, show_json, table
+from lmtui.files import STDIN, write_text
+from lmtui.sessions import store
+from lmtui.sessions.export import FORMATS, format_of
+from lmtui.sessions.export import export as render
+from lmtui.sessions.journal import read_session
+
+
+@click.command()
+@click.option("--search", default="", help="List only those with this text in any branch.")
+@click.option("--rename", nargs=2, metavar="SESSION TITLE", help="Give a session a new title.")
+@click.option("--delete", metavar="SESSION", help="Delete a session for good.")
+@flags.json_flag
+def sessions(
+    search: str, rename: tuple[str, str] | None, delete: str | None, as_json: bool
+) -> None:
+    """List, search, rename or delete saved sessions."""
+    if rename:
+        store.rename_session(store.find_session(rename[0]), rename[1])
+    if delete:
+        store.delete_session(path := store.find_session(delete))
+        note(f"Deleted {path.stem}.")
+    found = list(store.saved_sessions(search))
+    if as_json:
+        show_json({"sessions": found})
+    elif not found:
+        note(f"No session holds '{search}'." if search else "No session is saved.")
+    else:
+        listing = table("id", "changed", "model", "title")
+        for each in found:
+            changed = each.modified[:16].replace("T", " ")
+            add_row(listing, each.id, changed, each.model, each.problem or each.title)
+        show(listing)
+
+
+@click.command()
+@click.argument("session", default="last")
+@click.option("-f", "--format", "kind", **flags.one_of(*FORMATS), help="By default, from --output.")
+@click.option("-o", "--output", type=flags.PATH, help="Write here, not to standard output.")
+@click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
+def export(session: str, kind: str | None, output: Path | None, as_json: bool) -> None:
+    """Export SESSION: its id, its file, or by default the last one."""
+    output = None if output == STDIN else output
+    kind = "json" if as_json else kind or (format_of(output) if output else "text")
+    text = render(read_session(store.find_session(session)), kind)
+    if output:
+        write_text(output, text)
+    else:
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.flush()

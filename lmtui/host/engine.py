@@ -1,0 +1,143 @@
+"""The model that the screens share: loaded when it is needed, and replaced or freed on request."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from typing import Literal
+
+from msgspec import structs
+
+from lmtui.errors import LmtuiError
+from lmtui.host.jobs import Load
+from lmtui.host.process import ModelProcess, Unloaded
+from lmtui.host.wire import Event, Job
+from lmtui.models.options import BackendName, ModelInfo, ModelOptions
+from lmtui.progress import Progress
+
+State = Literal["unloaded", "loading", "ready", "failed"]
+
+
+class Engine:
+    def __init__(self, options: ModelOptions, on_change: Callable[[], None] = lambda: None) -> None:
+        self.options = options
+        self.info: ModelInfo | None = None
+        """The model that was loaded last."""
+        self.process: ModelProcess | None = None
+        self._on_change = on_change
+        self._working = options
+        """The last options that loaded, to fall back on."""
+        self._loading: asyncio.Task[ModelInfo] | None = None
+        self._failure: LmtuiError | None = None
+        self._used = time.monotonic()
+        self._device = options.device
+
+    @property
+    def state(self) -> State:
+        if self._loading and not self._loading.done():
+            return "loading"
+        if self.problem:
+            return "failed"
+        return "ready" if self.process and not self.process.failure else "unloaded"
+
+    @property
+    def problem(self) -> str | None:
+        failure = self._failure or (self.process and self.process.failure)
+        return str(failure) if failure and not isinstance(failure, Unloaded) else None
+
+    @property
+    def progress(self) -> Progress | None:
+        starting = Progress("Starting") if self.state == "loading" else None
+        return (self.process and self.process.progress) or starting
+
+    @property
+    def idle_seconds(self) -> float:
+        is_idle = self.state == "ready" and self.process and not self.process.is_busy
+        return time.monotonic() - self._used if is_idle else 0.0
+
+    async def ready(self) -> ModelInfo:
+        """The model, once it is loaded. A caller that stops waiting does not stop the loading."""
+        if self.state in ("unloaded", "failed"):
+            self._start_loading()
+        while True:
+            loading = self._loading
+            assert loading is not None
+            await asyncio.wait([loading])
+            if loading is self._loading:  # or else another model was chosen meanwhile
+                if loading.cancelled():
+                    raise asyncio.CancelledError
+                return loading.result()
+
+    async def run(self, job: Job[Event]) -> AsyncIterator[Event]:
+        await self.ready()
+        assert self.process is not None
+        try:
+            async with aclosing(self.process.run(job)) as events:
+                async for event in events:
+                    yield event
+        finally:
+            self._used = time.monotonic()
+
+    async def ask(self, job: Job[Event]) -> Event:
+        """The last event of a job."""
+        return [event async for event in self.run(job)][-1]
+
+    async def switch(self, options: ModelOptions) -> ModelInfo:
+        """If the new model fails to load or is cancelled, the next job brings the old one back."""
+        options.check_backend()
+        self.options = options
+        self._start_loading()
+        return await self.ready()
+
+    def other_backend(self) -> ModelOptions:
+        """The same model on PyTorch if it is on llama.cpp, and the other way round."""
+        now = self.options.backend
+        if now == "auto" and self.info:
+            now = self.info.backend
+        other: BackendName = "llama" if now == "torch" else "torch"
+        if other == "llama":
+            self._device = self.options.device
+        device = self._device if other == "torch" else None
+        return structs.replace(self.options, backend=other, device=device)
+
+    def cancel_loading(self) -> None:
+        if self._loading:
+            self._loading.cancel()
+
+    async def release(self) -> None:
+        """End the model process, which is the only way to free all of a GPU's memory."""
+        self.cancel_loading()
+        if self._loading:
+            await asyncio.wait([self._loading])
+        if self.process:
+            await self.process.close()
+        self._on_change()
+
+    def _start_loading(self) -> None:
+        self.cancel_loading()
+        self._failure = None
+        self._loading = asyncio.create_task(self._load(self.options, self._loading))
+        self._loading.add_done_callback(
+            lambda task: (task.cancelled() or task.exception(), self._on_change())
+        )
+        self._on_change()
+
+    async def _load(
+        self, options: ModelOptions, before: asyncio.Task[ModelInfo] | None
+    ) -> ModelInfo:
+        try:
+            if before:
+                await asyncio.wait([before])
+            if self.process:
+                await self.process.close()  # first, so that both are never in memory together
+            self.process = await ModelProcess.start(self._on_change)
+            (self.info,) = [info async for info in self.process.run(Load(options))]
+        except (LmtuiError, asyncio.CancelledError) as error:
+            if self._loading is asyncio.current_task():
+                self.options = self._working
+                self._failure = error if isinstance(error, LmtuiError) else None
+            if self.process:
+                await self.process.close()
+            raise
+        self._working, self._used = options, time.monotonic()
+        return self.info

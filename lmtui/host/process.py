@@ -1,0 +1,149 @@
+"""The app's end of one model process."""
+
+import asyncio
+import itertools
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import AsyncGenerator, Callable
+from contextlib import ExitStack, suppress
+from typing import Self
+
+import msgspec
+
+from lmtui import paths
+from lmtui.errors import LmtuiError, OutOfMemoryError
+from lmtui.host.wire import Event, Job, Reply, Request, line, raw
+from lmtui.progress import Progress
+
+COMMAND = [sys.executable, "-P", "-m", "lmtui.host.server"]
+
+_LONGEST_LINE = 1 << 28
+_LONGEST_LOG = 1_000_000
+_ADVICE = {
+    signal.SIGILL: "llama.cpp was built for another CPU: run `bin/setup --rebuild` on this machine.",
+    signal.SIGKILL: "The machine may have run out of memory: try a smaller model or --context.",
+}
+
+
+class Unloaded(LmtuiError):
+    """The process was ended on purpose, in the middle of a job."""
+
+
+class ModelProcess:
+    def __init__(self, child: asyncio.subprocess.Process, on_change: Callable[[], None]) -> None:
+        self.pid = child.pid
+        self.memory = 0
+        """Bytes in use on the model's device, as of the last job."""
+        self.progress: Progress | None = None
+        self.failure: LmtuiError | None = None
+        """Why the process is gone, if it is."""
+        self._child = child
+        self._on_change = on_change
+        self._ids = itertools.count(1)
+        self._jobs: dict[int, asyncio.Queue[Reply | None]] = {}
+        self._reader = asyncio.create_task(self._read())
+
+    @classmethod
+    async def start(cls, on_change: Callable[[], None] = lambda: None) -> Self:
+        with ExitStack() as stack:
+            log = subprocess.DEVNULL
+            with suppress(OSError):  # a read-only home costs only the log
+                path = paths.log_file()
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                mode = "wb" if path.exists() and path.stat().st_size > _LONGEST_LOG else "ab"
+                log = stack.enter_context(path.open(mode)).fileno()
+            # In a session of its own it has no terminal to spoil, and gets none of its signals.
+            child = await asyncio.create_subprocess_exec(
+                *COMMAND,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,
+                limit=_LONGEST_LINE,
+            )
+        return cls(child, on_change)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._jobs)
+
+    async def run(self, job: Job[Event]) -> AsyncGenerator[Event, None]:
+        """Leaving the loop early, or cancelling its task, cancels the job."""
+        if self.failure:
+            raise self.failure
+        number, decode = next(self._ids), job.decoder().decode
+        replies = self._jobs[number] = asyncio.Queue()
+        self._send(Request(number, raw(job)))
+        ended = False
+        try:
+            while reply := await replies.get():
+                if ended := reply.kind == "end":
+                    return
+                if reply.kind != "event":
+                    kind = OutOfMemoryError if reply.kind == "out_of_memory" else LmtuiError
+                    raise kind(msgspec.json.decode(reply.body))
+                yield decode(reply.body)
+            raise self.failure or Unloaded()
+        finally:
+            del self._jobs[number]
+            self.progress = None
+            if not ended and not self.failure:
+                self._send(Request(number))
+            self._on_change()
+
+    async def close(self) -> None:
+        """When this returns, the process is gone and its memory is free."""
+        self.failure = self.failure or Unloaded("The model was unloaded before the job ended.")
+        assert self._child.stdin is not None
+        self._child.stdin.close()
+        try:
+            await asyncio.wait_for(asyncio.shield(self._reader), 1.2)
+        except TimeoutError:
+            self._kill()
+            await self._reader
+
+    def _send(self, request: Request) -> None:
+        assert self._child.stdin is not None
+        self._child.stdin.write(line(request))
+
+    async def _read(self) -> None:
+        assert self._child.stdout is not None
+        decode = msgspec.json.Decoder(Reply).decode
+        with suppress(msgspec.DecodeError, ValueError):  # a line that its death cut short
+            async for text in self._child.stdout:
+                self._deliver(decode(text))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._child.wait(), 1)
+        self._kill()  # along with anything that it started
+        status = await self._child.wait()
+        self.failure = self.failure or LmtuiError(_obituary(status))
+        for replies in self._jobs.values():
+            replies.put_nowait(None)
+        self._on_change()
+
+    def _deliver(self, reply: Reply) -> None:
+        if reply.kind == "end":
+            self.memory = msgspec.json.decode(reply.body)
+        if reply.id not in self._jobs:
+            return
+        if reply.kind == "progress":
+            self.progress = msgspec.json.decode(reply.body, type=Progress)
+            self._on_change()
+        else:
+            if self.progress and self.progress.unit == "tokens":
+                self.progress = None  # the prompt has been read
+            self._jobs[reply.id].put_nowait(reply)
+
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+
+def _obituary(status: int) -> str:
+    if status >= 0:
+        return f"The model process ended with status {status}. Its log is {paths.log_file()}."
+    number = signal.Signals(-status)
+    advice = _ADVICE.get(number, f"Its log is {paths.log_file()}.")
+    return f"The model process died of {number.name}. {advice}"

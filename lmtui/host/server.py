@@ -1,0 +1,129 @@
+"""The model process. It runs jobs in order, and ends when the app's end of the pipe closes."""
+
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, BinaryIO, Union
+
+import msgspec
+
+from lmtui import machine
+from lmtui.errors import LmtuiError, OutOfMemoryError
+from lmtui.host import jobs
+from lmtui.host.wire import Job, Reply, Request, line, raw
+from lmtui.progress import Progress
+
+if TYPE_CHECKING:
+    from lmtui.api import Model
+
+_UNWIND_SECONDS = 1.0
+"""How long a job gets to clean up after itself, once the app is gone."""
+_PROGRESS_SECONDS = 0.05
+
+
+class _Cancelled(BaseException):
+    pass
+
+
+class Server:
+    def __init__(self, requests: BinaryIO, replies: BinaryIO) -> None:
+        self._model: Model | None = None
+        self._inbox: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
+        # Unbounded, so that an app which is slow to read never holds the model up.
+        self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._cancelled: set[int] = set()
+        self._closing = False
+        self._current = 0
+        self._reported = ("", 0.0)
+        self._decode = msgspec.json.Decoder(Union[*Job.__subclasses__()]).decode
+        threading.Thread(target=self._listen, args=[requests], daemon=True).start()
+        threading.Thread(target=self._speak, args=[replies], daemon=True).start()
+
+    def serve(self) -> None:
+        while request := self._inbox.get():
+            self._current, self._reported = request.id, ("", 0.0)
+            try:
+                self._check_cancelled()
+                for event in self._run(self._decode(request.job)):
+                    if event is not None:
+                        self._send("event", event)
+                    self._check_cancelled()
+            except _Cancelled:
+                pass
+            except (OutOfMemoryError, MemoryError) as error:
+                self._send("out_of_memory", str(error) or "The machine ran out of memory.")
+            except LmtuiError as error:
+                self._send("error", str(error))
+            except Exception as error:  # a fault of ours or a library's must not cost the model
+                traceback.print_exc()
+                self._send("error", f"Unexpected {type(error).__name__}: {error}. See the log.")
+            self._send(
+                "end", machine.memory_in_use(self._model.info.device if self._model else "cpu")
+            )
+            self._cancelled.discard(request.id)
+
+    def _run(self, job: Job[Any]) -> Iterator[object]:
+        from lmtui.api import Model
+        from lmtui.host.handlers import handle
+
+        if isinstance(job, jobs.Load):
+            self._model = Model(job.options, self._report)
+            return iter([self._model.info])
+        if self._model is None:
+            raise LmtuiError("No model is loaded.")
+        return handle(job, self._model)
+
+    def _report(self, progress: Progress) -> None:
+        self._check_cancelled()
+        label, when = self._reported
+        if progress.label != label or time.monotonic() > when + _PROGRESS_SECONDS:
+            self._reported = (progress.label, time.monotonic())
+            self._send("progress", progress)
+
+    def _check_cancelled(self) -> None:
+        if self._closing or self._current in self._cancelled:
+            raise _Cancelled
+
+    def _send(self, kind: Any, body: object) -> None:
+        self._outbox.put(line(Reply(self._current, kind, raw(body))))
+
+    def _listen(self, requests: BinaryIO) -> None:
+        try:
+            for text in requests:
+                request = msgspec.json.decode(text, type=Request)
+                if bytes(request.job) == b"null":
+                    self._cancelled.add(request.id)
+                else:
+                    self._inbox.put(request)
+        finally:
+            self._closing = True
+            self._inbox.put(None)
+            time.sleep(_UNWIND_SECONDS)
+            os.killpg(os.getpid(), signal.SIGKILL)
+
+    def _speak(self, replies: BinaryIO) -> None:
+        try:
+            while True:
+                replies.write(self._outbox.get())
+                replies.flush()
+        except OSError:
+            pass  # the app is gone, as `_listen` is about to find
+
+
+def main() -> None:
+    # Libraries print to standard output, so the pipe moves to where only we know it.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    Server(requests, replies).serve()
+    sys.stderr.flush()
+    os._exit(0)  # tearing the engines down politely takes seconds, and frees nothing more
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,133 @@
+"""One path through a session, from its first turn to some node."""
+
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from lmtui.decoding.events import Draft
+from lmtui.decoding.settings import Settings
+from lmtui.models.options import ModelInfo
+from lmtui.sessions.records import ROOT, Node, TokenNode, Turn
+from lmtui.sessions.tree import Session
+from lmtui.text.prompt import Message
+from lmtui.text.thinking import OPEN
+
+
+class Passage(NamedTuple):
+    """A turn and its tokens."""
+
+    turn: Turn
+    tokens: list[TokenNode]
+
+    @property
+    def text(self) -> str:
+        """Without the end token or the stop string."""
+        text = join(self.tokens)
+        return text[: len(text) - self.tokens[-1].trim] if self.tokens else ""
+
+
+class Branch:
+    def __init__(self, session: Session, end: int) -> None:
+        self.session = session
+        self.end = end
+        self.passages: list[Passage] = []
+        for node in reversed(list(session.lineage(end))):
+            if isinstance(node, Turn):
+                self.passages.append(Passage(node, []))
+            else:
+                self.passages[-1].tokens.append(node)
+
+    @property
+    def answer(self) -> Passage | None:
+        """The last passage, if it is an answer."""
+        last = self.passages[-1] if self.passages else None
+        return last if last and last.turn.role == "assistant" else None
+
+    @property
+    def question(self) -> Turn:
+        """The last message."""
+        return next(each.turn for each in reversed(self.passages) if each.turn.role == "user")
+
+    @property
+    def model(self) -> ModelInfo:
+        """The model whose ids these are."""
+        return self.session.models[self.passages[-1].turn.model]
+
+    def ids(self) -> list[int]:
+        """What the model sees at the end of the branch."""
+        ids: list[int] = []
+        for turn, tokens in self.passages:
+            ids[turn.keep :] = [*turn.lead, *(node.token for node in tokens)]
+        return ids
+
+    def draft(self, settings: Settings) -> Draft:
+        ids = self.ids()
+        if self.answer is None:
+            return Draft(ids=ids, answer_start=len(ids))
+        turn, tokens = self.answer
+        # Going on after an ending starts afresh, both the count and the pattern.
+        run = list(takewhile(lambda node: not node.finish, reversed(tokens)))
+        constraints = (self.session.settings[node.settings or 0].constraint for node in run)
+        return Draft(
+            ids=ids,
+            answer_start=len(ids) - len(tokens),
+            stop=turn.stop,
+            spent=len(run),
+            constrained=len(list(takewhile(settings.constraint.__eq__, constraints))),
+            mu=tokens[-1].mu if tokens else None,
+        )
+
+    def history(self) -> tuple[Message, ...]:
+        """The conversation so far. A raw completion is no part of one."""
+        messages = []
+        for passage in takewhile(lambda each: each.turn.chat, reversed(self.passages)):
+            turn = passage.turn
+            opened = f"{OPEN}\n" if turn.thinking else ""
+            text = turn.message if turn.role == "user" else opened + passage.text
+            messages.append(Message(turn.role, text))
+        return tuple(reversed(messages))
+
+
+class Stretch(NamedTuple):
+    """The nodes from one fork to the next, or to a branch's end."""
+
+    nodes: list[Node]
+    last_child: tuple[bool, ...]
+    """For itself and the nearest stretches above it, whether each is the last of its siblings."""
+    depth: int
+    total: float
+    """The log-probability of the answers up to its end."""
+    is_leaf: bool
+
+    @property
+    def logprob(self) -> float:
+        return answer_logprob(self.nodes)
+
+
+def outline(session: Session, guides: int = 8) -> Iterator[Stretch]:
+    """The whole tree, depth first."""
+    stack: list[tuple[int, tuple[bool, ...], int, float]] = []
+
+    def push(parent: int, above: tuple[bool, ...], depth: int, total: float) -> None:
+        for at, child in enumerate(reversed(session.children(parent))):
+            stack.append((child, (*above, at == 0)[-guides:], depth, total))
+
+    push(ROOT, (), 0, 0.0)
+    while stack:
+        first, last_child, depth, total = stack.pop()
+        nodes = [session.nodes[first]]
+        while len(children := session.children(nodes[-1].id)) == 1:
+            nodes.append(session.nodes[children[0]])
+        total += answer_logprob(nodes)
+        yield Stretch(nodes, last_child, depth, total, not children)
+        push(nodes[-1].id, last_child, depth + 1, total)
+
+
+def answer_logprob(nodes: Sequence[Node]) -> float:
+    tokens = (node for node in nodes if isinstance(node, TokenNode) and node.origin != "prompt")
+    return sum(node.logprob or 0.0 for node in tokens)
+
+
+def join(nodes: Sequence[Node]) -> str:
+    pieces = (node.piece for node in nodes if isinstance(node, TokenNode) and node.finish != "end")
+    return b"".join(pieces).decode(errors="backslashreplace")

@@ -1,0 +1,132 @@
+"""A session in other formats. JSON holds every branch; the others hold the current one."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from lmtui.errors import LmtuiError, did_you_mean
+from lmtui.sessions.branch import Branch, Passage
+from lmtui.sessions.records import FORMAT, TokenNode
+from lmtui.sessions.tree import Session
+from lmtui.text.detokenizer import decode_piece, leftover
+from lmtui.text.doubt import SURPRISE_STEPS, doubt
+from lmtui.text.figures import percent
+from lmtui.text.tables import as_csv, as_json
+from lmtui.text.visible import prose, token_label
+
+
+def export(session: Session, kind: str) -> str:
+    if kind not in FORMATS:
+        raise LmtuiError(f"There is no export format '{kind}'. {did_you_mean(kind, FORMATS)}")
+    return FORMATS[kind](Branch(session, session.head))
+
+
+def format_of(path: Path) -> str:
+    suffix = path.suffix.lower().removeprefix(".")
+    kind = {"txt": "text", "md": "markdown", "htm": "html"}.get(suffix, suffix)
+    if kind not in FORMATS:
+        raise LmtuiError(
+            f"End the name of {path} in .txt, .md, .json, .csv or .html, for its format."
+        )
+    return kind
+
+
+def _blocks(branch: Branch) -> Iterator[tuple[str, list[Passage]]]:
+    """Who speaks, and what they say. A raw prompt and its continuation are one text."""
+    passages = branch.passages
+    for at, passage in enumerate(passages):
+        turn = passage.turn
+        model = branch.session.models[turn.model].short_name
+        if turn.chat:
+            yield "You" if turn.role == "user" else model, [passage]
+        elif turn.role == "user":
+            yield f"You, continued by {model}", passages[at : at + 2]
+
+
+def _text_of(passages: list[Passage]) -> str:
+    return prose("".join(passage.text for passage in passages))
+
+
+def _text(branch: Branch) -> str:
+    blocks = (
+        f"{prose(speaker)}: " * passages[0].turn.chat + _text_of(passages)
+        for speaker, passages in _blocks(branch)
+    )
+    return "\n\n".join(blocks) + "\n"
+
+
+def _markdown(branch: Branch) -> str:
+    """Each text is fenced, so that no viewer takes any of it for HTML, a link or an image."""
+
+    def escaped(line: str) -> str:
+        return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(prose(line).split()))
+
+    parts = [f"# {escaped(branch.session.title)}"]
+    for speaker, passages in _blocks(branch):
+        text = _text_of(passages)
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+        parts += [f"**{escaped(speaker)}**", f"{fence}text\n{text}\n{fence}"]
+    return "\n\n".join(parts) + "\n"
+
+
+def _json(branch: Branch) -> str:
+    session = branch.session
+    return as_json(
+        {
+            "format": FORMAT,
+            "title": session.title,
+            "messages": [{"role": each.turn.role, "text": each.text} for each in branch.passages],
+            "head": session.head,
+            "models": session.models,
+            "settings": session.settings,
+            "names": session.names,
+            "deleted": session.deleted,
+            "nodes": list(session.nodes.values()),
+        }
+    )
+
+
+def _csv(branch: Branch) -> str:
+    header = "turn role id text hex origin p logprob rank entropy_bits model backend precision"
+    rows = []
+    for number, (turn, tokens) in enumerate(branch.passages):
+        for node in tokens:
+            model = branch.session.models[node.model]
+            p = None if node.logprob is None else math.exp(node.logprob)
+            token = (node.token, prose(node.text), node.piece.hex(), node.origin)
+            scores = (p, node.logprob, node.rank or None, node.entropy_bits)
+            engine = (model.name, model.backend, model.precision)
+            rows.append((number // 2 + 1, turn.role, *token, *scores, *engine))
+    return as_csv(header.split(), rows)
+
+
+def _html(branch: Branch) -> str:
+    import jinja2
+
+    def shown(passage: Passage) -> Iterator[tuple[TokenNode, str]]:
+        pending = b""
+        for node in passage.tokens:
+            text, pending = decode_piece(pending, b"" if node.finish == "end" else node.piece)
+            yield node, prose(text + (leftover(pending) if node is passage.tokens[-1] else ""))
+
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {
+        "percent": percent,
+        "label": token_label,
+        "doubt": doubt,
+        "prose": prose,
+    }
+    page = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    return page.render(
+        session=branch.session, blocks=_blocks(branch), shown=shown, steps=SURPRISE_STEPS
+    )
+
+
+FORMATS: dict[str, Callable[[Branch], str]] = {
+    "text": _text,
+    "markdown": _markdown,
+    "json": _json,
+    "csv": _csv,
+    "html": _html,
+}

@@ -1,0 +1,172 @@
+"""A session's file: JSON Lines, appended to as the session grows, by one process at a time."""
+
+import fcntl
+import os
+import secrets
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from lmtui import paths
+from lmtui.errors import LmtuiError
+from lmtui.sessions.records import FORMAT, Head, Header, Record
+from lmtui.sessions.tree import Session
+
+MAX_MEGABYTES = 1000
+
+_read_record = msgspec.json.Decoder(Record).decode
+
+
+class _Version(msgspec.Struct):
+    """All that every format has in common."""
+
+    type: str
+    format: int
+
+
+class Journal:
+    """Saves what is added to a session. Nothing is written until something is added."""
+
+    def __init__(self, session: Session, path: Path | None = None, saved: bytes = b"") -> None:
+        self.session = session
+        self.path = path or _new_path()
+        created = datetime.now().astimezone().isoformat(timespec="seconds")
+        self._saved = saved
+        """What the file held when it was read, in whole lines."""
+        self._header = b"" if saved else msgspec.json.encode(Header(FORMAT, created)) + b"\n"
+        self._pending = bytearray()
+        self._head: Head | None = None
+        self._file: int | None = None
+        session.on_record = self._add
+
+    @classmethod
+    def open(cls, path: Path) -> "Journal":
+        session, saved = _read(path)
+        return cls(session, path, saved)
+
+    def flush(self) -> None:
+        """If this fails, nothing is dropped: the next call tries again."""
+        self._write_head()
+        try:
+            if self._pending and self._file is None:
+                self._file = self._take_file()
+            while self._pending and self._file is not None:
+                del self._pending[: os.write(self._file, self._pending)]
+        except OSError as error:
+            raise LmtuiError(
+                f"The session is not being saved to {self.path}: {error.strerror}. "
+                "lmtui keeps trying; you can also export it to another disk."
+            ) from None
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            if self._file is not None:
+                os.close(self._file)
+            self._file = None
+
+    def _add(self, record: Record) -> None:
+        """Of several moves in a row, only the last is written."""
+        if isinstance(record, Head):
+            self._head = record
+            return
+        self._write_head()
+        self._pending += msgspec.json.encode(record) + b"\n"
+
+    def _write_head(self) -> None:
+        if self._head:
+            self._pending += msgspec.json.encode(self._head) + b"\n"
+        self._head = None
+
+    def _take_file(self) -> int:
+        """A file that another instance holds, or has changed since, is theirs: we write a copy."""
+        if self._saved:
+            file = try_lock(self.path)
+            if file is not None:
+                unread = os.pread(file, 1 << 24, len(self._saved))
+                if os.fstat(file).st_size >= len(self._saved) and b"\n" not in unread:
+                    os.ftruncate(file, len(self._saved))  # drops a torn last line
+                    return file
+                os.close(file)
+            self.path = _new_path()
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
+        _lock(file)
+        self._pending[:0] = self._header + self._saved
+        return file
+
+
+def read_session(path: Path) -> Session:
+    return _read(path)[0]
+
+
+def try_lock(path: Path) -> int | None:
+    """The file, open and ours alone, unless it is in use or cannot be written."""
+    try:
+        file = os.open(path, os.O_RDWR | os.O_APPEND)
+    except OSError:
+        return None
+    if _lock(file):
+        return file
+    os.close(file)
+    return None
+
+
+def check_header(path: Path, line: bytes) -> None:
+    try:
+        version = msgspec.json.decode(line, type=_Version)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        version = None
+    if version is None or version.type != "session":
+        raise LmtuiError(
+            f"{path} is not an lmtui session: its first line is not a session's header."
+        )
+    if version.format > FORMAT:
+        raise LmtuiError(
+            f"{path} has format {version.format}, and this lmtui reads up to format {FORMAT}. "
+            "Update lmtui to open it. The file was left as it is."
+        )
+
+
+def _lock(file: int) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # a file system without locks; the check for changes still guards it
+    return True
+
+
+def _read(path: Path) -> tuple[Session, bytes]:
+    try:
+        if path.stat().st_size > MAX_MEGABYTES * 1_000_000:
+            raise LmtuiError(f"{path} is larger than a session's limit of {MAX_MEGABYTES:,} MB.")
+        data = path.read_bytes()
+    except OSError as error:
+        raise LmtuiError(f"Could not read {path}: {error.strerror}.") from None
+    view, session = memoryview(data), Session()
+    start = data.find(b"\n") + 1
+    check_header(path, data[:start].removeprefix(b"\xef\xbb\xbf"))
+    number = 1
+    while end := data.find(b"\n", start) + 1:  # a last line with no end was torn, and is left out
+        number += 1
+        try:
+            if end - start > 2:
+                session.apply(_read_record(view[start:end]))
+        except (LookupError, ValueError, LmtuiError, RecursionError, msgspec.DecodeError) as error:
+            cause = (
+                "it refers to a line that is missing" if isinstance(error, LookupError) else error
+            )
+            raise LmtuiError(
+                f"Line {number} of {path} is damaged ({cause}). The file was left as it is. "
+                f"Its first {number - 1} lines, saved as a file of their own, will open."
+            ) from None
+        start = end
+    return session, data[:start]
+
+
+def _new_path() -> Path:
+    return paths.sessions_dir() / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}.jsonl"

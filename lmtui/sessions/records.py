@@ -1,0 +1,122 @@
+"""The lines of a session file. docs/formats.md describes them."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from lmtui.decoding.events import Origin, Prediction, Reason
+from lmtui.decoding.settings import Settings
+from lmtui.models.options import ModelInfo
+
+FORMAT = 1
+ROOT = 0
+"""The parent of a first turn. Nodes are numbered from 1, in the order that they were made."""
+
+_NO_BARS = Raw(b"null")
+_read_bars = msgspec.json.Decoder(Prediction | None).decode
+
+
+class Line(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
+    pass
+
+
+class Header(Line, tag="session"):
+    format: int
+    created: str
+
+
+class ModelUsed(Line, tag="model"):
+    id: int
+    model: ModelInfo
+
+
+class SettingsUsed(Line, tag="settings"):
+    id: int
+    settings: Settings
+
+
+class Turn(Line, kw_only=True, tag="turn"):
+    """The start of a message or of its answer. Its tokens are its descendants."""
+
+    id: int
+    parent: int
+    role: Literal["user", "assistant"]
+    chat: bool
+    model: int
+    keep: int
+    """How many of the ids before this turn the model still sees."""
+    lead: list[int]
+    """The ids that follow those and are not shown: a chat template's markers, and shots."""
+    text: str = ""
+    """A message as it was typed."""
+    message: str = ""
+    """The same message as it was sent, in the few-shot template's pattern."""
+    system: str = ""
+    template: str = ""
+    shots: int = 0
+    stop: tuple[str, ...] = ()
+    thinking: bool = False
+    """Whether the prompt has opened a thinking block."""
+
+
+class TokenNode(Line, kw_only=True, tag="token", gc=False):
+    id: int
+    parent: int
+    token: int
+    text: str
+    hex: str = ""
+    origin: Origin
+    model: int
+    settings: int | None = None
+    logprob: float | None = None
+    """Unknown for a token of the prompt, until someone looks at it."""
+    rank: int = 0
+    entropy_bits: float | None = None
+    finish: Reason | None = None
+    trim: int = 0
+    mu: float | None = None
+    bars: Raw = _NO_BARS
+    """Left as JSON until it is shown, which keeps a long session small and quick to open."""
+
+    @property
+    def piece(self) -> bytes:
+        return bytes.fromhex(self.hex) or self.text.encode()
+
+    @property
+    def prediction(self) -> Prediction | None:
+        try:
+            prediction: Prediction | None = _read_bars(self.bars)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return None
+        return prediction
+
+
+class Score(TokenNode, kw_only=True, tag="score", gc=False):
+    """A token of the prompt again, now with its probability and bars."""
+
+
+class Head(Line, tag="head"):
+    """The end of the branch on the screen, when it is not the newest node."""
+
+    node: int
+
+
+class Name(Line, tag="name"):
+    node: int
+    name: str
+
+
+class Deletion(Line, tag="delete"):
+    """Hides a node and all below it, or brings them back."""
+
+    node: int
+    undo: bool = False
+
+
+class Title(Line, tag="title"):
+    title: str
+
+
+Node = Turn | TokenNode
+Record = ModelUsed | SettingsUsed | Turn | TokenNode | Score | Head | Name | Deletion | Title

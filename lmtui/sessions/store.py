@@ -1,0 +1,125 @@
+"""The saved sessions: finding, searching, renaming and deleting them."""
+
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from lmtui import paths
+from lmtui.errors import LmtuiError
+from lmtui.sessions.branch import join, outline
+from lmtui.sessions.journal import Journal, check_header, read_session, try_lock
+from lmtui.sessions.records import ModelUsed, Title
+
+_OVERLAP = 64
+"""How many tokens before a fork a search takes in, so that a phrase can span the fork."""
+
+
+class Saved(Struct, frozen=True):
+    id: str
+    title: str
+    model: str
+    modified: str
+    bytes: int
+    path: str
+    problem: str | None = None
+    """Why it cannot be opened."""
+
+
+def saved_sessions(search: str = "") -> Iterator[Saved]:
+    """Newest first. A search looks in the titles and in the text of every branch."""
+    for path in _files():
+        with suppress(FileNotFoundError):  # deleted by another instance meanwhile
+            saved = _summary(path)
+            if not search or _holds(saved, search.casefold()):
+                yield saved
+
+
+def find_session(name: str = "last") -> Path:
+    """A session by its file, its id or a part of its id, or the last one."""
+    files = _files()
+    if name == "last":
+        if not files:
+            raise LmtuiError("No session is saved yet. One starts with the first message you send.")
+        return files[0]
+    if (path := Path(name).expanduser()).is_file():
+        return path
+    matches = [file for file in files if name in file.stem]
+    if len(matches) != 1:
+        problem = f"{len(matches)} sessions match" if matches else "No session matches"
+        raise LmtuiError(f"{problem} '{name}'. `lmtui sessions` lists their ids.")
+    return matches[0]
+
+
+def rename_session(path: Path, title: str) -> None:
+    os.close(_take(path))
+    journal = Journal.open(path)
+    journal.session.record(Title(title))
+    journal.close()
+
+
+def delete_session(path: Path) -> None:
+    with path.open("rb") as file:
+        check_header(path, file.readline(10_000))
+    held = _take(path)
+    try:
+        path.unlink()
+    except OSError as error:
+        raise LmtuiError(f"Could not delete {path}: {error.strerror}.") from None
+    finally:
+        os.close(held)
+
+
+def _take(path: Path) -> int:
+    if (file := try_lock(path)) is None:
+        raise LmtuiError(f"{path.stem} is open in another lmtui, or is read-only. Close it there.")
+    return file
+
+
+def _files() -> list[Path]:
+    times = {}
+    for path in paths.sessions_dir().glob("*.jsonl"):
+        with suppress(OSError):
+            if (status := path.stat()).st_size:
+                times[path] = status.st_mtime_ns
+    return sorted(times, key=times.__getitem__, reverse=True)
+
+
+def _summary(path: Path) -> Saved:
+    """Without parsing the tokens, which are nearly all of the file."""
+    status, title, model, problem = path.stat(), "", "", None
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            check_header(path, data.readline())
+
+            def last(kind: str) -> bytes:
+                start = data.rfind(f'\n{{"type":"{kind}"'.encode(), 0, data.rfind(b"\n"))
+                return data[start : data.find(b"\n", start + 1)] if start > 0 else b""
+
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                title = msgspec.json.decode(last("title"), type=Title).title
+                model = msgspec.json.decode(last("model"), type=ModelUsed).model.short_name
+    except (LmtuiError, OSError, ValueError) as error:
+        problem = str(error)
+    modified = datetime.fromtimestamp(status.st_mtime).astimezone().isoformat(timespec="seconds")
+    return Saved(path.stem, title, model, modified, status.st_size, str(path), problem)
+
+
+def _holds(saved: Saved, wanted: str) -> bool:
+    if wanted in f"{saved.title}\n{saved.model}\n{saved.id}".casefold():
+        return True
+    try:
+        session = read_session(Path(saved.path))
+    except LmtuiError:
+        return False
+    for stretch in outline(session):
+        before = list(islice(session.lineage(stretch.nodes[0].parent), _OVERLAP))
+        if wanted in join([*reversed(before), *stretch.nodes]).casefold():
+            return True
+    return any(wanted in name.casefold() for name in session.names.values())

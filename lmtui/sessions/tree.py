@@ -1,0 +1,209 @@
+"""A session: a tree of tokens, which only ever grows, by one record at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Raw, structs
+
+from lmtui.decoding.events import Prediction, Token
+from lmtui.decoding.settings import Settings
+from lmtui.fewshot.prompts import Question
+from lmtui.models.options import ModelInfo
+from lmtui.sessions import records
+from lmtui.sessions.records import ROOT, Node, Record, TokenNode, Turn
+from lmtui.text.detokenizer import spell_piece
+from lmtui.text.prompt import Prompt
+from lmtui.text.thinking import opens_thinking
+from lmtui.text.tokenizer import common_prefix
+
+
+class Session:
+    def __init__(self) -> None:
+        self.title = ""
+        self.head = ROOT
+        """The last node of the branch on the screen."""
+        self.nodes: dict[int, Node] = {}
+        self.models: list[ModelInfo] = []
+        self.settings: list[Settings] = []
+        self.names: dict[int, str] = {}
+        self.deleted: list[int] = []
+        """Oldest first."""
+        self.on_record: Callable[[Record], None] = lambda record: None
+        self._children: dict[int, list[int]] = {ROOT: []}
+
+    def children(self, node: int) -> list[int]:
+        return [child for child in self._children.get(node, ()) if child not in self.deleted]
+
+    def lineage(self, node: int) -> Iterator[Node]:
+        """A node, its parent, and so on."""
+        while node != ROOT:
+            yield self.nodes[node]
+            node = self.nodes[node].parent
+
+    def tip(self, node: int) -> int:
+        """The end of the newest branch through a node."""
+        while children := self.children(node):
+            node = children[-1]
+        return node
+
+    def apply(self, record: Record) -> None:
+        """Raises LookupError for a record that refers to something that is not there."""
+        match record:
+            case records.Score():
+                node = self.nodes[record.id]
+                self._check(record)
+                if isinstance(node, TokenNode):
+                    node.logprob, node.rank, node.bars = record.logprob, record.rank, record.bars
+                    node.entropy_bits, node.model = record.entropy_bits, record.model
+            case TokenNode() | Turn():
+                self._check(record)
+                is_orphan = record.parent == ROOT and isinstance(record, TokenNode)
+                if record.id != len(self.nodes) + 1 or is_orphan:
+                    raise LookupError(record.id)
+                self.nodes[record.id], self.head = record, record.id
+                self._children.setdefault(record.parent, []).append(record.id)
+            case records.ModelUsed():
+                self.models.append(record.model)
+            case records.SettingsUsed():
+                self.settings.append(record.settings)
+            case records.Head():
+                self.head = record.node and self.nodes[record.node].id
+            case records.Name():
+                self.names[record.node] = record.name
+            case records.Deletion():
+                self.deleted = [node for node in self.deleted if node != record.node]
+                self.deleted += [] if record.undo else [self.nodes[record.node].id]
+            case records.Title():
+                self.title = record.title
+
+    def record(self, record: Record) -> None:
+        self.apply(record)
+        self.on_record(record)
+
+    def move_to(self, node: int) -> None:
+        if node != self.head:
+            self.record(records.Head(node))
+
+    def add_question(
+        self, parent: int, before: list[int], question: Question, prompt: Prompt, model: ModelInfo
+    ) -> None:
+        """A message and the start of its answer. `before` are the ids up to `parent`."""
+        if not self.title:
+            self.record(records.Title(" ".join(question.text.split())[:80] or "(empty prompt)"))
+        start, end = prompt.span
+        keep, used = common_prefix(before, prompt.ids[:start]), self._model(model)
+        task = question.template
+        self._add(
+            Turn,
+            parent,
+            role="user",
+            chat=prompt.chat,
+            model=used,
+            keep=keep,
+            lead=prompt.ids[keep:start],
+            text=question.text,
+            message=prompt.message,
+            system=question.system,
+            template=task.name if task else "",
+            shots=len(task.examples) if task else 0,
+        )
+        for token, piece in zip(prompt.ids[start:end], prompt.pieces[start:end], strict=True):
+            text, hex = spell_piece(piece)
+            self._add(
+                TokenNode, self.head, token=token, text=text, hex=hex, origin="prompt", model=used
+            )
+        thinking = opens_thinking(prompt.text)
+        self.add_answer(
+            self.head,
+            model,
+            prompt.chat,
+            end,
+            prompt.ids[end:],
+            stop=prompt.stop,
+            thinking=thinking,
+        )
+
+    def add_answer(
+        self, parent: int, model: ModelInfo, chat: bool, keep: int, lead: list[int], **more: Any
+    ) -> None:
+        used = self._model(model)
+        self._add(
+            Turn, parent, role="assistant", chat=chat, model=used, keep=keep, lead=lead, **more
+        )
+
+    def add_token(self, token: Token, model: ModelInfo, settings: Settings) -> None:
+        """Go on from the head. A token that was already written there in the same way is reused."""
+        used = self._model(model)
+        for child in self.children(self.head):
+            twin = self.nodes[child]
+            if (
+                isinstance(twin, TokenNode)
+                and (twin.token, twin.model, twin.origin) == (token.id, used, token.origin)
+                and twin.finish == token.finish
+                and self.settings[twin.settings or 0].replace(seed=settings.seed) == settings
+            ):
+                self.move_to(child)
+                return
+        own = token.candidate
+        self._add(
+            TokenNode,
+            self.head,
+            token=token.id,
+            text=own.text,
+            hex=own.hex,
+            origin=token.origin,
+            model=used,
+            settings=self._settings(settings),
+            finish=token.finish,
+            trim=token.trim,
+            mu=token.mu,
+            **_scores(token),
+        )
+
+    def add_score(self, node: TokenNode, token: Token, model: ModelInfo) -> None:
+        fields = structs.asdict(node) | _scores(token) | {"model": self._model(model)}
+        self.record(records.Score(**fields))
+
+    def delete(self, node: int) -> None:
+        on_screen = any(each.id == node for each in self.lineage(self.head))
+        self.record(records.Deletion(node))
+        if on_screen:
+            self.move_to(self.tip(self.nodes[node].parent))
+
+    def undelete(self) -> int | None:
+        if not self.deleted:
+            return None
+        self.record(records.Deletion(node := self.deleted[-1], undo=True))
+        return node
+
+    def _add(self, kind: type[Node], parent: int, **fields: Any) -> None:
+        self.record(kind(id=len(self.nodes) + 1, parent=parent, **fields))
+
+    def _model(self, model: ModelInfo) -> int:
+        if model not in self.models:
+            self.record(records.ModelUsed(len(self.models), model))
+        return self.models.index(model)
+
+    def _settings(self, settings: Settings) -> int:
+        if self.settings[-1:] != [settings]:
+            self.record(records.SettingsUsed(len(self.settings), settings))
+        return len(self.settings) - 1
+
+    def _check(self, node: Node) -> None:
+        known = 0 <= node.parent < node.id and 0 <= node.model < len(self.models)
+        if isinstance(node, TokenNode):
+            known &= node.settings is None or 0 <= node.settings < len(self.settings)
+            bytes.fromhex(node.hex)
+        if not known:
+            raise LookupError(node.id)
+
+
+def _scores(token: Token) -> dict[str, Any]:
+    bars = Prediction(**{name: getattr(token, name) for name in Prediction.__struct_fields__})
+    return {
+        "logprob": token.logprob,
+        "rank": token.rank,
+        "entropy_bits": token.entropy_bits,
+        "bars": Raw(msgspec.json.encode(bars)),
+    }
