@@ -4,33 +4,63 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lmtui.analysis.results import Comparison as Comparison
+    from lmtui.analysis.results import Score as Score
+    from lmtui.analysis.results import Side as Side
     from lmtui.api import Model as Model
+    from lmtui.api import anatomy as anatomy
+    from lmtui.api import compare as compare
     from lmtui.api import convert as convert
+    from lmtui.api import evaluate as evaluate
+    from lmtui.api import inspect as inspect
+    from lmtui.api import ladder as ladder
     from lmtui.api import load as load
+    from lmtui.api import race as race
+    from lmtui.api import tokens as tokens
+    from lmtui.api import tune as tune
     from lmtui.decoding.events import Candidate as Candidate
     from lmtui.decoding.events import Done as Done
     from lmtui.decoding.events import Next as Next
     from lmtui.decoding.events import Token as Token
     from lmtui.decoding.settings import Settings as Settings
     from lmtui.errors import LmtuiError as LmtuiError
+    from lmtui.fewshot.design import Design as Design
+    from lmtui.fewshot.results import Results as Results
     from lmtui.fewshot.task import Task as Task
     from lmtui.fewshot.task_file import load_task as load_task
     from lmtui.models.options import ModelOptions as ModelOptions
     from lmtui.progress import Progress as Progress
     from lmtui.text.prompt import Message as Message
     from lmtui.text.prompt import Prompt as Prompt
+    from lmtui.tuning.plan import Plan as Plan
 
 # Each name is imported when it is first used, so that the app starts without NumPy.
 _HOMES = {
-    "api": ("Model", "convert", "load"),
+    "api": (
+        "Model",
+        "anatomy",
+        "compare",
+        "convert",
+        "evaluate",
+        "inspect",
+        "ladder",
+        "load",
+        "race",
+        "tokens",
+        "tune",
+    ),
+    "analysis.results": ("Comparison", "Score", "Side"),
     "decoding.events": ("Candidate", "Done", "Next", "Token"),
     "decoding.settings": ("Settings",),
     "errors": ("LmtuiError",),
+    "fewshot.design": ("Design",),
+    "fewshot.results": ("Results",),
     "fewshot.task": ("Task",),
     "fewshot.task_file": ("load_task",),
     "models.options": ("ModelOptions",),
     "progress": ("Progress",),
     "text.prompt": ("Message", "Prompt"),
+    "tuning.plan": ("Plan",),
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

@@ -1,7 +1,15 @@
 """Failures that are the user's to mend."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_REMEDIES = {
+    "torch": "PyTorch or transformers is missing or broken ({}). Run `pip install torch "
+    "transformers`; until then, --backend llama works.",
+    "llama": "llama-cpp-python is missing or broken ({}). Run `bin/setup --rebuild`, or `pip "
+    "install --force-reinstall llama-cpp-python`; until then, --backend torch works.",
+}
 
 
 class LmtuiError(Exception):
@@ -29,3 +37,12 @@ def check_keys(where: object, keys: Iterable[str], known: Iterable[str], kind: s
     for key in keys:
         if key not in known:
             raise LmtuiError(f"{where} has the unknown {kind} '{key}'. {did_you_mean(key, known)}")
+
+
+@contextmanager
+def needing(backend: str) -> Iterator[None]:
+    """Around the import of an engine. A native library that will not load raises any of these."""
+    try:
+        yield
+    except (ImportError, OSError, RuntimeError, AttributeError) as error:
+        raise LmtuiError(_REMEDIES[backend].format(error)) from None

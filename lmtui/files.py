@@ -1,13 +1,16 @@
 """Reading and writing the user's files."""
 
 import gzip
+import os
 import sys
 import tomllib
 import zlib
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from lmtui.errors import LmtuiError
+from lmtui.tables import as_csv, as_json
 
 STDIN = Path("-")
 
@@ -61,3 +64,20 @@ def write_text(path: Path, text: str) -> None:
 def plain_key(key: str) -> str:
     """A key or a column's name, whatever its case, spaces and hyphens."""
     return "_".join(key.lower().replace("-", " ").split())
+
+
+def check_table_path(path: Path) -> None:
+    """Before a long job, whose results would otherwise have nowhere to go."""
+    if path.suffix.lower() not in (".json", ".csv"):
+        raise LmtuiError(f"End the name of {path} in .json or .csv, for its format.")
+    folder = next(each for each in path.expanduser().resolve().parents if each.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise LmtuiError(f"{path} cannot be written. Choose another place.")
+
+
+def write_table(
+    path: Path, document: object, header: Sequence[str], rows: Iterable[Sequence[object]]
+) -> None:
+    """Results as JSON or as CSV, whichever the file's name asks for."""
+    check_table_path(path)
+    write_text(path, as_json(document) if path.suffix.lower() == ".json" else as_csv(header, rows))

@@ -7,6 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+# NVML counts cards by their place on the bus, and CUDA must count them the same way.
+os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+
 MAX_THREADS = 8
 """Decoding is bound by memory, so more threads gain little and crowd a shared server."""
 
@@ -71,6 +74,12 @@ def gpus() -> list[Gpu]:
 
 def has_gpu() -> bool:
     return platform.machine() == "arm64" if platform.system() == "Darwin" else bool(gpus())
+
+
+def free_memory() -> int:
+    import psutil
+
+    return int(psutil.virtual_memory().available)
 
 
 def memory_in_use(device: str) -> int:

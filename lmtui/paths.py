@@ -21,6 +21,14 @@ def sessions_dir() -> Path:
     return platformdirs.user_data_path("lmtui") / "sessions"
 
 
+def experiments_dir() -> Path:
+    return platformdirs.user_data_path("lmtui") / "experiments"
+
+
+def scratch_dir() -> Path:
+    return platformdirs.user_cache_path("lmtui") / "scratch"
+
+
 def gguf_dir() -> Path:
     return platformdirs.user_cache_path("lmtui") / "gguf"
 

@@ -23,6 +23,9 @@ class Progress(Struct, frozen=True, tag_field="event", tag="progress"):
         return f"{done} of {self.size}" if self.total else ""
 
 
+PULSE = Progress("")
+"""Says nothing, but gives a job the chance to be cancelled."""
+
 Report = Callable[[Progress], None]
 """Called between the steps of a job. Raising from it cancels the job, and leaves no damage."""
 

@@ -3,22 +3,30 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lmtui.backends.branches import MAX_BRANCHES, Branches, Cell, plan
+from lmtui.backends.branches import MAX_BRANCHES, Branches, Cell, packs, plan
+from lmtui.backends.rows import Logits, Rows
 from lmtui.errors import LmtuiError
-from lmtui.progress import Progress, Report, ignore
+from lmtui.progress import PULSE, Progress, Report, ignore
 from lmtui.text.tokenizer import common_prefix
-
-Logits = NDArray[np.float32]
 
 _REMEMBERED_ROWS = 16
 
 
 class Backend(ABC):
     """Turns token ids into logits. What it was asked before changes only how fast it answers."""
+
+    parameters: int
+    weight_bytes: int
+    can_rewind: bool
+    """Whether the cache can be cut. If not, going back means reading the text again."""
+    pass_cost: tuple[float, float]
+    """The time of a pass of several tokens, in single steps: a base, and each further token."""
+    note = ""
+    """Why it runs slower than it might."""
 
     def __init__(
         self, *, device: str, precision: str, context: int, vocabulary: int, chunk: int, cells: int
@@ -50,7 +58,7 @@ class Backend(ABC):
 
     def rows(
         self, ids: list[int], start: int, report: Report = ignore, block: int | None = None
-    ) -> Iterator[Logits]:
+    ) -> Iterator[Rows]:
         """The rows after ids[:start], ids[:start + 1] and so on to all of `ids`, in blocks."""
         self.check_length(len(ids))
         self.check_length(start)
@@ -64,24 +72,49 @@ class Backend(ABC):
         self, prefix: list[int], tails: Sequence[list[int]], report: Report = ignore
     ) -> Logits:
         """One row for each of `prefix + tail`, in as few passes as the cache allows."""
+        return np.concatenate([rows.numpy() for rows in self._after(prefix, tails, report)])
+
+    def logprobs_after(
+        self, prefix: list[int], picks: Sequence[tuple[list[int], int]], report: Report = ignore
+    ) -> list[float]:
+        """For each tail and token, the token's log-probability after `prefix + tail`."""
+        wanted: dict[tuple[int, ...], list[int]] = {}
+        for tail, token in picks:
+            wanted.setdefault(tuple(tail), []).append(token)
+        found: dict[tuple[tuple[int, ...], int], float] = {}
+        for pack in packs(list(wanted), self.chunk):
+            report(PULSE)
+            tails = iter(pack)
+            for rows in self._after(prefix, [list(tail) for tail in pack], report):
+                own = list(islice(tails, len(rows)))
+                pairs = [(at, token) for at, tail in enumerate(own) for token in wanted[tail]]
+                values = rows.logprobs(*zip(*pairs, strict=True))
+                found |= {(own[at], t): v for (at, t), v in zip(pairs, values, strict=True)}
+        return [found[tuple(tail), token] for tail, token in picks]
+
+    def _after(
+        self, prefix: list[int], tails: Sequence[list[int]], report: Report
+    ) -> Iterator[Rows]:
         self.check_length(len(prefix) + max(map(len, tails)))
-        if prefix and not all(tails):
-            return self.logits_after(prefix[:-1], [prefix[-1:] + tail for tail in tails], report)
-        if len(tails) == 1 or not self.cells:
-            return np.stack([self.logits(prefix + tail, report) for tail in tails])
         self.check_length(len(prefix) + min(map(len, tails)))
+        if not all(tails):
+            prefix, tails = prefix[:-1], [prefix[-1:] + tail for tail in tails]
+        if len(tails) == 1 or not self.cells:
+            yield from (Rows(self.logits(prefix + tail, report)[None]) for tail in tails)
+            return
         if self._ids != prefix:
             self._hold(prefix, report)
         branches = plan(tails, self._branches)
         too_many = len(branches.leaves()) > MAX_BRANCHES
         if too_many or len(prefix) + len(branches.cells) > self.cells:
-            halves = (tails[: len(tails) // 2], tails[len(tails) // 2 :])
-            return np.concatenate([self.logits_after(prefix, half, report) for half in halves])
+            yield from self._after(prefix, tails[: len(tails) // 2], report)
+            yield from self._after(prefix, tails[len(tails) // 2 :], report)
+            return
         fresh = [cell.token for cell in branches.cells[len(branches.reused) :]]
         with self._passing(fresh):
             rows = self._forward_branches(branches)
         self._branches = branches.cells
-        return rows
+        yield rows
 
     def check_length(self, length: int) -> None:
         if length == 0:
@@ -113,11 +146,11 @@ class Backend(ABC):
                 report(Progress("Reading the prompt", done - start, len(ids) - start, "tokens"))
             self._read(ids[done : done + self.chunk], keep=1)
 
-    def _read(self, tokens: list[int], keep: int) -> Logits:
+    def _read(self, tokens: list[int], keep: int) -> Rows:
         with self._passing(tokens):
             rows = self._forward(tokens, keep)
         self._ids += tokens
-        last = rows[-1].copy() if keep > 1 else rows[0]  # a view would keep its whole block alive
+        last = rows.last()
         last.flags.writeable = False
         self._rows[tuple(self._ids)] = last
         if len(self._rows) > _REMEMBERED_ROWS:
@@ -152,11 +185,11 @@ class Backend(ABC):
         """Free the model."""
 
     @abstractmethod
-    def _forward(self, tokens: list[int], keep: int) -> Logits:
-        """Add `tokens` to the cache, and return a fresh array of the last `keep` rows of logits."""
+    def _forward(self, tokens: list[int], keep: int) -> Rows:
+        """Add `tokens` to the cache, and return a fresh copy of the last `keep` rows of logits."""
 
     @abstractmethod
-    def _forward_branches(self, branches: Branches) -> Logits:
+    def _forward_branches(self, branches: Branches) -> Rows:
         """Replace the cached branches with these, and return the row after each of their ends."""
 
     @abstractmethod

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from lmtui.text.tokenizer import common_prefix
+
 PREFIX = -1
 """The parent of a cell that follows the prefix directly."""
 
@@ -62,3 +64,17 @@ def plan(tails: Sequence[list[int]], before: Sequence[Cell]) -> Branches:
         [origin[at] for at in order if at in origin],
         [moved[at] for at in ends],
     )
+
+
+def packs(tails: Sequence[tuple[int, ...]], size: int) -> Iterator[list[tuple[int, ...]]]:
+    """Tails in groups of about `size` tokens. What a tail shares with the one before is free."""
+    pack: list[tuple[int, ...]] = []
+    tokens = 0
+    for tail in tails:
+        fresh = len(tail) - (common_prefix(list(pack[-1]), list(tail)) if pack else 0)
+        if pack and tokens + fresh > size and 2 * fresh > len(tail):
+            yield pack
+            pack, tokens, fresh = [], 0, len(tail)
+        pack.append(tail)
+        tokens += fresh
+    yield pack

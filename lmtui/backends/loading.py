@@ -3,21 +3,34 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import structs
+
 from lmtui import machine
 from lmtui.backends.base import Backend
-from lmtui.errors import LmtuiError, UnsupportedModelError
+from lmtui.errors import LmtuiError, UnsupportedModelError, needing
 from lmtui.models.checkpoint import Checkpoint, fingerprint
 from lmtui.models.hub import fetch_gguf
 from lmtui.models.options import DEFAULT_QUANT, BackendName, ModelInfo, ModelOptions
 from lmtui.progress import Progress, Report
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
-from lmtui.text.tokenizer import Tokenizer
+from lmtui.text.tokenizer import Tokenizer, same_vocabulary, vocabulary
+
+NEEDS_LOGITS = (
+    "This needs the model's whole distribution, and a server gives only its top candidates. "
+    "Use --backend torch or llama."
+)
+NEEDS_INSIDES = (
+    "This looks inside the model, which only PyTorch allows. "
+    "Use --backend torch, with a model that is not a GGUF."
+)
 
 
 class Loaded(NamedTuple):
     backend: Backend
     tokenizer: Tokenizer
     info: ModelInfo
+    speculates: bool = False
+    drafter: Backend | None = None
 
 
 def load(options: ModelOptions, report: Report) -> Loaded:
@@ -29,6 +42,11 @@ def load(options: ModelOptions, report: Report) -> Loaded:
     else:
         checkpoint, tokenizer = open_checkpoint(options, report)
         revision = checkpoint.revision
+        if checkpoint.is_masked:
+            raise LmtuiError(
+                f"{checkpoint.name} reads in both directions and was trained to fill gaps, so it "
+                "cannot continue text or chat. Try `lmtui fill`, or choose a GPT-style model."
+            )
         try:
             backend = _LOADERS[name](checkpoint, tokenizer, options, report)
         except UnsupportedModelError:
@@ -43,12 +61,17 @@ def load(options: ModelOptions, report: Report) -> Loaded:
         precision=backend.precision,
         context=backend.context,
         has_chat_template=tokenizer.chat_template is not None,
+        parameters=backend.parameters,
+        note=backend.note,
     )
-    return Loaded(backend, tokenizer, info)
+    drafter = _load_drafter(options, info, tokenizer, report) if options.draft else None
+    return Loaded(backend, tokenizer, info, options.speculation, drafter)
 
 
 def choose_backend(options: ModelOptions) -> BackendName:
     """`auto` follows any option that only one backend has, and otherwise the hardware."""
+    if options.backend == "server":
+        raise LmtuiError(NEEDS_LOGITS)
     wants_gpu = options.device not in (None, "auto", "cpu")
     options.check_backend()
     if options.is_gguf or options.backend == "llama":
@@ -71,25 +94,57 @@ def open_checkpoint(
     checkpoint = Checkpoint(options.model, report)
     if "tokenizer.json" in checkpoint.files:
         return checkpoint, CheckpointTokenizer(checkpoint)
-    from lmtui.backends.pytorch.loading import rebuild_tokenizer
+    with needing("torch"):
+        from lmtui.backends.pytorch.loading import rebuild_tokenizer
 
     return checkpoint, CheckpointTokenizer(checkpoint, rebuild_tokenizer(checkpoint, options))
+
+
+def open_tokenizer(options: ModelOptions, report: Report) -> Tokenizer:
+    """Without the weights."""
+    if not options.is_gguf:
+        return open_checkpoint(options, report)[1]
+    with needing("llama"):
+        from lmtui.backends.llama.native import GgufModel
+        from lmtui.backends.llama.tokenizer import GgufTokenizer
+    return GgufTokenizer(GgufModel(_gguf_path(options, report), vocab_only=True))
+
+
+def _gguf_path(options: ModelOptions, report: Report) -> Path:
+    on_hub = options.hub_gguf
+    return fetch_gguf(*on_hub, report) if on_hub else Path(options.model).expanduser().resolve()
 
 
 def gguf_of(
     checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, options: ModelOptions, report: Report
 ) -> Path:
-    from lmtui.backends.llama.conversion.pipeline import converted
+    with needing("llama"):
+        from lmtui.backends.llama.conversion.pipeline import converted
 
     threads = options.threads or machine.default_threads()
     return converted(checkpoint, tokenizer, options.quant or DEFAULT_QUANT, threads, report)
+
+
+def _load_drafter(
+    options: ModelOptions, info: ModelInfo, tokenizer: Tokenizer, report: Report
+) -> Backend:
+    assert options.draft is not None
+    wanted = structs.replace(options, model=options.draft, draft=None, backend=info.backend)
+    small = load(wanted, report)
+    if not same_vocabulary(vocabulary(small.tokenizer), vocabulary(tokenizer)):
+        raise LmtuiError(
+            f"The draft model {options.draft} has another vocabulary than {options.model}. "
+            "Choose a smaller model of the same family."
+        )
+    return small.backend
 
 
 def _load_torch(
     checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, options: ModelOptions, report: Report
 ) -> Backend:
     report(Progress("Starting PyTorch"))
-    from lmtui.backends.pytorch.loading import load_torch
+    with needing("torch"):
+        from lmtui.backends.pytorch.loading import load_torch
 
     return load_torch(checkpoint, options, report)
 
@@ -97,8 +152,9 @@ def _load_torch(
 def _load_llama(
     checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, options: ModelOptions, report: Report
 ) -> Backend:
-    from lmtui.backends.llama.backend import LlamaBackend
-    from lmtui.backends.llama.native import GgufModel
+    with needing("llama"):
+        from lmtui.backends.llama.backend import LlamaBackend
+        from lmtui.backends.llama.native import GgufModel
 
     path = gguf_of(checkpoint, tokenizer, options, report)
     report(Progress(f"Loading {checkpoint.name}"))
@@ -106,12 +162,12 @@ def _load_llama(
 
 
 def _load_gguf(options: ModelOptions, report: Report) -> tuple[Backend, Tokenizer, str]:
-    from lmtui.backends.llama.backend import LlamaBackend
-    from lmtui.backends.llama.native import GgufModel
-    from lmtui.backends.llama.tokenizer import GgufTokenizer
+    with needing("llama"):
+        from lmtui.backends.llama.backend import LlamaBackend
+        from lmtui.backends.llama.native import GgufModel
+        from lmtui.backends.llama.tokenizer import GgufTokenizer
 
-    on_hub = options.hub_gguf
-    path = fetch_gguf(*on_hub, report) if on_hub else Path(options.model).expanduser().resolve()
+    path = _gguf_path(options, report)
     report(Progress(f"Loading {path.name}"))
     model = GgufModel(path)
     backend = LlamaBackend(model, options.context, options.threads)

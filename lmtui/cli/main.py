@@ -13,10 +13,24 @@ from lmtui.errors import LmtuiError
 _COMMANDS = {
     "next": "writing:next_token",
     "generate": "writing:generate",
+    "eval": "experiments:evaluate",
+    "tune": "experiments:tune",
+    "score": "scoring:score",
+    "compare": "scoring:compare",
+    "tokens": "inspecting:tokens",
+    "similar": "inspecting:similar",
+    "attention": "inspecting:attention",
+    "lens": "inspecting:lens",
+    "fill": "inspecting:fill",
+    "model": "inspecting:model",
     "sessions": "sessions:sessions",
     "export": "sessions:export",
     "convert": "files:convert",
     "cache": "files:cache",
+    "bench": "machine:bench",
+    "doctor": "machine:doctor",
+    "config": "machine:config",
+    "completion": "machine:completion",
 }
 
 

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from lmtui.config import read_config
 from lmtui.decoding import notation
-from lmtui.decoding.presets import apply_preset
+from lmtui.decoding.presets import SAMPLING, apply_preset
 from lmtui.decoding.settings import KNOBS, TYPES, Settings
 from lmtui.errors import LmtuiError
 from lmtui.files import STDIN, read_text
@@ -60,6 +60,13 @@ MODEL_FLAGS = {
     "dtype": configured("dtype", **one_of(*DTYPES), help="For PyTorch; chosen to suit the device."),
     "threads": configured("threads", type=int, help="CPU threads; by default those allowed, to 8."),
     "context": configured("context", type=int, help="The most tokens of prompt and answer."),
+    "url": configured("url", help="For the server backend. Its key goes in LMTUI_API_KEY."),
+    "speculation": click.option(
+        "--speculation/--no-speculation",
+        default=True,
+        help="Check guesses from the text in one pass.",
+    ),
+    "draft": click.option("--draft", metavar="MODEL", help="A small model that does the guessing."),
     "trust_remote_code": click.option(
         "--trust-remote-code", is_flag=True, help="Let the model run code of its own."
     ),
@@ -68,6 +75,15 @@ MODEL_FLAGS = {
     ),
 }
 
+TORCH_FLAGS = (
+    "model",
+    "backend",
+    "device",
+    "dtype",
+    "threads",
+    "trust_remote_code",
+    "allow_pickle",
+)
 json_flag = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON for a program to read."
 )
@@ -115,12 +131,15 @@ def settings_options(command: Command) -> Command:
             given[name] = notation.parse_items(name, given[name])
         if "json_schema" in given:
             given["json_schema"] = notation.parse("json_schema", given["json_schema"])
+        context = click.get_current_context()
+        if context.parent is None:  # the app, which starts with a preset unless told what to do
+            preset = preset or (None if given.keys() & set(SAMPLING) else "balanced")
+        elif context.get_parameter_source("preset") is not click.core.ParameterSource.COMMANDLINE:
+            preset = None  # a command has no filter that its flags do not show
         base = apply_preset(Settings(), preset) if preset else Settings()
         return command(settings=base.replace(**given), **values)
 
-    preset = click.option(
-        "--preset", help="greedy, precise, balanced, creative or one of your own."
-    )
+    preset = configured("preset", help="greedy, precise, balanced, creative or one of your own.")
     return stack(preset, *map(_setting_flag, KNOBS))(gathered)
 
 
@@ -136,6 +155,8 @@ prompt_options = stack(
 def text_argument(value: str) -> str:
     """The text itself, or standard input for `-`, without the line end that `echo` adds."""
     if value != "-":
+        if any("\udc80" <= char <= "\udcff" for char in value):
+            raise LmtuiError("The text holds bytes that are not UTF-8. Convert it first.")
         return value
     if sys.stdin is None:
         raise LmtuiError("Standard input is closed. Give the text as an argument.")

@@ -14,9 +14,20 @@ from rich.text import Text
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress
 from lmtui.text.visible import prose
+from lmtui.views.lines import Line, flat
 
 if TYPE_CHECKING:
     from lmtui.api import Model
+
+STYLES = {
+    **{"dim": "dim", "title": "bold", "accent": "cyan", "bar": "cyan", "tile": "underline"},
+    **{"good": "green", "warn": "yellow", "bad": "red", "cursor": "reverse"},
+    **{"heat2": "yellow", "heat3": "red", "heat4": "red underline"},
+    **{
+        f"series{n}": name
+        for n, name in enumerate(("cyan", "yellow", "magenta", "green", "red", "blue"))
+    },
+}
 
 
 def show(*parts: RenderableType, end: str = "\n") -> None:
@@ -25,6 +36,21 @@ def show(*parts: RenderableType, end: str = "\n") -> None:
     for part in parts:
         is_text = isinstance(part, str | Text)
         console.print(prose(part) if isinstance(part, str) else part, end=end, soft_wrap=is_text)
+
+
+def width() -> int:
+    return Console().width
+
+
+def show_lines(*blocks: list[Line]) -> None:
+    """With an empty line between blocks."""
+    lines = [line for block in blocks if block for line in [[], *block]][1:]
+    for line in lines:
+        text = Text.assemble(
+            *((flat(part), STYLES.get(role.split(" ")[-1], "")) for part, role in line)
+        )
+        text.rstrip()
+        show(text)
 
 
 def show_json(value: Any) -> None:
@@ -58,7 +84,8 @@ class Reporter:
         self._label = ""
 
     def __call__(self, progress: Progress) -> None:
-        label = prose(progress.label)
+        if not (label := prose(progress.label)):
+            return
         if not self._console.is_terminal:
             if label != self._label and progress.total and progress.unit != "tokens":
                 note(f"{label} ({progress.size})")

@@ -1,29 +1,27 @@
 """The commands that continue a prompt: `next` and `generate`."""
 
 import sys
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
-from rich.table import Table
 from rich.text import Text
 
 from lmtui.cli import options as flags
-from lmtui.cli.output import add_row, note, opened, show, show_json, table
-from lmtui.decoding.events import ENDINGS, Beam, Done, Prediction, Token
+from lmtui.cli.output import STYLES, note, opened, show, show_json, show_lines, width
+from lmtui.decoding.events import ENDINGS, Done, Token
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.task_file import load_task, with_shots
 from lmtui.models.options import ModelOptions
 from lmtui.text.doubt import doubt
-from lmtui.text.figures import axis_for, bar, count, percent
+from lmtui.text.figures import count
 from lmtui.text.prompt import Prompt
-from lmtui.text.visible import prose, token_label
+from lmtui.text.visible import prose
+from lmtui.views import bars
 
 if TYPE_CHECKING:
     from lmtui.api import Model
 
-_DOUBT = ("", "", "yellow", "red", "red underline")
 
 continuing = flags.stack(
     click.argument("prompt"),
@@ -47,8 +45,11 @@ def next_token(
     if as_json:
         show_json(result)
     else:
-        show(_candidates(result))
-        note(f"entropy {result.entropy_bits:.2f} bits · {model.info.summary}")
+        raw = model.info.raw_probabilities
+        show_lines(bars.candidates(result, result.candidates, None, min(width(), 72), raw))
+        known = result.entropy_bits is not None
+        entropy = f"entropy {result.entropy_bits:.2f} bits" if known else model.info.note
+        note(f"{entropy} · {model.info.summary}")
 
 
 @click.command()
@@ -84,23 +85,9 @@ def _prompt(model: "Model", asked: dict[str, Any]) -> Prompt:
     return prompt
 
 
-def _candidates(prediction: Prediction) -> Table:
-    axis = axis_for(prediction.candidates[0].p)
-    result = table(">rank", ">id", "token", ">model", f"0 to {axis:.0%}", ">sampled")
-    for each in prediction.candidates:
-        length = Text(bar(each.p / axis, 24), "dim" if each.cut_by else "cyan")
-        sampled = each.cut_by or percent(each.p_sampled)
-        add_row(
-            result, each.rank, each.id, token_label(each.piece), percent(each.p), length, sampled
-        )
-    others = prediction.vocabulary - len(prediction.candidates)
-    add_row(result, "", "", Text(count(others, "other"), "dim"), percent(prediction.rest))
-    return result
-
-
 def _show_token(token: Token) -> None:
     if sys.stdout.isatty():
-        show(Text(prose(token.text), _DOUBT[doubt(token.logprob)]), end="")
+        show(Text(prose(token.text), STYLES.get(f"heat{doubt(token.logprob)}", "")), end="")
     else:
         print(prose(token.text), end="", flush=True)
 
@@ -108,13 +95,8 @@ def _show_token(token: Token) -> None:
 def _show_ending(done: Done, model: "Model") -> None:
     print(flush=True)
     if done.beams and sys.stdout.isatty():
-        show("", _beams(done.beams))
+        show_lines(bars.beams(done.beams, width()))
     speed = f"{count(done.tokens, 'token')} at {done.tokens_per_s:.1f}/s"
+    if done.guessed:
+        speed += f" · {done.accepted} of {done.guessed} guesses accepted"
     note(f"{ENDINGS[done.reason]} · {speed} · seed {done.seed} · {model.info.summary}")
-
-
-def _beams(beams: Sequence[Beam]) -> Table:
-    result = table(">score", ">log p", "beam")
-    for beam in beams:
-        add_row(result, f"{beam.score:.3f}", f"{beam.logprob:.2f}", beam.text)
-    return result

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
-from lmtui.backends.loading import Loaded
 from lmtui.decoding import stops
 from lmtui.decoding.events import Draft, Reason
 from lmtui.decoding.pool import Floats
@@ -13,6 +12,7 @@ from lmtui.decoding.settings import Settings
 from lmtui.decoding.steps import Position, next_mu
 from lmtui.errors import LmtuiError
 from lmtui.text.detokenizer import decode_piece, leftover
+from lmtui.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from lmtui.decoding.constraints import Constraint
@@ -21,9 +21,11 @@ if TYPE_CHECKING:
 class Answer:
     """It is rebuilt from a draft alone, so going on after a pause or a rewind changes nothing."""
 
-    def __init__(self, model: Loaded, draft: Draft, settings: Settings) -> None:
-        self._tokenizer = tokenizer = model.tokenizer
-        self._context = model.backend.context
+    def __init__(
+        self, tokenizer: Tokenizer, context: int, draft: Draft, settings: Settings
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._context = context
         self.settings = settings
         self.ids = list(draft.ids)
         self.mu = draft.mu
@@ -52,16 +54,21 @@ class Answer:
     def position(self) -> Position:
         return Position(self.settings, self._tokenizer, self.ids, self.mu)
 
+    @property
+    def room(self) -> int:
+        """How many more tokens it may have."""
+        return min(self._context - len(self.ids), self.settings.max_tokens - self._spent)
+
     def weigh(self, row: Floats, steps: Iterable[str] | None = None) -> Distribution:
         """The distribution of the next token. It is valid until that token is added."""
         allowed = self._constraint.allowed() if self._constraint else None
         return Distribution(row, self.position, allowed, steps)
 
-    def add(self, token: int, p_sampled: float = 0.0) -> str:
+    def add(self, token: int, p_sampled: float | None = None) -> str:
         """Add a token, and return the text that it releases."""
         if self._constraint:
             self._constraint.accept(token)
-        self.mu = next_mu(self.position, p_sampled)
+        self.mu = next_mu(self.position, p_sampled or 0.0)
         self.ids.append(token)
         self._spent += 1
         is_end = token in self._tokenizer.end_ids

@@ -9,10 +9,11 @@ import numpy as np
 from msgspec import structs
 
 from lmtui.backends.loading import Loaded
+from lmtui.backends.rows import largest
 from lmtui.decoding.answer import Answer
 from lmtui.decoding.events import Beam, BeamStep, Done, Draft, Token
 from lmtui.decoding.generation import TOP, finish, follow
-from lmtui.decoding.pool import Floats, largest
+from lmtui.decoding.pool import Floats
 from lmtui.decoding.sampler import raw_pool
 from lmtui.decoding.settings import Settings
 from lmtui.decoding.steps import ADJUSTMENTS
@@ -40,7 +41,7 @@ def search(
     """One event per token. The last holds only finished beams, best first."""
     model.backend.check_length(len(draft.ids))
     start, width = len(draft.ids), settings.beams
-    root = Answer(model, draft, settings)
+    root = Answer(model.tokenizer, model.info.context, draft, settings)
     live = [] if root.reason else [_Path(root, 0.0, 0.0, 0)]
     finished: list[_Path] = []
 
@@ -87,10 +88,13 @@ def generate_by_beams(
         beams = step.beams
         yield step
         started = perf_counter()
-    answer, best = Answer(model, draft, settings.seeded()), beams[0].ids if beams else []
+    answer, best = (
+        Answer(model.tokenizer, model.info.context, draft, settings.seeded()),
+        beams[0].ids if beams else [],
+    )
     yield from follow(model, answer, best, "beam", top, report)
     speed = max(len(best) - 1, 1) / sum(times[1:] or times) if times else 0.0
-    yield structs.replace(finish(model, draft, answer, speed), beams=beams)
+    yield structs.replace(finish(model.tokenizer, draft, answer, speed), beams=beams)
 
 
 def _offers(path: _Path, parent: int, row: Floats, count: int) -> Iterator[_Offer]:

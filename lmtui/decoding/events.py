@@ -36,10 +36,11 @@ class Candidate(Struct, frozen=True, omit_defaults=True, gc=False):
     text: str
     p: float
     """The model's own probability."""
-    p_sampled: float
-    """The probability after the sampler."""
+    p_sampled: float | None
+    """The probability after the sampler. A server does not tell."""
     cut_by: str | None
     rank: int
+    """From 1; or 0, for a token outside a server's top candidates."""
     hex: str = ""
     """The token's bytes, where they are not whole characters."""
 
@@ -51,11 +52,12 @@ class Candidate(Struct, frozen=True, omit_defaults=True, gc=False):
 class Prediction(Struct, frozen=True, kw_only=True, tag_field="event", tag="prediction"):
     """The distribution at one position."""
 
-    entropy_bits: float
+    entropy_bits: float | None
+    """None on a server, like `kept`: it gives only its top candidates."""
     rest: float
     """The model's probability of all the tokens that are not listed."""
     vocabulary: int
-    kept: int
+    kept: int | None
     """How many tokens the sampler left."""
     constraint_cut: float | None
     """The model's probability of all that the constraint forbids."""
@@ -83,6 +85,8 @@ class Token(Prediction, frozen=True, kw_only=True, tag="token"):
     """How many characters at the end of the text belong to the stop string."""
     mu: float | None = None
     seconds: float = 0.0
+    guessed: bool | None = None
+    """Whether speculation guessed it, if it made a guess here."""
 
     @property
     def candidate(self) -> Candidate:
@@ -118,6 +122,9 @@ class Done(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="eve
     answer: str | None = None
     """What follows the thinking block; nothing if that never closed."""
     beams: list[Beam] = []
+    guessed: int = 0
+    """How many tokens speculation put forward."""
+    accepted: int = 0
 
 
 class Stage(Struct, frozen=True):

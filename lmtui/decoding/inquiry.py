@@ -6,9 +6,10 @@ from itertools import chain
 import numpy as np
 
 from lmtui.backends.loading import Loaded
+from lmtui.backends.rows import largest
 from lmtui.decoding.answer import Answer
 from lmtui.decoding.events import Candidate, Change, Draft
-from lmtui.decoding.pool import Floats, largest
+from lmtui.decoding.pool import Floats
 from lmtui.decoding.sampler import Distribution
 from lmtui.decoding.settings import Settings
 from lmtui.progress import Report, ignore
@@ -18,7 +19,9 @@ _BLOCK = 16
 
 
 def weigh(model: Loaded, draft: Draft, settings: Settings, report: Report = ignore) -> Distribution:
-    return Answer(model, draft, settings).weigh(model.backend.logits(draft.ids, report))
+    return Answer(model.tokenizer, model.info.context, draft, settings).weigh(
+        model.backend.logits(draft.ids, report)
+    )
 
 
 def search_vocabulary(
@@ -49,9 +52,10 @@ def first_change(
     `written` holds the tokens after the draft, each with the settings that drew it, if any did.
     It goes on to the end of the text, which leaves the cache as it was found.
     """
-    answer: Answer | None = Answer(model, draft, settings)
+    answer: Answer | None = Answer(model.tokenizer, model.info.context, draft, settings)
     ids = [*draft.ids, *(token for token, _ in written)][: model.backend.context]
-    rows = chain.from_iterable(model.backend.rows(ids, len(draft.ids), report, _BLOCK))
+    blocks = model.backend.rows(ids, len(draft.ids), report, _BLOCK)
+    rows = chain.from_iterable(block.numpy() for block in blocks)
     for at, ((token, before), row) in enumerate(zip(written, rows, strict=False)):
         change = None
         if answer and answer.reason:

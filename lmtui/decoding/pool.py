@@ -58,17 +58,6 @@ class Pool:
         return Pool(self.ids, scores)
 
 
-def largest(values: Floats, count: int) -> Ints:
-    """The places of the largest values, largest first. Of equals, the earlier comes first."""
-    floor = -np.inf
-    if len(values) >= 256 * count:
-        # Some `count` values reach the count-th largest of the column maxima, and few others do.
-        maxima = values[: len(values) // 64 * 64].reshape(64, -1).max(axis=0)
-        floor = np.partition(maxima, -count)[-count]
-    places = np.flatnonzero(values >= floor)
-    return places[np.argsort(-values[places], kind="stable")[:count]]
-
-
 def nucleus(p: Floats, mass: float) -> tuple[Ints, int]:
     """The places of the fewest largest values that reach `mass`, and of the one that crosses it."""
     # The values under this floor hold less than 1 - mass between them, so none is needed.

@@ -6,8 +6,9 @@ from functools import cache
 
 import numpy as np
 
+from lmtui.backends.rows import largest
 from lmtui.decoding.events import Candidate, Explanation, Prediction, Stage
-from lmtui.decoding.pool import Floats, Ints, Mask, Pool, largest, nucleus
+from lmtui.decoding.pool import Floats, Ints, Mask, Pool, nucleus
 from lmtui.decoding.steps import GREEDY_BELOW, STEPS, Position
 from lmtui.errors import LmtuiError
 from lmtui.text.detokenizer import spell_piece

@@ -17,6 +17,10 @@ ORDERS = {
         *("typical", "top-p", "min-p", "xtc", "temperature", "mirostat"),
     ),
 }
+SERVER_SETTINGS = frozenset(
+    ("temperature", "top_k", "top_p", "min_p", "seed", "max_tokens", "stop", "bias", "ban")
+) | {"repetition_penalty", "presence_penalty", "frequency_penalty"}
+"""What every kind of server has in its own sampler."""
 MAX_BEAMS = 32
 MAX_PATTERN_CHARACTERS = 100_000
 _MANY = 10_000_000

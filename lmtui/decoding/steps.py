@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmtui.decoding.pool import Ints, Pool, largest, nucleus
+from lmtui.backends.rows import largest
+from lmtui.decoding.pool import Ints, Pool, nucleus
 from lmtui.decoding.settings import Settings
 from lmtui.text.tokenizer import Tokenizer
 

@@ -118,6 +118,10 @@ class Task(Struct, frozen=True, kw_only=True):
             raise LmtuiError(f"The template needs a line for each of: {', '.join(inputs)}.")
         return {field: value.strip() for field, value in zip(inputs, values, strict=True)}
 
+    def with_gap(self, gap: str) -> Self:
+        before, old, _ = self._parts
+        return structs.replace(self, example=before + gap + self.example[len(before + old) :])
+
     def with_examples(self, rows: Sequence[Row]) -> Self:
         return structs.replace(self, examples=list(rows))
 

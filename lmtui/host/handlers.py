@@ -1,14 +1,25 @@
-"""What each job does, in the model process."""
+"""What each job does with the loaded model."""
 
 import time
 from collections.abc import Iterator
-from functools import singledispatch
+from functools import lru_cache, singledispatch
+from typing import TYPE_CHECKING
 
-from lmtui.api import Model
+from lmtui.analysis.contrast import contrast
+from lmtui.analysis.perplexity import score_in_parts
+from lmtui.api import Model, inspect
+from lmtui.backends.loading import NEEDS_INSIDES
 from lmtui.decoding import beams, inquiry
 from lmtui.decoding.events import Done, Token
+from lmtui.errors import LmtuiError
+from lmtui.fewshot.experiment import Experiment
+from lmtui.fewshot.probe import probe
 from lmtui.fewshot.prompts import build_prompt
 from lmtui.host import jobs
+from lmtui.models.options import ModelOptions
+
+if TYPE_CHECKING:
+    from lmtui.inspection.inspector import Inspector
 
 Events = Iterator[object]
 """None sends nothing, but gives the job a chance to be cancelled."""
@@ -35,7 +46,7 @@ def _(job: jobs.Spell, model: Model) -> Events:
 @handle.register
 def _(job: jobs.Generate, model: Model) -> Events:
     due, left = time.monotonic(), job.limit
-    for event in model.resume(job.draft, job.settings, job.top):
+    for event in model.runner.resume(job.draft, job.settings, job.top):
         while not isinstance(event, Done) and (wait := due - time.monotonic()) > 0:
             time.sleep(min(wait, _NAP))
             yield None
@@ -48,12 +59,12 @@ def _(job: jobs.Generate, model: Model) -> Events:
 @handle.register
 def _(job: jobs.Follow, model: Model) -> Events:
     typed = model.tokenizer.encode_continuation(job.text) if job.text else []
-    yield from model.follow(job.draft, job.settings, job.tokens + typed, job.origin, job.top)
+    yield from model.runner.follow(job.draft, job.settings, job.tokens + typed, job.origin, job.top)
 
 
 @handle.register
 def _(job: jobs.Predict, model: Model) -> Events:
-    yield model.predict(job.draft, job.settings, job.top, job.also)
+    yield model.runner.predict(job.draft, job.settings, job.top, job.also)
 
 
 @handle.register
@@ -76,3 +87,65 @@ def _(job: jobs.Explain, model: Model) -> Events:
 def _(job: jobs.FindChange, model: Model) -> Events:
     written = [(token, None if key is None else job.earlier[key]) for token, key in job.tokens]
     yield from inquiry.first_change(model.local, job.draft, written, job.settings, model.report)
+
+
+@handle.register
+def _(job: jobs.Probe, model: Model) -> Events:
+    yield from probe(model.runner, job.task, job.row, job.chat)
+
+
+@handle.register
+def _(job: jobs.RunExperiment, model: Model) -> Events:
+    yield from Experiment(job.design).run(model.runner)
+
+
+@handle.register
+def _(job: jobs.ScoreText, model: Model) -> Events:
+    yield from score_in_parts(model.local, job.text, None, None, job.detail, model.report)
+
+
+@handle.register
+def _(job: jobs.Contrast, model: Model) -> Events:
+    yield from contrast(model.local, job.text, job.seed, model.report)
+
+
+@handle.register
+def _(job: jobs.FindNeighbours, model: Model) -> Events:
+    yield _inspector(model, job.masked).neighbours(job.word, top=20)
+
+
+@handle.register
+def _(job: jobs.CompareVectors, model: Model) -> Events:
+    yield _inspector(model, job.masked).similar(job.word, job.sentences)
+
+
+@handle.register
+def _(job: jobs.Attend, model: Model) -> Events:
+    yield _inspector(model, job.masked).attention(job.text, layer=job.layer, head=job.head)
+
+
+@handle.register
+def _(job: jobs.LookThroughLens, model: Model) -> Events:
+    yield _inspector(model, None).lens(job.text, position=job.position)
+
+
+@handle.register
+def _(job: jobs.Fill, model: Model) -> Events:
+    filled = _inspector(model, job.masked).fill(job.text, seed=job.seed)
+    from lmtui.inspection.masks import beside
+
+    yield beside(filled, model.runner, 10)
+
+
+@lru_cache(maxsize=2)
+def _inspector(model: Model, masked: str | None) -> "Inspector":
+    if masked:
+        return inspect(
+            ModelOptions(model=masked, device=model.options.device, threads=model.options.threads),
+            report=model.report,
+        )
+    if model.info.backend != "torch":
+        raise LmtuiError(NEEDS_INSIDES)
+    from lmtui.inspection.inspector import Inspector
+
+    return Inspector.of(model.local)

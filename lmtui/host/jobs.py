@@ -1,5 +1,6 @@
 """The jobs that the model process takes. `handlers` does them."""
 
+from lmtui.analysis.results import Comparison, Continuation, RaceStep, Score, Side
 from lmtui.decoding.events import (
     BeamStep,
     Candidate,
@@ -12,10 +13,17 @@ from lmtui.decoding.events import (
     Token,
 )
 from lmtui.decoding.settings import Settings
+from lmtui.fewshot.design import Design
 from lmtui.fewshot.prompts import Question
+from lmtui.fewshot.readings import Reading
+from lmtui.fewshot.results import Run
+from lmtui.fewshot.task import Row, Task
 from lmtui.host.wire import Job
+from lmtui.inspection.results import Anatomy, Attention, Filled, Lens, Neighbours, Similarity, Split
+from lmtui.models.catalog import CachedModel
 from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.text.prompt import Prompt
+from lmtui.tuning.plan import Outcome, Plan, Step
 
 
 class Load(Job[ModelInfo], frozen=True):
@@ -81,3 +89,99 @@ class FindChange(Job[Change], frozen=True):
     tokens: list[tuple[int, int | None]]
     """Each with the key, in `earlier`, of the settings that drew it."""
     earlier: dict[int, Settings]
+
+
+class Probe(Job[Reading], frozen=True):
+    task: Task
+    row: Row
+    chat: bool | None
+
+
+class RunExperiment(Job[Run], frozen=True):
+    design: Design
+
+
+class ScoreText(Job[Score], frozen=True):
+    text: str
+    detail: int
+
+
+class Contrast(Job[Continuation], frozen=True):
+    text: str
+    seed: int
+
+
+class FindNeighbours(Job[Neighbours], frozen=True):
+    word: str
+    masked: str | None
+    """The masked model to look into, in place of the loaded one."""
+
+
+class CompareVectors(Job[Similarity], frozen=True):
+    word: str
+    sentences: list[str]
+    masked: str | None
+
+
+class Attend(Job[Attention], frozen=True):
+    text: str | list[int]
+    layer: int
+    head: int
+    masked: str | None
+
+
+class LookThroughLens(Job[Lens], frozen=True):
+    text: str | list[int]
+    position: int
+
+
+class Fill(Job[Filled], frozen=True):
+    text: str
+    seed: int | None
+    masked: str
+
+
+# The rest load what they need, and run in a process that holds no model.
+
+
+class SplitText(Job[list[Split]], frozen=True):
+    text: str
+    models: list[ModelOptions]
+
+
+class Dissect(Job[Anatomy], frozen=True):
+    options: ModelOptions
+
+
+class RunExperimentOn(Job[Run], frozen=True):
+    design: Design
+    options: ModelOptions
+
+
+class Compare(Job[Comparison], frozen=True):
+    text: str
+    first: ModelOptions
+    second: ModelOptions
+    ids: list[int] | None
+
+
+class Climb(Job[Comparison], frozen=True):
+    """The ladder of quantizations."""
+
+    text: str
+    options: ModelOptions
+
+
+class Race(Job[RaceStep], frozen=True):
+    prompt: str
+    first: Side
+    second: Side
+
+
+class Tune(Job[Step | Outcome], frozen=True):
+    options: ModelOptions
+    plan: Plan
+
+
+class ListModels(Job[list[CachedModel]], frozen=True):
+    pass

@@ -69,19 +69,21 @@ class Server:
 
     def _run(self, job: Job[Any]) -> Iterator[object]:
         from lmtui.api import Model
+        from lmtui.host.errands import run_errand
         from lmtui.host.handlers import handle
 
         if isinstance(job, jobs.Load):
             self._model = Model(job.options, self._report)
             return iter([self._model.info])
         if self._model is None:
-            raise LmtuiError("No model is loaded.")
+            return run_errand(job, self._report)
         return handle(job, self._model)
 
     def _report(self, progress: Progress) -> None:
         self._check_cancelled()
         label, when = self._reported
-        if progress.label != label or time.monotonic() > when + _PROGRESS_SECONDS:
+        is_due = progress.label != label or time.monotonic() > when + _PROGRESS_SECONDS
+        if progress.label and is_due:
             self._reported = (progress.label, time.monotonic())
             self._send("progress", progress)
 

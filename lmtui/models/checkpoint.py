@@ -63,6 +63,15 @@ class Checkpoint:
         return [self.folder / file for file in files]
 
     @property
+    def is_masked(self) -> bool:
+        """Whether it reads in both directions, as BERT does."""
+        architectures = str(self.config.get("architectures"))
+        if "MaskedLM" in architectures:
+            return True
+        is_bert = "bert" in str(self.config.get("model_type"))
+        return is_bert and not self.config.get("is_decoder")
+
+    @property
     def has_safetensors(self) -> bool:
         return any(fnmatch(file, "model*.safetensors") for file in self.files)
 

@@ -9,13 +9,14 @@ from msgspec import Struct
 from lmtui.errors import LmtuiError, did_you_mean
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MASKED_MODEL = "google-bert/bert-base-uncased"
 DEFAULT_QUANT = "Q8_0"
 QUANTS = ("F16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0")
 DTYPES = ("float32", "bfloat16", "float16")
 
-BackendName = Literal["torch", "llama"]
+BackendName = Literal["torch", "llama", "server"]
 BACKENDS = ("auto", *get_args(BackendName))
-BACKEND_TITLES = {"torch": "PyTorch", "llama": "llama.cpp"}
+BACKEND_TITLES = {"torch": "PyTorch", "llama": "llama.cpp", "server": "server"}
 
 
 class ModelOptions(Struct, frozen=True, kw_only=True):
@@ -28,6 +29,11 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     dtype: str | None = None
     threads: int | None = None
     context: int | None = None
+    url: str | None = None
+    """The server, for that backend."""
+    speculation: bool = True
+    draft: str | None = None
+    """A small model that guesses ahead, in place of guessing from the text."""
     trust_remote_code: bool = False
     allow_pickle: bool = False
 
@@ -37,12 +43,21 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
         for name, known in (("backend", BACKENDS), ("quant", QUANTS), ("dtype", DTYPES)):
             if (value := getattr(self, name)) not in (None, *known):
                 raise LmtuiError(f"There is no {name} '{value}'. {did_you_mean(value, known)}")
+        # The address is saved with sessions and results, so it has no room for a secret.
+        if self.url and not re.fullmatch(
+            r"https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?(/[\w./-]*)?", self.url
+        ):
+            raise LmtuiError(
+                "The URL must look like http://HOST:PORT. A key goes in LMTUI_API_KEY."
+            )
         if self.threads is not None and not 1 <= self.threads <= 512:
             raise LmtuiError(f"threads must be from 1 to 512, not {self.threads}.")
         if self.context is not None and self.context < 2:
             raise LmtuiError(f"context must be at least 2 tokens, not {self.context}.")
 
     def check_backend(self) -> None:
+        if self.backend == "server" and not self.url:
+            raise LmtuiError("The server backend needs its address: add --url http://HOST:PORT.")
         if self.is_gguf and self.backend == "torch":
             raise LmtuiError(
                 f"{self.model} is a GGUF, which only llama.cpp runs. "
@@ -73,6 +88,11 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     precision: str
     context: int
     has_chat_template: bool
+    parameters: int = 0
+    note: str = ""
+    """What the user should know: why it runs slowly, or what a server's numbers mean."""
+    raw_probabilities: bool = True
+    """False for a server that reports them after its sampler."""
 
     @property
     def short_name(self) -> str:

@@ -9,10 +9,10 @@ from lmtui.errors import LmtuiError, did_you_mean
 from lmtui.sessions.branch import Branch, Passage
 from lmtui.sessions.records import FORMAT, TokenNode
 from lmtui.sessions.tree import Session
+from lmtui.tables import as_csv, as_json
 from lmtui.text.detokenizer import decode_piece, leftover
 from lmtui.text.doubt import SURPRISE_STEPS, doubt
 from lmtui.text.figures import percent
-from lmtui.text.tables import as_csv, as_json
 from lmtui.text.visible import prose, token_label
 
 

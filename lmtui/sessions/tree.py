@@ -162,7 +162,9 @@ class Session:
         )
 
     def add_score(self, node: TokenNode, token: Token, model: ModelInfo) -> None:
-        fields = structs.asdict(node) | _scores(token) | {"model": self._model(model)}
+        fields: dict[str, Any] = (
+            structs.asdict(node) | _scores(token) | {"model": self._model(model)}
+        )
         self.record(records.Score(**fields))
 
     def delete(self, node: int) -> None:

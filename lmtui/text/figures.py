@@ -32,3 +32,9 @@ def sparkline(values: Sequence[float], top: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + "s" * (number != 1)
+
+
+def millions(number: int) -> str:
+    if number >= 1e9:
+        return f"{number / 1e9:.3g}B"
+    return f"{number / 1e6:.0f}M" if number >= 1e6 else f"{number:,}"

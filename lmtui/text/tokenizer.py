@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -64,3 +65,12 @@ def common_prefix(first: list[int], second: list[int]) -> int:
     if first[:length] == second[:length]:
         return length
     return next(index for index in range(length) if first[index] != second[index])
+
+
+def vocabulary(tokenizer: Tokenizer) -> list[bytes]:
+    return [tokenizer.piece(token) for token in range(tokenizer.size)]
+
+
+def same_vocabulary(first: list[bytes], second: list[bytes]) -> bool:
+    """Whether ids mean the same in both. A GGUF may add padding, which has no text."""
+    return all(a == b for a, b in zip_longest(first, second, fillvalue=b""))

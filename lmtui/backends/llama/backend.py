@@ -7,9 +7,10 @@ from typing import NamedTuple
 import llama_cpp
 import numpy as np
 
-from lmtui.backends.base import Backend, Logits
+from lmtui.backends.base import Backend
 from lmtui.backends.branches import MAX_BRANCHES, Branches
 from lmtui.backends.llama.native import GgufModel, take_error
+from lmtui.backends.rows import Logits, Rows
 from lmtui.errors import LmtuiError
 from lmtui.machine import default_threads
 
@@ -65,17 +66,21 @@ class LlamaBackend(Backend):
             chunk=llama_cpp.llama_n_batch(self._context),  # a larger batch aborts the process
             cells=context + _SPARE_CELLS if can_branch else 0,
         )
+        self.can_rewind = can_branch
+        self.parameters = llama_cpp.llama_model_n_params(model.pointer)
+        self.weight_bytes = llama_cpp.llama_model_size(model.pointer)
+        self.pass_cost = (1.0, 0.25)
 
     def close(self) -> None:
         self._free()
         self._model = None
 
-    def _forward(self, tokens: list[int], keep: int) -> Logits:
+    def _forward(self, tokens: list[int], keep: int) -> Rows:
         start, first = len(self._ids), len(tokens) - keep
         entries = [_Entry(token, start + at, (0,), at >= first) for at, token in enumerate(tokens)]
-        return self._decode(entries)
+        return Rows(self._decode(entries))
 
-    def _forward_branches(self, branches: Branches) -> Logits:
+    def _forward_branches(self, branches: Branches) -> Rows:
         start, cached = len(self._ids), len(branches.reused)
         taken = self._branch_sequences()
         unused = (sequence for sequence in range(1, _SEQUENCES) if sequence not in taken)
@@ -98,7 +103,7 @@ class LlamaBackend(Backend):
         ]
         passes = (entries[at : at + self.chunk] for at in range(0, len(entries), self.chunk))
         rows = np.concatenate([self._decode(each) for each in passes])
-        return rows[np.searchsorted(ends, branches.ends)]
+        return Rows(rows[np.searchsorted(ends, branches.ends)])
 
     def _decode(self, entries: list[_Entry]) -> Logits:
         batch = self._batch

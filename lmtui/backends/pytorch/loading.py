@@ -1,5 +1,7 @@
-"""From a checkpoint to a model on the right device, in the right dtype."""
+"""From a checkpoint to a transformers model that is ready to run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -7,9 +9,12 @@ import transformers
 from safetensors import SafetensorError
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
+from lmtui import machine
 from lmtui.backends.pytorch.backend import TorchBackend
-from lmtui.errors import LmtuiError
-from lmtui.machine import default_threads
+from lmtui.backends.pytorch.capture import cuda_graph
+from lmtui.backends.pytorch.kernels import use_onednn
+from lmtui.backends.pytorch.placement import candidate_devices, choose_dtype, place
+from lmtui.errors import LmtuiError, OutOfMemoryError
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress, Report
@@ -17,36 +22,78 @@ from lmtui.progress import Progress, Report
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
+_USUAL_TEXT = 4096
+"""The cache grows with the text, so room is sought for this much unless --context asks for more."""
+
 
 def load_torch(checkpoint: Checkpoint, options: ModelOptions, report: Report) -> TorchBackend:
-    device = choose_device(options.device)
-    dtype = getattr(torch, options.dtype) if options.dtype else choose_dtype(device)
-    _check_causal(checkpoint, options)
+    check_causal(checkpoint, options)
+    model = load_network(transformers.AutoModelForCausalLM, checkpoint, options, report)
+    use_onednn(model)
+    backend = TorchBackend(model, options.context)
+    if model.device.type == "cuda":
+        backend.capture(cuda_graph)
+    return backend
+
+
+def load_network(
+    kind: Any,
+    checkpoint: Checkpoint,
+    options: ModelOptions,
+    report: Report,
+    *,
+    fresh_head: bool = False,
+    **changes: Any,
+) -> Any:
+    """A model of one of transformers' Auto classes. Only a fresh head may lack its weights."""
+    devices = candidate_devices(options.device)
+    dtype = getattr(torch, options.dtype) if options.dtype else choose_dtype(devices[0])
+    empty = skeleton(kind, checkpoint, options)
+    tokens = min(options.context or _USUAL_TEXT, trained_length(empty) or _USUAL_TEXT)
+    needed = (empty.num_parameters() + tokens * cached_per_token(empty)) * dtype.itemsize
+    placement = place(checkpoint.name, needed, devices, machine.gpus())
     _fetch_weights(checkpoint, options)
     report(Progress(f"Loading {checkpoint.name}"))
-    torch.set_num_threads(options.threads or default_threads())
-    try:
-        model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+    torch.set_num_threads(options.threads or machine.default_threads())
+    with _explained(checkpoint):
+        model, loading = kind.from_pretrained(
             checkpoint.folder,
             dtype=dtype,
-            device_map=device,
+            device_map="auto" if placement.shares else placement.device,
+            max_memory=placement.shares,
             trust_remote_code=options.trust_remote_code,
             use_safetensors=checkpoint.has_safetensors,
             output_loading_info=True,
+            **changes,
         )
-    except torch.OutOfMemoryError:
-        raise LmtuiError(
-            f"{checkpoint.name} does not fit in the free memory of {device}. "
-            "Choose another --device, a smaller model, or --backend llama."
-        ) from None
-    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
-        raise LmtuiError(f"Could not load {checkpoint.name}: {error}") from None
-    if missing := sorted(loading["missing_keys"]):
+    if not fresh_head and (missing := sorted(loading["missing_keys"])):
         raise LmtuiError(
             f"{checkpoint.name} has no weights for {missing[0]}, so its output would be random. "
-            "Choose a checkpoint that was trained to generate text."
+            "Choose a checkpoint that was trained for this."
         )
-    return TorchBackend(model, options.context)
+    return model.eval()
+
+
+def skeleton(kind: Any, checkpoint: Checkpoint, options: ModelOptions) -> Any:
+    """The model's shape, with no weights and no memory."""
+    trust = options.trust_remote_code
+    with _explained(checkpoint), torch.device("meta"):
+        config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=trust)
+        return kind.from_config(config, trust_remote_code=trust)
+
+
+def trained_length(model: Any) -> int:
+    return max(getattr(model.config.get_text_config(), "max_position_embeddings", 0) or 0, 0)
+
+
+def cached_per_token(model: Any) -> int:
+    """How many numbers a token adds to the KV cache."""
+    config = model.config.get_text_config()
+    if not (heads := getattr(config, "num_attention_heads", None)):
+        return 0
+    width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    shared = getattr(config, "num_key_value_heads", None) or heads
+    return int(2 * config.num_hidden_layers * shared * width)
 
 
 def rebuild_tokenizer(checkpoint: Checkpoint, options: ModelOptions) -> Any:
@@ -65,28 +112,7 @@ def rebuild_tokenizer(checkpoint: Checkpoint, options: ModelOptions) -> Any:
     return tokenizer.backend_tokenizer
 
 
-def choose_device(name: str | None) -> torch.device:
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
-    wanted = {"auto": present[0], "cuda": "cuda:0"}.get(name or "auto", name or "")
-    if wanted not in present:
-        raise LmtuiError(
-            f"The device '{name}' is not available. PyTorch sees: {', '.join(present)}. "
-            "Leave out --device to take the best."
-        )
-    return torch.device(wanted)
-
-
-def choose_dtype(device: torch.device) -> torch.dtype:
-    """bf16 where the GPU has it. It is slow on most CPUs, and fp16 overflows in some models."""
-    if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0):
-        return torch.bfloat16
-    if device.type == "mps" and torch.backends.mps.is_macos_or_newer(14, 0):
-        return torch.bfloat16
-    return torch.float32
-
-
-def _check_causal(checkpoint: Checkpoint, options: ModelOptions) -> None:
+def check_causal(checkpoint: Checkpoint, options: ModelOptions) -> None:
     config = checkpoint.config
     known = config.get("model_type") in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     if "auto_map" in config and options.trust_remote_code:
@@ -96,11 +122,7 @@ def _check_causal(checkpoint: Checkpoint, options: ModelOptions) -> None:
             f"{checkpoint.name} needs to run code of its own. "
             "If you trust its authors, add --trust-remote-code."
         )
-    elif (
-        not known
-        or config.get("is_encoder_decoder")
-        or "MaskedLM" in str(config.get("architectures"))
-    ):
+    elif not known or config.get("is_encoder_decoder"):
         raise LmtuiError(
             f"{checkpoint.name} ({config.get('model_type')}) is not a causal language model, "
             "so it cannot continue text. Choose a GPT-style model."
@@ -119,3 +141,17 @@ def _fetch_weights(checkpoint: Checkpoint, options: ModelOptions) -> None:
             f"{checkpoint.name} has only pickled weights, which can run code as they load. "
             "If you trust its authors, add --allow-pickle."
         )
+
+
+@contextmanager
+def _explained(checkpoint: Checkpoint) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise OutOfMemoryError(
+            f"{checkpoint.name} does not fit in the GPU's free memory. "
+            "Choose another --device, a smaller model, or --backend llama."
+        ) from None
+    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise LmtuiError(f"Could not load {checkpoint.name}: {cause}") from None

@@ -1,0 +1,1 @@
+"""Scoring a text, and comparing two models on it."""

@@ -1,0 +1,57 @@
+"""Human against machine: a person's text beside what each way of decoding makes of its opening."""
+
+from collections.abc import Iterator
+
+from lmtui.analysis.perplexity import perplexity
+from lmtui.analysis.results import Continuation
+from lmtui.analysis.windows import encode_text
+from lmtui.backends.loading import Loaded
+from lmtui.decoding.events import BeamStep, Draft, Token
+from lmtui.decoding.runner import LocalRunner
+from lmtui.decoding.settings import Settings
+from lmtui.errors import LmtuiError
+from lmtui.progress import Progress, Report
+
+_OPENING = 32
+_LENGTH = 80
+_WAYS = {
+    "greedy": Settings(temperature=0.0),
+    "4 beams": Settings(beams=4),
+    "top-p 0.95": Settings(top_p=0.95),
+}
+
+
+def contrast(model: Loaded, text: str, seed: int, report: Report) -> Iterator[Continuation]:
+    """All are as long as the person's, since the model is not allowed to end."""
+    tokenizer, runner = model.tokenizer, LocalRunner(model, report)
+    ids = encode_text(model, text[:10_000])[: model.info.context - 1]
+    if len(ids) < 12:
+        raise LmtuiError("The text is too short to have an opening and a rest. Give 12 tokens.")
+    cut = min(_OPENING, len(ids) // 3)
+    opening, rest = tokenizer.start_ids + ids[:cut], ids[cut : cut + _LENGTH]
+    draft = Draft(ids=opening, answer_start=len(opening))
+
+    def describe(source: str, tokens: list[Token]) -> Continuation:
+        return Continuation(
+            source=source,
+            opening=tokenizer.decode(ids[:cut]),
+            text=tokenizer.decode(token.id for token in tokens),
+            p=[token.p for token in tokens],
+            perplexity=perplexity([token.logprob for token in tokens]),
+            repetition=repetition([token.id for token in tokens]),
+        )
+
+    yield describe("human", list(runner.follow(draft, Settings(), rest, "prompt", 1)))
+    for source, way in _WAYS.items():
+        settings = way.replace(seed=seed, max_tokens=len(rest), ban=sorted(tokenizer.end_ids))
+        tokens = []
+        for event in runner.resume(draft, settings, 1):
+            tokens += [event] if isinstance(event, Token) else []
+            done = event.step if isinstance(event, BeamStep) else len(tokens)
+            report(Progress(f"Writing with {source}", done, len(rest), "steps"))
+        yield describe(source, tokens)
+
+
+def repetition(ids: list[int], size: int = 4) -> float:
+    runs = [tuple(ids[at : at + size]) for at in range(len(ids) - size + 1)]
+    return 1 - len(set(runs)) / len(runs) if runs else 0.0

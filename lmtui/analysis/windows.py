@@ -1,0 +1,99 @@
+"""A long text through a sliding window, so that each token is scored once."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lmtui.analysis.results import MAX_TEXT_MEGABYTES, Protocol
+from lmtui.backends.loading import Loaded
+from lmtui.backends.rows import Rows
+from lmtui.errors import LmtuiError
+
+_DEFAULT_WINDOW = 1024
+_PIECE = 200_000
+"""Characters to tokenize at once. The tokenizer takes a hundred times a text's size in memory."""
+
+
+class Window(NamedTuple):
+    begin: int
+    first: int
+    """The first token that it scores."""
+    end: int
+
+
+def check_protocol(window: int | None, stride: int | None) -> None:
+    if window is not None and window < 2:
+        raise LmtuiError(f"The window must hold at least 2 tokens, not {window}.")
+    if stride is not None and stride < 1:
+        raise LmtuiError(f"The stride must be at least 1 token, not {stride}.")
+    if window and stride and stride > window:
+        raise LmtuiError(
+            f"The stride ({stride:,}) is above the window ({window:,}), which would skip tokens. "
+            "Lower --stride, or raise --window."
+        )
+
+
+def check_text(text: str) -> None:
+    if not text.strip():
+        raise LmtuiError("The text is empty, so there is nothing to score.")
+    if len(text) > MAX_TEXT_MEGABYTES * 1_000_000:
+        raise LmtuiError(
+            f"The text is over the limit of {MAX_TEXT_MEGABYTES} MB. Use a part of it."
+        )
+
+
+def choose_protocol(model: Loaded, window: int | None, stride: int | None) -> Protocol:
+    context = model.info.context
+    window = min(context, _DEFAULT_WINDOW) if window is None else window
+    check_protocol(window, stride)
+    if window > context:
+        raise LmtuiError(
+            f"The window ({window:,}) is above the context of {model.info.short_name} "
+            f"({context:,}). Lower --window."
+        )
+    return Protocol(window, stride or window // 2, bool(model.tokenizer.start_ids))
+
+
+def encode_text(model: Loaded, text: str) -> list[int]:
+    check_text(text)
+    tokenizer, ids, start = model.tokenizer, [], 0
+    while start < len(text):
+        end = _cut(text, start + _PIECE)
+        ids += (tokenizer.encode_continuation if start else tokenizer.encode)(text[start:end])
+        start = end
+    if len(ids) + len(tokenizer.start_ids) < 2:
+        raise LmtuiError(
+            "The text is one token, and a first token has nothing before it to be predicted from. "
+            "Give at least two."
+        )
+    return ids
+
+
+def windows(length: int, protocol: Protocol) -> Iterator[Window]:
+    body = protocol.window - protocol.bos
+    step, first = min(protocol.stride, body), int(not protocol.bos)
+    # With no overlap and no BOS, only the window before can predict a window's first token.
+    reach = body + (step == body and not protocol.bos)
+    for begin in range(0, length, step):
+        yield Window(begin, first, end := min(begin + reach, length))
+        if (first := end) == length:
+            return
+
+
+def window_rows(
+    model: Loaded, ids: list[int], window: Window, start_ids: list[int]
+) -> Iterator[tuple[int, Rows]]:
+    """Blocks of rows, each with the index of the token that its first row predicts."""
+    lead = start_ids[:1]
+    read, index = lead + ids[window.begin : window.end - 1], window.first
+    for rows in model.backend.rows(read, len(lead) + window.first - window.begin):
+        yield index, rows
+        index += len(rows)
+
+
+def _cut(text: str, near: int) -> int:
+    """A place where every tokenizer splits: before a single space between two letters."""
+    while 0 <= (near := text.find(" ", near)) < len(text) - 1:
+        if text[near - 1].isalpha() and text[near + 1].isalpha():
+            return near
+        near += 1
+    return len(text)

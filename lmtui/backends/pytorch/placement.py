@@ -1,0 +1,67 @@
+"""Which device a model goes on, and in which dtype."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from lmtui import machine
+from lmtui.errors import LmtuiError, OutOfMemoryError
+from lmtui.machine import Gpu
+from lmtui.progress import file_size
+
+_OVERHEAD = 1_000_000_000
+"""What a card needs besides the weights and the cache: CUDA itself, and a pass's activations."""
+
+
+class Placement(NamedTuple):
+    device: str
+    """Or the first of several."""
+    shares: dict[int, int] | None = None
+    """For a model that is spread over several cards, the bytes that each may take."""
+
+
+def candidate_devices(name: str | None) -> list[str]:
+    """The devices that `--device` leaves open. Of several, all are CUDA cards."""
+    cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    others = ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    if name in (None, "auto") or (name == "cuda" and cards):
+        return cards or others[:1]
+    if name not in cards + others:
+        raise LmtuiError(
+            f"The device '{name}' is not available. PyTorch sees: {', '.join(cards + others)}. "
+            "Leave out --device to take the best."
+        )
+    return [name]
+
+
+def choose_dtype(device: str) -> torch.dtype:
+    """bf16 where the GPU has it. It is slow on most CPUs, and fp16 overflows in some models."""
+    if device.startswith("cuda") and torch.cuda.get_device_capability(device) >= (8, 0):
+        return torch.bfloat16
+    if device == "mps" and torch.backends.mps.is_macos_or_newer(14, 0):
+        return torch.bfloat16
+    return torch.float32
+
+
+def place(name: str, needed: int, devices: Sequence[str], cards: Sequence[Gpu]) -> Placement:
+    """The freest card if the model fits on it, or else the fewest cards that hold it."""
+    usable = sorted((card for card in cards if card.device in devices), key=lambda c: -c.free)
+    if not usable:
+        if devices[0].startswith("cuda") or needed <= (free := machine.free_memory()):
+            return Placement(devices[0])
+        raise _too_large(name, needed, free, "this machine", "a quantized one on llama.cpp")
+    shares: dict[int, int] = {}
+    for card in usable:
+        shares[int(card.device.removeprefix("cuda:"))] = max(card.free - _OVERHEAD, 0)
+        if sum(shares.values()) >= needed:
+            return Placement(usable[0].device, shares if len(shares) > 1 else None)
+    where = " and ".join(card.device for card in usable)
+    raise _too_large(name, needed, sum(shares.values()), where, "llama.cpp on the CPU")
+
+
+def _too_large(name: str, needed: int, free: int, where: str, other: str) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"{name} needs about {file_size(needed)}, and {file_size(free)} is free on {where}. "
+        f"Use a shorter --context, a smaller model, or {other}."
+    )

@@ -1,0 +1,79 @@
+"""Rows of logits, reduced where the engine made them, so that little has to leave a GPU."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Logits = NDArray[np.float32]
+
+
+class Summary(NamedTuple):
+    """For each row: a given token's log-probability and rank, and the likeliest tokens."""
+
+    logprobs: list[float]
+    ranks: list[int]
+    entropies: list[float]
+    """In nats."""
+    top_ids: list[list[int]]
+    top_logprobs: list[list[float]]
+
+
+class Rows:
+    """Logits of shape (positions, vocabulary), in NumPy. PyTorch has a subclass."""
+
+    def __init__(self, logits: Logits) -> None:
+        self._logits = logits
+        self._logprobs: Logits | None = None
+
+    def __len__(self) -> int:
+        return len(self._logits)
+
+    def numpy(self) -> Logits:
+        return self._logits
+
+    def last(self) -> Logits:
+        """A copy, since a view would keep the whole block alive."""
+        row: Logits = self._logits[-1].copy()
+        return row
+
+    def log_softmax(self) -> Logits:
+        if self._logprobs is None:
+            self._logprobs = self._logits - self._logits.max(axis=1, keepdims=True)
+            for row in self._logprobs:  # one at a time, which stays in the CPU's cache
+                row -= np.log(np.exp(row).sum())
+        return self._logprobs
+
+    def logprobs(self, places: Sequence[int], tokens: Sequence[int]) -> list[float]:
+        """The log-probability of each token in the row that is given with it."""
+        return list(self.log_softmax()[list(places), list(tokens)].tolist())
+
+    def summary(self, places: Sequence[int], tokens: Sequence[int], top: int) -> Summary:
+        result = Summary([], [], [], [], [])
+        for place, token in zip(places, tokens, strict=True):
+            row = self.log_softmax()[place]
+            best = largest(row, top)
+            result.logprobs.append(float(row[token]))
+            result.ranks.append(int(np.count_nonzero(row > row[token])) + 1)
+            result.entropies.append(-float((np.exp(row) * row).sum()))
+            result.top_ids.append(best.tolist())
+            result.top_logprobs.append(row[best].tolist())
+        return result
+
+    def divergence_from(self, first: Logits) -> list[float]:
+        """KL(first ‖ these) for each row, in nats. `first` holds log-probabilities."""
+        width = min(first.shape[1], self._logits.shape[1])  # the rest is padding
+        pairs = zip(first[:, :width], self.log_softmax()[:, :width], strict=True)
+        return [max(0.0, float((np.exp(p) * (p - q)).sum(dtype=np.float64))) for p, q in pairs]
+
+
+def largest(values: Logits, count: int) -> NDArray[np.intp]:
+    """The places of the largest values, largest first. Of equals, the earlier comes first."""
+    floor = -np.inf
+    if len(values) >= 256 * count:
+        # Some `count` values reach the count-th largest of the column maxima, and few others do.
+        maxima = values[: len(values) // 64 * 64].reshape(64, -1).max(axis=0)
+        floor = np.partition(maxima, -count)[-count]
+    places = np.flatnonzero(values >= floor)
+    return places[np.argsort(-values[places], kind="stable")[:count]]

@@ -1,0 +1,1 @@
+"""lmtui's speed, as ratios to its peers within one run."""

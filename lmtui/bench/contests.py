@@ -1,0 +1,143 @@
+"""What `lmtui bench` times."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from lmtui import machine
+from lmtui.analysis.results import sample_text
+from lmtui.api import Model
+from lmtui.backends.loading import gguf_of, open_checkpoint, open_tokenizer
+from lmtui.bench.peers import BareLlama, transformers_generate
+from lmtui.bench.timing import Ratio, alternate, rate
+from lmtui.decoding.sampler import Distribution
+from lmtui.decoding.settings import Settings
+from lmtui.decoding.steps import Position
+from lmtui.errors import LmtuiError, needing
+from lmtui.models.options import ModelOptions
+from lmtui.progress import Report
+from lmtui.text.prompt import Message
+
+_TOKENS = 96
+_PROSE = "The harbour was quiet that morning, and"
+_SAMPLED: dict[str, Any] = {"temperature": 1.0, "top_p": 0.95, "seed": 1}
+_BARE = "llama.cpp's bare greedy loop"
+
+
+@contextmanager
+def _on_llama(options: ModelOptions, report: Report) -> Iterator[tuple[Model, BareLlama]]:
+    if options.is_gguf:
+        raise LmtuiError("The benchmarks need both backends. Name a model that is not a GGUF.")
+    options = structs.replace(options, backend="llama", device=None)
+    with Model(options, report) as model:
+        path = gguf_of(*open_checkpoint(options, report), options, report)
+        yield model, BareLlama(path, options.threads or machine.default_threads())
+
+
+def _decoding(work: str, options: ModelOptions, rounds: int, report: Report) -> Ratio:
+    paragraph = sample_text().split("\n\n")[1]
+    with _on_llama(options, report) as (model, bare):
+        if work == "edit":
+            prompt = model.prompt(
+                f"Correct the spelling, and change nothing else:\n\n{paragraph.replace('the water', 'the watter')}"
+            )
+        else:
+            prompt = model.prompt(_PROSE if work == "prose" else f"{paragraph}\n" * 3, chat=False)
+        settings = Settings(**_SAMPLED if work == "prose" else {"temperature": 0.0})
+        settings = settings.replace(
+            max_tokens=_TOKENS, ban=sorted(model.tokenizer.end_ids) * (work != "edit")
+        )
+
+        def ours() -> float:
+            model.local.backend.reset()
+            events = model.generate(prompt, settings)
+            next(events)  # the first token waits for the prompt
+            tokens: list[object] = []
+            return rate(lambda: tokens.extend(events)) * (len(tokens) - 1)
+
+        return alternate(
+            work, _BARE, (ours, partial(bare.decode, prompt.ids, _TOKENS)), rounds, report
+        )
+
+
+def prefill(options: ModelOptions, rounds: int, report: Report) -> Ratio:
+    with _on_llama(options, report) as (model, bare):
+        ids, backend = model.tokenizer.encode(sample_text() * 3)[:512], model.local.backend
+
+        def ours() -> float:
+            backend.reset()
+            return rate(partial(backend.logits, ids), len(ids))
+
+        sides = (ours, partial(rate, partial(bare.read, ids), len(ids)))
+        return alternate("prefill", "llama-cpp-python's defaults", sides, rounds, report)
+
+
+def turns(options: ModelOptions, rounds: int, report: Report) -> Ratio:
+    """The wait for the first token of a chat's tenth answer, beside that of its first."""
+    sentences = [each.strip() + "." for each in sample_text().split(".")[:10]]
+    with Model(options, report) as model:
+
+        def first_token(turn: int) -> float:
+            history = [Message(role, text) for text in sentences[:turn] for role in _ROLES]
+            raw = "" if model.info.has_chat_template else " ".join(sentences[:turn] * 2)
+            ask = partial(model.prompt, history=history)
+            model.local.backend.reset()
+            if turn:
+                model.next(ask(raw + " Well"))  # the earlier turns are in the cache, as in a chat
+            return rate(lambda: model.next(ask(f"{raw} Why would a captain distrust a chart?")))
+
+        sides = (partial(first_token, 9), partial(first_token, 0))
+        return alternate("turns", "the first turn", sides, rounds, report)
+
+
+def torch(options: ModelOptions, rounds: int, report: Report) -> Ratio:
+    options = structs.replace(options, backend="torch")
+    with needing("torch"):
+        from transformers import AutoModelForCausalLM
+
+        from lmtui.backends.pytorch.loading import load_network
+    with Model(options, report) as model:
+        theirs = load_network(
+            AutoModelForCausalLM, open_checkpoint(options, report)[0], options, report
+        )
+        prompt, ban = model.prompt(_PROSE, chat=False), sorted(model.tokenizer.end_ids)
+
+        def ours() -> None:
+            model.local.backend.reset()
+            list(model.generate(prompt, max_tokens=64, ban=ban, **_SAMPLED))
+
+        sides = (
+            partial(rate, ours, 64),
+            partial(rate, partial(transformers_generate, theirs, prompt.ids, 64), 64),
+        )
+        return alternate("torch", "transformers' generate with scores", sides, rounds, report)
+
+
+def sampler(options: ModelOptions, rounds: int, report: Report) -> Ratio:
+    """On rows shaped like a model's: Zipf's law, in a random order."""
+    tokenizer, random = open_tokenizer(options, report), np.random.default_rng(0)
+    tokenizer.size = size = 150_000
+    logits = (-1.3 * np.log(np.arange(1, size + 1))).astype(np.float32)
+    rows = [random.permutation(logits) for _ in range(50)]
+
+    def ours() -> None:
+        for at, row in enumerate(rows):
+            distribution = Distribution(row, Position(Settings(**_SAMPLED), tokenizer, [0] * at))
+            distribution.predict(10, distribution.draw())
+
+    sides = (
+        partial(rate, ours, 50),
+        partial(rate, lambda: [np.argsort(row)[0] for row in rows], 50),
+    )
+    return alternate("sampler", "one NumPy argsort", sides, rounds, report)
+
+
+_ROLES: tuple[Any, ...] = ("user", "assistant")
+CONTESTS: dict[str, Callable[[ModelOptions, int, Report], Ratio]] = {
+    **{work: partial(_decoding, work) for work in ("prose", "copy", "edit")},
+    **{contest.__name__: contest for contest in (prefill, turns, torch, sampler)},
+}

@@ -1,0 +1,115 @@
+"""The commands that measure a task: `eval` and `tune`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec import structs
+
+from lmtui.analysis.results import MAX_TEXT_MEGABYTES
+from lmtui.cli import options as flags
+from lmtui.cli.output import note, reporting, show_json, show_lines, width
+from lmtui.fewshot.design import VARIANTS, Design
+from lmtui.fewshot.export import as_document, save_results
+from lmtui.fewshot.results import METHODS, NORMALIZATION, Method, Run
+from lmtui.fewshot.starter import open_task
+from lmtui.fewshot.summary import warnings
+from lmtui.fewshot.task_file import load_task
+from lmtui.files import check_table_path, read_text
+from lmtui.models.options import ModelOptions
+from lmtui.tuning.plan import Plan
+from lmtui.views import experiments as views
+
+_POSITIVE = click.IntRange(1)
+
+
+@click.command("eval")
+@click.argument("task")
+@click.option("--shots", callback=flags.numbers, help="Draw this many, as in 0,4,8.")
+@click.option("--seeds", type=_POSITIVE, default=1, help="Draws of each size.")
+@click.option("--orders", type=_POSITIVE, default=1, help="Orders of each draw.")
+@click.option("--variants", default="gold", help=f"The shots' labels: {','.join(VARIANTS)}.")
+@click.option("--balanced", is_flag=True, help="Draw equally from each class.")
+@click.option("--limit", type=_POSITIVE, help="Use only the first test rows.")
+@click.option("--max-tokens", type=_POSITIVE, default=32, help="For generated answers.")
+@click.option("--vs-template", "templates", multiple=True, help="Also run this wording.")
+@click.option("--vs-model", "others", multiple=True, help="Also run this model.")
+@click.option("--method", **flags.one_of(*METHODS), default="raw", help="The scores to show.")
+@click.option("-o", "--output", type=flags.PATH, help="Save every item, as .json or .csv.")
+@flags.chat_flag
+@flags.json_flag
+@flags.model_options()
+def evaluate(
+    options: ModelOptions,
+    others: tuple[str, ...],
+    method: Method,
+    output: Path | None,
+    as_json: bool,
+    **fields: Any,
+) -> None:
+    """Run a few-shot experiment. TASK is a task file, a template's name or a data file."""
+    fields["task"] = open_task(fields["task"])
+    fields["templates"] = tuple(map(load_task, fields["templates"]))
+    fields["variants"] = tuple(fields["variants"].lower().replace(",", " ").split()) or ("gold",)
+    design = Design(**fields)
+    if output:
+        check_table_path(output)
+    from lmtui import api
+
+    models = [options, *(structs.replace(options, model=name) for name in others)]
+    with reporting() as report:
+        results = api.run_experiment(design, models, report)
+    if output:
+        save_results(design, results, output)
+    if as_json:
+        show_json(as_document(design, results))
+    else:
+        _show_runs(results.runs, method if design.task.labels else "raw")
+    for warning in warnings(results.runs, method):
+        note(warning)
+
+
+def _show_runs(runs: list[Run], method: Method) -> None:
+    size = (min(width(), 90), 11)
+    blocks = [views.accuracy_table(runs, method, width()), views.accuracy_plot(runs, method, size)]
+    if len({run.model.parameters for run in runs}) > 1:
+        blocks.append(views.accuracy_plot(runs, method, size, by_size=True))
+    if len(runs) == 1:
+        blocks.append(views.confusion_table(runs[0], method, width()))
+    show_lines(*blocks)
+    note("by item: the standard error over test rows · by prompt: the deviation over runs")
+    if not runs[0].template.labels:
+        note(f"Answers are matched in this form: {NORMALIZATION}.")
+
+
+@click.command()
+@click.argument("source")
+@click.option("-o", "--output", required=True, help="A new folder for the tuned model.")
+@click.option("--text", "is_text", is_flag=True, help="SOURCE is plain text; the default for .txt.")
+@click.option("--steps", type=int, help="Training steps [150]")
+@click.option("--batch", type=int, help="Examples in each step [16]")
+@click.option("--learning-rate", type=float, help="By default, one that suits the method.")
+@click.option("--seed", type=int, help="For the order of the data and the new weights [0]")
+@click.option("--shots", type=int, help="For the few-shot row of the table [4]")
+@click.option("--limit", type=int, help="Test rows to score [256]")
+@flags.json_flag
+@flags.model_options(*flags.TORCH_FLAGS)
+def tune(options: ModelOptions, source: str, is_text: bool, as_json: bool, **fields: Any) -> None:
+    """Fine-tune on SOURCE, a task or a text: LoRA for a causal model, a new head for BERT."""
+    fields = {name: value for name, value in fields.items() if value is not None}
+    if is_text or source == "-" or Path(source).suffix.lower() in (".txt", ".md"):
+        plan = Plan(text=read_text(Path(source), MAX_TEXT_MEGABYTES), **fields)
+    else:
+        plan = Plan(task=open_task(source), **fields)
+    from lmtui import api
+
+    with reporting() as report:
+        tuned = api.tune(options, plan, report=report)
+    if as_json:
+        show_json(tuned)
+    else:
+        show_lines(
+            views.loss_plot(tuned.steps, min(width(), 90), 9),
+            views.outcome_table(tuned.table, width()),
+        )
+        note(f"Saved in {tuned.path}")

@@ -1,0 +1,142 @@
+"""The commands that look inside a model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+from msgspec import structs
+
+from lmtui import api
+from lmtui.cli import options as flags
+from lmtui.cli.output import reporting, show_json, show_lines, width
+from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
+from lmtui.views import insides as views
+from lmtui.views.lines import Line
+
+on_torch = flags.stack(flags.json_flag, flags.model_options(*flags.TORCH_FLAGS))
+
+
+def _show(result: Any, as_json: bool, *views: Callable[[], list[Line]]) -> None:
+    if as_json:
+        show_json(result)
+    else:
+        show_lines(*(view() for view in views))
+
+
+@click.command()
+@click.argument("text")
+@click.option(
+    "--vs-model", "others", multiple=True, help=f"More tokenizers, such as {DEFAULT_MASKED_MODEL}."
+)
+@click.option("--bytes", "with_bytes", is_flag=True, help="Show each token's bytes.")
+@flags.json_flag
+@flags.model_options()
+def tokens(
+    options: ModelOptions, text: str, others: tuple[str, ...], with_bytes: bool, as_json: bool
+) -> None:
+    """Split TEXT into a model's tokens, words and characters."""
+    with reporting() as report:
+        found = api.tokens(flags.text_argument(text), [options, *others], report=report)
+    _show({"splits": found}, as_json, lambda: views.splits(found, width(), with_bytes))
+
+
+@click.command()
+@click.argument("word")
+@click.argument("sentences", nargs=-1, metavar="[SENTENCE]...")
+@click.option("--layer", type=int, help="0 is the embeddings; by default, the last.")
+@flags.top_flag(10)
+@on_torch
+def similar(
+    options: ModelOptions,
+    word: str,
+    sentences: tuple[str, ...],
+    layer: int | None,
+    top: int,
+    as_json: bool,
+) -> None:
+    """Compare WORD's vectors across sentences, or with none, list its nearest tokens."""
+    with reporting() as report:
+        inspector = api.inspect(options, report=report)
+    if sentences:
+        found = inspector.similar(word, sentences, layer=layer)
+        _show(found, as_json, lambda: views.similarity(found, found.layer, min(width(), 90), 9))
+    else:
+        near = inspector.neighbours(word, top=top)
+        _show(near, as_json, lambda: views.neighbours(near, width()))
+
+
+@click.command()
+@click.argument("text")
+@click.option("--layer", type=int, default=1, help="From 1.")
+@click.option("--head", type=int, default=1, help="From 1.")
+@on_torch
+def attention(options: ModelOptions, text: str, layer: int, head: int, as_json: bool) -> None:
+    """What each token of TEXT attends to, in one head."""
+    text = flags.text_argument(text)
+    with reporting() as report:
+        found = api.inspect(options, report=report).attention(text, layer=layer, head=head)
+    rows = views.attention_map(found, None, width(), len(found.tokens) + 1)
+    _show(
+        found,
+        as_json,
+        lambda: [*rows, views.attention_legend()],
+        lambda: views.attention_overview(found, width()),
+    )
+
+
+@click.command()
+@click.argument("text")
+@click.option(
+    "--position", type=int, default=-1, help="The token to predict from; by default the last."
+)
+@flags.top_flag(5)
+@on_torch
+def lens(options: ModelOptions, text: str, position: int, top: int, as_json: bool) -> None:
+    """What each layer would predict after TEXT."""
+    text = flags.text_argument(text)
+    with reporting() as report:
+        found = api.inspect(options, report=report).lens(text, position=position, top=top)
+    _show(found, as_json, lambda: views.lens(found, width()))
+
+
+@click.command()
+@click.argument("text")
+@click.option(
+    "-m", "--model", "name", default=DEFAULT_MASKED_MODEL, help=f"[{DEFAULT_MASKED_MODEL}]"
+)
+@click.option("--vs-model", help="A causal model, to guess from the left side alone.")
+@click.option("--random", "seed", type=int, metavar="SEED", help="Mask 15% at random, and score.")
+@flags.top_flag(10)
+@flags.json_flag
+@flags.model_options(*flags.TORCH_FLAGS[1:])
+def fill(
+    options: ModelOptions,
+    text: str,
+    name: str,
+    vs_model: str | None,
+    seed: int | None,
+    top: int,
+    as_json: bool,
+) -> None:
+    """Guess each [MASK] in TEXT with a masked model."""
+    text = flags.text_argument(text)
+    with reporting() as report:
+        inspector = api.inspect(structs.replace(options, model=name), report=report)
+        found = inspector.fill(text, top=top, seed=seed)
+        if vs_model:
+            from lmtui.inspection.masks import beside
+
+            with api.Model(
+                structs.replace(options, model=vs_model, backend="torch"), report
+            ) as causal:
+                found = beside(found, causal.runner, top)
+    _show(found, as_json, lambda: views.filled(found, vs_model or "", width(), top))
+
+
+@click.command()
+@on_torch
+def model(options: ModelOptions, as_json: bool) -> None:
+    """A model's shape and parameters, beside GPT-1, 2 and 3."""
+    with reporting() as report:
+        found = api.anatomy(options, report=report)
+    _show(found, as_json, lambda: views.anatomy(found, width()))

@@ -1,0 +1,51 @@
+"""An experiment's results as files, with all that a rerun needs."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lmtui.fewshot.design import Design
+from lmtui.fewshot.results import METHODS, NORMALIZATION, Results
+from lmtui.fewshot.summary import majority_baseline, summarize, warnings
+from lmtui.files import write_table
+
+_HEADER = (
+    *("model", "revision", "backend", "precision", "template", "variant", "chat"),
+    *("shots", "real_shots", "seed", "order", "shot_rows", "shots_sha256", "test_sha256"),
+    *("item", "gold", "predicted", "normalized_predicted", "calibrated_predicted", "output"),
+)
+
+
+def as_document(design: Design, results: Results) -> dict[str, Any]:
+    results.tally()
+    runs, methods = results.runs, METHODS if design.task.labels else METHODS[:1]
+    return {
+        "design": design,
+        "normalization": None if design.task.labels else NORMALIZATION,
+        "majority_baseline": majority_baseline(runs[0]) if runs else None,
+        "summary": {method: summarize(runs, method) for method in methods},
+        "warnings": warnings(runs, "raw"),
+        "runs": runs,
+    }
+
+
+def save_results(design: Design, results: Results, path: Path) -> None:
+    scores = [f"logprob {label}" for label in design.task.labels]
+    header = [*_HEADER, *scores, "prompt"]
+    write_table(path, as_document(design, results), header, _rows(design, results))
+
+
+def _rows(design: Design, results: Results) -> Iterator[list[object]]:
+    for run in results.runs:
+        model, hashes = run.model, run.data_sha256
+        for item in run.items:
+            places = run.shot_rows if item.shot_rows is None else item.shot_rows
+            yield [
+                *(model.name, model.revision, model.backend, model.precision),
+                *(run.template.name, run.variant, run.chat, run.shots, item.shots),
+                *(run.seed, run.order, str(places), hashes["shots"], hashes["test"]),
+                *(item.index, item.gold, item.predicted, item.normalized_predicted),
+                *(item.calibrated_predicted, item.output),
+                *(item.logprobs[run.template.labels[label]] for label in design.task.labels),
+                run.prompt_of(item),
+            ]

@@ -1,0 +1,37 @@
+"""What the workbench learns about one prompt."""
+
+from msgspec import Struct
+
+from lmtui.decoding.events import Prediction
+from lmtui.fewshot.task import Task
+
+
+class Flaw(Struct, frozen=True):
+    message: str
+    remedy: str
+    fixed: Task
+    """The task with the remedy applied."""
+
+
+class Reading(Struct, frozen=True, kw_only=True):
+    """It arrives several times, as each slower part is filled in."""
+
+    pieces: list[bytes]
+    """The exact tokens of the prompt."""
+    label_pieces: list[list[bytes]]
+    chat: bool
+    flaws: list[Flaw]
+    top: Prediction
+    logprobs: list[float] = []
+    """Of each whole label."""
+    calibrated: list[float] = []
+    output: str | None = None
+    """For a task with no labels, the greedy answer."""
+    target: str | None = None
+    """The answer whose probability the rest follows: the gold one, or else the model's."""
+    p_target: float = 0.0
+    """Its share among the labels; with no labels, its own probability."""
+    without: list[float | None] = []
+    """The same with each shot left out. None for a shot that did not fit."""
+    orders: list[float] = []
+    """The same under shuffles of the shots."""

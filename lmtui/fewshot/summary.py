@@ -1,0 +1,125 @@
+"""What the runs of an experiment add up to."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from lmtui.fewshot.results import Item, Method, Run
+from lmtui.text.figures import count
+
+_COLLAPSED = 0.95
+
+
+class Point(Struct, frozen=True, kw_only=True):
+    """The runs that differ only in their seed and order."""
+
+    model: str
+    parameters: int
+    template: str
+    variant: str
+    shots: int
+    real_shots: float
+    """The mean over items, after any were dropped."""
+    runs: int
+    items: int
+    accuracy: float
+    item_error: float
+    """The standard error across test items: how far other items might move the mean."""
+    prompt_spread: float | None
+    """The sample standard deviation across runs: how far other shots or orders move it."""
+
+
+def summarize(runs: Sequence[Run], method: Method) -> list[Point]:
+    """A run that is still going counts only until one of its kind has finished."""
+    groups: dict[tuple[str, str, str, int], list[Run]] = {}
+    for run in filter(lambda run: run.items, runs):
+        key = (model_title(run, runs), run.template.name, run.variant, run.shots)
+        if key not in groups or run.done == run.total:
+            groups.setdefault(key, []).append(run)
+    return [_point(key[0], group, method) for key, group in groups.items()]
+
+
+def model_title(run: Run, runs: Sequence[Run]) -> str:
+    name = run.model.short_name
+    has_twin = any(each.model.short_name == name and each.model != run.model for each in runs)
+    return f"{name} {run.model.engine}" if has_twin else name
+
+
+def majority_baseline(run: Run) -> float:
+    """The accuracy of always giving the commonest answer."""
+    return max(Counter(item.gold for item in run.items).values(), default=0) / (len(run.items) or 1)
+
+
+def confusion(run: Run, method: Method) -> dict[str, Counter[str]]:
+    """For each gold label, how often each label was predicted."""
+    table: dict[str, Counter[str]] = {word: Counter() for word in run.template.labels.values()}
+    for item in run.items if table else ():
+        table[item.gold][item.answer(method)] += 1
+    return table
+
+
+def mistakes(run: Run, method: Method) -> list[Item]:
+    return [item for item in run.items if item.answer(method) != item.gold]
+
+
+def flips(first: Run, second: Run, method: Method) -> list[tuple[Item, Item]]:
+    """The items that one run got right and the other wrong."""
+    others = {item.index: item for item in second.items}
+    pairs = ((item, others[item.index]) for item in first.items if item.index in others)
+    return [
+        (a, b) for a, b in pairs if (a.answer(method) == a.gold) != (b.answer(method) == b.gold)
+    ]
+
+
+def warnings(runs: Sequence[Run], method: Method) -> list[str]:
+    notes = []
+    collapsed = [answer for run in runs if (answer := collapse(run, method)) is not None]
+    for answer, times in Counter(collapsed).items():
+        notes.append(
+            f"In {times} of {count(len(runs), 'run')}, nearly every {method} prediction is "
+            f"'{answer}'. Such an accuracy says little; try calibration or other label words."
+        )
+    if short := sum(item.shots < run.shots for run in runs for item in run.items):
+        notes.append(
+            f"{count(short, 'prompt')} had fewer shots than asked for: the rest did not fit in "
+            "the context, or were the test item itself."
+        )
+    if skipped := len({number for run in runs for number in run.skipped}):
+        notes.append(f"{count(skipped, 'test row')} did not fit in the context and went unscored.")
+    if ties := sum(item.tie for run in runs for item in run.items):
+        notes.append(f"{count(ties, 'item')} tied; the first of the tied labels was taken.")
+    return notes
+
+
+def collapse(run: Run, method: Method) -> str | None:
+    """The one answer that a run nearly always gives, unless the data itself is that one-sided."""
+    if len(run.items) < 8 or majority_baseline(run) >= 0.9:
+        return None
+    ((answer, times),) = Counter(item.answer(method) for item in run.items).most_common(1)
+    return answer if times >= _COLLAPSED * len(run.items) else None
+
+
+def _point(model: str, runs: list[Run], method: Method) -> Point:
+    marks: dict[int, list[bool]] = {}
+    for item in (item for run in runs for item in run.items):
+        marks.setdefault(item.index, []).append(item.answer(method) == item.gold)
+    by_item = [sum(each) / len(each) for each in marks.values()]
+    by_run = [run.score(method) for run in runs]
+    mean = statistics.fmean(by_item)
+    variance = sum((each - mean) ** 2 for each in by_item) / max(len(by_item) - 1, 1)
+    return Point(
+        model=model,
+        parameters=runs[0].model.parameters,
+        template=runs[0].template.name,
+        variant=runs[0].variant,
+        shots=runs[0].shots,
+        real_shots=statistics.fmean(item.shots for run in runs for item in run.items),
+        runs=len(runs),
+        items=len(by_item),
+        accuracy=statistics.fmean(by_run),
+        item_error=math.sqrt(variance / len(by_item)),
+        prompt_spread=statistics.stdev(by_run) if len(runs) > 1 else None,
+    )

@@ -1,0 +1,41 @@
+"""A second process, for jobs that load their own models, so that the shared one stays as it is."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+
+from lmtui.host.process import ModelProcess
+from lmtui.host.wire import Event, Job
+
+
+class Helper:
+    def __init__(self, on_change: Callable[[], None] = lambda: None) -> None:
+        self.process: ModelProcess | None = None
+        """For light jobs, and kept between them."""
+        self._heavy: set[ModelProcess] = set()
+        self._on_change = on_change
+        self._starting = asyncio.Lock()
+
+    @property
+    def processes(self) -> list[ModelProcess]:
+        return [*self._heavy, *filter(None, [self.process])]
+
+    async def ask(self, job: Job[Event]) -> Event:
+        async with self._starting:
+            if self.process is None or self.process.failure:
+                self.process = await ModelProcess.start(self._on_change)
+        return [event async for event in self.process.run(job)][-1]
+
+    async def run(self, job: Job[Event]) -> AsyncIterator[Event]:
+        """In a process of its own, which ends with the job and so frees all that it took."""
+        self._heavy.add(process := await ModelProcess.start(self._on_change))
+        try:
+            async with aclosing(process.run(job)) as events:
+                async for event in events:
+                    yield event
+        finally:
+            await asyncio.shield(process.close())
+            self._heavy.discard(process)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(process.close() for process in self.processes))

@@ -1,0 +1,1 @@
+"""Looking inside a model: its tokens, vectors, attention and shape."""

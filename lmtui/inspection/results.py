@@ -1,0 +1,117 @@
+"""What the Inspect views report. These are also the fields of `--json`."""
+
+from msgspec import Struct
+
+from lmtui.analysis.results import Guess
+
+MAX_INSPECTED_TOKENS = 1024
+MAX_SPLIT_CHARACTERS = 100_000
+MAX_SENTENCES = 32
+
+
+class Piece(Struct, frozen=True, gc=False):
+    text: str
+    hex: str
+    id: int | None = None
+
+
+class Split(Struct, frozen=True):
+    method: str
+    source: str
+    """The model whose tokenizer this is, if it is one."""
+    pieces: list[Piece]
+
+
+class Neighbour(Struct, frozen=True):
+    id: int
+    text: str
+    cosine: float
+
+
+class Neighbours(Struct, frozen=True):
+    model: str
+    word: str
+    pieces: list[str]
+    """The word's tokens, whose embeddings are averaged."""
+    neighbours: list[Neighbour]
+
+
+class Similarity(Struct, frozen=True):
+    model: str
+    word: str
+    layer: int
+    cosine: list[list[float]]
+    layers: list[list[list[float]]]
+    """The matrix of every layer. Layer 0 is the embeddings."""
+
+
+class Attention(Struct, frozen=True, kw_only=True):
+    model: str
+    causal: bool
+    tokens: list[str]
+    layer: int
+    layers: int
+    head: int
+    heads: int
+    """Layers and heads count from 1."""
+    weights: list[list[float]]
+    """A row for each token: how much it attends to each."""
+    overview: list[list[list[float]]]
+    """Every head of the layer, shrunk to at most 8 by 8 by taking each block's largest weight."""
+
+
+class LensRow(Struct, frozen=True):
+    layer: int
+    candidates: list[Guess]
+    answer_p: float
+    answer_rank: int
+
+
+class Lens(Struct, frozen=True, kw_only=True):
+    model: str
+    tokens: list[str]
+    position: int
+    answer: str
+    first_leads: int
+    """The first layer at which the final answer is the likeliest token."""
+    rows: list[LensRow]
+
+
+class Mask(Struct, frozen=True):
+    before: str
+    """The text since the mask before."""
+    candidates: list[Guess]
+    hidden: Guess | None = None
+    """The token that was masked at random, with the probability that it got."""
+    causal: list[Guess] = []
+    """What a causal model predicts here, from the left context alone."""
+
+
+class Filled(Struct, frozen=True):
+    model: str
+    masks: list[Mask]
+    after: str
+    accuracy: float | None = None
+
+
+class Shape(Struct, frozen=True):
+    model: str
+    layers: int
+    width: int
+    heads: int
+    parameters: int
+
+
+class Anatomy(Shape, frozen=True, kw_only=True):
+    vocabulary: int
+    context: int
+    parts: dict[str, int]
+    kv_bytes_per_token: int
+    """At 16 bits. It is 0 for a model that keeps no cache."""
+
+
+PUBLISHED = (
+    Shape("GPT-1", 12, 768, 12, 117_000_000),
+    Shape("GPT-2 XL", 48, 1600, 25, 1_500_000_000),
+    Shape("GPT-3", 96, 12288, 96, 175_000_000_000),
+)

@@ -1,0 +1,92 @@
+"""A line plot with error bars. Each series has a marker as well as a colour."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from lmtui.views.lines import Line, wrap
+
+_MARKERS = "●◆▲■○◇"
+_DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))  # of a braille cell
+_MARGIN = 7
+
+
+class Series(NamedTuple):
+    name: str
+    points: Sequence[tuple[float, float]]
+    errors: Sequence[float] = ()
+
+
+class Axes(NamedTuple):
+    x: Callable[[float], str] = "{:g}".format
+    y: Callable[[float], str] = "{:.3g}".format
+    span: tuple[float, float] | None = None
+    rule: tuple[str, float] | None = None
+    """A named level, such as a baseline."""
+
+
+def plot(series: Sequence[Series], width: int, height: int, axes: Axes) -> list[Line]:
+    xs = sorted({x for each in series for x, _ in each.points})
+    if not xs:
+        return []
+    low, high = axes.span or _span(series, axes)
+    columns, rows = max(width - _MARGIN - 1, 8), max(height, 3)
+    cells = [[(" ", "")] * columns for _ in range(rows)]
+
+    def place(x: float, y: float) -> tuple[int, int]:
+        """In dots, two across a cell and four down."""
+        across = (x - xs[0]) / (xs[-1] - xs[0]) if len(xs) > 1 else 0.5
+        down = min(max((high - y) / (high - low), 0), 1)
+        return round(across * (2 * columns - 1)), round(down * (4 * rows - 1))
+
+    if axes.rule:
+        cells[place(xs[0], axes.rule[1])[1] // 4] = [("╌", "dim")] * columns
+    for number, each in enumerate(series):
+        for start, end in pairwise(place(*point) for point in each.points):
+            _connect(cells, start, end, f"series{number % 6}")
+    for number, each in enumerate(series):
+        for (x, y), error in zip(each.points, each.errors, strict=False):
+            (column, top), (_, bottom) = place(x, y + error), place(x, y - error)
+            for row in range(top // 4, bottom // 4 + 1):
+                mark = "┬" if row == top // 4 else "┴" if row == bottom // 4 else "│"
+                cells[row][column // 2] = (mark, f"series{number % 6}")
+    for number, each in enumerate(series):
+        for column, row in (place(*point) for point in each.points if len(each.points) <= 30):
+            cells[row // 4][column // 2] = (_MARKERS[number % 6], f"series{number % 6}")
+    ticks = {0: high, rows - 1: low} | ({rows // 2: (high + low) / 2} if rows % 2 else {})
+    lines: list[Line] = []
+    for row, marks in enumerate(cells):
+        tick = f"{axes.y(ticks[row]):>{_MARGIN - 1}} ┤" if row in ticks else " " * _MARGIN + "│"
+        lines.append([(tick, "dim"), *marks])
+    scale = ""
+    for x in xs if len(xs) <= 12 else (xs[0], xs[-1]):
+        text = axes.x(x)
+        left = min(max(place(x, low)[0] // 2 - len(text) // 2, 0), columns - len(text))
+        scale = scale.ljust(left) + text if left >= len(scale) + bool(scale) else scale
+    lines.append([(" " * (_MARGIN + 1) + scale, "dim")])
+    legend = [
+        (f"{_MARKERS[n % 6]}\xa0{s.name}  ", f"series{n % 6}")
+        for n, s in enumerate(series)
+        if s.name
+    ]
+    legend += [(f"╌\xa0{axes.rule[0]}", "dim")] if axes.rule else []
+    return lines + (wrap(legend, width) if legend else [])
+
+
+def _span(series: Sequence[Series], axes: Axes) -> tuple[float, float]:
+    values = [axes.rule[1]] if axes.rule else []
+    for each in series:
+        for (_, y), error in zip(each.points, each.errors or [0] * len(each.points), strict=True):
+            values += [y - error, y + error]
+    low, high = min(values), max(values)
+    return (low - 0.05, high + 0.05) if math.isclose(low, high) else (low, high)
+
+
+def _connect(cells: list[Line], start: tuple[int, int], end: tuple[int, int], role: str) -> None:
+    steps = max(abs(end[0] - start[0]), abs(end[1] - start[1]), 1)
+    for step in range(steps + 1):
+        x, y = (round(a + (b - a) * step / steps) for a, b in zip(start, end, strict=True))
+        dots = ord(cells[y // 4][x // 2][0]) - 0x2800
+        dots = (dots if 0 <= dots < 256 else 0) | _DOTS[y % 4][x % 2]
+        cells[y // 4][x // 2] = (chr(0x2800 + dots), role)

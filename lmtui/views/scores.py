@@ -1,0 +1,99 @@
+"""Perplexities and comparisons."""
+
+import math
+from collections.abc import Sequence
+
+from lmtui.analysis.results import Comparison, Continuation, Pair, Score
+from lmtui.progress import file_size
+from lmtui.text.figures import bar, percent, sparkline
+from lmtui.text.visible import token_label
+from lmtui.views.lines import Line, fit, grid, paragraph
+from lmtui.views.plot import Axes, Series, plot
+
+
+def totals(score: Score, width: int) -> list[Line]:
+    rows = [
+        (("perplexity", "dim"), (f"{score.perplexity:,.3f}", "title")),
+        (("bits per byte", "dim"), f"{score.bits_per_byte:.4f}"),
+        (("scored tokens", "dim"), f"{score.scored_tokens:,}"),
+    ]
+    return grid(("", ">"), rows, width) + paragraph(score.summary, width)
+
+
+def surprising(score: Score, width: int) -> list[Line]:
+    rows = [
+        (token_label(t.piece), percent(math.exp(t.logprob or 0)), f"{t.rank:,}", f"{t.index:,}")
+        for t in score.surprising
+    ]
+    return grid(("most surprising", ">p", ">rank", ">at"), rows, width)
+
+
+def contrast(texts: Sequence[Continuation], width: int) -> list[Line]:
+    lines = paragraph(f"Each token's probability, after: {texts[0].opening}", width)[:2]
+    for number, each in enumerate(texts):
+        figures = f" · perplexity {each.perplexity:.1f} · repeated 4-grams {each.repetition:.0%}"
+        shown = each.p[:width]
+        stretch = max(1, width // max(len(texts[0].p), 1))
+        upper, lower = ([p * 2 - half for p in shown for _ in range(stretch)] for half in (1, 0))
+        top = "".join(c if p > 0 else " " for c, p in zip(sparkline(upper, 1), upper, strict=True))
+        lines += [
+            [(each.source, f"title series{number}"), (figures, "dim")],
+            [(top, f"series{number}")],
+            [(sparkline(lower, 1), f"series{number}")],
+            [(fit(each.text.strip(), width), "")],
+        ]
+    return lines
+
+
+def comparison(result: Comparison, width: int) -> list[Line]:
+    lines = [line for each in result.mismatches for line in paragraph(f"! {each}", width, "warn")]
+    if result.mean_kl is not None:
+        figures = [
+            (("mean KL, nats", "dim"), (f"{result.mean_kl:.3g}", "title")),
+            (("median · 99th", "dim"), f"{result.median_kl:.2g} · {result.p99_kl:.2g}"),
+            (("same top token", "dim"), f"{result.top1_agreement:.1%}"),
+        ]
+        lines += grid(("", ""), figures, width)
+    sides = (result.first, result.second)
+    rows = [
+        (("perplexity", "dim"), *(f"{side.perplexity:,.2f}" for side in sides)),
+        (("bits per byte", "dim"), *(f"{side.bits_per_byte:.4f}" for side in sides)),
+        (("tokens/s", "dim"), *(f"{side.decode_tokens_per_s:.1f}" for side in sides)),
+        (("weights", "dim"), *(file_size(side.weight_bytes) for side in sides)),
+    ]
+    titles = (f">{name} {side.model.precision}" for name, side in zip("AB", sides, strict=True))
+    return lines + grid(("", *titles), rows, width) + paragraph(result.first.summary, width)
+
+
+def pairs(some: Sequence[Pair], own: int, width: int) -> list[Line]:
+    room = max((width - 26) // 2, 1)
+    lines: list[Line] = [[(f"{'A':>18}{'B':>{room + 7}}", "dim")]]
+    for each in some:
+        line = [(fit(token_label(each.text.encode()), 11), "title" * (each.id == own))]
+        for p, role in ((each.first, "series0"), (each.second, "series1")):
+            line += [(f" {percent(p):>6}", ""), (bar(p, room), role)]
+        lines.append(line)
+    return lines
+
+
+def ladder_table(rungs: Sequence[Comparison], width: int) -> list[Line]:
+    rows = [
+        (
+            rung.second.model.precision,
+            f"{rung.second.bits_per_weight:.2f}",
+            file_size(rung.second.weight_bytes),
+            f"{rung.second.decode_tokens_per_s:.1f}",
+            f"{rung.mean_kl or 0:.3g}",
+            f"{rung.top1_agreement or 0:.1%}",
+            f"{rung.second.perplexity:,.2f}",
+        )
+        for rung in rungs
+    ]
+    header = ("quant", ">bits/weight", ">size", ">tokens/s", ">mean KL", ">same top", ">perplexity")
+    return grid(header, rows, width)
+
+
+def ladder_plot(rungs: Sequence[Comparison], width: int, height: int) -> list[Line]:
+    points = [(r.second.bits_per_weight, math.log10(max(r.mean_kl or 0, 1e-7))) for r in rungs]
+    axes = Axes(x="{:.1f}".format, y=lambda y: f"{10**y:.0e}")
+    return plot([Series("mean KL against bits per weight", sorted(points))], width, height, axes)
