@@ -21,6 +21,8 @@ State = Literal["unloaded", "loading", "ready", "failed"]
 class Engine:
     def __init__(self, options: ModelOptions, on_change: Callable[[], None] = lambda: None) -> None:
         self.options = options
+        self.attempted = options
+        """What was last asked for, whether or not it loaded."""
         self.info: ModelInfo | None = None
         """The model that was loaded last."""
         self.process: ModelProcess | None = None
@@ -85,7 +87,7 @@ class Engine:
     async def switch(self, options: ModelOptions) -> ModelInfo:
         """If the new model fails to load or is cancelled, the next job brings the old one back."""
         options.check_backend()
-        self.options = options
+        self.options = self.attempted = options
         self._start_loading()
         return await self.ready()
 

@@ -1,7 +1,7 @@
 """A second process, for jobs that load their own models, so that the shared one stays as it is."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
 from lmtui.host.process import ModelProcess
@@ -26,7 +26,7 @@ class Helper:
                 self.process = await ModelProcess.start(self._on_change)
         return [event async for event in self.process.run(job)][-1]
 
-    async def run(self, job: Job[Event]) -> AsyncIterator[Event]:
+    async def run(self, job: Job[Event]) -> AsyncGenerator[Event, None]:
         """In a process of its own, which ends with the job and so frees all that it took."""
         self._heavy.add(process := await ModelProcess.start(self._on_change))
         try:

@@ -1,1 +1,1 @@
-"""The terminal app. Controllers hold the workflow; screens and widgets draw it."""
+"""The terminal app. Each screen has a folder: its actions, its controllers, and its drawing."""

@@ -129,7 +129,8 @@ def attention_legend() -> Line:
     return [("blank 0 ·>0" + "".join(steps), "dim")]
 
 
-def lens(found: Lens, width: int) -> list[Line]:
+def lens(found: Lens, width: int, height: int = 1000) -> list[Line]:
+    """The last layer comes first, if they do not all fit."""
     rows = [
         (
             (f"{row.layer or 'in'}" + " ▸" * (row.layer == found.first_leads), "dim"),
@@ -141,7 +142,7 @@ def lens(found: Lens, width: int) -> list[Line]:
                 for each in row.candidates[: max(1, min(5, (width - 30) // 20))]
             ),
         )
-        for row in found.rows
+        for row in found.rows[:: 1 if len(found.rows) <= height else -1]
     ]
     header = ["layer", ">rank", f">{label(found.answer)[:10]}", "", "likeliest"]
     told = f"The answer, {label(found.answer)}, first leads at layer {found.first_leads}."

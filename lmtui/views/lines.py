@@ -65,9 +65,9 @@ def grid(header: Sequence[str], rows: Iterable[Sequence[Cell]], width: int) -> l
     while sum(sizes) + gap * (len(sizes) - 1) > width and max(sizes) > 3:
         sizes[sizes.index(max(sizes))] -= 1
     lines = []
-    for cells in table if any(title.strip(">") for title in header) else table[1:]:
+    for spans in table if any(title.strip(">") for title in header) else table[1:]:
         line: Line = []
-        for title, (text, role), size in zip(header, cells, sizes, strict=True):
+        for title, (text, role), size in zip(header, spans, sizes, strict=True):
             text = " " * (size - cell_len(text)) * title.startswith(">") + text
             line += [(fit(text, size) if size else "", role), (" " * gap, "")]
         lines.append(line[:-1])

@@ -28,18 +28,18 @@ def surprising(score: Score, width: int) -> list[Line]:
     return grid(("most surprising", ">p", ">rank", ">at"), rows, width)
 
 
-def contrast(texts: Sequence[Continuation], width: int) -> list[Line]:
-    lines = paragraph(f"Each token's probability, after: {texts[0].opening}", width)[:2]
+def contrast(texts: Sequence[Continuation], width: int, compact: bool = False) -> list[Line]:
+    lines = paragraph(f"Each token's probability, after: {texts[0].opening}", width)[: 2 - compact]
     for number, each in enumerate(texts):
         figures = f" · perplexity {each.perplexity:.1f} · repeated 4-grams {each.repetition:.0%}"
         shown = each.p[:width]
         stretch = max(1, width // max(len(texts[0].p), 1))
         upper, lower = ([p * 2 - half for p in shown for _ in range(stretch)] for half in (1, 0))
         top = "".join(c if p > 0 else " " for c, p in zip(sparkline(upper, 1), upper, strict=True))
+        rows = [sparkline([p / 2 for p in lower], 1)] if compact else [top, sparkline(lower, 1)]
         lines += [
             [(each.source, f"title series{number}"), (figures, "dim")],
-            [(top, f"series{number}")],
-            [(sparkline(lower, 1), f"series{number}")],
+            *([(row, f"series{number}")] for row in rows),
             [(fit(each.text.strip(), width), "")],
         ]
     return lines

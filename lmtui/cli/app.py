@@ -1,0 +1,91 @@
+"""Opening the app. Mistakes in the flags and files show before the screen is taken."""
+
+import os
+import sys
+from typing import Any
+
+import click
+from msgspec import structs
+
+from lmtui.cli.options import text_argument
+from lmtui.config import read_config
+from lmtui.decoding.presets import presets
+from lmtui.decoding.settings import Settings
+from lmtui.errors import LmtuiError
+from lmtui.fewshot.prompts import Question
+from lmtui.fewshot.starter import open_task
+from lmtui.fewshot.task_file import load_task, with_shots
+from lmtui.models.options import QUANTS, ModelInfo, ModelOptions
+from lmtui.sessions.branch import Branch
+from lmtui.sessions.journal import Journal
+from lmtui.sessions.store import find_session
+
+
+def open_app(options: ModelOptions, settings: Settings, **flags: Any) -> None:
+    from lmtui.ui.keymap import check_keymap
+    from lmtui.ui.themes import load_theme
+
+    options.check_backend()
+    presets()
+    check_keymap(keys := read_config().keys)
+    theme = load_theme(flags["theme"]) if flags["theme"] else None
+    if flags["shots"] is not None and not flags["template"]:
+        raise LmtuiError("--shots counts a template's examples. Name one with --template.")
+    asking = Question(
+        text=_prompt(flags["prompt"] or ""),
+        template=with_shots(load_task(flags["template"]), flags["shots"])
+        if flags["template"]
+        else None,
+        **{name: flags[name] for name in ("system", "chat", "special_tokens")},
+    )
+    journal = None
+    if flags["resume"] or flags["session"]:
+        journal = Journal.open(find_session(flags["session"] or "last"))
+        if (session := journal.session).head:
+            branch = Branch(session, session.head)
+            options = _as_it_was(options, session.models[session.nodes[session.head].model])
+            chat = False if asking.chat is None and not branch.question.chat else asking.chat
+            asking = structs.replace(
+                asking, system=asking.system or branch.question.system, chat=chat
+            )
+    opening: dict[str, Any] = {
+        "write": {"settings": settings, "asking": asking, "journal": journal},
+        "fewshot": {"task": open_task(flags["task"])} if flags["task"] else {},
+    }
+    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
+        raise LmtuiError(
+            "The app needs a terminal (with ssh, add -t). Without one, use a command such as "
+            "`lmtui generate`; `lmtui --help` lists them."
+        )
+    from lmtui.ui.app import Launch, Lmtui
+
+    idle = 30 if flags["idle_minutes"] is None else flags["idle_minutes"]
+    screen = "fewshot" if flags["task"] else "write"
+    app = Lmtui(
+        Launch(options, opening, screen, theme, keys, flags["link"], bool(flags["ascii"]), idle)
+    )
+    app.run()
+    sys.exit(app.return_code)
+
+
+def _prompt(text: str) -> str:
+    """After a piped prompt, the keys come from the terminal that the app draws on."""
+    prompt = text_argument(text)
+    if text == "-" and sys.stderr.isatty():
+        terminal = os.open(os.ttyname(2), os.O_RDWR)
+        os.dup2(terminal, 0)
+        sys.stdin = sys.__stdin__ = os.fdopen(0)  # type: ignore[misc]
+    return prompt
+
+
+def _as_it_was(options: ModelOptions, model: ModelInfo) -> ModelOptions:
+    """A session goes on with its own model, unless the command line names another."""
+    context, typed = click.get_current_context(), click.core.ParameterSource.COMMANDLINE
+    if context.get_parameter_source("model") is typed or model.backend == "server":
+        return options
+    options = structs.replace(options, model=model.name)
+    if any(context.get_parameter_source(name) is typed for name in ("backend", "quant", "device")):
+        return options
+    quant = model.precision if model.precision in QUANTS else None
+    device = options.device if model.backend == "torch" else None
+    return structs.replace(options, backend=model.backend, quant=quant, device=device)

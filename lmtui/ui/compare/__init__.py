@@ -1,0 +1,1 @@
+"""The Compare screen: scoring a text, and two models side by side."""

@@ -1,0 +1,58 @@
+"""What the app asks of each screen's controller. Its other public methods are its actions."""
+
+from typing import ClassVar
+
+from lmtui.progress import Progress
+from lmtui.ui.shared import Activity, Shared
+
+
+class Controller:
+    VIEWS: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, shared: Shared) -> None:
+        self.shared, self.front, self.engine = shared, shared.front, shared.engine
+        self.work = Activity(shared)
+        self.view = self.VIEWS[0] if self.VIEWS else ""
+        self.offered: str | None = None
+        """Text for the field to take."""
+        self.parts: list[object] = []
+        """Helpers that do some of its actions."""
+
+    @property
+    def state(self) -> str:
+        """For the status line, when there is nothing else to say."""
+        return "Working…" if self.work.is_running else ""
+
+    @property
+    def progress(self) -> Progress | None:
+        return None
+
+    def submit(self, text: str) -> bool:
+        """Enter was pressed in the field. Returns whether the field should be emptied."""
+        return False
+
+    def edited(self, text: str) -> None:
+        """The field's text has changed."""
+
+    def wake(self) -> None:
+        """Its screen has come up, or the model has changed."""
+
+    def save(self) -> None:
+        """Called often, and before the app ends."""
+
+    def open_view(self, view: str) -> None:
+        self.view = view
+        self.shared.say()
+        self.wake()
+
+    def next_view(self, step: int = 1) -> None:
+        if self.VIEWS:
+            self.open_view(self.VIEWS[(self.VIEWS.index(self.view) + step) % len(self.VIEWS)])
+
+    def previous_view(self) -> None:
+        self.next_view(-1)
+
+    def stop(self) -> None:
+        if self.work.is_running:
+            self.shared.say("Stopped.")
+        self.work.cancel()

@@ -1,1 +1,0 @@
-"""The app's workflow, free of any widget."""

@@ -1,0 +1,1 @@
+"""The Few-shot screen: the workbench, experiments and tuning."""

@@ -1,0 +1,1 @@
+"""The Inspect screen: tokens, vectors, attention and masks."""

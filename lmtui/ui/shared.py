@@ -1,0 +1,172 @@
+"""What the controllers of all screens share. None of them knows a widget."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from lmtui.errors import LmtuiError, OutOfMemoryError
+from lmtui.host.engine import Engine
+from lmtui.host.helper import Helper
+from lmtui.host.process import Unloaded
+from lmtui.host.wire import Event, Job
+from lmtui.models.options import ModelOptions
+from lmtui.progress import Progress
+from lmtui.views.lines import Line
+
+Work = Callable[[], Coroutine[Any, Any, Any]]
+
+
+class Choice(NamedTuple):
+    line: Line
+    value: Any
+
+
+class Menu(NamedTuple):
+    """A list to pick from."""
+
+    title: str
+    choices: Sequence[Choice]
+    start: int = 0
+    keys: Mapping[str, str] = {}
+    """Keys besides enter that pick, each with its word."""
+    search: Callable[[str], Awaitable[Sequence[Choice]]] | None = None
+    """Finds the choices for what is typed, in place of filtering them."""
+    preview: Callable[[Any], None] | None = None
+    typing: bool = True
+
+
+class Front(Protocol):
+    """What controllers ask of the app."""
+
+    def changed(self) -> None:
+        """Paint again, when the link allows."""
+
+    async def pick(self, menu: Menu) -> tuple[Any, str]:
+        """The value and the key that picked it. Dismissing a dialog cancels whoever awaits it."""
+
+    async def ask(self, title: str, text: str = "", hint: str = "") -> str: ...
+
+    def show(self, title: str, lines: Callable[[int], list[Line]]) -> None: ...
+
+    async def go_to(self, screen: str) -> Any:
+        """Returns that screen's controller."""
+
+    def controller_of(self, screen: str) -> Any: ...
+
+    def focus_pane(self, name: str) -> None: ...
+
+    def copy_to_clipboard(self, text: str) -> None: ...
+
+
+class Shared:
+    def __init__(self, options: ModelOptions, front: Front) -> None:
+        self.front = front
+        self.engine = Engine(options, front.changed)
+        self.helper = Helper(front.changed)
+        self.message = ("", "")
+        """The status line's text and role."""
+        self.guide = ""
+        """The tour's current step."""
+        self.on_out_of_memory: Callable[[], None] = lambda: None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def progress(self) -> Progress | None:
+        others = (process.progress for process in self.helper.processes)
+        return self.engine.progress or next(filter(None, others), None)
+
+    def say(self, text: str = "", role: str = "") -> None:
+        self.message = (text, role)
+        self.front.changed()
+
+    def spawn(self, work: Work) -> asyncio.Task[None]:
+        """Its errors go to the status line."""
+
+        async def guarded() -> None:
+            try:
+                await work()
+            except Unloaded:
+                pass
+            except LmtuiError as error:
+                self.say(str(error), "bad")
+                if isinstance(error, OutOfMemoryError):
+                    self.on_out_of_memory()
+
+        self._tasks.add(task := asyncio.create_task(guarded()))
+        task.add_done_callback(self._finished)
+        return task
+
+    async def errand(self, job: Job[Event]) -> AsyncIterator[Event]:
+        """A job that loads its own models. It gets the GPU to itself."""
+        if self.engine.info and self.engine.info.device.startswith(("cuda", "mps")):
+            await self.engine.release()
+        async with aclosing(self.helper.run(job)) as events:
+            async for event in events:
+                yield event
+                self.front.changed()
+
+    async def ask_new_path(self, title: str, suggestion: str, hint: str) -> Path:
+        path = Path(
+            (await self.front.ask(title, suggestion, hint)).strip() or suggestion
+        ).expanduser()
+        if path.is_file():
+            await self.confirm(f"{path} exists", "Replace it")
+        return path
+
+    async def confirm(self, title: str, deed: str) -> None:
+        choices = [Choice([("Cancel", "")], False), Choice([(deed, "bad")], True)]
+        if not (await self.front.pick(Menu(title, choices, typing=False)))[0]:
+            raise asyncio.CancelledError
+
+    async def choose(self, title: str, choices: Mapping[str, Any], start: int = 0) -> Any:
+        listed = [Choice([(text, "")], value) for text, value in choices.items()]
+        return (await self.front.pick(Menu(title, listed, start)))[0]
+
+    async def ask_number(self, title: str, usual: int, most: int) -> int:
+        text = (await self.front.ask(title, str(usual), f"From 1 to {most:,}")).strip()
+        if not text.isdecimal() or len(text) > 12 or not 1 <= int(text) <= most:
+            raise LmtuiError(f"Give a whole number from 1 to {most:,}, not '{text}'.")
+        return int(text)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(self.engine.release(), self.helper.close())
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self.fault(error)
+        self.front.changed()
+
+    def fault(self, error: BaseException) -> None:
+        """A bug of ours must not cost the user the session."""
+        self.say(f"Unexpected {type(error).__name__}: {error}", "bad")
+
+
+class Activity:
+    """One piece of work at a time. Starting another cancels it."""
+
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._task is not None and not self._task.done()
+
+    def start(self, work: Work, delay: float = 0.0) -> None:
+        async def after_delay() -> None:
+            await asyncio.sleep(delay)
+            await work()
+
+        self.cancel()
+        self._task = self._shared.spawn(after_delay if delay else work)
+        self._shared.front.changed()
+
+    def cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+        self._task = None

@@ -1,0 +1,102 @@
+"""The terminal at the far end of a link: what it can take, and what to do when it goes away."""
+
+import asyncio
+import os
+import select
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from rich.cells import cell_len
+from rich.segment import Segment
+from textual.color import Color
+from textual.drivers.linux_driver import LinuxDriver
+from textual.filter import LineFilter
+
+
+class Link(NamedTuple):
+    frame_seconds: float
+    bytes_per_second: float
+
+
+LINKS = {"local": Link(0.05, 2e6), "ssh": Link(0.125, 22_000), "slow": Link(0.5, 3_500)}
+_PLAIN = {
+    "╭╮╰╯┌┐└┘├┤┬┴±": "+", "─╌–▁▂": "-", "│▏▎▍": "|", "█▇▉▊▋▌■∎": "#", "▓": "%", "▒▅▆▃▄": "=", "░": ":",
+    "·…": ".", "▸→⇥≥": ">", "←": "<", "↵": "$", "▲↑": "^", "↓": "v", "●✓": "*", "○◌": "o", "◆◇×✗": "x", "\xa0⠀": " ",
+}  # fmt: skip
+_ASCII = {char: plain for chars, plain in _PLAIN.items() for char in chars}
+
+
+def choose_link(name: str | None) -> Link:
+    remote = "SSH_CONNECTION" in os.environ or "SSH_TTY" in os.environ
+    return LINKS.get(name or "", LINKS["ssh" if remote else "local"])
+
+
+class MeteredDriver(LinuxDriver):
+    """Keeps the account that lets frames be skipped, so that a slow terminal never blocks keys."""
+
+    link = LINKS["local"]
+    _paid_until = 0.0
+
+    def write(self, data: str) -> None:
+        seconds = len(data.encode()) / self.link.bytes_per_second
+        self._paid_until = max(self._paid_until, time.monotonic()) + seconds
+        super().write(data)
+
+    @property
+    def is_behind(self) -> bool:
+        writer = self._writer_thread
+        return time.monotonic() < self._paid_until or bool(writer and writer._queue.qsize())
+
+
+class AsciiFilter(LineFilter):
+    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
+        return [each._replace(text=as_ascii(each.text)) for each in segments]
+
+
+def as_ascii(text: str) -> str:
+    def plain(char: str) -> str:
+        return _ASCII.get(char) or ("." if "⠀" < char <= "⣿" else "?" * cell_len(char))
+
+    return text if text.isascii() else "".join(c if c.isascii() else plain(c) for c in text)
+
+
+def watch_for_the_end(save: Callable[[], None], leave: Callable[[], None]) -> None:
+    """The model processes need no telling: they end when their pipes close."""
+    loop = asyncio.get_running_loop()
+
+    def hang_up() -> None:
+        try:
+            save()
+        finally:
+            os._exit(128 + signal.SIGHUP)
+
+    def terminate() -> None:
+        save()
+        leave()
+        timer = threading.Timer(0.8, os._exit, [128 + signal.SIGTERM])  # the terminal may be stuck
+        timer.daemon = True
+        timer.start()
+
+    def watch_terminal() -> None:
+        poll = select.poll()
+        poll.register(0, select.POLLHUP)
+        if poll.poll()[0][1] & select.POLLHUP:  # macOS cannot poll a terminal, and says so
+            with suppress(RuntimeError):  # the app has ended already
+                loop.call_soon_threadsafe(hang_up)
+
+    loop.add_signal_handler(signal.SIGHUP, hang_up)
+    loop.add_signal_handler(signal.SIGTERM, terminate)
+    threading.Thread(target=watch_terminal, daemon=True).start()
+
+
+def copy_through_tmux(text: str) -> None:
+    """By default tmux ignores a program's own request to set the clipboard."""
+    if "TMUX" in os.environ:
+        with suppress(OSError, subprocess.SubprocessError):
+            command = ["tmux", "load-buffer", "-w", "-"]
+            subprocess.run(command, input=text.encode(), capture_output=True, timeout=2)

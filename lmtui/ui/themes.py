@@ -1,0 +1,94 @@
+"""Themes: TOML files that give each role its colours."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from rich.color import Color, ColorParseError
+from rich.errors import StyleSyntaxError
+from rich.style import Style
+from textual import theme as textual
+
+from lmtui import paths
+from lmtui.errors import LmtuiError, check_keys, did_you_mean
+from lmtui.files import plain_key, read_toml
+
+_PACKAGE = Path(__file__).parents[1]
+_BUILT_IN = (_PACKAGE / "themes") if (_PACKAGE / "themes").is_dir() else _PACKAGE.parent / "themes"
+
+
+class Theme(Struct, frozen=True, kw_only=True):
+    name: str
+    description: str = ""
+    dark: bool
+    background: str
+    foreground: str
+    border: str
+    accent: str
+    dim: str
+    bar: str
+    good: str
+    warn: str
+    bad: str
+    tile: str
+    heat: tuple[str, str, str, str]
+    """The scale for probabilities, from slight doubt to great."""
+    series: tuple[str, str, str, str, str, str]
+
+    def styles(self) -> dict[str, Style]:
+        roles = {
+            name: getattr(self, name)
+            for name in ("accent", "dim", "bar", "good", "warn", "bad", "tile")
+        }
+        roles |= {f"heat{level}": style for level, style in enumerate(("none", *self.heat))}
+        roles |= {f"series{number}": style for number, style in enumerate(self.series)}
+        roles |= {"title": "bold", "cursor": f"{self.accent} on {self.background} reverse"}
+        return {role: Style.parse(style) for role, style in roles.items()}
+
+    def for_textual(self) -> textual.Theme:
+        is_ansi = self.background == "default"
+
+        def colour(name: str) -> str:
+            parsed = Color.parse(name)
+            is_own = parsed.is_default or (is_ansi and parsed.is_system_defined)
+            return f"ansi_{parsed.name}" if is_own else parsed.get_truecolor().hex
+
+        ground, ink, accent = map(colour, (self.background, self.foreground, self.accent))
+        variables = textual.BUILTIN_THEMES["ansi-dark"].variables if is_ansi else {}
+        return textual.Theme(
+            f"lmtui-{self.name}",
+            primary=accent,
+            foreground=ink,
+            background=ground,
+            surface=ground,
+            panel=ground,
+            dark=self.dark,
+            ansi=is_ansi,
+            variables=variables | {"border-blurred": colour(self.border), "border": accent},
+        )
+
+
+def theme_files() -> dict[str, Path]:
+    """Ours and the user's, by name. The user's win."""
+    folders = (_BUILT_IN, paths.themes_dir())
+    return {
+        file.stem.lower(): file
+        for each in folders
+        for file in sorted(each.glob("*.[tT][oO][mM][lL]"))
+    }
+
+
+def load_theme(name: str) -> Theme:
+    """What a file leaves out comes from our dark theme, or our light one."""
+    if (path := theme_files().get(name.lower())) is None:
+        raise LmtuiError(f"There is no theme '{name}'. {did_you_mean(name, theme_files())}")
+    table = {plain_key(key): value for key, value in read_toml(path).items()}
+    check_keys(path, table, Theme.__struct_fields__)
+    base = read_toml(_BUILT_IN / ("light.toml" if table.get("dark") is False else "dark.toml"))
+    try:
+        theme = msgspec.convert(base | {"description": ""} | table | {"name": name.lower()}, Theme)
+        theme.styles()
+        theme.for_textual().to_color_system().generate()
+    except (msgspec.ValidationError, StyleSyntaxError, ColorParseError) as error:
+        raise LmtuiError(f"The theme {path} is broken: {error}.") from None
+    return theme

@@ -1,0 +1,88 @@
+"""A guided tour. Each step sets up a real screen, and leaves the figures to the model."""
+
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from lmtui.decoding.settings import Settings
+from lmtui.ui.shared import Shared
+
+
+class Stop(NamedTuple):
+    screen: str
+    scene: dict[str, Any]
+    text: str
+
+
+_CAT = "The cat sat on the"
+STOPS = (
+    Stop(
+        "inspect",
+        {"view": "Tokens"},
+        "A model reads tokens, not words. Type a rare word or a number, and see how it is cut.",
+    ),
+    Stop(
+        "write",
+        {"text": _CAT, "settings": Settings(), "limit": 0},
+        "For the next token, the model gives every token a probability. Press ^n to draw one.",
+    ),
+    Stop(
+        "write",
+        {"text": _CAT, "settings": Settings(top_p=0.5), "limit": 0},
+        "Press ^g, then move temperature and top-p with the arrows. The model's column stays; the sampled one moves.",
+    ),
+    Stop(
+        "write",
+        {"text": _CAT, "settings": Settings(temperature=0.0, max_tokens=24)},
+        "Greedy decoding takes the top token each time. Press up, then left, to see what it passed over.",
+    ),
+    Stop(
+        "write",
+        {"text": _CAT, "settings": Settings(beams=4, max_tokens=24)},
+        "Beam search keeps several texts alive, and picks the likeliest whole. Is it the greedy one?",
+    ),
+    Stop(
+        "compare",
+        {"view": "Score"},
+        "Perplexity sums up how surprised the model is by a text. Type a sentence of your own, then a scrambled one.",
+    ),
+    Stop(
+        "inspect",
+        {"view": "Attention"},
+        "A GPT looks only left, so its map is a triangle. BERT's is a square. Press tab, then the arrows.",
+    ),
+    Stop(
+        "inspect",
+        {"view": "Fill-mask"},
+        "BERT sees both sides of a gap. Change the words after [MASK]: only its guesses move.",
+    ),
+    Stop(
+        "fewshot",
+        {"view": "Workbench"},
+        "A few examples can teach a task with no training. Press tab, pick a shot, and switch it off with space.",
+    ),
+)
+
+
+class Tour:
+    def __init__(self, shared: Shared) -> None:
+        self._shared, self._done = shared, 0
+
+    async def tour(self) -> None:
+        shared, engine = self._shared, self._shared.engine
+        if self._done == len(STOPS):
+            self.end()
+            shared.say("That was the tour. f1 explains every number.")
+            return
+        stop, self._done = STOPS[self._done], self._done + 1
+        shared.guide = f"Tour {self._done}/{len(STOPS)}: {stop.text} (f10 next, esc ends)"
+        controller = await shared.front.go_to(stop.screen)
+        if stop.scene.get("view") == "Attention" and (await engine.ready()).backend != "torch":
+            await engine.switch(structs.replace(engine.options, backend="torch"))
+        if "view" in stop.scene:
+            controller.open_view(stop.scene["view"])
+        else:
+            controller.demonstrate(**stop.scene)
+
+    def end(self) -> None:
+        self._done, self._shared.guide = 0, ""

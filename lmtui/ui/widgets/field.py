@@ -1,0 +1,70 @@
+"""A place to type. Enter submits, and Ctrl+J starts a new line."""
+
+from collections.abc import Callable
+
+from rich.text import Text
+from textual import events
+from textual.widgets import TextArea
+
+from lmtui.text.prompt import MAX_PROMPT_CHARACTERS
+from lmtui.text.visible import prose
+from lmtui.ui.widgets.pane import literal
+
+MAX_PASTE = MAX_PROMPT_CHARACTERS // 4
+
+
+class Field(TextArea):
+    def __init__(
+        self,
+        submit: Callable[[str], None],
+        edit: Callable[[str], None] = lambda text: None,
+        intercept: Callable[[str], bool] = lambda key: False,
+    ) -> None:
+        super().__init__(id="field", highlight_cursor_line=False)
+        self.cursor_blink = False
+        self._submit, self._edit, self._intercept = submit, edit, intercept
+        self._known = self._hint = ""
+
+    def put(self, text: str) -> None:
+        """Replace what it holds, as if that had always been there."""
+        self._known = text
+        self.load_text(text)
+        self.move_cursor(self.document.end)
+
+    def hint(self, title: str, placeholder: str) -> None:
+        if self._hint != title + placeholder:
+            self._hint = title + placeholder
+            self.border_title, self.placeholder = literal(title), literal(placeholder)
+
+    def get_line(self, line_index: int) -> Text:
+        """Control codes keep their place, and are shown as one visible character each."""
+        line = self.document.get_line(line_index)
+        if prose(line) != line:
+            line = "".join(char if prose(char) == char else "¿" for char in line)
+        return Text(line, end="", no_wrap=True)
+
+    async def _on_key(self, event: events.Key) -> None:
+        if event.key == "enter":
+            self._submit(self.text)
+        elif event.key == "ctrl+j":
+            self.replace("\n", *self.selection, maintain_selection_offset=False)
+        elif not self._intercept(event.key):
+            return
+        event.stop()
+        event.prevent_default()
+
+    async def _on_paste(self, event: events.Paste) -> None:
+        event.stop()
+        event.text = event.text.replace("\r\n", "\n").replace("\r", "\n")
+        if len(event.text) + len(self.text) > MAX_PASTE:
+            event.prevent_default()
+            told = f"That paste is over the limit of {MAX_PASTE:,} characters. Use a file."
+            self.app.shared.say(told, "bad")  # type: ignore[attr-defined]
+
+    def on_text_area_changed(self) -> None:
+        if (text := self.text) != self._known:
+            self._known = text
+            self._edit(text)
+
+    def on_focus(self) -> None:
+        self.app.changed()  # type: ignore[attr-defined]

@@ -1,0 +1,148 @@
+"""A pane draws lines, and sends the terminal only those that changed."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.content import Content
+from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
+
+from lmtui.views.lines import Line, flat, length
+
+_own_style = lru_cache(maxsize=256)(Style.parse)
+
+
+def literal(text: str) -> Content:
+    """Outside text for Textual's own widgets. It is never markup."""
+    return Content(flat(text))
+
+
+class Pane(Widget):
+    ALLOW_SELECT = False
+
+    def __init__(self, id: str, on_click: Callable[[int, int], None] | None = None) -> None:
+        super().__init__(id=id)
+        self._visible: list[Line] = []
+        self._titles = ("", "")
+        self._clicked = on_click
+
+    def paint(self, lines: list[Line]) -> None:
+        before, self._visible = self._visible, lines[: self.size.height]
+        for y in range(max(len(before), len(self._visible))):
+            if before[y : y + 1] != self._visible[y : y + 1]:
+                self.refresh(Region(0, y, self.size.width, 1))
+
+    def entitle(self, title: str, subtitle: str = "") -> None:
+        """A new title repaints the whole pane, so it must not hold a figure that keeps changing."""
+        if (title, subtitle) != self._titles:
+            self._titles = (title, subtitle)
+            self.border_title, self.border_subtitle = literal(title), literal(subtitle)
+
+    def render_line(self, y: int) -> Strip:
+        base, roles = self.rich_style, self.app.roles  # type: ignore[attr-defined]
+        segments = []
+        for text, role in self._visible[y] if y < len(self._visible) else ():
+            style = base
+            for name in [role] if role.startswith("=") else role.split():
+                style += _own_style(name[1:]) if name[0] == "=" else roles[name]
+            segments.append(Segment(flat(text), style))
+        return Strip(segments).simplify().adjust_cell_length(self.size.width, base)
+
+    def on_resize(self) -> None:
+        self.changed()
+
+    def on_focus(self) -> None:
+        self.changed()
+
+    def on_blur(self) -> None:
+        self.changed()
+
+    def on_click(self, event: events.Click) -> None:
+        if self._clicked and (offset := event.get_content_offset(self)) is not None:
+            self._clicked(*offset)
+            self.changed()
+
+    def changed(self) -> None:
+        self.app.changed()  # type: ignore[attr-defined]
+
+
+class Sheet(Pane, can_focus=True):
+    """Lines that scroll. If some can be chosen, the arrow keys move among those."""
+
+    def __init__(self, id: str) -> None:
+        super().__init__(id, self._choose_row)
+        self.top = self.chosen = 0
+        self._rows: Sequence[int] = ()
+        self._follow = True
+        self._built: tuple[Any, list[Line]] = (None, [])
+
+    def show(self, lines: list[Line], rows: Sequence[int] = (), *, mark: bool = False) -> None:
+        """`rows` are the lines that can be chosen. The choice is marked while it has the focus."""
+        height, self._rows = self.size.height, rows
+        if not height:
+            return
+        self.chosen = max(0, min(self.chosen, len(rows) - 1))
+        is_long = len(lines) > height > 2
+        height -= is_long
+        if rows and self._follow:
+            row = rows[self.chosen]
+            self.top = max(min(self.top, row if self.chosen else 0), row - height + 1)
+        self.top = max(0, min(self.top, len(lines) - height))
+        visible = lines[self.top : self.top + height]
+        if (
+            rows
+            and (mark or self.has_focus)
+            and 0 <= (y := rows[self.chosen] - self.top) < len(visible)
+        ):
+            line = [*visible[y], (" " * (self.size.width - length(visible[y])), "")]
+            visible[y] = [(text, "cursor") for text, _ in line]
+        below = len(lines) - self.top - height
+        more = f"↓ {below:,} more" if below else f"↑ {self.top:,} more"
+        self.paint(visible + [[(more.rjust(self.size.width), "dim")]] * is_long)
+
+    def cached(self, key: object, build: Callable[[], list[Line]]) -> list[Line]:
+        """For lines that are costly to make."""
+        if self._built[0] != (key := (key, self.size)):
+            self._built = (key, build())
+        return self._built[1]
+
+    def move(self, key: str) -> bool:
+        page = max(self.size.height - 2, 1)
+        steps = {
+            "up": -1,
+            "down": 1,
+            "pageup": -page,
+            "pagedown": page,
+            "home": -(10**9),
+            "end": 10**9,
+        }
+        if self._rows:
+            self.chosen = max(0, min(self.chosen + steps.get(key, 0), len(self._rows) - 1))
+        else:
+            self.top += steps.get(key, 0)
+        self._follow = True
+        self.changed()
+        return key in steps
+
+    def on_key(self, event: events.Key) -> None:
+        if self.move(event.key):
+            event.stop()
+
+    def on_mouse_scroll_down(self) -> None:
+        self._scroll(3)
+
+    def on_mouse_scroll_up(self) -> None:
+        self._scroll(-3)
+
+    def _scroll(self, lines: int) -> None:
+        self.top, self._follow = self.top + lines, False
+        self.changed()
+
+    def _choose_row(self, x: int, y: int) -> None:
+        if self.top + y in self._rows:
+            self.chosen = self._rows.index(self.top + y)

@@ -1,0 +1,1 @@
+"""The Write screen: chat or raw completion, over a tree of tokens."""

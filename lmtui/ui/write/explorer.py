@@ -1,0 +1,246 @@
+"""The token cursor: looking at a place in the text, and taking another road from it."""
+
+from functools import partial
+from typing import NamedTuple
+
+from lmtui.decoding.events import Candidate, Prediction
+from lmtui.decoding.settings import Settings
+from lmtui.errors import LmtuiError
+from lmtui.host import jobs
+from lmtui.sessions.branch import Branch, Passage, join
+from lmtui.sessions.records import ROOT, TokenNode, Turn
+from lmtui.text.doubt import doubt
+from lmtui.text.figures import percent
+from lmtui.text.visible import token_label
+from lmtui.ui.shared import Choice, Menu
+from lmtui.ui.write.transcript import SHADINGS
+from lmtui.ui.write.writer import TOP, Writer
+from lmtui.views import bars
+from lmtui.views.lines import fit
+
+
+class Spot(NamedTuple):
+    """The place that the bars show."""
+
+    parent: int
+    node: TokenNode | None
+    """None for the token that is still to come."""
+    prediction: Prediction | None
+
+
+class Explorer:
+    def __init__(self, writer: Writer) -> None:
+        self._writer, self._front, self._engine = writer, writer.front, writer.engine
+        self.shading = "surprise"
+
+    @property
+    def spot(self) -> Spot:
+        writer = self._writer
+        head, peek = writer.session.head, writer.peek
+        last = writer.session.nodes.get(head)
+        node = writer.cursor or (
+            last if isinstance(last, TokenNode) and not (peek and peek[0] == head) else None
+        )
+        parent = node.parent if node else head
+        return Spot(
+            parent,
+            node,
+            peek[1] if peek and peek[0] == parent else node.prediction if node else None,
+        )
+
+    def move_to(self, place: int) -> None:
+        """A heading is stepped over, in the direction of travel."""
+        writer, transcript = self._writer, self._writer.transcript
+        before = (
+            transcript.places.get(writer.cursor.id, 0) if writer.cursor else len(transcript.nodes)
+        )
+        back, on = range(place, -1, -1), range(place, len(transcript.nodes))
+        for places in (back, on) if place < before else (on, back):
+            nodes = (transcript.nodes[at] for at in places if at < len(transcript.nodes))
+            if node := next((each for each in nodes if isinstance(each, TokenNode)), None):
+                writer.cursor = node
+                if node.logprob is None:
+                    writer.aside.start(partial(self._score_prompt, node), delay=0.05)
+                break
+        self._front.changed()
+
+    def explore(self) -> None:
+        self.move_to(len(self._writer.transcript.nodes) - 1)
+        self._front.focus_pane("text")
+
+    def next_doubt(self, step: int = 1) -> None:
+        transcript, node = self._writer.transcript, self._node()
+        nodes, start = transcript.nodes, transcript.places[node.id] + step
+        for place in range(start, len(nodes) if step > 0 else -1, step):
+            if isinstance(each := nodes[place], TokenNode) and doubt(each.logprob) >= 2:
+                self.move_to(place)
+                return
+        self._writer.shared.say("No token that way had a probability under 1 in 16.")
+
+    def previous_doubt(self) -> None:
+        self.next_doubt(-1)
+
+    def next_branch(self, step: int = 1) -> None:
+        writer, node = self._writer, self._node()
+        siblings = writer.session.children(node.parent)
+        at = (siblings.index(node.id) + step) % len(siblings)
+        writer.stop()
+        writer.session.move_to(writer.session.tip(siblings[at]))
+        self.move_to(writer.transcript.places[siblings[at]])
+        writer.shared.say(f"Branch {at + 1} of {len(siblings)} at this token.")
+
+    def previous_branch(self) -> None:
+        self.next_branch(-1)
+
+    def next_shading(self) -> None:
+        names = list(SHADINGS)
+        self.shading = names[(names.index(self.shading) + 1) % len(names)]
+
+    def take_numbered(self, digit: int) -> None:
+        listed = prediction.candidates if (prediction := self.spot.prediction) else []
+        self.take(next(iter(listed[(digit - 1) % 10 :]), None))
+
+    def take(self, candidate: Candidate | None) -> None:
+        if candidate is None:
+            raise LmtuiError("There is no such candidate here. Put the cursor on a token.")
+        if candidate.cut_by == "constraint":
+            raise LmtuiError("The constraint forbids that token. Switch it off to take it.")
+        self._branch(self.spot, [candidate.id], candidate.text)
+
+    async def type_here(self) -> None:
+        spot = self._somewhere()
+        hint = "The model goes on from your text. A new word needs a space before it."
+        self._branch(
+            spot,
+            [],
+            await self._front.ask("Type from here", spot.node.text if spot.node else "", hint),
+        )
+
+    async def begin_answer(self) -> None:
+        self._somewhere()
+        turn = Branch(self._writer.session, self._writer.session.head).passages[-1].turn
+        self._branch(Spot(turn.id, None, None), [], await self._front.ask("Begin the answer with"))
+
+    async def search(self) -> None:
+        writer, spot = self._writer, self._somewhere()
+        await writer.own_model()
+        self._hold()
+
+        async def find(query: str) -> list[Choice]:
+            job = jobs.SearchVocabulary(writer.draft_at(spot.parent), writer.effective, query)
+            return [
+                Choice(
+                    [
+                        (fit(token_label(c.piece), 30), ""),
+                        (f"{percent(c.p):>7}  rank {c.rank:,}  #{c.id}", "dim"),
+                    ],
+                    c,
+                )
+                for c in await self._engine.ask(job)
+            ]
+
+        found, _ = await self._front.pick(
+            Menu("Vocabulary: text, or #id", await find(""), search=find)
+        )
+        self._branch(spot, [found.id], found.text)
+
+    async def edit_message(self) -> None:
+        turn = Branch(self._writer.session, self._here()).question
+        self._writer.ask(
+            await self._front.ask("Edit the message", turn.text, "The old one stays, as a branch."),
+            turn.parent,
+        )
+
+    async def why(self) -> None:
+        writer, node = self._writer, self._node()
+        if node.origin != "drawn":
+            raise LmtuiError("This token was not drawn: it was typed, chosen, or found by beams.")
+        await writer.own_model()
+        self._hold()
+        settings = writer.session.settings[node.settings or 0]
+        draft = Branch(writer.session, node.parent).draft(settings)
+        why = await self._engine.ask(jobs.Explain(draft, settings, node.token))
+        self._front.show(
+            f"Why {token_label(node.piece)}", partial(bars.explanation, why, node.piece)
+        )
+
+    async def show_attention(self) -> None:
+        ids = Branch(self._writer.session, self._node().id).ids()
+        await self._writer.own_model()
+        self._hold()
+        (await self._front.go_to("inspect")).open_ids(ids)
+
+    def passage(self) -> Passage:
+        """The answer that the cursor is in, or the last."""
+        session = self._writer.session
+        passages = Branch(session, session.head).passages
+        at = len(Branch(session, self._here()).passages) - 1
+        return passages[min(at + (passages[at].turn.role == "user"), len(passages) - 1)]
+
+    def _here(self) -> int:
+        spot = self._somewhere()
+        return spot.node.id if spot.node else spot.parent
+
+    def _somewhere(self) -> Spot:
+        if self._writer.session.head == ROOT:
+            raise LmtuiError("There is no text yet. Type a message, and press enter.")
+        return self.spot
+
+    def _node(self) -> TokenNode:
+        node = self._somewhere().node or self._writer.session.nodes[self._writer.session.head]
+        if not isinstance(node, TokenNode):
+            raise LmtuiError("Put the cursor on a token first: press up.")
+        return node
+
+    def _hold(self) -> None:
+        """A question would wait behind the whole answer."""
+        if self._writer.work.is_running:
+            self._writer.work.cancel()
+            self._writer.paused = True
+
+    def _branch(self, spot: Spot, tokens: list[int], text: str) -> None:
+        writer, session = self._writer, self._writer.session
+        passage, limit = Branch(session, spot.parent).passages[-1], 0 if writer.paused else None
+        if passage.turn.role == "user" and (
+            passage.turn.chat or not writer.draft_at(spot.parent).ids
+        ):
+            whole = Branch(session, session.head).passages
+            rest = next(each for each in whole if each.turn is passage.turn).tokens[
+                len(passage.tokens) + 1 :
+            ]
+            if passage.turn.template:
+                raise LmtuiError("A template made this message. Press e to edit it.")
+            writer.ask(join(passage.tokens) + text + join(rest), passage.turn.parent, limit)
+            return
+
+        async def work() -> None:
+            is_own = Branch(session, spot.parent).model.shares_ids_with(await self._engine.ready())
+            before = session.head
+            session.move_to(spot.parent)
+            try:
+                await writer.adopt()
+                ended = await writer.follow(tokens * is_own, "" if tokens and is_own else text)
+            except LmtuiError:
+                session.move_to(before)
+                raise
+            if not ended:
+                await writer.write(limit)
+
+        writer.begin(work)
+
+    async def _score_prompt(self, node: TokenNode) -> None:
+        writer = self._writer
+        info, session = await writer.own_model(), writer.session
+        turn = next(each for each in session.lineage(node.id) if isinstance(each, Turn))
+        tokens = next(p.tokens for p in Branch(session, session.head).passages if p.turn is turn)
+        if not writer.draft_at(turn.id).ids:
+            tokens = tokens[1:]  # nothing comes before the first
+        if not (tokens := [each for each in tokens if each.logprob is None]):
+            return
+        job = jobs.Follow(
+            writer.draft_at(tokens[0].parent), Settings(), TOP, "prompt", [t.token for t in tokens]
+        )
+        waiting = iter(tokens)
+        async for token in self._engine.run(job):
+            session.add_score(next(waiting), token, info)
+            self._front.changed()

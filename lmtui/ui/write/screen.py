@@ -1,0 +1,210 @@
+"""Draws the text, its candidates and the decoding settings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from textual.app import ComposeResult
+from textual.containers import Vertical
+
+from lmtui.decoding import notation
+from lmtui.decoding.events import Candidate
+from lmtui.decoding.settings import KNOBS, Settings, label
+from lmtui.fewshot.prompts import Question
+from lmtui.sessions.journal import Journal
+from lmtui.sessions.records import TokenNode
+from lmtui.text.doubt import bits
+from lmtui.text.figures import count, percent, sparkline
+from lmtui.ui.actions import Action
+from lmtui.ui.screen import BaseScreen
+from lmtui.ui.shared import Shared
+from lmtui.ui.widgets.flow_pane import FlowPane
+from lmtui.ui.widgets.pane import Sheet
+from lmtui.ui.write.branches import Branches
+from lmtui.ui.write.controls import ROWS, Controls
+from lmtui.ui.write.explorer import Explorer
+from lmtui.ui.write.library import Library
+from lmtui.ui.write.writer import Writer
+from lmtui.views import bars
+from lmtui.views.lines import fit, paragraph, wrap
+
+_WELCOME = """Type below and press enter.
+
+Each token is shaded by how much it surprised the model. Press up to walk back through them, and take another road.
+
+f10 starts a short tour."""
+_NO_BARS = "The likeliest next tokens appear here, with the model's own probabilities."
+
+
+class WriteScreen(BaseScreen):
+    NAME = "write"
+
+    def __init__(
+        self,
+        shared: Shared,
+        actions: Sequence[Action],
+        settings: Settings | None = None,
+        asking: Question | None = None,
+        journal: Journal | None = None,
+    ) -> None:
+        self.writer = writer = Writer(
+            shared, settings or Settings(), asking or Question(text=""), journal
+        )
+        self.explorer = explorer = Explorer(writer)
+        self.controls = Controls(writer, explorer)
+        writer.parts = [
+            explorer,
+            self.controls,
+            Branches(writer, explorer),
+            Library(writer, explorer),
+        ]
+        super().__init__(shared, writer, actions)
+        self._text = FlowPane("text", explorer.move_to)
+        self._bars, self._decoding = Sheet("candidates"), Sheet("decoding")
+        self._listed: list[Candidate] = []
+
+    def compose_body(self) -> ComposeResult:
+        yield self._text
+        yield Vertical(self._bars, self._decoding, id="right")
+
+    def field_key(self, key: str) -> bool:
+        if (
+            is_leaving := key == "up"
+            and self.field.cursor_at_first_line
+            and bool(self.writer.transcript.nodes)
+        ):
+            self.explorer.explore()
+        return is_leaving
+
+    def arguments(self, action: str) -> tuple[Any, ...]:
+        if action in ("take", "favour", "disfavour", "ban"):
+            return (next(iter(self._listed[self._bars.chosen :]), None),)
+        if action in ("lower", "higher", "edit_setting"):
+            return (ROWS[self._decoding.chosen],)
+        return (self.field.text,) * (action == "exact")
+
+    def figures(self) -> list[str]:
+        writer, info = self.writer, self.shared.engine.info
+        figures = [f"{writer.tokens_per_s:.1f} tok/s"] * bool(writer.tokens_per_s)
+        if (rate := writer.guess_rate) is not None:
+            figures.append(f"guessed {rate:.0%}")
+        return figures + ([f"{writer.transcript.seen[-1]:,}/{info.context:,}"] if info else [])
+
+    def draw_body(self) -> None:
+        writer, info = self.writer, self.shared.engine.info
+        is_raw = writer.asking.chat is False or (info is not None and not info.has_chat_template)
+        task = writer.asking.template
+        wanted = (
+            " and ".join(task.inputs)
+            if task
+            else "text for the model to continue"
+            if is_raw
+            else "a message"
+        )
+        self.field.hint("Raw" if is_raw else "Chat", f"Type {wanted}")
+        self._draw_text()
+        self._draw_bars()
+        self._draw_decoding()
+
+    def _draw_text(self) -> None:
+        writer, pane, transcript = self.writer, self._text, self.writer.transcript
+        pane.entitle("Text")
+        width, shading = pane.size.width, self.explorer.shading
+        if not transcript.nodes:
+            pane.paint(paragraph(_WELCOME, width))
+            return
+        cursor = transcript.places.get(writer.cursor.id) if writer.cursor else None
+        end = len(transcript.nodes) if cursor is None else max(cursor + width // 2, width)
+        recent = [
+            (sparkline([bits(node.logprob)], 12), "accent" if node is writer.cursor else "bar")
+            for node in transcript.nodes[max(min(end, len(transcript.nodes)) - width, 0) : end]
+            if isinstance(node, TokenNode) and node.logprob is not None
+        ]
+        marked = transcript.places.get(writer.changed_from or 0)
+
+        def role(place: int) -> str:
+            return "warn cursor tile" if place == marked else transcript.role(place, shading)
+
+        pane.show(transcript.flow, role, cursor, [recent, transcript.legend(shading)])
+
+    def _draw_bars(self) -> None:
+        writer, pane, (width, height) = self.writer, self._bars, self._bars.size
+        spot, self._listed = self.explorer.spot, []
+        if writer.is_searching:
+            pane.entitle("Beams")
+            pane.show(bars.beams(writer.beams, width))
+            return
+        pane.entitle("Candidates" if spot.node or not spot.prediction else "Next token")
+        if not (prediction := spot.prediction):
+            is_first = (
+                spot.node and not writer.aside.is_running and self.shared.engine.state == "ready"
+            )
+            told = (
+                "Nothing comes before this token, so it has no probability."
+                if is_first
+                else _NO_BARS
+            )
+            pane.show([[(" ", ""), *line] for line in paragraph(told, width - 2)])
+            return
+        facts = (
+            []
+            if prediction.entropy_bits is None
+            else [f"entropy {prediction.entropy_bits:.1f} bits"]
+        )
+        if prediction.constraint_cut is not None:
+            facts.append(f"pattern cut {percent(prediction.constraint_cut)}")
+        elif prediction.kept is not None:
+            facts.append(f"{prediction.kept:,} kept")
+        if (forks := len(writer.session.children(spot.parent))) > 1:
+            facts.append(f"{forks} roads")
+        chosen = spot.node.token if spot.node else None
+        model = writer.session.models[
+            writer.session.nodes[spot.node.id if spot.node else spot.parent].model
+        ]
+        self._listed = bars.listed(prediction, chosen, height - 3)
+        lines = bars.candidates(
+            prediction, self._listed, chosen, width - 1, model.raw_probabilities
+        )
+        lines += [[]] * (height - len(lines) - 1) + [
+            [(" " + (" · ".join(facts) or model.note), "dim")]
+        ]
+        pane.show(lines, range(1, len(self._listed) + 1))
+
+    def _draw_decoding(self) -> None:
+        pane, controls, chosen = self._decoding, self.controls, self.writer.chosen
+        task, (width, height) = self.writer.asking.template, self._decoding.size
+        cost = "" if controls.cost is None else f", +{controls.cost} tokens"
+        template = (
+            f"{task.name}: {count(len(task.examples), 'shot')}{cost}" if task else "no template"
+        )
+        pane.entitle(f"Decoding: {controls.preset}", template)
+        changed = chosen.changed()
+        if height < 3:
+            names = dict.fromkeys(["temperature", *changed, "top_p", "top_k"])
+            spans = [
+                (
+                    f"{label(n)} {notation.show(n, getattr(chosen, n))}".replace(" ", "\xa0")
+                    + "  ",
+                    "" if n in changed else "dim",
+                )
+                for n in names
+            ]
+            lines = wrap(spans, width)
+            pane.paint(
+                lines
+                if len(lines) <= 2
+                else [lines[0], [(f"and more, {len(changed)} in all: ^g", "warn")]]
+            )
+            return
+        lines = [[(fit("preset", 20), ""), (controls.preset, "accent")]]
+        for name in KNOBS:
+            value = notation.show(name, getattr(chosen, name))
+            value = (
+                "not on a server" if controls.is_off_limits(name) and name not in changed else value
+            )
+            lines.append(
+                [(fit(label(name), 20), ""), (value, "accent" if name in changed else "dim")]
+            )
+        pane.show(lines, range(len(ROWS)))
+
+
+SCREEN = WriteScreen

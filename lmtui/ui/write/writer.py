@@ -1,0 +1,299 @@
+"""Writing: from a message to a stream of tokens, through pauses and changes of model."""
+
+import secrets
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec import structs
+
+from lmtui.decoding.events import ENDINGS, Beam, BeamStep, Draft, Origin, Prediction, Token
+from lmtui.decoding.settings import Settings
+from lmtui.errors import LmtuiError
+from lmtui.fewshot import pending
+from lmtui.fewshot.prompts import Question
+from lmtui.fewshot.task import Task
+from lmtui.host import jobs
+from lmtui.host.process import Unloaded
+from lmtui.models.options import ModelInfo
+from lmtui.sessions import store
+from lmtui.sessions.branch import Branch
+from lmtui.sessions.journal import Journal
+from lmtui.sessions.records import ROOT, TokenNode
+from lmtui.sessions.tree import Session
+from lmtui.ui.controller import Controller
+from lmtui.ui.shared import Activity, Shared, Work
+from lmtui.ui.write.transcript import Transcript
+
+TOP = 12
+SPEEDS = {"full speed": 0.0, "10 tokens/s": 0.1, "3 tokens/s": 1 / 3, "1 token/s": 1.0}
+
+
+class Writer(Controller):
+    def __init__(
+        self, shared: Shared, settings: Settings, asking: Question, journal: Journal | None = None
+    ) -> None:
+        super().__init__(shared)
+        self.chosen = settings
+        self.asking = asking
+        """How the next message is sent: its system prompt, template and mode."""
+        self.speed_name = "full speed"
+        self.aside = Activity(shared)
+        """Questions about the text, which give way to writing it."""
+        self._seed = secrets.randbelow(100_000)
+        self._recent: deque[Token] = deque(maxlen=64)
+        self._unsaved = ""
+        self._limit: int | None = None
+        self._is_drawing = False
+        self._is_new = True
+        self.take_up(journal or Journal(Session()))
+
+    def take_up(self, journal: Journal) -> None:
+        self.work.cancel()
+        self.aside.cancel()
+        self.journal, self.session = journal, journal.session
+        self._transcript = Transcript(self.session)
+        self.cursor: TokenNode | None = None
+        self.paused = False
+        self.peek: tuple[int, Prediction] | None = None
+        """What follows a node under today's settings."""
+        self.changed_from: int | None = None
+        """The first token that today's settings would have changed."""
+        self.beams: list[Beam] = []
+        self.beam_root = ROOT
+        self.is_searching = False
+
+    @property
+    def transcript(self) -> Transcript:
+        self._transcript.follow()
+        return self._transcript
+
+    @property
+    def effective(self) -> Settings:
+        return self.chosen if self.chosen.seed is not None else self.chosen.replace(seed=self._seed)
+
+    @property
+    def state(self) -> str:
+        if self.work.is_running:
+            return "Writing… esc stops"
+        return "Paused: ^n steps, ^s resumes" if self.paused else ""
+
+    @property
+    def tokens_per_s(self) -> float:
+        seconds = sum(token.seconds for token in self._recent)
+        return len(self._recent) / seconds if seconds else 0.0
+
+    @property
+    def guess_rate(self) -> float | None:
+        verdicts = [token.guessed for token in self._recent if token.guessed is not None]
+        return sum(verdicts) / len(verdicts) if verdicts else None
+
+    def wake(self) -> None:
+        """At first, it sends --prompt or loads the model. A reopened session needs neither."""
+        if not self._is_new:
+            return
+        self._is_new = False
+        if self.asking.text:
+            self.ask(self.asking.text, self.session.head)
+        elif self.session.head == ROOT and not self.work.is_running:
+            self.shared.spawn(self.engine.ready)
+            if last := next(store.saved_sessions(), None):
+                self.shared.say(f"^k, then enter, resumes '{last.title[:32]}'.", "dim")
+            if pending.exists():
+                self.shared.say(
+                    "An experiment was interrupted. f3 offers to go on with it.", "warn"
+                )
+
+    def open_item(self, task: Task, text: str, chat: bool | None) -> None:
+        """A query from the Few-shot screen, paused before its answer."""
+        self.asking = Question(text="", template=task, chat=chat)
+        self._is_new = False
+        if text:
+            self.ask(text, ROOT, limit=0)
+
+    def submit(self, text: str) -> bool:
+        if text.strip():
+            self.ask(text, self.session.head)
+        elif self.session.head != ROOT and not self.work.is_running:
+            self.go_on()
+        return True
+
+    def ask(self, text: str, parent: int, limit: int | None = None) -> None:
+        async def work() -> None:
+            try:
+                await self._add_question(text, parent)
+            except BaseException:
+                self.offered = text  # nothing typed is lost
+                raise
+            await self.write(limit)
+
+        self._seed = secrets.randbelow(100_000)
+        self.begin(work)
+
+    def begin(self, work: Work) -> None:
+        self.aside.cancel()
+        self.cursor = self.peek = self.changed_from = None
+        self.paused = self.is_searching = self._is_drawing = False
+        self.work.start(work)
+
+    def go_on(self, limit: int | None = None) -> None:
+        if self.session.head == ROOT:
+            raise LmtuiError("There is no text yet. Type a message, and press enter.")
+        self.begin(partial(self.write, limit))
+
+    def pause(self) -> None:
+        if self.work.is_running and self._is_drawing:
+            self.go_on(0)
+        elif not self.work.is_running:
+            self.go_on()
+
+    def step(self) -> None:
+        self.go_on(1)
+
+    def stop(self) -> None:
+        super().stop()
+        self.aside.cancel()
+        self.paused = self.is_searching = False
+        self.cursor = self.peek = None
+
+    def run(self) -> None:
+        branch = Branch(self.session, self.session.head)
+        if branch.answer is None:
+            raise LmtuiError("There is no answer to write again. Send a message first.")
+        self.next_seed()
+        self.session.move_to(branch.answer.turn.id)
+        self.go_on()
+
+    def next_seed(self) -> None:
+        self._seed += 1
+        if self.chosen.seed is not None:
+            self.chosen = self.chosen.replace(seed=(self.chosen.seed + 1) % 2**63)
+
+    def speed(self) -> None:
+        names = list(SPEEDS)
+        self.speed_name = names[(names.index(self.speed_name) + 1) % len(names)]
+        self.shared.say(f"Writing at {self.speed_name}.")
+        self.reissue()
+
+    def reissue(self) -> bool:
+        """Have a change apply from the next token, if tokens are being drawn."""
+        if is_drawing := self.work.is_running and self._is_drawing:
+            self.work.start(partial(self.write, self._limit))
+        return is_drawing
+
+    def fold(self) -> None:
+        self._transcript = Transcript(self.session, not self._transcript.folded)
+
+    def demonstrate(self, text: str, settings: Settings, limit: int | None = None) -> None:
+        self.chosen, self.asking = settings, Question(text="", chat=False)
+        self.ask(text, self.session.head, limit)
+
+    def save(self) -> None:
+        try:
+            self.journal.flush()
+            self._unsaved = ""
+        except LmtuiError as error:
+            if str(error) != self._unsaved:
+                self._unsaved = str(error)
+                self.shared.say(self._unsaved, "warn")
+
+    def draft_at(self, node: int) -> Draft:
+        return Branch(self.session, node).draft(self.effective)
+
+    async def own_model(self) -> ModelInfo:
+        """The loaded model, for questions about ids that must be its own."""
+        info, author = await self.engine.ready(), Branch(self.session, self.session.head).model
+        if not author.shares_ids_with(info):
+            raise LmtuiError(
+                f"{author.short_name} wrote this. Load it with ^o, or press enter to go on with this model."
+            )
+        return info
+
+    async def write(self, limit: int | None = None) -> None:
+        """Go on from the head. A switch of model in the middle only makes it wait."""
+        self._limit, self._is_drawing = limit, limit != 0
+        while True:
+            try:
+                info = await self.adopt()
+                if limit == 0 or not await self.draw(info, limit):
+                    self.paused, self._is_drawing = True, False
+                    await self.look_ahead(self.session.head)
+                return
+            except Unloaded:
+                if self.engine.state != "loading":
+                    self.paused = True
+                    return
+            finally:
+                self.is_searching = False
+
+    async def follow(
+        self, tokens: Sequence[int] = (), text: str = "", origin: Origin = "chosen"
+    ) -> bool:
+        """Add given tokens or text to the head. Returns whether that ends the answer."""
+        info, settings, ended = await self.engine.ready(), self.effective, False
+        job = jobs.Follow(
+            self.draft_at(self.session.head), settings, TOP, origin, list(tokens), text
+        )
+        async for token in self.engine.run(job):
+            self.session.add_token(token, info, settings)
+            ended = token.finish is not None
+        return ended
+
+    async def look_ahead(self, node: int, also: int | None = None) -> None:
+        job = jobs.Predict(self.draft_at(node), self.effective, TOP, also)
+        self.peek = (node, await self.engine.ask(job))
+        self.front.changed()
+
+    async def adopt(self) -> ModelInfo:
+        """Another model has other ids, so it is asked afresh and given the answer so far."""
+        info, branch = await self.engine.ready(), Branch(self.session, self.session.head)
+        if not branch.model.shares_ids_with(info) or (
+            branch.answer is None and branch.question.chat
+        ):
+            await self._add_question(branch.question.text, branch.question.parent)
+            if branch.answer and branch.answer.text:
+                await self.follow(text=branch.answer.text)
+        elif branch.answer is None:
+            self.session.add_answer(self.session.head, info, False, len(branch.ids()), [])
+        return info
+
+    async def question(self, text: str, parent: int) -> Question:
+        is_chat = (await self.engine.ready()).has_chat_template and self.asking.chat is not False
+        history = Branch(self.session, parent).history() if is_chat else ()
+        return structs.replace(self.asking, text=text, history=history)
+
+    async def _add_question(self, text: str, parent: int) -> None:
+        question = await self.question(text, parent)
+        info, branch = await self.engine.ready(), Branch(self.session, parent)
+        prompt = await self.engine.ask(jobs.Render(question))
+        if len(prompt.ids) > info.context:
+            raise LmtuiError(
+                f"The prompt has {len(prompt.ids):,} tokens, but the context holds "
+                f"{info.context:,}. Shorten it, or start a new session."
+            )
+        self.session.add_question(parent, branch.ids(), question, prompt, info)
+        self.shared.say(" ".join(prompt.notes), "warn")
+
+    async def draw(self, info: ModelInfo, limit: int | None) -> bool:
+        """Returns whether the answer ended."""
+        settings, start = self.effective, self.session.head
+        settings = settings.replace(beams=1) if limit else settings
+        job = jobs.Generate(self.draft_at(start), settings, TOP, limit, SPEEDS[self.speed_name])
+        waited = True
+        async for event in self.engine.run(job):
+            self.is_searching = isinstance(event, BeamStep)
+            if isinstance(event, BeamStep):
+                self.beams, self.beam_root = event.beams, start
+            elif isinstance(event, Token):
+                self.session.add_token(event, info, settings)
+                self._recent.extend([event] * (not waited))  # the first waited for the prompt
+                waited = False
+            else:
+                if not self.shared.message[0]:
+                    self.shared.say(
+                        ENDINGS[event.reason] + ".",
+                        "warn" if event.reason == "context_full" else "dim",
+                    )
+                return True
+            self.front.changed()
+        return False
