@@ -13,11 +13,13 @@ class Action(NamedTuple):
     """Its word in the footer, if it has a place there."""
     panes: str = ""
     """The panes in which its keys work; by default, all."""
+    views: tuple[str, ...] = ()
+    """The views in whose footer it has a place; by default, all."""
 
 
 EVERYWHERE = (
     Action("stop", "escape", "Stop the work in hand"),
-    Action("palette", "ctrl+p", "List every command", "commands"),
+    Action("palette", "ctrl+p", "List every command", "menu"),
     Action("help", "f1", "Help: the keys, and what each number means", "help"),
     Action("next_view", "f8", "Next view of this screen"),
     Action("previous_view", "f7", "Previous view of this screen"),

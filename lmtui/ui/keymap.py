@@ -56,7 +56,12 @@ def check_keymap(chosen: Mapping[str, str]) -> None:
 
 def key_label(action: Action) -> str:
     key = action.keys.partition(" ")[0]
-    return key.replace("ctrl+", "^").replace("escape", "esc")
+    return (
+        key.replace("ctrl+", "^")
+        .replace("escape", "esc")
+        .replace("right", "→")
+        .replace("left", "←")
+    )
 
 
 def _keys(text: str) -> list[str]:

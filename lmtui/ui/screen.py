@@ -151,6 +151,7 @@ class BaseScreen(Screen[None]):
 
     def _footer(self, width: int) -> Line:
         hinted = [each for each in self.available() if each.hint and each.keys]
+        hinted = [each for each in hinted if self.controller.view in each.views or not each.views]
         pairs = [[(f" {key_label(each)}", "accent"), (f" {each.hint} ", "dim")] for each in hinted]
         while sum(map(length, pairs)) > width and len(pairs) > 2:
             del pairs[-3]  # the palette and the help stay

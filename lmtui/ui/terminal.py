@@ -25,9 +25,25 @@ class Link(NamedTuple):
 
 LINKS = {"local": Link(0.05, 2e6), "ssh": Link(0.125, 22_000), "slow": Link(0.5, 3_500)}
 _PLAIN = {
-    "╭╮╰╯┌┐└┘├┤┬┴±": "+", "─╌–▁▂": "-", "│▏▎▍": "|", "█▇▉▊▋▌■∎": "#", "▓": "%", "▒▅▆▃▄": "=", "░": ":",
-    "·…": ".", "▸→⇥≥": ">", "←": "<", "↵": "$", "▲↑": "^", "↓": "v", "●✓": "*", "○◌": "o", "◆◇×✗": "x", "\xa0⠀": " ",
-}  # fmt: skip
+    "╭╮╰╯┌┐└┘├┤┬┴±": "+",
+    "─╌–▁▂": "-",
+    "│▏▎▍": "|",
+    "█▇▉▊▋▌■∎": "#",
+    "▓": "%",
+    "▒▅▆▃▄": "=",
+    "░": ":",
+    "·…": ".",
+    "▸→⇥≥": ">",
+    "←": "<",
+    "↵": "$",
+    "▲↑": "^",
+    "↓": "v",
+    "●✓": "*",
+    "○◌": "o",
+    "◆◇×✗": "x",
+    "\xa0": " ",
+    "˙": "'",
+}
 _ASCII = {char: plain for chars, plain in _PLAIN.items() for char in chars}
 
 
@@ -60,7 +76,7 @@ class AsciiFilter(LineFilter):
 
 def as_ascii(text: str) -> str:
     def plain(char: str) -> str:
-        return _ASCII.get(char) or ("." if "⠀" < char <= "⣿" else "?" * cell_len(char))
+        return _ASCII.get(char) or "?" * cell_len(char)
 
     return text if text.isascii() else "".join(c if c.isascii() else plain(c) for c in text)
 

@@ -42,7 +42,11 @@ class Theme(Struct, frozen=True, kw_only=True):
         }
         roles |= {f"heat{level}": style for level, style in enumerate(("none", *self.heat))}
         roles |= {f"series{number}": style for number, style in enumerate(self.series)}
-        roles |= {"title": "bold", "cursor": f"{self.accent} on {self.background} reverse"}
+        roles |= {
+            "title": "bold",
+            "mark": f"{self.warn} reverse",
+            "cursor": f"{self.accent} on {self.background} reverse",
+        }
         return {role: Style.parse(style) for role, style in roles.items()}
 
     def for_textual(self) -> textual.Theme:

@@ -33,7 +33,7 @@ def candidates(
     """A header, a line for each candidate, and the mass of all the rest."""
     axis = axis_for(max(each.p for each in shown))
     last = 10 if any(each.cut_by == "constraint" for each in shown) else 7
-    name = max(6, min(20, (width - last - 12) // 2))
+    name = max(11 if width > 35 else 6, min(20, (width - last - 12) // 2))
     room = max(width - name - last - 12, 3)
     scale = f"0–{axis:.0%}".ljust(room)[:room]
     sampled = "sampled" * (prediction.kept is not None)
@@ -61,7 +61,8 @@ def candidates(
 
 
 def guesses(some: Sequence[Guess], width: int, marked: int | None = None) -> list[Line]:
-    """Plain bars from 0 to 100%, and what is left."""
+    """Plain bars, and what is left."""
+    axis = axis_for(max((each.p for each in some), default=1))
     name = max(6, min(18, (width - 9) // 2))
     lines = [
         [
@@ -69,12 +70,15 @@ def guesses(some: Sequence[Guess], width: int, marked: int | None = None) -> lis
                 f"{fit(token_label(each.text.encode()), name)} {percent(each.p):>6} ",
                 "title" * (each.id == marked),
             ),
-            (bar(each.p, max(width - name - 8, 1)), "accent" if each.id == marked else "bar"),
+            (
+                bar(each.p / axis, max(width - name - 8, 1)),
+                "accent" if each.id == marked else "bar",
+            ),
         ]
         for each in some
     ]
     rest = max(0.0, 1 - sum(each.p for each in some))
-    return [*lines, [(f"{fit('others', name)} {percent(rest):>6}", "dim")]]
+    return [*lines, [(f"{fit('others', name)} {percent(rest):>6} 0–{axis:.0%}", "dim")]]
 
 
 def beams(some: Sequence[Beam], width: int) -> list[Line]:

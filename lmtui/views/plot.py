@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lmtui.views.lines import Line, wrap
 
 _MARKERS = "●◆▲■○◇"
-_DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))  # of a braille cell
+_DOTS = "˙··."  # from the top of a cell down; many fonts have no braille
 _MARGIN = 7
 
 
@@ -87,6 +87,4 @@ def _connect(cells: list[Line], start: tuple[int, int], end: tuple[int, int], ro
     steps = max(abs(end[0] - start[0]), abs(end[1] - start[1]), 1)
     for step in range(steps + 1):
         x, y = (round(a + (b - a) * step / steps) for a, b in zip(start, end, strict=True))
-        dots = ord(cells[y // 4][x // 2][0]) - 0x2800
-        dots = (dots if 0 <= dots < 256 else 0) | _DOTS[y % 4][x % 2]
-        cells[y // 4][x // 2] = (chr(0x2800 + dots), role)
+        cells[y // 4][x // 2] = (_DOTS[y % 4], role)

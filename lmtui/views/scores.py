@@ -67,11 +67,11 @@ def comparison(result: Comparison, width: int) -> list[Line]:
 
 def pairs(some: Sequence[Pair], own: int, width: int) -> list[Line]:
     room = max((width - 26) // 2, 1)
-    lines: list[Line] = [[(f"{'A':>18}{'B':>{room + 7}}", "dim")]]
+    lines: list[Line] = [[(f"{'A':>17}{'B':>{room + 7}}", "dim")]]
     for each in some:
         line = [(fit(token_label(each.text.encode()), 11), "title" * (each.id == own))]
         for p, role in ((each.first, "series0"), (each.second, "series1")):
-            line += [(f" {percent(p):>6}", ""), (bar(p, room), role)]
+            line += [(f"{percent(p):>6} ", ""), (bar(p, room), role)]
         lines.append(line)
     return lines
 

@@ -8,7 +8,7 @@ from typing import Any
 from textual.app import ComposeResult
 
 from lmtui.analysis.results import ScoredToken, divergence
-from lmtui.text.doubt import SURPRISE_STEPS, doubt
+from lmtui.text.doubt import bits
 from lmtui.text.figures import percent
 from lmtui.text.visible import token_label
 from lmtui.ui.actions import Action
@@ -21,6 +21,8 @@ from lmtui.views import bars
 from lmtui.views import scores as views
 from lmtui.views.lines import Line, beside, fit, paragraph, wrap
 
+_BIT_STEPS = (4.0, 7.0, 11.0, 15.0)
+"""Wider than in Write: a person's text surprises a model more than its own."""
 _KL_STEPS = (0.001, 0.01, 0.1, 1.0)
 _EMPTY = {
     "Score": "Press ^r to see how well the model predicts this text.",
@@ -90,7 +92,9 @@ class CompareScreen(BaseScreen):
 
         def role(place: int) -> str:
             each = heat.tokens[place]
-            return f"heat{doubt(each.logprob) if isinstance(each, ScoredToken) else bisect_right(_KL_STEPS, each.kl or 0)}"
+            is_score = isinstance(each, ScoredToken)
+            size = bits(each.logprob or 0) if isinstance(each, ScoredToken) else each.kl or 0
+            return f"heat{bisect_right(_BIT_STEPS if is_score else _KL_STEPS, size)}"
 
         name, lines = token_label(token.piece), []
         if isinstance(token, ScoredToken) and own.score:
@@ -109,7 +113,7 @@ class CompareScreen(BaseScreen):
                     *views.pairs(token.pairs, token.id, width),
                 ]
             lines += [[], *([(fit(own.side_title(n), width), f"series{n}")] for n in (0, 1))]
-        measure, steps = ("bits", SURPRISE_STEPS) if own.view == "Score" else ("KL", _KL_STEPS)
+        measure, steps = ("bits", _BIT_STEPS) if own.view == "Score" else ("KL", _KL_STEPS)
         legend = [
             (f"{measure} ", "dim"),
             *((f" {step:g} ", f"heat{n}") for n, step in enumerate(steps, 1)),

@@ -10,10 +10,21 @@ ACTIONS = (
     Action("remove_shot", "d", "Delete the chosen shot", "", "prompt"),
     Action("undo", "u", "Undo the last change to the task", "undo", "prompt"),
     Action("draw_shots", "", "Add shots drawn from the data"),
-    Action("next_method", "m", "Score raw, normalized or calibrated", "method", "results"),
-    Action("mistakes", "enter", "Browse a run's mistakes", "mistakes", "results"),
-    Action("flips", "f", "List the items that flipped between two runs", "flips", "results"),
-    Action("step", "ctrl+n", "Take the next test row as the query", "next row"),
+    Action(
+        "next_method", "m", "Score raw, normalized or calibrated", "method", "results", ("Results",)
+    ),
+    Action("mistakes", "enter", "Browse a run's mistakes", "mistakes", "results", ("Results",)),
+    Action(
+        "flips",
+        "f",
+        "List the items that flipped between two runs",
+        "flips",
+        "results",
+        ("Results",),
+    ),
+    Action(
+        "step", "ctrl+n", "Take the next test row as the query", "next row", views=("Workbench",)
+    ),
     Action("step_back", "", "Take the previous test row as the query"),
     Action("run", "ctrl+r", "Run the experiment; in the Tuning view, fine-tune", "run"),
     Action("settings", "ctrl+g", "Change the sweep", "sweep"),

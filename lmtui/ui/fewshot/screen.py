@@ -174,7 +174,7 @@ class FewShotScreen(BaseScreen):
         if not runs:
             return paragraph(_NO_RESULTS, width)
         table = views.accuracy_table(runs, method, width)
-        size = (width, min(max(height - len(table) - 5, 5), 15))
+        size = (width, min(max(height - len(table) - 4, 7), 15))
         blocks = [views.accuracy_plot(runs, method, size), table]
         blocks += [paragraph(f"! {each}", width, "warn") for each in warnings(runs, method)]
         if len({run.model.parameters for run in runs}) > 1:

@@ -11,7 +11,7 @@ from lmtui.ui.shared import Shared
 _TEXTS = {
     "Tokens": "Unbelievably, the lighthouse costs $1,250.",
     "Vectors": "bank\nThe bank approved my loan.\nHe sat by the river bank.\nThe bank was closed on Sunday.",
-    "Attention": "The cat sat on the mat because it was tired.",
+    "Attention": "The cat slept because it was tired.",
     "Lens": "The capital of France is",
     "Fill-mask": "The [MASK] sat on the mat and purred.",
     "Model": "",

@@ -3,7 +3,7 @@ from lmtui.ui.actions import Action
 _TOKEN = "text candidates"
 ACTIONS = (
     Action("send", "enter", "Send; with nothing typed, go on writing", "send", "field"),
-    Action("explore", "up", "Put the cursor on the text", "tokens", "field"),
+    Action("explore", "up", "Put the cursor on the text", "", "field"),
     Action(
         "take_numbered",
         "2 1 3 4 5 6 7 8 9 0",
@@ -36,7 +36,7 @@ ACTIONS = (
     Action("higher", "right", "Raise the chosen setting", "more", "decoding"),
     Action("edit_setting", "enter", "Type the chosen setting", "type", "decoding"),
     Action("pause", "ctrl+s", "Pause or resume", "pause"),
-    Action("step", "ctrl+n", "Write one token", "step"),
+    Action("step", "ctrl+n", "Write one token"),
     Action("settings", "ctrl+g", "Change the decoding settings", "decoding"),
     Action("switch_backend", "ctrl+l", "Switch between PyTorch and llama.cpp", "backend"),
     Action("template", "ctrl+t", "Choose a few-shot template, or switch it off", "template"),

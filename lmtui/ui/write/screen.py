@@ -122,7 +122,7 @@ class WriteScreen(BaseScreen):
         marked = transcript.places.get(writer.changed_from or 0)
 
         def role(place: int) -> str:
-            return "warn cursor tile" if place == marked else transcript.role(place, shading)
+            return "mark" if place == marked else transcript.role(place, shading)
 
         pane.show(transcript.flow, role, cursor, [recent, transcript.legend(shading)])
 

@@ -291,7 +291,7 @@ class Writer(Controller):
             else:
                 if not self.shared.message[0]:
                     self.shared.say(
-                        ENDINGS[event.reason] + ".",
+                        ENDINGS[event.reason] + ". ↑ explores.",
                         "warn" if event.reason == "context_full" else "dim",
                     )
                 return True

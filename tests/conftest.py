@@ -1,0 +1,97 @@
+import json
+import os
+import sys
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+from support import BERT, GPT2, SMALL, SMOL, sentencepiece_tokenizer, tiny_model
+
+import lmtui
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Downloads are shared with the user. Converted files are kept between runs, apart from theirs."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    os.environ.setdefault("HF_HOME", str(caches / "huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".converted_cache")
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    for name in [n for n in os.environ if n.startswith(("LMTUI_", "SSH_", "TMUX", "NO_COLOR"))]:
+        del os.environ[name]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    for kind in ("config", "data", "state"):
+        monkeypatch.setenv(f"XDG_{kind.upper()}_HOME", str(tmp_path / kind))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def loaded():
+    return cache(
+        lambda name, backend, quant="F16": lmtui.load(
+            name, backend=backend, quant=quant, context=1024
+        )
+    )
+
+
+@pytest.fixture(params=["torch", "llama"])
+def gpt2(request, loaded):
+    """On each backend in turn."""
+    return loaded(GPT2, request.param)
+
+
+@pytest.fixture
+def exact(loaded):
+    return loaded(GPT2, "torch")
+
+
+@pytest.fixture
+def smol(loaded):
+    return loaded(SMOL, "llama", "Q8_0")
+
+
+@pytest.fixture(scope="session")
+def bert():
+    return lmtui.inspect(BERT)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return tiny_model(tmp_path_factory.mktemp("tiny"), "llama", **SMALL)
+
+
+@pytest.fixture(scope="session")
+def tiny_sentencepiece(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sentencepiece")
+    return tiny_model(folder, "llama", None, vocab_size=sentencepiece_tokenizer(folder), **SMALL)
+
+
+@pytest.fixture
+def cli(monkeypatch, capfd):
+    """Runs a command in this process, which has imported the engines already."""
+    from lmtui.cli.main import main
+
+    def run(*arguments):
+        capfd.readouterr()
+        monkeypatch.setattr(sys, "argv", ["lmtui", *map(str, arguments)])
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        with pytest.raises(SystemExit) as ending:
+            main()
+        out, err = capfd.readouterr()
+        lines = (
+            [json.loads(line) for line in out.splitlines()]
+            if "--json" in arguments and out[:2] == '{"'
+            else []
+        )
+        return SimpleNamespace(
+            status=ending.value.code or 0, out=out, err=err, lines=lines, json=lines and lines[-1]
+        )
+
+    return run
