@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 import torch
 from common import show
+from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from lmtui.backends.pytorch.backend import TorchBackend
@@ -87,7 +88,7 @@ print(
 for name, shape in SHAPES.items():
     model = build(shape)
     fast = TorchBackend(model)
-    fast.capture(cuda_graph if DEVICE == "cuda" else lambda step: step)
+    fast.capture(cuda_graph if DEVICE == "cuda" else lambda step: make_fx(step)())
     print(
         f"{name}: {fast.note or 'captured'}; KL from eager {largest_divergence(fast, TorchBackend(model)):.1e}"
     )

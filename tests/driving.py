@@ -98,8 +98,11 @@ class Terminal:
     def screen(self):
         return "\n".join(self.display.display)
 
+    def is_readable(self, seconds):
+        return bool(select.select([self.fd], [], [], seconds)[0])
+
     def read(self, seconds, most=65536):
-        if select.select([self.fd], [], [], seconds)[0]:
+        if self.is_readable(seconds):
             self.received += (data := os.read(self.fd, most))
             self._stream.feed(data)
 

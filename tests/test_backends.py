@@ -166,7 +166,7 @@ def test_the_captured_step_through_growth_rewinds_and_branches(tmp_path):
 
 @pytest.mark.parametrize(
     ("recorder", "why"),
-    [(lambda step: lambda: step() * 3, "other logits"), (lambda step: 1 / 0, "capture failed")],
+    [(lambda step: step().clone, "other logits"), (lambda step: 1 / 0, "capture failed")],
 )
 def test_a_bad_capture_falls_back_to_eager(tiny, recorder, why):
     backend = lmtui.load(tiny, backend="torch").local.backend

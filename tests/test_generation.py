@@ -47,7 +47,7 @@ def test_speculation_changes_neither_text_nor_bars(exact):
         )
     )
     for model in (exact, lmtui.load(GPT2, backend="torch", draft=DISTIL)):
-        fast, done = written(model.generate(REPEATS, seed=2, temperature=0.5, max_tokens=24))
+        fast, _ = written(model.generate(REPEATS, seed=2, temperature=0.5, max_tokens=24))
         assert [token.id for token in fast] == [token.id for token in plain]
         assert [token.p for token in fast] == pytest.approx([token.p for token in plain], abs=1e-4)
     assert written(exact.generate(REPEATS, temperature=0, max_tokens=24))[1].accepted > 12

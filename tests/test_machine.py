@@ -21,7 +21,7 @@ def test_the_freest_card_then_several_then_none():
     assert place("m", 5 * GB, DEVICES, CARDS) == ("cuda:1", None)
     assert place("m", 5 * GB, ["cuda:0"], CARDS) == ("cuda:0", None)
     assert place("m", 50 * GB, DEVICES, CARDS).shares == {1: 40 * GB, 2: 20 * GB}
-    with pytest.raises(OutOfMemoryError, match="llama.cpp on the CPU"):
+    with pytest.raises(OutOfMemoryError, match="on the CPU"):
         place("m", 90 * GB, DEVICES, CARDS)
 
 

@@ -17,6 +17,7 @@ from lmtui.sessions.export import export
 from lmtui.sessions.journal import Journal, read_session
 from lmtui.sessions.records import Title
 from lmtui.sessions.tree import Session
+from lmtui.text.chat import ChatTemplate
 
 HOSTILE = "=1+1 <script>alert(1)</script> ``` \x1b[2J 🦦"
 
@@ -54,8 +55,6 @@ def test_it_reopens_whole_and_is_private(saved):
 
 
 def test_a_template_that_rewrites_earlier_turns(smol, monkeypatch):
-    from lmtui.text.chat import ChatTemplate
-
     source = "{% for m in messages %}{{ m.role }}: {{ m.content.split('</think>')[-1] }}\n{% endfor %}assistant:"
     monkeypatch.setattr(smol.tokenizer, "chat", ChatTemplate(source, smol.tokenizer))
     converse(session := Session(), smol, "2+2?", "<think>hm</think>4")

@@ -8,6 +8,7 @@ from msgspec import structs
 from lmtui import machine
 from lmtui.backends.base import Backend
 from lmtui.errors import LmtuiError, UnsupportedModelError, needing
+from lmtui.models.catalog import converted_path
 from lmtui.models.checkpoint import Checkpoint, fingerprint
 from lmtui.models.hub import fetch_gguf
 from lmtui.models.options import DEFAULT_QUANT, BackendName, ModelInfo, ModelOptions
@@ -118,11 +119,14 @@ def _gguf_path(options: ModelOptions, report: Report) -> Path:
 def gguf_of(
     checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, options: ModelOptions, report: Report
 ) -> Path:
+    quant = options.quant or DEFAULT_QUANT
+    if (path := converted_path(checkpoint.name, checkpoint.revision, quant)).exists():
+        return path  # without importing the converter
     with needing("llama"):
         from lmtui.backends.llama.conversion.pipeline import converted
 
     threads = options.threads or machine.default_threads()
-    return converted(checkpoint, tokenizer, options.quant or DEFAULT_QUANT, threads, report)
+    return converted(checkpoint, tokenizer, quant, threads, report)
 
 
 def _load_drafter(

@@ -29,7 +29,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def sample(self, ids: list[int], settings: Settings, top: int) -> Generator[Scored, None, None]:
-        """Up to `max_tokens` tokens. It may end early, and is then asked again."""
+        """About `max_tokens` tokens. If it ends early, it is asked again."""
 
     @abstractmethod
     def score(self, ids: list[int], given: int, top: int) -> list[Scored]:

@@ -9,6 +9,7 @@ from typing import Any
 from lmtui.decoding.settings import Settings
 from lmtui.remote.client import Client
 from lmtui.remote.dialect import Dialect, Scored
+from lmtui.text.detokenizer import spell_piece
 from lmtui.text.tokenizer import Tokenizer
 
 _MARKER = re.compile(r"<[^<>\s]{1,60}>|\[[A-Z_/]{2,30}\]")
@@ -71,7 +72,7 @@ class LlamaServer(Dialect):
             "logit_bias": [*settings.bias.items(), *((token, False) for token in settings.ban)],
             "seed": settings.seed,
             "prompt": ids,
-            "n_predict": settings.max_tokens,
+            "n_predict": settings.max_tokens + 4,  # it fails a text that ends inside a character
             "n_probs": top,
             "stream": True,
         }
@@ -103,7 +104,8 @@ class LlamaServer(Dialect):
         return [self._one(ids[:at], ids[at], top) for at in range(given, len(ids))]
 
     def _one(self, ids: list[int], token: int, top: int) -> Scored:
-        if scored := self._force(ids, token, top):
+        is_whole = not spell_piece(self.tokenizer.piece(token))[1]
+        if is_whole and (scored := self._force(ids, token, top)):
             return scored
         for width in (200, self.tokenizer.size):  # part of a character: look it up among the rest
             wide = self._force(ids, self.tokenizer.encode("a")[-1], width)

@@ -168,7 +168,7 @@ class ServerRunner(Runner):
         ids, gaps = self.tokenizer.encode(_PROBE), []
         for temperature in (1.0, 2.0):
             settings = Settings(temperature=temperature, top_k=2, max_tokens=1, seed=0)
-            (first,) = self._server.sample(ids, settings, 5)
+            first, *_ = self._server.sample(ids, settings, 5)
             values = [value for _, value in first.top]
             gaps.append(max(values) - min(values))
         return math.isclose(*gaps, rel_tol=0.25) and max(gaps) < 1000

@@ -154,7 +154,7 @@ def _read(path: Path) -> tuple[Session, bytes]:
     while end := data.find(b"\n", start) + 1:  # a last line with no end was torn, and is left out
         number += 1
         try:
-            if end - start > 2:
+            if str(view[start:end], "utf-8").strip():  # the bars are not parsed until shown
                 session.apply(_read_record(view[start:end]))
         except (LookupError, ValueError, LmtuiError, RecursionError, msgspec.DecodeError) as error:
             cause = (

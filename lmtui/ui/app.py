@@ -50,7 +50,7 @@ class Lmtui(App[None], inherit_bindings=False):
     VERTICAL_BREAKPOINTS = [(0, "short"), (32, "tall")]
 
     def __init__(self, launch: Launch) -> None:
-        super().__init__(driver_class=terminal.MeteredDriver)
+        super().__init__(terminal.MeteredDriver, ansi_color="NO_COLOR" in os.environ or None)
         self.launch, self.animation_level = launch, "none"
         self._link = terminal.MeteredDriver.link = terminal.choose_link(launch.link)
         self._frame: asyncio.TimerHandle | None = None
@@ -59,9 +59,7 @@ class Lmtui(App[None], inherit_bindings=False):
         self.models = Models(self.shared, lambda: self.base.controller.wake())
         self._tour = Tour(self.shared)
         self.opened: dict[str, BaseScreen] = {}
-        few_colours = (
-            self.console.color_system == "standard" or self.no_color or "NO_COLOR" in os.environ
-        )
+        few_colours = self.console.color_system == "standard" or self.no_color
         self.dress(launch.theme or load_theme("16-colour" if few_colours else "dark"))
         if launch.ascii:
             self._filters.append(terminal.AsciiFilter())

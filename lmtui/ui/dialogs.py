@@ -38,6 +38,8 @@ class Picker(Dialog):
         self._list.chosen = self._previewed = menu.start
         self._list.can_focus = not menu.typing
         self._typed = ""
+        self._picks_first = False
+        """Whether enter came before the search had ended."""
 
     def compose(self) -> ComposeResult:
         keys = {"enter": "pick", **self._menu.keys, "esc": "close"}
@@ -76,7 +78,8 @@ class Picker(Dialog):
 
     def _submit(self, text: str) -> None:
         self._filter(text)
-        if not self._search.is_running:
+        self._picks_first = self._search.is_running
+        if not self._picks_first:
             self._pick("enter")
 
     def _pick(self, key: str) -> None:
@@ -91,6 +94,8 @@ class Picker(Dialog):
         async def search() -> None:
             assert self._menu.search is not None
             self._choices = await self._menu.search(text)
+            if self._picks_first:
+                self.call_next(self._pick, "enter")
 
         if self._menu.search:
             self._search.start(search, delay=0.1)

@@ -43,7 +43,6 @@ def test_every_ending_saves_the_session_and_leaves_no_process(ending):
             os.close(terminal.fd)
         elif ending == "quit":
             terminal.type("\x11")
-            terminal.until("")
         else:
             time.sleep(0.5)
             terminal.process.send_signal(getattr(signal, ending))

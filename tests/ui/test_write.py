@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from driving import using
+from msgspec import structs
 from support import CAT, GPT2, SMOL
 
 from lmtui import ModelOptions, Settings
@@ -41,7 +42,7 @@ async def test_branching_keeps_both_roads_for_tomorrow():
         await user.until("first: ")
         await user.press("d")
         assert leaves(user) == 1
-        await user.press("u", "up", "c")
+        await user.press("u", "c")
         await user.until("log p")
         await user.press("escape", "t", "up", "enter")
         assert answer(user) == ASLEEP
@@ -173,8 +174,6 @@ async def test_failures_lose_nothing(monkeypatch):
 
 
 async def test_an_idle_gpu_is_freed_and_the_next_request_reloads():
-    from msgspec import structs
-
     async with using(launch={"idle_minutes": 0.001}) as user:
         engine = user.app.shared.engine
         engine.info = structs.replace(await engine.ready(), device="cuda:0")

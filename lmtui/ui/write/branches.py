@@ -24,19 +24,21 @@ class Branches:
     async def tree(self) -> None:
         writer, session = self._writer, self._writer.session
         writer.stop()
+        node = None
         while True:
             on_screen, stretches = writer.transcript.places, list(outline(session))
             choices = [Choice(self._line(each), each.nodes[0].id) for each in stretches]
             start = max(
                 (at for at, each in enumerate(choices) if each.value in on_screen), default=0
             )
+            start = next((at for at, each in enumerate(choices) if each.value == node), start)
             choices = choices or [Choice([("No branch yet. Send a message.", "dim")], None)]
             node, key = await self._front.pick(
                 Menu("Branches and their log p", choices, start, _TREE_KEYS, typing=False)
             )
             if key == "u":
-                if (restored := session.undelete()) and not on_screen:
-                    session.move_to(session.tip(restored))
+                if (node := session.undelete()) and not on_screen:
+                    session.move_to(session.tip(node))
             elif node is None:
                 return
             elif key == "enter":

@@ -116,6 +116,14 @@ class Transcript:
         thinks = (before.thinks or opens) and thinking.CLOSE not in recent
         if self.folded and (thinks or before.thinks):
             text = "▸ thinking…" * (opens or isinstance(self.nodes[-1], Turn))
+        elif (
+            self.folded
+            and len(before.recent) < 16
+            and thinking.OPEN.startswith(before.recent.lstrip())
+        ):
+            text = (
+                "" if thinking.OPEN.startswith(recent.lstrip()) else recent
+            )  # it may yet be the tag
         return text, _State(pending, thinks, recent[-16:])
 
 

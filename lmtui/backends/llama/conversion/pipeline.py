@@ -41,10 +41,8 @@ def describe(path: Path) -> GgufFile:
 def converted(
     checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, quant: str, threads: int, report: Report
 ) -> Path:
-    """The cached GGUF file of a checkpoint, made now if there is none."""
+    """Make the cached GGUF file of a checkpoint."""
     target = converted_path(checkpoint.name, checkpoint.revision, quant)
-    if target.exists():
-        return target
     with _explained(checkpoint, target):
         architecture, vocabulary = architecture_of(checkpoint.config), Vocabulary(tokenizer)
         if not checkpoint.has_safetensors:

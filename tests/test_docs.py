@@ -1,0 +1,61 @@
+"""The manual's `sh` and `python` blocks are run. Blocks marked `console` are only shown."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+import lmtui
+from lmtui import paths
+from lmtui.analysis.results import sample_text
+from lmtui.ui.themes import load_theme
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def test_the_generated_pages_are_current():
+    for name, page in runpy.run_path(ROOT / "docs" / "generate.py")["PAGES"].items():
+        assert (ROOT / "docs" / name).read_text() == page(), "run docs/generate.py"
+
+
+def test_every_public_name_is_documented():
+    text = (ROOT / "docs" / "python.md").read_text()
+    assert [
+        name for name in lmtui.__all__ if f"`{name}" not in text or not getattr(lmtui, name)
+    ] == []
+
+
+def test_links_lead_somewhere():
+    links = [
+        page.parent / link
+        for page in PAGES
+        for link in re.findall(r"\]\(([^)#]+)", page.read_text())
+    ]
+    assert [link for link in links if not link.exists()] == []
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "(?:sh|python|toml)")], ids=lambda page: page.name
+)
+def test_examples(page, cli):
+    Path("story.txt").write_text(sample_text()[:200])
+    Path("reviews.csv").write_text(
+        "text,label\ndull,0\nsuperb,1\nawful,0\nlovely,1\nweak,0\nfine,1\n"
+    )
+    homes = {"config.toml": paths.config_file(), "mine.toml": paths.themes_dir() / "mine.toml"}
+    for block in blocks(page, "toml"):
+        name = block.split()[1]  # its first line is a comment that names it
+        (path := homes.get(name, Path(name))).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(block)
+        assert name != "mine.toml" or load_theme("mine")
+    for line in "".join(blocks(page, "sh")).splitlines():
+        result = cli(*shlex.split(line, comments=True)[1:])
+        assert result.status == 0 and result.out, (line, result.err)
+    exec("".join(blocks(page, "python")), {})
