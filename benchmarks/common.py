@@ -18,13 +18,13 @@ labels = { 0 = "negative", 1 = "positive" }
 """
 
 
-def timed(*command):
+def timed(*command, status=0, stdin=None):
     """A command's seconds, its peak memory in MB, and its output."""
     started = time.perf_counter()
-    child = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+    child = subprocess.Popen(list(map(str, command)), stdin=stdin, stdout=subprocess.PIPE, text=True)
     output = child.stdout.read()
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
+    _, ending, usage = os.wait4(child.pid, 0)
+    if os.waitstatus_to_exitcode(ending) != status:
         sys.exit(f"{command} failed")
     return time.perf_counter() - started, usage.ru_maxrss / 1000, output
 
@@ -44,5 +44,6 @@ def write_task(folder, train, test):
 def show(ratio):
     speeds = f"{ratio.ours:,.2f}/s against {ratio.theirs:,.2f}/s"
     print(
-        f"{ratio.work}: {ratio.ratio:.2f}x {ratio.peer} ({ratio.low:.2f} to {ratio.high:.2f}; {speeds})"
+        f"{ratio.work}: {ratio.ratio:.2f}x {ratio.peer} ({ratio.low:.2f} "
+        f"to {ratio.high:.2f}; {speeds})"
     )

@@ -43,7 +43,10 @@ class Numbers:
 
 
 def build(shape):
-    names = "hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads vocab_size"
+    names = (
+        "hidden_size intermediate_size num_hidden_layers num_attention_heads "
+        "num_key_value_heads vocab_size"
+    )
     config = LlamaConfig(
         **dict(zip(names.split(), shape, strict=True)), max_position_embeddings=4096
     )
@@ -90,14 +93,16 @@ for name, shape in SHAPES.items():
     fast = TorchBackend(model)
     fast.capture(cuda_graph if DEVICE == "cuda" else lambda step: make_fx(step)())
     print(
-        f"{name}: {fast.note or 'captured'}; KL from eager {largest_divergence(fast, TorchBackend(model)):.1e}"
+        f"{name}: {fast.note or 'captured'}; KL from eager "
+        f"{largest_divergence(fast, TorchBackend(model)):.1e}"
     )
     runs = (partial(decode, fast), partial(transformers_generate, model, PROMPT, TOKENS))
     show(result := alternate(name, "generate", [partial(rate, run, TOKENS) for run in runs], 3))
     read = fast.weight_bytes - model.get_input_embeddings().weight.nbytes
     bare = rate(partial(decode, fast, sampling=False), TOKENS)
     print(
-        f"  {result.ours * read / memory_speed:.0%} of bandwidth; sampler {1 - result.ours / bare:.0%} of a step"
+        f"  {result.ours * read / memory_speed:.0%} of bandwidth; "
+        f"sampler {1 - result.ours / bare:.0%} of a step"
     )
     fast.close()
     del model, runs

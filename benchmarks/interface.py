@@ -124,7 +124,8 @@ def sessions():
             page = key_delay(terminal, "\x1b[5~", "%")
             memory = psutil.Process(terminal.process.pid).memory_info().rss / 1e6
         print(
-            f"{size:,} tokens: opens in {opened:.2f} s, a page in {1000 * page:.0f} ms, {memory:.0f} MB"
+            f"{size:,} tokens: opens in {opened:.2f} s, "
+            f"a page in {1000 * page:.0f} ms, {memory:.0f} MB"
         )
 
 
@@ -140,7 +141,8 @@ def link():
             while time.perf_counter() < started + 15:
                 size += len(os.read(terminal.fd, 1 << 20))
         print(
-            f"--link {name} at 500 tokens/s: {size / (time.perf_counter() - started) / 1000:.1f} KB/s"
+            f"--link {name} at 500 tokens/s: "
+            f"{size / (time.perf_counter() - started) / 1000:.1f} KB/s"
         )
     with Terminal(
         "--prompt", "Once", *PROSE, "--max-tokens", 4000, "--link", "ssh", size=SIZE
@@ -168,7 +170,8 @@ def prose():
             ratios.append(255 / seconds_until(terminal, "Reached", started) / alone)
             shares.append(own.cpu_percent())
     print(
-        f"prose in the app: {median(ratios):.2f}x generate; the UI takes {median(shares):.0f}% of a core"
+        f"prose in the app: {median(ratios):.2f}x generate; "
+        f"the UI takes {median(shares):.0f}% of a core"
     )
 
 

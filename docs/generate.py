@@ -48,11 +48,13 @@ def commands():
     ]
     parts = [
         f"# Commands\n\n{NOTICE}",
-        "A prompt or file of `-` is standard input. A mistake exits with status 2. With `--json`, the\n"
+        "A prompt or file of `-` is standard input. A mistake exits "
+        "with status 2. With `--json`, the\n"
         "result is on standard output and all else on standard error; see [formats](formats.md).",
         "## Model options\n\nEach command takes those that apply to it.",
         options(flags[name] for name in MODEL_FLAGS),
-        "## Decoding options\n\nFor the app, `next` and `generate`. The commands start with no filter, and the app\n"
+        "## Decoding options\n\nFor the app, `next` and `generate`. "
+        "The commands start with no filter, and the app\n"
         "with the `balanced` preset.",
         table(("Option", "Starts as", "Meaning"), knobs),
         table(("Preset", "Settings"), presets),
@@ -72,8 +74,10 @@ def commands():
 def keys():
     parts = [
         f"# Keys\n\n{NOTICE}",
-        "Tab moves between the panes, the arrows move within one, and Ctrl+J starts a new line. The mouse\n"
-        "works too. An action with no key is in the palette. [The config file](config.md) gives an action\n"
+        "Tab moves between the panes, the arrows move within one, "
+        "and Ctrl+J starts a new line. The mouse\n"
+        "works too. An action with no key is in the palette. "
+        "[The config file](config.md) gives an action\n"
         "another key, by its name.",
     ]
     for title, actions in [

@@ -19,7 +19,8 @@ from lmtui.progress import file_size
 _ENGINES = {
     "PyTorch": (
         "import torch, transformers as t; "
-        "print(torch.__version__, 'with transformers', t.__version__, '- CUDA', torch.version.cuda)",
+        "print(torch.__version__, 'with transformers', t.__version__, "
+        "'- CUDA', torch.version.cuda)",
         "Run `pip install torch transformers`. Until then, use --backend llama.",
     ),
     "llama.cpp": (

@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Downloads are shared with the user. Converted files are kept between runs, apart from theirs."""
+    """Downloads are shared with the user. Converted files are kept apart, between runs."""
     caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     os.environ.setdefault("HF_HOME", str(caches / "huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".converted_cache")

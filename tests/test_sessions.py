@@ -55,7 +55,10 @@ def test_it_reopens_whole_and_is_private(saved):
 
 
 def test_a_template_that_rewrites_earlier_turns(smol, monkeypatch):
-    source = "{% for m in messages %}{{ m.role }}: {{ m.content.split('</think>')[-1] }}\n{% endfor %}assistant:"
+    source = (
+        "{% for m in messages %}{{ m.role }}: {{ m.content.split('</think>')[-1] "
+        "}}\n{% endfor %}assistant:"
+    )
     monkeypatch.setattr(smol.tokenizer, "chat", ChatTemplate(source, smol.tokenizer))
     converse(session := Session(), smol, "2+2?", "<think>hm</think>4")
     converse(session, smol, "and doubled?", "8")

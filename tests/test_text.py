@@ -89,7 +89,10 @@ def test_sentencepiece_spaces_and_one_bos(tiny_sentencepiece, exact):
 
 
 def test_a_template_with_no_system_role(tokenizer):
-    source = "{% for m in messages %}{{ raise_exception('no') if m.role == 'system' }}<{{ m.content }}>{% endfor %}"
+    source = (
+        "{% for m in messages %}{{ raise_exception('no') if m.role == "
+        "'system' }}<{{ m.content }}>{% endfor %}"
+    )
     ids = ChatTemplate(source, tokenizer).encode(
         [Message("system", "Be terse"), Message("user", "hi")]
     )

@@ -11,7 +11,7 @@ from lmtui.errors import LmtuiError, UnsupportedModelError, needing
 from lmtui.models.catalog import converted_path
 from lmtui.models.checkpoint import Checkpoint, fingerprint
 from lmtui.models.hub import fetch_gguf
-from lmtui.models.options import DEFAULT_QUANT, BackendName, ModelInfo, ModelOptions
+from lmtui.models.options import DEFAULT_QUANT, ModelInfo, ModelOptions
 from lmtui.progress import Progress, Report
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
 from lmtui.text.tokenizer import Tokenizer, same_vocabulary, vocabulary
@@ -69,7 +69,7 @@ def load(options: ModelOptions, report: Report) -> Loaded:
     return Loaded(backend, tokenizer, info, options.speculation, drafter)
 
 
-def choose_backend(options: ModelOptions) -> BackendName:
+def choose_backend(options: ModelOptions) -> str:
     """`auto` follows any option that only one backend has, and otherwise the hardware."""
     if options.backend == "server":
         raise LmtuiError(NEEDS_LOGITS)
@@ -82,7 +82,9 @@ def choose_backend(options: ModelOptions) -> BackendName:
                 "Leave out --device, or use --backend torch."
             )
         return "llama"
-    if options.backend == "torch" or wants_gpu or options.dtype:
+    if options.backend != "auto":
+        return options.backend
+    if wants_gpu or options.dtype:
         return "torch"
     if options.quant or options.device == "cpu" or not machine.has_gpu():
         return "llama"

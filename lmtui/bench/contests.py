@@ -42,15 +42,12 @@ def _decoding(work: str, options: ModelOptions, rounds: int, report: Report) -> 
     paragraph = sample_text().split("\n\n")[1]
     with _on_llama(options, report) as (model, bare):
         if work == "edit":
-            prompt = model.prompt(
-                f"Correct the spelling, and change nothing else:\n\n{paragraph.replace('the water', 'the watter')}"
-            )
+            flawed = paragraph.replace("the water", "the watter")
+            prompt = model.prompt(f"Correct the spelling, and change nothing else:\n\n{flawed}")
         else:
             prompt = model.prompt(_PROSE if work == "prose" else f"{paragraph}\n" * 3, chat=False)
         settings = Settings(**_SAMPLED if work == "prose" else {"temperature": 0.0})
-        settings = settings.replace(
-            max_tokens=_TOKENS, ban=sorted(model.tokenizer.end_ids) * (work != "edit")
-        )
+        settings = settings.replace(max_tokens=_TOKENS)
 
         def ours() -> float:
             model.local.backend.reset()

@@ -44,7 +44,8 @@ class Pool:
         return Pool(self.ids[places], self.scores[places])
 
     def without(self, tokens: ArrayLike) -> "Pool":
-        return self.keep(~np.isin(self.ids, tokens))
+        places, there = self.find(tokens)
+        return Pool(np.delete(self.ids, places[there]), np.delete(self.scores, places[there]))
 
     def find(self, tokens: ArrayLike) -> tuple[Ints, Mask]:
         """Where each token would be, and whether it is there."""

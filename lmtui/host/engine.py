@@ -12,7 +12,7 @@ from lmtui.errors import LmtuiError
 from lmtui.host.jobs import Load
 from lmtui.host.process import ModelProcess, Unloaded
 from lmtui.host.wire import Event, Job
-from lmtui.models.options import BackendName, ModelInfo, ModelOptions
+from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.progress import Progress
 
 State = Literal["unloaded", "loading", "ready", "failed"]
@@ -96,7 +96,7 @@ class Engine:
         now = self.options.backend
         if now == "auto" and self.info:
             now = self.info.backend
-        other: BackendName = "llama" if now == "torch" else "torch"
+        other = "llama" if now == "torch" else "torch"
         if other == "llama":
             self._device = self.options.device
         device = self._device if other == "torch" else None

@@ -14,9 +14,8 @@ DEFAULT_QUANT = "Q8_0"
 QUANTS = ("F16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0")
 DTYPES = ("float32", "bfloat16", "float16")
 
-BackendName = Literal["torch", "llama", "server"]
-BACKENDS = ("auto", *get_args(BackendName))
 BACKEND_TITLES = {"torch": "PyTorch", "llama": "llama.cpp", "server": "server"}
+BACKENDS = ("auto", *BACKEND_TITLES)
 
 
 class ModelOptions(Struct, frozen=True, kw_only=True):
@@ -83,7 +82,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
 
     name: str
     revision: str
-    backend: BackendName
+    backend: str
     device: str
     precision: str
     context: int
@@ -100,7 +99,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
 
     @property
     def engine(self) -> str:
-        return f"{BACKEND_TITLES[self.backend]} {self.precision}"
+        return f"{BACKEND_TITLES.get(self.backend, self.backend)} {self.precision}"
 
     @property
     def summary(self) -> str:

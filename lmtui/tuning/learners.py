@@ -10,6 +10,7 @@ from typing import Any
 import peft
 import torch
 import transformers
+from msgspec import structs
 from transformers.pytorch_utils import Conv1D
 
 from lmtui.backends.loading import Loaded
@@ -209,6 +210,8 @@ class Classifier(Learner):
                 f"{self.checkpoint.name} writes no text. Tune it on a task with [labels]."
             )
         self._task, self._has_head = task, False
+        # Every weight is trained, and half precision would round the small updates away.
+        self.options = structs.replace(self.options, dtype=self.options.dtype or "float32")
         self.model = self._load(transformers.AutoModelForMaskedLM)
         self._network = Network(self.checkpoint.name, self.model, self.tokenizer, causal=False)
 

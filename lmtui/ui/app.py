@@ -117,6 +117,8 @@ class Lmtui(App[None], inherit_bindings=False):
             method(*arguments)
         except LmtuiError as error:
             shared.say(str(error), "bad")
+        except Exception as error:
+            shared.fault(error)
 
     def do_stop(self) -> None:
         controller = self.base.controller

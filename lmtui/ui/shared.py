@@ -1,11 +1,13 @@
 """What the controllers of all screens share. None of them knows a widget."""
 
 import asyncio
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from lmtui import paths
 from lmtui.errors import LmtuiError, OutOfMemoryError
 from lmtui.host.engine import Engine
 from lmtui.host.helper import Helper
@@ -143,7 +145,10 @@ class Shared:
 
     def fault(self, error: BaseException) -> None:
         """A bug of ours must not cost the user the session."""
-        self.say(f"Unexpected {type(error).__name__}: {error}", "bad")
+        log = paths.log_file()
+        with suppress(OSError), log.open("a", encoding="utf-8") as file:
+            traceback.print_exception(error, file=file)
+        self.say(f"Unexpected {type(error).__name__}: {error}. See {log}.", "bad")
 
 
 class Activity:

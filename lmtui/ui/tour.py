@@ -29,27 +29,32 @@ STOPS = (
     Stop(
         "write",
         {"text": _CAT, "settings": Settings(top_p=0.5), "limit": 0},
-        "Press ^g, then move temperature and top-p with the arrows. The model's column stays; the sampled one moves.",
+        "Press ^g, then move temperature and top-p with the arrows. "
+        "The model's column stays; the sampled one moves.",
     ),
     Stop(
         "write",
         {"text": _CAT, "settings": Settings(temperature=0.0, max_tokens=24)},
-        "Greedy decoding takes the top token each time. Press up, then left, to see what it passed over.",
+        "Greedy decoding takes the top token each time. Press up, "
+        "then left, to see what it passed over.",
     ),
     Stop(
         "write",
         {"text": _CAT, "settings": Settings(beams=4, max_tokens=24)},
-        "Beam search keeps several texts alive, and picks the likeliest whole. Is it the greedy one?",
+        "Beam search keeps several texts alive, and picks the likeliest whole. "
+        "Is it the greedy one?",
     ),
     Stop(
         "compare",
         {"view": "Score"},
-        "Perplexity sums up how surprised the model is by a text. Type a sentence of your own, then a scrambled one.",
+        "Perplexity sums up how surprised the model is by a text. "
+        "Type a sentence of your own, then a scrambled one.",
     ),
     Stop(
         "inspect",
         {"view": "Attention"},
-        "A GPT looks only left, so its map is a triangle. BERT's is a square. Press tab, then the arrows.",
+        "A GPT looks only left, so its map is a triangle. BERT's is a square. "
+        "Press tab, then the arrows.",
     ),
     Stop(
         "inspect",
@@ -59,7 +64,8 @@ STOPS = (
     Stop(
         "fewshot",
         {"view": "Workbench"},
-        "A few examples can teach a task with no training. Press tab, pick a shot, and switch it off with space.",
+        "A few examples can teach a task with no training. Press tab, "
+        "pick a shot, and switch it off with space.",
     ),
 )
 

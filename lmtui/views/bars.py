@@ -107,7 +107,10 @@ def explanation(why: Explanation, token: bytes, width: int) -> list[Line]:
         [(" " * int(why.u * room) + "▲", "accent")],
     ]
     drawn, (start, end) = token_label(why.drawn.piece), why.span
-    told = f"The random number is {why.u:.4f}. It falls on {drawn}, which has {start:.4f} to {end:.4f}."
+    told = (
+        f"The random number is {why.u:.4f}. It falls on {drawn}, "
+        f"which has {start:.4f} to {end:.4f}."
+    )
     if why.drawn.piece != token:
         told += " The token in the text got there another way."
     return lines + paragraph(told, width, "")

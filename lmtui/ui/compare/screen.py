@@ -26,10 +26,19 @@ _BIT_STEPS = (4.0, 7.0, 11.0, 15.0)
 _KL_STEPS = (0.001, 0.01, 0.1, 1.0)
 _EMPTY = {
     "Score": "Press ^r to see how well the model predicts this text.",
-    "Human": "Press ^r to set this text beside the greedy, beam and sampled continuations of its opening.",
-    "Same tokens": "Press ^r to have both sides score the same tokens, and see where they disagree.",
-    "Free running": "Press ^r to have both sides write from one prompt, with the same random draws.",
-    "Ladder": "Press ^r to convert and measure every quantization of side A. It takes a few minutes.",
+    "Human": (
+        "Press ^r to set this text beside the greedy, "
+        "beam and sampled continuations of its opening."
+    ),
+    "Same tokens": (
+        "Press ^r to have both sides score the same tokens, and see where they disagree."
+    ),
+    "Free running": (
+        "Press ^r to have both sides write from one prompt, with the same random draws."
+    ),
+    "Ladder": (
+        "Press ^r to convert and measure every quantization of side A. It takes a few minutes."
+    ),
 }
 
 

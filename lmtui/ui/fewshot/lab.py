@@ -215,7 +215,8 @@ class Lab(Workbench):
         if not (runs := self.results.runs):
             raise LmtuiError("No experiment has run. Press ^r.")
         names = {
-            f"{n}. {r.score(self.method):6.1%}  {r.shots}-shot, seed {r.seed}, order {r.order}, {r.variant}, {r.template.name}, {r.model.short_name}": r
+            f"{n}. {r.score(self.method):6.1%}  {r.shots}-shot, seed {r.seed}, "
+            f"order {r.order}, {r.variant}, {r.template.name}, {r.model.short_name}": r
             for n, r in enumerate(runs, 1)
         }
         run: Run = runs[0] if len(runs) == 1 else await self.shared.choose(title, names)

@@ -157,7 +157,8 @@ class FewShotScreen(BaseScreen):
             lines.append(
                 [
                     (
-                        f"{count(len(orders), 'order')}: {percent(min(orders))} to {percent(max(orders))}",
+                        f"{count(len(orders), 'order')}: {percent(min(orders))} "
+                        f"to {percent(max(orders))}",
                         "dim",
                     )
                 ]

@@ -25,7 +25,9 @@ PARTS = ("instruction", "example", "labels")
 _HINTS = {
     "instruction": "It stands before the shots.",
     "example": "Fields go in braces. The query is this pattern up to the answer's field.",
-    "labels": "One on each line: the stored value, =, and its word. With none, answers are generated.",
+    "labels": (
+        "One on each line: the stored value, =, and its word. With none, answers are generated."
+    ),
 }
 
 

@@ -10,7 +10,10 @@ from lmtui.ui.shared import Shared
 
 _TEXTS = {
     "Tokens": "Unbelievably, the lighthouse costs $1,250.",
-    "Vectors": "bank\nThe bank approved my loan.\nHe sat by the river bank.\nThe bank was closed on Sunday.",
+    "Vectors": (
+        "bank\nThe bank approved my loan.\nHe sat by the river "
+        "bank.\nThe bank was closed on Sunday."
+    ),
     "Attention": "The cat slept because it was tired.",
     "Lens": "The capital of France is",
     "Fill-mask": "The [MASK] sat on the mat and purred.",

@@ -29,7 +29,8 @@ from lmtui.views.lines import fit, paragraph, wrap
 
 _WELCOME = """Type below and press enter.
 
-Each token is shaded by how much it surprised the model. Press up to walk back through them, and take another road.
+Each token is shaded by how much it surprised the model. Press up to walk back through them, \
+and take another road.
 
 f10 starts a short tour."""
 _NO_BARS = "The likeliest next tokens appear here, with the model's own probabilities."

@@ -205,7 +205,8 @@ class Writer(Controller):
         info, author = await self.engine.ready(), Branch(self.session, self.session.head).model
         if not author.shares_ids_with(info):
             raise LmtuiError(
-                f"{author.short_name} wrote this. Load it with ^o, or press enter to go on with this model."
+                f"{author.short_name} wrote this. Load it with ^o, "
+                "or press enter to go on with this model."
             )
         return info
 
