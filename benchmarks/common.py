@@ -21,7 +21,9 @@ labels = { 0 = "negative", 1 = "positive" }
 def timed(*command, status=0, stdin=None):
     """A command's seconds, its peak memory in MB, and its output."""
     started = time.perf_counter()
-    child = subprocess.Popen(list(map(str, command)), stdin=stdin, stdout=subprocess.PIPE, text=True)
+    child = subprocess.Popen(
+        list(map(str, command)), stdin=stdin, stdout=subprocess.PIPE, text=True
+    )
     output = child.stdout.read()
     _, ending, usage = os.wait4(child.pid, 0)
     if os.waitstatus_to_exitcode(ending) != status:

@@ -45,12 +45,19 @@ CASES = {
     "prompt words": (prompt, 100, 1000, 500_000),
     "schema values": (schema, 500, 5000, 20_000),
     "beams": (lambda n: ["generate", "A", "--max-tokens", 16, "--beams", n], 3, 30, 33),
-    "sweep runs": (lambda n: ["eval", "sentiment", "--shots", 1, "--limit", 1, "--seeds", n], 5, 50, 2001),
+    "sweep runs": (
+        lambda n: ["eval", "sentiment", "--shots", 1, "--limit", 1, "--seeds", n],
+        5,
+        50,
+        2001,
+    ),
 }
 for name, (command, *sizes) in CASES.items():
     for size in sizes:
         given = command(size)
         arguments, piped = given if isinstance(given, tuple) else (given, Path("/dev/null"))
         status = 2 * (size == sizes[-1])
-        seconds, memory, _ = timed(*LMTUI, *arguments, "-m", GPT2, status=status, stdin=piped.open())
+        seconds, memory, _ = timed(
+            *LMTUI, *arguments, "-m", GPT2, status=status, stdin=piped.open()
+        )
         print(f"{name} {size:,}: {'refused in ' * bool(status)}{seconds:.1f} s, {memory:.0f} MB")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec import structs
 
 from lmtui.analysis import comparison, contrast, perplexity
+from lmtui.analysis.race import race as run_race
 from lmtui.analysis.results import Comparison, Continuation, Ladder, Score, Side
 from lmtui.backends import loading
 from lmtui.decoding.events import BeamStep, Done, Draft, Next, Token
@@ -221,7 +222,7 @@ def race(
 ) -> tuple[list[Token], list[Token]]:
     """What two sides write from one prompt, with the same random draws."""
     written: tuple[list[Token], list[Token]] = ([], [])
-    for step in comparison.race(prompt, first, second, chat, report):
+    for step in run_race(prompt, first, second, chat, report):
         written[step.side].append(step.token)
     return written
 

@@ -1,7 +1,8 @@
 import json
 
 import pytest
-from support import BERT, DISTIL
+from support import BERT, DISTIL, plain_model
+from transformers import AutoTokenizer
 
 import lmtui
 from lmtui import LmtuiError, ModelOptions, Plan, api, load_task
@@ -48,7 +49,7 @@ def test_stopping_keeps_the_last_checkpoint(tiny, tmp_path):
         lmtui.tune(tiny, plan)
 
 
-def test_a_head_on_bert(tmp_path):
+def test_a_head_on_bert(tmp_path, cli):
     tuned = lmtui.tune(
         BERT,
         Plan(task=load_task("sentiment"), output=str(tmp_path / "head"), steps=1, batch=2, limit=2),
@@ -58,3 +59,12 @@ def test_a_head_on_bert(tmp_path):
         "1": "positive",
     }
     assert lmtui.inspect(tuned.path).attention("good film").heads == 12
+
+    tokenizer = AutoTokenizer.from_pretrained(tuned.path)
+    plain = plain_model(tuned.path, "AutoModelForSequenceClassification")
+    wanted = plain(**tokenizer("good film", return_tensors="pt")).logits[0].softmax(0).tolist()
+    labels = cli("classify", "good film", "-m", tuned.path, "--json").json["labels"]
+    assert {each["text"]: each["p"] for each in labels} == pytest.approx(
+        dict(zip(("negative", "positive"), wanted, strict=True)), abs=1e-4
+    )
+    assert "no classification head" in cli("classify", "good film", "-m", BERT).err

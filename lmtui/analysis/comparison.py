@@ -7,7 +7,7 @@ second runs, and a long text goes in stretches, so that this file stays small.
 import math
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from time import perf_counter
 from typing import IO, Any
 
@@ -23,18 +23,13 @@ from lmtui.analysis.results import (
     Comparison,
     Measures,
     Pair,
-    RaceStep,
     Score,
-    Side,
 )
 from lmtui.analysis.windows import Window
 from lmtui.backends import loading
 from lmtui.backends.loading import Loaded
 from lmtui.backends.rows import Logits, Rows, largest
-from lmtui.decoding.events import Draft, Token
-from lmtui.decoding.runner import LocalRunner
 from lmtui.errors import LmtuiError
-from lmtui.fewshot.prompts import Question, build_prompt
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress, Report
 from lmtui.text.detokenizer import spell_piece
@@ -73,31 +68,15 @@ def compare(
     reference = None
     with _scratch() as scratch:
         while reference is None or reference.remaining:
-            with _opened(first, report) as model:
+            with loading.for_a_while(first, report) as model:
                 reference = reference or _Reference(model, text, sizes, ids)
                 reference.record(model, scratch, report)
             for rival in rivals:
                 if rival.alone is None:
-                    with _opened(rival.options, report) as model:
+                    with loading.for_a_while(rival.options, report) as model:
                         rival.run(model, reference, scratch, report)
                 if not reference.remaining:
                     yield rival.result(reference)
-
-
-def race(
-    prompt: str, first: Side, second: Side, chat: bool | None, report: Report
-) -> Iterator[RaceStep]:
-    """Free running. A draw depends on the seed and the position alone, so both get the same."""
-    seed = first.settings.seeded().seed
-    for number, side in enumerate((first, second)):
-        with _opened(side.options, report) as model:
-            built = build_prompt(model.tokenizer, Question(text=prompt, chat=chat))
-            draft, chat = Draft(ids=built.ids, answer_start=len(built.ids)), built.chat
-            for event in LocalRunner(model, report).resume(
-                draft, side.settings.replace(seed=seed), 5
-            ):
-                if isinstance(event, Token):
-                    yield RaceStep(number, event)
 
 
 class _Reference:
@@ -248,13 +227,6 @@ def _costs(model: Loaded, ids: list[int]) -> dict[str, Any]:
         "weight_bytes": backend.weight_bytes,
         "bits_per_weight": 8 * backend.weight_bytes / backend.parameters,
     }
-
-
-@contextmanager
-def _opened(options: ModelOptions, report: Report) -> Iterator[Loaded]:
-    model = loading.load(structs.replace(options, draft=None, speculation=False), report)
-    with closing(model.backend):
-        yield model
 
 
 @contextmanager

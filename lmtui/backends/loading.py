@@ -1,5 +1,7 @@
 """From options to a running backend. Each engine is imported only when it is the one chosen."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,7 +48,8 @@ def load(options: ModelOptions, report: Report) -> Loaded:
         if checkpoint.is_masked:
             raise LmtuiError(
                 f"{checkpoint.name} reads in both directions and was trained to fill gaps, so it "
-                "cannot continue text or chat. Try `lmtui fill`, or choose a GPT-style model."
+                "cannot continue text or chat. Choose a GPT-style model, or try `lmtui fill` "
+                "(`lmtui classify`, if it was tuned)."
             )
         try:
             backend = _LOADERS[name](checkpoint, tokenizer, options, report)
@@ -67,6 +70,14 @@ def load(options: ModelOptions, report: Report) -> Loaded:
     )
     drafter = _load_drafter(options, info, tokenizer, report) if options.draft else None
     return Loaded(backend, tokenizer, info, options.speculation, drafter)
+
+
+@contextmanager
+def for_a_while(options: ModelOptions, report: Report) -> Iterator[Loaded]:
+    """One of several models that take turns in memory. It makes no guesses."""
+    model = load(structs.replace(options, draft=None, speculation=False), report)
+    with closing(model.backend):
+        yield model
 
 
 def choose_backend(options: ModelOptions) -> str:

@@ -10,7 +10,7 @@ from msgspec import structs
 from lmtui.cli.options import text_argument
 from lmtui.config import read_config
 from lmtui.decoding.presets import presets
-from lmtui.decoding.settings import Settings
+from lmtui.decoding.settings import KNOBS, Settings
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.prompts import Question
 from lmtui.fewshot.starter import open_task
@@ -44,6 +44,8 @@ def open_app(options: ModelOptions, settings: Settings, **flags: Any) -> None:
         if (session := journal.session).head:
             branch = Branch(session, session.head)
             options = _as_it_was(options, session.models[session.nodes[session.head].model])
+            if not _is_typed("preset", *KNOBS):
+                settings = (session.last_settings() or settings).replace(seed=None)
             chat = False if asking.chat is None and not branch.question.chat else asking.chat
             asking = structs.replace(
                 asking, system=asking.system or branch.question.system, chat=chat
@@ -80,12 +82,16 @@ def _prompt(text: str) -> str:
 
 def _as_it_was(options: ModelOptions, model: ModelInfo) -> ModelOptions:
     """A session goes on with its own model, unless the command line names another."""
-    context, typed = click.get_current_context(), click.core.ParameterSource.COMMANDLINE
-    if context.get_parameter_source("model") is typed or model.backend == "server":
+    if _is_typed("model") or model.backend == "server":
         return options
     options = structs.replace(options, model=model.name)
-    if any(context.get_parameter_source(name) is typed for name in ("backend", "quant", "device")):
+    if _is_typed("backend", "quant", "device"):
         return options
     quant = model.precision if model.precision in QUANTS else None
     device = options.device if model.backend == "torch" else None
     return structs.replace(options, backend=model.backend, quant=quant, device=device)
+
+
+def _is_typed(*flags: str) -> bool:
+    sources = map(click.get_current_context().get_parameter_source, flags)
+    return click.core.ParameterSource.COMMANDLINE in sources

@@ -10,6 +10,7 @@ from lmtui import api
 from lmtui.cli import options as flags
 from lmtui.cli.output import reporting, show_json, show_lines, width
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
+from lmtui.views import bars
 from lmtui.views import insides as views
 from lmtui.views.lines import Line
 
@@ -131,6 +132,17 @@ def fill(
             ) as causal:
                 found = beside(found, causal.runner, top)
     _show(found, as_json, lambda: views.filled(found, vs_model or "", width(), top))
+
+
+@click.command()
+@click.argument("text")
+@on_torch
+def classify(options: ModelOptions, text: str, as_json: bool) -> None:
+    """Label TEXT with a BERT model that `tune` has given a head."""
+    text = flags.text_argument(text)
+    with reporting() as report:
+        found = api.inspect(options, report=report).classify(text)
+    _show(found, as_json, lambda: bars.guesses(found.labels, min(width(), 60))[:-1])
 
 
 @click.command()

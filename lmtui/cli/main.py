@@ -22,6 +22,7 @@ _COMMANDS = {
     "attention": "inspecting:attention",
     "lens": "inspecting:lens",
     "fill": "inspecting:fill",
+    "classify": "inspecting:classify",
     "model": "inspecting:model",
     "sessions": "sessions:sessions",
     "export": "sessions:export",

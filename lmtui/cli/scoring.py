@@ -64,7 +64,11 @@ def score(
 
 @click.command()
 @click.option("--vs-model", help="The second side's model; by default the same.")
-@click.option("--vs-backend", **flags.one_of(*(name for name in BACKENDS if name != "server")), help="The second side's backend.")
+@click.option(
+    "--vs-backend",
+    **flags.one_of(*(name for name in BACKENDS if name != "server")),
+    help="The second side's backend.",
+)
 @click.option("--vs-quant", **flags.one_of(*QUANTS), help="The second side's quantization.")
 @click.option("--ladder", is_flag=True, help="Measure every quantization against PyTorch.")
 @click.option("--free", is_flag=True, help="Let both continue the text, with the same draws.")

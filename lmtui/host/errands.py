@@ -5,6 +5,7 @@ from functools import singledispatch
 
 from lmtui import api
 from lmtui.analysis import comparison
+from lmtui.analysis.race import race
 from lmtui.fewshot.experiment import Experiment
 from lmtui.host import jobs
 from lmtui.models.catalog import cached_models
@@ -46,7 +47,7 @@ def _(job: jobs.Climb, report: Report) -> Iterator[object]:
 
 @run_errand.register
 def _(job: jobs.Race, report: Report) -> Iterator[object]:
-    yield from comparison.race(job.prompt, job.first, job.second, None, report)
+    yield from race(job.prompt, job.first, job.second, None, report)
 
 
 @run_errand.register

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from lmtui.inspection import attention, lens, masks, vectors
+from lmtui.inspection import attention, classes, lens, masks, vectors
 from lmtui.inspection.network import Network
-from lmtui.inspection.results import Attention, Filled, Lens, Neighbours, Similarity
+from lmtui.inspection.results import Attention, Classes, Filled, Lens, Neighbours, Similarity
 
 
 class Inspector(Network):
@@ -29,3 +29,6 @@ class Inspector(Network):
         if seed is None:
             return masks.fill(self, text, top)
         return masks.fill_at_random(self, text, top, seed)
+
+    def classify(self, text: str) -> Classes:
+        return classes.classify(self, text)

@@ -94,6 +94,12 @@ class Filled(Struct, frozen=True):
     accuracy: float | None = None
 
 
+class Classes(Struct, frozen=True):
+    model: str
+    labels: list[Guess]
+    """Likeliest first."""
+
+
 class Shape(Struct, frozen=True):
     model: str
     layers: int

@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Literal, get_args
 
 from msgspec import Struct
 

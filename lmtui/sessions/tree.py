@@ -47,6 +47,11 @@ class Session:
             node = children[-1]
         return node
 
+    def last_settings(self) -> Settings | None:
+        """Those of the newest token that was written on the branch on the screen."""
+        tokens = (node for node in self.lineage(self.head) if isinstance(node, TokenNode))
+        return next((self.settings[t.settings] for t in tokens if t.settings is not None), None)
+
     def apply(self, record: Record) -> None:
         """Raises LookupError for a record that refers to something that is not there."""
         match record:

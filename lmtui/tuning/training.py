@@ -21,7 +21,9 @@ from lmtui.fewshot.task import Row, Task
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress, Report
 from lmtui.tables import as_json
-from lmtui.tuning.learners import Classifier, Learner, LoraOnTask, LoraOnText
+from lmtui.tuning.classifier import Classifier
+from lmtui.tuning.learner import Learner
+from lmtui.tuning.lora import LoraOnTask, LoraOnText
 from lmtui.tuning.plan import Outcome, Plan, Step
 
 _RECORD = "tuning.json"

@@ -10,6 +10,7 @@ from driving import using
 from support import CAT
 
 from lmtui import load_task
+from lmtui.analysis.results import sample_text
 from lmtui.ui.keymap import SCREENS, actions_of
 from lmtui.ui.tour import STOPS
 
@@ -94,6 +95,12 @@ async def test_compare_views_and_tuning(tiny):
         await user.send("2")
         await user.send("tuned")
         await user.until("fine-tuned  ")
+        await user.rest()
+        Path("story.txt").write_text(sample_text())
+        await user.press("ctrl+r", "down", "down", "enter")
+        for answer in ("story.txt", "1", "tuned-on-text"):
+            await user.send(answer)
+        await user.until("perplexity")
 
 
 async def test_the_tour_and_attention_from_write():

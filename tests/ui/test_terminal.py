@@ -52,6 +52,7 @@ def test_every_ending_saves_the_session_and_leaves_no_process(ending):
     with Terminal("--resume") as terminal:
         terminal.until("still asleep")
         terminal.until("entropy")
+        terminal.until("max\xa0tokens\xa01000")
 
 
 def test_ascii_with_no_colour():

@@ -35,5 +35,5 @@ ACTIONS = (
     Action("toggle_chat", "f9", "Switch between chat and raw prompts"),
     Action("fix", "ctrl+x", "Apply the fix that the first warning offers"),
     Action("use_in_write", "", "Use this task as the template in Write"),
-    Action("tune", "", "Fine-tune a model on this task"),
+    Action("tune", "", "Fine-tune a model on this task, or on a text"),
 )

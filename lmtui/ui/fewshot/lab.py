@@ -1,6 +1,5 @@
-"""Experiments and tuning on the workbench's task."""
+"""Experiments on the workbench's task."""
 
-from datetime import datetime
 from typing import Any
 
 from msgspec import structs
@@ -9,14 +8,13 @@ from lmtui.errors import LmtuiError
 from lmtui.fewshot import logbook, pending
 from lmtui.fewshot.design import VARIANTS, Design
 from lmtui.fewshot.export import save_results
-from lmtui.fewshot.results import METHODS, Item, Method, Results, Run
-from lmtui.fewshot.summary import flips, mistakes
+from lmtui.fewshot.results import METHODS, Method, Results
 from lmtui.fewshot.task import Task
 from lmtui.fewshot.task_file import load_task
 from lmtui.host import jobs
-from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
+from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress
-from lmtui.tuning.plan import Outcome, Plan, Step
+from lmtui.ui.fewshot.tuner import Tuner
 from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.shared import Choice, Menu, Shared
 from lmtui.views.lines import fit
@@ -43,19 +41,15 @@ class Lab(Workbench):
         self.method: Method = "raw"
         self.design: Design | None = None
         self.results, self.done = Results(), 0
-        self.steps: list[Step] = []
-        self.outcomes: list[Outcome] = []
+        self.tuner = Tuner(self)
         self._total = 0
         self._interrupted = pending.read()
 
     @property
     def progress(self) -> Progress | None:
-        is_running = self.work.is_running and 0 < self.done < self._total
-        return (
-            Progress("Running the experiment", self.done, self._total, "items")
-            if is_running
-            else None
-        )
+        if not 0 < self.done < self._total:
+            return None
+        return Progress("Running the experiment", self.done, self._total, "items")
 
     def wake(self) -> None:
         if interrupted := self._interrupted:
@@ -65,7 +59,7 @@ class Lab(Workbench):
 
     async def run(self) -> None:
         if self.view == "Tuning":
-            await self.tune()
+            await self.tuner.tune()
             return
         options = self.engine.options
         others = [
@@ -104,22 +98,6 @@ class Lab(Workbench):
         if self.design and self.design.task.labels:
             self.method = METHODS[(METHODS.index(self.method) + 1) % len(METHODS)]
 
-    async def mistakes(self) -> None:
-        run = await self._pick_run("The mistakes of which run?")
-        await self._open_item(
-            "Mistakes: gold, said", [(run, i, i.gold) for i in mistakes(run, self.method)]
-        )
-
-    async def flips(self) -> None:
-        first, second = (
-            await self._pick_run("From which run?"),
-            await self._pick_run("To which run?"),
-        )
-        pairs = flips(first, second, self.method)
-        await self._open_item(
-            "Flips: before, after", [(second, b, a.answer(self.method)) for a, b in pairs]
-        )
-
     async def export(self) -> None:
         if self.view != "Results" or not self.design:
             await self.save_task()
@@ -129,35 +107,6 @@ class Lab(Workbench):
         )
         save_results(self.design, self.results, path)
         self.shared.say(f"Saved {path}.", "good")
-
-    async def tune(self) -> None:
-        options, task = self.engine.options, self.task
-        models = {f"LoRA on {options.model}": options.model}
-        models |= (
-            {f"A classification head on {DEFAULT_MASKED_MODEL}": DEFAULT_MASKED_MODEL}
-            if task.labels
-            else {}
-        )
-        options = structs.replace(
-            options, model=await self.shared.choose("Fine-tune", models), backend="torch"
-        )
-        steps = await self.shared.ask_number("Training steps", 60, 1_000_000)
-        folder = await self.front.ask(
-            "Save the model in", f"{task.name}-tuned-{datetime.now():%H%M%S}", "A new folder."
-        )
-        plan = Plan(task=task, steps=steps, output=folder.strip() or task.name)
-
-        async def work() -> None:
-            self.steps, self.outcomes, self._total = [], [], 0
-            async for event in self.shared.errand(jobs.Tune(options, plan)):
-                self.steps.append(event) if isinstance(event, Step) else self.outcomes.append(event)
-            self.shared.say(
-                f"Saved {plan.output}. ^o opens it, and Compare shows what changed.", "good"
-            )
-
-        self.probing.cancel()
-        self.work.start(work)
-        self.open_view("Tuning")
 
     def _design(self, sweep: dict[str, str]) -> Design:
         fields: dict[str, Any] = {}
@@ -191,14 +140,15 @@ class Lab(Workbench):
             self.design, self.results, self.done = wanted.design, Results(), 0
             self.method = self.method if wanted.design.task.labels else "raw"
             pending.note(wanted)
-            for options in wanted.models:
-                await self._run_on(options, wanted)
+            try:
+                for options in wanted.models:
+                    await self._run_on(options, wanted)
+            finally:
+                self._total = 0
             logbook.discard(wanted.design)
             pending.clear()
 
-        self.probing.cancel()
-        self.work.start(work)
-        self.open_view("Results")
+        self.start(work, "Results")
 
     async def _run_on(self, options: ModelOptions, wanted: pending.Pending) -> None:
         if options == self.engine.options:
@@ -210,39 +160,3 @@ class Lab(Workbench):
             self.done += part.done
             self._total = part.total * wanted.design.size * len(wanted.models)
             self.front.changed()
-
-    async def _pick_run(self, title: str) -> Run:
-        if not (runs := self.results.runs):
-            raise LmtuiError("No experiment has run. Press ^r.")
-        names = {
-            f"{n}. {r.score(self.method):6.1%}  {r.shots}-shot, seed {r.seed}, "
-            f"order {r.order}, {r.variant}, {r.template.name}, {r.model.short_name}": r
-            for n, r in enumerate(runs, 1)
-        }
-        run: Run = runs[0] if len(runs) == 1 else await self.shared.choose(title, names)
-        return run
-
-    async def _open_item(self, title: str, found: list[tuple[Run, Item, str]]) -> None:
-        if not found:
-            raise LmtuiError("There are none.")
-        choices = [
-            Choice(
-                [
-                    (fit(other, 11), "dim"),
-                    (
-                        fit(item.answer(self.method), 11),
-                        "good" if item.answer(self.method) == item.gold else "bad",
-                    ),
-                    (_query(run, item), ""),
-                ],
-                (run, item),
-            )
-            for run, item, other in found
-        ]
-        (run, item), _ = await self.front.pick(Menu(f"{title}. Enter opens it in Write", choices))
-        writer = await self.front.go_to("write")
-        writer.open_item(run.task_for(item), _query(run, item), run.chat and None)
-
-
-def _query(run: Run, item: Item) -> str:
-    return "\n".join(item.row[field] for field in run.template.inputs)

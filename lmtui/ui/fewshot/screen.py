@@ -13,6 +13,7 @@ from lmtui.fewshot.task import Task
 from lmtui.text.figures import bar, count, percent
 from lmtui.text.visible import token_label
 from lmtui.ui.actions import Action
+from lmtui.ui.fewshot.items import Items
 from lmtui.ui.fewshot.lab import Lab
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import Shared
@@ -25,7 +26,8 @@ _NO_RESULTS = (
     "Press ^r to run this task on its test rows, with more and more shots. ^g sets the sweep."
 )
 _NO_TUNING = (
-    "Press ^r to fine-tune a model on this task, and set it beside zero-shot and few-shot prompts."
+    "Press ^r to fine-tune a model on this task, and set it beside zero-shot and few-shot prompts. "
+    "A plain text file can be tuned on too."
 )
 
 
@@ -34,6 +36,7 @@ class FewShotScreen(BaseScreen):
 
     def __init__(self, shared: Shared, actions: Sequence[Action], task: Task | None = None) -> None:
         self.lab = Lab(shared, task)
+        self.lab.parts = [self.lab.tuner, Items(self.lab)]
         super().__init__(shared, self.lab, actions)
         self._prompt, self._side, self._results = Sheet("prompt"), Sheet("side"), Sheet("results")
 
@@ -54,24 +57,20 @@ class FewShotScreen(BaseScreen):
                 self.field: at_bench,
             }
         )
-        if not at_bench:
-            key = (
-                lab.view,
-                lab.done,
-                lab.method,
-                len(lab.steps),
-                len(lab.outcomes),
-                id(lab.results),
-            )
-            self._results.entitle(
-                f"{(lab.design.task if lab.design else lab.whole).name}: {lab.method} accuracy"
-                if lab.view == "Results"
-                else lab.whole.name
-            )
-            self._results.show(
-                self._results.cached(key, self._runs if lab.view == "Results" else self._tuning)
-            )
+        if at_bench:
+            self._draw_bench()
             return
+        pane, tuner = self._results, lab.tuner
+        if lab.view == "Results":
+            task = lab.design.task if lab.design else lab.whole
+            pane.entitle(f"{task.name}: {lab.method} accuracy")
+            pane.show(pane.cached((lab.done, lab.method, id(lab.results)), self._runs))
+        else:
+            pane.entitle(tuner.subject or lab.whole.name)
+            pane.show(pane.cached((len(tuner.steps), len(tuner.outcomes)), self._tuning))
+
+    def _draw_bench(self) -> None:
+        lab = self.lab
         gold = lab.whole.labels.get(
             answer := (lab.query or {}).get(lab.whole.answer_key, ""), answer
         )
@@ -187,11 +186,11 @@ class FewShotScreen(BaseScreen):
         return [line for block in blocks for line in [*block, []]][:-1]
 
     def _tuning(self) -> list[Line]:
-        lab, (width, height) = self.lab, self._results.size
-        if not lab.outcomes:
+        tuner, (width, height) = self.lab.tuner, self._results.size
+        if not tuner.outcomes:
             return paragraph(_NO_TUNING, width)
-        loss = views.loss_plot(lab.steps, width, min(height - 9, 15))
-        return [*views.outcome_table(lab.outcomes, width), [], *loss]
+        loss = views.loss_plot(tuner.steps, width, min(height - 9, 15))
+        return [*views.outcome_table(tuner.outcomes, width), [], *loss]
 
 
 SCREEN = FewShotScreen

@@ -17,7 +17,7 @@ from lmtui.fewshot.task import Row, Task
 from lmtui.fewshot.task_file import library, load_task, save_task
 from lmtui.host import jobs
 from lmtui.ui.controller import Controller
-from lmtui.ui.shared import Activity, Shared
+from lmtui.ui.shared import Activity, Shared, Work
 from lmtui.views.documents import exact_tokens
 
 PARTS = ("instruction", "example", "labels")
@@ -92,6 +92,12 @@ class Workbench(Controller):
             self.query = None
             self.shared.say(str(error), "dim")
         self._probe(delay=0.15)
+
+    def start(self, work: Work, view: str) -> None:
+        """A long job, in the view that shows it. The bars would only hold it up."""
+        self.probing.cancel()
+        self.work.start(work)
+        self.open_view(view)
 
     def stop(self) -> None:
         super().stop()

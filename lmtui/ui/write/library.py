@@ -88,6 +88,8 @@ class Library:
     def _take_up(self, journal: Journal) -> None:
         self._writer.journal.close()  # if it cannot be saved, this refuses, and it stays open
         self._writer.take_up(journal)
+        if last := journal.session.last_settings():
+            self._writer.chosen = last.replace(seed=self._writer.chosen.seed)
 
 
 async def _find(text: str) -> list[Choice]:

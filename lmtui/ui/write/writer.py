@@ -53,6 +53,8 @@ class Writer(Controller):
         self.aside.cancel()
         self.journal, self.session = journal, journal.session
         self._transcript = Transcript(self.session)
+        if (last := self.session.last_settings()) and last.seed is not None:
+            self._seed = last.seed  # an answer that was cut short goes on as it would have
         self.cursor: TokenNode | None = None
         self.paused = False
         self.peek: tuple[int, Prediction] | None = None

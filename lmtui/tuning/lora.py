@@ -1,21 +1,19 @@
-"""The three things that can be tuned: a causal model on a task or a text, and BERT on a task."""
+"""LoRA on a causal model, for a task or a plain text."""
 
 import math
 import random
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import peft
 import torch
 import transformers
-from msgspec import structs
 from transformers.pytorch_utils import Conv1D
 
 from lmtui.backends.loading import Loaded
 from lmtui.backends.pytorch.backend import TorchBackend
-from lmtui.backends.pytorch.loading import check_causal, load_network, trained_length
+from lmtui.backends.pytorch.loading import check_causal, trained_length
 from lmtui.decoding.events import Draft
 from lmtui.decoding.runner import LocalRunner
 from lmtui.decoding.settings import Settings
@@ -23,51 +21,11 @@ from lmtui.errors import LmtuiError
 from lmtui.fewshot import prompts, scoring
 from lmtui.fewshot.encoding import Encoder
 from lmtui.fewshot.task import Row, Task
-from lmtui.inspection import masks
-from lmtui.inspection.network import Network
-from lmtui.models.checkpoint import Checkpoint
-from lmtui.models.options import ModelInfo, ModelOptions
-from lmtui.progress import PULSE, Report
-from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
+from lmtui.models.options import ModelInfo
+from lmtui.progress import PULSE
+from lmtui.tuning.learner import Learner, Marks, Source
 
-Source = tuple[Checkpoint, CheckpointTokenizer, ModelOptions, Report]
-Marks = Iterator[tuple[float, int]]
-"""For each test example: its score, and its prompt's length."""
 _BLOCK = 64
-
-
-class Learner(ABC):
-    model: Any
-    learning_rate: float
-
-    def __init__(self, source: Source) -> None:
-        self.checkpoint, self.tokenizer, self.options, self.report = source
-
-    @abstractmethod
-    def marks(self, examples: Sequence[Any], shots: Sequence[Row]) -> Marks: ...
-
-    @abstractmethod
-    def prepare(self) -> None:
-        """Add what is to be trained."""
-
-    @abstractmethod
-    def loss(self, examples: Sequence[Any]) -> torch.Tensor: ...
-
-    @abstractmethod
-    def save(self, folder: Path) -> None: ...
-
-    def score(self, marks: Sequence[float]) -> float:
-        return sum(marks) / len(marks)
-
-    def _load(self, kind: Any, **changes: Any) -> Any:
-        return load_network(kind, self.checkpoint, self.options, self.report, **changes)
-
-    def _padded(self, sequences: Sequence[list[int]]) -> dict[str, torch.Tensor]:
-        width, pad = max(map(len, sequences)), self.model.config.pad_token_id or 0
-        ids = [each + [pad] * (width - len(each)) for each in sequences]
-        real = [[at < len(each) for at in range(width)] for each in sequences]
-        tensors = {"input_ids": torch.tensor(ids), "attention_mask": torch.tensor(real).long()}
-        return {name: value.to(self.model.device) for name, value in tensors.items()}
 
 
 class Lora(Learner):
@@ -196,74 +154,3 @@ class LoraOnTask(Lora):
             has_chat_template=self._encoder.chat,
         )
         return LocalRunner(Loaded(backend, self.tokenizer, info), self.report)
-
-
-class Classifier(Learner):
-    """Before it has a head, BERT answers by filling a mask in the place of the label."""
-
-    learning_rate = 5e-5
-
-    def __init__(self, source: Source, task: Task | None) -> None:
-        super().__init__(source)
-        if task is None or not task.labels:
-            raise LmtuiError(
-                f"{self.checkpoint.name} writes no text. Tune it on a task with [labels]."
-            )
-        self._task, self._has_head = task, False
-        # Every weight is trained, and half precision would round the small updates away.
-        self.options = structs.replace(self.options, dtype=self.options.dtype or "float32")
-        self.model = self._load(transformers.AutoModelForMaskedLM)
-        self._network = Network(self.checkpoint.name, self.model, self.tokenizer, causal=False)
-
-    def prepare(self) -> None:
-        names = dict(enumerate(self._task.labels.values()))
-        self.model = self._network.model = None
-        kind = transformers.AutoModelForSequenceClassification
-        self.model = self._load(
-            kind, fresh_head=True, id2label=names, label2id={w: n for n, w in names.items()}
-        )
-        self._has_head = True
-
-    def marks(self, examples: Sequence[Row], shots: Sequence[Row]) -> Marks:
-        for row in examples:
-            self.report(PULSE)
-            with torch.no_grad():
-                scores, length = self._classify(row) if self._has_head else self._cloze(row, shots)
-            yield scores.index(max(scores)) == self._label(row), length
-
-    def loss(self, examples: Sequence[Row]) -> torch.Tensor:
-        labels = torch.tensor(list(map(self._label, examples)), device=self.model.device)
-        loss: torch.Tensor = self.model(
-            **self._padded(list(map(self._ids, examples))), labels=labels
-        ).loss
-        return loss
-
-    def save(self, folder: Path) -> None:
-        self.model.save_pretrained(folder)
-
-    def _label(self, row: Row) -> int:
-        return list(self._task.labels).index(row[self._task.answer_key])
-
-    def _ids(self, row: Row) -> list[int]:
-        ids: list[int] = self._network.encode(
-            " ".join(row[f] for f in self._task.inputs) or "."
-        ).ids
-        if len(ids) > self._network.limit:
-            raise LmtuiError(f"A row is longer than the context of {self._network.limit} tokens.")
-        return ids
-
-    def _classify(self, row: Row) -> tuple[list[float], int]:
-        ids = self._ids(row)
-        return self.model(**self._padded([ids])).logits[0].tolist(), len(ids)
-
-    def _cloze(self, row: Row, shots: Sequence[Row]) -> tuple[list[float], int]:
-        network, task = self._network, self._task
-        text, mask = prompts.preamble(task, shots) + task.query(row), masks.mask_id(network)
-        labels = [self.tokenizer.encode(task.gap + word) for word in task.labels.values()]
-        logprobs = {}
-        for length in set(map(len, labels)):
-            ids, places = masks.with_masks(network, [text, *[""] * (length - 1), "."], mask)
-            logprobs[length] = network.run(ids, head=True).logits[0, places].log_softmax(1)
-        return [float(logprobs[len(each)][range(len(each)), each].sum()) for each in labels], len(
-            ids
-        )

@@ -1,0 +1,26 @@
+"""Two sides that each write freely from one prompt."""
+
+from collections.abc import Iterator
+
+from lmtui.analysis.results import RaceStep, Side
+from lmtui.backends.loading import for_a_while
+from lmtui.decoding.events import Draft, Token
+from lmtui.decoding.runner import LocalRunner
+from lmtui.fewshot.prompts import Question, build_prompt
+from lmtui.progress import Report
+
+
+def race(
+    prompt: str, first: Side, second: Side, chat: bool | None, report: Report
+) -> Iterator[RaceStep]:
+    """A draw depends on the seed and the position alone, so both get the same."""
+    seed = first.settings.seeded().seed
+    for number, side in enumerate((first, second)):
+        with for_a_while(side.options, report) as model:
+            built = build_prompt(model.tokenizer, Question(text=prompt, chat=chat))
+            draft, chat = Draft(ids=built.ids, answer_start=len(built.ids)), built.chat
+            for event in LocalRunner(model, report).resume(
+                draft, side.settings.replace(seed=seed), 5
+            ):
+                if isinstance(event, Token):
+                    yield RaceStep(number, event)

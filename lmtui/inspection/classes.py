@@ -1,0 +1,17 @@
+"""Using a model that was tuned with a classification head."""
+
+from lmtui.analysis.results import Guess
+from lmtui.errors import LmtuiError
+from lmtui.inspection.network import Network
+from lmtui.inspection.results import Classes
+
+
+def classify(network: Network, text: str) -> Classes:
+    if not type(network.model).__name__.endswith("ForSequenceClassification"):
+        raise LmtuiError(
+            f"{network.name} has no classification head. `lmtui tune` gives a BERT model one."
+        )
+    logits = network.run(network.encode(text).ids, head=True).logits[0]
+    names = network.model.config.id2label
+    labels = [Guess(at, names[at], p) for at, p in enumerate(logits.float().softmax(0).tolist())]
+    return Classes(network.name, sorted(labels, key=lambda label: -label.p))
