@@ -5,6 +5,7 @@ python benchmarks/interface.py [start|keys|sessions|link|prose]...
 
 import json
 import os
+import random
 import sys
 import tempfile
 import time
@@ -81,9 +82,9 @@ def make_session(size):
 
 def key_delay(terminal, key="§", shown="§"):
     delays = []
-    for _ in range(25):
+    for _ in range(41):
         for _ in range(4):
-            time.sleep(0.017)
+            time.sleep(random.uniform(0.01, 0.05))  # out of step with the frames
             while terminal.is_readable(0):
                 os.read(terminal.fd, 1 << 20)
         terminal.type(key)
@@ -94,7 +95,7 @@ def key_delay(terminal, key="§", shown="§"):
 
 def start():
     times = {"ours": [], "empty": []}
-    for _ in range(7):
+    for _ in range(11):
         for name, program in (("ours", ("-m", "lmtui", "-m", SMOL)), ("empty", ("-c", EMPTY))):
             started = time.perf_counter()
             with Terminal(program=program, size=SIZE) as terminal:

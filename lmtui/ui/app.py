@@ -27,9 +27,11 @@ from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import Choice, Menu, Shared
 from lmtui.ui.themes import Theme, load_theme, theme_files
 from lmtui.ui.tour import Tour
+from lmtui.ui.widgets.field import Field
 from lmtui.views.lines import Line
 
 _SAVE_SECONDS = 0.25
+_ECHO_SECONDS = 0.015
 
 
 class Launch(NamedTuple):
@@ -54,7 +56,7 @@ class Lmtui(App[None], inherit_bindings=False):
         self.launch, self.animation_level = launch, "none"
         self._link = terminal.MeteredDriver.link = terminal.choose_link(launch.link)
         self._frame: asyncio.TimerHandle | None = None
-        self._painted = 0.0
+        self._painted, self._has_waited = 0.0, False
         self.shared = Shared(launch.options, self)
         self.models = Models(self.shared, lambda: self.base.controller.wake())
         self._tour = Tour(self.shared)
@@ -87,14 +89,19 @@ class Lmtui(App[None], inherit_bindings=False):
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key) and not event.is_forwarded and self.opened:
-            self._painted = 0.0  # a key is answered at once
             in_dialog = isinstance(self.screen, Dialog)
             for action in self.base.available():
                 keys = action.keys.split()
                 is_typing = action.panes == "field" or (in_dialog and action.name != "quit")
                 if (event.key in keys or event.character in keys) and not is_typing:
+                    self._paint_next()
                     self.perform(action, event.character)
                     return
+            if not isinstance(self.focused, Field) or not event.is_printable:
+                self._paint_next()
+            elif self._frame and not self._has_waited:
+                self._has_waited = True  # the character goes out alone, ahead of the stream
+                self._schedule(max(self._frame.when() - time.monotonic(), _ECHO_SECONDS))
         await super().on_event(event)
 
     def perform(self, action: Action, character: str | None = None) -> None:
@@ -147,7 +154,7 @@ class Lmtui(App[None], inherit_bindings=False):
         self.perform((await self.pick(Menu("Commands", choices)))[0])
 
     async def do_choose_theme(self) -> None:
-        before, choices = self._theme, []
+        before, choices = self.colours, []
         for name in theme_files():
             try:
                 theme = load_theme(name)
@@ -163,16 +170,13 @@ class Lmtui(App[None], inherit_bindings=False):
             self.dress(before)
 
     def dress(self, theme: Theme) -> None:
-        self._theme, self.roles = theme, theme.styles()
+        self.colours = theme
         self.register_theme(own := theme.for_textual())
         self.theme = own.name
 
     def changed(self) -> None:
         if self._frame is None and self.is_running:
-            wait = self._painted + self._link.frame_seconds - time.monotonic()
-            self._frame = asyncio.get_running_loop().call_later(
-                max(wait, 0), self.call_next, self._paint
-            )
+            self._schedule(self._painted + self._link.frame_seconds - time.monotonic())
 
     async def pick(self, menu: Menu) -> tuple[Any, str]:
         picked: tuple[Any, str] = await self._answer(Picker(menu, self.shared))
@@ -221,8 +225,20 @@ class Lmtui(App[None], inherit_bindings=False):
         )
         return self.opened[name]
 
+    def _schedule(self, wait: float) -> None:
+        if self._frame:
+            self._frame.cancel()
+        loop = asyncio.get_running_loop()
+        self._frame = loop.call_later(max(wait, 0), self.call_next, self._paint)
+
+    def _paint_next(self) -> None:
+        """What a key changes does not wait for the timer."""
+        self._painted = 0.0
+        if self._frame:
+            self._schedule(0)
+
     def _paint(self) -> None:
-        self._frame, self._painted = None, time.monotonic()
+        self._frame, self._painted, self._has_waited = None, time.monotonic(), False
         if getattr(self._driver, "is_behind", False):
             self._painted += 0.01 - self._link.frame_seconds
             self.changed()

@@ -1,6 +1,8 @@
 """Themes: TOML files that give each role its colours."""
 
+import tomllib
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -86,9 +88,9 @@ def load_theme(name: str) -> Theme:
     """What a file leaves out comes from our dark theme, or our light one."""
     if (path := theme_files().get(name.lower())) is None:
         raise LmtuiError(f"There is no theme '{name}'. {did_you_mean(name, theme_files())}")
-    table = {plain_key(key): value for key, value in read_toml(path).items()}
+    table = {plain_key(key): value for key, value in _read(path).items()}
     check_keys(path, table, Theme.__struct_fields__)
-    base = read_toml(_BUILT_IN / ("light.toml" if table.get("dark") is False else "dark.toml"))
+    base = _read(_BUILT_IN / ("light.toml" if table.get("dark") is False else "dark.toml"))
     try:
         theme = msgspec.convert(base | {"description": ""} | table | {"name": name.lower()}, Theme)
         theme.styles()
@@ -96,3 +98,8 @@ def load_theme(name: str) -> Theme:
     except (msgspec.ValidationError, StyleSyntaxError, ColorParseError) as error:
         raise LmtuiError(f"The theme {path} is broken: {error}.") from None
     return theme
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """Ours skip the reader of users' files, whose import would hold up the first frame."""
+    return tomllib.loads(path.read_text("utf-8")) if path.parent == _BUILT_IN else read_toml(path)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from rich.segment import Segment
@@ -12,14 +14,32 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from lmtui.views.lines import Line, flat, length
-
-_own_style = lru_cache(maxsize=256)(Style.parse)
+from lmtui.ui.themes import Theme
+from lmtui.views.lines import Line, Span, flat, length
 
 
 def literal(text: str) -> Content:
     """Outside text for Textual's own widgets. It is never markup."""
     return Content(flat(text))
+
+
+@lru_cache(maxsize=512)
+def _strip(line: tuple[Span, ...], width: int, base: Style, theme: Theme) -> Strip:
+    """Remembered, since text that scrolls shows the same lines again in other rows."""
+    segments = [
+        Segment(flat("".join(text for text, _ in spans)), _style(role, base, theme))
+        for role, spans in groupby(line, itemgetter(1))
+    ]
+    return Strip(segments).simplify().adjust_cell_length(width, base)
+
+
+@lru_cache(maxsize=512)
+def _style(role: str, base: Style, theme: Theme) -> Style:
+    """A role is names from the theme, or = and a style of its own."""
+    if role.startswith("="):
+        return base + Style.parse(role[1:])
+    styles = theme.styles()
+    return Style.chain(base, *(styles[name] for name in role.split()))
 
 
 class Pane(Widget):
@@ -30,12 +50,14 @@ class Pane(Widget):
         self._visible: list[Line] = []
         self._titles = ("", "")
         self._clicked = on_click
+        self._canvas = (0, Style())
 
     def paint(self, lines: list[Line]) -> None:
-        before, self._visible = self._visible, lines[: self.size.height]
-        for y in range(max(len(before), len(self._visible))):
-            if before[y : y + 1] != self._visible[y : y + 1]:
-                self.refresh(Region(0, y, self.size.width, 1))
+        width, height = self.size
+        before, self._visible = self._visible, lines[:height]
+        rows = range(max(len(before), len(self._visible)))
+        if changed := [y for y in rows if before[y : y + 1] != self._visible[y : y + 1]]:
+            self.refresh(*(Region(0, y, width, 1) for y in changed))
 
     def entitle(self, title: str, subtitle: str = "") -> None:
         """A new title repaints the whole pane, so it must not hold a figure that keeps changing."""
@@ -43,15 +65,14 @@ class Pane(Widget):
             self._titles = (title, subtitle)
             self.border_title, self.border_subtitle = literal(title), literal(subtitle)
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        # Textual works these out afresh each time that they are read.
+        self._canvas = (self.size.width, self.rich_style)
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
-        base, roles = self.rich_style, self.app.roles  # type: ignore[attr-defined]
-        segments = []
-        for text, role in self._visible[y] if y < len(self._visible) else ():
-            style = base
-            for name in [role] if role.startswith("=") else role.split():
-                style += _own_style(name[1:]) if name[0] == "=" else roles[name]
-            segments.append(Segment(flat(text), style))
-        return Strip(segments).simplify().adjust_cell_length(self.size.width, base)
+        line = self._visible[y] if y < len(self._visible) else ()
+        return _strip(tuple(line), *self._canvas, self.app.colours)  # type: ignore[attr-defined]
 
     def on_resize(self) -> None:
         self.changed()
