@@ -95,7 +95,7 @@ def key_delay(terminal, key="§", shown="§"):
 
 def start():
     times = {"ours": [], "empty": []}
-    for _ in range(11):
+    for _ in range(21):
         for name, program in (("ours", ("-m", "lmtui", "-m", SMOL)), ("empty", ("-c", EMPTY))):
             started = time.perf_counter()
             with Terminal(program=program, size=SIZE) as terminal:

@@ -69,6 +69,10 @@ class ModelProcess:
     def is_busy(self) -> bool:
         return bool(self._jobs)
 
+    @property
+    def has_queue(self) -> bool:
+        return len(self._jobs) > 1
+
     async def run(self, job: Job[Event]) -> AsyncGenerator[Event, None]:
         """Leaving the loop early, or cancelling its task, cancels the job."""
         if self.failure:

@@ -63,6 +63,7 @@ class Lmtui(App[None], inherit_bindings=False):
         self.opened: dict[str, BaseScreen] = {}
         few_colours = self.console.color_system == "standard" or self.no_color
         self.dress(launch.theme or load_theme("16-colour" if few_colours else "dark"))
+        self.stylesheet.set_variables(self.get_css_variables())
         if launch.ascii:
             self._filters.append(terminal.AsciiFilter())
         for name in SCREENS:
@@ -170,9 +171,13 @@ class Lmtui(App[None], inherit_bindings=False):
             self.dress(before)
 
     def dress(self, theme: Theme) -> None:
-        self.colours = theme
+        self.colours, self._is_restyled = theme, self.is_running
         self.register_theme(own := theme.for_textual())
         self.theme = own.name
+
+    def refresh_css(self, animate: bool = True) -> None:
+        if self._is_restyled:  # or else it parses the styles twice more before the first frame
+            super().refresh_css(animate)
 
     def changed(self) -> None:
         if self._frame is None and self.is_running:
@@ -189,6 +194,8 @@ class Lmtui(App[None], inherit_bindings=False):
         self.push_screen(Viewer(title, lines))
 
     async def go_to(self, screen: str) -> Any:
+        if self.current_mode in self.opened:
+            self.base.controller.leave()
         await self.switch_mode(screen)
         controller: Controller = self.opened[screen].controller
         self.call_after_refresh(controller.wake)

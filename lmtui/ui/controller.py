@@ -37,6 +37,9 @@ class Controller:
     def wake(self) -> None:
         """Its screen has come up, or the model has changed."""
 
+    def leave(self) -> None:
+        """Another screen is coming up. What only feeds this one should give up the model."""
+
     def save(self) -> None:
         """Called often, and before the app ends."""
 

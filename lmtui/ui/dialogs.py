@@ -1,6 +1,6 @@
 """The three dialogs: a list to pick from, a text to edit, and a page to read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from textual import events
@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.screen import ModalScreen
 
-from lmtui.ui.shared import Activity, Menu, Shared
+from lmtui.ui.shared import Activity, Choice, Menu, Shared
 from lmtui.ui.widgets.field import Field
 from lmtui.ui.widgets.pane import Pane, Sheet, literal
 from lmtui.views.lines import Line, paragraph, plain
@@ -100,11 +100,17 @@ class Picker(Dialog):
         if self._menu.search:
             self._search.start(search, delay=0.1)
         else:
-            words = text.casefold().split()
-            self._choices = [
-                c for c in self._menu.choices if all(w in plain([c.line]).casefold() for w in words)
-            ]
+            self._choices = _matching(self._menu.choices, text)
             self._shared.front.changed()
+
+
+def _matching(choices: Sequence[Choice], text: str) -> list[Choice]:
+    """Those that hold every word typed. One that starts with it comes first."""
+    words = text.casefold().split()
+    lines = [(plain([each.line]).casefold(), each) for each in choices]
+    found = [(line, each) for line, each in lines if all(word in line for word in words)]
+    found.sort(key=lambda pair: not pair[0].startswith(" ".join(words)))
+    return [each for _, each in found]
 
 
 class Editor(Dialog):

@@ -142,6 +142,8 @@ class BaseScreen(Screen[None]):
             )
         elif engine.problem and text in ("", engine.problem):
             left = [(f"{engine.problem} ^f loads it again; ^o chooses another.", "bad")]
+        elif self.controller.work.is_running and engine.process and engine.process.has_queue:
+            left = [("Another screen is using the model too. Jobs run in turn.", "warn")]
         elif not text:
             left = [(self.controller.state or (engine.info.note if engine.info else ""), "dim")]
         right = " · ".join(figures)

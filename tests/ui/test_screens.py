@@ -67,6 +67,14 @@ async def test_the_workbench_and_an_experiment():
         assert "Sentiment:" in user.screen
 
 
+async def test_a_screen_that_is_left_gives_up_the_model():
+    async with using(launch={"screen": "fewshot"}) as user:
+        lab = user.own
+        await user.until("calibrated")
+        await user.press("f2")
+        assert not lab.probing.is_running and len(lab.reading.orders) < 8
+
+
 async def test_an_interrupted_experiment_is_offered_again():
     async with using(launch={"screen": "fewshot"}) as user:
         user.own.sweep |= {"shots": "0 1", "seeds": "2"}

@@ -42,3 +42,6 @@ async def test_themes_preview_live_and_the_choice_is_kept():
             await user.until(lambda name=name: user.app.theme == f"lmtui-{name}")
         await user.press("enter")
         await user.until(lambda: read_config().theme == "light")
+        await user.command("theme")
+        await user.send("dark")
+        await user.until(lambda: read_config().theme == "dark")

@@ -84,6 +84,9 @@ class Workbench(Controller):
         if self.view == "Workbench":
             self._probe()
 
+    def leave(self) -> None:
+        self.probing.cancel()
+
     def edited(self, text: str) -> None:
         self.place = None
         try:

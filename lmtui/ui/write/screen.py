@@ -15,6 +15,7 @@ from lmtui.sessions.records import TokenNode
 from lmtui.text.doubt import bits
 from lmtui.text.figures import count, percent, sparkline
 from lmtui.ui.actions import Action
+from lmtui.ui.keymap import key_label
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import Shared
 from lmtui.ui.widgets.flow_pane import FlowPane
@@ -25,14 +26,17 @@ from lmtui.ui.write.explorer import Explorer
 from lmtui.ui.write.library import Library
 from lmtui.ui.write.writer import Writer
 from lmtui.views import bars
-from lmtui.views.lines import fit, paragraph, wrap
+from lmtui.views.lines import Line, fit, grid, paragraph, wrap
 
-_WELCOME = """Type below and press enter.
-
-Each token is shaded by how much it surprised the model. Press up to walk back through them, \
-and take another road.
-
-f10 starts a short tour."""
+_WELCOME = "Type below and press enter. Each token is shaded by how much it surprised the model."
+_FIRST_STEPS = {
+    "explore": "walk back; take another road",
+    "settings": "change decoding as it writes",
+    "template": "try a few-shot template",
+    "switch_backend": "switch to the other backend",
+    "tour": "take a short tour",
+}
+_SHADES = ("sure", "open", "odd", "rare", "wild")
 _NO_BARS = "The likeliest next tokens appear here, with the model's own probabilities."
 
 
@@ -111,7 +115,7 @@ class WriteScreen(BaseScreen):
         pane.entitle("Text")
         width, shading = pane.size.width, self.explorer.shading
         if not transcript.nodes:
-            pane.paint(paragraph(_WELCOME, width))
+            pane.paint(self._welcome(width))
             return
         cursor = transcript.places.get(writer.cursor.id) if writer.cursor else None
         end = len(transcript.nodes) if cursor is None else max(cursor + width // 2, width)
@@ -126,6 +130,20 @@ class WriteScreen(BaseScreen):
             return "mark" if place == marked else transcript.role(place, shading)
 
         pane.show(transcript.flow, role, cursor, [recent, transcript.legend(shading)])
+
+    def _welcome(self, width: int) -> list[Line]:
+        shades = [(f" {word} ", f"heat{level}") for level, word in enumerate(_SHADES)]
+        keys = {action.name: key_label(action) for action in self.actions}
+        steps = [((keys[name], "accent"), (deed, "dim")) for name, deed in _FIRST_STEPS.items()]
+        return [
+            [("Watch a model think.", "title")],
+            [],
+            *paragraph(_WELCOME, width, ""),
+            [],
+            *wrap(shades, width),
+            [],
+            *grid(("", ""), steps, width),
+        ]
 
     def _draw_bars(self) -> None:
         writer, pane, (width, height) = self.writer, self._bars, self._bars.size
