@@ -27,7 +27,7 @@ class Repo:
                 self.sizes = self._listing()
             except (errors.LocalEntryNotFoundError, errors.CachedRepoTreeNotFoundError):
                 report(Progress(f"Looking up {name}"))
-                self.folder = self._snapshot(local_files_only=False)
+                self.folder = self._snapshot(local_files_only=False, commit=self._served_commit())
                 # Offline, a cache that another program filled has its files but no listing.
                 self.sizes = {file.name: file.stat().st_size for file in self.folder.glob("*")}
                 with suppress(errors.CachedRepoTreeNotFoundError):
@@ -67,9 +67,17 @@ class Repo:
                 )
             done += self.sizes[file]
 
-    def _snapshot(self, local_files_only: bool) -> Path:
+    def _served_commit(self) -> str | None:
+        """The one that transformers would load. A mirror's index may name one that it lacks."""
+        with suppress(errors.RemoteEntryNotFoundError):  # a repository of GGUF files has no config
+            config = huggingface_hub.hf_hub_download(self.name, "config.json", tqdm_class=_Silent)
+            return Path(config).parent.name
+        return None
+
+    def _snapshot(self, local_files_only: bool, commit: str | None = None) -> Path:
         folder = huggingface_hub.snapshot_download(
             self.name,
+            revision=commit,
             allow_patterns=["config.json"],
             local_files_only=local_files_only,
             tqdm_class=_Silent,

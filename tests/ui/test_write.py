@@ -196,7 +196,7 @@ async def test_thinking_folds_and_sessions_are_browsed():
         await user.press("ctrl+k")
         await user.until("Sessions")
         await user.press("enter")
-        await user.until("secret plan")
+        await user.until("plan</think>Yes")
 
 
 @pytest.mark.parametrize("size", [(59, 20), (80, 19)])

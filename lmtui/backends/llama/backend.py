@@ -18,6 +18,7 @@ _CHUNK = 128
 _DEFAULT_CONTEXT = 8192
 """llama.cpp takes the memory for the whole context at once, so it is not the trained length."""
 _SPARE_CELLS = 512
+"""For branches. A long context has room of its own, so it gets none."""
 _SEQUENCES = 1 + 2 * MAX_BRANCHES
 """Sequence 0 is the prefix. New branches are copied from the old, so both exist for a moment."""
 
@@ -39,9 +40,10 @@ class LlamaBackend(Backend):
             raise LmtuiError("This GGUF is not a causal language model, so it cannot write text.")
         context = min(context or _DEFAULT_CONTEXT, llama_cpp.llama_model_n_ctx_train(model.pointer))
         can_branch = not model.is_recurrent  # each sequence would need a whole state of its own
+        cells = context + _SPARE_CELLS * (context < _DEFAULT_CONTEXT)
 
         params = llama_cpp.llama_context_default_params()
-        params.n_ctx = context + _SPARE_CELLS
+        params.n_ctx = cells
         params.n_batch = params.n_ubatch = _CHUNK
         params.n_seq_max = _SEQUENCES if can_branch else 1
         params.kv_unified = True
@@ -64,7 +66,7 @@ class LlamaBackend(Backend):
             context=context,
             vocabulary=llama_cpp.llama_vocab_n_tokens(model.vocab),
             chunk=llama_cpp.llama_n_batch(self._context),  # a larger batch aborts the process
-            cells=context + _SPARE_CELLS if can_branch else 0,
+            cells=cells if can_branch else 0,
         )
         self.can_rewind = can_branch
         self.parameters = llama_cpp.llama_model_n_params(model.pointer)

@@ -4,12 +4,17 @@ PyTorch gives fp32 products to MKL, which is slow for a few rows and on AMD's pr
 ships oneDNN, which takes the same weights as they lie and is often twice as fast.
 """
 
+import os
 import platform
 from functools import partial
 from typing import Any
 
 import torch
 from transformers.pytorch_utils import Conv1D
+
+# Each length of input leaves kernels in two caches, which grow to 700 MB at their usual size.
+os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
 
 
 def use_onednn(model: Any) -> None:
