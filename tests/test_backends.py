@@ -21,6 +21,7 @@ from support import (
 import lmtui
 from lmtui import LmtuiError
 from lmtui.backends.pytorch.backend import TorchBackend
+from lmtui.backends.pytorch.kernels import use_onednn
 from lmtui.errors import OutOfMemoryError
 
 
@@ -142,6 +143,15 @@ def test_padding_rows_are_never_drawn(tmp_path):
         lmtui.load(folder, backend="torch").generate("hi", temperature=5, max_tokens=20)
     )
     assert max(token.id for token in tokens) < 49152
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch has no oneDNN here")
+@pytest.mark.parametrize("name", [GPT2, SMOL])
+def test_the_kernels_for_amd_give_the_plain_logits(name):
+    with lmtui.load(name, backend="torch") as model:
+        use_onednn((backend := model.local.backend).model)
+        for ids in (CAT_IDS, [*CAT_IDS, 13]):
+            assert_true(backend.logits(ids), name, ids, 1e-3)
 
 
 def traced(step):

@@ -1,6 +1,5 @@
 """Opening the app. Mistakes in the flags and files show before the screen is taken."""
 
-import gc
 import os
 import sys
 from typing import Any
@@ -23,7 +22,6 @@ from lmtui.sessions.store import find_session
 
 
 def open_app(options: ModelOptions, settings: Settings, **flags: Any) -> None:
-    gc.set_threshold(100_000)  # modules and tokens are many, and none of them is garbage
     from lmtui.ui.keymap import check_keymap
     from lmtui.ui.themes import load_theme
 

@@ -10,7 +10,7 @@ import transformers
 from lmtui.analysis.results import Guess
 from lmtui.backends.loading import NEEDS_INSIDES, Loaded, open_checkpoint
 from lmtui.backends.pytorch.backend import TorchBackend
-from lmtui.backends.pytorch.kernels import use_onednn
+from lmtui.backends.pytorch.kernels import use_fast_kernels
 from lmtui.backends.pytorch.loading import check_causal, load_network, trained_length
 from lmtui.errors import LmtuiError
 from lmtui.inspection.results import MAX_INSPECTED_TOKENS
@@ -33,7 +33,7 @@ class Network:
             raise LmtuiError(NEEDS_INSIDES)
         checkpoint, tokenizer = open_checkpoint(options, report)
         model = load_network(kind_of(checkpoint, options), checkpoint, options, report)
-        use_onednn(model)
+        use_fast_kernels(model)
         return cls(checkpoint.name, model, tokenizer, not checkpoint.is_masked)
 
     @classmethod

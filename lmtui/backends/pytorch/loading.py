@@ -12,7 +12,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 from lmtui import machine
 from lmtui.backends.pytorch.backend import TorchBackend
 from lmtui.backends.pytorch.capture import cuda_graph
-from lmtui.backends.pytorch.kernels import use_onednn
+from lmtui.backends.pytorch.kernels import use_fast_kernels
 from lmtui.backends.pytorch.placement import candidate_devices, choose_dtype, place
 from lmtui.errors import LmtuiError, OutOfMemoryError
 from lmtui.models.checkpoint import Checkpoint
@@ -29,7 +29,7 @@ _USUAL_TEXT = 4096
 def load_torch(checkpoint: Checkpoint, options: ModelOptions, report: Report) -> TorchBackend:
     check_causal(checkpoint, options)
     model = load_network(transformers.AutoModelForCausalLM, checkpoint, options, report)
-    use_onednn(model)
+    use_fast_kernels(model)
     backend = TorchBackend(model, options.context)
     if model.device.type == "cuda":
         backend.capture(cuda_graph)
