@@ -1,14 +1,18 @@
-"""Taking another candidate at 512 tokens of context, beside an uncached pass."""
+"""Taking another candidate at 512 tokens of context, beside two kinds of uncached pass."""
 
 from functools import partial
 from itertools import count
 
+import torch
 from common import GPT2, show
+from transformers import AutoModelForCausalLM
 
 import lmtui
 from lmtui.analysis.results import sample_text
 from lmtui.bench.timing import alternate, rate
 from lmtui.decoding.events import Draft
+
+PLAIN = AutoModelForCausalLM.from_pretrained(GPT2)
 
 
 def contest(model):
@@ -22,9 +26,14 @@ def contest(model):
         model.local.backend.reset()
         return take()
 
-    return alternate(model.info.engine, "an uncached pass", (take, uncached), 5)
+    @torch.inference_mode()
+    def plain():
+        return rate(partial(PLAIN, torch.tensor([ids]), use_cache=False))
+
+    show(alternate(model.info.engine, "an uncached pass of transformers", (take, plain), 5))
+    show(alternate(model.info.engine, "an uncached pass of our own", (take, uncached), 5))
 
 
 for backend in ("torch", "llama"):
     with lmtui.load(GPT2, backend=backend) as model:
-        show(contest(model))
+        contest(model)

@@ -56,6 +56,7 @@ PROSE = ("-m", SMOL, "--raw", "--top-p", 0.95, "--seed", 1, "--ban", 0, "--ban",
 def seconds_until(terminal, text, started):
     seen = len(terminal.received)
     while text.encode() not in terminal.received[seen:]:  # raw, since emulating the screen is slow
+        assert terminal.is_readable(60), f"never saw {text}"
         terminal.received += os.read(terminal.fd, 1 << 20)
     return time.perf_counter() - started
 
@@ -80,9 +81,9 @@ def make_session(size):
     return journal.path
 
 
-def key_delay(terminal, key="§", shown="§"):
+def key_delay(terminal, key="§", shown="§", presses=41):
     delays = []
-    for _ in range(41):
+    for _ in range(presses):
         for _ in range(4):
             time.sleep(random.uniform(0.01, 0.05))  # out of step with the frames
             while terminal.is_readable(0):
@@ -122,7 +123,7 @@ def sessions():
             opened = seconds_until(terminal, "entropy", started)
             terminal.type("\x1b[A")
             terminal.until("doubt")
-            page = key_delay(terminal, "\x1b[5~", "%")
+            page = key_delay(terminal, "\x1b[5~", "%", presses=15)
             memory = psutil.Process(terminal.process.pid).memory_info().rss / 1e6
         print(
             f"{size:,} tokens: opens in {opened:.2f} s, "

@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 from support import softmax
 
 from lmtui import LmtuiError, Settings
+from lmtui.backends.rows import largest
+from lmtui.decoding.pool import nucleus
 from lmtui.decoding.sampler import Distribution
 from lmtui.decoding.steps import Position, next_mu
 
@@ -133,6 +135,19 @@ def test_mirostat_as_in_llama_cpp(seed):
     theirs = by_llama(row_of(seed), [], llama_cpp.llama_sampler_init_mirostat_v2(0, 3.0, 0.1))
     assert_same(ours(row_of(seed), mirostat_tau=3.0), theirs)
     assert next_mu(Position(Settings(mirostat_tau=3.0), LETTERS, []), 0.5) == pytest.approx(6.2)
+
+
+@given(seeds, st.floats(0, 0.9999), st.floats(0.2, 6), st.booleans())
+def test_the_nucleus_and_entropy_equal_those_of_a_full_sort(seed, mass, spread, has_ties):
+    row = np.random.default_rng(seed).normal(-100, spread, 150_000).astype(np.float32)
+    pool = weigh(row.round() if has_ties else row).raw
+    order = np.argsort(-pool.p, kind="stable")
+    count = np.searchsorted(pool.p[order].cumsum(dtype=np.float64), mass) + 1
+    places, last = nucleus(pool.p, mass)
+    assert np.array_equal(places, np.sort(order[:count])) and last == order[count - 1]
+    assert np.array_equal(largest(pool.p, 10), order[:10])
+    exact = softmax(pool.scores.astype(np.float64))
+    assert pool.entropy == pytest.approx(-(exact * np.log(exact)).sum(), abs=5e-5)
 
 
 def test_the_order_matters():

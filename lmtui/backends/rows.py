@@ -70,10 +70,14 @@ class Rows:
 
 def largest(values: Logits, count: int) -> NDArray[np.intp]:
     """The places of the largest values, largest first. Of equals, the earlier comes first."""
-    floor = -np.inf
-    if len(values) >= 256 * count:
-        # Some `count` values reach the count-th largest of the column maxima, and few others do.
-        maxima = values[: len(values) // 64 * 64].reshape(64, -1).max(axis=0)
+    if len(values) < 256 * count:
+        places = np.arange(len(values))
+    else:
+        # Laid out in 64 rows, they are in the columns with the largest maxima, or left over.
+        width = len(values) // 64
+        maxima = values[: 64 * width].reshape(64, width).max(axis=0)
         floor = np.partition(maxima, -count)[-count]
-    places = np.flatnonzero(values >= floor)
+        columns = np.flatnonzero(maxima >= floor) + width * np.arange(64)[:, None]
+        places = np.append(columns, np.arange(64 * width, len(values)))
+        places = places[values[places] >= floor]
     return places[np.argsort(-values[places], kind="stable")[:count]]

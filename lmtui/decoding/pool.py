@@ -1,5 +1,7 @@
 """The tokens that are still in the running, and exact selection that never sorts them all."""
 
+import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float32]
 Ints = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+
+_SAMPLE = 48
+"""One value in this many is read to guess where the nucleus ends."""
 
 
 class Pool:
@@ -22,26 +27,36 @@ class Pool:
         return len(self.ids)
 
     @cached_property
+    def top(self) -> int:
+        """The place of the best score, or of a NaN."""
+        return int(self.scores.argmax())
+
+    @cached_property
+    def _shifted(self) -> Floats:
+        shifted: Floats = self.scores - self.scores[self.top]
+        return shifted
+
+    @cached_property
     def p(self) -> Floats:
-        weights: Floats = self.scores - self.scores.max()
-        np.exp(weights, out=weights)
+        weights: Floats = np.exp(self._shifted)
         weights *= 1 / weights.sum()
         return weights
 
-    @cached_property
+    @property
     def log_total(self) -> float:
         """What turns a score into a log-probability when subtracted."""
-        top = self.scores.argmax()
-        return float(self.scores[top]) - float(np.log(self.p[top]))
+        return float(self.scores[self.top]) - math.log(self.p[self.top])
 
     @property
     def entropy(self) -> float:
         """In nats."""
-        return max(0.0, -float((self.p * (self.scores - np.float32(self.log_total))).sum()))
+        return max(0.0, -float(self.p @ self._shifted) - math.log(self.p[self.top]))
 
     def keep(self, which: Mask | Ints) -> "Pool":
-        places: Any = np.flatnonzero(which) if which.dtype == bool else np.sort(which)
-        return Pool(self.ids[places], self.scores[places])
+        """`which` is a mask, or places that ascend."""
+        places: Any = np.flatnonzero(which) if which.dtype == bool else which
+        is_whole = self.ids[-1] == len(self) - 1  # so each id is its own place
+        return Pool(places if is_whole else self.ids.take(places), self.scores.take(places))
 
     def without(self, tokens: ArrayLike) -> "Pool":
         places, there = self.find(tokens)
@@ -61,12 +76,22 @@ class Pool:
 
 def nucleus(p: Floats, mass: float) -> tuple[Ints, int]:
     """The places of the fewest largest values that reach `mass`, and of the one that crosses it."""
-    # The values under this floor hold less than 1 - mass between them, so none is needed.
-    places = np.flatnonzero(p >= min((1 - mass) / len(p), p.max()))
-    values = p[places]
-    descending = np.sort(values)[::-1]
-    count = min(int(np.searchsorted(descending.cumsum(dtype=np.float64), mass)) + 1, len(values))
+    for floor in _floors(p, 1 - mass):
+        values = p.take(places := np.flatnonzero(p >= floor))
+        descending = np.sort(values)[::-1]
+        count = int(np.searchsorted(descending.astype(np.float64).cumsum(), mass)) + 1
+        if count <= len(values):
+            break
+    count = min(count, len(values))
     kept = values > descending[count - 1]
     ties = np.flatnonzero(values == descending[count - 1])[: count - np.count_nonzero(kept)]
     kept[ties] = True
-    return places[kept], int(places[ties[-1]])
+    return places.compress(kept), int(places[ties[-1]])
+
+
+def _floors(p: Floats, spare: float) -> Iterator[float]:
+    """Values that may have less than `spare` below them: a guess, and then one that is sure to."""
+    if len(p) > _SAMPLE**2:
+        sample = np.sort(p[::_SAMPLE])
+        yield sample[np.searchsorted(sample[:-1].cumsum(), 0.9 * spare / _SAMPLE)]
+    yield min(spare / len(p), p.max())

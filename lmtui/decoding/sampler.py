@@ -110,12 +110,13 @@ class Distribution:
 
 
 def raw_pool(row: Floats) -> Pool:
-    if not math.isfinite(row.max()):
+    pool = Pool(_all_ids(len(row)), row)
+    if not math.isfinite(row[pool.top]):
         raise LmtuiError(
             "The model's logits are not numbers (NaN or infinity). Its dtype may have overflowed: "
             "try --dtype bfloat16 or float32, or a larger --quant."
         )
-    return Pool(_all_ids(len(row)), row if row.min() > -np.inf else np.maximum(row, _IMPOSSIBLE))
+    return pool if row.min() > -np.inf else Pool(pool.ids, np.maximum(row, _IMPOSSIBLE))
 
 
 def _share(pool: Pool, tokens: Ints | int) -> Floats:

@@ -113,7 +113,7 @@ def dry(pool: Pool, at: Position) -> Pool:
 def temperature(pool: Pool, at: Position) -> Pool:
     value = at.settings.temperature
     if value < GREEDY_BELOW:
-        return pool.keep(np.atleast_1d(pool.scores.argmax()))
+        return pool.keep(np.atleast_1d(pool.top))
     return pool if value == 1 else Pool(pool.ids, pool.scores / np.float32(value))
 
 
@@ -126,7 +126,8 @@ def top_n_sigma(pool: Pool, at: Position) -> Pool:
 
 @step("top-k")
 def top_k(pool: Pool, at: Position) -> Pool:
-    return pool.keep(largest(pool.scores, count)) if (count := at.settings.top_k) else pool
+    count = at.settings.top_k
+    return pool.keep(np.sort(largest(pool.scores, count))) if count else pool
 
 
 @step("top-p")
@@ -146,7 +147,7 @@ def typical(pool: Pool, at: Position) -> Pool:
         return pool
     order = np.argsort(np.abs(np.float32(pool.log_total - pool.entropy) - pool.scores))
     count = np.searchsorted(pool.p[order].cumsum(dtype=np.float64), at.settings.typical_p) + 1
-    return pool.keep(order[:count])
+    return pool.keep(np.sort(order[:count]))
 
 
 @step("xtc")
