@@ -63,6 +63,12 @@ def test_each_model_says_what_it_cannot_do(gpt):
         lmtui.load(BERT)
 
 
+def test_the_cursor_is_on_the_same_word_in_both_models(gpt, bert):
+    left, both = (each.attention("Unbelievably, it purred.") for each in (gpt, bert))
+    assert left.tokens.index(" it") + 1 != both.tokens.index("it")
+    assert both.tokens[both.place_of(left.tokens[: left.tokens.index(" it") + 1])] == "it"
+
+
 def test_attention_equals_eager_weights(gpt, bert, exact):
     for network, kind in ((gpt, "AutoModelForCausalLM"), (bert, "AutoModelForMaskedLM")):
         found = network.attention(CAT, layer=5, head=3)

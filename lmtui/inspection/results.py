@@ -1,5 +1,9 @@
 """What the Inspect views report. These are also the fields of `--json`."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate
+
 from msgspec import Struct
 
 from lmtui.analysis.results import Guess
@@ -58,6 +62,12 @@ class Attention(Struct, frozen=True, kw_only=True):
     """A row for each token: how much it attends to each."""
     overview: list[list[list[float]]]
     """Every head of the layer, shrunk to at most 8 by 8 by taking each block's largest weight."""
+
+    def place_of(self, opening: Sequence[str]) -> int:
+        """Where another model's first tokens end among a masked model's, counting characters."""
+        own = accumulate(len(token.strip().removeprefix("##")) for token in self.tokens[1:-1])
+        wanted = sum(len(token.strip()) for token in opening)
+        return min(1 + bisect_left(list(own), wanted), len(self.tokens) - 1)
 
 
 class LensRow(Struct, frozen=True):

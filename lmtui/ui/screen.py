@@ -136,10 +136,8 @@ class BaseScreen(Screen[None]):
             share = (
                 [(bar(progress.done / progress.total, 12), "bar tile")] if progress.total else []
             )
-            left, figures = (
-                [*share, (f" {progress.label} {progress.amount}".strip(" " * (not share)), "")],
-                [],
-            )
+            told = " · ".join(filter(None, (progress.label, progress.amount)))
+            left, figures = [*share, (" " * bool(share) + told, "")], []
         elif engine.problem and text in ("", engine.problem):
             left = [(f"{engine.problem} ^f loads it again; ^o chooses another.", "bad")]
         elif self.controller.work.is_running and engine.process and engine.process.has_queue:

@@ -15,6 +15,9 @@ _BEAM_MARKS = {
     "pruned": ("✗", "dim"),
 }
 
+_FADED = str.maketrans("█▉▊▋▌▍▎", "░░░░░▏▏")
+"""A bar that the sampler cut. Shade has no parts of a cell, so it is rounded."""
+
 
 def listed(prediction: Prediction, chosen: int | None, rows: int) -> list[Candidate]:
     """The likeliest that fit. The chosen token is among them, whatever its rank."""
@@ -35,7 +38,8 @@ def candidates(
     last = 10 if any(each.cut_by == "constraint" for each in shown) else 7
     name = max(11 if width > 35 else 6, min(20, (width - last - 12) // 2))
     room = max(width - name - last - 12, 3)
-    scale = f"0–{axis:.0%}".ljust(room)[:room]
+    scales = (f"0–{axis:.0%}", f"{axis:.0%}", "0–1")
+    scale = next(each for each in scales if len(each) <= room).ljust(room)
     sampled = "sampled" * (prediction.kept is not None)
     lines = [[(f"{'model' if raw else 'server':>{name + 10}} {scale} {sampled:>{last}}", "dim")]]
     for place, each in enumerate(shown, 1):
@@ -49,7 +53,7 @@ def candidates(
                 ("▸" if is_chosen else " ", "accent"),
                 (f"{place % 10 if place <= 10 and not rank else ' '} ", "dim"),
                 (f"{label} {percent(each.p):>6} ", "title" if is_chosen else "dim" * is_cut),
-                (("░" * len(length.rstrip())).ljust(room), "dim")
+                (length.translate(_FADED), "dim")
                 if is_cut
                 else (length, "accent" if is_chosen else "bar"),
                 (f" {after[:last]:>{last}}", "dim" * is_cut),

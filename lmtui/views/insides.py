@@ -124,6 +124,18 @@ def attention_overview(found: Attention, width: int) -> list[Line]:
     return [line for group in groups for line in beside(group, 10)]
 
 
+def attended_text(found: Attention, cursor: int, width: int) -> list[Line]:
+    """The text up to a little past the cursor, shaded by the cursor's row."""
+    spans = [
+        (
+            text if found.causal else f" {text}".replace(" ##", ""),
+            "cursor" if at == cursor else f"heat{weight_level(weight)}",
+        )
+        for at, (text, weight) in enumerate(zip(found.tokens, found.weights[cursor], strict=True))
+    ]
+    return wrap(spans[: cursor + 12], width)
+
+
 def attention_legend() -> Line:
     steps = (f" {shade}≥{step:.0%}" for shade, step in zip(_SHADES[1:], WEIGHT_STEPS, strict=True))
     return [("blank 0 ·>0" + "".join(steps), "dim")]

@@ -28,20 +28,19 @@ def surprising(score: Score, width: int) -> list[Line]:
     return grid(("most surprising", ">p", ">rank", ">at"), rows, width)
 
 
-def contrast(texts: Sequence[Continuation], width: int, compact: bool = False) -> list[Line]:
-    lines = paragraph(f"Each token's probability, after: {texts[0].opening}", width)[: 2 - compact]
+def contrast(texts: Sequence[Continuation], width: int, height: int = 20) -> list[Line]:
+    lines = paragraph(f"Each token's probability, after: {texts[0].opening}", width)
+    lines, levels = lines[: 1 + (height > 17)], min(max((height - 2) // 4 - 2, 1), 4)
+    stretch = max(1, width // max(len(texts[0].p), 1))
     for number, each in enumerate(texts):
         figures = f" · perplexity {each.perplexity:.1f} · repeated 4-grams {each.repetition:.0%}"
-        shown = each.p[:width]
-        stretch = max(1, width // max(len(texts[0].p), 1))
-        upper, lower = ([p * 2 - half for p in shown for _ in range(stretch)] for half in (1, 0))
-        top = "".join(c if p > 0 else " " for c, p in zip(sparkline(upper, 1), upper, strict=True))
-        rows = [sparkline([p / 2 for p in lower], 1)] if compact else [top, sparkline(lower, 1)]
-        lines += [
-            [(each.source, f"title series{number}"), (figures, "dim")],
-            *([(row, f"series{number}")] for row in rows),
-            [(fit(each.text.strip(), width), "")],
-        ]
+        lines += [[]] * (height >= 30)
+        lines.append([(each.source, f"title series{number}"), (figures, "dim")])
+        for level in reversed(range(levels)):
+            heights = (p * levels - level for p in each.p[:width])
+            cells = (sparkline([h], 1) if h > 0 or not level else " " for h in heights)
+            lines.append([("".join(cell * stretch for cell in cells), f"series{number}")])
+        lines.append([(fit(each.text.strip(), width), "")])
     return lines
 
 

@@ -44,6 +44,8 @@ class HeatMap:
         for token in tokens:
             text, self._pending = decode_piece(self._pending, token.piece)
             self.flow.append(text)
+        if not self.tokens and len(tokens) > 1:
+            self.cursor = 1  # the first token may have nothing to be predicted from
         self.tokens += tokens
 
     def jump(self, step: int) -> None:

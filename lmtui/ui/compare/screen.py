@@ -73,7 +73,7 @@ class CompareScreen(BaseScreen):
         width, height = self._main.size
         lines, rows = [], range(0)
         if own.view == "Human" and own.continuations:
-            lines = views.contrast(own.continuations, width, compact=height < 18)
+            lines = views.contrast(own.continuations, width, height)
         elif own.view == "Same tokens" and own.comparison:
             lines = views.comparison(own.comparison, width)
         elif own.view == "Free running" and any(own.raced):
@@ -127,7 +127,9 @@ class CompareScreen(BaseScreen):
             (f"{measure} ", "dim"),
             *((f" {step:g} ", f"heat{n}") for n, step in enumerate(steps, 1)),
         ]
-        self._text.entitle("Surprise" if own.view == "Score" else "Disagreement")
+        self._text.entitle(
+            "Surprise" if own.view == "Score" else "Disagreement", "tab, then ← → [ ]"
+        )
         self._text.show(heat.flow, role, heat.cursor, [legend])
         self._side.entitle("Totals")
         self._side.show(lines)

@@ -73,31 +73,17 @@ class InspectScreen(BaseScreen):
             return views.similarity(
                 found, own.vector_layer, width, min(height - len(found.cosine) - 4, 13)
             )
-        title = [
-            (
-                fit(
-                    f"{Path(found.model).name}: looks {'left' if found.causal else 'both ways'}",
-                    width,
-                ),
-                "title",
-            )
-        ]
+        looks = f"{Path(found.model).name}: looks {'left' if found.causal else 'both ways'}"
+        title, overview = [(fit(looks, width), "title")], views.attention_overview(found, width)
         if own.detail:
-            return [title, *views.attention_overview(found, width)]
-        cursor = min(own.cursor, len(own.found[0].tokens) - 1) + (not found.causal)
-        cursor = min(cursor, len(found.tokens) - 1)
-        spans = [
-            (
-                text if found.causal else f" {text}".replace(" ##", ""),
-                "cursor" if at == cursor else f"heat{views.weight_level(weight)}",
-            )
-            for at, (text, weight) in enumerate(
-                zip(found.tokens, found.weights[cursor], strict=True)
-            )
-        ]
-        shaded = wrap(spans[: cursor + 12], width)[-max(height // 5, 2) :]
+            return [title, *overview]
+        cursor = min(own.cursor, len(own.found[0].tokens) - 1)
+        if found is not own.found[0]:
+            cursor = found.place_of(own.found[0].tokens[: cursor + 1])
+        shaded = views.attended_text(found, cursor, width)[-max(height // 5, 2) :]
         rows = views.attention_map(found, cursor, width, height - len(shaded) - 2)
-        return [title, *rows, views.attention_legend(), *shaded]
+        lines = [title, *rows, views.attention_legend(), *shaded]
+        return [*lines, [], *overview] if height > 2 * len(lines) else lines
 
 
 SCREEN = InspectScreen
