@@ -116,6 +116,14 @@ def test_a_flag_wins_over_a_variable_which_wins_over_the_file(cli, monkeypatch):
         assert nearest in cli("config").err
 
 
+def test_a_bad_value_is_blamed_on_its_source(cli, monkeypatch):
+    paths.config_file().parent.mkdir(parents=True)
+    paths.config_file().write_text('quant = "Q3"')
+    assert "'quant' in" in cli("config").err and "config.toml" in cli("config").err
+    monkeypatch.setenv("LMTUI_QUANT", "Q2")
+    assert "LMTUI_QUANT: 'Q2'" in cli("config").err
+
+
 def test_standard_input():
     assert "floor" in run_lmtui("next", "-", *M, input=CAT + "\n").stdout
 

@@ -63,9 +63,8 @@ def open_app(options: ModelOptions, settings: Settings, **flags: Any) -> None:
 
     idle = 30 if flags["idle_minutes"] is None else flags["idle_minutes"]
     screen = "fewshot" if flags["task"] else "write"
-    app = Lmtui(
-        Launch(options, opening, screen, theme, keys, flags["link"], bool(flags["ascii"]), idle)
-    )
+    is_ascii = flags["ascii"] or sys.stderr.encoding != "utf-8"
+    app = Lmtui(Launch(options, opening, screen, theme, keys, flags["link"], is_ascii, idle))
     app.run()
     sys.exit(app.return_code)
 

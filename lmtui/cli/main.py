@@ -97,6 +97,7 @@ def lmtui(**values: Any) -> None:
 def main() -> None:
     gc.set_threshold(100_000)  # modules and tokens are many, and none of them is garbage
     atexit.register(gc.freeze)  # the last collection takes a second once PyTorch is loaded
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that no partial file is left
         if signal.getsignal(ending) is not signal.SIG_IGN:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))

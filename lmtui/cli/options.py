@@ -9,6 +9,7 @@ from typing import Any
 import click
 from msgspec import structs
 
+from lmtui import paths
 from lmtui.config import read_config
 from lmtui.decoding import notation
 from lmtui.decoding.presets import SAMPLING, apply_preset
@@ -32,11 +33,23 @@ def variable(name: str) -> str:
     return f"LMTUI_{name.upper()}"
 
 
+class _Configured(click.Option):
+    def get_error_hint(self, ctx: click.Context | None) -> str:
+        """A bad value is blamed on where it came from."""
+        source = ctx and ctx.get_parameter_source(self.name or "")
+        if source is click.core.ParameterSource.DEFAULT:
+            return f"'{self.name}' in {paths.config_file()}"
+        if source is click.core.ParameterSource.ENVIRONMENT:
+            return str(self.envvar)
+        return super().get_error_hint(ctx)
+
+
 def configured(name: str, *short: str, **attributes: Any) -> Decorator:
     """An option that the environment or the config file can supply."""
     return click.option(
         *short,
         f"--{name.replace('_', '-')}",
+        cls=_Configured,
         envvar=variable(name),
         default=lambda: getattr(read_config(), name),
         **attributes,
