@@ -2,7 +2,9 @@
 
 import random
 
+import gguf
 import numpy as np
+import psutil
 import pytest
 import torch
 from support import (
@@ -20,6 +22,8 @@ from support import (
 
 import lmtui
 from lmtui import LmtuiError
+from lmtui.backends.llama.backend import LlamaBackend
+from lmtui.backends.llama.native import GgufModel
 from lmtui.backends.pytorch.backend import TorchBackend
 from lmtui.backends.pytorch.kernels import use_onednn
 from lmtui.errors import OutOfMemoryError
@@ -135,6 +139,48 @@ def test_caches_that_cannot_simply_be_cut(tmp_path, kind, config):
     for text in (ids, [*ids, 3], [*ids[:18], 4], [*ids[:15], 5]):
         assert_true(backend.logits(text), folder, text, 1e-3)
     assert_true(backend.logits_after(ids, [[1], [2]])[1], folder, [*ids, 2], 1e-3)
+
+
+def write_mamba(path):
+    writer, random = gguf.GGUFWriter(path, "mamba"), np.random.default_rng(0)
+    sizes = {"context_length": 64, "embedding_length": 32, "block_count": 1, "vocab_size": 50}
+    sizes |= {"feed_forward_length": 0, "attention.head_count": 0, "ssm.conv_kernel": 4}
+    sizes |= {"ssm.inner_size": 64, "ssm.state_size": 16, "ssm.time_step_rank": 2}
+    for key, size in sizes.items():
+        writer.add_uint32(f"mamba.{key}", size)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_tokenizer_model("none")
+    block = {"attn_norm.weight": 32, "ssm_in.weight": (128, 32), "ssm_out.weight": (32, 64)}
+    block |= {"ssm_conv1d.weight": (64, 4), "ssm_conv1d.bias": 64, "ssm_x.weight": (34, 64)}
+    block |= {"ssm_dt.weight": (64, 2), "ssm_dt.bias": 64, "ssm_a": (64, 16), "ssm_d": 64}
+    shapes = {"token_embd.weight": (50, 32), "output_norm.weight": 32}
+    for name, shape in (shapes | {f"blk.0.{part}": each for part, each in block.items()}).items():
+        values = random.normal(0, 0.5, shape).astype(np.float32)
+        writer.add_tensor(name, -abs(values) if name.endswith("ssm_a") else values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def test_a_recurrent_gguf_replays_what_it_cannot_cut(tmp_path):
+    model = GgufModel(write_mamba(tmp_path / "mamba.gguf"))
+    backend, ids = LlamaBackend(model), list(range(20))
+    assert not backend.can_rewind
+    for text in (ids, [*ids, 3], [*ids[:18], 4], [*ids[:15], 5]):
+        fresh = LlamaBackend(model).logits(text)
+        np.testing.assert_allclose(backend.logits(text), fresh, atol=1e-3)
+    assert abs(fresh - LlamaBackend(model).logits([5])).max() > 0.01  # the state does matter
+
+
+def test_a_long_context_holds_no_table_of_logits(tmp_path):
+    folder = tiny_model(tmp_path / "long", "llama", **SMALL | {"max_position_embeddings": 32768})
+    lmtui.convert(folder)
+    before = psutil.Process().memory_info().vms
+    with lmtui.load(folder, backend="llama", context=32768) as model:
+        assert model.next("hi").candidates and model.info.context == 32768
+        assert psutil.Process().memory_info().vms - before < 1e9  # such a table takes 6.4 GB
 
 
 def test_padding_rows_are_never_drawn(tmp_path):

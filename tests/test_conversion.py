@@ -65,6 +65,7 @@ def test_a_lone_gguf_brings_its_tokenizer_and_template(smol):
     lone = lmtui.load(lmtui.convert(SMOL).path)
     for text in ("90817", "I'LL", "a  1", "\n\n1.", "🦦鬱", "=" * 64, "What does <|im_end|> mean?"):
         assert lone.prompt(text) == smol.prompt(text)
+        assert lone.tokenizer.decode(lone.tokenizer.encode(text)) == text
 
 
 def test_cancelling_leaves_no_file(tiny, own_cache):

@@ -6,6 +6,7 @@ import pytest
 from driving import using
 from msgspec import structs
 from support import CAT, GPT2, SMOL
+from textual import events
 
 from lmtui import ModelOptions, Settings
 from lmtui.errors import OutOfMemoryError
@@ -197,6 +198,15 @@ async def test_thinking_folds_and_sessions_are_browsed():
         await user.until("Sessions")
         await user.press("enter")
         await user.until("plan</think>Yes")
+
+
+async def test_a_pasted_line_of_50_kb_is_refused_by_its_length_and_kept():
+    async with using() as user:
+        user.app.post_message(events.Paste(line := "kite9" * 10_000))
+        await user.until("kite9kite9")
+        await user.press("enter")
+        await user.until("the context holds")
+        await user.until(lambda: user.app.base.field.text == line)
 
 
 @pytest.mark.parametrize("size", [(59, 20), (80, 19)])
