@@ -162,7 +162,7 @@ def link():
 
 def prose():
     ratios, shares, flags = [], [], (*PROSE, "--max-tokens", 256)
-    for _ in range(3):
+    for _ in range(7):
         output = timed(*LMTUI, "generate", "Once", *flags, "--json")[2]
         alone = json.loads(output.splitlines()[-1])["tokens_per_s"]
         with Terminal("--prompt", "Once", *flags, size=SIZE) as terminal:

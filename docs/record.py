@@ -63,7 +63,11 @@ with Terminal("--seed", 3, "--max-tokens", 72, "--preset", "creative", size=SIZE
     picture(frames[-1]).save(HERE / "write.png", optimize=True)
     film(terminal, "2", 4)
     film(terminal, "t", 2)
-first, *rest = (picture(frame).quantize(64, dither=Image.Dither.NONE) for frame in frames)
+# With one palette for all frames, each holds only what changed.
+palette = Image.open(HERE / "write.png").quantize(96, Image.Quantize.MAXCOVERAGE, kmeans=2)
+first, *rest = (
+    picture(each).quantize(palette=palette, dither=Image.Dither.NONE) for each in frames
+)
 first.save(
     HERE / "demo.gif",
     save_all=True,

@@ -23,7 +23,7 @@ class Link(NamedTuple):
     bytes_per_second: float
 
 
-LINKS = {"local": Link(1 / 15, 2e6), "ssh": Link(0.125, 22_000), "slow": Link(0.5, 3_500)}
+LINKS = {"local": Link(0.1, 2e6), "ssh": Link(0.125, 22_000), "slow": Link(0.5, 3_500)}
 _PLAIN = {
     "╭╮╰╯┌┐└┘├┤┬┴±": "+",
     "─╌–▁▂": "-",
