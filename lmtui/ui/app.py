@@ -103,7 +103,17 @@ class Lmtui(App[None], inherit_bindings=False):
             elif self._frame and not self._has_waited:
                 self._has_waited = True  # the character goes out alone, ahead of the stream
                 self._schedule(max(self._frame.when() - time.monotonic(), _ECHO_SECONDS))
-        await super().on_event(event)
+            await self._deliver(event)
+        else:
+            await super().on_event(event)
+
+    async def _deliver(self, key: events.Key) -> None:
+        """Keys can arrive in a burst, and the next may be an action that depends on this one."""
+        target, handled = self.focused or self.screen, asyncio.Event()
+        await super().on_event(key)
+        if target.call_later(handled.set):
+            with suppress(TimeoutError):  # the key closed the widget
+                await asyncio.wait_for(handled.wait(), 0.1)
 
     def perform(self, action: Action, character: str | None = None) -> None:
         screen, shared = self.base, self.shared

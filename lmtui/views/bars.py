@@ -15,9 +15,6 @@ _BEAM_MARKS = {
     "pruned": ("✗", "dim"),
 }
 
-_FADED = str.maketrans("█▉▊▋▌▍▎", "░░░░░▏▏")
-"""A bar that the sampler cut. Shade has no parts of a cell, so it is rounded."""
-
 
 def listed(prediction: Prediction, chosen: int | None, rows: int) -> list[Candidate]:
     """The likeliest that fit. The chosen token is among them, whatever its rank."""
@@ -53,7 +50,7 @@ def candidates(
                 ("▸" if is_chosen else " ", "accent"),
                 (f"{place % 10 if place <= 10 and not rank else ' '} ", "dim"),
                 (f"{label} {percent(each.p):>6} ", "title" if is_chosen else "dim" * is_cut),
-                (length.translate(_FADED), "dim")
+                (("░" * round(each.p / axis * room) or "▏" * (each.p > 0)).ljust(room), "dim")
                 if is_cut
                 else (length, "accent" if is_chosen else "bar"),
                 (f" {after[:last]:>{last}}", "dim" * is_cut),

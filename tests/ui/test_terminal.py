@@ -55,6 +55,15 @@ def test_every_ending_saves_the_session_and_leaves_no_process(ending):
         terminal.until("max\xa0tokens\xa01000")
 
 
+def test_keys_in_a_burst_keep_their_order():
+    with Terminal("-m", GPT2, "--temperature", 0, "--prompt", CAT, "--max-tokens", 3) as terminal:
+        terminal.until("Reached")
+        terminal.type("\x1b[A\x1b[D\x1b[D2")  # up, left twice, and the second candidate
+        terminal.until("sat on the bed")
+        terminal.type("\x07\x1b[B\x1b[C\x1b[C")  # the panel, down, and right twice
+        terminal.until("temperature         0.2")
+
+
 def test_ascii_with_no_colour():
     with Terminal(*WRITING, "--ascii", NO_COLOR="1") as terminal:
         terminal.until("still asleep")

@@ -49,7 +49,7 @@ class CompareScreen(BaseScreen):
         self.comparer = Comparer(shared)
         super().__init__(shared, self.comparer, actions)
         self._text, self._side, self._main = (
-            FlowPane("text", self.comparer.move_to),
+            FlowPane("text", lambda: self.comparer.heat.cursor, self.comparer.move_to),
             Sheet("side"),
             Sheet("main"),
         )
@@ -130,7 +130,7 @@ class CompareScreen(BaseScreen):
         self._text.entitle(
             "Surprise" if own.view == "Score" else "Disagreement", "tab, then ← → [ ]"
         )
-        self._text.show(heat.flow, role, heat.cursor, [legend])
+        self._text.show(heat.flow, role, [legend])
         self._side.entitle("Totals")
         self._side.show(lines)
 

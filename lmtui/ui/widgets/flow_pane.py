@@ -10,18 +10,19 @@ from lmtui.views.lines import Line
 
 
 class FlowPane(Pane, can_focus=True):
-    def __init__(self, id: str, on_move: Callable[[int], None]) -> None:
+    def __init__(
+        self, id: str, where: Callable[[], int | None], on_move: Callable[[int], None]
+    ) -> None:
         super().__init__(id, self._click)
-        self._on_move = on_move
+        self._where, self._on_move = where, on_move
         self._flow = Flow()
         self._cursor: int | None = None
         self._top = 0
         self._scrolled = False
 
-    def show(
-        self, flow: Flow, role: Callable[[int], str], cursor: int | None, foot: Sequence[Line] = ()
-    ) -> None:
+    def show(self, flow: Flow, role: Callable[[int], str], foot: Sequence[Line] = ()) -> None:
         """It keeps the cursor in sight, or with none, the end."""
+        cursor = self._where()
         flow.resize(self.size.width)
         height = max(self.size.height - len(foot), 1)
         bottom = max(len(flow.rows) - height, 0)
@@ -38,7 +39,7 @@ class FlowPane(Pane, can_focus=True):
     def on_key(self, event: events.Key) -> None:
         flow, page = self._flow, self.size.height - 2
         last = len(flow.texts) - 1
-        at = last + 1 if self._cursor is None else self._cursor
+        at = last + 1 if (cursor := self._where()) is None else cursor
         rows = {"up": 1, "down": -1, "pageup": page, "pagedown": -page}
         places = {"left": at - 1, "right": at + 1, "home": 0, "end": last}
         if last >= 0 and event.key in rows | places:
@@ -48,9 +49,8 @@ class FlowPane(Pane, can_focus=True):
                 if event.key in rows
                 else places[event.key]
             )
-            self._cursor = max(0, min(place, last))
             self._scrolled = False
-            self._on_move(self._cursor)
+            self._on_move(max(0, min(place, last)))
             self.changed()
 
     def on_mouse_scroll_down(self) -> None:

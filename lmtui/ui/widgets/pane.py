@@ -95,10 +95,10 @@ class Pane(Widget):
 class Sheet(Pane, can_focus=True):
     """Lines that scroll. If some can be chosen, the arrow keys move among those."""
 
-    def __init__(self, id: str) -> None:
+    def __init__(self, id: str, rows: Sequence[int] = ()) -> None:
         super().__init__(id, self._choose_row)
         self.top = self.chosen = 0
-        self._rows: Sequence[int] = ()
+        self._rows = rows
         self._follow = True
         self._built: tuple[Any, list[Line]] = (None, [])
 

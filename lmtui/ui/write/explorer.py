@@ -64,6 +64,10 @@ class Explorer:
                 break
         self._front.changed()
 
+    def place(self) -> int | None:
+        cursor = self._writer.cursor
+        return self._writer.transcript.places.get(cursor.id) if cursor else None
+
     def explore(self) -> None:
         self.move_to(len(self._writer.transcript.nodes) - 1)
         self._front.focus_pane("text")

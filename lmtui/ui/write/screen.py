@@ -63,8 +63,8 @@ class WriteScreen(BaseScreen):
             Library(writer, explorer),
         ]
         super().__init__(shared, writer, actions)
-        self._text = FlowPane("text", explorer.move_to)
-        self._bars, self._decoding = Sheet("candidates"), Sheet("decoding")
+        self._text = FlowPane("text", explorer.place, explorer.move_to)
+        self._bars, self._decoding = Sheet("candidates"), Sheet("decoding", range(len(ROWS)))
         self._listed: list[Candidate] = []
 
     def compose_body(self) -> ComposeResult:
@@ -117,7 +117,7 @@ class WriteScreen(BaseScreen):
         if not transcript.nodes:
             pane.paint(self._welcome(width))
             return
-        cursor = transcript.places.get(writer.cursor.id) if writer.cursor else None
+        cursor = self.explorer.place()
         end = len(transcript.nodes) if cursor is None else max(cursor + width // 2, width)
         recent = [
             (sparkline([bits(node.logprob)], 12), "accent" if node is writer.cursor else "bar")
@@ -129,7 +129,7 @@ class WriteScreen(BaseScreen):
         def role(place: int) -> str:
             return "mark" if place == marked else transcript.role(place, shading)
 
-        pane.show(transcript.flow, role, cursor, [recent, transcript.legend(shading)])
+        pane.show(transcript.flow, role, [recent, transcript.legend(shading)])
 
     def _welcome(self, width: int) -> list[Line]:
         shades = [(f" {word} ", f"heat{level}") for level, word in enumerate(_SHADES)]
