@@ -1,8 +1,10 @@
 import json
 import shutil
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 from support import GPT2, SMALL, SMOL, plain_logprobs, softmax, tiny_model
@@ -59,6 +61,11 @@ def test_every_quant_loads_and_reports_its_real_bits(tiny, own_cache):
     assert files["F16"].bits_per_weight == pytest.approx(16, abs=0.1)
     assert files["Q4_K_M"].bits_per_weight > 5  # a width of 64 cannot hold K-quants
     assert "Q4_K" not in files["Q4_K_M"].tensor_types
+    plain = gguf.GGUFReader(files["Q4_K_M"].path).tensors
+    assert files["Q4_K_M"].tensor_types == Counter(each.tensor_type.name for each in plain)
+    assert files["Q4_K_M"].bits_per_weight == pytest.approx(
+        8 * sum(each.n_bytes for each in plain) / sum(each.n_elements for each in plain)
+    )
 
 
 def test_a_lone_gguf_brings_its_tokenizer_and_template(smol):

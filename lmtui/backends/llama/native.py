@@ -5,6 +5,7 @@ import os
 import weakref
 from collections import deque
 from pathlib import Path
+from typing import Any
 
 import llama_cpp
 
@@ -69,3 +70,25 @@ class GgufModel:
         for long, short in {" - Small": "_S", " - Medium": "_M", " - Large": "_L"}.items():
             name = name.replace(long, short)
         return name.removeprefix("(guessed) ").removeprefix("all ").split()[0]
+
+
+class _ReadOptions(ctypes.Structure):
+    _fields_ = [("no_alloc", ctypes.c_bool), ("ctx", ctypes.c_void_p)]
+
+
+def tensor_sizes(path: Path) -> list[tuple[int, int]]:
+    """Each tensor's type and bytes. The gguf package takes seconds to get past the vocabulary."""
+
+    def function(name: str, result: Any, *arguments: Any) -> Any:
+        return ctypes.CFUNCTYPE(result, *arguments)((f"gguf_{name}", llama_cpp.llama_cpp._lib))
+
+    handle, index = ctypes.c_void_p, ctypes.c_int64
+    read = function("init_from_file", handle, ctypes.c_char_p, _ReadOptions)
+    if not (file := read(os.fsencode(path), _ReadOptions(no_alloc=True))):
+        raise LmtuiError(f"{path} is cut off or corrupt. Delete it, and convert the model again.")
+    kind = function("get_tensor_type", ctypes.c_int, handle, index)
+    size = function("get_tensor_size", ctypes.c_size_t, handle, index)
+    places = range(function("get_n_tensors", index, handle)(file))
+    sizes = [(kind(file, at), size(file, at)) for at in places]
+    function("free", None, handle)(file)
+    return sizes

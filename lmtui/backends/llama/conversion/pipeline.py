@@ -14,6 +14,7 @@ from lmtui.backends.llama.conversion.architectures import architecture_of
 from lmtui.backends.llama.conversion.quantizer import Recipe, quantize
 from lmtui.backends.llama.conversion.vocabulary import Vocabulary
 from lmtui.backends.llama.conversion.writer import write_f16
+from lmtui.backends.llama.native import tensor_sizes
 from lmtui.errors import LmtuiError, UnsupportedModelError
 from lmtui.models.catalog import converted_path
 from lmtui.models.checkpoint import Checkpoint
@@ -32,9 +33,13 @@ class GgufFile(Struct, frozen=True):
 
 
 def describe(path: Path) -> GgufFile:
-    tensors = gguf.GGUFReader(path).tensors
-    bits = 8 * sum(int(t.n_bytes) for t in tensors) / sum(int(t.n_elements) for t in tensors)
-    types = Counter(tensor.tensor_type.name for tensor in tensors)
+    tensors = [(gguf.GGMLQuantizationType(kind), size) for kind, size in tensor_sizes(path)]
+    weights = 0
+    for kind, size in tensors:
+        block_weights, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+        weights += size // block_bytes * block_weights
+    bits = 8 * sum(size for _, size in tensors) / weights
+    types = Counter(kind.name for kind, _ in tensors)
     return GgufFile(str(path.resolve()), path.stat().st_size, bits, dict(types.most_common()))
 
 
