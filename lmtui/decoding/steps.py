@@ -121,7 +121,9 @@ def temperature(pool: Pool, at: Position) -> Pool:
 def top_n_sigma(pool: Pool, at: Position) -> Pool:
     if not (sigmas := at.settings.top_n_sigma):
         return pool
-    return pool.keep(pool.scores >= pool.scores.max() - sigmas * pool.scores.std(dtype=np.float64))
+    return pool.keep(
+        pool.scores >= pool.scores[pool.top] - sigmas * pool.scores.std(dtype=np.float64)
+    )
 
 
 @step("top-k")
@@ -137,7 +139,7 @@ def top_p(pool: Pool, at: Position) -> Pool:
 
 @step("min-p")
 def min_p(pool: Pool, at: Position) -> Pool:
-    return pool.keep(pool.p >= share * pool.p.max()) if (share := at.settings.min_p) else pool
+    return pool.keep(pool.p >= share * pool.p[pool.top]) if (share := at.settings.min_p) else pool
 
 
 @step("typical")
@@ -166,7 +168,7 @@ def xtc(pool: Pool, at: Position) -> Pool:
 def mirostat(pool: Pool, at: Position) -> Pool:
     if not at.settings.mirostat_tau:
         return pool
-    floor = min(pool.log_total - at.max_surprise * np.log(2), float(pool.scores.max()))
+    floor = min(pool.log_total - at.max_surprise * np.log(2), float(pool.scores[pool.top]))
     return pool.keep(pool.scores >= np.float32(floor))
 
 

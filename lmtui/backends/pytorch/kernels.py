@@ -20,7 +20,8 @@ def use_fast_kernels(model: Any) -> None:
     # MKL, which PyTorch gives fp32 products to, is the faster on Intel's CPUs and half as fast
     # as oneDNN on AMD's.
     is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
-    if is_amd and model.device.type == "cpu" and model.dtype == torch.float32:
+    suits = model.device.type == "cpu" and model.dtype == torch.float32
+    if is_amd and suits and torch.backends.mkldnn.is_available():
         use_onednn(model)
 
 

@@ -51,9 +51,7 @@ class Explorer:
     def move_to(self, place: int) -> None:
         """A heading is stepped over, in the direction of travel."""
         writer, transcript = self._writer, self._writer.transcript
-        before = (
-            transcript.places.get(writer.cursor.id, 0) if writer.cursor else len(transcript.nodes)
-        )
+        before = (self.place() or 0) if writer.cursor else len(transcript.nodes)
         back, on = range(place, -1, -1), range(place, len(transcript.nodes))
         for places in (back, on) if place < before else (on, back):
             nodes = (transcript.nodes[at] for at in places if at < len(transcript.nodes))
