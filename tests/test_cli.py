@@ -131,7 +131,13 @@ def test_standard_input():
 @pytest.mark.parametrize("ending", ["pipe", "interrupt"])
 def test_a_closed_pipe_and_ctrl_c_end_quietly(ending):
     command = [sys.executable, "-m", "lmtui", "generate", CAT, *M, "--json", "--ban", "50256"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A shell's background job ignores SIGINT, and its children would too.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         process.stdout.readline()
         process.stdout.close() if ending == "pipe" else process.send_signal(signal.SIGINT)
         assert not process.stderr.read().strip()
