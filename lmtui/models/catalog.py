@@ -71,7 +71,15 @@ def cached_models() -> list[CachedModel]:
 
 
 def _is_causal(folder: Path) -> bool:
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        architecture: str = json.loads((folder / "config.json").read_bytes())["architectures"][0]
-        return architecture.endswith(("ForCausalLM", "LMHeadModel"))
+    """Judged by its config alone, since importing transformers takes seconds."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        config = json.loads((folder / "config.json").read_bytes())
+        architecture: str = config["architectures"][0]
+        if architecture.endswith(("ForCausalLM", "LMHeadModel")):
+            return True
+        # T5 and Whisper have this ending too, but only a multimodal model wraps a text config.
+        is_wrapper = architecture.endswith("ForConditionalGeneration") and (
+            "text_config" in config or "vision_config" in config
+        )
+        return is_wrapper and not config.get("is_encoder_decoder")
     return False

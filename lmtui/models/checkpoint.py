@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatch
 from pathlib import Path
@@ -20,6 +21,11 @@ _DESCRIPTION = (
     "chat_template.jinja",
 )
 _OLDER_TOKENIZER = ("vocab.*", "merges.txt", "*.model", "*.tiktoken", "added_tokens.json")
+_ENCODERS = re.compile(
+    r".*bert.*|big_bird|canine|data2vec-text|electra|ernie|esm|fnet|funnel|layoutlm|longformer"
+    r"|luke|mpnet|mra|nystromformer|roformer|xmod|yoso"
+)
+"""Model types that read in both directions, whatever head they are given."""
 
 
 class Checkpoint:
@@ -52,9 +58,16 @@ class Checkpoint:
         if file not in self.files:
             return {}
         try:
-            return dict(json.loads((self.folder / file).read_bytes()))
-        except (ValueError, TypeError) as error:
+            return dict(json.loads(self.read_bytes(file)))
+        except (ValueError, TypeError, RecursionError) as error:
             raise LmtuiError(f"{self.folder / file} is not a JSON object: {error}.") from None
+
+    def read_bytes(self, file: str) -> bytes:
+        (path,) = self.fetch(file)
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            raise LmtuiError(f"Could not read {path}: {error.strerror}.") from None
 
     def fetch(self, *patterns: str) -> list[Path]:
         files = [file for file in self.files if any(fnmatch(file, each) for each in patterns)]
@@ -63,13 +76,24 @@ class Checkpoint:
         return [self.folder / file for file in files]
 
     @property
+    def is_local(self) -> bool:
+        return self._repo is None
+
+    @property
+    def text_config(self) -> dict[str, Any]:
+        """The language model's settings, which a multimodal checkpoint keeps in a table."""
+        inner = self.config.get("text_config")
+        return inner if isinstance(inner, dict) else self.config
+
+    @property
     def is_masked(self) -> bool:
         """Whether it reads in both directions, as BERT does."""
         architectures = str(self.config.get("architectures"))
         if "MaskedLM" in architectures:
             return True
-        is_bert = "bert" in str(self.config.get("model_type"))
-        return is_bert and not self.config.get("is_decoder")
+        model_type = str(self.config.get("model_type"))
+        is_decoder = self.config.get("is_decoder") or model_type.endswith("decoder")
+        return bool(_ENCODERS.fullmatch(model_type)) and not is_decoder
 
     @property
     def has_safetensors(self) -> bool:

@@ -11,6 +11,7 @@ import tokenizers
 
 from lmtui.errors import LmtuiError
 from lmtui.models.checkpoint import Checkpoint
+from lmtui.text.declared_tokens import add_declared_tokens, named_tokens
 from lmtui.text.tokenizer import Tokenizer
 
 BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
@@ -27,19 +28,17 @@ class CheckpointTokenizer(Tokenizer):
         self.core = core or _read(checkpoint)
         self.core.no_truncation()
         self.core.no_padding()
+        settings = checkpoint.read("special_tokens_map.json")
+        settings |= checkpoint.read("tokenizer_config.json")
+        self.named_tokens = named_tokens(settings)
+        self.gaps = add_declared_tokens(self.core, checkpoint, settings)
+        """Ids below a declared token that have no token themselves."""
         self.size = max(self.core.get_vocab().values()) + 1
         self.added = self.core.get_added_tokens_decoder()
         self._decoder = json.loads(self.core.decoder.__getstate__()) if self.core.decoder else {}
         self._pieces: dict[int, bytes] = {}
 
-        settings = checkpoint.read("special_tokens_map.json")
-        settings |= checkpoint.read("tokenizer_config.json")
         self.chat_template = _chat_template(checkpoint, settings)
-        self.named_tokens = {
-            name: value["content"] if isinstance(value, dict) else value
-            for name, value in settings.items()
-            if name.endswith("_token") and isinstance(value, str | dict)
-        }
         self.end_ids = frozenset(self._declared(checkpoint, "eos_token"))
         self.bos_id = next(iter(self._declared(checkpoint, "bos_token")), None)
         self.special_ids = frozenset(
@@ -63,7 +62,7 @@ class CheckpointTokenizer(Tokenizer):
 
     def _spell(self, token: int) -> bytes:
         name: str | None = self.core.id_to_token(token)
-        if name is None:
+        if name is None or token in self.gaps:
             return b""
         if token in self.added:
             return name.encode()
@@ -81,11 +80,8 @@ class CheckpointTokenizer(Tokenizer):
     def _declared(self, checkpoint: Checkpoint, role: str) -> list[int]:
         """Every id that the tokenizer, the generation config or the model config gives a role."""
         values = [self.core.token_to_id(self.named_tokens.get(role, ""))]
-        config = checkpoint.config
-        for source in (
-            checkpoint.read("generation_config.json"),
-            config.get("text_config", config),
-        ):
+        generation = checkpoint.read("generation_config.json")
+        for source in (generation, checkpoint.config, checkpoint.text_config):
             value = source.get(f"{role}_id")
             values += value if isinstance(value, list) else [value]
         return [value for value in values if isinstance(value, int) and 0 <= value < self.size]
@@ -106,8 +102,21 @@ def _read(checkpoint: Checkpoint) -> tokenizers.Tokenizer:
 
 def _chat_template(checkpoint: Checkpoint, settings: dict[str, Any]) -> str | None:
     if "chat_template.jinja" in checkpoint.files:
-        return (checkpoint.folder / "chat_template.jinja").read_text("utf-8")
-    template: str | list[dict[str, str]] | None = settings.get("chat_template")
+        return _template_file(checkpoint)
+    template = settings.get("chat_template")
+    for file in ("chat_template.json", "processor_config.json"):  # of a multimodal checkpoint
+        template = template or checkpoint.read(file).get("chat_template")
     if isinstance(template, list):
-        return {entry["name"]: entry["template"] for entry in template}.get("default")
-    return template
+        template = {entry.get("name"): entry.get("template") for entry in template}
+    if isinstance(template, dict):
+        template = template.get("default")
+    return template if isinstance(template, str) else None
+
+
+def _template_file(checkpoint: Checkpoint) -> str:
+    try:
+        return (checkpoint.folder / "chat_template.jinja").read_text("utf-8")
+    except (OSError, UnicodeDecodeError) as error:
+        raise LmtuiError(
+            f"Could not read the chat template of {checkpoint.name}: {error}."
+        ) from None

@@ -1,13 +1,13 @@
 """From a checkpoint to a transformers model that is ready to run."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.models.auto import modeling_auto
 
 from lmtui import machine
 from lmtui.backends.pytorch.backend import TorchBackend
@@ -24,11 +24,19 @@ transformers.logging.disable_progress_bar()
 
 _USUAL_TEXT = 4096
 """The cache grows with the text, so room is sought for this much unless --context asks for more."""
+_WRITERS = {
+    "AutoModelForCausalLM": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    "AutoModelForImageTextToText": modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+    "AutoModelForMultimodalLM": modeling_auto.MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES,
+}
+"""The Auto classes that write text, with the model types of each. The first is tried first, since
+for some multimodal checkpoints it loads the language model alone."""
+_NO_KV_CACHE = re.compile("linear|conv|mamba|recurrent|mlp|moe")
+"""Matches the entries of `layer_types` that keep no keys and values."""
 
 
 def load_torch(checkpoint: Checkpoint, options: ModelOptions, report: Report) -> TorchBackend:
-    check_causal(checkpoint, options)
-    model = load_network(transformers.AutoModelForCausalLM, checkpoint, options, report)
+    model = load_network(causal_class(checkpoint, options), checkpoint, options, report)
     use_fast_kernels(model)
     backend = TorchBackend(model, options.context)
     if model.device.type == "cuda":
@@ -71,7 +79,10 @@ def load_network(
             f"{checkpoint.name} has no weights for {missing[0]}, so its output would be random. "
             "Choose a checkpoint that was trained for this."
         )
-    return model.eval()
+    model.eval()
+    if kind.__name__ in _WRITERS:
+        _check_reads_one_way(model, checkpoint)
+    return model
 
 
 def skeleton(kind: Any, checkpoint: Checkpoint, options: ModelOptions) -> Any:
@@ -89,11 +100,25 @@ def trained_length(model: Any) -> int:
 def cached_per_token(model: Any) -> int:
     """How many numbers a token adds to the KV cache."""
     config = model.config.get_text_config()
+    layers = getattr(config, "num_hidden_layers", 0)
+    kinds = getattr(config, "layer_types", None) or ["attention"] * layers
+    # Gemma's last layers read the keys and values of earlier ones.
+    owners = kinds[: layers - (getattr(config, "num_kv_shared_layers", 0) or 0)]
+    return sum(
+        _cached_in_layer(config.per_layer_config[at])
+        for at, kind in enumerate(owners)
+        if not _NO_KV_CACHE.search(kind)
+    )
+
+
+def _cached_in_layer(config: Any) -> int:
     if not (heads := getattr(config, "num_attention_heads", None)):
         return 0
+    if rank := getattr(config, "kv_lora_rank", None):  # latent attention caches what it compressed
+        return int(rank + config.qk_rope_head_dim)
     width = getattr(config, "head_dim", None) or config.hidden_size // heads
-    shared = getattr(config, "num_key_value_heads", None) or heads
-    return int(2 * config.num_hidden_layers * shared * width)
+    kv_heads = getattr(config, "num_key_value_heads", None) or heads
+    return int(kv_heads * (width + (getattr(config, "v_head_dim", None) or width)))
 
 
 def rebuild_tokenizer(checkpoint: Checkpoint, options: ModelOptions) -> Any:
@@ -104,7 +129,7 @@ def rebuild_tokenizer(checkpoint: Checkpoint, options: ModelOptions) -> Any:
         )
         if tokenizer.backend_tokenizer.get_vocab_size(with_added_tokens=False) < 2:
             raise ValueError("it has no vocabulary file")
-    except (OSError, ValueError, ImportError, AttributeError) as error:
+    except Exception as error:  # as in _explained
         raise LmtuiError(
             f"{checkpoint.name} has no tokenizer.json, and none could be derived: {error}. "
             "Save the tokenizer beside the model."
@@ -112,20 +137,48 @@ def rebuild_tokenizer(checkpoint: Checkpoint, options: ModelOptions) -> Any:
     return tokenizer.backend_tokenizer
 
 
-def check_causal(checkpoint: Checkpoint, options: ModelOptions) -> None:
+def causal_class(checkpoint: Checkpoint, options: ModelOptions) -> Any:
+    """The Auto class that opens a checkpoint to continue text, be it multimodal or not."""
     config = checkpoint.config
-    known = config.get("model_type") in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-    if "auto_map" in config and options.trust_remote_code:
+    own_code = config.get("auto_map")
+    known = [name for name, types in _WRITERS.items() if config.get("model_type") in types]
+    if own_code is not None and options.trust_remote_code:
         checkpoint.fetch("*.py")
-    elif "auto_map" in config and not known:
+        known = [name for name in _WRITERS if name in own_code] + known
+    elif own_code is not None and not known:
         raise LmtuiError(
             f"{checkpoint.name} needs to run code of its own. "
             "If you trust its authors, add --trust-remote-code."
         )
-    elif not known or config.get("is_encoder_decoder"):
+    model_type = config.get("model_type")
+    if not known and own_code is None and model_type not in transformers.CONFIG_MAPPING:
         raise LmtuiError(
-            f"{checkpoint.name} ({config.get('model_type')}) is not a causal language model, "
+            f"{checkpoint.name} has the architecture '{model_type}', which transformers "
+            f"{transformers.__version__} does not know. A GGUF of it may run on llama.cpp."
+        )
+    if not known or config.get("is_encoder_decoder"):
+        raise LmtuiError(
+            f"{checkpoint.name} ({model_type}) is not a causal language model, "
             "so it cannot continue text. Choose a GPT-style model."
+        )
+    return getattr(transformers, known[0])
+
+
+check_causal = causal_class
+
+
+def _check_reads_one_way(model: Any, checkpoint: Checkpoint) -> None:
+    """Some of these classes need an image, and some let a token see those after it."""
+    size = model.get_input_embeddings().weight.shape[0]
+    ids = torch.tensor([[11, 257, 13], [11, 257, 262]], device=model.device) % size
+    with _explained(checkpoint, "run text through"), torch.no_grad():
+        first, second = model(input_ids=ids, use_cache=False).logits.float()
+        change = (first - second).abs().amax(dim=1)  # by position
+    rounding = 1e-3 if model.dtype == torch.float32 else 0.25
+    if change[:-1].max() > rounding * change[-1]:
+        raise LmtuiError(
+            f"{checkpoint.name} lets each token see those after it, so it cannot continue text. "
+            "Choose a GPT-style model."
         )
 
 
@@ -144,7 +197,7 @@ def _fetch_weights(checkpoint: Checkpoint, options: ModelOptions) -> None:
 
 
 @contextmanager
-def _explained(checkpoint: Checkpoint) -> Iterator[None]:
+def _explained(checkpoint: Checkpoint, verb: str = "load") -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError:
@@ -152,6 +205,10 @@ def _explained(checkpoint: Checkpoint) -> Iterator[None]:
             f"{checkpoint.name} does not fit in the GPU's free memory. "
             "Choose another --device, a smaller model, or --backend llama."
         ) from None
-    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise LmtuiError(f"Could not load {checkpoint.name}: {cause}") from None
+    except LmtuiError:
+        raise
+    except Exception as error:  # a config drives model code, which can fail in any way
+        cause = " ".join(str(error).split())[:300]
+        raise LmtuiError(
+            f"Could not {verb} {checkpoint.name}: {cause} ({type(error).__name__})"
+        ) from None

@@ -1,0 +1,89 @@
+"""Tokens that a checkpoint declares outside tokenizer.json, which transformers adds as it loads."""
+
+from typing import Any
+
+import tokenizers
+from tokenizers import AddedToken
+
+from lmtui.errors import LmtuiError
+from lmtui.models.checkpoint import Checkpoint
+
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_LISTS = ("additional_special_tokens", "extra_special_tokens")
+_WIDEST_GAP = 100_000
+
+
+def named_tokens(settings: dict[str, Any]) -> dict[str, str]:
+    """`bos_token` and the like. A multimodal checkpoint has a table of further ones."""
+    extra = settings.get("extra_special_tokens")
+    entries = (extra if isinstance(extra, dict) else {}) | settings
+    spellings = {name: _content(entry) for name, entry in entries.items()}
+    return {name: text for name, text in spellings.items() if name.endswith("_token") and text}
+
+
+def add_declared_tokens(
+    core: tokenizers.Tokenizer, checkpoint: Checkpoint, settings: dict[str, Any]
+) -> frozenset[int]:
+    """Give `core` each token at its declared id. Returns the ids that were skipped to reach them.
+
+    Where a declaration contradicts tokenizer.json, that file stands.
+    """
+    control = set(named_tokens(settings).values())
+    for key in _LISTS:
+        if isinstance(entries := settings.get(key), list):
+            control.update(map(_content, entries))
+    declared = _declarations(checkpoint, settings, control)
+    for text in control:
+        if len(text) > 1 and (token := core.token_to_id(text)) is not None:
+            declared.setdefault(token, AddedToken(text, special=True, normalized=False))
+
+    added, size = core.get_added_tokens_decoder(), max(core.get_vocab().values()) + 1
+    missing: list[AddedToken] = []
+    gaps: list[int] = []
+    for token, entry in sorted(declared.items()):
+        known_as = core.token_to_id(entry.content)
+        if known_as == token and token not in added:
+            missing.append(entry)  # it is in the vocabulary, but text would be split inside it
+        elif known_as is None and size <= token < size + _WIDEST_GAP:
+            # The library numbers new tokens in sequence, so a gap is filled with placeholders.
+            skipped = range(size, token)
+            missing += [AddedToken(f"[PAD{each}]", special=True) for each in skipped]
+            missing.append(entry)
+            gaps += skipped
+            size = token + 1
+    core.add_tokens(missing)
+    for token, entry in declared.items():
+        if entry in missing and core.token_to_id(entry.content) != token:
+            raise LmtuiError(
+                f"{checkpoint.name} declares the token {entry.content!r} with the id {token}, "
+                "which its tokenizer.json cannot give it. Save the tokenizer again."
+            )
+    return frozenset(gaps)
+
+
+def _declarations(
+    checkpoint: Checkpoint, settings: dict[str, Any], control: set[str]
+) -> dict[int, AddedToken]:
+    declared = {}
+    table = settings.get("added_tokens_decoder") or {}
+    try:
+        # On the Hub the older file only repeats the table, and is not worth a download.
+        if checkpoint.is_local or not table:
+            for text, token in checkpoint.read("added_tokens.json").items():
+                special = text in control
+                declared[int(token)] = AddedToken(text, special=special, normalized=not special)
+        for token, entry in table.items():
+            flags = {flag: entry[flag] for flag in _FLAGS if flag in entry}
+            declared[int(token)] = AddedToken(entry["content"], **flags)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise LmtuiError(
+            f"The added tokens of {checkpoint.name} are not listed by id ({error!r}). "
+            "Check its tokenizer_config.json and added_tokens.json."
+        ) from None
+    return declared
+
+
+def _content(entry: object) -> str:
+    """A token is written as its text, or as a table that holds it."""
+    text = entry.get("content") if isinstance(entry, dict) else entry
+    return text if isinstance(text, str) else ""
