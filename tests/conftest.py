@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from fake_model import fake_model
 from hypothesis import settings
 from support import BERT, GPT2, SMALL, SMOL, sentencepiece_tokenizer, tiny_model
 
@@ -55,6 +56,18 @@ def exact(loaded):
 @pytest.fixture
 def smol(loaded):
     return loaded(SMOL, "llama", "Q8_0")
+
+
+@pytest.fixture(scope="session")
+def fake(tmp_path_factory):
+    """The folder of a chat model that recites a known text."""
+    return fake_model(tmp_path_factory.mktemp("models") / "fake")
+
+
+@pytest.fixture(scope="session")
+def fake_raw(tmp_path_factory):
+    """The same model with no chat template."""
+    return fake_model(tmp_path_factory.mktemp("models") / "fake-raw", template=None)
 
 
 @pytest.fixture(scope="session")
