@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from lmtui import paths
 from lmtui.errors import LmtuiError, check_keys
-from lmtui.files import plain_key, read_text, read_toml, write_text
+from lmtui.files import plain_key, read_text, read_toml, user_path, write_text
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -31,7 +31,7 @@ class Config(Struct, frozen=True, kw_only=True):
 
 
 def read_config() -> Config:
-    path = paths.config_file()
+    path = user_path(paths.config_file())
     table = read_toml(path) if path.exists() else {}
     values = {plain_key(key): value for key, value in table.items()}
     check_keys(path, values, Config.__struct_fields__)
@@ -46,7 +46,7 @@ def save_to_config(key: str, value: Any, table: str | None = None) -> None:
     import tomlkit
 
     read_config()  # a file that cannot be read must not be written over
-    path = paths.config_file()
+    path = user_path(paths.config_file())
     document = tomlkit.parse(read_text(path, megabytes=5) if path.exists() else "")
     spelled = {plain_key(each): each for each in document}
     if table is None:

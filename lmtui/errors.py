@@ -1,8 +1,10 @@
-"""Failures that are the user's to mend."""
+"""Failures that are the user's to mend, and warnings that the user must see."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 _REMEDIES = {
     "torch": "PyTorch or transformers is missing or broken ({}). Run `pip install torch "
@@ -22,6 +24,44 @@ class UnsupportedModelError(LmtuiError):
 
 class OutOfMemoryError(LmtuiError):
     """The model, or the text, does not fit on the device."""
+
+
+class LmtuiWarning(UserWarning):
+    """The work went on, but its result may not be the one that was meant."""
+
+
+@contextmanager
+def showing_warnings(show: Callable[[str], None]) -> Iterator[None]:
+    """Gives the message of each `LmtuiWarning` to `show`, once. Other warnings go as before."""
+    seen: set[str] = set()
+    usual = warnings.showwarning
+
+    def route(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if not issubclass(category, LmtuiWarning):
+            usual(message, category, *place, **more)
+        elif str(message) not in seen:
+            seen.add(str(message))
+            show(str(message))
+
+    with warnings.catch_warnings(action="always", category=LmtuiWarning):
+        warnings.showwarning = route
+        yield
+
+
+def shortened(text: str) -> str:
+    """A user's string, cut to a length that a message can quote."""
+    return text if len(text) <= 200 else f"{text[:60]}…{text[-30:]}"
+
+
+def check_utf8(text: str, subject: str) -> None:
+    """Python keeps the stray bytes of arguments and file names as lone surrogates."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        near = text[max(error.start - 20, 0) : error.end + 20].encode(errors="replace").decode()
+        raise LmtuiError(
+            f"{subject} holds bytes that are not UTF-8, at the ? in '{near}'. Convert it first."
+        ) from None
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

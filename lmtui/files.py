@@ -2,63 +2,93 @@
 
 import gzip
 import os
+import secrets
+import shutil
 import sys
 import tomllib
+import warnings
 import zlib
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from lmtui.errors import LmtuiError
+from lmtui.errors import LmtuiError, LmtuiWarning, check_utf8, shortened
 from lmtui.tables import as_csv, as_json
 
 STDIN = Path("-")
 
 
-def read_text(path: Path, megabytes: int) -> str:
+def user_path(name: str | Path) -> Path:
+    """The path that a user's string names, with `~` expanded as a shell would.
+
+    It need not exist, but `exists`, `is_file`, `is_dir` and `resolve` do not raise on it.
+    """
+    text = str(name)
+    if not text:
+        raise LmtuiError("The file's name is empty. Give a path.")
+    check_utf8(text, "The path")
+    if "\0" in text:
+        raise LmtuiError(f"The path {shortened(text)!r} holds a NUL character. Remove it.")
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises on an unknown user)
+    try:
+        path.absolute().stat()
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        raise LmtuiError(f"Could not use the path {shortened(text)}: {error.strerror}.") from None
+    return path
+
+
+def read_text(path: str | Path, megabytes: int) -> str:
     """A text file, gzipped or not, with LF line ends. The limit is on its unpacked size."""
     from bs4.dammit import UnicodeDammit
 
+    path = user_path(path)
+    name = "Standard input" if path == STDIN else str(path)
     limit = megabytes * 1_000_000
-    try:
-        with sys.stdin.buffer if path == STDIN else path.expanduser().open("rb") as file:
-            packed = path.suffix.lower() == ".gz"
-            data = (gzip.GzipFile(fileobj=file) if packed else file).read(limit + 1)
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise LmtuiError(f"Could not read {path}: {cause}. Check the file and its path.") from None
-    name = "Standard input" if path == STDIN else path
+    data = _read_bytes(path, limit + 1)
     if len(data) > limit:
         raise LmtuiError(f"{name} holds more than the limit of {megabytes} MB. Use a part of it.")
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if data in (b"", BOM_UTF8, BOM_UTF16_LE, BOM_UTF16_BE):
+        return ""  # UnicodeDammit takes an empty text for a failure, and logs that
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
     if "\0" in text:
         raise LmtuiError(f"{name} is a binary file, not text. Save it as UTF-8 text.")
+    is_declared = decoded.original_encoding == decoded.detector.sniffed_encoding  # by a BOM
+    if not is_declared or decoded.contains_replacement_characters:
+        _warn_unless_utf8(name, data, str(decoded.original_encoding))
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path, megabytes=5))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise LmtuiError(f"{path} is not valid TOML: {error}.") from None
 
 
 def write_text(path: Path, text: str) -> None:
     """The file is either untouched or complete."""
-    target = path.expanduser().resolve()
-    partial = target.parent / f".{target.name}.partial"
+    path = user_path(path)
+    check_utf8(text, f"The text for {path}")
+    target = path.resolve()
+    partial = target.parent / f".lmtui-{secrets.token_hex(4)}.partial"
     try:
-        if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
+        if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
             path.write_text(text, "utf-8", newline="")
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             partial.write_text(text, "utf-8", newline="")
+            if target.exists():
+                shutil.copymode(target, partial)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise LmtuiError(f"Could not write {path}: {error.strerror}.") from None
+        raise LmtuiError(f"Could not write {shortened(str(path))}: {error.strerror}.") from None
 
 
 def plain_key(key: str) -> str:
@@ -66,13 +96,27 @@ def plain_key(key: str) -> str:
     return "_".join(key.lower().replace("-", " ").split())
 
 
-def check_table_path(path: Path) -> None:
+def check_writable(path: Path) -> None:
     """Before a long job, whose results would otherwise have nowhere to go."""
-    if path.suffix.lower() not in (".json", ".csv"):
-        raise LmtuiError(f"End the name of {path} in .json or .csv, for its format.")
-    folder = next(each for each in path.expanduser().resolve().parents if each.exists())
-    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+    path = user_path(path)
+    if path.exists() and not path.is_file():
+        can_write = not path.is_dir() and os.access(path, os.W_OK)
+    else:
+        folder = next(each for each in path.resolve().parents if each.exists())
+        is_protected = path.exists() and not os.access(path, os.W_OK)
+        can_write = folder.is_dir() and os.access(folder, os.W_OK) and not is_protected
+        for part in path.resolve().relative_to(folder).parts:
+            user_path(folder / part)  # under a missing folder, a name's length goes unchecked
+    if not can_write:
         raise LmtuiError(f"{path} cannot be written. Choose another place.")
+
+
+def check_table_path(path: Path) -> None:
+    if path.suffix.lower() not in (".json", ".csv"):
+        raise LmtuiError(
+            f"End the name of {shortened(str(path))} in .json or .csv, for its format."
+        )
+    check_writable(path)
 
 
 def write_table(
@@ -81,3 +125,29 @@ def write_table(
     """Results as JSON or as CSV, whichever the file's name asks for."""
     check_table_path(path)
     write_text(path, as_json(document) if path.suffix.lower() == ".json" else as_csv(header, rows))
+
+
+def _read_bytes(path: Path, most: int) -> bytes:
+    if path == STDIN and sys.stdin is None:
+        raise LmtuiError("Standard input is closed. Give the text in a file or an argument.")
+    try:
+        if path == STDIN:
+            return sys.stdin.buffer.read(most)
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            return file.read(most)
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise LmtuiError(f"Could not read {path}: {cause}. Check the file and its path.") from None
+
+
+def _warn_unless_utf8(name: str, data: bytes, encoding: str) -> None:
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        line = len(data[: error.start + 1].splitlines())
+        message = (
+            f"{name}, line {line:,} is not UTF-8 (byte 0x{data[error.start]:02X}), so all of it "
+            f"was read as {encoding}. If that is not its encoding, its accents and quotes are "
+            "garbled: mend that line, or save it as UTF-8."
+        )
+        warnings.warn(message, LmtuiWarning, stacklevel=3)

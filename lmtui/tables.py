@@ -2,14 +2,18 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
 
+_NUMBER = re.compile(r" *[+-](\d+([.,]\d+)*\.?|\.\d+)([eE][+-]?\d+)?%? *", re.ASCII)
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    """Control codes are spelled out, and a formula gets an apostrophe before it."""
     output = io.StringIO()
     writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC)
     for row in (header, *rows):
@@ -22,7 +26,16 @@ def as_json(value: Any) -> str:
 
 
 def _guarded(text: str) -> str:
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(
-        ("\t", "\r", "'")
-    )
-    return "'" + text if is_formula else text
+    text = _CONTROL.sub(_spelled, text)
+    if _NUMBER.fullmatch(text):
+        return text
+    # An apostrophe is guarded too, so that taking one off always gives the text back.
+    if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "'")):
+        return "'" + text
+    return text
+
+
+def _spelled(match: re.Match[str]) -> str:
+    """As the screen shows it: ^[ for the escape code."""
+    code = ord(match[0])
+    return "^" + chr(code ^ 0x40) if code < 0x80 else f"\\u{code:04x}"

@@ -2,16 +2,19 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 import click
 
 from lmtui.cli import options as flags
-from lmtui.errors import LmtuiError
+from lmtui.errors import LmtuiError, check_utf8, shortened, showing_warnings
 
+_LARGEST_NUMBER = 2**63 - 1
 _COMMANDS = {
     "next": "writing:next_token",
     "generate": "writing:generate",
@@ -37,6 +40,22 @@ _COMMANDS = {
 }
 
 
+def _with_bounded_numbers(command: click.Command) -> click.Command:
+    """The engines and our files hold whole numbers in 64 bits."""
+    for parameter in command.params:
+        if isinstance(parameter.type, click.types.IntParamType) and parameter.callback is None:
+            parameter.callback = _check_size
+    return command
+
+
+def _check_size(context: click.Context, parameter: click.Parameter, number: Any) -> Any:
+    if isinstance(number, int) and abs(number) > _LARGEST_NUMBER:
+        raise click.BadParameter(
+            f"{shortened(str(number))} is too large. The limit is {_LARGEST_NUMBER:,}."
+        )
+    return number
+
+
 class _Commands(click.Group):
     """Imports a command only when it is the one that runs."""
 
@@ -48,7 +67,7 @@ class _Commands(click.Group):
             return None
         module, name = _COMMANDS[cmd_name].split(":")
         command: click.Command = getattr(import_module(f"lmtui.cli.{module}"), name)
-        return command
+        return _with_bounded_numbers(command)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         # Options before the command's name would otherwise be dropped without a word.
@@ -97,19 +116,72 @@ def lmtui(**values: Any) -> None:
 def main() -> None:
     gc.set_threshold(100_000)  # modules and tokens are many, and none of them is garbage
     atexit.register(gc.freeze)  # the last collection takes a second once PyTorch is loaded
+    _stand_in_for_closed_streams()
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that no partial file is left
         if signal.getsignal(ending) is not signal.SIG_IGN:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
-        sys.exit(lmtui(prog_name="lmtui", standalone_mode=False))
+        _check_encoding()
+        with showing_warnings(_warn):
+            status = _run()
     except click.ClickException as error:
-        error.show()
-        sys.exit(2)
+        with suppress(OSError):
+            error.show()
+        status = 2
     except LmtuiError as error:
-        from lmtui.text.visible import prose
-
-        click.echo(f"lmtui: {prose(str(error))}", err=True)
-        sys.exit(2)
+        _warn(str(error))
+        status = 2
     except click.Abort:
-        sys.exit(128 + signal.SIGINT)
+        status = 128 + signal.SIGINT
+    _flush_standard_error()
+    sys.exit(status)
+
+
+def _run() -> Any:
+    try:
+        return _with_bounded_numbers(lmtui)(prog_name="lmtui", standalone_mode=False)
+    except OSError as error:
+        from lmtui.cli.output import printing
+
+        with printing():  # if it was click's own output that failed, it fails again
+            sys.stdout.flush()
+        if error.strerror is None:
+            raise
+        where = shortened(str(error.filename or "a file"))
+        raise LmtuiError(f"Could not use {where}: {error.strerror}.") from None
+
+
+def _warn(message: str) -> None:
+    from lmtui.cli.output import warn  # Rich would slow down the app's start
+
+    warn(message)
+
+
+def _check_encoding() -> None:
+    for number, argument in enumerate(sys.argv[1:], 1):
+        check_utf8(argument, f"Argument {number}")
+    for name, value in os.environ.items():
+        if name.startswith("LMTUI_") and name != "LMTUI_API_KEY":  # a message quotes the value
+            check_utf8(value, name)
+
+
+def _stand_in_for_closed_streams() -> None:
+    """Or else the next file that is opened gets the stream's number, and what was meant for it.
+
+    The stand-in for standard output refuses writes, as the closed one would.
+    """
+    if sys.stdin is None:
+        os.open(os.devnull, os.O_RDONLY)
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+
+
+def _flush_standard_error() -> None:
+    """If Python's own last flush fails, it replaces the exit status."""
+    try:
+        sys.stderr.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())

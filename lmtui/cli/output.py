@@ -1,8 +1,11 @@
 """Results on standard output; progress and warnings on standard error."""
 
+import errno
+import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -11,6 +14,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from lmtui.errors import LmtuiError
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress
 from lmtui.text.visible import prose
@@ -30,12 +34,43 @@ STYLES = {
 }
 
 
+@contextmanager
+def printing() -> Iterator[None]:
+    """Around a write to standard output. A reader that has left is no error: click ends quietly."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        discard_output()
+        cause = "It is closed" if error.errno == errno.EBADF else error.strerror
+        raise LmtuiError(f"Could not write to standard output: {cause}.") from None
+
+
+def discard_output() -> None:
+    """What is left in the buffer would fail again, with a traceback, when Python exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def then_saving(output: Path | None, save: Callable[[Path], None]) -> Iterator[None]:
+    """Around the printing of a result. It is saved afterwards, so that either may fail alone."""
+    try:
+        yield
+    finally:
+        if output:
+            save(output)
+
+
 def show(*parts: RenderableType, end: str = "\n") -> None:
     """A plain string is taken as outside text: it is never markup, and it is not wrapped."""
     console = Console(markup=False, emoji=False, highlight=False)
     for part in parts:
         is_text = isinstance(part, str | Text)
-        console.print(prose(part) if isinstance(part, str) else part, end=end, soft_wrap=is_text)
+        with printing():
+            console.print(
+                prose(part) if isinstance(part, str) else part, end=end, soft_wrap=is_text
+            )
 
 
 def width() -> int:
@@ -44,7 +79,11 @@ def width() -> int:
 
 def show_lines(*blocks: list[Line]) -> None:
     """With an empty line between blocks."""
-    lines = [line for block in blocks if block for line in [[], *block]][1:]
+    lines: list[Line] = []
+    for block in filter(None, blocks):
+        if lines:
+            lines.append([])
+        lines += block
     for line in lines:
         text = Text.assemble(
             *((flat(part), STYLES.get(role.split(" ")[-1], "")) for part, role in line)
@@ -54,12 +93,27 @@ def show_lines(*blocks: list[Line]) -> None:
 
 
 def show_json(value: Any) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
-    sys.stdout.buffer.flush()
+    show_bytes(msgspec.json.encode(value) + b"\n")
+
+
+def show_bytes(data: bytes) -> None:
+    with printing():
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
 
 
 def note(message: str) -> None:
-    Console(stderr=True).print(Text(prose(message), "dim"), soft_wrap=True)
+    _tell(Text(prose(message), "dim"))
+
+
+def warn(message: str) -> None:
+    _tell(Text(f"lmtui: {prose(message)}", STYLES["warn"]))
+
+
+def _tell(text: Text) -> None:
+    """A full standard error must not cost the result."""
+    with suppress(OSError):
+        Console(stderr=True).print(text, soft_wrap=True)
 
 
 def table(*columns: str) -> Table:
@@ -72,7 +126,7 @@ def table(*columns: str) -> Table:
 
 
 def add_row(target: Table, *cells: object) -> None:
-    target.add_row(*(c if isinstance(c, Text) else Text(prose(str(c))) for c in cells))
+    target.add_row(*(cell if isinstance(cell, Text) else Text(prose(str(cell))) for cell in cells))
 
 
 class Reporter:

@@ -1,13 +1,13 @@
 """The commands for saved sessions: `sessions` and `export`."""
 
-import sys
 from pathlib import Path
 
 import click
 
 from lmtui.cli import options as flags
-from lmtui.cli.output import add_row, note, show, show_json, table
+from lmtui.cli.output import add_row, note, show, show_bytes, show_json, table
 from lmtui.files import STDIN, write_text
+from lmtui.overwriting import check_output
 from lmtui.sessions import store
 from lmtui.sessions.export import FORMATS, format_of
 from lmtui.sessions.export import export as render
@@ -48,11 +48,17 @@ def sessions(
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 def export(session: str, kind: str | None, output: Path | None, as_json: bool) -> None:
     """Export SESSION: its id, its file, or by default the last one."""
-    output = None if output == STDIN else output
-    kind = "json" if as_json else kind or (format_of(output) if output else "text")
-    text = render(read_session(store.find_session(session)), kind)
+    if output == STDIN:
+        output = None
+    path = store.find_session(session)
+    if output:
+        check_output(output, "export", reads=[path])
+    if as_json:
+        kind = "json"
+    elif kind is None:
+        kind = format_of(output) if output else "text"
+    text = render(read_session(path), kind)
     if output:
         write_text(output, text)
     else:
-        sys.stdout.buffer.write(text.encode())
-        sys.stdout.buffer.flush()
+        show_bytes(text.encode())

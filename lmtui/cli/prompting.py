@@ -1,0 +1,56 @@
+"""A command's prompt: its argument, its files and standard input."""
+
+import fcntl
+import os
+import select
+import stat
+import struct
+import termios
+from collections.abc import Sequence
+from contextlib import suppress
+
+import click
+
+from lmtui.cli.options import text_argument
+from lmtui.cli.output import warn
+from lmtui.errors import LmtuiError
+from lmtui.text.attachments import with_files
+
+file_flag = click.option(
+    "--file",
+    "files",
+    multiple=True,
+    metavar="PATH",
+    help="Put this file before the prompt; - is standard input. Repeat it for more.",
+)
+
+
+def read_prompt(prompt: str, files: Sequence[str]) -> str:
+    """Standard input is read only when it is named, since a `while read` loop may own it."""
+    named = [prompt, *files].count("-")
+    if named > 1:
+        raise LmtuiError("Standard input can be read only once. Give - in one place.")
+    if not named and not any(map(_is_standard_input, files)) and _has_piped_text():
+        warn("Text on standard input was not read. To put it in the prompt, add --file -")
+    return with_files(text_argument(prompt), files)
+
+
+def _is_standard_input(file: str) -> bool:
+    """Under another name, such as /dev/stdin."""
+    with suppress(OSError, ValueError):
+        return os.path.samestat(os.stat(file), os.fstat(0))  # noqa: PTH116
+    return False
+
+
+def _has_piped_text() -> bool:
+    """Without taking a byte of it, and without waiting."""
+    with suppress(OSError):
+        status = os.fstat(0)
+        if stat.S_ISREG(status.st_mode):
+            return os.lseek(0, 0, os.SEEK_CUR) < status.st_size
+        if stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode):
+            if not select.select([0], [], [], 0)[0]:
+                return stat.S_ISFIFO(status.st_mode)  # its writer may only be slow
+            (waiting,) = struct.unpack("i", fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+            return bool(waiting)
+    return False
