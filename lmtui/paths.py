@@ -25,6 +25,11 @@ def experiments_dir() -> Path:
     return platformdirs.user_data_path("lmtui") / "experiments"
 
 
+def tuned_dir() -> Path:
+    """For a tuned model whose own folder could not be written."""
+    return platformdirs.user_data_path("lmtui") / "tuned"
+
+
 def scratch_dir() -> Path:
     return platformdirs.user_cache_path("lmtui") / "scratch"
 
