@@ -144,12 +144,12 @@ def _run() -> Any:
     except OSError as error:
         from lmtui.cli.output import printing
 
-        with printing():  # if it was click's own output that failed, it fails again
-            sys.stdout.flush()
-        if error.strerror is None:
-            raise
-        where = shortened(str(error.filename or "a file"))
-        raise LmtuiError(f"Could not use {where}: {error.strerror}.") from None
+        if error.filename:
+            where = shortened(str(error.filename))
+            raise LmtuiError(f"Could not use {where}: {error.strerror}.") from None
+        with printing():  # if it was click's own output that failed, so does this
+            print(flush=True)
+        raise
 
 
 def _warn(message: str) -> None:
