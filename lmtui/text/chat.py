@@ -3,20 +3,28 @@
 import json
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import cached_property
 from itertools import groupby
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from lmtui.errors import LmtuiError
 from lmtui.text.prompt import Message
+from lmtui.text.thinking import split_thinking, template_style
 from lmtui.text.tokenizer import Tokenizer
 
 _MASK = f"q{secrets.token_hex(8)}q"
 """Put inside a typed control token, it hides that token from the tokenizer."""
+
+Switch = Literal["template", "prefill", "none"]
+"""How thinking was switched: by the template's own variable, by markers that we wrote at the
+start of the answer, or not at all, since the model has neither."""
+
+_ASK = Message("user", "hi")
 
 
 class ChatTemplate:
@@ -27,26 +35,78 @@ class ChatTemplate:
         # Matches the first character of each, so that overlapping spellings are all found.
         choices = "|".join(re.escape(text) for text in spellings if len(text) > 1)
         self._special = re.compile(f"(?=(?:{choices or '(?!)'})).", re.DOTALL)
-        self.has_system_role = self._shows_system_message()
+        self.style = template_style(source)
+        """How the model marks its thoughts, if the template tells."""
+        self._wants_parts: set[str] = set()
+        self._shows_messages = self._probe("user", [Message("user", _MASK)])
+        self.has_system_role = self._probe("system", [Message("system", _MASK), _ASK])
+        self._probe("assistant", [_ASK, Message("assistant", _MASK), _ASK])
 
-    def encode(self, messages: Sequence[Message], *, special: bool = False) -> list[int]:
-        """The prompt for the next answer. The template writes its own BOS, so none is added."""
-        if not self.has_system_role:
-            messages = _fold_system(messages)
-        if not special:
-            messages = [Message(each.role, self._mask(each.content)) for each in messages]
-        text = self.render(messages)
-        ids = self._tokenizer.encode(text, special=True)
+    def encode(
+        self,
+        messages: Sequence[Message],
+        *,
+        special: bool = False,
+        thinking: bool | None = None,
+        prefill: str = "",
+    ) -> list[int]:
+        """The prompt for the next answer. The template writes its own BOS, so none is added.
+
+        `prefill` is the start of that answer. Control tokens that it spells are control tokens.
+        """
+        text, _ = self._switched(self._prepared(messages, special), thinking)
+        if not self._shows_messages:
+            raise LmtuiError(
+                "The model's chat template leaves out the text of a message. "
+                "Raw mode (--raw) does without it."
+            )
+        ids = self._tokenizer.encode(text + prefill, special=True)
         return self._unmask(ids) if _MASK in text else ids
 
-    def render(self, messages: Sequence[Message]) -> str:
+    def switch(self, messages: Sequence[Message], thinking: bool) -> Switch:
+        """How `encode` turns thinking on or off for these messages."""
+        return self._switched(self._prepared(messages, special=False), thinking)[1]
+
+    def thinks_by_default(self, messages: Sequence[Message]) -> bool:
+        if self.style is None:
+            return False
+        messages = self._prepared(messages, special=False)
+        return self.render(messages) != self._switched(messages, thinking=False)[0]
+
+    @cached_property
+    def answer_gap(self) -> str | None:
+        """What the template puts between a thinking block and the answer, if it writes one."""
+        text = self.render([_ASK], thinking=False)
+        if self.style and text.rstrip().endswith(self.style.close):
+            return text[len(text.rstrip()) :]
+        return None
+
+    @cached_property
+    def end_of_answer(self) -> list[int]:
+        """The token with which the model ends its turn."""
+        tokenizer = self._tokenizer
+        text = self.render([_ASK, Message("assistant", _MASK)], generation_prompt=False)
+        after = tokenizer.encode(text.partition(_MASK)[2], special=True)
+        ends = [token for token in after if token in tokenizer.end_ids]
+        return (ends or sorted(tokenizer.end_ids))[:1]
+
+    def render(
+        self,
+        messages: Sequence[Message],
+        thinking: bool | None = None,
+        generation_prompt: bool = True,
+    ) -> str:
+        """The template's own text."""
+        variables: dict[str, Any] = dict(self._tokenizer.named_tokens)
+        if thinking is not None:  # DeepSeek's and Granite's templates use the second name
+            variables |= {"enable_thinking": thinking, "thinking": thinking}
         try:
             return self._template.render(
-                messages=[{"role": each.role, "content": each.content} for each in messages],
-                add_generation_prompt=True,
+                messages=[{"role": each.role, "content": self._content(each)} for each in messages],
+                add_generation_prompt=generation_prompt,
                 tools=None,
                 documents=None,
-                **self._tokenizer.named_tokens,
+                **variables,
             )
         except Exception as error:  # a template is a program, and can fail in any way
             raise LmtuiError(
@@ -54,9 +114,66 @@ class ChatTemplate:
                 "Raw mode (--raw) does without it."
             ) from None
 
-    def _shows_system_message(self) -> bool:
+    def _switched(self, messages: Sequence[Message], thinking: bool | None) -> tuple[str, Switch]:
+        text, style = self.render(messages, thinking), self.style
+        if thinking is None:
+            return text, "none"
+        if style and text.rstrip().endswith(style.open.strip()):
+            if thinking:
+                return text, "template"
+            return text.rstrip().removesuffix(style.open.strip()) + style.empty, "prefill"
+        if text != self.render(messages, not thinking):
+            return text, "template"
+        if style is None:
+            return text, "none"
+        if text.rstrip().endswith((style.close, style.empty)):  # it is always off
+            return text, "none" if thinking else "template"
+        return text + (style.open + style.padding if thinking else style.empty), "prefill"
+
+    def _prepared(self, messages: Sequence[Message], special: bool) -> list[Message]:
+        if not self.has_system_role:
+            messages = _fold_system(messages)
+        literal = str if special else self._mask
+        prepared = []
+        for each in messages:
+            if each.role == "assistant":
+                prepared.append(Message(each.role, self._earlier_answer(each.content, literal)))
+            else:
+                prepared.append(Message(each.role, literal(each.content)))
+        return prepared
+
+    def _earlier_answer(self, text: str, literal: Callable[[str], str]) -> str:
+        """Its thoughts get this model's own markers, so that the template can keep or drop them."""
+        thoughts, answer = split_thinking(text, opened=False)
+        style = self.style
+        if thoughts is None:
+            return literal(text)
+        if style is None:  # some templates refuse an empty message
+            return literal(answer or thoughts)
+        if not style.inline:
+            return literal(answer)
+        inside = style.padding + literal(thoughts) + style.padding
+        gap = style.gap if self.answer_gap is None else self.answer_gap
+        return style.open + inside + style.close + gap + literal(answer)
+
+    def _content(self, message: Message) -> str | list[dict[str, str]]:
+        if message.role in self._wants_parts:
+            return [{"type": "text", "text": message.content}]
+        return message.content
+
+    def _probe(self, role: str, messages: list[Message]) -> bool:
+        """Whether the template shows a role's text. Multimodal ones want it in a list of parts."""
+        if self._shows_mask(messages):
+            return True
+        self._wants_parts.add(role)
+        if self._shows_mask(messages):
+            return True
+        self._wants_parts.remove(role)
+        return False
+
+    def _shows_mask(self, messages: list[Message]) -> bool:
         try:
-            return _MASK in self.render([Message("system", _MASK), Message("user", "hi")])
+            return _MASK in self.render(messages)
         except LmtuiError:
             return False
 
@@ -70,9 +187,9 @@ class ChatTemplate:
         for _, group in groupby(ids, tokenizer.special_ids.__contains__):
             run = list(group)
             text = tokenizer.decode(run)
-            result += (
-                tokenizer.encode_continuation(text.replace(_MASK, "")) if _MASK in text else run
-            )
+            if _MASK in text:
+                run = tokenizer.encode_continuation(text.replace(_MASK, ""))
+            result += run
         return result
 
 
