@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 import lmtui
 from lmtui.analysis.results import sample_text
 from lmtui.bench.timing import alternate, rate
-from lmtui.decoding.events import Draft
+from lmtui.decoding.request import Request
 
 PLAIN = AutoModelForCausalLM.from_pretrained(GPT2)
 
@@ -19,8 +19,8 @@ def contest(model):
     ids, others = model.tokenizer.encode(sample_text() * 3)[:512], count(300)
 
     def take():
-        draft = Draft(ids=[*ids[:-1], next(others)], answer_start=512)
-        return rate(partial(model.runner.predict, draft, lmtui.Settings(), 10))
+        request = Request(ids=[*ids[:-1], next(others)], answer_start=512)
+        return rate(partial(model.runner.predict, request))
 
     def uncached():
         model.local.backend.reset()

@@ -20,9 +20,9 @@ from lmtui.backends.pytorch.capture import cuda_graph
 from lmtui.backends.rows import Rows
 from lmtui.bench.peers import transformers_generate
 from lmtui.bench.timing import alternate, rate
+from lmtui.decoding.processors import Position
 from lmtui.decoding.sampler import Distribution
 from lmtui.decoding.settings import Settings
-from lmtui.decoding.steps import Position
 
 DEVICE = "cpu" if "--cpu" in sys.argv else "cuda"
 # width, feed-forward, layers, heads, KV heads, vocabulary

@@ -22,8 +22,8 @@ from driving import Terminal
 
 import lmtui
 from lmtui.analysis.results import sample_text
-from lmtui.decoding.events import Draft
-from lmtui.fewshot.prompts import Question
+from lmtui.decoding.request import Request
+from lmtui.prompts.building import Question
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.tree import Session
 
@@ -67,8 +67,8 @@ def make_session(size):
     with lmtui.load(SMOL) as model:
         prompt, session = model.prompt("Hi", chat=False), journal.session
         ids = model.tokenizer.encode(sample_text())
-        draft = Draft(ids=prompt.ids, answer_start=len(prompt.ids))
-        tokens = list(model.runner.follow(draft, settings, ids, "drawn", 12))
+        request = Request.after(prompt.ids, settings, top=12)
+        tokens = list(model.runner.teacher_force(request, ids, "drawn"))
     session.add_question(0, [], Question(text="Hi"), prompt, model.info)
     for at in range(size * 9 // 10):
         if at % 90 == 0:

@@ -11,7 +11,7 @@ from lmtui.cli.main import lmtui
 from lmtui.cli.options import MODEL_FLAGS
 from lmtui.decoding import notation
 from lmtui.decoding.presets import BUILT_IN
-from lmtui.decoding.settings import KNOBS, Settings, label
+from lmtui.decoding.settings import PARAMETERS, Settings, label
 from lmtui.ui.keymap import SCREENS, own_actions, shared_actions
 
 NOTICE = "<!-- Written by docs/generate.py. -->"
@@ -36,11 +36,11 @@ def options(parameters):
 
 
 def commands():
-    context, shared = click.Context(lmtui), {*MODEL_FLAGS, *KNOBS}
+    context, shared = click.Context(lmtui), {*MODEL_FLAGS, *PARAMETERS}
     flags = {each.name: each for each in lmtui.params}
-    knobs = [
-        (f"`{flags[n].opts[0]}`", notation.show(n, getattr(Settings(), n)), knob.help)
-        for n, knob in KNOBS.items()
+    settings = [
+        (f"`{flags[n].opts[0]}`", notation.show(n, getattr(Settings(), n)), spec.help)
+        for n, spec in PARAMETERS.items()
     ]
     presets = [
         (name, ", ".join(f"{label(k)} {v:g}" for k, v in each.changed().items()))
@@ -56,7 +56,7 @@ def commands():
         "## Decoding options\n\nFor the app, `next` and `generate`. "
         "The commands start with no filter, and the app\n"
         "with the `balanced` preset.",
-        table(("Option", "Starts as", "Meaning"), knobs),
+        table(("Option", "Starts as", "Meaning"), settings),
         table(("Preset", "Settings"), presets),
     ]
     for name in ("", *lmtui.list_commands(context)):

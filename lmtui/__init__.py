@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     from lmtui.errors import LmtuiError as LmtuiError
     from lmtui.fewshot.design import Design as Design
     from lmtui.fewshot.results import Results as Results
-    from lmtui.fewshot.task import Task as Task
     from lmtui.fewshot.task_file import load_task as load_task
     from lmtui.models.options import ModelOptions as ModelOptions
     from lmtui.progress import Progress as Progress
+    from lmtui.prompts.task import Task as Task
     from lmtui.text.prompt import Message as Message
     from lmtui.text.prompt import Prompt as Prompt
     from lmtui.tuning.plan import Plan as Plan
@@ -55,7 +55,7 @@ _HOMES = {
     "errors": ("LmtuiError",),
     "fewshot.design": ("Design",),
     "fewshot.results": ("Results",),
-    "fewshot.task": ("Task",),
+    "prompts.task": ("Task",),
     "fewshot.task_file": ("load_task",),
     "models.options": ("ModelOptions",),
     "progress": ("Progress",),

@@ -8,7 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from lmtui.decoding.events import Done, Draft, Token
+from lmtui.decoding.events import Done, Token
+from lmtui.decoding.request import Request
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.progress import ignore
 
@@ -112,8 +113,8 @@ def sentencepiece_tokenizer(folder):
     return len(names)
 
 
-def draft(ids):
-    return Draft(ids=list(ids), answer_start=len(ids))
+def request_for(ids, settings=None, **fields):
+    return Request.after(list(ids), settings, **fields)
 
 
 def written(events):

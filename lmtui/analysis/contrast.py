@@ -6,7 +6,8 @@ from lmtui.analysis.perplexity import perplexity
 from lmtui.analysis.results import Continuation
 from lmtui.analysis.windows import encode_text
 from lmtui.backends.loading import Loaded
-from lmtui.decoding.events import BeamStep, Draft, Token
+from lmtui.decoding.events import BeamStep, Token
+from lmtui.decoding.request import Request
 from lmtui.decoding.runner import LocalRunner
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
@@ -29,7 +30,6 @@ def contrast(model: Loaded, text: str, seed: int, report: Report) -> Iterator[Co
         raise LmtuiError("The text is too short to have an opening and a rest. Give 12 tokens.")
     cut = min(_OPENING, len(ids) // 3)
     opening, rest = tokenizer.start_ids + ids[:cut], ids[cut : cut + _LENGTH]
-    draft = Draft(ids=opening, answer_start=len(opening))
 
     def describe(source: str, tokens: list[Token]) -> Continuation:
         return Continuation(
@@ -41,11 +41,13 @@ def contrast(model: Loaded, text: str, seed: int, report: Report) -> Iterator[Co
             repetition=repetition([token.id for token in tokens]),
         )
 
-    yield describe("human", list(runner.follow(draft, Settings(), rest, "prompt", 1)))
+    yield describe(
+        "human", list(runner.teacher_force(Request.after(opening, top=1), rest, "prompt"))
+    )
     for source, way in _WAYS.items():
         settings = way.replace(seed=seed, max_tokens=len(rest), ban=sorted(tokenizer.end_ids))
         tokens = []
-        for event in runner.resume(draft, settings, 1):
+        for event in runner.generate([Request.after(opening, settings, top=1)]):
             tokens += [event] if isinstance(event, Token) else []
             done = event.step if isinstance(event, BeamStep) else len(tokens)
             report(Progress(f"Writing with {source}", done, len(rest), "steps"))

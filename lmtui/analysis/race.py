@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from lmtui.analysis.results import RaceStep, Side
 from lmtui.backends.loading import for_a_while
-from lmtui.decoding.events import Draft, Token
+from lmtui.decoding.events import Token
+from lmtui.decoding.request import Request
 from lmtui.decoding.runner import LocalRunner
-from lmtui.fewshot.prompts import Question, build_prompt
 from lmtui.progress import Report
+from lmtui.prompts.building import Question, build_prompt
 
 
 def race(
@@ -18,9 +19,8 @@ def race(
     for number, side in enumerate((first, second)):
         with for_a_while(side.options, report) as model:
             built = build_prompt(model.tokenizer, Question(text=prompt, chat=chat))
-            draft, chat = Draft(ids=built.ids, answer_start=len(built.ids)), built.chat
-            for event in LocalRunner(model, report).resume(
-                draft, side.settings.replace(seed=seed), 5
-            ):
+            chat = built.chat
+            request = Request.after(built.ids, side.settings.replace(seed=seed), top=5)
+            for event in LocalRunner(model, report).generate([request]):
                 if isinstance(event, Token):
                     yield RaceStep(number, event)

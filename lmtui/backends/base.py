@@ -1,7 +1,7 @@
 """The contract of a backend, and the bookkeeping of its cache that every backend shares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 
@@ -41,6 +41,7 @@ class Backend(ABC):
         """The most tokens that a prefix and its branches can hold; 0 if the cache cannot branch."""
         self.tokens_read = 0
         """How many tokens have gone through the model."""
+        self._switch_adapter: Callable[[bool], None] | None = None
         self._ids: list[int] = []  # what the cache holds
         self._branches: list[Cell] = []  # what it holds after those
         self._rows: dict[tuple[int, ...], Logits] = {}  # the latest answers, oldest first
@@ -115,6 +116,12 @@ class Backend(ABC):
             rows = self._forward_branches(branches)
         self._branches = branches.cells
         yield rows
+
+    def attach_adapter(self, switch: Callable[[bool], None]) -> None:
+        """`switch` applies a LoRA adapter to the engine, or takes it off. It starts applied."""
+        self._switch_adapter = switch
+        switch(True)
+        self.reset()
 
     def check_length(self, length: int) -> None:
         if length == 0:

@@ -14,9 +14,9 @@ from lmtui.api import Model
 from lmtui.backends.loading import gguf_of, open_checkpoint, open_tokenizer
 from lmtui.bench.peers import BareLlama, transformers_generate
 from lmtui.bench.timing import Ratio, alternate, rate
+from lmtui.decoding.processors import Position
 from lmtui.decoding.sampler import Distribution
 from lmtui.decoding.settings import Settings
-from lmtui.decoding.steps import Position
 from lmtui.errors import LmtuiError, needing
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Report

@@ -10,12 +10,12 @@ from msgspec import structs
 from lmtui.cli.options import text_argument
 from lmtui.config import read_config
 from lmtui.decoding.presets import presets
-from lmtui.decoding.settings import KNOBS, Settings
+from lmtui.decoding.settings import PARAMETERS, Settings
 from lmtui.errors import LmtuiError
-from lmtui.fewshot.prompts import Question
 from lmtui.fewshot.starter import open_task
 from lmtui.fewshot.task_file import load_task, with_shots
 from lmtui.models.options import QUANTS, ModelInfo, ModelOptions
+from lmtui.prompts.building import Question
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.store import find_session
@@ -36,7 +36,7 @@ def open_app(options: ModelOptions, settings: Settings, **flags: Any) -> None:
         template=with_shots(load_task(flags["template"]), flags["shots"])
         if flags["template"]
         else None,
-        **{name: flags[name] for name in ("system", "chat", "special_tokens")},
+        **{name: flags[name] for name in ("system", "chat", "special_tokens", "thinking")},
     )
     journal = None
     if flags["resume"] or flags["session"]:
@@ -44,7 +44,7 @@ def open_app(options: ModelOptions, settings: Settings, **flags: Any) -> None:
         if (session := journal.session).head:
             branch = Branch(session, session.head)
             options = _as_it_was(options, session.models[session.nodes[session.head].model])
-            if not _is_typed("preset", *KNOBS):
+            if not _is_typed("preset", *PARAMETERS):
                 settings = (session.last_settings() or settings).replace(seed=None)
             chat = False if asking.chat is None and not branch.question.chat else asking.chat
             asking = structs.replace(

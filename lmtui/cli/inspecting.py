@@ -11,7 +11,7 @@ from lmtui.cli import options as flags
 from lmtui.cli.output import reporting, show_json, show_lines, width
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
 from lmtui.views import bars
-from lmtui.views import insides as views
+from lmtui.views import inspection as views
 from lmtui.views.lines import Line
 
 on_torch = flags.stack(flags.json_flag, flags.model_options(*flags.TORCH_FLAGS))

@@ -2,106 +2,36 @@
 
 import functools
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
-from msgspec import structs
 
-from lmtui import paths
-from lmtui.config import read_config
+from lmtui.cli.configured import Command, Decorator
+from lmtui.cli.configured import configured as configured
+from lmtui.cli.configured import one_of as one_of
+from lmtui.cli.configured import stack as stack
+from lmtui.cli.configured import variable as variable
+from lmtui.cli.model_flags import MODEL_FLAGS as MODEL_FLAGS
+from lmtui.cli.model_flags import TORCH_FLAGS as TORCH_FLAGS
+from lmtui.cli.model_flags import as_keywords as as_keywords
+from lmtui.cli.model_flags import model_options as model_options
 from lmtui.decoding import notation
 from lmtui.decoding.presets import SAMPLING, apply_preset
-from lmtui.decoding.settings import KNOBS, TYPES, Settings
+from lmtui.decoding.settings import PARAMETERS, TYPES, Settings, is_list
 from lmtui.errors import LmtuiError
 from lmtui.files import STDIN, read_text
-from lmtui.models.options import (
-    BACKENDS,
-    DEFAULT_MODEL,
-    DEFAULT_QUANT,
-    DTYPES,
-    QUANTS,
-    ModelOptions,
-)
 
-Command = Callable[..., Any]
-Decorator = Callable[[Command], Command]
-
-
-def variable(name: str) -> str:
-    return f"LMTUI_{name.upper()}"
-
-
-class _Configured(click.Option):
-    def get_error_hint(self, ctx: click.Context | None) -> str:
-        """A bad value is blamed on where it came from."""
-        source = ctx and ctx.get_parameter_source(self.name or "")
-        if source is click.core.ParameterSource.DEFAULT:
-            return f"'{self.name}' in {paths.config_file()}"
-        if source is click.core.ParameterSource.ENVIRONMENT:
-            return str(self.envvar)
-        return super().get_error_hint(ctx)
-
-
-def configured(name: str, *short: str, **attributes: Any) -> Decorator:
-    """An option that the environment or the config file can supply."""
-    return click.option(
-        *short,
-        f"--{name.replace('_', '-')}",
-        cls=_Configured,
-        envvar=variable(name),
-        default=lambda: getattr(read_config(), name),
-        **attributes,
-    )
-
-
-def one_of(*choices: str) -> dict[str, Any]:
-    """Like click.Choice, but the help keeps each choice's case."""
-    return {"type": click.Choice(choices, case_sensitive=False), "metavar": "|".join(choices)}
-
-
-MODEL_FLAGS = {
-    "model": configured(
-        "model", "-m", help=f"Hub id, folder, .gguf file or owner/repo:QUANT [{DEFAULT_MODEL}]"
-    ),
-    "backend": configured(
-        "backend", "-b", **one_of(*BACKENDS), help="auto is PyTorch on a GPU, or else llama.cpp."
-    ),
-    "quant": configured("quant", "-q", **one_of(*QUANTS), help=f"For llama.cpp [{DEFAULT_QUANT}]"),
-    "device": configured("device", help="For PyTorch: auto, cpu, mps, cuda or cuda:N."),
-    "dtype": configured("dtype", **one_of(*DTYPES), help="For PyTorch; chosen to suit the device."),
-    "threads": configured("threads", type=int, help="CPU threads; by default those allowed, to 8."),
-    "context": configured("context", type=int, help="The most tokens of prompt and answer."),
-    "url": configured("url", help="For the server backend. Its key goes in LMTUI_API_KEY."),
-    "speculation": click.option(
-        "--speculation/--no-speculation",
-        default=True,
-        help="Check guesses from the text in one pass.",
-    ),
-    "draft": click.option("--draft", metavar="MODEL", help="A small model that does the guessing."),
-    "trust_remote_code": click.option(
-        "--trust-remote-code", is_flag=True, help="Let the model run code of its own."
-    ),
-    "allow_pickle": click.option(
-        "--allow-pickle", is_flag=True, help="Load pickled weights, which can run code."
-    ),
-}
-
-TORCH_FLAGS = (
-    "model",
-    "backend",
-    "device",
-    "dtype",
-    "threads",
-    "trust_remote_code",
-    "allow_pickle",
-)
 json_flag = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON for a program to read."
 )
 chat_flag = click.option(
     "--chat/--raw", default=None, help="By default, chat where the model has a chat template."
+)
+thinking_flag = click.option(
+    "--thinking/--no-thinking",
+    default=None,
+    help="Whether a reasoning model thinks before it answers.",
 )
 
 
@@ -111,36 +41,15 @@ def top_flag(default: int) -> Decorator:
     )
 
 
-def stack(*decorators: Decorator) -> Decorator:
-    return lambda command: functools.reduce(lambda f, each: each(f), reversed(decorators), command)
-
-
-def model_options(*only: str) -> Decorator:
-    """Gives the command `options`, a ModelOptions."""
-    names = only or tuple(MODEL_FLAGS)
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def gathered(**values: Any) -> Any:
-            given = {name: value for name in names if (value := values.pop(name)) is not None}
-            return command(options=ModelOptions(**given), **values)
-
-        return stack(*(MODEL_FLAGS[name] for name in names))(gathered)
-
-    return decorate
-
-
-def as_keywords(options: ModelOptions) -> dict[str, Any]:
-    return structs.asdict(options)
-
-
 def settings_options(command: Command) -> Command:
     """Gives the command `settings`, made from --preset and a flag for each setting."""
 
     @functools.wraps(command)
     def gathered(preset: str | None, **values: Any) -> Any:
-        given = {name: value for name in KNOBS if (value := values.pop(name)) not in (None, ())}
-        for name in given.keys() & set(notation.LISTS):
+        given = {
+            name: value for name in PARAMETERS if (value := values.pop(name)) not in (None, ())
+        }
+        for name in filter(is_list, given):
             given[name] = notation.parse_items(name, given[name])
         if "json_schema" in given:
             given["json_schema"] = notation.parse("json_schema", given["json_schema"])
@@ -153,11 +62,12 @@ def settings_options(command: Command) -> Command:
         return command(settings=base.replace(**given), **values)
 
     preset = configured("preset", help="greedy, precise, balanced, creative or one of your own.")
-    return stack(preset, *map(_setting_flag, KNOBS))(gathered)
+    return stack(preset, *map(_setting_flag, PARAMETERS))(gathered)
 
 
 prompt_options = stack(
     chat_flag,
+    thinking_flag,
     click.option("--system", default="", help="The system prompt."),
     click.option("--template", help="A few-shot template: its name, or a task file."),
     click.option("--shots", type=click.IntRange(0), help="How many of its examples to use."),
@@ -187,9 +97,9 @@ PATH = click.Path(path_type=Path, allow_dash=True)
 
 
 def _setting_flag(name: str) -> Decorator:
-    flag, knob = f"--{name.replace('_', '-')}", KNOBS[name]
-    if name in notation.LISTS:
+    flag, spec = f"--{name.replace('_', '-')}", PARAMETERS[name]
+    if is_list(name):
         flags = ("--choice", flag) if name == "choices" else (flag,)
-        return click.option(*flags, name, multiple=True, help=f"{knob.help} Repeat it for more.")
+        return click.option(*flags, name, multiple=True, help=f"{spec.help} Repeat it for more.")
     kind = TYPES[name] if TYPES[name] in (float, str) else int
-    return click.option(flag, name, type=kind, help=knob.help)
+    return click.option(flag, name, type=kind, help=spec.help)

@@ -10,18 +10,18 @@ from msgspec import structs
 
 from lmtui.backends.loading import Loaded
 from lmtui.backends.rows import largest
-from lmtui.decoding.answer import Answer
-from lmtui.decoding.events import Beam, BeamStep, Done, Draft, Token
-from lmtui.decoding.generation import TOP, finish, follow
-from lmtui.decoding.pool import Floats
-from lmtui.decoding.sampler import raw_pool
-from lmtui.decoding.settings import Settings
-from lmtui.decoding.steps import ADJUSTMENTS
+from lmtui.decoding.candidates import Floats
+from lmtui.decoding.events import Beam, BeamStep, Done, Token
+from lmtui.decoding.generation import finish, teacher_force
+from lmtui.decoding.processors import ADJUSTMENTS
+from lmtui.decoding.request import Request
+from lmtui.decoding.sampler import raw_candidates
+from lmtui.decoding.sequence import SequenceState
 from lmtui.progress import Report, ignore
 
 
 class _Path(NamedTuple):
-    answer: Answer
+    answer: SequenceState
     logprob: float
     total: float
     """The log-probability after penalties."""
@@ -35,13 +35,12 @@ class _Offer(NamedTuple):
     token: int
 
 
-def search(
-    model: Loaded, draft: Draft, settings: Settings, report: Report = ignore
-) -> Iterator[BeamStep]:
+def search(model: Loaded, request: Request, report: Report = ignore) -> Iterator[BeamStep]:
     """One event per token. The last holds only finished beams, best first."""
-    model.backend.check_length(len(draft.ids))
-    start, width = len(draft.ids), settings.beams
-    root = Answer(model.tokenizer, model.info.context, draft, settings)
+    model.backend.check_length(len(request.ids))
+    settings = request.settings
+    start, width = len(request.ids), settings.beams
+    root = SequenceState(model.tokenizer, model.info.context, request)
     live = [] if root.reason else [_Path(root, 0.0, 0.0, 0)]
     finished: list[_Path] = []
 
@@ -61,7 +60,7 @@ def search(
 
     while live:
         tails = [path.answer.ids[start:] for path in live]
-        rows = model.backend.logits_after(draft.ids, tails, report)
+        rows = model.backend.logits_after(request.ids, tails, report)
         # So many that `width` stay alive even if every end token is among them.
         count = width * max(2, 1 + len(model.tokenizer.end_ids))
         offers = [o for at, row in enumerate(rows) for o in _offers(live[at], at, row, count)]
@@ -78,32 +77,32 @@ def search(
 
 
 def generate_by_beams(
-    model: Loaded, draft: Draft, settings: Settings, top: int = TOP, report: Report = ignore
+    model: Loaded, request: Request, report: Report = ignore
 ) -> Iterator[BeamStep | Token | Done]:
     """The search, then the tokens of its best beam."""
     beams: list[Beam] = []
     times, started = [], perf_counter()
-    for step in search(model, draft, settings, report):
+    for step in search(model, request, report):
         times.append(perf_counter() - started)
         beams = step.beams
         yield step
         started = perf_counter()
     answer, best = (
-        Answer(model.tokenizer, model.info.context, draft, settings.seeded()),
+        SequenceState(model.tokenizer, model.info.context, request.seeded()),
         beams[0].ids if beams else [],
     )
-    yield from follow(model, answer, best, "beam", top, report)
+    yield from teacher_force(model, answer, best, "beam", report)
     speed = max(len(best) - 1, 1) / sum(times[1:] or times) if times else 0.0
-    yield structs.replace(finish(model.tokenizer, draft, answer, speed), beams=beams)
+    yield structs.replace(finish(model.tokenizer, request, answer, speed), beams=beams)
 
 
 def _offers(path: _Path, parent: int, row: Floats, count: int) -> Iterator[_Offer]:
-    logprobs = row - np.float32(raw_pool(row).log_total)
+    logprobs = row - np.float32(raw_candidates(row).log_total)
     steps = [name for name in path.answer.settings.steps if name in ADJUSTMENTS]
-    pool = path.answer.weigh(logprobs, steps).final
-    for place in largest(pool.scores, count):
-        token = int(pool.ids[place])
-        total = path.total + float(pool.scores[place])
+    candidates = path.answer.apply_samplers(logprobs, steps).final
+    for place in largest(candidates.scores, count):
+        token = int(candidates.ids[place])
+        total = path.total + float(candidates.scores[place])
         yield _Offer(total, path.logprob + float(logprobs[token]), parent, token)
 
 

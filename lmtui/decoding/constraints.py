@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
-from lmtui.decoding.pool import Mask
+from lmtui.decoding.candidates import Mask
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.text.tokenizer import Tokenizer

@@ -1,4 +1,4 @@
-"""What decoding is given, and what it reports. These are also the fields of `--json`."""
+"""What decoding reports. These are also the fields of `--json`."""
 
 from typing import Literal
 
@@ -14,21 +14,6 @@ ENDINGS: dict[Reason, str] = {
     "max_tokens": "Reached max tokens",
     "context_full": "The context is full",
 }
-
-
-class Draft(Struct, frozen=True, kw_only=True):
-    """Where a text stands: all that is needed to go on from it, on any backend."""
-
-    ids: list[int]
-    answer_start: int
-    stop: tuple[str, ...] = ()
-    """Stop strings that come with the prompt, and not from the settings."""
-    spent: int = 0
-    """How much of `max_tokens` is used."""
-    constrained: int = 0
-    """How many of the last ids were written under the constraint."""
-    mu: float | None = None
-    """Mirostat's state."""
 
 
 class Candidate(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -86,7 +71,9 @@ class Token(Prediction, frozen=True, kw_only=True, tag="token"):
     mu: float | None = None
     seconds: float = 0.0
     guessed: bool | None = None
-    """Whether speculation guessed it, if it made a guess here."""
+    """Whether speculative decoding had proposed it, if it proposed a token here."""
+    sample: int = 0
+    """Which of the requests that ran together it belongs to, from 0."""
 
     @property
     def candidate(self) -> Candidate:
@@ -108,6 +95,7 @@ class BeamStep(Struct, frozen=True, tag_field="event", tag="beams"):
 
     step: int
     beams: list[Beam]
+    sample: int = 0
 
 
 class Done(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="event", tag="done"):
@@ -123,8 +111,10 @@ class Done(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="eve
     """What follows the thinking block; nothing if that never closed."""
     beams: list[Beam] = []
     guessed: int = 0
-    """How many tokens speculation put forward."""
+    """How many draft tokens speculative decoding proposed."""
     accepted: int = 0
+    sample: int | None = None
+    """As in `Token`. A runner always sets it, so that it is never left out of the JSON."""
 
 
 class Stage(Struct, frozen=True):

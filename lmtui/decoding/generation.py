@@ -7,42 +7,37 @@ from time import perf_counter
 from msgspec import structs
 
 from lmtui.backends.loading import Loaded
-from lmtui.decoding.answer import Answer
-from lmtui.decoding.events import Done, Draft, Origin, Token
-from lmtui.decoding.pool import Floats
-from lmtui.decoding.settings import Settings
-from lmtui.decoding.speculation import Drafter, Guesser, Lookup
-from lmtui.decoding.steps import ADJUSTMENTS
+from lmtui.decoding.candidates import Floats
+from lmtui.decoding.events import Done, Origin, Token
+from lmtui.decoding.processors import ADJUSTMENTS
+from lmtui.decoding.request import Request
+from lmtui.decoding.sequence import SequenceState
+from lmtui.decoding.speculation import DraftModel, PromptLookup, Proposer
 from lmtui.progress import Report, ignore
 from lmtui.text.thinking import opens_thinking, split_thinking
 from lmtui.text.tokenizer import Tokenizer
 
-TOP = 10
-"""How many candidates a token lists, unless more are asked for."""
 
-
-def generate(
-    model: Loaded, draft: Draft, settings: Settings, top: int = TOP, report: Report = ignore
-) -> Iterator[Token | Done]:
+def generate(model: Loaded, request: Request, report: Report = ignore) -> Iterator[Token | Done]:
     """Sample until the answer ends. The caller may stop anywhere."""
     backend = model.backend
-    backend.check_length(len(draft.ids))
-    answer = Answer(model.tokenizer, model.info.context, draft, settings.seeded())
-    guesser = _guesser(model, answer)
+    backend.check_length(len(request.ids))
+    answer = SequenceState(model.tokenizer, model.info.context, request.seeded())
+    proposer = _proposer(model, answer)
     times: list[float] = []
     while not answer.reason:
         started = perf_counter()
         # The first token is never guessed past, so that stepping costs one remembered row.
-        guess = guesser.guess(answer) if guesser and times else []
+        guess = proposer.guess(answer) if proposer and times else []
         if guess:
             rows = next(backend.rows(answer.ids + guess, len(answer.ids), report)).numpy()
         else:
             rows = backend.logits(answer.ids, report)[None]
         tokens = []
         for row, guessed in zip(rows, [*guess, None], strict=False):
-            tokens.append(_advance(answer, row, top, "drawn"))
-            if guesser:
-                guesser.observe(answer.ids, guessed)
+            tokens.append(_advance(answer, row, "drawn"))
+            if proposer:
+                proposer.observe(answer.ids, guessed)
             if answer.reason or tokens[-1].id != guessed:
                 break
         times += [(perf_counter() - started) / len(tokens)] * len(tokens)
@@ -50,18 +45,17 @@ def generate(
             verdict = token.id == guess[at] if at < len(guess) else None
             yield structs.replace(token, seconds=times[-1], guessed=verdict)
     timed = times[1:] or times
-    done = finish(model.tokenizer, draft, answer, len(timed) / sum(timed) if timed else 0.0)
-    if guesser:
-        done = structs.replace(done, guessed=guesser.guessed, accepted=guesser.accepted)
+    done = finish(model.tokenizer, request, answer, len(timed) / sum(timed) if timed else 0.0)
+    if proposer:
+        done = structs.replace(done, guessed=proposer.guessed, accepted=proposer.accepted)
     yield done
 
 
-def follow(
+def teacher_force(
     model: Loaded,
-    answer: Answer,
+    answer: SequenceState,
     tokens: Sequence[int],
     origin: Origin,
-    top: int = TOP,
     report: Report = ignore,
 ) -> Iterator[Token]:
     """Add given tokens to an answer, each with the distribution at its place."""
@@ -73,17 +67,19 @@ def follow(
     else:
         rows = chain(backend.logits(answer.ids, report) for _ in tokens)
     for token, row in zip(tokens, rows, strict=True):
-        yield _advance(answer, row, top, origin, token)
+        yield _advance(answer, row, origin, token)
 
 
-def finish(tokenizer: Tokenizer, draft: Draft, answer: Answer, tokens_per_s: float) -> Done:
+def finish(
+    tokenizer: Tokenizer, request: Request, answer: SequenceState, tokens_per_s: float
+) -> Done:
     assert answer.reason is not None and answer.settings.seed is not None
-    opened = opens_thinking(tokenizer.decode(draft.ids[: draft.answer_start][-8:]))
+    opened = opens_thinking(tokenizer.decode(request.ids[: request.answer_start][-8:]))
     thinking, proper = split_thinking(answer.text, opened)
     return Done(
         text=answer.text,
         reason=answer.reason,
-        tokens=len(answer.ids) - len(draft.ids),
+        tokens=len(answer.ids) - len(request.ids),
         tokens_per_s=tokens_per_s,
         seed=answer.settings.seed,
         thinking=thinking,
@@ -91,17 +87,15 @@ def finish(tokenizer: Tokenizer, draft: Draft, answer: Answer, tokens_per_s: flo
     )
 
 
-def _advance(
-    answer: Answer, row: Floats, top: int, origin: Origin, token: int | None = None
-) -> Token:
+def _advance(answer: SequenceState, row: Floats, origin: Origin, token: int | None = None) -> Token:
     steps = (
         [name for name in answer.settings.steps if name in ADJUSTMENTS]
         if origin == "beam"
         else None
     )
-    distribution = answer.weigh(row, steps)
+    distribution = answer.apply_samplers(row, steps)
     token = distribution.draw() if token is None else token
-    prediction = distribution.predict(top, also=token)
+    prediction = distribution.predict(answer.request.top, also=token)
     own = next(each for each in prediction.candidates if each.id == token)
     text = answer.add(token, own.p_sampled)
     return Token(
@@ -118,9 +112,9 @@ def _advance(
     )
 
 
-def _guesser(model: Loaded, answer: Answer) -> Guesser | None:
+def _proposer(model: Loaded, answer: SequenceState) -> Proposer | None:
     if not model.speculates or not model.backend.can_rewind:
         return None
     if model.drafter:
-        return Drafter(model.backend, model.drafter)
-    return Lookup(model.backend, answer.ids)
+        return DraftModel(model.backend, model.drafter)
+    return PromptLookup(model.backend, answer.ids)

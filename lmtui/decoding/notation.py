@@ -6,29 +6,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lmtui.decoding.settings import KNOBS, TYPES, Settings, label
+from lmtui.decoding.settings import PARAMETERS, TYPES, Settings, is_list, label
 from lmtui.errors import LmtuiError
 from lmtui.files import read_text
 
-LISTS = ("stop", "choices", "ban", "bias")
 _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\\\": "\\"}
-_NEVER_OFF = ("temperature", "length_penalty", "dry_base", "dry_allowed_length", "xtc_threshold")
 
 
 def parse(name: str, text: str) -> Any:
     """A setting's value from one line. Spaces separate a list's items, and quotes join them."""
     try:
-        if name in LISTS:
+        if is_list(name):
             words = shlex.shlex(text, posix=True)
             words.whitespace_split, words.escape, words.commenters = True, "", ""
             return parse_items(name, list(words))
         if text.strip().lower() in ("", "off"):
             return getattr(Settings(), name)
-        if KNOBS[name].step:
+        if PARAMETERS[name].step:
             return float(text.replace(",", ".")) if TYPES[name] is float else int(text)
     except ValueError:
         kind = "a number" if TYPES[name] is float else "a whole number"
-        problem = "has an unclosed quote" if name in LISTS else f"must be {kind}, not '{text}'"
+        problem = "has an unclosed quote" if is_list(name) else f"must be {kind}, not '{text}'"
         raise LmtuiError(f"{label(name)} {problem}.") from None
     return _schema(text) if name == "json_schema" else text
 
@@ -54,25 +52,23 @@ def spell(name: str, value: Any) -> str:
     """The line that `parse` turns back into `value`."""
     if name == "bias":
         return " ".join(f"{token}={amount:g}" for token, amount in value.items())
-    if name in LISTS:
+    if is_list(name):
         escapes = str.maketrans({char: escape for escape, char in _ESCAPES.items()})
         return shlex.join(str(item).translate(escapes) for item in value)
     return f"{value:g}" if isinstance(value, float) else str("" if value is None else value)
 
 
 def show(name: str, value: Any) -> str:
-    if value == getattr(Settings(), name) and name not in _NEVER_OFF:
-        if name in ("seed", "penalty_window"):
-            return "random" if name == "seed" else "all"
-        if name not in ("max_tokens", "mirostat_eta", "order"):
-            return "off"
+    word = PARAMETERS[name].at_default
+    if word and value == getattr(Settings(), name):
+        return word
     return spell(name, value)
 
 
 def nudge(settings: Settings, name: str, steps: int) -> Settings:
     """Move a number by some steps of the arrow keys, within its range."""
-    knob, value = KNOBS[name], getattr(settings, name) or 0
-    moved = min(max(round(value + steps * knob.step, 6), knob.low), knob.high)
+    spec, value = PARAMETERS[name], getattr(settings, name) or 0
+    moved = min(max(round(value + steps * spec.step, 6), spec.low), spec.high)
     return settings.replace(**{name: float(moved) if TYPES[name] is float else int(moved)})
 
 

@@ -6,7 +6,7 @@ import msgspec
 
 from lmtui import paths
 from lmtui.config import read_config, save_to_config
-from lmtui.decoding.settings import KNOBS, Settings
+from lmtui.decoding.settings import PARAMETERS, Settings
 from lmtui.errors import LmtuiError, check_keys, did_you_mean
 from lmtui.files import plain_key
 
@@ -17,9 +17,7 @@ BUILT_IN = {
     "creative": Settings(temperature=1.2, min_p=0.05),
 }
 
-# These belong to the task at hand, or to one model's ids, so changing preset leaves them alone.
-_KEPT = ("seed", "max_tokens", "stop", "regex", "json_schema", "choices", "bias", "ban")
-SAMPLING = tuple(name for name in KNOBS if name not in _KEPT)
+SAMPLING = tuple(name for name, spec in PARAMETERS.items() if spec.in_presets)
 
 
 def presets() -> dict[str, Settings]:
@@ -48,7 +46,7 @@ def save_preset(name: str, settings: Settings) -> None:
 def _read(name: str, table: dict[str, Any]) -> Settings:
     where = f"The preset '{name}' in {paths.config_file()}"
     values = {plain_key(key): value for key, value in table.items()}
-    check_keys(where, values, KNOBS)
+    check_keys(where, values, PARAMETERS)
     try:
         return msgspec.convert(values, Settings, strict=False, str_keys=True)
     except (LmtuiError, msgspec.ValidationError) as error:

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
+from msgspec import structs
+
 from lmtui.backends.loading import Loaded
-from lmtui.decoding import beams, generation, inquiry
-from lmtui.decoding.answer import Answer
-from lmtui.decoding.events import BeamStep, Done, Draft, Origin, Prediction, Token
-from lmtui.decoding.settings import Settings
+from lmtui.decoding import beams, generation, queries
+from lmtui.decoding.events import BeamStep, Done, Origin, Prediction, Token
+from lmtui.decoding.request import Request
+from lmtui.decoding.sequence import SequenceState
 from lmtui.models.options import ModelInfo
 from lmtui.progress import Report
 from lmtui.text.tokenizer import Tokenizer, common_prefix
@@ -21,21 +23,18 @@ class Runner(ABC):
     tokenizer: Tokenizer
 
     @abstractmethod
-    def resume(
-        self, draft: Draft, settings: Settings, top: int
-    ) -> Iterator[BeamStep | Token | Done]:
-        """Go on from any ids. A beam search also reports each of its steps."""
+    def generate(self, requests: Sequence[Request]) -> Iterator[BeamStep | Token | Done]:
+        """Write every request's answer. An event's `sample` is its request's index.
+
+        The events of different requests interleave. A beam search also reports each step.
+        """
 
     @abstractmethod
-    def predict(
-        self, draft: Draft, settings: Settings, top: int, also: int | None = None
-    ) -> Prediction:
-        """The distribution after any ids. It lists the token `also`, whatever its rank."""
+    def predict(self, request: Request, also: int | None = None) -> Prediction:
+        """The distribution of the next token. It lists the token `also`, whatever its rank."""
 
     @abstractmethod
-    def follow(
-        self, draft: Draft, settings: Settings, tokens: list[int], origin: Origin, top: int
-    ) -> Iterator[Token]:
+    def teacher_force(self, request: Request, tokens: list[int], origin: Origin) -> Iterator[Token]:
         """Go on with given tokens, each with the distribution at its place."""
 
     @abstractmethod
@@ -45,12 +44,19 @@ class Runner(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def complete(self, drafts: Sequence[Draft], settings: Settings) -> list[Done]:
-        """The end of each draft's answer."""
-        return [self._ending(draft, settings) for draft in drafts]
+    def teacher_force_many(
+        self, request: Request, continuations: Sequence[list[int]], origin: Origin
+    ) -> Iterator[Token]:
+        """Each continuation of one request in turn. A token's `sample` says which."""
+        for sample, tokens in enumerate(continuations):
+            for token in self.teacher_force(request, tokens, origin):
+                yield structs.replace(token, sample=sample)
 
-    def _ending(self, draft: Draft, settings: Settings) -> Done:
-        return next(each for each in self.resume(draft, settings, 1) if isinstance(each, Done))
+    def complete(self, requests: Sequence[Request]) -> list[Done]:
+        """The end of each request's answer, in the order of the requests."""
+        events = self.generate([structs.replace(request, top=1) for request in requests])
+        endings = {event.sample: event for event in events if isinstance(event, Done)}
+        return [endings[sample] for sample in range(len(requests))]
 
 
 class LocalRunner(Runner):
@@ -58,22 +64,19 @@ class LocalRunner(Runner):
         self.model, self.info, self.tokenizer = model, model.info, model.tokenizer
         self._report = report
 
-    def resume(
-        self, draft: Draft, settings: Settings, top: int
-    ) -> Iterator[BeamStep | Token | Done]:
-        run = beams.generate_by_beams if settings.beams > 1 else generation.generate
-        return run(self.model, draft, settings, top, self._report)
+    def generate(self, requests: Sequence[Request]) -> Iterator[BeamStep | Token | Done]:
+        for sample, request in enumerate(requests):
+            run = beams.generate_by_beams if request.settings.beams > 1 else generation.generate
+            for event in run(self.model, request, self._report):
+                yield structs.replace(event, sample=sample)
 
-    def predict(
-        self, draft: Draft, settings: Settings, top: int, also: int | None = None
-    ) -> Prediction:
-        return inquiry.weigh(self.model, draft, settings, self._report).predict(top, also)
+    def predict(self, request: Request, also: int | None = None) -> Prediction:
+        distribution = queries.next_distribution(self.model, request, self._report)
+        return distribution.predict(request.top, also)
 
-    def follow(
-        self, draft: Draft, settings: Settings, tokens: list[int], origin: Origin, top: int
-    ) -> Iterator[Token]:
-        answer = Answer(self.tokenizer, self.info.context, draft, settings)
-        return generation.follow(self.model, answer, tokens, origin, top, self._report)
+    def teacher_force(self, request: Request, tokens: list[int], origin: Origin) -> Iterator[Token]:
+        sequence = SequenceState(self.tokenizer, self.info.context, request)
+        return generation.teacher_force(self.model, sequence, tokens, origin, self._report)
 
     def logprobs(self, continuations: Sequence[Continuation]) -> list[float]:
         """What they all share is read once, and the rest is packed into few passes."""

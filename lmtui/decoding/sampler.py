@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 
 from lmtui.backends.rows import largest
+from lmtui.decoding.candidates import Candidates, Floats, Ints, Mask, nucleus
 from lmtui.decoding.events import Candidate, Explanation, Prediction, Stage
-from lmtui.decoding.pool import Floats, Ints, Mask, Pool, nucleus
-from lmtui.decoding.steps import GREEDY_BELOW, STEPS, Position
+from lmtui.decoding.processors import GREEDY_BELOW, PROCESSORS, Position
 from lmtui.errors import LmtuiError
 from lmtui.text.detokenizer import spell_piece
 
@@ -28,13 +28,13 @@ class Distribution:
         steps: Iterable[str] | None = None,
     ) -> None:
         self._at = at
-        self.raw = self.final = raw_pool(row)
-        self._stages: list[tuple[str, Pool]] = []
+        self.raw = self.final = raw_candidates(row)
+        self._stages: list[tuple[str, Candidates]] = []
         if self.raw.scores is not row:
             self._add("model", self.final.keep(np.isfinite(row)))
         if len(row) > at.tokenizer.size:
             end = np.searchsorted(self.final.ids, at.tokenizer.size)
-            self._add("padding", Pool(self.final.ids[:end], self.final.scores[:end]))
+            self._add("padding", Candidates(self.final.ids[:end], self.final.scores[:end]))
         if at.settings.ban:
             self._add("ban", self.final.without(at.settings.ban))
         self._forbidden = None
@@ -43,7 +43,7 @@ class Distribution:
             self._add("constraint", self.final.keep(allowed[self.final.ids]))
         for name in at.settings.steps if steps is None else steps:
             is_greedy = name == "temperature" and at.settings.temperature < GREEDY_BELOW
-            self._add("greedy" if is_greedy else name, STEPS[name](self.final, at))
+            self._add("greedy" if is_greedy else name, PROCESSORS[name](self.final, at))
 
     def draw(self) -> int:
         """The survivors share out the line from 0 to 1, likeliest first; a number falls on it."""
@@ -70,8 +70,8 @@ class Distribution:
     def candidates(self, tokens: Sequence[int], ranks: Sequence[int] = ()) -> list[Candidate]:
         ids = np.array(tokens, np.intp)
         cut_by = np.full(len(ids), None)
-        for name, pool in reversed(self._stages):
-            cut_by[~pool.find(ids)[1]] = name
+        for name, left in reversed(self._stages):
+            cut_by[~left.find(ids)[1]] = name
         ranks = ranks or [self._rank(token) for token in tokens]
         raw, sampled = self.raw.p[ids].tolist(), _share(self.final, ids).tolist()
         result = []
@@ -82,8 +82,8 @@ class Distribution:
 
     def explain(self, token: int, top: int) -> Explanation:
         stages = [
-            Stage(name, len(pool), float(self.raw.p[pool.ids].sum()), float(_share(pool, token)))
-            for name, pool in [("model", self.raw), *self._stages]
+            Stage(name, len(left), float(self.raw.p[left.ids].sum()), float(_share(left, token)))
+            for name, left in [("model", self.raw), *self._stages]
         ]
         u = self._at.random()
         covered, last = nucleus(self.final.p, u)
@@ -96,12 +96,12 @@ class Distribution:
             span=(max(0.0, end - float(self.final.p[last])), min(1.0, end)),
         )
 
-    def _add(self, name: str, pool: Pool) -> None:
-        if not len(pool):
+    def _add(self, name: str, left: Candidates) -> None:
+        if not len(left):
             raise LmtuiError(f"No token is left after the {name} step. Loosen the settings.")
-        if pool is not self.final:
-            self._stages.append((name, pool))
-            self.final = pool
+        if left is not self.final:
+            self._stages.append((name, left))
+            self.final = left
 
     def _rank(self, token: int) -> int:
         scores = self.raw.scores
@@ -109,19 +109,19 @@ class Distribution:
         return int(ahead + np.count_nonzero(scores[token:] > scores[token])) + 1
 
 
-def raw_pool(row: Floats) -> Pool:
-    pool = Pool(_all_ids(len(row)), row)
-    if not math.isfinite(row[pool.top]):
+def raw_candidates(row: Floats) -> Candidates:
+    left = Candidates(_all_ids(len(row)), row)
+    if not math.isfinite(row[left.top]):
         raise LmtuiError(
             "The model's logits are not numbers (NaN or infinity). Its dtype may have overflowed: "
             "try --dtype bfloat16 or float32, or a larger --quant."
         )
-    return pool if row.min() > -np.inf else Pool(pool.ids, np.maximum(row, _IMPOSSIBLE))
+    return left if row.min() > -np.inf else Candidates(left.ids, np.maximum(row, _IMPOSSIBLE))
 
 
-def _share(pool: Pool, tokens: Ints | int) -> Floats:
-    places, there = pool.find(tokens)
-    return np.where(there, pool.p[places], np.float32(0))
+def _share(left: Candidates, tokens: Ints | int) -> Floats:
+    places, there = left.find(tokens)
+    return np.where(there, left.p[places], np.float32(0))
 
 
 @cache

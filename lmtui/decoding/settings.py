@@ -1,7 +1,7 @@
 """The decoding settings. Their one description feeds the panel, the flags and the docs."""
 
 import secrets
-from typing import Annotated, Any, NamedTuple, Self, get_type_hints
+from typing import Annotated, Any, NamedTuple, Self, get_origin, get_type_hints
 
 from msgspec import Struct, structs
 
@@ -17,16 +17,12 @@ ORDERS = {
         *("typical", "top-p", "min-p", "xtc", "temperature", "mirostat"),
     ),
 }
-SERVER_SETTINGS = frozenset(
-    ("temperature", "top_k", "top_p", "min_p", "seed", "max_tokens", "stop", "bias", "ban")
-) | {"repetition_penalty", "presence_penalty", "frequency_penalty"}
-"""What every kind of server has in its own sampler."""
 MAX_BEAMS = 32
 MAX_PATTERN_CHARACTERS = 100_000
 _MANY = 10_000_000
 
 
-class Knob(NamedTuple):
+class ParameterSpec(NamedTuple):
     """What a setting means. A number also has a range, and a step for the arrow keys."""
 
     help: str
@@ -34,44 +30,125 @@ class Knob(NamedTuple):
     high: float = 0
     step: float = 0
     label: str = ""
+    on_server: bool = False
+    """Whether every kind of server has it in its own sampler."""
+    in_presets: bool = True
+    """False for what belongs to the task at hand, or to one model's ids."""
+    at_default: str | None = "off"
+    """The word shown for its starting value, or None to show the value itself."""
 
 
 class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     """As they start, they sample from the model's own distribution, with no filter."""
 
     temperature: Annotated[
-        float, Knob("Below 1 sharpens the odds, above 1 flattens them; 0 is greedy.", 0, 100, 0.1)
+        float,
+        ParameterSpec(
+            "Below 1 sharpens the odds, above 1 flattens them; 0 is greedy.",
+            0,
+            100,
+            0.1,
+            on_server=True,
+            at_default=None,
+        ),
     ] = 1.0
-    top_k: Annotated[int, Knob("Keep only this many tokens; 0 is off.", 0, _MANY, 1, "top-k")] = 0
+    top_k: Annotated[
+        int,
+        ParameterSpec(
+            "Keep only this many tokens; 0 is off.", 0, _MANY, 1, "top-k", on_server=True
+        ),
+    ] = 0
     top_p: Annotated[
-        float, Knob("Keep the fewest tokens that hold this mass; 1 is off.", 0, 1, 0.05, "top-p")
+        float,
+        ParameterSpec(
+            "Keep the fewest tokens that hold this mass; 1 is off.",
+            0,
+            1,
+            0.05,
+            "top-p",
+            on_server=True,
+        ),
     ] = 1.0
     min_p: Annotated[
-        float, Knob("Cut tokens below this share of the likeliest; 0 is off.", 0, 1, 0.01, "min-p")
+        float,
+        ParameterSpec(
+            "Cut tokens below this share of the likeliest; 0 is off.",
+            0,
+            1,
+            0.01,
+            "min-p",
+            on_server=True,
+        ),
     ] = 0.0
     repetition_penalty: Annotated[
-        float, Knob("Scale down the logits of tokens already seen; 1 is off.", 0.01, 100, 0.05)
+        float,
+        ParameterSpec(
+            "Scale down the logits of tokens already seen; 1 is off.",
+            0.01,
+            100,
+            0.05,
+            on_server=True,
+        ),
     ] = 1.0
     seed: Annotated[
-        int | None, Knob("The same seed gives the same draws; random if not set.", 0, 2**63 - 1, 1)
+        int | None,
+        ParameterSpec(
+            "The same seed gives the same draws; random if not set.",
+            0,
+            2**63 - 1,
+            1,
+            on_server=True,
+            in_presets=False,
+            at_default="random",
+        ),
     ] = None
-    max_tokens: Annotated[int, Knob("The longest answer, in tokens.", 0, _MANY, 16)] = 512
-    stop: Annotated[tuple[str, ...], Knob("End the answer just before this text.")] = ()
+    max_tokens: Annotated[
+        int,
+        ParameterSpec(
+            "The longest answer, in tokens.",
+            0,
+            _MANY,
+            16,
+            on_server=True,
+            in_presets=False,
+            at_default=None,
+        ),
+    ] = 512
+    stop: Annotated[
+        tuple[str, ...],
+        ParameterSpec("End the answer just before this text.", on_server=True, in_presets=False),
+    ] = ()
     beams: Annotated[
         int,
-        Knob("Search this many likeliest texts instead of sampling; 1 is off.", 1, MAX_BEAMS, 1),
+        ParameterSpec(
+            "Search this many likeliest texts instead of sampling; 1 is off.", 1, MAX_BEAMS, 1
+        ),
     ] = 1
     length_penalty: Annotated[
-        float, Knob("Beams rank by log-probability over length to this power.", -10, 10, 0.1)
+        float,
+        ParameterSpec(
+            "Beams rank by log-probability over length to this power.",
+            -10,
+            10,
+            0.1,
+            at_default=None,
+        ),
     ] = 1.0
-    regex: Annotated[str, Knob("The answer must match this regular expression.")] = ""
-    json_schema: Annotated[
-        str, Knob("The answer must be JSON that fits this schema.", label="JSON schema")
+    regex: Annotated[
+        str, ParameterSpec("The answer must match this regular expression.", in_presets=False)
     ] = ""
-    choices: Annotated[tuple[str, ...], Knob("The answer must be one of these.")] = ()
+    json_schema: Annotated[
+        str,
+        ParameterSpec(
+            "The answer must be JSON that fits this schema.", label="JSON schema", in_presets=False
+        ),
+    ] = ""
+    choices: Annotated[
+        tuple[str, ...], ParameterSpec("The answer must be one of these.", in_presets=False)
+    ] = ()
     typical_p: Annotated[
         float,
-        Knob(
+        ParameterSpec(
             "Keep this mass of the tokens of most typical surprise; 1 is off.",
             0,
             1,
@@ -81,7 +158,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     ] = 1.0
     top_n_sigma: Annotated[
         float,
-        Knob(
+        ParameterSpec(
             "Keep logits within this many deviations of the top; 0 is off.",
             0,
             100,
@@ -90,53 +167,115 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
         ),
     ] = 0.0
     presence_penalty: Annotated[
-        float, Knob("Subtract this from the logit of each token already seen.", -100, 100, 0.1)
+        float,
+        ParameterSpec(
+            "Subtract this from the logit of each token already seen.",
+            -100,
+            100,
+            0.1,
+            on_server=True,
+        ),
     ] = 0.0
     frequency_penalty: Annotated[
-        float, Knob("Subtract this from a token's logit for each time it was seen.", -100, 100, 0.1)
+        float,
+        ParameterSpec(
+            "Subtract this from a token's logit for each time it was seen.",
+            -100,
+            100,
+            0.1,
+            on_server=True,
+        ),
     ] = 0.0
     penalty_window: Annotated[
-        int, Knob("How many tokens back the penalties and DRY look; 0 is all.", 0, _MANY, 16)
+        int,
+        ParameterSpec(
+            "How many tokens back the penalties and DRY look; 0 is all.",
+            0,
+            _MANY,
+            16,
+            at_default="all",
+        ),
     ] = 0
     no_repeat_ngram: Annotated[
         int,
-        Knob("Never repeat a run of this many tokens; 0 is off.", 0, 1000, 1, "no-repeat n-gram"),
+        ParameterSpec(
+            "Never repeat a run of this many tokens; 0 is off.", 0, 1000, 1, "no-repeat n-gram"
+        ),
     ] = 0
     dry_multiplier: Annotated[
         float,
-        Knob("DRY's penalty for extending a repeat; 0 is off.", 0, 100, 0.1, "DRY multiplier"),
+        ParameterSpec(
+            "DRY's penalty for extending a repeat; 0 is off.", 0, 100, 0.1, "DRY multiplier"
+        ),
     ] = 0.0
     dry_base: Annotated[
-        float, Knob("How fast DRY's penalty grows with the repeat.", 1, 10, 0.05, "DRY base")
+        float,
+        ParameterSpec(
+            "How fast DRY's penalty grows with the repeat.",
+            1,
+            10,
+            0.05,
+            "DRY base",
+            at_default=None,
+        ),
     ] = 1.75
     dry_allowed_length: Annotated[
-        int, Knob("The longest repeat that DRY lets pass.", 1, 1000, 1, "DRY allowed length")
+        int,
+        ParameterSpec(
+            "The longest repeat that DRY lets pass.",
+            1,
+            1000,
+            1,
+            "DRY allowed length",
+            at_default=None,
+        ),
     ] = 2
     xtc_probability: Annotated[
-        float, Knob("How often XTC cuts the top choices; 0 is off.", 0, 1, 0.05, "XTC probability")
+        float,
+        ParameterSpec(
+            "How often XTC cuts the top choices; 0 is off.", 0, 1, 0.05, "XTC probability"
+        ),
     ] = 0.0
     xtc_threshold: Annotated[
         float,
-        Knob(
-            "XTC cuts all but the last token above this probability.", 0, 0.5, 0.01, "XTC threshold"
+        ParameterSpec(
+            "XTC cuts all but the last token above this probability.",
+            0,
+            0.5,
+            0.01,
+            "XTC threshold",
+            at_default=None,
         ),
     ] = 0.1
     mirostat_tau: Annotated[
-        float, Knob("Mirostat 2 steers surprise towards this many bits; 0 is off.", 0, 50, 0.5)
+        float,
+        ParameterSpec("Mirostat 2 steers surprise towards this many bits; 0 is off.", 0, 50, 0.5),
     ] = 0.0
-    mirostat_eta: Annotated[float, Knob("How fast mirostat corrects itself.", 0, 1, 0.01)] = 0.1
-    bias: Annotated[dict[int, float], Knob("Add to a token's logit, as ID=AMOUNT.")] = {}
-    ban: Annotated[tuple[int, ...], Knob("Never draw the token with this id.")] = ()
+    mirostat_eta: Annotated[
+        float, ParameterSpec("How fast mirostat corrects itself.", 0, 1, 0.01, at_default=None)
+    ] = 0.1
+    bias: Annotated[
+        dict[int, float],
+        ParameterSpec("Add to a token's logit, as ID=AMOUNT.", on_server=True, in_presets=False),
+    ] = {}
+    ban: Annotated[
+        tuple[int, ...],
+        ParameterSpec("Never draw the token with this id.", on_server=True, in_presets=False),
+    ] = ()
     order: Annotated[
-        str, Knob("The sampler's order: transformers, llama.cpp, or steps between commas.")
+        str,
+        ParameterSpec(
+            "The sampler's order: transformers, llama.cpp, or steps between commas.",
+            at_default=None,
+        ),
     ] = "transformers"
 
     def __post_init__(self) -> None:
-        for name, knob in KNOBS.items():
+        for name, spec in PARAMETERS.items():
             value = getattr(self, name)
-            if knob.step and value is not None and not knob.low <= value <= knob.high:
-                span = f"from {knob.low:,.15g} to {knob.high:,}"
-                raise LmtuiError(f"{label(name)} must be {span}, not {value}. {knob.help}")
+            if spec.step and value is not None and not spec.low <= value <= spec.high:
+                span = f"from {spec.low:,.15g} to {spec.high:,}"
+                raise LmtuiError(f"{label(name)} must be {span}, not {value}. {spec.help}")
         if not all(self.stop) or not all(self.choices):
             name = "choice" if all(self.stop) else "stop string"
             raise LmtuiError(f"A {name} cannot be empty. Give it some text, or leave it out.")
@@ -171,9 +310,9 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
         return self.regex, self.json_schema, self.choices
 
     def replace(self, **changes: Any) -> Self:
-        for name in changes.keys() - KNOBS.keys():
-            raise LmtuiError(f"There is no setting '{name}'. {did_you_mean(name, KNOBS)}")
-        for name in changes.keys() & {"stop", "choices", "ban"}:
+        for name in changes.keys() - PARAMETERS.keys():
+            raise LmtuiError(f"There is no setting '{name}'. {did_you_mean(name, PARAMETERS)}")
+        for name in (name for name in changes if get_origin(TYPES[name]) is tuple):
             value = changes[name]
             changes[name] = (value,) if isinstance(value, str | int) else tuple(value)
         return structs.replace(self, **changes)
@@ -189,9 +328,14 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
 
 
 _HINTS = get_type_hints(Settings, include_extras=True)
-KNOBS: dict[str, Knob] = {name: hint.__metadata__[0] for name, hint in _HINTS.items()}
+PARAMETERS: dict[str, ParameterSpec] = {name: hint.__metadata__[0] for name, hint in _HINTS.items()}
 TYPES: dict[str, Any] = {name: hint.__origin__ for name, hint in _HINTS.items()}
 
 
 def label(name: str) -> str:
-    return KNOBS[name].label or name.replace("_", " ")
+    return PARAMETERS[name].label or name.replace("_", " ")
+
+
+def is_list(name: str) -> bool:
+    """Whether a setting holds several items."""
+    return get_origin(TYPES[name]) in (tuple, dict)

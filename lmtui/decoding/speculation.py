@@ -7,7 +7,7 @@ and a guess only says which rows are worth computing together.
 from abc import ABC, abstractmethod
 
 from lmtui.backends.base import Backend
-from lmtui.decoding.answer import Answer
+from lmtui.decoding.sequence import SequenceState
 
 _LONGEST = 31
 _WORTHWHILE = 1.1
@@ -15,7 +15,7 @@ _MEMORY = 0.98
 """How much of the record of hits and misses each token keeps."""
 
 
-class Guesser(ABC):
+class Proposer(ABC):
     """Keeps the score, and sets the length of each guess by it."""
 
     def __init__(self, backend: Backend, hits: float, misses: float, cost: float = 0.0) -> None:
@@ -24,7 +24,7 @@ class Guesser(ABC):
         self._prior = hits, misses
         self._hits = self._misses = 0.0
 
-    def guess(self, answer: Answer) -> list[int]:
+    def guess(self, answer: SequenceState) -> list[int]:
         length = min(self._best_length(), answer.room - 1)
         tokens = self._propose(answer, length) if length > 0 else []
         self.guessed += len(tokens)
@@ -35,7 +35,7 @@ class Guesser(ABC):
         """`ids` has just gained a token, in whose place `guessed` was checked, if any was."""
 
     @abstractmethod
-    def _propose(self, answer: Answer, length: int) -> list[int]: ...
+    def _propose(self, answer: SequenceState, length: int) -> list[int]: ...
 
     def _score(self, hit: bool | None) -> None:
         self._hits = self._hits * _MEMORY + (hit is True)
@@ -57,7 +57,7 @@ class Guesser(ABC):
         return best
 
 
-class Lookup(Guesser):
+class PromptLookup(Proposer):
     """Guesses that the text goes on as it did after the last place where it read the same."""
 
     _MATCH = 3
@@ -95,13 +95,13 @@ class Lookup(Guesser):
         hits = self._hits + self._run - self._MATCH
         return hits / (hits + self._misses + self._prior[1])
 
-    def _propose(self, answer: Answer, length: int) -> list[int]:
+    def _propose(self, answer: SequenceState, length: int) -> list[int]:
         assert self._source is not None
         repeated = answer.ids[self._source : self._source + length]
         return (repeated * length)[:length]  # a loop goes on into its own guess
 
 
-class Drafter(Guesser):
+class DraftModel(Proposer):
     """Guesses by running a small model through the same sampler, with the same random numbers."""
 
     def __init__(self, backend: Backend, small: Backend) -> None:
@@ -112,10 +112,10 @@ class Drafter(Guesser):
         self.accepted += guessed == ids[-1]
         self._score(None if guessed is None else guessed == ids[-1])
 
-    def _propose(self, answer: Answer, length: int) -> list[int]:
+    def _propose(self, answer: SequenceState, length: int) -> list[int]:
         twin = answer.copy()
         for _ in range(min(length, self._small.context - len(twin.ids))):
-            distribution = twin.weigh(self._small.logits(twin.ids))
+            distribution = twin.apply_samplers(self._small.logits(twin.ids))
             token = distribution.draw()
             twin.add(token, distribution.candidates([token], [0])[0].p_sampled)
             if twin.reason:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from lmtui.errors import LmtuiError, did_you_mean
-from lmtui.fewshot.task import Row, Task
 from lmtui.files import plain_key, read_text
+from lmtui.prompts.task import Row, Task
 
 MAX_MEGABYTES = 100
 MAX_ROWS = 1_000_000

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 from msgspec import Struct
 
 from lmtui.errors import LmtuiError, check_keys
-from lmtui.fewshot.task import Task
+from lmtui.prompts.task import Task
 
 Variant = Literal["gold", "random", "flipped", "symbols"]
 VARIANTS: tuple[Variant, ...] = get_args(Variant)

@@ -6,8 +6,8 @@ from itertools import permutations
 from typing import NamedTuple
 
 from lmtui.errors import LmtuiError
-from lmtui.fewshot import prompts
-from lmtui.fewshot.task import Row, Task
+from lmtui.prompts import building
+from lmtui.prompts.task import Row, Task
 from lmtui.text.prompt import Message
 from lmtui.text.tokenizer import Tokenizer, common_prefix
 
@@ -26,7 +26,7 @@ class Encoded(NamedTuple):
 class Encoder:
     def __init__(self, tokenizer: Tokenizer, task: Task, chat: bool | None) -> None:
         self.task = task
-        self.chat = prompts.use_chat(tokenizer, chat)
+        self.chat = building.use_chat(tokenizer, chat)
         self._tokenizer = tokenizer
 
     def fit(self, shots: Sequence[Row], row: Row, room: int) -> Encoded | None:
@@ -51,13 +51,13 @@ class Encoder:
     def encode(self, shots: Sequence[Row], row: Row) -> Encoded:
         task, tokenizer = self.task, self._tokenizer
         if self.chat:
-            messages = [*prompts.opening(task, shots), Message("user", task.query(row))]
-            ids = prompts.encode_chat(tokenizer, messages)
+            messages = [*building.opening(task, shots), Message("user", task.query(row))]
+            ids = building.encode_chat(tokenizer, messages)
             return Encoded(ids, self._chat_labels, len(shots), False)
-        text = prompts.preamble(task, shots) + task.query(row)
-        ids = prompts.encode_raw(tokenizer, text.rstrip(" "))
+        text = building.preamble(task, shots) + task.query(row)
+        ids = building.encode_raw(tokenizer, text.rstrip(" "))
         wholes = [
-            prompts.encode_raw(tokenizer, text + task.gap + word + self._terminator)
+            building.encode_raw(tokenizer, text + task.gap + word + self._terminator)
             for word in task.labels.values()
         ]
         shared = min((common_prefix(ids, whole[:-1]) for whole in wholes), default=len(ids))
@@ -80,9 +80,9 @@ class Encoder:
     def _chat_labels(self) -> list[list[int]]:
         """Each label's tokens as the chat template writes them in a shot's answer."""
         tokenizer, ask = self._tokenizer, Message("user", "?")
-        prompt, labels = prompts.encode_chat(tokenizer, [ask]), []
+        prompt, labels = building.encode_chat(tokenizer, [ask]), []
         for word in self.task.labels.values():
-            whole = prompts.encode_chat(tokenizer, [ask, Message("assistant", word), ask])
+            whole = building.encode_chat(tokenizer, [ask, Message("assistant", word), ask])
             rest = whole[len(prompt) :]
             ends = (n for n in range(len(rest)) if tokenizer.decode(rest[:n]).strip() == word)
             if whole[: len(prompt)] != prompt or (length := next(ends, None)) is None:

@@ -11,19 +11,19 @@ from typing import NamedTuple
 import msgspec
 from msgspec import structs
 
-from lmtui.decoding.events import Draft
+from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Runner
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.fewshot import scoring
+from lmtui.fewshot.checkpoint import ExperimentCheckpoint
 from lmtui.fewshot.data import read_rows
 from lmtui.fewshot.design import MAX_ITEMS, Cell, Design
 from lmtui.fewshot.encoding import Encoded, Encoder
-from lmtui.fewshot.logbook import Logbook
-from lmtui.fewshot.prompts import stop_strings
 from lmtui.fewshot.results import Item, Run, calibrate
 from lmtui.fewshot.shots import Draw
-from lmtui.fewshot.task import Row
+from lmtui.prompts.building import stop_strings
+from lmtui.prompts.task import Row
 from lmtui.text.thinking import split_thinking
 
 _BATCH = 32
@@ -56,16 +56,16 @@ class Experiment:
 
     def run(self, runner: Runner) -> Iterator[Run]:
         """Each run in parts. What an interrupted sweep had finished comes first, at no cost."""
-        logbook = Logbook(self.design, runner.info, self.hashes)
+        checkpoint = ExperimentCheckpoint(self.design, runner.info, self.hashes)
         twins: dict[bytes, list[Run]] = {}  # runs with the same prompts, as at zero shots
         for number, cell in enumerate(self.design.cells()):
             job = _Job(self, runner, number, cell)
-            parts = twins.setdefault(job.identity, []) or logbook.parts(number)
+            parts = twins.setdefault(job.identity, []) or checkpoint.parts(number)
             own = {"number": number, "seed": cell.seed, "order": cell.order}
             yield from (structs.replace(part, variant=cell.variant, **own) for part in parts)
             twins[job.identity] = parts
             for part in job.parts(start=sum(part.done for part in parts)):
-                logbook.write(part)
+                checkpoint.write(part)
                 parts.append(part)
                 yield part
 
@@ -166,12 +166,9 @@ class _Job:
     def _generate(self, group: list[_Query]) -> Iterator[Item]:
         task = self._task.with_examples(self._shots(group[0].places))
         stop = () if self._encoder.chat else stop_strings(task)
-        drafts = [
-            Draft(ids=query.encoded.ids, answer_start=len(query.encoded.ids), stop=stop)
-            for query in group
-        ]
         settings = Settings(temperature=0.0, max_tokens=self._experiment.design.max_tokens)
-        for query, done in zip(group, self._runner.complete(drafts, settings), strict=True):
+        requests = [Request.after(query.encoded.ids, settings, stop=stop) for query in group]
+        for query, done in zip(group, self._runner.complete(requests), strict=True):
             answer = split_thinking(done.text, opened=done.thinking is not None)[1]
             gold, predicted = map(scoring.normalize, (task.word(query.row), answer))
             yield structs.replace(self._item(query, gold, predicted), output=done.text)

@@ -7,36 +7,35 @@ from itertools import islice, permutations
 
 from msgspec import structs
 
-from lmtui.decoding.events import Draft
+from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Runner
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.fewshot import scoring
 from lmtui.fewshot.encoding import Encoded, Encoder
-from lmtui.fewshot.flaws import find_flaws
-from lmtui.fewshot.prompts import stop_strings
-from lmtui.fewshot.readings import Reading
+from lmtui.fewshot.lint import lint
+from lmtui.fewshot.prompt_analysis import PromptAnalysis
 from lmtui.fewshot.results import calibrate, shares
-from lmtui.fewshot.task import Row, Task
+from lmtui.prompts.building import stop_strings
+from lmtui.prompts.task import Row, Task
 
 _ORDERS = 8
 _ANSWER_TOKENS = 32
 
 
-def probe(runner: Runner, task: Task, row: Row, chat: bool | None) -> Iterator[Reading]:
+def probe(runner: Runner, task: Task, row: Row, chat: bool | None) -> Iterator[PromptAnalysis]:
     encoder, tokenizer = Encoder(runner.tokenizer, task, chat), runner.tokenizer
     room = runner.info.context - (0 if task.labels else _ANSWER_TOKENS)
     if (encoded := encoder.fit(task.examples, row, room)) is None:
         raise LmtuiError("The query does not fit in the context, even with no shots. Shorten it.")
     shots = task.examples[len(task.examples) - encoded.shots :]
     stop = () if encoder.chat else stop_strings(task)
-    draft = Draft(ids=encoded.ids, answer_start=len(encoded.ids), stop=stop)
-    reading = Reading(
+    reading = PromptAnalysis(
         pieces=[tokenizer.piece(token) for token in encoded.ids],
         label_pieces=[[tokenizer.piece(token) for token in each] for each in encoded.labels],
         chat=encoder.chat,
-        flaws=find_flaws(task, row, encoded),
-        top=runner.predict(draft, Settings(), 5),
+        warnings=lint(task, row, encoded),
+        top=runner.predict(Request.after(encoded.ids, top=5)),
     )
     gold = task.word(row) if task.answer_key in row else None
     words = list(task.labels.values())
@@ -51,7 +50,7 @@ def probe(runner: Runner, task: Task, row: Row, chat: bool | None) -> Iterator[R
         yield (reading := structs.replace(reading, calibrated=calibrated))
     else:
         settings = Settings(temperature=0.0, max_tokens=_ANSWER_TOKENS)
-        output = runner.complete([draft], settings)[0].text
+        output = runner.complete([Request.after(encoded.ids, settings, stop=stop)])[0].text
         target = gold or output.strip()
         yield (reading := structs.replace(reading, output=output, target=target))
 

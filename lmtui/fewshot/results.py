@@ -7,8 +7,8 @@ from typing import Literal, get_args
 from msgspec import Struct, structs
 
 from lmtui.fewshot.design import Variant
-from lmtui.fewshot.task import Row, Task
 from lmtui.models.options import ModelInfo
+from lmtui.prompts.task import Row, Task
 
 Method = Literal["raw", "normalized", "calibrated"]
 METHODS: tuple[Method, ...] = get_args(Method)

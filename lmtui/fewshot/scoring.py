@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lmtui.decoding.runner import Runner
 from lmtui.fewshot.encoding import Encoded, Encoder
 from lmtui.fewshot.results import shares
-from lmtui.fewshot.task import Row
+from lmtui.prompts.task import Row
 
 CONTENT_FREE = ("N/A", "", "[MASK]")
 

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.design import Cell
-from lmtui.fewshot.task import Row, Task
+from lmtui.prompts.task import Row, Task
 
 _SYMBOLS = ("foo", "bar", "qux", "zap", "wug", "dax", *string.ascii_uppercase)
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.data import read_table
-from lmtui.fewshot.task import Task
 from lmtui.fewshot.task_file import library, load_task
+from lmtui.prompts.task import Task
 
 _ANSWER_NAMES = ("label", "answer", "output", "target", "completion", "class", "sentiment")
 _MOST_LABELS = 20

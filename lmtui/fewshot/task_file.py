@@ -10,8 +10,8 @@ from msgspec import structs
 from lmtui import paths
 from lmtui.errors import LmtuiError, check_keys, did_you_mean
 from lmtui.fewshot.data import as_row, as_text, read_rows
-from lmtui.fewshot.task import Task
 from lmtui.files import plain_key, read_toml, write_text
+from lmtui.prompts.task import Task
 
 _BUILT_IN = Path(__file__).with_name("templates")
 _KEYS = ("description", "instruction", "example", "answer", "separator", "train", "test")

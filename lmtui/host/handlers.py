@@ -9,14 +9,14 @@ from lmtui.analysis.contrast import contrast
 from lmtui.analysis.perplexity import score_in_parts
 from lmtui.api import Model, inspect
 from lmtui.backends.loading import NEEDS_INSIDES
-from lmtui.decoding import beams, inquiry
+from lmtui.decoding import beams, queries
 from lmtui.decoding.events import Done, Token
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.experiment import Experiment
 from lmtui.fewshot.probe import probe
-from lmtui.fewshot.prompts import build_prompt
 from lmtui.host import jobs
 from lmtui.models.options import ModelOptions
+from lmtui.prompts.building import build_prompt
 
 if TYPE_CHECKING:
     from lmtui.inspection.inspector import Inspector
@@ -39,14 +39,14 @@ def _(job: jobs.Render, model: Model) -> Events:
 
 
 @handle.register
-def _(job: jobs.Spell, model: Model) -> Events:
+def _(job: jobs.Detokenize, model: Model) -> Events:
     yield [model.tokenizer.piece(token) for token in job.ids]
 
 
 @handle.register
 def _(job: jobs.Generate, model: Model) -> Events:
     due, left = time.monotonic(), job.limit
-    for event in model.runner.resume(job.draft, job.settings, job.top):
+    for event in model.runner.generate(job.requests):
         while not isinstance(event, Done) and (wait := due - time.monotonic()) > 0:
             time.sleep(min(wait, _NAP))
             yield None
@@ -57,36 +57,36 @@ def _(job: jobs.Generate, model: Model) -> Events:
 
 
 @handle.register
-def _(job: jobs.Follow, model: Model) -> Events:
+def _(job: jobs.TeacherForce, model: Model) -> Events:
     typed = model.tokenizer.encode_continuation(job.text) if job.text else []
-    yield from model.runner.follow(job.draft, job.settings, job.tokens + typed, job.origin, job.top)
+    yield from model.runner.teacher_force(job.request, job.tokens + typed, job.origin)
 
 
 @handle.register
 def _(job: jobs.Predict, model: Model) -> Events:
-    yield model.runner.predict(job.draft, job.settings, job.top, job.also)
+    yield model.runner.predict(job.request, job.also)
 
 
 @handle.register
 def _(job: jobs.SearchBeams, model: Model) -> Events:
-    yield from beams.search(model.local, job.draft, job.settings, model.report)
+    yield from beams.search(model.local, job.request, model.report)
 
 
 @handle.register
 def _(job: jobs.SearchVocabulary, model: Model) -> Events:
-    distribution = inquiry.weigh(model.local, job.draft, job.settings, model.report)
-    yield inquiry.search_vocabulary(model.local, distribution, job.query, _SEARCH_RESULTS)
+    distribution = queries.next_distribution(model.local, job.request, model.report)
+    yield queries.search_vocabulary(model.local, distribution, job.query, _SEARCH_RESULTS)
 
 
 @handle.register
 def _(job: jobs.Explain, model: Model) -> Events:
-    yield inquiry.weigh(model.local, job.draft, job.settings, model.report).explain(job.token, 12)
+    yield queries.next_distribution(model.local, job.request, model.report).explain(job.token, 12)
 
 
 @handle.register
 def _(job: jobs.FindChange, model: Model) -> Events:
     written = [(token, None if key is None else job.earlier[key]) for token, key in job.tokens]
-    yield from inquiry.first_change(model.local, job.draft, written, job.settings, model.report)
+    yield from queries.first_change(model.local, job.request, written, model.report)
 
 
 @handle.register
@@ -144,7 +144,7 @@ def _inspector(model: Model, masked: str | None) -> "Inspector":
             ModelOptions(model=masked, device=model.options.device, threads=model.options.threads),
             report=model.report,
         )
-    if model.info.backend != "torch":
+    if not model.info.capabilities.inspects:
         raise LmtuiError(NEEDS_INSIDES)
     from lmtui.inspection.inspector import Inspector
 

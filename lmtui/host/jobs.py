@@ -6,22 +6,22 @@ from lmtui.decoding.events import (
     Candidate,
     Change,
     Done,
-    Draft,
     Explanation,
     Origin,
     Prediction,
     Token,
 )
+from lmtui.decoding.request import Request
 from lmtui.decoding.settings import Settings
 from lmtui.fewshot.design import Design
-from lmtui.fewshot.prompts import Question
-from lmtui.fewshot.readings import Reading
+from lmtui.fewshot.prompt_analysis import PromptAnalysis
 from lmtui.fewshot.results import Run
-from lmtui.fewshot.task import Row, Task
 from lmtui.host.wire import Job
 from lmtui.inspection.results import Anatomy, Attention, Filled, Lens, Neighbours, Similarity, Split
 from lmtui.models.catalog import CachedModel
 from lmtui.models.options import ModelInfo, ModelOptions
+from lmtui.prompts.building import Question
+from lmtui.prompts.task import Row, Task
 from lmtui.text.prompt import Prompt
 from lmtui.tuning.plan import Outcome, Plan, Step
 
@@ -34,64 +34,54 @@ class Render(Job[Prompt], frozen=True):
     question: Question
 
 
-class Spell(Job[list[bytes]], frozen=True):
+class Detokenize(Job[list[bytes]], frozen=True):
     ids: list[int]
 
 
 class Generate(Job[Token | BeamStep | Done], frozen=True):
-    draft: Draft
-    settings: Settings
-    top: int
+    requests: list[Request]
     limit: int | None = None
     """Pause after this many tokens."""
     pace: float = 0.0
     """The fewest seconds between tokens."""
 
 
-class Follow(Job[Token], frozen=True):
+class TeacherForce(Job[Token], frozen=True):
     """Add the given tokens, then the given text, each token with its bars."""
 
-    draft: Draft
-    settings: Settings
-    top: int
+    request: Request
     origin: Origin
     tokens: list[int] = []
     text: str = ""
 
 
 class Predict(Job[Prediction], frozen=True):
-    draft: Draft
-    settings: Settings
-    top: int
+    request: Request
     also: int | None = None
 
 
 class SearchBeams(Job[BeamStep], frozen=True):
-    draft: Draft
-    settings: Settings
+    request: Request
 
 
 class SearchVocabulary(Job[list[Candidate]], frozen=True):
-    draft: Draft
-    settings: Settings
+    request: Request
     query: str
 
 
 class Explain(Job[Explanation], frozen=True):
-    draft: Draft
-    settings: Settings
+    request: Request
     token: int
 
 
 class FindChange(Job[Change], frozen=True):
-    draft: Draft
-    settings: Settings
+    request: Request
     tokens: list[tuple[int, int | None]]
     """Each with the key, in `earlier`, of the settings that drew it."""
     earlier: dict[int, Settings]
 
 
-class Probe(Job[Reading], frozen=True):
+class Probe(Job[PromptAnalysis], frozen=True):
     task: Task
     row: Row
     chat: bool | None
@@ -149,7 +139,7 @@ class SplitText(Job[list[Split]], frozen=True):
     models: list[ModelOptions]
 
 
-class Dissect(Job[Anatomy], frozen=True):
+class Summarize(Job[Anatomy], frozen=True):
     options: ModelOptions
 
 
@@ -165,7 +155,7 @@ class Compare(Job[Comparison], frozen=True):
     ids: list[int] | None
 
 
-class Climb(Job[Comparison], frozen=True):
+class QuantizationSweep(Job[Comparison], frozen=True):
     """The ladder of quantizations."""
 
     text: str

@@ -14,7 +14,7 @@ import msgspec
 
 from lmtui import paths
 from lmtui.errors import LmtuiError, OutOfMemoryError
-from lmtui.host.wire import Event, Job, Reply, Request, line, raw
+from lmtui.host.wire import Call, Event, Job, Reply, line, raw
 from lmtui.progress import Progress
 
 COMMAND = [sys.executable, "-P", "-m", "lmtui.host.server"]
@@ -79,7 +79,7 @@ class ModelProcess:
             raise self.failure
         number, decode = next(self._ids), job.decoder().decode
         replies = self._jobs[number] = asyncio.Queue()
-        self._send(Request(number, raw(job)))
+        self._send(Call(number, raw(job)))
         ended = False
         try:
             while reply := await replies.get():
@@ -94,7 +94,7 @@ class ModelProcess:
             del self._jobs[number]
             self.progress = None
             if not ended and not self.failure:
-                self._send(Request(number))
+                self._send(Call(number))
             self._on_change()
 
     async def close(self) -> None:
@@ -108,9 +108,9 @@ class ModelProcess:
             self._kill()
             await self._reader
 
-    def _send(self, request: Request) -> None:
+    def _send(self, call: Call) -> None:
         assert self._child.stdin is not None
-        self._child.stdin.write(line(request))
+        self._child.stdin.write(line(call))
 
     async def _read(self) -> None:
         assert self._child.stdout is not None

@@ -15,7 +15,7 @@ import msgspec
 from lmtui import machine
 from lmtui.errors import LmtuiError, OutOfMemoryError
 from lmtui.host import jobs
-from lmtui.host.wire import Job, Reply, Request, line, raw
+from lmtui.host.wire import Call, Job, Reply, line, raw
 from lmtui.progress import Progress
 
 if TYPE_CHECKING:
@@ -31,9 +31,9 @@ class _Cancelled(BaseException):
 
 
 class Server:
-    def __init__(self, requests: BinaryIO, replies: BinaryIO) -> None:
+    def __init__(self, calls: BinaryIO, replies: BinaryIO) -> None:
         self._model: Model | None = None
-        self._inbox: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
         # Unbounded, so that an app which is slow to read never holds the model up.
         self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._cancelled: set[int] = set()
@@ -41,15 +41,15 @@ class Server:
         self._current = 0
         self._reported = ("", 0.0)
         self._decode = msgspec.json.Decoder(Union[*Job.__subclasses__()]).decode
-        threading.Thread(target=self._listen, args=[requests], daemon=True).start()
+        threading.Thread(target=self._listen, args=[calls], daemon=True).start()
         threading.Thread(target=self._speak, args=[replies], daemon=True).start()
 
     def serve(self) -> None:
-        while request := self._inbox.get():
-            self._current, self._reported = request.id, ("", 0.0)
+        while call := self._inbox.get():
+            self._current, self._reported = call.id, ("", 0.0)
             try:
                 self._check_cancelled()
-                for event in self._run(self._decode(request.job)):
+                for event in self._run(self._decode(call.job)):
                     if event is not None:
                         self._send("event", event)
                     self._check_cancelled()
@@ -65,18 +65,18 @@ class Server:
             self._send(
                 "end", machine.memory_in_use(self._model.info.device if self._model else "cpu")
             )
-            self._cancelled.discard(request.id)
+            self._cancelled.discard(call.id)
 
     def _run(self, job: Job[Any]) -> Iterator[object]:
         from lmtui.api import Model
-        from lmtui.host.errands import run_errand
         from lmtui.host.handlers import handle
+        from lmtui.host.standalone import run_standalone
 
         if isinstance(job, jobs.Load):
             self._model = Model(job.options, self._report)
             return iter([self._model.info])
         if self._model is None:
-            return run_errand(job, self._report)
+            return run_standalone(job, self._report)
         return handle(job, self._model)
 
     def _report(self, progress: Progress) -> None:
@@ -94,14 +94,14 @@ class Server:
     def _send(self, kind: Any, body: object) -> None:
         self._outbox.put(line(Reply(self._current, kind, raw(body))))
 
-    def _listen(self, requests: BinaryIO) -> None:
+    def _listen(self, calls: BinaryIO) -> None:
         try:
-            for text in requests:
-                request = msgspec.json.decode(text, type=Request)
-                if bytes(request.job) == b"null":
-                    self._cancelled.add(request.id)
+            for text in calls:
+                call = msgspec.json.decode(text, type=Call)
+                if bytes(call.job) == b"null":
+                    self._cancelled.add(call.id)
                 else:
-                    self._inbox.put(request)
+                    self._inbox.put(call)
         finally:
             self._closing = True
             self._inbox.put(None)
@@ -119,10 +119,10 @@ class Server:
 
 def main() -> None:
     # Libraries print to standard output, so the pipe moves to where only we know it.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    calls, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    Server(requests, replies).serve()
+    Server(calls, replies).serve()
     sys.stderr.flush()
     os._exit(0)  # tearing the engines down politely takes seconds, and frees nothing more
 

@@ -17,8 +17,8 @@ class Job(Struct, Generic[Event], frozen=True, tag_field="job", tag=True):
         return msgspec.json.Decoder(event)
 
 
-class Request(Struct, frozen=True):
-    """A job to run after those before it. A request with no job cancels the one with its id."""
+class Call(Struct, frozen=True):
+    """A job to run after those before it. A call with no job cancels the one with its id."""
 
     id: int
     job: Raw = Raw(b"null")

@@ -6,13 +6,12 @@ import re
 from msgspec import structs
 
 from lmtui.analysis.results import Guess
-from lmtui.decoding.events import Draft
+from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Runner
-from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
-from lmtui.fewshot.prompts import encode_raw
 from lmtui.inspection.network import Network
 from lmtui.inspection.results import Filled, Mask
+from lmtui.prompts.building import encode_raw
 
 _SHARE = 0.15
 
@@ -53,7 +52,7 @@ def beside(filled: Filled, runner: Runner, top: int) -> Filled:
     for mask in filled.masks:
         left += mask.before
         ids = encode_raw(runner.tokenizer, left.rstrip(" "))
-        prediction = runner.predict(Draft(ids=ids, answer_start=len(ids)), Settings(), top)
+        prediction = runner.predict(Request.after(ids, top=top))
         guesses = [Guess(each.id, each.text, each.p) for each in prediction.candidates]
         masks.append(structs.replace(mask, causal=guesses))
         left += (mask.hidden or mask.candidates[0]).text.removeprefix("##").lstrip("Ġ▁")

@@ -2,10 +2,12 @@
 
 import re
 from pathlib import Path
+from typing import Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from lmtui.errors import LmtuiError, did_you_mean
+from lmtui.models.capabilities import AUTOMATIC, CAPABILITIES, Capabilities
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_MASKED_MODEL = "google-bert/bert-base-uncased"
@@ -13,7 +15,7 @@ DEFAULT_QUANT = "Q8_0"
 QUANTS = ("F16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0")
 DTYPES = ("float32", "bfloat16", "float16")
 
-BACKEND_TITLES = {"torch": "PyTorch", "llama": "llama.cpp", "server": "server"}
+BACKEND_TITLES = {name: each.title for name, each in CAPABILITIES.items()}
 BACKENDS = ("auto", *BACKEND_TITLES)
 
 
@@ -34,6 +36,10 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     """A small model that guesses ahead, in place of guessing from the text."""
     trust_remote_code: bool = False
     allow_pickle: bool = False
+    adapter: str | None = None
+    """A PEFT LoRA: a folder or a Hub id."""
+    revision: str | None = None
+    """A commit, branch or tag on the Hub."""
 
     def __post_init__(self) -> None:
         if not self.model.strip():
@@ -52,6 +58,29 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
             raise LmtuiError(f"threads must be from 1 to 512, not {self.threads}.")
         if self.context is not None and self.context < 2:
             raise LmtuiError(f"context must be at least 2 tokens, not {self.context}.")
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return CAPABILITIES.get(self.backend, AUTOMATIC)
+
+    def on(self, backend: str, quant: str | None = None) -> Self:
+        """The same model on another backend, without a device that it cannot use."""
+        moved = structs.replace(self, backend=backend, quant=quant or self.quant)
+        return moved if moved.capabilities.uses_gpu else structs.replace(moved, device=None)
+
+    def with_model(self, name: str) -> Self:
+        """Another model, without what was given for this one alone."""
+        if name == self.model:
+            return self
+        return structs.replace(
+            self,
+            model=name,
+            draft=None,
+            adapter=None,
+            revision=None,
+            trust_remote_code=False,
+            allow_pickle=False,
+        )
 
     def check_backend(self) -> None:
         if self.backend == "server" and not self.url:
@@ -93,12 +122,16 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     """False for a server that reports them after its sampler."""
 
     @property
+    def capabilities(self) -> Capabilities:
+        return CAPABILITIES.get(self.backend) or Capabilities(title=self.backend)
+
+    @property
     def short_name(self) -> str:
         return Path(self.name).name
 
     @property
     def engine(self) -> str:
-        return f"{BACKEND_TITLES.get(self.backend, self.backend)} {self.precision}"
+        return f"{self.capabilities.title} {self.precision}"
 
     @property
     def summary(self) -> str:

@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from lmtui.backends.loading import open_checkpoint
-from lmtui.decoding.answer import Answer
-from lmtui.decoding.events import Candidate, Done, Draft, Origin, Prediction, Token
+from lmtui.decoding.events import Candidate, Done, Origin, Prediction, Token
 from lmtui.decoding.generation import finish
+from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Continuation, Runner
-from lmtui.decoding.settings import SERVER_SETTINGS, Settings, label
+from lmtui.decoding.sequence import SequenceState
+from lmtui.decoding.settings import PARAMETERS, Settings, label
 from lmtui.errors import LmtuiError
 from lmtui.models.options import DEFAULT_MODEL, ModelInfo, ModelOptions
 from lmtui.progress import Progress, Report
@@ -52,35 +53,37 @@ class ServerRunner(Runner):
             raw_probabilities=raw,
         )
 
-    def resume(self, draft: Draft, settings: Settings, top: int) -> Iterator[Token | Done]:
-        for name in settings.changed().keys() - SERVER_SETTINGS:
-            raise LmtuiError(
-                f"A server runs its own sampler, so {label(name)} cannot be set here. "
-                "Switch it off, or use --backend torch or llama."
-            )
-        answer, times, started = self._answer(draft, settings.seeded()), [], perf_counter()
-        for scored in self._draws(answer, top):
+    def generate(self, requests: Sequence[Request]) -> Iterator[Token | Done]:
+        for sample, request in enumerate(requests):
+            for event in self._generate_one(request):
+                yield structs.replace(event, sample=sample)
+
+    def _generate_one(self, request: Request) -> Iterator[Token | Done]:
+        for name in request.settings.changed():
+            if not PARAMETERS[name].on_server:
+                raise LmtuiError(
+                    f"A server runs its own sampler, so {label(name)} cannot be set here. "
+                    "Switch it off, or use --backend torch or llama."
+                )
+        answer, times, started = self._answer(request.seeded()), [], perf_counter()
+        for scored in self._draws(answer, request.top):
             times.append(perf_counter() - started)
             yield structs.replace(self._token(answer, scored, "drawn"), seconds=times[-1])
             started = perf_counter()
         timed = times[1:] or times
-        yield finish(self.tokenizer, draft, answer, len(timed) / sum(timed) if timed else 0.0)
+        yield finish(self.tokenizer, request, answer, len(timed) / sum(timed) if timed else 0.0)
 
-    def predict(
-        self, draft: Draft, settings: Settings, top: int, also: int | None = None
-    ) -> Prediction:
-        self._answer(draft, Settings())
+    def predict(self, request: Request, also: int | None = None) -> Prediction:
+        self._answer(structs.replace(request, settings=Settings()))
         with self._understood():
             token = self.tokenizer.encode("a")[-1] if also is None else also
-            (scored,) = self._server.score([*draft.ids, token], len(draft.ids), top)
+            (scored,) = self._server.score([*request.ids, token], len(request.ids), request.top)
         return self._prediction(scored, with_own=also is not None)
 
-    def follow(
-        self, draft: Draft, settings: Settings, tokens: list[int], origin: Origin, top: int
-    ) -> Iterator[Token]:
-        answer = self._answer(draft, settings)
+    def teacher_force(self, request: Request, tokens: list[int], origin: Origin) -> Iterator[Token]:
+        answer = self._answer(request)
         with self._understood():
-            for scored in self._server.score(draft.ids + tokens, len(draft.ids), top):
+            for scored in self._server.score(request.ids + tokens, len(request.ids), request.top):
                 yield self._token(answer, scored, origin)
 
     def logprobs(self, continuations: Sequence[Continuation]) -> list[float]:
@@ -89,13 +92,18 @@ class ServerRunner(Runner):
 
         return self._concurrently(total, continuations)
 
-    def complete(self, drafts: Sequence[Draft], settings: Settings) -> list[Done]:
-        return self._concurrently(lambda draft: self._ending(draft, settings), drafts)
+    def complete(self, requests: Sequence[Request]) -> list[Done]:
+        def ending(numbered: tuple[int, Request]) -> Done:
+            sample, request = numbered
+            events = self._generate_one(structs.replace(request, top=1))
+            return structs.replace(next(e for e in events if isinstance(e, Done)), sample=sample)
+
+        return self._concurrently(ending, enumerate(requests))
 
     def close(self) -> None:
         self._client.close()
 
-    def _draws(self, answer: Answer, top: int) -> Iterator[Scored]:
+    def _draws(self, answer: SequenceState, top: int) -> Iterator[Scored]:
         """A stream that is cut short is asked for again, from where it broke."""
         failures = 0
         while not answer.reason:
@@ -120,13 +128,13 @@ class ServerRunner(Runner):
                 )
             self._client.pause(failures - 1)
 
-    def _answer(self, draft: Draft, settings: Settings) -> Answer:
-        if not 0 < len(draft.ids) <= self.info.context:
+    def _answer(self, request: Request) -> SequenceState:
+        if not 0 < len(request.ids) <= self.info.context:
             raise LmtuiError(
-                f"The prompt has {len(draft.ids):,} tokens, and the server takes from 1 to "
+                f"The prompt has {len(request.ids):,} tokens, and the server takes from 1 to "
                 f"{self.info.context:,}."
             )
-        return Answer(self.tokenizer, self.info.context, draft, settings)
+        return SequenceState(self.tokenizer, self.info.context, request)
 
     def _prediction(self, scored: Scored, with_own: bool) -> Prediction:
         top = sorted(scored.top, key=lambda pair: -pair[1])
@@ -148,7 +156,7 @@ class ServerRunner(Runner):
             candidates=candidates,
         )
 
-    def _token(self, answer: Answer, scored: Scored, origin: Origin) -> Token:
+    def _token(self, answer: SequenceState, scored: Scored, origin: Origin) -> Token:
         prediction = self._prediction(scored, with_own=True)
         own = next(each for each in prediction.candidates if each.id == scored.token)
         return Token(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from lmtui.decoding.events import Draft
+from lmtui.decoding.request import TOP, Request
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
 from lmtui.sessions.records import ROOT, Node, TokenNode, Turn
@@ -60,17 +60,19 @@ class Branch:
             ids[turn.keep :] = [*turn.lead, *(node.token for node in tokens)]
         return ids
 
-    def draft(self, settings: Settings) -> Draft:
+    def request(self, settings: Settings, top: int = TOP) -> Request:
         ids = self.ids()
         if self.answer is None:
-            return Draft(ids=ids, answer_start=len(ids))
+            return Request.after(ids, settings, top=top)
         turn, tokens = self.answer
         # Going on after an ending starts afresh, both the count and the pattern.
         run = list(takewhile(lambda node: not node.finish, reversed(tokens)))
         constraints = (self.session.settings[node.settings or 0].constraint for node in run)
-        return Draft(
+        return Request(
             ids=ids,
             answer_start=len(ids) - len(tokens),
+            settings=settings,
+            top=top,
             stop=turn.stop,
             spent=len(run),
             constrained=len(list(takewhile(settings.constraint.__eq__, constraints))),

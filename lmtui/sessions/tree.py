@@ -8,8 +8,8 @@ from msgspec import Raw, structs
 
 from lmtui.decoding.events import Prediction, Token
 from lmtui.decoding.settings import Settings
-from lmtui.fewshot.prompts import Question
 from lmtui.models.options import ModelInfo
+from lmtui.prompts.building import Question
 from lmtui.sessions import records
 from lmtui.sessions.records import ROOT, Node, Record, TokenNode, Turn
 from lmtui.text.detokenizer import spell_piece

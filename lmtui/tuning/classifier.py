@@ -8,11 +8,11 @@ import transformers
 from msgspec import structs
 
 from lmtui.errors import LmtuiError
-from lmtui.fewshot import prompts
-from lmtui.fewshot.task import Row, Task
 from lmtui.inspection import masks
 from lmtui.inspection.network import Network
 from lmtui.progress import PULSE
+from lmtui.prompts import building
+from lmtui.prompts.task import Row, Task
 from lmtui.tuning.learner import Learner, Marks, Source
 
 
@@ -76,7 +76,7 @@ class Classifier(Learner):
 
     def _cloze(self, row: Row, shots: Sequence[Row]) -> tuple[list[float], int]:
         network, task = self._network, self._task
-        text, mask = prompts.preamble(task, shots) + task.query(row), masks.mask_id(network)
+        text, mask = building.preamble(task, shots) + task.query(row), masks.mask_id(network)
         labels = [self.tokenizer.encode(task.gap + word) for word in task.labels.values()]
         logprobs = {}
         for length in set(map(len, labels)):

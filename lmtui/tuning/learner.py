@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from lmtui.backends.pytorch.loading import load_network
-from lmtui.fewshot.task import Row
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Report
+from lmtui.prompts.task import Row
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
 
 Source = tuple[Checkpoint, CheckpointTokenizer, ModelOptions, Report]

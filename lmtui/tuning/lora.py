@@ -14,15 +14,16 @@ from transformers.pytorch_utils import Conv1D
 from lmtui.backends.loading import Loaded
 from lmtui.backends.pytorch.backend import TorchBackend
 from lmtui.backends.pytorch.loading import check_causal, trained_length
-from lmtui.decoding.events import Draft
+from lmtui.decoding.request import Request
 from lmtui.decoding.runner import LocalRunner
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
-from lmtui.fewshot import prompts, scoring
+from lmtui.fewshot import scoring
 from lmtui.fewshot.encoding import Encoder
-from lmtui.fewshot.task import Row, Task
 from lmtui.models.options import ModelInfo
 from lmtui.progress import PULSE
+from lmtui.prompts import building
+from lmtui.prompts.task import Row, Task
 from lmtui.tuning.learner import Learner, Marks, Source
 
 _BLOCK = 64
@@ -113,11 +114,9 @@ class LoraOnTask(Lora):
             values = scoring.label_logprobs(runner, queries)
             answers = [words[each.index(max(each))] for each in values]
         else:
-            stop = () if self._encoder.chat else prompts.stop_strings(task)
-            drafts = [
-                Draft(ids=each.ids, answer_start=len(each.ids), stop=stop) for each in queries
-            ]
-            endings = runner.complete(drafts, Settings(temperature=0.0, max_tokens=32))
+            stop = () if self._encoder.chat else building.stop_strings(task)
+            settings = Settings(temperature=0.0, max_tokens=32)
+            endings = runner.complete([Request.after(q.ids, settings, stop=stop) for q in queries])
             answers = [done.text for done in endings]
         for row, query, answer in zip(examples, queries, answers, strict=True):
             yield scoring.normalize(answer) == scoring.normalize(task.word(row)), len(query.ids)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from lmtui.errors import LmtuiError
-from lmtui.fewshot.task import Task
+from lmtui.prompts.task import Task
 
 
 class Plan(Struct, frozen=True, kw_only=True):

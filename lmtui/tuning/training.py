@@ -17,9 +17,9 @@ from lmtui.backends.loading import NEEDS_INSIDES, open_checkpoint
 from lmtui.errors import LmtuiError, OutOfMemoryError
 from lmtui.fewshot.data import read_rows
 from lmtui.fewshot.shots import input_key
-from lmtui.fewshot.task import Row, Task
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress, Report
+from lmtui.prompts.task import Row, Task
 from lmtui.tables import as_json
 from lmtui.tuning.classifier import Classifier
 from lmtui.tuning.learner import Learner

@@ -62,7 +62,7 @@ class Lmtui(App[None], inherit_bindings=False):
         self._tour = Tour(self.shared)
         self.opened: dict[str, BaseScreen] = {}
         few_colours = self.console.color_system == "standard" or self.no_color
-        self.dress(launch.theme or load_theme("16-colour" if few_colours else "dark"))
+        self.apply_theme(launch.theme or load_theme("16-colour" if few_colours else "dark"))
         self.stylesheet.set_variables(self.get_css_variables())
         if launch.ascii:
             self._filters.append(terminal.AsciiFilter())
@@ -175,12 +175,12 @@ class Lmtui(App[None], inherit_bindings=False):
                 self.shared.say(str(error), "bad")
         start = next((at for at, each in enumerate(choices) if each.value.name == before.name), 0)
         try:
-            before, _ = await self.pick(Menu("Theme", choices, start, preview=self.dress))
+            before, _ = await self.pick(Menu("Theme", choices, start, preview=self.apply_theme))
             save_to_config("theme", before.name)
         finally:
-            self.dress(before)
+            self.apply_theme(before)
 
-    def dress(self, theme: Theme) -> None:
+    def apply_theme(self, theme: Theme) -> None:
         self.colours, self._is_restyled = theme, self.is_running
         self.register_theme(own := theme.for_textual())
         self.theme = own.name

@@ -100,7 +100,7 @@ class Shared:
         task.add_done_callback(self._finished)
         return task
 
-    async def errand(self, job: Job[Event]) -> AsyncIterator[Event]:
+    async def run_standalone(self, job: Job[Event]) -> AsyncIterator[Event]:
         """A job that loads its own models. It gets the GPU to itself."""
         if self.engine.info and self.engine.info.device.startswith(("cuda", "mps")):
             await self.engine.release()

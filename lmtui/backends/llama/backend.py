@@ -34,7 +34,7 @@ class LlamaBackend(Backend):
     def __init__(
         self, model: GgufModel, context: int | None = None, threads: int | None = None
     ) -> None:
-        self._model: GgufModel | None = model
+        self.model: GgufModel | None = model
         causal = model.metadata(f"{model.metadata('general.architecture')}.attention.causal")
         if causal == "false" or llama_cpp.llama_model_has_encoder(model.pointer):
             raise LmtuiError("This GGUF is not a causal language model, so it cannot write text.")
@@ -49,23 +49,23 @@ class LlamaBackend(Backend):
         params.kv_unified = True
         params.n_threads = params.n_threads_batch = threads or default_threads()
         params.offload_kqv = params.op_offload = False
-        self._context = llama_cpp.llama_init_from_model(model.pointer, params)
-        if not self._context:
+        self.pointer = llama_cpp.llama_init_from_model(model.pointer, params)
+        if not self.pointer:
             raise LmtuiError(
                 f"llama.cpp could not make a context of {context:,} tokens: {take_error()}. "
                 "Try a smaller --context."
             )
-        self._memory = llama_cpp.llama_get_memory(self._context)
+        self._memory = llama_cpp.llama_get_memory(self.pointer)
         self._batch = llama_cpp.llama_batch_init(_CHUNK, 0, MAX_BRANCHES)
         self._members: list[list[int]] = []  # the sequences that each cell of a branch is in
-        self._free = weakref.finalize(self, _free, self._context, self._batch)
+        self._free = weakref.finalize(self, _free, self.pointer, self._batch)
         self._free.atexit = False
         super().__init__(
             device="cpu",
             precision=model.quant,
             context=context,
             vocabulary=llama_cpp.llama_vocab_n_tokens(model.vocab),
-            chunk=llama_cpp.llama_n_batch(self._context),  # a larger batch aborts the process
+            chunk=llama_cpp.llama_n_batch(self.pointer),  # a larger batch aborts the process
             cells=cells if can_branch else 0,
         )
         self.can_rewind = can_branch
@@ -75,7 +75,7 @@ class LlamaBackend(Backend):
 
     def close(self) -> None:
         self._free()
-        self._model = None
+        self.model = None
 
     def _forward(self, tokens: list[int], keep: int) -> Rows:
         start, first = len(self._ids), len(tokens) - keep
@@ -117,14 +117,14 @@ class LlamaBackend(Backend):
             batch.n_seq_id[index] = len(entry.sequences)
             for slot, sequence in enumerate(entry.sequences):
                 batch.seq_id[index][slot] = sequence
-        if status := llama_cpp.llama_decode(self._context, batch):
+        if status := llama_cpp.llama_decode(self.pointer, batch):
             raise LmtuiError(
                 f"llama.cpp could not read the text (status {status}): {take_error()}."
             )
         shape = (sum(entry.wanted for entry in entries), self.vocabulary)
         if not shape[0]:
             return np.empty(shape, np.float32)
-        rows = llama_cpp.llama_get_logits(self._context)
+        rows = llama_cpp.llama_get_logits(self.pointer)
         return np.ctypeslib.as_array(rows, shape).copy()  # the buffer is reused
 
     def _branch_sequences(self) -> set[int]:

@@ -106,7 +106,7 @@ class Comparer(Controller):
         return False
 
     def run(self) -> None:
-        works = (self._score, self._contrast, self._compare, self._race, self._climb)
+        works = (self._score, self._contrast, self._compare, self._race, self._sweep_quantizations)
         self.work.start(works[self.VIEWS.index(self.view)])
 
     def move_to(self, place: int) -> None:
@@ -197,7 +197,9 @@ class Comparer(Controller):
 
     async def _compare(self) -> None:
         first, second = self.sides
-        async for result in self.shared.errand(jobs.Compare(self.text, first, second, self._ids)):
+        async for result in self.shared.run_standalone(
+            jobs.Compare(self.text, first, second, self._ids)
+        ):
             self.comparison, self._heats[1] = result, HeatMap()
             self._heats[1].extend(result.tokens)
 
@@ -207,10 +209,12 @@ class Comparer(Controller):
             Side(o, apply_preset(start, p)) for o, p in zip(self.sides, self.presets, strict=True)
         )
         prompt = self.text if self.source == "typed" else " ".join(self.text.split(" ")[:24])
-        async for step in self.shared.errand(jobs.Race(prompt, first, second)):
+        async for step in self.shared.run_standalone(jobs.Race(prompt, first, second)):
             self.raced[step.side].append(step.token)
 
-    async def _climb(self) -> None:
+    async def _sweep_quantizations(self) -> None:
         self.rungs = []
-        async for rung in self.shared.errand(jobs.Climb(self.text, self.sides[0])):
+        async for rung in self.shared.run_standalone(
+            jobs.QuantizationSweep(self.text, self.sides[0])
+        ):
             self.rungs.append(rung)

@@ -5,15 +5,15 @@ from typing import Any
 from msgspec import structs
 
 from lmtui.errors import LmtuiError
-from lmtui.fewshot import logbook, pending
+from lmtui.fewshot import checkpoint, pending
 from lmtui.fewshot.design import VARIANTS, Design
 from lmtui.fewshot.export import save_results
 from lmtui.fewshot.results import METHODS, Method, Results
-from lmtui.fewshot.task import Task
 from lmtui.fewshot.task_file import load_task
 from lmtui.host import jobs
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress
+from lmtui.prompts.task import Task
 from lmtui.ui.fewshot.tuner import Tuner
 from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.shared import Choice, Menu, Shared
@@ -132,7 +132,7 @@ class Lab(Workbench):
         if await self.shared.choose(title, {"Go on where it stopped": True, "Forget it": False}):
             self._start(interrupted)
         else:
-            logbook.discard(interrupted.design)
+            checkpoint.discard(interrupted.design)
             pending.clear()
 
     def _start(self, wanted: pending.Pending) -> None:
@@ -145,7 +145,7 @@ class Lab(Workbench):
                     await self._run_on(options, wanted)
             finally:
                 self._total = 0
-            logbook.discard(wanted.design)
+            checkpoint.discard(wanted.design)
             pending.clear()
 
         self.start(work, "Results")
@@ -154,7 +154,7 @@ class Lab(Workbench):
         if options == self.engine.options:
             parts = self.engine.run(jobs.RunExperiment(wanted.design))
         else:
-            parts = self.shared.errand(jobs.RunExperimentOn(wanted.design, options))
+            parts = self.shared.run_standalone(jobs.RunExperimentOn(wanted.design, options))
         async for part in parts:
             self.results.add(part)
             self.done += part.done

@@ -6,10 +6,10 @@ from typing import Any
 
 from textual.app import ComposeResult
 
-from lmtui.fewshot.readings import Reading
+from lmtui.fewshot.prompt_analysis import PromptAnalysis
 from lmtui.fewshot.results import shares
 from lmtui.fewshot.summary import warnings
-from lmtui.fewshot.task import Task
+from lmtui.prompts.task import Task
 from lmtui.text.figures import bar, count, percent
 from lmtui.text.visible import token_label
 from lmtui.ui.actions import Action
@@ -125,10 +125,10 @@ class FewShotScreen(BaseScreen):
             )
         return lines + ([] if task.examples else paragraph("None yet. Press tab, then a.", width))
 
-    def _answer(self, reading: Reading, width: int) -> list[Line]:
+    def _answer(self, reading: PromptAnalysis, width: int) -> list[Line]:
         lines = [
             line
-            for flaw in reading.flaws[:2]
+            for flaw in reading.warnings[:2]
             for line in paragraph(f"! {flaw.message} ^x: {flaw.remedy}.", width, "warn")
         ]
         words = list(self.lab.whole.labels.values())

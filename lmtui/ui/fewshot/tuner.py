@@ -39,7 +39,7 @@ class Tuner:
 
         async def work() -> None:
             self.subject, self.steps, self.outcomes = subject, [], []
-            async for event in self._shared.errand(job):
+            async for event in self._shared.run_standalone(job):
                 if isinstance(event, Step):
                     self.steps.append(event)
                 else:

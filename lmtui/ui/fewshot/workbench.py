@@ -11,11 +11,11 @@ from msgspec import structs
 from lmtui import paths
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.data import read_rows
-from lmtui.fewshot.readings import Reading
+from lmtui.fewshot.prompt_analysis import PromptAnalysis
 from lmtui.fewshot.starter import open_task
-from lmtui.fewshot.task import Row, Task
 from lmtui.fewshot.task_file import library, load_task, save_task
 from lmtui.host import jobs
+from lmtui.prompts.task import Row, Task
 from lmtui.ui.controller import Controller
 from lmtui.ui.shared import Activity, Shared, Work
 from lmtui.views.documents import exact_tokens
@@ -51,7 +51,7 @@ class Workbench(Controller):
     def _take_up(self, task: Task) -> None:
         self.rows = read_rows(Path(task.test), task) if task.test else []
         self.history.append(Bench(task))
-        self.reading: Reading | None = None
+        self.reading: PromptAnalysis | None = None
         self.query: Row | None = None
         self.place: int | None = None
         """Which test row the query is, if it is one."""
@@ -188,9 +188,9 @@ class Workbench(Controller):
             self._forget()
 
     def fix(self) -> None:
-        if not self.reading or not self.reading.flaws:
+        if not self.reading or not self.reading.warnings:
             raise LmtuiError("There is no warning to fix.")
-        fixed, shots = self.reading.flaws[0].fixed, self.whole.examples
+        fixed, shots = self.reading.warnings[0].fixed, self.whole.examples
         dropped = {at for at, row in enumerate(shots) if row not in fixed.examples}
         self._change(fixed.with_examples(shots), self.off | dropped)
 
@@ -269,7 +269,7 @@ class Workbench(Controller):
     def _forget(self) -> None:
         """The bars stay until the new ones come, but what was measured for each shot is stale."""
         if self.reading:
-            self.reading = structs.replace(self.reading, without=[], orders=[], flaws=[])
+            self.reading = structs.replace(self.reading, without=[], orders=[], warnings=[])
         self._probe()
 
     def _probe(self, delay: float = 0.0) -> None:

@@ -8,11 +8,11 @@ from textual.app import ComposeResult
 
 from lmtui.inspection.results import Attention, Neighbours
 from lmtui.ui.actions import Action
-from lmtui.ui.inspect.examiner import Examiner
+from lmtui.ui.inspect.controller import InspectController
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import Shared
 from lmtui.ui.widgets.pane import Sheet
-from lmtui.views import insides as views
+from lmtui.views import inspection as views
 from lmtui.views.lines import Line, beside, fit, paragraph, wrap
 
 _ASKS = {
@@ -25,15 +25,15 @@ class InspectScreen(BaseScreen):
     NAME = "inspect"
 
     def __init__(self, shared: Shared, actions: Sequence[Action]) -> None:
-        self.examiner = Examiner(shared)
-        super().__init__(shared, self.examiner, actions)
+        self.inspecting = InspectController(shared)
+        super().__init__(shared, self.inspecting, actions)
         self._main = Sheet("main")
 
     def compose_body(self) -> ComposeResult:
         yield self._main
 
     def draw_body(self) -> None:
-        own, width = self.examiner, self._main.size.width
+        own, width = self.inspecting, self._main.size.width
         self.reveal({self._main: True, self.field: own.view != "Model"})
         self.field.hint(_ASKS.get(own.view, "Text"), "Type a sentence")
         place = f": layer {own.layer}, head {own.head}" * (own.view == "Attention")
@@ -46,7 +46,7 @@ class InspectScreen(BaseScreen):
         self._main.show(problem + (self._main.cached(key, self._lines) if own.found else []))
 
     def _lines(self) -> list[Line]:
-        own, (width, height) = self.examiner, self._main.size
+        own, (width, height) = self.inspecting, self._main.size
         first = own.found[0]
         if own.view == "Tokens":
             return views.splits(first, width, own.detail)
@@ -66,7 +66,7 @@ class InspectScreen(BaseScreen):
         return beside([self._column(each, half - 2, height) for each in own.found], half)
 
     def _column(self, found: Any, width: int, height: int) -> list[Line]:
-        own = self.examiner
+        own = self.inspecting
         if isinstance(found, Neighbours):
             return views.neighbours(found, width)
         if not isinstance(found, Attention):

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from msgspec import structs
+
 from lmtui.errors import LmtuiError
 from lmtui.host import jobs
 from lmtui.sessions.branch import Branch, Stretch, join, outline
@@ -82,14 +84,15 @@ class Branches:
             writer.session.move_to(root)
             await writer.adopt()
             start = writer.session.head
-            draft = writer.draft_at(start)
+            request = writer.request_at(start)
             settings = writer.effective.replace(
-                beams=_FUTURES, length_penalty=0.0, max_tokens=draft.spent + depth
+                beams=_FUTURES, length_penalty=0.0, max_tokens=request.spent + depth
             )
-            steps = [step async for step in writer.engine.run(jobs.SearchBeams(draft, settings))]
+            request = structs.replace(request, settings=settings)
+            steps = [step async for step in writer.engine.run(jobs.SearchBeams(request))]
             for beam in reversed(steps[-1].beams if steps else []):
                 writer.session.move_to(start)
-                await writer.follow(beam.ids, origin="beam")
+                await writer.teacher_force(beam.ids, origin="beam")
             writer.shared.spawn(self.tree)
 
         writer.begin(work)
@@ -106,7 +109,7 @@ class Branches:
         async def work() -> None:
             await writer.own_model()
             writer.session.move_to(writer.beam_root)
-            await writer.follow(beam.ids, origin="beam")
+            await writer.teacher_force(beam.ids, origin="beam")
 
         writer.begin(work)
 

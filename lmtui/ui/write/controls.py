@@ -7,12 +7,12 @@ from msgspec import structs
 from lmtui.decoding import notation
 from lmtui.decoding.events import Candidate
 from lmtui.decoding.presets import apply_preset, preset_name, presets, save_preset
-from lmtui.decoding.settings import KNOBS, ORDERS, SERVER_SETTINGS, Settings, label
+from lmtui.decoding.settings import ORDERS, PARAMETERS, Settings, label
 from lmtui.errors import LmtuiError
-from lmtui.fewshot.prompts import Question
-from lmtui.fewshot.task import Task
 from lmtui.fewshot.task_file import library, load_task, with_shots
 from lmtui.host import jobs
+from lmtui.prompts.building import Question
+from lmtui.prompts.task import Task
 from lmtui.sessions.branch import Branch
 from lmtui.text.figures import count
 from lmtui.text.visible import token_label
@@ -20,7 +20,7 @@ from lmtui.ui.shared import Activity, Choice, Menu
 from lmtui.ui.write.explorer import Explorer
 from lmtui.ui.write.writer import Writer
 
-ROWS = ("preset", *KNOBS)
+ROWS = ("preset", *PARAMETERS)
 _MOST_SHOTS = 16
 
 
@@ -46,10 +46,9 @@ class Controls:
         return preset_name(self._writer.chosen, self._presets) or "custom"
 
     def is_off_limits(self, name: str) -> bool:
-        return self._writer.engine.options.backend == "server" and name not in (
-            *SERVER_SETTINGS,
-            "preset",
-        )
+        if name == "preset" or self._writer.engine.options.capabilities.full_logits:
+            return False
+        return not PARAMETERS[name].on_server
 
     def settings(self) -> None:
         self._front.focus_pane("decoding")
@@ -60,7 +59,7 @@ class Controls:
             self._apply(apply_preset(chosen, _cycled(list(self._presets), self.preset, step)))
         elif name == "order":
             self._apply(chosen.replace(order=_cycled(list(ORDERS), chosen.order, step)))
-        elif KNOBS[name].step:
+        elif PARAMETERS[name].step:
             self._apply(notation.nudge(chosen, name, step))
         else:
             self._writer.shared.say(f"Press enter to type the {label(name)}.")
@@ -78,7 +77,7 @@ class Controls:
                 )
             )
             return
-        text, hint = notation.spell(name, getattr(chosen, name)), KNOBS[name].help
+        text, hint = notation.spell(name, getattr(chosen, name)), PARAMETERS[name].help
         while True:
             text = await self._front.ask(label(name), text, hint)
             try:
@@ -167,10 +166,15 @@ class Controls:
         """The bars under the new settings, then the first token that they would have changed."""
         writer, spot = self._writer, self._explorer.spot
         info, writer.changed_from = await writer.own_model(), None
-        if writer.draft_at(spot.parent).ids:
+        if writer.request_at(spot.parent).ids:
             await writer.look_ahead(spot.parent, spot.node.token if spot.node else None)
         answer = Branch(writer.session, writer.session.head).answer
-        if not answer or not answer.tokens or info.backend == "server" or writer.chosen.beams > 1:
+        if (
+            not answer
+            or not answer.tokens
+            or not info.capabilities.full_logits
+            or writer.chosen.beams > 1
+        ):
             return
         await asyncio.sleep(0.5)  # it reads the answer again, so it waits until the keys rest
         tokens = [(t.token, t.settings if t.origin == "drawn" else None) for t in answer.tokens]
@@ -181,7 +185,9 @@ class Controls:
                 seed=writer.session.settings[answer.tokens[-1].settings or 0].seed
             )
         async for change in writer.engine.run(
-            jobs.FindChange(writer.draft_at(answer.turn.id), settings, tokens, earlier)
+            jobs.FindChange(
+                Branch(writer.session, answer.turn.id).request(settings), tokens, earlier
+            )
         ):
             writer.changed_from = answer.tokens[change.index].id
             instead = token_label(change.instead.piece) if change.instead else "the end"

@@ -129,7 +129,7 @@ class Explorer:
         self._hold()
 
         async def find(query: str) -> list[Choice]:
-            job = jobs.SearchVocabulary(writer.draft_at(spot.parent), writer.effective, query)
+            job = jobs.SearchVocabulary(writer.request_at(spot.parent), query)
             return [
                 Choice(
                     [
@@ -160,8 +160,8 @@ class Explorer:
         await writer.own_model()
         self._hold()
         settings = writer.session.settings[node.settings or 0]
-        draft = Branch(writer.session, node.parent).draft(settings)
-        why = await self._engine.ask(jobs.Explain(draft, settings, node.token))
+        request = Branch(writer.session, node.parent).request(settings)
+        why = await self._engine.ask(jobs.Explain(request, node.token))
         self._front.show(
             f"Why {token_label(node.piece)}", partial(bars.explanation, why, node.piece)
         )
@@ -204,7 +204,7 @@ class Explorer:
         writer, session = self._writer, self._writer.session
         passage, limit = Branch(session, spot.parent).passages[-1], 0 if writer.paused else None
         if passage.turn.role == "user" and (
-            passage.turn.chat or not writer.draft_at(spot.parent).ids
+            passage.turn.chat or not writer.request_at(spot.parent).ids
         ):
             whole = Branch(session, session.head).passages
             rest = next(each for each in whole if each.turn is passage.turn).tokens[
@@ -221,7 +221,9 @@ class Explorer:
             session.move_to(spot.parent)
             try:
                 await writer.adopt()
-                ended = await writer.follow(tokens * is_own, "" if tokens and is_own else text)
+                ended = await writer.teacher_force(
+                    tokens * is_own, "" if tokens and is_own else text
+                )
             except LmtuiError:
                 session.move_to(before)
                 raise
@@ -235,12 +237,14 @@ class Explorer:
         info, session = await writer.own_model(), writer.session
         turn = next(each for each in session.lineage(node.id) if isinstance(each, Turn))
         tokens = next(p.tokens for p in Branch(session, session.head).passages if p.turn is turn)
-        if not writer.draft_at(turn.id).ids:
+        if not writer.request_at(turn.id).ids:
             tokens = tokens[1:]  # nothing comes before the first
         if not (tokens := [each for each in tokens if each.logprob is None]):
             return
-        job = jobs.Follow(
-            writer.draft_at(tokens[0].parent), Settings(), TOP, "prompt", [t.token for t in tokens]
+        job = jobs.TeacherForce(
+            Branch(session, tokens[0].parent).request(Settings(), TOP),
+            "prompt",
+            [t.token for t in tokens],
         )
         waiting = iter(tokens)
         async for token in self._engine.run(job):

@@ -81,8 +81,8 @@ class Library:
             pieces = (await writer.engine.ask(jobs.Render(question))).pieces
         else:
             await writer.own_model()
-            draft = Branch(writer.session, writer.session.head).draft(writer.effective)
-            pieces = await writer.engine.ask(jobs.Spell(draft.ids[: draft.answer_start]))
+            request = Branch(writer.session, writer.session.head).request(writer.effective)
+            pieces = await writer.engine.ask(jobs.Detokenize(request.ids[: request.answer_start]))
         self._front.show(f"The exact prompt: {len(pieces):,} tokens", partial(exact_tokens, pieces))
 
     def _take_up(self, journal: Journal) -> None:

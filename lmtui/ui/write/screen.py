@@ -8,8 +8,8 @@ from textual.containers import Vertical
 
 from lmtui.decoding import notation
 from lmtui.decoding.events import Candidate
-from lmtui.decoding.settings import KNOBS, Settings, label
-from lmtui.fewshot.prompts import Question
+from lmtui.decoding.settings import PARAMETERS, Settings, label
+from lmtui.prompts.building import Question
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import TokenNode
 from lmtui.text.doubt import bits
@@ -215,7 +215,7 @@ class WriteScreen(BaseScreen):
             )
             return
         lines = [[(fit("preset", 20), ""), (controls.preset, "accent")]]
-        for name in KNOBS:
+        for name in PARAMETERS:
             value = notation.show(name, getattr(chosen, name))
             value = (
                 "not on a server" if controls.is_off_limits(name) and name not in changed else value

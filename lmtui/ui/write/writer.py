@@ -7,15 +7,16 @@ from functools import partial
 
 from msgspec import structs
 
-from lmtui.decoding.events import ENDINGS, Beam, BeamStep, Draft, Origin, Prediction, Token
+from lmtui.decoding.events import ENDINGS, Beam, BeamStep, Origin, Prediction, Token
+from lmtui.decoding.request import Request
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.fewshot import pending
-from lmtui.fewshot.prompts import Question
-from lmtui.fewshot.task import Task
 from lmtui.host import jobs
 from lmtui.host.process import Unloaded
 from lmtui.models.options import ModelInfo
+from lmtui.prompts.building import Question
+from lmtui.prompts.task import Task
 from lmtui.sessions import store
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.journal import Journal
@@ -199,8 +200,8 @@ class Writer(Controller):
                 self._unsaved = str(error)
                 self.shared.say(self._unsaved, "warn")
 
-    def draft_at(self, node: int) -> Draft:
-        return Branch(self.session, node).draft(self.effective)
+    def request_at(self, node: int) -> Request:
+        return Branch(self.session, node).request(self.effective, TOP)
 
     async def own_model(self) -> ModelInfo:
         """The loaded model, for questions about ids that must be its own."""
@@ -229,21 +230,19 @@ class Writer(Controller):
             finally:
                 self.is_searching = False
 
-    async def follow(
+    async def teacher_force(
         self, tokens: Sequence[int] = (), text: str = "", origin: Origin = "chosen"
     ) -> bool:
         """Add given tokens or text to the head. Returns whether that ends the answer."""
         info, settings, ended = await self.engine.ready(), self.effective, False
-        job = jobs.Follow(
-            self.draft_at(self.session.head), settings, TOP, origin, list(tokens), text
-        )
+        job = jobs.TeacherForce(self.request_at(self.session.head), origin, list(tokens), text)
         async for token in self.engine.run(job):
             self.session.add_token(token, info, settings)
             ended = token.finish is not None
         return ended
 
     async def look_ahead(self, node: int, also: int | None = None) -> None:
-        job = jobs.Predict(self.draft_at(node), self.effective, TOP, also)
+        job = jobs.Predict(self.request_at(node), also)
         self.peek = (node, await self.engine.ask(job))
         self.front.changed()
 
@@ -255,7 +254,7 @@ class Writer(Controller):
         ):
             await self._add_question(branch.question.text, branch.question.parent)
             if branch.answer and branch.answer.text:
-                await self.follow(text=branch.answer.text)
+                await self.teacher_force(text=branch.answer.text)
         elif branch.answer is None:
             self.session.add_answer(self.session.head, info, False, len(branch.ids()), [])
         return info
@@ -281,7 +280,9 @@ class Writer(Controller):
         """Returns whether the answer ended."""
         settings, start = self.effective, self.session.head
         settings = settings.replace(beams=1) if limit else settings
-        job = jobs.Generate(self.draft_at(start), settings, TOP, limit, SPEEDS[self.speed_name])
+        job = jobs.Generate(
+            [Branch(self.session, start).request(settings, TOP)], limit, SPEEDS[self.speed_name]
+        )
         waited = True
         async for event in self.engine.run(job):
             self.is_searching = isinstance(event, BeamStep)

@@ -5,13 +5,13 @@ import unicodedata
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import GPT2, SMOL, draft
+from support import GPT2, SMOL, request_for
 
 import lmtui
 from lmtui import LmtuiError, Message, ModelOptions, Settings
 from lmtui.backends.loading import open_tokenizer
-from lmtui.decoding.answer import Answer
 from lmtui.decoding.events import Candidate, Prediction
+from lmtui.decoding.sequence import SequenceState
 from lmtui.progress import ignore
 from lmtui.text.chat import ChatTemplate
 from lmtui.text.thinking import split_thinking
@@ -31,7 +31,9 @@ def tokenizer():
 
 def stream(tokenizer, ids, **settings):
     answer, parts = (
-        Answer(tokenizer, 1024, draft([13]), Settings(max_tokens=len(ids), **settings)),
+        SequenceState(
+            tokenizer, 1024, request_for([13], Settings(max_tokens=len(ids)), **settings)
+        ),
         [],
     )
     for token in ids:

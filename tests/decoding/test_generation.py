@@ -4,12 +4,12 @@ import re
 import jsonschema
 import pytest
 import torch
-from support import CAT, CAT_IDS, DISTIL, GPT2, draft, plain_model, written
+from support import CAT, CAT_IDS, DISTIL, GPT2, plain_model, request_for, written
 
 import lmtui
 from lmtui import LmtuiError, Settings
-from lmtui.decoding import inquiry
-from lmtui.decoding.events import Draft
+from lmtui.decoding import queries
+from lmtui.decoding.request import Request
 
 REPEATS = "One red kite flew over the old grey harbour wall. " * 3 + "One red"
 
@@ -33,8 +33,16 @@ def test_a_pause_changes_no_draw_even_with_state(exact):
     whole, _ = written(exact.generate(CAT, settings))
     ids = [token.id for token in whole]
     rest, _ = written(
-        exact.runner.resume(
-            Draft(ids=CAT_IDS + ids[:4], answer_start=5, spent=4, mu=whole[3].mu), settings, 5
+        exact.runner.generate(
+            [
+                Request(
+                    ids=CAT_IDS + ids[:4],
+                    answer_start=5,
+                    spent=4,
+                    mu=whole[3].mu,
+                    settings=settings,
+                )
+            ]
         )
     )
     assert [token.id for token in rest] == ids[4:]
@@ -100,7 +108,9 @@ def test_a_bad_pattern_gets_a_message(smol, bad):
 
 def test_a_forbidden_token_cannot_be_taken(exact):
     with pytest.raises(LmtuiError, match="does not allow"):
-        list(exact.runner.follow(draft(CAT_IDS), Settings(regex="a+"), [262], "chosen", 3))
+        list(
+            exact.runner.teacher_force(request_for(CAT_IDS, Settings(regex="a+")), [262], "chosen")
+        )
 
 
 def test_the_first_token_that_other_settings_would_change(exact):
@@ -109,14 +119,14 @@ def test_the_first_token_that_other_settings_would_change(exact):
         Settings(seed=1, temperature=0.0, ban=(3797,)),
     )
     tokens, _ = written(exact.generate(CAT, before))
-    changes = inquiry.first_change(
-        exact.local, draft(CAT_IDS), [(t.id, before) for t in tokens], after
+    changes = queries.first_change(
+        exact.local, request_for(CAT_IDS, after), [(t.id, before) for t in tokens]
     )
     assert [tokens[each.index].text for each in changes if each] == [" cat"]
 
 
 def test_the_drawn_token_is_listed_whatever_its_rank(exact):
-    (token,) = exact.runner.follow(
-        draft(CAT_IDS), Settings(), exact.tokenizer.encode(" mat"), "chosen", 5
+    (token,) = exact.runner.teacher_force(
+        request_for(CAT_IDS, Settings()), exact.tokenizer.encode(" mat"), "chosen"
     )
     assert (token.candidates[-1].text, token.rank) == (" mat", 31)

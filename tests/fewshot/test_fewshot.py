@@ -93,8 +93,8 @@ def test_each_flaw_is_found_and_its_fix_mends_it(exact, task):
         task.with_examples([{"text": "long " * 1100, "label": "0"}, ROWS[1]]),
     ]
     for each in flawed:
-        (flaw,) = next(probe(exact.runner, each, ROWS[0], None)).flaws
-        assert not next(probe(exact.runner, flaw.fixed, ROWS[0], None)).flaws
+        (flaw,) = next(probe(exact.runner, each, ROWS[0], None)).warnings
+        assert not next(probe(exact.runner, flaw.fixed, ROWS[0], None)).warnings
 
 
 def test_no_item_is_among_its_own_shots(loaded, tiny, task):

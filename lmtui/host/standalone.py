@@ -14,47 +14,47 @@ from lmtui.progress import Report
 
 
 @singledispatch
-def run_errand(job: object, report: Report) -> Iterator[object]:
+def run_standalone(job: object, report: Report) -> Iterator[object]:
     raise NotImplementedError(f"{type(job).__name__} needs a loaded model")
 
 
-@run_errand.register
+@run_standalone.register
 def _(job: jobs.SplitText, report: Report) -> Iterator[object]:
     yield api.tokens(job.text, job.models, report=report)
 
 
-@run_errand.register
-def _(job: jobs.Dissect, report: Report) -> Iterator[object]:
+@run_standalone.register
+def _(job: jobs.Summarize, report: Report) -> Iterator[object]:
     yield api.anatomy(job.options, report=report)
 
 
-@run_errand.register
+@run_standalone.register
 def _(job: jobs.RunExperimentOn, report: Report) -> Iterator[object]:
     experiment = Experiment(job.design)
     with api.Model(job.options, report) as model:
         yield from experiment.run(model.runner)
 
 
-@run_errand.register
+@run_standalone.register
 def _(job: jobs.Compare, report: Report) -> Iterator[object]:
     yield from comparison.compare(job.text, job.first, [job.second], (None, None), report, job.ids)
 
 
-@run_errand.register
-def _(job: jobs.Climb, report: Report) -> Iterator[object]:
+@run_standalone.register
+def _(job: jobs.QuantizationSweep, report: Report) -> Iterator[object]:
     yield from comparison.ladder(job.text, job.options, QUANTS, report)
 
 
-@run_errand.register
+@run_standalone.register
 def _(job: jobs.Race, report: Report) -> Iterator[object]:
     yield from race(job.prompt, job.first, job.second, None, report)
 
 
-@run_errand.register
+@run_standalone.register
 def _(job: jobs.Tune, report: Report) -> Iterator[object]:
     yield from api.tuning_events(job.options, job.plan, report)
 
 
-@run_errand.register
+@run_standalone.register
 def _(job: jobs.ListModels, report: Report) -> Iterator[object]:
     yield cached_models()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from lmtui.errors import LmtuiError
-from lmtui.fewshot.task import Row, Task
+from lmtui.prompts.task import Row, Task
 from lmtui.text.prompt import MAX_PROMPT_CHARACTERS, Message, Prompt
 from lmtui.text.tokenizer import Tokenizer, common_prefix
 
@@ -19,6 +19,8 @@ class Question(Struct, frozen=True, kw_only=True):
     template: Task | None = None
     special_tokens: bool = False
     """Whether the spelling of a control token is that token, and not text."""
+    thinking: bool | None = None
+    """Whether a reasoning model thinks first. By default, as its chat template has it."""
 
 
 def build_prompt(tokenizer: Tokenizer, question: Question) -> Prompt:

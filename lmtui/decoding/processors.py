@@ -1,4 +1,4 @@
-"""The steps of the sampler. Each returns the pool that it was given when it is off.
+"""The steps of the sampler. Each returns the candidates that it was given when it is off.
 
 To add one, write it here, then give it its settings and its place in `settings.ORDERS`.
 """
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmtui.backends.rows import largest
-from lmtui.decoding.pool import Ints, Pool, nucleus
+from lmtui.decoding.candidates import Candidates, Ints, nucleus
 from lmtui.decoding.settings import Settings
 from lmtui.text.tokenizer import Tokenizer
 
@@ -44,50 +44,50 @@ class Position(NamedTuple):
         return (int.from_bytes(hashlib.blake2b(key, digest_size=8).digest()) >> 11) / 2**53
 
 
-Step = Callable[[Pool, Position], Pool]
-STEPS: dict[str, Step] = {}
+Step = Callable[[Candidates, Position], Candidates]
+PROCESSORS: dict[str, Step] = {}
 ADJUSTMENTS = ("bias", "penalties", "n-gram", "dry")
 """The steps that apply to beam search too, which does not sample."""
 
 
 def step(name: str) -> Callable[[Step], Step]:
-    return lambda function: STEPS.setdefault(name, function)
+    return lambda function: PROCESSORS.setdefault(name, function)
 
 
 @step("bias")
-def bias(pool: Pool, at: Position) -> Pool:
+def bias(candidates: Candidates, at: Position) -> Candidates:
     amounts = at.settings.bias
-    return pool.add(list(amounts), list(amounts.values())) if amounts else pool
+    return candidates.add(list(amounts), list(amounts.values())) if amounts else candidates
 
 
 @step("penalties")
-def penalties(pool: Pool, at: Position) -> Pool:
+def penalties(candidates: Candidates, at: Position) -> Candidates:
     settings = at.settings
     scale = settings.repetition_penalty
     if scale == 1 and not settings.presence_penalty and not settings.frequency_penalty:
-        return pool
+        return candidates
     seen, counts = np.unique(at.window, return_counts=True)
-    before = pool.scores[pool.find(seen)[0]]
+    before = candidates.scores[candidates.find(seen)[0]]
     after = np.where(before < 0, before * scale, before / scale)
     flat = settings.presence_penalty + settings.frequency_penalty * counts
-    return pool.add(seen, after - before - flat)
+    return candidates.add(seen, after - before - flat)
 
 
 @step("n-gram")
-def no_repeat_ngram(pool: Pool, at: Position) -> Pool:
+def no_repeat_ngram(candidates: Candidates, at: Position) -> Candidates:
     size = at.settings.no_repeat_ngram
     if not 0 < size <= len(at.ids):
-        return pool
+        return candidates
     ids = np.array(at.ids, np.intp)
-    return pool.without(ids[_repeats(ids, size - 1) == size - 1])
+    return candidates.without(ids[_repeats(ids, size - 1) == size - 1])
 
 
 @step("dry")
-def dry(pool: Pool, at: Position) -> Pool:
+def dry(candidates: Candidates, at: Position) -> Candidates:
     """Penalize the token that would extend a repeat, exponentially in the repeat's length."""
     settings = at.settings
     if not settings.dry_multiplier:
-        return pool
+        return candidates
 
     def breaks(token: int) -> bool:
         return not _DRY_BREAKERS.isdisjoint(at.tokenizer.piece(token))
@@ -106,70 +106,87 @@ def dry(pool: Pool, at: Position) -> Pool:
         for token, run in longest.items()
         if not breaks(token)
     }
-    return pool.add(np.array(list(amounts), np.intp), list(amounts.values()))
+    return candidates.add(np.array(list(amounts), np.intp), list(amounts.values()))
 
 
 @step("temperature")
-def temperature(pool: Pool, at: Position) -> Pool:
+def temperature(candidates: Candidates, at: Position) -> Candidates:
     value = at.settings.temperature
     if value < GREEDY_BELOW:
-        return pool.keep(np.atleast_1d(pool.top))
-    return pool if value == 1 else Pool(pool.ids, pool.scores / np.float32(value))
+        return candidates.keep(np.atleast_1d(candidates.top))
+    return (
+        candidates
+        if value == 1
+        else Candidates(candidates.ids, candidates.scores / np.float32(value))
+    )
 
 
 @step("top-n-sigma")
-def top_n_sigma(pool: Pool, at: Position) -> Pool:
+def top_n_sigma(candidates: Candidates, at: Position) -> Candidates:
     if not (sigmas := at.settings.top_n_sigma):
-        return pool
-    return pool.keep(
-        pool.scores >= pool.scores[pool.top] - sigmas * pool.scores.std(dtype=np.float64)
+        return candidates
+    return candidates.keep(
+        candidates.scores
+        >= candidates.scores[candidates.top] - sigmas * candidates.scores.std(dtype=np.float64)
     )
 
 
 @step("top-k")
-def top_k(pool: Pool, at: Position) -> Pool:
+def top_k(candidates: Candidates, at: Position) -> Candidates:
     count = at.settings.top_k
-    return pool.keep(np.sort(largest(pool.scores, count))) if count else pool
+    return candidates.keep(np.sort(largest(candidates.scores, count))) if count else candidates
 
 
 @step("top-p")
-def top_p(pool: Pool, at: Position) -> Pool:
-    return pool.keep(nucleus(pool.p, at.settings.top_p)[0]) if at.settings.top_p < 1 else pool
+def top_p(candidates: Candidates, at: Position) -> Candidates:
+    return (
+        candidates.keep(nucleus(candidates.p, at.settings.top_p)[0])
+        if at.settings.top_p < 1
+        else candidates
+    )
 
 
 @step("min-p")
-def min_p(pool: Pool, at: Position) -> Pool:
-    return pool.keep(pool.p >= share * pool.p[pool.top]) if (share := at.settings.min_p) else pool
+def min_p(candidates: Candidates, at: Position) -> Candidates:
+    return (
+        candidates.keep(candidates.p >= share * candidates.p[candidates.top])
+        if (share := at.settings.min_p)
+        else candidates
+    )
 
 
 @step("typical")
-def typical(pool: Pool, at: Position) -> Pool:
+def typical(candidates: Candidates, at: Position) -> Candidates:
     """Keep the tokens whose surprise is nearest to the expected surprise."""
     if at.settings.typical_p == 1:
-        return pool
-    order = np.argsort(np.abs(np.float32(pool.log_total - pool.entropy) - pool.scores))
-    count = np.searchsorted(pool.p[order].cumsum(dtype=np.float64), at.settings.typical_p) + 1
-    return pool.keep(np.sort(order[:count]))
+        return candidates
+    order = np.argsort(
+        np.abs(np.float32(candidates.log_total - candidates.entropy) - candidates.scores)
+    )
+    count = np.searchsorted(candidates.p[order].cumsum(dtype=np.float64), at.settings.typical_p) + 1
+    return candidates.keep(np.sort(order[:count]))
 
 
 @step("xtc")
-def xtc(pool: Pool, at: Position) -> Pool:
+def xtc(candidates: Candidates, at: Position) -> Candidates:
     """Exclude the top choices: of the likely tokens, keep only the least likely."""
     chance = at.settings.xtc_probability
     if not chance:
-        return pool
-    likely = np.flatnonzero(pool.p >= at.settings.xtc_threshold)
+        return candidates
+    likely = np.flatnonzero(candidates.p >= at.settings.xtc_threshold)
     if len(likely) < 2 or at.random("xtc") >= chance:
-        return Pool(pool.ids, pool.scores)
-    return pool.without(pool.ids[np.delete(likely, pool.p[likely].argmin())])
+        return Candidates(candidates.ids, candidates.scores)
+    return candidates.without(candidates.ids[np.delete(likely, candidates.p[likely].argmin())])
 
 
 @step("mirostat")
-def mirostat(pool: Pool, at: Position) -> Pool:
+def mirostat(candidates: Candidates, at: Position) -> Candidates:
     if not at.settings.mirostat_tau:
-        return pool
-    floor = min(pool.log_total - at.max_surprise * np.log(2), float(pool.scores[pool.top]))
-    return pool.keep(pool.scores >= np.float32(floor))
+        return candidates
+    floor = min(
+        candidates.log_total - at.max_surprise * np.log(2), float(candidates.scores[candidates.top])
+    )
+    return candidates.keep(candidates.scores >= np.float32(floor))
 
 
 def next_mu(at: Position, p_sampled: float) -> float | None:

@@ -14,9 +14,9 @@ from support import softmax
 
 from lmtui import LmtuiError, Settings
 from lmtui.backends.rows import largest
-from lmtui.decoding.pool import nucleus
+from lmtui.decoding.candidates import nucleus
+from lmtui.decoding.processors import Position, next_mu
 from lmtui.decoding.sampler import Distribution
-from lmtui.decoding.steps import Position, next_mu
 
 SIZE = 3000
 LETTERS = SimpleNamespace(size=SIZE, piece=lambda token: b"x")

@@ -16,7 +16,7 @@ _SAMPLE = 48
 """One value in this many is read to guess where the nucleus ends."""
 
 
-class Pool:
+class Candidates:
     """Never changed once made. `ids` ascend, and `scores` are their logits."""
 
     def __init__(self, ids: Ints, scores: Floats) -> None:
@@ -52,26 +52,26 @@ class Pool:
         """In nats."""
         return max(0.0, -float(self.p @ self._shifted) - math.log(self.p[self.top]))
 
-    def keep(self, which: Mask | Ints) -> "Pool":
+    def keep(self, which: Mask | Ints) -> "Candidates":
         """`which` is a mask, or places that ascend."""
         places: Any = np.flatnonzero(which) if which.dtype == bool else which
         is_whole = self.ids[-1] == len(self) - 1  # so each id is its own place
-        return Pool(places if is_whole else self.ids.take(places), self.scores.take(places))
+        return Candidates(places if is_whole else self.ids.take(places), self.scores.take(places))
 
-    def without(self, tokens: ArrayLike) -> "Pool":
+    def without(self, tokens: ArrayLike) -> "Candidates":
         places, there = self.find(tokens)
-        return Pool(np.delete(self.ids, places[there]), np.delete(self.scores, places[there]))
+        return Candidates(np.delete(self.ids, places[there]), np.delete(self.scores, places[there]))
 
     def find(self, tokens: ArrayLike) -> tuple[Ints, Mask]:
         """Where each token would be, and whether it is there."""
         places = np.minimum(np.searchsorted(self.ids, tokens), len(self) - 1)
         return places, self.ids[places] == tokens
 
-    def add(self, tokens: ArrayLike, amounts: ArrayLike) -> "Pool":
+    def add(self, tokens: ArrayLike, amounts: ArrayLike) -> "Candidates":
         places, there = self.find(tokens)
         scores = self.scores.copy()
         scores[places[there]] += np.asarray(amounts, np.float32)[there]
-        return Pool(self.ids, scores)
+        return Candidates(self.ids, scores)
 
 
 def nucleus(p: Floats, mass: float) -> tuple[Ints, int]:

@@ -13,8 +13,8 @@ from support import (
     GPT2,
     SMALL,
     SMOL,
-    draft,
     plain_logprobs,
+    request_for,
     softmax,
     tiny_model,
     written,
@@ -120,7 +120,7 @@ def test_ids_are_checked_before_the_engine_sees_them(backend):
 @pytest.mark.parametrize(("length", "new"), [(252, 4), (255, 1), (256, 0)])
 def test_a_full_context_stops_and_says_so(loaded, tiny, name, length, new):
     tokens, done = written(
-        loaded(tiny, name).runner.resume(draft([7] * length), lmtui.Settings(seed=1), 3)
+        loaded(tiny, name).runner.generate([request_for([7] * length, lmtui.Settings(seed=1))])
     )
     assert (len(tokens), done.reason) == (new, "context_full")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx2
 import pytest
 from mock_servers import MockServer
-from support import CAT, SMOL, draft, written
+from support import CAT, SMOL, request_for, written
 
 import lmtui
 from lmtui import LmtuiError, Settings
@@ -103,8 +103,8 @@ def test_gpu_servers(mock, exact):
     assert written(model.generate(CAT, temperature=0, max_tokens=3))[1].text == " floor, and"
     wanted = [(exact.tokenizer.encode(f"{CAT} old mat"), 5), (exact.tokenizer.encode(CAT), 2)]
     assert model.runner.logprobs(wanted) == pytest.approx(exact.runner.logprobs(wanted), abs=1e-3)
-    (token,) = model.runner.follow(
-        draft(model.prompt(CAT).ids), Settings(), exact.tokenizer.encode(" mat"), "chosen", 3
+    (token,) = model.runner.teacher_force(
+        request_for(model.prompt(CAT).ids, Settings()), exact.tokenizer.encode(" mat"), "chosen"
     )
     assert token.rank == 0 and token.p == pytest.approx(0.004, abs=1e-4)
 

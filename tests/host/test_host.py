@@ -8,7 +8,7 @@ import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import draft
+from support import request_for
 
 from lmtui import LmtuiError, ModelOptions, Settings
 from lmtui.host import jobs
@@ -40,10 +40,12 @@ def test_any_text_crosses_the_wire_on_one_line(text, number):
 @pytest.mark.parametrize("backend", ["llama", "torch"])
 async def test_200_rapid_cancels(engine, backend):
     await engine.switch(msgspec.structs.replace(engine.options, backend=backend))
-    probe = jobs.Predict(draft([5, 6, 7]), ENDLESS, 3)
+    probe = jobs.Predict(request_for([5, 6, 7], ENDLESS))
     before = await engine.ask(probe)
     for number in range(200):
-        task = asyncio.create_task(engine.ask(jobs.Generate(draft([5, 100 + number]), ENDLESS, 3)))
+        task = asyncio.create_task(
+            engine.ask(jobs.Generate([request_for([5, 100 + number], ENDLESS)]))
+        )
         await asyncio.sleep(number % 4 / 400)
         task.cancel()
     assert (await engine.ask(probe)).entropy_bits == pytest.approx(before.entropy_bits, abs=1e-3)
@@ -52,7 +54,7 @@ async def test_200_rapid_cancels(engine, backend):
 @pytest.mark.parametrize("stage", ["loading", "idle", "writing"])
 async def test_a_death_is_named_and_the_next_job_reloads(engine, stage):
     task = asyncio.create_task(
-        engine.ask(jobs.Generate(draft([5]), ENDLESS, 3, None if stage != "idle" else 1, 0.05))
+        engine.ask(jobs.Generate([request_for([5], ENDLESS)], None if stage != "idle" else 1, 0.05))
     )
     while not engine.process or (stage != "loading" and engine.state != "ready"):
         await asyncio.sleep(0.001)
@@ -63,7 +65,7 @@ async def test_a_death_is_named_and_the_next_job_reloads(engine, stage):
     while engine.state != "failed":
         await asyncio.sleep(0.01)
     assert "SIGILL" in engine.problem and "--rebuild" in engine.problem
-    assert (await engine.ask(jobs.Predict(draft([5]), ENDLESS, 3))).candidates
+    assert (await engine.ask(jobs.Predict(request_for([5], ENDLESS)))).candidates
 
 
 async def test_ten_switches_leave_one_process(engine):

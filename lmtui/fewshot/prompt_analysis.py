@@ -3,24 +3,24 @@
 from msgspec import Struct
 
 from lmtui.decoding.events import Prediction
-from lmtui.fewshot.task import Task
+from lmtui.prompts.task import Task
 
 
-class Flaw(Struct, frozen=True):
+class LintWarning(Struct, frozen=True):
     message: str
     remedy: str
     fixed: Task
     """The task with the remedy applied."""
 
 
-class Reading(Struct, frozen=True, kw_only=True):
+class PromptAnalysis(Struct, frozen=True, kw_only=True):
     """It arrives several times, as each slower part is filled in."""
 
     pieces: list[bytes]
     """The exact tokens of the prompt."""
     label_pieces: list[list[bytes]]
     chat: bool
-    flaws: list[Flaw]
+    warnings: list[LintWarning]
     top: Prediction
     logprobs: list[float] = []
     """Of each whole label."""

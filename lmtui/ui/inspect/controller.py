@@ -22,7 +22,7 @@ _TEXTS = {
 _NEEDS_TORCH = "This view looks inside the model, which only PyTorch allows. Press ^l to switch."
 
 
-class Examiner(Controller):
+class InspectController(Controller):
     VIEWS = tuple(_TEXTS)
 
     def __init__(self, shared: Shared) -> None:
@@ -106,7 +106,7 @@ class Examiner(Controller):
         self.problem, text = "", self.texts[self.view]
         try:
             if self.view == "Model":
-                self.found = [await self.shared.helper.ask(jobs.Dissect(self.engine.options))]
+                self.found = [await self.shared.helper.ask(jobs.Summarize(self.engine.options))]
             elif self.view == "Tokens":
                 await self._split(text)
             elif self.view == "Fill-mask":

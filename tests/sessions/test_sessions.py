@@ -7,10 +7,10 @@ from html.parser import HTMLParser
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import draft
+from support import request_for
 
 from lmtui import LmtuiError, Settings
-from lmtui.fewshot.prompts import Question
+from lmtui.prompts.building import Question
 from lmtui.sessions import store
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.export import export
@@ -27,8 +27,8 @@ def converse(session, model, text, answer):
     prompt = model.prompt(text, history=branch.history())
     session.add_question(session.head, branch.ids(), Question(text=text), prompt, model.info)
     assert Branch(session, session.head).ids() == prompt.ids
-    for token in model.runner.follow(
-        draft(prompt.ids), Settings(), model.tokenizer.encode(answer), "chosen", 3
+    for token in model.runner.teacher_force(
+        request_for(prompt.ids, Settings()), model.tokenizer.encode(answer), "chosen"
     ):
         session.add_token(token, model.info, Settings())
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
 from lmtui.decoding import stops
-from lmtui.decoding.events import Draft, Reason
-from lmtui.decoding.pool import Floats
+from lmtui.decoding.candidates import Floats
+from lmtui.decoding.events import Reason
+from lmtui.decoding.processors import Position, next_mu
+from lmtui.decoding.request import Request
 from lmtui.decoding.sampler import Distribution
-from lmtui.decoding.settings import Settings
-from lmtui.decoding.steps import Position, next_mu
 from lmtui.errors import LmtuiError
 from lmtui.text.detokenizer import decode_piece, leftover
 from lmtui.text.tokenizer import Tokenizer
@@ -18,23 +18,22 @@ if TYPE_CHECKING:
     from lmtui.decoding.constraints import Constraint
 
 
-class Answer:
-    """It is rebuilt from a draft alone, so going on after a pause or a rewind changes nothing."""
+class SequenceState:
+    """It is rebuilt from a request alone, so going on after a pause or a rewind changes nothing."""
 
-    def __init__(
-        self, tokenizer: Tokenizer, context: int, draft: Draft, settings: Settings
-    ) -> None:
+    def __init__(self, tokenizer: Tokenizer, context: int, request: Request) -> None:
         self._tokenizer = tokenizer
         self._context = context
-        self.settings = settings
-        self.ids = list(draft.ids)
-        self.mu = draft.mu
+        self.request = request
+        self.settings = settings = request.settings
+        self.ids = list(request.ids)
+        self.mu = request.mu
         self.text = ""
-        """What has been released since the draft."""
+        """What has been released since the request."""
         self.trim = 0
-        self._spent = draft.spent
-        self._stops = (*settings.stop, *draft.stop)
-        written, self._pending = decode_piece(b"", tokenizer.join(self.ids[draft.answer_start :]))
+        self._spent = request.spent
+        self._stops = (*settings.stop, *request.stop)
+        written, self._pending = decode_piece(b"", tokenizer.join(self.ids[request.answer_start :]))
         self._held = stops.possible_start(written, self._stops)
         for token in (*settings.ban, *settings.bias):
             if not 0 <= token < tokenizer.size:
@@ -46,7 +45,7 @@ class Answer:
         if any(settings.constraint):
             from lmtui.decoding import constraints
 
-            under = self.ids[len(self.ids) - draft.constrained :]
+            under = self.ids[len(self.ids) - request.constrained :]
             self._constraint = constraints.Constraint(tokenizer, settings, under)
         self.reason = self._limit()
 
@@ -59,7 +58,7 @@ class Answer:
         """How many more tokens it may have."""
         return min(self._context - len(self.ids), self.settings.max_tokens - self._spent)
 
-    def weigh(self, row: Floats, steps: Iterable[str] | None = None) -> Distribution:
+    def apply_samplers(self, row: Floats, steps: Iterable[str] | None = None) -> Distribution:
         """The distribution of the next token. It is valid until that token is added."""
         allowed = self._constraint.allowed() if self._constraint else None
         return Distribution(row, self.position, allowed, steps)

@@ -7,10 +7,11 @@ import numpy as np
 
 from lmtui.backends.loading import Loaded
 from lmtui.backends.rows import largest
-from lmtui.decoding.answer import Answer
-from lmtui.decoding.events import Candidate, Change, Draft
-from lmtui.decoding.pool import Floats
+from lmtui.decoding.candidates import Floats
+from lmtui.decoding.events import Candidate, Change
+from lmtui.decoding.request import Request
 from lmtui.decoding.sampler import Distribution
+from lmtui.decoding.sequence import SequenceState
 from lmtui.decoding.settings import Settings
 from lmtui.progress import Report, ignore
 
@@ -18,9 +19,9 @@ _BLOCK = 16
 """Small, so that the job gives way at once to one that the user is waiting for."""
 
 
-def weigh(model: Loaded, draft: Draft, settings: Settings, report: Report = ignore) -> Distribution:
-    return Answer(model.tokenizer, model.info.context, draft, settings).weigh(
-        model.backend.logits(draft.ids, report)
+def next_distribution(model: Loaded, request: Request, report: Report = ignore) -> Distribution:
+    return SequenceState(model.tokenizer, model.info.context, request).apply_samplers(
+        model.backend.logits(request.ids, report)
     )
 
 
@@ -42,26 +43,25 @@ def search_vocabulary(
 
 def first_change(
     model: Loaded,
-    draft: Draft,
+    request: Request,
     written: Sequence[tuple[int, Settings | None]],
-    settings: Settings,
     report: Report = ignore,
 ) -> Iterator[Change | None]:
-    """Where `settings` would first have written something else; None for every other token.
+    """Where the request's settings would first have written something else; else None.
 
-    `written` holds the tokens after the draft, each with the settings that drew it, if any did.
+    `written` holds the tokens after the request, each with the settings that drew it, if any did.
     It goes on to the end of the text, which leaves the cache as it was found.
     """
-    answer: Answer | None = Answer(model.tokenizer, model.info.context, draft, settings)
-    ids = [*draft.ids, *(token for token, _ in written)][: model.backend.context]
-    blocks = model.backend.rows(ids, len(draft.ids), report, _BLOCK)
+    answer: SequenceState | None = SequenceState(model.tokenizer, model.info.context, request)
+    ids = [*request.ids, *(token for token, _ in written)][: model.backend.context]
+    blocks = model.backend.rows(ids, len(request.ids), report, _BLOCK)
     rows = chain.from_iterable(block.numpy() for block in blocks)
     for at, ((token, before), row) in enumerate(zip(written, rows, strict=False)):
         change = None
         if answer and answer.reason:
             change = Change(at, None) if before else None
         elif answer:
-            distribution = answer.weigh(row)
+            distribution = answer.apply_samplers(row)
             drawn, own = distribution.draw(), distribution.candidates([token])[0]
             # Rows read in a block round differently, which alone can tip a close draw.
             differs = before and drawn != token and drawn != _draw_under(before, answer, row)
@@ -73,7 +73,7 @@ def first_change(
         yield change
 
 
-def _draw_under(settings: Settings, answer: Answer, row: Floats) -> int | None:
+def _draw_under(settings: Settings, answer: SequenceState, row: Floats) -> int | None:
     if any(settings.constraint):
         return None
     return Distribution(row, answer.position._replace(settings=settings)).draw()

@@ -11,7 +11,7 @@ from lmtui.fewshot.results import Run
 from lmtui.models.options import ModelInfo
 
 
-class Logbook:
+class ExperimentCheckpoint:
     """It only ever saves time, so a disk that cannot be written costs just the resuming."""
 
     def __init__(self, design: Design, model: ModelInfo, hashes: dict[str, str]) -> None:

@@ -1,0 +1,23 @@
+"""The Python API. The commands and the app's model process are thin layers over it."""
+
+from lmtui.api.comparison import compare, ladder, race
+from lmtui.api.conversion import convert
+from lmtui.api.experiments import evaluate, run_experiment
+from lmtui.api.inspection import anatomy, inspect, tokens, tune, tuning_events
+from lmtui.api.model import Model, load
+
+__all__ = [
+    "Model",
+    "anatomy",
+    "compare",
+    "convert",
+    "evaluate",
+    "inspect",
+    "ladder",
+    "load",
+    "race",
+    "run_experiment",
+    "tokens",
+    "tune",
+    "tuning_events",
+]

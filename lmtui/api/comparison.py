@@ -1,0 +1,56 @@
+"""Two models side by side."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from lmtui.analysis import comparison
+from lmtui.analysis.race import race as run_race
+from lmtui.analysis.results import Comparison, Ladder, Side
+from lmtui.api.model import ModelName, as_options
+from lmtui.decoding.events import Token
+from lmtui.models.options import QUANTS
+from lmtui.progress import Report, ignore
+
+if TYPE_CHECKING:
+    pass
+
+
+def compare(
+    text: str,
+    first: ModelName,
+    second: ModelName,
+    *,
+    window: int | None = None,
+    stride: int | None = None,
+    report: Report = ignore,
+) -> Comparison:
+    """How two models differ on the same tokens. They are loaded one after the other."""
+    (result,) = comparison.compare(
+        text, as_options(first), [as_options(second)], (window, stride), report
+    )
+    return result
+
+
+def race(
+    prompt: str, first: Side, second: Side, *, chat: bool | None = None, report: Report = ignore
+) -> tuple[list[Token], list[Token]]:
+    """What two sides write from one prompt, with the same random draws."""
+    written: tuple[list[Token], list[Token]] = ([], [])
+    for step in run_race(prompt, first, second, chat, report):
+        written[step.side].append(step.token)
+    return written
+
+
+def ladder(
+    text: str,
+    model: ModelName,
+    quants: Sequence[str] = QUANTS,
+    *,
+    window: int | None = None,
+    stride: int | None = None,
+    report: Report = ignore,
+) -> Ladder:
+    """What each quantization of a model costs on a text, against the model on PyTorch."""
+    return Ladder(
+        list(comparison.ladder(text, as_options(model), quants, report, (window, stride)))
+    )

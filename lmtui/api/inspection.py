@@ -1,0 +1,54 @@
+"""Looking inside a model, and tuning it."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lmtui.api.model import ModelName, as_options
+from lmtui.errors import needing
+from lmtui.inspection.results import Anatomy, Split
+from lmtui.inspection.tokens import split_text
+from lmtui.models.options import DEFAULT_MODEL, ModelOptions
+from lmtui.progress import Progress, Report, ignore
+from lmtui.tuning.plan import Outcome, Plan, Step, Tuned
+
+if TYPE_CHECKING:
+    from lmtui.inspection.inspector import Inspector
+
+
+def tokens(
+    text: str, models: Sequence[ModelName] = (DEFAULT_MODEL,), *, report: Report = ignore
+) -> list[Split]:
+    """A text as each model's tokens, then as words and as characters. No weights are loaded."""
+    return split_text(text, list(map(as_options, models)), report)
+
+
+def inspect(model: ModelName = DEFAULT_MODEL, *, report: Report = ignore) -> "Inspector":
+    """Load a causal or a masked model on PyTorch, to look inside it."""
+    with needing("torch"):
+        from lmtui.inspection.inspector import Inspector
+    return Inspector.open(as_options(model), report)
+
+
+def anatomy(model: ModelName = DEFAULT_MODEL, *, report: Report = ignore) -> Anatomy:
+    """A model's shape and its parameters by part. No weights are loaded."""
+    with needing("torch"):
+        from lmtui.inspection.anatomy import anatomy
+    return anatomy(as_options(model), report)
+
+
+def tune(model: ModelName, plan: Plan, *, report: Report = ignore) -> Tuned:
+    """Fine-tune a model into the plan's output folder."""
+    events = list(tuning_events(as_options(model), plan, report))
+    return Tuned(
+        path=str(Path(plan.output).expanduser().resolve()),
+        table=[each for each in events if isinstance(each, Outcome)],
+        steps=[each for each in events if isinstance(each, Step)],
+    )
+
+
+def tuning_events(options: ModelOptions, plan: Plan, report: Report) -> Iterator[Step | Outcome]:
+    report(Progress("Starting PyTorch"))
+    with needing("torch"):
+        from lmtui.tuning.training import train
+    return train(options, plan, report)

@@ -1,0 +1,151 @@
+"""A loaded model."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from msgspec import structs
+
+from lmtui.analysis import contrast, perplexity
+from lmtui.analysis.results import Continuation, Score
+from lmtui.backends import loading
+from lmtui.decoding.events import BeamStep, Done, Next, Token
+from lmtui.decoding.request import TOP, Request
+from lmtui.decoding.runner import LocalRunner, Runner
+from lmtui.decoding.settings import Settings
+from lmtui.errors import LmtuiError
+from lmtui.fewshot.results import Results
+from lmtui.fewshot.task_file import load_task, with_shots
+from lmtui.models.options import DEFAULT_MODEL, ModelOptions
+from lmtui.progress import Report, ignore
+from lmtui.prompts.building import Question, build_prompt
+from lmtui.prompts.task import Task
+from lmtui.text.prompt import Message, Prompt
+
+if TYPE_CHECKING:
+    pass
+
+ModelName = str | Path | ModelOptions
+
+
+class Model:
+    """A loaded model. Use it from one thread at a time."""
+
+    def __init__(self, options: ModelOptions, report: Report = ignore) -> None:
+        self._runner: Runner | None
+        if options.capabilities.is_remote:
+            from lmtui.remote.runner import ServerRunner
+
+            self._runner = ServerRunner(options, report)
+        else:
+            self._runner = LocalRunner(loading.load(options, report), report)
+        self.options, self.report = options, report
+        self.info, self.tokenizer = self._runner.info, self._runner.tokenizer
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._runner:
+            self._runner.close()
+        self._runner = None
+
+    @property
+    def runner(self) -> Runner:
+        if self._runner is None:
+            raise LmtuiError("This model was closed. Load it again.")
+        return self._runner
+
+    @property
+    def local(self) -> loading.Loaded:
+        """The backend and the tokenizer, for work on whole rows of logits."""
+        if not isinstance(runner := self.runner, LocalRunner):
+            raise LmtuiError(loading.NEEDS_LOGITS)
+        return runner.model
+
+    def prompt(
+        self,
+        text: str,
+        *,
+        history: Sequence[Message] = (),
+        system: str = "",
+        chat: bool | None = None,
+        template: Task | str | Path | None = None,
+        shots: int | None = None,
+        special_tokens: bool = False,
+        thinking: bool | None = None,
+    ) -> Prompt:
+        """Exactly what the model is given for `text`."""
+        task = load_task(template) if isinstance(template, str | Path) else template
+        question = Question(
+            text=text,
+            history=tuple(history),
+            system=system,
+            chat=chat,
+            template=task and with_shots(task, shots),
+            special_tokens=special_tokens,
+            thinking=thinking,
+        )
+        return build_prompt(self.tokenizer, question)
+
+    def next(
+        self,
+        prompt: str | Prompt,
+        settings: Settings | None = None,
+        *,
+        top: int = TOP,
+        **changes: Any,
+    ) -> Next:
+        """The likeliest next tokens. Keyword arguments change single settings."""
+        request = self._request(prompt, settings, changes, top)
+        prediction = self.runner.predict(request)
+        return Next(**structs.asdict(prediction), prompt_ids=request.ids)
+
+    def generate(
+        self,
+        prompt: str | Prompt,
+        settings: Settings | None = None,
+        *,
+        top: int = TOP,
+        **changes: Any,
+    ) -> Iterator[Token | Done]:
+        """A `Token` for each token as it is drawn, then one `Done`."""
+        events = self.runner.generate([self._request(prompt, settings, changes, top)])
+        return (event for event in events if not isinstance(event, BeamStep))
+
+    def score(
+        self, text: str, *, window: int | None = None, stride: int | None = None, tokens: int = 0
+    ) -> Score:
+        """The perplexity of a text, with the details of its first `tokens` tokens."""
+        return perplexity.score(self.local, text, window, stride, tokens, self.report)
+
+    def contrast(self, text: str, *, seed: int = 0) -> list[Continuation]:
+        """A text beside the greedy, beam and sampled continuations of its opening."""
+        return list(contrast.contrast(self.local, text, seed, self.report))
+
+    def evaluate(self, task: Task | str | Path, **design: Any) -> Results:
+        """Run a few-shot experiment. The keyword arguments are the fields of `Design`."""
+        from lmtui.api.experiments import make_design, run_experiment  # it imports this module
+
+        return run_experiment(make_design(task, design), [self], self.report)
+
+    def _request(
+        self, prompt: str | Prompt, settings: Settings | None, changes: dict[str, Any], top: int
+    ) -> Request:
+        if top < 1:
+            raise LmtuiError(f"top must be at least 1, not {top}.")
+        settings = (settings or Settings()).replace(**changes).seeded()
+        prompt = self.prompt(prompt) if isinstance(prompt, str) else prompt
+        return Request.after(prompt.ids, settings, top=top, stop=prompt.stop)
+
+
+def load(model: str | Path = DEFAULT_MODEL, *, report: Report = ignore, **options: Any) -> Model:
+    """Download, convert and load a model. The options are the fields of `ModelOptions`."""
+    return Model(ModelOptions(model=str(model), **options), report)
+
+
+def as_options(model: ModelName) -> ModelOptions:
+    return model if isinstance(model, ModelOptions) else ModelOptions(model=str(model))

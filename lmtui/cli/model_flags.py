@@ -1,0 +1,73 @@
+"""The flags that choose a model and its backend."""
+
+import functools
+from typing import Any
+
+import click
+from msgspec import structs
+
+from lmtui.cli.configured import Command, Decorator, configured, one_of, stack
+from lmtui.models.options import (
+    BACKENDS,
+    DEFAULT_MODEL,
+    DEFAULT_QUANT,
+    DTYPES,
+    QUANTS,
+    ModelOptions,
+)
+
+MODEL_FLAGS = {
+    "model": configured(
+        "model", "-m", help=f"Hub id, folder, .gguf file or owner/repo:QUANT [{DEFAULT_MODEL}]"
+    ),
+    "backend": configured(
+        "backend", "-b", **one_of(*BACKENDS), help="auto is PyTorch on a GPU, or else llama.cpp."
+    ),
+    "quant": configured("quant", "-q", **one_of(*QUANTS), help=f"For llama.cpp [{DEFAULT_QUANT}]"),
+    "device": configured("device", help="For PyTorch: auto, cpu, mps, cuda or cuda:N."),
+    "dtype": configured("dtype", **one_of(*DTYPES), help="For PyTorch; chosen to suit the device."),
+    "threads": configured("threads", type=int, help="CPU threads; by default those allowed, to 8."),
+    "context": configured("context", type=int, help="The most tokens of prompt and answer."),
+    "url": configured("url", help="For the server backend. Its key goes in LMTUI_API_KEY."),
+    "speculation": click.option(
+        "--speculation/--no-speculation",
+        default=True,
+        help="Check guesses from the text in one pass.",
+    ),
+    "draft": click.option("--draft", metavar="MODEL", help="A small model that does the guessing."),
+    "trust_remote_code": click.option(
+        "--trust-remote-code", is_flag=True, help="Let the model run code of its own."
+    ),
+    "allow_pickle": click.option(
+        "--allow-pickle", is_flag=True, help="Load pickled weights, which can run code."
+    ),
+}
+
+TORCH_FLAGS = (
+    "model",
+    "backend",
+    "device",
+    "dtype",
+    "threads",
+    "trust_remote_code",
+    "allow_pickle",
+)
+
+
+def model_options(*only: str) -> Decorator:
+    """Gives the command `options`, a ModelOptions."""
+    names = only or tuple(MODEL_FLAGS)
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gathered(**values: Any) -> Any:
+            given = {name: value for name in names if (value := values.pop(name)) is not None}
+            return command(options=ModelOptions(**given), **values)
+
+        return stack(*(MODEL_FLAGS[name] for name in names))(gathered)
+
+    return decorate
+
+
+def as_keywords(options: ModelOptions) -> dict[str, Any]:
+    return structs.asdict(options)

@@ -1,0 +1,38 @@
+"""What a runner is asked for."""
+
+from typing import Any, Self
+
+from msgspec import Struct, structs
+
+from lmtui.backends.intervention import UNCHANGED, Intervention
+from lmtui.decoding.settings import Settings
+
+TOP = 10
+"""How many candidates a token lists, unless more are asked for."""
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    """All that is needed to go on from a text, on any backend."""
+
+    ids: list[int]
+    answer_start: int
+    settings: Settings = Settings()
+    intervention: Intervention = UNCHANGED
+    top: int = TOP
+    """How many candidates to report at each position."""
+    stop: tuple[str, ...] = ()
+    """Stop strings that come with the prompt, and not from the settings."""
+    spent: int = 0
+    """How much of `max_tokens` is used."""
+    constrained: int = 0
+    """How many of the last ids were written under the constraint."""
+    mu: float | None = None
+    """Mirostat's state."""
+
+    @classmethod
+    def after(cls, prompt: list[int], settings: Settings | None = None, **fields: Any) -> Self:
+        """A request whose answer has not begun."""
+        return cls(ids=prompt, answer_start=len(prompt), settings=settings or Settings(), **fields)
+
+    def seeded(self) -> Self:
+        return structs.replace(self, settings=self.settings.seeded())

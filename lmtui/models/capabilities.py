@@ -1,0 +1,31 @@
+"""What each backend can do. Features ask this, and never compare a backend's name."""
+
+from msgspec import Struct
+
+
+class Capabilities(Struct, frozen=True, kw_only=True):
+    title: str
+    full_logits: bool = False
+    """Whether it gives whole rows of logits, which our sampler, beams and perplexity need."""
+    inspects: bool = False
+    """Whether its hidden states and attention weights can be read."""
+    trains: bool = False
+    uses_gpu: bool = False
+    """Whether it takes a device and a dtype."""
+    quantizes: bool = False
+    """Whether it runs GGUF files, and so takes a quantization."""
+    is_remote: bool = False
+    """Whether it needs an address."""
+
+
+CAPABILITIES = {
+    "torch": Capabilities(
+        title="PyTorch", full_logits=True, inspects=True, trains=True, uses_gpu=True
+    ),
+    "llama": Capabilities(title="llama.cpp", full_logits=True, quantizes=True),
+    "server": Capabilities(title="server", is_remote=True),
+}
+AUTOMATIC = Capabilities(
+    title="auto", full_logits=True, inspects=True, trains=True, uses_gpu=True, quantizes=True
+)
+"""Before `auto` has chosen: it takes the local backend that can do what is asked."""

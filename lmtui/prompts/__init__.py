@@ -1,0 +1,1 @@
+"""From what a person asks to the ids that a model is given."""
