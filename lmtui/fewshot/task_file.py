@@ -1,53 +1,65 @@
-"""Tasks as TOML files: reading, writing, and the ones that lmtui and the user keep."""
+"""Tasks as TOML files: reading them, and finding the ones that lmtui and the user keep."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import structs
+from msgspec import Struct, structs
 
 from lmtui import paths
-from lmtui.errors import LmtuiError, check_keys, did_you_mean
+from lmtui.errors import LmtuiError, check_keys, did_you_mean, shortened
 from lmtui.fewshot.data import as_row, as_text, read_rows
-from lmtui.files import plain_key, read_toml, write_text
+from lmtui.files import STDIN, plain_key, read_toml, user_path
 from lmtui.prompts.task import Task
 
-_BUILT_IN = Path(__file__).with_name("templates")
-_KEYS = ("description", "instruction", "example", "answer", "separator", "train", "test")
+BUILT_IN = Path(__file__).with_name("templates")
+KEYS = ("description", "instruction", "example", "answer", "separator", "train", "test")
+"""Those that stand above the tables, in the order in which they are written."""
+DATA_KEYS = ("train", "test")
+OFF = "switched_off"
+"""The key that marks a shot which the file keeps and no prompt uses."""
+
+
+class WholeTask(Struct, frozen=True):
+    """A task with all of its shots, and the places of those that are switched off."""
+
+    task: Task
+    off: frozenset[int] = frozenset()
+
+    @property
+    def in_use(self) -> Task:
+        shots = enumerate(self.task.examples)
+        return self.task.with_examples([row for at, row in shots if at not in self.off])
 
 
 def load_task(source: str | Path) -> Task:
     """A task file by its path, or one of the library's by its name."""
+    return load_whole(find_task(source)).in_use
+
+
+def find_task(source: str | Path) -> Path:
     known = library()
     if isinstance(source, str) and source in known:
-        source = known[source]
-    path = Path(source).expanduser()
-    if not path.suffix and not path.exists() and str(path) != "-":
+        return known[source]
+    path = user_path(source)
+    if not path.suffix and not path.exists() and path != STDIN:
         advice = did_you_mean(str(source), known)
-        raise LmtuiError(f"There is no task file or template '{source}'. {advice}")
+        raise LmtuiError(f"There is no task file or template '{shortened(str(source))}'. {advice}")
+    return path
+
+
+def load_whole(path: Path) -> WholeTask:
     table = {plain_key(key): value for key, value in read_toml(path).items()}
-    check_keys(path, table, (*_KEYS, "labels", "examples"))
+    check_keys(path, table, (*KEYS, "labels", "examples"))
     try:
-        return _from_table(table, path)
+        return from_table(table, path)
     except (LmtuiError, msgspec.ValidationError) as error:
         raise LmtuiError(f"{path}: {error}") from None
 
 
-def save_task(task: Task, path: Path) -> None:
-    import tomlkit
-
-    table: dict[str, Any] = {key: getattr(task, key) for key in _KEYS if getattr(task, key)}
-    table["separator"] = task.separator
-    for key in table.keys() & {"train", "test"}:
-        table[key] = os.path.relpath(table[key], path.expanduser().resolve().parent)
-    table |= {key: getattr(task, key) for key in ("labels", "examples") if getattr(task, key)}
-    write_text(path, tomlkit.dumps(table))
-
-
 def library() -> dict[str, Path]:
     """Our templates and the user's, by name. The user's win."""
-    folders = (_BUILT_IN, paths.templates_dir())
+    folders = (BUILT_IN, user_path(paths.templates_dir()))
     files = (file for folder in folders for file in sorted(folder.glob("*.[tT][oO][mM][lL]")))
     return {file.stem: file for file in files}
 
@@ -56,7 +68,9 @@ def with_shots(task: Task, shots: int | None) -> Task:
     """The task with its first examples only. Without any, the training file supplies them."""
     if shots is None:
         return task
-    rows = task.examples or (read_rows(Path(task.train), task) if task.train else [])
+    rows = task.examples
+    if not rows and task.train:
+        rows = read_rows(Path(task.train), task)
     if not 0 <= shots <= len(rows):
         raise LmtuiError(
             f"The template '{task.name}' has from 0 to {len(rows)} shots, not {shots}."
@@ -64,21 +78,29 @@ def with_shots(task: Task, shots: int | None) -> Task:
     return task.with_examples(rows[:shots])
 
 
-def _from_table(table: dict[str, Any], path: Path) -> Task:
+def data_path(name: str, task_file: Path) -> str:
+    """Where a data file is that a task file names."""
+    return str(user_path(task_file.parent / user_path(name.replace("\\", "/"))).resolve())
+
+
+def from_table(table: dict[str, Any], path: Path) -> WholeTask:
     for key in ("example", "answer"):
         if key not in table:
             raise LmtuiError(f"The key '{key}' is missing. It must come before any [table].")
-    labels = msgspec.convert(table.pop("labels", {}), dict[str, Any])
-    examples = msgspec.convert(table.pop("examples", []), list[dict[str, Any]])
+    labels = msgspec.convert(table.get("labels", {}), dict[str, Any])
+    examples = msgspec.convert(table.get("examples", []), list[dict[str, Any]])
     for key in labels.keys() & {"train", "test", "separator", "instruction"}:
         if key in ("separator", "instruction") or "." in as_text(labels[key]):
             raise LmtuiError(f"'{key}' stands under [labels]. Move it above that line.")
-    table["labels"] = {key.strip(): as_text(word) for key, word in labels.items()}
-    task = msgspec.convert(table | {"name": path.stem}, Task)
-    files = {
-        key: str((path.parent / Path(name.replace("\\", "/")).expanduser()).resolve())
-        for key in ("train", "test")
-        if (name := getattr(task, key))
-    }
-    rows = [task.checked(as_row(row), f"Example {at}") for at, row in enumerate(examples, 1)]
-    return structs.replace(task, examples=rows, **files)
+    words = {key.strip(): as_text(word) for key, word in labels.items()}
+    task = msgspec.convert(table | {"name": path.stem, "labels": words, "examples": []}, Task)
+    files = {key: data_path(name, path) for key in DATA_KEYS if (name := getattr(task, key))}
+    shots, off = [], set()
+    for at, example in enumerate(examples):
+        row = as_row(example)
+        shots.append(task.checked(row, f"Example {at + 1}"))
+        if row.get(OFF, "false").lower() not in ("true", "false"):
+            raise LmtuiError(f"Example {at + 1} has {OFF} = '{row[OFF]}'. Write true or false.")
+        if row.get(OFF, "").lower() == "true":
+            off.add(at)
+    return WholeTask(structs.replace(task, examples=shots, **files), frozenset(off))

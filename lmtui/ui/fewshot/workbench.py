@@ -13,7 +13,8 @@ from lmtui.errors import LmtuiError
 from lmtui.fewshot.data import read_rows
 from lmtui.fewshot.prompt_analysis import PromptAnalysis
 from lmtui.fewshot.starter import open_task
-from lmtui.fewshot.task_file import library, load_task, save_task
+from lmtui.fewshot.task_file import WholeTask, library, load_task
+from lmtui.fewshot.task_saving import save_task
 from lmtui.host import jobs
 from lmtui.prompts.task import Row, Task
 from lmtui.ui.controller import Controller
@@ -211,7 +212,7 @@ class Workbench(Controller):
             "In this folder, Write lists it as a template.",
         )
         save_task(
-            self.task,
+            WholeTask(self.whole, self.off),
             path := await self.shared.ask_new_path("Save the task as", str(suggestion), hint),
         )
         self.shared.say(f"Saved {path}.", "good")
