@@ -24,7 +24,7 @@ class Progress(Struct, frozen=True, tag_field="event", tag="progress"):
 
 
 PULSE = Progress("")
-"""Says nothing, but gives a job the chance to be cancelled."""
+"""An empty report, which only gives the caller a chance to cancel the job."""
 
 Report = Callable[[Progress], None]
 """Called between the steps of a job. Raising from it cancels the job, and leaves no damage."""

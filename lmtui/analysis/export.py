@@ -1,16 +1,37 @@
 """Scores and comparisons as JSON or CSV files."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from lmtui.analysis.results import Comparison, Ladder, Score
+from msgspec import Struct
+
+from lmtui.analysis.results import Comparison, Ladder, Measures, Score
+from lmtui.decoding.events import Token
 from lmtui.files import write_table
 
+Row = tuple[object, ...]
 
-def save_analysis(result: Score | Comparison | Ladder, path: Path) -> None:
-    rows: list[tuple[object, ...]]
+
+class FreeRun(Struct, frozen=True):
+    """What two sides wrote from one prompt. These are the fields of `compare --free --json`."""
+
+    first: list[Token]
+    second: list[Token]
+    divergence: int | None
+    """The place of the first token that differs."""
+
+
+Analysis = Score | Comparison | Ladder | FreeRun
+
+
+def save_analysis(result: Analysis, path: Path) -> None:
+    rows: list[Row]
     if isinstance(result, Score):
         header = "index id text logprob rank entropy_bits"
         rows = [(t.index, t.id, t.text, t.logprob, t.rank, t.entropy_bits) for t in result.tokens]
+    elif isinstance(result, FreeRun):
+        header = "side index id text logprob rank diverged"
+        rows = list(_free_rows(result))
     elif isinstance(result, Comparison) and result.tokens:
         header = "index id text kl same_top"
         rows = [(t.index, t.id, t.text, t.kl, t.same_top) for t in result.tokens]
@@ -18,14 +39,19 @@ def save_analysis(result: Score | Comparison | Ladder, path: Path) -> None:
         header = "model precision bits_per_weight bytes tokens_per_s perplexity bits_per_byte"
         header += " mean_kl top1_agreement"
         rungs = result.rungs if isinstance(result, Ladder) else [result]
-        sides = [(rungs[0].first, None, None)] + [
-            (r.second, r.mean_kl, r.top1_agreement) for r in rungs
-        ]
-        rows = [
-            (
-                *(side.model.name, side.model.precision, side.bits_per_weight, side.weight_bytes),
-                *(side.decode_tokens_per_s, side.perplexity, side.bits_per_byte, *distance),
-            )
-            for side, *distance in sides
-        ]
+        rows = [(*_side_row(rungs[0].first), None, None)]
+        rows += [(*_side_row(each.second), each.mean_kl, each.top1_agreement) for each in rungs]
     write_table(path, result, header.split(), rows)
+
+
+def _free_rows(result: FreeRun) -> Iterator[Row]:
+    for side, tokens in (("first", result.first), ("second", result.second)):
+        for index, token in enumerate(tokens):
+            diverged = result.divergence is not None and index >= result.divergence
+            yield side, index, token.id, token.text, token.logprob, token.rank, diverged
+
+
+def _side_row(side: Measures) -> Row:
+    size = (side.bits_per_weight, side.weight_bytes)
+    measures = (side.decode_tokens_per_s, side.perplexity, side.bits_per_byte)
+    return (side.model.name, side.model.precision, *size, *measures)

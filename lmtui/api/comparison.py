@@ -1,7 +1,6 @@
 """Two models side by side."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from lmtui.analysis import comparison
 from lmtui.analysis.race import race as run_race
@@ -10,9 +9,6 @@ from lmtui.api.model import ModelName, as_options
 from lmtui.decoding.events import Token
 from lmtui.models.options import QUANTS
 from lmtui.progress import Report, ignore
-
-if TYPE_CHECKING:
-    pass
 
 
 def compare(

@@ -1,7 +1,6 @@
 """The options that commands share. A flag wins over its variable, which wins over the config."""
 
 import functools
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from lmtui.cli.model_flags import model_options as model_options
 from lmtui.decoding import notation
 from lmtui.decoding.presets import SAMPLING, apply_preset
 from lmtui.decoding.settings import PARAMETERS, TYPES, Settings, is_list
-from lmtui.errors import LmtuiError
+from lmtui.errors import check_utf8
 from lmtui.files import STDIN, read_text
 
 json_flag = click.option(
@@ -55,7 +54,8 @@ def settings_options(command: Command) -> Command:
             given["json_schema"] = notation.parse("json_schema", given["json_schema"])
         context = click.get_current_context()
         if context.parent is None:  # the app, which starts with a preset unless told what to do
-            preset = preset or (None if given.keys() & set(SAMPLING) else "balanced")
+            if not preset and given.keys().isdisjoint(SAMPLING):
+                preset = "balanced"
         elif context.get_parameter_source("preset") is not click.core.ParameterSource.COMMANDLINE:
             preset = None  # a command has no filter that its flags do not show
         base = apply_preset(Settings(), preset) if preset else Settings()
@@ -78,22 +78,21 @@ prompt_options = stack(
 def text_argument(value: str) -> str:
     """The text itself, or standard input for `-`, without the line end that `echo` adds."""
     if value != "-":
-        if any("\udc80" <= char <= "\udcff" for char in value):
-            raise LmtuiError("The text holds bytes that are not UTF-8. Convert it first.")
+        check_utf8(value, "The text")
         return value
-    if sys.stdin is None:
-        raise LmtuiError("Standard input is closed. Give the text as an argument.")
     return read_text(STDIN, megabytes=8).removesuffix("\n")
 
 
 def numbers(_: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
     try:
-        return None if text is None else tuple(map(int, text.replace(",", " ").split()))
+        return tuple(map(int, text.replace(",", " ").split()))
     except ValueError:
         raise click.BadParameter(f"'{text}' is not whole numbers between commas.") from None
 
 
-PATH = click.Path(path_type=Path, allow_dash=True)
+PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
 
 
 def _setting_flag(name: str) -> Decorator:

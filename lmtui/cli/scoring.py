@@ -1,5 +1,6 @@
 """The commands that measure a text: `score` and `compare`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,15 +8,35 @@ import click
 from msgspec import structs
 
 from lmtui import api
-from lmtui.analysis.export import save_analysis
-from lmtui.analysis.results import MAX_COMPARED_TOKENS, MAX_TEXT_MEGABYTES, Side, divergence
+from lmtui.analysis.export import FreeRun, save_analysis
+from lmtui.analysis.results import (
+    MAX_COMPARED_TOKENS,
+    MAX_TEXT_MEGABYTES,
+    Comparison,
+    Continuation,
+    Ladder,
+    Score,
+    Side,
+    divergence,
+)
 from lmtui.analysis.windows import check_protocol, check_text
 from lmtui.cli import options as flags
-from lmtui.cli.output import note, opened, reporting, show_json, show_lines, width
+from lmtui.cli.output import (
+    note,
+    opened,
+    reporting,
+    show_json,
+    show_lines,
+    then_saving,
+    warn,
+    width,
+)
 from lmtui.decoding.presets import apply_preset
 from lmtui.decoding.settings import Settings
-from lmtui.files import check_table_path, read_text
-from lmtui.models.options import BACKENDS, QUANTS, ModelOptions
+from lmtui.files import read_text
+from lmtui.models.capabilities import CAPABILITIES
+from lmtui.models.options import QUANTS, ModelOptions
+from lmtui.overwriting import Output, check_output
 from lmtui.text.doubt import doubt
 from lmtui.views import scores as views
 from lmtui.views.lines import beside, wrap
@@ -45,28 +66,28 @@ def score(
     **sizes: Any,
 ) -> None:
     """The perplexity of the text in FILE."""
-    text = _read(file, output, sizes)
-    detail = MAX_COMPARED_TOKENS if tokens or output else 0 if as_json else _HEAT_MAP
+    _check_output(output, "score", file, options)
+    text = _read(file, sizes)
+    detail = 0 if as_json else _HEAT_MAP
+    if tokens or output:
+        detail = MAX_COMPARED_TOKENS
     with opened(options) as (model, _):
         result = model.score(text, tokens=detail, **sizes)
         texts = model.contrast(text) if contrast else []
-    if output:
-        save_analysis(result, output)
-    if as_json:
-        show_json(structs.asdict(result) | ({"contrast": texts} if texts else {}))
-        return
-    spans = [(each.text, f"heat{doubt(each.logprob)}") for each in result.tokens[:_HEAT_MAP]]
-    heat = wrap([*spans, (" …" * (result.scored_tokens > _HEAT_MAP), "dim")], width())
-    middle = views.contrast(texts, width()) if texts else heat
-    show_lines(middle, views.surprising(result, width()), views.totals(result, width()))
-    note(result.model.summary)
+    with then_saving(output, partial(save_analysis, result)):
+        if as_json:
+            show_json(structs.asdict(result) | ({"contrast": texts} if texts else {}))
+        else:
+            _show_score(result, texts)
+    if (tokens or output) and len(result.tokens) < result.scored_tokens:
+        warn(f"Only the first {len(result.tokens):,} tokens are listed. The totals cover all.")
 
 
 @click.command()
 @click.option("--vs-model", help="The second side's model; by default the same.")
 @click.option(
     "--vs-backend",
-    **flags.one_of(*(name for name in BACKENDS if name != "server")),
+    **flags.one_of(*(name for name, able in CAPABILITIES.items() if able.full_logits)),
     help="The second side's backend.",
 )
 @click.option("--vs-quant", **flags.one_of(*QUANTS), help="The second side's quantization.")
@@ -81,42 +102,46 @@ def compare(
 ) -> None:
     """How two models differ on FILE. By default, PyTorch against llama.cpp."""
     sizes = {name: given[name] for name in ("window", "stride")}
-    text = _read(file, output, sizes)
+    if given["free"] and given["ladder"]:
+        raise click.UsageError("--free and --ladder are two comparisons. Give one of them.")
     first, second = _sides(options, given["vs_model"], given["vs_backend"], given["vs_quant"])
-    if given["free"]:
-        start = Settings(seed=given["seed"], max_tokens=128)
-        presets = (given["preset"], given["vs_preset"] or given["preset"])
-        a, b = (
-            Side(o, apply_preset(start, p)) for o, p in zip((first, second), presets, strict=True)
-        )
-        _race(text.removesuffix("\n"), a, b, as_json)
-        return
-    result: Any
+    _check_output(output, "comparison", file, first, second)
+    text = _read(file, sizes)
+    result: Comparison | Ladder | FreeRun
     with reporting() as report:
-        if given["ladder"]:
+        if given["free"]:
+            start = Settings(seed=given["seed"], max_tokens=128)
+            sides = (
+                Side(first, apply_preset(start, given["preset"])),
+                Side(second, apply_preset(start, given["vs_preset"] or given["preset"])),
+            )
+            written = api.race(text.removesuffix("\n"), *sides, report=report)
+            result = FreeRun(*written, divergence(*written))
+        elif given["ladder"]:
             result = api.ladder(text, options, report=report, **sizes)
         else:
             result = api.compare(text, first, second, report=report, **sizes)
+    with then_saving(output, partial(save_analysis, result)):
+        if as_json:
+            show_json(result)
+        elif isinstance(result, FreeRun):
+            _show_free_run(result)
+        elif isinstance(result, Ladder):
+            _show_ladder(result.rungs)
+        else:
+            show_lines(views.comparison(result, width()))
+            note(f"A: {result.first.model.summary}\nB: {result.second.model.summary}")
+
+
+def _check_output(output: Path | None, kind: Output, file: Path, *sides: ModelOptions) -> None:
     if output:
-        save_analysis(result, output)
-    if as_json:
-        show_json(result)
-    elif given["ladder"]:
-        show_lines(
-            views.ladder_table(result.rungs, width()),
-            views.ladder_plot(result.rungs, min(width(), 90), 9),
-        )
-        note(f"Against {result.rungs[0].first.model.summary} · {result.rungs[0].first.summary}")
-    else:
-        show_lines(views.comparison(result, width()))
-        note(f"A: {result.first.model.summary}\nB: {result.second.model.summary}")
+        models = [name for side in sides for name in (side.model, side.draft, side.adapter)]
+        check_output(output, kind, reads=[file, *models])
 
 
-def _read(file: Path, output: Path | None, sizes: dict[str, Any]) -> str:
+def _read(file: Path, sizes: dict[str, Any]) -> str:
     check_protocol(**sizes)
     check_text(text := read_text(file, MAX_TEXT_MEGABYTES))
-    if output:
-        check_table_path(output)
     return text
 
 
@@ -125,26 +150,39 @@ def _sides(
 ) -> tuple[ModelOptions, ModelOptions]:
     """The first side is the reference, so left to itself it runs unquantized."""
     if first.backend == "auto" and not first.quant and not first.is_gguf:
-        first = structs.replace(first, backend="torch")
-    second = structs.replace(first, model=model or first.model, quant=quant or first.quant)
+        first = first.on("torch")
+    second = structs.replace(
+        first.with_model(model or first.model),
+        # On a command line, these are given for both of the models that it names.
+        trust_remote_code=first.trust_remote_code,
+        allow_pickle=first.allow_pickle,
+    )
     if backend is None and (quant or second.is_gguf):
         backend = "llama"
     elif backend is None and not model:
-        backend = "llama" if first.backend == "torch" else "torch"
-    backend = backend or first.backend
-    return first, structs.replace(
-        second, backend=backend, device=None if backend == "llama" else first.device
-    )
+        backend = "torch" if first.capabilities.quantizes else "llama"
+    return first, second.on(backend or first.backend, quant)
 
 
-def _race(prompt: str, first: Side, second: Side, as_json: bool) -> None:
-    with reporting() as report:
-        written = api.race(prompt, first, second, report=report)
-    at = divergence(*written)
-    if as_json:
-        show_json({"first": written[0], "second": written[1], "divergence": at})
-        return
-    half = width() // 2
-    sides = [[(t.text, "cursor" * (n == at)) for n, t in enumerate(tokens)] for tokens in written]
-    show_lines(beside([wrap(spans, half - 2) for spans in sides], half))
+def _show_score(result: Score, texts: list[Continuation]) -> None:
+    if texts:
+        lines = views.contrast(texts, width())
+    else:
+        spans = [(each.text, f"heat{doubt(each.logprob)}") for each in result.tokens[:_HEAT_MAP]]
+        if result.scored_tokens > _HEAT_MAP:
+            spans.append((" …", "dim"))
+        lines = wrap(spans, width())
+    show_lines(lines, views.surprising(result, width()), views.totals(result, width()))
+    note(result.model.summary)
+
+
+def _show_ladder(rungs: list[Comparison]) -> None:
+    show_lines(views.ladder_table(rungs, width()), views.ladder_plot(rungs, min(width(), 90), 9))
+    note(f"Against {rungs[0].first.model.summary} · {rungs[0].first.summary}")
+
+
+def _show_free_run(result: FreeRun) -> None:
+    half, at = width() // 2, result.divergence
+    texts = (views.free_text(tokens, at) for tokens in (result.first, result.second))
+    show_lines(beside([wrap(spans, half - 2) for spans in texts], half))
     note("They agree throughout." if at is None else f"They part at token {at + 1}.")

@@ -8,7 +8,7 @@ SURPRISE_STEPS = (2.0, 4.0, 6.5, 10.0)
 
 
 def bits(logprob: float) -> float:
-    return -logprob / math.log(2) + 0.0
+    return -logprob / math.log(2) + 0.0  # the sum turns -0.0 into 0.0
 
 
 def doubt(logprob: float | None) -> int:

@@ -9,10 +9,14 @@ _AXES = (0.1, 0.25, 0.5, 1.0)
 
 def percent(p: float) -> str:
     """At most six characters. Only a certainty reads as 100%, and only an impossibility as 0%."""
-    if p <= 0 or p >= 1:
-        return "0%" if p <= 0 else "100%"
+    if p <= 0:
+        return "0%"
+    if p >= 1:
+        return "100%"
+    if p < 0.0001:
+        return "<0.01%"
     if p < 0.001:
-        return "<0.01%" if p < 0.0001 else f"{p:.2%}"
+        return f"{p:.2%}"
     return ">99.9%" if p > 0.9995 else f"{p:.1%}"
 
 
@@ -23,7 +27,9 @@ def axis_for(largest: float) -> float:
 
 def bar(share: float, width: int) -> str:
     full, part = divmod(round(min(max(share, 0), 1) * width * 8), 8)
-    return ("█" * full + _EIGHTHS[part].strip() or "▏" * (share > 0)).ljust(width)
+    if share > 0 and not full and not part:
+        part = 1  # only an impossibility has no bar
+    return ("█" * full + _EIGHTHS[part].strip()).ljust(width)
 
 
 def sparkline(values: Sequence[float], top: float) -> str:
@@ -31,7 +37,7 @@ def sparkline(values: Sequence[float], top: float) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def millions(number: int) -> str:

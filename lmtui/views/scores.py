@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 
 from lmtui.analysis.results import Comparison, Continuation, Pair, Score
+from lmtui.decoding.events import Token
 from lmtui.progress import file_size
 from lmtui.text.figures import bar, percent, sparkline
 from lmtui.text.visible import token_label
-from lmtui.views.lines import Line, fit, grid, paragraph
+from lmtui.views.lines import Line, Span, fit, grid, paragraph
 from lmtui.views.plot import Axes, Series, plot
 
 
@@ -30,11 +31,13 @@ def surprising(score: Score, width: int) -> list[Line]:
 
 def contrast(texts: Sequence[Continuation], width: int, height: int = 20) -> list[Line]:
     lines = paragraph(f"Each token's probability, after: {texts[0].opening}", width)
-    lines, levels = lines[: 1 + (height > 17)], min(max((height - 2) // 4 - 2, 1), 4)
+    lines = lines[:2] if height > 17 else lines[:1]
+    levels = min(max((height - 2) // 4 - 2, 1), 4)
     stretch = max(1, width // max(len(texts[0].p), 1))
     for number, each in enumerate(texts):
         figures = f" · perplexity {each.perplexity:.1f} · repeated 4-grams {each.repetition:.0%}"
-        lines += [[]] * (height >= 30)
+        if height >= 30:
+            lines.append([])
         lines.append([(each.source, f"title series{number}"), (figures, "dim")])
         for level in reversed(range(levels)):
             heights = (p * levels - level for p in each.p[:width])
@@ -68,11 +71,24 @@ def pairs(some: Sequence[Pair], own: int, width: int) -> list[Line]:
     room = max((width - 26) // 2, 1)
     lines: list[Line] = [[(f"{'A':>17}{'B':>{room + 7}}", "dim")]]
     for each in some:
-        line = [(fit(token_label(each.text.encode()), 11), "title" * (each.id == own))]
+        line = [(fit(token_label(each.text.encode()), 11), "title" if each.id == own else "")]
         for p, role in ((each.first, "series0"), (each.second, "series1")):
             line += [(f"{percent(p):>6} ", ""), (bar(p, room), role)]
         lines.append(line)
     return lines
+
+
+def free_text(tokens: Sequence[Token], divergence: int | None) -> list[Span]:
+    """One side's text: dim as far as both sides agree, and marked where they part."""
+    spans = []
+    for at, token in enumerate(tokens):
+        if at == divergence:
+            spans.append((token.text, "cursor"))
+        elif divergence is not None and at < divergence:
+            spans.append((token.text, "dim"))
+        else:
+            spans.append((token.text, ""))
+    return spans
 
 
 def ladder_table(rungs: Sequence[Comparison], width: int) -> list[Line]:
