@@ -30,6 +30,10 @@ def tuned_dir() -> Path:
     return platformdirs.user_data_path("lmtui") / "tuned"
 
 
+def state_dir() -> Path:
+    return platformdirs.user_data_path("lmtui") / "state"
+
+
 def scratch_dir() -> Path:
     return platformdirs.user_cache_path("lmtui") / "scratch"
 

@@ -10,16 +10,23 @@ import subprocess
 import sys
 import termios
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from unittest.mock import patch
 
 import psutil
 import pyte
 from support import GPT2
+from textual import events
+from textual._compositor import Compositor
+from textual.geometry import Size
+from textual.keys import _character_to_key
 
 from lmtui import ModelOptions, Settings
 from lmtui.ui.app import Launch, Lmtui
 
-GREEDY = Settings(temperature=0.0, max_tokens=9)
+GREEDY = Settings(temperature=0.0, max_tokens=24)
+PATIENCE = 60
+"""Seconds after which a condition that has not come about fails its test."""
 
 
 class User:
@@ -37,43 +44,114 @@ class User:
             strip.text.rstrip() for strip in self.app.screen._compositor.render_strips()
         )
 
+    @property
+    def message(self):
+        return self.app.shared.message[0]
+
     async def press(self, *keys):
-        for key in keys:
-            await self.pilot.press(key)
-            await asyncio.sleep(0.02)
+        """The keys arrive in one burst. It returns once they have taken effect and are drawn."""
+        await self.post(*map(key_event, keys))
+
+    async def paste(self, text):
+        await self.post(events.Paste(text))
+
+    async def click(self, x, y):
+        await self.post(*click_events(x, y))
+
+    async def post(self, *inputs):
+        for event in inputs:
+            event.set_sender(self.app)
+            await self.app.on_event(event)
+        await self.settle()
 
     async def send(self, text):
+        """Replace the field's text, and press Enter."""
+        await self.settle()
         self.app.screen.query_one("#field").put(text)
         await self.press("enter")
 
+    async def command(self, words):
+        await self.press("ctrl+p", *words, "enter")
+
+    async def resize(self, width, height):
+        self.app._driver._size = size = Size(width, height)
+        self.app.post_message(events.Resize(size, size))
+        await self.until(lambda: self.app.screen.size == size)
+
+    async def settle(self):
+        app = self.app
+        await self._wait(lambda: app.input.is_empty and not app.input.is_held, "the input handled")
+        await self.draw()
+        await self._wait(lambda: not app.screen._callbacks, "the screen woken")
+
+    async def draw(self):
+        """Lay out and draw now, and not when the timers say. Drawing can change the layout."""
+        for _ in range(2):
+            if self.app._exit:
+                return
+            await self.app.input.drain()
+            for screen in self.app.screen_stack:
+                screen._on_timer_update()
+            self.app._draw()
+        await self.app.input.drain()
+        self.app.screen._on_timer_update()
+
     async def until(self, wanted):
         """A text on the screen, or a condition."""
-        for _ in range(3000):
-            assert not self.faults
-            if wanted() if callable(wanted) else wanted in self.screen:
-                return
-            await asyncio.sleep(0.03)
-        raise AssertionError(f"never saw {wanted}:\n{self.screen}")
+        await self._wait(wanted if callable(wanted) else lambda: wanted in self.screen, wanted)
+        assert not self.app._exit, "the app has ended"
+        await self.draw()
 
     async def rest(self):
-        await asyncio.sleep(0.1)
+        """Until no work is left. Work that waits in a dialog never ends."""
+        await self.settle()
         await self.until(lambda: not self.app.shared._tasks)
-        await asyncio.sleep(0.15)
 
-    async def command(self, words):
-        await self.press("ctrl+p")
-        await self.send(words)
-        await asyncio.sleep(0.1)
+    async def until_saved(self):
+        """Until the app's own timer has next saved its work."""
+        store, saves = self.app.shared.store, []
+        with patch.object(store, "save", lambda save=store.save: saves.append(save())):
+            await self.until(lambda: saves)
+
+    async def _wait(self, condition, name):
+        deadline = time.monotonic() + PATIENCE
+        while not self.app._exit and not condition():
+            self.check()
+            assert time.monotonic() < deadline, f"never saw {name}:\n{self.screen}"
+            await asyncio.sleep(0.005)
+        self.check()
+
+    def check(self):
+        for fault in [*self.faults, self.app._exception]:
+            if fault:
+                raise fault
+
+
+def key_event(key):
+    if len(key) == 1:
+        return events.Key(_character_to_key(key), key)
+    return events.Key(key, {"space": " ", "enter": "\r", "tab": "\t"}.get(key))
+
+
+def mouse_event(kind, x, y, button=0):
+    return kind(None, x, y, 0, 0, button, False, False, False, screen_x=x, screen_y=y)
+
+
+def click_events(x, y):
+    return [mouse_event(kind, x, y, 1) for kind in (events.MouseDown, events.MouseUp)]
 
 
 @asynccontextmanager
 async def using(model=GPT2, backend="llama", size=(80, 24), launch=None, **write):
     options = ModelOptions(model=str(model), backend=backend)
     app = Lmtui(Launch(options, {"write": {"settings": GREEDY} | write}, **launch or {}))
-    async with app.run_test(size=size) as pilot:
-        await pilot.pause()
-        yield (user := User(app, pilot))
-        assert not user.faults
+    # Frames that nobody sees would take most of a test's time. `User.screen` renders its own.
+    with patch.object(Compositor, "render_update", lambda *given, **named: None):
+        async with app.run_test(size=size) as pilot:
+            user = User(app, pilot)
+            await user.until(lambda: app.opened and app.base.is_mounted)
+            yield user
+            user.check()
 
 
 class Terminal:
@@ -103,17 +181,26 @@ class Terminal:
 
     def read(self, seconds, most=65536):
         if self.is_readable(seconds):
-            self.received += (data := os.read(self.fd, most))
-            self._stream.feed(data)
+            with suppress(OSError):  # the program has ended
+                self.received += (data := os.read(self.fd, most))
+                self._stream.feed(data)
 
-    def until(self, text):
-        deadline = time.monotonic() + 90
-        while text not in self.screen:
-            assert time.monotonic() < deadline, f"never saw {text}:\n{self.screen}"
-            self.read(0.05)
+    def until(self, wanted):
+        """A text on the screen, or a condition."""
+        deadline = time.monotonic() + PATIENCE
+        while not (wanted() if callable(wanted) else wanted in self.screen):
+            assert time.monotonic() < deadline, f"never saw {wanted}:\n{self.screen}"
+            assert callable(wanted) or self.process.poll() is None, f"it ended:\n{self.screen}"
+            self.read(0.02)
 
-    def type(self, text):
-        os.write(self.fd, text.encode())
+    def type(self, keys):
+        os.write(self.fd, keys if isinstance(keys, bytes) else keys.encode())
+
+    def status(self):
+        """The program's exit status, once it has ended."""
+        self.until(lambda: self.process.poll() is not None)
+        self.read(0)
+        return self.process.returncode
 
     def family(self):
         own = psutil.Process(self.process.pid)

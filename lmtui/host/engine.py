@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Literal
 
@@ -10,7 +10,7 @@ from msgspec import structs
 
 from lmtui.errors import LmtuiError
 from lmtui.host.jobs import Load
-from lmtui.host.process import ModelProcess, Unloaded
+from lmtui.host.process import UNHEARD, Callbacks, ModelProcess, Unloaded
 from lmtui.host.wire import Event, Job
 from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.progress import Progress
@@ -19,14 +19,14 @@ State = Literal["unloaded", "loading", "ready", "failed"]
 
 
 class Engine:
-    def __init__(self, options: ModelOptions, on_change: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, options: ModelOptions, callbacks: Callbacks = UNHEARD) -> None:
         self.options = options
         self.attempted = options
         """What was last asked for, whether or not it loaded."""
         self.info: ModelInfo | None = None
         """The model that was loaded last."""
         self.process: ModelProcess | None = None
-        self._on_change = on_change
+        self._callbacks, self._on_change = callbacks, callbacks.on_change
         self._working = options
         """The last options that loaded, to fall back on."""
         self._loading: asyncio.Task[ModelInfo] | None = None
@@ -59,6 +59,7 @@ class Engine:
 
     async def ready(self) -> ModelInfo:
         """The model, once it is loaded. A caller that stops waiting does not stop the loading."""
+        self._callbacks.on_use()
         if self.state in ("unloaded", "failed"):
             self._start_loading()
         while True:
@@ -119,9 +120,12 @@ class Engine:
         self.cancel_loading()
         self._failure = None
         self._loading = asyncio.create_task(self._load(self.options, self._loading))
-        self._loading.add_done_callback(
-            lambda task: (task.cancelled() or task.exception(), self._on_change())
-        )
+        self._loading.add_done_callback(self._loaded)
+        self._on_change()
+
+    def _loaded(self, task: asyncio.Task[ModelInfo]) -> None:
+        if not task.cancelled():
+            task.exception()  # or else asyncio logs a failure that nobody was waiting for
         self._on_change()
 
     async def _load(
@@ -132,7 +136,7 @@ class Engine:
                 await asyncio.wait([before])
             if self.process:
                 await self.process.close()  # first, so that both are never in memory together
-            self.process = await ModelProcess.start(self._on_change)
+            self.process = await ModelProcess.start(self._callbacks)
             (self.info,) = [info async for info in self.process.run(Load(options))]
         except (LmtuiError, asyncio.CancelledError) as error:
             if self._loading is asyncio.current_task():

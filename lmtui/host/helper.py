@@ -1,19 +1,19 @@
 """A second process, for jobs that load their own models, so that the shared one stays as it is."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from lmtui.host.process import ModelProcess
+from lmtui.host.process import UNHEARD, Callbacks, ModelProcess
 from lmtui.host.wire import Event, Job
 
 
 class Helper:
-    def __init__(self, on_change: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, callbacks: Callbacks = UNHEARD) -> None:
         self.process: ModelProcess | None = None
         """For light jobs, and kept between them."""
         self._heavy: set[ModelProcess] = set()
-        self._on_change = on_change
+        self._callbacks = callbacks
         self._starting = asyncio.Lock()
 
     @property
@@ -23,12 +23,13 @@ class Helper:
     async def ask(self, job: Job[Event]) -> Event:
         async with self._starting:
             if self.process is None or self.process.failure:
-                self.process = await ModelProcess.start(self._on_change)
+                self.process = await ModelProcess.start(self._callbacks)
         return [event async for event in self.process.run(job)][-1]
 
     async def run(self, job: Job[Event]) -> AsyncGenerator[Event, None]:
         """In a process of its own, which ends with the job and so frees all that it took."""
-        self._heavy.add(process := await ModelProcess.start(self._on_change))
+        self._callbacks.on_use()
+        self._heavy.add(process := await ModelProcess.start(self._callbacks))
         try:
             async with aclosing(process.run(job)) as events:
                 async for event in events:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import AsyncGenerator, Callable
 from contextlib import ExitStack, suppress
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -31,8 +31,20 @@ class Unloaded(LmtuiError):
     """The process was ended on purpose, in the middle of a job."""
 
 
+class Callbacks(NamedTuple):
+    """How the app hears from its processes, apart from the events of a job."""
+
+    on_change: Callable[[], None] = lambda: None
+    on_warning: Callable[[str], None] = lambda text: None
+    on_use: Callable[[], None] = lambda: None
+    """Called in each task that is about to wait for a model."""
+
+
+UNHEARD = Callbacks()
+
+
 class ModelProcess:
-    def __init__(self, child: asyncio.subprocess.Process, on_change: Callable[[], None]) -> None:
+    def __init__(self, child: asyncio.subprocess.Process, callbacks: Callbacks) -> None:
         self.pid = child.pid
         self.memory = 0
         """Bytes in use on the model's device, as of the last job."""
@@ -40,13 +52,13 @@ class ModelProcess:
         self.failure: LmtuiError | None = None
         """Why the process is gone, if it is."""
         self._child = child
-        self._on_change = on_change
+        self._on_change, self._on_warning = callbacks.on_change, callbacks.on_warning
         self._ids = itertools.count(1)
         self._jobs: dict[int, asyncio.Queue[Reply | None]] = {}
         self._reader = asyncio.create_task(self._read())
 
     @classmethod
-    async def start(cls, on_change: Callable[[], None] = lambda: None) -> Self:
+    async def start(cls, callbacks: Callbacks = UNHEARD) -> Self:
         with ExitStack() as stack:
             log = subprocess.DEVNULL
             with suppress(OSError):  # a read-only home costs only the log
@@ -63,7 +75,7 @@ class ModelProcess:
                 start_new_session=True,
                 limit=_LONGEST_LINE,
             )
-        return cls(child, on_change)
+        return cls(child, callbacks)
 
     @property
     def is_busy(self) -> bool:
@@ -132,7 +144,9 @@ class ModelProcess:
             self.memory = msgspec.json.decode(reply.body)
         if reply.id not in self._jobs:
             return
-        if reply.kind == "progress":
+        if reply.kind == "warning":
+            self._on_warning(msgspec.json.decode(reply.body))
+        elif reply.kind == "progress":
             self.progress = msgspec.json.decode(reply.body, type=Progress)
             self._on_change()
         else:

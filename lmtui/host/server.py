@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Union
 import msgspec
 
 from lmtui import machine
-from lmtui.errors import LmtuiError, OutOfMemoryError
+from lmtui.errors import LmtuiError, OutOfMemoryError, showing_warnings
 from lmtui.host import jobs
 from lmtui.host.wire import Call, Job, Reply, line, raw
 from lmtui.progress import Progress
@@ -48,11 +48,7 @@ class Server:
         while call := self._inbox.get():
             self._current, self._reported = call.id, ("", 0.0)
             try:
-                self._check_cancelled()
-                for event in self._run(self._decode(call.job)):
-                    if event is not None:
-                        self._send("event", event)
-                    self._check_cancelled()
+                self._do(self._decode(call.job))
             except _Cancelled:
                 pass
             except (OutOfMemoryError, MemoryError) as error:
@@ -66,6 +62,14 @@ class Server:
                 "end", machine.memory_in_use(self._model.info.device if self._model else "cpu")
             )
             self._cancelled.discard(call.id)
+
+    def _do(self, job: Job[Any]) -> None:
+        self._check_cancelled()
+        with showing_warnings(lambda text: self._send("warning", text)):
+            for event in self._run(job):
+                if event is not None:
+                    self._send("event", event)
+                self._check_cancelled()
 
     def _run(self, job: Job[Any]) -> Iterator[object]:
         from lmtui.api import Model

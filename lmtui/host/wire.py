@@ -25,12 +25,12 @@ class Call(Struct, frozen=True):
 
 
 class Reply(Struct, frozen=True):
-    """A job sends any number of events and progress reports, then an end or a failure."""
+    """A job sends any number of events, progress reports and warnings, then an end or a failure."""
 
     id: int
-    kind: Literal["event", "progress", "end", "error", "out_of_memory"]
+    kind: Literal["event", "progress", "warning", "end", "error", "out_of_memory"]
     body: Raw
-    """For an end, the bytes of memory in use; for a failure, its message."""
+    """For an end, the bytes of memory in use; for a failure or a warning, its message."""
 
 
 def line(message: Struct) -> bytes:

@@ -54,18 +54,34 @@ class Journal:
             while self._pending and self._file is not None:
                 del self._pending[: os.write(self._file, self._pending)]
         except OSError as error:
+            folder = self.path.parent
             raise LmtuiError(
-                f"The session is not being saved to {self.path}: {error.strerror}. "
-                "lmtui keeps trying; you can also export it to another disk."
+                f"The session is not being saved to {folder}: {error.strerror}."
             ) from None
 
     def close(self) -> None:
-        try:
-            self.flush()
-        finally:
-            if self._file is not None:
-                os.close(self._file)
-            self._file = None
+        """If the last records cannot be written, this fails, and the journal stays open."""
+        self.flush()
+        if self._file is not None:
+            os.close(self._file)
+        self._file = None
+
+    def copy_to(self, folder: Path) -> None:
+        """The whole session, with what could not be saved. Raises OSError."""
+        self._write_head()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        copy = folder / _new_path().name
+        with os.fdopen(os.open(copy, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            try:
+                if self._file is None:
+                    file.write(self._header + self._saved)
+                else:
+                    file.write(os.pread(self._file, os.fstat(self._file).st_size, 0))
+                file.write(self._pending)
+                file.flush()
+            except OSError:
+                copy.unlink()
+                raise
 
     def _add(self, record: Record) -> None:
         """Of several moves in a row, only the last is written."""
@@ -93,7 +109,7 @@ class Journal:
             self.path = _new_path()
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         file = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
-        _lock(file)
+        lock(file)
         self._pending[:0] = self._header + self._saved
         return file
 
@@ -108,7 +124,7 @@ def try_lock(path: Path) -> int | None:
         file = os.open(path, os.O_RDWR | os.O_APPEND)
     except OSError:
         return None
-    if _lock(file):
+    if lock(file):
         return file
     os.close(file)
     return None
@@ -130,7 +146,8 @@ def check_header(path: Path, line: bytes) -> None:
         )
 
 
-def _lock(file: int) -> bool:
+def lock(file: int) -> bool:
+    """Lock an open file until it is closed. Returns False if another process has it."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

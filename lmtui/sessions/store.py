@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from lmtui import paths
 from lmtui.errors import LmtuiError
+from lmtui.files import user_path
 from lmtui.sessions.branch import join, outline
 from lmtui.sessions.journal import Journal, check_header, read_session, try_lock
 from lmtui.sessions.records import ModelUsed, Title
@@ -48,7 +49,7 @@ def find_session(name: str = "last") -> Path:
         if not files:
             raise LmtuiError("No session is saved yet. One starts with the first message you send.")
         return files[0]
-    if (path := Path(name).expanduser()).is_file():
+    if (path := user_path(name)).is_file():
         return path
     matches = [file for file in files if name in file.stem]
     if len(matches) != 1:

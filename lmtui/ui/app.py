@@ -4,27 +4,31 @@ import asyncio
 import inspect
 import os
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from rich.console import RenderableType
+from rich.text import Text
 from textual import events
 from textual.app import App
 
 from lmtui.config import save_to_config
-from lmtui.errors import LmtuiError
+from lmtui.errors import LmtuiError, showing_warnings
 from lmtui.models.options import ModelOptions
 from lmtui.ui import terminal
 from lmtui.ui.actions import Action
 from lmtui.ui.controller import Controller
 from lmtui.ui.dialogs import Dialog, Editor, Picker, Viewer
 from lmtui.ui.help import help_page
-from lmtui.ui.keymap import SCREENS, actions_of, key_label
+from lmtui.ui.input_queue import InputQueue
+from lmtui.ui.keymap import SCREENS, actions_of, key_index, key_label
 from lmtui.ui.models import Models
+from lmtui.ui.saving import Saver
 from lmtui.ui.screen import BaseScreen
-from lmtui.ui.shared import Choice, Menu, Shared
+from lmtui.ui.shared import Choice, Menu, Shared, Work
 from lmtui.ui.themes import Theme, load_theme, theme_files
 from lmtui.ui.tour import Tour
 from lmtui.ui.widgets.field import Field
@@ -32,6 +36,8 @@ from lmtui.views.lines import Line
 
 _SAVE_SECONDS = 0.25
 _ECHO_SECONDS = 0.015
+_NUMBERED = (2, 1, 3, 4, 5, 6, 7, 8, 9, 0)
+"""The digits that an action's keys stand for, in order, when they are not digits themselves."""
 
 
 class Launch(NamedTuple):
@@ -44,6 +50,8 @@ class Launch(NamedTuple):
     link: str | None = None
     ascii: bool = False
     idle_minutes: float = 30
+    warnings: Sequence[str] = ()
+    """What was said while the flags' files were read."""
 
 
 class Lmtui(App[None], inherit_bindings=False):
@@ -57,7 +65,13 @@ class Lmtui(App[None], inherit_bindings=False):
         self._link = terminal.MeteredDriver.link = terminal.choose_link(launch.link)
         self._frame: asyncio.TimerHandle | None = None
         self._painted, self._has_waited = 0.0, False
+        self._last_key: str | None = None
+        self._is_quitting = False
+        self._while_mounted = ExitStack()
+        self.input = InputQueue(self, self._dispatch)
         self.shared = Shared(launch.options, self)
+        self._saver = Saver(self.shared, lambda: [s.controller for s in self.opened.values()])
+        self._dialog_texts = self.shared.store.keep("dialogs", dict[str, str], dict[str, str]())
         self.models = Models(self.shared, lambda: self.base.controller.wake())
         self._tour = Tour(self.shared)
         self.opened: dict[str, BaseScreen] = {}
@@ -75,51 +89,92 @@ class Lmtui(App[None], inherit_bindings=False):
         return self.opened[self.current_mode]
 
     async def on_mount(self) -> None:
+        for text in self.launch.warnings:
+            self.shared.warn(text)
+        loop = asyncio.get_running_loop()
+
+        def warn_from_any_thread(text: str) -> None:
+            loop.call_soon_threadsafe(self.shared.warn, text)
+
+        self._while_mounted.enter_context(showing_warnings(warn_from_any_thread))
         await self.go_to(self.launch.screen)
-        self.set_interval(_SAVE_SECONDS, self._save)
+        self.run_worker(self.input.run())
+        self.set_interval(_SAVE_SECONDS, self._saver.save)
         self.set_interval(1, lambda: self.models.free_if_idle(self.launch.idle_minutes))
         if not self.is_headless:
-            terminal.watch_for_the_end(self._save, self.exit)
+            terminal.watch_for_the_end(self._saver.save, self.exit)
 
     async def on_unmount(self) -> None:
-        self._save()
+        self._saver.save()
         await self.shared.close()
+        self._while_mounted.close()
 
     def on_resize(self) -> None:
         self.changed()
 
+    def panic(self, *renderables: RenderableType) -> None:
+        self._return_code = 1  # Textual leaves it at 0 when its input thread fails
+        super().panic(*renderables)
+
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key) and not event.is_forwarded and self.opened:
-            in_dialog = isinstance(self.screen, Dialog)
-            for action in self.base.available():
-                keys = action.keys.split()
-                is_typing = action.panes == "field" or (in_dialog and action.name != "quit")
-                if (event.key in keys or event.character in keys) and not is_typing:
-                    self._paint_next()
-                    self.perform(action, event.character)
-                    return
-            if not isinstance(self.focused, Field) or not event.is_printable:
-                self._paint_next()
-            elif self._frame and not self._has_waited:
-                self._has_waited = True  # the character goes out alone, ahead of the stream
-                self._schedule(max(self._frame.when() - time.monotonic(), _ECHO_SECONDS))
-            await self._deliver(event)
+        if isinstance(event, events.InputEvent | events.Paste) and not event.is_forwarded:
+            self.input.put(event)
         else:
             await super().on_event(event)
 
-    async def _deliver(self, key: events.Key) -> None:
-        """Keys can arrive in a burst, and the next may be an action that depends on this one."""
-        target, handled = self.focused or self.screen, asyncio.Event()
-        await super().on_event(key)
-        if target.call_later(handled.set):
-            with suppress(TimeoutError):  # the key closed the widget
-                await asyncio.wait_for(handled.wait(), 0.1)
+    async def _dispatch(self, event: events.Event) -> None:
+        """One key, paste or click. Everything before it has taken effect."""
+        if isinstance(event, events.Key):
+            await self._dispatch_key(event)
+            return
+        if isinstance(event, events.Paste | events.MouseDown):
+            self._catch_up(None)
+        if isinstance(event, events.Paste):
+            self.app_focus = True
+            for field in self.screen.query(Field):
+                if field.display:
+                    self.screen.set_focus(field)  # a pane would drop the text
+        await super().on_event(event)
 
-    def perform(self, action: Action, character: str | None = None) -> None:
+    async def _dispatch_key(self, key: events.Key) -> None:
+        self.app_focus = True  # it gives the focus back, if the terminal had said that it was gone
+        screen = self.screen
+        if isinstance(screen, Dialog) and not await self.input.wait_for(
+            partial(screen.awaited_by, key.key)
+        ):
+            return
+        is_typing = isinstance(self.focused, Field) and key.is_printable
+        self._catch_up("typing" if is_typing else key.key)
+        for action in self.base.available():
+            at = key_index(action, key)
+            is_live = action.name == "quit" or not isinstance(screen, Dialog)
+            if at is not None and is_live and self.base.accepts(action, key.key):
+                digit = int(key.key) if key.key.isdecimal() else _NUMBERED[at % len(_NUMBERED)]
+                self._paint_next()
+                self.perform(action, digit)
+                return
+        if not is_typing:
+            self._paint_next()
+        elif self._frame and not self._has_waited:
+            self._has_waited = True  # the character goes out alone, ahead of the stream
+            self._schedule(max(self._frame.when() - time.monotonic(), _ECHO_SECONDS))
+        await super().on_event(key)
+
+    def _catch_up(self, key: str | None) -> None:
+        """Panes learn their rows and the focus by drawing, so input must not run ahead of it.
+
+        A run of typing, or of one held key, can wait for the link.
+        """
+        self.base.take_offer()
+        if self._frame and (key is None or key != self._last_key):
+            self._draw()
+        self._last_key = key
+
+    def perform(self, action: Action, digit: int = _NUMBERED[0]) -> None:
         screen, shared = self.base, self.shared
-        shared.say()
+        shared.clear_messages()
         if action.name in SCREENS:
-            shared.spawn(partial(self.go_to, action.name))
+            self.act(partial(self.go_to, action.name))
             return
         owners = (screen.controller, *screen.controller.parts, self.models, self._tour)
         method = getattr(self, f"do_{action.name}", None) or next(
@@ -127,9 +182,9 @@ class Lmtui(App[None], inherit_bindings=False):
         )
         arguments = screen.arguments(action.name)
         if "digit" in inspect.signature(method).parameters:
-            arguments = (int(character) if character and character.isdecimal() else 2,)
+            arguments = (digit,)
         if inspect.iscoroutinefunction(method):
-            shared.spawn(partial(method, *arguments))
+            self.act(partial(method, *arguments))
             return
         try:
             method(*arguments)
@@ -137,6 +192,15 @@ class Lmtui(App[None], inherit_bindings=False):
             shared.say(str(error), "bad")
         except Exception as error:
             shared.fault(error)
+
+    def act(self, work: Work) -> None:
+        self.input.hold(self.shared.spawn(work))
+
+    def release_input(self) -> None:
+        self.input.release_soon()
+
+    def do_send(self) -> None:
+        self.base.submit()
 
     def do_stop(self) -> None:
         controller = self.base.controller
@@ -148,16 +212,22 @@ class Lmtui(App[None], inherit_bindings=False):
             self.focus_pane("field")
         controller.stop()
 
-    def do_quit(self) -> None:
-        self.exit()
+    async def do_quit(self) -> None:
+        if self._is_quitting:
+            return
+        self._is_quitting = True
+        try:
+            farewell = await self._saver.save_before_quitting()
+        finally:
+            self._is_quitting = False
+        self.exit(message=Text(farewell, overflow="fold") if farewell else None)
 
     def do_help(self) -> None:
         self.show(f"Help: {SCREENS[self.current_mode]}", partial(help_page, self.base.actions))
 
     async def do_palette(self) -> None:
-        actions = [
-            each for each in self.base.actions if each.panes != "field" and each.name != "palette"
-        ]
+        actions = [each for each in self.base.actions if each.name != "palette"]
+        actions.sort(key=lambda each: each.panes == "field")
         choices = [
             Choice([(f"{key_label(each):<8}", "accent"), (each.title, "")], each)
             for each in actions
@@ -198,7 +268,16 @@ class Lmtui(App[None], inherit_bindings=False):
         return picked
 
     async def ask(self, title: str, text: str = "", hint: str = "") -> str:
-        return str(await self._answer(Editor(title, text, hint)))
+        """If the app ends while this is open, the same question next time starts with the text."""
+        kept, question = self._dialog_texts, f"{title}\n{text}"
+        if question in kept.value:
+            text, hint = kept.value[question], f"This is what you had typed last time. {hint}"
+
+        def forget() -> None:
+            kept.set({each: typed for each, typed in kept.value.items() if each != question})
+
+        editor = Editor(title, text, hint, lambda typed: kept.set(kept.value | {question: typed}))
+        return str(await self._answer(editor, forget))
 
     def show(self, title: str, lines: Callable[[int], list[Line]]) -> None:
         self.push_screen(Viewer(title, lines))
@@ -208,7 +287,7 @@ class Lmtui(App[None], inherit_bindings=False):
             self.base.controller.leave()
         await self.switch_mode(screen)
         controller: Controller = self.opened[screen].controller
-        self.call_after_refresh(controller.wake)
+        self.call_after_refresh(self._wake, controller)
         self.changed()
         return controller
 
@@ -218,20 +297,43 @@ class Lmtui(App[None], inherit_bindings=False):
     def focus_pane(self, name: str) -> None:
         self.base.set_focus(self.base.query_one(f"#{name}"))
 
+    def has_focus_in(self, screen: str, *panes: str) -> bool:
+        is_on_top = self.screen is self.opened.get(screen)
+        return is_on_top and self.focused is not None and self.focused.id in panes
+
+    def key_of(self, action: str) -> str:
+        labels = {each.name: key_label(each) for each in self.base.actions}
+        return labels.get(action) or f"{labels['palette']} {action.replace('_', ' ')}"
+
     def copy_to_clipboard(self, text: str) -> None:
         super().copy_to_clipboard(text)
         terminal.copy_through_tmux(text)
 
-    async def _answer(self, dialog: Dialog) -> Any:
+    async def _answer(self, dialog: Dialog, when_left: Callable[[], None] = lambda: None) -> Any:
+        """Input goes to the dialog, and then waits for what the asker does with its answer."""
         answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        asker = asyncio.current_task()
+        assert asker is not None
 
         def settle(result: Any) -> None:
-            with suppress(asyncio.InvalidStateError):  # whoever asked has been cancelled
-                answer.cancel() if result is None else answer.set_result(result)
+            when_left()
+            if answer.done():  # the asker has been cancelled
+                return
+            self.input.hold(asker)
+            if result is None:
+                answer.cancel()
+            else:
+                answer.set_result(result)
 
+        dialog.when_left = settle
         with self._context():
-            self.push_screen(dialog, settle)
+            self.push_screen(dialog)
+        self.input.release(asker)
         return await answer
+
+    def _wake(self, controller: Controller) -> None:
+        if controller is self.base.controller:  # or else the user has moved on already
+            controller.wake()
 
     def _build(self, name: str) -> BaseScreen:
         if name in self.opened:
@@ -260,10 +362,9 @@ class Lmtui(App[None], inherit_bindings=False):
             self._painted += 0.01 - self._link.frame_seconds
             self.changed()
             return
+        self._draw()
+
+    def _draw(self) -> None:
         for screen in self.screen_stack:
             if isinstance(screen, BaseScreen | Dialog) and screen.is_mounted:
                 screen.draw()
-
-    def _save(self) -> None:
-        for screen in self.opened.values():
-            screen.controller.save()

@@ -1,5 +1,6 @@
 """What the app asks of each screen's controller. Its other public methods are its actions."""
 
+from pathlib import Path
 from typing import ClassVar
 
 from lmtui.progress import Progress
@@ -28,8 +29,13 @@ class Controller:
         return None
 
     def submit(self, text: str) -> bool:
-        """Enter was pressed in the field. Returns whether the field should be emptied."""
+        """The field's text was sent. Returns whether the field should be emptied."""
         return False
+
+    def take_offer(self, typed: str) -> str | None:
+        """Text to replace what the field holds, if there is any."""
+        offered, self.offered = self.offered, None
+        return offered
 
     def edited(self, text: str) -> None:
         """The field's text has changed."""
@@ -41,7 +47,14 @@ class Controller:
         """Another screen is coming up. What only feeds this one should give up the model."""
 
     def save(self) -> None:
-        """Called often, and before the app ends."""
+        """For work that is not in `shared.store`. Called often, and before the app ends.
+
+        An LmtuiError from it is shown until a call succeeds.
+        """
+
+    def save_copy(self, folder: Path) -> bool:
+        """The same work, under another data folder. Returns whether there was any."""
+        return False
 
     def open_view(self, view: str) -> None:
         self.view = view

@@ -1,5 +1,6 @@
 """The three dialogs: a list to pick from, a text to edit, and a page to read."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,9 +18,19 @@ from lmtui.views.lines import Line, paragraph, plain
 class Dialog(ModalScreen[Any]):
     BINDINGS = [("escape", "leave")]
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.when_left: Callable[[Any], None] = lambda result: None
+        """Given the result, or None, at once: Textual's own callback comes after later keys."""
+
     def action_leave(self, result: Any = None) -> None:
         if self.is_active:
-            self.dismiss(result)
+            self.dismiss()
+            self.when_left(result)
+
+    def awaited_by(self, key: str) -> list[asyncio.Task[None]]:
+        """Work that must end before this key means anything."""
+        return []
 
     def frame(self, title: str, keys: str, id: str) -> Vertical:
         box = Vertical(id=id)
@@ -38,24 +49,34 @@ class Picker(Dialog):
         self._list.chosen = self._previewed = menu.start
         self._list.can_focus = not menu.typing
         self._typed = ""
-        self._picks_first = False
-        """Whether enter came before the search had ended."""
 
     def compose(self) -> ComposeResult:
         keys = {"enter": "pick", **self._menu.keys, "esc": "close"}
         told = "  ".join(f"{key.replace('ctrl+', '^')} {word}" for key, word in keys.items())
         with self.frame(self._menu.title, told, "picker") as box:
             rows = 40 if self._menu.search else len(self._choices)
-            box.styles.height = max(rows, 3) + 2 + self._menu.typing
+            frame = 3 if self._menu.typing else 2
+            box.styles.height = max(rows, 3) + frame
             if self._menu.typing:
-                field = Field(self._submit, self._filter, self._key)
+                field = Field(lambda text: self._pick("enter"), self._filter, self._key)
                 field.hint("", "Type to search")
                 yield field
             yield self._list
 
+    def on_mount(self) -> None:
+        if self._menu.search and not self._choices:
+            self._search.start(self._find)
+
+    def awaited_by(self, key: str) -> list[asyncio.Task[None]]:
+        needs_list = key in ("enter", "up", "down", "pageup", "pagedown", *self._menu.keys)
+        if needs_list and self._search.task:
+            return [self._search.task]
+        return []
+
     def draw(self) -> None:
         lines = [choice.line for choice in self._choices]
-        self._list.show(lines or [[("Nothing matches.", "dim")]], range(len(lines)), mark=True)
+        empty = "Searching…" if self._search.is_running else "Nothing matches."
+        self._list.show(lines or [[(empty, "dim")]], range(len(lines)), mark=True)
         if self._menu.preview and lines and self._previewed != self._list.chosen:
             self._previewed = self._list.chosen
             self._menu.preview(self._choices[self._list.chosen].value)
@@ -74,13 +95,8 @@ class Picker(Dialog):
     def _key(self, key: str) -> bool:
         if key in self._menu.keys:
             self._pick(key)
-        return key in self._menu.keys or (key not in ("home", "end") and self._list.move(key))
-
-    def _submit(self, text: str) -> None:
-        self._filter(text)
-        self._picks_first = self._search.is_running
-        if not self._picks_first:
-            self._pick("enter")
+            return True
+        return key not in ("home", "end") and self._list.move(key)
 
     def _pick(self, key: str) -> None:
         if self._list.chosen < len(self._choices):
@@ -90,18 +106,15 @@ class Picker(Dialog):
         if text == self._typed:
             return
         self._typed, self._list.chosen, self._previewed = text, 0, -1
-
-        async def search() -> None:
-            assert self._menu.search is not None
-            self._choices = await self._menu.search(text)
-            if self._picks_first:
-                self.call_next(self._pick, "enter")
-
         if self._menu.search:
-            self._search.start(search, delay=0.1)
+            self._search.start(self._find, delay=0.1)
         else:
             self._choices = _matching(self._menu.choices, text)
             self._shared.front.changed()
+
+    async def _find(self) -> None:
+        assert self._menu.search is not None
+        self._choices = await self._menu.search(self._typed)
 
 
 def _matching(choices: Sequence[Choice], text: str) -> list[Choice]:
@@ -114,10 +127,10 @@ def _matching(choices: Sequence[Choice], text: str) -> list[Choice]:
 
 
 class Editor(Dialog):
-    def __init__(self, title: str, text: str, hint: str) -> None:
+    def __init__(self, title: str, text: str, hint: str, edit: Callable[[str], None]) -> None:
         super().__init__()
         self._heading, self._text, self._told = title, text, hint
-        self._field, self._hint = Field(self.action_leave), Pane("hint")
+        self._field, self._hint = Field(self.action_leave, edit), Pane("hint")
 
     def compose(self) -> ComposeResult:
         with self.frame(self._heading, "enter done  ^j new line  ^u clear  esc cancel", "editor"):

@@ -29,17 +29,17 @@ class BaseScreen(Screen[None]):
     def __init__(self, shared: Shared, controller: Controller, actions: Sequence[Action]) -> None:
         super().__init__(id=self.NAME)
         self.shared, self.controller, self.actions = shared, controller, actions
-        self.field = Field(self._submit, controller.edited, self.field_key)
+        self.field = Field(self._enter, controller.edited)
         self._tabs, self._views = Pane("tabs", self._click_tab), Pane("views", self._click_view)
         self._guide, self._status, self._keys = Pane("guide"), Pane("status"), Pane("keys")
-        self._small = Pane("small")
+        self._small, self._warnings = Pane("small"), Pane("warnings")
         self._views.display = bool(controller.VIEWS)
 
     def compose(self) -> ComposeResult:
         yield from (self._small, self._tabs, self._views)
         with Horizontal(id="body"):
             yield from self.compose_body()
-        yield from (self._guide, self.field, self._status, self._keys)
+        yield from (self._guide, self._warnings, self.field, self._status, self._keys)
 
     def compose_body(self) -> ComposeResult:
         raise NotImplementedError
@@ -51,8 +51,9 @@ class BaseScreen(Screen[None]):
         """For the right of the status line."""
         return []
 
-    def field_key(self, key: str) -> bool:
-        return False
+    def accepts(self, action: Action, key: str) -> bool:
+        """Whether a key of this action means it just now. If not, the focused widget gets it."""
+        return True
 
     def arguments(self, action: str) -> tuple[Any, ...]:
         """What an action needs to know of the panes, such as the row that is chosen."""
@@ -69,33 +70,38 @@ class BaseScreen(Screen[None]):
         pane = self.focused.id if self.focused else None
         return [each for each in self.actions if not each.panes or pane in each.panes.split()]
 
+    def take_offer(self) -> None:
+        if (text := self.controller.take_offer(self.field.text)) is not None:
+            self.field.put(text)
+
+    def submit(self) -> None:
+        if self.controller.submit(self.field.text):
+            self.field.put("")
+
     def draw(self) -> None:
+        self.take_offer()
         width, height = self.app.size
         is_small = width < SMALLEST[0] or height < SMALLEST[1]
         self.set_class(is_small, "small")
         if is_small:
             told = (
-                "lmtui needs {}×{}".format(*SMALLEST) + f", and this terminal is {width}×{height}."
+                f"lmtui needs {SMALLEST[0]}×{SMALLEST[1]}, and this terminal is {width}×{height}."
             )
             self._small.paint(paragraph(told, width, "warn"))
             return
-        if (text := self.controller.offered) is not None:
-            self.controller.offered = None
-            self.field.put(text)
         self.draw_body()
         self._tabs.paint([self._header(width)])
         self._views.paint([self._view_tabs(width)])
-        self._fill(
-            self._guide,
-            paragraph(self.shared.guide, width - 2, "accent") if self.shared.guide else [],
-        )
+        guide = self.shared.guide
+        self._fill(self._guide, paragraph(guide, width - 2, "accent") if guide else [])
+        self._fill(self._warnings, self._warning_lines(width - 2)[:4])
         self._fill(self._status, self._status_lines(width - 2)[:4])
         self._keys.paint([self._footer(width - 1)])
 
-    def _submit(self, text: str) -> None:
-        self.shared.say()
-        if self.controller.submit(text):
-            self.field.put("")
+    def _enter(self, text: str) -> None:
+        """Enter reaches the field only where it is not the key that sends."""
+        if any(each.name == "send" for each in self.actions):
+            self.field.break_line()
 
     def _fill(self, pane: Pane, lines: list[Line]) -> None:
         pane.styles.height = len(lines)
@@ -121,10 +127,14 @@ class BaseScreen(Screen[None]):
         line = [
             (f" {name} ", "accent title tile" if name == own.view else "dim") for name in own.VIEWS
         ]
-        keys = " ".join(
-            key_label(each) for each in self.actions[::-1] if each.name.endswith("_view")
-        )
+        keys = " ".join(map(self.shared.front.key_of, ("previous_view", "next_view")))
         return [*line, (f"{keys} views".rjust(width - length(line) - 1), "dim")]
+
+    def _warning_lines(self, width: int) -> list[Line]:
+        lines = paragraph(self.shared.unsaved, width, "bad") if self.shared.unsaved else []
+        for text in reversed(self.shared.warnings):
+            lines += paragraph(text, width, "warn")
+        return lines
 
     def _status_lines(self, width: int) -> list[Line]:
         engine, (text, role) = self.shared.engine, self.shared.message
@@ -133,13 +143,13 @@ class BaseScreen(Screen[None]):
             figures.append(file_size(engine.process.memory))
         left: Line = [(text, role)]
         if progress := self.controller.progress or self.shared.progress:
-            share = (
-                [(bar(progress.done / progress.total, 12), "bar tile")] if progress.total else []
-            )
             told = " · ".join(filter(None, (progress.label, progress.amount)))
-            left, figures = [*share, (" " * bool(share) + told, "")], []
+            left, figures = [(told, "")], []
+            if progress.total:
+                left[:0] = [(bar(progress.done / progress.total, 12), "bar tile"), (" ", "")]
         elif engine.problem and text in ("", engine.problem):
-            left = [(f"{engine.problem} ^f loads it again; ^o chooses another.", "bad")]
+            again, other = map(self.shared.front.key_of, ("free", "choose_model"))
+            left = [(f"{engine.problem} {again} loads it again; {other} chooses another.", "bad")]
         elif self.controller.work.is_running and engine.process and engine.process.has_queue:
             left = [("Another screen is using the model too. Jobs run in turn.", "warn")]
         elif not text:
@@ -160,7 +170,7 @@ class BaseScreen(Screen[None]):
     def _click_tab(self, x: int, y: int) -> None:
         if title := _under(x, list(SCREENS.values())):
             name = next(name for name in SCREENS if SCREENS[name] == title)
-            self.shared.spawn(lambda: self.shared.front.go_to(name))
+            self.shared.front.act(lambda: self.shared.front.go_to(name))
 
     def _click_view(self, x: int, y: int) -> None:
         if view := _under(x, self.controller.VIEWS):

@@ -1,21 +1,28 @@
 """What the controllers of all screens share. None of them knows a widget."""
 
 import asyncio
+import time
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from lmtui import paths
 from lmtui.errors import LmtuiError, OutOfMemoryError
 from lmtui.host.engine import Engine
 from lmtui.host.helper import Helper
-from lmtui.host.process import Unloaded
+from lmtui.host.process import Callbacks, Unloaded
 from lmtui.host.wire import Event, Job
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress
+from lmtui.ui.state import StateStore
 from lmtui.views.lines import Line
+
+if TYPE_CHECKING:
+    from lmtui.overwriting import Output
+
+_READING_SECONDS = 5.0
 
 Work = Callable[[], Coroutine[Any, Any, Any]]
 
@@ -59,16 +66,32 @@ class Front(Protocol):
 
     def focus_pane(self, name: str) -> None: ...
 
+    def has_focus_in(self, screen: str, *panes: str) -> bool: ...
+
+    def key_of(self, action: str) -> str:
+        """How to ask for an action of this screen, under the user's keys."""
+
+    def act(self, work: Work) -> None:
+        """Do what the user has asked for. Their later input waits, since it may open a dialog."""
+
+    def release_input(self) -> None:
+        """The action that calls this is about to take long, so input should stop waiting for it."""
+
     def copy_to_clipboard(self, text: str) -> None: ...
 
 
 class Shared:
     def __init__(self, options: ModelOptions, front: Front) -> None:
         self.front = front
-        self.engine = Engine(options, front.changed)
-        self.helper = Helper(front.changed)
+        callbacks = Callbacks(front.changed, self.warn, front.release_input)
+        self.engine, self.helper = Engine(options, callbacks), Helper(callbacks)
         self.message = ("", "")
         """The status line's text and role."""
+        self.unsaved = ""
+        """Why work is not being saved, for as long as that lasts."""
+        self.warnings: dict[str, float] = {}
+        """Each with the time that it came. The status line would be overwritten too soon."""
+        self.store = StateStore(paths.state_dir(), self.warn)
         self.guide = ""
         """The tour's current step."""
         self.on_out_of_memory: Callable[[], None] = lambda: None
@@ -82,6 +105,16 @@ class Shared:
     def say(self, text: str = "", role: str = "") -> None:
         self.message = (text, role)
         self.front.changed()
+
+    def warn(self, text: str) -> None:
+        self.warnings[text] = time.monotonic()
+        self.front.changed()
+
+    def clear_messages(self) -> None:
+        """The user has done something else. Warnings stay until there was time to read them."""
+        since = time.monotonic() - _READING_SECONDS
+        self.warnings = {text: when for text, when in self.warnings.items() if when > since}
+        self.say()
 
     def spawn(self, work: Work) -> asyncio.Task[None]:
         """Its errors go to the status line."""
@@ -109,10 +142,25 @@ class Shared:
                 yield event
                 self.front.changed()
 
-    async def ask_new_path(self, title: str, suggestion: str, hint: str) -> Path:
-        path = Path(
-            (await self.front.ask(title, suggestion, hint)).strip() or suggestion
-        ).expanduser()
+    async def ask_new_path(
+        self,
+        title: str,
+        suggestion: str,
+        hint: str,
+        kind: "Output" = "export",
+        reads: Sequence[str | Path | None] = (),
+    ) -> Path:
+        """It asks again if the path holds another kind of file, and confirms a replacement."""
+        from lmtui.overwriting import check_output
+
+        text = suggestion
+        while True:
+            text = (await self.front.ask(title, text, hint)).strip() or suggestion
+            try:
+                path = check_output(text, kind, reads)
+                break
+            except LmtuiError as error:
+                hint = str(error)
         if path.is_file():
             await self.confirm(f"{path} exists", "Replace it")
         return path
@@ -136,6 +184,7 @@ class Shared:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(self.engine.release(), self.helper.close())
+        self.store.close()
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
@@ -159,8 +208,13 @@ class Activity:
         self._task: asyncio.Task[None] | None = None
 
     @property
+    def task(self) -> asyncio.Task[None] | None:
+        """The work, while it runs."""
+        return None if self._task is None or self._task.done() else self._task
+
+    @property
     def is_running(self) -> bool:
-        return self._task is not None and not self._task.done()
+        return self.task is not None
 
     def start(self, work: Work, delay: float = 0.0) -> None:
         async def after_delay() -> None:

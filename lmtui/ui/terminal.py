@@ -17,6 +17,8 @@ from textual.color import Color
 from textual.drivers.linux_driver import LinuxDriver
 from textual.filter import LineFilter
 
+from lmtui.ui.terminal_input import InputParser
+
 
 class Link(NamedTuple):
     frame_seconds: float
@@ -53,7 +55,7 @@ def choose_link(name: str | None) -> Link:
 
 
 class MeteredDriver(LinuxDriver):
-    """Keeps the account that lets frames be skipped, so that a slow terminal never blocks keys."""
+    """Counts the bytes sent, so that frames can be skipped and a slow terminal blocks nothing."""
 
     link = LINKS["local"]
     _paid_until = 0.0
@@ -61,7 +63,32 @@ class MeteredDriver(LinuxDriver):
     def write(self, data: str) -> None:
         seconds = len(data.encode()) / self.link.bytes_per_second
         self._paid_until = max(self._paid_until, time.monotonic()) + seconds
+        if self._writer_thread:
+            # A bounded queue would stop the whole app while the terminal is not being read. No
+            # frames are painted meanwhile, so only the echo of keys piles up.
+            self._writer_thread._queue.maxsize = 0
         super().write(data)
+
+    def run_input_thread(self) -> None:
+        parser = InputParser()
+        while not self.exit_event.is_set():
+            if select.select([self.fileno], [], [], 0.1)[0]:
+                data = self._read_burst()
+                if not data:
+                    return  # the terminal is gone, as `watch_for_the_end` is about to find
+                for message in parser.feed(data):
+                    self.process_message(message)
+            for message in parser.tick():
+                self.process_message(message)
+
+    def _read_burst(self) -> bytes:
+        data = bytearray()
+        with suppress(OSError):
+            while chunk := os.read(self.fileno, 1 << 16):
+                data += chunk
+                if not select.select([self.fileno], [], [], 0)[0]:
+                    break
+        return bytes(data)
 
     @property
     def is_behind(self) -> bool:

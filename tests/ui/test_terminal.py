@@ -1,5 +1,6 @@
 """The real program on a real pseudo-terminal."""
 
+import json
 import os
 import re
 import signal
@@ -7,22 +8,33 @@ import time
 
 import psutil
 import pytest
-from driving import Terminal
+from driving import PATIENCE, Terminal
+from fake_model import END_ID
 from support import CAT, GPT2
 
+from lmtui import paths
 from lmtui.ui.terminal import copy_through_tmux
 
-WRITING = (
-    "-m",
-    GPT2,
-    "--temperature",
-    0,
-    "--prompt",
-    CAT,
-    "--max-tokens",
-    1000,
-    "--no-speculation",
-)
+CRASHING = """
+from lmtui.cli.main import main
+from lmtui.ui.terminal_input import InputParser
+feed = InputParser.feed
+InputParser.feed = lambda self, data: 1 / 0 if data == b"!" else feed(self, data)
+main()
+"""
+
+
+@pytest.fixture
+def greedy(fake):
+    return "-m", fake, "-b", "llama", "--temperature", 0
+
+
+def eventually(condition):
+    """Unlike `Terminal.until`, this does not read the terminal."""
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def alive(processes):
@@ -31,31 +43,47 @@ def alive(processes):
     ]
 
 
+def unsent():
+    files = (paths.state_dir() / "message").glob("*.json")
+    return "".join(json.loads(file.read_bytes()).get("typed", "") for file in files)
+
+
+def session_text():
+    return "".join(file.read_text() for file in paths.sessions_dir().glob("*.jsonl"))
+
+
 @pytest.mark.parametrize("ending", ["close", "close with no SIGHUP", "SIGTERM", "SIGKILL", "quit"])
-def test_every_ending_saves_the_session_and_leaves_no_process(ending):
-    with Terminal(*WRITING, controlling=ending != "close with no SIGHUP") as terminal:
-        terminal.until("she said")
+def test_every_ending_saves_the_work_and_leaves_no_process(greedy, ending):
+    with Terminal(*greedy, controlling=ending != "close with no SIGHUP") as terminal:
+        terminal.until("a message")
+        terminal.type("\x04Hello\runsent")  # ten tokens a second, so that it ends in mid-answer
+        terminal.until("The cat")
         family = terminal.family()
-        assert len(family) == 2 and not any(
-            "torch" in each.path for each in family[0].memory_maps()
-        )
+        assert len(family) == 2
         if ending.startswith("close"):
             os.close(terminal.fd)
         elif ending == "quit":
             terminal.type("\x11")
         else:
-            time.sleep(0.5)
+            if ending == "SIGKILL":
+                eventually(lambda: unsent() == "unsent" and '" cat"' in session_text())
             terminal.process.send_signal(getattr(signal, ending))
-        for _ in range(100):
-            time.sleep(0.1 * bool(alive(family)))
-        assert not alive(family)
+        eventually(lambda: not alive(family))
+    assert unsent() == "unsent" and '" cat"' in session_text()
+
+
+def test_resuming_brings_back_the_text_its_settings_and_the_unsent_message(greedy):
+    with Terminal(*greedy, "--prompt", "Hello", "--max-tokens", 100) as terminal:
+        terminal.until("asleep")
+        terminal.type("unsent")
+        eventually(lambda: unsent() == "unsent" and '"finish"' in session_text())
     with Terminal("--resume") as terminal:
-        terminal.until("still asleep")
-        terminal.until("entropy")
-        terminal.until("max\xa0tokens\xa01000")
+        for text in ("asleep", "entropy", "max\xa0tokens\xa0100", "unsent"):
+            terminal.until(text)
 
 
-def test_keys_in_a_burst_keep_their_order():
+@pytest.mark.slow
+def test_keys_in_a_burst_keep_their_order_on_a_real_model():
     with Terminal("-m", GPT2, "--temperature", 0, "--prompt", CAT, "--max-tokens", 3) as terminal:
         terminal.until("Reached")
         terminal.type("\x1b[A\x1b[D\x1b[D2")  # up, left twice, and the second candidate
@@ -64,30 +92,55 @@ def test_keys_in_a_burst_keep_their_order():
         terminal.until("temperature         0.2")
 
 
-def test_ascii_with_no_colour():
-    with Terminal(*WRITING, "--ascii", NO_COLOR="1") as terminal:
-        terminal.until("still asleep")
+@pytest.mark.slow
+def test_the_apps_own_process_loads_no_engine(fake):
+    with Terminal("-m", fake, "-b", "torch", "--prompt", "Hello") as terminal:
+        terminal.until("tok/s")
+        app, model = ([each.path for each in p.memory_maps()] for p in terminal.family())
+        assert "libtorch" in "".join(model) and "libtorch" not in "".join(app)
+
+
+def test_ascii_with_no_colour(greedy):
+    with Terminal(*greedy, "--prompt", "Hello", "--ascii", NO_COLOR="1") as terminal:
+        terminal.until("asleep")
         assert terminal.received.isascii() and "#" in terminal.screen
         assert not re.search(rb"[\[;][34]8;[25];", terminal.received)
 
 
-def test_newlines_and_pastes_do_not_send():
-    with Terminal("-m", GPT2) as terminal:
-        terminal.until("Type text")
-        terminal.type("one\ntwo \x1b[200~three\rfour\x1b[201~")
-        terminal.until("four")
-        assert terminal.screen.count("two three") == 1 and "Type below" in terminal.screen
+def test_a_paste_is_text_whatever_it_holds(greedy):
+    log = "\x1b[1;31merror\x1b[0m: no\rq\x11\x03\x1b[A2\x0c\x1b\r\x1b[32mok 🦦\x1b[m" * 200
+    with Terminal(*greedy) as terminal:
+        terminal.until("a message")
+        terminal.type(f"one\ntwo \x1b[200~{log}\x1b[201~ end")
+        terminal.until(lambda: unsent().endswith(" end"))
+        assert unsent() == f"one\ntwo {log} end".replace("\r", "\n")
+        assert not session_text() and b"\x1b[1;31merror" not in terminal.received
 
 
-def test_a_terminal_that_is_not_read_holds_up_neither_the_model_nor_the_keys(tmp_path):
-    with Terminal(*WRITING, "--max-tokens", 150, size=(120, 40)) as terminal:
-        terminal.until("floor")
-        for _ in range(600):
-            time.sleep(0.1)
-            if any(b'"finish"' in file.read_bytes() for file in tmp_path.rglob("*.jsonl")):
-                break
-        else:
-            pytest.fail("the answer never ended")
+def test_a_latin_1_byte_does_not_end_the_app(greedy):
+    with Terminal(*greedy) as terminal:
+        terminal.until("a message")
+        terminal.type(b"caf\xe9 au lait")
+        terminal.until("caf\ufffd au lait")
+
+
+def test_a_crash_saves_the_work_and_exits_with_a_failure(greedy):
+    with Terminal(*greedy, program=("-c", CRASHING)) as terminal:
+        terminal.until("a message")
+        terminal.type("unsent")
+        terminal.until("unsent")
+        terminal.type("!")
+        assert terminal.status() == 1 and b"ZeroDivisionError" in terminal.received
+    assert unsent() == "unsent"
+
+
+def test_a_terminal_that_is_not_read_holds_up_neither_the_model_nor_the_keys(greedy):
+    with Terminal(*greedy, "--ban", END_ID, "--max-tokens", 300, size=(160, 50)) as terminal:
+        terminal.until("a message")
+        # Opening and closing the help writes far more than a terminal's buffer holds.
+        terminal.type("\x1bOPq" * 12 + "Hello\rstill here")
+        eventually(lambda: '"finish"' in session_text() and unsent() == "still here")
+        terminal.until("still here")
 
 
 def test_copy_goes_through_tmux(tmp_path, monkeypatch):

@@ -12,6 +12,12 @@ from lmtui.ui.widgets.pane import literal
 
 MAX_PASTE = MAX_PROMPT_CHARACTERS // 4
 
+# Textual turns these into line ends. Inside the widget they are Unicode's noncharacters, which are
+# set aside for a program's own use.
+_SEPARATORS = "\x0b\x0c\x1c\x1d\x1e\x85\u2028\u2029"
+_STAND_INS = "".join(chr(0xFDD0 + at) for at in range(len(_SEPARATORS)))
+_HIDE, _REVEAL = str.maketrans(_SEPARATORS, _STAND_INS), str.maketrans(_STAND_INS, _SEPARATORS)
+
 
 class Field(TextArea):
     def __init__(
@@ -25,11 +31,23 @@ class Field(TextArea):
         self._submit, self._edit, self._intercept = submit, edit, intercept
         self._known = self._hint = ""
 
+    @property
+    def text(self) -> str:
+        text = self.document.text
+        return text if text.isascii() else text.translate(_REVEAL)
+
+    @text.setter
+    def text(self, text: str) -> None:
+        self.put(text)
+
     def put(self, text: str) -> None:
         """Replace what it holds, as if that had always been there."""
-        self._known = text
-        self.load_text(text)
+        self.load_text(text.translate(_HIDE))
+        self._known = self.text
         self.move_cursor(self.document.end)
+
+    def break_line(self) -> None:
+        self.replace("\n", *self.selection, maintain_selection_offset=False)
 
     def hint(self, title: str, placeholder: str) -> None:
         if self._hint != title + placeholder:
@@ -38,7 +56,7 @@ class Field(TextArea):
 
     def get_line(self, line_index: int) -> Text:
         """Control codes keep their place, and are shown as one visible character each."""
-        line = self.document.get_line(line_index)
+        line = self.document.get_line(line_index).translate(_REVEAL)
         if prose(line) != line:
             line = "".join(char if prose(char) == char else "¿" for char in line)
         return Text(line, end="", no_wrap=True)
@@ -47,7 +65,7 @@ class Field(TextArea):
         if event.key == "enter":
             self._submit(self.text)
         elif event.key == "ctrl+j":
-            self.replace("\n", *self.selection, maintain_selection_offset=False)
+            self.break_line()
         elif not self._intercept(event.key):
             return
         event.stop()
@@ -55,7 +73,7 @@ class Field(TextArea):
 
     async def _on_paste(self, event: events.Paste) -> None:
         event.stop()
-        event.text = event.text.replace("\r\n", "\n").replace("\r", "\n")
+        event.text = event.text.replace("\r\n", "\n").replace("\r", "\n").translate(_HIDE)
         if len(event.text) + len(self.text) > MAX_PASTE:
             event.prevent_default()
             told = f"That paste is over the limit of {MAX_PASTE:,} characters. Use a file."

@@ -26,7 +26,8 @@ class FlowPane(Pane, can_focus=True):
         flow.resize(self.size.width)
         height = max(self.size.height - len(foot), 1)
         bottom = max(len(flow.rows) - height, 0)
-        self._scrolled &= cursor == self._cursor and flow is self._flow and self._top < bottom
+        if cursor != self._cursor or flow is not self._flow or self._top >= bottom:
+            self._scrolled = False
         self._flow, self._cursor = flow, cursor
         if not self._scrolled:
             row = len(flow.rows) if cursor is None else flow.row_of(cursor)

@@ -109,7 +109,8 @@ class Sheet(Pane, can_focus=True):
             return
         self.chosen = max(0, min(self.chosen, len(rows) - 1))
         is_long = len(lines) > height > 2
-        height -= is_long
+        if is_long:
+            height -= 1  # the last row says how much more there is
         if rows and self._follow:
             row = rows[self.chosen]
             self.top = max(min(self.top, row if self.chosen else 0), row - height + 1)
@@ -122,9 +123,11 @@ class Sheet(Pane, can_focus=True):
         ):
             line = [*visible[y], (" " * (self.size.width - length(visible[y])), "")]
             visible[y] = [(text, "cursor") for text, _ in line]
-        below = len(lines) - self.top - height
-        more = f"↓ {below:,} more" if below else f"↑ {self.top:,} more"
-        self.paint(visible + [[(more.rjust(self.size.width), "dim")]] * is_long)
+        if is_long:
+            below = len(lines) - self.top - height
+            more = f"↓ {below:,} more" if below else f"↑ {self.top:,} more"
+            visible.append([(more.rjust(self.size.width), "dim")])
+        self.paint(visible)
 
     def cached(self, key: object, build: Callable[[], list[Line]]) -> list[Line]:
         """For lines that are costly to make."""

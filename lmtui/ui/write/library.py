@@ -1,9 +1,11 @@
 """The session as a document: opening, reading, copying and exporting it."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from lmtui.errors import LmtuiError
 from lmtui.files import write_text
 from lmtui.host import jobs
 from lmtui.sessions import store
@@ -30,7 +32,8 @@ class Library:
     async def open(self) -> None:
         writer = self._writer
         while True:
-            writer.save()
+            with suppress(LmtuiError):  # the status line says so already
+                writer.save()
             if not (choices := await _find("")):
                 writer.shared.say("No session is saved yet. One starts with your first message.")
                 return
@@ -58,7 +61,7 @@ class Library:
 
         writer, hint = self._writer, "End it in .html, .md, .txt, .json or .csv."
         path = await writer.shared.ask_new_path(
-            "Export to", f"{writer.journal.path.stem}.html", hint
+            "Export to", f"{writer.journal.path.stem}.html", hint, "export", [writer.journal.path]
         )
         write_text(path, export(writer.session, format_of(path)))
         writer.shared.say(f"Saved {path}.", "good")

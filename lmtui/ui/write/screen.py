@@ -71,14 +71,11 @@ class WriteScreen(BaseScreen):
         yield self._text
         yield Vertical(self._bars, self._decoding, id="right")
 
-    def field_key(self, key: str) -> bool:
-        if (
-            is_leaving := key == "up"
-            and self.field.cursor_at_first_line
-            and bool(self.writer.transcript.nodes)
-        ):
-            self.explorer.explore()
-        return is_leaving
+    def accepts(self, action: Action, key: str) -> bool:
+        if action.name != "explore":
+            return True
+        moves_in_field = key == "up" and not self.field.cursor_at_first_line
+        return bool(self.writer.transcript.nodes) and not moves_in_field
 
     def arguments(self, action: str) -> tuple[Any, ...]:
         if action in ("take", "favour", "disfavour", "ban"):

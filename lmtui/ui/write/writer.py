@@ -4,9 +4,11 @@ import secrets
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from msgspec import structs
 
+from lmtui import paths
 from lmtui.decoding.events import ENDINGS, Beam, BeamStep, Origin, Prediction, Token
 from lmtui.decoding.request import Request
 from lmtui.decoding.settings import Settings
@@ -25,6 +27,7 @@ from lmtui.sessions.tree import Session
 from lmtui.ui.controller import Controller
 from lmtui.ui.shared import Activity, Shared, Work
 from lmtui.ui.write.transcript import Transcript
+from lmtui.ui.write.unsent import Unsent
 
 TOP = 12
 SPEEDS = {"full speed": 0.0, "10 tokens/s": 0.1, "3 tokens/s": 1 / 3, "1 token/s": 1.0}
@@ -43,7 +46,7 @@ class Writer(Controller):
         """Questions about the text, which give way to writing it."""
         self._seed = secrets.randbelow(100_000)
         self._recent: deque[Token] = deque(maxlen=64)
-        self._unsaved = ""
+        self._unsent = Unsent(shared.store)
         self._limit: int | None = None
         self._is_drawing = False
         self._is_new = True
@@ -112,26 +115,44 @@ class Writer(Controller):
         self.asking = Question(text="", template=task, chat=chat)
         self._is_new = False
         if text:
-            self.ask(text, ROOT, limit=0)
+            self.ask(text, ROOT, limit=0, typed=False)
+
+    def take_offer(self, typed: str) -> str | None:
+        return self._unsent.take_returned(typed)
+
+    def edited(self, text: str) -> None:
+        self._unsent.type(text)
 
     def submit(self, text: str) -> bool:
         if text.strip():
             self.ask(text, self.session.head)
         elif self.session.head != ROOT and not self.work.is_running:
             self.go_on()
+        self._unsent.type("")
         return True
 
-    def ask(self, text: str, parent: int, limit: int | None = None) -> None:
+    def ask(self, text: str, parent: int, limit: int | None = None, typed: bool = True) -> None:
+        """A typed message that never reaches the session goes back to the field."""
+        is_waiting = typed
+
         async def work() -> None:
-            try:
-                await self._add_question(text, parent)
-            except BaseException:
-                self.offered = text  # nothing typed is lost
-                raise
+            nonlocal is_waiting
+            await self._add_question(text, parent)
+            if is_waiting:
+                is_waiting = False
+                self._unsent.finish_sending(text, arrived=True)
             await self.write(limit)
 
+        def give_back(task: object) -> None:
+            if is_waiting:
+                self._unsent.finish_sending(text, arrived=False)
+
         self._seed = secrets.randbelow(100_000)
+        if typed:
+            self._unsent.start_sending(text)
         self.begin(work)
+        assert self.work.task is not None
+        self.work.task.add_done_callback(give_back)
 
     def begin(self, work: Work) -> None:
         self.aside.cancel()
@@ -189,16 +210,15 @@ class Writer(Controller):
 
     def demonstrate(self, text: str, settings: Settings, limit: int | None = None) -> None:
         self.chosen, self.asking = settings, Question(text="", chat=False)
-        self.ask(text, self.session.head, limit)
+        self.ask(text, self.session.head, limit, typed=False)
 
     def save(self) -> None:
-        try:
-            self.journal.flush()
-            self._unsaved = ""
-        except LmtuiError as error:
-            if str(error) != self._unsaved:
-                self._unsaved = str(error)
-                self.shared.say(self._unsaved, "warn")
+        self.journal.flush()
+
+    def save_copy(self, folder: Path) -> bool:
+        if self.session.nodes:
+            self.journal.copy_to(folder / paths.sessions_dir().name)
+        return bool(self.session.nodes)
 
     def request_at(self, node: int) -> Request:
         return Branch(self.session, node).request(self.effective, TOP)

@@ -1,0 +1,64 @@
+"""Saving all work as it changes, and finding it another place when the data folder fails."""
+
+import shlex
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from lmtui.errors import LmtuiError
+from lmtui.files import user_path
+from lmtui.ui.controller import Controller
+from lmtui.ui.shared import Choice, Menu, Shared
+
+_WAYS_OUT = (
+    Choice([("Save it in another folder, and quit", "")], True),
+    Choice([("Quit, and lose it", "bad")], False),
+)
+
+
+class Saver:
+    def __init__(self, shared: Shared, controllers: Callable[[], Iterable[Controller]]) -> None:
+        self._shared, self._controllers = shared, controllers
+
+    def save(self) -> None:
+        """A failure is shown until a later call succeeds."""
+        shared, problem = self._shared, ""
+        for save in (*(each.save for each in self._controllers()), shared.store.save):
+            try:
+                save()
+            except LmtuiError as error:
+                problem = problem or f"{error} lmtui keeps trying; quitting offers another place."
+        if problem != shared.unsaved:
+            shared.unsaved = problem
+            shared.front.changed()
+
+    async def save_before_quitting(self) -> str:
+        """Returns what to tell the user once the app has closed, if anything."""
+        front = self._shared.front
+        self.save()
+        if not self._shared.unsaved:
+            return ""
+        wants_copy, _ = await front.pick(Menu("Your work is not saved", _WAYS_OUT, typing=False))
+        if not wants_copy:
+            return ""
+        text, hint = str(Path.cwd()), "A folder on a disk with room. Its lmtui/ gets your work."
+        while True:
+            text = (await front.ask("Save your work in", text, hint)).strip()
+            try:
+                folder = user_path(text).resolve()
+                has_session = self._copy_to(folder / "lmtui")
+            except LmtuiError as error:
+                hint = str(error)
+            except OSError as error:
+                hint = f"Could not save there: {error.strerror}."
+            else:
+                command = f"XDG_DATA_HOME={shlex.quote(str(folder))} lmtui"
+                if has_session:
+                    command += " --resume"
+                return f"Your work is in {folder / 'lmtui'}. To go on with it: {command}"
+
+    def _copy_to(self, folder: Path) -> bool:
+        """The copy is laid out as the data folder is. Returns whether it holds a session."""
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        copied = [each.save_copy(folder) for each in self._controllers()]
+        self._shared.store.copy_to(folder / self._shared.store.folder.name)
+        return any(copied)

@@ -1,0 +1,75 @@
+"""From the terminal's bytes to Textual's events, with each bracketed paste kept whole."""
+
+import codecs
+import time
+from collections.abc import Iterator
+
+from textual import events
+from textual._xterm_parser import BRACKETED_PASTE_END as END
+from textual._xterm_parser import BRACKETED_PASTE_START as START
+from textual._xterm_parser import XTermParser
+from textual.message import Message
+
+_QUIT_KEYS = ("\x03", "\x11")
+_STALLED_SECONDS = 1.0
+
+
+class InputParser:
+    """Textual's parser reads escape codes inside a paste as keys, so it never sees the body."""
+
+    def __init__(self) -> None:
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._keys = XTermParser()
+        self._tail = ""
+        """The last characters read, in case a paste's marker is split between two reads."""
+        self._paste: list[str] | None = None
+        self._last_read = 0.0
+
+    def feed(self, data: bytes) -> Iterator[Message]:
+        text, silence = self._decode(data), time.monotonic() - self._last_read
+        self._last_read += silence
+        if self._paste is not None and text in _QUIT_KEYS and silence > _STALLED_SECONDS:
+            text = END + text  # the paste's end never came, and the user wants out
+        while text:
+            marker = START if self._paste is None else END
+            end = self._end_of(marker, self._tail + text)
+            if end is None:
+                part, text = text, ""
+                self._tail = (self._tail + part)[-len(marker) :]
+            else:
+                end -= len(self._tail)
+                part, text, self._tail = text[:end], text[end:], ""
+            if self._paste is None:
+                yield from self._parse_keys(part)
+                self._paste = None if end is None else []
+            else:
+                self._paste.append(part)
+                if end is not None:
+                    yield self._finish_paste(self._paste)
+
+    def tick(self) -> Iterator[Message]:
+        """A lone escape byte becomes a key only once nothing has followed it for a while."""
+        yield from self._keys.tick()
+
+    def _end_of(self, marker: str, text: str) -> int | None:
+        """Where the marker ends. Of several end markers in one paste, only the last is real."""
+        at = text.find(marker)
+        if at < 0:
+            return None
+        if marker == END:
+            following = text.find(START, at)
+            at = text.rfind(END, at, len(text) if following < 0 else following)
+        return at + len(marker)
+
+    def _parse_keys(self, text: str) -> Iterator[Message]:
+        for character in text:
+            try:
+                yield from self._keys.feed(character)
+            except (ValueError, OverflowError):  # a key code that is no character
+                self._keys = XTermParser()
+
+    def _finish_paste(self, parts: list[str]) -> events.Paste:
+        self._paste = None
+        for _ in self._keys.feed(END):
+            pass  # the parser saw the paste begin, and reports it as empty
+        return events.Paste("".join(parts).removesuffix(END))

@@ -1,0 +1,46 @@
+"""What was typed in Write and is in no session yet."""
+
+from msgspec import Struct
+
+from lmtui.ui.state import StateStore
+
+
+class _Texts(Struct, frozen=True, omit_defaults=True):
+    typed: str = ""
+    sending: tuple[str, ...] = ()
+
+
+class Unsent:
+    def __init__(self, store: StateStore) -> None:
+        self._kept = store.keep("message", _Texts, _Texts())
+        self._typed = ""
+        """The field's text."""
+        self._sending: list[str] = []
+        """Messages that have left the field, and wait for the model to load or to be free."""
+        self._returned = list(filter(None, (*self._kept.value.sending, self._kept.value.typed)))
+        """Messages on their way back to the field."""
+
+    def type(self, text: str) -> None:
+        self._typed = text
+        self._keep()
+
+    def start_sending(self, text: str) -> None:
+        self._sending.append(text)
+        self._keep()
+
+    def finish_sending(self, text: str, *, arrived: bool) -> None:
+        self._sending.remove(text)
+        if not arrived:
+            self._returned.append(text)
+        self._keep()
+
+    def take_returned(self, typed: str) -> str | None:
+        """The field's new text, if a message has come back: that, then what was typed since."""
+        if not self._returned:
+            return None
+        texts, self._returned = [*self._returned, typed], []
+        self.type("\n".join(filter(None, texts)))
+        return self._typed
+
+    def _keep(self) -> None:
+        self._kept.set(_Texts(self._typed, (*self._returned, *self._sending)))

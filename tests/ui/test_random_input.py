@@ -1,0 +1,166 @@
+"""Random keys, pastes, clicks and resizes on every screen: nothing raises, and nothing is lost.
+
+FUZZ_EVENTS is the number of events for each screen that a run starts on, and FUZZ_SEED picks them.
+PyTorch is slow to start, so the app finds it missing unless FUZZ_TORCH is set.
+"""
+
+import asyncio
+import os
+import random
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import pytest
+from driving import click_events, key_event, mouse_event, using
+from textual import events
+
+from lmtui import paths
+from lmtui.sessions.journal import read_session
+from lmtui.ui.dialogs import Dialog
+from lmtui.ui.keymap import SCREENS
+
+EVENTS = int(os.environ.get("FUZZ_EVENTS", 120))
+SEED = os.environ.get("FUZZ_SEED", "0")
+ROUND = 500
+"""After this many events the work on disk is checked, and a new app goes on from it."""
+
+MOVES = ("up", "down", "left", "right", "home", "end", "pageup", "pagedown", "tab", "shift+tab")
+EDITS = ("backspace", "delete", "ctrl+u", "ctrl+w", "ctrl+j", "ctrl+z", "shift+left", "space")
+CHARACTERS = "aeht0123456789 .,-=#{}[]\\é鬱"
+PASTES = (
+    *("The cat sat on the", "3", "0", "9" * 30, "{text}", "{", "out.json", "out.csv", "task.toml"),
+    *("\x1b[31merror\x1b[0m\r\n\x1b[2J", "[/bold] [MASK] x[", "<think>a</think>b<|im_end|>"),
+    *("🦦\u202e\u0301\0\x0c", "one\ntwo\n\n", " ", "word " * 200, "n" * 300, "rows.csv"),
+)
+SIZES = ((80, 24), (120, 40), (60, 20), (61, 33), (200, 50), (30, 8), (80, 24))
+
+
+@pytest.fixture(autouse=True)
+def confined(tmp_path, monkeypatch):
+    """Nothing can be downloaded, and no model is cached."""
+    for name in ("HOME", "HF_HOME", "HF_HUB_CACHE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    if not os.environ.get("FUZZ_TORCH"):
+        (stubs := tmp_path / "stubs").mkdir()
+        for name in ("torch", "transformers", "peft"):
+            (stubs / f"{name}.py").write_text("raise ImportError('left out of this test')")
+        monkeypatch.setenv("PYTHONPATH", str(stubs), prepend=os.pathsep)
+    Path("rows.csv").write_text("text,label\ngood,yes\nbad,no\nfine,yes\npoor,no\n")
+
+
+class Monkey:
+    def __init__(self, user, chance, folder):
+        self.user, self.app, self.chance = user, user.app, chance
+        self.log = []
+        ask, say = self.app.ask, self.app.shared.say
+
+        async def ask_inside_folder(*question):
+            lines = (await ask(*question)).split("\n")
+            return "\n".join(each if is_inside(each, folder) else "elsewhere" for each in lines)
+
+        def say_no_fault(text="", role=""):
+            if text.startswith("Unexpected"):  # how the model process reports a bug
+                user.faults.append(AssertionError(f"{text}\n{paths.log_file().read_text()}"))
+            say(text, role)
+
+        self.app.ask, self.app.shared.say = ask_inside_folder, say_no_fault
+        self.app.do_quit = lambda: None
+
+    async def play(self, count):
+        while len(self.log) < count:
+            if self.chance.random() < 0.03:
+                self.log.append(size := self.chance.choice(SIZES))
+                await self.user.resize(*size)
+                continue
+            burst = [self._gesture() for _ in range(self.chance.choice((1, 1, 2, 4, 8)))]
+            await self.user.post(*(event for gesture in burst for event in gesture))
+            if self.chance.random() < 0.15:
+                await self._let_work_run()
+                assert "\x1b" not in self.user.screen
+
+    def _gesture(self):
+        chance, (width, height) = self.chance, self.app.size
+        x, y = chance.randrange(width), chance.randrange(height)
+        kind = chance.choices(("key", "paste", "click", "scroll"), (84, 7, 7, 2))[0]
+        if kind == "key":
+            self.log.append(key := self._key())
+            return [key_event(key)]
+        if kind == "paste":
+            self.log.append(text := chance.choice(PASTES))
+            return [events.Paste(text)]
+        self.log.append((kind, x, y))
+        if kind == "click":
+            return click_events(x, y)
+        return [mouse_event(chance.choice((events.MouseScrollUp, events.MouseScrollDown)), x, y)]
+
+    def _key(self):
+        """Mostly keys that mean something here. Those that change the screen are rarer."""
+        available = self.app.base.available()
+        local = [key for each in available if each.panes for key in each.keys.split()]
+        anywhere = [key for each in available if not each.panes for key in each.keys.split()]
+        groups = [("enter",), ("escape",), MOVES, EDITS, CHARACTERS, local or MOVES, anywhere]
+        weights = (10, 2, 22, 4, 12, 25, 14)
+        if isinstance(self.app.screen, Dialog):
+            weights = (22, 10, 30, 8, 14, 6, 6)
+        return self.chance.choice(self.chance.choices(groups, weights)[0])
+
+    async def _let_work_run(self):
+        """Long enough for most jobs on the fake model to end. The others are interrupted."""
+        if (work := self.app.base.controller.work.task) is not None:
+            await asyncio.wait([work], timeout=2)
+
+    async def come_to_rest(self):
+        while isinstance(self.app.screen, Dialog):
+            await self.user.press("escape")
+        for task in list(self.app.shared._tasks):
+            task.cancel()
+        await self.user.rest()
+
+
+def is_inside(text, folder):
+    with suppress(OSError, ValueError, RuntimeError):
+        return Path(text.strip()).expanduser().resolve().is_relative_to(folder)
+    return not text.strip().startswith(("/", "~", ".."))
+
+
+def work_in(app):
+    """What has been typed or computed, but for the session."""
+    write = app._build("write")
+    return {"message": write.controller.take_offer(write.field.text) or write.field.text}
+
+
+@pytest.mark.parametrize("screen", SCREENS)
+async def test_random_input_raises_nothing_and_loses_nothing(fake, screen, tmp_path, monkeypatch):
+    chance, left, expected = random.Random(f"{SEED} {screen}"), EVENTS, None
+    while True:
+        async with using(fake, launch={"screen": screen}) as user:
+            await user.settle()
+            if expected is not None:
+                assert work_in(user.app) == expected
+            if left <= 0:
+                return
+            monkey = Monkey(user, chance, tmp_path.resolve())
+            try:
+                if screen == "write":
+                    await user.send("Hello")
+                    await user.rest()
+                await monkey.play(min(left, ROUND))
+                await monkey.come_to_rest()
+            finally:
+                print("The last events:", monkey.log[-40:])
+            left -= len(monkey.log)
+            expected = work_in(user.app)
+            # The next app starts from the files as they are now, as if this one had been killed.
+            await user.until_saved()
+            data = tmp_path / f"data-{left}"
+            paths.state_dir().mkdir(parents=True, exist_ok=True)
+            shutil.copytree(paths.sessions_dir().parent, data / "lmtui")
+            writer = user.app.controller_of("write")
+            if writer.session.nodes:
+                saved = read_session(data / "lmtui" / "sessions" / writer.journal.path.name)
+                assert msgspec.json.encode(saved.nodes) == msgspec.json.encode(writer.session.nodes)
+                assert saved.head == writer.session.head
+        monkeypatch.setenv("XDG_DATA_HOME", str(data))
