@@ -1,46 +1,73 @@
 """The commands that measure a task: `eval` and `tune`."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
-from msgspec import structs
 
 from lmtui.analysis.results import MAX_TEXT_MEGABYTES
 from lmtui.cli import options as flags
-from lmtui.cli.output import note, reporting, show_json, show_lines, width
-from lmtui.fewshot.design import VARIANTS, Design
+from lmtui.cli.output import note, reporting, show_json, show_lines, then_saving, warn, width
+from lmtui.errors import LmtuiError
+from lmtui.fewshot import checkpoint, summary
+from lmtui.fewshot.design import ANSWER_TOKENS, THINKING_TOKENS, VARIANTS, Design
 from lmtui.fewshot.export import as_document, save_results
-from lmtui.fewshot.results import METHODS, NORMALIZATION, Method, Run
-from lmtui.fewshot.starter import open_task
-from lmtui.fewshot.summary import warnings
-from lmtui.fewshot.task_file import load_task
-from lmtui.files import check_table_path, read_text
+from lmtui.fewshot.results import METHODS, NORMALIZATION, Method, Results, Run
+from lmtui.fewshot.starter import describe_guess, is_data_file, open_task
+from lmtui.fewshot.task_file import library
+from lmtui.files import read_text
 from lmtui.models.options import ModelOptions
+from lmtui.overwriting import check_output
+from lmtui.prompts.task import Task
 from lmtui.tuning.plan import Plan
 from lmtui.views import experiments as views
 
 _POSITIVE = click.IntRange(1)
 
 
+def column_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """For a command that takes a data file in the place of a task."""
+    answer = click.option("--answer", help="For a data file: the column that is the answer.")
+    columns = click.option("--columns", help="For data with no header: its columns, as in a,b.")
+    return answer(columns(command))
+
+
+def open_shown(source: str, answer: str | None, columns: str | None) -> Task:
+    """A task that had to be guessed is shown first."""
+    task = open_task(source, answer=answer, columns=columns or ())
+    if is_data_file(source):
+        note(describe_guess(task))
+    return task
+
+
 @click.command("eval")
 @click.argument("task")
+@column_flags
 @click.option("--shots", callback=flags.numbers, help="Draw this many, as in 0,4,8.")
 @click.option("--seeds", type=_POSITIVE, default=1, help="Draws of each size.")
 @click.option("--orders", type=_POSITIVE, default=1, help="Orders of each draw.")
 @click.option("--variants", default="gold", help=f"The shots' labels: {','.join(VARIANTS)}.")
 @click.option("--balanced", is_flag=True, help="Draw equally from each class.")
 @click.option("--limit", type=_POSITIVE, help="Use only the first test rows.")
-@click.option("--max-tokens", type=_POSITIVE, default=32, help="For generated answers.")
+@click.option("--max-tokens", type=_POSITIVE, default=ANSWER_TOKENS, help="For generated answers.")
+@click.option(
+    "--thinking-tokens", type=_POSITIVE, default=THINKING_TOKENS, help="For a model's thoughts."
+)
 @click.option("--vs-template", "templates", multiple=True, help="Also run this wording.")
 @click.option("--vs-model", "others", multiple=True, help="Also run this model.")
 @click.option("--method", **flags.one_of(*METHODS), default="raw", help="The scores to show.")
 @click.option("-o", "--output", type=flags.PATH, help="Save every item, as .json or .csv.")
 @flags.chat_flag
+@flags.thinking_flag
 @flags.json_flag
 @flags.model_options()
 def evaluate(
     options: ModelOptions,
+    task: str,
+    answer: str | None,
+    columns: str | None,
     others: tuple[str, ...],
     method: Method,
     output: Path | None,
@@ -48,25 +75,52 @@ def evaluate(
     **fields: Any,
 ) -> None:
     """Run a few-shot experiment. TASK is a task file, a template's name or a data file."""
-    fields["task"] = open_task(fields["task"])
-    fields["templates"] = tuple(map(load_task, fields["templates"]))
-    fields["variants"] = tuple(fields["variants"].lower().replace(",", " ").split()) or ("gold",)
-    design = Design(**fields)
+    fields["variants"] = fields["variants"].lower().replace(",", " ").split()
+    design = Design(task=open_shown(task, answer, columns), **fields)
+    models = [options, *map(options.with_model, others)]
     if output:
-        check_table_path(output)
-    from lmtui import api
+        reads = _inputs([task, *fields["templates"]], design, models)
+        output = check_output(output, "experiment", reads)
+    from lmtui.api.experiments import run_sweep
 
-    models = [options, *(structs.replace(options, model=name) for name in others)]
     with reporting() as report:
-        results = api.run_experiment(design, models, report)
-    if output:
-        save_results(design, results, output)
-    if as_json:
-        show_json(as_document(design, results))
-    else:
-        _show_runs(results.runs, method if design.task.labels else "raw")
-    for warning in warnings(results.runs, method):
-        note(warning)
+        sweep = run_sweep(design, models, report)
+    runs = sweep.results.runs
+    if not design.task.labels:
+        method = "raw"
+    with then_saving(output, partial(_save, design, sweep.results)):
+        if as_json:
+            show_json(as_document(design, sweep.results))
+        else:
+            _show_runs(runs, method)
+        for each in summary.notes(runs):
+            note(each)
+        for each in summary.warnings(runs, method):
+            warn(each)
+    sweep.discard_checkpoints()
+
+
+def _inputs(
+    sources: list[str], design: Design, models: list[ModelOptions]
+) -> list[str | Path | None]:
+    known = library()
+    reads: list[str | Path | None] = [known.get(source, source) for source in sources]
+    for task in (design.task, *design.templates):
+        reads += [task.train, task.test]
+    for model in models:
+        reads += [model.model, model.draft, model.adapter]
+    return reads
+
+
+def _save(design: Design, results: Results, path: Path) -> None:
+    try:
+        save_results(design, results, path)
+    except LmtuiError as error:
+        if not checkpoint.exists(design):
+            raise
+        raise LmtuiError(
+            f"{error} The scores are kept: run the same command with another -o to save them."
+        ) from None
 
 
 def _show_runs(runs: list[Run], method: Method) -> None:

@@ -1,30 +1,48 @@
-"""The finished parts of an experiment, kept on disk until all of it is finished."""
+"""The finished parts of an experiment, kept on disk until its results are safe."""
 
 import hashlib
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import msgspec
+from msgspec import Struct, structs
 
 from lmtui import paths
+from lmtui.errors import LmtuiError
 from lmtui.fewshot.design import Design
-from lmtui.fewshot.results import Run
+from lmtui.fewshot.results import Run, Thinking
 from lmtui.models.options import ModelInfo
 
+_ALWAYS_HASHED = {
+    *("task", "shots", "seeds", "orders", "variants", "templates", "balanced", "limit", "chat"),
+    *("max_tokens", "example", "answer", "instruction", "separator", "train", "test", "labels"),
+    *("examples", "description", "name"),
+}
+"""Any other field of `Design` or `Task` counts only where it is not at its default. A new field
+therefore leaves the names of the files on users' disks as they are."""
+_DESCRIPTIVE = {"source", "note", "parameters", "has_chat_template"}
+"""Fields of `Task` and `ModelInfo` that change no result."""
 
-class ExperimentCheckpoint:
+
+class Checkpoint:
     """It only ever saves time, so a disk that cannot be written costs just the resuming."""
 
     def __init__(self, design: Design, model: ModelInfo, hashes: dict[str, str]) -> None:
-        key = hashlib.sha256(msgspec.json.encode([model, hashes])).hexdigest()[:16]
-        self._path = paths.experiments_dir() / f"{_name(design)}-{key}.jsonl"
-        self._parts: dict[int, list[Run]] = {}
-        with suppress(OSError), self._path.open("rb") as file:
-            for line in file:
-                with suppress(msgspec.DecodeError, UnicodeDecodeError):  # torn by a kill
-                    self._take(msgspec.json.decode(line, type=Run))
+        identity = _identity(model, hashes)
+        self._path = paths.experiments_dir() / f"{_name(design)}-{_hash(identity)}.jsonl"
+        self._parts: dict[tuple[int, Thinking | None], list[Run]] = {}
+        # A file is known by what it holds, so the model's share of its name is free to change.
+        for path in _files(design):
+            for part in _read(path):
+                if _identity(part.model, part.data_sha256) != identity:
+                    break
+                self._take(part)
 
-    def parts(self, number: int) -> list[Run]:
-        return self._parts.get(number, [])
+    def parts(self, number: int, thinking: Thinking | None) -> list[Run]:
+        """Parts that were scored at another place in a reasoning model's answer do not count."""
+        return self._parts.get((number, thinking), [])
 
     def write(self, part: Run) -> None:
         with suppress(OSError):
@@ -34,18 +52,60 @@ class ExperimentCheckpoint:
 
     def _take(self, part: Run) -> None:
         """Only a part that goes on where its run stands: two instances may both have written."""
-        parts = self._parts.setdefault(part.number, [])
-        first = min([item.index for item in part.items] + part.skipped)
+        parts = self._parts.setdefault((part.number, part.thinking), [])
+        first = min([item.index for item in part.items] + part.skipped, default=None)
         if first == sum(each.done for each in parts):
             parts.append(part)
 
 
+def exists(design: Design) -> bool:
+    return any(next(_read(path), None) for path in _files(design))
+
+
 def discard(design: Design) -> None:
     """The experiment is finished, on every model."""
-    for path in paths.experiments_dir().glob(f"{_name(design)}-*.jsonl"):
+    for path in _files(design):
         with suppress(OSError):
             path.unlink()
 
 
+def _files(design: Design) -> list[Path]:
+    return sorted(paths.experiments_dir().glob(f"{_name(design)}-*.jsonl"))
+
+
+def _read(path: Path) -> Iterator[Run]:
+    with suppress(OSError), path.open("rb") as file:
+        for line in file:
+            try:
+                part = msgspec.json.decode(line, type=Run)
+            except (msgspec.DecodeError, UnicodeDecodeError, LmtuiError):  # torn by a kill
+                continue
+            yield part
+
+
+def _identity(model: ModelInfo, hashes: dict[str, str]) -> list[object]:
+    fields = structs.asdict(model)
+    return [{name: fields[name] for name in fields if name not in _DESCRIPTIVE}, hashes]
+
+
 def _name(design: Design) -> str:
-    return hashlib.sha256(msgspec.json.encode(design)).hexdigest()[:16]
+    return _hash(_hashed(design))
+
+
+def _hashed(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_hashed(each) for each in value]
+    if not isinstance(value, Struct):
+        return value
+    fields = {}
+    for field in structs.fields(value):
+        own = getattr(value, field.name)
+        has_factory = field.default_factory is not msgspec.NODEFAULT
+        default = field.default_factory() if has_factory else field.default
+        if field.name in _ALWAYS_HASHED or (own != default and field.name not in _DESCRIPTIVE):
+            fields[field.name] = _hashed(own)
+    return fields
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:16]

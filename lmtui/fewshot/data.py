@@ -1,42 +1,51 @@
-"""Data files: CSV, TSV, JSON Lines and JSON lists. What a file is follows from what it holds."""
+"""Data files: CSV, TSV, JSON Lines and JSON. What a file is follows from what it holds."""
 
 import csv
-import io
 import json
+import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from lmtui.errors import LmtuiError, did_you_mean
+from lmtui.errors import LmtuiError, LmtuiWarning, did_you_mean, shortened
+from lmtui.fewshot import delimited, json_rows
+from lmtui.fewshot.header import UnclearColumnsError, find_header, is_header, lacks_index_cell
 from lmtui.files import plain_key, read_text
 from lmtui.prompts.task import Row, Task
 
 MAX_MEGABYTES = 100
 MAX_ROWS = 1_000_000
-_DELIMITERS = "\t,;|"
-_HEADER_WITHIN = 50
-"""How many rows of titles and notes may stand above the header."""
+_MAX_LINES = 3 * MAX_ROWS  # some of them may be empty
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 csv.field_size_limit(MAX_MEGABYTES * 1_000_000)
 
 
 def read_rows(path: Path, task: Task) -> list[Row]:
-    return [task.checked(row, f"{path}, {where}") for where, row in read_table(path, task.fields)]
+    rows = read_table(path, task.fields, task.columns)
+    return [task.checked(row, f"{path}, {where}") for where, row in rows]
 
 
-def read_table(path: Path, columns: Sequence[str] = ()) -> Iterator[tuple[str, Row]]:
-    """Each row that is not empty, with its place in the file. Every value stays text."""
+def read_table(
+    path: Path, needed: Sequence[str] = (), names: Sequence[str] = ()
+) -> Iterator[tuple[str, Row]]:
+    """Each row that is not empty, with its place in the file. Every value stays text.
+
+    The `needed` columns help to find the header. A file that has none takes `names`.
+    """
     text = read_text(path, MAX_MEGABYTES)
     start = "".join(text[:1000].split())
     is_json = start.startswith(('{"', "{}", "[{", "[]")) or ".json" in path.name.lower()
+    read = _json if is_json else _delimited
     count = 0
-    for where, row in _json(path, text) if is_json else _delimited(path, text, columns):
+    for where, row in read(path, text, needed, [plain_key(name) for name in names]):
         if any(row.values()):
             count += 1
             if count > MAX_ROWS:
-                raise LmtuiError(f"{path} has more than {MAX_ROWS:,} rows. Use a part of it.")
+                raise _too_many_rows(path)
             yield where, row
     if not count:
         raise LmtuiError(f"{path} has no rows of data.")
@@ -47,86 +56,138 @@ def as_row(record: Mapping[str, Any]) -> Row:
 
 
 def as_text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return (value or "").strip().replace("\r\n", "\n")
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return value.strip().replace("\r\n", "\n")
     return json.dumps(value, ensure_ascii=False, default=str).strip('"')
 
 
-def _json(path: Path, text: str) -> Iterator[tuple[str, Row]]:
-    def parse(source: str, line: int) -> Any:
-        try:
-            return json.loads(source, parse_float=str, parse_int=str)
-        except json.JSONDecodeError as error:
-            place = f"line {line + error.lineno - 1}"
-            raise LmtuiError(f"{path}, {place} is not valid JSON: {error.msg}.") from None
-        except RecursionError:
-            raise LmtuiError(f"{path}, line {line} is nested too deeply to read.") from None
-
-    records: Iterator[tuple[str, Any]]
-    if text.lstrip().startswith("["):
-        records = ((f"item {at}", record) for at, record in enumerate(parse(text, 1), 1))
-    else:
-        lines = enumerate(io.StringIO(text), 1)
-        records = ((f"line {at}", parse(line.rstrip(), at)) for at, line in lines if line.strip())
-    for where, record in records:
-        if not isinstance(record, dict):
+def _json(
+    path: Path, text: str, needed: Sequence[str], names: Sequence[str]
+) -> Iterator[tuple[str, Row]]:
+    records = _whole_characters(path, text, json_rows.read_records(path, text, needed))
+    if (first := next(records, None)) is None:
+        return
+    kind = list if isinstance(first[1], list) else dict
+    grid = []
+    for where, record in chain([first], records):
+        if not isinstance(record, kind):
             raise LmtuiError(f"{path}, {where} is not a JSON object with a key for each field.")
-        yield where, as_row(record)
+        if isinstance(record, dict):
+            yield where, as_row(record)
+        else:
+            grid.append([as_text(cell) for cell in record])
+    yield from _under_header(path, grid, needed, names, advice="Give each row the same cells.")
 
 
-def _delimited(path: Path, text: str, columns: Sequence[str]) -> Iterator[tuple[str, Row]]:
-    layouts = [_layout(text, delimiter, columns) for delimiter in _DELIMITERS]
-    _, delimiter, skip, header = max(layouts, key=lambda layout: layout[0])
-    for column in columns:
-        if column not in header and any(header):
-            advice = did_you_mean(column, filter(None, header))
-            raise LmtuiError(f"{path}, row {skip + 1} has no column '{column}'. {advice}")
-    for name, count in Counter(header).items():
-        if count > 1 and name and (name in columns or not columns):
-            raise LmtuiError(f"{path}, row {skip + 1} has two columns named '{name}'. Rename one.")
-    width = max((at for at, name in enumerate(header, 1) if name), default=0)
-    for number, cells in islice(enumerate(_cells(path, text, delimiter), 1), skip + 1, None):
-        if any(cell.strip() for cell in cells[len(header) :]):
+def _whole_characters(
+    path: Path, text: str, records: Iterator[json_rows.Record]
+) -> Iterator[json_rows.Record]:
+    """JSON can spell half of a character, such as an emoji that was cut. No tokenizer takes it."""
+    if not re.search(r"\\u[dD][89a-fA-F]", text):
+        yield from records
+        return
+    places = []
+    for where, record in records:
+        spelled, count = _SURROGATE.subn("\ufffd", json.dumps(record, ensure_ascii=False))
+        if count:
+            places.append(where)
+            record = json.loads(spelled)
+        yield where, record
+    if places:
+        others = f" and {len(places) - 1:,} more" if len(places) > 1 else ""
+        message = f"{path}, {places[0]}{others}: half of a character was read as U+FFFD."
+        warnings.warn(message, LmtuiWarning, stacklevel=1)
+
+
+def _delimited(
+    path: Path, text: str, needed: Sequence[str], names: Sequence[str]
+) -> Iterator[tuple[str, Row]]:
+    delimiter = delimited.find_delimiter(text, needed)
+    grid = delimited.read_cells(path, text, delimiter, _MAX_LINES + 1)
+    if len(grid) > _MAX_LINES:
+        raise _too_many_rows(path)
+    for cells in grid:
+        cells[:] = map(str.strip, cells)
+    advice = f"Put quotes around text that holds {delimiter!r}."
+    return _under_header(path, grid, needed, names, advice)
+
+
+def _under_header(
+    path: Path, grid: list[list[str]], needed: Sequence[str], names: Sequence[str], advice: str
+) -> Iterator[tuple[str, Row]]:
+    if not any(map(any, grid)):
+        return
+    header, start = _header(path, grid, needed, names)
+    for at in range(start, len(grid)):
+        cells = grid[at]
+        if any(cells[len(header) :]):
             raise LmtuiError(
-                f"{path}, row {number} has {len(cells)} cells under {width} columns. "
-                f"Put quotes around text that holds {delimiter!r}."
+                f"{path}, row {at + 1} has {len(cells)} cells under {len(header)} columns. {advice}"
             )
-        yield f"row {number}", {n: c.strip() for n, c in zip(header, cells, strict=False) if n}
+        if start and cells == grid[start - 1]:  # files that were joined repeat their header
+            continue
+        pairs = zip(header, cells, strict=False)
+        yield f"row {at + 1}", {name: cell for name, cell in pairs if name}
 
 
-def _cells(path: Path, text: str, delimiter: str) -> list[list[str]]:
-    rows: list[list[str]] = []
-    try:
-        for cells in _reader(text, delimiter, strict=True):
-            rows.append(cells)
-            if len(rows) > 3 * MAX_ROWS:  # some of them may be empty
-                raise LmtuiError(f"{path} has more than {MAX_ROWS:,} rows. Use a part of it.")
-    except csv.Error as error:
-        if delimiter == "\t":  # most tab-separated files never quote, so their quotes are text
-            return list(_reader(text, delimiter, quoting=csv.QUOTE_NONE))
-        rest = list(islice(_reader(text, delimiter), len(rows), None))
-        if any("\n" in cell for cells in rest for cell in cells):
+def _header(
+    path: Path, grid: list[list[str]], needed: Sequence[str], names: Sequence[str]
+) -> tuple[list[str], int]:
+    """The names of the columns, and the place of the first row of data."""
+    place, _ = find_header(grid, needed)
+    first, rows = grid[place], grid[place + 1 :]
+    header = [plain_key(cell) for cell in first]
+    if names and not set(needed if len(needed) > 1 else names) <= set(header):
+        _check_names(f"The list of columns for {path}", names, needed)
+        start = next((at for at, cells in enumerate(grid) if any(cells[1:])), 0)
+        if len(grid[start]) < len(names):
             raise LmtuiError(
-                f"{path}, row {len(rows) + 1} has a stray quote ({error}). "
-                "Inside quoted text, write a quote twice."
-            ) from None
-        rows += rest  # only a space after a closing quote, or the like
-    return rows
+                f"{len(names)} columns were named, but {path}, row {start + 1} has "
+                f"{len(grid[start])}. Name each of them, in order."
+            )
+        return list(names), start
+    if lacks_index_cell(first, rows):
+        first, header = ["", *first], ["", *header]
+    if set(needed).isdisjoint(header) and not is_header(first, [r for r in rows if r != first]):
+        raise _no_header(path, place, first, needed)
+    _check_names(f"{path}, row {place + 1}", header, needed)
+    return header, place + 1
 
 
-def _layout(text: str, delimiter: str, columns: Sequence[str]) -> tuple[Any, str, int, list[str]]:
-    """How well a delimiter fits, and which row is then the header."""
-    sample = islice(_reader(text[:200_000], delimiter), 4 * _HEADER_WITHIN)
-    rows = [[plain_key(cell) for cell in cells] for cells in sample] or [[]]
-    widths = Counter(sum(map(bool, row)) for row in rows)
-    usual = max(widths, key=lambda width: (width > 1, widths[width], width))
-
-    def fit(at: int) -> tuple[int, bool]:
-        return len(set(columns).intersection(rows[at])), sum(map(bool, rows[at])) >= usual
-
-    skip = max(range(min(len(rows), _HEADER_WITHIN)), key=fit)
-    return (fit(skip)[0], usual > 1, widths[usual]), delimiter, skip, rows[skip]
+def _check_names(where: str, header: Sequence[str], needed: Sequence[str]) -> None:
+    for column in needed:
+        if column not in header:
+            advice = did_you_mean(column, filter(None, header))
+            raise LmtuiError(f"{where} has no column '{column}'. {advice}")
+    is_guess = len(needed) < 2  # a task has two fields or more; a guess takes every column
+    for name, count in Counter(filter(None, header)).items():
+        if count > 1 and (name in needed or is_guess):
+            raise LmtuiError(f"{where} has two columns named '{name}'. Rename one.")
 
 
-def _reader(text: str, delimiter: str, **options: Any) -> Iterator[list[str]]:
-    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, **options)
+def _no_header(path: Path, place: int, first: list[str], needed: Sequence[str]) -> LmtuiError:
+    if len(first) < 2:
+        return LmtuiError(
+            f"{path} has one column, and needs two or more: an input and its answer. "
+            "Separate them with commas, semicolons, tabs or bars."
+        )
+    cells = " | ".join(shortened(cell) for cell in first[:6])
+    if len(needed) > 1:
+        message = (
+            f"{path} has no column '{needed[0]}', and row {place + 1} may be data: {cells}. If the "
+            f"file has no header, name its columns in order: --columns {','.join(needed)}, or "
+            f"columns = {json.dumps(list(needed))} in the task file."
+        )
+    else:
+        message = (
+            f"{path} may have no header, since row {place + 1} looks like data: {cells}. Name its "
+            "columns in order, as in --columns text,label. If that row is the header, name the "
+            "answer's column with --answer."
+        )
+    return UnclearColumnsError(message, "columns", first)
+
+
+def _too_many_rows(path: Path) -> LmtuiError:
+    return LmtuiError(f"{path} has more than {MAX_ROWS:,} rows. Use a part of it.")

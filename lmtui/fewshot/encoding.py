@@ -6,10 +6,14 @@ from itertools import permutations
 from typing import NamedTuple
 
 from lmtui.errors import LmtuiError
+from lmtui.fewshot.results import Thinking
 from lmtui.prompts import building
 from lmtui.prompts.task import Row, Task
 from lmtui.text.prompt import Message
+from lmtui.text.thinking import THINK, Style, opens_thinking
 from lmtui.text.tokenizer import Tokenizer, common_prefix
+
+_ASK = Message("user", "?")
 
 
 class Encoded(NamedTuple):
@@ -22,20 +26,65 @@ class Encoded(NamedTuple):
     merged: bool
     """Whether a token runs from the query into a label."""
 
+    @property
+    def length(self) -> int:
+        """With its longest label."""
+        return len(self.ids) + max(map(len, self.labels), default=0)
+
 
 class Encoder:
-    def __init__(self, tokenizer: Tokenizer, task: Task, chat: bool | None) -> None:
+    """A prompt ends where the answer goes, unless `thinking` is "on": then thoughts come next.
+
+    `observed` is the style in which the model thinks, if its chat template does not tell.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        task: Task,
+        chat: bool | None,
+        thinking: bool | None = False,
+        observed: Style | None = None,
+    ) -> None:
         self.task = task
         self.chat = building.use_chat(tokenizer, chat)
+        self.style = observed or THINK
+        self.thinking: Thinking | None = None if thinking is None else "unavailable"
         self._tokenizer = tokenizer
+        self._switch = False if thinking is None and task.labels else thinking
+        self._prefill = ""
+        if self.chat:
+            self.style = tokenizer.chat.style or self.style
+            self._plan_thinking(thinks_unasked=observed is not None)
+
+    def _plan_thinking(self, thinks_unasked: bool) -> None:
+        template, style = self._tokenizer.chat, self.style
+        messages = [*building.opening(self.task, []), _ASK]
+        if self._switch is None:
+            if thinks_unasked or template.thinks_by_default(messages):
+                self.thinking = "on"
+            return
+        switch = template.switch(messages, self._switch)
+        if switch == "none" and not thinks_unasked:
+            return
+        if self._switch:
+            self.thinking = "on"
+            prompt = self._tokenizer.decode(template.encode(messages, thinking=True))
+            if self.task.labels and not opens_thinking(prompt):
+                self._prefill = style.open + style.padding
+        elif switch == "template":
+            self.thinking = "off"
+        else:
+            self.thinking = "skipped"
+            if switch == "none":
+                self._prefill = style.empty
 
     def fit(self, shots: Sequence[Row], row: Row, room: int) -> Encoded | None:
         """With as many whole shots as fit in `room` tokens. The first ones are dropped first."""
 
         def attempt(count: int) -> Encoded | None:
             encoded = self.encode(shots[len(shots) - count :], row)
-            length = len(encoded.ids) + max(map(len, encoded.labels), default=0)
-            return encoded if length <= room else None
+            return encoded if encoded.length <= room else None
 
         best, low, high = attempt(len(shots)), 0, len(shots) - 1
         if best:
@@ -48,11 +97,12 @@ class Encoder:
                 high = middle - 1
         return best
 
-    def encode(self, shots: Sequence[Row], row: Row) -> Encoded:
+    def encode(self, shots: Sequence[Row], row: Row, thoughts: str | None = None) -> Encoded:
+        """With `thoughts`, they follow the prompt, and their block is closed."""
         task, tokenizer = self.task, self._tokenizer
         if self.chat:
             messages = [*building.opening(task, shots), Message("user", task.query(row))]
-            ids = building.encode_chat(tokenizer, messages)
+            ids = self._encode_chat(messages, thoughts)
             return Encoded(ids, self._chat_labels, len(shots), False)
         text = building.preamble(task, shots) + task.query(row)
         ids = building.encode_raw(tokenizer, text.rstrip(" "))
@@ -66,6 +116,20 @@ class Encoder:
         labels = [whole[shared:] for whole in wholes]
         return Encoded(ids[:shared], labels, len(shots), shared < len(ids))
 
+    def answer_ids(self, row: Row, encoded: Encoded) -> list[int]:
+        """The gold answer as it follows its prompt. A generated one has what ends it."""
+        task, tokenizer = self.task, self._tokenizer
+        if task.labels:
+            return encoded.labels[list(task.labels).index(row[task.answer_key])]
+        ids = self.text_ids(task.word(row) + ("" if self.chat else task.ending))
+        return ids + tokenizer.chat.end_of_answer if self.chat else ids
+
+    def text_ids(self, answer: str) -> list[int]:
+        """Any text, as it stands in the answer's place."""
+        if self.chat:
+            return self._chat_answer(answer)[0]
+        return self._tokenizer.encode_continuation(self.task.gap + answer)
+
     @cached_property
     def overlapping(self) -> tuple[str, str] | None:
         """Two labels of which the first begins the second, and so could never be less likely."""
@@ -74,19 +138,34 @@ class Encoder:
 
     @cached_property
     def _terminator(self) -> str:
-        return (self.task.ending[:1].strip(" ") or "\n") if self.overlapping else ""
+        if not self.overlapping:
+            return ""
+        return self.task.ending[:1].strip(" ") or "\n"
 
     @cached_property
     def _chat_labels(self) -> list[list[int]]:
-        """Each label's tokens as the chat template writes them in a shot's answer."""
-        tokenizer, ask = self._tokenizer, Message("user", "?")
-        prompt, labels = building.encode_chat(tokenizer, [ask]), []
-        for word in self.task.labels.values():
-            whole = building.encode_chat(tokenizer, [ask, Message("assistant", word), ask])
+        answers = map(self._chat_answer, self.task.labels.values())
+        return [ids + end if self.overlapping else ids for ids, end in answers]
+
+    def _chat_answer(self, text: str) -> tuple[list[int], list[int]]:
+        """An answer's tokens as the chat template writes them in a shot, and the one after them."""
+        tokenizer = self._tokenizer
+        prompt = self._encode_chat([_ASK])
+        whole = self._encode_chat([_ASK, Message("assistant", text), _ASK])
+        if whole[: len(prompt)] == prompt:
             rest = whole[len(prompt) :]
-            ends = (n for n in range(len(rest)) if tokenizer.decode(rest[:n]).strip() == word)
-            if whole[: len(prompt)] != prompt or (length := next(ends, None)) is None:
-                own = tokenizer.encode_continuation(word)
-                rest, length = own + sorted(tokenizer.end_ids), len(own)
-            labels.append(rest[: length + bool(self.overlapping)])
-        return labels
+            for length in range(1, len(rest)):
+                if tokenizer.decode(rest[:length]).strip() == text:
+                    after = rest[length : length + 1]
+                    # gpt-oss ends an earlier turn with another token than the one that it writes.
+                    is_own = self.thinking in (None, "unavailable")
+                    return rest[:length], after if is_own else tokenizer.chat.end_of_answer
+        return tokenizer.encode_continuation(text), tokenizer.chat.end_of_answer
+
+    def _encode_chat(self, messages: list[Message], thoughts: str | None = None) -> list[int]:
+        prefill = self._prefill
+        if thoughts is not None:
+            prefill += self._tokenizer.chat.closed(thoughts, self.style)
+        return building.encode_chat(
+            self._tokenizer, messages, thinking=self._switch, prefill=prefill
+        )

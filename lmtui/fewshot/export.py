@@ -6,7 +6,7 @@ from typing import Any
 
 from lmtui.fewshot.design import Design
 from lmtui.fewshot.results import METHODS, NORMALIZATION, Results
-from lmtui.fewshot.summary import majority_baseline, summarize, warnings
+from lmtui.fewshot.summary import majority_baseline, notes, summarize, warnings
 from lmtui.files import write_table
 
 _HEADER = (
@@ -18,12 +18,14 @@ _HEADER = (
 
 def as_document(design: Design, results: Results) -> dict[str, Any]:
     results.tally()
-    runs, methods = results.runs, METHODS if design.task.labels else METHODS[:1]
+    runs = results.runs
+    methods = METHODS if design.task.labels else METHODS[:1]
     return {
         "design": design,
         "normalization": None if design.task.labels else NORMALIZATION,
         "majority_baseline": majority_baseline(runs[0]) if runs else None,
         "summary": {method: summarize(runs, method) for method in methods},
+        "notes": notes(runs),
         "warnings": warnings(runs, "raw"),
         "runs": runs,
     }
@@ -31,7 +33,7 @@ def as_document(design: Design, results: Results) -> dict[str, Any]:
 
 def save_results(design: Design, results: Results, path: Path) -> None:
     scores = [f"logprob {label}" for label in design.task.labels]
-    header = [*_HEADER, *scores, "prompt"]
+    header = [*_HEADER, *scores, "prompt", "model_title", "thinking", "cut"]
     write_table(path, as_document(design, results), header, _rows(design, results))
 
 
@@ -42,10 +44,10 @@ def _rows(design: Design, results: Results) -> Iterator[list[object]]:
             places = run.shot_rows if item.shot_rows is None else item.shot_rows
             yield [
                 *(model.name, model.revision, model.backend, model.precision),
-                *(run.template.name, run.variant, run.chat, run.shots, item.shots),
+                *(run.template_title, run.variant, run.chat, run.shots, item.shots),
                 *(run.seed, run.order, str(places), hashes["shots"], hashes["test"]),
                 *(item.index, item.gold, item.predicted, item.normalized_predicted),
                 *(item.calibrated_predicted, item.output),
                 *(item.logprobs[run.template.labels[label]] for label in design.task.labels),
-                run.prompt_of(item),
+                *(run.prompt_of(item), run.model_title, run.thinking, item.cut),
             ]

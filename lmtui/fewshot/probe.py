@@ -3,74 +3,89 @@
 import math
 import random
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice, permutations
 
 from msgspec import structs
 
 from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Runner
-from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
-from lmtui.fewshot import scoring
-from lmtui.fewshot.encoding import Encoded, Encoder
+from lmtui.fewshot.design import ANSWER_TOKENS
+from lmtui.fewshot.grading import Grader, Query
 from lmtui.fewshot.lint import lint
 from lmtui.fewshot.prompt_analysis import PromptAnalysis
 from lmtui.fewshot.results import calibrate, shares
-from lmtui.prompts.building import stop_strings
+from lmtui.fewshot.summary import thinking_note
 from lmtui.prompts.task import Row, Task
 
 _ORDERS = 8
-_ANSWER_TOKENS = 32
 
 
-def probe(runner: Runner, task: Task, row: Row, chat: bool | None) -> Iterator[PromptAnalysis]:
-    encoder, tokenizer = Encoder(runner.tokenizer, task, chat), runner.tokenizer
-    room = runner.info.context - (0 if task.labels else _ANSWER_TOKENS)
-    if (encoded := encoder.fit(task.examples, row, room)) is None:
+def probe(
+    runner: Runner, task: Task, row: Row, chat: bool | None, thinking: bool | None = None
+) -> Iterator[PromptAnalysis]:
+    grader, tokenizer = Grader(runner, task, chat=chat, thinking=thinking), runner.tokenizer
+    if (query := grader.fit(task.examples, row)) is None:
         raise LmtuiError("The query does not fit in the context, even with no shots. Shorten it.")
-    shots = task.examples[len(task.examples) - encoded.shots :]
-    stop = () if encoder.chat else stop_strings(task)
-    reading = PromptAnalysis(
+    shots, encoded = query.shots, query.encoded
+    top = runner.predict(Request.after(encoded.ids, top=5))
+    (grade,) = grader.grade([query])
+    if task.answer_key in row:
+        target = task.word(row)
+    else:
+        target = grade.predicted if grade.answer is None else grade.answer.strip()
+    analysis = PromptAnalysis(
         pieces=[tokenizer.piece(token) for token in encoded.ids],
         label_pieces=[[tokenizer.piece(token) for token in each] for each in encoded.labels],
-        chat=encoder.chat,
+        chat=grader.encoder.chat,
+        note=thinking_note("The model", grader.encoder.thinking, task),
         warnings=lint(task, row, encoded),
-        top=runner.predict(Request.after(encoded.ids, top=5)),
+        top=top,
+        logprobs=grade.logprobs,
+        output=grade.answer,
+        target=target,
     )
-    gold = task.word(row) if task.answer_key in row else None
-    words = list(task.labels.values())
-    if words:
-        (logprobs,) = scoring.label_logprobs(runner, [encoded])
-        target = gold or words[logprobs.index(max(logprobs))]
-        share = shares(logprobs)[words.index(target)]
-        yield (
-            reading := structs.replace(reading, logprobs=logprobs, target=target, p_target=share)
-        )
-        calibrated = calibrate(logprobs, scoring.label_bias(runner, encoder, shots))
-        yield (reading := structs.replace(reading, calibrated=calibrated))
+    if task.labels:
+        analysis = structs.replace(analysis, p_target=_share(task, grade.logprobs, target))
+        yield analysis
+        calibrated = calibrate(grade.logprobs, grader.label_bias(shots))
+        analysis = structs.replace(analysis, calibrated=calibrated)
+        chance = partial(_label_chance, grader, row, target)
     else:
-        settings = Settings(temperature=0.0, max_tokens=_ANSWER_TOKENS)
-        output = runner.complete([Request.after(encoded.ids, settings, stop=stop)])[0].text
-        target = gold or output.strip()
-        yield (reading := structs.replace(reading, output=output, target=target))
-
-    def chance(some: Sequence[Row]) -> float:
-        query = encoder.encode(some, row)
-        if words:
-            return shares(scoring.label_logprobs(runner, [query])[0])[words.index(target)]
-        answer = tokenizer.encode_continuation(task.gap * (not encoder.chat) + target)
-        whole = Encoded(query.ids, [answer[:_ANSWER_TOKENS]], len(some), False)
-        return math.exp(scoring.label_logprobs(runner, [whole])[0][0])
-
-    if not target:
-        return
+        yield analysis
+        if not target:
+            return
+        # The probability of a text is taken where the answer goes, with no thoughts before it.
+        direct = Grader(runner, task, chat=chat, thinking=False)
+        chance = partial(_text_chance, runner, direct, row, target)
+        analysis = structs.replace(analysis, p_target=chance(shots))
+    yield analysis
     without: list[float | None] = [None] * len(task.examples)
-    reading = structs.replace(reading, p_target=chance(shots))
     for back in range(1, len(shots) + 1):  # from the last, which shares most with the cache
         without[-back] = chance([*shots[:-back], *shots[len(shots) - back + 1 :]])
-        yield (reading := structs.replace(reading, without=list(without)))
+        analysis = structs.replace(analysis, without=list(without))
+        yield analysis
     for order in _shuffles(shots):
-        yield (reading := structs.replace(reading, orders=[*reading.orders, chance(order)]))
+        analysis = structs.replace(analysis, orders=[*analysis.orders, chance(order)])
+        yield analysis
+
+
+def _share(task: Task, logprobs: list[float], word: str) -> float:
+    return shares(logprobs)[list(task.labels.values()).index(word)]
+
+
+def _label_chance(grader: Grader, row: Row, word: str, shots: Sequence[Row]) -> float:
+    (grade,) = grader.grade([Query(row, list(shots), grader.encoder.encode(shots, row))])
+    return _share(grader.task, grade.logprobs, word)
+
+
+def _text_chance(
+    runner: Runner, grader: Grader, row: Row, text: str, shots: Sequence[Row]
+) -> float:
+    ids = grader.encoder.encode(shots, row).ids
+    answer = grader.encoder.text_ids(text)[:ANSWER_TOKENS]
+    return math.exp(runner.logprobs([(ids + answer, len(ids))])[0])
 
 
 def _shuffles(shots: list[Row]) -> list[Sequence[Row]]:

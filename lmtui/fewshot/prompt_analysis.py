@@ -20,13 +20,15 @@ class PromptAnalysis(Struct, frozen=True, kw_only=True):
     """The exact tokens of the prompt."""
     label_pieces: list[list[bytes]]
     chat: bool
+    note: str = ""
+    """For a reasoning model, how its answer was found."""
     warnings: list[LintWarning]
     top: Prediction
     logprobs: list[float] = []
     """Of each whole label."""
     calibrated: list[float] = []
     output: str | None = None
-    """For a task with no labels, the greedy answer."""
+    """For a task with no labels, the greedy answer, without any thoughts."""
     target: str | None = None
     """The answer whose probability the rest follows: the gold one, or else the model's."""
     p_target: float = 0.0

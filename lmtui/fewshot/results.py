@@ -7,12 +7,18 @@ from typing import Literal, get_args
 from msgspec import Struct, structs
 
 from lmtui.fewshot.design import Variant
+from lmtui.fewshot.titles import Wording, model_titles, template_titles
 from lmtui.models.options import ModelInfo
 from lmtui.prompts.task import Row, Task
 
 Method = Literal["raw", "normalized", "calibrated"]
 METHODS: tuple[Method, ...] = get_args(Method)
-NORMALIZATION = "NFKC, lower case, single spaces, no closing punctuation"
+NORMALIZATION = "NFKC, lower case, single spaces, no closing punctuation, 1.0 as 1"
+
+Thinking = Literal["on", "off", "skipped", "unavailable"]
+"""What became of a reasoning model's thoughts: it wrote them before its answer; its chat template
+had them switched off; we wrote an empty block in their place; or a switch that the design asked
+for does not exist."""
 
 
 class Item(Struct, frozen=True, kw_only=True, gc=False):
@@ -26,7 +32,9 @@ class Item(Struct, frozen=True, kw_only=True, gc=False):
     logprobs: dict[str, float] = {}
     tie: bool = False
     output: str | None = None
-    """A generated answer before it was normalized."""
+    """What the model wrote, with any thoughts, before it was normalized."""
+    cut: bool = False
+    """Whether that was cut short, by the limit on tokens or by the context."""
     shots: int
     """How many shots its prompt really had."""
     shot_rows: list[int] | None = None
@@ -40,6 +48,9 @@ class Item(Struct, frozen=True, kw_only=True, gc=False):
         others = {"normalized": self.normalized_predicted, "calibrated": self.calibrated_predicted}
         return others.get(method) or self.predicted
 
+    def is_right(self, method: Method) -> bool:
+        return self.answer(method) == self.gold
+
 
 class Run(Struct, kw_only=True, tag_field="event", tag="run"):
     """One prompt on all the test rows. While it runs, it arrives in parts."""
@@ -47,12 +58,18 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
     number: int
     """Its place in the sweep of its model."""
     model: ModelInfo
+    model_title: str = ""
     template: Task
+    template_title: str = ""
+    """Both titles differ from those of every other model and template of the experiment."""
+    wording: int = 0
+    """Which template it is: 0 for the task's own, and from 1 for the design's others."""
     variant: Variant
     shots: int
     seed: int
     order: int
     chat: bool
+    thinking: Thinking | None = None
     shot_rows: list[int]
     """The shots, as places in the rows that they were drawn from."""
     examples: dict[int, Row]
@@ -74,7 +91,7 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
         return len(self.items) + len(self.skipped)
 
     def score(self, method: Method) -> float:
-        return sum(item.answer(method) == item.gold for item in self.items) / (len(self.items) or 1)
+        return sum(item.is_right(method) for item in self.items) / (len(self.items) or 1)
 
     def prompt_of(self, item: Item) -> str:
         return self.prompt[: item.prompt_keep] + item.prompt_rest
@@ -91,27 +108,34 @@ class Results(Struct):
     def add(self, part: Run) -> Run:
         """Take in a part of a run. The parts of a run come together, and in order."""
         last = self.runs[-1] if self.runs else None
-        if (
-            last
-            and last.done < last.total
-            and (last.number, last.model) == (part.number, part.model)
-        ):
+        is_open = last is not None and last.done < last.total
+        if last and is_open and (last.number, last.model) == (part.number, part.model):
             last.items += part.items
             last.skipped += part.skipped
             last.examples |= part.examples
             last.seconds += part.seconds
         else:
-            last = structs.replace(part, items=[*part.items], skipped=[*part.skipped])
+            last = structs.replace(
+                part, items=[*part.items], skipped=[*part.skipped], examples={**part.examples}
+            )
             self.runs.append(last)
         return last
 
     def tally(self) -> None:
-        """Bring each run's accuracies up to date with its items."""
-        for run in self.runs:
+        """Bring each run's accuracies and titles up to date."""
+        for run, titles in zip(self.runs, titles_of(self.runs), strict=True):
+            run.model_title, run.template_title = titles
             run.accuracy = run.score("raw")
             if run.template.labels:
                 run.normalized_accuracy = run.score("normalized")
                 run.calibrated_accuracy = run.score("calibrated")
+
+
+def titles_of(runs: Sequence[Run]) -> list[tuple[str, str]]:
+    """For each run, the titles of its model and its template. Equal titles mean the same one."""
+    wordings = [Wording.of(run.wording, run.template) for run in runs]
+    models, templates = model_titles(run.model for run in runs), template_titles(wordings)
+    return [(models[run.model], templates[own]) for run, own in zip(runs, wordings, strict=True)]
 
 
 def shares(logprobs: Sequence[float]) -> list[float]:

@@ -1,15 +1,13 @@
-"""Label probabilities, their calibration, and the matching of generated answers."""
+"""The probabilities of whole labels, and the form in which generated answers are matched."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 
 from lmtui.decoding.runner import Runner
-from lmtui.fewshot.encoding import Encoded, Encoder
+from lmtui.fewshot.encoding import Encoded
 from lmtui.fewshot.results import shares
-from lmtui.prompts.task import Row
-
-CONTENT_FREE = ("N/A", "", "[MASK]")
 
 
 def label_logprobs(runner: Runner, queries: Sequence[Encoded]) -> list[list[float]]:
@@ -19,18 +17,14 @@ def label_logprobs(runner: Runner, queries: Sequence[Encoded]) -> list[list[floa
     return [[next(values) for _ in each.labels] for each in queries]
 
 
-def label_bias(runner: Runner, encoder: Encoder, shots: Sequence[Row]) -> list[float]:
-    """Contextual calibration (Zhao et al. 2021): the labels' shares when the query says nothing."""
-    rows = [dict.fromkeys(encoder.task.inputs, text) for text in CONTENT_FREE]
-    rows = [row for row in rows if shots or encoder.task.query(row).strip()]
-    queries = filter(None, (encoder.fit(shots, row, runner.info.context) for row in rows))
-    vectors = label_logprobs(runner, list(queries)) or [[0.0] * len(encoder.task.labels)]
-    top = max(map(max, vectors))
-    totals = [sum(math.exp(v - top) for v in label) for label in zip(*vectors, strict=True)]
+def mean_shares(logprobs: Sequence[Sequence[float]]) -> list[float]:
+    """Each label's mean probability over several queries, as a share of all the labels'."""
+    top = max(map(max, logprobs))
+    totals = [sum(math.exp(v - top) for v in label) for label in zip(*logprobs, strict=True)]
     return shares([math.log(max(total, 1e-300)) for total in totals])
 
 
 def normalize(answer: str) -> str:
     """The form in which answers are matched: see NORMALIZATION in `results`."""
     words = unicodedata.normalize("NFKC", answer).casefold().split()
-    return " ".join(words).rstrip(".!?,;: ")
+    return re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(words).rstrip(".!?,;: "))

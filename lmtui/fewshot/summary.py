@@ -7,16 +7,26 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from lmtui.fewshot.results import Item, Method, Run
+from lmtui.fewshot.results import Item, Method, Run, Thinking, titles_of
+from lmtui.prompts.task import Task
 from lmtui.text.figures import count
 
 _COLLAPSED = 0.95
+_THINKING = {
+    "on": "thinks first, and {} after its thoughts",
+    "off": "has thinking switched off in its chat template, and {} where the answer goes",
+    "skipped": "is given an empty thinking block, and {} after it, where the answer goes",
+    "unavailable": "has no thinking switch in this form of prompt, so it answers as it always does",
+}
 
 
 class Point(Struct, frozen=True, kw_only=True):
     """The runs that differ only in their seed and order."""
 
     model: str
+    """Its title, like `template`."""
+    engine: str
+    """The backend and the precision."""
     parameters: int
     template: str
     variant: str
@@ -35,17 +45,28 @@ class Point(Struct, frozen=True, kw_only=True):
 def summarize(runs: Sequence[Run], method: Method) -> list[Point]:
     """A run that is still going counts only until one of its kind has finished."""
     groups: dict[tuple[str, str, str, int], list[Run]] = {}
-    for run in filter(lambda run: run.items, runs):
-        key = (model_title(run, runs), run.template.name, run.variant, run.shots)
-        if key not in groups or run.done == run.total:
+    for run, (model, template) in zip(runs, titles_of(runs), strict=True):
+        key = (model, template, run.variant, run.shots)
+        if run.items and (key not in groups or run.done == run.total):
             groups.setdefault(key, []).append(run)
-    return [_point(key[0], group, method) for key, group in groups.items()]
+    return [_point(key[0], key[1], group, method) for key, group in groups.items()]
 
 
-def model_title(run: Run, runs: Sequence[Run]) -> str:
-    name = run.model.short_name
-    has_twin = any(each.model.short_name == name and each.model != run.model for each in runs)
-    return f"{name} {run.model.engine}" if has_twin else name
+def run_titles(runs: Sequence[Run]) -> list[str]:
+    """For choosing among runs: each by all that sets it apart from the others."""
+    rows = [
+        (
+            model,
+            template,
+            run.variant,
+            f"{run.shots}-shot",
+            f"seed {run.seed}",
+            f"order {run.order}",
+        )
+        for run, (model, template) in zip(runs, titles_of(runs), strict=True)
+    ]
+    varying = [at for at, column in enumerate(zip(*rows, strict=True)) if len(set(column)) > 1]
+    return [", ".join(row[at] for at in varying or range(len(row))) for row in rows]
 
 
 def majority_baseline(run: Run) -> float:
@@ -62,36 +83,67 @@ def confusion(run: Run, method: Method) -> dict[str, Counter[str]]:
 
 
 def mistakes(run: Run, method: Method) -> list[Item]:
-    return [item for item in run.items if item.answer(method) != item.gold]
+    return [item for item in run.items if not item.is_right(method)]
 
 
 def flips(first: Run, second: Run, method: Method) -> list[tuple[Item, Item]]:
     """The items that one run got right and the other wrong."""
     others = {item.index: item for item in second.items}
     pairs = ((item, others[item.index]) for item in first.items if item.index in others)
-    return [
-        (a, b) for a, b in pairs if (a.answer(method) == a.gold) != (b.answer(method) == b.gold)
+    return [(a, b) for a, b in pairs if a.is_right(method) != b.is_right(method)]
+
+
+def notes(runs: Sequence[Run]) -> list[str]:
+    """How the answers of each reasoning model were found."""
+    found = [
+        thinking_note(model, run.thinking, run.template)
+        for run, (model, _) in zip(runs, titles_of(runs), strict=True)
     ]
+    return [note for note in dict.fromkeys(found) if note]
+
+
+def thinking_note(model: str, thinking: Thinking | None, task: Task) -> str:
+    if thinking is None:
+        return ""
+    what = "its labels are scored" if task.labels else "its answer is graded"
+    return f"{model} {_THINKING[thinking].format(what)}."
 
 
 def warnings(runs: Sequence[Run], method: Method) -> list[str]:
-    notes = []
+    found = []
     collapsed = [answer for run in runs if (answer := collapse(run, method)) is not None]
     for answer, times in Counter(collapsed).items():
-        notes.append(
+        found.append(
             f"In {times} of {count(len(runs), 'run')}, nearly every {method} prediction is "
             f"'{answer}'. Such an accuracy says little; try calibration or other label words."
         )
     if short := sum(item.shots < run.shots for run in runs for item in run.items):
-        notes.append(
+        found.append(
             f"{count(short, 'prompt')} had fewer shots than asked for: the rest did not fit in "
             "the context, or were the test item itself."
         )
     if skipped := len({number for run in runs for number in run.skipped}):
-        notes.append(f"{count(skipped, 'test row')} did not fit in the context and went unscored.")
+        found.append(f"{count(skipped, 'test row')} did not fit in the context and went unscored.")
     if ties := sum(item.tie for run in runs for item in run.items):
-        notes.append(f"{count(ties, 'item')} tied; the first of the tied labels was taken.")
-    return notes
+        found.append(f"{count(ties, 'item')} tied; the first of the tied labels was taken.")
+    if cut := sum(item.cut for run in runs for item in run.items):
+        found.append(_cut_short(cut, runs))
+    return found
+
+
+def _cut_short(cut: int, runs: Sequence[Run]) -> str:
+    share = f"{cut:,} of {count(sum(len(run.items) for run in runs), 'item')}"
+    if runs[0].template.labels:
+        return (
+            f"In {share}, the thoughts were cut short, and closed there to score the labels. "
+            "Raise --thinking-tokens."
+        )
+    thinks = any(run.thinking == "on" for run in runs)
+    flags = "--max-tokens or --thinking-tokens" if thinks else "--max-tokens"
+    return (
+        f"In {share}, the answer was cut short by the limit on tokens or by the context, and "
+        f"graded as it stood. Raise {flags}."
+    )
 
 
 def collapse(run: Run, method: Method) -> str | None:
@@ -102,18 +154,19 @@ def collapse(run: Run, method: Method) -> str | None:
     return answer if times >= _COLLAPSED * len(run.items) else None
 
 
-def _point(model: str, runs: list[Run], method: Method) -> Point:
+def _point(model: str, template: str, runs: list[Run], method: Method) -> Point:
     marks: dict[int, list[bool]] = {}
     for item in (item for run in runs for item in run.items):
-        marks.setdefault(item.index, []).append(item.answer(method) == item.gold)
+        marks.setdefault(item.index, []).append(item.is_right(method))
     by_item = [sum(each) / len(each) for each in marks.values()]
     by_run = [run.score(method) for run in runs]
     mean = statistics.fmean(by_item)
     variance = sum((each - mean) ** 2 for each in by_item) / max(len(by_item) - 1, 1)
     return Point(
         model=model,
+        engine=runs[0].model.engine,
         parameters=runs[0].model.parameters,
-        template=runs[0].template.name,
+        template=template,
         variant=runs[0].variant,
         shots=runs[0].shots,
         real_shots=statistics.fmean(item.shots for run in runs for item in run.items),

@@ -1,6 +1,6 @@
 """From what a person asks to the ids that the model gets: raw or chat, with or without shots."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -25,26 +25,24 @@ class Question(Struct, frozen=True, kw_only=True):
 
 def build_prompt(tokenizer: Tokenizer, question: Question) -> Prompt:
     _check(question.text, question.system, *(each.content for each in question.history))
-    task, notes = question.template, []
+    task = question.template.with_checked_examples() if question.template else None
     chat = use_chat(tokenizer, question.chat)
     message = task.query(task.row_from(question.text)) if task else question.text
     shots = task.examples if task else []
+    before = [*opening(task, shots, question.system), *question.history]
 
     def encode(text: str) -> list[int]:
         if chat:
-            messages = [*opening(task, shots, question.system), *question.history]
-            messages.append(Message("user", text))
-            return encode_chat(tokenizer, messages, question.special_tokens)
+            messages = [*before, Message("user", text)]
+            return encode_chat(tokenizer, messages, question.special_tokens, question.thinking)
         whole = preamble(task, shots, question.system) + text
         return encode_raw(tokenizer, whole, question.special_tokens)
 
     ids = encode(message)
-    if chat and opening(task, [], question.system) and not tokenizer.chat.has_system_role:
-        notes.append("This chat template has no system role, so that text opens the first message.")
-    if not chat and message.endswith(" "):
-        notes.append(
-            "The prompt ends in a space. Words carry their own, so this misleads the model."
-        )
+    if chat:
+        notes = _chat_notes(tokenizer, [*before, Message("user", message)], question.thinking)
+    else:
+        notes = _raw_notes(message, question.thinking)
     return Prompt(
         ids=ids,
         pieces=[tokenizer.piece(token) for token in ids],
@@ -56,6 +54,28 @@ def build_prompt(tokenizer: Tokenizer, question: Question) -> Prompt:
     )
 
 
+def _chat_notes(
+    tokenizer: Tokenizer, messages: list[Message], thinking: bool | None
+) -> Iterator[str]:
+    if messages[0].role == "system" and not tokenizer.chat.has_system_role:
+        yield "This chat template has no system role, so that text opens the first message."
+    if thinking is None:
+        return
+    switch = tokenizer.chat.switch(messages, thinking)
+    if switch == "none":
+        yield "This chat template has no thinking switch, so the model answers as it always does."
+    elif switch == "prefill":
+        block = "an open" if thinking else "an empty"
+        yield f"This chat template has no thinking switch, so the answer starts with {block} block."
+
+
+def _raw_notes(message: str, thinking: bool | None) -> Iterator[str]:
+    if message.endswith(" "):
+        yield "The prompt ends in a space. Words carry their own, so this misleads the model."
+    if thinking is not None:
+        yield "A raw prompt has no thinking switch: that belongs to a chat template."
+
+
 def use_chat(tokenizer: Tokenizer, wanted: bool | None) -> bool:
     if wanted and tokenizer.chat_template is None:
         raise LmtuiError("This model has no chat template. Use raw mode, or an instruct model.")
@@ -64,8 +84,10 @@ def use_chat(tokenizer: Tokenizer, wanted: bool | None) -> bool:
 
 def preamble(task: Task | None, shots: Sequence[Row], system: str = "") -> str:
     """All that comes before the query in a raw prompt."""
-    parts = [system, task.instruction, *map(task.shot, shots)] if task else [system]
-    return "".join(part + (task.separator if task else "\n\n") for part in parts if part)
+    if task is None:
+        return f"{system}\n\n" if system else ""
+    parts = [system, task.instruction, *map(task.shot, shots)]
+    return "".join(part + task.separator for part in parts if part)
 
 
 def opening(task: Task | None, shots: Sequence[Row], system: str = "") -> list[Message]:
@@ -82,13 +104,21 @@ def encode_raw(tokenizer: Tokenizer, text: str, special: bool = False) -> list[i
     ids = tokenizer.encode(text, special=special)
     if ids[:1] != tokenizer.start_ids[:1]:  # typed already, it must not come twice
         ids = tokenizer.start_ids + ids
-    return ids or ([] if tokenizer.bos_id is None else [tokenizer.bos_id])
+    if not ids and tokenizer.bos_id is not None:
+        return [tokenizer.bos_id]
+    return ids
 
 
-def encode_chat(tokenizer: Tokenizer, messages: list[Message], special: bool = False) -> list[int]:
+def encode_chat(
+    tokenizer: Tokenizer,
+    messages: list[Message],
+    special: bool = False,
+    thinking: bool | None = None,
+    prefill: str = "",
+) -> list[int]:
     if tokenizer.adds_space:  # an answer begins with a space, which the template adds again
         messages = [Message(each.role, each.content.removeprefix(" ")) for each in messages]
-    return tokenizer.chat.encode(messages, special=special)
+    return tokenizer.chat.encode(messages, special=special, thinking=thinking, prefill=prefill)
 
 
 def stop_strings(task: Task) -> tuple[str, ...]:

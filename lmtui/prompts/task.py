@@ -1,10 +1,11 @@
 """A task: a prompt template in Write, and an experiment in Few-shot."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
-from typing import Self
+from typing import Any, Self
 
 from msgspec import Struct, structs
 
@@ -17,7 +18,7 @@ Row = dict[str, str]
 _FIELD = re.compile(r"""\{\{|\}\}|\{([^{}\n:"']*\w[^{}\n:"']*)\}""")
 
 
-class Task(Struct, frozen=True, kw_only=True):
+class Task(Struct, frozen=True, kw_only=True, eq=False):
     example: str
     answer: str
     instruction: str = ""
@@ -29,8 +30,13 @@ class Task(Struct, frozen=True, kw_only=True):
     examples: list[Row] = []
     description: str = ""
     name: str = "task"
+    columns: tuple[str, ...] = ()
+    """The names of the data's columns, for a file with no header."""
+    source: str | None = None
+    """The file that it was read from. Tasks that differ only in this are equal."""
 
     def __post_init__(self) -> None:
+        self._take_python_values()
         fields = [plain_key(match[1]) for match in _FIELD.finditer(self.example) if match[1]]
         if self.answer_key not in fields:
             advice = did_you_mean(self.answer, fields) if fields else "Put fields in braces."
@@ -39,6 +45,38 @@ class Task(Struct, frozen=True, kw_only=True):
             raise LmtuiError(f"The example needs a field before {{{self.answer}}}, for the input.")
         if len(self.labels) == 1 or not all(word.strip() for word in self.labels.values()):
             raise LmtuiError("Give at least two labels, each with a word, or give none.")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Task):
+            return NotImplemented
+        return structs.asdict(self) | {"source": None} == structs.asdict(other) | {"source": None}
+
+    def _take_python_values(self) -> None:
+        """A script may give numbers for labels, a list of words, and paths."""
+        for name in ("example", "answer", "instruction", "separator", "description", "name"):
+            if not isinstance(value := getattr(self, name), str):
+                raise LmtuiError(f"A task's {name} must be text, not {value!r}.")
+        labels: Any = self.labels
+        columns: Any = self.columns
+        examples: Any = self.examples
+        if isinstance(labels, str) or not isinstance(labels, Iterable):
+            raise LmtuiError("Give labels as {stored value: word}, or as a list of words.")
+        if not isinstance(labels, Mapping):
+            labels = {word: word for word in labels}
+        examples = list(examples)
+        if not all(isinstance(row, Mapping) for row in examples):
+            raise LmtuiError("Give examples as a list, with {field: value} for each.")
+        if isinstance(columns, str):
+            columns = columns.split(",")
+        values = {
+            "labels": {str(label): str(word) for label, word in labels.items()},
+            "examples": [_as_row(row) for row in examples],
+            "columns": tuple(str(name).strip() for name in columns),
+            "train": os.fspath(self.train) if self.train else None,
+            "test": os.fspath(self.test) if self.test else None,
+        }
+        for name, value in values.items():
+            structs.force_setattr(self, name, value)
 
     @property
     def answer_key(self) -> str:
@@ -65,7 +103,9 @@ class Task(Struct, frozen=True, kw_only=True):
         """What follows an answer in a raw prompt, as far as it is the same for every example."""
         after = self._parts[2]
         field = next((match for match in _FIELD.finditer(after) if match[1]), None)
-        return _fill(after[: field.start()], {}) if field else _fill(after, {}) + self.separator
+        if field:
+            return _fill(after[: field.start()], {})
+        return _fill(after, {}) + self.separator
 
     def query(self, row: Mapping[str, str]) -> str:
         return _fill(self._parts[0], row)
@@ -125,6 +165,11 @@ class Task(Struct, frozen=True, kw_only=True):
     def with_examples(self, rows: Sequence[Row]) -> Self:
         return structs.replace(self, examples=list(rows))
 
+    def with_checked_examples(self) -> Self:
+        """For a task that a script made: those from files are checked as they are read."""
+        numbered = enumerate(self.examples, 1)
+        return self.with_examples([self.checked(row, f"Example {at}") for at, row in numbered])
+
     @property
     def _parts(self) -> tuple[str, str, str]:
         """The pattern before the answer's field, the spaces just before it, and what follows it."""
@@ -133,6 +178,10 @@ class Task(Struct, frozen=True, kw_only=True):
         before = self.example[: field.start()]
         query = before.rstrip(" ")
         return query, before[len(query) :], self.example[field.end() :]
+
+
+def _as_row(row: Mapping[Any, Any]) -> Row:
+    return {plain_key(str(key)): "" if value is None else str(value) for key, value in row.items()}
 
 
 def _fill(pattern: str, row: Mapping[str, str]) -> str:

@@ -14,7 +14,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from lmtui.errors import LmtuiError
 from lmtui.text.prompt import Message
-from lmtui.text.thinking import split_thinking, template_style
+from lmtui.text.thinking import Style, split_thinking, template_style
 from lmtui.text.tokenizer import Tokenizer
 
 _MASK = f"q{secrets.token_hex(8)}q"
@@ -73,8 +73,13 @@ class ChatTemplate:
         messages = self._prepared(messages, special=False)
         return self.render(messages) != self._switched(messages, thinking=False)[0]
 
+    def closed(self, thoughts: str, style: Style) -> str:
+        """Thoughts, and all that follows them up to where the answer goes."""
+        gap = style.gap if self._answer_gap is None else self._answer_gap
+        return thoughts + style.padding + style.close + gap
+
     @cached_property
-    def answer_gap(self) -> str | None:
+    def _answer_gap(self) -> str | None:
         """What the template puts between a thinking block and the answer, if it writes one."""
         text = self.render([_ASK], thinking=False)
         if self.style and text.rstrip().endswith(self.style.close):
@@ -152,9 +157,7 @@ class ChatTemplate:
             return literal(answer or thoughts)
         if not style.inline:
             return literal(answer)
-        inside = style.padding + literal(thoughts) + style.padding
-        gap = style.gap if self.answer_gap is None else self.answer_gap
-        return style.open + inside + style.close + gap + literal(answer)
+        return style.open + style.padding + self.closed(literal(thoughts), style) + literal(answer)
 
     def _content(self, message: Message) -> str | list[dict[str, str]]:
         if message.role in self._wants_parts:

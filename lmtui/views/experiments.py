@@ -7,47 +7,87 @@ from lmtui.fewshot.results import Method, Run
 from lmtui.fewshot.summary import Point, confusion, majority_baseline, summarize
 from lmtui.text.figures import millions
 from lmtui.tuning.plan import Outcome, Step
-from lmtui.views.lines import Line, grid
+from lmtui.views.lines import Cell, Line, grid, length, paragraph
 from lmtui.views.plot import Axes, Series, plot
 
 _KINDS = ("model", "template", "variant")
+_UNLIMITED = 10_000
 
 
 def accuracy_table(runs: Sequence[Run], method: Method, width: int) -> list[Line]:
+    """What all the rows share, such as the model and its precision, stands above them."""
     points = summarize(runs, method)
-    kinds = _varying(points, _KINDS)
-    rows = [
-        (
-            *(getattr(point, kind) for kind in kinds),
-            f"{point.shots}" + f" ({point.real_shots:.1f})" * (point.real_shots != point.shots),
-            (f"{point.accuracy:.1%}", "title"),
-            f"±{100 * point.item_error:.1f}",
-            "–" if point.prompt_spread is None else f"±{100 * point.prompt_spread:.1f}",
-            str(point.runs),
-            str(point.items),
-        )
-        for point in points
+    kinds = _varying(points, ("model", "engine", *_KINDS[1:]))
+    shared = [
+        getattr(point, kind)
+        for point in points[:1]
+        for kind in ("model", "engine")
+        if kind not in kinds
     ]
-    header = (*kinds, ">shots", f">{method}", ">by item", ">by prompt", ">runs", ">items")
-    return grid(header, rows, width)
+    title = paragraph(" · ".join(shared), width) if shared else []
+    header = (">shots", f">{method}", ">by item", ">by prompt", ">runs", ">items")
+    names = [_names(point, kinds) for point in points]
+    figures = [_figures(point) for point in points]
+    rows = [[*own, *row] for own, row in zip(names, figures, strict=True)]
+    table = grid((*kinds, *header), rows, _UNLIMITED)
+    if max(map(length, table)) <= width:
+        return title + table
+    # Names that were cut to fit could look the same, so each goes on a line of its own.
+    first, *rest = grid(header, figures, width)
+    lines = [first]
+    last: list[str] = []
+    for own, line in zip(names, rest, strict=True):
+        if own != last:
+            lines += paragraph(" · ".join(filter(None, own)), width, "accent")
+        lines.append(line)
+        last = own
+    return title + lines
+
+
+def _names(point: Point, kinds: Sequence[str]) -> list[str]:
+    names = {kind: getattr(point, kind) for kind in kinds}
+    if "engine" in names and "model" in names:  # a model's title may hold its engine
+        names["model"] = point.model.replace(f" {point.engine}", "")
+    return list(names.values())
+
+
+def _figures(point: Point) -> list[Cell]:
+    shots = str(point.shots)
+    if point.real_shots != point.shots:
+        shots += f" ({point.real_shots:.1f})"
+    return [
+        shots,
+        (f"{point.accuracy:.1%}", "title"),
+        f"±{100 * point.item_error:.1f}",
+        "–" if point.prompt_spread is None else f"±{100 * point.prompt_spread:.1f}",
+        str(point.runs),
+        str(point.items),
+    ]
 
 
 def accuracy_plot(
     runs: Sequence[Run], method: Method, size: tuple[int, int], by_size: bool = False
 ) -> list[Line]:
-    """Against shots, or model size. A bar is the spread over prompts, or with one, over items."""
+    """Against shots, or model size. All its bars are of one kind, which the legend names."""
     if not (points := summarize(runs, method)):
         return []
-    kinds = _varying(points, ("shots", *_KINDS[1:]) if by_size else _KINDS)
-    groups: dict[str, list[tuple[float, float, float]]] = {}
-    for point in points:
-        name = " ".join(f"{getattr(point, kind)}" + "-shot" * (kind == "shots") for kind in kinds)
+    spreads = [point.prompt_spread for point in points if point.prompt_spread is not None]
+    if len(spreads) == len(points):
+        errors, bars = spreads, "± by prompt"
+    else:
+        errors, bars = [point.item_error for point in points], "± by item"
+    groups: dict[tuple[object, ...], list[tuple[float, float, float]]] = {}
+    kinds = _series_kinds(points, by_size)
+    for point, error in zip(points, errors, strict=True):
+        names = (f"{point.shots}-shot" if k == "shots" else getattr(point, k) for k in kinds)
         x = math.log(point.parameters or 1) if by_size else point.shots
-        groups.setdefault(name, []).append(
-            (x, point.accuracy, point.prompt_spread or point.item_error)
-        )
+        groups.setdefault(tuple(names), []).append((x, point.accuracy, error))
     series = [
-        Series(name, [(x, y) for x, y, _ in sorted(own)], [error for *_, error in sorted(own)])
+        Series(
+            " ".join(map(str, name)),
+            [(x, y) for x, y, _ in sorted(own)],
+            [error for *_, error in sorted(own)],
+        )
         for name, own in groups.items()
     ]
     baseline = majority_baseline(max(runs, key=lambda run: len(run.items)))
@@ -58,8 +98,18 @@ def accuracy_plot(
         y="{:.0%}".format,
         span=(max(0, math.floor(low * 10 - 0.01) / 10), min(1, math.ceil(high * 10 + 0.01) / 10)),
         rule=(f"majority {baseline:.1%}", baseline),
+        bars=bars.replace(" ", "\N{NO-BREAK SPACE}"),
     )
     return plot(series, *size, axes)
+
+
+def _series_kinds(points: Sequence[Point], by_size: bool) -> list[str]:
+    if not by_size:
+        return _varying(points, _KINDS)
+    sizes = {point.model: point.parameters for point in points}
+    if len(set(sizes.values())) < len(sizes):  # their place would not tell such models apart
+        return _varying(points, ("shots", *_KINDS))
+    return _varying(points, ("shots", *_KINDS[1:]))
 
 
 def confusion_table(run: Run, method: Method, width: int) -> list[Line]:
@@ -92,7 +142,7 @@ def loss_plot(steps: Sequence[Step], width: int, height: int) -> list[Line]:
     groups = [steps[at : at + size] for at in range(0, len(steps), size)]
     points = [(group[-1].step, sum(each.loss for each in group) / len(group)) for group in groups]
     held = [f"{each.held_out:.3g}" for each in steps if each.held_out is not None]
-    name = "loss" + f" · held-out score {' → '.join(held[-5:])}" * bool(held)
+    name = f"loss · held-out score {' → '.join(held[-5:])}" if held else "loss"
     return plot([Series(name, points)], width, height, Axes(x="step {:g}".format))
 
 

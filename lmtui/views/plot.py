@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from lmtui.views.lines import Line, wrap
 
-_MARKERS = "●◆▲■○◇"
+_MARKERS = "●◆▲■○◇△□▼▽+x*#@%&"  # more than there are colours, so that no two series look alike
+_COLOURS = 6
 _DOTS = "˙··."  # from the top of a cell down; many fonts have no braille
 _MARGIN = 7
 
@@ -24,6 +25,8 @@ class Axes(NamedTuple):
     span: tuple[float, float] | None = None
     rule: tuple[str, float] | None = None
     """A named level, such as a baseline."""
+    bars: str = ""
+    """What the error bars are."""
 
 
 def plot(series: Sequence[Series], width: int, height: int, axes: Axes) -> list[Line]:
@@ -44,17 +47,20 @@ def plot(series: Sequence[Series], width: int, height: int, axes: Axes) -> list[
         cells[place(xs[0], axes.rule[1])[1] // 4] = [("╌", "dim")] * columns
     for number, each in enumerate(series):
         for start, end in pairwise(place(*point) for point in each.points):
-            _connect(cells, start, end, f"series{number % 6}")
+            _connect(cells, start, end, _role(number))
     for number, each in enumerate(series):
         for (x, y), error in zip(each.points, each.errors, strict=False):
             (column, top), (_, bottom) = place(x, y + error), place(x, y - error)
-            for row in range(top // 4, bottom // 4 + 1):
-                mark = "┬" if row == top // 4 else "┴" if row == bottom // 4 else "│"
-                cells[row][column // 2] = (mark, f"series{number % 6}")
+            bar = dict.fromkeys(range(top // 4, bottom // 4), "│")
+            for row, mark in (bar | {bottom // 4: "┴"} | {top // 4: "┬"}).items():
+                cells[row][column // 2] = (mark, _role(number))
     for number, each in enumerate(series):
-        for column, row in (place(*point) for point in each.points if len(each.points) <= 30):
-            cells[row // 4][column // 2] = (_MARKERS[number % 6], f"series{number % 6}")
-    ticks = {0: high, rows - 1: low} | ({rows // 2: (high + low) / 2} if rows % 2 else {})
+        if len(each.points) <= 30:
+            for column, row in (place(*point) for point in each.points):
+                cells[row // 4][column // 2] = (_marker(number), _role(number))
+    ticks = {0: high, rows - 1: low}
+    if rows % 2:
+        ticks[rows // 2] = (high + low) / 2
     lines: list[Line] = []
     for row, marks in enumerate(cells):
         tick = f"{axes.y(ticks[row]):>{_MARGIN - 1}} ┤" if row in ticks else " " * _MARGIN + "│"
@@ -63,15 +69,31 @@ def plot(series: Sequence[Series], width: int, height: int, axes: Axes) -> list[
     for x in xs if len(xs) <= 12 else (xs[0], xs[-1]):
         text = axes.x(x)
         left = min(max(place(x, low)[0] // 2 - len(text) // 2, 0), columns - len(text))
-        scale = scale.ljust(left) + text if left >= len(scale) + bool(scale) else scale
+        if not scale or left > len(scale):
+            scale = scale.ljust(left) + text
     lines.append([(" " * (_MARGIN + 1) + scale, "dim")])
-    legend = [
-        (f"{_MARKERS[n % 6]}\xa0{s.name}  ", f"series{n % 6}")
-        for n, s in enumerate(series)
-        if s.name
+    return lines + _legend(series, axes, width)
+
+
+def _legend(series: Sequence[Series], axes: Axes, width: int) -> list[Line]:
+    entries = [
+        (f"{_marker(number)}\xa0{each.name}  ", _role(number))
+        for number, each in enumerate(series)
+        if each.name
     ]
-    legend += [(f"╌\xa0{axes.rule[0]}", "dim")] if axes.rule else []
-    return lines + (wrap(legend, width) if legend else [])
+    if axes.rule:
+        entries.append((f"╌\xa0{axes.rule[0]}  ", "dim"))
+    if axes.bars:
+        entries.append((f"┬\xa0{axes.bars}", "dim"))
+    return wrap(entries, width) if entries else []
+
+
+def _marker(number: int) -> str:
+    return _MARKERS[number % len(_MARKERS)]
+
+
+def _role(number: int) -> str:
+    return f"series{number % _COLOURS}"
 
 
 def _span(series: Sequence[Series], axes: Axes) -> tuple[float, float]:

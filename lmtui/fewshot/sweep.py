@@ -1,0 +1,38 @@
+"""An experiment over its models, from its first part to the saving of its results."""
+
+from lmtui.fewshot import checkpoint
+from lmtui.fewshot.design import Design
+from lmtui.fewshot.results import Results, Run
+from lmtui.models.options import ModelInfo
+from lmtui.progress import Progress
+
+
+class Sweep:
+    """It takes in the parts that `Experiment.run` yields, here or in a model's process."""
+
+    def __init__(self, design: Design, models: int) -> None:
+        self.design = design
+        self.results = Results()
+        self.done = 0
+        self.total = 0
+        """Both count items. The total is known once the first part has come."""
+        self._models = models
+        self._finished: set[tuple[ModelInfo, int]] = set()
+
+    @property
+    def progress(self) -> Progress:
+        return Progress("Running the experiment", self.done, self.total, "items")
+
+    def add(self, part: Run) -> None:
+        self.done += part.done
+        self.total = part.total * self.design.size * self._models
+        key = (part.model, part.number)
+        if key in self._finished:  # one model, named twice, would seem not to vary between runs
+            return
+        run = self.results.add(part)
+        if run.done == run.total:
+            self._finished.add(key)
+
+    def discard_checkpoints(self) -> None:
+        """Call it once the results are safe. Until then, running the design again costs nothing."""
+        checkpoint.discard(self.design)
