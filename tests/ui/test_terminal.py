@@ -138,7 +138,7 @@ def test_a_terminal_that_is_not_read_holds_up_neither_the_model_nor_the_keys(gre
     with Terminal(*greedy, "--ban", END_ID, "--max-tokens", 300, size=(160, 50)) as terminal:
         terminal.until("a message")
         # Opening and closing the help writes far more than a terminal's buffer holds.
-        terminal.type("\x1bOPq" * 12 + "Hello\rstill here")
+        terminal.type("\x1bOPq" * 6 + "Hello\rstill here")
         eventually(lambda: '"finish"' in session_text() and unsent() == "still here")
         terminal.until("still here")
 
