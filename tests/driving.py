@@ -22,6 +22,7 @@ from textual.geometry import Size
 from textual.keys import _character_to_key
 
 from lmtui import ModelOptions, Settings
+from lmtui.sessions.branch import Branch, outline
 from lmtui.ui.app import Launch, Lmtui
 
 GREEDY = Settings(temperature=0.0, max_tokens=24)
@@ -47,6 +48,27 @@ class User:
     @property
     def message(self):
         return self.app.shared.message[0]
+
+    @property
+    def branch(self):
+        """The one on the Write screen."""
+        session = self.app.controller_of("write").session
+        return Branch(session, session.head)
+
+    @property
+    def answer(self):
+        return self.branch.passages[-1].text
+
+    @property
+    def leaves(self):
+        """Every branch of the session."""
+        session = self.branch.session
+        return [Branch(session, each.nodes[-1].id) for each in outline(session) if each.is_leaf]
+
+    async def ask(self, text):
+        """Send a message, and wait for the end of its answer."""
+        await self.send(text)
+        await self.rest()
 
     async def press(self, *keys):
         """The keys arrive in one burst. It returns once they have taken effect and are drawn."""

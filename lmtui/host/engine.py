@@ -97,11 +97,10 @@ class Engine:
         now = self.options.backend
         if now == "auto" and self.info:
             now = self.info.backend
-        other = "llama" if now == "torch" else "torch"
-        if other == "llama":
+        if now == "torch":
             self._device = self.options.device
-        device = self._device if other == "torch" else None
-        return structs.replace(self.options, backend=other, device=device)
+            return self.options.on("llama")
+        return structs.replace(self.options.on("torch"), device=self._device)
 
     def cancel_loading(self) -> None:
         if self._loading:

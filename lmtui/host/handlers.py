@@ -5,18 +5,23 @@ from collections.abc import Iterator
 from functools import lru_cache, singledispatch
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from lmtui.analysis.contrast import contrast
 from lmtui.analysis.perplexity import score_in_parts
 from lmtui.api import Model, inspect
 from lmtui.backends.loading import NEEDS_INSIDES
 from lmtui.decoding import beams, queries
-from lmtui.decoding.events import Done, Token
+from lmtui.decoding.events import BeamStep, Done, Token
+from lmtui.decoding.request import Request
+from lmtui.decoding.runner import Runner
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.experiment import Experiment
 from lmtui.fewshot.probe import probe
 from lmtui.host import jobs
 from lmtui.models.options import ModelOptions
 from lmtui.prompts.building import build_prompt
+from lmtui.text.prompt import Message
 
 if TYPE_CHECKING:
     from lmtui.inspection.inspector import Inspector
@@ -39,27 +44,59 @@ def _(job: jobs.Render, model: Model) -> Events:
 
 
 @handle.register
+def _(job: jobs.FindLeftOut, model: Model) -> Events:
+    """Each message is replaced by a marker, which the prompt then holds or lacks."""
+    history = job.question.history
+    markers = [f"earlier{at}message" for at in range(len(history))]
+    marked = tuple(Message(each.role, text) for each, text in zip(history, markers, strict=True))
+    text = build_prompt(model.tokenizer, structs.replace(job.question, history=marked)).text
+    yield [at for at, marker in enumerate(markers) if marker not in text]
+
+
+@handle.register
 def _(job: jobs.Detokenize, model: Model) -> Events:
     yield [model.tokenizer.piece(token) for token in job.ids]
 
 
 @handle.register
 def _(job: jobs.Generate, model: Model) -> Events:
-    due, left = time.monotonic(), job.limit
-    for event in model.runner.generate(job.requests):
+    due = time.monotonic()
+    for event in _generate(model.runner, job.requests, job.limit):
         while not isinstance(event, Done) and (wait := due - time.monotonic()) > 0:
             time.sleep(min(wait, _NAP))
             yield None
         due = time.monotonic() + job.pace
         yield event
-        if isinstance(event, Token) and left and not event.finish and not (left := left - 1):
-            return
+
+
+def _generate(
+    runner: Runner, requests: list[Request], limit: int | None
+) -> Iterator[Token | BeamStep | Done]:
+    """A pause is a lower `max_tokens`, which frees its place in the batch, but is no ending."""
+    requests, paused = list(requests), set()
+    for sample, request in enumerate(requests):
+        if limit is not None and request.spent + limit < request.settings.max_tokens:
+            settings = request.settings.replace(max_tokens=request.spent + limit)
+            requests[sample] = structs.replace(request, settings=settings)
+            paused.add(sample)
+    for event in runner.generate(requests):
+        if event.sample not in paused:
+            yield event
+        elif isinstance(event, Token) and event.finish == "max_tokens":
+            yield structs.replace(event, finish=None)
+        elif not isinstance(event, Done) or event.reason != "max_tokens":
+            yield event
 
 
 @handle.register
 def _(job: jobs.TeacherForce, model: Model) -> Events:
     typed = model.tokenizer.encode_continuation(job.text) if job.text else []
     yield from model.runner.teacher_force(job.request, job.tokens + typed, job.origin)
+
+
+@handle.register
+def _(job: jobs.TeacherForceMany, model: Model) -> Events:
+    yield from model.runner.teacher_force_many(job.request, job.continuations, job.origin)
 
 
 @handle.register
@@ -91,7 +128,7 @@ def _(job: jobs.FindChange, model: Model) -> Events:
 
 @handle.register
 def _(job: jobs.Probe, model: Model) -> Events:
-    yield from probe(model.runner, job.task, job.row, job.chat)
+    yield from probe(model.runner, job.task, job.row, job.chat, job.thinking)
 
 
 @handle.register

@@ -34,6 +34,12 @@ class Render(Job[Prompt], frozen=True):
     question: Question
 
 
+class FindLeftOut(Job[list[int]], frozen=True):
+    """The places, in the question's history, of the messages that the chat template drops."""
+
+    question: Question
+
+
 class Detokenize(Job[list[bytes]], frozen=True):
     ids: list[int]
 
@@ -41,7 +47,7 @@ class Detokenize(Job[list[bytes]], frozen=True):
 class Generate(Job[Token | BeamStep | Done], frozen=True):
     requests: list[Request]
     limit: int | None = None
-    """Pause after this many tokens."""
+    """Pause each request after this many tokens. One that is paused sends no `Done`."""
     pace: float = 0.0
     """The fewest seconds between tokens."""
 
@@ -53,6 +59,14 @@ class TeacherForce(Job[Token], frozen=True):
     origin: Origin
     tokens: list[int] = []
     text: str = ""
+
+
+class TeacherForceMany(Job[Token], frozen=True):
+    """Several continuations of one request. A token's `sample` says which it belongs to."""
+
+    request: Request
+    origin: Origin
+    continuations: list[list[int]]
 
 
 class Predict(Job[Prediction], frozen=True):
@@ -85,6 +99,7 @@ class Probe(Job[PromptAnalysis], frozen=True):
     task: Task
     row: Row
     chat: bool | None
+    thinking: bool | None = None
 
 
 class RunExperiment(Job[Run], frozen=True):
@@ -115,7 +130,8 @@ class CompareVectors(Job[Similarity], frozen=True):
 
 class Attend(Job[Attention], frozen=True):
     text: str | list[int]
-    layer: int
+    layer: int | None
+    """None for the first layer that attends."""
     head: int
     masked: str | None
 

@@ -10,7 +10,7 @@ from lmtui.models.options import ModelInfo
 from lmtui.sessions.records import ROOT, Node, TokenNode, Turn
 from lmtui.sessions.tree import Session
 from lmtui.text.prompt import Message
-from lmtui.text.thinking import OPEN
+from lmtui.text.thinking import with_opening
 
 
 class Passage(NamedTuple):
@@ -79,15 +79,19 @@ class Branch:
             mu=tokens[-1].mu if tokens else None,
         )
 
+    def conversation(self) -> list[Passage]:
+        """The chat turns since the last raw completion, which is no part of a conversation."""
+        return list(takewhile(lambda each: each.turn.chat, reversed(self.passages)))[::-1]
+
     def history(self) -> tuple[Message, ...]:
-        """The conversation so far. A raw completion is no part of one."""
         messages = []
-        for passage in takewhile(lambda each: each.turn.chat, reversed(self.passages)):
+        for passage in self.conversation():
             turn = passage.turn
-            opened = f"{OPEN}\n" if turn.thinking else ""
-            text = turn.message if turn.role == "user" else opened + passage.text
-            messages.append(Message(turn.role, text))
-        return tuple(reversed(messages))
+            if turn.role == "user":
+                messages.append(Message("user", turn.message))
+            else:
+                messages.append(Message("assistant", with_opening(passage.text, turn.thinking)))
+        return tuple(messages)
 
 
 class Stretch(NamedTuple):

@@ -4,11 +4,13 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from lmtui.errors import LmtuiError, did_you_mean
 from lmtui.sessions.branch import Branch, Passage
 from lmtui.sessions.records import FORMAT, TokenNode
 from lmtui.sessions.tree import Session
+from lmtui.sessions.view import out_of_view, view_note
 from lmtui.tables import as_csv, as_json
 from lmtui.text.detokenizer import decode_piece, leftover
 from lmtui.text.doubt import SURPRISE_STEPS, doubt
@@ -32,16 +34,23 @@ def format_of(path: Path) -> str:
     return kind
 
 
-def _blocks(branch: Branch) -> Iterator[tuple[str, list[Passage]]]:
-    """Who speaks, and what they say. A raw prompt and its continuation are one text."""
+class _Block(NamedTuple):
+    speaker: str
+    passages: list[Passage]
+    note: str
+    """What the model could no longer see from here on."""
+
+
+def _blocks(branch: Branch) -> Iterator[_Block]:
+    """A raw prompt and its continuation are one text."""
     passages = branch.passages
-    for at, passage in enumerate(passages):
-        turn = passage.turn
-        model = branch.session.models[turn.model].short_name
+    turns = [each.turn for each in passages]
+    for at, turn in enumerate(turns):
+        model, note = branch.session.models[turn.model].short_name, view_note(turns[:at], turn)
         if turn.chat:
-            yield "You" if turn.role == "user" else model, [passage]
+            yield _Block("You" if turn.role == "user" else model, [passages[at]], note)
         elif turn.role == "user":
-            yield f"You, continued by {model}", passages[at : at + 2]
+            yield _Block(f"You, continued by {model}", passages[at : at + 2], note)
 
 
 def _text_of(passages: list[Passage]) -> str:
@@ -49,11 +58,13 @@ def _text_of(passages: list[Passage]) -> str:
 
 
 def _text(branch: Branch) -> str:
-    blocks = (
-        f"{prose(speaker)}: " * passages[0].turn.chat + _text_of(passages)
-        for speaker, passages in _blocks(branch)
-    )
-    return "\n\n".join(blocks) + "\n"
+    parts = []
+    for speaker, passages, note in _blocks(branch):
+        if note:
+            parts.append(f"({note}.)")
+        label = f"{prose(speaker)}: " if passages[0].turn.chat else ""
+        parts.append(label + _text_of(passages))
+    return "\n\n".join(parts) + "\n"
 
 
 def _markdown(branch: Branch) -> str:
@@ -63,7 +74,9 @@ def _markdown(branch: Branch) -> str:
         return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(prose(line).split()))
 
     parts = [f"# {escaped(branch.session.title)}"]
-    for speaker, passages in _blocks(branch):
+    for speaker, passages, note in _blocks(branch):
+        if note:
+            parts.append(f"*{note}.*")
         text = _text_of(passages)
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
         parts += [f"**{escaped(speaker)}**", f"{fence}text\n{text}\n{fence}"]
@@ -78,6 +91,7 @@ def _json(branch: Branch) -> str:
             "title": session.title,
             "messages": [{"role": each.turn.role, "text": each.text} for each in branch.passages],
             "head": session.head,
+            "out_of_view": sorted(out_of_view([each.turn for each in branch.passages])),
             "models": session.models,
             "settings": session.settings,
             "names": session.names,

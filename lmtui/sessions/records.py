@@ -58,6 +58,10 @@ class Turn(Line, kw_only=True, tag="turn"):
     stop: tuple[str, ...] = ()
     thinking: bool = False
     """Whether the prompt has opened a thinking block."""
+    thinking_switch: bool | None = None
+    """For a message: whether thinking was switched on or off, if either."""
+    left_out: tuple[int, ...] = ()
+    """For a chat message: the earlier turns of its conversation that its prompt does not hold."""
 
 
 class TokenNode(Line, kw_only=True, tag="token", gc=False):

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, structs
 
-from lmtui.decoding.events import Prediction, Token
+from lmtui.decoding.events import Prediction, Reason, Token
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
 from lmtui.prompts.building import Question
@@ -16,6 +16,8 @@ from lmtui.text.detokenizer import spell_piece
 from lmtui.text.prompt import Prompt
 from lmtui.text.thinking import opens_thinking
 from lmtui.text.tokenizer import common_prefix
+
+_RECENT_SETTINGS = 64
 
 
 class Session:
@@ -47,6 +49,11 @@ class Session:
             node = children[-1]
         return node
 
+    def finish_at(self, node: int) -> Reason | None:
+        """Why the answer ended at this node, if it did."""
+        last = self.nodes.get(node)
+        return last.finish if isinstance(last, TokenNode) else None
+
     def last_settings(self) -> Settings | None:
         """Those of the newest token that was written on the branch on the screen."""
         tokens = (node for node in self.lineage(self.head) if isinstance(node, TokenNode))
@@ -73,12 +80,13 @@ class Session:
             case records.SettingsUsed():
                 self.settings.append(record.settings)
             case records.Head():
-                self.head = record.node and self.nodes[record.node].id
+                self.head = ROOT if record.node == ROOT else self.nodes[record.node].id
             case records.Name():
                 self.names[record.node] = record.name
             case records.Deletion():
                 self.deleted = [node for node in self.deleted if node != record.node]
-                self.deleted += [] if record.undo else [self.nodes[record.node].id]
+                if not record.undo:
+                    self.deleted.append(self.nodes[record.node].id)
             case records.Title():
                 self.title = record.title
 
@@ -91,7 +99,13 @@ class Session:
             self.record(records.Head(node))
 
     def add_question(
-        self, parent: int, before: list[int], question: Question, prompt: Prompt, model: ModelInfo
+        self,
+        parent: int,
+        before: list[int],
+        question: Question,
+        prompt: Prompt,
+        model: ModelInfo,
+        left_out: tuple[int, ...] = (),
     ) -> None:
         """A message and the start of its answer. `before` are the ids up to `parent`."""
         if not self.title:
@@ -112,6 +126,8 @@ class Session:
             system=question.system,
             template=task.name if task else "",
             shots=len(task.examples) if task else 0,
+            thinking_switch=question.thinking,
+            left_out=left_out,
         )
         for token, piece in zip(prompt.ids[start:end], prompt.pieces[start:end], strict=True):
             text, hex = spell_piece(piece)
@@ -137,10 +153,17 @@ class Session:
             Turn, parent, role="assistant", chat=chat, model=used, keep=keep, lead=lead, **more
         )
 
-    def add_token(self, token: Token, model: ModelInfo, settings: Settings) -> None:
-        """Go on from the head. A token that was already written there in the same way is reused."""
+    def add_token(
+        self, token: Token, model: ModelInfo, settings: Settings, parent: int | None = None
+    ) -> None:
+        """Go on from `parent`, or else from the head. The token becomes the head.
+
+        One that was already written there in the same way is reused.
+        """
         used = self._model(model)
-        for child in self.children(self.head):
+        if parent is None:
+            parent = self.head
+        for child in self.children(parent):
             twin = self.nodes[child]
             if (
                 isinstance(twin, TokenNode)
@@ -153,7 +176,7 @@ class Session:
         own = token.candidate
         self._add(
             TokenNode,
-            self.head,
+            parent,
             token=token.id,
             text=own.text,
             hex=own.hex,
@@ -193,8 +216,11 @@ class Session:
         return self.models.index(model)
 
     def _settings(self, settings: Settings) -> int:
-        if self.settings[-1:] != [settings]:
-            self.record(records.SettingsUsed(len(self.settings), settings))
+        """Samples that are written together take turns, each with its own seed."""
+        for at in range(len(self.settings))[: -_RECENT_SETTINGS - 1 : -1]:
+            if self.settings[at] == settings:
+                return at
+        self.record(records.SettingsUsed(len(self.settings), settings))
         return len(self.settings) - 1
 
     def _check(self, node: Node) -> None:

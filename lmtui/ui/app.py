@@ -60,7 +60,9 @@ class Lmtui(App[None], inherit_bindings=False):
     VERTICAL_BREAKPOINTS = [(0, "short"), (32, "tall")]
 
     def __init__(self, launch: Launch) -> None:
-        super().__init__(terminal.MeteredDriver, ansi_color="NO_COLOR" in os.environ or None)
+        super().__init__(
+            terminal.MeteredDriver, ansi_color=True if "NO_COLOR" in os.environ else None
+        )
         self.launch, self.animation_level = launch, "none"
         self._link = terminal.MeteredDriver.link = terminal.choose_link(launch.link)
         self._frame: asyncio.TimerHandle | None = None

@@ -29,9 +29,8 @@ class Flow:
                 self.rows[-1].append((index, ""))
                 self._break([])
             else:
-                for part in (
-                    chop_cells(atom, self._width) if 2 * len(atom) > self._width else [atom]
-                ):
+                may_be_too_wide = 2 * len(atom) > self._width  # a character takes up to two cells
+                for part in chop_cells(atom, self._width) if may_be_too_wide else [atom]:
                     self._place(index, part)
 
     def truncate(self, length: int) -> None:
@@ -65,30 +64,31 @@ class Flow:
         """The token in the same column, some rows up; or down, for a negative number."""
         row = self.row_of(index)
         column = sum(cell_len(text) for each, text in self.rows[row] if each < index)
-        for target in range(row - rows, -1 if rows > 0 else len(self.rows), -1 if rows > 0 else 1):
-            if (found := self.index_at(target, column)) not in (None, index):
-                return found or 0
+        targets = range(row - rows, -1, -1) if rows > 0 else range(row - rows, len(self.rows))
+        for target in targets:
+            found = self.index_at(target, column)
+            if found is not None and found != index:
+                return found
         return 0 if rows > 0 else len(self.texts) - 1
 
     def line(self, row: int, role: Callable[[int], str], cursor: int | None) -> Line:
-        return [
-            (text or ("↵" if "\n" in self.texts[index] else "·"), "cursor")
-            if index == cursor
-            else (text, role(index))
-            for index, text in self.rows[row]
-        ]
+        line = []
+        for index, text in self.rows[row]:
+            if index == cursor:
+                stand_in = "↵" if "\n" in self.texts[index] else "·"
+                line.append((text or stand_in, "cursor"))
+            else:
+                line.append((text, role(index)))
+        return line
 
     def _place(self, index: int, text: str) -> None:
         size = cell_len(text)
         if self._used + size > self._width:
             row = self.rows[-1]
-            start = (
-                len(row)
-                if text[0] == " "
-                else next(
-                    (at for at in range(len(row) - 1, 0, -1) if row[at][1][:1] == " "), len(row)
-                )
-            )
+            start = len(row)
+            if text[0] != " ":  # the word began in earlier tokens, which move down with it
+                spaced = (at for at in range(len(row) - 1, 0, -1) if row[at][1].startswith(" "))
+                start = next(spaced, start)
             word = [*row[start:], (index, text)]
             if sum(cell_len(each) for _, each in word) > self._width:
                 start, word = len(row), word[-1:]

@@ -19,7 +19,7 @@ NUMBERS = {
     "surprise": "How unlikely the token was: 1 bit is a half, 10 bits one in 1,024.",
     "rank": "The token's place when all are sorted by probability.",
     "log p": "The sum of the natural logarithms of a branch's probabilities.",
-    "guessed": "The share of tokens guessed ahead that were right. It changes speed alone.",
+    "accepted": "The share of speculative decoding's draft tokens that the model kept.",
     "calibrated": "A label's share after dividing out what the prompt gives it for an empty query.",
     "by item": "The standard error: how far other test rows might move an accuracy.",
     "by prompt": "The standard deviation of accuracy over other shots and orders.",
@@ -34,8 +34,12 @@ NUMBERS = {
 def help_page(actions: Sequence[Action], width: int) -> list[Line]:
     groups: dict[str, list[tuple[str, str]]] = {"Keys": list(MOVING.items())}
     for action in actions:
-        where = f"In the {action.panes.split()[0]} pane" if action.panes else "Keys"
-        where = where if action.keys else "In the palette"
+        if not action.keys:
+            where = "In the palette"
+        elif action.panes:
+            where = f"In the {action.panes.split()[0]} pane"
+        else:
+            where = "Keys"
         groups.setdefault(where, []).append((key_label(action), action.title))
     groups["The numbers"] = list(NUMBERS.items())
     lines: list[Line] = []

@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from msgspec import structs
-
 from lmtui.decoding.settings import Settings
 from lmtui.ui.shared import Shared
 
@@ -81,10 +79,15 @@ class Tour:
             shared.say("That was the tour. f1 explains every number.")
             return
         stop, self._done = STOPS[self._done], self._done + 1
-        shared.guide = f"Tour {self._done}/{len(STOPS)}: {stop.text} (f10 next, esc ends)"
+        following, ending = map(shared.front.key_of, ("tour", "stop"))
+        keys = f"({following} next, {ending} ends)"
+        shared.guide = f"Tour {self._done}/{len(STOPS)}: {stop.text} {keys}"
         controller = await shared.front.go_to(stop.screen)
-        if stop.scene.get("view") == "Attention" and (await engine.ready()).backend != "torch":
-            await engine.switch(structs.replace(engine.options, backend="torch"))
+        if (
+            stop.scene.get("view") == "Attention"
+            and not (await engine.ready()).capabilities.inspects
+        ):
+            await engine.switch(engine.options.on("torch"))
         if "view" in stop.scene:
             controller.open_view(stop.scene["view"])
         else:

@@ -37,28 +37,41 @@ def candidates(
     room = max(width - name - last - 12, 3)
     scales = (f"0–{axis:.0%}", f"{axis:.0%}", "0–1")
     scale = next(each for each in scales if len(each) <= room).ljust(room)
-    sampled = "sampled" * (prediction.kept is not None)
+    sampled = "" if prediction.kept is None else "sampled"
     lines = [[(f"{'model' if raw else 'server':>{name + 10}} {scale} {sampled:>{last}}", "dim")]]
     for place, each in enumerate(shown, 1):
         is_chosen, is_cut = each.id == chosen, bool(each.cut_by)
         rank = f" #{each.rank or '?'}" if each.rank != place else ""
         label = fit(token_label(each.piece), name - len(rank)) + rank
-        length = bar(each.p / axis, room)
-        after = each.cut_by or ("" if each.p_sampled is None else percent(each.p_sampled))
+        number = str(place % 10) if place <= 10 and not rank else " "
+        after = each.cut_by or ""
+        if not is_cut and each.p_sampled is not None:
+            after = percent(each.p_sampled)
+        role = "dim" if is_cut else ""
+        if is_cut:
+            length = (_cut_bar(each.p / axis, room), "dim")
+        else:
+            length = (bar(each.p / axis, room), "accent" if is_chosen else "bar")
         lines.append(
             [
                 ("▸" if is_chosen else " ", "accent"),
-                (f"{place % 10 if place <= 10 and not rank else ' '} ", "dim"),
-                (f"{label} {percent(each.p):>6} ", "title" if is_chosen else "dim" * is_cut),
-                (("░" * round(each.p / axis * room) or "▏" * (each.p > 0)).ljust(room), "dim")
-                if is_cut
-                else (length, "accent" if is_chosen else "bar"),
-                (f" {after[:last]:>{last}}", "dim" * is_cut),
+                (f"{number} ", "dim"),
+                (f"{label} {percent(each.p):>6} ", "title" if is_chosen else role),
+                length,
+                (f" {after[:last]:>{last}}", role),
             ]
         )
     rest = prediction.rest + sum(each.p for each in prediction.candidates if each not in shown)
     others = fit(count(prediction.vocabulary - len(shown), "other"), name + 2)
     return [*lines, [(f" {others} {percent(rest):>6}", "dim")]]
+
+
+def _cut_bar(share: float, room: int) -> str:
+    """A token that the sampler cut keeps its length, in a hollow shade."""
+    cells = "░" * round(share * room)
+    if not cells and share > 0:
+        cells = "▏"
+    return cells.ljust(room)
 
 
 def guesses(some: Sequence[Guess], width: int, marked: int | None = None) -> list[Line]:
@@ -69,7 +82,7 @@ def guesses(some: Sequence[Guess], width: int, marked: int | None = None) -> lis
         [
             (
                 f"{fit(token_label(each.text.encode()), name)} {percent(each.p):>6} ",
-                "title" * (each.id == marked),
+                "title" if each.id == marked else "",
             ),
             (
                 bar(each.p / axis, max(width - name - 8, 1)),
@@ -101,7 +114,9 @@ def explanation(why: Explanation, token: bytes, width: int) -> list[Line]:
     for number, each in enumerate(why.line):
         size = round((done + (each.p_sampled or 0)) * room) - round(done * room)
         done += each.p_sampled or 0
-        role = "cursor" if each.id == why.drawn.id else ("tile", "heat1")[number % 2]
+        role = "heat1" if number % 2 else "tile"
+        if each.id == why.drawn.id:
+            role = "cursor"
         line.append((fit(token_label(each.piece), size) if size > 1 else " " * size, role))
     lines += [
         [*line, ("░" * (room - round(done * room)), "dim")],

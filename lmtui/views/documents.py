@@ -9,7 +9,7 @@ from lmtui.views.lines import Line, Span, wrap
 def exact_tokens(pieces: Sequence[bytes], width: int) -> list[Line]:
     spans: list[Span] = []
     for number, piece in enumerate(pieces):
-        spans.append((token_label(piece).replace("↵", "↵\n"), "tile" * (number % 2)))
+        spans.append((token_label(piece).replace("↵", "↵\n"), "tile" if number % 2 else ""))
     return wrap(spans, width)
 
 

@@ -68,7 +68,8 @@ def grid(header: Sequence[str], rows: Iterable[Sequence[Cell]], width: int) -> l
     for spans in table if any(title.strip(">") for title in header) else table[1:]:
         line: Line = []
         for title, (text, role), size in zip(header, spans, sizes, strict=True):
-            text = " " * (size - cell_len(text)) * title.startswith(">") + text
+            if title.startswith(">"):
+                text = " " * (size - cell_len(text)) + text
             line += [(fit(text, size) if size else "", role), (" " * gap, "")]
         lines.append(line[:-1])
     return lines

@@ -26,7 +26,7 @@ ACTIONS = (
     Action("edit_message", "e", "Edit this message, as a new branch", "edit", _TOKEN),
     Action("begin_answer", "", "Begin the answer for the model"),
     Action("samples", "n", "Sample several continuations from here", "", _TOKEN),
-    Action("futures", "f", "Expand the likeliest futures from here", "", _TOKEN),
+    Action("futures", "f", "Lookahead: add the likeliest continuations from here", "", _TOKEN),
     Action("choose_beam", "b", "Make another beam the text", "", _TOKEN),
     Action("next_shading", "s", "Shade the text by another measure", "shade", _TOKEN),
     Action("fold", "z", "Fold or unfold the model's thinking", "", _TOKEN),
@@ -44,6 +44,9 @@ ACTIONS = (
     Action("speed", "ctrl+d", "Change the speed, so as to watch", "speed"),
     Action("exact", "f6", "Show the exact prompt"),
     Action("toggle_chat", "f9", "Switch between chat and raw completion"),
+    Action(
+        "toggle_thinking", "f12", "Switch a reasoning model's thinking on, off or to its default"
+    ),
     Action("system_prompt", "", "Set the system prompt"),
     Action("keep_preset", "", "Save these decoding settings as a preset"),
     Action("new", "", "Start a new session"),

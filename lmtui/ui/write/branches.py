@@ -1,4 +1,4 @@
-"""Many roads at once: the tree, samples, futures and beams."""
+"""Many branches at once: the tree, samples, lookahead and beams."""
 
 from functools import partial
 
@@ -15,7 +15,7 @@ from lmtui.views import bars
 from lmtui.views.lines import Line, Span, beside, flat, wrap
 
 _SAMPLE_TOKENS = 32
-_FUTURES = 8
+_LOOKAHEAD_BEAMS = 8
 _TREE_KEYS = {"c": "compare", "n": "name", "d": "delete", "u": "undo"}
 
 
@@ -48,12 +48,10 @@ class Branches:
                 return
             elif key == "d":
                 session.delete(node)
+                writer.beams = []  # they may have grown from there
             elif key == "n":
-                session.record(
-                    Name(
-                        node, await self._front.ask("Name the branch", session.names.get(node, ""))
-                    )
-                )
+                name = await self._front.ask("Name the branch", session.names.get(node, ""))
+                session.record(Name(node, name))
             else:
                 self._front.show(
                     "On the screen, and the one you picked",
@@ -67,40 +65,45 @@ class Branches:
 
         async def work() -> None:
             writer.session.move_to(root)
-            info, start = await writer.adopt(), writer.session.head
+            info, requests = await writer.adopt(), []
+            request = writer.request_at(writer.session.head)
             for _ in range(count):
                 writer.next_seed()
-                writer.session.move_to(start)
-                await writer.draw(info, _SAMPLE_TOKENS)
-            writer.shared.spawn(self.tree)
+                settings = writer.effective.replace(beams=1)
+                requests.append(structs.replace(request, settings=settings))
+            events = writer.engine.run(jobs.Generate(requests, _SAMPLE_TOKENS))
+            await writer.add_branches(info, events, [each.settings for each in requests])
+            self._offer_tree()
 
         writer.begin(work)
 
     async def futures(self) -> None:
+        """Lookahead: a beam search finds the likeliest continuations, and each becomes a branch."""
         writer, root = self._writer, self._root()
-        depth = await writer.shared.ask_number("How many tokens deep?", 4, 64)
+        depth = await writer.shared.ask_number("How many tokens of lookahead?", 4, 64)
 
         async def work() -> None:
             writer.session.move_to(root)
-            await writer.adopt()
-            start = writer.session.head
-            request = writer.request_at(start)
-            settings = writer.effective.replace(
-                beams=_FUTURES, length_penalty=0.0, max_tokens=request.spent + depth
+            info = await writer.adopt()
+            request = writer.request_at(writer.session.head)
+            settings = request.settings.replace(
+                beams=_LOOKAHEAD_BEAMS, length_penalty=0.0, max_tokens=request.spent + depth
             )
-            request = structs.replace(request, settings=settings)
-            steps = [step async for step in writer.engine.run(jobs.SearchBeams(request))]
-            for beam in reversed(steps[-1].beams if steps else []):
-                writer.session.move_to(start)
-                await writer.teacher_force(beam.ids, origin="beam")
-            writer.shared.spawn(self.tree)
+            search = jobs.SearchBeams(structs.replace(request, settings=settings))
+            steps = [step async for step in writer.engine.run(search)]
+            if steps:
+                best_last = [beam.ids for beam in reversed(steps[-1].beams)]
+                events = writer.engine.run(jobs.TeacherForceMany(request, "beam", best_last))
+                await writer.add_branches(info, events, [request.settings for _ in best_last])
+            self._offer_tree()
 
         writer.begin(work)
 
     async def choose_beam(self) -> None:
         writer = self._writer
         if not (beams := writer.beams):
-            raise LmtuiError("No beam search has run. Set beams above 1 in Decoding (^g).")
+            key = self._front.key_of("settings")
+            raise LmtuiError(f"No beam search has run. Set beams above 1 in Decoding ({key}).")
         choices = [
             Choice(line, beam) for line, beam in zip(bars.beams(beams, 68), beams, strict=True)
         ]
@@ -113,20 +116,33 @@ class Branches:
 
         writer.begin(work)
 
+    def _offer_tree(self) -> None:
+        """If the user has moved on, the tree would take their typing for its commands."""
+        if self._front.has_focus_in("write", "text", "candidates"):
+            self._front.act(self.tree)
+        else:
+            self._writer.shared.say("The new branches are in the tree.")
+
     def _root(self) -> int:
+        """New branches take the place of the cursor's token, or of one that ended the answer."""
+        writer, session = self._writer, self._writer.session
         self._explorer.passage()  # it refuses an empty session
-        cursor = self._writer.cursor
-        return cursor.parent if cursor else self._writer.session.head
+        root = writer.cursor.parent if writer.cursor else session.head
+        if not writer.cursor and session.finish_at(root) not in (None, "max_tokens"):
+            root = session.nodes[root].parent
+        writer.check_open(root)
+        return root
 
     def _line(self, stretch: Stretch) -> Line:
         first, writer = stretch.nodes[0], self._writer
         guides = "".join("  " if last else "│ " for last in stretch.last_child[1:-1])
-        guides += ("└ " if stretch.last_child[-1] else "├ ") * bool(stretch.depth)
-        name = writer.session.names.get(first.id, "")
+        if stretch.depth:
+            guides += "└ " if stretch.last_child[-1] else "├ "
+        name = writer.session.names.get(first.id)
         return [
             ("● " if first.id in writer.transcript.places else "  ", "accent"),
             (f"{stretch.total:7.1f} {guides}", "dim"),
-            (f"{name}: " * bool(name), "title"),
+            (f"{name}: " if name else "", "title"),
             (flat(_excerpt(stretch.nodes[:48])).lstrip() or "(end)", ""),
         ]
 

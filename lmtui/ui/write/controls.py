@@ -22,6 +22,11 @@ from lmtui.ui.write.writer import Writer
 
 ROWS = ("preset", *PARAMETERS)
 _MOST_SHOTS = 16
+_NEXT_THINKING = {
+    None: (True, "on"),
+    True: (False, "off"),
+    False: (None, "as the model's template has it"),
+}
 
 
 class Controls:
@@ -62,7 +67,8 @@ class Controls:
         elif PARAMETERS[name].step:
             self._apply(notation.nudge(chosen, name, step))
         else:
-            self._writer.shared.say(f"Press enter to type the {label(name)}.")
+            key = self._front.key_of("edit_setting")
+            self._writer.shared.say(f"Press {key} to type the {label(name)}.")
 
     def lower(self, name: str) -> None:
         self.higher(name, -1)
@@ -70,12 +76,8 @@ class Controls:
     async def edit_setting(self, name: str) -> None:
         chosen = self._allowed(name)
         if name == "preset":
-            self._apply(
-                apply_preset(
-                    chosen,
-                    await self._writer.shared.choose("Preset", {p: p for p in self._presets}),
-                )
-            )
+            preset = await self._writer.shared.choose("Preset", {p: p for p in self._presets})
+            self._apply(apply_preset(chosen, preset))
             return
         text, hint = notation.spell(name, getattr(chosen, name)), PARAMETERS[name].help
         while True:
@@ -111,9 +113,8 @@ class Controls:
             except LmtuiError:
                 about = ("broken: pick it to see why", "bad")
             choices.append(Choice([(f"{name:<16} ", ""), about], name))
-        name, _ = await self._front.pick(
-            Menu("Few-shot template", choices, int(not self._writer.asking.template))
-        )
+        start = 0 if self._writer.asking.template else 1
+        name, _ = await self._front.pick(Menu("Few-shot template", choices, start))
         if name is None:
             self.use_template(None)
             return
@@ -127,18 +128,29 @@ class Controls:
         self._writer.asking = structs.replace(self._writer.asking, template=task)
 
     async def system_prompt(self) -> None:
-        text = await self._front.ask(
-            "System prompt", self._writer.asking.system, "It applies from the next message."
-        )
-        self._writer.asking = structs.replace(self._writer.asking, system=text)
+        """One from an earlier run is offered again, but applies only once it is confirmed."""
+        writer = self._writer
+        kept = writer.shared.store.keep("system-prompt", str, "")
+        hint = "It applies from the next message."
+        if kept.value and not writer.asking.system:
+            hint = "None is set. This is the one that you used last."
+        text = await self._front.ask("System prompt", writer.asking.system or kept.value, hint)
+        writer.asking = structs.replace(writer.asking, system=text)
+        kept.set(text)
 
     async def toggle_chat(self) -> None:
         writer = self._writer
         if not (await writer.engine.ready()).has_chat_template:
             raise LmtuiError("This model has no chat template, so it only continues text.")
-        writer.asking = structs.replace(
-            writer.asking, chat=None if writer.asking.chat is False else False
-        )
+        chat = None if writer.asking.chat is False else False
+        writer.asking = structs.replace(writer.asking, chat=chat)
+
+    def toggle_thinking(self) -> None:
+        writer = self._writer
+        thinking, told = _NEXT_THINKING[writer.asking.thinking]
+        writer.asking = structs.replace(writer.asking, thinking=thinking)
+        again = self._front.key_of("run")
+        writer.shared.say(f"Thinking is {told} for the next message. {again} asks the last again.")
 
     async def _price(self) -> None:
         asking, ask = self._writer.asking, self._writer.engine.ask
@@ -146,7 +158,7 @@ class Controls:
         filled = "\n".join("x" for _ in asking.template.inputs)
         questions = (
             structs.replace(asking, text=filled),
-            Question(text=filled, chat=asking.chat, system=asking.system),
+            Question(text=filled, chat=asking.chat, system=asking.system, thinking=asking.thinking),
         )
         with_it, without = [len((await ask(jobs.Render(each))).ids) for each in questions]
         self._cost = with_it - without
@@ -167,7 +179,7 @@ class Controls:
         writer, spot = self._writer, self._explorer.spot
         info, writer.changed_from = await writer.own_model(), None
         if writer.request_at(spot.parent).ids:
-            await writer.look_ahead(spot.parent, spot.node.token if spot.node else None)
+            await writer.predict(spot.parent, spot.node.token if spot.node else None)
         answer = Branch(writer.session, writer.session.head).answer
         if (
             not answer

@@ -1,4 +1,4 @@
-"""The token cursor: looking at a place in the text, and taking another road from it."""
+"""The token cursor: looking at a place in the text, and starting another branch from it."""
 
 from functools import partial
 from typing import NamedTuple
@@ -8,13 +8,13 @@ from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.host import jobs
 from lmtui.sessions.branch import Branch, Passage, join
-from lmtui.sessions.records import ROOT, TokenNode, Turn
+from lmtui.sessions.records import ROOT, TokenNode
 from lmtui.text.doubt import doubt
 from lmtui.text.figures import percent
 from lmtui.text.visible import token_label
 from lmtui.ui.shared import Choice, Menu
 from lmtui.ui.write.transcript import SHADINGS
-from lmtui.ui.write.writer import TOP, Writer
+from lmtui.ui.write.writer import NO_TEXT, TOP, Writer
 from lmtui.views import bars
 from lmtui.views.lines import fit
 
@@ -37,16 +37,14 @@ class Explorer:
     def spot(self) -> Spot:
         writer = self._writer
         head, peek = writer.session.head, writer.peek
-        last = writer.session.nodes.get(head)
-        node = writer.cursor or (
-            last if isinstance(last, TokenNode) and not (peek and peek[0] == head) else None
-        )
+        node, last = writer.cursor, writer.session.nodes.get(head)
+        is_ahead = peek is not None and peek[0] == head
+        if node is None and isinstance(last, TokenNode) and not is_ahead:
+            node = last
         parent = node.parent if node else head
-        return Spot(
-            parent,
-            node,
-            peek[1] if peek and peek[0] == parent else node.prediction if node else None,
-        )
+        if peek and peek[0] == parent:
+            return Spot(parent, node, peek[1])
+        return Spot(parent, node, node.prediction if node else None)
 
     def move_to(self, place: int) -> None:
         """A heading is stepped over, in the direction of travel."""
@@ -100,7 +98,8 @@ class Explorer:
 
     def take_numbered(self, digit: int) -> None:
         listed = prediction.candidates if (prediction := self.spot.prediction) else []
-        self.take(next(iter(listed[(digit - 1) % 10 :]), None))
+        at = (digit - 1) % 10
+        self.take(listed[at] if at < len(listed) else None)
 
     def take(self, candidate: Candidate | None) -> None:
         if candidate is None:
@@ -125,10 +124,10 @@ class Explorer:
 
     async def search(self) -> None:
         writer, spot = self._writer, self._somewhere()
-        await writer.own_model()
         self._hold()
 
         async def find(query: str) -> list[Choice]:
+            await writer.own_model()
             job = jobs.SearchVocabulary(writer.request_at(spot.parent), query)
             return [
                 Choice(
@@ -141,9 +140,7 @@ class Explorer:
                 for c in await self._engine.ask(job)
             ]
 
-        found, _ = await self._front.pick(
-            Menu("Vocabulary: text, or #id", await find(""), search=find)
-        )
+        found, _ = await self._front.pick(Menu("Vocabulary: text, or #id", [], search=find))
         self._branch(spot, [found.id], found.text)
 
     async def edit_message(self) -> None:
@@ -177,7 +174,9 @@ class Explorer:
         session = self._writer.session
         passages = Branch(session, session.head).passages
         at = len(Branch(session, self._here()).passages) - 1
-        return passages[min(at + (passages[at].turn.role == "user"), len(passages) - 1)]
+        if passages[at].turn.role == "user" and at + 1 < len(passages):
+            at += 1
+        return passages[at]
 
     def _here(self) -> int:
         spot = self._somewhere()
@@ -185,13 +184,14 @@ class Explorer:
 
     def _somewhere(self) -> Spot:
         if self._writer.session.head == ROOT:
-            raise LmtuiError("There is no text yet. Type a message, and press enter.")
+            raise LmtuiError(NO_TEXT)
         return self.spot
 
     def _node(self) -> TokenNode:
         node = self._somewhere().node or self._writer.session.nodes[self._writer.session.head]
         if not isinstance(node, TokenNode):
-            raise LmtuiError("Put the cursor on a token first: press up.")
+            key = self._front.key_of("explore")
+            raise LmtuiError(f"Put the cursor on a token first: press {key} in the field.")
         return node
 
     def _hold(self) -> None:
@@ -206,12 +206,10 @@ class Explorer:
         if passage.turn.role == "user" and (
             passage.turn.chat or not writer.request_at(spot.parent).ids
         ):
-            whole = Branch(session, session.head).passages
-            rest = next(each for each in whole if each.turn is passage.turn).tokens[
-                len(passage.tokens) + 1 :
-            ]
             if passage.turn.template:
-                raise LmtuiError("A template made this message. Press e to edit it.")
+                key = self._front.key_of("edit_message")
+                raise LmtuiError(f"A template made this message. Press {key} to edit it.")
+            rest = self._tokens_from(spot.node)[1:] if spot.node else []
             writer.ask(join(passage.tokens) + text + join(rest), passage.turn.parent, limit)
             return
 
@@ -221,9 +219,10 @@ class Explorer:
             session.move_to(spot.parent)
             try:
                 await writer.adopt()
-                ended = await writer.teacher_force(
-                    tokens * is_own, "" if tokens and is_own else text
-                )
+                if tokens and is_own:
+                    ended = await writer.teacher_force(tokens)
+                else:
+                    ended = await writer.teacher_force(text=text)
             except LmtuiError:
                 session.move_to(before)
                 raise
@@ -232,11 +231,21 @@ class Explorer:
 
         writer.begin(work)
 
+    def _tokens_from(self, node: TokenNode) -> list[TokenNode]:
+        """A message's token and those after it, each of which is its parent's first child."""
+        session, tokens = self._writer.session, [node]
+        while children := session.children(tokens[-1].id):
+            child = session.nodes[children[0]]
+            if not isinstance(child, TokenNode) or child.origin != "prompt":
+                break
+            tokens.append(child)
+        return tokens
+
     async def _score_prompt(self, node: TokenNode) -> None:
         writer = self._writer
         info, session = await writer.own_model(), writer.session
-        turn = next(each for each in session.lineage(node.id) if isinstance(each, Turn))
-        tokens = next(p.tokens for p in Branch(session, session.head).passages if p.turn is turn)
+        turn, tokens = Branch(session, node.id).passages[-1]
+        tokens += self._tokens_from(node)[1:]
         if not writer.request_at(turn.id).ids:
             tokens = tokens[1:]  # nothing comes before the first
         if not (tokens := [each for each in tokens if each.logprob is None]):

@@ -47,9 +47,10 @@ class Library:
                 return
             if key == "ctrl+r":
                 title = await self._front.ask("Rename the session", saved.title)
-                writer.session.record(Title(title)) if is_open else store.rename_session(
-                    path, title
-                )
+                if is_open:
+                    writer.session.record(Title(title))
+                else:
+                    store.rename_session(path, title)
             else:
                 await writer.shared.confirm(f"Delete '{saved.title}' for good?", "Delete it")
                 if is_open:
@@ -68,7 +69,10 @@ class Library:
 
     def copy(self) -> None:
         self._front.copy_to_clipboard(prose(self._explorer.passage().text))
-        self._writer.shared.say("Sent to your clipboard. If it did not arrive, ^e saves a file.")
+        key = self._front.key_of("export")
+        self._writer.shared.say(
+            f"Sent to your clipboard. If it did not arrive, {key} saves a file."
+        )
 
     def read(self) -> None:
         passage = self._explorer.passage()

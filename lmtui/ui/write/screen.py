@@ -28,9 +28,9 @@ from lmtui.ui.write.writer import Writer
 from lmtui.views import bars
 from lmtui.views.lines import Line, fit, grid, paragraph, wrap
 
-_WELCOME = "Type below and press enter. Each token is shaded by how much it surprised the model."
+_WELCOME = "Type below and press {}. Each token is shaded by how much it surprised the model."
 _FIRST_STEPS = {
-    "explore": "walk back; take another road",
+    "explore": "walk back; take another token",
     "settings": "change decoding as it writes",
     "template": "try a few-shot template",
     "switch_backend": "switch to the other backend",
@@ -79,33 +79,39 @@ class WriteScreen(BaseScreen):
 
     def arguments(self, action: str) -> tuple[Any, ...]:
         if action in ("take", "favour", "disfavour", "ban"):
-            return (next(iter(self._listed[self._bars.chosen :]), None),)
+            at = self._bars.chosen
+            return (self._listed[at] if at < len(self._listed) else None,)
         if action in ("lower", "higher", "edit_setting"):
             return (ROWS[self._decoding.chosen],)
-        return (self.field.text,) * (action == "exact")
+        return (self.field.text,) if action == "exact" else ()
 
     def figures(self) -> list[str]:
-        writer, info = self.writer, self.shared.engine.info
-        figures = [f"{writer.tokens_per_s:.1f} tok/s"] * bool(writer.tokens_per_s)
-        if (rate := writer.guess_rate) is not None:
-            figures.append(f"guessed {rate:.0%}")
-        return figures + ([f"{writer.transcript.seen[-1]:,}/{info.context:,}"] if info else [])
+        writer, info, figures = self.writer, self.shared.engine.info, []
+        if writer.tokens_per_s:
+            figures.append(f"{writer.tokens_per_s:.1f} tok/s")
+        if (rate := writer.acceptance_rate) is not None:
+            figures.append(f"{rate:.0%} of drafts accepted")
+        if info:
+            figures.append(f"{writer.transcript.seen[-1]:,}/{info.context:,}")
+        return figures
 
     def draw_body(self) -> None:
-        writer, info = self.writer, self.shared.engine.info
-        is_raw = writer.asking.chat is False or (info is not None and not info.has_chat_template)
-        task = writer.asking.template
-        wanted = (
-            " and ".join(task.inputs)
-            if task
-            else "text for the model to continue"
-            if is_raw
-            else "a message"
-        )
-        self.field.hint("Raw" if is_raw else "Chat", f"Type {wanted}")
+        self._draw_field()
         self._draw_text()
         self._draw_bars()
         self._draw_decoding()
+
+    def _draw_field(self) -> None:
+        asking, info = self.writer.asking, self.shared.engine.info
+        if asking.chat is False or (info is not None and not info.has_chat_template):
+            title, wanted = "Raw", "text for the model to continue"
+        else:
+            title, wanted = "Chat", "a message"
+        if asking.thinking is not None:
+            title += " · thinking on" if asking.thinking else " · thinking off"
+        if asking.template:
+            wanted = " and ".join(asking.template.inputs)
+        self.field.hint(title, f"Type {wanted}")
 
     def _draw_text(self) -> None:
         writer, pane, transcript = self.writer, self._text, self.writer.transcript
@@ -135,7 +141,7 @@ class WriteScreen(BaseScreen):
         return [
             [("Watch a model think.", "title")],
             [],
-            *paragraph(_WELCOME, width, ""),
+            *paragraph(_WELCOME.format(keys["send"]), width, ""),
             [],
             *wrap(shades, width),
             [],
@@ -161,17 +167,15 @@ class WriteScreen(BaseScreen):
             )
             pane.show([[(" ", ""), *line] for line in paragraph(told, width - 2)])
             return
-        facts = (
-            []
-            if prediction.entropy_bits is None
-            else [f"entropy {prediction.entropy_bits:.1f} bits"]
-        )
+        facts = []
+        if prediction.entropy_bits is not None:
+            facts.append(f"entropy {prediction.entropy_bits:.1f} bits")
         if prediction.constraint_cut is not None:
             facts.append(f"pattern cut {percent(prediction.constraint_cut)}")
         elif prediction.kept is not None:
             facts.append(f"{prediction.kept:,} kept")
         if (forks := len(writer.session.children(spot.parent))) > 1:
-            facts.append(f"{forks} roads")
+            facts.append(f"{forks} branches")
         chosen = spot.node.token if spot.node else None
         model = writer.session.models[
             writer.session.nodes[spot.node.id if spot.node else spot.parent].model
@@ -180,9 +184,8 @@ class WriteScreen(BaseScreen):
         lines = bars.candidates(
             prediction, self._listed, chosen, width - 1, model.raw_probabilities
         )
-        lines += [[]] * (height - len(lines) - 1) + [
-            [(" " + (" · ".join(facts) or model.note), "dim")]
-        ]
+        lines += [[]] * (height - len(lines) - 1)
+        lines.append([(" " + (" · ".join(facts) or model.note), "dim")])
         pane.show(lines, range(1, len(self._listed) + 1))
 
     def _draw_decoding(self) -> None:
@@ -205,18 +208,16 @@ class WriteScreen(BaseScreen):
                 for n in names
             ]
             lines = wrap(spans, width)
-            pane.paint(
-                lines
-                if len(lines) <= 2
-                else [lines[0], [(f"and more, {len(changed)} in all: ^g", "warn")]]
-            )
+            if len(lines) > 2:
+                more = f"and more, {len(changed)} in all: {self.shared.front.key_of('settings')}"
+                lines = [lines[0], [(more, "warn")]]
+            pane.paint(lines)
             return
         lines = [[(fit("preset", 20), ""), (controls.preset, "accent")]]
         for name in PARAMETERS:
             value = notation.show(name, getattr(chosen, name))
-            value = (
-                "not on a server" if controls.is_off_limits(name) and name not in changed else value
-            )
+            if controls.is_off_limits(name) and name not in changed:
+                value = "not on a server"
             lines.append(
                 [(fit(label(name), 20), ""), (value, "accent" if name in changed else "dim")]
             )

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from lmtui.sessions.records import Node, TokenNode, Turn
 from lmtui.sessions.tree import Session
-from lmtui.text import thinking
+from lmtui.sessions.view import out_of_view, view_note
 from lmtui.text.detokenizer import decode_piece, leftover
 from lmtui.text.doubt import SURPRISE_STEPS, doubt
+from lmtui.text.thinking import Scan
 from lmtui.ui.flow import Flow
 from lmtui.views.lines import Line
 
@@ -21,15 +22,18 @@ SHADINGS = {
     "backend": [],
     "none": [],
 }
+_FOLDED = "▸ thinking…"
 
 
 class _State(NamedTuple):
     """After a node."""
 
+    turn: int
+    """The id of the turn that it is in."""
+    scan: Scan
     pending: bytes = b""
-    thinks: bool = False
-    recent: str = ""
-    """The end of an answer's text, for finding the tags of its thinking block."""
+    """The first bytes of a character."""
+    is_thought: bool = False
 
 
 class Transcript:
@@ -38,47 +42,39 @@ class Transcript:
         self.flow = Flow()
         self.nodes: list[Node] = []
         self.places: dict[int, int] = {}
-        self._states: list[_State] = []
         self.seen = [0]
         """For each place, how many ids the model has seen before it."""
+        self.out_of_view: set[int] = set()
+        """The ids of the turns that the model no longer sees."""
+        self._states: list[_State] = []
+        self._turns: list[Turn] = []
 
     def follow(self) -> None:
-        fresh, keep = [], 0
+        fresh, keep, last_turn = [], 0, self._turns[-1:]
         for node in self.session.lineage(self.session.head):
             if node.id in self.places:
                 keep = self.places[node.id] + 1
                 break
             fresh.append(node)
-        for node in self.nodes[keep:]:
-            del self.places[node.id]
-        del self.nodes[keep:], self._states[keep:], self.seen[keep + 1 :]
-        self.flow.truncate(keep)
+        self._truncate(keep)
         for node in reversed(fresh):
-            text, state = (
-                (self._heading(node), _State(thinks=node.thinking))
-                if isinstance(node, Turn)
-                else self._spell(node)
-            )
-            self.seen.append(
-                node.keep + len(node.lead) if isinstance(node, Turn) else self.seen[-1] + 1
-            )
-            self.places[node.id] = len(self.nodes)
-            self.nodes.append(node)
-            self._states.append(state)
-            self.flow.append(text)
+            self._append(node)
+        if self._turns[-1:] != last_turn:
+            self.out_of_view = out_of_view(self._turns)
 
     def role(self, place: int, shading: str) -> str:
-        node = self.nodes[place]
+        node, state = self.nodes[place], self._states[place]
+        is_unseen = state.turn in self.out_of_view
         if isinstance(node, Turn):
+            if is_unseen:
+                return "title dim"
             return "title accent" if node.role == "user" else "title good"
-        if (
-            node.finish in ("end", "stop")
-            or self._states[place].thinks
-            or self._states[place - 1].thinks
-        ):
-            return "dim" if self.folded or node.finish else f"dim heat{_level(node, shading)}"
+        if node.finish in ("end", "stop") or (state.is_thought and self.folded):
+            return "dim"
+        if state.is_thought or is_unseen:
+            return f"dim heat{_level(node, shading)}"
         if shading == "backend":
-            return f"series{node.model % 6}" * (node.origin != "prompt")
+            return "" if node.origin == "prompt" else f"series{node.model % 6}"
         own = {"prompt": "title", "chosen": "accent title"}.get(node.origin, "")
         return f"{own} heat{_level(node, shading)}"
 
@@ -89,42 +85,59 @@ class Transcript:
                 for n, model in enumerate(self.session.models)
             ]
         steps = [(f" {step} ", f"heat{level}") for level, step in enumerate(SHADINGS[shading], 1)]
-        unit = " bits" * (shading in ("surprise", "entropy"))
+        unit = " bits" if shading in ("surprise", "entropy") else ""
         return [(f"{shading} ", "dim"), *steps, (unit, "dim")] if steps else []
 
-    def _heading(self, turn: Turn) -> str:
-        gap = "\n\n" * bool(self.nodes)
-        if not turn.chat:
-            return gap * (turn.role == "user")
-        return (
-            f"{gap}{'You' if turn.role == 'user' else self.session.models[turn.model].short_name}\n"
-        )
+    def _truncate(self, length: int) -> None:
+        for node in self.nodes[length:]:
+            del self.places[node.id]
+            if isinstance(node, Turn):
+                self._turns.pop()
+        del self.nodes[length:], self._states[length:], self.seen[length + 1 :]
+        self.flow.truncate(length)
 
-    def _spell(self, node: TokenNode) -> tuple[str, _State]:
+    def _append(self, node: Node) -> None:
+        if isinstance(node, Turn):
+            text, state = self._heading(node), _State(node.id, Scan.start(node.thinking))
+            self.seen.append(node.keep + len(node.lead))
+            self._turns.append(node)
+        else:
+            text, state = self._token_text(node)
+            self.seen.append(self.seen[-1] + 1)
+        self.places[node.id] = len(self.nodes)
+        self.nodes.append(node)
+        self._states.append(state)
+        self.flow.append(text)
+
+    def _heading(self, turn: Turn) -> str:
+        if not turn.chat and turn.role == "assistant":
+            return ""  # it goes on from the prompt's last word
+        heading = "\n\n" if self.nodes else ""
+        if note := view_note(self._turns, turn):
+            heading += f"── {note} ──\n"
+        if not turn.chat:
+            return heading
+        speaker = "You" if turn.role == "user" else self.session.models[turn.model].short_name
+        return f"{heading}{speaker}\n"
+
+    def _token_text(self, node: TokenNode) -> tuple[str, _State]:
         before = self._states[-1]
-        text, pending = decode_piece(before.pending, b"" if node.finish == "end" else node.piece)
-        text += leftover(pending) * bool(node.finish) + "∎" * (node.finish == "end")
-        pending = b"" if node.finish else pending
+        if node.finish == "end":
+            text, pending = leftover(before.pending) + "∎", b""
+        else:
+            text, pending = decode_piece(before.pending, node.piece)
+            if node.finish:
+                text, pending = text + leftover(pending), b""
         if node.origin == "prompt":
-            return text, _State(pending)
-        recent = before.recent + text
-        opens = (
-            not before.thinks
-            and recent.lstrip().startswith(thinking.OPEN)
-            and len(before.recent) < 16
-        )
-        thinks = (before.thinks or opens) and thinking.CLOSE not in recent
-        if self.folded and (thinks or before.thinks):
-            text = "▸ thinking…" * (opens or isinstance(self.nodes[-1], Turn))
-        elif (
-            self.folded
-            and len(before.recent) < 16
-            and thinking.OPEN.startswith(before.recent.lstrip())
-        ):
-            text = (
-                "" if thinking.OPEN.startswith(recent.lstrip()) else recent
-            )  # it may yet be the tag
-        return text, _State(pending, thinks, recent[-16:])
+            return text, before._replace(pending=pending)
+        scan = before.scan.after(text)
+        is_thought = "thinking" in (before.scan.phase, scan.phase)
+        if self.folded and is_thought:
+            text = "" if before.is_thought else _FOLDED
+        elif self.folded and before.scan.phase == "undecided":
+            # Text that may yet turn out to be an opening marker is held back.
+            text = "" if scan.phase == "undecided" else before.scan.recent + text
+        return text, _State(before.turn, scan, pending, is_thought)
 
 
 def _level(node: TokenNode, shading: str) -> int:
@@ -136,4 +149,4 @@ def _level(node: TokenNode, shading: str) -> int:
         return bisect_right(_ENTROPIES, node.entropy_bits or 0)
     if shading == "rank":
         return bisect_right(_RANKS, node.rank or _RANKS[-1])
-    return doubt(node.logprob) * (shading == "surprise")
+    return doubt(node.logprob) if shading == "surprise" else 0

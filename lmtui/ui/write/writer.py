@@ -1,8 +1,9 @@
 """Writing: from a message to a stream of tokens, through pauses and changes of model."""
 
+import asyncio
 import secrets
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +31,7 @@ from lmtui.ui.write.transcript import Transcript
 from lmtui.ui.write.unsent import Unsent
 
 TOP = 12
+NO_TEXT = "There is no text yet. Type a message, and send it."
 SPEEDS = {"full speed": 0.0, "10 tokens/s": 0.1, "3 tokens/s": 1 / 3, "1 token/s": 1.0}
 
 
@@ -59,7 +61,7 @@ class Writer(Controller):
         self._transcript = Transcript(self.session)
         if (last := self.session.last_settings()) and last.seed is not None:
             self._seed = last.seed  # an answer that was cut short goes on as it would have
-        self.cursor: TokenNode | None = None
+        self._cursor: TokenNode | None = None
         self.paused = False
         self.peek: tuple[int, Prediction] | None = None
         """What follows a node under today's settings."""
@@ -75,14 +77,26 @@ class Writer(Controller):
         return self._transcript
 
     @property
+    def cursor(self) -> TokenNode | None:
+        """The token under the cursor. There is none once its branch has left the screen."""
+        if self._cursor and self._cursor.id not in self.transcript.places:
+            self._cursor = None
+        return self._cursor
+
+    @cursor.setter
+    def cursor(self, node: TokenNode | None) -> None:
+        self._cursor = node
+
+    @property
     def effective(self) -> Settings:
         return self.chosen if self.chosen.seed is not None else self.chosen.replace(seed=self._seed)
 
     @property
     def state(self) -> str:
+        key_of = self.front.key_of
         if self.work.is_running:
-            return "Writing… esc stops"
-        return "Paused: ^n steps, ^s resumes" if self.paused else ""
+            return f"Writing… {key_of('stop')} stops"
+        return f"Paused: {key_of('step')} steps, {key_of('pause')} resumes" if self.paused else ""
 
     @property
     def tokens_per_s(self) -> float:
@@ -90,7 +104,8 @@ class Writer(Controller):
         return len(self._recent) / seconds if seconds else 0.0
 
     @property
-    def guess_rate(self) -> float | None:
+    def acceptance_rate(self) -> float | None:
+        """The share of speculative decoding's recent draft tokens that were accepted."""
         verdicts = [token.guessed for token in self._recent if token.guessed is not None]
         return sum(verdicts) / len(verdicts) if verdicts else None
 
@@ -104,15 +119,18 @@ class Writer(Controller):
         elif self.session.head == ROOT and not self.work.is_running:
             self.shared.spawn(self.engine.ready)
             if last := next(store.saved_sessions(), None):
-                self.shared.say(f"^k, then enter, resumes '{last.title[:32]}'.", "dim")
+                key = self.front.key_of("open")
+                self.shared.say(f"{key}, then enter, resumes '{last.title[:32]}'.", "dim")
             if pending.exists():
-                self.shared.say(
-                    "An experiment was interrupted. f3 offers to go on with it.", "warn"
-                )
+                key = self.front.key_of("fewshot")
+                told = f"An experiment was interrupted. {key} offers to go on with it."
+                self.shared.say(told, "warn")
 
-    def open_item(self, task: Task, text: str, chat: bool | None) -> None:
+    def open_item(
+        self, task: Task, text: str, chat: bool | None, thinking: bool | None = None
+    ) -> None:
         """A query from the Few-shot screen, paused before its answer."""
-        self.asking = Question(text="", template=task, chat=chat)
+        self.asking = Question(text="", template=task, chat=chat, thinking=thinking)
         self._is_new = False
         if text:
             self.ask(text, ROOT, limit=0, typed=False)
@@ -162,7 +180,7 @@ class Writer(Controller):
 
     def go_on(self, limit: int | None = None) -> None:
         if self.session.head == ROOT:
-            raise LmtuiError("There is no text yet. Type a message, and press enter.")
+            raise LmtuiError(NO_TEXT)
         self.begin(partial(self.write, limit))
 
     def pause(self) -> None:
@@ -185,6 +203,10 @@ class Writer(Controller):
         if branch.answer is None:
             raise LmtuiError("There is no answer to write again. Send a message first.")
         self.next_seed()
+        question = branch.question
+        if question.chat and question.thinking_switch != self.asking.thinking:
+            self.ask(question.text, question.parent, typed=False)  # the switch is in the prompt
+            return
         self.session.move_to(branch.answer.turn.id)
         self.go_on()
 
@@ -225,11 +247,16 @@ class Writer(Controller):
 
     async def own_model(self) -> ModelInfo:
         """The loaded model, for questions about ids that must be its own."""
-        info, author = await self.engine.ready(), Branch(self.session, self.session.head).model
+        session = self.session
+        info = await self.engine.ready()
+        if session is not self.session or session.head == ROOT:
+            raise asyncio.CancelledError  # the text went away while the model loaded
+        author = Branch(session, session.head).model
         if not author.shares_ids_with(info):
+            key_of = self.front.key_of
             raise LmtuiError(
-                f"{author.short_name} wrote this. Load it with ^o, "
-                "or press enter to go on with this model."
+                f"{author.short_name} wrote this. Load it with {key_of('choose_model')}, "
+                f"or press {key_of('send')} to go on with this model."
             )
         return info
 
@@ -239,9 +266,11 @@ class Writer(Controller):
         while True:
             try:
                 info = await self.adopt()
-                if limit == 0 or not await self.draw(info, limit):
+                if self.session.finish_at(self.session.head) == "end":
+                    self.shared.say(self._past_the_end(), "dim")
+                elif limit == 0 or not await self.generate(info, limit):
                     self.paused, self._is_drawing = True, False
-                    await self.look_ahead(self.session.head)
+                    await self.predict(self.session.head)
                 return
             except Unloaded:
                 if self.engine.state != "loading":
@@ -255,13 +284,36 @@ class Writer(Controller):
     ) -> bool:
         """Add given tokens or text to the head. Returns whether that ends the answer."""
         info, settings, ended = await self.engine.ready(), self.effective, False
+        self.check_open(self.session.head)
         job = jobs.TeacherForce(self.request_at(self.session.head), origin, list(tokens), text)
         async for token in self.engine.run(job):
             self.session.add_token(token, info, settings)
             ended = token.finish is not None
         return ended
 
-    async def look_ahead(self, node: int, also: int | None = None) -> None:
+    def check_open(self, node: int) -> None:
+        """Nothing is written after an end token: the model would go on to the user's turn."""
+        if self.session.finish_at(node) == "end":
+            raise LmtuiError(self._past_the_end())
+
+    def _past_the_end(self) -> str:
+        key = self.front.key_of("explore")
+        return f"The model ended its answer. To go on, press {key} and take another token for ∎."
+
+    async def add_branches(
+        self, info: ModelInfo, events: AsyncIterator[object], settings: Sequence[Settings]
+    ) -> None:
+        """Grow a branch from the head for each sample. The last of them stays on the screen."""
+        session = self.session
+        tips = [session.head for _ in settings]
+        async for event in events:
+            if isinstance(event, Token):
+                session.add_token(event, info, settings[event.sample], tips[event.sample])
+                tips[event.sample] = session.head
+                session.move_to(tips[-1])
+                self.front.changed()
+
+    async def predict(self, node: int, also: int | None = None) -> None:
         job = jobs.Predict(self.request_at(node), also)
         self.peek = (node, await self.engine.ask(job))
         self.front.changed()
@@ -293,10 +345,13 @@ class Writer(Controller):
                 f"The prompt has {len(prompt.ids):,} tokens, but the context holds "
                 f"{info.context:,}. Shorten it, or start a new session."
             )
-        self.session.add_question(parent, branch.ids(), question, prompt, info)
+        dropped = await self.engine.ask(jobs.FindLeftOut(question)) if question.history else []
+        conversation = branch.conversation()
+        left_out = tuple(conversation[at].turn.id for at in dropped)
+        self.session.add_question(parent, branch.ids(), question, prompt, info, left_out)
         self.shared.say(" ".join(prompt.notes), "warn")
 
-    async def draw(self, info: ModelInfo, limit: int | None) -> bool:
+    async def generate(self, info: ModelInfo, limit: int | None) -> bool:
         """Returns whether the answer ended."""
         settings, start = self.effective, self.session.head
         settings = settings.replace(beams=1) if limit else settings
@@ -310,14 +365,16 @@ class Writer(Controller):
                 self.beams, self.beam_root = event.beams, start
             elif isinstance(event, Token):
                 self.session.add_token(event, info, settings)
-                self._recent.extend([event] * (not waited))  # the first waited for the prompt
+                if event.finish:
+                    self._is_drawing = False  # or else a change just now would write on
+                if not waited:  # the first token's time includes the prefill
+                    self._recent.append(event)
                 waited = False
             else:
                 if not self.shared.message[0]:
-                    self.shared.say(
-                        ENDINGS[event.reason] + ". ↑ explores.",
-                        "warn" if event.reason == "context_full" else "dim",
-                    )
+                    key = self.front.key_of("explore").replace("up", "↑")
+                    role = "warn" if event.reason == "context_full" else "dim"
+                    self.shared.say(f"{ENDINGS[event.reason]}. {key} explores.", role)
                 return True
             self.front.changed()
         return False
