@@ -1,7 +1,7 @@
 """The commands that look inside a model."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from msgspec import structs
@@ -14,7 +14,20 @@ from lmtui.views import bars
 from lmtui.views import inspection as views
 from lmtui.views.lines import Line
 
+if TYPE_CHECKING:
+    from lmtui.inspection.inspector import Inspector
+
 on_torch = flags.stack(flags.json_flag, flags.model_options(*flags.TORCH_FLAGS))
+on_either = flags.stack(flags.json_flag, flags.model_options(*flags.TORCH_FLAGS, "quant"))
+
+
+def _open(options: ModelOptions) -> "Inspector":
+    """`--quant` asks for llama.cpp. One from the config file is for chat, and does not."""
+    source = click.get_current_context().get_parameter_source("quant")
+    if options.backend == "auto" and source is click.core.ParameterSource.COMMANDLINE:
+        options = options.on("llama")
+    with reporting() as report:
+        return api.inspect(options, report=report)
 
 
 def _show(result: Any, as_json: bool, *views: Callable[[], list[Line]]) -> None:
@@ -46,7 +59,7 @@ def tokens(
 @click.argument("sentences", nargs=-1, metavar="[SENTENCE]...")
 @click.option("--layer", type=int, help="0 is the embeddings; by default, the last.")
 @flags.top_flag(10)
-@on_torch
+@on_either
 def similar(
     options: ModelOptions,
     word: str,
@@ -56,8 +69,7 @@ def similar(
     as_json: bool,
 ) -> None:
     """Compare WORD's vectors across sentences, or with none, list its nearest tokens."""
-    with reporting() as report:
-        inspector = api.inspect(options, report=report)
+    inspector = _open(options)
     if sentences:
         found = inspector.similar(word, sentences, layer=layer)
         _show(found, as_json, lambda: views.similarity(found, found.layer, min(width(), 90), 9))
@@ -68,19 +80,21 @@ def similar(
 
 @click.command()
 @click.argument("text")
-@click.option("--layer", type=int, default=1, help="From 1.")
+@click.option("--layer", type=int, help="From 1; by default, the first that has attention.")
 @click.option("--head", type=int, default=1, help="From 1.")
-@on_torch
-def attention(options: ModelOptions, text: str, layer: int, head: int, as_json: bool) -> None:
+@on_either
+def attention(
+    options: ModelOptions, text: str, layer: int | None, head: int, as_json: bool
+) -> None:
     """What each token of TEXT attends to, in one head."""
     text = flags.text_argument(text)
-    with reporting() as report:
-        found = api.inspect(options, report=report).attention(text, layer=layer, head=head)
+    found = _open(options).attention(text, layer=layer, head=head)
     rows = views.attention_map(found, None, width(), len(found.tokens) + 1)
+    title = views.attention_title(found, width())
     _show(
         found,
         as_json,
-        lambda: [*rows, views.attention_legend()],
+        lambda: [*title, *rows, views.attention_legend()],
         lambda: views.attention_overview(found, width()),
     )
 
@@ -91,12 +105,11 @@ def attention(options: ModelOptions, text: str, layer: int, head: int, as_json: 
     "--position", type=int, default=-1, help="The token to predict from; by default the last."
 )
 @flags.top_flag(5)
-@on_torch
+@on_either
 def lens(options: ModelOptions, text: str, position: int, top: int, as_json: bool) -> None:
     """What each layer would predict after TEXT."""
     text = flags.text_argument(text)
-    with reporting() as report:
-        found = api.inspect(options, report=report).lens(text, position=position, top=top)
+    found = _open(options).lens(text, position=position, top=top)
     _show(found, as_json, lambda: views.lens(found, width()))
 
 
@@ -122,14 +135,12 @@ def fill(
     """Guess each [MASK] in TEXT with a masked model."""
     text = flags.text_argument(text)
     with reporting() as report:
-        inspector = api.inspect(structs.replace(options, model=name), report=report)
-        found = inspector.fill(text, top=top, seed=seed)
+        masked = structs.replace(options, model=name)
+        found = api.inspect(masked, report=report).fill(text, top=top, seed=seed)
         if vs_model:
             from lmtui.inspection.masks import beside
 
-            with api.Model(
-                structs.replace(options, model=vs_model, backend="torch"), report
-            ) as causal:
+            with api.Model(masked.with_model(vs_model).on("torch"), report) as causal:
                 found = beside(found, causal.runner, top)
     _show(found, as_json, lambda: views.filled(found, vs_model or "", width(), top))
 

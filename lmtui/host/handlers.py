@@ -3,14 +3,12 @@
 import time
 from collections.abc import Iterator
 from functools import lru_cache, singledispatch
-from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from lmtui.analysis.contrast import contrast
 from lmtui.analysis.perplexity import score_in_parts
 from lmtui.api import Model, inspect
-from lmtui.backends.loading import NEEDS_INSIDES
 from lmtui.decoding import beams, queries
 from lmtui.decoding.events import BeamStep, Done, Token
 from lmtui.decoding.request import Request
@@ -19,12 +17,11 @@ from lmtui.errors import LmtuiError
 from lmtui.fewshot.experiment import Experiment
 from lmtui.fewshot.probe import probe
 from lmtui.host import jobs
+from lmtui.inspection.inspector import NEEDS_WEIGHTS, Inspector
+from lmtui.inspection.masks import beside
 from lmtui.models.options import ModelOptions
 from lmtui.prompts.building import build_prompt
 from lmtui.text.prompt import Message
-
-if TYPE_CHECKING:
-    from lmtui.inspection.inspector import Inspector
 
 Events = Iterator[object]
 """None sends nothing, but gives the job a chance to be cancelled."""
@@ -169,20 +166,16 @@ def _(job: jobs.LookThroughLens, model: Model) -> Events:
 @handle.register
 def _(job: jobs.Fill, model: Model) -> Events:
     filled = _inspector(model, job.masked).fill(job.text, seed=job.seed)
-    from lmtui.inspection.masks import beside
-
     yield beside(filled, model.runner, 10)
 
 
 @lru_cache(maxsize=2)
-def _inspector(model: Model, masked: str | None) -> "Inspector":
+def _inspector(model: Model, masked: str | None) -> Inspector:
     if masked:
+        device, threads = model.options.device, model.options.threads
         return inspect(
-            ModelOptions(model=masked, device=model.options.device, threads=model.options.threads),
-            report=model.report,
+            ModelOptions(model=masked, device=device, threads=threads), report=model.report
         )
     if not model.info.capabilities.inspects:
-        raise LmtuiError(NEEDS_INSIDES)
-    from lmtui.inspection.inspector import Inspector
-
+        raise LmtuiError(NEEDS_WEIGHTS)
     return Inspector.of(model.local)

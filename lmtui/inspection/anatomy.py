@@ -3,27 +3,33 @@
 import inspect
 import re
 
-from lmtui.backends.loading import NEEDS_INSIDES
-from lmtui.backends.pytorch.loading import cached_per_token, skeleton, trained_length
+from lmtui.backends.pytorch.loading import cached_per_token, skeleton
 from lmtui.errors import LmtuiError
-from lmtui.inspection.network import kind_of
 from lmtui.inspection.results import Anatomy
+from lmtui.inspection.torch_subject import kind_of, usable_length
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Report
 
+# A weight belongs to the first part that its name matches.
 _PARTS = {
+    "vision and audio": r"vision|visual|audio|multi_modal|connector",
     "norms": r"norm|\.ln_",
-    "embeddings": r"embed|\.wte\.|\.wpe\.",
-    "attention": r"attn|attention",
-    "feed-forward": r"mlp|intermediate|\d\.output\.|ffn|feed_forward|\.fc\d",
-    "output": r"",
+    "output": r"lm_head|embed_out|^cls\.|classifier|pooler|^score\.|qa_outputs|project_out",
+    "embeddings": r"embed|\.wte\.|\.wpe\.|project_in",
+    "recurrent": r"linear_attn|mamba|\.conv\.|\.mixer\.(?![qkvo]_proj|up_|down_|gate|\w*experts)",
+    "attention": r"attn|attention|\.[qkvo]_proj",
+    "feed-forward": r"mlp|intermediate|\d\.output\.|ffn|feed_forward|\.fc\d|moe|\.mixer\.",
+    "other": r"",
 }
 
 
 def anatomy(options: ModelOptions, report: Report) -> Anatomy:
     if options.is_gguf:
-        raise LmtuiError(NEEDS_INSIDES)
+        raise LmtuiError(
+            f"{options.model} is a GGUF, which has no config.json to take the shape from. "
+            "Name the model that it was made from."
+        )
     checkpoint = Checkpoint(options.model, report)
     model = skeleton(kind_of(checkpoint, options), checkpoint, options)
     model.tie_weights()
@@ -40,7 +46,7 @@ def anatomy(options: ModelOptions, report: Report) -> Anatomy:
         heads=getattr(config, "num_attention_heads", 0),
         parameters=sum(parts.values()),
         vocabulary=config.vocab_size,
-        context=trained_length(model),
+        context=usable_length(model),
         parts=dict(sorted(((p, n) for p, n in parts.items() if n), key=lambda each: -each[1])),
         kv_bytes_per_token=2 * cached_per_token(model) if has_cache else 0,
     )

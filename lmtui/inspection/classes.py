@@ -7,11 +7,15 @@ from lmtui.inspection.results import Classes
 
 
 def classify(network: Network, text: str) -> Classes:
-    if not type(network.model).__name__.endswith("ForSequenceClassification"):
+    model = network.model
+    if not type(model).__name__.endswith("ForSequenceClassification"):
         raise LmtuiError(
             f"{network.name} has no classification head. `lmtui tune` gives a BERT model one."
         )
-    logits = network.run(network.encode(text).ids, head=True).logits[0]
-    names = network.model.config.id2label
+    import torch  # the other views run on llama.cpp without it
+
+    with torch.inference_mode():
+        logits = model(torch.tensor([network.ids_of(text)], device=model.device)).logits[0]
+    names = model.config.id2label
     labels = [Guess(at, names[at], p) for at, p in enumerate(logits.float().softmax(0).tolist())]
     return Classes(network.name, sorted(labels, key=lambda label: -label.p))

@@ -1,14 +1,48 @@
-"""The Python API of the Inspect views."""
+"""The Python API of the Inspect views. Each engine is imported only when it is the one in use."""
 
 from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, Self
 
+from msgspec import structs
+
+from lmtui.backends import loading
+from lmtui.errors import LmtuiError, needing
 from lmtui.inspection import attention, classes, lens, masks, vectors
-from lmtui.inspection.network import Network
+from lmtui.inspection.network import Network, Subject
 from lmtui.inspection.results import Attention, Classes, Filled, Lens, Neighbours, Similarity
+from lmtui.models.options import ModelOptions
+from lmtui.progress import Report
+
+NEEDS_WEIGHTS = (
+    "This looks inside the model, which a server does not allow. Use --backend torch or llama."
+)
 
 
 class Inspector(Network):
-    """A causal or a masked model on PyTorch. `lmtui.inspect` opens one."""
+    """A causal model on either backend, or a masked one on PyTorch. `lmtui.inspect` opens one."""
+
+    @classmethod
+    def open(cls, options: ModelOptions, report: Report) -> Self:
+        """`auto` is PyTorch here, for the unquantized model's numbers, unless it is a GGUF."""
+        if options.capabilities.is_remote:
+            raise LmtuiError(NEEDS_WEIGHTS)
+        if options.is_gguf or not options.capabilities.trains:  # so PyTorch is ruled out
+            # The view has a context of its own, so the backend's is as small as can be.
+            loaded = loading.load(structs.replace(options, context=2, draft=None), report)
+            with closing(loaded.backend):
+                return cls.of(loaded)
+        checkpoint, tokenizer = loading.open_checkpoint(options, report)
+        with needing("torch"):
+            from lmtui.inspection.torch_subject import load_subject
+        return cls(checkpoint.name, tokenizer, load_subject(checkpoint, options, report))
+
+    @classmethod
+    def of(cls, loaded: loading.Loaded) -> Self:
+        """The model that is loaded already, with no second copy."""
+        subject = _SUBJECTS[loaded.info.backend](loaded)
+        return cls(loaded.info.name, loaded.tokenizer, subject)
 
     def neighbours(self, word: str, *, top: int = 10) -> Neighbours:
         return vectors.neighbours(self, word, top)
@@ -18,7 +52,10 @@ class Inspector(Network):
     ) -> Similarity:
         return vectors.similarity(self, word, sentences, layer)
 
-    def attention(self, text: str | list[int], *, layer: int = 1, head: int = 1) -> Attention:
+    def attention(
+        self, text: str | list[int], *, layer: int | None = 1, head: int = 1
+    ) -> Attention:
+        """With `layer=None`, in the first layer that has attention."""
         return attention.attention(self, text, layer, head)
 
     def lens(self, text: str | list[int], *, position: int = -1, top: int = 5) -> Lens:
@@ -32,3 +69,28 @@ class Inspector(Network):
 
     def classify(self, text: str) -> Classes:
         return classes.classify(self, text)
+
+
+def _torch_subject(loaded: loading.Loaded) -> Subject:
+    from lmtui.inspection.torch_subject import subject_of
+
+    backend: Any = loaded.backend
+    return subject_of(loaded.info.name, backend.model, causal=True)
+
+
+def _llama_subject(loaded: loading.Loaded) -> Subject:
+    import llama_cpp
+
+    from lmtui.inspection.llama_view import LlamaView
+
+    backend: Any = loaded.backend
+    model, threads = backend.model, llama_cpp.llama_n_threads(backend.pointer)
+    return Subject(
+        model,
+        partial(LlamaView, loaded.info.name, model, threads),
+        engine=loaded.info.engine,
+        context=llama_cpp.llama_model_n_ctx_train(model.pointer),
+    )
+
+
+_SUBJECTS = {"torch": _torch_subject, "llama": _llama_subject}

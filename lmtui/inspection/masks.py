@@ -9,7 +9,7 @@ from lmtui.analysis.results import Guess
 from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Runner
 from lmtui.errors import LmtuiError
-from lmtui.inspection.network import Network
+from lmtui.inspection.network import Network, softmax
 from lmtui.inspection.results import Filled, Mask
 from lmtui.prompts.building import encode_raw
 
@@ -18,14 +18,17 @@ _SHARE = 0.15
 
 def fill(network: Network, text: str, top: int) -> Filled:
     mask = mask_id(network)
-    spelling = re.escape(network.tokenizer.named_tokens["mask_token"])
+    spelling = re.escape(network.name_of(mask))
     parts = re.split(rf"\[MASK\]|{spelling}", text, flags=re.IGNORECASE)
     if len(parts) < 2:
         raise LmtuiError("The text has no [MASK]. Put one where a word is missing.")
+    network.encode(text)  # refuses a text that is far too long, before each part is tokenized
     ids, places = with_masks(network, parts, mask)
-    logits = network.run(ids, head=True).logits[0]
-    pairs = zip(parts, places, strict=False)
-    masks = [Mask(part, network.guesses(logits[at], top)) for part, at in pairs]
+    logits = network.view.run(network.ids_of(ids), positions=places)
+    masks = []
+    for part, row in zip(parts[:-1], logits, strict=True):
+        guesses = network.guesses(row, top)
+        masks.append(Mask(part, guesses, filler=_filler(network, guesses[0].id)))
     return Filled(network.name, masks, parts[-1])
 
 
@@ -35,14 +38,18 @@ def fill_at_random(network: Network, text: str, top: int, seed: int) -> Filled:
     if not words or "[MASK]" in text:
         raise LmtuiError("Give whole text, with no [MASK], so that the guesses can be scored.")
     places = sorted(random.Random(seed).sample(words, max(1, round(_SHARE * len(words)))))
-    ids = [mask if at in places else token for at, token in enumerate(encoding.ids)]
-    logits, masks, done = network.run(ids, head=True).logits[0], [], 0
+    ids = network.ids_of(encoding.ids)
     for at in places:
+        ids[at] = mask
+    masks, done, right = [], 0, 0
+    for at, row in zip(places, network.view.run(ids, positions=places), strict=True):
         token, (start, end) = encoding.ids[at], encoding.offsets[at]
-        hidden = Guess(token, network.name_of(token), float(logits[at].float().softmax(0)[token]))
-        masks.append(Mask(text[done:start], network.guesses(logits[at], top), hidden))
+        start = max(start, done)  # the bytes of one character may be several tokens
+        hidden = Guess(token, network.name_of(token), float(softmax(row)[token]))
+        guesses = network.guesses(row, top)
+        masks.append(Mask(text[done:start], guesses, hidden, filler=text[start:end]))
+        right += guesses[0].id == token
         done = end
-    right = sum(bool(each.hidden and each.hidden.id == each.candidates[0].id) for each in masks)
     return Filled(network.name, masks, text[done:], right / len(masks))
 
 
@@ -55,25 +62,26 @@ def beside(filled: Filled, runner: Runner, top: int) -> Filled:
         prediction = runner.predict(Request.after(ids, top=top))
         guesses = [Guess(each.id, each.text, each.p) for each in prediction.candidates]
         masks.append(structs.replace(mask, causal=guesses))
-        left += (mask.hidden or mask.candidates[0]).text.removeprefix("##").lstrip("Ġ▁")
+        left += mask.filler
     return structs.replace(filled, masks=masks)
 
 
 def mask_id(network: Network) -> int:
-    tokenizer = network.tokenizer
     if network.causal:
         raise LmtuiError(
             f"{network.name} reads from left to right, so it cannot see what follows a gap. "
             "Use `lmtui next` for its next token, or fill with a masked model such as BERT."
         )
-    spellings = (tokenizer.named_tokens.get("mask_token", ""), "[MASK]", "<mask>")
-    found = next((s for s in spellings if tokenizer.core.token_to_id(s) is not None), None)
-    if found is None or network.model.get_output_embeddings() is None:
+    if not network.predicts_tokens:
         raise LmtuiError(
-            f"{network.name} cannot fill gaps: it has no mask token, or is a classifier."
+            f"{network.name} has no head for filling gaps: it is a classifier, or a bare encoder."
         )
-    tokenizer.named_tokens["mask_token"] = found
-    return int(tokenizer.core.token_to_id(found))
+    tokenizer = network.tokenizer
+    for spelling in (tokenizer.named_tokens.get("mask_token", ""), "[MASK]", "<mask>"):
+        ids = tokenizer.encode(spelling, special=True)
+        if len(ids) == 1 and network.name_of(ids[0]) == spelling:
+            return ids[0]
+    raise LmtuiError(f"{network.name} cannot fill gaps: it has no mask token.")
 
 
 def with_masks(network: Network, parts: list[str], mask: int) -> tuple[list[int], list[int]]:
@@ -87,3 +95,10 @@ def with_masks(network: Network, parts: list[str], mask: int) -> tuple[list[int]
         places.append(len(ids))
         ids.append(mask)
     return ids + network.tokenizer.encode(parts[-1]) + frame.ids[last:], places
+
+
+def _filler(network: Network, token: int) -> str:
+    """The spaces around a gap are as they were typed. Part of a character is no text."""
+    if network.wordpiece:
+        return network.name_of(token).removeprefix("##")
+    return network.tokenizer.piece(token).decode(errors="ignore").lstrip(" ")

@@ -1,89 +1,132 @@
-"""A PyTorch model that is open to inspection, whether it reads one way or both."""
+"""A model that is open to inspection: its tokenizer, and the view of its insides."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, Self
+import codecs
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
-import torch
-import transformers
+import numpy as np
 
 from lmtui.analysis.results import Guess
-from lmtui.backends.loading import NEEDS_INSIDES, Loaded, open_checkpoint
-from lmtui.backends.pytorch.backend import TorchBackend
-from lmtui.backends.pytorch.kernels import use_fast_kernels
-from lmtui.backends.pytorch.loading import check_causal, load_network, trained_length
-from lmtui.errors import LmtuiError
+from lmtui.errors import LmtuiError, check_utf8
 from lmtui.inspection.results import MAX_INSPECTED_TOKENS
-from lmtui.models.checkpoint import Checkpoint
-from lmtui.models.options import ModelOptions
-from lmtui.progress import Report
+from lmtui.inspection.view import Array, View
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
+from lmtui.text.tokenizer import Tokenizer
+
+_MOST_CHARACTERS_A_TOKEN = 100
+
+
+class Subject(NamedTuple):
+    """What a backend gives for inspection."""
+
+    model: Any
+    """The transformers model, or the GGUF model."""
+    open_view: Callable[[], View]
+    engine: str
+    context: int
+    """0 if the model states none."""
+    causal: bool = True
+    predicts_tokens: bool = True
+    """False for a model with a head for another task, or with none."""
+
+
+class Encoding(NamedTuple):
+    ids: list[int]
+    text: str
+    offsets: list[tuple[int, int]]
+    """Each token's characters in `text`. A marker such as BOS has none."""
+    special_tokens_mask: list[int]
 
 
 class Network:
-    def __init__(self, name: str, model: Any, tokenizer: CheckpointTokenizer, causal: bool) -> None:
-        self.name, self.model, self.tokenizer, self.causal = name, model, tokenizer, causal
-        self.limit = min(trained_length(model) or MAX_INSPECTED_TOKENS, MAX_INSPECTED_TOKENS)
-        if getattr(getattr(model.base_model, "embeddings", None), "padding_idx", None):
-            self.limit -= 2  # RoBERTa's positions start after its padding id
+    def __init__(self, name: str, tokenizer: Tokenizer, subject: Subject) -> None:
+        self.name, self.tokenizer = name, tokenizer
+        self.model, self.engine = subject.model, subject.engine
+        self.causal, self.predicts_tokens = subject.causal, subject.predicts_tokens
+        self.limit = min(subject.context or MAX_INSPECTED_TOKENS, MAX_INSPECTED_TOKENS)
+        self.wordpiece = (
+            isinstance(tokenizer, CheckpointTokenizer)
+            and not subject.causal
+            and type(tokenizer.core.model).__name__ == "WordPiece"
+        )
+        self._open_view = subject.open_view
 
-    @classmethod
-    def open(cls, options: ModelOptions, report: Report) -> Self:
-        if options.is_gguf or options.backend in ("llama", "server"):
-            raise LmtuiError(NEEDS_INSIDES)
-        checkpoint, tokenizer = open_checkpoint(options, report)
-        model = load_network(kind_of(checkpoint, options), checkpoint, options, report)
-        use_fast_kernels(model)
-        return cls(checkpoint.name, model, tokenizer, not checkpoint.is_masked)
+    @cached_property
+    def view(self) -> View:
+        return self._open_view()
 
-    @classmethod
-    def of(cls, loaded: Loaded) -> Self:
-        """The model that is loaded already, with no second copy."""
-        backend, tokenizer = loaded.backend, loaded.tokenizer
-        if not isinstance(backend, TorchBackend) or not isinstance(tokenizer, CheckpointTokenizer):
-            raise LmtuiError(NEEDS_INSIDES)
-        return cls(loaded.info.name, backend.model, tokenizer, causal=True)
-
-    def encode(self, text: str) -> Any:
-        """With the markers that the model was trained with, and each token's characters."""
+    def encode(self, text: str) -> Encoding:
+        """With the markers that the model was trained with."""
         if not text.strip():
             raise LmtuiError("The text is empty. Type a sentence.")
-        self.tokenizer.core.encode_special_tokens = True
-        return self.tokenizer.core.encode(text[: 100 * self.limit])
+        if len(text) > _MOST_CHARACTERS_A_TOKEN * self.limit:
+            raise LmtuiError(
+                f"The text has {len(text):,} characters, and this view takes up to "
+                f"{self.limit:,} tokens."
+            )
+        check_utf8(text, "The text")
+        if not self.causal:
+            return encode_marked(self.tokenizer, text)
+        # A GGUF's tokenizer gives no offsets, so they are counted in what the tokens spell.
+        start, ids = self.tokenizer.start_ids, self.tokenizer.encode(text)
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        parts = [decoder.decode(self.tokenizer.piece(token)) for token in ids]
+        spans = pairwise(accumulate(map(len, parts), initial=0))
+        # A token that only begins a character is given that character.
+        offsets = [(begin, max(end, begin + 1)) for begin, end in spans]
+        return Encoding(
+            start + ids,
+            "".join(parts),
+            [(0, 0)] * len(start) + offsets,
+            [1] * len(start) + [0] * len(ids),
+        )
 
-    def run(self, ids: Sequence[int], *, head: bool = False, **options: Any) -> Any:
+    def ids_of(self, text: str | Sequence[int]) -> list[int]:
+        """A text's ids, or the ids given, if they fit."""
+        ids = self.encode(text).ids if isinstance(text, str) else list(text)
         if not 0 < len(ids) <= self.limit:
             raise LmtuiError(
-                f"The text has {len(ids):,} tokens, and this view takes up to {self.limit:,}."
+                f"The text has {len(ids):,} tokens, and this view takes from 1 to {self.limit:,}."
             )
-        model = self.model if head else self.model.base_model
-        with torch.inference_mode():
-            return model(torch.tensor([ids], device=model.device), use_cache=False, **options)
+        return ids
 
     def name_of(self, token: int) -> str:
-        text = self.tokenizer.decode([token])
-        return text if self.causal else str(self.tokenizer.core.id_to_token(token))
+        if self.wordpiece and isinstance(self.tokenizer, CheckpointTokenizer):
+            return str(self.tokenizer.core.id_to_token(token) or "")
+        return self.tokenizer.decode([token])
 
-    def guesses(self, logits: torch.Tensor, top: int) -> list[Guess]:
-        best = logits.float().softmax(0).topk(min(top, self.tokenizer.size))
-        pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
-        return [Guess(token, self.name_of(token), p) for token, p in pairs]
-
-    @contextmanager
-    def eager(self) -> Iterator[None]:
-        """The fast attention kernels never form the weights."""
-        before = self.model.config._attn_implementation
-        self.model.set_attn_implementation("eager")
-        try:
-            yield
-        finally:
-            self.model.set_attn_implementation(before)
+    def guesses(self, logits: Array, top: int) -> list[Guess]:
+        check_top(top)
+        probabilities = softmax(np.asarray(logits))
+        best = largest(probabilities[: self.tokenizer.size], top)
+        return [Guess(token, self.name_of(token), float(probabilities[token])) for token in best]
 
 
-def kind_of(checkpoint: Checkpoint, options: ModelOptions) -> Any:
-    if "SequenceClassification" in str(checkpoint.config.get("architectures")):
-        return transformers.AutoModelForSequenceClassification
-    if checkpoint.is_masked:
-        return transformers.AutoModelForMaskedLM
-    check_causal(checkpoint, options)
-    return transformers.AutoModelForCausalLM
+def encode_marked(tokenizer: Tokenizer, text: str) -> Encoding:
+    """For a masked model, between markers such as [CLS] and [SEP]."""
+    assert isinstance(tokenizer, CheckpointTokenizer)  # masked models run only from checkpoints
+    tokenizer.core.encode_special_tokens = True
+    found = tokenizer.core.encode(text)
+    return Encoding(found.ids, text, found.offsets, found.special_tokens_mask)
+
+
+def check_top(top: int) -> None:
+    if top < 1:
+        raise LmtuiError(f"top must be at least 1, not {top}.")
+
+
+def softmax(logits: Array) -> Array:
+    if not np.isfinite(top := logits.max()):
+        raise LmtuiError("The model gives logits that are not numbers. Try another dtype.")
+    weights = np.exp(logits - top)
+    probabilities: Array = weights / weights.sum()
+    return probabilities
+
+
+def largest(values: Array, count: int) -> list[int]:
+    """The places of the largest values, in order."""
+    count = min(count, len(values))
+    places = np.sort(np.argpartition(-values, count - 1)[:count])
+    return [int(place) for place in places[np.argsort(-values[places], kind="stable")]]

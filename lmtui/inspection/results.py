@@ -38,6 +38,8 @@ class Neighbours(Struct, frozen=True):
     pieces: list[str]
     """The word's tokens, whose embeddings are averaged."""
     neighbours: list[Neighbour]
+    engine: str = ""
+    """The backend and the precision, as in `llama.cpp Q8_0`."""
 
 
 class Similarity(Struct, frozen=True):
@@ -47,6 +49,7 @@ class Similarity(Struct, frozen=True):
     cosine: list[list[float]]
     layers: list[list[list[float]]]
     """The matrix of every layer. Layer 0 is the embeddings."""
+    engine: str = ""
 
 
 class Attention(Struct, frozen=True, kw_only=True):
@@ -62,6 +65,11 @@ class Attention(Struct, frozen=True, kw_only=True):
     """A row for each token: how much it attends to each."""
     overview: list[list[list[float]]]
     """Every head of the layer, shrunk to at most 8 by 8 by taking each block's largest weight."""
+    attending: list[int] = []
+    """The layers that have attention. In a hybrid model, the others have none."""
+    wordpiece: bool = False
+    """Whether the tokens have no spaces, and mark the rest of a word with ##."""
+    engine: str = ""
 
     def place_of(self, opening: Sequence[str]) -> int:
         """Where another model's first tokens end among a masked model's, counting characters."""
@@ -85,6 +93,7 @@ class Lens(Struct, frozen=True, kw_only=True):
     first_leads: int
     """The first layer at which the final answer is the likeliest token."""
     rows: list[LensRow]
+    engine: str = ""
 
 
 class Mask(Struct, frozen=True):
@@ -95,6 +104,8 @@ class Mask(Struct, frozen=True):
     """The token that was masked at random, with the probability that it got."""
     causal: list[Guess] = []
     """What a causal model predicts here, from the left context alone."""
+    filler: str = ""
+    """The text that fills the gap: what was hidden, or else the best guess."""
 
 
 class Filled(Struct, frozen=True):

@@ -1,11 +1,11 @@
 """One text, split in several ways. No weights are loaded."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from lmtui.backends.loading import open_tokenizer
-from lmtui.errors import LmtuiError
+from lmtui.errors import LmtuiError, check_utf8
 from lmtui.inspection.results import MAX_SPLIT_CHARACTERS, Piece, Split
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Report
@@ -18,6 +18,7 @@ _opened = lru_cache(maxsize=4)(open_tokenizer)
 def split_text(text: str, models: Sequence[ModelOptions], report: Report) -> list[Split]:
     if len(text) > MAX_SPLIT_CHARACTERS:
         raise LmtuiError(f"The text is over the limit of {MAX_SPLIT_CHARACTERS:,} characters.")
+    check_utf8(text, "The text")
     splits = [_by_model(text, options, report) for options in dict.fromkeys(models)]
     return [*splits, _plain("Words", re.findall(r"\w+|[^\w\s]", text)), _plain("Characters", text)]
 
@@ -28,10 +29,17 @@ def _plain(method: str, parts: Iterable[str]) -> Split:
 
 def _by_model(text: str, options: ModelOptions, report: Report) -> Split:
     tokenizer = _opened(options, report)
-    core = tokenizer.core if isinstance(tokenizer, CheckpointTokenizer) else None
-    method, pieces = type(core.model).__name__ if core else "GGUF", []
-    for token in tokenizer.encode(text):
-        marked = core and method == "WordPiece"  # it drops spaces, and marks pieces with ##
-        piece = core.id_to_token(token).encode() if core and marked else tokenizer.piece(token)
-        pieces.append(Piece(spell_piece(piece)[0], piece.hex(), token))
+    if not isinstance(tokenizer, CheckpointTokenizer):
+        return _split("GGUF", options, tokenizer.encode(text), tokenizer.piece)
+    core, ids = tokenizer.core, tokenizer.encode(text)
+    method = type(core.model).__name__
+    if method == "WordPiece":  # it drops spaces, and marks the rest of a word with ##
+        return _split(method, options, ids, lambda token: core.id_to_token(token).encode())
+    return _split(method, options, ids, tokenizer.piece)
+
+
+def _split(
+    method: str, options: ModelOptions, ids: list[int], bytes_of: Callable[[int], bytes]
+) -> Split:
+    pieces = [Piece(spell_piece(bytes_of(each))[0], bytes_of(each).hex(), each) for each in ids]
     return Split(method, options.model, pieces)

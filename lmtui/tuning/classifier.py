@@ -1,6 +1,7 @@
 """A classification head on a masked model."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -8,52 +9,76 @@ import transformers
 from msgspec import structs
 
 from lmtui.errors import LmtuiError
+from lmtui.fewshot.grading import grade_labels
 from lmtui.inspection import masks
-from lmtui.inspection.network import Network
+from lmtui.inspection.network import Network, encode_marked
+from lmtui.inspection.torch_subject import load_any_head, subject_of
 from lmtui.progress import PULSE
 from lmtui.prompts import building
 from lmtui.prompts.task import Row, Task
-from lmtui.tuning.learner import Learner, Marks, Source
+from lmtui.tuning.learner import Learner, Mark, Source
+
+_UNSTATED_CONTEXT = 512
 
 
 class Classifier(Learner):
-    """Before it has a head, BERT answers by filling a mask in the place of the label."""
+    """Before it has a head, BERT answers by filling masks in the place of the label."""
 
     learning_rate = 5e-5
 
     def __init__(self, source: Source, task: Task | None) -> None:
         super().__init__(source)
+        name = self.checkpoint.name
         if task is None or not task.labels:
-            raise LmtuiError(
-                f"{self.checkpoint.name} writes no text. Tune it on a task with [labels]."
-            )
-        self._task, self._has_head = task, False
+            raise LmtuiError(f"{name} writes no text. Tune it on a task with [labels].")
+        self._task = task
+        self._labels = [self.tokenizer.encode(task.gap + word) for word in task.labels.values()]
         # Every weight is trained, and half precision would round the small updates away.
         self.options = structs.replace(self.options, dtype=self.options.dtype or "float32")
-        self.model = self._load(transformers.AutoModelForMaskedLM)
-        self._network = Network(self.checkpoint.name, self.model, self.tokenizer, causal=False)
+        kind = transformers.AutoModelForMaskedLM
+        self.model = load_any_head(kind, self.checkpoint, self.options, self.report)
+        subject = subject_of(name, self.model, causal=False)
+        self.context = min(subject.context or _UNSTATED_CONTEXT, self.options.context or 2048)
+        self.can_be_prompted = subject.predicts_tokens
+        self._filler = Network(name, self.tokenizer, subject) if self.can_be_prompted else None
+
+    def fit(self, example: Row) -> Row | None:
+        """A row that is too long loses the ends of its longest fields, as is usual with BERT."""
+        if self._fits([], example):
+            return example
+
+        def cut(length: int) -> Row:
+            return example | {field: example[field][:length] for field in self._task.inputs}
+
+        longest = max((len(example[field]) for field in self._task.inputs), default=0)
+        lengths = range(1, min(longest, 100 * self.context))
+        fitting = bisect_right(lengths, False, key=lambda length: not self._fits([], cut(length)))
+        return cut(lengths[fitting - 1]) if fitting else None
 
     def prepare(self) -> None:
         names = dict(enumerate(self._task.labels.values()))
-        self.model = self._network.model = None
-        kind = transformers.AutoModelForSequenceClassification
+        self.model = self._filler = None  # so that the two models are not in memory together
         self.model = self._load(
-            kind, fresh_head=True, id2label=names, label2id={w: n for n, w in names.items()}
+            transformers.AutoModelForSequenceClassification,
+            fresh_head=True,
+            ignore_mismatched_sizes=True,  # it may have a head already, for other labels
+            id2label=names,
+            label2id={word: number for number, word in names.items()},
+            problem_type="single_label_classification",
         )
-        self._has_head = True
 
-    def marks(self, examples: Sequence[Row], shots: Sequence[Row]) -> Marks:
+    def marks(self, examples: Sequence[Row], shots: Sequence[Row]) -> Iterator[Mark]:
         for row in examples:
             self.report(PULSE)
-            with torch.no_grad():
-                scores, length = self._classify(row) if self._has_head else self._cloze(row, shots)
-            yield scores.index(max(scores)) == self._label(row), length
+            if self._filler:
+                yield self._fill_in(self._filler, shots, row)
+            else:
+                yield self._classify(row)
 
     def loss(self, examples: Sequence[Row]) -> torch.Tensor:
-        labels = torch.tensor(list(map(self._label, examples)), device=self.model.device)
-        loss: torch.Tensor = self.model(
-            **self._padded(list(map(self._ids, examples))), labels=labels
-        ).loss
+        inputs = self._padded([self._ids(row) for row in examples])
+        labels = torch.tensor([self._label(row) for row in examples], device=self.model.device)
+        loss: torch.Tensor = self.model(**inputs, labels=labels).loss
         return loss
 
     def save(self, folder: Path) -> None:
@@ -63,25 +88,33 @@ class Classifier(Learner):
         return list(self._task.labels).index(row[self._task.answer_key])
 
     def _ids(self, row: Row) -> list[int]:
-        ids: list[int] = self._network.encode(
-            " ".join(row[f] for f in self._task.inputs) or "."
-        ).ids
-        if len(ids) > self._network.limit:
-            raise LmtuiError(f"A row is longer than the context of {self._network.limit} tokens.")
-        return ids
+        text = " ".join(row[field] for field in self._task.inputs)
+        return encode_marked(self.tokenizer, text.strip() or ".").ids
 
-    def _classify(self, row: Row) -> tuple[list[float], int]:
+    def _prompt(self, shots: Sequence[Row], row: Row) -> str:
+        return building.preamble(self._task, shots) + self._task.query(row)
+
+    def _fits(self, shots: Sequence[Row], row: Row) -> bool:
+        """Both ways of asking must fit, so that every row of the table reads the same text."""
+        prompt = encode_marked(self.tokenizer, self._prompt(shots, row).rstrip(" ")).ids
+        ending = max(map(len, self._labels)) + len(self.tokenizer.encode("."))
+        return max(len(prompt) + ending, len(self._ids(row))) <= self.context
+
+    def _classify(self, row: Row) -> Mark:
         ids = self._ids(row)
-        return self.model(**self._padded([ids])).logits[0].tolist(), len(ids)
+        with torch.no_grad():
+            scores = self.model(**self._padded([ids])).logits[0].log_softmax(0).tolist()
+        return Mark(grade_labels(self._task, row, scores).correct, len(ids))
 
-    def _cloze(self, row: Row, shots: Sequence[Row]) -> tuple[list[float], int]:
-        network, task = self._network, self._task
-        text, mask = building.preamble(task, shots) + task.query(row), masks.mask_id(network)
-        labels = [self.tokenizer.encode(task.gap + word) for word in task.labels.values()]
-        logprobs = {}
-        for length in set(map(len, labels)):
-            ids, places = masks.with_masks(network, [text, *[""] * (length - 1), "."], mask)
-            logprobs[length] = network.run(ids, head=True).logits[0, places].log_softmax(1)
-        return [float(logprobs[len(each)][range(len(each)), each].sum()) for each in labels], len(
-            ids
-        )
+    def _fill_in(self, filler: Network, shots: Sequence[Row], row: Row) -> Mark:
+        while shots and not self._fits(shots, row):
+            shots = shots[1:]
+        text, mask = self._prompt(shots, row), masks.mask_id(filler)
+        logprobs = {}  # by the number of tokens in a label: (masks, vocabulary)
+        for length in sorted(set(map(len, self._labels))):
+            between = ["" for _ in range(length - 1)]
+            ids, places = masks.with_masks(filler, [text, *between, "."], mask)
+            logits = torch.from_numpy(filler.view.run(ids, positions=places))
+            logprobs[length] = logits.log_softmax(1)
+        scores = [float(logprobs[len(each)][range(len(each)), each].sum()) for each in self._labels]
+        return Mark(grade_labels(self._task, row, scores).correct, len(ids), len(shots))

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,20 +15,39 @@ from lmtui.progress import Report
 from lmtui.prompts.task import Row
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
 
-Source = tuple[Checkpoint, CheckpointTokenizer, ModelOptions, Report]
-Marks = Iterator[tuple[float, int]]
-"""For each test example: its score, and its prompt's length."""
+
+class Source(NamedTuple):
+    checkpoint: Checkpoint
+    tokenizer: CheckpointTokenizer
+    options: ModelOptions
+    report: Report
+
+
+class Mark(NamedTuple):
+    """The result of one test row, or of one token of a text."""
+
+    score: float
+    prompt_tokens: int = 0
+    shots: int = 0
+    """How many fitted in the context."""
 
 
 class Learner(ABC):
     model: Any
     learning_rate: float
+    context: int
+    can_be_prompted = True
+    """Whether it can do the task before it is tuned."""
 
     def __init__(self, source: Source) -> None:
         self.checkpoint, self.tokenizer, self.options, self.report = source
 
+    def fit(self, example: Any) -> Any:
+        """The example itself if it fits in the context; else a shortened one, or None."""
+        return example
+
     @abstractmethod
-    def marks(self, examples: Sequence[Any], shots: Sequence[Row]) -> Marks: ...
+    def marks(self, examples: Sequence[Any], shots: Sequence[Row]) -> Iterator[Mark]: ...
 
     @abstractmethod
     def prepare(self) -> None:
@@ -37,16 +57,23 @@ class Learner(ABC):
     def loss(self, examples: Sequence[Any]) -> torch.Tensor: ...
 
     @abstractmethod
-    def save(self, folder: Path) -> None: ...
+    def save(self, folder: Path) -> None:
+        """Inside `as_saved`."""
 
-    def score(self, marks: Sequence[float]) -> float:
-        return sum(marks) / len(marks)
+    @contextmanager
+    def as_saved(self) -> Iterator[None]:
+        """Meanwhile the model has the very weights that it saves, so they are what is scored."""
+        yield
+
+    def score(self, marks: Sequence[Mark]) -> float:
+        return sum(mark.score for mark in marks) / len(marks)
 
     def _load(self, kind: Any, **changes: Any) -> Any:
         return load_network(kind, self.checkpoint, self.options, self.report, **changes)
 
     def _padded(self, sequences: Sequence[list[int]]) -> dict[str, torch.Tensor]:
-        width, pad = max(map(len, sequences)), self.model.config.pad_token_id or 0
+        width = max(map(len, sequences))
+        pad = max(getattr(self.model.config.get_text_config(), "pad_token_id", None) or 0, 0)
         ids = [each + [pad] * (width - len(each)) for each in sequences]
         real = [[at < len(each) for at in range(width)] for each in sequences]
         tensors = {"input_ids": torch.tensor(ids), "attention_mask": torch.tensor(real).long()}

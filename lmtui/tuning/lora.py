@@ -2,31 +2,32 @@
 
 import math
 import random
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import peft
 import torch
-import transformers
 from transformers.pytorch_utils import Conv1D
 
 from lmtui.backends.loading import Loaded
 from lmtui.backends.pytorch.backend import TorchBackend
-from lmtui.backends.pytorch.loading import check_causal, trained_length
-from lmtui.decoding.request import Request
+from lmtui.backends.pytorch.loading import causal_class, trained_length
 from lmtui.decoding.runner import LocalRunner
-from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
-from lmtui.fewshot import scoring
-from lmtui.fewshot.encoding import Encoder
+from lmtui.fewshot.grading import Grader, Query
+from lmtui.inspection.torch_view import logits_at
 from lmtui.models.options import ModelInfo
 from lmtui.progress import PULSE
-from lmtui.prompts import building
 from lmtui.prompts.task import Row, Task
-from lmtui.tuning.learner import Learner, Marks, Source
+from lmtui.tuning.learner import Learner, Mark, Source
 
 _BLOCK = 64
+_LORA_WEIGHT = re.compile(r"\.lora_(embedding_)?[AB]\.")
+# Text never reaches a vision or an audio tower. A Mamba block reads the weights of two of its
+# layers without calling them, so an adapter there would be saved but never run.
+_NOT_TUNED = re.compile(r"vision|visual|audio|multi_modal|\.(mixer|mamba)\.(out|dt)_proj$")
 
 
 class Lora(Learner):
@@ -34,43 +35,70 @@ class Lora(Learner):
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        check_causal(self.checkpoint, self.options)
-        self.model = self._load(transformers.AutoModelForCausalLM)
+        self.model = self._load(causal_class(self.checkpoint, self.options))
         self.context = min(trained_length(self.model) or 2048, self.options.context or 2048)
 
     def prepare(self) -> None:
-        transposed = any(isinstance(module, Conv1D) for module in self.model.modules())
         config = peft.LoraConfig(
-            r=8, lora_alpha=16, target_modules="all-linear", fan_in_fan_out=transposed
+            r=8,
+            lora_alpha=16,
+            target_modules="all-linear",
+            exclude_modules=self._not_tuned() or None,
+            fan_in_fan_out=any(isinstance(module, Conv1D) for module in self.model.modules()),
         )
         self._adapter = peft.get_peft_model(self.model, config)  # it changes the model in place
 
-    def save(self, folder: Path) -> None:
+    @contextmanager
+    def as_saved(self) -> Iterator[None]:
         """Merged into the weights, so that the folder is an ordinary model."""
-        state = {}
-        for name, weight in self.model.state_dict().items():
-            if name.endswith(".base_layer.weight"):
-                layer = self.model.get_submodule(name.removesuffix(".base_layer.weight"))
-                weight = (
-                    (weight + layer.get_delta_weight("default").detach()).to(weight.dtype).cpu()
-                )
-            if "lora_" not in name:
-                state[name.replace(".base_layer", "")] = weight
+        wrapped = [weight for name, weight in self.model.named_parameters() if _is_wrapped(name)]
+        originals = [weight.detach().to("cpu", copy=True) for weight in wrapped]
+        self._adapter.merge_adapter()
+        try:
+            yield
+        finally:
+            self._adapter.unmerge_adapter()
+            for weight, original in zip(wrapped, originals, strict=True):
+                weight.data.copy_(original)  # subtracting what was added does not undo rounding
+
+    def save(self, folder: Path) -> None:
+        state = {
+            name.replace(".base_layer", ""): weight
+            for name, weight in self.model.state_dict().items()
+            if not _LORA_WEIGHT.search(name)
+        }
         self.model.save_pretrained(folder, state_dict=state)
 
+    def _not_tuned(self) -> list[str]:
+        """Also a linear layer that returns more than its product, as Llama 4's router does."""
+        names = {module: name for name, module in self.model.named_modules()}
+        found = [name for name in names.values() if _NOT_TUNED.search(name)]
+
+        def watch(module: torch.nn.Module, inputs: object, output: object) -> None:
+            if not isinstance(output, torch.Tensor):
+                found.append(names[module])
+
+        with torch.no_grad(), ExitStack() as hooks:
+            for module in names:
+                if isinstance(module, torch.nn.Linear):
+                    hooks.enter_context(module.register_forward_hook(watch))
+            self.model(**self._padded([[0, 0]]), use_cache=False)
+        return found
+
     def _answer_loss(self, pairs: Sequence[tuple[list[int], int]]) -> torch.Tensor:
-        """Only the tokens after each pair's prompt count, and only they get logits."""
-        states = self.model.base_model(**self._padded([ids for ids, _ in pairs]), use_cache=False)[
-            0
-        ]
+        """Each pair is a sequence and its prompt's length. Only the tokens after that count."""
         wanted = [
             (row, at - 1, ids[at])
             for row, (ids, given) in enumerate(pairs)
             for at in range(given, len(ids))
         ]
-        rows, places, tokens = map(list, zip(*wanted, strict=True))
-        logits = self.model.get_output_embeddings()(states[rows, places]).float()
+        rows, positions, tokens = zip(*wanted, strict=True)
+        logits = logits_at(self.model, rows, positions, **self._padded([ids for ids, _ in pairs]))
         return torch.nn.functional.cross_entropy(logits, torch.tensor(tokens, device=logits.device))
+
+
+def _is_wrapped(name: str) -> bool:
+    return ".base_layer." in name and not _LORA_WEIGHT.search(name)
 
 
 class LoraOnText(Lora):
@@ -88,14 +116,14 @@ class LoraOnText(Lora):
         cut = len(blocks) - max(1, len(blocks) // 10)
         return random.Random(seed).sample(blocks[:cut], cut), blocks[cut:]
 
-    def marks(self, examples: Sequence[list[int]], shots: Sequence[Row]) -> Marks:
+    def marks(self, examples: Sequence[list[int]], shots: Sequence[Row]) -> Iterator[Mark]:
         for block in examples:
             self.report(PULSE)
             with torch.no_grad():
                 loss = float(self.loss([block]))
-            yield from [(loss, 0)] * (len(block) - 1)
+            yield from (Mark(loss) for _ in block[1:])
 
-    def score(self, marks: Sequence[float]) -> float:
+    def score(self, marks: Sequence[Mark]) -> float:
         return math.exp(super().score(marks))
 
     def loss(self, examples: Sequence[list[int]]) -> torch.Tensor:
@@ -105,51 +133,37 @@ class LoraOnText(Lora):
 class LoraOnTask(Lora):
     def __init__(self, source: Source, task: Task) -> None:
         super().__init__(source)
-        self._task, self._encoder = task, Encoder(self.tokenizer, task, chat=None)
-
-    def marks(self, examples: Sequence[Row], shots: Sequence[Row]) -> Marks:
-        task, words, runner = self._task, list(self._task.labels.values()), self._runner()
-        queries = [self._fit(shots, row) for row in examples]
-        if words:
-            values = scoring.label_logprobs(runner, queries)
-            answers = [words[each.index(max(each))] for each in values]
-        else:
-            stop = () if self._encoder.chat else building.stop_strings(task)
-            settings = Settings(temperature=0.0, max_tokens=32)
-            endings = runner.complete([Request.after(q.ids, settings, stop=stop) for q in queries])
-            answers = [done.text for done in endings]
-        for row, query, answer in zip(examples, queries, answers, strict=True):
-            yield scoring.normalize(answer) == scoring.normalize(task.word(row)), len(query.ids)
-
-    def loss(self, examples: Sequence[Row]) -> torch.Tensor:
-        task, tokenizer, pairs = self._task, self.tokenizer, []
-        for row in examples:
-            query = self._fit([], row)
-            if task.labels:
-                answer = query.labels[list(task.labels).index(row[task.answer_key])]
-            elif self._encoder.chat:
-                answer = (
-                    tokenizer.encode_continuation(task.word(row)) + sorted(tokenizer.end_ids)[-1:]
-                )
-            else:
-                answer = tokenizer.encode_continuation(task.gap + task.word(row) + task.ending)
-            pairs.append(((query.ids + answer)[: self.context], len(query.ids)))
-        return self._answer_loss(pairs)
-
-    def _fit(self, shots: Sequence[Row], row: Row) -> Any:
-        if (query := self._encoder.fit(shots, row, self.context - 1)) is None:
-            raise LmtuiError(f"A row is longer than the context of {self.context:,} tokens.")
-        return query
-
-    def _runner(self) -> LocalRunner:
-        backend = TorchBackend(self.model, self.context)  # a new one, since the weights change
+        self._backend = backend = TorchBackend(self.model, self.context)
         info = ModelInfo(
             name=self.checkpoint.name,
-            revision="",
+            revision=self.checkpoint.revision,
             backend="torch",
             device=backend.device,
             precision=backend.precision,
             context=backend.context,
-            has_chat_template=self._encoder.chat,
+            has_chat_template=self.tokenizer.chat_template is not None,
         )
-        return LocalRunner(Loaded(backend, self.tokenizer, info), self.report)
+        runner = LocalRunner(Loaded(backend, self.tokenizer, info), self.report)
+        self._grader = Grader(runner, task, thinking=False)  # the data has no thoughts to learn
+
+    def fit(self, example: Row) -> Row | None:
+        return example if self._grader.fit([], example) else None
+
+    def marks(self, examples: Sequence[Row], shots: Sequence[Row]) -> Iterator[Mark]:
+        self._backend.reset()  # what it has cached came from earlier weights
+        queries = [self._query(shots, row) for row in examples]
+        for query, grade in zip(queries, self._grader.grade(queries), strict=True):
+            yield Mark(grade.correct, len(query.encoded.ids), len(query.shots))
+
+    def loss(self, examples: Sequence[Row]) -> torch.Tensor:
+        pairs = []
+        for row in examples:
+            encoded = self._query([], row).encoded
+            ids = encoded.ids + self._grader.encoder.answer_ids(row, encoded)
+            pairs.append((ids[: self.context], len(encoded.ids)))
+        return self._answer_loss(pairs)
+
+    def _query(self, shots: Sequence[Row], row: Row) -> Query:
+        query = self._grader.fit(shots, row)
+        assert query is not None  # the rows have been through `fit`
+        return query

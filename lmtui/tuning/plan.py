@@ -31,6 +31,8 @@ class Plan(Struct, frozen=True, kw_only=True):
         ):
             if not 1 <= getattr(self, name) <= most:
                 raise LmtuiError(f"{name} must be from 1 to {most:,}, not {getattr(self, name)}.")
+        if not -(2**63) <= self.seed < 2**64:  # what PyTorch takes
+            raise LmtuiError(f"The seed must fit in 64 bits, and {self.seed} does not.")
         if self.learning_rate is not None and not 0 < self.learning_rate <= 1:
             raise LmtuiError("The learning rate must be above 0 and at most 1.")
 
@@ -53,9 +55,22 @@ class Outcome(Struct, frozen=True, tag_field="event", tag="outcome"):
     prompt_tokens: float = 0.0
     """For each test row."""
     training_seconds: float = 0.0
+    shots: float = 0.0
+    """How many fitted in a prompt, on average."""
 
 
 class Tuned(Struct, frozen=True):
     path: str
     table: list[Outcome]
     steps: list[Step]
+
+
+class NotSavedError(LmtuiError):
+    """Tuning finished, but its folder could not be written. The message says where the model is."""
+
+    def __init__(self, message: str, path: str = "") -> None:
+        super().__init__(message)
+        self.path = path
+        """The folder of the latest checkpoint, if any was written."""
+        self.tuned: Tuned | None = None
+        """The run's figures, which `lmtui.tune` adds."""

@@ -1,91 +1,112 @@
 """The training loop, its checkpoints, and the table that sets it beside prompting."""
 
-import random
-import shutil
+import math
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import count, islice
-from pathlib import Path
+from itertools import chain, islice
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from msgspec import structs
-from safetensors import SafetensorError
 
-from lmtui.backends.loading import NEEDS_INSIDES, open_checkpoint
-from lmtui.errors import LmtuiError, OutOfMemoryError
-from lmtui.fewshot.data import read_rows
-from lmtui.fewshot.shots import input_key
+from lmtui.backends.loading import open_checkpoint
+from lmtui.errors import LmtuiError, LmtuiWarning, OutOfMemoryError
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress, Report
 from lmtui.prompts.task import Row, Task
-from lmtui.tables import as_json
 from lmtui.tuning.classifier import Classifier
-from lmtui.tuning.learner import Learner
+from lmtui.tuning.examples import Example, epochs, fitted, split
+from lmtui.tuning.learner import Learner, Source
 from lmtui.tuning.lora import LoraOnTask, LoraOnText
+from lmtui.tuning.output import Output
 from lmtui.tuning.plan import Outcome, Plan, Step
 
-_RECORD = "tuning.json"
 _CHECKPOINTS = 5
+_MOST_STEPS_BETWEEN_CHECKPOINTS = 200
 _HELD_OUT = 64
-_TOKENIZER_FILES = (
-    "tokenizer*",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "vocab.*",
-    "merges.txt",
-)
+
+
+class _Data(NamedTuple):
+    train: Iterator[Any]
+    """Without end."""
+    test: list[Any]
+    shots: list[Row]
 
 
 def train(options: ModelOptions, plan: Plan, report: Report) -> Iterator[Step | Outcome]:
     """Stopping it at any step leaves the last checkpoint in the output folder."""
-    _check_output(Path(plan.output).expanduser(), options)
-    rows: list[Any]
-    test: list[Any]
-    rows, test = _split(plan.task, plan) if plan.task else ([], [])
-    checkpoint, tokenizer = open_checkpoint(options, report)
-    source = (checkpoint, tokenizer, options, report)
+    if options.is_gguf:
+        raise LmtuiError(
+            f"{options.model} is a GGUF, which cannot be tuned. Name the model it was made from."
+        )
+    output = Output(plan)
+    learner, data = _start(options, plan, report)
+    try:
+        if plan.task:
+            yield from _baselines(learner, plan.task, data)
+        else:
+            yield _outcome("before", learner, data.test)
+        learner.prepare()
+        started = perf_counter()
+        yield from _steps(learner, plan, data, output)
+        seconds = perf_counter() - started
+        with learner.as_saved():
+            tuned = _outcome("fine-tuned", learner, data.test)
+    except torch.OutOfMemoryError:
+        raise OutOfMemoryError("Tuning ran out of memory. Use a smaller --batch.") from None
+    yield structs.replace(tuned, training_seconds=seconds)
+    output.check_saved()
+
+
+def _start(options: ModelOptions, plan: Plan, report: Report) -> tuple[Learner, _Data]:
+    examples = split(plan.task, plan.seed) if plan.task else ([], [])  # before the slow load
+    source = Source(*open_checkpoint(options, report), options, report)
     torch.manual_seed(plan.seed)
     learner: Learner
-    if checkpoint.is_masked:
+    if source.checkpoint.is_masked:
         learner = Classifier(source, plan.task)
     elif plan.task:
         learner = LoraOnTask(source, plan.task)
     else:
-        learner = LoraOnText(source)
-        blocks: tuple[list[Any], list[Any]] = learner.blocks(plan.text, plan.seed)
-        rows, test = blocks
-    test, shots = test[: plan.limit], rows[: plan.shots]
-    try:
-        if plan.task:
-            commonest = max(Counter(map(plan.task.word, test)).values())
-            yield Outcome("majority", commonest / len(test))
-        yield _outcome("zero-shot" if plan.task else "before", learner, test, [])
-        if plan.task:
-            yield _outcome(f"{len(shots)}-shot", learner, test, shots)
-        learner.prepare()
-        started = perf_counter()
-        yield from _steps(learner, plan, rows, test[:_HELD_OUT])
-        seconds = perf_counter() - started
-        yield structs.replace(_outcome("fine-tuned", learner, test, []), training_seconds=seconds)
-    except torch.OutOfMemoryError:
-        raise OutOfMemoryError("Tuning ran out of memory. Use a smaller --batch.") from None
+        on_text = LoraOnText(source)
+        blocks, held_out = on_text.blocks(plan.text, plan.seed)
+        return on_text, _Data(epochs(blocks, plan.seed), held_out[: plan.limit], [])
+    return learner, _task_data(learner, plan, *examples)
 
 
-def _steps(learner: Learner, plan: Plan, rows: list[Any], held_out: list[Any]) -> Iterator[Step]:
+def _task_data(learner: Learner, plan: Plan, train: list[Example], test: list[Example]) -> _Data:
+    """Only the rows that the run will reach are fitted, since a file may hold a million."""
+    first_epoch = islice(epochs(train, plan.seed), len(train))
+    rows = fitted(learner, first_epoch, plan.steps * plan.batch, "training")
+    return _Data(
+        chain(rows, epochs(rows, plan.seed, first=1)),
+        fitted(learner, test, plan.limit, "test"),
+        [each.row for each in train[: plan.shots]],
+    )
+
+
+def _baselines(learner: Learner, task: Task, data: _Data) -> Iterator[Outcome]:
+    commonest = max(Counter(map(task.word, data.test)).values())
+    yield Outcome("majority", commonest / len(data.test))
+    if learner.can_be_prompted:
+        yield _outcome("zero-shot", learner, data.test)
+        yield _outcome(f"{len(data.shots)}-shot", learner, data.test, data.shots)
+
+
+def _steps(learner: Learner, plan: Plan, data: _Data, output: Output) -> Iterator[Step]:
     weights = [each for each in learner.model.parameters() if each.requires_grad]
     optimizer = torch.optim.AdamW(weights, plan.learning_rate or learner.learning_rate, fused=True)
-    warm = max(1, plan.steps // 10)
+    warmup = max(1, plan.steps // 10)
     schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda done: min((done + 1) / warm, 1 - done / plan.steps)
+        optimizer, lambda done: min((done + 1) / warmup, 1 - done / plan.steps)
     )
-    epochs = (random.Random(f"{plan.seed} {n}").sample(rows, len(rows)) for n in count())
-    examples = (row for epoch in epochs for row in epoch)
+    interval = min(math.ceil(plan.steps / _CHECKPOINTS), _MOST_STEPS_BETWEEN_CHECKPOINTS)
     for step in range(1, plan.steps + 1):
         learner.report(Progress("Tuning", step - 1, plan.steps, "steps"))
         learner.model.train()
-        loss = learner.loss(list(islice(examples, plan.batch)))
+        loss = learner.loss(list(islice(data.train, plan.batch)))
         if not loss.isfinite():
             raise LmtuiError("The loss is no longer a number. Lower --learning-rate.")
         loss.backward()
@@ -94,60 +115,28 @@ def _steps(learner: Learner, plan: Plan, rows: list[Any], held_out: list[Any]) -
         schedule.step()
         optimizer.zero_grad()
         score = None
-        if step == plan.steps or step % min(-(-plan.steps // _CHECKPOINTS), 200) == 0:
-            _save(learner, plan, step)
-            score = _outcome("held-out", learner, held_out, []).score
+        if step == plan.steps or step % interval == 0:
+            learner.model.eval()
+            with learner.as_saved():
+                output.save(learner, step)
+                score = learner.score(list(learner.marks(data.test[:_HELD_OUT], [])))
         yield Step(step, loss.item(), score)
 
 
-def _outcome(method: str, learner: Learner, test: Sequence[Any], shots: Sequence[Row]) -> Outcome:
-    if method != "held-out":
-        learner.report(Progress(f"Scoring {method}"))
+def _outcome(
+    method: str, learner: Learner, test: Sequence[Any], shots: Sequence[Row] = ()
+) -> Outcome:
+    learner.report(Progress(f"Scoring {method}"))
     learner.model.eval()
     started = perf_counter()
-    marks, lengths = zip(*learner.marks(test, shots), strict=True)
-    return Outcome(
-        method, learner.score(marks), perf_counter() - started, sum(lengths) / len(lengths)
-    )
-
-
-def _split(task: Task, plan: Plan) -> tuple[list[Row], list[Row]]:
-    """With only one data file, a fifth of it is the test. No test row is ever trained on."""
-    files = [read_rows(Path(path), task) for path in (task.train, task.test) if path]
-    if not files:
-        raise LmtuiError(f"The task '{task.name}' has no data. Add train = \"FILE\".")
-    rows = random.Random(plan.seed).sample(files[0], len(files[0]))
-    test = files[1] if len(files) == 2 else rows[: max(1, len(rows) // 5)]
-    tested = {input_key(task, row) for row in test}
-    if not (rows := [row for row in rows + task.examples if input_key(task, row) not in tested]):
-        raise LmtuiError(
-            "Every training row is also a test row. Give the task other rows to train on."
+    marks = list(learner.marks(test, shots))
+    seconds = perf_counter() - started
+    mean_shots = sum(mark.shots for mark in marks) / len(marks)
+    if mean_shots < len(shots):
+        message = (
+            f"Shots were dropped to fit the context of {learner.context:,} tokens: "
+            f"the {method} prompts hold {mean_shots:.1f} on average."
         )
-    return rows, test
-
-
-def _check_output(folder: Path, options: ModelOptions) -> None:
-    if options.is_gguf:
-        raise LmtuiError(NEEDS_INSIDES)
-    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
-    if not is_free:
-        raise LmtuiError(f"{folder} exists already. Choose another folder, or remove that one.")
-
-
-def _save(learner: Learner, plan: Plan, step: int) -> None:
-    """Each file is replaced whole, so a kill leaves a model that opens."""
-    folder = Path(plan.output).expanduser()
-    partial = folder / ".partial"
-    try:
-        learner.save(partial)
-        for file in learner.checkpoint.fetch(*_TOKENIZER_FILES):
-            shutil.copyfile(file, partial / file.name)
-        origin = {"model": learner.checkpoint.name, "revision": learner.checkpoint.revision}
-        record = origin | {"step": step, "plan": structs.replace(plan, text=plan.text.strip()[:80])}
-        (partial / _RECORD).write_text(as_json(record), "utf-8")
-        for file in partial.iterdir():
-            file.replace(folder / file.name)
-    except (OSError, SafetensorError) as error:
-        raise LmtuiError(f"Could not write {folder}: {error}. Free some space.") from None
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        warnings.warn(message, LmtuiWarning, stacklevel=2)
+    prompt_tokens = sum(mark.prompt_tokens for mark in marks) / len(marks)
+    return Outcome(method, learner.score(marks), seconds, prompt_tokens, shots=mean_shots)

@@ -12,6 +12,7 @@ from lmtui.inspection.results import (
     Attention,
     Filled,
     Lens,
+    LensRow,
     Neighbours,
     Similarity,
     Split,
@@ -36,15 +37,16 @@ def label(text: str) -> str:
 def splits(some: Sequence[Split], width: int, with_bytes: bool = False) -> list[Line]:
     lines: list[Line] = []
     for split in some:
-        source = f" · {Path(split.source).name}" * bool(split.source)
-        lines.append(
-            [(split.method, "title"), (f"{source} · {count(len(split.pieces), 'token')}", "dim")]
-        )
+        facts = _joined(Path(split.source).name, count(len(split.pieces), "token"))
+        lines.append([(split.method, "title"), (f" · {facts}", "dim")])
         rows: list[Line] = []
         used = width
         for piece in split.pieces[:_MOST_PIECES]:
             cells = [token_label(bytes.fromhex(piece.hex))]
-            cells += [] if piece.id is None else [str(piece.id), *[piece.hex] * with_bytes]
+            if piece.id is not None:
+                cells.append(str(piece.id))
+                if with_bytes:
+                    cells.append(piece.hex)
             size = min(max(map(cell_len, cells)), width - 1)
             if used + size + 1 > width:
                 rows, used = [[] for _ in cells], 0
@@ -52,8 +54,9 @@ def splits(some: Sequence[Split], width: int, with_bytes: bool = False) -> list[
             for row, cell in zip(rows, cells, strict=True):
                 row += [(fit(cell, size), "tile" if row is rows[0] else "dim"), (" ", "")]
             used += size + 1
-        hidden = len(split.pieces) - _MOST_PIECES
-        lines.append([(f"and {hidden:,} more", "dim")] if hidden > 0 else [])
+        if (hidden := len(split.pieces) - _MOST_PIECES) > 0:
+            lines.append([(f"and {hidden:,} more", "dim")])
+        lines.append([])
     return lines[:-1]
 
 
@@ -62,7 +65,7 @@ def neighbours(found: Neighbours, width: int) -> list[Line]:
         (label(each.text), f"{each.cosine:.3f}", (bar(each.cosine, max(width // 3, 4)), "bar"))
         for each in found.neighbours
     ]
-    title = f"{Path(found.model).name} · {' + '.join(map(label, found.pieces))}"
+    title = _joined(Path(found.model).name, " + ".join(map(label, found.pieces)), found.engine)
     return [[(fit(title, width), "title")], *grid(("nearest", ">cosine", ""), rows, width)]
 
 
@@ -73,7 +76,7 @@ def similarity(found: Similarity, layer: int, width: int, height: int) -> list[L
         [
             (name, "dim"),
             *(
-                (f"{value:.4f}", "dim" * (name == other))
+                (f"{value:.4f}", "dim" if name == other else "")
                 for other, value in zip(names, row, strict=True)
             ),
         ]
@@ -84,7 +87,7 @@ def similarity(found: Similarity, layer: int, width: int, height: int) -> list[L
         for a, b in islice(combinations(range(len(names)), 2), 6)
     ]
     return [
-        [(fit(f"{Path(found.model).name} · layer {layer}", width), "title")],
+        [(fit(_joined(Path(found.model).name, f"layer {layer}", found.engine), width), "title")],
         *grid(("", *(f">{name}" for name in names)), rows, width),
         *plot(series, width, height, Axes(x="layer {:g}".format, y="{:.2f}".format)),
     ]
@@ -92,6 +95,20 @@ def similarity(found: Similarity, layer: int, width: int, height: int) -> list[L
 
 def weight_level(weight: float) -> int:
     return sum(weight >= step for step in WEIGHT_STEPS)
+
+
+def attention_title(found: Attention, width: int) -> list[Line]:
+    place = f"layer {found.layer} of {found.layers}, head {found.head} of {found.heads}"
+    title = _joined(Path(found.model).name, place, found.engine)
+    return paragraph(title, width, "title") + layers_without_attention(found, width)
+
+
+def layers_without_attention(found: Attention, width: int) -> list[Line]:
+    """Nothing, unless the model is a hybrid."""
+    if len(found.attending) == found.layers:
+        return []
+    layers = ", ".join(map(str, found.attending))
+    return paragraph(f"Layers with attention: {layers}. The others have none.", width, "dim")
 
 
 def attention_map(found: Attention, cursor: int | None, width: int, height: int) -> list[Line]:
@@ -106,7 +123,8 @@ def attention_map(found: Attention, cursor: int | None, width: int, height: int)
     )
     lines = [[(" " * (_ROW_LABEL + 1) + "".join(fit(text, cell) for text in heads), "dim")]]
     for row in range(top, min(size, top + height - 1)):
-        line = [(fit(label(found.tokens[row]), _ROW_LABEL), "cursor" * (row == cursor)), (" ", "")]
+        role = "cursor" if row == cursor else ""
+        line = [(fit(label(found.tokens[row]), _ROW_LABEL), role), (" ", "")]
         lines.append(line + [_shade(w, cell) for w in found.weights[row][left : left + columns]])
     return lines
 
@@ -128,7 +146,7 @@ def attended_text(found: Attention, cursor: int, width: int) -> list[Line]:
     """The text up to a little past the cursor, shaded by the cursor's row."""
     spans = [
         (
-            text if found.causal else f" {text}".replace(" ##", ""),
+            f" {text}".replace(" ##", "") if found.wordpiece else text,
             "cursor" if at == cursor else f"heat{weight_level(weight)}",
         )
         for at, (text, weight) in enumerate(zip(found.tokens, found.weights[cursor], strict=True))
@@ -143,22 +161,38 @@ def attention_legend() -> Line:
 
 def lens(found: Lens, width: int, height: int = 1000) -> list[Line]:
     """The last layer comes first, if they do not all fit."""
-    rows = [
-        (
-            (f"{row.layer or 'in'}" + " ▸" * (row.layer == found.first_leads), "dim"),
-            f"{row.answer_rank:,}",
-            percent(row.answer_p),
-            (bar(row.answer_p, 8), "bar"),
-            *(
-                (f"{label(each.text)[:12]} {percent(each.p)}", "good" * (each.text == found.answer))
-                for each in row.candidates[: max(1, min(5, (width - 30) // 20))]
-            ),
-        )
-        for row in found.rows[:: 1 if len(found.rows) <= height else -1]
-    ]
+    shown = min(max(1, min(5, (width - 30) // 20)), len(found.rows[0].candidates))
+    rows = [_lens_row(found, row, shown) for row in found.rows]
+    if len(rows) > height:
+        rows.reverse()
     header = ["layer", ">rank", f">{label(found.answer)[:10]}", "", "likeliest"]
-    told = f"The answer, {label(found.answer)}, first leads at layer {found.first_leads}."
-    return paragraph(told, width, "") + grid(header + [""] * (len(rows[0]) - 5), rows, width)
+    header += ["" for _ in range(shown - 1)]
+    told = f"The answer, {label(found.answer)}, first leads at layer {found.first_leads}"
+    return paragraph(f"{told} ({found.engine}).", width, "") + grid(header, rows, width)
+
+
+def lens_context(found: Lens, width: int) -> list[Line]:
+    """The tokens around the one that the lens predicts from."""
+    spans = [
+        (text, "cursor" if at == found.position else "") for at, text in enumerate(found.tokens)
+    ]
+    return wrap(spans[max(found.position - 12, 0) : found.position + 12], width)[:3]
+
+
+def _lens_row(found: Lens, row: LensRow, shown: int) -> list[Span | str]:
+    layer = str(row.layer) if row.layer else "in"
+    if row.layer == found.first_leads:
+        layer += " ▸"
+    cells: list[Span | str] = [
+        (layer, "dim"),
+        f"{row.answer_rank:,}",
+        percent(row.answer_p),
+        (bar(row.answer_p, 8), "bar"),
+    ]
+    for each in row.candidates[:shown]:
+        role = "good" if each.text == found.answer else ""
+        cells.append((f"{label(each.text)[:12]} {percent(each.p)}", role))
+    return cells
 
 
 def filled(found: Filled, causal: str, width: int, top: int = 10) -> list[Line]:
@@ -171,7 +205,8 @@ def filled(found: Filled, causal: str, width: int, top: int = 10) -> list[Line]:
             f"The top guess is right for {found.accuracy:.0%} of {count(len(found.masks), 'mask')}."
         )
         lines += paragraph(told, width, "accent")
-    half = min(width // 2 if found.masks[0].causal else width, 56)
+    columns = 2 if found.masks[0].causal else 1
+    half = min(width // columns, 56)
     for number, mask in enumerate(found.masks, 1):
         title = f"[{number}] {Path(found.model).name}"
         if mask.hidden:
@@ -190,7 +225,7 @@ def filled(found: Filled, causal: str, width: int, top: int = 10) -> list[Line]:
 def anatomy(found: Anatomy, width: int) -> list[Line]:
     shapes = [
         [
-            (text, "title" * (each is found))
+            (text, "title" if each is found else "")
             for text in (
                 Path(each.model).name,
                 str(each.layers),
@@ -227,6 +262,11 @@ def anatomy(found: Anatomy, width: int) -> list[Line]:
 
 def _shade(weight: float, width: int) -> Span:
     level = weight_level(weight)
-    return (
-        (_SHADES[level] * width, "bar") if level else (("·" if weight else " ").ljust(width), "dim")
-    )
+    if level:
+        return _SHADES[level] * width, "bar"
+    mark = _SHADES[0] if weight else " "
+    return mark.ljust(width), "dim"
+
+
+def _joined(*parts: str) -> str:
+    return " · ".join(filter(None, parts))

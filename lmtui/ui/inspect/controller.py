@@ -4,6 +4,9 @@ from typing import Any
 
 from lmtui.errors import LmtuiError
 from lmtui.host import jobs
+from lmtui.host.process import Unloaded
+from lmtui.host.wire import Job
+from lmtui.inspection.results import Attention, Similarity
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
 from lmtui.ui.controller import Controller
 from lmtui.ui.shared import Shared
@@ -19,7 +22,10 @@ _TEXTS = {
     "Fill-mask": "The [MASK] sat on the mat and purred.",
     "Model": "",
 }
-_NEEDS_TORCH = "This view looks inside the model, which only PyTorch allows. Press ^l to switch."
+_ON_A_SERVER = "This view looks inside the model, which a server does not allow."
+_WITH_A_CURSOR = ("Attention", "Lens")
+_LAST = 10**6
+"""A token or a layer past any other, which is shown as the last."""
 
 
 class InspectController(Controller):
@@ -27,21 +33,27 @@ class InspectController(Controller):
 
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
-        self.texts = dict(_TEXTS)
+        self._typed = shared.store.keep("inspect", dict[str, str], dict[str, str]())
         self.masked: str | None = DEFAULT_MASKED_MODEL
         self.found: list[Any] = []
         """This view's result for the causal model, then for the masked one."""
         self.problem = ""
         self.detail = False
-        self.layer, self.head = 1, 1
-        self.vector_layer = self.cursor = 10**6  # the last
+        self.layer: int | None = None
+        """For Attention. None is the first layer that has any."""
+        self.head = 1
+        self.vector_layer = self.cursor = _LAST
         self._ids: list[int] | None = None
         self._seed: int | None = None
         self.offered = self.texts[self.view]
 
+    @property
+    def texts(self) -> dict[str, str]:
+        return _TEXTS | self._typed.value
+
     def open_view(self, view: str) -> None:
-        self.found, self.detail, self.cursor = [], False, 10**6
-        self.offered = "" if self._ids and view in ("Attention", "Lens") else self.texts[view]
+        self.found, self.problem, self.detail, self.cursor = [], "", False, _LAST
+        self.offered = "" if self._ids and view in _WITH_A_CURSOR else self.texts[view]
         super().open_view(view)
 
     def open_ids(self, ids: list[int]) -> None:
@@ -53,7 +65,8 @@ class InspectController(Controller):
         self.work.start(self._look, delay)
 
     def edited(self, text: str) -> None:
-        self.texts[self.view], self._ids, self._seed, self.cursor = text, None, None, 10**6
+        self._keep(text)
+        self._ids, self._seed, self.cursor = None, None, _LAST
         self.wake(0.02 if self.view == "Tokens" else 0.25)
 
     def run(self) -> None:
@@ -65,9 +78,8 @@ class InspectController(Controller):
         self.detail = not self.detail
 
     def next_token(self, step: int = 1) -> None:
-        if self.view in ("Attention", "Lens") and self.found:
-            last = len(self.found[0].tokens) - 1
-            self.cursor = max(0, min(min(self.cursor, last) + step, last))
+        if self.view in _WITH_A_CURSOR and self.found:
+            self.cursor = _moved(self.cursor, step, last=len(self.found[0].tokens) - 1)
             if self.view == "Lens":
                 self.wake(0.05)
 
@@ -75,12 +87,16 @@ class InspectController(Controller):
         self.next_token(-1)
 
     def next_layer(self, step: int = 1) -> None:
-        if self.view == "Attention" and self.found:
-            self.layer = (self.layer + step - 1) % self.found[0].layers + 1
+        """In Attention, a hybrid's layers that have none are stepped over."""
+        shown = self.found[0] if self.found else None
+        if isinstance(shown, Attention):
+            layers = shown.attending
+            place = layers.index(self.layer if self.layer in layers else shown.layer)
+            self.layer = layers[(place + step) % len(layers)]
             self.wake(0.05)
-        elif self.view == "Vectors" and self.found and hasattr(self.found[0], "layers"):
+        elif isinstance(shown, Similarity):
             last = max(len(each.layers) for each in self.found) - 1
-            self.vector_layer = max(0, min(min(self.vector_layer, last) + step, last))
+            self.vector_layer = _moved(self.vector_layer, step, last)
 
     def previous_layer(self) -> None:
         self.next_layer(-1)
@@ -102,6 +118,9 @@ class InspectController(Controller):
         self.masked, self.found = name.strip() or None, []
         self.wake()
 
+    def _keep(self, text: str) -> None:
+        self._typed.set(self._typed.value | {self.view: text})
+
     async def _look(self) -> None:
         self.problem, text = "", self.texts[self.view]
         try:
@@ -110,58 +129,88 @@ class InspectController(Controller):
             elif self.view == "Tokens":
                 await self._split(text)
             elif self.view == "Fill-mask":
-                if self._seed is not None and self.found:
-                    text = self._completed(text)
-                self.found = [
-                    await self.engine.ask(
-                        jobs.Fill(text, self._seed, self.masked or DEFAULT_MASKED_MODEL)
-                    )
-                ]
+                await self._fill(text)
             else:
                 await self._look_inside(text)
         except LmtuiError as error:
-            self.problem = str(error)
+            self.found, self.problem = [], str(error)  # what was shown is of another text or model
 
     async def _split(self, text: str) -> None:
         """The first answer does not wait for the masked model's tokenizer to download."""
-        models = [self.engine.options, *([ModelOptions(model=self.masked)] if self.masked else [])]
-        for count in range(len(models) if self.found else 1, len(models) + 1):
-            self.found = [await self.shared.helper.ask(jobs.SplitText(text, models[:count]))]
+        ask, causal = self.shared.helper.ask, self.engine.options
+        alone = await ask(jobs.SplitText(text, [causal]))
+        if not self.found or not self.masked:
+            self.found = [alone]
             self.front.changed()
+        if self.masked:
+            try:
+                models = [causal, ModelOptions(model=self.masked)]
+                self.found = [await ask(jobs.SplitText(text, models))]
+            except LmtuiError as error:
+                self.found, self.problem = [alone], str(error)
+
+    async def _fill(self, text: str) -> None:
+        masked = self.masked or DEFAULT_MASKED_MODEL
+        if self._seed is not None and "[mask]" in text.lower():
+            # Random masks need whole text, so the typed ones take their best guesses.
+            filled = await self.engine.ask(jobs.Fill(text, None, masked))
+            text = "".join(mask.before + mask.filler for mask in filled.masks) + filled.after
+            self.offered = text
+            self._keep(text)
+        self.found = [await self.engine.ask(jobs.Fill(text, self._seed, masked))]
 
     async def _look_inside(self, text: str) -> None:
-        if (await self.engine.ready()).backend != "torch":
-            self.found = []
-            raise LmtuiError(_NEEDS_TORCH)
+        if not (await self.engine.ready()).capabilities.inspects:
+            raise LmtuiError(_ON_A_SERVER)
         if self.view == "Lens":
-            position = self.cursor if self.found and self.cursor < len(self.found[0].tokens) else -1
-            self.found = [await self.engine.ask(jobs.LookThroughLens(self._ids or text, position))]
-            return
-        with_masked = self.masked and not (self._ids and self.view == "Attention")
-        for side, masked in enumerate([None, self.masked] if with_masked else [None]):
-            try:
-                result = await self.engine.ask(self._job(text, masked))
-            except LmtuiError:
-                del self.found[side:]
-                self.layer, self.head = (self.layer, self.head) if side else (1, 1)
+            await self._look_through_lens(self._ids or text)
+        elif self.view == "Attention":
+            await self._attend(self._ids or text)
+        else:
+            await self._compare_vectors(text)
+
+    async def _look_through_lens(self, text: str | list[int]) -> None:
+        is_on_a_token = self.found and self.cursor < len(self.found[0].tokens)
+        position = self.cursor if is_on_a_token else -1
+        self.found = [await self.engine.ask(jobs.LookThroughLens(text, position))]
+
+    async def _attend(self, text: str | list[int]) -> None:
+        try:
+            causal = await self.engine.ask(jobs.Attend(text, self.layer, self.head, None))
+        except LmtuiError as error:
+            if isinstance(error, Unloaded) or (self.layer, self.head) == (None, 1):
                 raise
-            keep = with_masked and self.found and type(self.found[-1]) is type(result)
-            self.found = [*self.found[:side], result, *(self.found[side + 1 :] if keep else ())]
-            self.front.changed()
+            # The model may have changed, to one without that layer or head.
+            causal = await self.engine.ask(jobs.Attend(text, None, 1, None))
+            self.layer, self.head = None, 1
+        if self.masked and isinstance(text, str):
+            await self._show_beside(causal, jobs.Attend(text, causal.layer, self.head, self.masked))
+        else:
+            self.found = [causal]
 
-    def _job(self, text: str, masked: str | None) -> Any:
-        if self.view == "Attention":
-            return jobs.Attend(self._ids or text, self.layer, self.head, masked)
+    async def _compare_vectors(self, text: str) -> None:
         word, *sentences = [line.strip() for line in text.splitlines() if line.strip()] or [""]
-        return (
-            jobs.CompareVectors(word, sentences, masked)
-            if sentences
-            else jobs.FindNeighbours(word, masked)
-        )
 
-    def _completed(self, text: str) -> str:
-        """Random masks need whole text, so the typed ones take their best guesses."""
-        for mask in self.found[0].masks:
-            text = text.replace("[MASK]", mask.candidates[0].text, 1)
-        self.texts[self.view] = self.offered = text
-        return text
+        def job(masked: str | None) -> Job[Any]:
+            if sentences:
+                return jobs.CompareVectors(word, sentences, masked)
+            return jobs.FindNeighbours(word, masked)
+
+        causal = await self.engine.ask(job(None))
+        if self.masked:
+            await self._show_beside(causal, job(self.masked))
+        else:
+            self.found = [causal]
+
+    async def _show_beside(self, causal: object, masked_job: Job[Any]) -> None:
+        """The masked model's last result keeps its place meanwhile, so that nothing jumps."""
+        self.found = [causal, *(each for each in self.found[1:] if type(each) is type(causal))]
+        self.front.changed()
+        try:
+            self.found = [causal, await self.engine.ask(masked_job)]
+        except LmtuiError as error:
+            self.found, self.problem = [causal], str(error)
+
+
+def _moved(place: int, step: int, last: int) -> int:
+    return max(0, min(min(place, last) + step, last))

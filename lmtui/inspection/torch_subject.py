@@ -1,0 +1,67 @@
+"""A transformers model for inspection, whether it reads one way or both, with any head."""
+
+from functools import partial
+from typing import Any
+
+import transformers
+
+from lmtui.backends.pytorch.kernels import use_fast_kernels
+from lmtui.backends.pytorch.loading import causal_class, load_network, trained_length
+from lmtui.errors import LmtuiError
+from lmtui.inspection.network import Subject
+from lmtui.inspection.torch_view import TorchView
+from lmtui.models.checkpoint import Checkpoint
+from lmtui.models.options import ModelOptions
+from lmtui.progress import Report
+
+_PRECISION = {"torch.float32": "fp32", "torch.bfloat16": "bf16", "torch.float16": "fp16"}
+_OTHER_HEADS = ("TokenClassification", "QuestionAnswering", "MultipleChoice")
+
+
+def load_subject(checkpoint: Checkpoint, options: ModelOptions, report: Report) -> Subject:
+    model = load_any_head(kind_of(checkpoint, options), checkpoint, options, report)
+    use_fast_kernels(model)
+    return subject_of(checkpoint.name, model, causal=not checkpoint.is_masked)
+
+
+def load_any_head(kind: Any, checkpoint: Checkpoint, options: ModelOptions, report: Report) -> Any:
+    """An encoder's config does not always say whether the head for filling gaps was saved."""
+    try:
+        return load_network(kind, checkpoint, options, report)
+    except LmtuiError:
+        if kind is not transformers.AutoModelForMaskedLM:
+            raise
+    return load_network(transformers.AutoModel, checkpoint, options, report)
+
+
+def subject_of(name: str, model: Any, *, causal: bool) -> Subject:
+    return Subject(
+        model,
+        partial(TorchView, name, model),
+        engine=f"PyTorch {_PRECISION[str(model.dtype)]}",
+        context=usable_length(model),
+        causal=causal,
+        predicts_tokens=model.get_output_embeddings() is not None,
+    )
+
+
+def usable_length(model: Any) -> int:
+    """RoBERTa's positions start after its padding id."""
+    positions = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    padding: int | None = getattr(positions, "padding_idx", None)
+    if padding is None:
+        return trained_length(model)
+    return trained_length(model) - padding - 1
+
+
+def kind_of(checkpoint: Checkpoint, options: ModelOptions) -> Any:
+    """The Auto class for the head that the checkpoint names."""
+    architectures = str(checkpoint.config.get("architectures"))
+    if "SequenceClassification" in architectures:
+        return transformers.AutoModelForSequenceClassification
+    if not checkpoint.is_masked:
+        return causal_class(checkpoint, options)
+    for head in _OTHER_HEADS:
+        if head in architectures:
+            return getattr(transformers, f"AutoModelFor{head}")
+    return transformers.AutoModelForMaskedLM

@@ -1,0 +1,174 @@
+"""The view of a transformers model, by forward hooks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+from lmtui.errors import OutOfMemoryError
+from lmtui.inspection.torch_layout import (
+    Layer,
+    attention_weights,
+    eager_attention,
+    find_layout,
+    hidden_state,
+)
+from lmtui.inspection.view import Array, Hook, Hooks, Point, Site, View, probe_ids
+
+
+class TorchView(View):
+    """For a model with no language-modelling head, its final hidden states stand in for logits."""
+
+    def __init__(self, name: str, model: Any) -> None:
+        self._model = model
+        vocabulary = len(model.get_input_embeddings().weight)
+        with torch.inference_mode():
+            layout = find_layout(name, model, self._tensor(probe_ids(vocabulary)))
+        self._body, self._layers = layout.body, layout.layers
+        self._current = 0
+        """The layer that is running."""
+        super().__init__(
+            name,
+            layers=len(self._layers),
+            attending=[number for number, layer in enumerate(self._layers, 1) if layer.attends],
+            points=set(_points(self._layers)),
+            vocabulary=vocabulary,
+            # Half precision rounds differently under eager attention.
+            tolerance=1e-3 if model.dtype == torch.float32 else 0.1,
+        )
+
+    def embeddings(self, start: int, end: int) -> Array:
+        return _copy(self._model.get_input_embeddings().weight[start:end])
+
+    def _forward(self, ids: list[int], hooks: Hooks, positions: list[int]) -> Array:
+        try:
+            with torch.inference_mode(), ExitStack() as stack:
+                options: dict[str, Any] = {}
+                if any(point.site is Site.WEIGHTS for point in hooks):
+                    options = stack.enter_context(eager_attention(self._body))
+                self._attach(stack, hooks, len(ids))
+                options["input_ids"] = self._tensor(ids)
+                if self._model.get_output_embeddings() is None:
+                    return _copy(self._body(use_cache=False, **options)[0][0, positions])
+                return _copy(logits_at(self._model, [0] * len(positions), positions, **options))
+        except torch.OutOfMemoryError:
+            pass  # raising in here would keep the pass's tensors alive, through the traceback
+        raise OutOfMemoryError(f"{self._model.device} ran out of memory. Use a shorter text.")
+
+    def _unembed(self, states: Array) -> Array:
+        with ExitStack() as stack:
+            for layer in self._layers:
+                stack.enter_context(_skipped(layer))
+            return super()._unembed(states)
+
+    def _tensor(self, ids: list[int]) -> torch.Tensor:
+        return torch.tensor([ids], device=self._model.device)
+
+    def _attach(self, stack: ExitStack, hooks: Hooks, tokens: int) -> None:
+        """Layers are told apart by counting calls, since they may share their modules."""
+
+        def hook_at(site: Site) -> Hook | None:
+            return hooks.get(Point(site, self._current))
+
+        def enter_layer(module: object, args: Any, kwargs: Any) -> Any:
+            hook = hook_at(Site.RESIDUAL) if self._current == 0 else None
+            self._current += 1
+            if hook and args:
+                return (_through(hook, args[0]), *args[1:]), kwargs
+            if hook:
+                return args, kwargs | {"hidden_states": _through(hook, kwargs["hidden_states"])}
+            return None
+
+        def leave_layer(module: object, args: Any, output: Any) -> Any:
+            if not (hook := hook_at(Site.RESIDUAL)):
+                return None
+            state = _through(hook, hidden_state(output))
+            return state if isinstance(output, torch.Tensor) else (state, *output[1:])
+
+        def enter_projection(module: object, args: Any) -> Any:
+            if not (hook := hook_at(Site.HEADS)):
+                return None
+            heads = args[0].reshape(1, tokens, self._layers[self._current - 1].heads, -1)
+            return (_through(hook, heads).reshape(args[0].shape), *args[1:])
+
+        def leave_attention(module: object, args: Any, output: Any) -> None:
+            weights = attention_weights(output, tokens)
+            if (hook := hook_at(Site.WEIGHTS)) and weights is not None:
+                hook(_copy(weights[0].transpose(0, 1)))
+
+        def leave_body(module: object, args: Any, output: Any) -> None:
+            if hook := hook_at(Site.FINAL):
+                hook(_copy(output[0][0]))
+
+        self._current = 0
+        for module in {layer.module for layer in self._layers}:
+            stack.enter_context(module.register_forward_pre_hook(enter_layer, with_kwargs=True))
+            stack.enter_context(module.register_forward_hook(leave_layer))
+        for module in {layer.projection for layer in self._layers if layer.projection}:
+            stack.enter_context(module.register_forward_pre_hook(enter_projection))
+        for module in {layer.attention for layer in self._layers if layer.attention}:
+            stack.enter_context(module.register_forward_hook(leave_attention))
+        stack.enter_context(self._body.register_forward_hook(leave_body))
+
+
+def logits_at(
+    model: Any, rows: Sequence[int], positions: Sequence[int], **inputs: Any
+) -> torch.Tensor:
+    """(len(positions), vocabulary), by the model's own pass, with its soft cap or scale.
+
+    Only these places of the batch go through the output layer, which can be most of the work.
+    """
+    shape, has_picked = inputs["input_ids"].shape, False
+
+    def pick(module: object, args: Any) -> Any:
+        nonlocal has_picked
+        if not args or args[0].shape[:-1] != shape:
+            return None
+        has_picked = True
+        return (args[0][list(rows), list(positions)][None], *args[1:])
+
+    with model.get_output_embeddings().register_forward_pre_hook(pick):
+        logits: torch.Tensor = model(use_cache=False, **inputs).logits
+    return (logits[0] if has_picked else logits[list(rows), list(positions)]).float()
+
+
+def _points(layers: list[Layer]) -> Iterator[Point]:
+    if all(layer.is_plain for layer in layers):
+        yield from (Point(Site.RESIDUAL, number) for number in range(len(layers) + 1))
+    yield Point(Site.FINAL, len(layers))
+    for number, layer in enumerate(layers, 1):
+        if layer.attention:
+            yield Point(Site.WEIGHTS, number)
+        if layer.attention and layer.projection:
+            yield Point(Site.HEADS, number)
+
+
+def _copy(tensor: torch.Tensor) -> Array:
+    return tensor.detach().to("cpu", torch.float32, copy=True).numpy()
+
+
+def _through(hook: Hook, batch: torch.Tensor) -> torch.Tensor:
+    replacement = hook(_copy(batch[0]))
+    return batch if replacement is None else torch.tensor(replacement)[None].to(batch)
+
+
+@contextmanager
+def _skipped(layer: Layer) -> Iterator[None]:
+    """The layer hands on its input, so that a pass costs only what follows the layers."""
+    attributes = vars(layer.module)
+    own = attributes.get("forward")  # accelerate puts one here, for a model on several cards
+    attributes["forward"] = partial(_hand_on, layer.extra_outputs)
+    try:
+        yield
+    finally:
+        del attributes["forward"]
+        if own:
+            attributes["forward"] = own
+
+
+def _hand_on(extra_outputs: int | None, hidden_states: Any, *args: Any, **kwargs: Any) -> Any:
+    if extra_outputs is None:
+        return hidden_states
+    return (hidden_states, *[None] * extra_outputs)

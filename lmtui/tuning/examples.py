@@ -1,0 +1,84 @@
+"""A task's rows for tuning: split in two, and fitted to the model's context."""
+
+import random
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from lmtui.errors import LmtuiError, LmtuiWarning
+from lmtui.fewshot.data import read_table
+from lmtui.fewshot.shots import input_key
+from lmtui.prompts.task import Row, Task
+from lmtui.tuning.learner import Learner
+
+T = TypeVar("T")
+_NAMED_ROWS = 3
+
+
+class Example(NamedTuple):
+    row: Row
+    place: str
+    """As a message names it: its file and its row."""
+
+
+def split(task: Task, seed: int) -> tuple[list[Example], list[Example]]:
+    """With only one data file, a fifth of it is the test. No test row is ever trained on."""
+    files = [_read(Path(path), task) for path in (task.train, task.test) if path]
+    if not files:
+        raise LmtuiError(f"The task '{task.name}' has no data. Add train = \"FILE\".")
+    train = random.Random(seed).sample(files[0], len(files[0]))
+    test = files[1] if len(files) == 2 else train[: max(1, len(train) // 5)]
+    own = enumerate(task.with_checked_examples().examples, 1)
+    train += [Example(row, f"example {number}") for number, row in own]
+    tested = {input_key(task, each.row) for each in test}
+    train = [each for each in train if input_key(task, each.row) not in tested]
+    if not train:
+        raise LmtuiError(
+            "Every training row is also a test row. Give the task other rows to train on."
+        )
+    return train, test
+
+
+def epochs(examples: Sequence[T], seed: int, first: int = 0) -> Iterator[T]:
+    for epoch in count(first):
+        yield from random.Random(f"{seed} {epoch}").sample(examples, len(examples))
+
+
+def fitted(learner: Learner, examples: Iterable[Example], most: int, kind: str) -> list[Row]:
+    """The first `most` rows that can be used. Those that are cut or left out are named."""
+    rows: list[Row] = []
+    cut, left_out = [], []
+    for example in examples:
+        row = learner.fit(example.row)
+        if row is None:
+            left_out.append(example.place)
+            continue
+        if row is not example.row:
+            cut.append(example.place)
+        rows.append(row)
+        if len(rows) == most:
+            break
+    context = f"the context of {learner.context:,} tokens"
+    if not rows:
+        raise LmtuiError(f"No {kind} row fits in {context}: {_listed(left_out)}. Shorten them.")
+    for places, fate in ((cut, "cut short to fit"), (left_out, "left out, as too long for")):
+        if places:
+            subject = f"{len(places):,} {kind} rows were" if places[1:] else f"One {kind} row was"
+            message = f"{subject} {fate} {context}: {_listed(places)}."
+            warnings.warn(message, LmtuiWarning, stacklevel=2)
+    return rows
+
+
+def _read(path: Path, task: Task) -> list[Example]:
+    rows = read_table(path, task.fields, task.columns)
+    placed = ((row, f"{path}, {where}") for where, row in rows)
+    return [Example(task.checked(row, place), place) for row, place in placed]
+
+
+def _listed(places: list[str]) -> str:
+    named = "; ".join(places[:_NAMED_ROWS])
+    if len(places) > _NAMED_ROWS:
+        return f"{named}; and {len(places) - _NAMED_ROWS:,} more"
+    return named

@@ -1,0 +1,21 @@
+import pytest
+from support import GPT2
+from tiny_checkpoints import causal_checkpoint
+
+import lmtui
+
+pytestmark = pytest.mark.slow
+
+
+def test_gpt2s_shape():
+    shape = lmtui.anatomy(GPT2)
+    assert (shape.layers, shape.parameters, shape.kv_bytes_per_token) == (12, 124_439_808, 36_864)
+
+
+def test_a_hybrid_caches_keys_and_values_only_where_it_attends(tmp_path):
+    shape = lmtui.anatomy(causal_checkpoint(tmp_path / "hybrid", "hybrid"))
+    assert shape.kv_bytes_per_token == 2 * 2 * 2 * 8  # bytes, keys and values, heads, their width
+
+
+def test_gpt1_keeps_no_cache(tmp_path):
+    assert lmtui.anatomy(causal_checkpoint(tmp_path / "gpt1", "post-norm")).kv_bytes_per_token == 0

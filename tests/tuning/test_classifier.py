@@ -1,0 +1,43 @@
+import pytest
+from support import BERT
+from tiny_checkpoints import encoder_checkpoint, plain
+
+import lmtui
+from lmtui import LmtuiError, Plan, load_task
+
+pytestmark = pytest.mark.slow
+
+
+def short_plan(output, task="sentiment"):
+    return Plan(task=load_task(task), output=str(output), steps=1, batch=2, limit=2, shots=1)
+
+
+def test_classify_gives_the_new_heads_probabilities(cli):
+    from transformers import AutoTokenizer
+
+    path = lmtui.tune(BERT, short_plan("head")).path
+    inputs = AutoTokenizer.from_pretrained(path)("good film", return_tensors="pt")
+    wanted = plain(path, "AutoModelForSequenceClassification")(**inputs).logits[0].softmax(0)
+    labels = cli("classify", "good film", "-m", path, "--json").json["labels"]
+    assert {each["text"]: each["p"] for each in labels} == pytest.approx(
+        {"negative": float(wanted[0]), "positive": float(wanted[1])}, abs=1e-4
+    )
+
+
+def test_an_encoder_that_cannot_fill_gaps_is_tuned_without_those_baselines(tmp_path):
+    bare = encoder_checkpoint(tmp_path / "bare", head="", max_position_embeddings=512)
+    table = lmtui.tune(bare, short_plan("head")).table
+    assert [row.method for row in table] == ["majority", "fine-tuned"]
+
+
+def test_a_classifier_can_be_tuned_again_for_other_labels(tmp_path):
+    base = encoder_checkpoint(tmp_path / "base", max_position_embeddings=1024)
+    first = lmtui.tune(base, short_plan("first")).path
+    second = lmtui.tune(first, short_plan("second", "topic")).path
+    labels = {each.text for each in lmtui.inspect(second).classify("good film").labels}
+    assert labels == set(load_task("topic").labels.values())
+
+
+def test_a_masked_model_is_not_tuned_on_a_text(tiny_bert):
+    with pytest.raises(LmtuiError, match="writes no text"):
+        lmtui.tune(tiny_bert, Plan(text="a good film", output="out"))
