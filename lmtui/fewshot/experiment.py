@@ -126,9 +126,11 @@ class _Job:
     def _header(self) -> Run:
         cell, total = self._cell, len(self._experiment.test)
         if (first := next(filter(None, map(self._ask, range(total))), None)) is None:
+            room = self._experiment.design.max_tokens
+            beside = "" if self._task.labels else f" beside an answer of {room:,} (--max-tokens)"
             raise LmtuiError(
-                f"No test row fits in the context of {self._runner.info.context:,} tokens, even "
-                "with no shots. Shorten the instruction or the rows, or raise --context."
+                f"No test row fits in the context of {self._runner.info.context:,} tokens{beside}, "
+                "even with no shots. Shorten the instruction or the rows, or raise --context."
             )
         return Run(
             number=self._number,

@@ -11,13 +11,16 @@ from lmtui.files import plain_key
 Grid = Sequence[Sequence[str]]
 
 ANSWER_NAMES = ("label", "answer", "output", "target", "completion", "class", "sentiment")
-_USUAL_NAMES = {
-    *ANSWER_NAMES,
-    *("id", "idx", "index", "name", "title", "description", "content", "body", "summary"),
+INPUT_NAMES = (
     *("text", "sentence", "word", "phrase", "review", "comment", "message", "tweet", "document"),
     *("input", "prompt", "question", "query", "context", "problem", "instruction", "source"),
-    *("result", "response", "solution", "translation", "premise", "hypothesis", "labels"),
-    *("category", "topic", "type", "score", "rating", "gold", "country", "capital"),
+    *("title", "description", "content", "body", "premise", "hypothesis"),
+)
+_USUAL_NAMES = {
+    *ANSWER_NAMES,
+    *INPUT_NAMES,
+    *("id", "idx", "index", "name", "result", "response", "solution", "translation", "summary"),
+    *("category", "topic", "type", "score", "rating", "gold", "labels", "country", "capital"),
     *("english", "french", "german", "spanish", "en", "fr", "de", "es"),
 }
 _WITHIN = 50

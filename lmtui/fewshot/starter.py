@@ -1,14 +1,17 @@
 """A first task for a bare data file, made from its columns."""
 
 import re
+import unicodedata
+import warnings
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import structs
 
-from lmtui.errors import LmtuiError, did_you_mean
+from lmtui.errors import LmtuiError, LmtuiWarning, did_you_mean, shortened
 from lmtui.fewshot.data import read_table
-from lmtui.fewshot.header import ANSWER_NAMES, UnclearColumnsError, are_classes
+from lmtui.fewshot.header import ANSWER_NAMES, INPUT_NAMES, UnclearColumnsError, are_classes
 from lmtui.fewshot.task_file import library, load_task
 from lmtui.files import plain_key, user_path
 from lmtui.prompts.task import Row, Task
@@ -18,6 +21,7 @@ _ID_NAMES = ("id", "idx", "index", "_row")
 _INDEX_NAMES = re.compile(r"x|x1|\.\.\.1|level_0|row|row\.names|rowid|column1")
 """What R, pandas and spreadsheets call a column of row numbers that had no name."""
 _MOST_LABELS = 20
+_COMMON = 10
 
 
 def is_data_file(source: str | Path) -> bool:
@@ -65,7 +69,8 @@ def describe_guess(task: Task) -> str:
 
 
 def _guess(path: Path, answer: str, names: Sequence[str]) -> Task:
-    rows = [row for _, row in read_table(path, [answer] if answer else [], names)]
+    table = list(read_table(path, [answer] if answer else [], names))
+    rows = [row for _, row in table]
     columns = [name for name in rows[0] if name == answer or _is_content(name, rows)]
     if len(columns) < 2:
         raise LmtuiError(
@@ -78,11 +83,13 @@ def _guess(path: Path, answer: str, names: Sequence[str]) -> Task:
     # A column such as label_text spells the answer, and would give it away.
     inputs = [name for name in inputs if not _are_twins(name, answer, rows)] or inputs
     lines = [f"{name.replace('_', ' ').capitalize()}: {{{name}}}" for name in (*inputs, answer)]
+    if labels := _labels(values := _column(answer, rows)):
+        _warn_of_strays(path, [place for place, _ in table], values)
     return Task(
         name=path.name.partition(".")[0] or "task",
         example="\n".join(lines),
         answer=answer,
-        labels={word: word for word in _labels(_column(answer, rows))},
+        labels={word: word for word in labels},
         test=str(path.resolve()),
         columns=tuple(names),
     )
@@ -92,16 +99,22 @@ def _answer_column(path: Path, columns: list[str], rows: list[Row]) -> str:
     named = [name for name in ANSWER_NAMES if name in columns]
     if named and all(_are_twins(other, named[0], rows) for other in named[1:]):
         return named[0]
-    if not named and len(columns) == 2:
-        first, last = (_labels(_column(name, rows)) for name in columns)
-        if last or not first:
-            return columns[1]
+    if not named and len(columns) == 2 and _ends_in_answer(columns, rows):
+        return columns[1]
     raise UnclearColumnsError(
         f"It is not clear which column of {path} is the answer: {', '.join(columns)}. "
         "Name it with --answer COLUMN, or answer= in Python.",
         "answer",
         columns,
     )
+
+
+def _ends_in_answer(columns: list[str], rows: list[Row]) -> bool:
+    """Of two columns the second is the answer, unless the first looks more like one."""
+    first, last = (_column(name, rows) for name in columns)
+    if _labels(last):
+        return True
+    return not _labels(first) and columns[1] not in INPUT_NAMES
 
 
 def _labels(values: list[str]) -> list[str]:
@@ -114,7 +127,26 @@ def _labels(values: list[str]) -> list[str]:
 
 def _column(name: str, rows: list[Row]) -> list[str]:
     """With 1.0 as 1: pandas writes whole numbers so, once a column has had a gap."""
-    return [re.sub(r"^(-?\d+)[.,]0+$", r"\1", row.get(name, "")) for row in rows]
+    return [_plain_number(row.get(name, "")) for row in rows]
+
+
+def _plain_number(value: str) -> str:
+    whole = re.fullmatch(r"(-?\d+)(?:[.,]0+)?", value)
+    return unicodedata.normalize("NFKC", whole[1]) if whole else value
+
+
+def _warn_of_strays(path: Path, places: Sequence[str], values: list[str]) -> None:
+    """A total, a line of units or a slip would pass for a class of its own."""
+    counts = Counter(map(str.casefold, values))
+    if max(counts.values()) < _COMMON:
+        return
+    for place, value in zip(places, values, strict=True):
+        if value and counts[value.casefold()] == 1:
+            message = (
+                f"{path}, {place} is the only one with the label '{shortened(value)}'. "
+                "If that is no class, mend or remove the row."
+            )
+            warnings.warn(message, LmtuiWarning, stacklevel=1)
 
 
 def _are_twins(first: str, second: str, rows: list[Row]) -> bool:

@@ -89,15 +89,6 @@ def opens_thinking(prompt: str) -> bool:
     return prompt.rstrip().endswith(tuple(style.open.strip() for style in STYLES))
 
 
-def thinking_length(answer: str, opened: bool) -> int:
-    """How many characters at the start of an answer are its thinking block, markers included."""
-    style = opening_style(answer)
-    if not opened and style is None:
-        return 0
-    close = _find_close(answer, style)
-    return close.end() if close else len(answer)
-
-
 def split_thinking(answer: str, opened: bool) -> tuple[str | None, str]:
     """The thoughts, if there is a block, and the answer proper. An unclosed block has no answer."""
     style = opening_style(answer)
@@ -124,6 +115,3 @@ def _find_close(text: str, style: Style | None) -> re.Match[str] | None:
     ends = [_ENDS[style]] if style else _ENDS.values()
     matches = [match for end in ends if (match := end.search(text))]
     return min(matches, key=lambda match: match.start(), default=None)
-
-
-OPEN, CLOSE = THINK.open, THINK.close

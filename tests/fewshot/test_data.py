@@ -1,4 +1,4 @@
-"""Data and task files as people save them."""
+"""Data files as people save them."""
 
 import csv
 import gzip
@@ -6,13 +6,13 @@ import io
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from msgspec import structs
+from saved_tables import FORMS
 
-from lmtui import LmtuiError, Task, load_task
+from lmtui import LmtuiError, Task
+from lmtui.errors import LmtuiWarning
 from lmtui.fewshot.data import read_rows
 from lmtui.fewshot.starter import open_task
-from lmtui.fewshot.task_file import library, save_task
 
 TASK = Task(
     example="Review: {text}\nSentiment: {label}", answer="label", labels={"0": "bad", "1": "good"}
@@ -46,6 +46,7 @@ SAVED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*windows-1252")
 @pytest.mark.parametrize("name", SAVED)
 def test_each_gives_the_same_rows(tmp_path, name):
     (path := tmp_path / name).write_bytes(SAVED[name])
@@ -60,6 +61,13 @@ def test_each_gives_the_same_rows(tmp_path, name):
         ("text,label\na,1\nb,7", "row 3 has the unknown label '7'"),
         ("text,label\na,b,1", "row 2 has 3 cells"),
         ('{"text": "a", "label": 1}\n{"text"', "line 2"),
+        ('{"text": "a", "label": 1}\n{"text": "b"\n{"text": "c", "label": 1}', "line 2"),
+        ('{\n "rows": [\n  {"text": "a" "label": 1}\n ]\n}', "line 3"),
+        ('{"text": ["a", "b"], "label": [1]}', "'text' has 2, 'label' has 1"),
+        ('{"a": [{"text": "a", "label": 1}], "b": [{"text": "b", "label": 0}]}', "'a', 'b'"),
+        ('[{"text": "a", "label": NaN}]', "item 1 has an empty 'label'"),
+        ('[{"text": "a", "label": 1}, 7]', "item 2 is not a JSON object"),
+        ("a fine film,1\na dull mess,0", "--columns text,label"),
         ("", "no rows"),
         ("\0\0\x01", "binary"),
     ],
@@ -76,29 +84,42 @@ def test_a_small_gzip_that_unpacks_to_gigabytes(tmp_path):
         read_rows(path, TASK)
 
 
-def test_braces_in_data_are_data():
-    assert TASK.shot(ROWS[0]) == "Review: café, “so” {label}\nSentiment: bad"
+@pytest.mark.parametrize("name", FORMS)
+def test_each_programs_form_gives_the_same_rows(tmp_path, name):
+    (path := tmp_path / name).write_bytes(FORMS[name](ROWS))
+    assert read_rows(path, TASK) == ROWS
+    assert open_task(path).fields == ["text", "label"]
 
 
-def test_a_misspelled_key_is_named(tmp_path):
-    (path := tmp_path / "t.toml").write_text('example = "{a} {b}"\nanswer = "b"\nseperator = " "')
-    with pytest.raises(LmtuiError, match="Did you mean 'separator'"):
-        load_task(path)
+def test_the_only_list_that_has_the_tasks_columns_is_taken(tmp_path):
+    (path := tmp_path / "d.json").write_text(json.dumps({"by": [{"name": "x"}], "rows": ROWS}))
+    assert read_rows(path, TASK) == ROWS
 
 
-@pytest.mark.parametrize("name", library())
-def test_our_templates_as_windows_saves_them(tmp_path, name):
-    task, path = load_task(name), tmp_path / f"{name}.toml"
-    save_task(task, path)
-    path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-16"))
-    assert load_task(path) == task and task.examples
+def test_one_row_that_holds_a_list_of_objects_is_one_row(tmp_path):
+    (path := tmp_path / "d.jsonl").write_text(json.dumps(ROWS[1] | {"votes": [{"by": "x"}]}))
+    assert read_rows(path, TASK) == [ROWS[1]]
 
 
-def test_any_task_survives_saving(tmp_path):
-    @given(st.text(), st.text(min_size=1))
-    def check(instruction, separator):
-        task = Task(example="{a} {b}", answer="b", instruction=instruction, separator=separator)
-        save_task(task, tmp_path / "task.toml")
-        assert load_task(tmp_path / "task.toml") == task
+def test_half_a_character_is_replaced_and_reported(tmp_path):
+    rows = [{"text": "whole 🦦", "label": 0}, {"text": "cut \ud83e", "label": 1}]
+    (path := tmp_path / "d.json").write_text(json.dumps(rows))
+    with pytest.warns(LmtuiWarning, match="item 2: half of a character"):
+        assert [row["text"] for row in read_rows(path, TASK)] == ["whole 🦦", "cut \ufffd"]
 
-    check()
+
+def test_the_header_of_a_second_joined_file_is_no_row(tmp_path):
+    (path := tmp_path / "d.csv").write_text(delimited() * 2)
+    assert read_rows(path, TASK) == ROWS * 2
+
+
+@pytest.mark.parametrize("text", [delimited().partition("\n")[2], delimited()])
+def test_named_columns_read_a_file_with_or_without_its_header(tmp_path, text):
+    (path := tmp_path / "d.csv").write_text(text)
+    assert read_rows(path, structs.replace(TASK, columns=("text", "label"))) == ROWS
+
+
+def test_more_names_than_columns(tmp_path):
+    (path := tmp_path / "d.csv").write_text("fine,1\ndull,0")
+    with pytest.raises(LmtuiError, match="3 columns were named"):
+        read_rows(path, structs.replace(TASK, columns=("id", "text", "label")))

@@ -100,3 +100,19 @@ def test_content_as_a_list_of_parts(tokenizer, content):
 def test_a_template_that_drops_the_message_is_refused(tokenizer):
     with pytest.raises(LmtuiError, match="leaves out the text"):
         prompt(tokenizer, "{% for m in messages %}{{ m.role }}{% endfor %}", [HI])
+
+
+def test_a_template_with_no_system_role(tokenizer):
+    source = (
+        "{% for m in messages %}{{ raise_exception('no') if m.role == "
+        "'system' }}<{{ m.content }}>{% endfor %}"
+    )
+    ids = ChatTemplate(source, tokenizer).encode(
+        [Message("system", "Be terse"), Message("user", "hi")]
+    )
+    assert tokenizer.decode(ids) == "<Be terse\n\nhi>"
+
+
+def test_templates_run_in_a_sandbox(tokenizer):
+    with pytest.raises(LmtuiError, match="unsafe"):
+        ChatTemplate("{{ ''.__class__.__mro__ }}", tokenizer).encode([Message("user", "hi")])

@@ -4,7 +4,6 @@ from lmtui.text.thinking import (
     Scan,
     opens_thinking,
     split_thinking,
-    thinking_length,
     with_opening,
 )
 
@@ -22,7 +21,6 @@ each_style = pytest.mark.parametrize(("start", "end"), BLOCKS.values(), ids=BLOC
 @each_style
 def test_a_block_is_split_from_its_answer(start, end):
     assert split_thinking(f"{start}hmm{end}\nyes", opened=False) == ("hmm", "yes")
-    assert thinking_length(f"{start}hmm{end}yes", opened=False) == len(f"{start}hmm{end}")
 
 
 @each_style
