@@ -40,6 +40,13 @@ def user_path(name: str | Path) -> Path:
     return path
 
 
+def check_not_a_stream(name: str | Path) -> None:
+    """For the app, which would lose its keys to a read of the terminal, or freeze on a pipe."""
+    path = user_path(name)
+    if path == STDIN or (path.exists() and not path.is_file() and not path.is_dir()):
+        raise LmtuiError(f"{name} is not a file. The app reads no pipes or devices.")
+
+
 def read_text(path: str | Path, megabytes: int) -> str:
     """A text file, gzipped or not, with LF line ends. The limit is on its unpacked size."""
     from bs4.dammit import UnicodeDammit

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from msgspec import structs
@@ -11,62 +11,94 @@ from lmtui.cli.options import text_argument
 from lmtui.config import read_config
 from lmtui.decoding.presets import presets
 from lmtui.decoding.settings import PARAMETERS, Settings
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.starter import open_task
+from lmtui.errors import LmtuiError, showing_warnings
 from lmtui.fewshot.task_file import load_task, with_shots
 from lmtui.models.options import QUANTS, ModelInfo, ModelOptions
 from lmtui.prompts.building import Question
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.journal import Journal
+from lmtui.sessions.records import Turn
 from lmtui.sessions.store import find_session
+
+if TYPE_CHECKING:
+    from lmtui.ui.app import Launch
 
 
 def open_app(options: ModelOptions, settings: Settings, **flags: Any) -> None:
-    from lmtui.ui.keymap import check_keymap
-    from lmtui.ui.themes import load_theme
-
-    options.check_backend()
-    presets()
-    check_keymap(keys := read_config().keys)
-    theme = load_theme(flags["theme"]) if flags["theme"] else None
-    if flags["shots"] is not None and not flags["template"]:
-        raise LmtuiError("--shots counts a template's examples. Name one with --template.")
-    asking = Question(
-        text=_prompt(flags["prompt"] or ""),
-        template=with_shots(load_task(flags["template"]), flags["shots"])
-        if flags["template"]
-        else None,
-        **{name: flags[name] for name in ("system", "chat", "special_tokens", "thinking")},
-    )
-    journal = None
-    if flags["resume"] or flags["session"]:
-        journal = Journal.open(find_session(flags["session"] or "last"))
-        if (session := journal.session).head:
-            branch = Branch(session, session.head)
-            options = _as_it_was(options, session.models[session.nodes[session.head].model])
-            if not _is_typed("preset", *PARAMETERS):
-                settings = (session.last_settings() or settings).replace(seed=None)
-            chat = False if asking.chat is None and not branch.question.chat else asking.chat
-            asking = structs.replace(
-                asking, system=asking.system or branch.question.system, chat=chat
-            )
-    opening: dict[str, Any] = {
-        "write": {"settings": settings, "asking": asking, "journal": journal},
-        "fewshot": {"task": open_task(flags["task"])} if flags["task"] else {},
-    }
+    launch = _launch(options, settings, flags)
     if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
         raise LmtuiError(
             "The app needs a terminal (with ssh, add -t). Without one, use a command such as "
             "`lmtui generate`; `lmtui --help` lists them."
         )
-    from lmtui.ui.app import Launch, Lmtui
+    from lmtui.ui.app import Lmtui
 
-    idle = 30 if flags["idle_minutes"] is None else flags["idle_minutes"]
-    screen = "fewshot" if flags["task"] else "write"
-    is_ascii = flags["ascii"] or sys.stderr.encoding != "utf-8"
-    app = Lmtui(Launch(options, opening, screen, theme, keys, flags["link"], is_ascii, idle))
+    app = Lmtui(launch)
     app.run()
     sys.exit(app.return_code)
+
+
+def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) -> "Launch":
+    from lmtui.ui.app import Launch
+    from lmtui.ui.keymap import check_keymap
+    from lmtui.ui.themes import load_theme
+
+    warnings: list[str] = []  # the app's screen would hide them
+    with showing_warnings(warnings.append):
+        options.check_backend()
+        presets()
+        check_keymap(keys := read_config().keys)
+        theme = load_theme(flags["theme"]) if flags["theme"] else None
+        asking, journal = _question(flags), None
+        task = None
+        if flags["task"]:
+            from lmtui.ui.fewshot.opening import task_to_open
+
+            task = task_to_open(flags["task"])
+    if flags["resume"] or flags["session"]:
+        journal = Journal.open(find_session(flags["session"] or "last"))
+        if (session := journal.session).head:
+            options = _as_it_was(options, session.models[session.nodes[session.head].model])
+            if not _is_typed("preset", *PARAMETERS):
+                settings = (session.last_settings() or settings).replace(seed=None)
+            asking = _going_on(asking, Branch(session, session.head).question)
+    opening: dict[str, Any] = {
+        "write": {"settings": settings, "asking": asking, "journal": journal},
+        "fewshot": {"task": task},
+    }
+    return Launch(
+        options,
+        opening,
+        screen="fewshot" if task else "write",
+        theme=theme,
+        keys=keys,
+        link=flags["link"],
+        ascii=flags["ascii"] or sys.stderr.encoding != "utf-8",
+        idle_minutes=30 if flags["idle_minutes"] is None else flags["idle_minutes"],
+        warnings=warnings,
+    )
+
+
+def _question(flags: dict[str, Any]) -> Question:
+    if flags["shots"] is not None and not flags["template"]:
+        raise LmtuiError("--shots counts a template's examples. Name one with --template.")
+    template = None
+    if flags["template"]:
+        template = with_shots(load_task(flags["template"]), flags["shots"])
+    return Question(
+        text=_prompt(flags["prompt"] or ""),
+        template=template,
+        **{name: flags[name] for name in ("system", "chat", "special_tokens", "thinking")},
+    )
+
+
+def _going_on(asking: Question, last: Turn) -> Question:
+    """A reopened session keeps its system prompt and its switches, unless flags set them."""
+    chat = False if asking.chat is None and not last.chat else asking.chat
+    thinking = last.thinking_switch if asking.thinking is None else asking.thinking
+    return structs.replace(
+        asking, system=asking.system or last.system, chat=chat, thinking=thinking
+    )
 
 
 def _prompt(text: str) -> str:
@@ -81,14 +113,13 @@ def _prompt(text: str) -> str:
 
 def _as_it_was(options: ModelOptions, model: ModelInfo) -> ModelOptions:
     """A session goes on with its own model, unless the command line names another."""
-    if _is_typed("model") or model.backend == "server":
+    if _is_typed("model") or model.capabilities.is_remote:
         return options
     options = structs.replace(options, model=model.name)
     if _is_typed("backend", "quant", "device"):
         return options
     quant = model.precision if model.precision in QUANTS else None
-    device = options.device if model.backend == "torch" else None
-    return structs.replace(options, backend=model.backend, quant=quant, device=device)
+    return structs.replace(options.on(model.backend), quant=quant)
 
 
 def _is_typed(*flags: str) -> bool:

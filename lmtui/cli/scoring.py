@@ -130,7 +130,7 @@ def compare(
             _show_ladder(result.rungs)
         else:
             show_lines(views.comparison(result, width()))
-            note(f"A: {result.first.model.summary}\nB: {result.second.model.summary}")
+            note("A: {}\nB: {}".format(*views.side_titles(result)))
 
 
 def _check_output(output: Path | None, kind: Output, file: Path, *sides: ModelOptions) -> None:

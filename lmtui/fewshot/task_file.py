@@ -13,9 +13,9 @@ from lmtui.files import STDIN, plain_key, read_toml, user_path
 from lmtui.prompts.task import Task
 
 BUILT_IN = Path(__file__).with_name("templates")
-KEYS = ("description", "instruction", "example", "answer", "separator", "train", "test")
-"""Those that stand above the tables, in the order in which they are written."""
 DATA_KEYS = ("train", "test")
+KEYS = ("description", "instruction", "example", "answer", "separator", *DATA_KEYS, "columns")
+"""Those that stand above the tables, in the order in which they are written."""
 OFF = "switched_off"
 """The key that marks a shot which the file keeps and no prompt uses."""
 
@@ -89,11 +89,17 @@ def from_table(table: dict[str, Any], path: Path) -> WholeTask:
             raise LmtuiError(f"The key '{key}' is missing. It must come before any [table].")
     labels = msgspec.convert(table.get("labels", {}), dict[str, Any])
     examples = msgspec.convert(table.get("examples", []), list[dict[str, Any]])
-    for key in labels.keys() & {"train", "test", "separator", "instruction"}:
-        if key in ("separator", "instruction") or "." in as_text(labels[key]):
+    for key in labels:
+        if _is_misplaced(key, labels[key]):
             raise LmtuiError(f"'{key}' stands under [labels]. Move it above that line.")
     words = {key.strip(): as_text(word) for key, word in labels.items()}
-    task = msgspec.convert(table | {"name": path.stem, "labels": words, "examples": []}, Task)
+    own: dict[str, Any] = {
+        "name": path.stem,
+        "source": None if path == STDIN else str(path.resolve()),
+    }
+    if isinstance(columns := table.get("columns"), str):
+        own["columns"] = columns.split(",")
+    task = msgspec.convert(table | own | {"labels": words, "examples": []}, Task)
     files = {key: data_path(name, path) for key in DATA_KEYS if (name := getattr(task, key))}
     shots, off = [], set()
     for at, example in enumerate(examples):
@@ -104,3 +110,12 @@ def from_table(table: dict[str, Any], path: Path) -> WholeTask:
         if row.get(OFF, "").lower() == "true":
             off.add(at)
     return WholeTask(structs.replace(task, examples=shots, **files), frozenset(off))
+
+
+def _is_misplaced(key: str, value: object) -> bool:
+    """Whether an entry of [labels] is one of the task's own keys, and not a label of that name."""
+    if key in DATA_KEYS:
+        return "." in as_text(value)
+    if key == "columns":
+        return isinstance(value, list)
+    return key in ("separator", "instruction")

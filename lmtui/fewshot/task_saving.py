@@ -65,9 +65,9 @@ def _set_keys(head: tomlkit.TOMLDocument, task: Task, path: Path) -> None:
         value, before = getattr(task, key), written.get(key, _DEFAULTS[key])
         if key in DATA_KEYS and before:
             before = data_path(str(before), path)
-        if value == before:
+        if value == (tuple(before) if isinstance(before, list) else before):
             continue
-        if value is None:
+        if value in (None, ()):
             del head[_spelling(head, key)]
         elif key in DATA_KEYS:
             _set(head, key, os.path.relpath(Path(value).resolve(), path.parent.resolve()))

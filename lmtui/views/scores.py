@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from lmtui.analysis.results import Comparison, Continuation, Pair, Score
 from lmtui.decoding.events import Token
+from lmtui.fewshot.titles import model_titles
 from lmtui.progress import file_size
 from lmtui.text.figures import bar, percent, sparkline
 from lmtui.text.visible import token_label
@@ -65,6 +66,13 @@ def comparison(result: Comparison, width: int) -> list[Line]:
     ]
     titles = (f">{name} {side.model.precision}" for name, side in zip("AB", sides, strict=True))
     return lines + grid(("", *titles), rows, width) + paragraph(result.first.summary, width)
+
+
+def side_titles(result: Comparison) -> list[str]:
+    """Two models of one short name, such as runA/final and runB/final, get their folders."""
+    models = (result.first.model, result.second.model)
+    titles = model_titles(models)
+    return [f"{titles[m].replace(f' {m.engine}', '')} · {m.engine} · {m.device}" for m in models]
 
 
 def pairs(some: Sequence[Pair], own: int, width: int) -> list[Line]:

@@ -1,116 +1,99 @@
 """Measuring one text: on the loaded model, or on two sides."""
 
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import structs
 
-from lmtui.analysis.export import save_analysis
-from lmtui.analysis.results import (
-    MAX_TEXT_MEGABYTES,
-    ComparedToken,
-    Comparison,
-    Continuation,
-    Ladder,
-    Score,
-    ScoredToken,
-    Side,
-    sample_text,
-)
+from lmtui.analysis.export import Analysis, FreeRun, save_analysis
+from lmtui.analysis.results import MAX_TEXT_MEGABYTES, Ladder, Score, Side, divergence, sample_text
 from lmtui.decoding.events import Token
 from lmtui.decoding.presets import apply_preset, presets
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
-from lmtui.files import read_text
+from lmtui.errors import LmtuiError, showing_warnings
+from lmtui.files import check_not_a_stream, read_text, user_path
 from lmtui.host import jobs
-from lmtui.models.options import BACKEND_TITLES, DEFAULT_QUANT, ModelOptions
+from lmtui.models.options import DEFAULT_QUANT, ModelOptions
+from lmtui.overwriting import Output
 from lmtui.sessions.branch import Branch, join
-from lmtui.text.detokenizer import decode_piece
+from lmtui.ui.compare.heat_map import HeatMap
+from lmtui.ui.compare.state import SAMPLE, TYPED, Measured, Setup
 from lmtui.ui.controller import Controller
-from lmtui.ui.flow import Flow
 from lmtui.ui.models import pick_model
 from lmtui.ui.shared import Shared
 
+SCORE, CONTRAST = "Score", "Human vs model"
+SAME_TOKENS, FREE_RUNNING, LADDER = "Same tokens", "Free running", "Ladder"
+SIDES = ("A", "B")
 _SHOWN_TOKENS = 50_000
-
-
-class HeatMap:
-    def __init__(self) -> None:
-        self.tokens: list[ScoredToken | ComparedToken] = []
-        self.flow, self.cursor = Flow(), 0
-        self._pending, self._jumps = b"", -1
-
-    def extend(self, tokens: Sequence[ScoredToken | ComparedToken]) -> None:
-        for token in tokens:
-            text, self._pending = decode_piece(self._pending, token.piece)
-            self.flow.append(text)
-        if not self.tokens and len(tokens) > 1:
-            self.cursor = 1  # the first token may have nothing to be predicted from
-        self.tokens += tokens
-
-    def jump(self, step: int) -> None:
-        """Through the tokens from the worst on."""
-        sizes = [
-            -(t.logprob or 0) if isinstance(t, ScoredToken) else t.kl or 0 for t in self.tokens
-        ]
-        if order := sorted(range(len(sizes)), key=lambda at: -sizes[at]):
-            self._jumps = min(max(self._jumps + step, 0), len(order) - 1)
-            self.cursor = order[self._jumps]
+_PROMPT_WORDS = 24
 
 
 class Comparer(Controller):
-    VIEWS = ("Score", "Human", "Same tokens", "Free running", "Ladder")
+    VIEWS = (SCORE, CONTRAST, SAME_TOKENS, FREE_RUNNING, LADDER)
 
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
-        self.text, self.source = sample_text(), "our sample"
-        self._ids: list[int] | None = None
-        self._chosen: list[ModelOptions | None] = [None, None]
-        self.presets = ["balanced", "balanced"]
-        self._forget()
+        self._setup = shared.store.keep("compare", Setup, Setup())
+        self._measured = shared.store.keep("compared", Measured, Measured(text=sample_text()))
+        self._chosen = list(self.setup.sides)
+        self.offered = self.setup.typed
+        self._show_results()
 
-    def _forget(self) -> None:
-        self.score: Score | None = None
-        self.continuations: list[Continuation] = []
-        self.comparison: Comparison | None = None
-        self.raced: tuple[list[Token], list[Token]] = ([], [])
-        self.rungs: list[Comparison] = []
-        self._heats = [HeatMap(), HeatMap()]
+    @property
+    def setup(self) -> Setup:
+        return self._setup.value
+
+    @property
+    def measured(self) -> Measured:
+        return self._measured.value
 
     @property
     def heat(self) -> HeatMap:
-        return self._heats[self.view == "Same tokens"]
+        return self._disagreement if self.view == SAME_TOKENS else self._surprise
 
     @property
     def sides(self) -> list[ModelOptions]:
         """Until they are chosen: the loaded model on PyTorch, and on llama.cpp."""
         now = self.engine.options
-        first = structs.replace(now, backend="llama" if now.is_gguf else "torch")
-        usual = (first, structs.replace(now, backend="llama", device=None))
+        usual = (now.on("llama" if now.is_gguf else "torch"), now.on("llama"))
         return [chosen or each for chosen, each in zip(self._chosen, usual, strict=True)]
 
     def side_title(self, number: int) -> str:
         side = self.sides[number]
-        quant = f" {side.quant or DEFAULT_QUANT}" * (side.backend == "llama" and not side.is_gguf)
-        return f"{'AB'[number]}: {Path(side.model).name} · {BACKEND_TITLES[side.backend]}{quant}"
+        title = f"{SIDES[number]}: {Path(side.model).name} · {side.capabilities.title}"
+        if side.capabilities.quantizes and not side.is_gguf:
+            title += f" {side.quant or DEFAULT_QUANT}"
+        return title
 
     def wake(self) -> None:
-        is_stale = self.score is None or self.score.model != self.engine.info
-        if self.view == "Score" and is_stale and not self.work.is_running:
+        """A score that an earlier run left stays, unless another model is loaded now."""
+        score, loaded = self.measured.score, self.engine.info
+        is_stale = score is None or (loaded is not None and score.model != loaded)
+        if self.view == SCORE and is_stale and not self.work.is_running:
             self.run()
+
+    def edited(self, text: str) -> None:
+        self._setup.set(structs.replace(self.setup, typed=text))
 
     def submit(self, text: str) -> bool:
         if text.strip():
-            self._take(text, "typed")
+            self._take(Measured(text=text, source=TYPED))
         self.run()
         return False
 
     def run(self) -> None:
-        works = (self._score, self._contrast, self._compare, self._race, self._sweep_quantizations)
-        self.work.start(works[self.VIEWS.index(self.view)])
+        works = {
+            SCORE: self._score,
+            CONTRAST: self._contrast,
+            SAME_TOKENS: self._compare,
+            FREE_RUNNING: self._run_freely,
+            LADDER: self._sweep_quantizations,
+        }
+        self.work.start(works[self.view])
 
     def move_to(self, place: int) -> None:
-        self.heat.cursor = place
+        self.heat.move_to(place)
 
     def next_doubt(self) -> None:
         self.heat.jump(1)
@@ -119,102 +102,154 @@ class Comparer(Controller):
         self.heat.jump(-1)
 
     async def take(self, row: int) -> None:
-        if self.view == "Ladder" and row < len(self.rungs):
-            model = self.rungs[row].second.model
-            now = self.engine.options
-            await self.engine.switch(
-                structs.replace(
-                    now, model=model.name, backend="llama", quant=model.precision, device=None
-                )
-            )
+        if self.view == LADDER and row < len(self.measured.rungs):
+            model = self.measured.rungs[row].second.model
+            options = self.engine.options.with_model(model.name)
+            await self.engine.switch(options.on(model.backend, model.precision))
             self.shared.say(f"Now on {model.summary}.", "good")
 
     async def settings(self) -> None:
         while True:
-            rows = {self.side_title(n): (n, True) for n in (0, 1)}
-            rows |= {f"{'AB'[n]}'s preset: {self.presets[n]}": (n, False) for n in (0, 1)}
-            number, is_model = await self.shared.choose("The two sides", rows)
-            if is_model:
-                self._chosen[number] = await pick_model(
-                    self.shared, self.sides[number], f"Side {'AB'[number]}"
-                )
-            else:
-                self.presets[number] = await self.shared.choose("Preset", {p: p for p in presets()})
-            self.comparison, self.raced, self._heats[1] = None, ([], []), HeatMap()
+            rows = {self.side_title(number): (self._pick_model, number) for number in (0, 1)}
+            for number, preset in enumerate(self.setup.presets):
+                rows[f"{SIDES[number]}'s preset: {preset}"] = (self._pick_preset, number)
+            pick, number = await self.shared.choose("The two sides", rows)
+            await pick(number)
 
     async def open(self) -> None:
-        source = await self.shared.choose(
-            "Take the text from",
-            {"A file…": "file", "The session in Write": "session", "Our sample": ""},
-        )
-        if source == "file":
-            path = Path((await self.front.ask("Open", "", "A text file.")).strip())
-            self._take(read_text(path, MAX_TEXT_MEGABYTES), path.name)
-        elif source == "session":
-            session = self.front.controller_of("write").session
-            if not session.head:
-                raise LmtuiError("The session is empty. Write something first.")
-            branch = Branch(session, session.head)
-            self._take("".join(join(each.tokens) for each in branch.passages), "the session")
-            self._ids = branch.ids() if branch.model.name == self.sides[0].model else None
-        else:
-            self._take(sample_text(), "our sample")
+        ways = {
+            "A file…": self._from_file,
+            "The session in Write": self._from_session,
+            "Our sample": self._from_sample,
+        }
+        way = await self.shared.choose("Take the text from", ways)
+        self._take(await way())
         self.wake()
 
     async def export(self) -> None:
-        results = {
-            "Score": self.score,
-            "Same tokens": self.comparison,
-            "Ladder": Ladder(self.rungs) if self.rungs else None,
-        }
-        if not (result := results.get(self.view)):
-            raise LmtuiError("Run Score, Same tokens or Ladder first; those can be exported.")
-        if isinstance(result, Score):
-            result = structs.replace(result, tokens=self.heat.tokens)
+        if (result := self._result()) is None:
+            raise LmtuiError(
+                f"Run {SCORE}, {SAME_TOKENS}, {FREE_RUNNING} or {LADDER} to its end first; "
+                "those can be exported."
+            )
+        kind: Output = "score" if isinstance(result, Score) else "comparison"
+        reads = [self.measured.path, self.engine.options.model, *(s.model for s in self.sides)]
         path = await self.shared.ask_new_path(
-            "Export to", "comparison.json", "End it in .json or .csv."
+            "Export to", f"{kind}.json", "End it in .json or .csv.", kind, reads
         )
         save_analysis(result, path)
         self.shared.say(f"Saved {path}.", "good")
 
-    def _take(self, text: str, source: str) -> None:
-        self.work.cancel()
-        self.text, self.source, self._ids = text, source, None
-        self._forget()
+    def _result(self) -> Analysis | None:
+        measured = self.measured
+        if self.view == SCORE:
+            return measured.score
+        if self.view == SAME_TOKENS:
+            return measured.comparison
+        if self.view == FREE_RUNNING and all(measured.free_run):
+            return FreeRun(*measured.free_run, divergence(*measured.free_run))
+        if self.view == LADDER and measured.rungs:
+            return Ladder(measured.rungs)
+        return None
+
+    async def _pick_model(self, number: int) -> None:
+        title = f"Side {SIDES[number]}"
+        self._chosen[number] = await pick_model(self.shared, self.sides[number], title)
+        # Leave to run a model's code is given by a flag, for one run of the app.
+        first, second = (
+            side and structs.replace(side, trust_remote_code=False, allow_pickle=False)
+            for side in self._chosen
+        )
+        self._setup.set(structs.replace(self.setup, sides=(first, second)))
+
+    async def _pick_preset(self, number: int) -> None:
+        names = list(self.setup.presets)
+        names[number] = await self.shared.choose("Preset", {name: name for name in presets()})
+        self._setup.set(structs.replace(self.setup, presets=tuple(names)))
+
+    async def _from_file(self) -> Measured:
+        name = (await self.front.ask("Open", "", "A text file.")).strip()
+        check_not_a_stream(name)
+        notes: list[str] = []
+        with showing_warnings(notes.append):
+            text = read_text(name, MAX_TEXT_MEGABYTES)
+        if not text.strip():
+            raise LmtuiError(f"{name} is empty.")
+        path = user_path(name)
+        return Measured(text=text, source=path.name, path=str(path.resolve()), notes=notes)
+
+    async def _from_session(self) -> Measured:
+        session = self.front.controller_of("write").session
+        if not session.head:
+            raise LmtuiError("The session is empty. Write something first.")
+        branch = Branch(session, session.head)
+        text = "".join(join(each.tokens) for each in branch.passages)
+        ids, model = branch.ids(), branch.model.name
+        return Measured(text=text, source="the session", ids=ids, ids_model=model)
+
+    async def _from_sample(self) -> Measured:
+        return Measured(text=sample_text(), source=SAMPLE)
+
+    def _take(self, fresh: Measured) -> None:
+        """The same text again keeps its results."""
+        old = self.measured
+        if (fresh.text, fresh.source, fresh.ids) != (old.text, old.source, old.ids):
+            self.work.cancel()
+            self._measured.set(fresh)
+            self._show_results()
+
+    def _keep(self, **results: Any) -> None:
+        self._measured.set(structs.replace(self.measured, **results))
+        self.front.changed()
+
+    def _show_results(self) -> None:
+        score, comparison = self.measured.score, self.measured.comparison
+        self.partial_score: Score | None = None
+        """The totals so far, while a text is being scored or after that was stopped."""
+        self.partial_run: tuple[list[Token], list[Token]] | None = None
+        self.partial_titles = ("", "")
+        self._surprise = HeatMap(score.tokens if score else ())
+        self._disagreement = HeatMap(comparison.tokens if comparison else ())
 
     async def _score(self) -> None:
-        self._heats[0] = heat = HeatMap()
-        async for part in self.engine.run(jobs.ScoreText(self.text, _SHOWN_TOKENS)):
-            self.score = part
+        heat = HeatMap()
+        async for part in self.engine.run(jobs.ScoreText(self.measured.text, _SHOWN_TOKENS)):
             heat.extend(part.tokens)
+            self.partial_score, self._surprise = part, heat
             self.front.changed()
+        self.partial_score = None
+        self._keep(score=structs.replace(part, tokens=heat.tokens))
 
     async def _contrast(self) -> None:
-        self.continuations = []
-        async for each in self.engine.run(jobs.Contrast(self.text, 0)):
-            self.continuations.append(each)
-            self.front.changed()
+        texts, model = [], await self.engine.ready()
+        async for each in self.engine.run(jobs.Contrast(self.measured.text, 0)):
+            texts.append(each)
+            self._keep(continuations=list(texts), continued_by=model.summary)
 
     async def _compare(self) -> None:
-        first, second = self.sides
-        async for result in self.shared.run_standalone(
-            jobs.Compare(self.text, first, second, self._ids)
-        ):
-            self.comparison, self._heats[1] = result, HeatMap()
-            self._heats[1].extend(result.tokens)
+        (first, second), measured = self.sides, self.measured
+        ids = measured.ids if measured.ids_model == first.model else None
+        job = jobs.Compare(measured.text, first, second, ids)
+        async for result in self.shared.run_standalone(job):
+            self._disagreement = HeatMap(result.tokens)
+            self._keep(comparison=result)
 
-    async def _race(self) -> None:
-        start, self.raced = Settings(max_tokens=96).seeded(), ([], [])
-        first, second = (
-            Side(o, apply_preset(start, p)) for o, p in zip(self.sides, self.presets, strict=True)
-        )
-        prompt = self.text if self.source == "typed" else " ".join(self.text.split(" ")[:24])
+    async def _run_freely(self) -> None:
+        start, prompt = Settings(max_tokens=96).seeded(), self.measured.text
+        if self.measured.source != TYPED:
+            prompt = " ".join(prompt.split(" ", _PROMPT_WORDS)[:_PROMPT_WORDS])
+        names = self.setup.presets
+        first, second = (Side(self.sides[n], apply_preset(start, names[n])) for n in (0, 1))
+        titles = (f"{self.side_title(0)} · {names[0]}", f"{self.side_title(1)} · {names[1]}")
+        written: tuple[list[Token], list[Token]] = ([], [])
         async for step in self.shared.run_standalone(jobs.Race(prompt, first, second)):
-            self.raced[step.side].append(step.token)
+            written[step.side].append(step.token)
+            self.partial_run, self.partial_titles = written, titles
+        self.partial_run = None
+        self._keep(free_run=written, free_titles=titles)
 
     async def _sweep_quantizations(self) -> None:
-        self.rungs = []
-        async for rung in self.shared.run_standalone(
-            jobs.QuantizationSweep(self.text, self.sides[0])
-        ):
-            self.rungs.append(rung)
+        rungs, job = [], jobs.QuantizationSweep(self.measured.text, self.sides[0])
+        async for rung in self.shared.run_standalone(job):
+            rungs.append(rung)
+            self._keep(rungs=list(rungs))

@@ -7,12 +7,20 @@ from typing import Any
 
 from textual.app import ComposeResult
 
-from lmtui.analysis.results import ScoredToken, divergence
-from lmtui.text.doubt import bits
+from lmtui.analysis.results import ComparedToken, Comparison, ScoredToken, divergence
 from lmtui.text.figures import percent
 from lmtui.text.visible import token_label
 from lmtui.ui.actions import Action
-from lmtui.ui.compare.comparer import Comparer
+from lmtui.ui.compare.comparer import (
+    CONTRAST,
+    FREE_RUNNING,
+    LADDER,
+    SAME_TOKENS,
+    SCORE,
+    SIDES,
+    Comparer,
+)
+from lmtui.ui.compare.heat_map import heat_of
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import Shared
 from lmtui.ui.widgets.flow_pane import FlowPane
@@ -24,22 +32,14 @@ from lmtui.views.lines import Line, beside, fit, paragraph, wrap
 _BIT_STEPS = (4.0, 7.0, 11.0, 15.0)
 """Wider than in Write: a person's text surprises a model more than its own."""
 _KL_STEPS = (0.001, 0.01, 0.1, 1.0)
-_EMPTY = {
-    "Score": "Press ^r to see how well the model predicts this text.",
-    "Human": (
-        "Press ^r to set this text beside the greedy, "
-        "beam and sampled continuations of its opening."
-    ),
-    "Same tokens": (
-        "Press ^r to have both sides score the same tokens, and see where they disagree."
-    ),
-    "Free running": (
-        "Press ^r to have both sides write from one prompt, with the same random draws."
-    ),
-    "Ladder": (
-        "Press ^r to convert and measure every quantization of side A. It takes a few minutes."
-    ),
+_PURPOSES = {
+    SCORE: "see how well the model predicts this text.",
+    CONTRAST: "set this text beside the greedy, beam and sampled continuations of its opening.",
+    SAME_TOKENS: "have both sides score the same tokens, and see where they disagree.",
+    FREE_RUNNING: "have both sides write from one prompt, with the same random draws.",
+    LADDER: "convert and measure every quantization of side A. It takes a few minutes.",
 }
+_TITLES = {CONTRAST: "Human against model text", LADDER: "Quantization sweep"}
 
 
 class CompareScreen(BaseScreen):
@@ -48,110 +48,130 @@ class CompareScreen(BaseScreen):
     def __init__(self, shared: Shared, actions: Sequence[Action]) -> None:
         self.comparer = Comparer(shared)
         super().__init__(shared, self.comparer, actions)
-        self._text, self._side, self._main = (
-            FlowPane("text", lambda: self.comparer.heat.cursor, self.comparer.move_to),
-            Sheet("side"),
-            Sheet("main"),
-        )
+        self._text = FlowPane("text", lambda: self.comparer.heat.cursor, self.comparer.move_to)
+        self._side, self._main = Sheet("side"), Sheet("main")
+        self._key = shared.front.key_of
 
     def compose_body(self) -> ComposeResult:
         yield from (self._text, self._side, self._main)
 
     def arguments(self, action: str) -> tuple[Any, ...]:
-        return (self._main.chosen,) * (action == "take")
+        return (self._main.chosen,) if action == "take" else ()
 
     def draw_body(self) -> None:
         own = self.comparer
-        self.field.hint(
-            f"Text: {own.source}", "Type or paste a text of your own, or open one with ^k"
-        )
-        has_map = own.view in ("Score", "Same tokens") and bool(own.heat.tokens)
+        advice = f"Type or paste a text of your own, or open one with {self._key('open')}"
+        self.field.hint(f"Text: {own.measured.source}", advice)
+        has_map = own.view in (SCORE, SAME_TOKENS) and bool(own.heat.tokens)
         self.reveal({self._text: has_map, self._side: has_map, self._main: not has_map})
         if has_map:
             self._draw_map()
-            return
-        width, height = self._main.size
-        lines, rows = [], range(0)
-        if own.view == "Human" and own.continuations:
-            lines = views.contrast(own.continuations, width, height)
-        elif own.view == "Same tokens" and own.comparison:
-            lines = views.comparison(own.comparison, width)
-        elif own.view == "Free running" and any(own.raced):
-            lines = self._race(width)
-        elif own.view == "Ladder" and own.rungs:
-            lines, rows = views.ladder_table(own.rungs, width), range(1, len(own.rungs) + 1)
-            lines += [[], *views.ladder_plot(own.rungs, width, min(height - 10, 13))]
+        else:
+            self._draw_main()
+
+    def _draw_main(self) -> None:
+        own, (width, height) = self.comparer, self._main.size
+        measured, lines = own.measured, self._notes(width)
+        height -= len(lines)
+        rows, model = range(0), ""
+        if own.view == CONTRAST and measured.continuations:
+            lines += views.contrast(measured.continuations, width, height)
+            model = measured.continued_by
+        elif own.view == SAME_TOKENS and measured.comparison:
+            lines += views.comparison(measured.comparison, width)
+            lines += [[], *_side_titles(measured.comparison, width)]
+        elif own.view == FREE_RUNNING and any(own.partial_run or measured.free_run):
+            lines += self._free_run(width)
+        elif own.view == LADDER and measured.rungs:
+            rows = range(len(lines) + 1, len(lines) + 1 + len(measured.rungs))
+            lines += views.ladder_table(measured.rungs, width)
+            lines += [[], *views.ladder_plot(measured.rungs, width, max(min(height - 10, 13), 5))]
+            model = f"against {measured.rungs[0].first.model.summary}"
         elif not own.work.is_running:
-            sides = [[(own.side_title(n), f"series{n}")] for n in (0, 1)] * (
-                own.view in own.VIEWS[2:]
-            )
-            lines = [
-                *paragraph(_EMPTY[own.view], width, ""),
-                [],
-                *sides,
-                [],
-                *paragraph(own.text[:600], width),
-            ][:height]
-        self._main.entitle(own.view)
+            lines += self._invitation(width)[:height]
+        self._main.entitle(_TITLES.get(own.view, own.view), model)
         self._main.show(lines, rows)
 
+    def _notes(self, width: int) -> list[Line]:
+        notes = self.comparer.measured.notes
+        return [line for note in notes for line in paragraph(f"! {note}", width, "warn")]
+
+    def _invitation(self, width: int) -> list[Line]:
+        own = self.comparer
+        lines = [*paragraph(f"Press {self._key('run')} to {_PURPOSES[own.view]}", width, ""), []]
+        if own.view not in (SCORE, CONTRAST):
+            lines += [[(own.side_title(number), f"series{number}")] for number in (0, 1)]
+        return [*lines, [], *paragraph(own.measured.text[:600], width)]
+
     def _draw_map(self) -> None:
-        own, heat, width = self.comparer, self.comparer.heat, self._side.size.width
+        own, width = self.comparer, self._side.size.width
+        heat = own.heat
         token = heat.tokens[heat.cursor]
+        if isinstance(token, ScoredToken):
+            title, measure, steps = "Surprise", "bits", _BIT_STEPS
+            lines = self._about_scored(token, width)
+        else:
+            title, measure, steps = "Disagreement", "KL", _KL_STEPS
+            lines = self._about_compared(token, width)
 
         def role(place: int) -> str:
-            each = heat.tokens[place]
-            is_score = isinstance(each, ScoredToken)
-            size = bits(each.logprob or 0) if isinstance(each, ScoredToken) else each.kl or 0
-            return f"heat{bisect_right(_BIT_STEPS if is_score else _KL_STEPS, size)}"
+            return f"heat{bisect_right(steps, heat_of(heat.tokens[place]))}"
 
-        name, lines = token_label(token.piece), []
-        if isinstance(token, ScoredToken) and own.score:
-            lines = [*views.totals(own.score, width), []]
-            if token.logprob is not None:
-                lines.append(
-                    [(f"{name} {percent(math.exp(token.logprob))}, rank {token.rank:,}", "accent")]
-                )
-                lines += [*bars.guesses(token.candidates, width, token.id), []]
-            lines += views.surprising(own.score, width)
-        elif not isinstance(token, ScoredToken) and own.comparison:
-            lines = views.comparison(own.comparison, width)
-            if token.kl is not None:
-                lines += [
-                    [(f"{name} KL {token.kl:.3g}", "accent")],
-                    *views.pairs(token.pairs, token.id, width),
-                ]
-            lines += [[], *([(fit(own.side_title(n), width), f"series{n}")] for n in (0, 1))]
-        measure, steps = ("bits", _BIT_STEPS) if own.view == "Score" else ("KL", _KL_STEPS)
-        legend = [
-            (f"{measure} ", "dim"),
-            *((f" {step:g} ", f"heat{n}") for n, step in enumerate(steps, 1)),
-        ]
-        self._text.entitle(
-            "Surprise" if own.view == "Score" else "Disagreement", "tab, then ← → [ ]"
-        )
+        legend = [(f"{measure} ", "dim")]
+        legend += [(f" {step:g} ", f"heat{level}") for level, step in enumerate(steps, 1)]
+        jumps = f"{self._key('previous_doubt')} {self._key('next_doubt')}"
+        self._text.entitle(title, f"tab, then ← → {jumps}")
         self._text.show(heat.flow, role, [legend])
-        self._side.entitle("Totals")
-        self._side.show(lines)
+        self._side.show(self._notes(width) + lines)
 
-    def _race(self, width: int) -> list[Line]:
+    def _about_scored(self, token: ScoredToken, width: int) -> list[Line]:
+        own, lines = self.comparer, []
+        score = own.partial_score or own.measured.score
+        assert score is not None
+        self._side.entitle("Totals", f"{score.model.short_name} · {score.model.precision}")
+        if own.partial_score and not own.work.is_running:
+            lines += paragraph("! Unfinished: these cover the text's start alone.", width, "warn")
+        lines += [*views.totals(score, width), []]
+        if token.logprob is not None:
+            told = f"{percent(math.exp(token.logprob))}, rank {token.rank:,}"
+            lines.append([(f"{token_label(token.piece)} {told}", "accent")])
+            lines += [*bars.guesses(token.candidates, width, token.id), []]
+        return lines + views.surprising(score, width)
+
+    def _about_compared(self, token: ComparedToken, width: int) -> list[Line]:
+        comparison = self.comparer.measured.comparison
+        assert comparison is not None
+        self._side.entitle("Totals")
+        lines = views.comparison(comparison, width)
+        if token.kl is not None:
+            lines.append([(f"{token_label(token.piece)} KL {token.kl:.3g}", "accent")])
+            lines += views.pairs(token.pairs, token.id, width)
+        return [*lines, [], *_side_titles(comparison, width)]
+
+    def _free_run(self, width: int) -> list[Line]:
         own, half = self.comparer, width // 2
-        at = divergence(*own.raced)
+        written, titles = own.measured.free_run, own.measured.free_titles
+        if own.partial_run:
+            written, titles = own.partial_run, own.partial_titles
+        at = divergence(*written)
         columns = [
-            [
-                [(fit(own.side_title(number), half - 2), f"title series{number}")],
-                *wrap(
-                    [
-                        (t.text, "cursor" if n == at else "dim" * (at is not None and n < at))
-                        for n, t in enumerate(tokens)
-                    ],
-                    half - 2,
-                ),
-            ]
-            for number, tokens in enumerate(own.raced)
+            paragraph(titles[number], half - 2, f"title series{number}")
+            + wrap(views.free_text(tokens, at), half - 2)
+            for number, tokens in enumerate(written)
         ]
-        told = "No token differs so far." if at is None else f"They part at token {at + 1}."
+        if at is not None:
+            told = f"They part at token {at + 1}."
+        elif own.partial_run:
+            told = "No token differs so far."
+        else:
+            told = "They agree throughout."
         return [[(told, "accent")], *beside(columns, half)]
+
+
+def _side_titles(comparison: Comparison, width: int) -> list[Line]:
+    """From the result itself, since the sides may have been changed after it was measured."""
+    titles = views.side_titles(comparison)
+    return [[(fit(f"{SIDES[n]}: {titles[n]}", width), f"series{n}")] for n in (0, 1)]
 
 
 SCREEN = CompareScreen

@@ -33,6 +33,9 @@ ACTIONS = (
     Action("export", "ctrl+e", "Save the task; in the Results view, export them", "save"),
     Action("exact", "f6", "Show the exact tokens sent"),
     Action("toggle_chat", "f9", "Switch between chat and raw prompts"),
+    Action(
+        "toggle_thinking", "f12", "Switch a reasoning model's thinking on, off or to its default"
+    ),
     Action("fix", "ctrl+x", "Apply the fix that the first warning offers"),
     Action("use_in_write", "", "Use this task as the template in Write"),
     Action("tune", "", "Fine-tune a model on this task, or on a text"),

@@ -2,10 +2,13 @@
 
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.results import Item, Run
-from lmtui.fewshot.summary import flips, mistakes
+from lmtui.fewshot.summary import flips, mistakes, run_titles
 from lmtui.ui.fewshot.lab import Lab
 from lmtui.ui.shared import Choice, Menu
 from lmtui.views.lines import fit
+
+_THINKING = {"on": True, "off": False, "skipped": False}
+"""The switch that gives Write the prompt that a run had."""
 
 
 class Items:
@@ -14,45 +17,46 @@ class Items:
 
     async def mistakes(self) -> None:
         run = await self._pick_run("The mistakes of which run?")
-        await self._open_item(
-            "Mistakes: gold, said", [(run, i, i.gold) for i in mistakes(run, self._lab.method)]
-        )
+        found = [(item, item.gold) for item in mistakes(run, self._lab.method)]
+        await self._open_item("Mistakes: gold, said", run, found)
 
     async def flips(self) -> None:
-        first, second = (
-            await self._pick_run("From which run?"),
-            await self._pick_run("To which run?"),
-        )
-        pairs = flips(first, second, self._lab.method)
-        await self._open_item(
-            "Flips: before, after", [(second, b, a.answer(self._lab.method)) for a, b in pairs]
-        )
+        first = await self._pick_run("From which run?")
+        second = await self._pick_run("To which run?")
+        method = self._lab.method
+        found = [(after, before.answer(method)) for before, after in flips(first, second, method)]
+        await self._open_item("Flips: before, after", second, found)
 
     async def _pick_run(self, title: str) -> Run:
         if not (runs := self._lab.results.runs):
-            raise LmtuiError("No experiment has run. Press ^r.")
-        names = {
-            f"{n}. {r.score(self._lab.method):6.1%}  {r.shots}-shot, seed {r.seed}, "
-            f"order {r.order}, {r.variant}, {r.template.name}, {r.model.short_name}": r
-            for n, r in enumerate(runs, 1)
-        }
-        run: Run = runs[0] if len(runs) == 1 else await self._lab.shared.choose(title, names)
-        return run
+            raise LmtuiError(f"No experiment has run. Press {self._lab.front.key_of('run')}.")
+        if len(runs) == 1:
+            return runs[0]
+        choices = [
+            Choice([(f"{run.score(self._lab.method):6.1%}  ", "accent"), (name, "")], run)
+            for run, name in zip(runs, run_titles(runs), strict=True)
+        ]
+        picked: Run = (await self._lab.front.pick(Menu(title, choices)))[0]
+        return picked
 
-    async def _open_item(self, title: str, found: list[tuple[Run, Item, str]]) -> None:
+    async def _open_item(self, title: str, run: Run, found: list[tuple[Item, str]]) -> None:
+        """Each item comes with the answer to show beside its own."""
         if not found:
             raise LmtuiError("There are none.")
-        method, choices = self._lab.method, []
-        for run, item, other in found:
-            said = item.answer(method)
-            verdict = (fit(said, 11), "good" if said == item.gold else "bad")
+        lab, choices = self._lab, []
+        for item, other in found:
+            verdict = (
+                fit(item.answer(lab.method), 11),
+                "good" if item.is_right(lab.method) else "bad",
+            )
             line = [(fit(other, 11), "dim"), verdict, (_query(run, item), "")]
-            choices.append(Choice(line, (run, item)))
-        (run, item), _ = await self._lab.front.pick(
-            Menu(f"{title}. Enter opens it in Write", choices)
+            choices.append(Choice(line, item))
+        item, _ = await lab.front.pick(Menu(f"{title}. Enter opens it in Write", choices))
+        writer = await lab.front.go_to("write")
+        chat = None if run.chat else False  # Write's model may have no chat template
+        writer.open_item(
+            run.task_for(item), _query(run, item), chat, _THINKING.get(run.thinking or "")
         )
-        writer = await self._lab.front.go_to("write")
-        writer.open_item(run.task_for(item), _query(run, item), run.chat and None)
 
 
 def _query(run: Run, item: Item) -> str:

@@ -1,162 +1,172 @@
 """Experiments on the workbench's task."""
 
-from typing import Any
+from contextlib import suppress
+from functools import partial
 
-from msgspec import structs
+from msgspec import Struct
 
 from lmtui.errors import LmtuiError
 from lmtui.fewshot import checkpoint, pending
-from lmtui.fewshot.design import VARIANTS, Design
+from lmtui.fewshot.design import Design
 from lmtui.fewshot.export import save_results
 from lmtui.fewshot.results import METHODS, Method, Results
-from lmtui.fewshot.task_file import load_task
+from lmtui.fewshot.sweep import Sweep
 from lmtui.host import jobs
-from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress
-from lmtui.prompts.task import Task
+from lmtui.ui.fewshot.editing import Editing
+from lmtui.ui.fewshot.library import Library
+from lmtui.ui.fewshot.opening import Opened
+from lmtui.ui.fewshot.sweep_form import ENTRIES, USUAL, design_fields, models_of
 from lmtui.ui.fewshot.tuner import Tuner
-from lmtui.ui.fewshot.workbench import Workbench
+from lmtui.ui.fewshot.workbench import RESULTS, TUNING, Workbench
 from lmtui.ui.shared import Choice, Menu, Shared
+from lmtui.ui.state import Kept
 from lmtui.views.lines import fit
 
-_SWEEP = {
-    "shots": (
-        "0 2 4",
-        "How many to draw, as in 0 4 8. Empty uses the workbench's shots as they are.",
-    ),
-    "seeds": ("3", "How many draws of each size."),
-    "orders": ("1", "How many orders of each draw."),
-    "limit": ("64", "How many test rows. Empty is all."),
-    "balanced": ("no", "yes draws equally from each class."),
-    "variants": ("gold", f"The shots' labels: any of {' '.join(VARIANTS)}."),
-    "templates": ("", "Other wordings: task files or names, one on each line."),
-    "models": ("", "Other models, one on each line. They give the plot against size."),
-}
+
+class Shown(Struct, frozen=True):
+    """The experiment in the Results view."""
+
+    design: Design
+    results: Results
 
 
 class Lab(Workbench):
-    def __init__(self, shared: Shared, task: Task | None) -> None:
+    def __init__(self, shared: Shared, task: Opened | str | None) -> None:
         super().__init__(shared, task)
-        self.sweep = {name: usual for name, (usual, _) in _SWEEP.items()}
         self.method: Method = "raw"
-        self.design: Design | None = None
-        self.results, self.done = Results(), 0
-        self.tuner = Tuner(self)
-        self._total = 0
+        self.tuner, self._library = Tuner(self), Library(self)
+        self.parts = [self.tuner, self._library, Editing(self)]
+        self._form = shared.store.keep("sweep", dict[str, str], USUAL)
+        self._finished: Kept[Shown | None] = shared.store.keep("experiment", Shown | None, None)
+        self.shown: Shown | None = self._finished.value
+        self.sweep: Sweep | None = None
+        """The one that was started last, until it has finished."""
+        self._unsaved: Sweep | None = None
         self._interrupted = pending.read()
 
     @property
+    def form(self) -> dict[str, str]:
+        return {name: self._form.value.get(name, usual) for name, usual in USUAL.items()}
+
+    @form.setter
+    def form(self, form: dict[str, str]) -> None:
+        self._form.set(form)
+
+    @property
+    def results(self) -> Results:
+        return self.shown.results if self.shown else Results()
+
+    @property
     def progress(self) -> Progress | None:
-        if not 0 < self.done < self._total:
-            return None
-        return Progress("Running the experiment", self.done, self._total, "items")
+        sweep = self.sweep
+        is_running = self.work.is_running and not self.tuner.is_running
+        return sweep.progress if is_running and sweep and 0 < sweep.done < sweep.total else None
 
     def wake(self) -> None:
         if interrupted := self._interrupted:
             self._interrupted = None
-            self.shared.spawn(lambda: self._offer(interrupted))
+            self.front.act(partial(self._offer, interrupted))
         super().wake()
 
+    def save(self) -> None:
+        """An experiment's checkpoints go only once its results are on disk."""
+        if self._unsaved:
+            self.shared.store.save()
+            self._unsaved.discard_checkpoints()
+            self._unsaved = None
+            pending.clear()
+
     async def run(self) -> None:
-        if self.view == "Tuning":
+        if self.view == TUNING:
             await self.tuner.tune()
-            return
-        options = self.engine.options
-        others = [
-            structs.replace(options, model=name.strip())
-            for name in self.sweep["models"].splitlines()
-            if name.strip()
-        ]
-        self._start(pending.Pending(self._design(self.sweep), [options, *others]))
+        else:
+            await self._run_experiment()
 
     async def settings(self) -> None:
         name = "shots"
         while True:
             choices = [
-                Choice([(f"{n:<11}", ""), (fit(v or "–", 16), "accent"), (_SWEEP[n][1], "dim")], n)
-                for n, v in self.sweep.items()
-            ]
-            name, key = await self.front.pick(
-                Menu(
-                    "The sweep", choices, list(_SWEEP).index(name), {"ctrl+r": "run"}, typing=False
+                Choice(
+                    [(f"{n:<11}", ""), (fit(v or "–", 16), "accent"), (ENTRIES[n].hint, "dim")], n
                 )
-            )
+                for n, v in self.form.items()
+            ]
+            start = list(ENTRIES).index(name)
+            menu = Menu("The sweep", choices, start, {"ctrl+r": "run"}, typing=False)
+            name, key = await self.front.pick(menu)
             if key != "enter":
-                self.view = "Results"
-                await self.run()
+                await self._run_experiment()
                 return
-            sweep = self.sweep | {
-                name: (await self.front.ask(name, self.sweep[name], _SWEEP[name][1])).strip()
-            }
-            try:
-                self._design(sweep)
-                self.sweep = sweep
-            except LmtuiError as error:
-                self.shared.say(str(error), "bad")
+            await self._edit_entry(name)
 
     def next_method(self) -> None:
-        if self.design and self.design.task.labels:
+        if self.shown and self.shown.design.task.labels:
             self.method = METHODS[(METHODS.index(self.method) + 1) % len(METHODS)]
 
     async def export(self) -> None:
-        if self.view != "Results" or not self.design:
-            await self.save_task()
+        if self.view != RESULTS:
+            await self._library.save_task()
             return
+        if not (shown := self.shown) or not shown.results.runs:
+            raise LmtuiError(f"No experiment has run. Press {self.front.key_of('run')}.")
+        task = shown.design.task
+        reads = [task.train, task.test, *(run.model.name for run in shown.results.runs)]
+        suggestion = f"{task.name}-results.json"
         path = await self.shared.ask_new_path(
-            "Export to", f"{self.design.task.name}.json", "End it in .json or .csv."
+            "Export to", suggestion, "End it in .json or .csv.", "experiment", list(set(reads))
         )
-        save_results(self.design, self.results, path)
+        save_results(shown.design, shown.results, path)
         self.shared.say(f"Saved {path}.", "good")
 
-    def _design(self, sweep: dict[str, str]) -> Design:
-        fields: dict[str, Any] = {}
-        for name in ("shots", "seeds", "orders", "limit"):
-            words = sweep[name].replace(",", " ").split()
-            if not all(word.isdecimal() and len(word) < 10 for word in words):
-                raise LmtuiError(f"{name} takes whole numbers, not '{sweep[name]}'.")
-            if words:
-                fields[name] = tuple(map(int, words)) if name == "shots" else int(words[0])
-        return Design(
-            task=self.task,
-            chat=self.chat,
-            balanced=sweep["balanced"].lower() in ("yes", "y", "true", "on"),
-            variants=tuple(sweep["variants"].lower().replace(",", " ").split()) or ("gold",),  # type: ignore[arg-type]
-            templates=tuple(
-                load_task(name.strip()) for name in sweep["templates"].splitlines() if name.strip()
-            ),
-            **fields,
-        )
+    async def _edit_entry(self, name: str) -> None:
+        """Only this entry is checked: another may suit the task that it was typed for."""
+        text, hint = self.form[name], ENTRIES[name].hint
+        while True:
+            text = (await self.front.ask(name, text, hint)).strip()
+            try:
+                design_fields(USUAL | {name: text})
+            except LmtuiError as error:
+                hint = str(error)
+            else:
+                self.form |= {name: text}
+                return
+
+    async def _run_experiment(self) -> None:
+        chat, thinking = self.benches.chat, self.benches.thinking
+        design = Design(task=self.task, chat=chat, thinking=thinking, **design_fields(self.form))
+        wanted = pending.Pending(design, models_of(self.form, self.engine.options))
+        if self.tuner.is_running:
+            await self.shared.confirm("A model is being tuned", "Stop that, and run the experiment")
+        self.start(partial(self._experiment, wanted), RESULTS)
 
     async def _offer(self, interrupted: pending.Pending) -> None:
         title = f"The experiment on '{interrupted.design.task.name}' was interrupted"
         if await self.shared.choose(title, {"Go on where it stopped": True, "Forget it": False}):
-            self._start(interrupted)
+            self.start(partial(self._experiment, interrupted), RESULTS)
         else:
             checkpoint.discard(interrupted.design)
             pending.clear()
 
-    def _start(self, wanted: pending.Pending) -> None:
-        async def work() -> None:
-            self.design, self.results, self.done = wanted.design, Results(), 0
-            self.method = self.method if wanted.design.task.labels else "raw"
-            pending.note(wanted)
-            try:
-                for options in wanted.models:
-                    await self._run_on(options, wanted)
-            finally:
-                self._total = 0
-            checkpoint.discard(wanted.design)
-            pending.clear()
-
-        self.start(work, "Results")
-
-    async def _run_on(self, options: ModelOptions, wanted: pending.Pending) -> None:
-        if options == self.engine.options:
-            parts = self.engine.run(jobs.RunExperiment(wanted.design))
-        else:
-            parts = self.shared.run_standalone(jobs.RunExperimentOn(wanted.design, options))
-        async for part in parts:
-            self.results.add(part)
-            self.done += part.done
-            self._total = part.total * wanted.design.size * len(wanted.models)
-            self.front.changed()
+    async def _experiment(self, wanted: pending.Pending) -> None:
+        """The last results stay on the screen until this has some, and on disk until it ends."""
+        design, sweep = wanted.design, Sweep(wanted.design, len(wanted.models))
+        shown, self._unsaved = Shown(design, sweep.results), None
+        for options in wanted.models:
+            if options == self.engine.options:
+                parts = self.engine.run(jobs.RunExperiment(design))
+            else:
+                parts = self.shared.run_standalone(jobs.RunExperimentOn(design, options))
+            async for part in parts:
+                if self.shown is not shown:
+                    pending.note(wanted)
+                    self.shown, self.sweep = shown, sweep
+                    if not design.task.labels:
+                        self.method = "raw"
+                sweep.add(part)
+                self.front.changed()
+        sweep.results.tally()
+        self._finished.set(shown)
+        self.sweep, self._unsaved = None, sweep
+        with suppress(LmtuiError):  # the app's next save fails too, and says so
+            self.save()

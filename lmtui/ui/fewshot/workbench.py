@@ -1,297 +1,287 @@
-"""The workbench: one task, one query, and a fresh reading after each edit."""
+"""The workbench: one task, one query, and a fresh analysis of the prompt after each edit."""
 
-import random
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import structs
 
-from lmtui import paths
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.data import read_rows
 from lmtui.fewshot.prompt_analysis import PromptAnalysis
-from lmtui.fewshot.starter import open_task
-from lmtui.fewshot.task_file import WholeTask, library, load_task
-from lmtui.fewshot.task_saving import save_task
+from lmtui.fewshot.task_file import BUILT_IN, WholeTask, load_whole
+from lmtui.files import user_path
 from lmtui.host import jobs
 from lmtui.prompts.task import Row, Task
 from lmtui.ui.controller import Controller
+from lmtui.ui.fewshot.benches import Bench, Benches
+from lmtui.ui.fewshot.opening import Opened, read_asking
 from lmtui.ui.shared import Activity, Shared, Work
 from lmtui.views.documents import exact_tokens
 
-PARTS = ("instruction", "example", "labels")
-"""The lines above the shots."""
-_HINTS = {
-    "instruction": "It stands before the shots.",
-    "example": "Fields go in braces. The query is this pattern up to the answer's field.",
-    "labels": (
-        "One on each line: the stored value, =, and its word. With none, answers are generated."
-    ),
-}
-
-
-class Bench(NamedTuple):
-    """A state of the task, which undo can bring back."""
-
-    task: Task
-    off: frozenset[int] = frozenset()
+WORKBENCH, RESULTS, TUNING = "Workbench", "Results", "Tuning"
+_FIRST_TASK = BUILT_IN / "sentiment.toml"
+_THINKING = {None: "as an experiment has it by default", True: "on", False: "off"}
 
 
 class Workbench(Controller):
-    VIEWS = ("Workbench", "Results", "Tuning")
+    VIEWS = (WORKBENCH, RESULTS, TUNING)
 
-    def __init__(self, shared: Shared, task: Task | None) -> None:
+    def __init__(self, shared: Shared, task: Opened | str | None) -> None:
+        """`task` is a string for a data file whose columns have to be asked about."""
         super().__init__(shared)
-        self.chat: bool | None = None
         self.probing = Activity(shared)
-        self.history: list[Bench] = []
-        self._take_up(task or load_task("sentiment"))
-
-    def _take_up(self, task: Task) -> None:
-        self.rows = read_rows(Path(task.test), task) if task.test else []
-        self.history.append(Bench(task))
-        self.reading: PromptAnalysis | None = None
+        self.analysis: PromptAnalysis | None = None
+        self._stale: PromptAnalysis | None = None
+        """The bars of the prompt before, which stay only while the next are on their way."""
         self.query: Row | None = None
-        self.place: int | None = None
-        """Which test row the query is, if it is one."""
+        self.rows: list[Row] = []
+        self.problem = ""
+        """Why the task's test rows could not be read."""
         self.line: int | None = None
         """A line for the list to choose."""
-        self.offered = ""
-        if self.rows:
-            self._show_row(0)
+        self._kept = shared.store.keep("workbench", Benches, Benches())
+        self._to_open = task if isinstance(task, str) else None
+        self.bench = self.benches.current or Bench.opened(_FIRST_TASK, load_whole(_FIRST_TASK))
+        if isinstance(task, Opened):
+            self._put(self._bench_for(task))
+        elif task and (known := self.benches.find(str(user_path(task).resolve()))):
+            self._put(known)
+            self._to_open = None
+        self._read_rows()
+        self._show_query()
+
+    @property
+    def benches(self) -> Benches:
+        return self._kept.value
 
     @property
     def whole(self) -> Task:
-        return self.history[-1].task
+        """With all of its shots."""
+        return self.bench.now.task
 
     @property
     def off(self) -> frozenset[int]:
-        return self.history[-1].off
+        return self.bench.now.off
 
     @property
     def task(self) -> Task:
         """With only the shots that are on."""
-        return self.whole.with_examples(
-            [row for at, row in enumerate(self.whole.examples) if at not in self.off]
-        )
+        return self.bench.now.in_use
+
+    @property
+    def place(self) -> int | None:
+        """Which test row the query is, if it is one."""
+        if self.bench.place is None or not self.rows:
+            return None
+        return self.bench.place % len(self.rows)
 
     @property
     def state(self) -> str:
         return "Measuring each shot…" if self.probing.is_running else super().state
 
     def wake(self) -> None:
-        if self.view == "Workbench":
+        if source := self._to_open:
+            self._to_open = None
+            self.front.act(partial(self.open_source, source))
+        if self.view == WORKBENCH:
             self._probe()
 
     def leave(self) -> None:
         self.probing.cancel()
 
-    def edited(self, text: str) -> None:
-        self.place = None
-        try:
-            self.query = self.task.row_from(text) if text.strip() else None
-        except LmtuiError as error:
-            self.query = None
-            self.shared.say(str(error), "dim")
-        self._probe(delay=0.15)
-
-    def start(self, work: Work, view: str) -> None:
-        """A long job, in the view that shows it. The bars would only hold it up."""
-        self.probing.cancel()
-        self.work.start(work)
-        self.open_view(view)
-
     def stop(self) -> None:
+        self._drop_stale_bars()
         super().stop()
         self.probing.cancel()
 
+    def edited(self, text: str) -> None:
+        self._put(structs.replace(self.bench, place=None, typed=text))
+        self._take_typed_query()
+        self._forget(delay=0.15)
+
+    def start(self, work: Work, view: str) -> None:
+        """A long job, in the view that shows it. The workbench's bars wait until it has ended."""
+
+        def ended(_: object) -> None:
+            if self.view == WORKBENCH and self.front.has_focus_in("fewshot", "field", "prompt"):
+                self._probe()
+
+        self.probing.cancel()
+        self.work.start(work)
+        assert self.work.task is not None
+        self.work.task.add_done_callback(ended)
+        self.open_view(view)
+
+    async def open_source(self, source: str) -> None:
+        self.take_up(await read_asking(self.shared, source))
+
+    def take_up(self, opened: Opened) -> None:
+        """If its test rows cannot be read, this refuses, and the present task stays."""
+        bench = self._bench_for(opened)
+        self.resume(bench, _rows_of(bench.now.task))
+
+    def resume(self, bench: Bench, rows: list[Row] | None = None) -> None:
+        self._put(bench)
+        if rows is None:
+            self._read_rows()
+        else:
+            self.rows, self.problem = rows, ""
+        self.analysis, self.line = None, 0
+        self._show_query()
+        self.open_view(WORKBENCH)
+
+    def change(self, task: Task, off: frozenset[int] | None = None) -> None:
+        """If the test rows do not fit the changed task, this refuses."""
+        whole = WholeTask(task, self.off if off is None else off)
+        if whole == self.bench.now:
+            return
+        has_other_rows = _data_key(task) != _data_key(self.whole)
+        if has_other_rows:
+            self.rows, self.problem = _rows_of(task), ""
+        self._put(self.bench.changed(whole))
+        if has_other_rows:
+            self._show_query()
+        self._forget()
+
+    def undo(self) -> None:
+        if len(self.bench.history) == 1:
+            raise LmtuiError("This task has no change to undo.")
+        before = _data_key(self.whole)
+        self._put(self.bench.undone())
+        if _data_key(self.whole) != before:
+            self._read_rows()
+            self._show_query()
+        self._forget()
+
+    def mark_saved(self, path: Path) -> None:
+        """The edits now belong to that file, and no longer to the one that they were made on."""
+        self.bench = self.bench.saved_as(path, load_whole(path))
+        others = [each for each in self.benches.others if each.source != self.bench.source]
+        self._keep(current=self.bench, others=others)
+
     def step(self, by: int = 1) -> None:
         if not self.rows:
+            key = self.front.key_of("open")
             raise LmtuiError(
-                "This task has no test rows. Type a query, or open a data file with ^k."
+                f"This task has no test rows. Type a query, or open a data file with {key}."
             )
-        self._show_row(0 if self.place is None else (self.place + by) % len(self.rows))
-        self.open_view("Workbench")
+        place = 0 if self.place is None else (self.place + by) % len(self.rows)
+        self._put(structs.replace(self.bench, place=place, typed=""))
+        self._show_query()
+        self.analysis = None
+        self.open_view(WORKBENCH)
 
     def step_back(self) -> None:
         self.step(-1)
 
-    async def edit_row(self, line: int) -> None:
-        if line >= len(PARTS):
-            at = line - len(PARTS)
-            self._set_shot(at, [await self._ask_shot(self.whole.examples[at])])
-            return
-        name, task = PARTS[line], self.whole
-        text = (
-            "\n".join(f"{k} = {v}" for k, v in task.labels.items())
-            if name == "labels"
-            else getattr(task, name)
-        )
-        hint = _HINTS[name]
-        while True:
-            text = await self.front.ask(name.capitalize(), text, hint)
-            try:
-                changed = structs.replace(
-                    task, **{name: _labels(text) if name == "labels" else text}
-                )
-                self._change(
-                    changed.with_examples([changed.checked(row, "A shot") for row in task.examples])
-                )
-                return
-            except LmtuiError as error:
-                hint = str(error)
-
-    def toggle_shot(self, line: int) -> None:
-        self._change(self.whole, self.off ^ {self._shot(line)})
-
-    def relabel(self, line: int) -> None:
-        at, task = self._shot(line), self.whole
-        if not (labels := list(task.labels)):
-            raise LmtuiError("This task has no labels. Press enter to edit the answer.")
-        following = labels[(labels.index(task.examples[at][task.answer_key]) + 1) % len(labels)]
-        self._set_shot(at, [task.examples[at] | {task.answer_key: following}])
-
-    async def add_shot(self) -> None:
-        self._set_shot(len(self.whole.examples), [await self._ask_shot({})])
-
-    async def draw_shots(self) -> None:
-        task = self.whole
-        if not (pool := read_rows(Path(task.train), task) if task.train else self.rows):
-            raise LmtuiError("This task has no data to draw from. Press a to type a shot.")
-        count = await self.shared.ask_number(
-            "How many shots?", min(4, len(pool)), min(len(pool), 256)
-        )
-        self._set_shot(len(task.examples), random.sample(pool, count))
-
-    def remove_shot(self, line: int) -> None:
-        at, shots = self._shot(line), self.whole.examples
-        off = frozenset(each - (each > at) for each in self.off - {at})
-        self._change(self.whole.with_examples(shots[:at] + shots[at + 1 :]), off)
-
-    def move_down(self, line: int, by: int = 1) -> None:
-        at, shots = self._shot(line), list(self.whole.examples)
-        if 0 <= (other := at + by) < len(shots):
-            shots[at], shots[other] = shots[other], shots[at]
-            swapped = {at: other, other: at}
-            self._change(
-                self.whole.with_examples(shots), frozenset(swapped.get(n, n) for n in self.off)
-            )
-            self.line = line + by
-
-    def move_up(self, line: int) -> None:
-        self.move_down(line, -1)
-
-    def undo(self) -> None:
-        if len(self.history) > 1:
-            self.history.pop()
-            self._forget()
-
-    def fix(self) -> None:
-        if not self.reading or not self.reading.warnings:
-            raise LmtuiError("There is no warning to fix.")
-        fixed, shots = self.reading.warnings[0].fixed, self.whole.examples
-        dropped = {at for at, row in enumerate(shots) if row not in fixed.examples}
-        self._change(fixed.with_examples(shots), self.off | dropped)
-
-    async def template(self) -> None:
-        self._take_up(
-            load_task(await self.shared.choose("Task", {name: name for name in library()}))
-        )
-        self.open_view("Workbench")
-
-    async def open(self) -> None:
-        hint = "A task file, or CSV, TSV or JSON data, whose columns start a new task."
-        self._take_up(open_task((await self.front.ask("Open", "", hint)).strip()))
-        self.open_view("Workbench")
-
-    async def save_task(self) -> None:
-        suggestion, hint = (
-            paths.templates_dir() / f"{self.whole.name}.toml",
-            "In this folder, Write lists it as a template.",
-        )
-        save_task(
-            WholeTask(self.whole, self.off),
-            path := await self.shared.ask_new_path("Save the task as", str(suggestion), hint),
-        )
-        self.shared.say(f"Saved {path}.", "good")
-
     def exact(self) -> None:
-        if not (reading := self.reading):
+        if not (analysis := self.analysis):
             raise LmtuiError("No prompt has been sent yet. Type a query.")
-        labels = [piece for each in reading.label_pieces for piece in (b"\n", *each)]
-        title = f"{len(reading.pieces):,} tokens sent" + ", then each label's" * bool(labels)
+        labels = [piece for each in analysis.label_pieces for piece in (b"\n", *each)]
+        title = f"{len(analysis.pieces):,} tokens sent"
+        if labels:
+            title += ", then each label's"
         self.front.show(
-            title, lambda width: exact_tokens(reading.pieces, width) + exact_tokens(labels, width)
+            title, lambda width: exact_tokens(analysis.pieces, width) + exact_tokens(labels, width)
         )
 
     async def toggle_chat(self) -> None:
-        if not (await self.engine.ready()).has_chat_template:
+        if self.benches.chat is not False and not (await self.engine.ready()).has_chat_template:
             raise LmtuiError("This model has no chat template, so its prompts are always raw.")
-        self.chat = None if self.chat is False else False
+        self._keep(chat=None if self.benches.chat is False else False)
+        self._forget()
+
+    def toggle_thinking(self) -> None:
+        thinking = {None: True, True: False, False: None}[self.benches.thinking]
+        self._keep(thinking=thinking)
+        self.shared.say(f"A reasoning model's thinking is {_THINKING[thinking]}.")
         self._forget()
 
     async def use_in_write(self) -> None:
-        (await self.front.go_to("write")).open_item(self.task, "", self.chat)
+        writer = await self.front.go_to("write")
+        writer.open_item(self.task, "", self.benches.chat, self.benches.thinking)
 
-    def _show_row(self, place: int) -> None:
-        self.place, self.query = place, self.rows[place]
-        self.offered = "\n".join(self.query.get(field, "") for field in self.task.inputs)
+    def _bench_for(self, opened: Opened) -> Bench:
+        fresh = Bench.opened(*opened)
+        if (known := self.benches.find(fresh.source)) is None:
+            return fresh
+        if known.is_edited and known.saved != opened.whole:
+            self.shared.warn(
+                f"{opened.path.name} now gives another task than the one that you edited here. "
+                "This is the new one; undo brings back yours."
+            )
+        return known.reopened(opened.whole)
 
-    def _shot(self, line: int) -> int:
-        if line < len(PARTS):
-            raise LmtuiError("Choose a shot first: press tab, then down.")
-        return line - len(PARTS)
+    def _put(self, bench: Bench) -> None:
+        self.bench = bench
+        self._kept.set(self.benches.with_current(bench))
 
-    async def _ask_shot(self, row: Row) -> Row:
-        task, values = self.whole, {}
-        for field in task.fields:
-            if field == task.answer_key and task.labels:
-                start = list(task.labels).index(row[field]) if row else 0
-                values[field] = await self.shared.choose(
-                    field, {w: k for k, w in task.labels.items()}, start
-                )
-            else:
-                values[field] = (await self.front.ask(field, row.get(field, ""))).strip()
-        return task.checked(values, "The shot")
+    def _keep(self, **changes: Any) -> None:
+        self._kept.set(structs.replace(self.benches, **changes))
 
-    def _set_shot(self, at: int, rows: list[Row]) -> None:
-        shots = self.whole.examples
-        self._change(self.whole.with_examples([*shots[:at], *rows, *shots[at + 1 :]]))
+    def _read_rows(self) -> None:
+        """The edits are worth having even if the data has gone."""
+        try:
+            self.rows, self.problem = _rows_of(self.whole), ""
+        except LmtuiError as error:
+            self.rows, self.problem = [], str(error)
 
-    def _change(self, task: Task, off: frozenset[int] | None = None) -> None:
-        before = self.whole
-        if task.test and (task.fields, list(task.labels)) != (before.fields, list(before.labels)):
-            self.rows = read_rows(Path(task.test), task)
-        self.history.append(Bench(task, self.off if off is None else off))
-        self._forget()
+    def _show_query(self) -> None:
+        if self.place is None:
+            self.offered = self.bench.typed
+            self._take_typed_query()
+        else:
+            self.query = self.rows[self.place]
+            self.offered = "\n".join(self.query[field] for field in self.whole.inputs)
 
-    def _forget(self) -> None:
+    def _take_typed_query(self) -> None:
+        self.query = None
+        if self.bench.typed.strip():
+            try:
+                self.query = self.whole.row_from(self.bench.typed)
+            except LmtuiError as error:
+                self.shared.say(str(error), "dim")
+
+    def _forget(self, delay: float = 0.0) -> None:
         """The bars stay until the new ones come, but what was measured for each shot is stale."""
-        if self.reading:
-            self.reading = structs.replace(self.reading, without=[], orders=[], warnings=[])
-        self._probe()
+        if self.analysis:
+            self.analysis = structs.replace(self.analysis, without=[], orders=[], warnings=[])
+        self._stale = self.analysis
+        self._probe(delay)
 
     def _probe(self, delay: float = 0.0) -> None:
         self.probing.cancel()
-        if self.query is None:
-            self.reading = None
-        elif not self.work.is_running:
-            self.probing.start(partial(self._read, self.query), delay)
+        if self.query is None or self.work.is_running:
+            self.analysis = None
+        else:
+            self.probing.start(partial(self._analyse, self.query), delay)
         self.front.changed()
 
-    async def _read(self, query: Row) -> None:
+    async def _analyse(self, query: Row) -> None:
         task = self.task
-        row: dict[str, Any] = {field: query.get(field, "") for field in task.inputs}
+        row = {field: query[field] for field in task.inputs}
         with suppress(LmtuiError):  # a typed query has no answer
             row = task.checked(query, "The query")
-        async for reading in self.engine.run(jobs.Probe(task, row, self.chat)):
-            if reading.target is not None:
-                self.reading = reading
+        job = jobs.Probe(task, row, self.benches.chat, self.benches.thinking)
+        try:
+            async for analysis in self.engine.run(job):
+                self.analysis = analysis
                 self.front.changed()
+        except LmtuiError:
+            self._drop_stale_bars()
+            raise
+
+    def _drop_stale_bars(self) -> None:
+        if self.analysis is self._stale:
+            self.analysis = None
 
 
-def _labels(text: str) -> dict[str, str]:
-    pairs = (line.partition("=") for line in text.splitlines() if line.strip())
-    return {value.strip(): (word or value).strip() for value, _, word in pairs}
+def _rows_of(task: Task) -> list[Row]:
+    return read_rows(Path(task.test), task) if task.test else []
+
+
+def _data_key(task: Task) -> tuple[object, ...]:
+    """All that decides how a task's test rows are read, and which of their fields are the query."""
+    return task.test, task.columns, task.fields, task.inputs, task.answer_key, task.labels

@@ -1,0 +1,42 @@
+"""A scored or compared text, with a cursor on one of its tokens."""
+
+from collections.abc import Sequence
+
+from lmtui.analysis.results import ComparedToken, ScoredToken
+from lmtui.text.detokenizer import decode_piece
+from lmtui.text.doubt import bits
+from lmtui.ui.flow import Flow
+
+HeatToken = ScoredToken | ComparedToken
+
+
+def heat_of(token: HeatToken) -> float:
+    """A scored token's surprise in bits, or a compared token's KL in nats."""
+    if isinstance(token, ScoredToken):
+        return bits(token.logprob or 0)
+    return token.kl or 0
+
+
+class HeatMap:
+    def __init__(self, tokens: Sequence[HeatToken] = ()) -> None:
+        self.tokens: list[HeatToken] = []
+        self.flow, self.cursor = Flow(), 0
+        self._pending, self._jumps = b"", -1
+        self.extend(tokens)
+
+    def extend(self, tokens: Sequence[HeatToken]) -> None:
+        for token in tokens:
+            text, self._pending = decode_piece(self._pending, token.piece)
+            self.flow.append(text)
+        if not self.tokens and len(tokens) > 1:
+            self.cursor = 1  # the first token may have nothing to be predicted from
+        self.tokens += tokens
+
+    def move_to(self, place: int) -> None:
+        self.cursor = max(min(place, len(self.tokens) - 1), 0)
+
+    def jump(self, step: int) -> None:
+        """Through the tokens from the worst on."""
+        if order := sorted(range(len(self.tokens)), key=lambda at: -heat_of(self.tokens[at])):
+            self._jumps = min(max(self._jumps + step, 0), len(order) - 1)
+            self.cursor = order[self._jumps]

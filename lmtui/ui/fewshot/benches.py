@@ -1,0 +1,78 @@
+"""The tasks on the workbench, each with its edits. All of it is kept between runs."""
+
+from pathlib import Path
+from typing import Self
+
+from msgspec import Struct, structs
+
+from lmtui.fewshot.task_file import WholeTask
+
+_MOST_UNDOS = 50
+
+
+class Bench(Struct, frozen=True, kw_only=True):
+    """One task. Undo stays within it, so it never brings one task back over another's rows."""
+
+    source: str
+    """The task file or the data file that it came from."""
+    saved: WholeTask
+    """As that file gave it."""
+    history: list[WholeTask]
+    """The newest is last."""
+    place: int | None = 0
+    """Which test row is the query, unless one is typed."""
+    typed: str = ""
+
+    @classmethod
+    def opened(cls, source: Path, whole: WholeTask) -> Self:
+        return cls(source=str(source.resolve()), saved=whole, history=[whole])
+
+    @property
+    def now(self) -> WholeTask:
+        return self.history[-1]
+
+    @property
+    def is_edited(self) -> bool:
+        return self.now != self.saved
+
+    def changed(self, whole: WholeTask) -> Self:
+        """The first state is never dropped, so undo always leads back to the file's."""
+        first, *later = self.history
+        return structs.replace(self, history=[first, *[*later, whole][-_MOST_UNDOS:]])
+
+    def undone(self) -> Self:
+        return structs.replace(self, history=self.history[:-1] or self.history)
+
+    def reopened(self, whole: WholeTask) -> Self:
+        """A file that was changed elsewhere wins, and the edits made here are one undo away."""
+        if whole == self.saved:
+            return self
+        if not self.is_edited:
+            return structs.replace(self, saved=whole, history=[whole])
+        return structs.replace(self.changed(whole), saved=whole)
+
+    def saved_as(self, path: Path, whole: WholeTask) -> Self:
+        """`whole` is what the file now gives: the same task under the file's name."""
+        own = {"name": whole.task.name, "source": whole.task.source}
+        earlier = [WholeTask(structs.replace(each.task, **own), each.off) for each in self.history]
+        source = str(path.resolve())
+        return structs.replace(self, source=source, saved=whole, history=[*earlier[:-1], whole])
+
+
+class Benches(Struct, frozen=True, kw_only=True):
+    current: Bench | None = None
+    others: list[Bench] = []
+    """Those that were left with edits that no file has. The newest is last."""
+    chat: bool | None = None
+    thinking: bool | None = None
+
+    def find(self, source: str) -> Bench | None:
+        benches = filter(None, (self.current, *self.others))
+        return next((each for each in benches if each.source == source), None)
+
+    def with_current(self, bench: Bench) -> Self:
+        left = list(self.others)
+        if self.current and self.current.is_edited:
+            left.append(self.current)
+        others = [each for each in left if each.source != bench.source]
+        return structs.replace(self, current=bench, others=others)

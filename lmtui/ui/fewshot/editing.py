@@ -1,0 +1,157 @@
+"""The actions that change the workbench's task. `line` is the one that is chosen in its list."""
+
+import random
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec import structs
+
+from lmtui.errors import LmtuiError
+from lmtui.fewshot.data import read_rows
+from lmtui.prompts.task import Row, Task
+from lmtui.ui.fewshot.workbench import Workbench
+
+_HINTS = {
+    "instruction": "It stands before the shots.",
+    "example": "Fields go in braces. The query is this pattern up to the answer's field.",
+    "labels": (
+        "One on each line: the stored value, =, and its word. With none, answers are generated."
+    ),
+}
+PARTS = tuple(_HINTS)
+"""The lines above the shots."""
+
+
+class Editing:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench, self._shared, self._front = bench, bench.shared, bench.front
+
+    async def edit_row(self, line: int) -> None:
+        if line < len(PARTS):
+            await self._edit_part(PARTS[line])
+        else:
+            at = self._shot(line)
+            self._set_shots(at, [await self._ask_shot(self._bench.whole.examples[at])])
+
+    def toggle_shot(self, line: int) -> None:
+        self._bench.change(self._bench.whole, self._bench.off ^ {self._shot(line)})
+
+    def relabel(self, line: int) -> None:
+        at, task = self._shot(line), self._bench.whole
+        if not (labels := list(task.labels)):
+            key = self._front.key_of("edit_row")
+            raise LmtuiError(f"This task has no labels. Press {key} to edit the answer.")
+        following = labels[(labels.index(task.examples[at][task.answer_key]) + 1) % len(labels)]
+        self._set_shots(at, [task.examples[at] | {task.answer_key: following}])
+
+    async def add_shot(self) -> None:
+        self._set_shots(len(self._bench.whole.examples), [await self._ask_shot({})])
+
+    async def draw_shots(self) -> None:
+        task = self._bench.whole
+        pool = read_rows(Path(task.train), task) if task.train else self._bench.rows
+        if not pool:
+            key = self._front.key_of("add_shot")
+            raise LmtuiError(f"This task has no data to draw from. Press {key} to type a shot.")
+        usual, most = min(4, len(pool)), min(256, len(pool))
+        count = await self._shared.ask_number("How many shots?", usual, most)
+        self._set_shots(len(task.examples), random.sample(pool, count))
+
+    def remove_shot(self, line: int) -> None:
+        removed = self._shot(line)
+        self._arrange(at for at in range(len(self._bench.whole.examples)) if at != removed)
+
+    def move_down(self, line: int, by: int = 1) -> None:
+        at, order = self._shot(line), list(range(len(self._bench.whole.examples)))
+        if 0 <= at + by < len(order):
+            order.insert(at + by, order.pop(at))
+            self._arrange(order)
+            self._bench.line = line + by
+
+    def move_up(self, line: int) -> None:
+        self.move_down(line, -1)
+
+    def fix(self) -> None:
+        bench = self._bench
+        if not bench.analysis or not bench.analysis.warnings:
+            raise LmtuiError("There is no warning to fix.")
+        fixed, shots = bench.analysis.warnings[0].fixed, bench.whole.examples
+        # The shots that the fix leaves are some of those that are on, in their order.
+        left, off = list(fixed.examples), set(bench.off)
+        for at in reversed(range(len(shots))):
+            if at not in off and left[-1:] == [shots[at]]:
+                left.pop()
+            else:
+                off.add(at)
+        bench.change(fixed.with_examples(shots), frozenset(off))
+
+    async def _edit_part(self, name: str) -> None:
+        task, hint = self._bench.whole, _HINTS[name]
+        if name == "labels":
+            text = "\n".join(f"{value} = {word}" for value, word in task.labels.items())
+        else:
+            text = getattr(task, name)
+        while True:
+            text = await self._front.ask(name.capitalize(), text, hint)
+            try:
+                self._bench.change(_with_part(task, name, text))
+                return
+            except LmtuiError as error:
+                hint = str(error)
+
+    def _shot(self, line: int) -> int:
+        if not 0 <= (at := line - len(PARTS)) < len(self._bench.whole.examples):
+            raise LmtuiError("Choose a shot first: press tab, then down.")
+        return at
+
+    async def _ask_shot(self, row: Row) -> Row:
+        task, values = self._bench.whole, {}
+        for field in task.fields:
+            if field == task.answer_key and task.labels:
+                start = list(task.labels).index(row[field]) if row else 0
+                values[field] = await self._shared.choose(field, _label_titles(task), start)
+            else:
+                values[field] = await self._ask_field(field, row.get(field, ""))
+        return task.checked(values, "The shot")
+
+    async def _ask_field(self, field: str, text: str) -> str:
+        """An empty answer is asked for again, or else the fields typed before it would be lost."""
+        text = (await self._front.ask(field, text)).strip()
+        while not text and field == self._bench.whole.answer_key:
+            text = (await self._front.ask(field, "", "A shot needs its answer.")).strip()
+        return text
+
+    def _set_shots(self, at: int, rows: list[Row]) -> None:
+        """In place of the shot at `at`, or after the last."""
+        task = self._bench.whole
+        self._bench.change(
+            task.with_examples([*task.examples[:at], *rows, *task.examples[at + 1 :]])
+        )
+
+    def _arrange(self, places: Iterable[int]) -> None:
+        """Keep these shots, in this order, each still on or off."""
+        task, order = self._bench.whole, list(places)
+        off = frozenset(new for new, old in enumerate(order) if old in self._bench.off)
+        self._bench.change(task.with_examples([task.examples[old] for old in order]), off)
+
+
+def _with_part(task: Task, name: str, text: str) -> Task:
+    changed = structs.replace(task, **{name: _labels(text) if name == "labels" else text})
+    return changed.with_checked_examples()
+
+
+def _labels(text: str) -> dict[str, str]:
+    labels = {}
+    for line in filter(str.strip, text.splitlines()):
+        value, _, word = map(str.strip, line.partition("="))
+        if value in labels:
+            raise LmtuiError(f"The value '{value}' has two lines. Give it one word.")
+        labels[value] = word or value
+    return labels
+
+
+def _label_titles(task: Task) -> dict[str, str]:
+    """Two labels may have one word, until the user fixes that."""
+    if len(set(task.labels.values())) == len(task.labels):
+        return {word: value for value, word in task.labels.items()}
+    return {f"{word} ({value})": value for value, word in task.labels.items()}

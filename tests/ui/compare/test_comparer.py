@@ -1,0 +1,128 @@
+"""The Compare screen. Both sides run on llama.cpp, which starts quickly."""
+
+import json
+from pathlib import Path
+
+import pytest
+from app_conditions import kill
+from driving import using
+from fake_model import ANSWER
+
+from lmtui import ModelOptions
+
+
+@pytest.fixture
+def compare(fake_raw):
+    return lambda: using(fake_raw, launch={"screen": "compare"})
+
+
+async def run_view(user, view, text=ANSWER):
+    model = user.app.shared.engine.options.model
+    user.own._chosen = [ModelOptions(model=model, quant=quant) for quant in ("F16", "Q8_0")]
+    user.own.view = view
+    await user.press("ctrl+u")
+    await user.paste(text)
+    await user.press("enter")
+    await user.rest()
+
+
+async def open_file(user, name):
+    await user.press("ctrl+k", "enter")
+    await user.send(name)
+    await user.rest()
+
+
+def body(user):
+    return user.screen.splitlines()[1:-2]
+
+
+@pytest.mark.parametrize(
+    ("view", "shown"),
+    [
+        ("Score", "perplexity"),
+        ("Human vs model", "Human against model text"),
+        ("Same tokens", "mean KL"),
+        ("Free running", "llama.cpp"),
+    ],
+)
+async def test_a_result_and_the_typed_text_are_there_after_a_kill(
+    compare, monkeypatch, view, shown
+):
+    async with compare() as user:
+        for each in dict.fromkeys(["Score", view]):
+            await run_view(user, each)
+        await user.press(*" unsent")
+        measured, lines = user.own.measured, body(user)
+        assert shown in user.screen
+        await kill(user, monkeypatch)
+    async with compare() as user:
+        user.own.open_view(view)
+        await user.rest()
+        assert user.own.measured == measured and body(user) == lines
+        assert user.app.shared.engine.state == "unloaded"
+
+
+async def test_a_result_keeps_its_own_titles_when_the_sides_change(compare):
+    async with compare() as user:
+        await run_view(user, "Same tokens")
+        user.own._chosen[1] = ModelOptions(model="another", quant="Q4_0")
+        await user.resize(120, 40)
+        assert "B: fake-raw · llama.cpp Q8_0" in user.screen
+
+
+async def test_sending_the_same_text_in_another_view_keeps_its_score(compare):
+    async with compare() as user:
+        await run_view(user, "Score")
+        await run_view(user, "Human vs model")
+        assert user.own.measured.score.scored_tokens == 12
+
+
+async def test_a_preset_is_there_after_a_kill(compare, monkeypatch):
+    async with compare() as user:
+        await user.press("ctrl+g", *"B's", "enter", *"greedy", "enter", "escape")
+        await kill(user, monkeypatch)
+    async with compare() as user:
+        assert user.own.setup.presets == ("balanced", "greedy")
+
+
+async def test_a_free_run_is_exported(compare):
+    async with compare() as user:
+        await run_view(user, "Free running", "The cat")
+        await user.press("ctrl+e", "enter")
+    assert json.loads(Path("comparison.json").read_text())["first"][0]["text"] == " sat"
+
+
+async def test_an_export_never_replaces_the_text(compare):
+    Path("text.csv").write_text(ANSWER)
+    async with compare() as user:
+        await open_file(user, "text.csv")
+        await user.press("ctrl+e")
+        await user.send("text.csv")
+        assert "is also an input" in user.screen
+    assert Path("text.csv").read_text() == ANSWER
+
+
+async def test_a_texts_encoding_stands_beside_its_score(compare):
+    Path("text.txt").write_bytes("crème\nbrûlée ".encode() + b"\x96")
+    async with compare() as user:
+        await open_file(user, "text.txt")
+        await user.press("tab", "right")
+        assert "line 2 is not UTF-8" in user.screen and "perplexity" in user.screen
+
+
+async def test_a_name_that_is_no_file_leaves_the_text_as_it_is(compare):
+    async with compare() as user:
+        for name in ("", "-", "/dev/null", "~data/x.txt", "n" * 300, "."):
+            await open_file(user, name)
+            assert user.app.shared.message[1] == "bad" and user.own.measured.source == "our sample"
+
+
+@pytest.mark.slow
+async def test_a_rung_of_the_ladder_becomes_the_loaded_model(compare):
+    async with compare() as user:
+        user.own.view = "Ladder"
+        await user.send(ANSWER)
+        await user.rest()
+        await user.press("tab", "end", "enter")
+        await user.until("Now on")
+        assert user.app.shared.engine.info.precision == "Q4_0"
