@@ -19,7 +19,7 @@ _COMMANDS = {
     "next": "writing:next_token",
     "generate": "writing:generate",
     "eval": "experiments:evaluate",
-    "tune": "experiments:tune",
+    "tune": "tuning:tune",
     "score": "scoring:score",
     "compare": "scoring:compare",
     "tokens": "inspecting:tokens",
