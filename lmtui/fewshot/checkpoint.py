@@ -84,7 +84,7 @@ def _read(path: Path) -> Iterator[Run]:
 
 
 def _identity(model: ModelInfo, hashes: dict[str, str]) -> list[object]:
-    fields = structs.asdict(model)
+    fields = msgspec.to_builtins(model)
     return [{name: fields[name] for name in fields if name not in _DESCRIPTIVE}, hashes]
 
 

@@ -184,7 +184,7 @@ def _no_header(path: Path, place: int, first: list[str], needed: Sequence[str]) 
         message = (
             f"{path} may have no header, since row {place + 1} looks like data: {cells}. Name its "
             "columns in order, as in --columns text,label. If that row is the header, name the "
-            "answer's column with --answer."
+            "answer's column with --answer. In Python, these are columns= and answer=."
         )
     return UnclearColumnsError(message, "columns", first)
 

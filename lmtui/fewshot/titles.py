@@ -43,7 +43,7 @@ def template_titles(wordings: Iterable[Wording]) -> dict[Wording, str]:
 
 
 def _with_folders(names: Sequence[str], paths: Sequence[str]) -> list[str]:
-    """Each name that has a twin becomes the shortest end of its path that differs from theirs."""
+    """Each name that has a twin gets as few of the folders above it as set it apart."""
     titles = []
     for name, path in zip(names, paths, strict=True):
         parts = PurePath(path).parts
@@ -51,7 +51,7 @@ def _with_folders(names: Sequence[str], paths: Sequence[str]) -> list[str]:
         length = 1
         while len({each[-length:] for each in twins}) < len(twins):
             length += 1
-        titles.append(name if length == 1 else str(PurePath(*parts[-length:])))
+        titles.append(str(PurePath(*parts[-length:-1], name)) if length > 1 else name)
     return titles
 
 
