@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from lmtui.decoding.events import Token as Token
     from lmtui.decoding.settings import Settings as Settings
     from lmtui.errors import LmtuiError as LmtuiError
+    from lmtui.errors import LmtuiWarning as LmtuiWarning
     from lmtui.fewshot.design import Design as Design
     from lmtui.fewshot.results import Results as Results
     from lmtui.fewshot.task_file import load_task as load_task
@@ -52,7 +53,7 @@ _HOMES = {
     "analysis.results": ("Comparison", "Score", "Side"),
     "decoding.events": ("Candidate", "Done", "Next", "Token"),
     "decoding.settings": ("Settings",),
-    "errors": ("LmtuiError",),
+    "errors": ("LmtuiError", "LmtuiWarning"),
     "fewshot.design": ("Design",),
     "fewshot.results": ("Results",),
     "prompts.task": ("Task",),

@@ -47,9 +47,9 @@ def ladder(
     report: Report,
     sizes: tuple[int | None, int | None] = (None, None),
 ) -> Iterator[Comparison]:
-    first = structs.replace(model, backend="torch", quant=None)
+    first = structs.replace(model.on("torch"), quant=None)
     first.check_backend()
-    rungs = [structs.replace(model, backend="llama", quant=q, device=None) for q in quants]
+    rungs = [model.on("llama", q) for q in quants]
     return compare(text, first, rungs, sizes, report)
 
 

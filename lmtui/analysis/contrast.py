@@ -48,7 +48,8 @@ def contrast(model: Loaded, text: str, seed: int, report: Report) -> Iterator[Co
         settings = way.replace(seed=seed, max_tokens=len(rest), ban=sorted(tokenizer.end_ids))
         tokens = []
         for event in runner.generate([Request.after(opening, settings, top=1)]):
-            tokens += [event] if isinstance(event, Token) else []
+            if isinstance(event, Token):
+                tokens.append(event)
             done = event.step if isinstance(event, BeamStep) else len(tokens)
             report(Progress(f"Writing with {source}", done, len(rest), "steps"))
         yield describe(source, tokens)

@@ -45,7 +45,8 @@ class Protocol(Struct, frozen=True):
 
     @property
     def summary(self) -> str:
-        return f"window {self.window:,} · stride {self.stride:,} · {'' if self.bos else 'no '}BOS"
+        start = "BOS" if self.bos else "no BOS"
+        return f"window {self.window:,} · stride {self.stride:,} · {start}"
 
 
 class Score(Protocol, frozen=True, kw_only=True):

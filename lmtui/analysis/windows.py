@@ -69,10 +69,10 @@ def encode_text(model: Loaded, text: str) -> list[int]:
 
 
 def windows(length: int, protocol: Protocol) -> Iterator[Window]:
-    body = protocol.window - protocol.bos
-    step, first = min(protocol.stride, body), int(not protocol.bos)
+    body = protocol.window - 1 if protocol.bos else protocol.window
+    step, first = min(protocol.stride, body), 0 if protocol.bos else 1
     # With no overlap and no BOS, only the window before can predict a window's first token.
-    reach = body + (step == body and not protocol.bos)
+    reach = body + 1 if step == body and not protocol.bos else body
     for begin in range(0, length, step):
         yield Window(begin, first, end := min(begin + reach, length))
         if (first := end) == length:

@@ -9,6 +9,7 @@ from msgspec import structs
 from lmtui.analysis import contrast, perplexity
 from lmtui.analysis.results import Continuation, Score
 from lmtui.backends import loading
+from lmtui.backends.intervention import Intervention
 from lmtui.decoding.events import BeamStep, Done, Next, Token
 from lmtui.decoding.request import TOP, Request
 from lmtui.decoding.runner import LocalRunner, Runner
@@ -20,10 +21,13 @@ from lmtui.models.options import DEFAULT_MODEL, ModelOptions
 from lmtui.progress import Report, ignore
 from lmtui.prompts.building import Question, build_prompt
 from lmtui.prompts.task import Task
+from lmtui.text.attachments import with_files
 from lmtui.text.prompt import Message, Prompt
 
 if TYPE_CHECKING:
     pass
+
+MAX_SAMPLES = 10_000
 
 ModelName = str | Path | ModelOptions
 
@@ -77,11 +81,12 @@ class Model:
         shots: int | None = None,
         special_tokens: bool = False,
         thinking: bool | None = None,
+        files: Sequence[str | Path] = (),
     ) -> Prompt:
         """Exactly what the model is given for `text`."""
         task = load_task(template) if isinstance(template, str | Path) else template
         question = Question(
-            text=text,
+            text=with_files(text, files),
             history=tuple(history),
             system=system,
             chat=chat,
@@ -97,10 +102,11 @@ class Model:
         settings: Settings | None = None,
         *,
         top: int = TOP,
+        adapter: bool = True,
         **changes: Any,
     ) -> Next:
         """The likeliest next tokens. Keyword arguments change single settings."""
-        request = self._request(prompt, settings, changes, top)
+        request = self._request(prompt, (settings or Settings()).replace(**changes), top, adapter)
         prediction = self.runner.predict(request)
         return Next(**structs.asdict(prediction), prompt_ids=request.ids)
 
@@ -110,10 +116,27 @@ class Model:
         settings: Settings | None = None,
         *,
         top: int = TOP,
+        samples: int = 1,
+        adapter: bool = True,
         **changes: Any,
     ) -> Iterator[Token | Done]:
-        """A `Token` for each token as it is drawn, then one `Done`."""
-        events = self.runner.generate([self._request(prompt, settings, changes, top)])
+        """A `Token` for each token as it is drawn, then one `Done`, for each sample.
+
+        Sample n is written with the seed plus n. The samples' events interleave.
+        """
+        if not 1 <= samples <= MAX_SAMPLES:
+            raise LmtuiError(f"samples must be from 1 to {MAX_SAMPLES:,}, not {samples}.")
+        settings = (settings or Settings()).replace(**changes).seeded()
+        prompt = self.prompt(prompt) if isinstance(prompt, str) else prompt
+        jobs = [(prompt, settings.next_seed(by=number)) for number in range(samples)]
+        return self.generate_many(jobs, top=top, adapter=adapter)
+
+    def generate_many(
+        self, jobs: Sequence[tuple[str | Prompt, Settings]], *, top: int = TOP, adapter: bool = True
+    ) -> Iterator[Token | Done]:
+        """Answer several prompts in one batch, each under its own settings."""
+        requests = [self._request(prompt, settings, top, adapter) for prompt, settings in jobs]
+        events = self.runner.generate(requests)
         return (event for event in events if not isinstance(event, BeamStep))
 
     def score(
@@ -133,13 +156,15 @@ class Model:
         return run_experiment(make_design(task, design), [self], self.report)
 
     def _request(
-        self, prompt: str | Prompt, settings: Settings | None, changes: dict[str, Any], top: int
+        self, prompt: str | Prompt, settings: Settings, top: int, adapter: bool
     ) -> Request:
         if top < 1:
             raise LmtuiError(f"top must be at least 1, not {top}.")
-        settings = (settings or Settings()).replace(**changes).seeded()
         prompt = self.prompt(prompt) if isinstance(prompt, str) else prompt
-        return Request.after(prompt.ids, settings, top=top, stop=prompt.stop)
+        intervention = Intervention(adapter=adapter)
+        return Request.after(
+            prompt.ids, settings.seeded(), top=top, stop=prompt.stop, intervention=intervention
+        )
 
 
 def load(model: str | Path = DEFAULT_MODEL, *, report: Report = ignore, **options: Any) -> Model:

@@ -1,4 +1,4 @@
-"""The contract of a backend, and the bookkeeping of its cache that every backend shares."""
+"""The contract of a backend, and the bookkeeping of its KV cache that every backend shares."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -6,122 +6,171 @@ from contextlib import contextmanager
 from itertools import islice
 
 import numpy as np
+from msgspec import structs
 
-from lmtui.backends.branches import MAX_BRANCHES, Branches, Cell, packs, plan
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.backends.rows import Logits, Rows
+from lmtui.backends.token_tree import Tail, packs, tree_size
 from lmtui.errors import LmtuiError
 from lmtui.progress import PULSE, Progress, Report, ignore
 from lmtui.text.tokenizer import common_prefix
 
+MAX_SEQUENCES = 32
+"""The most sequences in one batch."""
 _REMEMBERED_ROWS = 16
+_CHECKPOINT_MARGIN = 8
+"""A recurrent state is saved this far before a prompt's end, which the next turn often rewrites."""
 
 
 class Backend(ABC):
-    """Turns token ids into logits. What it was asked before changes only how fast it answers."""
+    """Turns token ids into logits. What it was asked before changes only how fast it answers.
+
+    Its cache holds one text, the prefix, and any number of tails that branch off its end.
+    """
 
     parameters: int
     weight_bytes: int
     can_rewind: bool
-    """Whether the cache can be cut. If not, going back means reading the text again."""
+    """Whether the cache can be cut anywhere. If not, it goes back to a checkpoint."""
+    max_sequences: int
+    """How many tails can be decoded together."""
     pass_cost: tuple[float, float]
     """The time of a pass of several tokens, in single steps: a base, and each further token."""
+    short_rope_limit: int | None = None
+    """For a model with LongRoPE, the longest text that takes its short factors."""
     note = ""
     """Why it runs slower than it might."""
 
     def __init__(
-        self, *, device: str, precision: str, context: int, vocabulary: int, chunk: int, cells: int
+        self, *, device: str, precision: str, context: int, vocabulary: int, chunk: int, slots: int
     ) -> None:
         self.device = device
         self.precision = precision
         self.context = context
         self.vocabulary = vocabulary
         self.chunk = chunk
-        """The most tokens in one pass. A job can be cancelled only between passes."""
-        self.cells = cells
-        """The most tokens that a prefix and its branches can hold; 0 if the cache cannot branch."""
+        """The most tokens in one pass of a prefill. A job can be cancelled only between passes."""
+        self.slots = slots
+        """The most tokens that the prefix and its tails can hold together."""
         self.tokens_read = 0
         """How many tokens have gone through the model."""
+        self.passes = 0
+        self.intervention = UNCHANGED
+        """What the cache was computed under."""
         self._switch_adapter: Callable[[bool], None] | None = None
-        self._ids: list[int] = []  # what the cache holds
-        self._branches: list[Cell] = []  # what it holds after those
-        self._rows: dict[tuple[int, ...], Logits] = {}  # the latest answers, oldest first
+        self._ids: list[int] = []  # the prefix
+        self._has_tails = False
+        self._rows: dict[tuple[int, ...], Rows] = {}  # the latest last rows, oldest first
 
-    def logits(self, ids: list[int], report: Report = ignore) -> Logits:
-        """The read-only row of logits for the token that follows `ids`."""
-        self.check_length(len(ids))
-        key = tuple(ids)
-        if key not in self._rows:
-            # A cache holds no logits, so the last token is read again even if it is there.
-            self._rewind(min(common_prefix(self._ids, ids), len(ids) - 1))
-            self._advance(ids, report)
-        self._rows[key] = row = self._rows.pop(key)
+    def logits(
+        self, ids: list[int], report: Report = ignore, under: Intervention = UNCHANGED
+    ) -> Logits:
+        """The row of logits for the token that follows `ids`. It must not be changed."""
+        row: Logits = self.last_row(ids, report, under).numpy()[0]
         return row
 
+    def last_row(
+        self, ids: list[int], report: Report = ignore, under: Intervention = UNCHANGED
+    ) -> Rows:
+        """The same, left on the model's device."""
+        self._begin(len(ids), under)
+        key = tuple(ids)
+        row = self._rows.pop(key, None)
+        if row is None:
+            # A cache holds no logits, so the last token is read again even if it is there.
+            self._rewind(min(common_prefix(self._ids, ids), len(ids) - 1))
+            self._prefill(ids, report)
+        else:
+            self._rows[key] = row
+        return self._rows[key]
+
     def rows(
-        self, ids: list[int], start: int, report: Report = ignore, block: int | None = None
+        self,
+        ids: list[int],
+        start: int,
+        report: Report = ignore,
+        under: Intervention = UNCHANGED,
+        block: int | None = None,
     ) -> Iterator[Rows]:
         """The rows after ids[:start], ids[:start + 1] and so on to all of `ids`, in blocks."""
-        self.check_length(len(ids))
         self.check_length(start)
         block = min(block or self.chunk, self.chunk)
         for done in range(start - 1, len(ids), block):
-            self._hold(ids[:done], report)  # the caller may have used the backend between blocks
+            self._begin(len(ids), under)  # the caller may have used the backend between blocks
+            self._sync(ids[:done], report)
             tokens = ids[done : done + block]
-            yield self._read(tokens, keep=len(tokens))
+            yield self._append(tokens, keep=len(tokens))
+
+    def rows_after(
+        self,
+        prefix: list[int],
+        tails: Sequence[Sequence[int]],
+        report: Report = ignore,
+        under: Intervention = UNCHANGED,
+    ) -> Iterator[Rows]:
+        """One row for each `prefix + tail`, in as few passes as the cache allows.
+
+        What the last call read is reused, so tails that have each grown by a token cost one pass
+        of one token each.
+        """
+        self.check_length(len(prefix) + min(map(len, tails)))
+        self._begin(len(prefix) + max(map(len, tails)), under)
+        if not all(tails):
+            prefix, tails = prefix[:-1], [(prefix[-1], *tail) for tail in tails]
+        return self._after(prefix, [tuple(tail) for tail in tails], report)
 
     def logits_after(
-        self, prefix: list[int], tails: Sequence[list[int]], report: Report = ignore
+        self,
+        prefix: list[int],
+        tails: Sequence[Sequence[int]],
+        report: Report = ignore,
+        under: Intervention = UNCHANGED,
     ) -> Logits:
-        """One row for each of `prefix + tail`, in as few passes as the cache allows."""
-        return np.concatenate([rows.numpy() for rows in self._after(prefix, tails, report)])
+        blocks = self.rows_after(prefix, tails, report, under)
+        return np.concatenate([rows.numpy() for rows in blocks])
 
     def logprobs_after(
-        self, prefix: list[int], picks: Sequence[tuple[list[int], int]], report: Report = ignore
+        self,
+        prefix: list[int],
+        picks: Sequence[tuple[list[int], int]],
+        report: Report = ignore,
+        under: Intervention = UNCHANGED,
     ) -> list[float]:
         """For each tail and token, the token's log-probability after `prefix + tail`."""
-        wanted: dict[tuple[int, ...], list[int]] = {}
+        wanted: dict[Tail, list[int]] = {}
         for tail, token in picks:
             wanted.setdefault(tuple(tail), []).append(token)
-        found: dict[tuple[tuple[int, ...], int], float] = {}
+        found: dict[tuple[Tail, int], float] = {}
         for pack in packs(list(wanted), self.chunk):
             report(PULSE)
             tails = iter(pack)
-            for rows in self._after(prefix, [list(tail) for tail in pack], report):
+            for rows in self.rows_after(prefix, pack, report, under):
                 own = list(islice(tails, len(rows)))
                 pairs = [(at, token) for at, tail in enumerate(own) for token in wanted[tail]]
                 values = rows.logprobs(*zip(*pairs, strict=True))
                 found |= {(own[at], t): v for (at, t), v in zip(pairs, values, strict=True)}
         return [found[tuple(tail), token] for tail, token in picks]
 
-    def _after(
-        self, prefix: list[int], tails: Sequence[list[int]], report: Report
-    ) -> Iterator[Rows]:
-        self.check_length(len(prefix) + max(map(len, tails)))
-        self.check_length(len(prefix) + min(map(len, tails)))
-        if not all(tails):
-            prefix, tails = prefix[:-1], [prefix[-1:] + tail for tail in tails]
-        if len(tails) == 1 or not self.cells:
-            yield from (Rows(self.logits(prefix + tail, report)[None]) for tail in tails)
-            return
-        if self._ids != prefix:
-            self._hold(prefix, report)
-        branches = plan(tails, self._branches)
-        too_many = len(branches.leaves()) > MAX_BRANCHES
-        if too_many or len(prefix) + len(branches.cells) > self.cells:
-            yield from self._after(prefix, tails[: len(tails) // 2], report)
-            yield from self._after(prefix, tails[len(tails) // 2 :], report)
-            return
-        fresh = [cell.token for cell in branches.cells[len(branches.reused) :]]
-        with self._passing(fresh):
-            rows = self._forward_branches(branches)
-        self._branches = branches.cells
-        yield rows
+    def resolve(self, intervention: Intervention, length: int) -> Intervention:
+        """All that decides the logits, besides the ids, for a text that reaches `length` tokens."""
+        if self.short_rope_limit and length > self.short_rope_limit:
+            return structs.replace(intervention, long_rope=True)
+        return intervention
 
     def attach_adapter(self, switch: Callable[[bool], None]) -> None:
         """`switch` applies a LoRA adapter to the engine, or takes it off. It starts applied."""
-        self._switch_adapter = switch
+        self._switch_adapter, self.intervention = switch, UNCHANGED
         switch(True)
         self.reset()
+
+    def apply(self, intervention: Intervention) -> None:
+        """Run under this from now on. Nothing that was computed under another is kept."""
+        if intervention == self.intervention:
+            return
+        self.reset()
+        if self._switch_adapter and intervention.adapter != self.intervention.adapter:
+            self._switch_adapter(intervention.adapter)
+        self.intervention = intervention
 
     def check_length(self, length: int) -> None:
         if length == 0:
@@ -137,55 +186,98 @@ class Backend(ABC):
         self._rows = {}
         self._empty()
 
+    def _begin(self, length: int, intervention: Intervention) -> None:
+        self.check_length(length)
+        self.apply(self.resolve(intervention, length))
+
+    def _after(self, prefix: list[int], tails: list[Tail], report: Report) -> Iterator[Rows]:
+        is_growing = self._has_tails and self._ids == prefix
+        if len(tails) == 1 and not is_growing:
+            yield self.last_row([*prefix, *tails[0]], report, self.intervention)
+            return
+        if len(tails) > 1 and not self._fits(prefix, tails):
+            yield from self._after(prefix, tails[: len(tails) // 2], report)
+            yield from self._after(prefix, tails[len(tails) // 2 :], report)
+            return
+        if not is_growing:
+            self._check_ids([token for tail in tails for token in tail])
+            self._prepare_for_tails()
+            self._sync(prefix, report)
+        else:
+            self._check_ids([extreme(tail) for tail in tails for extreme in (min, max)])
+        self._has_tails = True
+        with self._emptied_on_failure():
+            rows = self._forward_tails(tails)
+        yield rows
+
+    def _fits(self, prefix: list[int], tails: list[Tail]) -> bool:
+        room = self.slots - len(prefix)
+        if len(tails) <= self.max_sequences and sum(map(len, tails)) <= room:
+            return True
+        leaves, slots = tree_size(tails)
+        # Where the cache cannot be cut, a tail that ends inside another needs a state too.
+        sequences = leaves if self.can_rewind else len(tails)
+        return sequences <= self.max_sequences and slots + len(tails) <= room
+
     def _empty(self) -> None:
-        self._ids, self._branches = [], []
+        self._ids, self._has_tails = [], False
         self._clear()
 
-    def _hold(self, ids: list[int], report: Report) -> None:
+    def _sync(self, ids: list[int], report: Report) -> None:
         """Make the cache hold exactly `ids`."""
         self._rewind(common_prefix(self._ids, ids))
-        self._advance(ids, report)
+        self._prefill(ids, report, is_prompt=False)
 
-    def _advance(self, ids: list[int], report: Report) -> None:
+    def _prefill(self, ids: list[int], report: Report, is_prompt: bool = True) -> None:
         start = len(self._ids)
-        for done in range(start, len(ids), self.chunk):
-            if len(ids) - start > self.chunk:
-                report(Progress("Reading the prompt", done - start, len(ids) - start, "tokens"))
-            self._read(ids[done : done + self.chunk], keep=1)
+        total = len(ids) - start
+        if is_prompt and not self.can_rewind and total > 2 * _CHECKPOINT_MARGIN:
+            self._prefill(ids[:-_CHECKPOINT_MARGIN], report, is_prompt=False)
+        for done in range(len(self._ids), len(ids), self.chunk):
+            if len(ids) - done > self.chunk or done > start + self.chunk:
+                report(Progress("Reading the prompt", done - start, total, "tokens"))
+            self._append(ids[done : done + self.chunk], keep=1)
 
-    def _read(self, tokens: list[int], keep: int) -> Rows:
-        with self._passing(tokens):
+    def _append(self, tokens: list[int], keep: int) -> Rows:
+        self._check_ids(tokens)
+        with self._emptied_on_failure():
             rows = self._forward(tokens, keep)
         self._ids += tokens
-        last = rows.last()
-        last.flags.writeable = False
-        self._rows[tuple(self._ids)] = last
+        self._rows[tuple(self._ids)] = rows.last()
         if len(self._rows) > _REMEMBERED_ROWS:
             del self._rows[next(iter(self._rows))]
         return rows
 
-    @contextmanager
-    def _passing(self, tokens: list[int]) -> Iterator[None]:
+    def _rewind(self, length: int) -> None:
+        if length == len(self._ids) and not self._has_tails:
+            return
+        self._has_tails = False
+        kept = self._truncate(length) if length else 0
+        del self._ids[kept:]
+        if not kept:
+            self._empty()
+
+    def _check_ids(self, tokens: Sequence[int]) -> None:
         if not 0 <= min(tokens) <= max(tokens) < self.vocabulary:
             raise LmtuiError(
                 f"A token id lies outside the model's vocabulary of {self.vocabulary:,}. "
                 "The tokenizer may belong to another model."
             )
+
+    @contextmanager
+    def _emptied_on_failure(self) -> Iterator[None]:
         try:
             yield
         except BaseException:
             self._empty()  # a pass that fails halfway leaves the layers at different lengths
             raise
-        self.tokens_read += len(tokens)
 
-    def _rewind(self, length: int) -> None:
-        if length == len(self._ids) and not self._branches:
-            return
-        if length > 0 and self._truncate(length):
-            self._branches = []
-            del self._ids[length:]
-        else:
-            self._empty()
+    def _count_pass(self, tokens: int) -> None:
+        self.passes += 1
+        self.tokens_read += tokens
+
+    def _prepare_for_tails(self) -> None:  # noqa: B027
+        """Called before tails branch off a new prefix. It may reset the cache."""
 
     @abstractmethod
     def close(self) -> None:
@@ -193,15 +285,15 @@ class Backend(ABC):
 
     @abstractmethod
     def _forward(self, tokens: list[int], keep: int) -> Rows:
-        """Add `tokens` to the cache, and return a fresh copy of the last `keep` rows of logits."""
+        """Add `tokens` to the prefix, and return a fresh copy of the last `keep` rows of logits."""
 
     @abstractmethod
-    def _forward_branches(self, branches: Branches) -> Rows:
-        """Replace the cached branches with these, and return the row after each of their ends."""
+    def _forward_tails(self, tails: list[Tail]) -> Rows:
+        """Replace the cached tails with these, and return the row after each."""
 
     @abstractmethod
-    def _truncate(self, length: int) -> bool:
-        """Cut the cache to `length` tokens and no branches, or return False if it cannot be."""
+    def _truncate(self, length: int) -> int:
+        """Drop the tails and cut the prefix to at most `length`. Returns how many tokens stay."""
 
     @abstractmethod
     def _clear(self) -> None: ...

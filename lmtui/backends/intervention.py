@@ -8,6 +8,8 @@ class Intervention(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     adapter: bool = True
     """Whether the model's LoRA adapter applies, if it was loaded with one."""
+    long_rope: bool = False
+    """Whether a model with LongRoPE uses its long factors. `Backend.resolve` sets it."""
 
 
 UNCHANGED = Intervention()

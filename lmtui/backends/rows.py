@@ -33,10 +33,12 @@ class Rows:
     def numpy(self) -> Logits:
         return self._logits
 
-    def last(self) -> Logits:
-        """A copy, since a view would keep the whole block alive."""
-        row: Logits = self._logits[-1].copy()
-        return row
+    def row(self, place: int) -> "Rows":
+        return Rows(self._logits[place : place + 1])
+
+    def last(self) -> "Rows":
+        """The last row alone. It is a copy, since a view would keep the whole block alive."""
+        return Rows(self._logits if len(self) == 1 else self._logits[-1:].copy())
 
     def log_softmax(self) -> Logits:
         if self._logprobs is None:

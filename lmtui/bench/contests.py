@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from msgspec import structs
 
 from lmtui import machine
 from lmtui.analysis.results import sample_text
@@ -32,7 +31,7 @@ _BARE = "llama.cpp's bare greedy loop"
 def _on_llama(options: ModelOptions, report: Report) -> Iterator[tuple[Model, BareLlama]]:
     if options.is_gguf:
         raise LmtuiError("The benchmarks need both backends. Name a model that is not a GGUF.")
-    options = structs.replace(options, backend="llama", device=None)
+    options = options.on("llama")
     with Model(options, report) as model:
         path = gguf_of(*open_checkpoint(options, report), options, report)
         yield model, BareLlama(path, options.threads or machine.default_threads())
@@ -92,7 +91,7 @@ def turns(options: ModelOptions, rounds: int, report: Report) -> Ratio:
 
 
 def torch(options: ModelOptions, rounds: int, report: Report) -> Ratio:
-    options = structs.replace(options, backend="torch")
+    options = options.on("torch")
     with needing("torch"):
         from transformers import AutoModelForCausalLM
 
@@ -112,6 +111,25 @@ def torch(options: ModelOptions, rounds: int, report: Report) -> Ratio:
             partial(rate, partial(transformers_generate, theirs, prompt.ids, 64), 64),
         )
         return alternate("torch", "transformers' generate with scores", sides, rounds, report)
+
+
+def batch(options: ModelOptions, rounds: int, report: Report) -> Ratio:
+    """Sixteen answers of 64 tokens at once, beside the same answers one at a time."""
+    with Model(options, report) as model:
+        prompt, ban = model.prompt(_PROSE, chat=False), sorted(model.tokenizer.end_ids)
+        settings = Settings(**_SAMPLED).replace(max_tokens=64, ban=ban)
+
+        def together() -> None:
+            model.local.backend.reset()
+            list(model.generate(prompt, settings, samples=16))
+
+        def in_turn() -> None:
+            model.local.backend.reset()
+            for number in range(16):
+                list(model.generate(prompt, settings.next_seed(by=number)))
+
+        sides = (partial(rate, together, 16 * 64), partial(rate, in_turn, 16 * 64))
+        return alternate("batch", "one answer at a time", sides, rounds, report)
 
 
 def sampler(options: ModelOptions, rounds: int, report: Report) -> Ratio:
@@ -136,5 +154,5 @@ def sampler(options: ModelOptions, rounds: int, report: Report) -> Ratio:
 _ROLES: tuple[Any, ...] = ("user", "assistant")
 CONTESTS: dict[str, Callable[[ModelOptions, int, Report], Ratio]] = {
     **{work: partial(_decoding, work) for work in ("prose", "copy", "edit")},
-    **{contest.__name__: contest for contest in (prefill, turns, torch, sampler)},
+    **{contest.__name__: contest for contest in (prefill, turns, batch, torch, sampler)},
 }

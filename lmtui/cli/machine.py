@@ -27,10 +27,10 @@ _DEFAULTS: dict[str, Any] = {
 
 
 @click.command()
-@click.argument("names", nargs=-1, metavar="[prose|copy|edit|prefill|turns|torch|sampler]...")
+@click.argument("names", nargs=-1, metavar="[prose|copy|edit|prefill|turns|batch|torch|sampler]...")
 @click.option("--rounds", type=click.IntRange(1, 100), default=5, help="Runs of each side.")
 @flags.json_flag
-@flags.model_options("model", "quant", "threads", "device", "dtype")
+@flags.model_options("model", "backend", "quant", "threads", "device", "dtype")
 def bench(options: ModelOptions, names: tuple[str, ...], rounds: int, as_json: bool) -> None:
     """Time lmtui beside the bare engines, in alternation."""
     from lmtui.bench.contests import CONTESTS

@@ -1,13 +1,16 @@
 """The commands that continue a prompt: `next` and `generate`."""
 
 import sys
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 from rich.text import Text
 
 from lmtui.cli import options as flags
-from lmtui.cli.output import STYLES, note, opened, show, show_json, show_lines, width
+from lmtui.cli.output import STYLES, note, opened, printing, show, show_json, show_lines, width
+from lmtui.cli.prompting import file_flag, read_prompt
 from lmtui.decoding.events import ENDINGS, Done, Token
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 
 continuing = flags.stack(
     click.argument("prompt"),
+    file_flag,
     flags.top_flag(10),
     flags.json_flag,
     flags.model_options(),
@@ -53,29 +57,38 @@ def next_token(
 
 
 @click.command()
+@click.option(
+    "--samples",
+    type=click.IntRange(1),
+    default=1,
+    help="Write this many answers at once, with seeds in a row.",
+)
 @continuing
 def generate(
-    options: ModelOptions, settings: Settings, top: int, as_json: bool, **asked: Any
+    options: ModelOptions, settings: Settings, top: int, samples: int, as_json: bool, **asked: Any
 ) -> None:
     """Stream an answer to PROMPT, or its continuation."""
     asked = _read(**asked)
     with opened(options) as (model, reporter):
-        for event in model.generate(_prompt(model, asked), settings, top=top):
+        events = model.generate(_prompt(model, asked), settings, top=top, samples=samples)
+        for event in events if as_json else _in_order(events):
             reporter.clear()
             if as_json:
                 show_json(event)
             elif isinstance(event, Token):
                 _show_token(event)
             else:
-                _show_ending(event, model)
+                _show_ending(event, model, samples)
 
 
-def _read(prompt: str, template: str | None, shots: int | None, **rest: Any) -> dict[str, Any]:
+def _read(
+    prompt: str, files: tuple[str, ...], template: str | None, shots: int | None, **rest: Any
+) -> dict[str, Any]:
     """The arguments of `Model.prompt`, read before the model loads so that mistakes show early."""
     if shots is not None and not template:
         raise LmtuiError("--shots counts a template's examples. Name one with --template.")
     task = with_shots(load_task(template), shots) if template else None
-    return {"text": flags.text_argument(prompt), "template": task, **rest}
+    return {"text": read_prompt(prompt, files), "template": task, **rest}
 
 
 def _prompt(model: "Model", asked: dict[str, Any]) -> Prompt:
@@ -85,18 +98,34 @@ def _prompt(model: "Model", asked: dict[str, Any]) -> Prompt:
     return prompt
 
 
+def _in_order(events: Iterator[Token | Done]) -> Iterator[Token | Done]:
+    """One sample after another. The first streams while the others wait."""
+    held: dict[int, deque[Token | Done]] = defaultdict(deque)
+    current = 0
+    for event in events:
+        held[event.sample or 0].append(event)
+        while held[current]:
+            yield (shown := held[current].popleft())
+            if isinstance(shown, Done):
+                current += 1
+
+
 def _show_token(token: Token) -> None:
     if sys.stdout.isatty():
         show(Text(prose(token.text), STYLES.get(f"heat{doubt(token.logprob)}", "")), end="")
     else:
-        print(prose(token.text), end="", flush=True)
+        with printing():
+            print(prose(token.text), end="", flush=True)
 
 
-def _show_ending(done: Done, model: "Model") -> None:
-    print(flush=True)
+def _show_ending(done: Done, model: "Model", samples: int) -> None:
+    is_last = done.sample == samples - 1
+    with printing():
+        print(end="\n" if is_last else "\n\n", flush=True)
     if done.beams and sys.stdout.isatty():
         show_lines(bars.beams(done.beams, width()))
     speed = f"{count(done.tokens, 'token')} at {done.tokens_per_s:.1f}/s"
     if done.guessed:
-        speed += f" · {done.accepted} of {done.guessed} guesses accepted"
-    note(f"{ENDINGS[done.reason]} · {speed} · seed {done.seed} · {model.info.summary}")
+        speed += f" · {done.accepted} of {done.guessed} drafts accepted"
+    which = f"Sample {(done.sample or 0) + 1} of {samples} · " if samples > 1 else ""
+    note(f"{which}{ENDINGS[done.reason]} · {speed} · seed {done.seed} · {model.info.summary}")

@@ -10,9 +10,9 @@ from msgspec import structs
 
 from lmtui.backends.loading import Loaded
 from lmtui.backends.rows import largest
+from lmtui.decoding import generation
 from lmtui.decoding.candidates import Floats
 from lmtui.decoding.events import Beam, BeamStep, Done, Token
-from lmtui.decoding.generation import finish, teacher_force
 from lmtui.decoding.processors import ADJUSTMENTS
 from lmtui.decoding.request import Request
 from lmtui.decoding.sampler import raw_candidates
@@ -21,7 +21,7 @@ from lmtui.progress import Report, ignore
 
 
 class _Path(NamedTuple):
-    answer: SequenceState
+    sequence: SequenceState
     logprob: float
     total: float
     """The log-probability after penalties."""
@@ -37,30 +37,29 @@ class _Offer(NamedTuple):
 
 def search(model: Loaded, request: Request, report: Report = ignore) -> Iterator[BeamStep]:
     """One event per token. The last holds only finished beams, best first."""
-    model.backend.check_length(len(request.ids))
+    root, under = generation.start(model, request)
     settings = request.settings
     start, width = len(request.ids), settings.beams
-    root = SequenceState(model.tokenizer, model.info.context, request)
     live = [] if root.reason else [_Path(root, 0.0, 0.0, 0)]
     finished: list[_Path] = []
 
     def score(path: _Path) -> float:
-        return float(path.total / (len(path.answer.ids) - start) ** settings.length_penalty)
+        return float(path.total / (len(path.sequence.ids) - start) ** settings.length_penalty)
 
     def beam(path: _Path, state: Literal["grew", "split", "finished", "pruned"]) -> Beam:
-        answer = path.answer
+        sequence = path.sequence
         return Beam(
-            ids=answer.ids[start:],
-            text=answer.text,
+            ids=sequence.ids[start:],
+            text=sequence.text,
             logprob=path.logprob,
             score=score(path),
             state=state,
-            reason=answer.reason,
+            reason=sequence.reason,
         )
 
     while live:
-        tails = [path.answer.ids[start:] for path in live]
-        rows = model.backend.logits_after(request.ids, tails, report)
+        tails = [path.sequence.ids[start:] for path in live]
+        rows = model.backend.logits_after(request.ids, tails, report, under)
         # So many that `width` stay alive even if every end token is among them.
         count = width * max(2, 1 + len(model.tokenizer.end_ids))
         offers = [o for at, row in enumerate(rows) for o in _offers(live[at], at, row, count)]
@@ -87,19 +86,19 @@ def generate_by_beams(
         beams = step.beams
         yield step
         started = perf_counter()
-    answer, best = (
-        SequenceState(model.tokenizer, model.info.context, request.seeded()),
-        beams[0].ids if beams else [],
-    )
-    yield from teacher_force(model, answer, best, "beam", report)
-    speed = max(len(best) - 1, 1) / sum(times[1:] or times) if times else 0.0
-    yield structs.replace(finish(model.tokenizer, request, answer, speed), beams=beams)
+    sequence, under = generation.start(model, request)
+    best = beams[0].ids if beams else []
+    yield from generation.teacher_force(model, sequence, best, "beam", report, under)
+    done = structs.replace(sequence.finish([]), beams=beams)
+    if times:
+        done = structs.replace(done, tokens_per_s=max(len(best) - 1, 1) / sum(times[1:] or times))
+    yield done
 
 
 def _offers(path: _Path, parent: int, row: Floats, count: int) -> Iterator[_Offer]:
     logprobs = row - np.float32(raw_candidates(row).log_total)
-    steps = [name for name in path.answer.settings.steps if name in ADJUSTMENTS]
-    candidates = path.answer.apply_samplers(logprobs, steps).final
+    steps = [name for name in path.sequence.settings.steps if name in ADJUSTMENTS]
+    candidates = path.sequence.apply_samplers(logprobs, steps).final
     for place in largest(candidates.scores, count):
         token = int(candidates.ids[place])
         total = path.total + float(candidates.scores[place])
@@ -113,9 +112,12 @@ def _choose(live: list[_Path], offers: list[_Offer], width: int) -> tuple[list[_
     for rank, offer in enumerate(offers):
         if len(grown) == width:
             break
-        answer = live[offer.parent].answer.copy()
-        answer.add(offer.token)
-        if not answer.reason or rank < width:
-            path = _Path(answer, offer.logprob, offer.total, offer.parent)
-            (ended if answer.reason else grown).append(path)
+        sequence = live[offer.parent].sequence.copy()
+        sequence.add(offer.token)
+        if not sequence.reason or rank < width:
+            path = _Path(sequence, offer.logprob, offer.total, offer.parent)
+            if sequence.reason:
+                ended.append(path)
+            else:
+                grown.append(path)
     return grown, ended

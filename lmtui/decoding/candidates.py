@@ -1,4 +1,4 @@
-"""The tokens that are still in the running, and exact selection that never sorts them all."""
+"""The candidates that the samplers have left, and exact selection that never sorts them all."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The generation loop."""
+"""Decoding one sequence, with speculative decoding where it pays, and teacher forcing."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -6,115 +6,88 @@ from time import perf_counter
 
 from msgspec import structs
 
+from lmtui.backends.intervention import Intervention
 from lmtui.backends.loading import Loaded
-from lmtui.decoding.candidates import Floats
+from lmtui.backends.rows import Rows
 from lmtui.decoding.events import Done, Origin, Token
-from lmtui.decoding.processors import ADJUSTMENTS
 from lmtui.decoding.request import Request
 from lmtui.decoding.sequence import SequenceState
 from lmtui.decoding.speculation import DraftModel, PromptLookup, Proposer
+from lmtui.decoding.tokens import add_token, draw_tokens
 from lmtui.progress import Report, ignore
-from lmtui.text.thinking import opens_thinking, split_thinking
-from lmtui.text.tokenizer import Tokenizer
+
+
+def start(model: Loaded, request: Request) -> tuple[SequenceState, Intervention]:
+    """A request's sequence, and what all of it runs under, given the length that it may reach."""
+    model.backend.check_length(len(request.ids))
+    sequence = SequenceState(model.tokenizer, model.info.context, request.seeded())
+    longest = len(request.ids) + sequence.room - 1  # the last token is never read
+    return sequence, model.backend.resolve(request.intervention, longest)
 
 
 def generate(model: Loaded, request: Request, report: Report = ignore) -> Iterator[Token | Done]:
     """Sample until the answer ends. The caller may stop anywhere."""
     backend = model.backend
-    backend.check_length(len(request.ids))
-    answer = SequenceState(model.tokenizer, model.info.context, request.seeded())
-    proposer = _proposer(model, answer)
+    sequence, under = start(model, request)
+    proposer = _proposer(model, sequence)
     times: list[float] = []
-    while not answer.reason:
+    while not sequence.reason:
         started = perf_counter()
-        # The first token is never guessed past, so that stepping costs one remembered row.
-        guess = proposer.guess(answer) if proposer and times else []
-        if guess:
-            rows = next(backend.rows(answer.ids + guess, len(answer.ids), report)).numpy()
+        # Nothing is proposed past the first token, so that stepping costs one remembered row.
+        drafts = proposer.propose(sequence) if proposer and times else []
+        if drafts:
+            rows = next(backend.rows(sequence.ids + drafts, len(sequence.ids), report, under))
         else:
-            rows = backend.logits(answer.ids, report)[None]
-        tokens = []
-        for row, guessed in zip(rows, [*guess, None], strict=False):
-            tokens.append(_advance(answer, row, "drawn"))
-            if proposer:
-                proposer.observe(answer.ids, guessed)
-            if answer.reason or tokens[-1].id != guessed:
-                break
+            rows = backend.last_row(sequence.ids, report, under)
+        tokens = _verify(sequence, rows, drafts, proposer)
         times += [(perf_counter() - started) / len(tokens)] * len(tokens)
-        for at, token in enumerate(tokens):
-            verdict = token.id == guess[at] if at < len(guess) else None
-            yield structs.replace(token, seconds=times[-1], guessed=verdict)
-    timed = times[1:] or times
-    done = finish(model.tokenizer, request, answer, len(timed) / sum(timed) if timed else 0.0)
+        for token in tokens:
+            yield structs.replace(token, seconds=times[-1])
+    done = sequence.finish(times)
     if proposer:
-        done = structs.replace(done, guessed=proposer.guessed, accepted=proposer.accepted)
+        done = structs.replace(done, guessed=proposer.proposed, accepted=proposer.accepted)
     yield done
 
 
 def teacher_force(
     model: Loaded,
-    answer: SequenceState,
+    sequence: SequenceState,
     tokens: Sequence[int],
     origin: Origin,
     report: Report = ignore,
+    under: Intervention | None = None,
 ) -> Iterator[Token]:
-    """Add given tokens to an answer, each with the distribution at its place."""
-    backend, start = model.backend, len(answer.ids)
-    backend.check_length(start + len(tokens))
+    """Add given tokens to a sequence, each with the distribution at its place."""
+    backend, given = model.backend, len(sequence.ids)
+    under = under or sequence.request.intervention
+    backend.check_length(given + len(tokens))
     if len(tokens) > 1:
-        blocks = backend.rows([*answer.ids, *tokens[:-1]], start, report)
+        blocks = backend.rows([*sequence.ids, *tokens[:-1]], given, report, under)
         rows = chain.from_iterable(block.numpy() for block in blocks)
     else:
-        rows = chain(backend.logits(answer.ids, report) for _ in tokens)
+        rows = chain(backend.logits(sequence.ids, report, under) for _ in tokens)
     for token, row in zip(tokens, rows, strict=True):
-        yield _advance(answer, row, origin, token)
+        yield add_token(sequence, row, origin, token)
 
 
-def finish(
-    tokenizer: Tokenizer, request: Request, answer: SequenceState, tokens_per_s: float
-) -> Done:
-    assert answer.reason is not None and answer.settings.seed is not None
-    opened = opens_thinking(tokenizer.decode(request.ids[: request.answer_start][-8:]))
-    thinking, proper = split_thinking(answer.text, opened)
-    return Done(
-        text=answer.text,
-        reason=answer.reason,
-        tokens=len(answer.ids) - len(request.ids),
-        tokens_per_s=tokens_per_s,
-        seed=answer.settings.seed,
-        thinking=thinking,
-        answer=None if thinking is None else proper,
-    )
+def _verify(
+    sequence: SequenceState, rows: Rows, drafts: list[int], proposer: Proposer | None
+) -> list[Token]:
+    """Draw from each row for as long as the draft token before it was the one drawn."""
+    tokens = []
+    for place, draft in enumerate([*drafts, None][: len(rows)]):
+        (token,) = draw_tokens([sequence], rows.row(place))
+        tokens.append(token if draft is None else structs.replace(token, guessed=token.id == draft))
+        if proposer:
+            proposer.observe(sequence.ids, draft)
+        if sequence.reason or token.id != draft:
+            break
+    return tokens
 
 
-def _advance(answer: SequenceState, row: Floats, origin: Origin, token: int | None = None) -> Token:
-    steps = (
-        [name for name in answer.settings.steps if name in ADJUSTMENTS]
-        if origin == "beam"
-        else None
-    )
-    distribution = answer.apply_samplers(row, steps)
-    token = distribution.draw() if token is None else token
-    prediction = distribution.predict(answer.request.top, also=token)
-    own = next(each for each in prediction.candidates if each.id == token)
-    text = answer.add(token, own.p_sampled)
-    return Token(
-        **structs.asdict(prediction),
-        id=token,
-        text=text,
-        p=own.p,
-        logprob=distribution.logprob(token),
-        rank=own.rank,
-        origin=origin,
-        finish=answer.reason,
-        trim=answer.trim,
-        mu=answer.mu,
-    )
-
-
-def _proposer(model: Loaded, answer: SequenceState) -> Proposer | None:
+def _proposer(model: Loaded, sequence: SequenceState) -> Proposer | None:
     if not model.speculates or not model.backend.can_rewind:
         return None
     if model.drafter:
         return DraftModel(model.backend, model.drafter)
-    return PromptLookup(model.backend, answer.ids)
+    return PromptLookup(model.backend, sequence.ids)

@@ -1,4 +1,4 @@
-"""The steps of the sampler. Each returns the candidates that it was given when it is off.
+"""Logits processors, the steps of the sampler. One that is off returns what it was given.
 
 To add one, write it here, then give it its settings and its place in `settings.ORDERS`.
 """
@@ -44,23 +44,23 @@ class Position(NamedTuple):
         return (int.from_bytes(hashlib.blake2b(key, digest_size=8).digest()) >> 11) / 2**53
 
 
-Step = Callable[[Candidates, Position], Candidates]
-PROCESSORS: dict[str, Step] = {}
+Processor = Callable[[Candidates, Position], Candidates]
+PROCESSORS: dict[str, Processor] = {}
 ADJUSTMENTS = ("bias", "penalties", "n-gram", "dry")
 """The steps that apply to beam search too, which does not sample."""
 
 
-def step(name: str) -> Callable[[Step], Step]:
+def processor(name: str) -> Callable[[Processor], Processor]:
     return lambda function: PROCESSORS.setdefault(name, function)
 
 
-@step("bias")
+@processor("bias")
 def bias(candidates: Candidates, at: Position) -> Candidates:
     amounts = at.settings.bias
     return candidates.add(list(amounts), list(amounts.values())) if amounts else candidates
 
 
-@step("penalties")
+@processor("penalties")
 def penalties(candidates: Candidates, at: Position) -> Candidates:
     settings = at.settings
     scale = settings.repetition_penalty
@@ -73,7 +73,7 @@ def penalties(candidates: Candidates, at: Position) -> Candidates:
     return candidates.add(seen, after - before - flat)
 
 
-@step("n-gram")
+@processor("n-gram")
 def no_repeat_ngram(candidates: Candidates, at: Position) -> Candidates:
     size = at.settings.no_repeat_ngram
     if not 0 < size <= len(at.ids):
@@ -82,7 +82,7 @@ def no_repeat_ngram(candidates: Candidates, at: Position) -> Candidates:
     return candidates.without(ids[_repeats(ids, size - 1) == size - 1])
 
 
-@step("dry")
+@processor("dry")
 def dry(candidates: Candidates, at: Position) -> Candidates:
     """Penalize the token that would extend a repeat, exponentially in the repeat's length."""
     settings = at.settings
@@ -109,7 +109,7 @@ def dry(candidates: Candidates, at: Position) -> Candidates:
     return candidates.add(np.array(list(amounts), np.intp), list(amounts.values()))
 
 
-@step("temperature")
+@processor("temperature")
 def temperature(candidates: Candidates, at: Position) -> Candidates:
     value = at.settings.temperature
     if value < GREEDY_BELOW:
@@ -121,7 +121,7 @@ def temperature(candidates: Candidates, at: Position) -> Candidates:
     )
 
 
-@step("top-n-sigma")
+@processor("top-n-sigma")
 def top_n_sigma(candidates: Candidates, at: Position) -> Candidates:
     if not (sigmas := at.settings.top_n_sigma):
         return candidates
@@ -131,13 +131,13 @@ def top_n_sigma(candidates: Candidates, at: Position) -> Candidates:
     )
 
 
-@step("top-k")
+@processor("top-k")
 def top_k(candidates: Candidates, at: Position) -> Candidates:
     count = at.settings.top_k
     return candidates.keep(np.sort(largest(candidates.scores, count))) if count else candidates
 
 
-@step("top-p")
+@processor("top-p")
 def top_p(candidates: Candidates, at: Position) -> Candidates:
     return (
         candidates.keep(nucleus(candidates.p, at.settings.top_p)[0])
@@ -146,7 +146,7 @@ def top_p(candidates: Candidates, at: Position) -> Candidates:
     )
 
 
-@step("min-p")
+@processor("min-p")
 def min_p(candidates: Candidates, at: Position) -> Candidates:
     return (
         candidates.keep(candidates.p >= share * candidates.p[candidates.top])
@@ -155,7 +155,7 @@ def min_p(candidates: Candidates, at: Position) -> Candidates:
     )
 
 
-@step("typical")
+@processor("typical")
 def typical(candidates: Candidates, at: Position) -> Candidates:
     """Keep the tokens whose surprise is nearest to the expected surprise."""
     if at.settings.typical_p == 1:
@@ -167,7 +167,7 @@ def typical(candidates: Candidates, at: Position) -> Candidates:
     return candidates.keep(np.sort(order[:count]))
 
 
-@step("xtc")
+@processor("xtc")
 def xtc(candidates: Candidates, at: Position) -> Candidates:
     """Exclude the top choices: of the likely tokens, keep only the least likely."""
     chance = at.settings.xtc_probability
@@ -179,7 +179,7 @@ def xtc(candidates: Candidates, at: Position) -> Candidates:
     return candidates.without(candidates.ids[np.delete(likely, candidates.p[likely].argmin())])
 
 
-@step("mirostat")
+@processor("mirostat")
 def mirostat(candidates: Candidates, at: Position) -> Candidates:
     if not at.settings.mirostat_tau:
         return candidates

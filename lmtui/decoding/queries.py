@@ -21,7 +21,7 @@ _BLOCK = 16
 
 def next_distribution(model: Loaded, request: Request, report: Report = ignore) -> Distribution:
     return SequenceState(model.tokenizer, model.info.context, request).apply_samplers(
-        model.backend.logits(request.ids, report)
+        model.backend.logits(request.ids, report, request.intervention)
     )
 
 
@@ -52,28 +52,28 @@ def first_change(
     `written` holds the tokens after the request, each with the settings that drew it, if any did.
     It goes on to the end of the text, which leaves the cache as it was found.
     """
-    answer: SequenceState | None = SequenceState(model.tokenizer, model.info.context, request)
+    sequence: SequenceState | None = SequenceState(model.tokenizer, model.info.context, request)
     ids = [*request.ids, *(token for token, _ in written)][: model.backend.context]
-    blocks = model.backend.rows(ids, len(request.ids), report, _BLOCK)
+    blocks = model.backend.rows(ids, len(request.ids), report, request.intervention, _BLOCK)
     rows = chain.from_iterable(block.numpy() for block in blocks)
     for at, ((token, before), row) in enumerate(zip(written, rows, strict=False)):
         change = None
-        if answer and answer.reason:
+        if sequence and sequence.reason:
             change = Change(at, None) if before else None
-        elif answer:
-            distribution = answer.apply_samplers(row)
+        elif sequence:
+            distribution = sequence.apply_samplers(row)
             drawn, own = distribution.draw(), distribution.candidates([token])[0]
             # Rows read in a block round differently, which alone can tip a close draw.
-            differs = before and drawn != token and drawn != _draw_under(before, answer, row)
+            differs = before and drawn != token and drawn != _draw_under(before, sequence, row)
             if differs or own.cut_by == "constraint":
                 change = Change(at, distribution.candidates([drawn])[0])
             else:
-                answer.add(token, own.p_sampled)
-        answer = None if change else answer
+                sequence.add(token, own.p_sampled)
+        sequence = None if change else sequence
         yield change
 
 
-def _draw_under(settings: Settings, answer: SequenceState, row: Floats) -> int | None:
+def _draw_under(settings: Settings, sequence: SequenceState, row: Floats) -> int | None:
     if any(settings.constraint):
         return None
-    return Distribution(row, answer.position._replace(settings=settings)).draw()
+    return Distribution(row, sequence.position._replace(settings=settings)).draw()

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.backends.loading import Loaded
-from lmtui.decoding import beams, generation, queries
+from lmtui.decoding import batching, generation, queries
 from lmtui.decoding.events import BeamStep, Done, Origin, Prediction, Token
 from lmtui.decoding.request import Request
 from lmtui.decoding.sequence import SequenceState
@@ -38,7 +39,9 @@ class Runner(ABC):
         """Go on with given tokens, each with the distribution at its place."""
 
     @abstractmethod
-    def logprobs(self, continuations: Sequence[Continuation]) -> list[float]:
+    def logprobs(
+        self, continuations: Sequence[Continuation], intervention: Intervention = UNCHANGED
+    ) -> list[float]:
         """The log-probability of each, summed over its scored tokens."""
 
     @abstractmethod
@@ -65,10 +68,7 @@ class LocalRunner(Runner):
         self._report = report
 
     def generate(self, requests: Sequence[Request]) -> Iterator[BeamStep | Token | Done]:
-        for sample, request in enumerate(requests):
-            run = beams.generate_by_beams if request.settings.beams > 1 else generation.generate
-            for event in run(self.model, request, self._report):
-                yield structs.replace(event, sample=sample)
+        return batching.generate(self.model, requests, self._report)
 
     def predict(self, request: Request, also: int | None = None) -> Prediction:
         distribution = queries.next_distribution(self.model, request, self._report)
@@ -78,7 +78,25 @@ class LocalRunner(Runner):
         sequence = SequenceState(self.tokenizer, self.info.context, request)
         return generation.teacher_force(self.model, sequence, tokens, origin, self._report)
 
-    def logprobs(self, continuations: Sequence[Continuation]) -> list[float]:
+    def teacher_force_many(
+        self, request: Request, continuations: Sequence[list[int]], origin: Origin
+    ) -> Iterator[Token]:
+        return batching.teacher_force(self.model, request, continuations, origin, self._report)
+
+    def logprobs(
+        self, continuations: Sequence[Continuation], intervention: Intervention = UNCHANGED
+    ) -> list[float]:
+        groups: dict[Intervention, list[int]] = {}
+        for number, (ids, _) in enumerate(continuations):
+            under = self.model.backend.resolve(intervention, len(ids) - 1)
+            groups.setdefault(under, []).append(number)
+        totals: dict[int, float] = {}
+        for under, numbers in groups.items():
+            values = self._score([continuations[number] for number in numbers], under)
+            totals.update(zip(numbers, values, strict=True))
+        return [totals[number] for number in range(len(continuations))]
+
+    def _score(self, continuations: Sequence[Continuation], under: Intervention) -> list[float]:
         """What they all share is read once, and the rest is packed into few passes."""
         first = continuations[0][0]
         shared = min(min(common_prefix(first, ids), given - 1) for ids, given in continuations)
@@ -87,7 +105,7 @@ class LocalRunner(Runner):
             for ids, given in continuations
             for at in range(given, len(ids))
         ]
-        values = iter(self.model.backend.logprobs_after(first[:shared], picks, self._report))
+        values = iter(self.model.backend.logprobs_after(first[:shared], picks, self._report, under))
         return [sum(next(values) for _ in ids[given:]) for ids, given in continuations]
 
     def close(self) -> None:

@@ -1,17 +1,18 @@
-"""An answer as it grows, a token at a time, and the rules that end it."""
+"""One request's sequence as it grows, a token at a time, and the rules that end it."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Self
 
 from lmtui.decoding import stops
 from lmtui.decoding.candidates import Floats
-from lmtui.decoding.events import Reason
+from lmtui.decoding.events import Done, Reason
 from lmtui.decoding.processors import Position, next_mu
 from lmtui.decoding.request import Request
 from lmtui.decoding.sampler import Distribution
 from lmtui.errors import LmtuiError
 from lmtui.text.detokenizer import decode_piece, leftover
+from lmtui.text.thinking import opens_thinking, split_thinking
 from lmtui.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class SequenceState:
-    """It is rebuilt from a request alone, so going on after a pause or a rewind changes nothing."""
+    """It is rebuilt from a request alone, so a pause or a rewind loses no state."""
 
     def __init__(self, tokenizer: Tokenizer, context: int, request: Request) -> None:
         self._tokenizer = tokenizer
@@ -47,7 +48,7 @@ class SequenceState:
 
             under = self.ids[len(self.ids) - request.constrained :]
             self._constraint = constraints.Constraint(tokenizer, settings, under)
-        self.reason = self._limit()
+        self.reason: Reason | None = self._limit()
 
     @property
     def position(self) -> Position:
@@ -76,7 +77,10 @@ class SequenceState:
         )
         text = self._held + fresh
         safe, stopped = stops.scan(text, self._stops)
-        self.reason = "stop" if stopped else "end" if is_end else self._limit()
+        if stopped:
+            self.reason = "stop"
+        else:
+            self.reason = "end" if is_end else self._limit()
         self.trim = len(text) - safe if stopped else 0
         released, self._held = text[:safe], text[safe:]
         if self.reason:
@@ -84,6 +88,24 @@ class SequenceState:
             self._held = ""
         self.text += released
         return released
+
+    def finish(self, times: Sequence[float]) -> Done:
+        """`times` are the seconds that each token took."""
+        assert self.reason is not None and self.settings.seed is not None
+        request, decode = self.request, self._tokenizer.decode
+        opened = opens_thinking(decode(request.ids[: request.answer_start][-16:]))
+        whole = decode(request.ids[request.answer_start :]) + self.text
+        thinking, answer = split_thinking(whole, opened)
+        timed = times[1:] or times  # the first token waited for the prefill
+        return Done(
+            text=self.text,
+            reason=self.reason,
+            tokens=len(self.ids) - len(request.ids),
+            tokens_per_s=len(timed) / sum(timed) if timed else 0.0,
+            seed=self.settings.seed,
+            thinking=thinking,
+            answer=None if thinking is None else answer,
+        )
 
     def copy(self) -> Self:
         twin = copy.copy(self)

@@ -279,7 +279,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
         if not all(self.stop) or not all(self.choices):
             name = "choice" if all(self.stop) else "stop string"
             raise LmtuiError(f"A {name} cannot be empty. Give it some text, or leave it out.")
-        if sum(map(bool, self.constraint)) > 1:
+        if len([each for each in self.constraint if each]) > 1:
             raise LmtuiError("Use one constraint at a time: a regex, a JSON schema or choices.")
         if (
             len(self.regex + self.json_schema) + sum(map(len, self.choices))
@@ -320,6 +320,11 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     def seeded(self) -> Self:
         """These settings with a seed, so that the run can be repeated."""
         return self if self.seed is not None else self.replace(seed=secrets.randbelow(100_000))
+
+    def next_seed(self, by: int = 1) -> Self:
+        seeded = self.seeded()
+        assert seeded.seed is not None
+        return seeded.replace(seed=(seeded.seed + by) % 2**63)
 
     def changed(self) -> dict[str, Any]:
         """The settings that differ from where they start."""

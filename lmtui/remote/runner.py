@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.backends.loading import open_checkpoint
 from lmtui.decoding.events import Candidate, Done, Origin, Prediction, Token
-from lmtui.decoding.generation import finish
 from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Continuation, Runner
 from lmtui.decoding.sequence import SequenceState
@@ -65,28 +65,31 @@ class ServerRunner(Runner):
                     f"A server runs its own sampler, so {label(name)} cannot be set here. "
                     "Switch it off, or use --backend torch or llama."
                 )
-        answer, times, started = self._answer(request.seeded()), [], perf_counter()
-        for scored in self._draws(answer, request.top):
+        sequence, times, started = self._sequence(request.seeded()), [], perf_counter()
+        for scored in self._draws(sequence, request.top):
             times.append(perf_counter() - started)
-            yield structs.replace(self._token(answer, scored, "drawn"), seconds=times[-1])
+            yield structs.replace(self._token(sequence, scored, "drawn"), seconds=times[-1])
             started = perf_counter()
-        timed = times[1:] or times
-        yield finish(self.tokenizer, request, answer, len(timed) / sum(timed) if timed else 0.0)
+        yield sequence.finish(times)
 
     def predict(self, request: Request, also: int | None = None) -> Prediction:
-        self._answer(structs.replace(request, settings=Settings()))
+        self._sequence(structs.replace(request, settings=Settings()))
         with self._understood():
             token = self.tokenizer.encode("a")[-1] if also is None else also
             (scored,) = self._server.score([*request.ids, token], len(request.ids), request.top)
         return self._prediction(scored, with_own=also is not None)
 
     def teacher_force(self, request: Request, tokens: list[int], origin: Origin) -> Iterator[Token]:
-        answer = self._answer(request)
+        sequence = self._sequence(request)
         with self._understood():
             for scored in self._server.score(request.ids + tokens, len(request.ids), request.top):
-                yield self._token(answer, scored, origin)
+                yield self._token(sequence, scored, origin)
 
-    def logprobs(self, continuations: Sequence[Continuation]) -> list[float]:
+    def logprobs(
+        self, continuations: Sequence[Continuation], intervention: Intervention = UNCHANGED
+    ) -> list[float]:
+        _check_unchanged(intervention)
+
         def total(each: Continuation) -> float:
             return sum(scored.logprob for scored in self._server.score(*each, 1))
 
@@ -103,21 +106,21 @@ class ServerRunner(Runner):
     def close(self) -> None:
         self._client.close()
 
-    def _draws(self, answer: SequenceState, top: int) -> Iterator[Scored]:
+    def _draws(self, sequence: SequenceState, top: int) -> Iterator[Scored]:
         """A stream that is cut short is asked for again, from where it broke."""
         failures = 0
-        while not answer.reason:
-            start, cause = len(answer.ids), "it sent no token"
-            seed = int(answer.position.random("server") * 2**31)
-            settings = answer.settings.replace(max_tokens=answer.room, seed=seed)
-            stream = self._server.sample(list(answer.ids), settings, top)
+        while not sequence.reason:
+            start, cause = len(sequence.ids), "it sent no token"
+            seed = int(sequence.position.random("server") * 2**31)
+            settings = sequence.settings.replace(max_tokens=sequence.room, seed=seed)
+            stream = self._server.sample(list(sequence.ids), settings, top)
             try:
                 with self._understood(), closing(stream):
                     for scored in stream:
                         yield scored
-                        if answer.reason:
+                        if sequence.reason:
                             return
-                if len(answer.ids) > start:
+                if len(sequence.ids) > start:
                     continue
             except BrokenStreamError as error:
                 cause = str(error)
@@ -128,7 +131,8 @@ class ServerRunner(Runner):
                 )
             self._client.pause(failures - 1)
 
-    def _answer(self, request: Request) -> SequenceState:
+    def _sequence(self, request: Request) -> SequenceState:
+        _check_unchanged(request.intervention)
         if not 0 < len(request.ids) <= self.info.context:
             raise LmtuiError(
                 f"The prompt has {len(request.ids):,} tokens, and the server takes from 1 to "
@@ -156,19 +160,19 @@ class ServerRunner(Runner):
             candidates=candidates,
         )
 
-    def _token(self, answer: SequenceState, scored: Scored, origin: Origin) -> Token:
+    def _token(self, sequence: SequenceState, scored: Scored, origin: Origin) -> Token:
         prediction = self._prediction(scored, with_own=True)
         own = next(each for each in prediction.candidates if each.id == scored.token)
         return Token(
             **structs.asdict(prediction),
             id=own.id,
-            text=answer.add(own.id),
+            text=sequence.add(own.id),
             p=own.p,
             logprob=scored.logprob,
             rank=own.rank,
             origin=origin,
-            finish=answer.reason,
-            trim=answer.trim,
+            finish=sequence.reason,
+            trim=sequence.trim,
         )
 
     def _is_raw(self) -> bool:
@@ -196,6 +200,11 @@ class ServerRunner(Runner):
             ) from None
 
 
+def _check_unchanged(intervention: Intervention) -> None:
+    if intervention != UNCHANGED:
+        raise LmtuiError("A server runs its model as it is. Use --backend torch or llama.")
+
+
 def _connect(client: Client, options: ModelOptions, report: Report) -> Dialect:
     cards = client.ask("/v1/models")["data"]
     card = next((each for each in cards if each["id"] == options.model), cards[0])
@@ -204,7 +213,7 @@ def _connect(client: Client, options: ModelOptions, report: Report) -> Dialect:
     kind = {"vllm": Vllm, "sglang": Sglang}[card["owned_by"]]
     name = card.get("root") or card["id"] if options.model == DEFAULT_MODEL else options.model
     try:
-        tokenizer = open_checkpoint(structs.replace(options, model=name), report)[1]
+        tokenizer = open_checkpoint(options.with_model(name), report)[1]
     except LmtuiError as error:
         raise LmtuiError(f"{error} Name the server's model with -m, for its tokenizer.") from None
     body = {"model": card["id"], "prompt": _PROBE, "add_special_tokens": False}

@@ -8,9 +8,10 @@ from support import CAT, CAT_IDS, DISTIL, GPT2, plain_model, request_for, writte
 
 import lmtui
 from lmtui import LmtuiError, Settings
-from lmtui.decoding import queries
+from lmtui.decoding import generation, queries
 from lmtui.decoding.request import Request
 
+pytestmark = pytest.mark.slow
 REPEATS = "One red kite flew over the old grey harbour wall. " * 3 + "One red"
 
 
@@ -48,17 +49,21 @@ def test_a_pause_changes_no_draw_even_with_state(exact):
     assert [token.id for token in rest] == ids[4:]
 
 
-def test_speculation_changes_neither_text_nor_bars(exact):
-    plain, _ = written(
-        lmtui.load(GPT2, backend="torch", speculation=False).generate(
-            REPEATS, seed=2, temperature=0.5, max_tokens=24
-        )
-    )
-    for model in (exact, lmtui.load(GPT2, backend="torch", draft=DISTIL)):
-        fast, _ = written(model.generate(REPEATS, seed=2, temperature=0.5, max_tokens=24))
-        assert [token.id for token in fast] == [token.id for token in plain]
-        assert [token.p for token in fast] == pytest.approx([token.p for token in plain], abs=1e-4)
-    assert written(exact.generate(REPEATS, temperature=0, max_tokens=24))[1].accepted > 12
+@pytest.mark.parametrize("draft", [None, DISTIL])
+def test_speculation_changes_neither_text_nor_bars(exact, loaded, draft):
+    settings = Settings(seed=2, temperature=0.5, max_tokens=24)
+    request = request_for(exact.tokenizer.encode(REPEATS), settings)
+    plain, _ = written(generation.generate(exact.local._replace(speculates=False), request))
+    drafter = loaded(draft, "llama", "Q4_0").local.backend if draft else None
+    fast, done = written(generation.generate(exact.local._replace(drafter=drafter), request))
+    assert done.accepted > 8
+    assert [token.id for token in fast] == [token.id for token in plain]
+    assert [token.p for token in fast] == pytest.approx([token.p for token in plain], abs=1e-4)
+
+
+def test_a_draft_model_is_loaded_beside_the_model():
+    with lmtui.load(GPT2, backend="llama", draft=DISTIL) as model:
+        assert model.local.drafter.parameters < model.info.parameters
 
 
 def test_a_regex_with_multibyte_alternatives(gpt2):

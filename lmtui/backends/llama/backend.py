@@ -1,26 +1,34 @@
 """A llama.cpp context behind the backend contract."""
 
+import ctypes
 import weakref
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from itertools import count
+from typing import Any, NamedTuple
 
 import llama_cpp
 import numpy as np
 
-from lmtui.backends.base import Backend
-from lmtui.backends.branches import MAX_BRANCHES, Branches
+from lmtui.backends.base import MAX_SEQUENCES, Backend
 from lmtui.backends.llama.native import GgufModel, take_error
 from lmtui.backends.rows import Logits, Rows
+from lmtui.backends.states import Checkpoints, Forks
+from lmtui.backends.token_tree import Tail, TokenTree
 from lmtui.errors import LmtuiError
 from lmtui.machine import default_threads
 
 _CHUNK = 128
 _DEFAULT_CONTEXT = 8192
 """llama.cpp takes the memory for the whole context at once, so it is not the trained length."""
-_SPARE_CELLS = 512
-"""For branches. A long context has room of its own, so it gets none."""
-_SEQUENCES = 1 + 2 * MAX_BRANCHES
-"""Sequence 0 is the prefix. New branches are copied from the old, so both exist for a moment."""
+_SPARE_SLOTS = 512
+"""For tails. A long context has room of its own, so it gets none."""
+_RECURRENT_SEQUENCES = 4
+"""Each takes a whole recurrent state, whose memory llama.cpp sets aside at the start."""
+_PREFIX = 0
+"""The sequence that holds the prefix."""
+
+_Fork = tuple[int, int]
+"""A sequence, and its length."""
 
 
 class _Entry(NamedTuple):
@@ -39,13 +47,15 @@ class LlamaBackend(Backend):
         if causal == "false" or llama_cpp.llama_model_has_encoder(model.pointer):
             raise LmtuiError("This GGUF is not a causal language model, so it cannot write text.")
         context = min(context or _DEFAULT_CONTEXT, llama_cpp.llama_model_n_ctx_train(model.pointer))
-        can_branch = not model.is_recurrent  # each sequence would need a whole state of its own
-        cells = context + _SPARE_CELLS * (context < _DEFAULT_CONTEXT)
+        self.can_rewind = not model.is_recurrent
+        self.max_sequences = MAX_SEQUENCES if self.can_rewind else _RECURRENT_SEQUENCES
+        slots = context + _SPARE_SLOTS if context < _DEFAULT_CONTEXT else context
 
         params = llama_cpp.llama_context_default_params()
-        params.n_ctx = cells
+        params.n_ctx = slots
         params.n_batch = params.n_ubatch = _CHUNK
-        params.n_seq_max = _SEQUENCES if can_branch else 1
+        # New tails are copied from the old, so both exist for a moment.
+        params.n_seq_max = 1 + 2 * self.max_sequences
         params.kv_unified = True
         params.n_threads = params.n_threads_batch = threads or default_threads()
         params.offload_kqv = params.op_offload = False
@@ -56,8 +66,11 @@ class LlamaBackend(Backend):
                 "Try a smaller --context."
             )
         self._memory = llama_cpp.llama_get_memory(self.pointer)
-        self._batch = llama_cpp.llama_batch_init(_CHUNK, 0, MAX_BRANCHES)
-        self._members: list[list[int]] = []  # the sequences that each cell of a branch is in
+        self._batch = llama_cpp.llama_batch_init(_CHUNK, 0, MAX_SEQUENCES)
+        self._tree = TokenTree()
+        self._forks: Forks[_Fork] | None = None
+        self._tails: dict[int, Tail] = {}  # by sequence
+        self._checkpoints: Checkpoints[Any] = Checkpoints()
         self._free = weakref.finalize(self, _free, self.pointer, self._batch)
         self._free.atexit = False
         super().__init__(
@@ -66,9 +79,8 @@ class LlamaBackend(Backend):
             context=context,
             vocabulary=llama_cpp.llama_vocab_n_tokens(model.vocab),
             chunk=llama_cpp.llama_n_batch(self.pointer),  # a larger batch aborts the process
-            cells=cells if can_branch else 0,
+            slots=slots,
         )
-        self.can_rewind = can_branch
         self.parameters = llama_cpp.llama_model_n_params(model.pointer)
         self.weight_bytes = llama_cpp.llama_model_size(model.pointer)
         self.pass_cost = (1.0, 0.25)
@@ -78,36 +90,91 @@ class LlamaBackend(Backend):
         self.model = None
 
     def _forward(self, tokens: list[int], keep: int) -> Rows:
+        if not self.can_rewind and len(tokens) > 1:
+            self._save_checkpoint()
         start, first = len(self._ids), len(tokens) - keep
-        entries = [_Entry(token, start + at, (0,), at >= first) for at, token in enumerate(tokens)]
+        entries = [
+            _Entry(token, start + at, (_PREFIX,), at >= first) for at, token in enumerate(tokens)
+        ]
         return Rows(self._decode(entries))
 
-    def _forward_branches(self, branches: Branches) -> Rows:
-        start, cached = len(self._ids), len(branches.reused)
-        taken = self._branch_sequences()
-        unused = (sequence for sequence in range(1, _SEQUENCES) if sequence not in taken)
-        members: list[list[int]] = [[] for _ in branches.cells]
-        for leaf in branches.leaves():
-            sequence, source, length = next(unused), 0, 0
-            for at in branches.lineage(leaf):
-                members[at].append(sequence)
-                if at < cached and not length:
-                    source = self._members[branches.reused[at]][0]
-                    length = branches.cells[at].depth + 1
-            llama_cpp.llama_memory_seq_cp(self._memory, source, sequence, 0, start + length)
-        self._drop_branches()
-        self._members = members
+    def _forward_tails(self, tails: list[Tail]) -> Rows:
+        if self.can_rewind:
+            return self._forward_tree(tails)
+        if self._forks is None:
+            self._save_checkpoint()
+            self._forks = Forks((_PREFIX, len(self._ids)), self._extend, self._release)
+        return Rows(self._forks.grow(tails))
 
-        ends = sorted(set(branches.ends))
+    def _forward_tree(self, tails: list[Tail]) -> Rows:
+        """Each leaf is one of llama.cpp's sequences, and a slot is in those of all its leaves."""
+        step, start = self._tree.grow(tails), len(self._ids)
+        first = len(step.depths) - len(step.fresh)
+        parents = {slot.parent - first for slot in step.fresh}
+        leaves = {
+            end: tail for end, tail in zip(step.ends, tails, strict=True) if end not in parents
+        }
+        members: list[list[int]] = [[] for _ in step.fresh]
+        before, self._tails = self._tails, {}
+        for end, tail in leaves.items():
+            lineage = np.flatnonzero(step.sees[end, first:]).tolist()
+            sequence = self._sequence_for(tail[: len(tail) - len(lineage)], before)
+            self._tails[sequence] = tail
+            for at in lineage:
+                members[at].append(sequence)
+        for sequence in before.keys() - self._tails.keys():
+            self._remove(sequence)
+
+        ends = set(step.ends)
         entries = [
-            _Entry(cell.token, start + cell.depth, members[at], at in ends)
-            for at, cell in enumerate(branches.cells[cached:], cached)
+            _Entry(slot.token, start + slot.depth, members[at], at in ends)
+            for at, slot in enumerate(step.fresh)
         ]
-        passes = (entries[at : at + self.chunk] for at in range(0, len(entries), self.chunk))
-        rows = np.concatenate([self._decode(each) for each in passes])
-        return Rows(rows[np.searchsorted(ends, branches.ends)])
+        rows, order = self._decode(entries), sorted(ends)
+        return Rows(rows if order == step.ends else rows[np.searchsorted(order, step.ends)])
+
+    def _sequence_for(self, cached: Tail, before: dict[int, Tail]) -> int:
+        """One that holds the prefix and `cached`: an old one that nobody has taken, or a copy."""
+        holders = [each for each, tail in before.items() if tail[: len(cached)] == cached]
+        for sequence in holders:
+            if before[sequence] == cached and sequence not in self._tails:
+                return sequence
+        sequence = self._unused(before.keys() | self._tails.keys())
+        source, length = holders[0] if cached else _PREFIX, len(self._ids) + len(cached)
+        llama_cpp.llama_memory_seq_cp(self._memory, source, sequence, 0, length)
+        return sequence
+
+    def _extend(self, jobs: list[tuple[_Fork, Tail]]) -> tuple[list[_Fork], Logits]:
+        forks, entries = [], []
+        for (source, start), tokens in jobs:
+            sequence = self._unused(self._tails)
+            self._tails[sequence] = tokens
+            llama_cpp.llama_memory_seq_cp(self._memory, source, sequence, -1, -1)
+            forks.append((sequence, start + len(tokens)))
+            entries += [
+                _Entry(token, start + at, (sequence,), at == len(tokens) - 1)
+                for at, token in enumerate(tokens)
+            ]
+        return forks, self._decode(entries)
+
+    def _release(self, fork: _Fork) -> None:
+        self._remove(fork[0])
+        del self._tails[fork[0]]
+
+    def _unused(self, taken: Collection[int]) -> int:
+        return next(each for each in count(_PREFIX + 1) if each not in taken)
+
+    def _remove(self, sequence: int) -> None:
+        llama_cpp.llama_memory_seq_rm(self._memory, sequence, -1, -1)
 
     def _decode(self, entries: list[_Entry]) -> Logits:
+        """The rows of the entries that are wanted."""
+        chunks = [entries[at : at + self.chunk] for at in range(0, len(entries), self.chunk)]
+        if len(chunks) == 1:
+            return self._decode_chunk(entries)
+        return np.concatenate([self._decode_chunk(chunk) for chunk in chunks])
+
+    def _decode_chunk(self, entries: list[_Entry]) -> Logits:
         batch = self._batch
         batch.n_tokens = len(entries)
         for index, entry in enumerate(entries):
@@ -121,27 +188,46 @@ class LlamaBackend(Backend):
             raise LmtuiError(
                 f"llama.cpp could not read the text (status {status}): {take_error()}."
             )
+        self._count_pass(len(entries))
         shape = (sum(entry.wanted for entry in entries), self.vocabulary)
         if not shape[0]:
             return np.empty(shape, np.float32)
         rows = llama_cpp.llama_get_logits(self.pointer)
         return np.ctypeslib.as_array(rows, shape).copy()  # the buffer is reused
 
-    def _branch_sequences(self) -> set[int]:
-        return set().union(*self._members)
+    def _save_checkpoint(self) -> None:
+        def save() -> Any:
+            size = llama_cpp.llama_state_seq_get_size(self.pointer, _PREFIX)
+            state = (ctypes.c_uint8 * size)()
+            llama_cpp.llama_state_seq_get_data(self.pointer, state, size, _PREFIX)
+            return state
 
-    def _drop_branches(self) -> None:
-        for sequence in self._branch_sequences():
-            llama_cpp.llama_memory_seq_rm(self._memory, sequence, -1, -1)
-        self._members = []
+        if self._ids:
+            self._checkpoints.add(len(self._ids), save)
 
-    def _truncate(self, length: int) -> bool:
-        self._drop_branches()
-        return bool(llama_cpp.llama_memory_seq_rm(self._memory, 0, length, -1))
+    def _truncate(self, length: int) -> int:
+        for sequence in self._tails:
+            self._remove(sequence)
+        self._forget_tails()
+        if length == len(self._ids):
+            return length
+        if self.can_rewind:
+            return length if llama_cpp.llama_memory_seq_rm(self._memory, _PREFIX, length, -1) else 0
+        length, state = self._checkpoints.go_back(length)
+        self._remove(_PREFIX)
+        if state and llama_cpp.llama_state_seq_set_data(self.pointer, state, len(state), _PREFIX):
+            return length
+        return 0
 
     def _clear(self) -> None:
-        self._members = []
+        self._forget_tails()
+        self._checkpoints = Checkpoints()
         llama_cpp.llama_memory_clear(self._memory, False)
+
+    def _forget_tails(self) -> None:
+        self._tree = TokenTree()
+        self._forks = None
+        self._tails = {}
 
 
 def _free(context: int, batch: llama_cpp.llama_batch) -> None:

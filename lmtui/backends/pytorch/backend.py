@@ -1,174 +1,203 @@
 """A transformers model behind the backend contract."""
 
-import inspect
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
-from transformers import DynamicCache, PreTrainedModel
-from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+from transformers import PreTrainedModel
 
-from lmtui.backends.base import Backend
-from lmtui.backends.branches import PREFIX, Branches
-from lmtui.backends.pytorch.cache import KvCache
-from lmtui.backends.pytorch.capture import CapturedStep, Recorder
+from lmtui.backends.base import MAX_SEQUENCES, Backend
+from lmtui.backends.intervention import UNCHANGED, Intervention
+from lmtui.backends.pytorch.capture import CapturedSteps, Recorder
+from lmtui.backends.pytorch.forward import Forward
+from lmtui.backends.pytorch.packed import PackedPasses, can_pack
 from lmtui.backends.pytorch.rows import TensorRows
-from lmtui.backends.rows import Rows
+from lmtui.backends.pytorch.stateful import StatefulPasses
+from lmtui.backends.rows import Logits, Rows
+from lmtui.backends.token_tree import Tail
 from lmtui.errors import OutOfMemoryError
 
 _PRECISION = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
 _UNSTATED_CONTEXT = 8192
-_SPARE_CELLS = 2048
+_BATCH_SLOTS = 16_384
+"""A batch may fill this many slots even where one text may not."""
+_HALF_PRECISION_KL = 0.02
+# The self-checks read these, as a prefix and its tails.
+_PROBE_PREFIX = (11, 257, 13, 262)
+_PROBE_TAILS = ((29, 407, 373), (290, 13), (29, 318))
 
 
 class TorchBackend(Backend):
+    """Each fast path is checked against plain passes before it is used."""
+
     def __init__(self, model: PreTrainedModel, context: int | None = None) -> None:
         self.model = model.eval()
         config = model.config.get_text_config()
-        arguments = inspect.signature(model.forward).parameters
-        self._cache_argument = next((n for n in ("cache", "past_key_values") if n in arguments), "")
-        self._can_trim_logits = "logits_to_keep" in arguments
-        self._cache: Any = None
-        self._step: CapturedStep | None = None
-        layers = [type(layer) for layer in DynamicCache(config=model.config).layers]
-        self._layers = len(layers)
-        attention_only = (
-            set(layers) <= {DynamicLayer, DynamicSlidingWindowLayer}
-            and bool(self._cache_argument)
-            and not getattr(model, "_is_stateful", False)
-        )
-        # Branches lie side by side in the cache, kept apart by a mask and their own positions.
-        # That would undo a sliding window, and ALiBi, which takes positions from the mask.
-        can_branch = (
-            attention_only
-            and set(layers) == {DynamicLayer}
-            and {"position_ids", "logits_to_keep"} <= arguments.keys()
-            and model.config._attn_implementation == "sdpa"
-            and not getattr(config, "alibi", False)
-        )
         trained = getattr(config, "max_position_embeddings", None)
         limits = [limit for limit in (context, trained) if limit and limit > 0]
         context = min(limits, default=_UNSTATED_CONTEXT)
         on_cpu = model.device.type == "cpu"
-        devices = sorted({str(weight.device) for weight in model.parameters()})
         super().__init__(
-            device="+".join(devices),
+            device="+".join(sorted({str(weight.device) for weight in model.parameters()})),
             precision=_PRECISION[model.dtype],
             context=context,
             vocabulary=config.vocab_size,
-            chunk=(256 if on_cpu else 1024) if attention_only else context,
-            cells=context + _SPARE_CELLS if can_branch else 0,
+            chunk=256 if on_cpu else 1024,
+            slots=max(context, _BATCH_SLOTS),
         )
-        self.can_rewind = attention_only
+        self.max_sequences = MAX_SEQUENCES
         self.parameters = model.num_parameters()
         self.weight_bytes = model.get_memory_footprint(return_buffers=False)
         self.pass_cost = (1.2, 0.05) if on_cpu else (1.0, 0.01)
+        self._run = Forward(model, context, self._count_pass)
+        self.short_rope_limit = self._run.short_rope_limit
+        self._are_tails_checked = False
+        self._plain_rows: Logits | None = None
+        self._passes: PackedPasses | StatefulPasses
+        if can_pack(self._run):
+            self._passes, self.can_rewind = PackedPasses(self._run), True
+        else:
+            self._use_states()
+
+    @property
+    def captured(self) -> CapturedSteps | None:
+        return self._passes.captured if isinstance(self._passes, PackedPasses) else None
 
     def capture(self, recorder: Recorder) -> None:
-        """Replay single steps from now on, if that gives the logits that eager steps give."""
-        if not self.cells or "+" in self.device:
-            why = "it spans several cards" if self.cells else "its attention is not the plain kind"
-            self.note = f"eager: {why}"
-            return
-        ids = [token % self.vocabulary for token in (11, 257, 13, 262, 29)][: self.context]
-
-        def first_steps() -> Any:
-            self.reset()
-            rows = [self.logits(ids[:length]) for length in range(1, len(ids) + 1)]
-            rows += [self.logits([*ids[:1], token]) for token in ids[2:]]  # these rewind
-            return Rows(np.stack(rows))
-
-        eager = first_steps().log_softmax()
-        self._step = CapturedStep(self.model, self._cache_argument, recorder)
-        try:
-            # Half precision rounds differently under another attention kernel.
-            tolerance = 1e-4 if self.precision == "fp32" else 0.02
-            replayed = first_steps()
-            is_sound = np.isfinite(replayed.numpy()).all()
-            if not is_sound or max(replayed.divergence_from(eager)) > tolerance:
-                self._step, self.note = None, "eager: the captured step gave other logits"
+        """Replay small passes from now on, if that gives the logits that eager ones give."""
+        self._prepare_for_tails()
+        if "+" in self.device:
+            self.note = "eager: it spans several cards"
+        elif not isinstance(self._passes, PackedPasses):
+            self.note = "eager: its cache is not the plain kind"
+        else:
+            self._passes.captured = CapturedSteps(self._run, recorder)
+            self._passes.captured.under = self.intervention
+            if fault := self._fault_in(self._probe_steps):
+                self._passes.captured, self.note = None, f"eager: the captured step {fault}"
             else:
-                self.pass_cost = (3.0, 0.01)  # a pass of several tokens is not captured
-        except Exception as error:  # model code can fail to record in any way
-            cause = str(error).strip().partition("\n")[0][:80]
-            self._step, self.note = None, f"eager: capture failed ({cause})"
-        self.reset()
+                self.pass_cost = (1.1, 0.01)
+
+    def apply(self, intervention: Intervention) -> None:
+        super().apply(intervention)
+        self._run.long_rope = intervention.long_rope
+        if self.captured:
+            self.captured.under = intervention
 
     def close(self) -> None:
         self.reset()
-        self.model = self._cache = self._step = None
+        self.model = self._run = self._passes = None  # type: ignore[assignment]
         torch.cuda.empty_cache()
 
     def _forward(self, tokens: list[int], keep: int) -> Rows:
-        if (step := self._step) and len(tokens) == 1 and self._ids:
-            return self._guarded(lambda: step.run(self._cache, tokens[0], len(self._ids)).clone())
-        # Recurrent layers carry their state through a pass of one token, but not always of several.
-        if not self.can_rewind and not (self._cache is not None and len(tokens) == 1):
-            self._cache, tokens = None, self._ids + tokens
-        options = {"logits_to_keep": keep} if self._can_trim_logits else {}
-        return self._guarded(lambda: self._run(tokens, options)[-keep:])
+        return self._guarded(lambda: self._passes.extend(self._ids, tokens, keep))
 
-    def _forward_branches(self, branches: Branches) -> Rows:
-        start, cached, device = len(self._ids), len(branches.reused), self.model.device
-        fresh = branches.cells[cached:]
-        sees = np.zeros((len(fresh), len(branches.cells)), bool)
-        for row, cell in enumerate(fresh):
-            if cell.parent >= cached:
-                sees[row] = sees[cell.parent - cached]
-            elif cell.parent != PREFIX:
-                sees[row, list(branches.lineage(cell.parent))] = True
-            sees[row, cached + row] = True
-        mask = np.pad(sees, ((0, 0), (start, 0)), constant_values=True)
+    def _forward_tails(self, tails: list[Tail]) -> Rows:
+        return self._guarded(lambda: self._passes.branch(self._ids, tails))
 
-        def run() -> torch.Tensor:
-            if branches.reused != list(range(len(self._branches))):
-                self._cache.gather(start, [start + at for at in branches.reused])
-            options = {
-                "attention_mask": torch.from_numpy(mask)[None, None],
-                "position_ids": torch.tensor([[start + cell.depth for cell in fresh]]),
-                "logits_to_keep": torch.tensor([end - cached for end in branches.ends]),
-            }
-            options = {name: value.to(device) for name, value in options.items()}
-            return self._run([cell.token for cell in fresh], options)
+    def _truncate(self, length: int) -> int:
+        with torch.inference_mode():
+            return self._passes.truncate(self._ids, length)
 
-        return self._guarded(run)
-
-    def _run(self, tokens: list[int], options: dict[str, Any]) -> torch.Tensor:
-        if self._cache is None and self.can_rewind:
-            self._cache = KvCache(self._layers)
-        if self._cache_argument:
-            options = options | {self._cache_argument: self._cache, "use_cache": True}
-        output = self.model(torch.tensor([tokens], device=self.model.device), **options)
-        if not self.can_rewind:
-            self._cache = getattr(output, self._cache_argument, None)
-        logits: torch.Tensor = output.logits[0]
-        return logits
+    def _clear(self) -> None:
+        if self._passes:
+            self._truncate(0)
 
     def _guarded(self, run: Callable[[], torch.Tensor]) -> Rows:
-        device = self.model.device
+        device = self._run.device
         current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
         try:
             with torch.inference_mode(), current:
                 return TensorRows(run())
         except torch.OutOfMemoryError:
             pass  # raising in here would keep the pass's tensors alive, through the traceback
-        self._cache = None
-        if self._step:
-            self._step.forget()
+        self._passes.free()
         torch.cuda.empty_cache()
         raise OutOfMemoryError(
             f"{self.device} ran out of memory. Use a shorter --context, or llama.cpp on the CPU."
         )
 
-    def _truncate(self, length: int) -> bool:
-        if self.can_rewind:
-            self._cache.set_length(length)
-        return self.can_rewind
+    def _use_states(self) -> None:
+        passes = self._passes = StatefulPasses(self._run)
+        self.can_rewind = passes.can_rewind
+        with self._checking(), torch.inference_mode():
+            passes.can_continue = passes.can_continue and not passes.ignores_its_state()
+        if self._fault_in(self._probe_steps):
+            passes.can_continue = passes.can_rewind = self.can_rewind = False
+        if not passes.can_continue:
+            self.chunk = self.context  # or each chunk would read all the earlier ones again
 
-    def _clear(self) -> None:
-        if self.can_rewind and self._cache is not None:
-            self._cache.set_length(0)
-        else:
-            self._cache = None
+    def _prepare_for_tails(self) -> None:
+        if self._are_tails_checked:
+            return
+        self._are_tails_checked = True
+        if isinstance(self._passes, PackedPasses):
+            if not self._fault_in(self._probe_tails):
+                return
+            self._use_states()
+        assert isinstance(self._passes, StatefulPasses)
+        if self._passes.can_batch and self._fault_in(self._probe_tails):
+            self._passes.can_batch = False
+
+    def _probe_steps(self, prefix: list[int], tails: list[list[int]]) -> Logits:
+        """Passes of one token and of several, with rewinds between them."""
+        rows = []
+        for tail in tails:
+            self.logits(prefix + tail[:1])
+            rows.append(self.logits(prefix + tail))
+        return np.stack(rows)
+
+    def _probe_tails(self, prefix: list[int], tails: list[list[int]]) -> Logits:
+        """Tails of unequal lengths, which then each grow by a token."""
+        self.logits_after(prefix, [tail[:-1] for tail in tails])
+        return self.logits_after(prefix, tails)
+
+    def _fault_in(self, probe: Callable[[list[int], list[list[int]]], Logits]) -> str | None:
+        """What is wrong with a fast path, if anything."""
+        prefix = [token % self.vocabulary for token in _PROBE_PREFIX]
+        tails = [[token % self.vocabulary for token in tail] for tail in _PROBE_TAILS]
+        with self._checking():
+            try:
+                found = Rows(probe(prefix, tails))
+            except OutOfMemoryError:
+                raise
+            except Exception as error:  # model code can fail in any way
+                cause = str(error).strip().partition("\n")[0][:80]
+                return f"failed ({cause})"
+            if self._plain_rows is None:
+                self._plain_rows = self._plain([prefix + tail for tail in tails])
+        return None if self._agrees(found, self._plain_rows) else "gave other logits"
+
+    def _agrees(self, found: Rows, logprobs: Logits) -> bool:
+        if np.isnan(found.numpy()).any():
+            return False
+        if self.precision == "fp32":
+            return bool(np.allclose(found.log_softmax(), logprobs, atol=2e-3))
+        # Half precision rounds differently under another kernel.
+        return max(found.divergence_from(logprobs)) < _HALF_PRECISION_KL
+
+    def _plain(self, texts: list[list[int]]) -> Logits:
+        """Each text's last log-probabilities, from one uncached batch padded on the right."""
+        width = max(map(len, texts))
+        batch = [text + [0] * (width - len(text)) for text in texts]
+        with torch.inference_mode():
+            logits = self.model(
+                torch.tensor(batch, device=self._run.device), use_cache=False
+            ).logits
+            rows = logits[range(len(texts)), [len(text) - 1 for text in texts]]
+        return TensorRows(rows).log_softmax()
+
+    @contextmanager
+    def _checking(self) -> Iterator[None]:
+        """A check leaves no trace, and a short --context does not stop it."""
+        before = (self.context, self.tokens_read, self.passes, self.intervention)
+        self.context = max(self.context, len(_PROBE_PREFIX) + max(map(len, _PROBE_TAILS)))
+        self.apply(UNCHANGED)
+        self.reset()
+        try:
+            yield
+        finally:
+            self.context, self.tokens_read, self.passes, intervention = before
+            self.apply(intervention)
+            self.reset()

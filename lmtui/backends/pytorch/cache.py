@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from transformers.cache_utils import Cache, DynamicLayer
 
+from lmtui.backends.pytorch.attention import Layout
+
 _SMALLEST = 256
 
 
@@ -29,15 +31,17 @@ class KvCache(Cache):  # type: ignore[misc]
 
     def gather(self, start: int, places: list[int]) -> None:
         """Keep only these of the positions from `start` on, in this order."""
+        index = torch.tensor(places, dtype=torch.long)
         for layer in self.layers:
             for buffer in layer.buffers:
-                buffer[:, :, start : start + len(places)] = buffer[:, :, places]
+                index = index.to(buffer.device)
+                buffer[:, :, start : start + len(places)] = buffer.index_select(2, index)
         self.set_length(start + len(places))
 
-    def pin(self, position: torch.Tensor | None, span: int = 0) -> None:
-        """Have each pass write at `position`, which lives on the device, and attend to `span`."""
+    def arrange(self, layout: Layout | None) -> None:
+        """Have each pass write where `layout` says, in place of at the end."""
         for layer in self.layers:
-            layer.position, layer.span = position, span
+            layer.layout = layout
 
 
 def span_for(length: int) -> int:
@@ -52,8 +56,7 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
         self.buffers: list[torch.Tensor] = []
         """Keys and values, each (batch, heads, room, width)."""
         self.length = 0
-        self.position: torch.Tensor | None = None
-        self.span = 0
+        self.layout: Layout | None = None
 
     @property
     def room(self) -> int:
@@ -68,19 +71,26 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
     def update(
         self, keys: torch.Tensor, values: torch.Tensor, *args: Any, **options: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        if self.position is not None:
-            for buffer, fresh in zip(self.buffers, (keys, values), strict=True):
-                buffer.index_copy_(2, self.position, fresh)
-            end = self.span
-        else:
-            self.buffers = self.buffers or [keys[:, :, :0], values[:, :, :0]]
-            self.is_initialized, end = True, self.length + keys.shape[2]
-            self.reserve(end)
-            for buffer, fresh in zip(self.buffers, (keys, values), strict=True):
+        if not self.buffers:
+            self.buffers, self.is_initialized = [keys[:, :, :0], values[:, :, :0]], True
+        end = len(self.layout.key_positions) if self.layout else self.length + keys.shape[2]
+        self.reserve(end)
+        for buffer, fresh in zip(self.buffers, (keys, values), strict=True):
+            if self.layout:
+                buffer.index_copy_(2, self.layout.slots.to(buffer.device), fresh)
+            else:
                 buffer[:, :, self.length : end] = fresh
+        if not self.layout:
             self.length = end
         self.keys, self.values = (buffer[:, :, :end] for buffer in self.buffers)
         return self.keys, self.values
 
-    def get_seq_length(self) -> int:
-        return self.length
+    def get_seq_length(self) -> Any:
+        """Some models count positions on from this. In a tree, each token needs its own start."""
+        if self.layout is None:
+            return self.length
+        positions = self.layout.positions
+        return positions - torch.arange(len(positions), device=positions.device)
+
+    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
+        return len(self.layout.key_positions) if self.layout else self.length + query_length, 0

@@ -1,11 +1,17 @@
-"""One decode step, recorded once and replayed. On a GPU, launching kernels is what takes time."""
+"""Small passes, recorded once and replayed. On a GPU, launching kernels is what takes the time."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from lmtui.backends.base import MAX_SEQUENCES
+from lmtui.backends.pytorch.attention import Layout
 from lmtui.backends.pytorch.cache import KvCache, span_for
+from lmtui.backends.pytorch.forward import Forward
+from lmtui.backends.token_tree import Mask
 
 Step = Callable[[], torch.Tensor]
 Recorder = Callable[[Step], Step]
@@ -13,69 +19,135 @@ Recorder = Callable[[Step], Step]
 
 
 def cuda_graph(step: Step) -> Step:
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for _ in range(2):  # libraries set themselves up in their first calls
-            step()
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        logits = step()
-
-    def replay() -> torch.Tensor:
-        graph.replay()
-        return logits
-
-    return replay
+    return CudaGraphs(torch.device("cuda"))(step)
 
 
-class CapturedStep:
-    """The token and its position are read from the device, so a rewind changes only numbers."""
+class CudaGraphs:
+    """A recorder. Its graphs never run at the same time, so they share one pool of memory."""
 
-    def __init__(self, model: Any, cache_argument: str, recorder: Recorder) -> None:
-        self.recordings = 0
-        self._model, self._cache_argument, self._recorder = model, cache_argument, recorder
-        self._token = torch.zeros((1, 1), dtype=torch.long, device=model.device)
-        self._position = torch.zeros(1, dtype=torch.long, device=model.device)
-        self._steps: dict[int, Step] = {}  # by the span that they attend to
-        self._memory: tuple[KvCache, int] | None = None  # what they were recorded on
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.Stream(device)
+        self._pool = torch.cuda.graph_pool_handle()
+        self._last: torch.cuda.CUDAGraph | None = None  # a pool lives only as long as its graphs
 
-    def run(self, cache: KvCache, token: int, position: int) -> torch.Tensor:
-        """The logits, (1, vocabulary), which are valid until the next run."""
-        span = span_for(position + 1)
-        cache.reserve(span)
-        if self._memory != (cache, cache.room):
-            self._memory, self._steps = (cache, cache.room), {}
-        self._token.fill_(token)
-        self._position.fill_(position)
-        if span not in self._steps:
-            self._steps[span] = self._record(cache, span)
-        logits = self._steps[span]()
-        cache.set_length(position + 1)
-        return logits
+    def __call__(self, step: Step) -> Step:
+        graph, current = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+        self._stream.wait_stream(current)
+        with torch.cuda.stream(self._stream):  # it is left even if the capture fails
+            step()  # libraries set themselves up in their first calls
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            try:
+                logits = step()
+            finally:
+                graph.capture_end()
+        current.wait_stream(self._stream)
+        self._last = graph
 
-    def forget(self) -> None:
-        self._memory, self._steps = None, {}
-
-    def _record(self, cache: KvCache, span: int) -> Step:
-        """Running the step while recording does no harm: it writes the same entry again."""
-
-        def step() -> torch.Tensor:
-            places = torch.arange(span, device=self._position.device)
-            output = self._model(
-                self._token,
-                position_ids=self._position[None],
-                attention_mask=(places <= self._position)[None, None, None],
-                use_cache=True,
-                **{self._cache_argument: cache},
-            )
-            logits: torch.Tensor = output.logits[0].float()
+        def replay() -> torch.Tensor:
+            graph.replay()
             return logits
 
+        return replay
+
+
+class _Shape(NamedTuple):
+    queries: int
+    span: int
+    """How many slots of the cache it attends to."""
+    is_tree: bool
+    under: object
+    """Whatever else the recording depends on."""
+
+
+class _Recording(NamedTuple):
+    inputs: torch.Tensor
+    """The first slot to write, then the tokens, then for a tree each slot's position."""
+    sees: torch.Tensor
+    replay: Step
+    step: Step
+
+
+class CapturedSteps:
+    """Tokens and their places are read from the device, so a rewind changes only numbers.
+
+    The logits that it returns are valid until its next pass.
+    """
+
+    def __init__(self, forward: Forward, recorder: Recorder) -> None:
+        self.recordings = 0
+        self.under: object = None
+        """What is applied to the model. A recording is replayed only under what it was made."""
+        self._forward, self._recorder = forward, recorder
+        self._recordings: dict[_Shape, _Recording] = {}
+        self._memory: tuple[KvCache, int] | None = None  # what they were recorded on
+
+    def takes(self, cache: KvCache, tokens: int) -> bool:
+        return cache.room > 0 and tokens <= MAX_SEQUENCES
+
+    def extend(self, cache: KvCache, tokens: list[int], start: int) -> torch.Tensor:
+        return self._run(cache, tokens, start, None, None)
+
+    def branch(
+        self, cache: KvCache, tokens: list[int], positions: NDArray[np.int64], sees: Mask
+    ) -> torch.Tensor:
+        return self._run(cache, tokens, len(positions) - len(tokens), positions, sees)
+
+    def forget(self) -> None:
+        self._memory, self._recordings = None, {}
+
+    def _run(
+        self,
+        cache: KvCache,
+        tokens: list[int],
+        first: int,
+        positions: NDArray[np.int64] | None,
+        sees: Mask | None,
+    ) -> torch.Tensor:
+        """Tokens are padded to a power of two. The padding lands in slots that are not in use."""
+        queries = 1 << (len(tokens) - 1).bit_length()
+        shape = _Shape(queries, span_for(first + queries), sees is not None, self.under)
+        cache.reserve(shape.span)
+        if self._memory != (cache, cache.room):
+            self._memory, self._recordings = (cache, cache.room), {}
+
+        numbers = np.zeros(1 + queries + (shape.span if shape.is_tree else 0), np.int64)
+        numbers[: 1 + len(tokens)] = [first, *tokens]
+        mask = np.zeros((queries, shape.span if shape.is_tree else 0), bool)
+        if positions is not None and sees is not None:
+            numbers[1 + queries :][: len(positions)] = positions
+            mask[: len(sees), : sees.shape[1]] = sees
+            mask[len(sees) :, 0] = True  # a row that saw nothing would give NaN
+        if shape not in self._recordings:
+            self._recordings[shape] = self._record(cache, shape, numbers, mask)
+        recording = self._recordings[shape]
+        recording.inputs.copy_(torch.from_numpy(numbers))
+        if shape.is_tree:
+            recording.sees.copy_(torch.from_numpy(mask))
+        logits = recording.replay()
+        self._forward.on_pass(len(tokens))
+        cache.set_length(first + len(tokens))
+        return logits[: len(tokens)]
+
+    def _record(
+        self, cache: KvCache, shape: _Shape, numbers: NDArray[np.int64], mask: Mask
+    ) -> _Recording:
+        """Running the step while recording does no harm: it writes the same entries again."""
+        device, queries = self._forward.device, shape.queries
+        inputs, sees = torch.tensor(numbers, device=device), torch.tensor(mask, device=device)
+        places = torch.arange(shape.span, device=device)
+        last_position = self._forward.context - 1
+
+        def step() -> torch.Tensor:
+            slots = inputs[0] + places[:queries]
+            if shape.is_tree:
+                key_positions = inputs[1 + queries :]
+                layout = Layout(key_positions[slots], slots, key_positions, sees)
+            else:
+                positions = slots.clamp(max=last_position)  # padding may lie past the context
+                layout = Layout(positions, slots, places, places <= slots[:, None])
+            return self._forward.in_layout(inputs[1 : 1 + queries], cache, layout, 0).float()
+
         self.recordings += 1
-        cache.pin(self._position, span)
-        try:
-            return self._recorder(step)
-        finally:
-            cache.pin(None)
+        replay = self._recorder(step)
+        # A graph holds only addresses, so the step must keep its tensors alive.
+        return _Recording(inputs, sees, replay, step)

@@ -11,16 +11,19 @@ from lmtui.backends.rows import Logits, Rows, Summary
 
 class TensorRows(Rows):
     def __init__(self, logits: torch.Tensor) -> None:
-        self._tensor = logits
+        self.tensor = logits
 
     def __len__(self) -> int:
-        return len(self._tensor)
+        return len(self.tensor)
 
     def numpy(self) -> Logits:
-        return _to_numpy(self._tensor)
+        return _to_numpy(self.tensor)
 
-    def last(self) -> Logits:
-        return _to_numpy(self._tensor[-1])
+    def row(self, place: int) -> "TensorRows":
+        return TensorRows(self.tensor[place : place + 1])
+
+    def last(self) -> "TensorRows":
+        return TensorRows(self.tensor if len(self) == 1 else self.tensor[-1:].clone())
 
     def log_softmax(self) -> Logits:
         return _to_numpy(self._normalized)
@@ -41,14 +44,14 @@ class TensorRows(Rows):
         )
 
     def divergence_from(self, first: Logits) -> list[float]:
-        width = min(first.shape[1], self._tensor.shape[1])
-        p = torch.tensor(first[:, :width], device=self._tensor.device)
+        width = min(first.shape[1], self.tensor.shape[1])
+        p = torch.tensor(first[:, :width], device=self.tensor.device)
         return list((p.exp() * (p - self._normalized[:, :width])).sum(1).clamp(min=0).tolist())
 
     @cached_property
     def _normalized(self) -> torch.Tensor:
-        return self._tensor.log_softmax(1, dtype=torch.float32)
+        return self.tensor.log_softmax(1, dtype=torch.float32)
 
 
 def _to_numpy(tensor: torch.Tensor) -> Logits:
-    return np.asarray(tensor.to("cpu", torch.float32, copy=True).numpy())
+    return np.asarray(tensor.to("cpu", torch.float32).numpy())

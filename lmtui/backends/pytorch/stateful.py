@@ -1,0 +1,189 @@
+"""Passes for recurrent and hybrid models, and any other whose sequences cannot be packed.
+
+Each sequence has a state of its own, and several run as the rows of a left-padded batch.
+"""
+
+import copy
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from transformers import DynamicCache, cache_utils
+from transformers.cache_utils import DynamicLayer, LinearAttentionLayer
+
+from lmtui.backends.pytorch.forward import Forward
+from lmtui.backends.rows import Logits
+from lmtui.backends.states import Checkpoints, Forks
+from lmtui.backends.token_tree import Tail
+
+_HYBRID = cache_utils.LinearAttentionAndFullAttentionLayer
+_KNOWN_LAYERS = (DynamicLayer, LinearAttentionLayer, _HYBRID, cache_utils.DummyLayer)
+
+_STEP_COST = 8
+"""About how many tokens of a prefill take as long as one single step."""
+
+
+class _State(NamedTuple):
+    """One row of a cache. Nothing changes that cache any more."""
+
+    cache: Any
+    row: int
+    ids: Tail
+
+
+class StatefulPasses:
+    """The backend switches off what a model turns out not to support."""
+
+    def __init__(self, forward: Forward) -> None:
+        self._forward = forward
+        self._cache = self._new_cache()
+        layers = {type(layer) for layer in getattr(self._cache, "layers", [None])}
+        self.can_rewind = layers == {DynamicLayer}
+        self.can_batch = layers <= set(_KNOWN_LAYERS)
+        self.can_continue = forward.cache_argument is not None
+        """Whether a pass of several tokens starts from the state. Mamba's does not."""
+        self._checkpoints: Checkpoints[Any] = Checkpoints()
+        self._forks: Forks[_State] | None = None
+
+    def extend(self, ids: list[int], tokens: list[int], keep: int) -> torch.Tensor:
+        if ids and len(tokens) > 1 and not self.can_rewind and self._cache is not None:
+            self._checkpoints.add(len(ids), lambda: copy.deepcopy(self._cache))
+        logits, self._cache = self._run(self._cache, ids, tokens, keep)
+        return logits
+
+    def branch(self, ids: list[int], tails: list[Tail]) -> torch.Tensor:
+        if self._forks is None:
+            self._forks = Forks(_State(self._cache, 0, tuple(ids)), self._extend_copies)
+        return torch.from_numpy(self._forks.grow(tails))
+
+    def truncate(self, ids: list[int], length: int) -> int:
+        self._forks = None
+        if length and length == len(ids):
+            return length
+        if length and self.can_rewind:
+            self._cache.crop(length - len(ids))
+            return length
+        length, cache = self._checkpoints.go_back(length)
+        self._cache = copy.deepcopy(cache) if length else self._new_cache()
+        return length
+
+    def ignores_its_state(self) -> bool:
+        """Whether NaN in a recurrent state fails to reach the logits of a pass of several tokens.
+
+        Comparing logits would miss a state that has little effect on a short text.
+        """
+        _, cache = self._run(self._new_cache(), [], [1, 2], 1)
+        layers = getattr(cache, "layers", ())
+        tables = [getattr(layer, "recurrent_states", {}) for layer in layers]
+        if not (states := [s for table in tables for s in table.values() if s is not None]):
+            return False
+        for state in states:
+            state.fill_(torch.nan)
+        logits, _ = self._run(cache, [1, 2], [3, 4], 1)
+        return not logits.isnan().any()
+
+    def free(self) -> None:
+        self.truncate([], 0)
+
+    def _new_cache(self) -> Any:
+        """It keeps what leaves a sliding window, so that its rows can be cut and padded."""
+        model = self._forward.model
+        if not self._forward.cache_argument or not model._supports_default_dynamic_cache():
+            return None  # the model makes its own
+        cache = DynamicCache(config=model.config)
+        for at, layer in enumerate(cache.layers):
+            if type(layer) is cache_utils.DynamicSlidingWindowLayer:
+                cache.layers[at] = DynamicLayer()
+        return cache
+
+    def _run(
+        self, cache: Any, ids: list[int], tokens: list[int], keep: int
+    ) -> tuple[torch.Tensor, Any]:
+        if ids and not self.can_continue and (len(tokens) > 1 or cache is None):
+            if cache is not None and _STEP_COST * len(tokens) < len(ids):
+                rows = []
+                for token in tokens:
+                    row, cache = self._run(cache, ids, [token], 1)
+                    rows.append(row)
+                return torch.cat(rows[-keep:]), cache
+            cache, tokens = self._new_cache(), ids + tokens
+        batch = torch.tensor([tokens], device=self._forward.device)
+        logits, cache = self._forward(batch, cache, keep)
+        return logits[0], cache
+
+    def _extend_copies(self, jobs: list[tuple[_State, Tail]]) -> tuple[list[_State], Logits]:
+        """Jobs with equally many tokens share a pass, since padding would enter a state."""
+        groups: dict[Any, list[int]] = {}
+        for number, (state, tokens) in enumerate(jobs):
+            key = (len(tokens), bool(state.ids)) if self.can_batch else number
+            groups.setdefault(key, []).append(number)
+        results = {}
+        for numbers in groups.values():
+            logits, cache = self._run_batch([jobs[number] for number in numbers])
+            for row, (number, values) in enumerate(zip(numbers, logits.float().cpu(), strict=True)):
+                state, tokens = jobs[number]
+                results[number] = (_State(cache, row, state.ids + tokens), values.numpy())
+        states, rows = zip(*(results[number] for number in range(len(jobs))), strict=True)
+        return list(states), np.stack(rows)
+
+    def _run_batch(self, jobs: list[tuple[_State, Tail]]) -> tuple[torch.Tensor, Any]:
+        states, device = [state for state, _ in jobs], self._forward.device
+        if not states[0].ids:
+            cache = self._new_cache()
+        else:
+            cache = _batch_of(states) if self.can_batch else copy.deepcopy(states[0].cache)
+        if len(jobs) == 1:
+            return self._run(cache, list(states[0].ids), list(jobs[0][1]), 1)
+        tokens = torch.tensor([tokens for _, tokens in jobs], device=device)
+        lengths = torch.tensor([[len(state.ids)] for state in states], device=device)
+        longest = max(len(state.ids) for state in states)
+        has_keys = any(isinstance(layer, DynamicLayer) for layer in cache.layers)
+        is_padded = has_keys and any(len(state.ids) < longest for state in states)
+        count = tokens.shape[1]
+        size = count if self.can_continue or not longest else 1
+        for done in range(0, count, size):
+            options = {}
+            if is_padded:
+                places = torch.arange(longest + done + size, device=device)
+                options["attention_mask"] = (places >= longest - lengths).long()
+                if "position_ids" in self._forward.arguments:
+                    options["position_ids"] = lengths + places[done : done + size]
+            logits, cache = self._forward(tokens[:, done : done + size], cache, 1, **options)
+        return logits[:, -1], cache
+
+
+def _batch_of(states: list[_State]) -> Any:
+    """A new cache with a row for each state. Keys and values are padded on the left."""
+    longest = max(len(state.ids) for state in states)
+    sources = [
+        (rows[0].cache, torch.tensor([state.row for state in rows]))
+        for rows in (list(group) for _, group in groupby(states, lambda state: id(state.cache)))
+    ]
+
+    def joined(at: int, part: Callable[[Any], torch.Tensor]) -> torch.Tensor:
+        return torch.cat([part(cache.layers[at])[rows] for cache, rows in sources])
+
+    def padded(tensor: torch.Tensor) -> torch.Tensor:
+        """Or cut, where all that stands on the left is padding."""
+        return torch.nn.functional.pad(tensor, (0, 0, longest - tensor.shape[2], 0))
+
+    cache = copy.copy(states[0].cache)
+    cache.layers = [copy.copy(layer) for layer in cache.layers]
+    for at, layer in enumerate(cache.layers):
+        if isinstance(layer, DynamicLayer) and layer.is_initialized:
+            layer.keys = joined(at, lambda each: padded(each.keys))
+            layer.values = joined(at, lambda each: padded(each.values))
+        if isinstance(layer, LinearAttentionLayer):
+            for name, value in vars(layer).items():
+                if isinstance(value, dict):  # by the index of a state
+                    setattr(layer, name, dict(value))
+            layer.cumulative_length_linear = torch.full_like(
+                layer.cumulative_length_linear, longest
+            )
+            for name in ("conv_states", "recurrent_states"):
+                table = getattr(layer, name)
+                for key in [key for key in table if table[key] is not None]:
+                    table[key] = joined(at, lambda each: getattr(each, name)[key])  # noqa: B023
+    return cache

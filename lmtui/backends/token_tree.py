@@ -1,0 +1,138 @@
+"""Many continuations of one prefix as a tree of KV slots, so that what they share is read once."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmtui.text.tokenizer import common_prefix
+
+Tail = tuple[int, ...]
+"""The tokens of a sequence that follow the shared prefix."""
+Mask = NDArray[np.bool_]
+
+PREFIX = -1
+"""The parent of a slot that follows the prefix directly."""
+
+
+class Slot(NamedTuple):
+    """One token's place in the KV cache, after the prefix."""
+
+    parent: int
+    token: int
+    depth: int
+
+
+class TreePass(NamedTuple):
+    """What an engine must do to bring its cache to the tree's new state."""
+
+    kept: list[int] | None
+    """The old slots that stay, in order; None if they all do."""
+    fresh: list[Slot]
+    """The slots to compute, which go after those. A parent comes before its children."""
+    sees: Mask
+    """(fresh slots, all slots): each slot's ancestors, and itself."""
+    depths: NDArray[np.int64]
+    """Of all slots."""
+    ends: list[int]
+    """For each tail, the index in `fresh` of its last token."""
+
+
+class TokenTree:
+    """Growing each tail by a token costs one step for each tail, however long they are."""
+
+    def __init__(self) -> None:
+        self._slots: list[Slot] = []
+        self._depths: NDArray[np.int64] = np.zeros(0, np.int64)
+        self._children: dict[tuple[int, int], int] = {}  # by parent and token
+        self._ends: dict[Tail, int] = {}  # of the last pass
+        self._sees: dict[int, Mask] = {}  # for those ends
+
+    def grow(self, tails: Sequence[Tail]) -> TreePass:
+        """Hold exactly these tails, none of them empty."""
+        cached = len(self._slots)
+        ends = [self._add(tail, cached) for tail in tails]
+        sees = self._ancestry(cached)
+        is_used = np.asarray(sees.any(axis=0))
+        kept = None
+        if not is_used.all():
+            kept = np.flatnonzero(is_used[:cached]).tolist()
+            sees = sees[:, is_used]
+            self._prune(is_used)
+        ends = [end - cached for end in ends]
+        first = len(self._slots) - len(sees)
+        fresh = self._slots[first:]
+        old_depths = self._depths if kept is None else self._depths[kept]
+        self._depths = np.append(old_depths, [slot.depth for slot in fresh])
+        self._ends = {tail: first + end for tail, end in zip(tails, ends, strict=True)}
+        self._sees = {first + end: sees[end] for end in ends}
+        return TreePass(kept, fresh, sees, self._depths, ends)
+
+    def _add(self, tail: Tail, cached: int) -> int:
+        parent = self._ends.get(tail[:-1], PREFIX)
+        start = 0 if parent == PREFIX else len(tail) - 1
+        for depth in range(start, len(tail)):
+            key = (parent, tail[depth])
+            slot = self._children.get(key)
+            # A cache holds no logits, so a last token is computed again even if it is there.
+            if slot is None or (depth == len(tail) - 1 and slot < cached):
+                slot = self._children[key] = len(self._slots)
+                self._slots.append(Slot(parent, tail[depth], depth))
+            parent = slot
+        return parent
+
+    def _ancestry(self, cached: int) -> Mask:
+        sees = np.zeros((len(self._slots) - cached, len(self._slots)), bool)
+        for row, slot in enumerate(self._slots[cached:]):
+            if slot.parent >= cached:
+                sees[row] = sees[slot.parent - cached]
+            elif slot.parent in self._sees:
+                sees[row, :cached] = self._sees[slot.parent]
+            else:
+                sees[row, list(self._lineage(slot.parent))] = True
+            sees[row, cached + row] = True
+        return sees
+
+    def _lineage(self, index: int) -> Iterator[int]:
+        while index != PREFIX:
+            yield index
+            index = self._slots[index].parent
+
+    def _prune(self, is_used: Mask) -> None:
+        used = np.flatnonzero(is_used).tolist()
+        moved = {PREFIX: PREFIX} | {old: new for new, old in enumerate(used)}
+        slots = (self._slots[old] for old in used)
+        self._slots = [Slot(moved[parent], token, depth) for parent, token, depth in slots]
+        self._children = {(slot.parent, slot.token): at for at, slot in enumerate(self._slots)}
+
+
+def shared_length(first: Tail, second: Tail) -> int:
+    return common_prefix(list(first), list(second))
+
+
+def tree_size(tails: Sequence[Tail]) -> tuple[int, int]:
+    """How many leaves and how many slots the tree of these tails has."""
+    ordered = sorted(set(tails))
+    leaves, slots = 1, len(ordered[0])
+    for before, tail in pairwise(ordered):
+        shared = shared_length(before, tail)
+        slots += len(tail) - shared
+        if shared < len(before):
+            leaves += 1
+    return leaves, slots
+
+
+def packs(tails: Sequence[Tail], size: int) -> Iterator[list[Tail]]:
+    """Tails in groups of about `size` tokens. What a tail shares with the one before is free."""
+    pack: list[Tail] = []
+    tokens = 0
+    for tail in tails:
+        fresh = len(tail) - (shared_length(pack[-1], tail) if pack else 0)
+        if pack and tokens + fresh > size and 2 * fresh > len(tail):
+            yield pack
+            pack, tokens, fresh = [], 0, len(tail)
+        pack.append(tail)
+        tokens += fresh
+    yield pack

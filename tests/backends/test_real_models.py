@@ -1,0 +1,62 @@
+"""Published models give transformers' numbers."""
+
+import numpy as np
+import pytest
+import torch
+from support import (
+    CAT,
+    CAT_IDS,
+    GPT2,
+    SMOL,
+    plain_logprobs,
+    softmax,
+    written,
+)
+
+import lmtui
+from lmtui.backends.pytorch.kernels import use_onednn
+
+pytestmark = pytest.mark.slow
+
+
+def assert_true(row, model, ids, tolerance=0.03):
+    np.testing.assert_allclose(np.log(softmax(row)), plain_logprobs(model, ids)[-1], atol=tolerance)
+
+
+def test_reference_values(exact):
+    result = exact.next(CAT, top=31, top_p=0.9)
+    assert result.prompt_ids == CAT_IDS
+    assert [each.text for each in result.candidates[:3]] == [" floor", " bed", " couch"]
+    assert [each.p for each in result.candidates[:3]] == pytest.approx(
+        [0.0764, 0.0653, 0.0541], abs=1e-4
+    )
+    assert (result.candidates[30].text, result.kept) == (" mat", 728)
+    assert result.entropy_bits == pytest.approx(7.813, abs=1e-3)
+
+
+def test_greedy_text(gpt2):
+    assert (
+        written(gpt2.generate(CAT, temperature=0, max_tokens=9))[1].text
+        == " floor, and the cat was still asleep."
+    )
+
+
+@pytest.mark.parametrize("name", [GPT2, SMOL])
+def test_probabilities_equal_transformers(loaded, name):
+    model = loaded(name, "torch")
+    for text in ("Steps:\n\n1. Mix 90817", "🦦鬱 日本語 a[i] + [/b]"):
+        result = model.next(model.prompt(text, chat=False))
+        assert result.prompt_ids == model.tokenizer.core.encode(text).ids
+        true = np.exp(plain_logprobs(name, result.prompt_ids)[-1])
+        assert [c.p for c in result.candidates] == pytest.approx(
+            [true[c.id] for c in result.candidates], abs=1e-4
+        )
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch has no oneDNN here")
+@pytest.mark.parametrize("name", [GPT2, SMOL])
+def test_the_kernels_for_amd_give_the_plain_logits(name):
+    with lmtui.load(name, backend="torch") as model:
+        use_onednn((backend := model.local.backend).model)
+        for ids in (CAT_IDS, [*CAT_IDS, 13]):
+            assert_true(backend.logits(ids), name, ids, 1e-3)
