@@ -1,4 +1,4 @@
-"""The commands that measure a task: `eval` and `tune`."""
+"""The command that runs a few-shot experiment: `eval`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from lmtui.analysis.results import MAX_TEXT_MEGABYTES
 from lmtui.cli import options as flags
 from lmtui.cli.output import note, reporting, show_json, show_lines, then_saving, warn, width
 from lmtui.errors import LmtuiError
@@ -17,11 +16,9 @@ from lmtui.fewshot.export import as_document, save_results
 from lmtui.fewshot.results import METHODS, NORMALIZATION, Method, Results, Run
 from lmtui.fewshot.starter import describe_guess, is_data_file, open_task
 from lmtui.fewshot.task_file import library
-from lmtui.files import read_text
 from lmtui.models.options import ModelOptions
 from lmtui.overwriting import check_output
 from lmtui.prompts.task import Task
-from lmtui.tuning.plan import Plan
 from lmtui.views import experiments as views
 
 _POSITIVE = click.IntRange(1)
@@ -134,36 +131,3 @@ def _show_runs(runs: list[Run], method: Method) -> None:
     note("by item: the standard error over test rows · by prompt: the deviation over runs")
     if not runs[0].template.labels:
         note(f"Answers are matched in this form: {NORMALIZATION}.")
-
-
-@click.command()
-@click.argument("source")
-@click.option("-o", "--output", required=True, help="A new folder for the tuned model.")
-@click.option("--text", "is_text", is_flag=True, help="SOURCE is plain text; the default for .txt.")
-@click.option("--steps", type=int, help="Training steps [150]")
-@click.option("--batch", type=int, help="Examples in each step [16]")
-@click.option("--learning-rate", type=float, help="By default, one that suits the method.")
-@click.option("--seed", type=int, help="For the order of the data and the new weights [0]")
-@click.option("--shots", type=int, help="For the few-shot row of the table [4]")
-@click.option("--limit", type=int, help="Test rows to score [256]")
-@flags.json_flag
-@flags.model_options(*flags.TORCH_FLAGS)
-def tune(options: ModelOptions, source: str, is_text: bool, as_json: bool, **fields: Any) -> None:
-    """Fine-tune on SOURCE, a task or a text: LoRA for a causal model, a new head for BERT."""
-    fields = {name: value for name, value in fields.items() if value is not None}
-    if is_text or source == "-" or Path(source).suffix.lower() in (".txt", ".md"):
-        plan = Plan(text=read_text(Path(source), MAX_TEXT_MEGABYTES), **fields)
-    else:
-        plan = Plan(task=open_task(source), **fields)
-    from lmtui import api
-
-    with reporting() as report:
-        tuned = api.tune(options, plan, report=report)
-    if as_json:
-        show_json(tuned)
-    else:
-        show_lines(
-            views.loss_plot(tuned.steps, min(width(), 90), 9),
-            views.outcome_table(tuned.table, width()),
-        )
-        note(f"Saved in {tuned.path}")

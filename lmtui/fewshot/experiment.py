@@ -48,7 +48,7 @@ class Experiment:
             if len(set(each.labels.values())) < len(each.labels):
                 raise LmtuiError(f"Two labels of '{each.name}' have the same word. Change one.")
         widest = max(design.cells(), key=lambda cell: cell.shots or 0)
-        Draw(self.pool, widest, design.balanced)
+        Draw(self.pool, widest, design.balanced).for_item(self.test[0])  # there are enough shots
 
     def run(self, runner: Runner) -> Iterator[Run]:
         """Each run in parts. What an interrupted sweep had finished comes first, at no cost."""

@@ -30,9 +30,9 @@ def test_no_item_is_among_its_own_shots(model):
             assert item.row not in shots and sorted(row["label"] for row in shots) == [*"0011"]
 
 
-def test_too_few_examples_for_the_shots(model):
+def test_too_few_examples_are_found_before_a_model_loads():
     with pytest.raises(LmtuiError, match="Too few"):
-        model.evaluate(reviews(examples=[]), shots=6)
+        lmtui.evaluate(reviews(examples=[]), ["./no-such-model"], shots=[0, 6])
 
 
 def test_whole_shots_are_dropped_and_counted(model):
