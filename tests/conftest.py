@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -18,6 +19,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Downloads are shared with the user. Converted files are kept apart, between runs."""
+    gc.set_threshold(100_000)  # as the product does
     caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     os.environ.setdefault("HF_HOME", str(caches / "huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".converted_cache")

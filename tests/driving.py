@@ -20,6 +20,7 @@ from textual import events
 from textual._compositor import Compositor
 from textual.geometry import Size
 from textual.keys import _character_to_key
+from warm_start import warm_starts
 
 from lmtui import ModelOptions, Settings
 from lmtui.sessions.branch import Branch, outline
@@ -120,7 +121,10 @@ class User:
 
     async def until(self, wanted):
         """A text on the screen, or a condition."""
-        await self._wait(wanted if callable(wanted) else lambda: wanted in self.screen, wanted)
+        if callable(wanted):
+            await self._wait(wanted, wanted)
+        else:
+            await self._wait(lambda: wanted in self.screen, wanted, every=0.03)
         assert not self.app._exit, "the app has ended"
         await self.draw()
 
@@ -135,12 +139,12 @@ class User:
         with patch.object(store, "save", lambda save=store.save: saves.append(save())):
             await self.until(lambda: saves)
 
-    async def _wait(self, condition, name):
+    async def _wait(self, condition, name, every=0.005):
         deadline = time.monotonic() + PATIENCE
         while not self.app._exit and not condition():
             self.check()
             assert time.monotonic() < deadline, f"never saw {name}:\n{self.screen}"
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(every)
         self.check()
 
     def check(self):
@@ -168,7 +172,7 @@ async def using(model=GPT2, backend="llama", size=(80, 24), launch=None, **write
     options = ModelOptions(model=str(model), backend=backend)
     app = Lmtui(Launch(options, {"write": {"settings": GREEDY} | write}, **launch or {}))
     # Frames that nobody sees would take most of a test's time. `User.screen` renders its own.
-    with patch.object(Compositor, "render_update", lambda *given, **named: None):
+    with patch.object(Compositor, "render_update", lambda *given, **named: None), warm_starts():
         async with app.run_test(size=size) as pilot:
             user = User(app, pilot)
             await user.until(lambda: app.opened and app.base.is_mounted)

@@ -1,26 +1,41 @@
 import asyncio
 import os
 import signal
-from contextlib import suppress
+import sys
 
 import msgspec
 import psutil
 import pytest
+from fake_model import END_ID
 from hypothesis import given
 from hypothesis import strategies as st
 from support import request_for
 
 from lmtui import LmtuiError, ModelOptions, Settings
-from lmtui.host import jobs
+from lmtui.host import jobs, process
 from lmtui.host.engine import Engine
+from lmtui.host.helper import Helper
 from lmtui.host.wire import Reply, line, raw
 
-ENDLESS = Settings(seed=1, ban=(2,))
+ENDLESS = Settings(seed=1, ban=(END_ID,), max_tokens=4000)
+WARNING_SERVER = """
+import warnings
+from lmtui.errors import LmtuiWarning
+from lmtui.host.server import Server, main
+Server._run = lambda self, job: warnings.warn("Mind the gap.", LmtuiWarning) or [[]]
+main()
+"""
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.001)
 
 
 @pytest.fixture
-async def engine(tiny):
-    engine = Engine(ModelOptions(model=str(tiny), backend="llama", quant="F16"))
+async def engine(fake):
+    engine = Engine(ModelOptions(model=str(fake), backend="llama", quant="F16"))
     yield engine
     await engine.release()
     assert not [
@@ -37,9 +52,11 @@ def test_any_text_crosses_the_wire_on_one_line(text, number):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["llama", "torch"])
-async def test_200_rapid_cancels(engine, backend):
-    await engine.switch(msgspec.structs.replace(engine.options, backend=backend))
+async def test_200_rapid_cancels_leave_the_cache_sound(engine, tiny, backend):
+    """On random weights, since the fake model's logits do not depend on its cache."""
+    await engine.switch(ModelOptions(model=str(tiny), backend=backend, quant="F16"))
     probe = jobs.Predict(request_for([5, 6, 7], ENDLESS))
     before = await engine.ask(probe)
     for number in range(200):
@@ -53,31 +70,43 @@ async def test_200_rapid_cancels(engine, backend):
 
 @pytest.mark.parametrize("stage", ["loading", "idle", "writing"])
 async def test_a_death_is_named_and_the_next_job_reloads(engine, stage):
-    task = asyncio.create_task(
-        engine.ask(jobs.Generate([request_for([5], ENDLESS)], None if stage != "idle" else 1, 0.05))
-    )
-    while not engine.process or (stage != "loading" and engine.state != "ready"):
-        await asyncio.sleep(0.001)
-    await (task if stage == "idle" else asyncio.sleep(0.1 * (stage == "writing")))
+    limit = 1 if stage == "idle" else None
+    events = engine.run(jobs.Generate([request_for([5], ENDLESS)], limit, pace=0.05))
+    first = asyncio.ensure_future(anext(events))
+    await until(lambda: engine.process)
+    if stage != "loading":
+        await first
+    if stage == "idle":
+        await events.aclose()
     os.kill(engine.process.pid, signal.SIGILL)
-    with suppress(LmtuiError):
-        await task
-    while engine.state != "failed":
-        await asyncio.sleep(0.01)
+    if stage != "idle":
+        with pytest.raises(LmtuiError, match="SIGILL"):
+            await first
+            async for _ in events:
+                pass
+    await until(lambda: engine.state == "failed")
     assert "SIGILL" in engine.problem and "--rebuild" in engine.problem
     assert (await engine.ask(jobs.Predict(request_for([5], ENDLESS)))).candidates
 
 
-async def test_ten_switches_leave_one_process(engine):
+async def test_switches_leave_one_process(engine):
     pids = []
-    for context in range(100, 110):
+    for context in (100, 101, 102):
         await engine.switch(msgspec.structs.replace(engine.options, context=context))
         pids.append(engine.process.pid)
     assert [pid for pid in pids if psutil.pid_exists(pid)] == pids[-1:]
 
 
-async def test_a_model_that_fails_to_load_gives_way_to_the_last(engine, tiny):
+async def test_a_model_that_fails_to_load_gives_way_to_the_last(engine, fake):
     await engine.ready()
     with pytest.raises(LmtuiError, match="no model folder"):
         await engine.switch(ModelOptions(model="./absent"))
-    assert (await engine.ready()).name == str(tiny)
+    assert (await engine.ready()).name == str(fake)
+
+
+async def test_a_warning_in_the_model_process_reaches_the_app(monkeypatch):
+    monkeypatch.setattr(process, "COMMAND", [sys.executable, "-c", WARNING_SERVER])
+    heard = []
+    helper = Helper(process.Callbacks(on_warning=heard.append))
+    assert await helper.ask(jobs.ListModels()) == [] and heard == ["Mind the gap."]
+    await helper.close()

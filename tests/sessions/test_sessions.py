@@ -1,8 +1,12 @@
 import csv
+import errno
 import io
 import json
 import os
+import re
+from contextlib import contextmanager
 from html.parser import HTMLParser
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -34,35 +38,54 @@ def converse(session, model, text, answer):
 
 
 @pytest.fixture
-def saved(smol):
+def model(loaded, fake):
+    return loaded(str(fake), "llama")
+
+
+@pytest.fixture
+def saved(model):
     journal = Journal(Session())
-    converse(journal.session, smol, "Hello", "Good morning")
-    converse(journal.session, smol, "Again", HOSTILE)
+    converse(journal.session, model, "Hello", "The cat sat")
+    converse(journal.session, model, "Again", HOSTILE)
     journal.close()
     return journal.path
 
 
-def test_it_reopens_whole_and_is_private(saved):
+def test_it_reopens_whole(saved):
     session = read_session(saved)
     assert [each.text for each in Branch(session, session.head).passages] == [
         "Hello",
-        "Good morning",
+        "The cat sat",
         "Again",
         HOSTILE,
     ]
     assert session.nodes[session.head].prediction.candidates
-    assert saved.stat().st_mode & 0o777 == 0o600 and '" morning"' in saved.read_text()
 
 
-def test_a_template_that_rewrites_earlier_turns(smol, monkeypatch):
+def test_its_file_is_private(saved):
+    assert saved.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.slow
+def test_a_real_chats_ids_are_rebuilt_from_its_file(smol):
+    journal = Journal(Session())
+    converse(journal.session, smol, "Hello", "Good morning")
+    history = Branch(journal.session, journal.session.head).history()
+    converse(journal.session, smol, HOSTILE, "")
+    journal.close()
+    session = read_session(journal.path)
+    assert Branch(session, session.head).ids() == smol.prompt(HOSTILE, history=history).ids
+
+
+def test_a_template_that_rewrites_earlier_turns(model, monkeypatch):
     source = (
         "{% for m in messages %}{{ m.role }}: {{ m.content.split('</think>')[-1] "
         "}}\n{% endfor %}assistant:"
     )
-    monkeypatch.setattr(smol.tokenizer, "chat", ChatTemplate(source, smol.tokenizer))
-    converse(session := Session(), smol, "2+2?", "<think>hm</think>4")
-    converse(session, smol, "and doubled?", "8")
-    assert "hm" not in smol.tokenizer.decode(Branch(session, session.head).ids())
+    monkeypatch.setattr(model.tokenizer, "chat", ChatTemplate(source, model.tokenizer))
+    converse(session := Session(), model, "2+2?", "<think>hm</think>4")
+    converse(session, model, "and doubled?", "8")
+    assert "hm" not in model.tokenizer.decode(Branch(session, session.head).ids())
 
 
 def test_any_torn_or_damaged_file_opens_or_is_refused(saved):
@@ -96,39 +119,84 @@ def test_two_instances_never_share_a_file(saved):
     assert [read_session(journal.path).title for journal in journals] == ["a", "b"]
 
 
-def test_a_full_disk_loses_nothing(saved, monkeypatch):
-    def full(*given):
-        raise OSError(28, "No space left on device")
+@contextmanager
+def disk_with_room_for(size):
+    write, room = os.write, [size]
 
+    def write_what_fits(file, data):
+        if not room[0]:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        written = write(file, data[: room[0]])
+        room[0] -= written
+        return written
+
+    with patch("os.write", write_what_fits), pytest.raises(LmtuiError, match="No space"):
+        yield
+
+
+def test_a_journal_that_could_not_close_goes_on_in_its_own_file(model):
+    journal = Journal(Session())
+    converse(journal.session, model, "Hello", "The cat")
+    with disk_with_room_for(300):
+        journal.close()
+    journal.close()
+    assert export(read_session(journal.path), "json") == export(journal.session, "json")
+
+
+@pytest.mark.parametrize("room", [0, 5])
+def test_a_copy_holds_what_the_full_disk_refused(saved, tmp_path, room):
     journal = Journal.open(saved)
     journal.session.record(Title("kept"))
-    with monkeypatch.context() as patch, pytest.raises(LmtuiError, match="No space"):
-        patch.setattr(os, "write", full)
+    with disk_with_room_for(room):
         journal.flush()
-    journal.close()
-    assert read_session(saved).title == "kept"
+    journal.copy_to(tmp_path / "elsewhere")
+    (copy,) = (tmp_path / "elsewhere").iterdir()
+    assert export(read_session(copy), "json") == export(journal.session, "json")
 
 
-def test_model_text_stays_text_in_each_export(saved):
-    session, tags = read_session(saved), []
-    parser = HTMLParser()
+def test_model_text_is_no_markup_in_html(saved):
+    parser, tags = HTMLParser(), []
     parser.handle_starttag = lambda tag, attributes: tags.append(tag)
-    parser.feed(export(session, "html"))
+    parser.feed(export(read_session(saved), "html"))
     assert "script" not in tags and "span" in tags
-    assert not any(
-        row[3].startswith("=") for row in csv.reader(io.StringIO(export(session, "csv")))
-    )
-    assert "````text" in export(session, "markdown") and "\x1b" not in export(session, "text")
+
+
+def test_html_needs_none_of_the_figures_that_a_server_lacks(saved):
+    text = re.sub(r'"(entropy_bits|p_sampled)":[^,]+', r'"\1":null', saved.read_text())
+    saved.write_text(text)
+    page = export(read_session(saved), "html")
+    assert "others" in page and "entropy" not in page
+
+
+def test_model_text_is_no_formula_in_csv(saved):
+    cells = [row[3] for row in csv.reader(io.StringIO(export(read_session(saved), "csv")))]
+    assert "'=" in cells and "=" not in cells
+
+
+def test_model_text_cannot_close_its_fence_in_markdown(saved):
+    assert "````text" in export(read_session(saved), "markdown")
+
+
+def test_control_codes_are_spelled_out_in_text_and_kept_in_json(saved):
+    session = read_session(saved)
+    assert "^[[2J" in export(session, "text") and "\x1b" not in export(session, "text")
     assert json.loads(export(session, "json"))["messages"][-1]["text"] == HOSTILE
 
 
-def test_search_rename_export_and_delete_from_a_script(saved, cli):
-    assert len(cli("sessions", "--search", "GOOD morn", "--json").json["sessions"]) == 1
+def test_a_search_looks_in_the_text_whatever_its_case(saved):
+    assert [each.id for each in store.saved_sessions("CAT sa")] == [saved.stem]
     assert not list(store.saved_sessions("absent"))
-    assert (
-        cli("sessions", "--rename", saved.stem, "New", "--json").json["sessions"][0]["title"]
-        == "New"
-    )
-    assert "Good morning" in cli("export").out
+
+
+def test_a_script_renames_a_session(saved, cli):
+    (renamed,) = cli("sessions", "--rename", saved.stem, "New", "--json").json["sessions"]
+    assert renamed["title"] == read_session(saved).title == "New"
+
+
+def test_a_script_exports_the_last_session(saved, cli):
+    assert "The cat sat" in cli("export").out
+
+
+def test_a_script_deletes_a_session(saved, cli):
     cli("sessions", "--delete", saved.stem)
     assert not saved.exists()

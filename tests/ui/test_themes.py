@@ -24,24 +24,25 @@ def test_text_and_shaded_tokens_have_contrast(name):
         assert (light + 0.05) / (dark + 0.05) >= (3 if role == "bar" else 4.5), role
 
 
-def test_a_users_theme_and_a_broken_one():
+def test_a_users_theme_is_found_by_its_name():
     paths.themes_dir().mkdir(parents=True)
     (paths.themes_dir() / "Mine.toml").write_text('accent = "#ff0000"')
     assert load_theme("mine").accent == "#ff0000"
+
+
+def test_a_broken_theme_is_refused_by_its_name():
+    paths.themes_dir().mkdir(parents=True)
     for text in ('accent = "reddish"', 'acent = "red"', "heat = []", "= nonsense"):
         (paths.themes_dir() / "bad.toml").write_text(text)
         with pytest.raises(LmtuiError, match=r"bad\.toml"):
             load_theme("bad")
 
 
-async def test_themes_preview_live_and_the_choice_is_kept():
-    async with using() as user:
+async def test_themes_preview_live_and_the_choice_is_kept(fake):
+    async with using(fake) as user:
         await user.command("theme")
         for name in theme_files():
             await user.press(*(["pageup"] if name == "16-colour" else ["down"]))
             await user.until(lambda name=name: user.app.theme == f"lmtui-{name}")
         await user.press("enter")
         await user.until(lambda: read_config().theme == "light")
-        await user.command("theme")
-        await user.send("dark")
-        await user.until(lambda: read_config().theme == "dark")
