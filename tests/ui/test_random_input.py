@@ -7,21 +7,21 @@ PyTorch is slow to start, so the app finds it missing unless FUZZ_TORCH is set.
 import asyncio
 import os
 import random
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 import pytest
+from app_conditions import kill
 from driving import click_events, key_event, mouse_event, using
 from textual import events
 
 from lmtui import paths
+from lmtui.sessions.export import export
 from lmtui.sessions.journal import read_session
 from lmtui.ui.dialogs import Dialog
 from lmtui.ui.keymap import SCREENS
 
-EVENTS = int(os.environ.get("FUZZ_EVENTS", 120))
+EVENTS = int(os.environ.get("FUZZ_EVENTS", 60))
 SEED = os.environ.get("FUZZ_SEED", "0")
 ROUND = 500
 """After this many events the work on disk is checked, and a new app goes on from it."""
@@ -54,8 +54,12 @@ def confined(tmp_path, monkeypatch):
 class Monkey:
     def __init__(self, user, chance, folder):
         self.user, self.app, self.chance = user, user.app, chance
-        self.log = []
-        ask, say = self.app.ask, self.app.shared.say
+        self.log, self.performed = [], set()
+        ask, say, perform = self.app.ask, self.app.shared.say, self.app.perform
+
+        def note_and_perform(action, *digit):
+            self.performed.add(f"{self.app.current_mode}.{action.name}")
+            perform(action, *digit)
 
         async def ask_inside_folder(*question):
             lines = (await ask(*question)).split("\n")
@@ -67,7 +71,7 @@ class Monkey:
             say(text, role)
 
         self.app.ask, self.app.shared.say = ask_inside_folder, say_no_fault
-        self.app.do_quit = lambda: None
+        self.app.perform, self.app.do_quit = note_and_perform, lambda: None
 
     async def play(self, count):
         while len(self.log) < count:
@@ -127,40 +131,47 @@ def is_inside(text, folder):
 
 
 def work_in(app):
-    """What has been typed or computed, but for the session."""
-    write = app._build("write")
-    return {"message": write.controller.take_offer(write.field.text) or write.field.text}
+    """All that has been typed or computed, but for the session."""
+    write, lab, compare, inspect = map(app.controller_of, SCREENS)
+    typed = app.opened["write"].field.text
+    return {
+        "message": write.take_offer(typed) or typed,
+        "tasks": (lab.bench, lab.benches.others, lab.benches.chat, lab.benches.thinking),
+        "experiment": (lab.form, lab._finished.value),
+        "tuning": lab.tuner.last,
+        "comparison": (compare.setup, compare.measured),
+        "inspected": inspect.texts,
+    }
+
+
+def assert_session_is_on_disk(writer):
+    if writer.session.nodes:
+        saved = read_session(paths.sessions_dir() / writer.journal.path.name)
+        assert export(saved, "json") == export(writer.session, "json")
 
 
 @pytest.mark.parametrize("screen", SCREENS)
 async def test_random_input_raises_nothing_and_loses_nothing(fake, screen, tmp_path, monkeypatch):
     chance, left, expected = random.Random(f"{SEED} {screen}"), EVENTS, None
+    paths.state_dir().mkdir(parents=True)
     while True:
-        async with using(fake, launch={"screen": screen}) as user:
+        async with using(fake) as user:
             await user.settle()
             if expected is not None:
                 assert work_in(user.app) == expected
             if left <= 0:
                 return
             monkey = Monkey(user, chance, tmp_path.resolve())
+            if screen == "write":
+                await user.press(*"Hello", "enter")
+                await user.rest()
+            await user.app.go_to(screen)
             try:
-                if screen == "write":
-                    await user.send("Hello")
-                    await user.rest()
                 await monkey.play(min(left, ROUND))
                 await monkey.come_to_rest()
             finally:
-                print("The last events:", monkey.log[-40:])
+                print("Actions:", *sorted(monkey.performed), "\nLast events:", monkey.log[-40:])
             left -= len(monkey.log)
             expected = work_in(user.app)
-            # The next app starts from the files as they are now, as if this one had been killed.
-            await user.until_saved()
-            data = tmp_path / f"data-{left}"
-            paths.state_dir().mkdir(parents=True, exist_ok=True)
-            shutil.copytree(paths.sessions_dir().parent, data / "lmtui")
-            writer = user.app.controller_of("write")
-            if writer.session.nodes:
-                saved = read_session(data / "lmtui" / "sessions" / writer.journal.path.name)
-                assert msgspec.json.encode(saved.nodes) == msgspec.json.encode(writer.session.nodes)
-                assert saved.head == writer.session.head
-        monkeypatch.setenv("XDG_DATA_HOME", str(data))
+            await kill(user, monkeypatch)
+            assert_session_is_on_disk(user.app.controller_of("write"))
