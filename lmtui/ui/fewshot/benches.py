@@ -1,5 +1,6 @@
 """The tasks on the workbench, each with its edits. All of it is kept between runs."""
 
+import os
 from pathlib import Path
 from typing import Self
 
@@ -34,6 +35,10 @@ class Bench(Struct, frozen=True, kw_only=True):
     @property
     def is_edited(self) -> bool:
         return self.now != self.saved
+
+    @property
+    def has_file(self) -> bool:
+        return os.path.isfile(self.source)  # noqa: PTH113 (pathlib's raises if it may not look)
 
     def changed(self, whole: WholeTask) -> Self:
         """The first state is never dropped, so undo always leads back to the file's."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from lmtui import paths
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.starter import is_data_file
-from lmtui.fewshot.task_file import BUILT_IN, library
+from lmtui.fewshot.task_file import BUILT_IN, library, load_whole
 from lmtui.fewshot.task_saving import save_task
 from lmtui.files import read_text
 from lmtui.ui.fewshot.benches import Bench
@@ -41,7 +41,7 @@ class Library:
         elif source in named:
             self._bench.take_up(read_source(named[source]))
         else:
-            self._bench.resume(edited[source])
+            self._bench.resume(self._bench.refreshed(edited[source]))
 
     async def open(self) -> None:
         hint = "A task file, or CSV, TSV or JSON data, whose columns start a new task."
@@ -56,6 +56,9 @@ class Library:
         source, is_task_file = Path(bench.source), not is_data_file(bench.source)
         if is_task_file and source.parent != BUILT_IN.resolve():
             suggestion, hint = bench.source, "The file that it came from. Its comments stay."
+            with suppress(LmtuiError):
+                if bench.has_file and load_whole(source) != bench.saved:
+                    hint = "This file has changed since you opened it. Saving undoes that."
         else:
             suggestion = str(paths.templates_dir() / f"{task.name}.toml")
             hint = "In this folder, Write lists it as a template."
@@ -67,7 +70,7 @@ class Library:
                 break
             suggestion, hint = str(path), "End a task's name in .toml, or it would open as data."
         old = ""
-        if is_task_file and source.is_file():
+        if is_task_file and bench.has_file:
             with suppress(LmtuiError):  # the edits matter more than the comments
                 old = read_text(source, megabytes=5)
         save_task(bench.now, path, old)

@@ -86,6 +86,8 @@ class FewShotScreen(BaseScreen):
         if lab.analysis:
             size = (width, height - len(lines))
             lines += drawing.answer_lines(lab.whole, lab.analysis, self._key("fix"), size)
+        elif lab.probing.is_running:
+            lines += paragraph("Reading the prompt…", width)
         elif lab.query and lab.work.is_running:
             lines += paragraph("The bars come back when this screen's job has ended.", width)
         else:

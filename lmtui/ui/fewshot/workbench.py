@@ -10,13 +10,14 @@ from msgspec import structs
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.data import read_rows
 from lmtui.fewshot.prompt_analysis import PromptAnalysis
+from lmtui.fewshot.starter import is_data_file
 from lmtui.fewshot.task_file import BUILT_IN, WholeTask, load_whole
 from lmtui.files import user_path
 from lmtui.host import jobs
 from lmtui.prompts.task import Row, Task
 from lmtui.ui.controller import Controller
 from lmtui.ui.fewshot.benches import Bench, Benches
-from lmtui.ui.fewshot.opening import Opened, read_asking
+from lmtui.ui.fewshot.opening import Opened, read_asking, read_source
 from lmtui.ui.shared import Activity, Shared, Work
 from lmtui.views.documents import exact_tokens
 
@@ -43,12 +44,15 @@ class Workbench(Controller):
         """A line for the list to choose."""
         self._kept = shared.store.keep("workbench", Benches, Benches())
         self._to_open = task if isinstance(task, str) else None
-        self.bench = self.benches.current or Bench.opened(_FIRST_TASK, load_whole(_FIRST_TASK))
+        self.bench = Bench.opened(_FIRST_TASK, load_whole(_FIRST_TASK))
+        last = self.benches.current
         if isinstance(task, Opened):
             self._put(self._bench_for(task))
         elif task and (known := self.benches.find(str(user_path(task).resolve()))):
             self._put(known)
             self._to_open = None
+        elif last and (last.is_edited or last.has_file):
+            self._put(self.refreshed(last))
         self._read_rows()
         self._show_query()
 
@@ -121,6 +125,15 @@ class Workbench(Controller):
         """If its test rows cannot be read, this refuses, and the present task stays."""
         bench = self._bench_for(opened)
         self.resume(bench, _rows_of(bench.now.task))
+
+    def refreshed(self, bench: Bench) -> Bench:
+        """Its task file may have been changed since it was last on the workbench."""
+        if bench.has_file and not is_data_file(bench.source):
+            try:
+                return self._bench_for(read_source(bench.source))
+            except LmtuiError as error:
+                self.shared.warn(f"{error} The workbench has the task as it was before.")
+        return bench
 
     def resume(self, bench: Bench, rows: list[Row] | None = None) -> None:
         self._put(bench)

@@ -139,6 +139,20 @@ async def test_edits_outlive_their_data_file(bench, monkeypatch):
         assert user.own.off == {0}
 
 
+async def test_a_file_that_changed_between_runs_is_read_again(bench):
+    async with bench():
+        Path("pets.toml").write_text(TASK.replace("woof", "yelp"))
+    async with bench(None) as user:
+        assert user.own.task == load_task("pets.toml")
+
+
+async def test_saving_says_when_the_file_has_changed_meanwhile(bench):
+    async with bench() as user:
+        Path("pets.toml").write_text(TASK.replace("woof", "yelp"))
+        await user.press("ctrl+e")
+        assert "has changed since you opened it" in user.screen
+
+
 async def test_undo_does_not_cross_into_the_task_before(bench):
     async with bench() as user:
         await user.press(*FIRST_SHOT, "space")
