@@ -87,7 +87,7 @@ def score(
 @click.option("--vs-model", help="The second side's model; by default the same.")
 @click.option(
     "--vs-backend",
-    **flags.one_of(*(name for name, able in CAPABILITIES.items() if able.full_logits)),
+    **flags.one_of("auto", *(name for name, able in CAPABILITIES.items() if able.full_logits)),
     help="The second side's backend.",
 )
 @click.option("--vs-quant", **flags.one_of(*QUANTS), help="The second side's quantization.")

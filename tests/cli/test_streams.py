@@ -2,11 +2,13 @@
 
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from fake_model import END_ID
 
 from lmtui import paths
 
@@ -82,3 +84,25 @@ def test_a_config_that_is_not_utf8_is_told_of_once(cli):
     paths.config_file().write_bytes(b'theme = "dark"\n# caf\xe9\n')
     result = cli("config", "--json")
     assert result.status == 0 and result.err.count("line 2 is not UTF-8") == 1
+
+
+@pytest.mark.parametrize("ending", ["pipe", "interrupt"])
+def test_a_closed_pipe_and_ctrl_c_end_quietly(cli, fake_raw, ending):
+    cli("convert", "-m", fake_raw)  # or else it tells of that
+    endless = ["--ban", str(END_ID), "--max-tokens", "4000", "--json"]
+    command = [sys.executable, "-m", "lmtui", "generate", "The", "-m", fake_raw, *endless]
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A shell's background job ignores SIGINT, and its children would too.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        process.stdout.readline()
+        if ending == "pipe":
+            process.stdout.close()
+        else:
+            process.send_signal(signal.SIGINT)
+            process.stdout.read()
+        assert not process.stderr.read().strip() and process.wait() != 0

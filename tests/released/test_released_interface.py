@@ -8,6 +8,11 @@ from surface import released
 
 from lmtui import paths
 
+_CHANGED = {
+    # It is the first layer that attends: the one that the release numbered 1 on any model.
+    ("attention", "--layer"): {"default 1"},
+}
+
 
 def broken_calls(old, new):
     """What a script could do with the old names and cannot do with the new."""
@@ -45,7 +50,7 @@ def test_a_command_keeps_its_arguments_and_flags(command):
     now = surface.flags()[command]
     for name, takes in released("flags.json")[command].items():
         assert name in now
-        assert set(takes) <= set(now[name]), name
+        assert set(takes) - _CHANGED.get((command, name), set()) <= set(now[name]), name
 
 
 @pytest.mark.slow

@@ -113,7 +113,7 @@ class FewShotScreen(BaseScreen):
             return paragraph(told, width)
         lines = drawing.result_lines(lab.results.runs, lab.method, (width, height))
         if lab.sweep and not lab.progress:
-            told = f"! Unfinished: these figures cover {lab.sweep.progress.amount} items."
+            told = f"! Unfinished: these figures cover {lab.sweep.progress.amount}."
             lines = paragraph(told, width, "warn") + lines
         return lines
 

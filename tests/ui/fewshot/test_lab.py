@@ -89,7 +89,7 @@ async def test_an_interrupted_experiment_is_marked_and_offered_again(lab, monkey
         with monkeypatch.context() as patch:
             patch.setattr(Sweep, "add", add_once)
             await run(user)
-        assert "Unfinished: these figures cover 4 of 8 items" in user.screen
+        assert "Unfinished: these figures cover 4 of 8 items." in user.screen
     async with lab() as user:
         await user.until("was interrupted")
         await user.press("enter")
