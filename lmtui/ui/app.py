@@ -109,6 +109,8 @@ class Lmtui(App[None], inherit_bindings=False):
     async def on_unmount(self) -> None:
         self._saver.save()
         await self.shared.close()
+        self._saver.save()  # what the cancelled work left behind
+        self.shared.store.close()
         self._while_mounted.close()
 
     def on_resize(self) -> None:

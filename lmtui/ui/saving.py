@@ -46,7 +46,7 @@ class Saver:
             try:
                 folder = user_path(text).resolve()
                 has_session = self._copy_to(folder / "lmtui")
-            except LmtuiError as error:
+            except (LmtuiError, UnicodeEncodeError) as error:
                 hint = str(error)
             except OSError as error:
                 hint = f"Could not save there: {error.strerror}."

@@ -184,7 +184,6 @@ class Shared:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(self.engine.release(), self.helper.close())
-        self.store.close()
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

@@ -58,7 +58,7 @@ class Kept(Generic[Value]):
                 os.close(held)
 
     def save(self) -> None:
-        """Raises OSError, after which the next call tries again."""
+        """If this fails, the next call tries again."""
         if self._is_saved:
             return
         if self.value != self._default:
@@ -103,14 +103,16 @@ class StateStore:
 
     def save(self) -> None:
         """One piece that cannot be written does not hold up the others."""
-        failure = None
+        cause = None
         for piece in self._pieces.values():
             try:
                 piece.save()
             except OSError as error:
-                failure = error
-        if failure:
-            raise LmtuiError(f"Your work is not being saved to {self.folder}: {failure.strerror}.")
+                cause = error.strerror
+            except UnicodeEncodeError:
+                cause = "it holds a name or a text that is not UTF-8"
+        if cause:
+            raise LmtuiError(f"Your work is not being saved to {self.folder}: {cause}.")
 
     def copy_to(self, folder: Path) -> None:
         """Raises OSError."""

@@ -71,3 +71,10 @@ def test_a_failed_save_is_tried_again(start, tmp_path):
     store.save()
     store.close()
     assert start()[1].value == "one"
+
+
+def test_a_value_that_cannot_be_encoded_is_a_failed_save(start):
+    store, note = start()
+    note.set("caf\udce9")
+    with pytest.raises(LmtuiError, match="not UTF-8"):
+        store.save()

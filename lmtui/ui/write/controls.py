@@ -89,7 +89,10 @@ class Controls:
                 hint = str(error)
 
     async def keep_preset(self) -> None:
-        save_preset((await self._front.ask("Name the preset")).strip(), self._writer.chosen)
+        name = (await self._front.ask("Name the preset")).strip()
+        if name in self._presets:
+            await self._writer.shared.confirm(f"There is a preset '{name}'", "Replace it")
+        save_preset(name, self._writer.chosen)
         self._presets = presets()
 
     def favour(self, candidate: Candidate | None, amount: float = 1.0) -> None:

@@ -371,10 +371,12 @@ class Writer(Controller):
                     self._recent.append(event)
                 waited = False
             else:
-                if not self.shared.message[0]:
-                    key = self.front.key_of("explore").replace("up", "↑")
-                    role = "warn" if event.reason == "context_full" else "dim"
-                    self.shared.say(f"{ENDINGS[event.reason]}. {key} explores.", role)
+                key = self.front.key_of("explore").replace("up", "↑")
+                told = f"{ENDINGS[event.reason]}. {key} explores."
+                if event.reason == "context_full":
+                    self.shared.say(told, "warn")
+                elif not self.shared.message[0]:  # a note on the prompt matters more
+                    self.shared.say(told, "dim")
                 return True
             self.front.changed()
         return False

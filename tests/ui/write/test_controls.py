@@ -5,6 +5,7 @@ from fake_model import ANSWER
 from support import CAT
 
 from lmtui import Settings
+from lmtui.decoding.presets import presets, save_preset
 
 
 async def test_a_setting_redraws_the_bars_of_a_paused_answer(fake_raw):
@@ -66,3 +67,13 @@ async def test_the_last_system_prompt_is_offered_but_not_applied(fake):
     async with using(fake) as user:
         await user.command("system prompt")
         assert "Be brief" in user.screen and user.own.asking.system == ""
+
+
+async def test_saving_a_preset_asks_before_it_replaces_one(fake):
+    save_preset("mine", Settings(temperature=0.5))
+    async with using(fake) as user:
+        await user.command("as a preset")
+        await user.press(*"mine", "enter")
+        assert "There is a preset 'mine'" in user.screen
+        await user.press("down", "enter")
+    assert presets()["mine"].temperature == 0
