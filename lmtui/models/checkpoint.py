@@ -86,6 +86,10 @@ class Checkpoint:
         return inner if isinstance(inner, dict) else self.config
 
     @property
+    def is_multimodal(self) -> bool:
+        return self.text_config is not self.config
+
+    @property
     def is_masked(self) -> bool:
         """Whether it reads in both directions, as BERT does."""
         architectures = str(self.config.get("architectures"))

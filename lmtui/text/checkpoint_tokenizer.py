@@ -64,9 +64,12 @@ class CheckpointTokenizer(Tokenizer):
         name: str | None = self.core.id_to_token(token)
         if name is None or token in self.gaps:
             return b""
-        if token in self.added:
-            return name.encode()
         kinds = {step.get("type") for step in self._decoder.get("decoders", [self._decoder])}
+        if token in self.added:
+            # Gemma's runs of spaces are added tokens, in SentencePiece's spelling.
+            if kinds & {"Metaspace", "Replace"} and not self.added[token].special:
+                return name.replace("\N{LOWER ONE EIGHTH BLOCK}", " ").encode()
+            return name.encode()
         if "ByteLevel" in kinds and set(name) <= _BYTE_OF.keys():
             return bytes(_BYTE_OF[char] for char in name)
         if "ByteFallback" in kinds and (byte := BYTE_TOKEN.fullmatch(name)):

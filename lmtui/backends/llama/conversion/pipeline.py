@@ -10,7 +10,7 @@ import filelock
 import gguf
 from msgspec import Struct
 
-from lmtui.backends.llama.conversion.architectures import architecture_of
+from lmtui.backends.llama.conversion.families import architecture_of
 from lmtui.backends.llama.conversion.quantizer import Recipe, quantize
 from lmtui.backends.llama.conversion.vocabulary import Vocabulary
 from lmtui.backends.llama.conversion.writer import write_f16

@@ -1,6 +1,7 @@
 """A checkpoint's tokenizer in GGUF's terms, so that the file also works on its own."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ _RULES = {
     "I|'LL| pay| |9|0|8|1|7|.\n\n|1| myWord": "qwen2",
     "I|'LL| pay| |908|17|.\n\n|1| myWord": "llama-bpe",
     "I|'LL| pay| |9|0|8|1|7|.\n\n|1| my|Word": "tekken",
+    "I'LL| pay| |908|17|.\n\n|1| my|Word": "gpt-4o",
 }
 _CHECKS = (
     _RULE_PROBE,
@@ -27,6 +29,8 @@ _CHECKS = (
     "Steps:\n\n1. Mix [it] (well)!",
     "naïve 鬱 日本語 🦦, isn't it?",
 )
+_PHI3 = re.compile(r"(phi)-?(3)", re.IGNORECASE)
+_PHI3_TOKENS = ("<unk>", "<s>", "</s>", "<|endoftext|>")
 
 
 class Vocabulary:
@@ -36,6 +40,17 @@ class Vocabulary:
         if self._model["type"] != "BPE":
             raise UnsupportedModelError(f"its tokenizer is of the {self._model['type']} kind")
         self._rule = None if self._model["byte_fallback"] else self._splitting_rule()
+
+    def model_name(self, name: str) -> str:
+        """In a file named for Phi-3, llama.cpp makes control tokens swallow the space after them.
+
+        It then fails without Phi-3's tokens, so the name must say so only if the tokenizer does.
+        """
+        tokenizer = self._tokenizer
+        has_tokens = all(tokenizer.core.token_to_id(each) is not None for each in _PHI3_TOKENS)
+        if not has_tokens or not any(token.rstrip for token in tokenizer.added.values()):
+            return _PHI3.sub(r"\1 \2", name)
+        return name if _PHI3.search(name) else f"{name} (phi-3)"
 
     def describe(self, writer: gguf.GGUFWriter, rows: int) -> None:
         """`rows` is the height of the embedding table, which may be padded."""
@@ -55,7 +70,7 @@ class Vocabulary:
             writer.add_token_scores([-float(ranks.get(name, len(merges))) for name in names])
             writer.add_add_space_prefix(tokenizer.adds_space)
 
-        if tokenizer.bos_id is not None:
+        if tokenizer.bos_id is not None and tokenizer.bos_id < rows:
             writer.add_bos_token_id(tokenizer.bos_id)
         writer.add_add_bos_token(bool(tokenizer.start_ids))
         # The tokenizer's own end token comes first: it is the one that chat templates print.
@@ -76,17 +91,22 @@ class Vocabulary:
     def _splitting_rule(self) -> str:
         splitter = self._tokenizer.core.pre_tokenizer
         words = splitter.pre_tokenize_str(_RULE_PROBE) if splitter else []
-        if rule := _RULES.get("|".join(_RULE_PROBE[start:end] for _, (start, end) in words)):
-            return rule
-        raise UnsupportedModelError("its tokenizer splits text by a rule that we do not know")
+        rule = _RULES.get("|".join(_RULE_PROBE[start:end] for _, (start, end) in words))
+        if rule is None:
+            raise UnsupportedModelError("its tokenizer splits text by a rule that we do not know")
+        # Llama 3 takes a word that is in the vocabulary whole. OLMo 2 splits alike, but merges it.
+        if rule == "llama-bpe" and not self._model.get("ignore_merges"):
+            return "dbrx"
+        return rule
 
     def _kind(self, token: int, name: str | None) -> gguf.TokenType:
-        if name is None:
+        if name is None or token in self._tokenizer.gaps:
             return gguf.TokenType.UNUSED
         if token in self._tokenizer.special_ids:
             return gguf.TokenType.CONTROL
         if not self._rule and BYTE_TOKEN.fullmatch(name):
             return gguf.TokenType.BYTE
-        if token in self._tokenizer.added:
+        # Gemma lists its runs of spaces as added tokens, but text reaches them by merging.
+        if token in self._tokenizer.added and self._tokenizer.piece(token) == name.encode():
             return gguf.TokenType.USER_DEFINED
         return gguf.TokenType.NORMAL
