@@ -3,9 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from lmtui.backends import loading
 from lmtui.errors import LmtuiError
-from lmtui.models.options import DEFAULT_MODEL, ModelOptions
+from lmtui.files import user_path
+from lmtui.models.catalog import converted_path
+from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, ModelOptions
+from lmtui.overwriting import check_output
 from lmtui.progress import Report, ignore
 
 if TYPE_CHECKING:
@@ -23,13 +28,24 @@ def convert(
     wanted = ModelOptions(model=str(model), **options)
     if wanted.is_gguf:
         raise LmtuiError(f"{model} is a GGUF already. Give the model that it was made from.")
-    path = loading.gguf_of(*loading.open_checkpoint(wanted, report), wanted, report)
+    checkpoint, tokenizer = loading.open_checkpoint(wanted, report)
+    if checkpoint.adapter:
+        raise LmtuiError(
+            f"A converted file would lack the adapter {checkpoint.adapter.name}. "
+            f"Convert {checkpoint.name}, and give --adapter when you run the file."
+        )
+    target = None
+    if output is not None:
+        cached = converted_path(checkpoint.name, checkpoint.revision, wanted.quant or DEFAULT_QUANT)
+        target = user_path(output)
+        if target.is_dir():
+            target /= cached.name
+        check_output(target, "gguf", reads=[wanted.model, checkpoint.folder, cached])
+    path = loading.gguf_of(checkpoint, tokenizer, wanted, report)
 
     from lmtui.backends.llama.conversion.pipeline import copy_whole, describe
 
-    if output is None:
+    if target is None:
         return describe(path)
-    target = Path(output).expanduser()
-    target = target / path.name if target.is_dir() else target
     copy_whole(path, target)
-    return describe(target)
+    return structs.replace(describe(path), path=str(target.resolve()))

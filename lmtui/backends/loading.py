@@ -5,17 +5,20 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from lmtui import machine
 from lmtui.backends.base import Backend
 from lmtui.errors import LmtuiError, UnsupportedModelError, needing
+from lmtui.files import user_path
+from lmtui.models.adapter import Adapter
 from lmtui.models.catalog import converted_path
-from lmtui.models.checkpoint import Checkpoint, fingerprint
-from lmtui.models.hub import fetch_gguf
+from lmtui.models.checkpoint import Checkpoint, open_adapter
+from lmtui.models.hub import Repo, fetch_gguf
 from lmtui.models.options import DEFAULT_QUANT, ModelInfo, ModelOptions
+from lmtui.models.source import fingerprint
 from lmtui.progress import Progress, Report
-from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
+from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer, adopt_chat_format
 from lmtui.text.tokenizer import Tokenizer, same_vocabulary, vocabulary
 
 NEEDS_LOGITS = (
@@ -38,25 +41,17 @@ class Loaded(NamedTuple):
 
 def load(options: ModelOptions, report: Report) -> Loaded:
     name = choose_backend(options)
-    backend: Backend
     tokenizer: Tokenizer
+    base = None
     if options.is_gguf:
-        backend, tokenizer, revision = _load_gguf(options, report)
+        adapter = open_adapter(options, report)
+        backend, tokenizer, revision = _load_gguf(options, adapter, report)
     else:
         checkpoint, tokenizer = open_checkpoint(options, report)
-        revision = checkpoint.revision
-        if checkpoint.is_masked:
-            raise LmtuiError(
-                f"{checkpoint.name} reads in both directions and was trained to fill gaps, so it "
-                "cannot continue text or chat. Choose a GPT-style model, or try `lmtui fill` "
-                "(`lmtui classify`, if it was tuned)."
-            )
-        try:
-            backend = _LOADERS[name](checkpoint, tokenizer, options, report)
-        except UnsupportedModelError:
-            if options.backend != "auto" or options.quant:
-                raise
-            name, backend = "torch", _load_torch(checkpoint, tokenizer, options, report)
+        name, backend = _load_checkpoint(name, checkpoint, tokenizer, options, report)
+        revision, adapter = checkpoint.revision, checkpoint.adapter
+        if checkpoint.name != options.model:
+            base = checkpoint.name
     info = ModelInfo(
         name=options.model,
         revision=revision,
@@ -67,6 +62,10 @@ def load(options: ModelOptions, report: Report) -> Loaded:
         has_chat_template=tokenizer.chat_template is not None,
         parameters=backend.parameters,
         note=backend.note,
+        branch=options.revision or UNSET,
+        adapter=adapter.address if adapter and options.adapter else UNSET,
+        base=base or UNSET,
+        adapter_revision=adapter.revision if adapter else UNSET,
     )
     drafter = _load_drafter(options, info, tokenizer, report) if options.draft else None
     return Loaded(backend, tokenizer, info, options.speculation, drafter)
@@ -74,7 +73,7 @@ def load(options: ModelOptions, report: Report) -> Loaded:
 
 @contextmanager
 def for_a_while(options: ModelOptions, report: Report) -> Iterator[Loaded]:
-    """One of several models that take turns in memory. It makes no guesses."""
+    """One of several models that take turns in memory. It does not speculate."""
     model = load(structs.replace(options, draft=None, speculation=False), report)
     with closing(model.backend):
         yield model
@@ -82,11 +81,11 @@ def for_a_while(options: ModelOptions, report: Report) -> Iterator[Loaded]:
 
 def choose_backend(options: ModelOptions) -> str:
     """`auto` follows any option that only one backend has, and otherwise the hardware."""
-    if options.backend == "server":
+    if not options.capabilities.full_logits:
         raise LmtuiError(NEEDS_LOGITS)
     wants_gpu = options.device not in (None, "auto", "cpu")
     options.check_backend()
-    if options.is_gguf or options.backend == "llama":
+    if options.is_gguf or not options.capabilities.uses_gpu:
         if wants_gpu:
             raise LmtuiError(
                 f"llama.cpp runs on the CPU, not on the device '{options.device}'. "
@@ -105,7 +104,7 @@ def choose_backend(options: ModelOptions) -> str:
 def open_checkpoint(
     options: ModelOptions, report: Report
 ) -> tuple[Checkpoint, CheckpointTokenizer]:
-    checkpoint = Checkpoint(options.model, report)
+    checkpoint = Checkpoint.of(options, report)
     if "tokenizer.json" in checkpoint.files:
         return checkpoint, CheckpointTokenizer(checkpoint)
     with needing("torch"):
@@ -125,15 +124,26 @@ def open_tokenizer(options: ModelOptions, report: Report) -> Tokenizer:
 
 
 def _gguf_path(options: ModelOptions, report: Report) -> Path:
-    on_hub = options.hub_gguf
-    return fetch_gguf(*on_hub, report) if on_hub else Path(options.model).expanduser().resolve()
+    if options.hub_gguf:
+        name, quant = options.hub_gguf
+        return fetch_gguf(Repo(name, report, options.revision, options.refresh), quant, report)
+    if options.revision:
+        raise LmtuiError(
+            f"{options.model} is a file, and only a model on the Hub has revisions. "
+            "Leave out --revision."
+        )
+    return user_path(options.model).absolute()  # a link's own name leads to a split file's parts
 
 
 def gguf_of(
     checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, options: ModelOptions, report: Report
 ) -> Path:
+    """The cached file, which is made if it is missing or cut off."""
+    with needing("llama"):
+        from lmtui.backends.llama.header import is_whole
+
     quant = options.quant or DEFAULT_QUANT
-    if (path := converted_path(checkpoint.name, checkpoint.revision, quant)).exists():
+    if is_whole(path := converted_path(checkpoint.name, checkpoint.revision, quant)):
         return path  # without importing the converter
     with needing("llama"):
         from lmtui.backends.llama.conversion.pipeline import converted
@@ -146,7 +156,7 @@ def _load_drafter(
     options: ModelOptions, info: ModelInfo, tokenizer: Tokenizer, report: Report
 ) -> Backend:
     assert options.draft is not None
-    wanted = structs.replace(options, model=options.draft, draft=None, backend=info.backend)
+    wanted = structs.replace(options.with_model(options.draft), draft=None, backend=info.backend)
     small = load(wanted, report)
     if not same_vocabulary(vocabulary(small.tokenizer), vocabulary(tokenizer)):
         raise LmtuiError(
@@ -154,6 +164,34 @@ def _load_drafter(
             "Choose a smaller model of the same family."
         )
     return small.backend
+
+
+def _load_checkpoint(
+    name: str,
+    checkpoint: Checkpoint,
+    tokenizer: CheckpointTokenizer,
+    options: ModelOptions,
+    report: Report,
+) -> tuple[str, Backend]:
+    """On the backend `name`, or on PyTorch if that was only our choice and cannot serve."""
+    if checkpoint.is_masked:
+        raise LmtuiError(
+            f"{checkpoint.name} reads in both directions and was trained to fill gaps, so it "
+            "cannot continue text or chat. Choose a GPT-style model, or try `lmtui fill` "
+            "(`lmtui classify`, if it was tuned)."
+        )
+    may_change = options.backend == "auto" and not options.quant
+    try:
+        backend = _LOADERS[name](checkpoint, tokenizer, options, report)
+    except UnsupportedModelError:
+        if not may_change:
+            raise
+    else:
+        trained = checkpoint.text_config.get("max_position_embeddings") or 0
+        if not may_change or backend.context >= min(options.context or 0, trained):
+            return name, backend
+        backend.close()  # its conversion ends the context short of what was asked for
+    return "torch", _load_torch(checkpoint, tokenizer, options, report)
 
 
 def _load_torch(
@@ -170,25 +208,29 @@ def _load_llama(
     checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, options: ModelOptions, report: Report
 ) -> Backend:
     with needing("llama"):
-        from lmtui.backends.llama.backend import LlamaBackend
+        from lmtui.backends.llama.loading import load_llama
         from lmtui.backends.llama.native import GgufModel
 
     path = gguf_of(checkpoint, tokenizer, options, report)
     report(Progress(f"Loading {checkpoint.name}"))
-    return LlamaBackend(GgufModel(path), options.context, options.threads)
+    return load_llama(GgufModel(path), checkpoint.adapter, options)
 
 
-def _load_gguf(options: ModelOptions, report: Report) -> tuple[Backend, Tokenizer, str]:
+def _load_gguf(
+    options: ModelOptions, adapter: Adapter | None, report: Report
+) -> tuple[Backend, Tokenizer, str]:
     with needing("llama"):
-        from lmtui.backends.llama.backend import LlamaBackend
-        from lmtui.backends.llama.native import GgufModel
+        from lmtui.backends.llama.loading import load_llama, open_gguf
         from lmtui.backends.llama.tokenizer import GgufTokenizer
 
     path = _gguf_path(options, report)
     report(Progress(f"Loading {path.name}"))
-    model = GgufModel(path)
-    backend = LlamaBackend(model, options.context, options.threads)
-    return backend, GgufTokenizer(model), fingerprint([path])
+    model = open_gguf(path)
+    tokenizer = GgufTokenizer(model)
+    if adapter:
+        adopt_chat_format(tokenizer, adapter)
+    revision = fingerprint([path if options.hub_gguf else path.resolve()])
+    return load_llama(model, adapter, options), tokenizer, revision
 
 
 _LOADERS = {"torch": _load_torch, "llama": _load_llama}

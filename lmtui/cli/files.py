@@ -48,6 +48,7 @@ def cache(word: str | None, clear: bool, as_json: bool) -> None:
     listing = table("file", ">size", "path")
     for file in files:
         add_row(listing, file.name, file_size(file.bytes), file.path)
-    show(*[listing] * bool(files))
+    if files:
+        show(listing)
     total = f"{count(len(files), 'file')}, {file_size(sum(file.bytes for file in files))}"
     note(f"Removed {total}." if word or clear else total)

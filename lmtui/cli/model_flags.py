@@ -18,7 +18,14 @@ from lmtui.models.options import (
 
 MODEL_FLAGS = {
     "model": configured(
-        "model", "-m", help=f"Hub id, folder, .gguf file or owner/repo:QUANT [{DEFAULT_MODEL}]"
+        "model", "-m", help=f"Hub id, folder, GGUF file or owner/repo:QUANT [{DEFAULT_MODEL}]"
+    ),
+    "adapter": click.option(
+        "--adapter", metavar="FOLDER", help="A PEFT LoRA: a folder or a Hub id."
+    ),
+    "revision": click.option("--revision", help="A branch, tag or commit of the model on the Hub."),
+    "refresh": click.option(
+        "--refresh", is_flag=True, help="Ask the Hub for a newer commit than the cached one."
     ),
     "backend": configured(
         "backend", "-b", **one_of(*BACKENDS), help="auto is PyTorch on a GPU, or else llama.cpp."
@@ -26,15 +33,23 @@ MODEL_FLAGS = {
     "quant": configured("quant", "-q", **one_of(*QUANTS), help=f"For llama.cpp [{DEFAULT_QUANT}]"),
     "device": configured("device", help="For PyTorch: auto, cpu, mps, cuda or cuda:N."),
     "dtype": configured("dtype", **one_of(*DTYPES), help="For PyTorch; chosen to suit the device."),
+    "memory_estimate": click.option(
+        "--memory-estimate",
+        type=float,
+        metavar="GB",
+        help="For PyTorch: what the model needs, in place of our estimate. 0 skips the check.",
+    ),
     "threads": configured("threads", type=int, help="CPU threads; by default those allowed, to 8."),
     "context": configured("context", type=int, help="The most tokens of prompt and answer."),
     "url": configured("url", help="For the server backend. Its key goes in LMTUI_API_KEY."),
     "speculation": click.option(
         "--speculation/--no-speculation",
         default=True,
-        help="Check guesses from the text in one pass.",
+        help="Speculative decoding by prompt lookup.",
     ),
-    "draft": click.option("--draft", metavar="MODEL", help="A small model that does the guessing."),
+    "draft": click.option(
+        "--draft", metavar="MODEL", help="A small model that drafts the tokens instead."
+    ),
     "trust_remote_code": click.option(
         "--trust-remote-code", is_flag=True, help="Let the model run code of its own."
     ),
@@ -45,9 +60,13 @@ MODEL_FLAGS = {
 
 TORCH_FLAGS = (
     "model",
+    "adapter",
+    "revision",
+    "refresh",
     "backend",
     "device",
     "dtype",
+    "memory_estimate",
     "threads",
     "trust_remote_code",
     "allow_pickle",

@@ -22,7 +22,7 @@ CAPABILITIES = {
     "torch": Capabilities(
         title="PyTorch", full_logits=True, inspects=True, trains=True, uses_gpu=True
     ),
-    "llama": Capabilities(title="llama.cpp", full_logits=True, quantizes=True),
+    "llama": Capabilities(title="llama.cpp", full_logits=True, inspects=True, quantizes=True),
     "server": Capabilities(title="server", is_remote=True),
 }
 AUTOMATIC = Capabilities(

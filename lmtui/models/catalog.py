@@ -10,10 +10,13 @@ from msgspec import Struct
 
 from lmtui import paths
 from lmtui.errors import LmtuiError
+from lmtui.models.gguf_files import files_of_quant, model_files, quant_in_name
 from lmtui.models.options import QUANTS
 
 _CONVERTER_VERSION = 1
 """Raised when the converter's output changes, so that older files are not reused."""
+SCRATCH, LOCK = "partial", "lock"
+"""Beside a revision's files: the folder that a conversion writes in, and the lock that it holds."""
 
 
 class CachedModel(Struct, frozen=True):
@@ -30,8 +33,28 @@ class ConvertedFile(Struct, frozen=True):
 
 
 def converted_files() -> list[ConvertedFile]:
-    files = sorted(paths.gguf_dir().glob("*/*.gguf"), key=lambda file: file.name.lower())
-    return [ConvertedFile(file.name, file.stat().st_size, str(file)) for file in files]
+    """With what a conversion that was killed has left behind."""
+    files = list(paths.gguf_dir().glob("*/*.gguf"))
+    for scratch in paths.gguf_dir().glob(f"*/{SCRATCH}"):
+        if not _is_converting(scratch.parent):
+            files += scratch.glob("*")
+    found = []
+    for file in sorted(files, key=lambda file: file.name.lower()):
+        with suppress(FileNotFoundError):  # another instance removed it
+            found.append(ConvertedFile(file.name, file.stat().st_size, str(file)))
+    return found
+
+
+def _is_converting(folder: Path) -> bool:
+    import filelock
+
+    try:
+        with filelock.FileLock(folder / LOCK, timeout=0):
+            return False
+    except filelock.Timeout:
+        return True
+    except OSError:  # nothing converts into a folder that cannot be written
+        return False
 
 
 def remove_converted(files: Iterable[ConvertedFile]) -> None:
@@ -48,7 +71,7 @@ def converted_path(name: str, revision: str, quant: str) -> Path:
 
 
 def cached_models() -> list[CachedModel]:
-    """The causal models and GGUF files in the Hub's cache."""
+    """The causal models, adapters and GGUF files in the Hub's cache."""
     from huggingface_hub import CacheNotFound, scan_cache_dir
 
     try:
@@ -59,13 +82,14 @@ def cached_models() -> list[CachedModel]:
     for repo in repos:
         if repo.repo_type != "model" or not (revision := repo.refs.get("main")):
             continue
-        name, sizes = repo.repo_id, {file.file_name: file.size_on_disk for file in revision.files}
-        for file, size in sizes.items():
-            if quant := re.search(r"[-.]([A-Za-z]\w+)(-0+1-of-\d+)?\.gguf$", file):
-                found.append(CachedModel(f"{name}:{quant[1].upper()}", size))
+        name, folder = repo.repo_id, revision.snapshot_path
+        sizes = {str(f.file_path.relative_to(folder)): f.size_on_disk for f in revision.files}
+        for quant in sorted({quant_in_name(file) or "" for file in model_files(sizes)} - {""}):
+            size = sum(sizes[part] for part in files_of_quant(sizes, quant))
+            found.append(CachedModel(f"{name}:{quant}", size))
         weights = sum(size for file, size in sizes.items() if file.endswith(".safetensors"))
         ready = tuple(q for q in QUANTS if converted_path(name, revision.commit_hash, q).exists())
-        if (weights or ready) and _is_causal(revision.snapshot_path):
+        if (weights or ready) and ("adapter_config.json" in sizes or _is_causal(folder)):
             found.append(CachedModel(name, weights, ready))
     return sorted(found, key=lambda model: model.name.lower())
 

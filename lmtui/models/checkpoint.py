@@ -1,15 +1,16 @@
 """A model in transformers' layout, in a folder or on the Hub."""
 
-import hashlib
-import json
 import re
-from collections.abc import Iterable
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from lmtui.errors import LmtuiError
-from lmtui.models.hub import Repo
+from lmtui.models import adapter
+from lmtui.models.adapter import Adapter
+from lmtui.models.gguf_files import model_files, quant_in_name
+from lmtui.models.options import ModelOptions
+from lmtui.models.source import Source
 from lmtui.progress import Report
 
 _DESCRIPTION = (
@@ -28,56 +29,55 @@ _ENCODERS = re.compile(
 """Model types that read in both directions, whatever head they are given."""
 
 
-class Checkpoint:
+class Checkpoint(Source):
     """Opening one gets its small files. Weights are fetched only when something needs them."""
 
-    def __init__(self, name: str, report: Report) -> None:
-        self.name = name
-        self._report = report
-        self._repo: Repo | None = None
-        path = Path(name).expanduser()
-        if path.is_dir():
-            self.folder = path.resolve()
-            self.files = sorted(file.name for file in self.folder.iterdir() if file.is_file())
-            self.revision = fingerprint(self.folder / file for file in self._model_files())
-        elif path.exists():
-            raise LmtuiError(f"{name} is not a .gguf file. Give the folder that holds the model.")
-        elif name.startswith((".", "/", "~")):
-            raise LmtuiError(f"There is no model folder at {name}. Check the path.")
-        else:
-            self._repo = Repo(name, report)
-            self.folder, self.revision = self._repo.folder, self._repo.commit
-            self.files = sorted(file for file in self._repo.sizes if "/" not in file)
+    adapter: Adapter | None = None
+    """The LoRA that is to go on it."""
+
+    def __init__(
+        self, name: str, report: Report, revision: str | None = None, refresh: bool = False
+    ) -> None:
+        super().__init__(name, report, revision, refresh)
         if "config.json" not in self.files:
             raise LmtuiError(f"{name} has no config.json. {self._remedy()}")
-        self.fetch(*_DESCRIPTION, *(() if "tokenizer.json" in self.files else _OLDER_TOKENIZER))
+        self.revision = self.revision_of(self._model_files())
+        self.fetch(*_DESCRIPTION)
+        if "tokenizer.json" not in self.files:
+            self.fetch(*_OLDER_TOKENIZER)
         self.config = self.read("config.json")
+        if not isinstance(self.config.get("model_type", ""), str):
+            raise LmtuiError(f"The model_type in {self.folder / 'config.json'} is not a name.")
 
-    def read(self, file: str) -> dict[str, Any]:
-        """One of the JSON files, which is empty if the checkpoint lacks it."""
-        if file not in self.files:
-            return {}
-        try:
-            return dict(json.loads(self.read_bytes(file)))
-        except (ValueError, TypeError, RecursionError) as error:
-            raise LmtuiError(f"{self.folder / file} is not a JSON object: {error}.") from None
-
-    def read_bytes(self, file: str) -> bytes:
-        (path,) = self.fetch(file)
-        try:
-            return path.read_bytes()
-        except OSError as error:
-            raise LmtuiError(f"Could not read {path}: {error.strerror}.") from None
-
-    def fetch(self, *patterns: str) -> list[Path]:
-        files = [file for file in self.files if any(fnmatch(file, each) for each in patterns)]
-        if self._repo:
-            self._repo.fetch(files, self._report)
-        return [self.folder / file for file in files]
-
-    @property
-    def is_local(self) -> bool:
-        return self._repo is None
+    @classmethod
+    def of(cls, options: ModelOptions, report: Report) -> Self:
+        """The model that the options name, with its adapter. An adapter's name finds its base."""
+        name, revision, refresh = options.model, options.revision, options.refresh
+        # A folder has no revisions, so with an adapter's folder the revision is its base's.
+        own_revision = None if options.is_folder else revision
+        named = Source(name, report, own_revision, refresh)
+        if adapter.CONFIG not in named.files:
+            checkpoint = cls(name, report, revision)
+            checkpoint.adapter = open_adapter(options, report)
+            return checkpoint
+        if options.adapter:
+            raise LmtuiError(
+                f"{name} is an adapter already, and one applies at a time. Leave out --adapter."
+            )
+        lora = Adapter(name, report, own_revision)
+        if "config.json" in named.files and any(map(_is_weights, named.files)):
+            checkpoint = cls(name, report, revision)  # it brings its base along
+        else:
+            of_base = revision if options.is_folder else None
+            try:
+                checkpoint = cls(lora.base, report, of_base or lora.config.get("revision"), refresh)
+            except LmtuiError as error:
+                raise LmtuiError(
+                    f"Could not open the base of the adapter {name}. {error} "
+                    f"To name the base yourself: -m MODEL --adapter {name}"
+                ) from None
+        checkpoint.adapter = lora
+        return checkpoint
 
     @property
     def text_config(self) -> dict[str, Any]:
@@ -100,16 +100,24 @@ class Checkpoint:
         return bool(_ENCODERS.fullmatch(model_type)) and not is_decoder
 
     @property
+    def is_quantized(self) -> bool:
+        return any(each.get("quantization_config") for each in (self.config, self.text_config))
+
+    @property
     def has_safetensors(self) -> bool:
         return any(fnmatch(file, "model*.safetensors") for file in self.files)
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(self.size_of(file) for file in self.files if fnmatch(file, "model*.safetensors"))
 
     def fetch_safetensors(self) -> list[Path]:
         if "model.safetensors" in self.files:
             return self.fetch("model.safetensors")
         index = "model.safetensors.index.json"
-        self.fetch(index)
         shards = set(self.read(index).get("weight_map", {}).values())
-        if missing := sorted(shards.difference(self.files)) if shards else [index]:
+        missing = sorted(shards.difference(self.files)) if shards else [index]
+        if missing:
             raise LmtuiError(f"{self.name} lacks {missing[0]}. Copy or download the model again.")
         return self.fetch(*shards)
 
@@ -117,14 +125,20 @@ class Checkpoint:
         return [f for f in self.files if f in _DESCRIPTION or f.endswith((".safetensors", ".bin"))]
 
     def _remedy(self) -> str:
-        gguf = next((file for file in self.files if file.endswith(".gguf")), None)
+        gguf = next(iter(model_files(self.files)), None)
         if gguf is None:
-            return "Give a model in transformers' format, or a .gguf file."
-        example = f"{self.name}:Q4_K_M" if self._repo else self.folder / gguf
+            return "Give a model in transformers' format, or a GGUF file."
+        on_hub = f"{self.name}:{quant_in_name(gguf) or gguf}"
+        example = self.folder / gguf if self.is_local else on_hub
         return f"It holds GGUF files; name one, as in -m {example}"
 
 
-def fingerprint(files: Iterable[Path]) -> str:
-    """The revision of local files: it changes whenever one of them is written."""
-    facts = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return hashlib.sha1(repr(facts).encode()).hexdigest()
+def open_adapter(options: ModelOptions, report: Report) -> Adapter | None:
+    """The one that --adapter names."""
+    if options.adapter is None:
+        return None
+    return Adapter(options.adapter, report, refresh=options.refresh)
+
+
+def _is_weights(file: str) -> bool:
+    return fnmatch(file, "model*.safetensors") or fnmatch(file, "pytorch_model*.bin")

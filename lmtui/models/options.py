@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 from typing import Self
 
-from msgspec import Struct, structs
+from msgspec import UNSET, Struct, UnsetType, structs
 
-from lmtui.errors import LmtuiError, did_you_mean
+from lmtui.errors import LmtuiError, check_utf8, did_you_mean, shortened
+from lmtui.files import user_path
 from lmtui.models.capabilities import AUTOMATIC, CAPABILITIES, Capabilities
+from lmtui.models.gguf_files import has_gguf_magic
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_MASKED_MODEL = "google-bert/bert-base-uncased"
@@ -17,6 +19,8 @@ DTYPES = ("float32", "bfloat16", "float16")
 
 BACKEND_TITLES = {name: each.title for name, each in CAPABILITIES.items()}
 BACKENDS = ("auto", *BACKEND_TITLES)
+
+_REVISION = re.compile(r"(?!.*\.\.)\w[\w.+=@/-]{0,199}")
 
 
 class ModelOptions(Struct, frozen=True, kw_only=True):
@@ -40,10 +44,23 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     """A PEFT LoRA: a folder or a Hub id."""
     revision: str | None = None
     """A commit, branch or tag on the Hub."""
+    refresh: bool = False
+    """Whether to ask the Hub for the newest commit, even though one is cached."""
+    memory_estimate: float | None = None
+    """The gigabytes that the model needs on PyTorch, in place of our own estimate."""
 
     def __post_init__(self) -> None:
         if not self.model.strip():
-            raise LmtuiError("The model's name is empty. Give a Hub id, a folder or a .gguf file.")
+            raise LmtuiError("The model's name is empty. Give a Hub id, a folder or a GGUF file.")
+        check_utf8(self.model, "The model's name")
+        if self.adapter is not None and not self.adapter.strip():
+            raise LmtuiError("The adapter's name is empty. Give a folder or a Hub id.")
+        if self.revision is not None and not _REVISION.fullmatch(self.revision):
+            raise LmtuiError(
+                f"The revision {shortened(self.revision)!r} is not a commit, a branch or a tag."
+            )
+        if self.memory_estimate is not None and not 0 <= self.memory_estimate < 1e6:
+            raise LmtuiError(f"memory_estimate must be in gigabytes, not {self.memory_estimate}.")
         for name, known in (("backend", BACKENDS), ("quant", QUANTS), ("dtype", DTYPES)):
             if (value := getattr(self, name)) not in (None, *known):
                 raise LmtuiError(f"There is no {name} '{value}'. {did_you_mean(value, known)}")
@@ -78,14 +95,31 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
             draft=None,
             adapter=None,
             revision=None,
+            refresh=False,
+            memory_estimate=None,
             trust_remote_code=False,
             allow_pickle=False,
         )
 
+    def as_loaded(self, info: "ModelInfo") -> Self:
+        """The model, adapter and revision that `info` records, as a session resumes with them."""
+        same = self.with_model(info.name)
+        return structs.replace(
+            same,
+            adapter=self.adapter or info.adapter or None,
+            revision=self.revision or info.branch or None,
+        )
+
     def check_backend(self) -> None:
-        if self.backend == "server" and not self.url:
+        can = self.capabilities
+        if can.is_remote and not self.url:
             raise LmtuiError("The server backend needs its address: add --url http://HOST:PORT.")
-        if self.is_gguf and self.backend == "torch":
+        if can.is_remote and (self.adapter or self.revision):
+            raise LmtuiError(
+                "A server runs the weights that it was started with. "
+                "Leave out --adapter and --revision, or use --backend torch or llama."
+            )
+        if self.is_gguf and not (can.quantizes or can.is_remote):
             raise LmtuiError(
                 f"{self.model} is a GGUF, which only llama.cpp runs. "
                 "For PyTorch, name the model that it was made from."
@@ -94,15 +128,23 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     @property
     def hub_gguf(self) -> tuple[str, str] | None:
         """The two parts of `owner/repo:QUANT`."""
-        match = re.fullmatch(r"([\w.-]+/[\w.-]+):(\w+)", self.model)
-        return (match[1], match[2]) if match else None
+        match = re.fullmatch(r"(\w[\w.-]*/[\w.-]+):([\w.-]+)", self.model)
+        if match is None or user_path(self.model).exists():
+            return None
+        return match[1], match[2]
+
+    @property
+    def is_folder(self) -> bool:
+        return user_path(self.model).is_dir()
 
     @property
     def is_gguf(self) -> bool:
         """Whether the model is a ready-made GGUF, with no checkpoint behind it."""
-        path = Path(self.model).expanduser()
-        is_file = path.suffix.lower() == ".gguf" and not path.is_dir()
-        return is_file or self.hub_gguf is not None
+        path = user_path(self.model)
+        if self.hub_gguf or has_gguf_magic(path):
+            return True
+        # A missing or spoilt file that is named as one gets the message about GGUF files.
+        return path.suffix.lower() == ".gguf" and not path.is_dir()
 
 
 class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model"):
@@ -120,6 +162,15 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     """What the user should know: why it runs slowly, or what a server's numbers mean."""
     raw_probabilities: bool = True
     """False for a server that reports them after its sampler."""
+    # These are left out of the JSON unless they are set.
+    branch: str | UnsetType = UNSET
+    """The branch, tag or commit that was asked for. `revision` is the commit that it gave."""
+    adapter: str | UnsetType = UNSET
+    """The adapter that was put on the named model."""
+    base: str | UnsetType = UNSET
+    """The model beneath, where `name` is itself an adapter's."""
+    adapter_revision: str | UnsetType = UNSET
+    """In either case, the adapter's commit or the hash of its files."""
 
     @property
     def capabilities(self) -> Capabilities:
@@ -127,7 +178,18 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
 
     @property
     def short_name(self) -> str:
-        return Path(self.name).name
+        """As in `pythia-70m@step3000+my-adapter`."""
+        name = Path(self.base or self.name).name
+        if self.branch:
+            is_commit = re.fullmatch(r"[0-9a-f]{40}", self.branch)
+            name += f"@{self.branch[:7] if is_commit else self.branch}"
+        if adapter := self.name if self.base else self.adapter:
+            name += f"+{Path(adapter).name}"
+        return name
+
+    @property
+    def has_adapter(self) -> bool:
+        return self.adapter_revision is not UNSET
 
     @property
     def engine(self) -> str:

@@ -10,7 +10,9 @@ from typing import Any
 import tokenizers
 
 from lmtui.errors import LmtuiError
+from lmtui.models.adapter import Adapter
 from lmtui.models.checkpoint import Checkpoint
+from lmtui.models.source import Source
 from lmtui.text.declared_tokens import add_declared_tokens, named_tokens
 from lmtui.text.tokenizer import Tokenizer
 
@@ -50,6 +52,8 @@ class CheckpointTokenizer(Tokenizer):
         self.start_ids = marked.ids[: [*marked.special_tokens_mask, 0].index(0)]
         if settings.get("add_bos_token") and not self.start_ids and self.bos_id is not None:
             self.start_ids = [self.bos_id]
+        if checkpoint.adapter:
+            adopt_chat_format(self, checkpoint.adapter)
 
     def encode(self, text: str, *, special: bool = False) -> list[int]:
         self.core.encode_special_tokens = not special
@@ -95,6 +99,24 @@ class CheckpointTokenizer(Tokenizer):
             self.core.add_special_tokens(unmarked)
 
 
+def adopt_chat_format(tokenizer: Tokenizer, adapter: Adapter) -> None:
+    """An adapter that was saved with a tokenizer was trained with its template and end token."""
+    settings = adapter.read("tokenizer_config.json")
+    named = named_tokens(settings)
+    for entry in adapter.read("tokenizer.json").get("added_tokens", []):
+        is_padding = entry["content"] == named.get("pad_token") != named.get("eos_token")
+        if not tokenizer.piece(entry["id"]) and not is_padding:
+            raise LmtuiError(
+                f"The adapter {adapter.name} adds the token {entry['content']!r}, which its base "
+                "model lacks. Load it with PEFT, and save it merged."
+            )
+    tokenizer.chat_template = _chat_template(adapter, settings) or tokenizer.chat_template
+    end = named.get("eos_token")
+    if ends := {token for token in tokenizer.special_ids if tokenizer.decode([token]) == end}:
+        tokenizer.named_tokens["eos_token"] = named["eos_token"]
+        tokenizer.end_ids |= ends
+
+
 def _read(checkpoint: Checkpoint) -> tokenizers.Tokenizer:
     path = checkpoint.folder / "tokenizer.json"
     try:
@@ -103,23 +125,14 @@ def _read(checkpoint: Checkpoint) -> tokenizers.Tokenizer:
         raise LmtuiError(f"Could not read {path}: {error}. Get the model again.") from None
 
 
-def _chat_template(checkpoint: Checkpoint, settings: dict[str, Any]) -> str | None:
-    if "chat_template.jinja" in checkpoint.files:
-        return _template_file(checkpoint)
+def _chat_template(source: Source, settings: dict[str, Any]) -> str | None:
+    if "chat_template.jinja" in source.files:
+        return source.read_text("chat_template.jinja")
     template = settings.get("chat_template")
     for file in ("chat_template.json", "processor_config.json"):  # of a multimodal checkpoint
-        template = template or checkpoint.read(file).get("chat_template")
+        template = template or source.read(file).get("chat_template")
     if isinstance(template, list):
         template = {entry.get("name"): entry.get("template") for entry in template}
     if isinstance(template, dict):
         template = template.get("default")
     return template if isinstance(template, str) else None
-
-
-def _template_file(checkpoint: Checkpoint) -> str:
-    try:
-        return (checkpoint.folder / "chat_template.jinja").read_text("utf-8")
-    except (OSError, UnicodeDecodeError) as error:
-        raise LmtuiError(
-            f"Could not read the chat template of {checkpoint.name}: {error}."
-        ) from None

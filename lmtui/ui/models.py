@@ -6,7 +6,7 @@ from msgspec import structs
 
 from lmtui import machine
 from lmtui.host.jobs import ListModels
-from lmtui.models.options import DEFAULT_MODEL, QUANTS, ModelOptions
+from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, QUANTS, ModelOptions
 from lmtui.progress import file_size
 from lmtui.ui.shared import Choice, Menu, Shared
 from lmtui.views.lines import fit
@@ -18,33 +18,31 @@ async def pick_model(shared: Shared, now: ModelOptions, title: str = "Model") ->
     cached = {model.name: model for model in await shared.helper.ask(ListModels())}
     choices = []
     for name in dict.fromkeys([now.model, *cached, *_SUGGESTED]):
-        known = cached.get(name)
-        fact = (
-            f"cached, {file_size(known.size)}"
-            if known
-            else "in use"
-            if name == now.model
-            else "to download"
-        )
+        if name in cached:
+            fact = f"cached, {file_size(cached[name].size)}"
+        elif name == now.model:
+            fact = "in use"
+        else:
+            fact = "to download"
         choices.append(Choice([(fit(name, 44), ""), (fact, "dim")], name))
-    choices.append(Choice([("Another: a Hub id, a folder or a GGUF…", "accent")], None))
+    choices.append(Choice([("Another: a Hub id, a folder, an adapter or a GGUF…", "accent")], None))
     name, _ = await shared.front.pick(Menu(title, choices))
-    name = (
-        name
-        or (await shared.front.ask(title, "", "owner/name, owner/repo:Q4_K_M, or a path")).strip()
-    )
-    options = structs.replace(now, model=name, draft=now.draft if name == now.model else None)
+    if name is None:
+        hint = "owner/name, owner/repo:Q4_K_M, or a path"
+        name = (await shared.front.ask(title, "", hint)).strip()
+    options = now.with_model(name)
     if options.is_gguf:
-        return structs.replace(options, backend="llama", device=None)
-    ready = cached[name].converted if name in cached else ()
-    ways = {"PyTorch": structs.replace(options, backend="torch")}
+        return options.on("llama")
+    ready = cached[name].converted if name in cached and not options.revision else ()
+    ways = {"PyTorch": options.on("torch")}
     for quant in QUANTS:
         way = f"llama.cpp {quant:<7} {'ready' if quant in ready else 'to convert'}"
-        ways[way] = structs.replace(options, backend="llama", quant=quant, device=None)
+        ways[way] = options.on("llama", quant)
     if now.url:
-        ways[f"The server at {now.url}"] = structs.replace(options, backend="server")
-    on_torch = now.backend == "torch" or (now.backend == "auto" and machine.has_gpu())
-    start = 0 if on_torch else 1 + QUANTS.index(now.quant or "Q8_0")
+        ways[f"The server at {now.url}"] = options.on("server")
+    can = now.capabilities
+    on_torch = can.uses_gpu and (not can.quantizes or machine.has_gpu())
+    start = 0 if on_torch else 1 + QUANTS.index(now.quant or DEFAULT_QUANT)
     chosen: ModelOptions = await shared.choose(f"Run {name} on", ways, start)
     return chosen
 
@@ -71,7 +69,9 @@ class Models:
             load = "" if card.load is None else f", {card.load}% busy"
             free = f"{file_size(card.free)} of {file_size(card.total)} free"
             devices[f"{card.device}  {card.name}  {free}{load}"] = card.device
-        title = "Device for PyTorch" + " (no NVIDIA card is visible)" * (len(devices) == 1)
+        title = "Device for PyTorch"
+        if len(devices) == 1:
+            title += " (no NVIDIA card is visible)"
         device = await self._shared.choose(title, devices | {"cpu": "cpu"})
         await self.switch(structs.replace(self._engine.options, backend="torch", device=device))
 
@@ -99,7 +99,7 @@ class Models:
             shorter = max((options.context or min(info.context if info else 4096, 4096)) // 2, 64)
             ways = {
                 f"Try a context of {shorter:,} tokens": structs.replace(options, context=shorter),
-                "Use llama.cpp on the CPU": structs.replace(options, backend="llama", device=None),
+                "Use llama.cpp on the CPU": options.on("llama"),
             }
             await self.switch(await self._shared.choose("Out of memory. Your text is kept.", ways))
 

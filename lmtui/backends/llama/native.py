@@ -10,8 +10,11 @@ from typing import Any
 import llama_cpp
 
 from lmtui.errors import LmtuiError
+from lmtui.models.gguf_files import has_gguf_magic
 
 LOG_ERROR = 4  # ggml's level; the Python package's own table of levels is wrong
+LIMIT_KEY = "lmtui.context_limit"
+"""Says in a file that we converted why its context is shorter than the checkpoint's."""
 
 _errors: deque[str] = deque(maxlen=8)
 
@@ -40,6 +43,13 @@ class GgufModel:
     def __init__(self, path: Path, *, vocab_only: bool = False) -> None:
         if not path.is_file():
             raise LmtuiError(f"There is no GGUF file at {path}. Check the path.")
+        if not has_gguf_magic(path):
+            raise LmtuiError(
+                f"{path} is not a GGUF file, whatever its name. If it is cut off or corrupt, "
+                "download it again."
+            )
+        self.path = path
+        self._adapter: Any = None
         params = llama_cpp.llama_model_default_params()
         params.n_gpu_layers = 0
         params.vocab_only = vocab_only
@@ -59,6 +69,41 @@ class GgufModel:
         return buffer.value.decode(errors="replace")
 
     @property
+    def architecture(self) -> str:
+        return self.metadata("general.architecture")
+
+    def setting(self, key: str) -> str:
+        """One of the architecture's own keys, such as `block_count`."""
+        return self.metadata(f"{self.architecture}.{key}")
+
+    def context_params(self) -> Any:
+        """What to start from in making a context for this model."""
+        params = llama_cpp.llama_context_default_params()
+        if self.architecture == "gptneox":
+            # Pythia's attention is so sensitive that with keys in half precision, which flash
+            # attention implies, the top token of its 70M model changes one time in 17.
+            params.type_k = llama_cpp.GGML_TYPE_F32
+            params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        return params
+
+    def load_adapter(self, path: Path) -> str | None:
+        """Read a GGUF LoRA, which is freed with the model. Returns why, if it does not fit."""
+        take_error()
+        self._adapter = llama_cpp.llama_adapter_lora_init(self.pointer, os.fsencode(path))
+        if self._adapter:
+            return None
+        return take_error().rpartition("adapter: ")[2].partition(" (hint")[0]
+
+    def apply_adapter(self, context: Any, on: bool = True) -> None:
+        """Turn the adapter on or off in one of this model's contexts, if there is an adapter."""
+        if not self._adapter:
+            return
+        adapters = (llama_cpp.llama_adapter_lora_p_ctypes * 1)(self._adapter)
+        scales = (ctypes.c_float * 1)(1.0)
+        if llama_cpp.llama_set_adapters_lora(context, adapters, int(on), scales):
+            raise LmtuiError(f"llama.cpp could not apply the adapter: {take_error()}.")
+
+    @property
     def is_recurrent(self) -> bool:
         checks = (llama_cpp.llama_model_is_recurrent, llama_cpp.llama_model_is_hybrid)
         return any(check(self.pointer) for check in checks)
@@ -70,25 +115,3 @@ class GgufModel:
         for long, short in {" - Small": "_S", " - Medium": "_M", " - Large": "_L"}.items():
             name = name.replace(long, short)
         return name.removeprefix("(guessed) ").removeprefix("all ").split()[0]
-
-
-class _ReadOptions(ctypes.Structure):
-    _fields_ = [("no_alloc", ctypes.c_bool), ("ctx", ctypes.c_void_p)]
-
-
-def tensor_sizes(path: Path) -> list[tuple[int, int]]:
-    """Each tensor's type and bytes. The gguf package takes seconds to get past the vocabulary."""
-
-    def function(name: str, result: Any, *arguments: Any) -> Any:
-        return ctypes.CFUNCTYPE(result, *arguments)((f"gguf_{name}", llama_cpp.llama_cpp._lib))
-
-    handle, index = ctypes.c_void_p, ctypes.c_int64
-    read = function("init_from_file", handle, ctypes.c_char_p, _ReadOptions)
-    if not (file := read(os.fsencode(path), _ReadOptions(no_alloc=True))):
-        raise LmtuiError(f"{path} is cut off or corrupt. Delete it, and convert the model again.")
-    kind = function("get_tensor_type", ctypes.c_int, handle, index)
-    size = function("get_tensor_size", ctypes.c_size_t, handle, index)
-    places = range(function("get_n_tensors", index, handle)(file))
-    sizes = [(kind(file, at), size(file, at)) for at in places]
-    function("free", None, handle)(file)
-    return sizes

@@ -1,8 +1,10 @@
 """From a checkpoint to a transformers model that is ready to run."""
 
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +17,7 @@ from lmtui.backends.pytorch.capture import cuda_graph
 from lmtui.backends.pytorch.kernels import use_fast_kernels
 from lmtui.backends.pytorch.placement import candidate_devices, choose_dtype, place
 from lmtui.errors import LmtuiError, OutOfMemoryError
+from lmtui.models import adapter
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress, Report
@@ -36,9 +39,17 @@ _NO_KV_CACHE = re.compile("linear|conv|mamba|recurrent|mlp|moe")
 
 
 def load_torch(checkpoint: Checkpoint, options: ModelOptions, report: Report) -> TorchBackend:
-    model = load_network(causal_class(checkpoint, options), checkpoint, options, report)
+    model = _load_base(causal_class(checkpoint, options), checkpoint, options, report)
+    switch = None
+    if checkpoint.adapter:
+        from lmtui.backends.pytorch.adapter import attach  # PEFT is slow to import
+
+        with _explained(checkpoint):
+            switch = attach(model, checkpoint, options.allow_pickle)
     use_fast_kernels(model)
     backend = TorchBackend(model, options.context)
+    if switch:
+        backend.attach_adapter(switch)
     if model.device.type == "cuda":
         backend.capture(cuda_graph)
     return backend
@@ -53,19 +64,43 @@ def load_network(
     fresh_head: bool = False,
     **changes: Any,
 ) -> Any:
-    """A model of one of transformers' Auto classes. Only a fresh head may lack its weights."""
+    """A model of one of transformers' Auto classes, with any adapter merged into its weights.
+
+    Only a fresh head may lack its weights.
+    """
+    if checkpoint.adapter and kind.__name__ not in _WRITERS:
+        raise LmtuiError(
+            f"The adapter {checkpoint.adapter.name} can go only on a model that writes text. "
+            "Load it with PEFT, and save it merged."
+        )
+    model = _load_base(kind, checkpoint, options, report, fresh_head=fresh_head, **changes)
+    if checkpoint.adapter:
+        from lmtui.backends.pytorch.adapter import merge
+
+        with _explained(checkpoint):
+            merge(model, checkpoint, options.allow_pickle)
+    return model
+
+
+def _load_base(
+    kind: Any,
+    checkpoint: Checkpoint,
+    options: ModelOptions,
+    report: Report,
+    *,
+    fresh_head: bool = False,
+    **changes: Any,
+) -> Any:
     devices = candidate_devices(options.device)
     dtype = getattr(torch, options.dtype) if options.dtype else choose_dtype(devices[0])
-    empty = skeleton(kind, checkpoint, options)
-    tokens = min(options.context or _USUAL_TEXT, trained_length(empty) or _USUAL_TEXT)
-    needed = (empty.num_parameters() + tokens * cached_per_token(empty)) * dtype.itemsize
+    needed = memory_needed(skeleton(kind, checkpoint, options), checkpoint, options, dtype)
     placement = place(checkpoint.name, needed, devices, machine.gpus())
     _fetch_weights(checkpoint, options)
     report(Progress(f"Loading {checkpoint.name}"))
     torch.set_num_threads(options.threads or machine.default_threads())
-    with _explained(checkpoint):
+    with _explained(checkpoint), _without_adapter(checkpoint.folder) as folder:
         model, loading = kind.from_pretrained(
-            checkpoint.folder,
+            folder,
             dtype=dtype,
             device_map="auto" if placement.shares else placement.device,
             max_memory=placement.shares,
@@ -74,7 +109,10 @@ def load_network(
             output_loading_info=True,
             **changes,
         )
-    if not fresh_head and (missing := sorted(loading["missing_keys"])):
+    missing = sorted(loading["missing_keys"])
+    if kind is transformers.AutoModel:  # nothing reads the pooler of a model that has no head
+        missing = [key for key in missing if "pooler." not in key]
+    if missing and not fresh_head:
         raise LmtuiError(
             f"{checkpoint.name} has no weights for {missing[0]}, so its output would be random. "
             "Choose a checkpoint that was trained for this."
@@ -83,6 +121,17 @@ def load_network(
     if kind.__name__ in _WRITERS:
         _check_reads_one_way(model, checkpoint)
     return model
+
+
+def memory_needed(empty: Any, checkpoint: Checkpoint, options: ModelOptions, dtype: Any) -> int:
+    """The bytes of the weights and of the KV cache, from a skeleton."""
+    if options.memory_estimate is not None:
+        return int(options.memory_estimate * 1e9)
+    weights = empty.num_parameters() * dtype.itemsize
+    if checkpoint.is_quantized and checkpoint.has_safetensors:
+        weights = checkpoint.stored_bytes
+    tokens = min(options.context or _USUAL_TEXT, trained_length(empty) or _USUAL_TEXT)
+    return int(weights + tokens * cached_per_token(empty) * dtype.itemsize)
 
 
 def skeleton(kind: Any, checkpoint: Checkpoint, options: ModelOptions) -> Any:
@@ -148,7 +197,7 @@ def causal_class(checkpoint: Checkpoint, options: ModelOptions) -> Any:
     elif own_code is not None and not known:
         raise LmtuiError(
             f"{checkpoint.name} needs to run code of its own. "
-            "If you trust its authors, add --trust-remote-code."
+            "If you trust its authors, give it to -m with --trust-remote-code."
         )
     model_type = config.get("model_type")
     if not known and own_code is None and model_type not in transformers.CONFIG_MAPPING:
@@ -192,8 +241,21 @@ def _fetch_weights(checkpoint: Checkpoint, options: ModelOptions) -> None:
     else:
         raise LmtuiError(
             f"{checkpoint.name} has only pickled weights, which can run code as they load. "
-            "If you trust its authors, add --allow-pickle."
+            "If you trust its authors, give it to -m with --allow-pickle."
         )
+
+
+@contextmanager
+def _without_adapter(folder: Path) -> Iterator[Path]:
+    """transformers applies an adapter that lies beside a model, with no check that it fits."""
+    if not (folder / adapter.CONFIG).exists():
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="lmtui-") as links:
+        for file in folder.iterdir():
+            if file.name != adapter.CONFIG:
+                (Path(links) / file.name).symlink_to(file)
+        yield Path(links)
 
 
 @contextmanager

@@ -6,10 +6,8 @@ from typing import Any
 import gguf
 
 from lmtui.backends.llama.conversion.layout import Layout, Tensor
+from lmtui.backends.llama.native import LIMIT_KEY
 from lmtui.errors import UnsupportedModelError
-
-LIMIT_KEY = "lmtui.context_limit"
-"""Says in a GGUF file why its context is shorter than the checkpoint's."""
 
 
 class Architecture(ABC):

@@ -1,6 +1,7 @@
 """Convert a checkpoint once per revision and quantization, and never leave half a file."""
 
 import shutil
+import struct
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +15,10 @@ from lmtui.backends.llama.conversion.families import architecture_of
 from lmtui.backends.llama.conversion.quantizer import Recipe, quantize
 from lmtui.backends.llama.conversion.vocabulary import Vocabulary
 from lmtui.backends.llama.conversion.writer import write_f16
-from lmtui.backends.llama.native import tensor_sizes
+from lmtui.backends.llama.header import is_whole, stored_tensors
+from lmtui.backends.llama.native import GgufModel
 from lmtui.errors import LmtuiError, UnsupportedModelError
-from lmtui.models.catalog import converted_path
+from lmtui.models.catalog import LOCK, SCRATCH, converted_path
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.progress import Progress, Report
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
@@ -33,7 +35,10 @@ class GgufFile(Struct, frozen=True):
 
 
 def describe(path: Path) -> GgufFile:
-    tensors = [(gguf.GGMLQuantizationType(kind), size) for kind, size in tensor_sizes(path)]
+    if not is_whole(path):
+        raise LmtuiError(f"{path} is cut off or corrupt. Delete it, and convert the model again.")
+    stored = stored_tensors(path) or []
+    tensors = [(gguf.GGMLQuantizationType(each.kind), each.size) for each in stored]
     weights = 0
     for kind, size in tensors:
         block_weights, block_bytes = gguf.GGML_QUANT_SIZES[kind]
@@ -46,20 +51,20 @@ def describe(path: Path) -> GgufFile:
 def converted(
     checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, quant: str, threads: int, report: Report
 ) -> Path:
-    """Make the cached GGUF file of a checkpoint."""
+    """Make the cached GGUF file of a checkpoint, in place of one that is cut off."""
     target = converted_path(checkpoint.name, checkpoint.revision, quant)
     with _explained(checkpoint, target):
         architecture, vocabulary = architecture_of(checkpoint.config), Vocabulary(tokenizer)
         if not checkpoint.has_safetensors:
             raise UnsupportedModelError("it has no weights in safetensors form")
         with _workshop(target.parent, report) as scratch:
-            if target.exists():  # another instance made it while we waited
+            if is_whole(target):  # another instance made it while we waited
                 return target
             f16 = converted_path(checkpoint.name, checkpoint.revision, "F16")
-            if not f16.exists():
+            if not is_whole(f16):
                 f16 = scratch / "F16.partial"
                 write_f16(checkpoint, architecture, vocabulary, f16, report)
-                vocabulary.verify(f16)
+                _verify(f16, vocabulary)
             finished = scratch / f"{quant}.partial"
             if quant != "F16":
                 quantize(f16, finished, Recipe(quant, threads, architecture.fragile_output), report)
@@ -67,10 +72,26 @@ def converted(
     return target
 
 
+def _verify(path: Path, vocabulary: Vocabulary) -> None:
+    """llama.cpp knows best which tensors an architecture has, and of what shapes."""
+    try:
+        model = GgufModel(path)
+    except LmtuiError as error:
+        cause = str(error).partition(f"{path}: ")[2].partition(". ")[0]
+        raise UnsupportedModelError(f"its weights do not match its config ({cause})") from None
+    vocabulary.verify(model)
+
+
 def copy_whole(source: Path, target: Path) -> None:
     """Copy so that `target` is either untouched or complete."""
-    partial = target.with_name(f".{target.name}.partial")
     try:
+        if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
+            with source.open("rb") as whole, target.open("wb") as stream:
+                shutil.copyfileobj(whole, stream)
+            return
+        target = target.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{target.name[:200]}.partial")
         try:
             shutil.copyfile(source, partial)
             partial.replace(target)
@@ -83,9 +104,9 @@ def copy_whole(source: Path, target: Path) -> None:
 @contextmanager
 def _workshop(folder: Path, report: Report) -> Iterator[Path]:
     """A scratch folder that is ours alone. What a killed run left in it goes with it."""
-    scratch = folder / "partial"
+    scratch = folder / SCRATCH
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / "lock", timeout=0.2)
+    lock = filelock.FileLock(folder / LOCK, timeout=0.2)
     while not lock.is_locked:
         try:
             lock.acquire()
@@ -103,14 +124,23 @@ def _workshop(folder: Path, report: Report) -> Iterator[Path]:
 def _explained(checkpoint: Checkpoint, target: Path) -> Iterator[None]:
     try:
         yield
-    except (UnsupportedModelError, KeyError) as error:
-        cause = f"its config.json lacks {error}" if isinstance(error, KeyError) else error
-        raise UnsupportedModelError(
-            f"{checkpoint.name} cannot be converted for llama.cpp: {cause}. Use a ready-made GGUF "
-            "(-m owner/repo:Q4_K_M, or -m model.gguf), or run it with --backend torch."
+    except UnsupportedModelError as error:
+        raise _refusal(checkpoint, str(error)) from None
+    except KeyError as error:
+        raise _refusal(checkpoint, f"its config.json lacks {error}") from None
+    except (TypeError, ValueError, ArithmeticError, AttributeError, struct.error) as error:
+        raise _refusal(
+            checkpoint, f"its config.json has a value that cannot be right ({error})"
         ) from None
     except OSError as error:
         raise LmtuiError(
             f"Could not write {target}: {error.strerror or error}. "
             "Free some space, or point XDG_CACHE_HOME at another disk."
         ) from None
+
+
+def _refusal(checkpoint: Checkpoint, cause: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"{checkpoint.name} cannot be converted for llama.cpp: {cause}. Use a ready-made GGUF "
+        "(-m owner/repo:Q4_K_M, or -m model.gguf), or run it with --backend torch."
+    )

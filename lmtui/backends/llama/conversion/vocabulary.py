@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 from typing import Any
 
 import gguf
@@ -82,8 +81,8 @@ class Vocabulary:
         if tokenizer.chat_template:
             writer.add_chat_template(tokenizer.chat_template)
 
-    def verify(self, path: Path) -> None:
-        written = GgufTokenizer(GgufModel(path, vocab_only=True))
+    def verify(self, model: GgufModel) -> None:
+        written = GgufTokenizer(model)
         for text in _CHECKS:
             if written.encode(text) != self._tokenizer.encode(text):
                 raise UnsupportedModelError(f"llama.cpp would tokenize {text!r} differently")
