@@ -25,10 +25,6 @@ NEEDS_LOGITS = (
     "This needs the model's whole distribution, and a server gives only its top candidates. "
     "Use --backend torch or llama."
 )
-NEEDS_INSIDES = (
-    "This looks inside the model, which only PyTorch allows. "
-    "Use --backend torch, with a model that is not a GGUF."
-)
 
 
 class Loaded(NamedTuple):

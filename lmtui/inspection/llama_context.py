@@ -75,6 +75,7 @@ class WatchedContext:
                 f"llama.cpp could not make a context of {size:,} tokens: {take_error()}. "
                 "Use a shorter text."
             )
+        model.apply_adapter(self._context)
         self._batch = llama_cpp.llama_batch_init(size, 0, 1)
         weakref.finalize(self, _free, self._context, self._batch, model).atexit = False
 

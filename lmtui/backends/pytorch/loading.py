@@ -213,9 +213,6 @@ def causal_class(checkpoint: Checkpoint, options: ModelOptions) -> Any:
     return getattr(transformers, known[0])
 
 
-check_causal = causal_class
-
-
 def _check_reads_one_way(model: Any, checkpoint: Checkpoint) -> None:
     """Some of these classes need an image, and some let a token see those after it."""
     size = model.get_input_embeddings().weight.shape[0]
