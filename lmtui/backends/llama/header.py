@@ -10,6 +10,7 @@ import llama_cpp
 from lmtui.backends.llama.native import take_error
 
 _HANDLE, _INDEX = ctypes.c_void_p, ctypes.c_int64
+_STRING = 8  # ggml's number for that type of value
 
 
 class StoredTensor(NamedTuple):
@@ -21,13 +22,23 @@ class StoredTensor(NamedTuple):
     """Where its bytes end in the file."""
 
 
+class Header(NamedTuple):
+    architecture: str
+    kind: str
+    """`model`, `adapter`, `mmproj` and so on. Older files do not say."""
+    is_split: bool
+    tensors: list[StoredTensor]
+
+
 class _ReadOptions(ctypes.Structure):
     _fields_ = [("no_alloc", ctypes.c_bool), ("ctx", ctypes.c_void_p)]
 
 
-def stored_tensors(path: Path) -> list[StoredTensor] | None:
+def read_header(path: Path) -> Header | None:
     """None if the header cannot be read."""
     read = _function("init_from_file", _HANDLE, ctypes.c_char_p, _ReadOptions)
+    if not path.is_file():
+        return None
     if not (file := read(os.fsencode(path), _ReadOptions(no_alloc=True))):
         take_error()
         return None
@@ -45,16 +56,34 @@ def stored_tensors(path: Path) -> list[StoredTensor] | None:
         )
         for at in range(_function("get_n_tensors", _INDEX, _HANDLE)(file))
     ]
+    header = Header(
+        _string(file, b"general.architecture"),
+        _string(file, b"general.type"),
+        _find(file, b"split.count") >= 0,
+        tensors,
+    )
     _function("free", None, _HANDLE)(file)
-    return tensors
+    return header
 
 
 def is_whole(path: Path) -> bool:
     """Whether the file is there, and holds every tensor that its header promises."""
-    tensors = stored_tensors(path) if path.is_file() else None
-    if not tensors:
+    header = read_header(path)
+    if header is None or not header.tensors:
         return False
-    return max(tensor.end for tensor in tensors) <= path.stat().st_size
+    return max(tensor.end for tensor in header.tensors) <= path.stat().st_size
+
+
+def _find(file: int, key: bytes) -> int:
+    return int(_function("find_key", _INDEX, _HANDLE, ctypes.c_char_p)(file, key))
+
+
+def _string(file: int, key: bytes) -> str:
+    at = _find(file, key)
+    if at < 0 or _function("get_kv_type", ctypes.c_int, _HANDLE, _INDEX)(file, at) != _STRING:
+        return ""
+    value: bytes = _function("get_val_str", ctypes.c_char_p, _HANDLE, _INDEX)(file, at)
+    return value.decode(errors="replace")
 
 
 def _function(name: str, result: Any, *arguments: Any) -> Any:

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from lmtui.backends.llama.backend import LlamaBackend
-from lmtui.backends.llama.header import stored_tensors
+from lmtui.backends.llama.header import Header, read_header
 from lmtui.backends.llama.native import LIMIT_KEY, GgufModel
 from lmtui.errors import LmtuiError
 from lmtui.models.adapter import Adapter
@@ -15,13 +15,10 @@ _DRAFTING_HEADS = ("eagle3", "dflash", "gemma4-assistant")
 
 def open_gguf(path: Path) -> GgufModel:
     """A ready-made file, which may be something that only accompanies a model."""
-    model = GgufModel(path)
-    if model.architecture in _DRAFTING_HEADS or _lacks_first_layer(model):
-        raise LmtuiError(
-            f"{path} is a head that drafts tokens for another model, and cannot run alone. "
-            "Give that model's file."
-        )
-    return model
+    header = read_header(path)
+    if header and (companion := _companion(header)):
+        raise LmtuiError(f"{path} is {companion}, and cannot run alone. Give the model's own file.")
+    return GgufModel(path)
 
 
 def load_llama(model: GgufModel, adapter: Adapter | None, options: ModelOptions) -> LlamaBackend:
@@ -36,11 +33,17 @@ def load_llama(model: GgufModel, adapter: Adapter | None, options: ModelOptions)
     return backend
 
 
-def _lacks_first_layer(model: GgufModel) -> bool:
-    """As in a file that holds only the layers for multi-token prediction."""
-    if not int(model.setting("nextn_predict_layers") or 0) or model.metadata("split.count"):
-        return False
-    return not any(each.name.startswith("blk.0.") for each in stored_tensors(model.path) or ())
+def _companion(header: Header) -> str | None:
+    if header.kind == "adapter":
+        return "an adapter"
+    if header.architecture == "clip":
+        return "an image encoder"
+    # A file for multi-token prediction has only the layers that come after its model's.
+    layers = {each.name.split(".")[1] for each in header.tensors if each.name.startswith("blk.")}
+    lacks_first_layer = layers and "0" not in layers and not header.is_split
+    if header.architecture in _DRAFTING_HEADS or lacks_first_layer:
+        return "a head that drafts tokens for another model"
+    return None
 
 
 def _context_note(model: GgufModel, context: int) -> str:

@@ -15,7 +15,7 @@ from lmtui.backends.llama.conversion.families import architecture_of
 from lmtui.backends.llama.conversion.quantizer import Recipe, quantize
 from lmtui.backends.llama.conversion.vocabulary import Vocabulary
 from lmtui.backends.llama.conversion.writer import write_f16
-from lmtui.backends.llama.header import is_whole, stored_tensors
+from lmtui.backends.llama.header import is_whole, read_header
 from lmtui.backends.llama.native import GgufModel
 from lmtui.errors import LmtuiError, UnsupportedModelError
 from lmtui.models.catalog import LOCK, SCRATCH, converted_path
@@ -35,10 +35,10 @@ class GgufFile(Struct, frozen=True):
 
 
 def describe(path: Path) -> GgufFile:
-    if not is_whole(path):
+    header = read_header(path)
+    if header is None:
         raise LmtuiError(f"{path} is cut off or corrupt. Delete it, and convert the model again.")
-    stored = stored_tensors(path) or []
-    tensors = [(gguf.GGMLQuantizationType(each.kind), each.size) for each in stored]
+    tensors = [(gguf.GGMLQuantizationType(each.kind), each.size) for each in header.tensors]
     weights = 0
     for kind, size in tensors:
         block_weights, block_bytes = gguf.GGML_QUANT_SIZES[kind]
