@@ -126,7 +126,10 @@ def test_an_adapters_id_finds_its_base_at_the_revision_that_it_names(hub, files)
     }
     commit = hub.push(
         "owner/lora",
-        {"adapter_config.json": json.dumps(config).encode(), "adapter_model.safetensors": save(weights)},
+        {
+            "adapter_config.json": json.dumps(config).encode(),
+            "adapter_model.safetensors": save(weights),
+        },
     )
     info = load("owner/lora")
     assert (info.base, info.revision, info.adapter_revision) == (NAME, step, commit)
