@@ -14,6 +14,7 @@ _HEADER = (
     *("shots", "real_shots", "seed", "order", "shot_rows", "shots_sha256", "test_sha256"),
     *("item", "gold", "predicted", "normalized_predicted", "calibrated_predicted", "output"),
 )
+_AFTER_PROMPT = ("model_title", "thinking", "cut", "adapter", "adapter_revision")
 
 
 def as_document(design: Design, results: Results) -> dict[str, Any]:
@@ -33,7 +34,7 @@ def as_document(design: Design, results: Results) -> dict[str, Any]:
 
 def save_results(design: Design, results: Results, path: Path) -> None:
     scores = [f"logprob {label}" for label in design.task.labels]
-    header = [*_HEADER, *scores, "prompt", "model_title", "thinking", "cut"]
+    header = [*_HEADER, *scores, "prompt", *_AFTER_PROMPT]
     write_table(path, as_document(design, results), header, _rows(design, results))
 
 
@@ -50,4 +51,5 @@ def _rows(design: Design, results: Results) -> Iterator[list[object]]:
                 *(item.calibrated_predicted, item.output),
                 *(item.logprobs[run.template.labels[label]] for label in design.task.labels),
                 *(run.prompt_of(item), run.model_title, run.thinking, item.cut),
+                *(model.adapter or "", model.adapter_revision or ""),
             ]

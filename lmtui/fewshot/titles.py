@@ -26,8 +26,10 @@ def model_titles(models: Iterable[ModelInfo]) -> dict[ModelInfo, str]:
     models = list(dict.fromkeys(models))
     titles = _with_folders([each.short_name for each in models], [each.name for each in models])
     for details in (
+        [f"({each.adapter})" if each.adapter else "" for each in models],
         [each.engine for each in models],
         [each.revision[:7] for each in models],
+        [(each.adapter_revision or "")[:7] for each in models],
         [each.device for each in models],
         [f"context {each.context}" for each in models],
     ):
@@ -60,7 +62,7 @@ def _with_details(titles: Sequence[str], details: Sequence[str]) -> list[str]:
     result = []
     for title, detail in pairs:
         differs = any(other == title and theirs != detail for other, theirs in pairs)
-        result.append(f"{title} {detail}" if differs else title)
+        result.append(f"{title} {detail}" if differs and detail else title)
     return result
 
 

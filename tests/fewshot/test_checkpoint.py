@@ -45,6 +45,7 @@ def test_what_only_describes_a_task_or_a_model_does_not_count(design):
 
 def test_another_model_design_or_data_starts_afresh(design):
     assert saved_parts(design, model_info(precision="F16")) == 0
+    assert saved_parts(design, model_info(adapter="lora", adapter_revision="1")) == 0
     assert saved_parts(design, model_info(), HASHES | {"test": "edited"}) == 0
     assert saved_parts(structs.replace(design, thinking=True), model_info()) == 0
 

@@ -18,6 +18,7 @@ from lmtui.fewshot.summary import run_titles, summarize
         ([("a/final", {}), ("b/final", {}), ("c/other", {})], ["a/final", "b/final", "other"]),
         ([("/a/x/final", {}), ("/b/x/final", {})], ["a/x/final", "b/x/final"]),
         ([("m", {}), ("m", {"precision": "F16"})], ["m llama.cpp Q8_0", "m llama.cpp F16"]),
+        ([("m", {"adapter": "a/x"}), ("m", {"adapter": "b/x"})], ["m+x (a/x)", "m+x (b/x)"]),
         ([("m", {"revision": "aaa"}), ("m", {"revision": "bbb"})], ["m aaa", "m bbb"]),
         ([("m", {"revision": "a" * 9}), ("m", {"revision": "a" * 8})], ["m #1", "m #2"]),
     ],
