@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -70,10 +71,15 @@ def read_text(path: str | Path, megabytes: int) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, megabytes=5)
     try:
-        return tomllib.loads(read_text(path, megabytes=5))
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise LmtuiError(f"{path} is not valid TOML: {error}.") from None
+        message = f"{path} is not valid TOML: {error}."
+        if place := re.search(r"\(at line (\d+), column \d+\)$", str(error)):
+            line = text.split("\n")[int(place[1]) - 1]
+            message += f" That line is {shortened(line)!r}."  # repr shows a no-break space
+        raise LmtuiError(message) from None
 
 
 def write_text(path: Path, text: str) -> None:

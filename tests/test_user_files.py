@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lmtui.errors import LmtuiError, LmtuiWarning, showing_warnings
-from lmtui.files import check_writable, read_text, user_path, write_text
+from lmtui.files import check_writable, read_text, read_toml, user_path, write_text
 
 MENU = "It’s a crème brûlée.\nZoë didn’t mind.\nPages 3"
 
@@ -116,6 +116,12 @@ def test_the_first_line_that_is_not_utf8_is_named(data, line):
 def test_lines_are_counted_in_the_unpacked_text():
     _, (told,) = read(gzip.compress(b"a\nb\xe9"), "text.txt.gz")
     assert "line 2 is not UTF-8 (byte 0xE9)" in told
+
+
+def test_a_line_that_is_not_toml_is_quoted_with_what_hides_in_it():
+    Path("a.toml").write_text('a = 1\nb =\xa0"x"\n', "utf-8")
+    with pytest.raises(LmtuiError, match=r"""That line is 'b =\\xa0"x"'"""):
+        read_toml(Path("a.toml"))
 
 
 def test_a_script_gets_a_python_warning():

@@ -55,11 +55,11 @@ def test_a_command_keeps_its_arguments_and_flags(command):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", surface.COMMANDS)
-def test_json_keeps_its_fields(cli, tiny, berts, name):
+def test_json_keeps_its_fields(cli, fake, berts, name):
     surface.lay_out(paths.sessions_dir())
     if name == "cache":
-        cli("convert", "-m", tiny)
-    result = cli(*(each.format(causal=tiny, **berts) for each in surface.COMMANDS[name]), "--json")
+        cli("convert", "-m", fake)
+    result = cli(*(each.format(causal=fake, **berts) for each in surface.COMMANDS[name]), "--json")
     assert result.status == 0, result.err
     found = surface.json_fields(result.lines or json.loads(result.out))
     assert set(released("fields.json")[name]) - found == set()
