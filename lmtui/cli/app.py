@@ -113,10 +113,11 @@ def _prompt(text: str) -> str:
 
 def _as_it_was(options: ModelOptions, model: ModelInfo) -> ModelOptions:
     """A session goes on with its own model, unless the command line names another."""
-    if _is_typed("model") or model.capabilities.is_remote:
+    if model.capabilities.is_remote or (_is_typed("model") and options.model != model.name):
         return options
-    options = structs.replace(options, model=model.name)
-    if _is_typed("backend", "quant", "device"):
+    # Flags such as --trust-remote-code were given for the session's model, not the default one.
+    options = structs.replace(options, model=model.name).as_loaded(model)
+    if _is_typed("model", "backend", "quant", "device"):
         return options
     quant = model.precision if model.precision in QUANTS else None
     return structs.replace(options.on(model.backend), quant=quant)

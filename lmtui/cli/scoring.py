@@ -151,12 +151,17 @@ def _sides(
     """The first side is the reference, so left to itself it runs unquantized."""
     if first.backend == "auto" and not first.quant and not first.is_gguf:
         first = first.on("torch")
-    second = structs.replace(
-        first.with_model(model or first.model),
-        # On a command line, these are given for both of the models that it names.
-        trust_remote_code=first.trust_remote_code,
-        allow_pickle=first.allow_pickle,
-    )
+    second = first
+    if model:
+        second = structs.replace(
+            first.with_model(model),
+            # Naming the same model again sets it against its adapter or its other revision.
+            adapter=None,
+            revision=None,
+            # On a command line, these are given for both of the models that it names.
+            trust_remote_code=first.trust_remote_code,
+            allow_pickle=first.allow_pickle,
+        )
     if backend is None and (quant or second.is_gguf):
         backend = "llama"
     elif backend is None and not model:

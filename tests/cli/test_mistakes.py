@@ -8,7 +8,7 @@ QUICK = [
     ("next hi --top-p 1.5", "top-p must be"),
     ("next hi --temperature nan", "temperature must be"),
     ("next hi --beams 33", "beams must be"),
-    ("next hi -m ./absent", "no model folder"),
+    ("next hi -m ./absent", "no folder or file"),
     ("next hi -m 'not a/model/name'", "no model"),
     ("next 'a b c d' -m {raw} -b llama --context 2", "context holds 2"),
     ("next hi -m {raw} -b llama --chat", "no chat template"),

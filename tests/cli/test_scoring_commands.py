@@ -113,5 +113,12 @@ def test_a_stray_byte_is_named_beside_the_score(score):
     assert result.json["perplexity"] and "text.txt, line 2 is not UTF-8" in result.err
 
 
+def test_two_models_of_one_name_are_told_apart(cli, fake_raw):
+    for run in ("runA", "runB"):
+        shutil.copytree(fake_raw, f"{run}/final")
+    told = cli("compare", "text.txt", "-m", "runA/final", "--vs-model", "runB/final", "-qF16").err
+    assert "A: runA/final" in told and "B: runB/final" in told
+
+
 def test_two_kinds_of_comparison_are_refused(compare):
     assert "Give one of them" in compare("text.txt", "--free", "--ladder").err

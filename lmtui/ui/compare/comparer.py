@@ -60,8 +60,15 @@ class Comparer(Controller):
         return [chosen or each for chosen, each in zip(self._chosen, usual, strict=True)]
 
     def side_title(self, number: int) -> str:
-        side = self.sides[number]
-        title = f"{SIDES[number]}: {Path(side.model).name} · {side.capabilities.title}"
+        side, other = self.sides[number], self.sides[1 - number]
+        name = Path(side.model).name
+        if side.model != other.model and name == Path(other.model).name:
+            name = side.model
+        if side.revision:
+            name += f"@{side.revision}"
+        if side.adapter:
+            name += f"+{Path(side.adapter).name}"
+        title = f"{SIDES[number]}: {name} · {side.capabilities.title}"
         if side.capabilities.quantizes and not side.is_gguf:
             title += f" {side.quant or DEFAULT_QUANT}"
         return title
@@ -104,7 +111,8 @@ class Comparer(Controller):
     async def take(self, row: int) -> None:
         if self.view == LADDER and row < len(self.measured.rungs):
             model = self.measured.rungs[row].second.model
-            options = self.engine.options.with_model(model.name)
+            options = structs.replace(self.engine.options, adapter=None, revision=None)
+            options = options.as_loaded(model)
             await self.engine.switch(options.on(model.backend, model.precision))
             self.shared.say(f"Now on {model.summary}.", "good")
 

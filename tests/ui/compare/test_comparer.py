@@ -56,9 +56,11 @@ async def test_a_result_and_the_typed_text_are_there_after_a_kill(
         assert shown in user.screen
         await kill(user, monkeypatch)
     async with compare() as user:
-        user.own.open_view(view)
+        await user.settle()
+        await user.press(*["f8"] * user.own.VIEWS.index(view))
         await user.rest()
-        assert user.own.measured == measured and body(user) == lines
+        assert user.own.measured == measured
+        assert body(user) == lines
         assert user.app.shared.engine.state == "unloaded"
 
 
