@@ -3,6 +3,8 @@
 import inspect
 import re
 
+import transformers
+
 from lmtui.backends.pytorch.loading import cached_per_token, skeleton
 from lmtui.errors import LmtuiError
 from lmtui.inspection.results import Anatomy
@@ -31,7 +33,10 @@ def anatomy(options: ModelOptions, report: Report) -> Anatomy:
             "Name the model that it was made from."
         )
     checkpoint = Checkpoint(options.model, report)
-    model = skeleton(kind_of(checkpoint, options), checkpoint, options)
+    names = checkpoint.config.get("architectures") or ()
+    is_bare = checkpoint.is_masked and any(str(name).endswith("Model") for name in names)
+    kind = transformers.AutoModel if is_bare else kind_of(checkpoint, options)
+    model = skeleton(kind, checkpoint, options)
     model.tie_weights()
     config, parts = model.config.get_text_config(), dict.fromkeys(_PARTS, 0)
     for name, weight in model.named_parameters():

@@ -28,15 +28,22 @@ class Inspector(Network):
         """`auto` is PyTorch here, for the unquantized model's numbers, unless it is a GGUF."""
         if options.capabilities.is_remote:
             raise LmtuiError(NEEDS_WEIGHTS)
-        if options.is_gguf or not options.capabilities.trains:  # so PyTorch is ruled out
-            # The view has a context of its own, so the backend's is as small as can be.
-            loaded = loading.load(structs.replace(options, context=2, draft=None), report)
-            with closing(loaded.backend):
-                return cls.of(loaded)
-        checkpoint, tokenizer = loading.open_checkpoint(options, report)
-        with needing("torch"):
-            from lmtui.inspection.torch_subject import load_subject
-        return cls(checkpoint.name, tokenizer, load_subject(checkpoint, options, report))
+        options.check_backend()
+        if not options.is_gguf:
+            checkpoint, tokenizer = loading.open_checkpoint(options, report)
+            if options.capabilities.trains:  # PyTorch is not ruled out
+                with needing("torch"):
+                    from lmtui.inspection.torch_subject import load_subject
+                return cls(checkpoint.name, tokenizer, load_subject(checkpoint, options, report))
+            if checkpoint.is_masked:
+                raise LmtuiError(
+                    f"{checkpoint.name} is a masked model, and those run only on PyTorch. "
+                    "Use --backend torch."
+                )
+        # The view has a context of its own, so the backend's is as small as can be.
+        loaded = loading.load(structs.replace(options, context=2, draft=None), report)
+        with closing(loaded.backend):
+            return cls.of(loaded)
 
     @classmethod
     def of(cls, loaded: loading.Loaded) -> Self:

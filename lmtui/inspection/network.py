@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lmtui.analysis.results import Guess
 from lmtui.errors import LmtuiError, check_utf8
@@ -117,15 +118,14 @@ def check_top(top: int) -> None:
         raise LmtuiError(f"top must be at least 1, not {top}.")
 
 
-def softmax(logits: Array) -> Array:
+def softmax(logits: Array) -> NDArray[np.float64]:
     if not np.isfinite(top := logits.max()):
         raise LmtuiError("The model gives logits that are not numbers. Try another dtype.")
-    weights = np.exp(logits - top)
-    probabilities: Array = weights / weights.sum()
-    return probabilities
+    weights = np.exp(logits - top, dtype=np.float64)
+    return np.asarray(weights / weights.sum())
 
 
-def largest(values: Array, count: int) -> list[int]:
+def largest(values: NDArray[np.floating], count: int) -> list[int]:
     """The places of the largest values, in order."""
     count = min(count, len(values))
     places = np.sort(np.argpartition(-values, count - 1)[:count])

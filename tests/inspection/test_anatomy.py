@@ -1,6 +1,6 @@
 import pytest
 from support import GPT2
-from tiny_checkpoints import causal_checkpoint
+from tiny_checkpoints import causal_checkpoint, encoder_checkpoint, plain
 
 import lmtui
 
@@ -19,3 +19,9 @@ def test_a_hybrid_caches_keys_and_values_only_where_it_attends(tmp_path):
 
 def test_gpt1_keeps_no_cache(tmp_path):
     assert lmtui.anatomy(causal_checkpoint(tmp_path / "gpt1", "post-norm")).kv_bytes_per_token == 0
+
+
+@pytest.mark.parametrize("head", ["", "ForMaskedLM", "ForTokenClassification"])
+def test_an_encoder_is_counted_with_the_head_that_it_has(head, tmp_path):
+    folder = encoder_checkpoint(tmp_path / "encoder", head=head)
+    assert lmtui.anatomy(folder).parameters == plain(folder, f"AutoModel{head}").num_parameters()

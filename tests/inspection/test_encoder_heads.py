@@ -51,3 +51,9 @@ def test_vectors_are_the_encoders(folder):
 def test_without_its_own_head_it_does_not_fill_gaps(head, tmp_path):
     with pytest.raises(LmtuiError, match="no head for filling gaps"):
         lmtui.inspect(encoder_checkpoint(tmp_path / "encoder", head=head)).fill("a [MASK]")
+
+
+def test_an_encoder_on_llama_is_sent_to_pytorch(tmp_path):
+    options = lmtui.ModelOptions(model=str(encoder_checkpoint(tmp_path / "bert")), backend="llama")
+    with pytest.raises(LmtuiError, match="only on PyTorch"):
+        lmtui.inspect(options)
