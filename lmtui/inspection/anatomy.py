@@ -32,7 +32,7 @@ def anatomy(options: ModelOptions, report: Report) -> Anatomy:
             f"{options.model} is a GGUF, which has no config.json to take the shape from. "
             "Name the model that it was made from."
         )
-    checkpoint = Checkpoint(options.model, report)
+    checkpoint = Checkpoint.of(options, report)
     names = checkpoint.config.get("architectures") or ()
     is_bare = checkpoint.is_masked and any(str(name).endswith("Model") for name in names)
     kind = transformers.AutoModel if is_bare else kind_of(checkpoint, options)

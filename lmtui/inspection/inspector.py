@@ -34,7 +34,9 @@ class Inspector(Network):
             if options.capabilities.trains:  # PyTorch is not ruled out
                 with needing("torch"):
                     from lmtui.inspection.torch_subject import load_subject
-                return cls(checkpoint.name, tokenizer, load_subject(checkpoint, options, report))
+                subject = load_subject(checkpoint, options, report)
+                adapter = checkpoint.adapter.name if checkpoint.adapter else None
+                return cls(options.model, tokenizer, subject, adapter)
             if checkpoint.is_masked:
                 raise LmtuiError(
                     f"{checkpoint.name} is a masked model, and those run only on PyTorch. "
@@ -49,7 +51,7 @@ class Inspector(Network):
     def of(cls, loaded: loading.Loaded) -> Self:
         """The model that is loaded already, with no second copy."""
         subject = _SUBJECTS[loaded.info.backend](loaded)
-        return cls(loaded.info.name, loaded.tokenizer, subject)
+        return cls(loaded.info.name, loaded.tokenizer, subject, loaded.info.adapter or None)
 
     def neighbours(self, word: str, *, top: int = 10) -> Neighbours:
         return vectors.neighbours(self, word, top)
@@ -80,9 +82,17 @@ class Inspector(Network):
 
 def _torch_subject(loaded: loading.Loaded) -> Subject:
     from lmtui.inspection.torch_subject import subject_of
+    from lmtui.inspection.torch_view import TorchView
 
     backend: Any = loaded.backend
-    return subject_of(loaded.info.name, backend.model, causal=True)
+    name, model = loaded.info.name, backend.model
+
+    def with_adapter() -> None:
+        """The last request may have turned it off."""
+        backend.apply(structs.replace(backend.intervention, adapter=True))
+
+    subject = subject_of(name, model, causal=True)
+    return subject._replace(open_view=partial(TorchView, name, model, with_adapter))
 
 
 def _llama_subject(loaded: loading.Loaded) -> Subject:

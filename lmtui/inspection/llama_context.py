@@ -62,7 +62,7 @@ class WatchedContext:
         self._model = model
         self._pass = _Pass()
         self._callback = llama_cpp.ggml_backend_sched_eval_callback(self._pass)
-        params = llama_cpp.llama_context_default_params()
+        params = model.context_params()
         params.n_ctx = params.n_batch = params.n_ubatch = size  # a text is one graph
         params.n_threads = params.n_threads_batch = threads
         params.offload_kqv = params.op_offload = False

@@ -14,12 +14,8 @@ from lmtui.inspection.view import Array, Hook, Hooks, Point, Site, View, probe_i
 
 _CONTEXT_STEP = 256
 _EMBEDDINGS = "token_embd.weight"
-# The first name that a layer has is the one. llama.cpp counts layers from 0.
-_NAMES = {
-    Site.RESIDUAL: ("l_out", "layer_out", "post_moe", "post_ffn"),
-    Site.HEADS: ("kqv_mla", "kqv"),
-    Site.WEIGHTS: ("kq_soft_max",),
-}
+_RESIDUAL_NAMES = ("l_out", "layer_out", "post_moe", "post_ffn")
+"""The first that a layer has is the one. llama.cpp counts layers from 0."""
 
 
 class _Traced(NamedTuple):
@@ -34,10 +30,9 @@ class LlamaView(View):
         self._context = WatchedContext(model, _CONTEXT_STEP, threads)
         vocabulary = llama_cpp.llama_vocab_n_tokens(model.vocab)
         layers = llama_cpp.llama_model_n_layer(model.pointer)
-        ids, graph = probe_ids(vocabulary), list[_Traced]()
-        self._context.run(
-            ids, list(range(len(ids))), lambda node, tensor: graph.append(_Traced(node, tensor))
-        )
+        ids = probe_ids(vocabulary)
+        shapes_for_one = {each.node: each.tensor.shape for each in self._trace(ids, [len(ids) - 1])}
+        graph = self._trace(ids, list(range(len(ids))))
         self._nodes = _find_points(graph, layers, len(ids))
         # Weights belong to the model, so they outlive the graph.
         self._tables = {
@@ -47,15 +42,22 @@ class LlamaView(View):
             for source in each.tensor.sources
             if source.name.startswith(_EMBEDDINGS)
         }
-        names = {each.node.name for each in graph}
+        shapes = {each.node.name: each.tensor.shape for each in graph}
+        self._heads = {
+            layer + 1: shapes[name][1]
+            for layer in range(layers)
+            if (name := f"kq_soft_max-{layer}") in shapes
+        }
         super().__init__(
             name,
             layers=layers,
-            attending=[at + 1 for at in range(layers) if f"kq_soft_max-{at}" in names],
+            attending=list(self._heads),
             points=set(self._nodes),
             vocabulary=vocabulary,
             tolerance=0.01,
         )
+        same = {each.node for each in graph if each.tensor.shape == shapes_for_one.get(each.node)}
+        self._trimmed = {point for point, node in self._nodes.items() if node not in same}
 
     def embeddings(self, start: int, end: int) -> Array:
         if list(self._tables) != [_EMBEDDINGS]:  # an adapter adds tables of its own
@@ -68,7 +70,7 @@ class LlamaView(View):
             self._context = WatchedContext(self._model, size, self._threads)
         outputs = sorted(set(positions))
         visits: dict[Node, Visit] = {
-            self._nodes[point]: partial(_visit, point.site, hook, len(ids), outputs)
+            self._nodes[point]: partial(self._visit, point, hook, len(ids), outputs)
             for point, hook in hooks.items()
         }
         logits = self._context.run(ids, outputs, lambda node, _: visits.pop(node, None))
@@ -76,14 +78,41 @@ class LlamaView(View):
             raise LmtuiError(f"{self.name} does not expose {min(visits).name} for this text.")
         return logits[np.searchsorted(outputs, positions)]
 
+    def _trace(self, ids: list[int], outputs: list[int]) -> list[_Traced]:
+        graph: list[_Traced] = []
+        self._context.run(ids, outputs, lambda node, tensor: graph.append(_Traced(node, tensor)))
+        return graph
+
+    def _visit(
+        self, point: Point, hook: Hook, tokens: int, outputs: list[int], tensor: Tensor
+    ) -> None:
+        stored = tensor.read()[0]
+        if point.site is Site.WEIGHTS:  # (heads, rows, cache slots)
+            values = stored[:, :, :tokens].transpose(1, 0, 2)
+        elif point.site is Site.HEADS:  # (1, rows, the heads side by side)
+            values = stored.reshape(stored.shape[1], self._heads[point.layer], -1)
+        else:
+            values = stored[0]
+        rows = outputs if len(values) < tokens else list(range(tokens))
+        activation = np.full((tokens, *values.shape[1:]), np.nan, np.float32)
+        activation[rows] = values
+        if (replacement := hook(activation)) is not None:
+            tensor.write(replacement[rows])
+
 
 def _find_points(graph: list[_Traced], layers: int, tokens: int) -> dict[Point, Node]:
     last = {each.node.name: each for each in graph}
     found: dict[Point, _Traced | None] = {Point(Site.FINAL, layers): last.get("result_norm")}
-    for site, names in _NAMES.items():
-        for layer in range(layers):
-            named = (last.get(f"{name}-{layer}") for name in names)
-            found[Point(site, layer + 1)] = next(filter(None, named), None)
+    # What each matrix of weights multiplies.
+    by_address = {each.tensor.address: each for each in graph}
+    products = (each.tensor.sources for each in graph if each.tensor.operation == "MUL_MAT")
+    inputs = {weights.name: by_address.get(rows.address) for weights, rows in products}
+    for layer in range(layers):
+        named = (last.get(f"{name}-{layer}") for name in _RESIDUAL_NAMES)
+        found[Point(Site.RESIDUAL, layer + 1)] = next(filter(None, named), None)
+        if weights := last.get(f"kq_soft_max-{layer}"):
+            found[Point(Site.WEIGHTS, layer + 1)] = weights
+            found[Point(Site.HEADS, layer + 1)] = inputs.get(f"blk.{layer}.attn_output.weight")
     if first_output := found[Point(Site.RESIDUAL, 1)]:
         found[Point(Site.RESIDUAL, 0)] = _first_input(graph, first_output)
     nodes = {}
@@ -96,15 +125,15 @@ def _find_points(graph: list[_Traced], layers: int, tokens: int) -> dict[Point, 
 
 
 def _has_shape(site: Site, tensor: Tensor, tokens: int) -> bool:
-    if site in (Site.HEADS, Site.WEIGHTS):
+    if site is Site.WEIGHTS:
         return tensor.shape[0] == 1 and tensor.shape[2] == tokens
     return tensor.shape[:3] == (1, 1, tokens)
 
 
 def _first_input(graph: list[_Traced], first_output: _Traced) -> _Traced | None:
     """It has no one name. It is what the first layer's skip connection brings from before it."""
-    start = next(at for at, each in enumerate(graph) if each.node.name.endswith("-0"))
     end = [each.node for each in graph].index(first_output.node)
+    start = next((at for at, each in enumerate(graph) if _reads_first_layer(each.tensor)), end)
     earlier = {each.tensor.address: each for each in graph[:start]}
     for each in reversed(graph[start : end + 1]):
         for source in each.tensor.sources:
@@ -114,16 +143,5 @@ def _first_input(graph: list[_Traced], first_output: _Traced) -> _Traced | None:
     return None
 
 
-def _visit(site: Site, hook: Hook, tokens: int, outputs: list[int], tensor: Tensor) -> None:
-    values = tensor.read()[0]
-    if site is Site.WEIGHTS:  # (heads, queries, cache slots)
-        hook(values[:, :, :tokens].transpose(1, 0, 2))
-    elif site is Site.HEADS:  # (heads, tokens, head width)
-        if (heads := hook(values.transpose(1, 0, 2))) is not None:
-            tensor.write(heads.transpose(1, 0, 2))
-    else:  # (1, rows, width). After the last attention, the rows are only those that give logits.
-        rows = outputs if values.shape[1] < tokens else list(range(tokens))
-        states = np.full((tokens, values.shape[2]), np.nan, np.float32)
-        states[rows] = values[0]
-        if (replacement := hook(states)) is not None:
-            tensor.write(replacement[rows])
+def _reads_first_layer(tensor: Tensor) -> bool:
+    return any(source.name.startswith("blk.0.") for source in tensor.sources)

@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,9 +43,13 @@ class Encoding(NamedTuple):
 
 
 class Network:
-    def __init__(self, name: str, tokenizer: Tokenizer, subject: Subject) -> None:
+    def __init__(
+        self, name: str, tokenizer: Tokenizer, subject: Subject, adapter: str | None = None
+    ) -> None:
         self.name, self.tokenizer = name, tokenizer
         self.model, self.engine = subject.model, subject.engine
+        if adapter:
+            self.engine += f" + {Path(adapter).name}"
         self.causal, self.predicts_tokens = subject.causal, subject.predicts_tokens
         self.limit = min(subject.context or MAX_INSPECTED_TOKENS, MAX_INSPECTED_TOKENS)
         self.wordpiece = (

@@ -39,7 +39,7 @@ class Neighbours(Struct, frozen=True):
     """The word's tokens, whose embeddings are averaged."""
     neighbours: list[Neighbour]
     engine: str = ""
-    """The backend and the precision, as in `llama.cpp Q8_0`."""
+    """The backend and the precision, as in `llama.cpp Q8_0`, and any adapter."""
 
 
 class Similarity(Struct, frozen=True):

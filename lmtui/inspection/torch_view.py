@@ -1,6 +1,6 @@
 """The view of a transformers model, by forward hooks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -21,8 +21,9 @@ from lmtui.inspection.view import Array, Hook, Hooks, Point, Site, View, probe_i
 class TorchView(View):
     """For a model with no language-modelling head, its final hidden states stand in for logits."""
 
-    def __init__(self, name: str, model: Any) -> None:
-        self._model = model
+    def __init__(self, name: str, model: Any, prepare: Callable[[], None] = lambda: None) -> None:
+        """`prepare` is called before each use, for a model that a backend shares."""
+        self._model, self._prepare = model, prepare
         vocabulary = len(model.get_input_embeddings().weight)
         with torch.inference_mode():
             layout = find_layout(name, model, self._tensor(probe_ids(vocabulary)))
@@ -40,9 +41,13 @@ class TorchView(View):
         )
 
     def embeddings(self, start: int, end: int) -> Array:
-        return _copy(self._model.get_input_embeddings().weight[start:end])
+        self._prepare()
+        table = self._model.get_input_embeddings()  # called, so that an adapter on it applies
+        with torch.inference_mode():
+            return _copy(table(torch.arange(start, end, device=table.weight.device)))
 
     def _forward(self, ids: list[int], hooks: Hooks, positions: list[int]) -> Array:
+        self._prepare()
         try:
             with torch.inference_mode(), ExitStack() as stack:
                 options: dict[str, Any] = {}

@@ -66,6 +66,8 @@ class View(ABC):
         """The layers that have attention. A hybrid's others are recurrent or convolutional."""
         self.vocabulary = vocabulary
         self._points = points
+        self._trimmed: set[Point] = set()
+        """The points where the backend computes only the rows that give logits."""
         self._tolerance = tolerance
         self._checked: set[Site] = set()
 
@@ -74,8 +76,7 @@ class View(ABC):
     ) -> Array:
         """The logits at `positions`, from one uncached pass with `hooks` in it.
 
-        A backend may skip the other positions after the last layer's attention. Their rows are
-        NaN there.
+        Late in the pass, llama.cpp drops the other positions. A hook finds NaN in their rows.
         """
         self.check_ids(ids)
         guarded: dict[Point, Hook] = {}
@@ -96,10 +97,9 @@ class View(ABC):
             if len(found) == len(set(points)):
                 raise _AllReadError
 
-        is_past_attention = {Point(Site.RESIDUAL, self.layers), Point(Site.FINAL, self.layers)}
         with suppress(_AllReadError):
             hooks = {point: partial(keep, point) for point in points}
-            self.run(ids, hooks, rows if is_past_attention.intersection(points) else [-1])
+            self.run(ids, hooks, rows if self._trimmed.intersection(points) else [-1])
         return [found[point] for point in points]
 
     def unembed(self, states: Array) -> Array:
@@ -113,7 +113,7 @@ class View(ABC):
 
     @abstractmethod
     def embeddings(self, start: int, end: int) -> Array:
-        """Rows of the table of token embeddings."""
+        """Rows of the table of token embeddings, up to a scale that they share."""
 
     @abstractmethod
     def _forward(self, ids: list[int], hooks: Hooks, positions: list[int]) -> Array:

@@ -89,6 +89,8 @@ class Output:
             "step": step,
             "plan": structs.replace(self._plan, text=self._plan.text.strip()[:80]),
         }
+        if checkpoint.adapter:  # it was merged in before the first step
+            record["adapter"] = checkpoint.adapter.address
         try:
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)

@@ -1,7 +1,7 @@
 from functools import cache
 
 import pytest
-from tiny_checkpoints import causal_checkpoint, plain
+from random_models import causal_checkpoint, plain
 
 import lmtui
 

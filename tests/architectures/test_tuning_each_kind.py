@@ -4,7 +4,7 @@ import math
 from functools import cache
 
 import pytest
-from tiny_checkpoints import CAUSAL, plain
+from random_models import CAUSAL, plain
 
 import lmtui
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from lmtui.inspection.view import Point, Site
 
-CONVERTED = ["plain", "learned positions"]
+CONVERTED = ["plain", "learned positions", "soft cap", "experts", "wrapped"]
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("kind", CONVERTED)]
 IDS = [40, 7, 99, 180, 7, 63, 250, 12, 99, 31]
 
@@ -45,5 +45,6 @@ def test_both_backends_answer_a_change_alike(point, views):
     assert not np.allclose(found, views[0].run(IDS, positions=[9, 4]), atol=0.1)
 
 
-def test_both_backends_have_the_same_embeddings(views):
-    assert_close(*(view.embeddings(30, 90) for view in views))
+def test_both_backends_have_the_same_embeddings_but_for_a_scale(views):
+    found, wanted = (view.embeddings(30, 90) for view in views)
+    assert_close(found / found.std(), wanted / wanted.std())

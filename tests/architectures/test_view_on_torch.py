@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from tiny_checkpoints import ATTENDING, CAUSAL
+from random_models import ATTENDING, CAUSAL
 
 import lmtui
 from lmtui import LmtuiError

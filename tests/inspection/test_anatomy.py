@@ -1,6 +1,6 @@
 import pytest
+from random_models import causal_checkpoint, encoder_checkpoint, plain
 from support import GPT2
-from tiny_checkpoints import causal_checkpoint, encoder_checkpoint, plain
 
 import lmtui
 

@@ -2,7 +2,7 @@
 
 import pytest
 from numpy.testing import assert_allclose
-from tiny_checkpoints import encoder_checkpoint, plain
+from random_models import encoder_checkpoint, plain
 
 import lmtui
 from lmtui import LmtuiError

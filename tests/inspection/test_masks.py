@@ -1,8 +1,8 @@
 from types import SimpleNamespace
 
 import pytest
+from random_models import encoder_checkpoint
 from support import BERT, CAT, plain_model
-from tiny_checkpoints import encoder_checkpoint
 
 import lmtui
 from lmtui import LmtuiError

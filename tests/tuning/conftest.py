@@ -1,5 +1,5 @@
 import pytest
-from tiny_checkpoints import causal_checkpoint, encoder_checkpoint
+from random_models import causal_checkpoint, encoder_checkpoint
 
 
 @pytest.fixture(scope="session")

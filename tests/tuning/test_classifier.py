@@ -1,9 +1,13 @@
+from itertools import islice
+
 import pytest
+from random_models import encoder_checkpoint, plain
 from support import BERT
-from tiny_checkpoints import encoder_checkpoint, plain
 
 import lmtui
-from lmtui import LmtuiError, Plan, load_task
+from lmtui import LmtuiError, ModelOptions, Plan, api, load_task
+from lmtui.progress import ignore
+from lmtui.prompts.building import preamble
 
 pytestmark = pytest.mark.slow
 
@@ -12,12 +16,27 @@ def short_plan(output, task="sentiment"):
     return Plan(task=load_task(task), output=str(output), steps=1, batch=2, limit=2, shots=1)
 
 
-def test_classify_gives_the_new_heads_probabilities(cli):
-    from transformers import AutoTokenizer
+def test_before_it_has_a_head_bert_answers_by_filling_a_mask(bert):
+    from lmtui.tuning.examples import split
 
-    path = lmtui.tune(BERT, short_plan("head")).path
-    inputs = AutoTokenizer.from_pretrained(path)("good film", return_tensors="pt")
-    wanted = plain(path, "AutoModelForSequenceClassification")(**inputs).logits[0].softmax(0)
+    task = load_task("sentiment")
+    plan = Plan(task=task, output="head", limit=6)
+    _, zero_shot = islice(api.tuning_events(ModelOptions(model=BERT), plan, ignore), 2)
+    right = 0
+    for row, _ in split(task, plan.seed)[1][:6]:
+        (mask,) = bert.fill(f"{preamble(task, [])}{task.query(row)} [MASK].", top=30_000).masks
+        likeliest = next(each.text for each in mask.candidates if each.text in task.labels.values())
+        right += likeliest == task.word(row)
+    assert zero_shot.score == right / 6
+
+
+def test_classify_gives_the_new_heads_probabilities(cli, tmp_path):
+    import torch
+
+    base = encoder_checkpoint(tmp_path / "base", max_position_embeddings=512)
+    path = lmtui.tune(base, short_plan("head")).path
+    ids = torch.tensor([lmtui.inspect(path).encode("good film").ids])
+    wanted = plain(path, "AutoModelForSequenceClassification")(ids).logits[0].softmax(0)
     labels = cli("classify", "good film", "-m", path, "--json").json["labels"]
     assert {each["text"]: each["p"] for each in labels} == pytest.approx(
         {"negative": float(wanted[0]), "positive": float(wanted[1])}, abs=1e-4

@@ -3,8 +3,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 from driving import using
+from random_models import causal_checkpoint, encoder_checkpoint
 from support import CAT
-from tiny_checkpoints import causal_checkpoint, encoder_checkpoint
 
 from lmtui.ui.inspect.controller import InspectController
 
