@@ -163,11 +163,7 @@ class Comparer(Controller):
     async def _pick_model(self, number: int) -> None:
         title = f"Side {SIDES[number]}"
         self._chosen[number] = await pick_model(self.shared, self.sides[number], title)
-        # Leave to run a model's code is given by a flag, for one run of the app.
-        first, second = (
-            side and structs.replace(side, trust_remote_code=False, allow_pickle=False)
-            for side in self._chosen
-        )
+        first, second = map(_without_trust, self._chosen)
         self._setup.set(structs.replace(self.setup, sides=(first, second)))
 
     async def _pick_preset(self, number: int) -> None:
@@ -261,3 +257,10 @@ class Comparer(Controller):
         async for rung in self.shared.run_standalone(job):
             rungs.append(rung)
             self._keep(rungs=list(rungs))
+
+
+def _without_trust(side: ModelOptions | None) -> ModelOptions | None:
+    """Remote code and pickles need their flag at each start, so a stored side has neither."""
+    if side is None:
+        return None
+    return structs.replace(side, trust_remote_code=False, allow_pickle=False)

@@ -92,8 +92,8 @@ def tuning_lines(tuning: Tuning, is_running: bool, size: Size) -> list[Line]:
     elif is_running:
         state = paragraph(tuning.model, width)
     else:
-        told = f"! The run on {tuning.model} ended before it was saved in its folder."
-        state = paragraph(told, width, "warn")
+        told = tuning.problem or f"The run on {tuning.model} was stopped before its end."
+        state = paragraph(f"! {told}", width, "warn")
     loss = views.loss_plot(tuning.steps, width, max(min(height - 9 - len(state), 15), 5))
     return [*state, *views.outcome_table(tuning.outcomes, width), [], *loss]
 

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from lmtui.analysis.results import MAX_TEXT_MEGABYTES
+from lmtui.errors import LmtuiError
 from lmtui.files import check_not_a_stream, read_text, user_path
 from lmtui.host import jobs
 from lmtui.models.options import DEFAULT_MASKED_MODEL
@@ -25,6 +26,8 @@ class Tuning(Struct, kw_only=True):
     outcomes: list[Outcome] = []
     folder: str = ""
     """Where the tuned model is, once it is saved."""
+    problem: str = ""
+    """Why it ended early. After a failed save, this says where the model went."""
 
 
 class Tuner:
@@ -62,12 +65,17 @@ class Tuner:
 
     async def _run(self, job: jobs.Tune, tuning: Tuning) -> None:
         """The last run's table stays until this one has a row."""
-        async for event in self._shared.run_standalone(job):
-            if isinstance(event, Step):
-                tuning.steps.append(event)
-            else:
-                tuning.outcomes.append(event)
-            self._kept.set(tuning)
+        try:
+            async for event in self._shared.run_standalone(job):
+                if isinstance(event, Step):
+                    tuning.steps.append(event)
+                else:
+                    tuning.outcomes.append(event)
+                self._kept.set(tuning)
+        except LmtuiError as error:
+            if self.last is tuning:
+                self._kept.set(structs.replace(tuning, problem=str(error)))
+            raise
         self._kept.set(structs.replace(tuning, folder=str(Path(job.plan.output).resolve())))
         if job.options.model == DEFAULT_MASKED_MODEL:
             use = "`lmtui classify` uses it"

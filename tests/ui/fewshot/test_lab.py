@@ -144,6 +144,20 @@ async def test_tunings_table_is_there_after_a_kill(lab, monkeypatch):
         assert "87.5%" in user.screen and "sentiment-tuned" in user.own.tuner.last.folder
 
 
+async def test_where_a_model_went_after_a_failed_save_stays_with_its_table(lab, monkeypatch):
+    async def tune(job):
+        yield Outcome("fine-tuned", 0.875)
+        raise LmtuiError("The model is in another folder.")
+
+    without_a_model(monkeypatch)
+    async with lab() as user:
+        user.app.shared.run_standalone = tune
+        await user.press("f7", "ctrl+r", "enter", "enter", "enter")
+        await user.rest()
+        await user.press("f8", "f7")
+        assert "! The model is in another folder." in user.screen and "87.5%" in user.screen
+
+
 @pytest.mark.slow
 async def test_a_model_is_tuned_on_a_text(lab):
     Path("story.txt").write_text("The cat sat on the mat, and then it fell asleep.\n" * 40)
