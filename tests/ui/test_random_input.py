@@ -34,6 +34,8 @@ PASTES = (
     *("\x1b[31merror\x1b[0m\r\n\x1b[2J", "[/bold] [MASK] x[", "<think>a</think>b<|im_end|>"),
     *("🦦\u202e\u0301\0\x0c", "one\ntwo\n\n", " ", "word " * 200, "n" * 300, "rows.csv"),
 )
+DISRUPTIVE = ("free", "switch_backend", "choose_model", "tour", "quit", "help", *SCREENS)
+"""Actions that are taken less often, or no other work would ever get far."""
 SIZES = ((80, 24), (120, 40), (60, 20), (61, 33), (200, 50), (30, 8), (80, 24))
 
 
@@ -52,8 +54,8 @@ def confined(tmp_path, monkeypatch):
 
 
 class Monkey:
-    def __init__(self, user, chance, folder):
-        self.user, self.app, self.chance = user, user.app, chance
+    def __init__(self, user, chance, folder, home):
+        self.user, self.app, self.chance, self.home = user, user.app, chance, home
         self.log, self.performed = [], set()
         ask, say, perform = self.app.ask, self.app.shared.say, self.app.perform
 
@@ -88,7 +90,13 @@ class Monkey:
     def _gesture(self):
         chance, (width, height) = self.chance, self.app.size
         x, y = chance.randrange(width), chance.randrange(height)
-        kind = chance.choices(("key", "paste", "click", "scroll"), (84, 7, 7, 2))[0]
+        kind = chance.choices(("key", "paste", "click", "scroll", "command"), (168, 14, 14, 3, 1))[
+            0
+        ]
+        if kind == "command":
+            title = chance.choice([each.title for each in self.app.base.actions if not each.keys])
+            self.log += ["ctrl+p", title, "enter"]
+            return [key_event("ctrl+p"), events.Paste(title), key_event("enter")]
         if kind == "key":
             self.log.append(key := self._key())
             return [key_event(key)]
@@ -101,20 +109,23 @@ class Monkey:
         return [mouse_event(chance.choice((events.MouseScrollUp, events.MouseScrollDown)), x, y)]
 
     def _key(self):
-        """Mostly keys that mean something here. Those that change the screen are rarer."""
-        available = self.app.base.available()
-        local = [key for each in available if each.panes for key in each.keys.split()]
-        anywhere = [key for each in available if not each.panes for key in each.keys.split()]
-        groups = [("enter",), ("escape",), MOVES, EDITS, CHARACTERS, local or MOVES, anywhere]
-        weights = (10, 2, 22, 4, 12, 25, 14)
-        if isinstance(self.app.screen, Dialog):
-            weights = (22, 10, 30, 8, 14, 6, 6)
-        return self.chance.choice(self.chance.choices(groups, weights)[0])
+        """Mostly keys that mean something here."""
+        chance, in_dialog = self.chance, isinstance(self.app.screen, Dialog)
+        if self.app.current_mode != self.home and chance.random() < 0.1:
+            return next(each.keys for each in self.app.base.actions if each.name == self.home)
+        if chance.random() < (0.05 if in_dialog else 0.45):
+            actions = [each for each in self.app.base.available() if each.keys]
+            weights = [1 if each.name in DISRUPTIVE else 8 for each in actions]
+            return chance.choice(chance.choices(actions, weights)[0].keys.split()[:2])
+        groups = [("enter",), ("escape",), MOVES, EDITS, CHARACTERS]
+        return chance.choice(chance.choices(groups, (24, 12 if in_dialog else 2, 44, 8, 20))[0])
 
     async def _let_work_run(self):
         """Long enough for most jobs on the fake model to end. The others are interrupted."""
-        if (work := self.app.base.controller.work.task) is not None:
-            await asyncio.wait([work], timeout=2)
+        tasks = self.app.shared._tasks
+        if tasks and not isinstance(self.app.screen, Dialog):
+            await asyncio.wait(tasks, timeout=1.5)
+            await self.user.settle()
 
     async def come_to_rest(self):
         while isinstance(self.app.screen, Dialog):
@@ -161,16 +172,21 @@ async def test_random_input_raises_nothing_and_loses_nothing(fake, screen, tmp_p
                 assert work_in(user.app) == expected
             if left <= 0:
                 return
-            monkey = Monkey(user, chance, tmp_path.resolve())
+            monkey = Monkey(user, chance, tmp_path.resolve(), screen)
             if screen == "write":
                 await user.press(*"Hello", "enter")
                 await user.rest()
+            lab = user.app.controller_of("fewshot")
+            lab._form.set(
+                lab.form | {"shots": "0 1", "seeds": "1", "limit": "2"}
+            )  # so that it ends
             await user.app.go_to(screen)
             try:
                 await monkey.play(min(left, ROUND))
                 await monkey.come_to_rest()
             finally:
-                print("Actions:", *sorted(monkey.performed), "\nLast events:", monkey.log[-40:])
+                print("Actions:", *sorted(monkey.performed))
+                print("Last events:", *(repr(each)[:40] for each in monkey.log[-60:]))
             left -= len(monkey.log)
             expected = work_in(user.app)
             await kill(user, monkeypatch)
