@@ -85,6 +85,29 @@ def fake_model(folder, template=TEMPLATE, context=CONTEXT):
     return folder
 
 
+def fake_adapter(folder, base):
+    """A PEFT LoRA for the fake model, which changes none of its odds."""
+    folder.mkdir(parents=True, exist_ok=True)
+    config = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": str(base),
+        "r": 2,
+        "lora_alpha": 2,
+        "target_modules": ["q_proj"],
+    }
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    weights = {
+        f"base_model.model.model.layers.{layer}.self_attn.q_proj.{name}.weight": np.full(
+            shape, 0.1, np.float32
+        )
+        for layer in (0, 1)
+        for name, shape in (("lora_A", (2, _WIDTH)), ("lora_B", (_WIDTH, 2)))
+    }
+    save_file(weights, folder / "adapter_model.safetensors", {"format": "pt"})
+    return folder
+
+
 def _tokenizer():
     """Every byte is a token, and so is each word of the text with each of its beginnings."""
     splitter = pre_tokenizers.ByteLevel(add_prefix_space=False)

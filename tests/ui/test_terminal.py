@@ -9,10 +9,12 @@ import time
 import psutil
 import pytest
 from driving import PATIENCE, Terminal
-from fake_model import END_ID
+from fake_model import END_ID, fake_adapter
 from support import CAT, GPT2
 
 from lmtui import paths
+from lmtui.sessions.journal import read_session
+from lmtui.sessions.store import find_session
 from lmtui.ui.terminal import copy_through_tmux
 
 CRASHING = """
@@ -80,6 +82,17 @@ def test_resuming_brings_back_the_text_its_settings_and_the_unsent_message(greed
     with Terminal("--resume") as terminal:
         for text in ("asleep", "entropy", "max\xa0tokens\xa0100", "unsent"):
             terminal.until(text)
+
+
+def test_resuming_brings_back_the_adapter_and_the_thinking_switch(greedy, fake, tmp_path):
+    adapter = fake_adapter(tmp_path / "tuned", fake)
+    with Terminal(*greedy, "--adapter", adapter, "--thinking", "--prompt", "Hello") as terminal:
+        terminal.until(lambda: '"finish"' in session_text())
+    with Terminal("--resume", "--prompt", "Again") as terminal:
+        terminal.until(lambda: session_text().count('"finish"') == 2)
+        terminal.until("thinking on")
+    (model,) = read_session(find_session()).models
+    assert model.adapter == str(adapter)
 
 
 @pytest.mark.slow
