@@ -100,8 +100,12 @@ class Checkpoint(Source):
         return bool(_ENCODERS.fullmatch(model_type)) and not is_decoder
 
     @property
-    def is_quantized(self) -> bool:
-        return any(each.get("quantization_config") for each in (self.config, self.text_config))
+    def quantization(self) -> str | None:
+        """The method by which its weights are quantized, if they are."""
+        for config in (self.config, self.text_config):
+            if isinstance(table := config.get("quantization_config"), dict):
+                return str(table.get("quant_method", "bitsandbytes"))  # its older configs omit it
+        return None
 
     @property
     def has_safetensors(self) -> bool:

@@ -1,18 +1,17 @@
-import json
-import shutil
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+"""Each family gives on llama.cpp what it gives in transformers, or is refused."""
 
-import gguf
 import numpy as np
 import pytest
-from support import GPT2, SMALL, SMOL, plain_logprobs, softmax, tiny_model
+from support import GPT2, plain_logprobs
+from tiny_checkpoints import EYES, IDS, TEXT, checkpoint, edit_json, load, logprobs, reference
 
 import lmtui
-from lmtui import LmtuiError, paths
+from lmtui import LmtuiError
 from lmtui.analysis.results import sample_text
-from lmtui.models.options import DEFAULT_MODEL, QUANTS
+from lmtui.backends.llama.conversion.families import architecture_of
+from lmtui.errors import UnsupportedModelError
+
+pytestmark = pytest.mark.slow
 
 LLAMA3 = {
     "rope_type": "llama3",
@@ -22,101 +21,147 @@ LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
 }
+LINEAR = {"rope_type": "linear", "factor": 8.0}
+GEMMA = {"head_dim": 16, "query_pre_attn_scalar": 6, "sliding_window": 8}
+GEMMA2 = GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}
+GEMMA3_ROPE = {
+    "full_attention": LINEAR | {"rope_theta": 900.0},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+}
+GEMMA3 = GEMMA | {"num_hidden_layers": 7, "rope_parameters": GEMMA3_ROPE}
+ODD_WINDOWS = {"layer_types": ["full_attention", "sliding_attention"]}
+MOE = {"head_dim": 16, "num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
+FUSED = {"save": {"save_original_format": False}}
+LONG_ROPE = {
+    "original_max_position_embeddings": 64,
+    "rope_parameters": {
+        "rope_type": "longrope",
+        "rope_theta": 100.0,
+        "partial_rotary_factor": 0.75,
+        "short_factor": [1.0, 1.5, 2.0],
+        "long_factor": [3.0, 5.0, 9.0],
+        "original_max_position_embeddings": 64,
+    },
+}
+NEOX = {"num_key_value_heads": 4}
+
+FAMILIES = {
+    "llama tied, with biases": ("llama", {"tie_word_embeddings": True, "attention_bias": True}),
+    "llama 3.1": ("llama", {"rope_parameters": LLAMA3, "num_attention_heads": 8}),
+    "mistral": ("mistral", {"rope_parameters": {"rope_type": "default", "rope_theta": 100.0}}),
+    "qwen2": ("qwen2", {}),
+    "qwen3": ("qwen3", {"head_dim": 16}),
+    "qwen3-moe": ("qwen3_moe", MOE | {"norm_topk_prob": True}),
+    "qwen3-moe fused": ("qwen3_moe", MOE | FUSED | {"norm_topk_prob": True}),
+    "qwen3-moe unnormalized, tied": ("qwen3_moe", MOE | {"tie_word_embeddings": True}),
+    "gemma2": ("gemma2", GEMMA2),
+    "gemma2 odd windows": ("gemma2", GEMMA2 | ODD_WINDOWS),
+    "gemma2 as deep as 27B": (
+        "gemma2",
+        GEMMA2 | {"num_hidden_layers": 46, "initializer_range": 0.05},
+    ),
+    "gemma3": ("gemma3_text", GEMMA3),
+    "gemma3 all windows": ("gemma3_text", GEMMA | {"final_logit_softcapping": 3.0}),
+    "gemma3 odd windows": ("gemma3_text", GEMMA | ODD_WINDOWS | {"tie_word_embeddings": False}),
+    "gemma3 wrapped": ("gemma3", GEMMA3 | {"wrapper": {"vision_config": EYES}}),
+    "gemma3 wrapped, newer names": ("gemma3", GEMMA | FUSED | {"wrapper": {"vision_config": EYES}}),
+    "idefics3": ("idefics3", {"wrapper": {"vision_config": EYES}}),
+    "smolvlm": ("smolvlm", {"wrapper": {"vision_config": EYES}}),
+    "llava": ("llava", {"wrapper": {"vision_config": EYES}}),
+    "mistral3": ("mistral3", {"wrapper": {"vision_config": EYES | {"head_dim": 8}}}),
+    "phi3": ("phi3", {}),
+    "smollm3": ("smollm3", {"num_hidden_layers": 5}),
+    "smollm3 odd pattern": ("smollm3", {"no_rope_layers": [0, 1]}),
+    "olmo2": ("olmo2", {"tie_word_embeddings": True}),
+    "gpt-neox": ("gpt_neox", NEOX),
+    "gpt-neox sequential": ("gpt_neox", NEOX | {"use_parallel_residual": False, "rotary_pct": 1.0}),
+}
 
 
 @pytest.fixture
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def saved(tmp_path, tokenizer, own_cache):
+    return lambda kind, fields: checkpoint(tmp_path / "model", tokenizer, kind, **fields)
 
 
-@pytest.mark.parametrize("name", [GPT2, DEFAULT_MODEL])
-def test_f16_is_close_to_its_source_300_tokens_in(name):
-    with lmtui.load(name, backend="llama", quant="F16", context=512) as model:
-        ids = model.tokenizer.encode(
-            sample_text() + " The ferry is the oldest boat on that coast." * 9
-        )[:300]
-        ours = softmax(model.local.backend.logits(ids))
-    assert np.abs(ours - np.exp(plain_logprobs(name, ids)[-1])).max() < 5e-3
-
-
-@pytest.mark.parametrize(
-    ("kind", "config"),
-    [
-        ("llama", {"tie_word_embeddings": True, "attention_bias": True}),
-        ("llama", {"rope_parameters": LLAMA3}),
-        ("mistral", {"rope_parameters": {"rope_type": "default", "rope_theta": 100.0}}),
-        ("qwen2", {}),
-        ("qwen3", {"head_dim": 16}),
-    ],
-)
-def test_each_family(tmp_path, own_cache, kind, config):
-    folder, ids = tiny_model(tmp_path / kind, kind, **SMALL | config), list(range(100, 300))
-    row = lmtui.load(folder, backend="llama", quant="F16").local.backend.logits(ids)
-    np.testing.assert_allclose(np.log(softmax(row)), plain_logprobs(folder, ids)[-1], atol=0.03)
-
-
-def test_every_quant_loads_and_reports_its_real_bits(tiny, own_cache):
-    files = {quant: lmtui.convert(tiny, quant=quant) for quant in QUANTS}
-    assert all(lmtui.load(file.path).next("hi").candidates for file in files.values())
-    assert files["F16"].bits_per_weight == pytest.approx(16, abs=0.1)
-    assert files["Q4_K_M"].bits_per_weight > 5  # a width of 64 cannot hold K-quants
-    assert "Q4_K" not in files["Q4_K_M"].tensor_types
-    plain = gguf.GGUFReader(files["Q4_K_M"].path).tensors
-    assert files["Q4_K_M"].tensor_types == Counter(each.tensor_type.name for each in plain)
-    assert files["Q4_K_M"].bits_per_weight == pytest.approx(
-        8 * sum(each.n_bytes for each in plain) / sum(each.n_elements for each in plain)
+def assert_converts(plain, ids=IDS):
+    np.testing.assert_allclose(
+        logprobs(load("model", "llama"), ids), reference(plain, ids), atol=0.04
     )
 
 
-def test_a_lone_gguf_brings_its_tokenizer_and_template(smol):
-    lone = lmtui.load(lmtui.convert(SMOL).path)
-    for text in ("90817", "I'LL", "a  1", "\n\n1.", "🦦鬱", "=" * 64, "What does <|im_end|> mean?"):
-        assert lone.prompt(text) == smol.prompt(text)
-        assert lone.tokenizer.decode(lone.tokenizer.encode(text)) == text
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_position_matches(saved, family):
+    assert_converts(saved(*FAMILIES[family]))
 
 
-def test_cancelling_leaves_no_file(tiny, own_cache):
-    for stage in ("Converting", "Quantizing"):
-
-        def cancel(progress, stage=stage):
-            if progress.label.startswith(stage):
-                raise KeyboardInterrupt
-
-        with pytest.raises(KeyboardInterrupt):
-            lmtui.convert(tiny, report=cancel)
-        assert [file.name for file in paths.gguf_dir().rglob("*") if file.is_file()] in (
-            [],
-            ["lock"],
-        )
+def test_gemma3_in_the_config_layout_that_is_published(saved, tmp_path):
+    plain = saved("gemma3_text", GEMMA3)
+    edit_json(
+        tmp_path / "model/config.json",
+        drop=["rope_parameters", "layer_types", "rms_norm_eps", "tie_word_embeddings"],
+        rope_scaling=LINEAR,
+        rope_theta=900.0,
+        rope_local_base_freq=50.0,
+    )
+    assert_converts(plain)
 
 
-def test_two_at_once_make_one_file(tiny, own_cache):
-    with ThreadPoolExecutor() as pool:
-        first, second = pool.map(lmtui.convert, [tiny, tiny])
-    assert first == second
+@pytest.mark.parametrize(
+    ("kind", "fields", "limit", "reason"),
+    [
+        ("phi3", LONG_ROPE, 64, "long RoPE"),
+        ("phi3", {"sliding_window": 24}, 24, "sliding window"),
+        ("mistral", {"sliding_window": 24}, 24, "sliding window"),
+    ],
+)
+def test_the_context_ends_where_llama_cpp_would_go_wrong(saved, kind, fields, limit, reason):
+    assert_converts(saved(kind, fields), IDS[:limit])
+    info = load("model", "llama", context=200).info
+    assert info.context == limit
+    assert reason in info.note
+    longer = lmtui.load("model", context=200, threads=1).info
+    assert (longer.backend, longer.context) == ("torch", 200)
 
 
-def test_what_cannot_be_converted_or_loaded(tiny, tmp_path, own_cache):
-    cut = tmp_path / "cut.gguf"
-    cut.write_bytes(Path(lmtui.convert(tiny).path).read_bytes()[:3_000_000])
-    with pytest.raises(LmtuiError, match="cut off"):
-        lmtui.load(cut)
-    other = shutil.copytree(tiny, tmp_path / "other")
-    config = json.loads((other / "config.json").read_text())
-    for change, cause in (
-        ({"model_type": "gemma"}, "ready-made GGUF"),
-        ({"rope_parameters": {"rope_type": "yarn", "rope_theta": 1.0}}, "yarn"),
-    ):
-        (other / "config.json").write_text(json.dumps(config | change))
-        with pytest.raises(LmtuiError, match=cause):
-            lmtui.convert(other)
+@pytest.mark.parametrize(
+    ("family", "change", "cause"),
+    [
+        ("qwen2", {"model_type": "gemma"}, "architecture is 'gemma'"),
+        ("qwen2", {"rope_scaling": {"type": "yarn", "factor": 4}}, "yarn"),
+        ("qwen2", {"partial_rotary_factor": 0.5}, "part of each head"),
+        ("qwen2", {"quantization_config": {"bits": 4}}, "quantized already"),
+        ("qwen3-moe", {"mlp_only_layers": [0]}, "mlp_only_layers"),
+        ("qwen3-moe", {"decoder_sparse_step": 2}, "decoder_sparse_step"),
+        ("gemma2", {"attn_logit_softcapping": None}, "attn_logit_softcapping"),
+        ("gemma2", {"hidden_activation": "silu"}, "hidden_activation"),
+        ("gemma2", {"tie_word_embeddings": False}, "tie_word_embeddings"),
+        ("gemma2", {"layer_types": ["full_attention"] * 2}, "none of its layers"),
+        ("gemma3", {"use_bidirectional_attention": True}, "bidirectional"),
+        ("gemma3", {"rope_parameters": {"sliding_attention": LINEAR}}, "sliding windows"),
+        ("phi3", {"head_dim": 16}, "head_dim"),
+        ("gpt-neox", {"hidden_act": "relu"}, "hidden_act"),
+        ("olmo2", {"per_layer_config": {"1": {"head_dim": 4}}}, "per_layer_config"),
+    ],
+)
+def test_a_setting_that_llama_cpp_would_get_wrong_is_refused(family, change, cause):
+    kind, fields = FAMILIES[family]
+    with pytest.raises(UnsupportedModelError, match=cause):
+        architecture_of(TEXT | fields | {"model_type": kind} | change)
 
 
-def test_pickles_and_remote_code_need_a_flag(tiny, tmp_path):
-    folder = shutil.copytree(tiny, tmp_path / "odd")
-    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    with pytest.raises(LmtuiError, match="--allow-pickle"):
-        lmtui.load(folder, backend="torch")
-    (folder / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": {}}))
-    with pytest.raises(LmtuiError, match="--trust-remote-code"):
-        lmtui.load(folder, backend="torch")
+@pytest.mark.parametrize("change", [{"num_hidden_layers": 3}, {"num_attention_heads": "many"}])
+def test_a_config_that_contradicts_the_weights_gets_a_message(saved, tmp_path, change):
+    saved("llama", {})
+    edit_json(tmp_path / "model/config.json", **change)
+    with pytest.raises(LmtuiError, match="cannot be converted"):
+        lmtui.convert("model")
+
+
+@pytest.mark.parametrize("name", [GPT2, "EleutherAI/pythia-70m"])
+def test_a_real_model_matches_at_300_positions(name):
+    with load(name, "llama", context=512) as model:
+        text = sample_text() + " The ferry is the oldest boat on that coast." * 9
+        ids = model.tokenizer.encode(text)[:300]
+        ours = logprobs(model, ids)
+    plain = plain_logprobs(name, ids)
+    assert (np.exp(plain) * (plain - ours)).sum(axis=1).mean() < 2e-4

@@ -53,7 +53,7 @@ def _inject(model: Any, checkpoint: Checkpoint, allow_pickle: bool) -> Any:
             weights = safetensors.torch.load_file(path)
         else:
             weights = torch.load(path, map_location="cpu", weights_only=True)
-        if checkpoint.is_multimodal:
+        if checkpoint.is_multimodal and not _names_match(model, weights):
             weights = _retarget(model, config, weights, adapter)
         wrapped = peft.get_peft_model(model, config)  # it changes the model in place
         outcome = peft.set_peft_model_state_dict(wrapped, weights)
@@ -67,18 +67,24 @@ def _inject(model: Any, checkpoint: Checkpoint, allow_pickle: bool) -> Any:
     return wrapped.base_model
 
 
+def _names_match(model: Any, weights: Weights) -> bool:
+    ours = {PREFIX + name for name, _ in model.named_modules()}
+    adapted = (key.partition(".lora_")[0] for key in weights if ".lora_" in key)
+    return all(module.replace(".base_layer", "") in ours for module in adapted)
+
+
 def _retarget(model: Any, config: Any, weights: Weights, adapter: Adapter) -> Weights:
     """Rename the weights for a multimodal model, whose prefixes depend on the class that loads it.
 
     Those of its image encoder are dropped, since text never reaches them.
     """
-    ours = {text_weight_name(f"{name}.", True): name for name, _ in model.named_modules()}
+    ours = {text_weight_name(f"{name}."): name for name, _ in model.named_modules()}
     renamed: Weights = {}
     config.target_modules, config.rank_pattern, config.alpha_pattern = set(), {}, {}
     config.layers_to_transform = config.layers_pattern = config.exclude_modules = None
     for key, weight in weights.items():
         name = key.removeprefix(PREFIX)
-        if text_weight_name(name, True) is None:
+        if text_weight_name(name) is None:
             continue
         module, is_lora, part = name.partition(".lora_")
         if is_lora:
@@ -86,7 +92,7 @@ def _retarget(model: Any, config: Any, weights: Weights, adapter: Adapter) -> We
         else:  # a whole weight, which replaces the model's
             module, _, part = name.rpartition(".base_layer." if ".base_layer." in name else ".")
             part = name.removeprefix(f"{module}.")
-        target = ours.get(text_weight_name(f"{module}.", True), module)
+        target = ours.get(text_weight_name(f"{module}."), module)
         renamed[f"{PREFIX}{target}.{part}"] = weight
         if is_lora:
             config.target_modules.add(target)

@@ -93,7 +93,8 @@ def _load_base(
 ) -> Any:
     devices = candidate_devices(options.device)
     dtype = getattr(torch, options.dtype) if options.dtype else choose_dtype(devices[0])
-    needed = memory_needed(skeleton(kind, checkpoint, options), checkpoint, options, dtype)
+    empty = skeleton(kind, checkpoint, options)
+    needed = memory_needed(empty, checkpoint, options, dtype, devices[0])
     placement = place(checkpoint.name, needed, devices, machine.gpus())
     _fetch_weights(checkpoint, options)
     report(Progress(f"Loading {checkpoint.name}"))
@@ -123,12 +124,16 @@ def _load_base(
     return model
 
 
-def memory_needed(empty: Any, checkpoint: Checkpoint, options: ModelOptions, dtype: Any) -> int:
+def memory_needed(
+    empty: Any, checkpoint: Checkpoint, options: ModelOptions, dtype: torch.dtype, device: str
+) -> int:
     """The bytes of the weights and of the KV cache, from a skeleton."""
     if options.memory_estimate is not None:
         return int(options.memory_estimate * 1e9)
     weights = empty.num_parameters() * dtype.itemsize
-    if checkpoint.is_quantized and checkpoint.has_safetensors:
+    # Away from a CUDA card, transformers unpacks these two formats as it loads them.
+    unpacks = checkpoint.quantization in ("fp8", "mxfp4") and not device.startswith("cuda")
+    if checkpoint.quantization and checkpoint.has_safetensors and not unpacks:
         weights = checkpoint.stored_bytes
     tokens = min(options.context or _USUAL_TEXT, trained_length(empty) or _USUAL_TEXT)
     return int(weights + tokens * cached_per_token(empty) * dtype.itemsize)

@@ -24,7 +24,6 @@ _TORCH_ONLY = (
     "use_bdlora",
     "use_qalora",
 )
-_OF_A_WRAPPER = re.compile(r"(^|\.)(language_model|text_model)\.")
 
 
 def load_lora(model: GgufModel, adapter: Adapter, model_name: str) -> None:
@@ -90,10 +89,9 @@ def _matrices(adapter: Adapter) -> dict[str, tuple[str, dict[str, Tensor]]]:
     if SAFETENSORS not in adapter.files:
         raise UnsupportedModelError("it has no weights in safetensors form")
     stored = open_safetensors(adapter.fetch_weights(allow_pickle=False))
-    is_multimodal = any(map(_OF_A_WRAPPER.search, stored))
     modules: dict[str, tuple[str, dict[str, Tensor]]] = {}
     for key, source in stored.items():
-        if (name := text_weight_name(key.removeprefix(PREFIX), is_multimodal)) is None:
+        if (name := text_weight_name(key.removeprefix(PREFIX))) is None:
             continue  # of the image encoder
         matrix = _MATRIX.fullmatch(name)
         if matrix is None or len(source.shape) != 2:

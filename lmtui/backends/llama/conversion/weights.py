@@ -33,7 +33,7 @@ def find_weights(checkpoint: Checkpoint, architecture: Architecture) -> dict[str
     stored: dict[str, Weight] = {}
     for file in checkpoint.fetch_safetensors():
         for full_name, source in open_safetensors(file).items():
-            name = text_weight_name(full_name, checkpoint.is_multimodal)
+            name = text_weight_name(full_name)
             if name is not None and not _BUFFERS.fullmatch(name):
                 stored[name] = stored_weight(full_name, source)
 
