@@ -18,6 +18,8 @@ from lmtui.text.tokenizer import common_prefix
 MAX_SEQUENCES = 32
 """The most sequences in one batch."""
 _REMEMBERED_ROWS = 16
+_LONGEST_REPLAY = 128
+"""A longer answer would take too long to read again a token at a time."""
 _CHECKPOINT_MARGIN = 8
 """A recurrent state is saved this far before a prompt's end, which the next turn often rewrites."""
 
@@ -70,18 +72,33 @@ class Backend(ABC):
         return row
 
     def last_row(
-        self, ids: list[int], report: Report = ignore, under: Intervention = UNCHANGED
+        self,
+        ids: list[int],
+        report: Report = ignore,
+        under: Intervention = UNCHANGED,
+        answer_start: int | None = None,
     ) -> Rows:
-        """The same, left on the model's device."""
+        """The same, left on the model's device.
+
+        With `answer_start`, an answer that is not cached is read the way that it was written, a
+        token at a time, so that going on with it rounds as an unbroken run would.
+        """
         self._begin(len(ids), under)
         key = tuple(ids)
-        row = self._rows.pop(key, None)
-        if row is None:
-            # A cache holds no logits, so the last token is read again even if it is there.
-            self._rewind(min(common_prefix(self._ids, ids), len(ids) - 1))
-            self._prefill(ids, report)
-        else:
+        if (row := self._rows.pop(key, None)) is not None:
             self._rows[key] = row
+            return row
+        # A cache holds no logits, so the last token is read again even if it is there.
+        self._rewind(min(common_prefix(self._ids, ids), len(ids) - 1))
+        singles = 0
+        if answer_start is not None and self.precision != "fp32":
+            singles = len(ids) - max(answer_start - 1, len(self._ids))
+            singles = singles if singles <= _LONGEST_REPLAY + 1 else 1
+        self._prefill(ids[: len(ids) - singles], report)
+        for length in range(len(self._ids), len(ids)):
+            if singles > 1:
+                report(PULSE)
+            self._append([ids[length]], keep=1)
         return self._rows[key]
 
     def rows(
@@ -162,6 +179,10 @@ class Backend(ABC):
         self._switch_adapter, self.intervention = switch, UNCHANGED
         switch(True)
         self.reset()
+
+    def make_repeatable(self) -> None:
+        """One token a pass. Rounding then depends neither on the cache nor on a batch."""
+        self.chunk = self.max_sequences = 1
 
     def apply(self, intervention: Intervention) -> None:
         """Run under this from now on. Nothing that was computed under another is kept."""

@@ -20,6 +20,33 @@ class Summary(NamedTuple):
     top_logprobs: list[list[float]]
 
 
+class Filters(NamedTuple):
+    """The common samplers, in the order that they apply, and the draw's random number."""
+
+    temperature: float
+    top_k: int
+    """At least 1."""
+    top_p: float
+    min_p: float
+    u: float
+
+
+class Sampled(NamedTuple):
+    """One row after its filters. Each list has the likeliest tokens, and then the one drawn."""
+
+    ids: list[int]
+    logprobs: list[float]
+    p_sampled: list[float]
+    """It holds only for a token that no filter cut."""
+    entropy: float
+    """In nats."""
+    place: int
+    """The drawn token's rank, from 0."""
+    cuts: list[int]
+    """The first rank, from 0, that is gone after top-k, top-p and min-p."""
+    kept: int
+
+
 class Rows:
     """Logits of shape (positions, vocabulary), in NumPy. PyTorch has a subclass."""
 
@@ -33,12 +60,20 @@ class Rows:
     def numpy(self) -> Logits:
         return self._logits
 
+    @property
+    def width(self) -> int:
+        return int(self._logits.shape[1])
+
     def row(self, place: int) -> "Rows":
         return Rows(self._logits[place : place + 1])
 
     def last(self) -> "Rows":
         """The last row alone. It is a copy, since a view would keep the whole block alive."""
         return Rows(self._logits if len(self) == 1 else self._logits[-1:].copy())
+
+    def sample(self, filters: Sequence[Filters], top: int, usable: int) -> list[Sampled] | None:
+        """Draw from each row on its device. None where the CPU's own sampler is the faster."""
+        return None
 
     def log_softmax(self) -> Logits:
         if self._logprobs is None:

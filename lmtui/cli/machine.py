@@ -12,7 +12,7 @@ from lmtui.cli import options as flags
 from lmtui.cli.output import add_row, note, reporting, show, show_json, table
 from lmtui.config import read_config
 from lmtui.decoding.presets import presets
-from lmtui.errors import check_keys
+from lmtui.errors import check_keys, needing
 from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, ModelOptions
 
 _DEFAULTS: dict[str, Any] = {
@@ -27,12 +27,17 @@ _DEFAULTS: dict[str, Any] = {
 
 
 @click.command()
-@click.argument("names", nargs=-1, metavar="[prose|copy|edit|prefill|turns|batch|torch|sampler]...")
+@click.argument(
+    "names", nargs=-1, metavar="[prose|copy|edit|prefill|turns|batch|torch|sampler]... | gpu"
+)
 @click.option("--rounds", type=click.IntRange(1, 100), default=5, help="Runs of each side.")
 @flags.json_flag
 @flags.model_options("model", "backend", "quant", "threads", "device", "dtype")
 def bench(options: ModelOptions, names: tuple[str, ...], rounds: int, as_json: bool) -> None:
-    """Time lmtui beside the bare engines, in alternation."""
+    """Time lmtui beside the bare engines, in alternation. `gpu` checks and times a card."""
+    if names == ("gpu",):
+        _bench_gpu(options, as_json)
+        return
     from lmtui.bench.contests import CONTESTS
 
     check_keys("The list of benchmarks", names, CONTESTS, "name")
@@ -53,6 +58,18 @@ def bench(options: ModelOptions, names: tuple[str, ...], rounds: int, as_json: b
             f"{each.low:.2f}–{each.high:.2f}",
         )
     show(listing)
+
+
+def _bench_gpu(options: ModelOptions, as_json: bool) -> None:
+    with needing("torch"):
+        from lmtui.bench import gpu
+
+    with reporting() as report:
+        found = gpu.examine(options.device, report)
+    if as_json:
+        show_json(found)
+    else:
+        show(gpu.as_markdown(found))
 
 
 @click.command()

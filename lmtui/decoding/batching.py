@@ -39,7 +39,7 @@ def generate(
     alone: list[int] = []
     for sample, request in enumerate(requests):
         sequence, under = generation.start(model, request)
-        if request.settings.beams > 1 or sequence.reason:
+        if request.settings.beams > 1 or sequence.reason or model.backend.max_sequences == 1:
             alone.append(sample)
         else:
             groups.setdefault(under, []).append(_Running(sample, sequence, []))

@@ -38,7 +38,7 @@ def generate(model: Loaded, request: Request, report: Report = ignore) -> Iterat
         if drafts:
             rows = next(backend.rows(sequence.ids + drafts, len(sequence.ids), report, under))
         else:
-            rows = backend.last_row(sequence.ids, report, under)
+            rows = backend.last_row(sequence.ids, report, under, request.answer_start)
         tokens = _verify(sequence, rows, drafts, proposer)
         times += [(perf_counter() - started) / len(tokens)] * len(tokens)
         for token in tokens:
@@ -61,11 +61,14 @@ def teacher_force(
     backend, given = model.backend, len(sequence.ids)
     under = under or sequence.request.intervention
     backend.check_length(given + len(tokens))
+    if not tokens:
+        return
     if len(tokens) > 1:
         blocks = backend.rows([*sequence.ids, *tokens[:-1]], given, report, under)
         rows = chain.from_iterable(block.numpy() for block in blocks)
     else:
-        rows = chain(backend.logits(sequence.ids, report, under) for _ in tokens)
+        answer_start = sequence.request.answer_start
+        rows = chain(backend.last_row(sequence.ids, report, under, answer_start).numpy())
     for token, row in zip(tokens, rows, strict=True):
         yield add_token(sequence, row, origin, token)
 
@@ -86,7 +89,7 @@ def _verify(
 
 
 def _proposer(model: Loaded, sequence: SequenceState) -> Proposer | None:
-    if not model.speculates or not model.backend.can_rewind:
+    if not model.speculates or not model.backend.can_rewind or model.backend.chunk == 1:
         return None
     if model.drafter:
         return DraftModel(model.backend, model.drafter)

@@ -20,9 +20,9 @@ _BLOCK = 16
 
 
 def next_distribution(model: Loaded, request: Request, report: Report = ignore) -> Distribution:
-    return SequenceState(model.tokenizer, model.info.context, request).apply_samplers(
-        model.backend.logits(request.ids, report, request.intervention)
-    )
+    row = model.backend.last_row(request.ids, report, request.intervention, request.answer_start)
+    sequence = SequenceState(model.tokenizer, model.info.context, request)
+    return sequence.apply_samplers(row.numpy()[0])
 
 
 def search_vocabulary(

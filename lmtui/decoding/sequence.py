@@ -10,6 +10,7 @@ from lmtui.decoding.events import Done, Reason
 from lmtui.decoding.processors import Position, next_mu
 from lmtui.decoding.request import Request
 from lmtui.decoding.sampler import Distribution
+from lmtui.decoding.settings import PARAMETERS
 from lmtui.errors import LmtuiError
 from lmtui.text.detokenizer import decode_piece, leftover
 from lmtui.text.thinking import opens_thinking, split_thinking
@@ -23,10 +24,12 @@ class SequenceState:
     """It is rebuilt from a request alone, so a pause or a rewind loses no state."""
 
     def __init__(self, tokenizer: Tokenizer, context: int, request: Request) -> None:
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self._context = context
         self.request = request
         self.settings = settings = request.settings
+        self.has_common_settings = all(PARAMETERS[name].on_device for name in settings.changed())
+        """Whether a GPU can do all of its sampling."""
         self.ids = list(request.ids)
         self.mu = request.mu
         self.text = ""
@@ -52,7 +55,7 @@ class SequenceState:
 
     @property
     def position(self) -> Position:
-        return Position(self.settings, self._tokenizer, self.ids, self.mu)
+        return Position(self.settings, self.tokenizer, self.ids, self.mu)
 
     @property
     def room(self) -> int:
@@ -71,9 +74,9 @@ class SequenceState:
         self.mu = next_mu(self.position, p_sampled or 0.0)
         self.ids.append(token)
         self._spent += 1
-        is_end = token in self._tokenizer.end_ids
+        is_end = token in self.tokenizer.end_ids
         fresh, self._pending = decode_piece(
-            self._pending, b"" if is_end else self._tokenizer.piece(token)
+            self._pending, b"" if is_end else self.tokenizer.piece(token)
         )
         text = self._held + fresh
         safe, stopped = stops.scan(text, self._stops)
@@ -92,7 +95,7 @@ class SequenceState:
     def finish(self, times: Sequence[float]) -> Done:
         """`times` are the seconds that each token took."""
         assert self.reason is not None and self.settings.seed is not None
-        request, decode = self.request, self._tokenizer.decode
+        request, decode = self.request, self.tokenizer.decode
         opened = opens_thinking(decode(request.ids[: request.answer_start][-16:]))
         whole = decode(request.ids[request.answer_start :]) + self.text
         thinking, answer = split_thinking(whole, opened)

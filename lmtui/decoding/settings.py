@@ -32,6 +32,8 @@ class ParameterSpec(NamedTuple):
     label: str = ""
     on_server: bool = False
     """Whether every kind of server has it in its own sampler."""
+    on_device: bool = False
+    """Whether sampling can stay on the GPU while it is set."""
     in_presets: bool = True
     """False for what belongs to the task at hand, or to one model's ids."""
     at_default: str | None = "off"
@@ -49,13 +51,20 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             100,
             0.1,
             on_server=True,
+            on_device=True,
             at_default=None,
         ),
     ] = 1.0
     top_k: Annotated[
         int,
         ParameterSpec(
-            "Keep only this many tokens; 0 is off.", 0, _MANY, 1, "top-k", on_server=True
+            "Keep only this many tokens; 0 is off.",
+            0,
+            _MANY,
+            1,
+            "top-k",
+            on_server=True,
+            on_device=True,
         ),
     ] = 0
     top_p: Annotated[
@@ -67,6 +76,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             0.05,
             "top-p",
             on_server=True,
+            on_device=True,
         ),
     ] = 1.0
     min_p: Annotated[
@@ -78,6 +88,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             0.01,
             "min-p",
             on_server=True,
+            on_device=True,
         ),
     ] = 0.0
     repetition_penalty: Annotated[
@@ -98,6 +109,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             2**63 - 1,
             1,
             on_server=True,
+            on_device=True,
             in_presets=False,
             at_default="random",
         ),
@@ -110,13 +122,19 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             _MANY,
             16,
             on_server=True,
+            on_device=True,
             in_presets=False,
             at_default=None,
         ),
     ] = 512
     stop: Annotated[
         tuple[str, ...],
-        ParameterSpec("End the answer just before this text.", on_server=True, in_presets=False),
+        ParameterSpec(
+            "End the answer just before this text.",
+            on_server=True,
+            on_device=True,
+            in_presets=False,
+        ),
     ] = ()
     beams: Annotated[
         int,

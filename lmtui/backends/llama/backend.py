@@ -51,7 +51,7 @@ class LlamaBackend(Backend):
         self.max_sequences = MAX_SEQUENCES if self.can_rewind else _RECURRENT_SEQUENCES
         slots = context + _SPARE_SLOTS if context < _DEFAULT_CONTEXT else context
 
-        params = llama_cpp.llama_context_default_params()
+        params = model.context_params()
         params.n_ctx = slots
         params.n_batch = params.n_ubatch = _CHUNK
         # New tails are copied from the old, so both exist for a moment.

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import eager_mask, sdpa_mask
@@ -34,6 +35,7 @@ class _Active(threading.local):
 
 
 _active = _Active()
+MODE = "matmul"
 
 
 @contextmanager
@@ -72,10 +74,23 @@ def _attend(
     is_plain = all(options.get(name) is None for name in ("position_bias", "softcap", "s_aux"))
     if _active.layout is None or attention_mask is None or not is_plain:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    output = torch.nn.functional.scaled_dot_product_attention(
-        query, key, value, attention_mask, scale=options.get("scaling"), enable_gqa=True
-    )
-    return output.transpose(1, 2).contiguous(), None
+    batch, heads, queries, width = query.shape
+    groups, scale = key.shape[1], options.get("scaling") or width**-0.5
+    if not query.is_cuda:
+        output = scaled_dot_product_attention(
+            query, key, value, attention_mask, scale=scale, enable_gqa=True
+        )
+        return output.transpose(1, 2).contiguous(), None
+    # (batch, groups, the group's heads times the queries, width)
+    grouped = query.reshape(batch, groups, -1, width)
+    if MODE == "matmul" and queries <= 32:
+        scores = torch.bmm(grouped[0], key[0].mT, out_dtype=torch.float32)
+        scores = scores.unflatten(1, (-1, queries)) * scale + attention_mask
+        output = scores.softmax(-1).to(value.dtype).flatten(1, 2) @ value
+    else:
+        mask = attention_mask.repeat(1, 1, heads // groups, 1)
+        output = scaled_dot_product_attention(grouped, key, value, mask, scale=scale)
+    return output.reshape(batch, heads, queries, -1).transpose(1, 2).contiguous(), None
 
 
 AttentionMaskInterface.register("sdpa", _mask_builder(sdpa_mask))

@@ -64,20 +64,29 @@ class TorchBackend(Backend):
     def captured(self) -> CapturedSteps | None:
         return self._passes.captured if isinstance(self._passes, PackedPasses) else None
 
-    def capture(self, recorder: Recorder) -> None:
-        """Replay small passes from now on, if that gives the logits that eager ones give."""
+    def capture(self, recorder: Recorder, fuse: bool = False) -> None:
+        """Replay small passes from now on, if that gives the logits that eager ones give.
+
+        With `fuse`, their layers are compiled first.
+        """
         self._prepare_for_tails()
         if "+" in self.device:
             self.note = "eager: it spans several cards"
         elif not isinstance(self._passes, PackedPasses):
             self.note = "eager: its cache is not the plain kind"
+        elif fault := self._try_capture(self._passes, recorder, fuse=False):
+            self.note = f"eager: the captured step {fault}"
         else:
-            self._passes.captured = CapturedSteps(self._run, recorder)
-            self._passes.captured.under = self.intervention
-            if fault := self._fault_in(self._probe_steps):
-                self._passes.captured, self.note = None, f"eager: the captured step {fault}"
-            else:
-                self.pass_cost = (1.1, 0.01)
+            self.pass_cost = (1.1, 0.01)
+            if fuse and (fault := self._try_capture(self._passes, recorder, fuse=True)):
+                self.note = f"not fused: the compiled step {fault}"
+
+    def _try_capture(self, passes: PackedPasses, recorder: Recorder, fuse: bool) -> str | None:
+        before, passes.captured = passes.captured, CapturedSteps(self._run, recorder, fuse)
+        passes.captured.under = self.intervention
+        if fault := self._fault_in(self._probe_steps) or self._fault_in(self._probe_tails):
+            passes.captured = before
+        return fault
 
     def apply(self, intervention: Intervention) -> None:
         super().apply(intervention)

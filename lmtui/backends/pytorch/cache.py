@@ -8,6 +8,8 @@ from transformers.cache_utils import Cache, DynamicLayer
 from lmtui.backends.pytorch.attention import Layout
 
 _SMALLEST = 256
+_SLACK = 8
+"""A span that filled its buffer would be a new case to compile, since it is contiguous."""
 
 
 class KvCache(Cache):  # type: ignore[misc]
@@ -63,9 +65,9 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
         return self.buffers[0].shape[2] if self.buffers else 0
 
     def reserve(self, length: int) -> None:
-        if self.buffers and length > self.room:
+        if self.buffers and length + _SLACK > self.room:
             # Zeros, since a masked position that held NaN would still spoil attention.
-            more = (0, 0, 0, span_for(length) - self.room)
+            more = (0, 0, 0, span_for(length) + _SLACK - self.room)
             self.buffers = [torch.nn.functional.pad(buffer, more) for buffer in self.buffers]
 
     def update(

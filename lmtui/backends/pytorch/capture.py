@@ -1,6 +1,7 @@
 """Small passes, recorded once and replayed. On a GPU, launching kernels is what takes the time."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from lmtui.backends.base import MAX_SEQUENCES
 from lmtui.backends.pytorch.attention import Layout
 from lmtui.backends.pytorch.cache import KvCache, span_for
 from lmtui.backends.pytorch.forward import Forward
+from lmtui.backends.pytorch.fusion import FusedLayers
 from lmtui.backends.token_tree import Mask
 
 Step = Callable[[], torch.Tensor]
@@ -73,10 +75,11 @@ class CapturedSteps:
     The logits that it returns are valid until its next pass.
     """
 
-    def __init__(self, forward: Forward, recorder: Recorder) -> None:
+    def __init__(self, forward: Forward, recorder: Recorder, fuse: bool = False) -> None:
         self.recordings = 0
         self.under: object = None
         """What is applied to the model. A recording is replayed only under what it was made."""
+        self.fused = FusedLayers(forward.model) if fuse else None
         self._forward, self._recorder = forward, recorder
         self._recordings: dict[_Shape, _Recording] = {}
         self._memory: tuple[KvCache, int] | None = None  # what they were recorded on
@@ -145,7 +148,8 @@ class CapturedSteps:
             else:
                 positions = slots.clamp(max=last_position)  # padding may lie past the context
                 layout = Layout(positions, slots, places, places <= slots[:, None])
-            return self._forward.in_layout(inputs[1 : 1 + queries], cache, layout, 0).float()
+            with self.fused.in_use() if self.fused else nullcontext():
+                return self._forward.in_layout(inputs[1 : 1 + queries], cache, layout, 0).float()
 
         self.recordings += 1
         replay = self._recorder(step)

@@ -23,6 +23,31 @@ def use_fast_kernels(model: Any) -> None:
     suits = model.device.type == "cpu" and model.dtype == torch.float32
     if is_amd and suits and torch.backends.mkldnn.is_available():
         use_onednn(model)
+    if model.device.type == "cuda":
+        # It plans each new shape afresh, and the cache's length is new at every pass.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    if model.dtype != torch.float32:
+        _use_fp32_logits(model)
+
+
+def _use_fp32_logits(model: Any) -> None:
+    """In half precision, logits near 100 are half a nat apart, so unequal tokens would tie."""
+    head = model.get_output_embeddings()
+    if type(head) is not torch.nn.Linear:
+        return
+    # CUDA can give a half-precision product in fp32. Elsewhere that takes a copy of the weights.
+    weight = head.weight.detach() if head.weight.is_cuda else head.weight.detach().float()
+    head.forward = partial(_fp32_linear, weight, head.bias)  # type: ignore[method-assign]
+
+
+def _fp32_linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> Any:
+    rows = inputs.flatten(0, -2).to(weight.device, weight.dtype)
+    if weight.dtype == torch.float32:
+        logits = rows @ weight.T
+    else:
+        logits = torch.mm(rows, weight.T, out_dtype=torch.float32)
+    logits = logits.unflatten(0, inputs.shape[:-1])
+    return logits if bias is None else logits + bias
 
 
 def use_onednn(model: Any) -> None:

@@ -63,5 +63,6 @@ def place(name: str, needed: int, devices: Sequence[str], cards: Sequence[Gpu]) 
 def _too_large(name: str, needed: int, free: int, where: str, other: str) -> OutOfMemoryError:
     return OutOfMemoryError(
         f"{name} needs about {file_size(needed)}, and {file_size(free)} is free on {where}. "
-        f"Use a shorter --context, a smaller model, or {other}."
+        f"Use a shorter --context, a smaller model, or {other}. "
+        "If the estimate is wrong, set it with --memory-estimate."
     )

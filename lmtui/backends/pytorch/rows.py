@@ -6,7 +6,10 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from lmtui.backends.rows import Logits, Rows, Summary
+from lmtui.backends.pytorch import sampling
+from lmtui.backends.rows import Filters, Logits, Rows, Sampled, Summary
+
+SAMPLING_DEVICES = ("cuda",)
 
 
 class TensorRows(Rows):
@@ -19,11 +22,20 @@ class TensorRows(Rows):
     def numpy(self) -> Logits:
         return _to_numpy(self.tensor)
 
+    @property
+    def width(self) -> int:
+        return self.tensor.shape[1]
+
     def row(self, place: int) -> "TensorRows":
         return TensorRows(self.tensor[place : place + 1])
 
     def last(self) -> "TensorRows":
         return TensorRows(self.tensor if len(self) == 1 else self.tensor[-1:].clone())
+
+    def sample(self, filters: Sequence[Filters], top: int, usable: int) -> list[Sampled] | None:
+        if self.tensor.device.type not in SAMPLING_DEVICES:
+            return None
+        return sampling.sample(self.tensor, filters, top, usable)
 
     def log_softmax(self) -> Logits:
         return _to_numpy(self._normalized)

@@ -1,0 +1,64 @@
+"""A decoder layer compiled into a few fused kernels. One compilation serves all of its kind."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+from lmtui.backends.pytorch.cache import KvCache
+
+
+class _LayerCache:
+    """One layer's part of the cache. The compiled code then does not depend on a layer's index."""
+
+    def __init__(
+        self, buffers: list[torch.Tensor], slots: torch.Tensor, span: torch.Tensor
+    ) -> None:
+        self._buffers, self._slots, self._span = buffers, slots, span
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
+        for buffer, fresh in zip(self._buffers, (keys, values), strict=True):
+            buffer.index_copy_(2, self._slots, fresh)
+        return tuple(buffer[:, :, : len(self._span)] for buffer in self._buffers)
+
+
+def _run_layer(layer: Any, *arguments: Any, **named: Any) -> Any:
+    return type(layer).forward(layer, *arguments, **named)
+
+
+class FusedLayers:
+    def __init__(self, model: Any, **options: Any) -> None:
+        self._model = model
+        self._compiled = torch.compile(_run_layer, fullgraph=True, dynamic=True, **options)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Only around passes with a layout. The others keep the model's own code."""
+        count = self._model.config.get_text_config().num_hidden_layers
+        lists = (
+            m for m in self._model.get_decoder().modules() if isinstance(m, torch.nn.ModuleList)
+        )
+        layers = next(each for each in lists if len(each) == count)
+        for index, layer in enumerate(layers):
+            layer.forward = partial(self._run, index, layer)
+        try:
+            with torch.fx.experimental._config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
+                yield
+        finally:
+            for layer in layers:
+                del layer.forward
+
+    def _run(self, index: int, layer: Any, *arguments: Any, **named: Any) -> Any:
+        def own(value: Any) -> Any:
+            if not isinstance(value, KvCache):
+                return value
+            if index >= len(value.layers):  # it reads an earlier layer's keys
+                return None
+            part = value.layers[index]
+            part.reserve(len(part.layout.key_positions))
+            return _LayerCache(part.buffers, part.layout.slots, part.layout.key_positions)
+
+        named = {name: own(value) for name, value in named.items()}
+        return self._compiled(layer, *map(own, arguments), **named)
