@@ -242,3 +242,13 @@ def test_the_info_tells_it_apart_and_opens_it_again(trained, tmp_path):
     )
     edit_json(tmp_path / "lora/adapter_config.json", lora_alpha=100)
     assert load("base", "llama", adapter="lora").info != adapted
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_one_on_the_experts_runs_on_pytorch_alone(trained):
+    experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+    fused = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
+    _, after = trained("qwen3_moe", experts, target_modules=["q_proj"], target_parameters=fused)
+    assert_close(load("lora", "torch"), after)
+    with pytest.raises(LmtuiError, match="target_parameters"):
+        load("lora", "llama")

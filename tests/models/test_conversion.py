@@ -9,7 +9,7 @@ import lmtui
 from lmtui import LmtuiError
 from lmtui.analysis.results import sample_text
 from lmtui.backends.llama.conversion.families import architecture_of
-from lmtui.errors import UnsupportedModelError
+from lmtui.errors import LmtuiWarning, UnsupportedModelError
 
 pytestmark = pytest.mark.slow
 
@@ -165,3 +165,17 @@ def test_a_real_model_matches_at_300_positions(name):
         ours = logprobs(model, ids)
     plain = plain_logprobs(name, ids)
     assert (np.exp(plain) * (plain - ours)).sum(axis=1).mean() < 2e-4
+
+
+def test_a_ready_made_file_with_long_rope_warns(saved, monkeypatch):
+    from lmtui.backends.llama.conversion.families import Phi3
+
+    def as_others_write_it(self, writer):
+        super(Phi3, self).describe(writer)
+        writer.add_rope_scaling_orig_ctx_len(64)
+
+    monkeypatch.setattr(Phi3, "_limits", lambda self: [])
+    monkeypatch.setattr(Phi3, "describe", as_others_write_it)
+    saved("phi3", LONG_ROPE)
+    with pytest.warns(LmtuiWarning, match="up to 64 tokens"):
+        lmtui.load(lmtui.convert("model", quant="F16").path)

@@ -72,7 +72,9 @@ def reference(model, ids=IDS):
 
 def logprobs(model, ids=IDS):
     """The same from one of our models."""
-    logits = np.concatenate([rows.numpy() for rows in model.local.backend.rows(ids, 1)], dtype=float)
+    logits = np.concatenate(
+        [rows.numpy() for rows in model.local.backend.rows(ids, 1)], dtype=float
+    )
     logits -= logits.max(axis=1, keepdims=True)
     return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
 

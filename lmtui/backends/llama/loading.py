@@ -1,12 +1,15 @@
 """From a GGUF file to a llama.cpp backend that is ready to run."""
 
+import warnings
 from functools import partial
 from pathlib import Path
+
+import llama_cpp
 
 from lmtui.backends.llama.backend import LlamaBackend
 from lmtui.backends.llama.header import Header, read_header
 from lmtui.backends.llama.native import LIMIT_KEY, GgufModel
-from lmtui.errors import LmtuiError
+from lmtui.errors import LmtuiError, LmtuiWarning
 from lmtui.models.adapter import Adapter
 from lmtui.models.options import ModelOptions
 
@@ -29,7 +32,12 @@ def load_llama(model: GgufModel, adapter: Adapter | None, options: ModelOptions)
     backend = LlamaBackend(model, options.context, options.threads)
     if adapter:
         backend.attach_adapter(partial(model.apply_adapter, backend.pointer))
-    backend.note = _context_note(model, backend.context) or backend.note
+    limit, reason = int(model.setting("context_length") or 0), model.metadata(LIMIT_KEY)
+    if reason and backend.context == limit:
+        backend.note = f"the context ends at {limit:,} tokens: {reason}"
+    elif departure := _departure(model, backend):
+        backend.note = departure
+        warnings.warn(f"{model.path.name}: {departure}.", LmtuiWarning, stacklevel=1)
     return backend
 
 
@@ -46,14 +54,20 @@ def _companion(header: Header) -> str | None:
     return None
 
 
-def _context_note(model: GgufModel, context: int) -> str:
-    if reason := model.metadata(LIMIT_KEY):
-        limit = int(model.setting("context_length"))
-        return f"the context ends at {limit:,} tokens: {reason}" if context == limit else ""
-    original = int(model.setting("rope.scaling.original_context_length") or context)
-    if model.architecture == "phi3" and original < int(model.setting("context_length")):
+def _departure(model: GgufModel, backend: LlamaBackend) -> str | None:
+    """Where llama.cpp is known to run a ready-made file otherwise than transformers its source."""
+    if model.architecture != "phi3":
+        return None
+    original = int(model.setting("rope.scaling.original_context_length") or 0)
+    is_long = 0 < original < int(model.setting("context_length"))
+    if is_long and llama_cpp.llama_n_ctx_seq(backend.pointer) > original:
         return (
-            f"with a cache past {original:,} tokens llama.cpp uses long RoPE from the first token, "
-            "so a shorter text differs from PyTorch's"
+            "at this context llama.cpp uses long RoPE from the first token, so a text of up to "
+            f"{original:,} tokens gets other numbers than on PyTorch"
         )
-    return ""
+    if 0 < (window := int(model.setting("attention.sliding_window") or 0)) < backend.context:
+        return (
+            f"llama.cpp ignores its sliding window, so a text past {window:,} tokens gets other "
+            "numbers than on PyTorch"
+        )
+    return None
