@@ -48,6 +48,8 @@ def load(options: ModelOptions, report: Report) -> Loaded:
         revision, adapter = checkpoint.revision, checkpoint.adapter
         if checkpoint.name != options.model:
             base = checkpoint.name
+    if options.repeatable:
+        backend.make_repeatable()
     info = ModelInfo(
         name=options.model,
         revision=revision,

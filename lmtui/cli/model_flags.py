@@ -50,6 +50,16 @@ MODEL_FLAGS = {
     "draft": click.option(
         "--draft", metavar="MODEL", help="A small model that drafts the tokens instead."
     ),
+    "repeatable": click.option(
+        "--repeatable",
+        is_flag=True,
+        help="Read one token a pass, so that a seed always gives the same text. Slower.",
+    ),
+    "compile": click.option(
+        "--compile",
+        is_flag=True,
+        help="On a GPU, fuse the decode step with torch.compile. It takes longer to load.",
+    ),
     "trust_remote_code": click.option(
         "--trust-remote-code", is_flag=True, help="Let the model run code of its own."
     ),

@@ -37,7 +37,7 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     """The server, for that backend."""
     speculation: bool = True
     draft: str | None = None
-    """A small model that guesses ahead, in place of guessing from the text."""
+    """A small model that drafts tokens, in place of prompt lookup."""
     trust_remote_code: bool = False
     allow_pickle: bool = False
     adapter: str | None = None
@@ -48,6 +48,10 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     """Whether to ask the Hub for the newest commit, even though one is cached."""
     memory_estimate: float | None = None
     """The gigabytes that the model needs on PyTorch, in place of our own estimate."""
+    repeatable: bool = False
+    """Whether to read one token a pass, so that a seed always gives the same text."""
+    compile: bool = False
+    """Whether to fuse the decode step with torch.compile, on a GPU."""
 
     def __post_init__(self) -> None:
         if not self.model.strip():

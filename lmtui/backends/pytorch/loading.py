@@ -13,7 +13,7 @@ from transformers.models.auto import modeling_auto
 
 from lmtui import machine
 from lmtui.backends.pytorch.backend import TorchBackend
-from lmtui.backends.pytorch.capture import cuda_graph
+from lmtui.backends.pytorch.capture import CudaGraphs
 from lmtui.backends.pytorch.kernels import use_fast_kernels
 from lmtui.backends.pytorch.placement import candidate_devices, choose_dtype, place
 from lmtui.errors import LmtuiError, OutOfMemoryError
@@ -51,7 +51,7 @@ def load_torch(checkpoint: Checkpoint, options: ModelOptions, report: Report) ->
     if switch:
         backend.attach_adapter(switch)
     if model.device.type == "cuda":
-        backend.capture(cuda_graph)
+        backend.capture(CudaGraphs(model.device), fuse=options.compile)
     return backend
 
 
