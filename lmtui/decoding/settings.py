@@ -1,6 +1,7 @@
 """The decoding settings. Their one description feeds the panel, the flags and the docs."""
 
 import secrets
+from enum import StrEnum
 from typing import Annotated, Any, NamedTuple, Self, get_origin, get_type_hints
 
 from msgspec import Struct, structs
@@ -22,6 +23,17 @@ MAX_PATTERN_CHARACTERS = 100_000
 _MANY = 10_000_000
 
 
+class Group(StrEnum):
+    """The headings of the settings pane, in order."""
+
+    SAMPLING = "Sampling"
+    REPETITION = "Repetition"
+    ANSWER = "Length and seed"
+    CONSTRAINTS = "Constraints"
+    BEAMS = "Beam search"
+    OTHER_SAMPLERS = "Other samplers"
+
+
 class ParameterSpec(NamedTuple):
     """What a setting means. A number also has a range, and a step for the arrow keys."""
 
@@ -38,6 +50,9 @@ class ParameterSpec(NamedTuple):
     """False for what belongs to the task at hand, or to one model's ids."""
     at_default: str | None = "off"
     """The word shown for its starting value, or None to show the value itself."""
+    group: Group = Group.OTHER_SAMPLERS
+    slider: tuple[float, float] | None = None
+    """For a main setting, the useful part of its range, which its slider covers."""
 
 
 class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -53,6 +68,8 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             on_server=True,
             on_device=True,
             at_default=None,
+            group=Group.SAMPLING,
+            slider=(0, 2),
         ),
     ] = 1.0
     top_k: Annotated[
@@ -65,6 +82,8 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             "top-k",
             on_server=True,
             on_device=True,
+            group=Group.SAMPLING,
+            slider=(0, 50),
         ),
     ] = 0
     top_p: Annotated[
@@ -77,6 +96,8 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             "top-p",
             on_server=True,
             on_device=True,
+            group=Group.SAMPLING,
+            slider=(0, 1),
         ),
     ] = 1.0
     min_p: Annotated[
@@ -89,6 +110,8 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             "min-p",
             on_server=True,
             on_device=True,
+            group=Group.SAMPLING,
+            slider=(0, 0.5),
         ),
     ] = 0.0
     repetition_penalty: Annotated[
@@ -99,6 +122,8 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             100,
             0.05,
             on_server=True,
+            group=Group.REPETITION,
+            slider=(1, 2),
         ),
     ] = 1.0
     seed: Annotated[
@@ -112,6 +137,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             on_device=True,
             in_presets=False,
             at_default="random",
+            group=Group.ANSWER,
         ),
     ] = None
     max_tokens: Annotated[
@@ -125,6 +151,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             on_device=True,
             in_presets=False,
             at_default=None,
+            group=Group.ANSWER,
         ),
     ] = 512
     stop: Annotated[
@@ -134,12 +161,17 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             on_server=True,
             on_device=True,
             in_presets=False,
+            group=Group.ANSWER,
         ),
     ] = ()
     beams: Annotated[
         int,
         ParameterSpec(
-            "Search this many likeliest texts instead of sampling; 1 is off.", 1, MAX_BEAMS, 1
+            "Search this many likeliest texts instead of sampling; 1 is off.",
+            1,
+            MAX_BEAMS,
+            1,
+            group=Group.BEAMS,
         ),
     ] = 1
     length_penalty: Annotated[
@@ -150,19 +182,31 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             10,
             0.1,
             at_default=None,
+            group=Group.BEAMS,
         ),
     ] = 1.0
     regex: Annotated[
-        str, ParameterSpec("The answer must match this regular expression.", in_presets=False)
+        str,
+        ParameterSpec(
+            "The answer must match this regular expression.",
+            in_presets=False,
+            group=Group.CONSTRAINTS,
+        ),
     ] = ""
     json_schema: Annotated[
         str,
         ParameterSpec(
-            "The answer must be JSON that fits this schema.", label="JSON schema", in_presets=False
+            "The answer must be JSON that fits this schema.",
+            label="JSON schema",
+            in_presets=False,
+            group=Group.CONSTRAINTS,
         ),
     ] = ""
     choices: Annotated[
-        tuple[str, ...], ParameterSpec("The answer must be one of these.", in_presets=False)
+        tuple[str, ...],
+        ParameterSpec(
+            "The answer must be one of these.", in_presets=False, group=Group.CONSTRAINTS
+        ),
     ] = ()
     typical_p: Annotated[
         float,
@@ -192,6 +236,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             100,
             0.1,
             on_server=True,
+            group=Group.REPETITION,
         ),
     ] = 0.0
     frequency_penalty: Annotated[
@@ -202,6 +247,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             100,
             0.1,
             on_server=True,
+            group=Group.REPETITION,
         ),
     ] = 0.0
     penalty_window: Annotated[
@@ -212,18 +258,29 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             _MANY,
             16,
             at_default="all",
+            group=Group.REPETITION,
         ),
     ] = 0
     no_repeat_ngram: Annotated[
         int,
         ParameterSpec(
-            "Never repeat a run of this many tokens; 0 is off.", 0, 1000, 1, "no-repeat n-gram"
+            "Never repeat a run of this many tokens; 0 is off.",
+            0,
+            1000,
+            1,
+            "no-repeat n-gram",
+            group=Group.REPETITION,
         ),
     ] = 0
     dry_multiplier: Annotated[
         float,
         ParameterSpec(
-            "DRY's penalty for extending a repeat; 0 is off.", 0, 100, 0.1, "DRY multiplier"
+            "DRY's penalty for extending a repeat; 0 is off.",
+            0,
+            100,
+            0.1,
+            "DRY multiplier",
+            group=Group.REPETITION,
         ),
     ] = 0.0
     dry_base: Annotated[
@@ -235,6 +292,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             0.05,
             "DRY base",
             at_default=None,
+            group=Group.REPETITION,
         ),
     ] = 1.75
     dry_allowed_length: Annotated[
@@ -246,6 +304,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             1,
             "DRY allowed length",
             at_default=None,
+            group=Group.REPETITION,
         ),
     ] = 2
     xtc_probability: Annotated[
@@ -274,11 +333,21 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     ] = 0.1
     bias: Annotated[
         dict[int, float],
-        ParameterSpec("Add to a token's logit, as ID=AMOUNT.", on_server=True, in_presets=False),
+        ParameterSpec(
+            "Add to a token's logit, as ID=AMOUNT.",
+            on_server=True,
+            in_presets=False,
+            group=Group.CONSTRAINTS,
+        ),
     ] = {}
     ban: Annotated[
         tuple[int, ...],
-        ParameterSpec("Never draw the token with this id.", on_server=True, in_presets=False),
+        ParameterSpec(
+            "Never draw the token with this id.",
+            on_server=True,
+            in_presets=False,
+            group=Group.CONSTRAINTS,
+        ),
     ] = ()
     order: Annotated[
         str,

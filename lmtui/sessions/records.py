@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 from lmtui.decoding.events import Origin, Prediction, Reason
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
+from lmtui.text.attachments import TextFile
 
 FORMAT = 1
 ROOT = 0
@@ -36,6 +37,16 @@ class SettingsUsed(Line, tag="settings"):
     settings: Settings
 
 
+class Attachment(Struct, frozen=True):
+    """A file that was sent with a message."""
+
+    name: str
+    start: int
+    end: int
+    """Where it lies, in characters, in the joined text of the message's tokens."""
+    text: str = ""
+
+
 class Turn(Line, kw_only=True, tag="turn"):
     """The start of a message or of its answer. Its tokens are its descendants."""
 
@@ -62,6 +73,13 @@ class Turn(Line, kw_only=True, tag="turn"):
     """For a message: whether thinking was switched on or off, if either."""
     left_out: tuple[int, ...] = ()
     """For a chat message: the earlier turns of its conversation that its prompt does not hold."""
+    dropped: int = 0
+    """For a chat message: how many of the oldest turns were dropped to make room in the context."""
+    attachments: tuple[Attachment, ...] = ()
+
+    @property
+    def files(self) -> list[TextFile]:
+        return [TextFile(each.name, each.text) for each in self.attachments]
 
 
 class TokenNode(Line, kw_only=True, tag="token", gc=False):

@@ -1,6 +1,6 @@
 """A session: a tree of tokens, which only ever grows, by one record at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -11,7 +11,8 @@ from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
 from lmtui.prompts.building import Question
 from lmtui.sessions import records
-from lmtui.sessions.records import ROOT, Node, Record, TokenNode, Turn
+from lmtui.sessions.records import ROOT, Attachment, Node, Record, TokenNode, Turn
+from lmtui.text.attachments import TextFile
 from lmtui.text.detokenizer import spell_piece
 from lmtui.text.prompt import Prompt
 from lmtui.text.thinking import opens_thinking
@@ -106,10 +107,16 @@ class Session:
         prompt: Prompt,
         model: ModelInfo,
         left_out: tuple[int, ...] = (),
+        dropped: int = 0,
+        files: Sequence[TextFile] = (),
     ) -> None:
-        """A message and the start of its answer. `before` are the ids up to `parent`."""
+        """A message and the start of its answer. `before` are the ids up to `parent`.
+
+        The question's text is as it was typed. The prompt holds `files` too.
+        """
         if not self.title:
-            self.record(records.Title(" ".join(question.text.split())[:80] or "(empty prompt)"))
+            words = question.text.split() or [file.name for file in files]
+            self.record(records.Title(" ".join(words)[:80] or "(empty prompt)"))
         start, end = prompt.span
         keep, used = common_prefix(before, prompt.ids[:start]), self._model(model)
         task = question.template
@@ -128,6 +135,8 @@ class Session:
             shots=len(task.examples) if task else 0,
             thinking_switch=question.thinking,
             left_out=left_out,
+            dropped=dropped,
+            attachments=_locate(files, prompt.pieces[start:end]),
         )
         for token, piece in zip(prompt.ids[start:end], prompt.pieces[start:end], strict=True):
             text, hex = spell_piece(piece)
@@ -230,6 +239,20 @@ class Session:
             bytes.fromhex(node.hex)
         if not known:
             raise LookupError(node.id)
+
+
+def _locate(files: Sequence[TextFile], pieces: list[bytes]) -> tuple[Attachment, ...]:
+    """A file that a tokenizer or a template has altered is not found, and gets an empty stretch."""
+    shown, end = b"".join(pieces).decode(errors="backslashreplace"), 0
+    attachments = []
+    for file in files:
+        block = file.block.strip()  # a chat template may trim the message
+        if (start := shown.find(block, end)) < 0:
+            start = end
+        else:
+            end = start + len(block)
+        attachments.append(Attachment(file.name, start, end, file.text))
+    return tuple(attachments)
 
 
 def _scores(token: Token) -> dict[str, Any]:

@@ -1,31 +1,93 @@
 """Files that go into a prompt."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from msgspec import Struct
+
 from lmtui.errors import LmtuiError
-from lmtui.files import STDIN, read_text
+from lmtui.files import STDIN, read_text, user_path
 from lmtui.text.prompt import MAX_PROMPT_CHARACTERS
 
 MAX_MEGABYTES = 8
+PIPED = "Standard input"
+
+_CODE_OR_MENTION = re.compile(
+    r'```.*?(?:```|\Z)|`[^`\n]*`|(?<![^\s(])@(?:"(?P<quoted>[^"\n]+)"|(?P<bare>\S+))', re.DOTALL
+)
+_PUNCTUATION = ".,;:!?)'\""
+_LONGEST_PATH = 1024
+_MOST_MENTIONS = 64
 
 
-def with_files(text: str, files: Sequence[str | Path]) -> str:
-    """Each file under its name, then `text`. That comes last, for a raw model to continue.
+class TextFile(Struct, frozen=True):
+    name: str
+    text: str
 
-    `-` is standard input, which has no name.
-    """
-    parts, length = [], len(text)
-    for file in files:
-        body = read_text(file, MAX_MEGABYTES).removesuffix("\n")
-        is_piped = Path(file) == STDIN
-        name = "Standard input" if is_piped else file
-        if not body.strip():
+    @property
+    def block(self) -> str:
+        """As it stands in a prompt: under its name, if it has one."""
+        return self.text if self.name == PIPED else f"{self.name}:\n{self.text}"
+
+
+def read_files(names: Sequence[str | Path], length: int = 0) -> list[TextFile]:
+    """`-` is standard input. `length` is the number of characters that the prompt has besides."""
+    files = []
+    for each in names:
+        text = read_text(each, MAX_MEGABYTES).removesuffix("\n")
+        name = PIPED if Path(each) == STDIN else str(each)
+        if not text.strip():
             raise LmtuiError(f"{name} is empty, so it would add nothing to the prompt.")
-        if (length := length + len(body)) > MAX_PROMPT_CHARACTERS:
+        if (length := length + len(text)) > MAX_PROMPT_CHARACTERS:
             raise LmtuiError(
                 f"{name} takes the prompt past its limit of {MAX_PROMPT_CHARACTERS:,} characters. "
                 "Use a part of it."
             )
-        parts.append(body if is_piped else f"{file}:\n{body}")
-    return "\n\n".join(filter(None, [*parts, text]))
+        files.append(TextFile(name, text))
+    return files
+
+
+def joined(files: Sequence[TextFile], text: str) -> str:
+    """The text comes last, for a raw model to continue."""
+    return "\n\n".join(filter(None, [*(file.block for file in files), text]))
+
+
+def with_files(text: str, files: Sequence[str | Path]) -> str:
+    return joined(read_files(files, len(text)), text)
+
+
+def mentions(text: str, known: Sequence[str] = ()) -> list[str]:
+    """The paths after `@` that exist or are `known`. In code, and in `me@host`, it is only text."""
+    if "@" not in text:
+        return []
+    spellings: list[tuple[str, ...]] = []
+    for match in _CODE_OR_MENTION.finditer(text):
+        if match["quoted"]:
+            spellings.append((match["quoted"],))
+        elif match["bare"]:
+            spellings.append((match["bare"].rstrip(_PUNCTUATION), match["bare"]))
+    found = []
+    for names in list(dict.fromkeys(spellings))[:_MOST_MENTIONS]:
+        if name := next((name for name in names if name in known or _is_there(name)), None):
+            found.append(name)
+    return list(dict.fromkeys(found))
+
+
+def unknown_paths(text: str, found: Sequence[str]) -> list[str]:
+    """What follows an `@` and looks like a file's path, but names none."""
+    names = (
+        match["quoted"] or (match["bare"] or "").rstrip(_PUNCTUATION)
+        for match in _CODE_OR_MENTION.finditer(text)
+    )
+    return [name for name in names if name not in found and re.search(r"/|\.\w{1,4}$", name)]
+
+
+def _is_there(name: str) -> bool:
+    """A folder does not count: `@tests` is likelier to be a word, or a path that is half typed."""
+    if len(name) <= _LONGEST_PATH and Path(name) != STDIN:
+        with suppress(LmtuiError):
+            path = user_path(name)
+            return path.exists() and not path.is_dir()
+    return False
