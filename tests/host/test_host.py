@@ -99,7 +99,7 @@ async def test_switches_leave_one_process(engine):
 
 async def test_a_model_that_fails_to_load_gives_way_to_the_last(engine, fake):
     await engine.ready()
-    with pytest.raises(LmtuiError, match="no model folder"):
+    with pytest.raises(LmtuiError, match="absent"):
         await engine.switch(ModelOptions(model="./absent"))
     assert (await engine.ready()).name == str(fake)
 

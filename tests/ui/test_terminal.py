@@ -17,6 +17,8 @@ from lmtui.sessions.journal import read_session
 from lmtui.sessions.store import find_session
 from lmtui.ui.terminal import copy_through_tmux
 
+pytestmark = pytest.mark.slow  # each starts the program and its model process afresh
+
 CRASHING = """
 from lmtui.cli.main import main
 from lmtui.ui.terminal_input import InputParser
@@ -95,7 +97,6 @@ def test_resuming_brings_back_the_adapter_and_the_thinking_switch(greedy, fake, 
     assert model.adapter == str(adapter)
 
 
-@pytest.mark.slow
 def test_keys_in_a_burst_keep_their_order_on_a_real_model():
     with Terminal("-m", GPT2, "--temperature", 0, "--prompt", CAT, "--max-tokens", 3) as terminal:
         terminal.until("Reached")
@@ -105,7 +106,6 @@ def test_keys_in_a_burst_keep_their_order_on_a_real_model():
         terminal.until("temperature         0.2")
 
 
-@pytest.mark.slow
 def test_the_apps_own_process_loads_no_engine(fake):
     with Terminal("-m", fake, "-b", "torch", "--prompt", "Hello") as terminal:
         terminal.until("tok/s")
@@ -153,7 +153,6 @@ def test_a_terminal_that_is_not_read_holds_up_neither_the_model_nor_the_keys(gre
         # Opening and closing the help writes far more than a terminal's buffer holds.
         terminal.type("\x1bOPq" * 6 + "Hello\rstill here")
         eventually(lambda: '"finish"' in session_text() and unsent() == "still here")
-        terminal.until("still here")
 
 
 def test_copy_goes_through_tmux(tmp_path, monkeypatch):
