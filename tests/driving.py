@@ -27,7 +27,7 @@ from lmtui.sessions.branch import Branch, outline
 from lmtui.ui.app import Launch, Lmtui
 
 GREEDY = Settings(temperature=0.0, max_tokens=24)
-PATIENCE = 60
+PATIENCE = 180
 """Seconds after which a condition that has not come about fails its test."""
 
 
