@@ -29,6 +29,11 @@ _ENGINES = {
         "Run `bin/setup --rebuild` on this machine. Until then, use --backend torch.",
     ),
 }
+_CUDA = (
+    "import torch; ones = torch.ones(8, 8, device='cuda'); assert (ones @ ones).sum() == 512; "
+    "print('starts, and runs a matrix product')",
+    machine.REINSTALL_TORCH,
+)
 _LITTLE_SPACE = 2_000_000_000
 
 
@@ -40,18 +45,18 @@ class Finding(Struct, frozen=True):
 
 def examine() -> Iterator[Finding]:
     yield Finding("lmtui", f"{metadata.version('lmtui')} on Python {platform.python_version()}")
-    engines = {name: _engine(name) for name in _ENGINES}
-    yield from engines.values()
+    for name, (code, remedy) in _ENGINES.items():
+        yield _engine(name, code, remedy)
     cores = f"{machine.default_threads()} threads of {os.cpu_count()}"
     yield Finding("CPU", f"{platform.machine()}, {cores}, {file_size(machine.free_memory())} free")
-    blind = "Reinstall PyTorch with CUDA." if "CUDA None" in engines["PyTorch"].found else None
     for card in (cards := machine.gpus()):
         yield Finding(
             card.device,
             f"{card.name}, {file_size(card.free)} of {file_size(card.total)} free",
-            blind,
         )
-    if not cards:
+    if cards:
+        yield _engine("CUDA", *_CUDA)
+    else:
         hidden = "CUDA_VISIBLE_DEVICES" in os.environ
         yield Finding("GPU", "no NVIDIA card", "Check CUDA_VISIBLE_DEVICES." if hidden else None)
     yield from _terminal()
@@ -67,9 +72,8 @@ def examine() -> Iterator[Finding]:
     yield _folder("downloads", Path(HF_HUB_CACHE), "HF_HOME")
 
 
-def _engine(name: str) -> Finding:
+def _engine(name: str, code: str, remedy: str) -> Finding:
     """In a process of its own, since a build for another CPU dies on import."""
-    code, remedy = _ENGINES[name]
     done = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
@@ -79,13 +83,10 @@ def _engine(name: str) -> Finding:
 
 def _terminal() -> Iterator[Finding]:
     term, (columns, rows) = os.environ.get("TERM", "unknown"), shutil.get_terminal_size()
-    colours = (
-        "true colour"
-        if os.environ.get("COLORTERM") in ("truecolor", "24bit")
-        else "256 colours"
-        if "256" in term
-        else "16 colours"
-    )
+    if os.environ.get("COLORTERM") in ("truecolor", "24bit"):
+        colours = "true colour"
+    else:
+        colours = "256 colours" if "256" in term else "16 colours"
     inside = "".join(
         f", {n}" for n, v in (("tmux", "TMUX"), ("SSH", "SSH_CONNECTION")) if v in os.environ
     )
@@ -96,7 +97,7 @@ def _terminal() -> Iterator[Finding]:
 
 
 def _folder(topic: str, path: Path, variable: str) -> Finding:
-    nearest = next(each for each in (path, *path.parents) if each.exists())
+    nearest = next(each for each in (path, *path.parents) if os.path.exists(each))  # noqa: PTH110
     free, remedy = shutil.disk_usage(nearest).free, None
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         remedy = f"It cannot be written. Point {variable} at another folder."

@@ -13,6 +13,11 @@ os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
 MAX_THREADS = 8
 """Decoding is bound by memory, so more threads gain little and crowd a shared server."""
 
+REINSTALL_TORCH = (
+    "Install the build that suits this machine's driver: run `pip install uv`, then "
+    "`uv pip install --reinstall-package torch --torch-backend auto 'torch==2.13.*'`."
+)
+
 
 def default_threads() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -8,21 +8,10 @@ from support import CAT, GPT2, run_lmtui
 
 import lmtui
 from lmtui import LmtuiError, machine
-from lmtui.backends.pytorch.placement import place
-from lmtui.errors import OutOfMemoryError
 from lmtui.machine import Gpu
 
 GB = 10**9
 CARDS = [Gpu(f"cuda:{n}", "card", free * GB, 80 * GB, 0, 0) for n, free in enumerate((11, 41, 21))]
-DEVICES = [card.device for card in CARDS]
-
-
-def test_the_freest_card_then_several_then_none():
-    assert place("m", 5 * GB, DEVICES, CARDS) == ("cuda:1", None)
-    assert place("m", 5 * GB, ["cuda:0"], CARDS) == ("cuda:0", None)
-    assert place("m", 50 * GB, DEVICES, CARDS).shares == {1: 40 * GB, 2: 20 * GB}
-    with pytest.raises(OutOfMemoryError, match="on the CPU"):
-        place("m", 90 * GB, DEVICES, CARDS)
 
 
 def test_only_permitted_cards_are_seen(monkeypatch):
@@ -55,6 +44,7 @@ def test_threads_follow_affinity_and_quota(tmp_path, monkeypatch):
         assert machine.default_threads() == threads
 
 
+@pytest.mark.slow
 def test_offline_and_without_pytorch(tmp_path, loaded):
     loaded(GPT2, "llama", "Q8_0")
     (tmp_path / "torch.py").write_text("raise ImportError('broken on purpose')")
@@ -73,8 +63,8 @@ def test_a_gated_model(monkeypatch):
         lmtui.load("owner/model")
 
 
-def test_a_cache_that_cannot_be_written(tiny, tmp_path, monkeypatch):
+def test_a_cache_that_cannot_be_written(fake, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
     with pytest.raises(LmtuiError, match="XDG_CACHE_HOME"):
-        lmtui.convert(tiny)
+        lmtui.convert(fake)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from lmtui.api import Model
 from lmtui.backends.loading import gguf_of, open_checkpoint, open_tokenizer
 from lmtui.bench.peers import BareLlama, transformers_generate
 from lmtui.bench.timing import Ratio, alternate, rate
+from lmtui.decoding.events import Done
 from lmtui.decoding.processors import Position
 from lmtui.decoding.sampler import Distribution
 from lmtui.decoding.settings import Settings
@@ -116,19 +118,18 @@ def torch(options: ModelOptions, rounds: int, report: Report) -> Ratio:
 def batch(options: ModelOptions, rounds: int, report: Report) -> Ratio:
     """Sixteen answers of 64 tokens at once, beside the same answers one at a time."""
     with Model(options, report) as model:
-        prompt, ban = model.prompt(_PROSE, chat=False), sorted(model.tokenizer.end_ids)
-        settings = Settings(**_SAMPLED).replace(max_tokens=64, ban=ban)
+        prompt = model.prompt(_PROSE, chat=False)
+        settings = Settings(**_SAMPLED).replace(max_tokens=64)
 
-        def together() -> None:
+        def speed(samples: int) -> float:
             model.local.backend.reset()
-            list(model.generate(prompt, settings, samples=16))
+            tokens, started = 0, perf_counter()
+            for first in range(0, 16, samples):
+                events = model.generate(prompt, settings.next_seed(by=first), samples=samples)
+                tokens += sum(event.tokens for event in events if isinstance(event, Done))
+            return tokens / (perf_counter() - started)
 
-        def in_turn() -> None:
-            model.local.backend.reset()
-            for number in range(16):
-                list(model.generate(prompt, settings.next_seed(by=number)))
-
-        sides = (partial(rate, together, 16 * 64), partial(rate, in_turn, 16 * 64))
+        sides = (partial(speed, 16), partial(speed, 1))
         return alternate("batch", "one answer at a time", sides, rounds, report)
 
 

@@ -29,6 +29,7 @@ def test_each_token_is_scored_once(length, window, stride, bos):
     assert all(bos + span.end - 1 - span.begin <= window for span in spans)
 
 
+@pytest.mark.slow
 def test_a_ragged_last_window(gpt2):
     ids, values, done = gpt2.tokenizer.encode(TEXT), [], 1
     for begin in range(0, len(ids), 48):
@@ -41,6 +42,7 @@ def test_a_ragged_last_window(gpt2):
     assert score.surprising[0].logprob == pytest.approx(min(values), abs=0.05)
 
 
+@pytest.mark.slow
 def test_every_window_opens_with_bos(tiny_sentencepiece):
     model = lmtui.load(tiny_sentencepiece, backend="torch")
     ids = model.tokenizer.encode("the red kite flew far")
@@ -51,16 +53,17 @@ def test_every_window_opens_with_bos(tiny_sentencepiece):
     )
 
 
-def test_texts_that_cannot_be_scored(exact):
+def test_texts_that_cannot_be_scored(loaded, fake_raw):
     for text, sizes, cause in (
         ("", {}, "empty"),
         ("a", {}, "one token"),
         (TEXT, {"window": 8, "stride": 9}, "above the window"),
     ):
         with pytest.raises(LmtuiError, match=cause):
-            exact.score(text, **sizes)
+            loaded(str(fake_raw), "llama").score(text, **sizes)
 
 
+@pytest.mark.slow
 def test_greedy_is_blander_than_a_person(smol):
     human, greedy, beam, sampled = smol.contrast(TEXT[:150])
     assert max(greedy.perplexity, beam.perplexity) < human.perplexity and len(sampled.p) == len(
@@ -68,6 +71,7 @@ def test_greedy_is_blander_than_a_person(smol):
     )
 
 
+@pytest.mark.slow
 def test_kl_grows_down_the_ladder(loaded):
     rungs = lmtui.ladder(TEXT[:300], GPT2, ["F16", "Q8_0", "Q4_0"]).rungs
     assert rungs[0].mean_kl < 1e-3 and rungs[0].mean_kl < rungs[1].mean_kl < rungs[2].mean_kl
@@ -76,6 +80,7 @@ def test_kl_grows_down_the_ladder(loaded):
     assert rungs[2].mean_kl == pytest.approx((np.exp(p) * (p - q)).sum(1).mean(), rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_long_text_goes_in_stretches_with_the_same_result(tiny, monkeypatch):
     sides = (
         ModelOptions(model=str(tiny), backend="torch"),
@@ -86,12 +91,23 @@ def test_a_long_text_goes_in_stretches_with_the_same_result(tiny, monkeypatch):
     assert lmtui.compare(TEXT, *sides, window=64).mean_kl == pytest.approx(whole.mean_kl, rel=0.02)
 
 
+@pytest.mark.slow
 def test_other_vocabularies_are_compared_by_bits_per_byte():
     result = lmtui.compare(TEXT[:100], GPT2, SMOL)
     assert result.mean_kl is None and "vocabularies differ" in result.mismatches[0]
     assert 0 < result.second.bits_per_byte < 3
 
 
-def test_free_running_uses_the_same_draws():
-    side = Side(ModelOptions(model=GPT2), Settings(max_tokens=6))
-    assert divergence(*lmtui.race("Once", side, side)) is None
+def test_free_running_uses_the_same_draws(fake_raw):
+    side = Side(
+        ModelOptions(model=str(fake_raw)), Settings(temperature=3, max_tokens=6, regex="[a-z ]{60}")
+    )
+    first, second = lmtui.race("Once", side, side)
+    assert len(first) > 2 and [token.id for token in first] == [token.id for token in second]
+
+
+def test_free_running_finds_where_two_sides_part(fake_raw):
+    options, greedy = ModelOptions(model=str(fake_raw)), Settings(temperature=0.0, max_tokens=4)
+    usual, _ = lmtui.race("The cat sat on the", Side(options, greedy), Side(options, greedy))
+    banning = Side(options, greedy.replace(ban=usual[1].id))
+    assert divergence(*lmtui.race("The cat sat on the", Side(options, greedy), banning)) == 1

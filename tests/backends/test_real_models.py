@@ -6,6 +6,7 @@ import torch
 from support import (
     CAT,
     CAT_IDS,
+    DISTIL,
     GPT2,
     SMOL,
     plain_logprobs,
@@ -60,3 +61,8 @@ def test_the_kernels_for_amd_give_the_plain_logits(name):
         use_onednn((backend := model.local.backend).model)
         for ids in (CAT_IDS, [*CAT_IDS, 13]):
             assert_true(backend.logits(ids), name, ids, 1e-3)
+
+
+def test_half_precision_does_not_make_unequal_tokens_tie():
+    with lmtui.load(DISTIL, backend="torch", dtype="bfloat16") as model:
+        assert len({each.p for each in model.next(CAT, top=30).candidates}) == 30

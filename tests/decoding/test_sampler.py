@@ -18,6 +18,7 @@ from lmtui.decoding.candidates import nucleus
 from lmtui.decoding.processors import Position, next_mu
 from lmtui.decoding.sampler import Distribution
 
+pytestmark = pytest.mark.slow
 SIZE = 3000
 LETTERS = SimpleNamespace(size=SIZE, piece=lambda token: b"x")
 seeds, shares = st.integers(0, 10**6), st.floats(0.05, 0.95)

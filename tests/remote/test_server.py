@@ -14,6 +14,8 @@ import lmtui
 from lmtui import LmtuiError, Settings
 from lmtui.remote import client
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):

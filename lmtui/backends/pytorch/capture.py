@@ -20,10 +20,6 @@ Recorder = Callable[[Step], Step]
 """Turns a step into one that repeats the same work on the same memory, and runs no model code."""
 
 
-def cuda_graph(step: Step) -> Step:
-    return CudaGraphs(torch.device("cuda"))(step)
-
-
 class CudaGraphs:
     """A recorder. Its graphs never run at the same time, so they share one pool of memory."""
 

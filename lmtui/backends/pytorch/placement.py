@@ -1,17 +1,21 @@
 """Which device a model goes on, and in which dtype."""
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
 from lmtui import machine
-from lmtui.errors import LmtuiError, OutOfMemoryError
+from lmtui.errors import LmtuiError, LmtuiWarning, OutOfMemoryError
 from lmtui.machine import Gpu
 from lmtui.progress import file_size
 
 _OVERHEAD = 1_000_000_000
 """What a card needs besides the weights and the cache: CUDA itself, and a pass's activations."""
+
+_SPREAD_MARGIN = 1.1
+"""Layers are placed whole, so each card has a part that stays empty."""
 
 
 class Placement(NamedTuple):
@@ -25,6 +29,8 @@ def candidate_devices(name: str | None) -> list[str]:
     """The devices that `--device` leaves open. Of several, all are CUDA cards."""
     cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     others = ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    if name != "cpu":
+        _check_cuda(cards, is_required=bool(name and name.startswith("cuda")))
     if name in (None, "auto") or (name == "cuda" and cards):
         return cards or others[:1]
     if name not in cards + others:
@@ -33,6 +39,26 @@ def candidate_devices(name: str | None) -> list[str]:
             "Leave out --device to take the best."
         )
     return [name]
+
+
+def _check_cuda(cards: list[str], is_required: bool) -> None:
+    """PyTorch counts cards without starting CUDA, so a driver that is too old shows only now."""
+    if cards:
+        try:
+            torch.cuda.init()
+        except RuntimeError as error:
+            cause = str(error).strip().partition("\n")[0].partition(". ")[0]
+            raise LmtuiError(
+                f"PyTorch's CUDA {torch.version.cuda} could not start ({cause}). "
+                f"{machine.REINSTALL_TORCH} Until then, add --device cpu."
+            ) from None
+    elif torch.version.cuda is None and machine.gpus():
+        message = (
+            f"This PyTorch was built for the CPU, so the GPU is unused. {machine.REINSTALL_TORCH}"
+        )
+        if is_required:
+            raise LmtuiError(message)
+        warnings.warn(message, LmtuiWarning, stacklevel=1)
 
 
 def choose_dtype(device: str) -> torch.dtype:
@@ -54,7 +80,8 @@ def place(name: str, needed: int, devices: Sequence[str], cards: Sequence[Gpu]) 
     shares: dict[int, int] = {}
     for card in usable:
         shares[int(card.device.removeprefix("cuda:"))] = max(card.free - _OVERHEAD, 0)
-        if sum(shares.values()) >= needed:
+        margin = _SPREAD_MARGIN if len(shares) > 1 else 1.0
+        if sum(shares.values()) >= needed * margin:
             return Placement(usable[0].device, shares if len(shares) > 1 else None)
     where = " and ".join(card.device for card in usable)
     raise _too_large(name, needed, sum(shares.values()), where, "llama.cpp on the CPU")
