@@ -39,6 +39,7 @@ def open_app(options: ModelOptions, settings: Settings, **flags: Any) -> None:
 
 
 def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) -> "Launch":
+    from lmtui.ui.actions import Tab
     from lmtui.ui.app import Launch
     from lmtui.ui.keymap import check_keymap
     from lmtui.ui.themes import load_theme
@@ -69,7 +70,7 @@ def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) ->
     return Launch(
         options,
         opening,
-        screen="fewshot" if task else "write",
+        screen=Tab.FEWSHOT if task else Tab.WRITE,
         theme=theme,
         keys=keys,
         link=flags["link"],

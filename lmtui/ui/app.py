@@ -1,7 +1,6 @@
 """The app: it routes keys to controllers, and paints what they hold on a timer."""
 
 import asyncio
-import inspect
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +18,7 @@ from lmtui.config import save_to_config
 from lmtui.errors import LmtuiError, showing_warnings
 from lmtui.models.options import ModelOptions
 from lmtui.ui import terminal
-from lmtui.ui.actions import Action
+from lmtui.ui.actions import Action, BaseView, Tab
 from lmtui.ui.controller import Controller
 from lmtui.ui.dialogs import Dialog, Editor, Picker, Viewer
 from lmtui.ui.help import help_page
@@ -36,7 +35,7 @@ from lmtui.views.lines import Line
 
 _SAVE_SECONDS = 0.25
 _ECHO_SECONDS = 0.015
-_NUMBERED = (2, 1, 3, 4, 5, 6, 7, 8, 9, 0)
+_NUMBERED = "2134567890"
 """The digits that an action's keys stand for, in order, when they are not digits themselves."""
 
 
@@ -44,7 +43,7 @@ class Launch(NamedTuple):
     options: ModelOptions
     opening: Mapping[str, Mapping[str, Any]] = {}
     """For each screen, the arguments of its controller."""
-    screen: str = "write"
+    screen: Tab = Tab.WRITE
     theme: Theme | None = None
     keys: Mapping[str, str] = {}
     link: str | None = None
@@ -58,6 +57,8 @@ class Lmtui(App[None], inherit_bindings=False):
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
     VERTICAL_BREAKPOINTS = [(0, "short"), (32, "tall")]
+    models: Models
+    tour: Tour
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(
@@ -75,7 +76,7 @@ class Lmtui(App[None], inherit_bindings=False):
         self._saver = Saver(self.shared, lambda: [s.controller for s in self.opened.values()])
         self._dialog_texts = self.shared.store.keep("dialogs", dict[str, str], dict[str, str]())
         self.models = Models(self.shared, lambda: self.base.controller.wake())
-        self._tour = Tour(self.shared)
+        self.tour = Tour(self.shared)
         self.opened: dict[str, BaseScreen] = {}
         few_colours = self.console.color_system == "standard" or self.no_color
         self.apply_theme(launch.theme or load_theme("16-colour" if few_colours else "dark"))
@@ -152,10 +153,10 @@ class Lmtui(App[None], inherit_bindings=False):
         for action in self.base.available():
             at = key_index(action, key)
             is_live = action.name == "quit" or not isinstance(screen, Dialog)
-            if at is not None and is_live and self.base.accepts(action, key.key):
-                digit = int(key.key) if key.key.isdecimal() else _NUMBERED[at % len(_NUMBERED)]
+            if at is not None and is_live and action.when(self.base):
+                digit = key.key if key.key.isdecimal() else _NUMBERED[at % len(_NUMBERED)]
                 self._paint_next()
-                self.perform(action, digit)
+                self.perform(action, digit if action.numbered else "")
                 return
         if not is_typing:
             self._paint_next()
@@ -174,28 +175,26 @@ class Lmtui(App[None], inherit_bindings=False):
             self._draw()
         self._last_key = key
 
-    def perform(self, action: Action, digit: int = _NUMBERED[0]) -> None:
+    def perform(self, action: Action[Any], argument: str = "") -> None:
         screen, shared = self.base, self.shared
         shared.clear_messages()
-        if action.name in SCREENS:
-            self.act(partial(self.go_to, action.name))
-            return
-        owners = (screen.controller, *screen.controller.parts, self.models, self._tour)
-        method = getattr(self, f"do_{action.name}", None) or next(
-            getattr(owner, action.name) for owner in owners if hasattr(owner, action.name)
-        )
-        arguments = screen.arguments(action.name)
-        if "digit" in inspect.signature(method).parameters:
-            arguments = (digit,)
-        if inspect.iscoroutinefunction(method):
-            self.act(partial(method, *arguments))
-            return
         try:
-            method(*arguments)
+            if not argument:
+                outcome = action.run(screen)
+            elif action.argument:
+                outcome = action.argument.run(screen, argument)
+            else:
+                raise LmtuiError(f"/{action.command} takes nothing after it.")
         except LmtuiError as error:
             shared.say(str(error), "bad")
+            return
         except Exception as error:
             shared.fault(error)
+            return
+        if action.then_type:
+            screen.focus_field()
+        if outcome is not None:
+            self.act(lambda: outcome)
 
     def act(self, work: Work) -> None:
         self.input.hold(self.shared.spawn(work))
@@ -203,20 +202,20 @@ class Lmtui(App[None], inherit_bindings=False):
     def release_input(self) -> None:
         self.input.release_soon()
 
-    def do_send(self) -> None:
-        self.base.submit()
-
-    def do_stop(self) -> None:
+    def stop(self) -> None:
         controller = self.base.controller
         if self.shared.engine.state == "loading":
             self.shared.engine.cancel_loading()
             self.shared.say("Loading was cancelled.")
         elif not controller.work.is_running:
-            self._tour.end()
+            self.tour.end()
             self.focus_pane("field")
         controller.stop()
 
-    async def do_quit(self) -> None:
+    async def interrupt(self) -> None:
+        self.stop()
+
+    async def leave(self) -> None:
         if self._is_quitting:
             return
         self._is_quitting = True
@@ -226,10 +225,10 @@ class Lmtui(App[None], inherit_bindings=False):
             self._is_quitting = False
         self.exit(message=Text(farewell, overflow="fold") if farewell else None)
 
-    def do_help(self) -> None:
-        self.show(f"Help: {SCREENS[self.current_mode]}", partial(help_page, self.base.actions))
+    def show_help(self) -> None:
+        self.show(f"Help: {SCREENS[self.base.NAME]}", partial(help_page, self.base.actions))
 
-    async def do_palette(self) -> None:
+    async def open_palette(self) -> None:
         actions = [each for each in self.base.actions if each.name != "palette"]
         actions.sort(key=lambda each: each.panes == "field")
         choices = [
@@ -238,7 +237,7 @@ class Lmtui(App[None], inherit_bindings=False):
         ]
         self.perform((await self.pick(Menu("Commands", choices)))[0])
 
-    async def do_choose_theme(self) -> None:
+    async def choose_theme(self) -> None:
         before, choices = self.colours, []
         for name in theme_files():
             try:
@@ -271,6 +270,9 @@ class Lmtui(App[None], inherit_bindings=False):
         picked: tuple[Any, str] = await self._answer(Picker(menu, self.shared))
         return picked
 
+    async def open(self, dialog: Dialog) -> Any:
+        return await self._answer(dialog)
+
     async def ask(self, title: str, text: str = "", hint: str = "") -> str:
         """If the app ends while this is open, the same question next time starts with the text."""
         kept, question = self._dialog_texts, f"{title}\n{text}"
@@ -286,22 +288,25 @@ class Lmtui(App[None], inherit_bindings=False):
     def show(self, title: str, lines: Callable[[int], list[Line]]) -> None:
         self.push_screen(Viewer(title, lines))
 
-    async def go_to(self, screen: str) -> Any:
+    async def go_to(self, screen: Tab) -> Any:
         if self.current_mode in self.opened:
             self.base.controller.leave()
         await self.switch_mode(screen)
-        controller: Controller = self.opened[screen].controller
+        controller: Controller[Any] = self.opened[screen].controller
         self.call_after_refresh(self._wake, controller)
         self.changed()
         return controller
 
-    def controller_of(self, screen: str) -> Any:
+    async def go_to_view(self, screen: Tab, view: BaseView) -> None:
+        (await self.go_to(screen)).open_view(view)
+
+    def controller_of(self, screen: Tab) -> Any:
         return self._build(screen).controller
 
     def focus_pane(self, name: str) -> None:
         self.base.set_focus(self.base.query_one(f"#{name}"))
 
-    def has_focus_in(self, screen: str, *panes: str) -> bool:
+    def has_focus_in(self, screen: Tab, *panes: str) -> bool:
         is_on_top = self.screen is self.opened.get(screen)
         return is_on_top and self.focused is not None and self.focused.id in panes
 
@@ -335,11 +340,11 @@ class Lmtui(App[None], inherit_bindings=False):
         self.input.release(asker)
         return await answer
 
-    def _wake(self, controller: Controller) -> None:
+    def _wake(self, controller: Controller[Any]) -> None:
         if controller is self.base.controller:  # or else the user has moved on already
             controller.wake()
 
-    def _build(self, name: str) -> BaseScreen:
+    def _build(self, name: Tab) -> BaseScreen:
         if name in self.opened:
             return self.opened[name]
         kind = import_module(f"lmtui.ui.{name}.screen").SCREEN

@@ -1,23 +1,27 @@
-"""What the app asks of each screen's controller. Its other public methods are its actions."""
+"""What the app asks of each screen's controller."""
 
 from pathlib import Path
-from typing import ClassVar
+from typing import Generic, TypeVar
 
 from lmtui.progress import Progress
+from lmtui.ui.actions import BaseView
 from lmtui.ui.shared import Activity, Shared
 
+V = TypeVar("V", bound=BaseView)
 
-class Controller:
-    VIEWS: ClassVar[tuple[str, ...]] = ()
+
+class Controller(Generic[V]):
+    VIEWS: tuple[V, ...] = ()
+    view: V
+    """Only a screen that has views has this."""
 
     def __init__(self, shared: Shared) -> None:
         self.shared, self.front, self.engine = shared, shared.front, shared.engine
         self.work = Activity(shared)
-        self.view = self.VIEWS[0] if self.VIEWS else ""
+        if self.VIEWS:
+            self.view = self.VIEWS[0]
         self.offered: str | None = None
         """Text for the field to take."""
-        self.parts: list[object] = []
-        """Helpers that do some of its actions."""
 
     @property
     def state(self) -> str:
@@ -56,7 +60,11 @@ class Controller:
         """The same work, under another data folder. Returns whether there was any."""
         return False
 
-    def open_view(self, view: str) -> None:
+    def resume_command(self) -> str:
+        """What goes on with this screen's work after the app has ended, if anything does."""
+        return ""
+
+    def open_view(self, view: V) -> None:
         self.view = view
         self.shared.say()
         self.wake()
@@ -64,9 +72,6 @@ class Controller:
     def next_view(self, step: int = 1) -> None:
         if self.VIEWS:
             self.open_view(self.VIEWS[(self.VIEWS.index(self.view) + step) % len(self.VIEWS)])
-
-    def previous_view(self) -> None:
-        self.next_view(-1)
 
     def stop(self) -> None:
         if self.work.is_running:

@@ -1,6 +1,7 @@
 """The help page: each key, and what each number means."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from lmtui.ui.actions import Action
 from lmtui.ui.keymap import key_label
@@ -31,7 +32,7 @@ NUMBERS = {
 }
 
 
-def help_page(actions: Sequence[Action], width: int) -> list[Line]:
+def help_page(actions: Sequence[Action[Any]], width: int) -> list[Line]:
     groups: dict[str, list[tuple[str, str]]] = {"Keys": list(MOVING.items())}
     for action in actions:
         if not action.keys:

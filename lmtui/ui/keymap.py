@@ -3,34 +3,49 @@
 import re
 from collections.abc import Mapping
 from importlib import import_module
+from string import ascii_lowercase, digits
+from typing import TYPE_CHECKING, Any
 
 from textual import events
 from textual.keys import Keys
 
 from lmtui import paths
 from lmtui.errors import LmtuiError, check_keys
-from lmtui.ui.actions import EVERYWHERE, Action
+from lmtui.ui.actions import EVERYWHERE, Action, BaseView, Tab
 
-SCREENS = {"write": "Write", "fewshot": "Few-shot", "compare": "Compare", "inspect": "Inspect"}
-"""Each is a folder here, with an `actions` module and a `screen` module."""
-_NAMED_KEYS = ("space", *(key.value for key in Keys))
+if TYPE_CHECKING:
+    from lmtui.ui.screen import BaseScreen
+
+SCREENS = {
+    Tab.WRITE: "Write",
+    Tab.FEWSHOT: "Few-shot",
+    Tab.COMPARE: "Compare",
+    Tab.INSPECT: "Inspect",
+}
+_NAMED_KEYS = (
+    "space",
+    *(key.value for key in Keys),
+    *(f"alt+{character}" for character in ascii_lowercase + digits),
+)
 _CONTROL_CODES = {"return": "\r", "ctrl+m": "\r", "ctrl+i": "\t", "ctrl+h": "\b", "ctrl+@": "\0"}
 """Keys that most terminals send as the code of another, so that they arrive under its name."""
 
 
-def shared_actions() -> list[Action]:
-    tabs = (
-        Action(name, f"f{n}", f"Go to {title}")
-        for n, (name, title) in enumerate(SCREENS.items(), 2)
-    )
-    return [*EVERYWHERE, *tabs]
+def shared_actions() -> list[Action[Any]]:
+    tabs = [_to_screen(tab, number) for number, tab in enumerate(SCREENS, 1)]
+    views = [_to_view(tab, view) for tab in SCREENS for view in views_of(tab)]
+    return [*EVERYWHERE, *tabs, *views]
 
 
-def own_actions(screen: str) -> list[Action]:
+def views_of(screen: Tab) -> list[BaseView]:
+    return list(import_module(f"lmtui.ui.{screen}.actions").View)
+
+
+def own_actions(screen: str) -> list[Action[Any]]:
     return list(import_module(f"lmtui.ui.{screen}.actions").ACTIONS)
 
 
-def actions_of(screen: str, chosen: Mapping[str, str]) -> list[Action]:
+def actions_of(screen: str, chosen: Mapping[str, str]) -> list[Action[Any]]:
     """Those with keys of the user's come first. Where such a key works, no other action has it."""
     own = own_actions(screen)
     actions = own + [each for each in shared_actions() if each.name not in {a.name for a in own}]
@@ -42,7 +57,7 @@ def actions_of(screen: str, chosen: Mapping[str, str]) -> list[Action]:
     return rebound + [_without_keys_of(rebound, a) for a in actions if a.name not in chosen]
 
 
-def key_index(action: Action, event: events.Key) -> int | None:
+def key_index(action: Action[Any], event: events.Key) -> int | None:
     """Which of an action's keys was pressed, if any."""
     for at, key in enumerate(action.keys.split()):
         if key == event.key or _CONTROL_CODES.get(key, key) == event.character:
@@ -68,7 +83,7 @@ def check_keymap(chosen: Mapping[str, str]) -> None:
                 )
 
 
-def key_label(action: Action) -> str:
+def key_label(action: Action[Any]) -> str:
     key = action.keys.partition(" ")[0]
     return (
         key.replace("ctrl+", "^")
@@ -78,7 +93,24 @@ def key_label(action: Action) -> str:
     )
 
 
-def _without_keys_of(others: list[Action], action: Action) -> Action:
+def _to_screen(tab: Tab, number: int) -> Action["BaseScreen"]:
+    keys = f"f{number + 1} alt+{number}"
+    return Action(tab.value, keys, f"Go to {SCREENS[tab]}", lambda s: s.shell.go_to(tab))
+
+
+def _to_view(tab: Tab, view: BaseView) -> Action["BaseScreen"]:
+    word = view.name.lower()
+    return Action(
+        f"{tab}_{word}",
+        "",
+        f"Go to {SCREENS[tab]}: {view}",
+        lambda s: s.shell.go_to_view(tab, view),
+        slash=f"{tab}-{word.replace('_', '-')}",
+        synonyms=view.lower(),
+    )
+
+
+def _without_keys_of(others: list[Action[Any]], action: Action[Any]) -> Action[Any]:
     panes, taken = set(action.panes.split()), set()
     for other in others:
         if not other.panes or (panes and panes <= set(other.panes.split())):
@@ -88,4 +120,4 @@ def _without_keys_of(others: list[Action], action: Action) -> Action:
 
 def _keys(text: str) -> list[str]:
     words = re.split(r"(?<=\S),\s+|\s+", text.strip()) if text.strip() else []
-    return [word if len(word) == 1 else word.lower().replace("ctrl-", "ctrl+") for word in words]
+    return [word if len(word) == 1 else word.lower().replace("-", "+") for word in words]

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from lmtui.errors import LmtuiError
 from lmtui.files import user_path
@@ -16,7 +17,9 @@ _WAYS_OUT = (
 
 
 class Saver:
-    def __init__(self, shared: Shared, controllers: Callable[[], Iterable[Controller]]) -> None:
+    def __init__(
+        self, shared: Shared, controllers: Callable[[], Iterable[Controller[Any]]]
+    ) -> None:
         self._shared, self._controllers = shared, controllers
 
     def save(self) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal
@@ -11,7 +11,7 @@ from textual.widget import Widget
 
 from lmtui.progress import file_size
 from lmtui.text.figures import bar
-from lmtui.ui.actions import Action
+from lmtui.ui.actions import Action, Tab
 from lmtui.ui.controller import Controller
 from lmtui.ui.keymap import SCREENS, key_label
 from lmtui.ui.shared import Shared
@@ -19,14 +19,22 @@ from lmtui.ui.widgets.field import Field
 from lmtui.ui.widgets.pane import Pane
 from lmtui.views.lines import Line, fit, length, paragraph, wrap
 
+if TYPE_CHECKING:
+    from lmtui.ui.app import Lmtui
+
 SMALLEST = (60, 20)
 
 
 class BaseScreen(Screen[None]):
     AUTO_FOCUS = "#field"
-    NAME: ClassVar[str]
+    NAME: ClassVar[Tab]
+    # What the tables of actions use is declared, since mypy reads them before any `__init__`.
+    controller: Controller[Any]
+    field: Field
 
-    def __init__(self, shared: Shared, controller: Controller, actions: Sequence[Action]) -> None:
+    def __init__(
+        self, shared: Shared, controller: Controller[Any], actions: Sequence[Action[Any]]
+    ) -> None:
         super().__init__(id=self.NAME)
         self.shared, self.controller, self.actions = shared, controller, actions
         self.field = Field(self._enter, controller.edited)
@@ -35,11 +43,21 @@ class BaseScreen(Screen[None]):
         self._small, self._warnings = Pane("small"), Pane("warnings")
         self._views.display = bool(controller.VIEWS)
 
+    @property
+    def shell(self) -> "Lmtui":
+        return cast("Lmtui", self.app)
+
     def compose(self) -> ComposeResult:
         yield from (self._small, self._tabs, self._views)
         with Horizontal(id="body"):
             yield from self.compose_body()
-        yield from (self._guide, self._warnings, self.field, self._status, self._keys)
+        yield from (self._guide, self._warnings)
+        yield from self.compose_tray()
+        yield from (self.field, self._status, self._keys)
+
+    def compose_tray(self) -> ComposeResult:
+        """Widgets that sit just above the field."""
+        return ()
 
     def compose_body(self) -> ComposeResult:
         raise NotImplementedError
@@ -51,14 +69,6 @@ class BaseScreen(Screen[None]):
         """For the right of the status line."""
         return []
 
-    def accepts(self, action: Action, key: str) -> bool:
-        """Whether a key of this action means it just now. If not, the focused widget gets it."""
-        return True
-
-    def arguments(self, action: str) -> tuple[Any, ...]:
-        """What an action needs to know of the panes, such as the row that is chosen."""
-        return ()
-
     def reveal(self, shown: dict[Widget, bool]) -> None:
         """The focus never stays on what is hidden."""
         for widget, is_shown in shown.items():
@@ -66,7 +76,11 @@ class BaseScreen(Screen[None]):
         if self.focused is None or not self.focused.display:
             self.set_focus(next(each for each in (self.field, *shown) if each.display))
 
-    def available(self) -> list[Action]:
+    def focus_field(self) -> None:
+        if self.field.display:
+            self.set_focus(self.field)
+
+    def available(self) -> list[Action[Any]]:
         pane = self.focused.id if self.focused else None
         return [each for each in self.actions if not each.panes or pane in each.panes.split()]
 
@@ -161,7 +175,8 @@ class BaseScreen(Screen[None]):
 
     def _footer(self, width: int) -> Line:
         hinted = [each for each in self.available() if each.hint and each.keys]
-        hinted = [each for each in hinted if self.controller.view in each.views or not each.views]
+        hinted = [each for each in hinted if each.when(self)]
+        hinted = [each for each in hinted if not each.views or self.controller.view in each.views]
         pairs = [[(f" {key_label(each)}", "accent"), (f" {each.hint} ", "dim")] for each in hinted]
         while sum(map(length, pairs)) > width and len(pairs) > 2:
             del pairs[-3]  # the palette and the help stay
@@ -177,7 +192,7 @@ class BaseScreen(Screen[None]):
             self.controller.open_view(view)
 
 
-def _under(x: int, titles: Sequence[str]) -> str | None:
+def _under(x: int, titles: Sequence[Any]) -> Any:
     for title in titles:
         if (x := x - len(title) - 2) < 0:
             return title

@@ -16,11 +16,13 @@ from lmtui.host.process import Callbacks, Unloaded
 from lmtui.host.wire import Event, Job
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress
+from lmtui.ui.actions import Tab
 from lmtui.ui.state import StateStore
 from lmtui.views.lines import Line
 
 if TYPE_CHECKING:
     from lmtui.overwriting import Output
+    from lmtui.ui.dialogs import Dialog
 
 _READING_SECONDS = 5.0
 
@@ -55,18 +57,21 @@ class Front(Protocol):
     async def pick(self, menu: Menu) -> tuple[Any, str]:
         """The value and the key that picked it. Dismissing a dialog cancels whoever awaits it."""
 
+    async def open(self, dialog: "Dialog") -> Any:
+        """Any other dialog's result."""
+
     async def ask(self, title: str, text: str = "", hint: str = "") -> str: ...
 
     def show(self, title: str, lines: Callable[[int], list[Line]]) -> None: ...
 
-    async def go_to(self, screen: str) -> Any:
+    async def go_to(self, screen: Tab) -> Any:
         """Returns that screen's controller."""
 
-    def controller_of(self, screen: str) -> Any: ...
+    def controller_of(self, screen: Tab) -> Any: ...
 
     def focus_pane(self, name: str) -> None: ...
 
-    def has_focus_in(self, screen: str, *panes: str) -> bool: ...
+    def has_focus_in(self, screen: Tab, *panes: str) -> bool: ...
 
     def key_of(self, action: str) -> str:
         """How to ask for an action of this screen, under the user's keys."""

@@ -3,11 +3,15 @@
 from typing import Any, NamedTuple
 
 from lmtui.decoding.settings import Settings
+from lmtui.ui.actions import Tab
+from lmtui.ui.compare.actions import View as Compare
+from lmtui.ui.fewshot.actions import View as FewShot
+from lmtui.ui.inspect.actions import View as Inspect
 from lmtui.ui.shared import Shared
 
 
 class Stop(NamedTuple):
-    screen: str
+    screen: Tab
     scene: dict[str, Any]
     text: str
 
@@ -15,53 +19,53 @@ class Stop(NamedTuple):
 _CAT = "The cat sat on the"
 STOPS = (
     Stop(
-        "inspect",
-        {"view": "Tokens"},
+        Tab.INSPECT,
+        {"view": Inspect.TOKENS},
         "A model reads tokens, not words. Type a rare word or a number, and see how it is cut.",
     ),
     Stop(
-        "write",
+        Tab.WRITE,
         {"text": _CAT, "settings": Settings(), "limit": 0},
         "For the next token, the model gives every token a probability. Press ^n to draw one.",
     ),
     Stop(
-        "write",
+        Tab.WRITE,
         {"text": _CAT, "settings": Settings(top_p=0.5), "limit": 0},
         "Press ^g, then move temperature and top-p with the arrows. "
         "The model's column stays; the sampled one moves.",
     ),
     Stop(
-        "write",
+        Tab.WRITE,
         {"text": _CAT, "settings": Settings(temperature=0.0, max_tokens=24)},
         "Greedy decoding takes the top token each time. Press up, "
         "then left, to see what it passed over.",
     ),
     Stop(
-        "write",
+        Tab.WRITE,
         {"text": _CAT, "settings": Settings(beams=4, max_tokens=24)},
         "Beam search keeps several texts alive, and picks the likeliest whole. "
         "Is it the greedy one?",
     ),
     Stop(
-        "compare",
-        {"view": "Score"},
+        Tab.COMPARE,
+        {"view": Compare.SCORE},
         "Perplexity sums up how surprised the model is by a text. "
         "Type a sentence of your own, then a scrambled one.",
     ),
     Stop(
-        "inspect",
-        {"view": "Attention"},
+        Tab.INSPECT,
+        {"view": Inspect.ATTENTION},
         "A GPT looks only left, so its map is a triangle. BERT's is a square. "
         "Press tab, then the arrows.",
     ),
     Stop(
-        "inspect",
-        {"view": "Fill-mask"},
+        Tab.INSPECT,
+        {"view": Inspect.FILL_MASK},
         "BERT sees both sides of a gap. Change the words after [MASK]: only its guesses move.",
     ),
     Stop(
-        "fewshot",
-        {"view": "Workbench"},
+        Tab.FEWSHOT,
+        {"view": FewShot.WORKBENCH},
         "A few examples can teach a task with no training. Press tab, "
         "pick a shot, and switch it off with space.",
     ),
@@ -72,7 +76,7 @@ class Tour:
     def __init__(self, shared: Shared) -> None:
         self._shared, self._done = shared, 0
 
-    async def tour(self) -> None:
+    async def forward(self) -> None:
         shared, engine = self._shared, self._shared.engine
         if self._done == len(STOPS):
             self.end()
@@ -84,7 +88,7 @@ class Tour:
         shared.guide = f"Tour {self._done}/{len(STOPS)}: {stop.text} {keys}"
         controller = await shared.front.go_to(stop.screen)
         if (
-            stop.scene.get("view") == "Attention"
+            stop.scene.get("view") == Inspect.ATTENTION
             and not (await engine.ready()).capabilities.inspects
         ):
             await engine.switch(engine.options.on("torch"))

@@ -17,11 +17,11 @@ async def test_send_on_another_key_leaves_enter_to_break_the_line(fake):
         assert user.own.session.nodes[1].text == "one\ntwo"
 
 
-async def test_explore_on_another_key_leaves_up_to_the_field(fake):
+async def test_explore_on_another_key_leaves_its_keys_to_the_field(fake):
     async with using(fake, launch={"keys": {"explore": "f12"}}) as user:
         await user.send("Hello")
         await user.rest()
-        await user.press("up")
+        await user.press("shift+up")
         assert user.app.focused.id == "field"
         await user.press("f12")
         assert user.app.focused.id == "text"
@@ -31,12 +31,11 @@ async def test_explore_on_another_key_leaves_up_to_the_field(fake):
 async def test_every_action_answers_to_a_key_of_the_users(fake, name):
     async with using(fake, launch={"screen": name}) as user:
         screen, performed = user.app.base, []
-        user.app.perform = lambda action, digit: performed.append(action.name)
+        user.app.perform = lambda action, argument: performed.append(action.name)
         user.app._draw = lambda: None  # drawing would take the focus off another view's pane
-        screen.accepts = lambda action, key: True
         actions = actions_of(name, {})
         for each in actions:
-            screen.actions = actions_of(name, {each.name: "F11"})
+            screen.actions = [a._replace(when=bool) for a in actions_of(name, {each.name: "F11"})]
             for pane in each.panes.split()[:1]:
                 screen.query_one(f"#{pane}").display = True
                 user.app.focus_pane(pane)
@@ -48,7 +47,7 @@ async def test_keys_that_are_not_digits_stand_for_the_candidates_in_turn(fake):
     async with using(fake, launch={"keys": {"take_numbered": "j k l"}}) as user:
         await user.send("Hello")
         await user.rest()
-        await user.press("up", *["left"] * 8, "l")
+        await user.press("tab", *["left"] * 8, "l")
         await user.until("on the floor.")
 
 

@@ -100,7 +100,7 @@ def test_resuming_brings_back_the_adapter_and_the_thinking_switch(greedy, fake, 
 def test_keys_in_a_burst_keep_their_order_on_a_real_model():
     with Terminal("-m", GPT2, "--temperature", 0, "--prompt", CAT, "--max-tokens", 3) as terminal:
         terminal.until("Reached")
-        terminal.type("\x1b[A\x1b[D\x1b[D2")  # up, left twice, and the second candidate
+        terminal.type("\t\x1b[D\x1b[D2")  # tab, left twice, and the second candidate
         terminal.until("sat on the bed")
         terminal.type("\x07\x1b[B\x1b[C\x1b[C")  # the panel, down, and right twice
         terminal.until("temperature         0.2")

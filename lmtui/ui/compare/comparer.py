@@ -16,21 +16,21 @@ from lmtui.host import jobs
 from lmtui.models.options import DEFAULT_QUANT, ModelOptions
 from lmtui.overwriting import Output
 from lmtui.sessions.branch import Branch, join
+from lmtui.ui.actions import Tab
+from lmtui.ui.compare.actions import View
 from lmtui.ui.compare.heat_map import HeatMap
 from lmtui.ui.compare.state import SAMPLE, TYPED, Measured, Setup
 from lmtui.ui.controller import Controller
 from lmtui.ui.models import pick_model
 from lmtui.ui.shared import Shared
 
-SCORE, CONTRAST = "Score", "Human vs model"
-SAME_TOKENS, FREE_RUNNING, LADDER = "Same tokens", "Free running", "Ladder"
 SIDES = ("A", "B")
 _SHOWN_TOKENS = 50_000
 _PROMPT_WORDS = 24
 
 
-class Comparer(Controller):
-    VIEWS = (SCORE, CONTRAST, SAME_TOKENS, FREE_RUNNING, LADDER)
+class Comparer(Controller[View]):
+    VIEWS = tuple(View)
 
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
@@ -50,7 +50,7 @@ class Comparer(Controller):
 
     @property
     def heat(self) -> HeatMap:
-        return self._disagreement if self.view == SAME_TOKENS else self._surprise
+        return self._disagreement if self.view is View.SAME_TOKENS else self._surprise
 
     @property
     def sides(self) -> list[ModelOptions]:
@@ -77,7 +77,7 @@ class Comparer(Controller):
         """A score that an earlier run left stays, unless another model is loaded now."""
         score, loaded = self.measured.score, self.engine.info
         is_stale = score is None or (loaded is not None and score.model != loaded)
-        if self.view == SCORE and is_stale and not self.work.is_running:
+        if self.view is View.SCORE and is_stale and not self.work.is_running:
             self.run()
 
     def edited(self, text: str) -> None:
@@ -91,11 +91,11 @@ class Comparer(Controller):
 
     def run(self) -> None:
         works = {
-            SCORE: self._score,
-            CONTRAST: self._contrast,
-            SAME_TOKENS: self._compare,
-            FREE_RUNNING: self._run_freely,
-            LADDER: self._sweep_quantizations,
+            View.SCORE: self._score,
+            View.CONTRAST: self._contrast,
+            View.SAME_TOKENS: self._compare,
+            View.FREE_RUNNING: self._run_freely,
+            View.LADDER: self._sweep_quantizations,
         }
         self.work.start(works[self.view])
 
@@ -109,7 +109,7 @@ class Comparer(Controller):
         self.heat.jump(-1)
 
     async def take(self, row: int) -> None:
-        if self.view == LADDER and row < len(self.measured.rungs):
+        if self.view is View.LADDER and row < len(self.measured.rungs):
             model = self.measured.rungs[row].second.model
             options = structs.replace(self.engine.options, adapter=None, revision=None)
             options = options.as_loaded(model)
@@ -137,8 +137,8 @@ class Comparer(Controller):
     async def export(self) -> None:
         if (result := self._result()) is None:
             raise LmtuiError(
-                f"Run {SCORE}, {SAME_TOKENS}, {FREE_RUNNING} or {LADDER} to its end first; "
-                "those can be exported."
+                f"Run {View.SCORE}, {View.SAME_TOKENS}, {View.FREE_RUNNING} or {View.LADDER} "
+                "to its end first; those can be exported."
             )
         kind: Output = "score" if isinstance(result, Score) else "comparison"
         reads = [self.measured.path, self.engine.options.model, *(s.model for s in self.sides)]
@@ -150,13 +150,13 @@ class Comparer(Controller):
 
     def _result(self) -> Analysis | None:
         measured = self.measured
-        if self.view == SCORE:
+        if self.view is View.SCORE:
             return measured.score
-        if self.view == SAME_TOKENS:
+        if self.view is View.SAME_TOKENS:
             return measured.comparison
-        if self.view == FREE_RUNNING and all(measured.free_run):
+        if self.view is View.FREE_RUNNING and all(measured.free_run):
             return FreeRun(*measured.free_run, divergence(*measured.free_run))
-        if self.view == LADDER and measured.rungs:
+        if self.view is View.LADDER and measured.rungs:
             return Ladder(measured.rungs)
         return None
 
@@ -183,7 +183,7 @@ class Comparer(Controller):
         return Measured(text=text, source=path.name, path=str(path.resolve()), notes=notes)
 
     async def _from_session(self) -> Measured:
-        session = self.front.controller_of("write").session
+        session = self.front.controller_of(Tab.WRITE).session
         if not session.head:
             raise LmtuiError("The session is empty. Write something first.")
         branch = Branch(session, session.head)

@@ -10,16 +10,9 @@ from textual.app import ComposeResult
 from lmtui.analysis.results import ComparedToken, Comparison, ScoredToken, divergence
 from lmtui.text.figures import percent
 from lmtui.text.visible import token_label
-from lmtui.ui.actions import Action
-from lmtui.ui.compare.comparer import (
-    CONTRAST,
-    FREE_RUNNING,
-    LADDER,
-    SAME_TOKENS,
-    SCORE,
-    SIDES,
-    Comparer,
-)
+from lmtui.ui.actions import Action, Tab
+from lmtui.ui.compare.actions import View
+from lmtui.ui.compare.comparer import SIDES, Comparer
 from lmtui.ui.compare.heat_map import heat_of
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import Shared
@@ -33,19 +26,20 @@ _BIT_STEPS = (4.0, 7.0, 11.0, 15.0)
 """Wider than in Write: a person's text surprises a model more than its own."""
 _KL_STEPS = (0.001, 0.01, 0.1, 1.0)
 _PURPOSES = {
-    SCORE: "see how well the model predicts this text.",
-    CONTRAST: "set this text beside the greedy, beam and sampled continuations of its opening.",
-    SAME_TOKENS: "have both sides score the same tokens, and see where they disagree.",
-    FREE_RUNNING: "have both sides write from one prompt, with the same random draws.",
-    LADDER: "convert and measure every quantization of side A. It takes a few minutes.",
+    View.SCORE: "see how well the model predicts this text.",
+    View.CONTRAST: "set this text beside greedy, beam and sampled continuations of its opening.",
+    View.SAME_TOKENS: "have both sides score the same tokens, and see where they disagree.",
+    View.FREE_RUNNING: "have both sides write from one prompt, with the same random draws.",
+    View.LADDER: "convert and measure every quantization of side A. It takes a few minutes.",
 }
-_TITLES = {CONTRAST: "Human against model text", LADDER: "Quantization sweep"}
+_TITLES = {View.CONTRAST: "Human against model text", View.LADDER: "Quantization sweep"}
 
 
 class CompareScreen(BaseScreen):
-    NAME = "compare"
+    NAME = Tab.COMPARE
+    comparer: Comparer
 
-    def __init__(self, shared: Shared, actions: Sequence[Action]) -> None:
+    def __init__(self, shared: Shared, actions: Sequence[Action[Any]]) -> None:
         self.comparer = Comparer(shared)
         super().__init__(shared, self.comparer, actions)
         self._text = FlowPane("text", lambda: self.comparer.heat.cursor, self.comparer.move_to)
@@ -55,14 +49,16 @@ class CompareScreen(BaseScreen):
     def compose_body(self) -> ComposeResult:
         yield from (self._text, self._side, self._main)
 
-    def arguments(self, action: str) -> tuple[Any, ...]:
-        return (self._main.chosen,) if action == "take" else ()
+    @property
+    def row(self) -> int:
+        """The chosen row of the table."""
+        return self._main.chosen
 
     def draw_body(self) -> None:
         own = self.comparer
         advice = f"Type or paste a text of your own, or open one with {self._key('open')}"
         self.field.hint(f"Text: {own.measured.source}", advice)
-        has_map = own.view in (SCORE, SAME_TOKENS) and bool(own.heat.tokens)
+        has_map = own.view in (View.SCORE, View.SAME_TOKENS) and bool(own.heat.tokens)
         self.reveal({self._text: has_map, self._side: has_map, self._main: not has_map})
         if has_map:
             self._draw_map()
@@ -74,15 +70,15 @@ class CompareScreen(BaseScreen):
         measured, lines = own.measured, self._notes(width)
         height -= len(lines)
         rows, model = range(0), ""
-        if own.view == CONTRAST and measured.continuations:
+        if own.view is View.CONTRAST and measured.continuations:
             lines += views.contrast(measured.continuations, width, height)
             model = measured.continued_by
-        elif own.view == SAME_TOKENS and measured.comparison:
+        elif own.view is View.SAME_TOKENS and measured.comparison:
             lines += views.comparison(measured.comparison, width)
             lines += [[], *_side_titles(measured.comparison, width)]
-        elif own.view == FREE_RUNNING and any(own.partial_run or measured.free_run):
+        elif own.view is View.FREE_RUNNING and any(own.partial_run or measured.free_run):
             lines += self._free_run(width)
-        elif own.view == LADDER and measured.rungs:
+        elif own.view is View.LADDER and measured.rungs:
             rows = range(len(lines) + 1, len(lines) + 1 + len(measured.rungs))
             lines += views.ladder_table(measured.rungs, width)
             lines += [[], *views.ladder_plot(measured.rungs, width, max(min(height - 10, 13), 5))]
@@ -99,7 +95,7 @@ class CompareScreen(BaseScreen):
     def _invitation(self, width: int) -> list[Line]:
         own = self.comparer
         lines = [*paragraph(f"Press {self._key('run')} to {_PURPOSES[own.view]}", width, ""), []]
-        if own.view not in (SCORE, CONTRAST):
+        if own.view not in (View.SCORE, View.CONTRAST):
             lines += [[(own.side_title(number), f"series{number}")] for number in (0, 1)]
         return [*lines, [], *paragraph(own.measured.text[:600], width)]
 

@@ -3,6 +3,7 @@
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.results import Item, Run
 from lmtui.fewshot.summary import flips, mistakes, run_titles
+from lmtui.ui.actions import Tab
 from lmtui.ui.fewshot.lab import Lab
 from lmtui.ui.shared import Choice, Menu
 from lmtui.views.lines import fit
@@ -52,7 +53,7 @@ class Items:
             line = [(fit(other, 11), "dim"), verdict, (_query(run, item), "")]
             choices.append(Choice(line, item))
         item, _ = await lab.front.pick(Menu(f"{title}. Enter opens it in Write", choices))
-        writer = await lab.front.go_to("write")
+        writer = await lab.front.go_to(Tab.WRITE)
         chat = None if run.chat else False  # Write's model may have no chat template
         writer.open_item(
             run.task_for(item), _query(run, item), chat, _THINKING.get(run.thinking or "")

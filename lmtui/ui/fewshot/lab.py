@@ -13,12 +13,12 @@ from lmtui.fewshot.results import METHODS, Method, Results
 from lmtui.fewshot.sweep import Sweep
 from lmtui.host import jobs
 from lmtui.progress import Progress
-from lmtui.ui.fewshot.editing import Editing
+from lmtui.ui.fewshot.actions import View
 from lmtui.ui.fewshot.library import Library
 from lmtui.ui.fewshot.opening import Opened
 from lmtui.ui.fewshot.sweep_form import ENTRIES, USUAL, design_fields, models_of
 from lmtui.ui.fewshot.tuner import Tuner
-from lmtui.ui.fewshot.workbench import RESULTS, TUNING, Workbench
+from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.shared import Choice, Menu, Shared
 from lmtui.ui.state import Kept
 from lmtui.views.lines import fit
@@ -32,11 +32,13 @@ class Shown(Struct, frozen=True):
 
 
 class Lab(Workbench):
+    tuner: Tuner
+    library: Library
+
     def __init__(self, shared: Shared, task: Opened | str | None) -> None:
         super().__init__(shared, task)
         self.method: Method = "raw"
-        self.tuner, self._library = Tuner(self), Library(self)
-        self.parts = [self.tuner, self._library, Editing(self)]
+        self.tuner, self.library = Tuner(self), Library(self)
         self._form = shared.store.keep("sweep", dict[str, str], USUAL)
         self._finished: Kept[Shown | None] = shared.store.keep("experiment", Shown | None, None)
         self.shown: Shown | None = self._finished.value
@@ -78,7 +80,7 @@ class Lab(Workbench):
             pending.clear()
 
     async def run(self) -> None:
-        if self.view == TUNING:
+        if self.view is View.TUNING:
             await self.tuner.tune()
         else:
             await self._run_experiment()
@@ -105,8 +107,8 @@ class Lab(Workbench):
             self.method = METHODS[(METHODS.index(self.method) + 1) % len(METHODS)]
 
     async def export(self) -> None:
-        if self.view != RESULTS:
-            await self._library.save_task()
+        if self.view is not View.RESULTS:
+            await self.library.save_task()
             return
         if not (shown := self.shown) or not shown.results.runs:
             raise LmtuiError(f"No experiment has run. Press {self.front.key_of('run')}.")
@@ -138,12 +140,12 @@ class Lab(Workbench):
         wanted = pending.Pending(design, models_of(self.form, self.engine.options))
         if self.tuner.is_running:
             await self.shared.confirm("A model is being tuned", "Stop that, and run the experiment")
-        self.start(partial(self._experiment, wanted), RESULTS)
+        self.start(partial(self._experiment, wanted), View.RESULTS)
 
     async def _offer(self, interrupted: pending.Pending) -> None:
         title = f"The experiment on '{interrupted.design.task.name}' was interrupted"
         if await self.shared.choose(title, {"Go on where it stopped": True, "Forget it": False}):
-            self.start(partial(self._experiment, interrupted), RESULTS)
+            self.start(partial(self._experiment, interrupted), View.RESULTS)
         else:
             checkpoint.discard(interrupted.design)
             pending.clear()

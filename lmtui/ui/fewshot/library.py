@@ -14,7 +14,7 @@ from lmtui.ui.fewshot.opening import read_source
 from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.shared import Choice, Menu
 
-_DISCARD = "ctrl+d"
+_DISCARD = "alt+x"
 
 
 class Library:

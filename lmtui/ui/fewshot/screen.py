@@ -6,28 +6,30 @@ from typing import Any
 from textual.app import ComposeResult
 from textual.widget import Widget
 
-from lmtui.ui.actions import Action
+from lmtui.ui.actions import Action, Tab
 from lmtui.ui.fewshot import drawing
+from lmtui.ui.fewshot.actions import View
+from lmtui.ui.fewshot.editing import Editing
 from lmtui.ui.fewshot.items import Items
 from lmtui.ui.fewshot.lab import Lab
 from lmtui.ui.fewshot.opening import Opened
-from lmtui.ui.fewshot.workbench import RESULTS, WORKBENCH
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import Shared
 from lmtui.ui.widgets.pane import Sheet
 from lmtui.views.lines import Line, paragraph
 
-_ON_A_LINE = ("edit_row", "toggle_shot", "relabel", "remove_shot", "move_up", "move_down")
-
 
 class FewShotScreen(BaseScreen):
-    NAME = "fewshot"
+    NAME = Tab.FEWSHOT
+    lab: Lab
+    items: Items
+    editing: Editing
 
     def __init__(
-        self, shared: Shared, actions: Sequence[Action], task: Opened | str | None = None
+        self, shared: Shared, actions: Sequence[Action[Any]], task: Opened | str | None = None
     ) -> None:
         self.lab = Lab(shared, task)
-        self.lab.parts.append(Items(self.lab))
+        self.items, self.editing = Items(self.lab), Editing(self.lab)
         super().__init__(shared, self.lab, actions)
         self._prompt, self._side, self._results = Sheet("prompt"), Sheet("side"), Sheet("results")
         self._key = shared.front.key_of
@@ -35,12 +37,14 @@ class FewShotScreen(BaseScreen):
     def compose_body(self) -> ComposeResult:
         yield from (self._prompt, self._side, self._results)
 
-    def arguments(self, action: str) -> tuple[Any, ...]:
+    @property
+    def line(self) -> int:
+        """The chosen line of the task."""
         self._follow_line()
-        return (self._prompt.chosen,) if action in _ON_A_LINE else ()
+        return self._prompt.chosen
 
     def draw_body(self) -> None:
-        at_bench = self.lab.view == WORKBENCH
+        at_bench = self.lab.view is View.WORKBENCH
         bench_panes: dict[Widget, bool] = dict.fromkeys(
             (self._prompt, self._side, self.field), at_bench
         )
@@ -49,7 +53,7 @@ class FewShotScreen(BaseScreen):
             self._draw_query()
             self._draw_task()
             self._draw_answer()
-        elif self.lab.view == RESULTS:
+        elif self.lab.view is View.RESULTS:
             self._draw_results()
         else:
             self._draw_tuning()
@@ -100,7 +104,7 @@ class FewShotScreen(BaseScreen):
         task = lab.shown.design.task if lab.shown else lab.whole
         pane.entitle(f"{task.name}: {lab.method} accuracy")
         done = lab.sweep.done if lab.sweep else None
-        key = (RESULTS, id(lab.shown), done, lab.method, lab.work.is_running)
+        key = (View.RESULTS, id(lab.shown), done, lab.method, lab.work.is_running)
         pane.show(pane.cached(key, self._result_lines))
 
     def _result_lines(self) -> list[Line]:

@@ -13,7 +13,8 @@ from lmtui.files import check_not_a_stream, read_text, user_path
 from lmtui.host import jobs
 from lmtui.models.options import DEFAULT_MASKED_MODEL
 from lmtui.tuning.plan import Outcome, Plan, Step
-from lmtui.ui.fewshot.workbench import TUNING, Workbench
+from lmtui.ui.fewshot.actions import View
+from lmtui.ui.fewshot.workbench import Workbench
 
 
 class Tuning(Struct, kw_only=True):
@@ -60,7 +61,7 @@ class Tuner:
         folder = (await self._front.ask("Save the model in", usual, "A new folder.")).strip()
         plan = Plan(steps=steps, output=str(user_path(folder or usual)), **source)
         job = jobs.Tune(options.with_model(model).on("torch"), plan)
-        bench.start(partial(self._run, job, Tuning(subject=subject, model=model)), TUNING)
+        bench.start(partial(self._run, job, Tuning(subject=subject, model=model)), View.TUNING)
         self._task = bench.work.task
 
     async def _run(self, job: jobs.Tune, tuning: Tuning) -> None:

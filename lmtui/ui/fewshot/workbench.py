@@ -15,19 +15,20 @@ from lmtui.fewshot.task_file import BUILT_IN, WholeTask, load_whole
 from lmtui.files import user_path
 from lmtui.host import jobs
 from lmtui.prompts.task import Row, Task
+from lmtui.ui.actions import Tab
 from lmtui.ui.controller import Controller
+from lmtui.ui.fewshot.actions import View
 from lmtui.ui.fewshot.benches import Bench, Benches
 from lmtui.ui.fewshot.opening import Opened, read_asking, read_source
 from lmtui.ui.shared import Activity, Shared, Work
 from lmtui.views.documents import exact_tokens
 
-WORKBENCH, RESULTS, TUNING = "Workbench", "Results", "Tuning"
 _FIRST_TASK = BUILT_IN / "sentiment.toml"
 _THINKING = {None: "as an experiment has it by default", True: "on", False: "off"}
 
 
-class Workbench(Controller):
-    VIEWS = (WORKBENCH, RESULTS, TUNING)
+class Workbench(Controller[View]):
+    VIEWS = tuple(View)
 
     def __init__(self, shared: Shared, task: Opened | str | None) -> None:
         """`task` is a string for a data file whose columns have to be asked about."""
@@ -89,7 +90,7 @@ class Workbench(Controller):
         if source := self._to_open:
             self._to_open = None
             self.front.act(partial(self.open_source, source))
-        if self.view == WORKBENCH:
+        if self.view is View.WORKBENCH:
             self._probe()
 
     def leave(self) -> None:
@@ -105,11 +106,13 @@ class Workbench(Controller):
         self._take_typed_query()
         self._forget(delay=0.15)
 
-    def start(self, work: Work, view: str) -> None:
+    def start(self, work: Work, view: View) -> None:
         """A long job, in the view that shows it. The workbench's bars wait until it has ended."""
 
         def ended(_: object) -> None:
-            if self.view == WORKBENCH and self.front.has_focus_in("fewshot", "field", "prompt"):
+            if self.view is View.WORKBENCH and self.front.has_focus_in(
+                Tab.FEWSHOT, "field", "prompt"
+            ):
                 self._probe()
 
         self.probing.cancel()
@@ -143,7 +146,7 @@ class Workbench(Controller):
             self.rows, self.problem = rows, ""
         self.analysis, self.line = None, 0
         self._show_query()
-        self.open_view(WORKBENCH)
+        self.open_view(View.WORKBENCH)
 
     def change(self, task: Task, off: frozenset[int] | None = None) -> None:
         """If the test rows do not fit the changed task, this refuses."""
@@ -184,7 +187,7 @@ class Workbench(Controller):
         self._put(structs.replace(self.bench, place=place, typed=""))
         self._show_query()
         self.analysis = None
-        self.open_view(WORKBENCH)
+        self.open_view(View.WORKBENCH)
 
     def step_back(self) -> None:
         self.step(-1)
@@ -213,7 +216,7 @@ class Workbench(Controller):
         self._forget()
 
     async def use_in_write(self) -> None:
-        writer = await self.front.go_to("write")
+        writer = await self.front.go_to(Tab.WRITE)
         writer.open_item(self.task, "", self.benches.chat, self.benches.thinking)
 
     def _bench_for(self, opened: Opened) -> Bench:

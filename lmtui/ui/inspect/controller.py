@@ -9,27 +9,28 @@ from lmtui.host.wire import Job
 from lmtui.inspection.results import Attention, Similarity
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
 from lmtui.ui.controller import Controller
+from lmtui.ui.inspect.actions import View
 from lmtui.ui.shared import Shared
 
-_TEXTS = {
-    "Tokens": "Unbelievably, the lighthouse costs $1,250.",
-    "Vectors": (
+_TEXTS: dict[str, str] = {
+    View.TOKENS: "Unbelievably, the lighthouse costs $1,250.",
+    View.VECTORS: (
         "bank\nThe bank approved my loan.\nHe sat by the river "
         "bank.\nThe bank was closed on Sunday."
     ),
-    "Attention": "The cat slept because it was tired.",
-    "Lens": "The capital of France is",
-    "Fill-mask": "The [MASK] sat on the mat and purred.",
-    "Model": "",
+    View.ATTENTION: "The cat slept because it was tired.",
+    View.LENS: "The capital of France is",
+    View.FILL_MASK: "The [MASK] sat on the mat and purred.",
+    View.MODEL: "",
 }
 _ON_A_SERVER = "This view looks inside the model, which a server does not allow."
-_WITH_A_CURSOR = ("Attention", "Lens")
+_WITH_A_CURSOR = (View.ATTENTION, View.LENS)
 _LAST = 10**6
 """A token or a layer past any other, which is shown as the last."""
 
 
-class InspectController(Controller):
-    VIEWS = tuple(_TEXTS)
+class InspectController(Controller[View]):
+    VIEWS = tuple(View)
 
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
@@ -51,7 +52,7 @@ class InspectController(Controller):
     def texts(self) -> dict[str, str]:
         return _TEXTS | self._typed.value
 
-    def open_view(self, view: str) -> None:
+    def open_view(self, view: View) -> None:
         self.found, self.problem, self.detail, self.cursor = [], "", False, _LAST
         self.offered = "" if self._ids and view in _WITH_A_CURSOR else self.texts[view]
         super().open_view(view)
@@ -59,7 +60,7 @@ class InspectController(Controller):
     def open_ids(self, ids: list[int]) -> None:
         """The tokens of a session, up to the one under its cursor."""
         self._ids = ids
-        self.open_view("Attention")
+        self.open_view(View.ATTENTION)
 
     def wake(self, delay: float = 0.0) -> None:
         self.work.start(self._look, delay)
@@ -67,10 +68,10 @@ class InspectController(Controller):
     def edited(self, text: str) -> None:
         self._keep(text)
         self._ids, self._seed, self.cursor = None, None, _LAST
-        self.wake(0.02 if self.view == "Tokens" else 0.25)
+        self.wake(0.02 if self.view is View.TOKENS else 0.25)
 
     def run(self) -> None:
-        if self.view == "Fill-mask":
+        if self.view is View.FILL_MASK:
             self._seed = (self._seed or 0) + 1
         self.wake()
 
@@ -80,7 +81,7 @@ class InspectController(Controller):
     def next_token(self, step: int = 1) -> None:
         if self.view in _WITH_A_CURSOR and self.found:
             self.cursor = _moved(self.cursor, step, last=len(self.found[0].tokens) - 1)
-            if self.view == "Lens":
+            if self.view is View.LENS:
                 self.wake(0.05)
 
     def previous_token(self) -> None:
@@ -102,7 +103,7 @@ class InspectController(Controller):
         self.next_layer(-1)
 
     def next_head(self, step: int = 1) -> None:
-        if self.view == "Attention" and self.found:
+        if self.view is View.ATTENTION and self.found:
             self.head = (self.head + step - 1) % self.found[0].heads + 1
             self.wake(0.05)
 
@@ -124,11 +125,11 @@ class InspectController(Controller):
     async def _look(self) -> None:
         self.problem, text = "", self.texts[self.view]
         try:
-            if self.view == "Model":
+            if self.view is View.MODEL:
                 self.found = [await self.shared.helper.ask(jobs.Summarize(self.engine.options))]
-            elif self.view == "Tokens":
+            elif self.view is View.TOKENS:
                 await self._split(text)
-            elif self.view == "Fill-mask":
+            elif self.view is View.FILL_MASK:
                 await self._fill(text)
             else:
                 await self._look_inside(text)
@@ -162,9 +163,9 @@ class InspectController(Controller):
     async def _look_inside(self, text: str) -> None:
         if not (await self.engine.ready()).capabilities.inspects:
             raise LmtuiError(_ON_A_SERVER)
-        if self.view == "Lens":
+        if self.view is View.LENS:
             await self._look_through_lens(self._ids or text)
-        elif self.view == "Attention":
+        elif self.view is View.ATTENTION:
             await self._attend(self._ids or text)
         else:
             await self._compare_vectors(text)

@@ -7,7 +7,8 @@ from typing import Any
 from textual.app import ComposeResult
 
 from lmtui.inspection.results import Attention, Neighbours
-from lmtui.ui.actions import Action
+from lmtui.ui.actions import Action, Tab
+from lmtui.ui.inspect.actions import View
 from lmtui.ui.inspect.controller import InspectController
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import Shared
@@ -16,20 +17,21 @@ from lmtui.views import inspection as views
 from lmtui.views.lines import Line, beside, fit, paragraph
 
 _ASKS = {
-    "Vectors": "A word, then a sentence on each line (^j); or the word alone",
-    "Fill-mask": "Text with [MASK]",
+    View.VECTORS: "A word, then a sentence on each line (^j); or the word alone",
+    View.FILL_MASK: "Text with [MASK]",
 }
 _KEYS = {
-    "Attention": "tab, then ← → [ ] , .",
-    "Lens": "tab, then ← →",
-    "Vectors": "tab, then [ ]",
+    View.ATTENTION: "tab, then ← → [ ] , .",
+    View.LENS: "tab, then ← →",
+    View.VECTORS: "tab, then [ ]",
 }
 
 
 class InspectScreen(BaseScreen):
-    NAME = "inspect"
+    NAME = Tab.INSPECT
+    inspecting: InspectController
 
-    def __init__(self, shared: Shared, actions: Sequence[Action]) -> None:
+    def __init__(self, shared: Shared, actions: Sequence[Action[Any]]) -> None:
         self.inspecting = InspectController(shared)
         super().__init__(shared, self.inspecting, actions)
         self._main = Sheet("main")
@@ -39,7 +41,7 @@ class InspectScreen(BaseScreen):
 
     def draw_body(self) -> None:
         own, width = self.inspecting, self._main.size.width
-        self.reveal({self._main: True, self.field: own.view != "Model"})
+        self.reveal({self._main: True, self.field: own.view is not View.MODEL})
         self.field.hint(_ASKS.get(own.view, "Text"), "Type a sentence")
         self._main.entitle(self._title(), _KEYS.get(own.view, ""))
         lines = paragraph(own.problem, width, "warn") if own.problem else []
@@ -50,21 +52,21 @@ class InspectScreen(BaseScreen):
 
     def _title(self) -> str:
         own = self.inspecting
-        if own.view == "Attention" and own.found:
+        if own.view is View.ATTENTION and own.found:
             return f"Attention: layer {own.found[0].layer}, head {own.found[0].head}"
         return own.view
 
     def _lines(self) -> list[Line]:
         own, (width, height) = self.inspecting, self._main.size
         first = own.found[0]
-        if own.view == "Tokens":
+        if own.view is View.TOKENS:
             return views.splits(first, width, own.detail)
-        if own.view == "Model":
+        if own.view is View.MODEL:
             return views.anatomy(first, width)
-        if own.view == "Fill-mask":
+        if own.view is View.FILL_MASK:
             causal = Path(self.shared.engine.options.model).name
             return views.filled(first, causal, width, max((height - 2) // len(first.masks) - 3, 3))
-        if own.view == "Lens":
+        if own.view is View.LENS:
             return views.lens_context(first, width) + views.lens(first, width, height - 3)
         half = width // len(own.found)
         return beside([self._column(each, half - 2, height) for each in own.found], half)

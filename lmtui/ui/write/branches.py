@@ -8,6 +8,7 @@ from lmtui.errors import LmtuiError
 from lmtui.host import jobs
 from lmtui.sessions.branch import Branch, Stretch, join, outline
 from lmtui.sessions.records import Name, Node, Turn
+from lmtui.ui.actions import Tab
 from lmtui.ui.shared import Choice, Menu
 from lmtui.ui.write.explorer import Explorer
 from lmtui.ui.write.writer import Writer
@@ -118,7 +119,7 @@ class Branches:
 
     def _offer_tree(self) -> None:
         """If the user has moved on, the tree would take their typing for its commands."""
-        if self._front.has_focus_in("write", "text", "candidates"):
+        if self._front.has_focus_in(Tab.WRITE, "text", "candidates"):
             self._front.act(self.tree)
         else:
             self._writer.shared.say("The new branches are in the tree.")

@@ -88,6 +88,16 @@ class Controls:
             except LmtuiError as error:
                 hint = str(error)
 
+    def set_setting(self, name: str, text: str) -> None:
+        chosen = self._allowed(name)
+        if name == "preset":
+            self._apply(apply_preset(chosen, text))
+            self._writer.shared.say(f"The preset is {text}.")
+            return
+        value = notation.parse(name, text)
+        self._apply(chosen.replace(**{name: value}))
+        self._writer.shared.say(f"Set {label(name)} to {notation.show(name, value)}.")
+
     async def keep_preset(self) -> None:
         name = (await self._front.ask("Name the preset")).strip()
         if name in self._presets:
@@ -138,8 +148,12 @@ class Controls:
         if kept.value and not writer.asking.system:
             hint = "None is set. This is the one that you used last."
         text = await self._front.ask("System prompt", writer.asking.system or kept.value, hint)
+        self.set_system_prompt(text)
+
+    def set_system_prompt(self, text: str) -> None:
+        writer = self._writer
         writer.asking = structs.replace(writer.asking, system=text)
-        kept.set(text)
+        writer.shared.store.keep("system-prompt", str, "").set(text)
 
     async def toggle_chat(self) -> None:
         writer = self._writer

@@ -12,6 +12,7 @@ from lmtui.sessions.records import ROOT, TokenNode
 from lmtui.text.doubt import doubt
 from lmtui.text.figures import percent
 from lmtui.text.visible import token_label
+from lmtui.ui.actions import Tab
 from lmtui.ui.shared import Choice, Menu
 from lmtui.ui.write.transcript import SHADINGS
 from lmtui.ui.write.writer import NO_TEXT, TOP, Writer
@@ -167,7 +168,7 @@ class Explorer:
         ids = Branch(self._writer.session, self._node().id).ids()
         await self._writer.own_model()
         self._hold()
-        (await self._front.go_to("inspect")).open_ids(ids)
+        (await self._front.go_to(Tab.INSPECT)).open_ids(ids)
 
     def passage(self) -> Passage:
         """The answer that the cursor is in, or the last."""

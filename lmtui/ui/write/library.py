@@ -37,7 +37,7 @@ class Library:
             if not (choices := await _find("")):
                 writer.shared.say("No session is saved yet. One starts with your first message.")
                 return
-            keys = {"ctrl+r": "rename", "ctrl+d": "delete"}
+            keys = {"ctrl+r": "rename", "alt+x": "delete"}
             saved, key = await self._front.pick(Menu("Sessions", choices, keys=keys, search=_find))
             path = Path(saved.path)
             is_open = path == writer.journal.path

@@ -14,7 +14,7 @@ from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import TokenNode
 from lmtui.text.doubt import bits
 from lmtui.text.figures import count, percent, sparkline
-from lmtui.ui.actions import Action
+from lmtui.ui.actions import Action, Tab
 from lmtui.ui.keymap import key_label
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import Shared
@@ -41,12 +41,17 @@ _NO_BARS = "The likeliest next tokens appear here, with the model's own probabil
 
 
 class WriteScreen(BaseScreen):
-    NAME = "write"
+    NAME = Tab.WRITE
+    writer: Writer
+    explorer: Explorer
+    controls: Controls
+    branches: Branches
+    library: Library
 
     def __init__(
         self,
         shared: Shared,
-        actions: Sequence[Action],
+        actions: Sequence[Action[Any]],
         settings: Settings | None = None,
         asking: Question | None = None,
         journal: Journal | None = None,
@@ -56,12 +61,7 @@ class WriteScreen(BaseScreen):
         )
         self.explorer = explorer = Explorer(writer)
         self.controls = Controls(writer, explorer)
-        writer.parts = [
-            explorer,
-            self.controls,
-            Branches(writer, explorer),
-            Library(writer, explorer),
-        ]
+        self.branches, self.library = Branches(writer, explorer), Library(writer, explorer)
         super().__init__(shared, writer, actions)
         self._text = FlowPane("text", explorer.place, explorer.move_to)
         self._bars, self._decoding = Sheet("candidates"), Sheet("decoding", range(len(ROWS)))
@@ -71,19 +71,16 @@ class WriteScreen(BaseScreen):
         yield self._text
         yield Vertical(self._bars, self._decoding, id="right")
 
-    def accepts(self, action: Action, key: str) -> bool:
-        if action.name != "explore":
-            return True
-        moves_in_field = key == "up" and not self.field.cursor_at_first_line
-        return bool(self.writer.transcript.nodes) and not moves_in_field
+    @property
+    def candidate(self) -> Candidate | None:
+        """The chosen one."""
+        at = self._bars.chosen
+        return self._listed[at] if at < len(self._listed) else None
 
-    def arguments(self, action: str) -> tuple[Any, ...]:
-        if action in ("take", "favour", "disfavour", "ban"):
-            at = self._bars.chosen
-            return (self._listed[at] if at < len(self._listed) else None,)
-        if action in ("lower", "higher", "edit_setting"):
-            return (ROWS[self._decoding.chosen],)
-        return (self.field.text,) if action == "exact" else ()
+    @property
+    def setting(self) -> str:
+        """The chosen one's name."""
+        return ROWS[self._decoding.chosen]
 
     def figures(self) -> list[str]:
         writer, info, figures = self.writer, self.shared.engine.info, []

@@ -27,6 +27,7 @@ from lmtui.sessions.records import ROOT, TokenNode
 from lmtui.sessions.tree import Session
 from lmtui.ui.controller import Controller
 from lmtui.ui.shared import Activity, Shared, Work
+from lmtui.ui.write.actions import View
 from lmtui.ui.write.transcript import Transcript
 from lmtui.ui.write.unsent import Unsent
 
@@ -35,7 +36,7 @@ NO_TEXT = "There is no text yet. Type a message, and send it."
 SPEEDS = {"full speed": 0.0, "10 tokens/s": 0.1, "3 tokens/s": 1 / 3, "1 token/s": 1.0}
 
 
-class Writer(Controller):
+class Writer(Controller[View]):
     def __init__(
         self, shared: Shared, settings: Settings, asking: Question, journal: Journal | None = None
     ) -> None:
@@ -371,7 +372,7 @@ class Writer(Controller):
                     self._recent.append(event)
                 waited = False
             else:
-                key = self.front.key_of("explore").replace("up", "↑")
+                key = self.front.key_of("explore")
                 told = f"{ENDINGS[event.reason]}. {key} explores."
                 if event.reason == "context_full":
                     self.shared.say(told, "warn")

@@ -9,6 +9,7 @@ from driving import using
 from fake_model import ANSWER
 
 from lmtui import ModelOptions
+from lmtui.ui.compare.actions import View
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def compare(fake_raw):
 async def run_view(user, view, text=ANSWER):
     model = user.app.shared.engine.options.model
     user.own._chosen = [ModelOptions(model=model, quant=quant) for quant in ("F16", "Q8_0")]
-    user.own.view = view
+    user.own.view = View(view)
     await user.press("ctrl+u")
     await user.paste(text)
     await user.press("enter")
@@ -27,7 +28,7 @@ async def run_view(user, view, text=ANSWER):
 
 
 async def open_file(user, name):
-    await user.press("ctrl+k", "enter")
+    await user.press("alt+o", "enter")
     await user.send(name)
     await user.rest()
 
@@ -90,7 +91,7 @@ async def test_a_preset_is_there_after_a_kill(compare, monkeypatch):
 async def test_a_free_run_is_exported(compare):
     async with compare() as user:
         await run_view(user, "Free running", "The cat")
-        await user.press("ctrl+e", "enter")
+        await user.press("alt+x", "enter")
     assert json.loads(Path("comparison.json").read_text())["first"][0]["text"] == " sat"
 
 
@@ -98,7 +99,7 @@ async def test_an_export_never_replaces_the_text(compare):
     Path("text.csv").write_text(ANSWER)
     async with compare() as user:
         await open_file(user, "text.csv")
-        await user.press("ctrl+e")
+        await user.press("alt+x")
         await user.send("text.csv")
         assert "is also an input" in user.screen
     assert Path("text.csv").read_text() == ANSWER
@@ -122,7 +123,7 @@ async def test_a_name_that_is_no_file_leaves_the_text_as_it_is(compare):
 @pytest.mark.slow
 async def test_a_rung_of_the_ladder_becomes_the_loaded_model(compare):
     async with compare() as user:
-        user.own.view = "Ladder"
+        user.own.view = View.LADDER
         await user.send(ANSWER)
         await user.rest()
         await user.press("tab", "end", "enter")

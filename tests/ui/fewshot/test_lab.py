@@ -100,9 +100,9 @@ async def test_an_interrupted_experiment_is_marked_and_offered_again(lab, monkey
 async def test_results_are_exported_and_the_app_asks_before_replacing_them(lab):
     async with lab() as user:
         await run(user)
-        await user.press("ctrl+e", "enter")
+        await user.press("alt+x", "enter")
         assert len(json.loads(Path("sentiment-results.json").read_text())["runs"]) == 2
-        await user.press("ctrl+e", "enter")
+        await user.press("alt+x", "enter")
         assert "Replace it" in user.screen
 
 

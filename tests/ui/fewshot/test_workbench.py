@@ -54,7 +54,7 @@ def bench(fake, monkeypatch):
 
 
 async def open_file(user, name):
-    await user.press("ctrl+k")
+    await user.press("alt+o")
     await user.send(name)
 
 
@@ -149,7 +149,7 @@ async def test_a_file_that_changed_between_runs_is_read_again(bench):
 async def test_saving_says_when_the_file_has_changed_meanwhile(bench):
     async with bench() as user:
         Path("pets.toml").write_text(TASK.replace("woof", "yelp"))
-        await user.press("ctrl+e")
+        await user.press("alt+x")
         assert "has changed since you opened it" in user.screen
 
 
@@ -162,7 +162,7 @@ async def test_undo_does_not_cross_into_the_task_before(bench):
         assert set(user.own.rows[0]) == set(user.own.task.fields)
 
 
-@pytest.mark.parametrize("keys", [("ctrl+k", *"pets.toml"), ("ctrl+t", *"pets")])
+@pytest.mark.parametrize("keys", [("alt+o", *"pets.toml"), ("ctrl+t", *"pets")])
 async def test_opening_another_task_keeps_the_edits(bench, keys):
     async with bench() as user:
         await user.press(*FIRST_SHOT, "space")
@@ -173,7 +173,7 @@ async def test_opening_another_task_keeps_the_edits(bench, keys):
 
 async def test_edits_can_be_dropped(bench):
     async with bench() as user:
-        await user.press(*FIRST_SHOT, "space", "ctrl+t", "ctrl+d", "down", "enter")
+        await user.press(*FIRST_SHOT, "space", "ctrl+t", "alt+x", "down", "enter")
         assert not user.own.bench.is_edited
 
 
@@ -200,7 +200,7 @@ async def test_undoing_a_new_pattern_brings_back_its_rows(bench):
 
 async def test_saving_offers_the_tasks_own_file_and_keeps_all_of_it(bench):
     async with bench() as user:
-        await user.press(*FIRST_SHOT, "space", "ctrl+e", "enter")
+        await user.press(*FIRST_SHOT, "space", "alt+x", "enter")
         assert Path("pets.toml").read_text() == TASK and "Replace it" in user.screen
         await user.press("down", "enter")
         assert not user.own.bench.is_edited
@@ -209,14 +209,14 @@ async def test_saving_offers_the_tasks_own_file_and_keeps_all_of_it(bench):
 
 async def test_a_built_in_task_is_saved_among_the_users_templates(bench):
     async with bench(None) as user:
-        await user.press(*FIRST_SHOT, "d", "ctrl+e", "enter")
+        await user.press(*FIRST_SHOT, "d", "alt+x", "enter")
     assert "model-labelled" in (paths.templates_dir() / "sentiment.toml").read_text()
     assert len(load_task("sentiment").examples) == 7
 
 
 async def test_a_task_is_never_saved_over_its_data(bench):
     async with bench() as user:
-        await user.press("ctrl+e")
+        await user.press("alt+x")
         await user.send("pets.csv")
         assert "is also an input" in user.screen
     assert Path("pets.csv").read_text().startswith("sound,pet")
@@ -235,7 +235,7 @@ async def test_a_file_with_no_header_is_asked_about_and_keeps_its_first_row(benc
     Path("bare.csv").write_text("1,It was fine.\n0,It was dull.\n1,I liked it.\n0,I left.\n")
     async with bench("bare.csv") as user:
         await user.until("The first row of bare.csv")
-        await user.press("enter", *"label,text", "enter", "ctrl+e")
+        await user.press("enter", *"label,text", "enter", "alt+x")
         await user.send("bare.toml")
         assert len(user.own.rows) == 4
     assert load_task("bare.toml").columns == ("label", "text")

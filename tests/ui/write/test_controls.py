@@ -20,7 +20,7 @@ async def test_a_setting_redraws_the_bars_of_a_paused_answer(fake_raw):
 async def test_a_ban_marks_the_first_token_that_it_would_have_changed(fake_raw):
     async with using(fake_raw, settings=Settings(temperature=0.0, max_tokens=2)) as user:
         await user.ask(CAT)
-        await user.press("up", "left", "tab", "x")
+        await user.press("tab", "left", "tab", "x")
         await user.until("would give ·bed at the marked token")
         assert user.own.session.nodes[user.own.changed_from].text == " mat"
 
@@ -56,7 +56,7 @@ async def test_regenerating_obeys_a_changed_thinking_switch(fake):
     async with using(fake) as user:
         await user.press("f12")
         await user.ask("Hello")
-        await user.press("f12", "ctrl+r")
+        await user.press("f12", "alt+r")
         await user.rest()
         assert "thinking off" in user.screen and user.answer == ANSWER
 

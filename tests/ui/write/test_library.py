@@ -11,14 +11,14 @@ async def test_a_saved_session_is_found_by_its_text_and_opened(fake):
         for text in ("about kites", "about boats"):
             await user.ask(text)
             await user.command("new session")
-        await user.press("ctrl+k", *"kites", "enter")
+        await user.press("alt+o", *"kites", "enter")
         assert (user.branch.question.text, user.answer) == ("about kites", ANSWER)
 
 
 async def test_the_answer_is_copied(fake):
     async with using(fake) as user:
         await user.ask("Hello")
-        await user.press("ctrl+y")
+        await user.press("alt+c")
         assert user.app.clipboard == ANSWER
 
 
@@ -26,9 +26,9 @@ async def test_an_export_asks_before_it_replaces_an_earlier_one(fake):
     Path("out.txt").write_text("earlier")
     async with using(fake) as user:
         await user.ask("Hello")
-        await user.press("ctrl+e", "ctrl+u", *"out.txt", "enter", "enter")
+        await user.press("alt+x", "ctrl+u", *"out.txt", "enter", "enter")
         assert Path("out.txt").read_text() == "earlier"
-        await user.press("ctrl+e", "ctrl+u", *"out.txt", "enter", "down", "enter")
+        await user.press("alt+x", "ctrl+u", *"out.txt", "enter", "down", "enter")
         assert ANSWER in Path("out.txt").read_text()
 
 
@@ -36,7 +36,7 @@ async def test_an_export_refuses_another_kind_of_file_and_asks_again(fake):
     Path("data.csv").write_text(rows := "text,label\ngood,1\n")
     async with using(fake) as user:
         await user.ask("Hello")
-        await user.press("ctrl+e", "ctrl+u", *"data.csv", "enter")
+        await user.press("alt+x", "ctrl+u", *"data.csv", "enter")
         assert "data.csv is data" in user.screen and Path("data.csv").read_text() == rows
         await user.send("~nobody-here/out.md")
         assert ANSWER in Path("~nobody-here/out.md").read_text()

@@ -10,7 +10,7 @@ from lmtui import Settings
 from lmtui.host import jobs
 from lmtui.sessions.journal import Journal
 
-TO_MAT = ("up", *["left"] * 8)
+TO_MAT = ("tab", *["left"] * 8)
 
 
 def answers(user):
@@ -106,7 +106,7 @@ async def test_new_branches_of_a_finished_answer_stay_inside_its_turn(fake, key)
 async def test_the_tree_does_not_open_over_a_message_that_is_being_typed(fake):
     async with using(fake) as user:
         await user.ask("Hello")
-        await user.press(*TO_MAT, "ctrl+f", "f", "enter", "shift+tab", *"do")
+        await user.press(*TO_MAT, "ctrl+p", *"free", "enter", "f", "enter", "shift+tab", *"do")
         await user.rest()
         assert user.app.base.field.text == "do" and "in the tree" in user.message
 
@@ -115,7 +115,7 @@ async def test_another_beam_can_be_made_the_text(fake_raw):
     async with using(fake_raw, settings=Settings(beams=3, max_tokens=2)) as user:
         await user.ask(CAT)
         assert user.answer == " mat,"
-        await user.press("up", "b", "down", "enter")
+        await user.press("tab", "b", "down", "enter")
         await user.rest()
         assert user.answer == " bed."
 

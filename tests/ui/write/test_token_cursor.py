@@ -7,7 +7,7 @@ from support import CAT, GPT2
 
 from lmtui import Settings
 
-TO_MAT = ("up", *["left"] * 8)
+TO_MAT = ("tab", *["left"] * 8)
 
 
 async def test_taking_a_candidate_starts_a_branch_and_keeps_the_old(fake):
@@ -25,7 +25,7 @@ async def test_taking_a_candidate_starts_a_branch_and_keeps_the_old(fake):
 async def test_a_cursor_on_a_branch_that_has_left_the_screen_is_dropped(fake):
     async with using(fake) as user:
         await user.ask("Hello")
-        await user.press("up", "left", "left", "left", "ctrl+f", "2", "left")
+        await user.press("tab", "left", "left", "left", "ctrl+p", *"free", "enter", "2", "left")
         await user.rest()
         assert user.own.cursor is None and len(user.leaves) == 2
         await user.press("]")
@@ -44,7 +44,7 @@ async def test_the_brackets_jump_to_a_doubtful_token(fake):
 async def test_a_prompts_token_is_scored_when_the_cursor_reaches_it(fake_raw):
     async with using(fake_raw) as user:
         await user.ask(CAT)
-        await user.press("up", "home", "right")
+        await user.press("tab", "home", "right")
         await user.rest()
         assert user.own.cursor.prediction.candidates[0].p == pytest.approx(0.7, abs=0.03)
 
@@ -68,7 +68,7 @@ async def test_typed_text_begins_the_answer_and_stays_text(fake):
 async def test_an_edited_message_is_a_new_branch(fake):
     async with using(fake) as user:
         await user.ask("Hello")
-        await user.press("up", "e", "ctrl+u", *"Bye", "enter")
+        await user.press("tab", "e", "ctrl+u", *"Bye", "enter")
         await user.rest()
         assert [each.question.text for each in user.leaves] == ["Hello", "Bye"]
 
@@ -76,7 +76,7 @@ async def test_an_edited_message_is_a_new_branch(fake):
 async def test_typing_over_a_token_of_a_chat_message_keeps_the_rest_of_it(fake):
     async with using(fake) as user:
         await user.ask("The cat sat")
-        await user.press("up", "home", "right", "i", "ctrl+u", *" dog", "enter")
+        await user.press("tab", "home", "right", "i", "ctrl+u", *" dog", "enter")
         await user.rest()
         assert user.branch.question.text == "The dog sat"
 

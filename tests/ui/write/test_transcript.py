@@ -63,7 +63,7 @@ async def test_thoughts_that_the_prompt_opened_fold(fake):
         await user.press("f12")
         await user.ask("Hello")
         assert "hmm</think>The" in user.screen
-        await user.press("up", "z")
+        await user.press("tab", "z")
         assert "▸ thinking…The cat" in user.screen
 
 
@@ -84,5 +84,5 @@ async def test_text_that_only_begins_like_a_marker_is_not_folded(fake):
         await user.ask("Hello")
         user.own.session.move_to(user.branch.answer.turn.id)
         await user.own.teacher_force(text="<thin air")
-        await user.press("up", "z")
+        await user.press("tab", "z")
         assert "<thin air" in user.screen

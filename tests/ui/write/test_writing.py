@@ -63,10 +63,10 @@ async def test_another_model_is_asked_afresh_and_given_the_answer_so_far(fake, f
 @pytest.mark.slow
 async def test_a_switch_of_backend_in_mid_answer_keeps_the_text(fake):
     async with using(fake) as user:
-        await user.press("ctrl+d", "ctrl+d", *"Hello", "enter")
+        await user.press("alt+s", "alt+s", *"Hello", "enter")
         await user.until("The cat")
         old = user.app.shared.engine.process.pid
-        await user.press("ctrl+l", "ctrl+d", "ctrl+d")
+        await user.press("ctrl+l", "alt+s", "alt+s")
         await user.rest()
         backends = [user.own.session.models[t.model].backend for t in user.branch.answer.tokens]
         assert user.answer == ANSWER and (backends[0], backends[-1]) == ("llama", "torch")
@@ -86,7 +86,7 @@ async def test_a_dead_model_process_is_named_and_can_be_loaded_again(fake):
         await user.rest()
         os.kill(user.app.shared.engine.process.pid, signal.SIGKILL)
         await user.until("SIGKILL")
-        await user.press("ctrl+f")
+        await user.command("free")
         await user.until("llama.cpp Q8_0")
 
 
