@@ -46,6 +46,9 @@ class Theme(Struct, frozen=True, kw_only=True):
         roles |= {f"series{number}": style for number, style in enumerate(self.series)}
         roles |= {
             "title": "bold",
+            "italic": "italic",
+            "underline": "underline",
+            "strike": "strike",
             "mark": f"{self.warn} reverse",
             "cursor": f"{self.accent} on {self.background} reverse",
         }
