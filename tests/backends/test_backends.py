@@ -128,3 +128,13 @@ def test_running_out_of_memory_does_not_spoil_the_next_request(loaded, tiny, mon
         backend.logits([9, 9, 9])
     assert caught.value.__context__ is None  # or its traceback would keep tensors alive
     assert_true(backend.logits([9, 9]), tiny, [9, 9], 1e-3)
+
+
+def test_a_sliding_window_on_llama_cpp_survives_rewinds_and_tails(tmp_path):
+    windows = {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]}
+    folder = tiny_model(
+        tmp_path / "gemma", "gemma2", head_dim=32, query_pre_attn_scalar=32, **SMALL | windows
+    )
+    with lmtui.load(folder, backend="llama", quant="F16") as model:
+        for ids, row in exercise(model.local.backend, rounds=6):
+            assert_true(row, folder, ids, 0.06)

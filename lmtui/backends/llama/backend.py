@@ -2,7 +2,8 @@
 
 import ctypes
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -56,6 +57,10 @@ class LlamaBackend(Backend):
         params.n_batch = params.n_ubatch = _CHUNK
         # New tails are copied from the old, so both exist for a moment.
         params.n_seq_max = 1 + 2 * self.max_sequences
+        self._keeper: int | None = None
+        if self.can_rewind and llama_cpp.llama_model_n_swa(model.pointer):
+            self._keeper = params.n_seq_max
+            params.n_seq_max += 1
         params.kv_unified = True
         params.n_threads = params.n_threads_batch = threads or default_threads()
         params.offload_kqv = params.op_offload = False
@@ -184,7 +189,9 @@ class LlamaBackend(Backend):
             batch.n_seq_id[index] = len(entry.sequences)
             for slot, sequence in enumerate(entry.sequences):
                 batch.seq_id[index][slot] = sequence
-        if status := llama_cpp.llama_decode(self.pointer, batch):
+        with self._keeping_all_slots():
+            status = llama_cpp.llama_decode(self.pointer, batch)
+        if status:
             raise LmtuiError(
                 f"llama.cpp could not read the text (status {status}): {take_error()}."
             )
@@ -194,6 +201,20 @@ class LlamaBackend(Backend):
             return np.empty(shape, np.float32)
         rows = llama_cpp.llama_get_logits(self.pointer)
         return np.ctypeslib.as_array(rows, shape).copy()  # the buffer is reused
+
+    @contextmanager
+    def _keeping_all_slots(self) -> Iterator[None]:
+        """llama.cpp writes over a slot that has left its sliding window, unless two sequences
+        hold it. A rewind may need that slot, so one more sequence holds them all during a pass."""
+        if self._keeper is None:
+            yield
+            return
+        for sequence in (_PREFIX, *self._tails):
+            llama_cpp.llama_memory_seq_cp(self._memory, sequence, self._keeper, -1, -1)
+        try:
+            yield
+        finally:
+            self._remove(self._keeper)
 
     def _save_checkpoint(self) -> None:
         def save() -> Any:
