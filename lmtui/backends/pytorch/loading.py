@@ -47,7 +47,8 @@ def load_torch(checkpoint: Checkpoint, options: ModelOptions, report: Report) ->
         with _explained(checkpoint):
             switch = attach(model, checkpoint, options.allow_pickle)
     use_fast_kernels(model)
-    backend = TorchBackend(model, options.context)
+    with _explained(checkpoint, "run text through"):
+        backend = TorchBackend(model, options.context)
     if switch:
         backend.attach_adapter(switch)
     if model.device.type == "cuda":
@@ -94,7 +95,8 @@ def _load_base(
     devices = candidate_devices(options.device)
     dtype = getattr(torch, options.dtype) if options.dtype else choose_dtype(devices[0])
     empty = skeleton(kind, checkpoint, options)
-    needed = memory_needed(empty, checkpoint, options, dtype, devices[0])
+    with _explained(checkpoint):
+        needed = memory_needed(empty, checkpoint, options, dtype, devices[0])
     placement = place(checkpoint.name, needed, devices, machine.gpus())
     _fetch_weights(checkpoint, options)
     report(Progress(f"Loading {checkpoint.name}"))
