@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,17 @@ from lmtui.ui.themes import load_theme
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+RESULT_MODULES = (
+    "decoding.events",
+    "text.prompt",
+    "models.options",
+    "analysis.results",
+    "inspection.results",
+    "fewshot.results",
+    "tuning.plan",
+    "backends.llama.conversion.pipeline",
+)
 
 
 def blocks(page, language):
@@ -32,6 +44,19 @@ def test_every_public_name_is_documented():
     ] == []
 
 
+def test_each_result_lists_its_fields():
+    section = (ROOT / "docs" / "python.md").read_text().partition("## Results")[2]
+    rows = dict(re.findall(r"^\| `(\w+)` \| (.*)", section, re.MULTILINE))
+    rows["Token"] += rows["Next"]
+    rows["Measures"] += rows["Score"]
+    homes = [import_module(f"lmtui.{name}") for name in RESULT_MODULES]
+    missing = []
+    for name, row in rows.items():
+        kind = next(getattr(home, name) for home in homes if hasattr(home, name))
+        missing += [f"{name}.{f}" for f in kind.__struct_fields__ if f"`{f}`" not in row]
+    assert rows and missing == []
+
+
 def test_links_lead_somewhere():
     links = [
         page.parent / link
@@ -41,6 +66,7 @@ def test_links_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p, "(?:sh|python|toml)")], ids=lambda page: page.name
 )
