@@ -27,7 +27,10 @@ class Layer:
     extra_outputs: int | None = None
     """How many values it returns after the hidden state; None if it returns that bare."""
     is_plain: bool = False
-    """Whether its hidden state is (batch, tokens, width), and so a single residual stream."""
+    """Whether its hidden state is (batch, tokens, width), and so a single residual stream.
+
+    Padding may follow the tokens, as in Longformer.
+    """
 
 
 @dataclass
@@ -120,9 +123,8 @@ class _Watcher(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
     def _are_scores(self, shape: torch.Size) -> bool:
-        """They are (..., heads, queries, keys). A router's are (tokens, experts) or (1, ...)."""
-        has_heads = len(shape) > 3 or (len(shape) == 3 and shape[0] > 1)
-        return has_heads and shape[-2] == self._tokens
+        """A router's softmax is over (tokens, experts), with at most a batch of 1 before them."""
+        return len(shape) > 3 or (len(shape) == 3 and shape[0] > 1 and shape[1] == self._tokens)
 
     def enter_layer(self, module: Module, inputs: Any) -> None:
         self._layers.append(Layer(module))
@@ -146,6 +148,7 @@ class _Watcher(TorchFunctionMode):
 
     def leave_layer(self, module: Module, inputs: Any, output: Any) -> None:
         layer = self._layers[-1]
-        layer.is_plain = hidden_state(output).shape[:-1] == (1, self._tokens)
+        shape = hidden_state(output).shape
+        layer.is_plain = len(shape) == 3 and shape[0] == 1 and shape[1] >= self._tokens
         if not isinstance(output, torch.Tensor):
             layer.extra_outputs = len(output) - 1

@@ -74,6 +74,8 @@ class TorchView(View):
     def _attach(self, stack: ExitStack, hooks: Hooks, tokens: int) -> None:
         """Layers are told apart by counting calls, since they may share their modules."""
 
+        through = partial(_through, tokens)
+
         def hook_at(site: Site) -> Hook | None:
             return hooks.get(Point(site, self._current))
 
@@ -81,22 +83,23 @@ class TorchView(View):
             hook = hook_at(Site.RESIDUAL) if self._current == 0 else None
             self._current += 1
             if hook and args:
-                return (_through(hook, args[0]), *args[1:]), kwargs
+                return (through(hook, args[0]), *args[1:]), kwargs
             if hook:
-                return args, kwargs | {"hidden_states": _through(hook, kwargs["hidden_states"])}
+                return args, kwargs | {"hidden_states": through(hook, kwargs["hidden_states"])}
             return None
 
         def leave_layer(module: object, args: Any, output: Any) -> Any:
             if not (hook := hook_at(Site.RESIDUAL)):
                 return None
-            state = _through(hook, hidden_state(output))
+            state = through(hook, hidden_state(output))
             return state if isinstance(output, torch.Tensor) else (state, *output[1:])
 
         def enter_projection(module: object, args: Any) -> Any:
             if not (hook := hook_at(Site.HEADS)):
                 return None
-            heads = args[0].reshape(1, tokens, self._layers[self._current - 1].heads, -1)
-            return (_through(hook, heads).reshape(args[0].shape), *args[1:])
+            rows = args[0].reshape(1, -1, args[0].shape[-1])
+            heads = rows.unflatten(-1, (self._layers[self._current - 1].heads, -1))
+            return (through(hook, heads).reshape(args[0].shape), *args[1:])
 
         def leave_attention(module: object, args: Any, output: Any) -> None:
             weights = attention_weights(output, tokens)
@@ -105,7 +108,7 @@ class TorchView(View):
 
         def leave_body(module: object, args: Any, output: Any) -> None:
             if hook := hook_at(Site.FINAL):
-                hook(_copy(output[0][0]))
+                hook(_copy(output[0][0, :tokens]))
 
         self._current = 0
         for module in {layer.module for layer in self._layers}:
@@ -154,9 +157,12 @@ def _copy(tensor: torch.Tensor) -> Array:
     return tensor.detach().to("cpu", torch.float32, copy=True).numpy()
 
 
-def _through(hook: Hook, batch: torch.Tensor) -> torch.Tensor:
-    replacement = hook(_copy(batch[0]))
-    return batch if replacement is None else torch.tensor(replacement)[None].to(batch)
+def _through(tokens: int, hook: Hook, batch: torch.Tensor) -> torch.Tensor:
+    """Any padding that the model put after the tokens stays as it is."""
+    replacement = hook(_copy(batch[0, :tokens]))
+    if replacement is None:
+        return batch
+    return torch.cat([torch.tensor(replacement)[None].to(batch), batch[:, tokens:]], dim=1)
 
 
 @contextmanager

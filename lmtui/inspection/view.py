@@ -164,7 +164,7 @@ class View(ABC):
 
     def _compare(self, site: Site, found: Array, real: Array) -> None:
         finite = np.isfinite(real)  # some models rule tokens out with -inf
-        if not finite.any():
+        if not finite.any() or np.isnan(found).any():
             raise LmtuiError(f"{self.name} gives logits that are not numbers. Try another dtype.")
         error = float(np.abs(found[finite] - real[finite]).mean())
         if not error <= self._tolerance * real[finite].std():

@@ -39,6 +39,10 @@ def test_attention_is_the_encoders(folder):
 
 
 def test_vectors_are_the_encoders(folder):
+    assert_vectors_are_plain(folder)
+
+
+def assert_vectors_are_plain(folder):
     import torch
 
     inspector, sentences = lmtui.inspect(folder), ["good film", "bad film a"]
@@ -57,3 +61,18 @@ def test_an_encoder_on_llama_is_sent_to_pytorch(tmp_path):
     options = lmtui.ModelOptions(model=str(encoder_checkpoint(tmp_path / "bert")), backend="llama")
     with pytest.raises(LmtuiError, match="only on PyTorch"):
         lmtui.inspect(options)
+
+
+@pytest.fixture(scope="module")
+def longformer(tmp_path_factory):
+    """It pads its input to a multiple of its window, and its weights are no square map."""
+    return encoder_checkpoint(tmp_path_factory.mktemp("long"), "longformer", attention_window=8)
+
+
+def test_an_encoder_that_pads_its_input_has_vectors(longformer):
+    assert_vectors_are_plain(longformer)
+
+
+def test_attention_that_cannot_be_read_is_not_called_absent(longformer):
+    with pytest.raises(LmtuiError, match="does not expose the attention weights of layer 1"):
+        lmtui.inspect(longformer).attention("good film")
