@@ -4,71 +4,28 @@ A Python callback slows every pass, so the context that writes text has none.
 """
 
 import weakref
-from collections import Counter
-from collections.abc import Callable
-from typing import NamedTuple
 
 import llama_cpp
 import numpy as np
 
+from lmtui.backends.llama.graph import Chooser, Watcher
 from lmtui.backends.llama.native import GgufModel, take_error
 from lmtui.errors import LmtuiError
-from lmtui.inspection.ggml import Tensor
 from lmtui.inspection.view import Array
-
-
-class Node(NamedTuple):
-    name: str
-    occurrence: int
-    """From 1. A graph may use a name several times."""
-
-
-Visit = Callable[[Tensor], None]
-Chooser = Callable[[Node, Tensor], Visit | None]
-"""Asked before each node is computed. What it returns is called with the node's result."""
-
-
-class _Pass:
-    """The state of the callback, through which no exception can travel."""
-
-    def __init__(self) -> None:
-        self.choose: Chooser | None = None
-        self.seen: Counter[str] = Counter()
-        self.visit: Visit | None = None
-        self.error: BaseException | None = None
-
-    def __call__(self, address: int, is_asking: bool, _: object) -> bool:
-        """To a question, True stops at the node. After a visit, False ends the pass."""
-        if self.error:
-            return is_asking
-        try:
-            tensor = Tensor.from_address(address)
-            if is_asking and self.choose:
-                name = tensor.name
-                self.seen[name] += 1
-                self.visit = self.choose(Node(name, self.seen[name]), tensor)
-                return self.visit is not None
-            if not is_asking and self.visit:
-                self.visit(tensor)
-            return not is_asking
-        except BaseException as error:
-            self.error = error
-            return is_asking
 
 
 class WatchedContext:
     def __init__(self, model: GgufModel, size: int, threads: int) -> None:
         self.size = size
         self._model = model
-        self._pass = _Pass()
-        self._callback = llama_cpp.ggml_backend_sched_eval_callback(self._pass)
+        self._watcher = Watcher()
         params = model.context_params()
         params.n_ctx = params.n_batch = params.n_ubatch = size  # a text is one graph
         params.n_threads = params.n_threads_batch = threads
         params.offload_kqv = params.op_offload = False
         # Flash attention never forms the weights.
         params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
-        params.cb_eval = self._callback
+        params.cb_eval = self._watcher.callback
         self._context = llama_cpp.llama_init_from_model(model.pointer, params)
         if not self._context:
             raise LmtuiError(
@@ -90,12 +47,8 @@ class WatchedContext:
             batch.n_seq_id[position] = 1
             batch.seq_id[position][0] = 0
         llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(self._context), True)
-        state = self._pass
-        state.choose, state.seen = choose, Counter()
-        status = llama_cpp.llama_decode(self._context, batch)
-        error, state.error, state.choose, state.visit = state.error, None, None, None
-        if error:
-            raise error
+        with self._watcher.watching(choose):
+            status = llama_cpp.llama_decode(self._context, batch)
         if status:
             raise LmtuiError(
                 f"llama.cpp could not read the text (status {status}): {take_error()}."

@@ -1,27 +1,21 @@
 """The view of a GGUF model, by the names that llama.cpp gives the nodes of its graph."""
 
 from functools import partial
-from typing import NamedTuple
 
 import llama_cpp
 import numpy as np
 
+from lmtui.backends.llama.ggml import Tensor
+from lmtui.backends.llama.graph import Node, Traced, Visit, head_outputs
 from lmtui.backends.llama.native import GgufModel
 from lmtui.errors import LmtuiError
-from lmtui.inspection.ggml import Tensor
-from lmtui.inspection.llama_context import Node, Visit, WatchedContext
+from lmtui.inspection.llama_context import WatchedContext
 from lmtui.inspection.view import Array, Hook, Hooks, Point, Site, View, probe_ids
 
 _CONTEXT_STEP = 256
 _EMBEDDINGS = "token_embd.weight"
 _RESIDUAL_NAMES = ("l_out", "layer_out", "post_moe", "post_ffn")
 """The first that a layer has is the one. llama.cpp counts layers from 0."""
-
-
-class _Traced(NamedTuple):
-    node: Node
-    tensor: Tensor
-    """Valid until the context builds another graph."""
 
 
 class LlamaView(View):
@@ -78,9 +72,9 @@ class LlamaView(View):
             raise LmtuiError(f"{self.name} does not expose {min(visits).name} for this text.")
         return logits[np.searchsorted(outputs, positions)]
 
-    def _trace(self, ids: list[int], outputs: list[int]) -> list[_Traced]:
-        graph: list[_Traced] = []
-        self._context.run(ids, outputs, lambda node, tensor: graph.append(_Traced(node, tensor)))
+    def _trace(self, ids: list[int], outputs: list[int]) -> list[Traced]:
+        graph: list[Traced] = []
+        self._context.run(ids, outputs, lambda node, tensor: graph.append(Traced(node, tensor)))
         return graph
 
     def _visit(
@@ -100,19 +94,16 @@ class LlamaView(View):
             tensor.write(replacement[rows])
 
 
-def _find_points(graph: list[_Traced], layers: int, tokens: int) -> dict[Point, Node]:
+def _find_points(graph: list[Traced], layers: int, tokens: int) -> dict[Point, Node]:
     last = {each.node.name: each for each in graph}
-    found: dict[Point, _Traced | None] = {Point(Site.FINAL, layers): last.get("result_norm")}
-    # What each matrix of weights multiplies.
-    by_address = {each.tensor.address: each for each in graph}
-    products = (each.tensor.sources for each in graph if each.tensor.operation == "MUL_MAT")
-    inputs = {weights.name: by_address.get(rows.address) for weights, rows in products}
+    found: dict[Point, Traced | None] = {Point(Site.FINAL, layers): last.get("result_norm")}
+    heads = head_outputs(graph, layers)
     for layer in range(layers):
         named = (last.get(f"{name}-{layer}") for name in _RESIDUAL_NAMES)
         found[Point(Site.RESIDUAL, layer + 1)] = next(filter(None, named), None)
         if weights := last.get(f"kq_soft_max-{layer}"):
             found[Point(Site.WEIGHTS, layer + 1)] = weights
-            found[Point(Site.HEADS, layer + 1)] = inputs.get(f"blk.{layer}.attn_output.weight")
+            found[Point(Site.HEADS, layer + 1)] = heads.get(layer + 1)
     if first_output := found[Point(Site.RESIDUAL, 1)]:
         found[Point(Site.RESIDUAL, 0)] = _first_input(graph, first_output)
     nodes = {}
@@ -130,7 +121,7 @@ def _has_shape(site: Site, tensor: Tensor, tokens: int) -> bool:
     return tensor.shape[:3] == (1, 1, tokens)
 
 
-def _first_input(graph: list[_Traced], first_output: _Traced) -> _Traced | None:
+def _first_input(graph: list[Traced], first_output: Traced) -> Traced | None:
     """It has no one name. It is what the first layer's skip connection brings from before it."""
     end = [each.node for each in graph].index(first_output.node)
     start = next((at for at, each in enumerate(graph) if _reads_first_layer(each.tensor)), end)

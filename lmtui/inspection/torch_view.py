@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from lmtui.errors import OutOfMemoryError
-from lmtui.inspection.torch_layout import (
+from lmtui.backends.pytorch.layers import (
     Layer,
     attention_weights,
     eager_attention,
     find_layout,
     hidden_state,
 )
+from lmtui.errors import OutOfMemoryError
 from lmtui.inspection.view import Array, Hook, Hooks, Point, Site, View, probe_ids
 
 

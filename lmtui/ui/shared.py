@@ -17,6 +17,7 @@ from lmtui.host.wire import Event, Job
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress
 from lmtui.ui.actions import Tab
+from lmtui.ui.applied import Applied
 from lmtui.ui.state import StateStore
 from lmtui.views.lines import Line
 
@@ -97,6 +98,7 @@ class Shared:
         self.warnings: dict[str, float] = {}
         """Each with the time that it came. The status line would be overwritten too soon."""
         self.store = StateStore(paths.state_dir(), self.warn)
+        self.applied = Applied(front.changed)
         self.guide = ""
         """The tour's current step."""
         self.on_out_of_memory: Callable[[], None] = lambda: None
