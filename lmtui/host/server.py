@@ -50,7 +50,8 @@ class Server:
             try:
                 self._do(self._decode(call.job))
             except _Cancelled:
-                pass
+                if self._closing:
+                    return  # an end would tell the app that the job had finished
             except (OutOfMemoryError, MemoryError) as error:
                 self._send("out_of_memory", str(error) or "The machine ran out of memory.")
             except LmtuiError as error:

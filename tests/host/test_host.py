@@ -18,6 +18,14 @@ from lmtui.host.helper import Helper
 from lmtui.host.wire import Reply, line, raw
 
 ENDLESS = Settings(seed=1, ban=(END_ID,), max_tokens=4000)
+# It leaves its last replies time to arrive, as happens by chance on a busy machine.
+LINGERING_SERVER = """
+import os, time
+from lmtui.host.server import main
+leave = os._exit
+os._exit = lambda status: time.sleep(0.2) or leave(status)
+main()
+"""
 WARNING_SERVER = """
 import warnings
 from lmtui.errors import LmtuiWarning
@@ -87,6 +95,16 @@ async def test_a_death_is_named_and_the_next_job_reloads(engine, stage):
     await until(lambda: engine.state == "failed")
     assert "SIGILL" in engine.problem and "--rebuild" in engine.problem
     assert (await engine.ask(jobs.Predict(request_for([5], ENDLESS)))).candidates
+
+
+async def test_a_job_that_unloading_cuts_short_does_not_pass_for_finished(engine, monkeypatch):
+    monkeypatch.setattr(process, "COMMAND", [sys.executable, "-c", LINGERING_SERVER])
+    events = engine.run(jobs.Generate([request_for([5], ENDLESS)], pace=0.05))
+    await anext(events)
+    await engine.release()
+    with pytest.raises(process.Unloaded):
+        async for _ in events:
+            pass
 
 
 async def test_switches_leave_one_process(engine):
