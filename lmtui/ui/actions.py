@@ -59,6 +59,8 @@ class Action(NamedTuple, Generic[S]):
     """Whether its keys mean it just now. If not, the focused widget gets them."""
     then_type: bool = False
     """Whether the focus goes to the field afterwards."""
+    in_dialogs: bool = False
+    """Whether its keys work while a dialog is open."""
     numbered: bool = False
     """Whether its keys stand for digits, which are passed as its argument."""
 
@@ -80,6 +82,7 @@ EVERYWHERE: tuple[Action["BaseScreen"], ...] = (
         "ctrl+c",
         "Stop the work, else clear the field; pressed again, quit",
         lambda s: s.shell.interrupt(),
+        in_dialogs=True,
     ),
     Action(
         "palette",
@@ -88,6 +91,22 @@ EVERYWHERE: tuple[Action["BaseScreen"], ...] = (
         lambda s: s.shell.open_palette(),
         "commands",
         synonyms="menu, commands",
+    ),
+    Action(
+        "slash",
+        "/",
+        "Find a command, from outside the field",
+        lambda s: s.shell.open_palette(),
+        when=lambda s: s.focused is not s.field,
+    ),
+    Action(
+        "external_editor",
+        "alt+e ctrl+x",
+        "Edit the field's text in $EDITOR",
+        lambda s: s.shell.edit_externally(),
+        slash="editor",
+        synonyms="vim, emacs, nano",
+        in_dialogs=True,
     ),
     Action(
         "help",
@@ -115,6 +134,9 @@ EVERYWHERE: tuple[Action["BaseScreen"], ...] = (
         lambda s: s.shell.models.choose_model(),
         slash="model",
         synonyms="models, load, quantization, server",
+        argument=Argument(
+            "NAME", lambda s, name: s.shell.models.load(name), lambda s: s.shell.models.names()
+        ),
         then_type=True,
     ),
     Action(
@@ -138,7 +160,10 @@ EVERYWHERE: tuple[Action["BaseScreen"], ...] = (
         "Choose a theme",
         lambda s: s.shell.choose_theme(),
         slash="theme",
-        synonyms="colours, colors, dark, light",
+        synonyms="colours, colors, dark mode, light mode",
+        argument=Argument(
+            "NAME", lambda s, name: s.shell.set_theme(name), lambda s: s.shell.theme_names()
+        ),
     ),
     Action(
         "tour",
@@ -147,5 +172,35 @@ EVERYWHERE: tuple[Action["BaseScreen"], ...] = (
         lambda s: s.shell.tour.forward(),
         synonyms="tutorial",
     ),
-    Action("quit", "ctrl+q", "Quit", lambda s: s.shell.leave(), synonyms="exit, bye"),
+    Action(
+        "quit", "ctrl+q", "Quit", lambda s: s.shell.leave(), synonyms="exit, bye", in_dialogs=True
+    ),
+)
+
+IN_A_CHAT: tuple[Action["BaseScreen"], ...] = (
+    Action(
+        "recall_earlier",
+        "up",
+        "Recall the message before",
+        lambda s: s.command_line.recall(1),
+        panes="field",
+        when=lambda s: s.field.is_on_first_row and s.command_line.history.has_earlier,
+    ),
+    Action(
+        "recall_later",
+        "down",
+        "Recall the message after",
+        lambda s: s.command_line.recall(-1),
+        panes="field",
+        when=lambda s: s.field.is_on_last_row and s.command_line.history.has_later,
+    ),
+    Action(
+        "search_history",
+        "ctrl+r",
+        "Search the earlier messages",
+        lambda s: s.command_line.search_history(),
+        panes="field",
+        slash="history",
+        then_type=True,
+    ),
 )

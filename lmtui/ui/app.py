@@ -17,8 +17,9 @@ from textual.app import App
 from lmtui.config import save_to_config
 from lmtui.errors import LmtuiError, showing_warnings
 from lmtui.models.options import ModelOptions
+from lmtui.text.figures import count
 from lmtui.ui import terminal
-from lmtui.ui.actions import Action, BaseView, Tab
+from lmtui.ui.actions import Action, BaseView, Outcome, Tab
 from lmtui.ui.controller import Controller
 from lmtui.ui.dialogs import Dialog, Editor, Picker, Viewer
 from lmtui.ui.help import help_page
@@ -30,7 +31,7 @@ from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import Choice, Menu, Shared, Work
 from lmtui.ui.themes import Theme, load_theme, theme_files
 from lmtui.ui.tour import Tour
-from lmtui.ui.widgets.field import Field
+from lmtui.ui.widgets.field import MAX_PASTE, Field
 from lmtui.views.lines import Line
 
 _SAVE_SECONDS = 0.25
@@ -69,7 +70,7 @@ class Lmtui(App[None], inherit_bindings=False):
         self._frame: asyncio.TimerHandle | None = None
         self._painted, self._has_waited = 0.0, False
         self._last_key: str | None = None
-        self._is_quitting = False
+        self._is_quitting = self._is_interrupted = False
         self._while_mounted = ExitStack()
         self.input = InputQueue(self, self._dispatch)
         self.shared = Shared(launch.options, self)
@@ -134,11 +135,11 @@ class Lmtui(App[None], inherit_bindings=False):
             return
         if isinstance(event, events.Paste | events.MouseDown):
             self._catch_up(None)
+            self._forget_interrupt()
         if isinstance(event, events.Paste):
             self.app_focus = True
-            for field in self.screen.query(Field):
-                if field.display:
-                    self.screen.set_focus(field)  # a pane would drop the text
+            if field := self._field_in_use():
+                self.screen.set_focus(field)  # a pane would drop the text
         await super().on_event(event)
 
     async def _dispatch_key(self, key: events.Key) -> None:
@@ -148,11 +149,21 @@ class Lmtui(App[None], inherit_bindings=False):
             partial(screen.awaited_by, key.key)
         ):
             return
+        if "alt+" in key.key:
+            key.character = None  # or else a field would type the letter
         is_typing = isinstance(self.focused, Field) and key.is_printable
         self._catch_up("typing" if is_typing else key.key)
+        if key_index(self.base.action("interrupt"), key) is None:
+            self._forget_interrupt()
+        if screen is self.base and self.base.command_line.handle_key(key.key):
+            self._paint_next()
+            self.changed()
+            return
         for action in self.base.available():
             at = key_index(action, key)
-            is_live = action.name == "quit" or not isinstance(screen, Dialog)
+            is_live = not isinstance(screen, Dialog) or (
+                action.in_dialogs and key.key not in screen.own_keys
+            )
             if at is not None and is_live and action.when(self.base):
                 digit = key.key if key.key.isdecimal() else _NUMBERED[at % len(_NUMBERED)]
                 self._paint_next()
@@ -165,36 +176,46 @@ class Lmtui(App[None], inherit_bindings=False):
             self._schedule(max(self._frame.when() - time.monotonic(), _ECHO_SECONDS))
         await super().on_event(key)
 
+    def _forget_interrupt(self) -> None:
+        if self._is_interrupted:
+            self._is_interrupted = False
+            self.shared.say()
+
     def _catch_up(self, key: str | None) -> None:
         """Panes learn their rows and the focus by drawing, so input must not run ahead of it.
 
         A run of typing, or of one held key, can wait for the link.
         """
-        self.base.take_offer()
+        self.base.command_line.take_offer()
         if self._frame and (key is None or key != self._last_key):
             self._draw()
         self._last_key = key
 
     def perform(self, action: Action[Any], argument: str = "") -> None:
-        screen, shared = self.base, self.shared
-        shared.clear_messages()
-        try:
-            if not argument:
-                outcome = action.run(screen)
-            elif action.argument:
-                outcome = action.argument.run(screen, argument)
-            else:
-                raise LmtuiError(f"/{action.command} takes nothing after it.")
-        except LmtuiError as error:
-            shared.say(str(error), "bad")
-            return
-        except Exception as error:
-            shared.fault(error)
-            return
+        screen = self.base
+        self.shared.clear_messages()
         if action.then_type:
             screen.focus_field()
-        if outcome is not None:
-            self.act(lambda: outcome)
+        if argument and action.argument:
+            self.attempt(partial(action.argument.run, screen, argument))
+        else:
+            self.attempt(partial(action.run, screen))
+
+    async def perform_on(self, screen: Tab, action: Action[Any], argument: str) -> None:
+        await self.go_to(screen)
+        self.perform(action, argument)
+
+    def attempt(self, deed: Callable[[], Outcome]) -> None:
+        """Its errors go to the status line."""
+        try:
+            outcome = deed()
+        except LmtuiError as error:
+            self.shared.say(str(error), "bad")
+        except Exception as error:
+            self.shared.fault(error)
+        else:
+            if outcome is not None:
+                self.act(lambda: outcome)
 
     def act(self, work: Work) -> None:
         self.input.hold(self.shared.spawn(work))
@@ -212,30 +233,83 @@ class Lmtui(App[None], inherit_bindings=False):
             self.focus_pane("field")
         controller.stop()
 
-    async def interrupt(self) -> None:
-        self.stop()
+    def interrupt(self) -> Outcome:
+        """Ctrl+C undoes one thing at a time, and quits only if it was the last key too."""
+        screen, again = self.screen, f"{self.key_of('interrupt')} again quits."
+        field, was_pressed = self._field_in_use(), self._is_interrupted
+        if isinstance(screen, Dialog):
+            if field and field.text:
+                field.retype("")
+            else:
+                screen.action_leave()
+            return None
+        if self.base.controller.work.is_running:
+            self.stop()
+            self.shared.say(f"Stopped. {again}" if field is None or not field.text else "Stopped.")
+        elif field and field.text:
+            self.base.command_line.clear()
+            self.base.focus_field()
+            self.shared.say(f"Cleared; ^y brings it back. {again}")
+        elif was_pressed:
+            return self.leave()
+        else:
+            self.shared.say(again)
+        self._is_interrupted = True
+        return None
+
+    def edit_externally(self) -> None:
+        from lmtui.ui.external_editor import edit_externally
+
+        if (field := self._field_in_use()) is None:
+            raise LmtuiError("There is no field here to edit.")
+        self._saver.save()
+        failure = None
+        with self.suspend():  # which does not take the terminal back after an exception
+            try:
+                text = edit_externally(field.text)
+            except LmtuiError as error:
+                failure = error
+        if failure:
+            raise failure
+        if len(text) > MAX_PASTE:
+            raise LmtuiError(f"That text is over {MAX_PASTE:,} characters. Attach it as a file.")
+        self.screen.set_focus(field)
+        field.retype(text)
+
+    def on_text_selected(self) -> None:
+        if text := self.screen.get_selected_text():
+            self.copy_to_clipboard(text)
+            self.shared.say(f"Sent {count(len(text), 'character')} to your clipboard.")
+            self.base.focus_field()
 
     async def leave(self) -> None:
         if self._is_quitting:
             return
         self._is_quitting = True
+        self.tour.end()
         try:
             farewell = await self._saver.save_before_quitting()
         finally:
             self._is_quitting = False
+        if not farewell and not self.shared.unsaved:
+            commands = (each.controller.resume_command() for each in self.opened.values())
+            if command := next(filter(None, commands), ""):
+                farewell = f"To go on with this chat: {command}"
         self.exit(message=Text(farewell, overflow="fold") if farewell else None)
 
     def show_help(self) -> None:
         self.show(f"Help: {SCREENS[self.base.NAME]}", partial(help_page, self.base.actions))
 
     async def open_palette(self) -> None:
-        actions = [each for each in self.base.actions if each.name != "palette"]
-        actions.sort(key=lambda each: each.panes == "field")
-        choices = [
-            Choice([(f"{key_label(each):<8}", "accent"), (each.title, "")], each)
-            for each in actions
-        ]
-        self.perform((await self.pick(Menu("Commands", choices)))[0])
+        (action, argument), _ = await self.pick(self.base.command_line.commands.palette())
+        self.perform(action, argument)
+
+    def theme_names(self) -> list[str]:
+        return list(theme_files())
+
+    def set_theme(self, name: str) -> None:
+        self.apply_theme(theme := load_theme(name))
+        save_to_config("theme", theme.name)
 
     async def choose_theme(self) -> None:
         before, choices = self.colours, []
@@ -293,6 +367,7 @@ class Lmtui(App[None], inherit_bindings=False):
             self.base.controller.leave()
         await self.switch_mode(screen)
         controller: Controller[Any] = self.opened[screen].controller
+        self.opened[screen].focus_field()
         self.call_after_refresh(self._wake, controller)
         self.changed()
         return controller
@@ -311,8 +386,10 @@ class Lmtui(App[None], inherit_bindings=False):
         return is_on_top and self.focused is not None and self.focused.id in panes
 
     def key_of(self, action: str) -> str:
-        labels = {each.name: key_label(each) for each in self.base.actions}
-        return labels.get(action) or f"{labels['palette']} {action.replace('_', ' ')}"
+        for each in self.base.actions:
+            if each.name == action:
+                return key_label(each) or f"/{each.command}"
+        return f"/{action.replace('_', '-')}"
 
     def copy_to_clipboard(self, text: str) -> None:
         super().copy_to_clipboard(text)
@@ -339,6 +416,9 @@ class Lmtui(App[None], inherit_bindings=False):
             self.push_screen(dialog)
         self.input.release(asker)
         return await answer
+
+    def _field_in_use(self) -> Field | None:
+        return next((each for each in self.screen.query(Field) if each.display), None)
 
     def _wake(self, controller: Controller[Any]) -> None:
         if controller is self.base.controller:  # or else the user has moved on already

@@ -4,15 +4,26 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rich.cells import cell_len
 from textual import events
 from textual.app import ComposeResult
 from textual.containers import Vertical
+from textual.geometry import Size
 from textual.screen import ModalScreen
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+from textual.widgets import Static
 
+from lmtui.ui import fuzzy
 from lmtui.ui.shared import Activity, Choice, Menu, Shared
+from lmtui.ui.widgets.choices import ChoiceList
 from lmtui.ui.widgets.field import Field
-from lmtui.ui.widgets.pane import Pane, Sheet, literal
-from lmtui.views.lines import Line, paragraph, plain
+from lmtui.ui.widgets.pane import app_of, literal, strip_of
+from lmtui.views.lines import Line, length, plain
+
+_WIDEST = 108
+_MARGINS = 6
+"""The cells beside a dialog's contents: its border, its padding and a scrollbar."""
 
 
 class Dialog(ModalScreen[Any]):
@@ -22,6 +33,17 @@ class Dialog(ModalScreen[Any]):
         super().__init__()
         self.when_left: Callable[[Any], None] = lambda result: None
         """Given the result, or None, at once: Textual's own callback comes after later keys."""
+        self._box, self._labels_width = Vertical(), 0
+
+    @property
+    def room(self) -> int:
+        """How wide its contents can be."""
+        return max(min(self.app.size.width - 2, _WIDEST) - _MARGINS, 8)
+
+    @property
+    def own_keys(self) -> Sequence[str]:
+        """Those that no action may take from it."""
+        return ()
 
     def action_leave(self, result: Any = None) -> None:
         if self.is_active:
@@ -33,39 +55,50 @@ class Dialog(ModalScreen[Any]):
         return []
 
     def frame(self, title: str, keys: str, id: str) -> Vertical:
-        box = Vertical(id=id)
-        box.border_title, box.border_subtitle = literal(title), literal(keys)
-        return box
+        self._box, self._labels_width = Vertical(id=id), max(cell_len(title), cell_len(keys))
+        self._box.border_title, self._box.border_subtitle = literal(title), literal(keys)
+        return self._box
+
+    def fit_to(self, width: int) -> None:
+        """Make the frame as wide as its contents, or as its title."""
+        self._box.styles.width = min(max(width, self._labels_width), self.room) + _MARGINS
 
     def draw(self) -> None:
-        raise NotImplementedError
+        """Called on the app's timer."""
+
+    def on_resize(self) -> None:
+        app_of(self).changed()
 
 
 class Picker(Dialog):
     def __init__(self, menu: Menu, shared: Shared) -> None:
         super().__init__()
         self._menu, self._shared, self._choices = menu, shared, menu.choices
-        self._list, self._search = Sheet("list"), Activity(shared)
-        self._list.chosen = self._previewed = menu.start
-        self._list.can_focus = not menu.typing
-        self._typed = ""
+        self._list = ChoiceList("list", lambda: self._pick("enter"))
+        self._empty, self._search = Static(id="empty"), Activity(shared)
+        self._typed, self._previewed = "", menu.start
+        self._width = 64 if menu.search else 24
+        """It never shrinks, so that the box holds still while the list is narrowed down."""
+        self.set_class(menu.typing, "typing")
 
     def compose(self) -> ComposeResult:
         keys = {"enter": "pick", **self._menu.keys, "esc": "close"}
         told = "  ".join(f"{key.replace('ctrl+', '^')} {word}" for key, word in keys.items())
-        with self.frame(self._menu.title, told, "picker") as box:
-            rows = 40 if self._menu.search else len(self._choices)
-            frame = 3 if self._menu.typing else 2
-            box.styles.height = max(rows, 3) + frame
+        with self.frame(self._menu.title, told, "picker"):
             if self._menu.typing:
                 field = Field(lambda text: self._pick("enter"), self._filter, self._key)
                 field.hint("", "Type to search")
                 yield field
-            yield self._list
+            yield from (self._list, self._empty)
+
+    @property
+    def own_keys(self) -> Sequence[str]:
+        return list(self._menu.keys)
 
     def on_mount(self) -> None:
         if self._menu.search and not self._choices:
             self._search.start(self._find)
+        self._show(self._choices, self._menu.start)
 
     def awaited_by(self, key: str) -> list[asyncio.Task[None]]:
         needs_list = key in ("enter", "up", "down", "pageup", "pagedown", *self._menu.keys)
@@ -74,20 +107,24 @@ class Picker(Dialog):
         return []
 
     def draw(self) -> None:
-        lines = [choice.line for choice in self._choices]
-        empty = "Searching…" if self._search.is_running else "Nothing matches."
-        self._list.show(lines or [[(empty, "dim")]], range(len(lines)), mark=True)
-        if self._menu.preview and lines and self._previewed != self._list.chosen:
+        self.fit_to(self._width)
+        self._list.styles.max_height = max(self.app.size.height - 7, 3)
+        self._empty.display = not self._choices
+        if not self._choices:
+            self._empty.update("Searching…" if self._search.is_running else "Nothing matches.")
+        elif self._menu.preview and self._previewed != self._list.chosen:
             self._previewed = self._list.chosen
             self._menu.preview(self._choices[self._list.chosen].value)
 
     def on_key(self, event: events.Key) -> None:
-        if event.key in ("enter", *self._menu.keys):
+        """The keys of a list that has no field."""
+        if event.key == "enter":
             self._pick(event.key)
+        elif not self._menu.typing:
+            self._key(event.key)
 
-    def on_click(self, event: events.Click) -> None:
-        if event.widget is self._list:
-            self._pick("enter")
+    def on_option_list_option_highlighted(self) -> None:
+        self._shared.front.changed()
 
     def on_unmount(self) -> None:
         self._search.cancel()
@@ -96,52 +133,75 @@ class Picker(Dialog):
         if key in self._menu.keys:
             self._pick(key)
             return True
-        return key not in ("home", "end") and self._list.move(key)
+        is_for_field = self._menu.typing and key in ("home", "end")
+        return not is_for_field and self._list.move(key)
 
     def _pick(self, key: str) -> None:
-        if self._list.chosen < len(self._choices):
+        if self._choices:
             self.action_leave((self._choices[self._list.chosen].value, key))
 
     def _filter(self, text: str) -> None:
         if text == self._typed:
             return
-        self._typed, self._list.chosen, self._previewed = text, 0, -1
+        self._typed, self._previewed = text, -1
         if self._menu.search:
             self._search.start(self._find, delay=0.1)
+        elif self._menu.match:
+            self._show(self._menu.match(text))
         else:
-            self._choices = _matching(self._menu.choices, text)
-            self._shared.front.changed()
+            self._show(_matching(self._menu.choices, text))
 
     async def _find(self) -> None:
         assert self._menu.search is not None
-        self._choices = await self._menu.search(self._typed)
+        self._show(await self._menu.search(self._typed))
+
+    def _show(self, choices: Sequence[Choice], start: int = 0) -> None:
+        self._choices, lines = choices, [each.line for each in choices]
+        self._list.show(lines, start)
+        self._width = max([self._width, *map(length, lines)])
+        self.draw()
+        self._shared.front.changed()
 
 
 def _matching(choices: Sequence[Choice], text: str) -> list[Choice]:
-    """Those that hold every word typed. One that starts with it comes first."""
-    words = text.casefold().split()
-    lines = [(plain([each.line]).casefold(), each) for each in choices]
-    found = [(line, each) for line, each in lines if all(word in line for word in words)]
-    found.sort(key=lambda pair: not pair[0].startswith(" ".join(words)))
-    return [each for _, each in found]
+    scored = [(fuzzy.score(text, plain([each.line])), each) for each in choices]
+    return [each for score, each in sorted(scored, key=lambda pair: -pair[0]) if score]
 
 
 class Editor(Dialog):
     def __init__(self, title: str, text: str, hint: str, edit: Callable[[str], None]) -> None:
         super().__init__()
         self._heading, self._text, self._told = title, text, hint
-        self._field, self._hint = Field(self.action_leave, edit), Pane("hint")
+        self._field = Field(self.action_leave, edit)
 
     def compose(self) -> ComposeResult:
         with self.frame(self._heading, "enter done  ^j new line  ^u clear  esc cancel", "editor"):
             yield self._field
-            yield self._hint
+            if self._told:
+                yield Static(literal(self._told), id="hint")
 
     def on_mount(self) -> None:
         self._field.put(self._text)
+        self.draw()
 
     def draw(self) -> None:
-        self._hint.paint([[], *paragraph(self._told, self._hint.size.width)])
+        self.fit_to(max(64, *(cell_len(line[:_WIDEST]) + 1 for line in self._text.split("\n"))))
+
+
+class Page(ScrollView, can_focus=True):
+    """Only the lines in view are drawn, so that a long page opens at once."""
+
+    ALLOW_SELECT = False
+    _lines: Sequence[Line] = ()
+
+    def show(self, lines: Sequence[Line]) -> None:
+        self._lines, self.virtual_size = lines, Size(0, len(lines))
+        self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        row = y + self.scroll_offset.y
+        line = self._lines[row] if row < len(self._lines) else ()
+        return strip_of(tuple(line), self.size.width, self.rich_style, app_of(self).colours)
 
 
 class Viewer(Dialog):
@@ -149,12 +209,19 @@ class Viewer(Dialog):
 
     def __init__(self, title: str, lines: Callable[[int], list[Line]]) -> None:
         super().__init__()
-        self._heading, self._lines, self._page = title, lines, Sheet("page")
+        self._heading, self._lines, self._page = title, lines, Page(id="page")
+        self._drawn_for = Size()
 
     def compose(self) -> ComposeResult:
         with self.frame(self._heading, "↑↓ scroll  esc close", "viewer"):
             yield self._page
 
+    def on_mount(self) -> None:
+        self.draw()
+
     def draw(self) -> None:
-        if width := self._page.size.width:
-            self._page.show(self._page.cached(None, lambda: self._lines(width)))
+        if self._drawn_for != self.app.size:
+            self._drawn_for, lines = self.app.size, self._lines(self.room)
+            self.fit_to(max(map(length, lines), default=0))
+            self._page.styles.height = max(min(len(lines), self.app.size.height - 4), 1)
+            self._page.show(lines)

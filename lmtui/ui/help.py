@@ -7,10 +7,21 @@ from lmtui.ui.actions import Action
 from lmtui.ui.keymap import key_label
 from lmtui.views.lines import Line, paragraph
 
-MOVING = {
-    "tab": "Move between the panes and the field",
+BASICS = {
+    "/": "At the start of the field, lists the commands; type on to narrow them down",
+    "@": "In a message, attaches a file; tab completes its path",
+    "tab": "Move between the panes and the field; esc goes back to the field",
     "arrows": "Move the cursor, or scroll",
-    "^j": "Start a new line in a field",
+    "^ and alt+": "^ is Ctrl. On a Mac, alt is Option, if the terminal sends that as Meta",
+}
+EDITING = {
+    "^j": "Start a new line",
+    "^a ^e": "Go to the line's start, or its end",
+    "alt+b alt+f": "Go a word back, or a word on",
+    "^u ^k": "Cut to the line's start, or to its end",
+    "^w alt+d": "Cut the word before the cursor, or the one after",
+    "^y": "Put back what was cut",
+    "^d ^f": "Delete the next character, or step over it",
 }
 NUMBERS = {
     "model": "The model's own probability of a token. The bar's full length is named above it.",
@@ -28,25 +39,30 @@ NUMBERS = {
     "bits/byte": "The text's cost to the model for each byte. It compares across tokenizers.",
     "KL": "How far side B's whole distribution lies from side A's, in nats. 0 is the same.",
     "cosine": "How alike two vectors are: 1 for the same direction, 0 for none in common.",
-    "attention": "The share of a token's look that goes to another. Each row adds up to 1.",
+    "attention": "How much a token draws on each other token. Each row adds up to 1.",
 }
 
 
 def help_page(actions: Sequence[Action[Any]], width: int) -> list[Line]:
-    groups: dict[str, list[tuple[str, str]]] = {"Keys": list(MOVING.items())}
-    for action in actions:
+    groups = {"Getting around": list(BASICS.items()), "Keys": [], "Typing": list(EDITING.items())}
+    for action in sorted(actions, key=lambda each: not each.keys):
         if not action.keys:
-            where = "In the palette"
+            where = "Commands without a key"
+        elif action.panes == "field":
+            where = "Typing"
         elif action.panes:
             where = f"In the {action.panes.split()[0]} pane"
         else:
             where = "Keys"
-        groups.setdefault(where, []).append((key_label(action), action.title))
+        term = key_label(action) or f"/{action.command}"
+        groups.setdefault(where, []).append((term, action.title))
     groups["The numbers"] = list(NUMBERS.items())
     lines: list[Line] = []
     for title, entries in groups.items():
         lines += [[], [(title, "title")]]
+        indent = max([10, *(len(term) for term, _ in entries)]) + 2
         for term, meaning in entries:
-            for row, line in enumerate(paragraph(meaning, width - 12, "")):
-                lines.append([(f"{'' if row else term:<12}", "accent"), *line])
+            first, *others = paragraph(meaning, width - indent, "")
+            lines.append([(term.ljust(indent), "accent"), *first])
+            lines += [[(" " * indent, ""), *line] for line in others]
     return lines[1:]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from importlib import import_module
-from string import ascii_lowercase, digits
+from string import ascii_lowercase
 from typing import TYPE_CHECKING, Any
 
 from textual import events
@@ -11,7 +11,7 @@ from textual.keys import Keys
 
 from lmtui import paths
 from lmtui.errors import LmtuiError, check_keys
-from lmtui.ui.actions import EVERYWHERE, Action, BaseView, Tab
+from lmtui.ui.actions import EVERYWHERE, IN_A_CHAT, Action, BaseView, Tab
 
 if TYPE_CHECKING:
     from lmtui.ui.screen import BaseScreen
@@ -25,14 +25,14 @@ SCREENS = {
 _NAMED_KEYS = (
     "space",
     *(key.value for key in Keys),
-    *(f"alt+{character}" for character in ascii_lowercase + digits),
+    *(f"alt+{character}" for character in ascii_lowercase),
 )
 _CONTROL_CODES = {"return": "\r", "ctrl+m": "\r", "ctrl+i": "\t", "ctrl+h": "\b", "ctrl+@": "\0"}
 """Keys that most terminals send as the code of another, so that they arrive under its name."""
 
 
 def shared_actions() -> list[Action[Any]]:
-    tabs = [_to_screen(tab, number) for number, tab in enumerate(SCREENS, 1)]
+    tabs = [_to_screen(tab, number) for number, tab in enumerate(SCREENS, 2)]
     views = [_to_view(tab, view) for tab in SCREENS for view in views_of(tab)]
     return [*EVERYWHERE, *tabs, *views]
 
@@ -42,7 +42,8 @@ def views_of(screen: Tab) -> list[BaseView]:
 
 
 def own_actions(screen: str) -> list[Action[Any]]:
-    return list(import_module(f"lmtui.ui.{screen}.actions").ACTIONS)
+    own = list(import_module(f"lmtui.ui.{screen}.actions").ACTIONS)
+    return [*IN_A_CHAT, *own] if screen == Tab.WRITE else own
 
 
 def actions_of(screen: str, chosen: Mapping[str, str]) -> list[Action[Any]]:
@@ -85,17 +86,20 @@ def check_keymap(chosen: Mapping[str, str]) -> None:
 
 def key_label(action: Action[Any]) -> str:
     key = action.keys.partition(" ")[0]
+    if key in ("up", "down"):
+        return "↑" if key == "up" else "↓"
     return (
         key.replace("ctrl+", "^")
         .replace("escape", "esc")
+        .replace("pageup", "pgup")
+        .replace("pagedown", "pgdn")
         .replace("right", "→")
         .replace("left", "←")
     )
 
 
 def _to_screen(tab: Tab, number: int) -> Action["BaseScreen"]:
-    keys = f"f{number + 1} alt+{number}"
-    return Action(tab.value, keys, f"Go to {SCREENS[tab]}", lambda s: s.shell.go_to(tab))
+    return Action(tab.value, f"f{number}", f"Go to {SCREENS[tab]}", lambda s: s.shell.go_to(tab))
 
 
 def _to_view(tab: Tab, view: BaseView) -> Action["BaseScreen"]:

@@ -1,6 +1,8 @@
 """Choosing, switching and freeing the model that the screens share."""
 
 from collections.abc import Callable
+from enum import Enum
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -9,9 +11,33 @@ from lmtui.host.jobs import ListModels
 from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, QUANTS, ModelOptions
 from lmtui.progress import file_size
 from lmtui.ui.shared import Choice, Menu, Shared
+from lmtui.ui.state import Kept
 from lmtui.views.lines import fit
 
 _SUGGESTED = (DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
+_MOST_SERVERS = 8
+
+
+class _Other(Enum):
+    MODEL = "Another model: a Hub id, a folder, an adapter or a GGUF…"
+    SERVER = "A server: vLLM, SGLang or llama-server…"
+
+
+class _Server(NamedTuple):
+    url: str
+
+
+def known_servers(shared: Shared) -> Kept[list[str]]:
+    """Those that have answered, the latest first. None is contacted until it is chosen."""
+    return shared.store.keep("servers", list[str], list[str]())
+
+
+def on_server(now: ModelOptions, url: str) -> ModelOptions:
+    """A server says which model it runs, unless the user has named one for it."""
+    if now.capabilities.is_remote and now.url == url:
+        return now
+    moved = now.with_model(DEFAULT_MODEL).on("server")
+    return structs.replace(moved, url=url, adapter=None, revision=None)
 
 
 async def pick_model(shared: Shared, now: ModelOptions, title: str = "Model") -> ModelOptions:
@@ -24,12 +50,20 @@ async def pick_model(shared: Shared, now: ModelOptions, title: str = "Model") ->
             fact = "in use"
         else:
             fact = "to download"
-        choices.append(Choice([(fit(name, 44), ""), (fact, "dim")], name))
-    choices.append(Choice([("Another: a Hub id, a folder, an adapter or a GGUF…", "accent")], None))
-    name, _ = await shared.front.pick(Menu(title, choices))
-    if name is None:
-        hint = "owner/name, owner/repo:Q4_K_M, or a path"
-        name = (await shared.front.ask(title, "", hint)).strip()
+        choices.append(Choice([(fit(name, 44), ""), (f" {fact}", "dim")], name))
+    for url in dict.fromkeys(filter(None, [now.url, *known_servers(shared).value])):
+        choices.append(Choice([(fit(url, 44), ""), (" server", "dim")], _Server(url)))
+    choices += [Choice([(other.value, "accent")], other) for other in _Other]
+    picked, _ = await shared.front.pick(Menu(title, choices))
+    if isinstance(picked, _Server):
+        return on_server(now, picked.url)
+    if picked is _Other.SERVER:
+        hint = "As in http://localhost:8000. A key goes in the variable LMTUI_API_KEY."
+        url = await shared.front.ask("The server's address", "http://", hint)
+        return on_server(now, url.strip())
+    if picked is _Other.MODEL:
+        picked = await shared.front.ask(title, "", "owner/name, owner/repo:Q4_K_M, or a path")
+    name = picked.strip()
     options = now.with_model(name)
     if options.is_gguf:
         return options.on("llama")
@@ -50,12 +84,40 @@ async def pick_model(shared: Shared, now: ModelOptions, title: str = "Model") ->
 class Models:
     def __init__(self, shared: Shared, on_loaded: Callable[[], None]) -> None:
         self._shared, self._engine, self._on_loaded = shared, shared.engine, on_loaded
+        self._cached: list[str] | None = None
         shared.on_out_of_memory = self._offer_rescue
 
     async def switch(self, options: ModelOptions) -> None:
         self._shared.say()
         await self._engine.switch(options)
+        if options.url and options.capabilities.is_remote:
+            servers = known_servers(self._shared)
+            servers.set(list(dict.fromkeys([options.url, *servers.value]))[:_MOST_SERVERS])
         self._on_loaded()
+
+    def names(self) -> list[str]:
+        """For completion. The cache is listed meanwhile, for the next key."""
+        if self._cached is None:
+            self._cached = []
+            self._shared.spawn(self._list_cached)
+        servers = known_servers(self._shared).value
+        return list(dict.fromkeys([*self._cached, *_SUGGESTED, *servers]))
+
+    async def load(self, name: str) -> None:
+        """A model on the backend in use, where that can run it, or a server."""
+        now = self._engine.options
+        if name.startswith(("http://", "https://")):
+            await self.switch(on_server(now, name))
+            return
+        options = now.with_model(name)
+        if options.is_gguf:
+            options = options.on("llama")
+        elif now.capabilities.is_remote:
+            options = options.on("auto")
+        await self.switch(options)
+
+    async def _list_cached(self) -> None:
+        self._cached = [model.name for model in await self._shared.helper.ask(ListModels())]
 
     async def switch_backend(self) -> None:
         await self.switch(self._engine.other_backend())

@@ -1,22 +1,28 @@
 """What every screen has: the tabs above, and the field, status line and keys below."""
 
+import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal
+from textual.content import Content
 from textual.screen import Screen
 from textual.widget import Widget
+from textual.widgets import Static
 
 from lmtui.progress import file_size
 from lmtui.text.figures import bar
 from lmtui.ui.actions import Action, Tab
+from lmtui.ui.command_line import CommandLine
 from lmtui.ui.controller import Controller
 from lmtui.ui.keymap import SCREENS, key_label
 from lmtui.ui.shared import Shared
 from lmtui.ui.widgets.field import Field
-from lmtui.ui.widgets.pane import Pane
+from lmtui.ui.widgets.navigation import ActionFooter, ActionTab, TabRow
+from lmtui.ui.widgets.pane import Pane, app_of, literal
 from lmtui.views.lines import Line, fit, length, paragraph, wrap
 
 if TYPE_CHECKING:
@@ -30,6 +36,7 @@ class BaseScreen(Screen[None]):
     NAME: ClassVar[Tab]
     # What the tables of actions use is declared, since mypy reads them before any `__init__`.
     controller: Controller[Any]
+    command_line: CommandLine
     field: Field
 
     def __init__(
@@ -37,23 +44,36 @@ class BaseScreen(Screen[None]):
     ) -> None:
         super().__init__(id=self.NAME)
         self.shared, self.controller, self.actions = shared, controller, actions
-        self.field = Field(self._enter, controller.edited)
-        self._tabs, self._views = Pane("tabs", self._click_tab), Pane("views", self._click_view)
-        self._guide, self._status, self._keys = Pane("guide"), Pane("status"), Pane("keys")
+        self.command_line = CommandLine(self)
+        self.field = self.command_line.field
+        self._model = Pane("model", lambda x, y: self.shell.perform(self.action("choose_model")))
+        self._views = self._view_tabs() if controller.VIEWS else None
+        self._guide, self._status, self._footer = Pane("guide"), Pane("status"), ActionFooter()
         self._small, self._warnings = Pane("small"), Pane("warnings")
-        self._views.display = bool(controller.VIEWS)
 
     @property
     def shell(self) -> "Lmtui":
-        return cast("Lmtui", self.app)
+        return app_of(self)
+
+    @property
+    def is_chat(self) -> bool:
+        """Whether its field has a history, and completes paths."""
+        return self.NAME is Tab.WRITE
+
+    def action(self, name: str) -> Action[Any]:
+        return next(each for each in self.actions if each.name == name)
 
     def compose(self) -> ComposeResult:
-        yield from (self._small, self._tabs, self._views)
+        yield self._small
+        yield Horizontal(self._screen_tabs(), self._model, id="header")
+        if self._views:
+            keys = " ".join(key_label(self.action(n)) for n in ("previous_view", "next_view"))
+            yield Horizontal(self._views, Static(literal(f"{keys} views")), id="subheader")
         with Horizontal(id="body"):
             yield from self.compose_body()
         yield from (self._guide, self._warnings)
         yield from self.compose_tray()
-        yield from (self.field, self._status, self._keys)
+        yield from (self.field, self._status, self._footer, self.command_line.list)
 
     def compose_tray(self) -> ComposeResult:
         """Widgets that sit just above the field."""
@@ -84,16 +104,11 @@ class BaseScreen(Screen[None]):
         pane = self.focused.id if self.focused else None
         return [each for each in self.actions if not each.panes or pane in each.panes.split()]
 
-    def take_offer(self) -> None:
-        if (text := self.controller.take_offer(self.field.text)) is not None:
-            self.field.put(text)
-
     def submit(self) -> None:
-        if self.controller.submit(self.field.text):
-            self.field.put("")
+        self.command_line.submit()
 
     def draw(self) -> None:
-        self.take_offer()
+        self.command_line.take_offer()
         width, height = self.app.size
         is_small = width < SMALLEST[0] or height < SMALLEST[1]
         self.set_class(is_small, "small")
@@ -104,45 +119,54 @@ class BaseScreen(Screen[None]):
             self._small.paint(paragraph(told, width, "warn"))
             return
         self.draw_body()
-        self._tabs.paint([self._header(width)])
-        self._views.paint([self._view_tabs(width)])
+        self._model.paint([self._model_line(self._model.size.width)])
+        if self._views:
+            self._views.active = self.controller.view.name
         guide = self.shared.guide
         self._fill(self._guide, paragraph(guide, width - 2, "accent") if guide else [])
         self._fill(self._warnings, self._warning_lines(width - 2)[:4])
         self._fill(self._status, self._status_lines(width - 2)[:4])
-        self._keys.paint([self._footer(width - 1)])
-
-    def _enter(self, text: str) -> None:
-        """Enter reaches the field only where it is not the key that sends."""
-        if any(each.name == "send" for each in self.actions):
-            self.field.break_line()
+        self._footer.show(self._hinted(), width)
+        self.command_line.draw()
 
     def _fill(self, pane: Pane, lines: list[Line]) -> None:
         pane.styles.height = len(lines)
         pane.paint(lines)
 
-    def _header(self, width: int) -> Line:
-        line = [
-            (f" {title} ", "cursor" if name == self.NAME else "dim")
-            for name, title in SCREENS.items()
-        ]
-        engine = self.shared.engine
-        if engine.state == "ready" and engine.info:
-            name, rest = engine.info.short_name, f" · {engine.info.engine} · {engine.info.device}"
-        else:
-            name, rest = Path(engine.options.model).name, f" · {engine.state}"
-        room = width - length(line) - 2
-        name = fit(name, max(room - len(rest), 12)).rstrip()
-        model = [(name, "title"), (fit(rest, room - len(name)).rstrip(), "dim")]
-        return [*line, (" " * (room + 1 - length(model)), ""), *model]
+    def _screen_tabs(self) -> TabRow:
+        tabs = []
+        for tab, title in SCREENS.items():
+            action = self.action(tab)
+            key = f"{key_label(action)} " if action.keys else ""
+            label = Content.assemble((key, "not bold"), title)
+            tabs.append(ActionTab(tab.name, label, partial(self.shell.perform, action)))
+        return TabRow("tabs", tabs, list(SCREENS).index(self.NAME))
 
-    def _view_tabs(self, width: int) -> Line:
+    def _view_tabs(self) -> TabRow:
         own = self.controller
-        line = [
-            (f" {name} ", "accent title tile" if name == own.view else "dim") for name in own.VIEWS
-        ]
-        keys = " ".join(map(self.shared.front.key_of, ("previous_view", "next_view")))
-        return [*line, (f"{keys} views".rjust(width - length(line) - 1), "dim")]
+        tabs = [ActionTab(v.name, literal(v), partial(own.open_view, v)) for v in own.VIEWS]
+        return TabRow("views", tabs)
+
+    def _model_line(self, width: int) -> Line:
+        """Where room is short, the model's name gives way, and its adapter or revision stays."""
+        engine, options = self.shared.engine, self.shared.engine.options
+        if engine.state == "ready" and engine.info:
+            name, facts = engine.info.short_name, [engine.info.engine, engine.info.device]
+        else:
+            name, facts = Path(options.model).name, [engine.state]
+            if options.revision:
+                name += f"@{options.revision}"
+            if options.adapter:
+                name += f"+{Path(options.adapter).name}"
+        if facts[-1] == "cpu" and len(" · ".join([name, *facts])) > width:
+            facts.pop()
+        rest = "".join(f" · {fact}" for fact in facts)
+        base = re.split("[@+]", name)[0]
+        tail = name[len(base) :]
+        base = fit(base, max(width - len(tail) - len(rest), 8)).rstrip()
+        name = fit(base + tail, width).rstrip()
+        line = [(name, "title"), (fit(rest, width - len(name)).rstrip(), "dim")]
+        return [(" " * (width - length(line)), ""), *line]
 
     def _warning_lines(self, width: int) -> list[Line]:
         lines = paragraph(self.shared.unsaved, width, "bad") if self.shared.unsaved else []
@@ -173,27 +197,10 @@ class BaseScreen(Screen[None]):
             return wrap(left, width)
         return [[*left, (right.rjust(width - length(left)), "dim")]]
 
-    def _footer(self, width: int) -> Line:
-        hinted = [each for each in self.available() if each.hint and each.keys]
-        hinted = [each for each in hinted if each.when(self)]
-        hinted = [each for each in hinted if not each.views or self.controller.view in each.views]
-        pairs = [[(f" {key_label(each)}", "accent"), (f" {each.hint} ", "dim")] for each in hinted]
-        while sum(map(length, pairs)) > width and len(pairs) > 2:
-            del pairs[-3]  # the palette and the help stay
-        return [span for pair in pairs for span in pair]
-
-    def _click_tab(self, x: int, y: int) -> None:
-        if title := _under(x, list(SCREENS.values())):
-            name = next(name for name in SCREENS if SCREENS[name] == title)
-            self.shared.front.act(lambda: self.shared.front.go_to(name))
-
-    def _click_view(self, x: int, y: int) -> None:
-        if view := _under(x, self.controller.VIEWS):
-            self.controller.open_view(view)
-
-
-def _under(x: int, titles: Sequence[Any]) -> Any:
-    for title in titles:
-        if (x := x - len(title) - 2) < 0:
-            return title
-    return None
+    def _hinted(self) -> list[Action[Any]]:
+        return [
+            each
+            for each in self.available()
+            if each.hint and each.keys and each.when(self)
+            if not each.views or self.controller.view in each.views
+        ]

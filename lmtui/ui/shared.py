@@ -47,6 +47,8 @@ class Menu(NamedTuple):
     """Finds the choices for what is typed, in place of filtering them."""
     preview: Callable[[Any], None] | None = None
     typing: bool = True
+    match: Callable[[str], Sequence[Choice]] | None = None
+    """As `search`, for what needs no waiting."""
 
 
 class Front(Protocol):

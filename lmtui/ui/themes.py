@@ -64,6 +64,22 @@ class Theme(Struct, frozen=True, kw_only=True):
 
         ground, ink, accent = map(colour, (self.background, self.foreground, self.accent))
         variables = textual.BUILTIN_THEMES["ansi-dark"].variables if is_ansi else {}
+        border, dim = colour(self.border), Style.parse(self.dim).color
+        muted = ink if dim is None else colour(dim.name)
+        own = {
+            "border": accent,
+            "border-blurred": border,
+            "text-muted": muted,
+            "footer-background": ground,
+            "footer-key-foreground": accent,
+            "footer-description-foreground": muted,
+            "scrollbar": border,
+            "scrollbar-hover": accent,
+            "scrollbar-active": accent,
+            "scrollbar-background": ground,
+            "scrollbar-background-hover": ground,
+            "scrollbar-background-active": ground,
+        }
         return textual.Theme(
             f"lmtui-{self.name}",
             primary=accent,
@@ -73,7 +89,7 @@ class Theme(Struct, frozen=True, kw_only=True):
             panel=ground,
             dark=self.dark,
             ansi=is_ansi,
-            variables=variables | {"border-blurred": colour(self.border), "border": accent},
+            variables=variables | own,
         )
 
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from rich.text import Text
 from textual import events
-from textual.widgets import TextArea
 
 from lmtui.text.prompt import MAX_PROMPT_CHARACTERS
 from lmtui.text.visible import prose
-from lmtui.ui.widgets.pane import literal
+from lmtui.ui.widgets.pane import app_of, literal
+from lmtui.ui.widgets.shell_keys import ShellArea
 
 MAX_PASTE = MAX_PROMPT_CHARACTERS // 4
 
@@ -19,7 +19,7 @@ _STAND_INS = "".join(chr(0xFDD0 + at) for at in range(len(_SEPARATORS)))
 _HIDE, _REVEAL = str.maketrans(_SEPARATORS, _STAND_INS), str.maketrans(_STAND_INS, _SEPARATORS)
 
 
-class Field(TextArea):
+class Field(ShellArea):
     def __init__(
         self,
         submit: Callable[[str], None],
@@ -45,6 +45,35 @@ class Field(TextArea):
         self.load_text(text.translate(_HIDE))
         self._known = self.text
         self.move_cursor(self.document.end)
+
+    @property
+    def before_cursor(self) -> str:
+        return self.get_text_range((0, 0), self.cursor_location)
+
+    @property
+    def is_on_first_row(self) -> bool:
+        """Of the wrapped text."""
+        return self.navigator.is_first_wrapped_line(self.cursor_location)
+
+    @property
+    def is_on_last_row(self) -> bool:
+        return self.navigator.is_last_wrapped_line(self.cursor_location)
+
+    def take_all(self) -> str:
+        """Empty it, as `put` would. Ctrl+Y brings the text back."""
+        text, ShellArea.killed = self.text, self.document.text
+        self.put("")
+        return text
+
+    def retype(self, text: str) -> None:
+        """Replace what it holds, as an edit that can be undone."""
+        self.replace(text.translate(_HIDE), (0, 0), self.document.end)
+        self.move_cursor(self.document.end)
+
+    def replace_before_cursor(self, count: int, text: str) -> None:
+        row, column = self.cursor_location
+        start = (row, max(column - count, 0))
+        self.replace(text, start, (row, column), maintain_selection_offset=False)
 
     def break_line(self) -> None:
         self.replace("\n", *self.selection, maintain_selection_offset=False)
@@ -77,7 +106,7 @@ class Field(TextArea):
         if len(event.text) + len(self.text) > MAX_PASTE:
             event.prevent_default()
             told = f"That paste is over the limit of {MAX_PASTE:,} characters. Use a file."
-            self.app.shared.say(told, "bad")  # type: ignore[attr-defined]
+            app_of(self).shared.say(told, "bad")
 
     def on_text_area_changed(self) -> None:
         if (text := self.text) != self._known:
@@ -85,4 +114,4 @@ class Field(TextArea):
             self._edit(text)
 
     def on_focus(self) -> None:
-        self.app.changed()  # type: ignore[attr-defined]
+        app_of(self).changed()

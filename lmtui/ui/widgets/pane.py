@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from rich.segment import Segment
 from rich.style import Style
@@ -17,6 +17,13 @@ from textual.widget import Widget
 from lmtui.ui.themes import Theme
 from lmtui.views.lines import Line, Span, flat, length
 
+if TYPE_CHECKING:
+    from lmtui.ui.app import Lmtui
+
+
+def app_of(widget: Widget) -> "Lmtui":
+    return cast("Lmtui", widget.app)
+
 
 def literal(text: str) -> Content:
     """Outside text for Textual's own widgets. It is never markup."""
@@ -24,22 +31,22 @@ def literal(text: str) -> Content:
 
 
 @lru_cache(maxsize=512)
-def _strip(line: tuple[Span, ...], width: int, base: Style, theme: Theme) -> Strip:
+def strip_of(line: tuple[Span, ...], width: int, base: Style, theme: Theme) -> Strip:
     """Remembered, since text that scrolls shows the same lines again in other rows."""
     segments = [
-        Segment(flat("".join(text for text, _ in spans)), _style(role, base, theme))
+        Segment(flat("".join(text for text, _ in spans)), base + style_of(role, theme))
         for role, spans in groupby(line, itemgetter(1))
     ]
     return Strip(segments).simplify().adjust_cell_length(width, base)
 
 
 @lru_cache(maxsize=512)
-def _style(role: str, base: Style, theme: Theme) -> Style:
+def style_of(role: str, theme: Theme) -> Style:
     """A role is names from the theme, or = and a style of its own."""
     if role.startswith("="):
-        return base + Style.parse(role[1:])
+        return Style.parse(role[1:])
     styles = theme.styles()
-    return Style.chain(base, *(styles[name] for name in role.split()))
+    return Style.chain(Style(), *(styles[name] for name in role.split()))
 
 
 class Pane(Widget):
@@ -72,7 +79,7 @@ class Pane(Widget):
 
     def render_line(self, y: int) -> Strip:
         line = self._visible[y] if y < len(self._visible) else ()
-        return _strip(tuple(line), *self._canvas, self.app.colours)  # type: ignore[attr-defined]
+        return strip_of(tuple(line), *self._canvas, app_of(self).colours)
 
     def on_resize(self) -> None:
         self.changed()
@@ -89,7 +96,7 @@ class Pane(Widget):
             self.changed()
 
     def changed(self) -> None:
-        self.app.changed()  # type: ignore[attr-defined]
+        app_of(self).changed()
 
 
 class Sheet(Pane, can_focus=True):

@@ -1,0 +1,98 @@
+"""Actions by name: the slash commands, and the palette."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from lmtui.ui import fuzzy
+from lmtui.ui.actions import Action, Argument, Tab
+from lmtui.ui.keymap import SCREENS, key_label, own_actions
+from lmtui.ui.shared import Choice, Menu
+from lmtui.views.lines import Line
+
+if TYPE_CHECKING:
+    from lmtui.ui.screen import BaseScreen
+
+_COMMAND = re.compile(r"/([a-zA-Z][\w-]*|)(?:\s+(.*))?", re.DOTALL)
+
+
+def parse(text: str) -> tuple[str, str] | None:
+    """A slash command's name and argument. A path such as /etc/hosts is no command."""
+    match = _COMMAND.fullmatch(text)
+    if match is None or (match[2] and not match[1]):
+        return None
+    return match[1].lower(), (match[2] or "").strip()
+
+
+def names(action: Action[Any]) -> list[str]:
+    """Its command, and then the other words for it."""
+    synonyms = [each.strip() for each in action.synonyms.split(",") if each.strip()]
+    return [action.command, *synonyms, action.name.replace("_", "-")]
+
+
+class Commands:
+    """A screen's own actions, and then those of the others, which go there first."""
+
+    def __init__(self, here: Tab, own: Sequence[Action[Any]]) -> None:
+        self.actions = sorted(own, key=lambda each: bool(each.panes))
+        taken = {name for each in own for name in names(each)}
+        for tab in SCREENS:
+            for action in own_actions(tab):
+                if tab is not here and not action.panes and action.command not in taken:
+                    taken.add(action.command)
+                    self.actions.append(_on_screen(tab, action))
+
+    def find(self, name: str) -> Action[Any] | None:
+        """By its command, a synonym, or a start that only one command has."""
+        name = name.replace("_", "-")
+        matches = [each for each in self.actions if each.command == name]
+        matches += [each for each in self.actions if name in names(each)]
+        if matches:
+            return matches[0]
+        matches = [each for each in self.actions if each.command.startswith(name)]
+        return matches[0] if len(matches) == 1 else None
+
+    def matching(self, typed: str) -> list[Action[Any]]:
+        """The best first."""
+        scored = [(fuzzy.score(typed, each.title, names(each)), each) for each in self.actions]
+        return [each for score, each in sorted(scored, key=lambda pair: -pair[0]) if score]
+
+    def palette(self) -> Menu:
+        """Each choice's value is an action and its argument."""
+        return Menu("Commands", self._choices(""), match=self._choices)
+
+    def _choices(self, typed: str) -> list[Choice]:
+        typed = typed.strip().removeprefix("/")
+        choices = [Choice(describe(each), (each, "")) for each in self.matching(typed)]
+        name, _, argument = typed.partition(" ")
+        action = self.find(name.lower())
+        if action and action.argument and argument.strip():
+            whole = Choice(describe(action, argument), (action, argument.strip()))
+            is_title = any(each.title.lower().startswith(typed.lower()) for each in self.actions)
+            choices.insert(len(choices) if is_title else 0, whole)
+        return choices
+
+
+def describe(action: Action[Any], argument: str = "") -> Line:
+    if action.argument and not argument:
+        argument = action.argument.name
+    usage = f"/{action.command} {argument}"
+    return [(f"{usage:<20} ", "accent"), (f"{key_label(action):<6} ", "dim"), (action.title, "")]
+
+
+def _on_screen(tab: Tab, action: Action[Any]) -> Action["BaseScreen"]:
+    moved: Action[BaseScreen] = Action(
+        action.name,
+        "",
+        f"{SCREENS[tab]}: {action.title}",
+        lambda s: s.shell.perform_on(tab, action, ""),
+        slash=action.command,
+        synonyms=action.synonyms,
+    )
+    if action.argument is None:
+        return moved
+    return moved._replace(
+        argument=Argument(
+            action.argument.name, lambda s, text: s.shell.perform_on(tab, action, text)
+        )
+    )
