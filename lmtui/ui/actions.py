@@ -172,6 +172,7 @@ EVERYWHERE: tuple[Action["BaseScreen"], ...] = (
         lambda s: s.shell.tour.forward(),
         synonyms="tutorial",
     ),
+    Action("tour_back", "alt+j shift+f10", "Tour: go back a step", lambda s: s.shell.tour.back()),
     Action(
         "quit", "ctrl+q", "Quit", lambda s: s.shell.leave(), synonyms="exit, bye", in_dialogs=True
     ),

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from rich.console import RenderableType
@@ -24,10 +23,11 @@ from lmtui.ui.controller import Controller
 from lmtui.ui.dialogs import Dialog, Editor, Picker, Viewer
 from lmtui.ui.help import help_page
 from lmtui.ui.input_queue import InputQueue
-from lmtui.ui.keymap import SCREENS, actions_of, key_index, key_label
+from lmtui.ui.keymap import SCREENS, key_index, key_label
 from lmtui.ui.models import Models
 from lmtui.ui.saving import Saver
 from lmtui.ui.screen import BaseScreen
+from lmtui.ui.screens import Screens
 from lmtui.ui.shared import Choice, Menu, Shared, Work
 from lmtui.ui.themes import Theme, load_theme, theme_files
 from lmtui.ui.tour import Tour
@@ -59,6 +59,7 @@ class Lmtui(App[None], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
     VERTICAL_BREAKPOINTS = [(0, "short"), (32, "tall")]
     models: Models
+    screens: Screens
     tour: Tour
 
     def __init__(self, launch: Launch) -> None:
@@ -74,23 +75,22 @@ class Lmtui(App[None], inherit_bindings=False):
         self._while_mounted = ExitStack()
         self.input = InputQueue(self, self._dispatch)
         self.shared = Shared(launch.options, self)
+        self.screens = Screens(self)
+        self.opened = self.screens.own
         self._saver = Saver(self.shared, lambda: [s.controller for s in self.opened.values()])
         self._dialog_texts = self.shared.store.keep("dialogs", dict[str, str], dict[str, str]())
         self.models = Models(self.shared, lambda: self.base.controller.wake())
-        self.tour = Tour(self.shared)
-        self.opened: dict[str, BaseScreen] = {}
+        self.tour = Tour(self)
         few_colours = self.console.color_system == "standard" or self.no_color
         self.apply_theme(launch.theme or load_theme("16-colour" if few_colours else "dark"))
         self.stylesheet.set_variables(self.get_css_variables())
         if launch.ascii:
             self._filters.append(terminal.AsciiFilter())
-        for name in SCREENS:
-            self.add_mode(name, partial(self._build, name))
 
     @property
     def base(self) -> BaseScreen:
         """The screen under any dialogs."""
-        return self.opened[self.current_mode]
+        return self.screens.current
 
     async def on_mount(self) -> None:
         for text in self.launch.warnings:
@@ -112,7 +112,7 @@ class Lmtui(App[None], inherit_bindings=False):
         self._saver.save()
         await self.shared.close()
         self._saver.save()  # what the cancelled work left behind
-        self.shared.store.close()
+        self._saver.close()
         self._while_mounted.close()
 
     def on_resize(self) -> None:
@@ -223,15 +223,19 @@ class Lmtui(App[None], inherit_bindings=False):
     def release_input(self) -> None:
         self.input.release_soon()
 
-    def stop(self) -> None:
+    def stop(self) -> Outcome:
         controller = self.base.controller
         if self.shared.engine.state == "loading":
             self.shared.engine.cancel_loading()
             self.shared.say("Loading was cancelled.")
         elif not controller.work.is_running:
-            self.tour.end()
-            self.focus_pane("field")
+            if self.tour.is_running and (
+                self.focused is self.base.field or not self.base.field.display
+            ):
+                return self.tour.end()
+            self.base.focus_field()
         controller.stop()
+        return None
 
     def interrupt(self) -> Outcome:
         """Ctrl+C undoes one thing at a time, and quits only if it was the last key too."""
@@ -262,6 +266,8 @@ class Lmtui(App[None], inherit_bindings=False):
 
         if (field := self._field_in_use()) is None:
             raise LmtuiError("There is no field here to edit.")
+        if self.is_headless:
+            raise LmtuiError("An editor needs a terminal.")
         self._saver.save()
         failure = None
         with self.suspend():  # which does not take the terminal back after an exception
@@ -286,7 +292,6 @@ class Lmtui(App[None], inherit_bindings=False):
         if self._is_quitting:
             return
         self._is_quitting = True
-        self.tour.end()
         try:
             farewell = await self._saver.save_before_quitting()
         finally:
@@ -363,26 +368,23 @@ class Lmtui(App[None], inherit_bindings=False):
         self.push_screen(Viewer(title, lines))
 
     async def go_to(self, screen: Tab) -> Any:
-        if self.current_mode in self.opened:
-            self.base.controller.leave()
-        await self.switch_mode(screen)
-        controller: Controller[Any] = self.opened[screen].controller
-        self.opened[screen].focus_field()
-        self.call_after_refresh(self._wake, controller)
+        shown = await self.screens.switch(screen)
+        shown.focus_field()
+        self.call_after_refresh(self._wake, shown.controller)
         self.changed()
-        return controller
+        return shown.controller
 
     async def go_to_view(self, screen: Tab, view: BaseView) -> None:
         (await self.go_to(screen)).open_view(view)
 
     def controller_of(self, screen: Tab) -> Any:
-        return self._build(screen).controller
+        return self.screens.get(screen).controller
 
     def focus_pane(self, name: str) -> None:
         self.base.set_focus(self.base.query_one(f"#{name}"))
 
     def has_focus_in(self, screen: Tab, *panes: str) -> bool:
-        is_on_top = self.screen is self.opened.get(screen)
+        is_on_top = self.screen is self.screens.in_use.get(screen)
         return is_on_top and self.focused is not None and self.focused.id in panes
 
     def key_of(self, action: str) -> str:
@@ -423,15 +425,6 @@ class Lmtui(App[None], inherit_bindings=False):
     def _wake(self, controller: Controller[Any]) -> None:
         if controller is self.base.controller:  # or else the user has moved on already
             controller.wake()
-
-    def _build(self, name: Tab) -> BaseScreen:
-        if name in self.opened:
-            return self.opened[name]
-        kind = import_module(f"lmtui.ui.{name}.screen").SCREEN
-        self.opened[name] = kind(
-            self.shared, actions_of(name, self.launch.keys), **self.launch.opening.get(name, {})
-        )
-        return self.opened[name]
 
     def _schedule(self, wait: float) -> None:
         if self._frame:

@@ -62,14 +62,14 @@ class Commands:
         return Menu("Commands", self._choices(""), match=self._choices)
 
     def _choices(self, typed: str) -> list[Choice]:
-        typed = typed.strip().removeprefix("/")
-        choices = [Choice(describe(each), (each, "")) for each in self.matching(typed)]
-        name, _, argument = typed.partition(" ")
+        """Without a slash, "system prompt" is a search, and not /system with an argument."""
+        words = typed.strip().removeprefix("/")
+        choices = [Choice(describe(each), (each, "")) for each in self.matching(words)]
+        name, _, argument = words.partition(" ")
         action = self.find(name.lower())
-        if action and action.argument and argument.strip():
+        if action and action.argument and argument:
             whole = Choice(describe(action, argument), (action, argument.strip()))
-            is_title = any(each.title.lower().startswith(typed.lower()) for each in self.actions)
-            choices.insert(len(choices) if is_title else 0, whole)
+            choices.insert(0 if typed.startswith("/") else len(choices), whole)
         return choices
 
 

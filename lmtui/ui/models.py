@@ -60,7 +60,7 @@ async def pick_model(shared: Shared, now: ModelOptions, title: str = "Model") ->
     if picked is _Other.SERVER:
         hint = "As in http://localhost:8000. A key goes in the variable LMTUI_API_KEY."
         url = await shared.front.ask("The server's address", "http://", hint)
-        return on_server(now, url.strip())
+        return on_server(now, url.strip() or "http://")
     if picked is _Other.MODEL:
         picked = await shared.front.ask(title, "", "owner/name, owner/repo:Q4_K_M, or a path")
     name = picked.strip()

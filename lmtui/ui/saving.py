@@ -21,11 +21,13 @@ class Saver:
         self, shared: Shared, controllers: Callable[[], Iterable[Controller[Any]]]
     ) -> None:
         self._shared, self._controllers = shared, controllers
+        self._store = shared.store
+        """The user's own, even while the tour has put another in its place."""
 
     def save(self) -> None:
         """A failure is shown until a later call succeeds."""
         shared, problem = self._shared, ""
-        for save in (*(each.save for each in self._controllers()), shared.store.save):
+        for save in (*(each.save for each in self._controllers()), self._store.save):
             try:
                 save()
             except LmtuiError as error:
@@ -33,6 +35,9 @@ class Saver:
         if problem != shared.unsaved:
             shared.unsaved = problem
             shared.front.changed()
+
+    def close(self) -> None:
+        self._store.close()
 
     async def save_before_quitting(self) -> str:
         """Returns what to tell the user once the app has closed, if anything."""
@@ -63,5 +68,5 @@ class Saver:
         """The copy is laid out as the data folder is. Returns whether it holds a session."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         copied = [each.save_copy(folder) for each in self._controllers()]
-        self._shared.store.copy_to(folder / self._shared.store.folder.name)
+        self._store.copy_to(folder / self._store.folder.name)
         return any(copied)

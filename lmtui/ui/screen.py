@@ -42,7 +42,7 @@ class BaseScreen(Screen[None]):
     def __init__(
         self, shared: Shared, controller: Controller[Any], actions: Sequence[Action[Any]]
     ) -> None:
-        super().__init__(id=self.NAME)
+        super().__init__()
         self.shared, self.controller, self.actions = shared, controller, actions
         self.command_line = CommandLine(self)
         self.field = self.command_line.field
@@ -97,7 +97,7 @@ class BaseScreen(Screen[None]):
             self.set_focus(next(each for each in (self.field, *shown) if each.display))
 
     def focus_field(self) -> None:
-        if self.field.display:
+        if self.field.display and self.is_mounted:
             self.set_focus(self.field)
 
     def available(self) -> list[Action[Any]]:

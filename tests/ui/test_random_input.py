@@ -60,7 +60,7 @@ class Monkey:
         ask, say, perform = self.app.ask, self.app.shared.say, self.app.perform
 
         def note_and_perform(action, *digit):
-            self.performed.add(f"{self.app.current_mode}.{action.name}")
+            self.performed.add(f"{self.app.base.NAME}.{action.name}")
             perform(action, *digit)
 
         async def ask_inside_folder(*question):
@@ -73,7 +73,7 @@ class Monkey:
             say(text, role)
 
         self.app.ask, self.app.shared.say = ask_inside_folder, say_no_fault
-        self.app.perform, self.app.do_quit = note_and_perform, lambda: None
+        self.app.perform, self.app.leave = note_and_perform, lambda: None
 
     async def play(self, count):
         while len(self.log) < count:
@@ -111,7 +111,7 @@ class Monkey:
     def _key(self):
         """Mostly keys that mean something here."""
         chance, in_dialog = self.chance, isinstance(self.app.screen, Dialog)
-        if self.app.current_mode != self.home and chance.random() < 0.1:
+        if self.home != self.app.base.NAME and chance.random() < 0.1:
             return next(each.keys for each in self.app.base.actions if each.name == self.home)
         if chance.random() < (0.05 if in_dialog else 0.45):
             actions = [each for each in self.app.base.available() if each.keys]
@@ -132,10 +132,13 @@ class Monkey:
             await self.user.press("escape")
         for task in list(self.app.shared._tasks):
             task.cancel()
+        await self.app.tour.end()
         await self.user.rest()
 
 
 def is_inside(text, folder):
+    if ":" in text:  # no server is to be contacted
+        return False
     with suppress(OSError, ValueError, RuntimeError):
         return Path(text.strip()).expanduser().resolve().is_relative_to(folder)
     return not text.strip().startswith(("/", "~", ".."))

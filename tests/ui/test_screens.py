@@ -1,27 +1,15 @@
 """What every screen shares, and their look. UPDATE_SNAPSHOTS=1 takes the snapshots anew."""
 
-import os
-import re
 import warnings
 from pathlib import Path
 
 import pytest
 from driving import using
+from snapshots import assert_looks_the_same
 from support import CAT, GPT2
 
 from lmtui import Settings
 from lmtui.errors import LmtuiWarning
-from lmtui.ui.tour import STOPS
-
-
-def assert_looks_the_same(user, name):
-    """Other tests check the figures, whose last digits differ between processors."""
-    lines = re.sub(r"\d", "9", user.screen).splitlines()
-    picture = "\n".join([*lines[:-2], "(status)", lines[-1], ""])
-    path = Path(__file__).with_name("snapshots") / "{}-{}x{}.txt".format(name, *user.app.size)
-    if os.environ.get("UPDATE_SNAPSHOTS"):
-        path.write_text(picture)
-    assert picture == path.read_text()
 
 
 @pytest.mark.slow
@@ -34,18 +22,7 @@ async def test_snapshots():
             for size in ((120, 40), (80, 24)):
                 await user.resize(*size)
                 await user.rest()
-                assert_looks_the_same(user, screen)
-
-
-@pytest.mark.slow
-async def test_each_step_of_the_tour_sets_up_its_screen():
-    async with using(GPT2) as user:
-        for number, stop in enumerate(STOPS, 1):
-            await user.press("f10")
-            await user.until(f"Tour {number}/")
-            if number < len(STOPS):  # the workbench's measurements are long, and tested elsewhere
-                await user.rest()
-            assert user.app.current_mode == stop.screen and user.app.shared.message[1] != "bad"
+                assert_looks_the_same(user, Path(__file__).with_name("snapshots") / screen)
 
 
 @pytest.mark.parametrize("size", [(59, 20), (80, 19)])
@@ -60,6 +37,33 @@ async def test_a_click_on_a_tab_opens_its_screen(fake):
     async with using(fake) as user:
         await user.click(user.screen.index("Compare"), 0)
         assert user.app.current_mode == "compare"
+
+
+async def test_tabs_show_the_users_keys(fake):
+    async with using(fake, launch={"keys": {"compare": "f11"}}) as user:
+        assert "f2 Write  f3 Few-shot  f11 Compare" in user.screen
+
+
+async def test_a_click_on_a_views_tab_opens_it(fake):
+    async with using(fake, launch={"screen": "fewshot"}) as user:
+        await user.click(user.screen.splitlines()[1].index("Tuning"), 1)
+        await user.until(lambda: user.own.view == "Tuning")
+
+
+async def test_a_click_in_the_footer_does_what_its_key_does(fake):
+    async with using(fake) as user:
+        await user.click(user.screen.splitlines()[-1].index("help"), 23)
+        await user.until("Getting around")
+
+
+async def test_a_dialog_fits_its_contents_and_dims_the_screen(fake):
+    async with using(fake, size=(120, 40)) as user:
+        before = user.app.screen.get_style_at(2, 0)
+        user.app.show("Short", lambda width: [[("one line", "")]])
+        await user.until("one line")
+        box, after = user.app.screen.query_one("#viewer"), user.app.screen.get_style_at(2, 0)
+        assert box.region.height == 3 and box.region.width < 40
+        assert sum(after.color.triplet) < sum(before.color.triplet) * 0.6
 
 
 async def test_a_warning_outlasts_the_status_line(fake):

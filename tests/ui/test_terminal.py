@@ -162,3 +162,14 @@ def test_copy_goes_through_tmux(tmp_path, monkeypatch):
     monkeypatch.setenv("TMUX", "yes")
     copy_through_tmux("$(text)")
     assert (tmp_path / "copied").read_text() == "load-buffer -w -\n$(text)"
+
+
+def test_the_editor_gets_the_text_and_gives_it_back(greedy, tmp_path):
+    (editor := tmp_path / "my editor").write_text('#!/bin/sh\necho " and more" >> "$1"\n')
+    editor.chmod(0o700)
+    with Terminal(*greedy, VISUAL=f"'{editor}'") as terminal:
+        terminal.until("llama.cpp")
+        terminal.type("Some\x1be")
+        terminal.until("Some and more")
+        terminal.type("\r")
+        terminal.until("asleep")

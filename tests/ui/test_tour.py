@@ -1,0 +1,45 @@
+import pytest
+from driving import using
+
+from lmtui import paths
+from lmtui.ui.tour import STOPS
+
+
+def files_kept():
+    files = paths.sessions_dir().parent.rglob("*.json*")
+    return {file: file.read_bytes() for file in files}
+
+
+@pytest.mark.slow
+async def test_each_step_sets_up_its_screen():
+    async with using() as user:
+        for number, stop in enumerate(STOPS, 1):
+            await user.press("f10")
+            await user.until(f"Tour {number}/")
+            if number < len(STOPS):  # the workbench's measurements are long, and tested elsewhere
+                await user.rest()
+            assert stop.screen == user.app.base.NAME and user.app.shared.message[1] != "bad"
+        await user.press("f10")
+        await user.until("That was the tour")
+
+
+async def test_it_goes_back_a_step_and_leaves_everything_as_it_was(fake):
+    async with using(fake) as user:
+        await user.ask("Hello")
+        await user.press(*"a draft", "escape")
+        await user.until_saved()
+        screen, kept = user.screen.splitlines()[:-2], files_kept()
+        await user.press("f10", *"typed in the tour")
+        for _ in range(4):
+            await user.press("f10")
+            await user.rest()
+        await user.press("alt+j")
+        await user.rest()
+        assert "Tour 4/" in user.screen and "Hello" not in user.screen
+        await user.press("escape")
+        await user.rest()
+        user.app._saver.save()
+        assert user.screen.splitlines()[:-2] == screen and files_kept() == kept
+        await user.press("f10")
+        await user.until("Tour 1/")
+        assert "typed in the tour" not in user.app.base.field.text
