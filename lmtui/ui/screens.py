@@ -26,7 +26,7 @@ class Screens:
         self._left = Tab.WRITE
         """Where the user was when the scratch screens took over."""
         for tab in SCREENS:
-            app.add_mode(tab.value, partial(self.get, tab))
+            app.add_mode(tab, partial(self.get, tab))
 
     @property
     def current(self) -> BaseScreen:
@@ -71,4 +71,4 @@ class Screens:
             self._by_mode.pop(mode, None)
 
     def _mode(self, tab: Tab) -> str:
-        return tab.value if self._scratch is None else f"scratch-{tab}"
+        return tab if self._scratch is None else f"scratch-{tab}"

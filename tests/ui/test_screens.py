@@ -56,14 +56,20 @@ async def test_a_click_in_the_footer_does_what_its_key_does(fake):
         await user.until("Getting around")
 
 
+def brightness(user):
+    """Of the brightest text in the top row."""
+    row = user.app.screen._compositor.render_strips()[0]
+    return max(sum(style.color.triplet) for text, style, _ in row if text.strip())
+
+
 async def test_a_dialog_fits_its_contents_and_dims_the_screen(fake):
     async with using(fake, size=(120, 40)) as user:
-        before = user.app.screen.get_style_at(2, 0)
+        before = brightness(user)
         user.app.show("Short", lambda width: [[("one line", "")]])
         await user.until("one line")
-        box, after = user.app.screen.query_one("#viewer"), user.app.screen.get_style_at(2, 0)
+        box = user.app.screen.query_one("#viewer")
         assert box.region.height == 3 and box.region.width < 40
-        assert sum(after.color.triplet) < sum(before.color.triplet) * 0.6
+        assert brightness(user) < before * 0.6
 
 
 async def test_a_warning_outlasts_the_status_line(fake):
