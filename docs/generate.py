@@ -12,6 +12,7 @@ from lmtui.cli.options import MODEL_FLAGS
 from lmtui.decoding import notation
 from lmtui.decoding.presets import BUILT_IN
 from lmtui.decoding.settings import PARAMETERS, Settings, label
+from lmtui.ui.help import BASICS, EDITING
 from lmtui.ui.keymap import SCREENS, own_actions, shared_actions
 
 NOTICE = "<!-- Written by docs/generate.py. -->"
@@ -74,11 +75,11 @@ def commands():
 def keys():
     parts = [
         f"# Keys\n\n{NOTICE}",
-        "Tab moves between the panes, the arrows move within one, "
-        "and Ctrl+J starts a new line. The mouse\n"
-        "works too. An action with no key is in the palette. "
-        "[The config file](config.md) gives an action\n"
-        "another key, by its name.",
+        "Every action is a slash command, and is in the palette (Ctrl+P). The mouse works too.\n"
+        "[The config file](config.md#keys) gives an action other keys, by its name.",
+        table(("Keys", "Meaning"), [(f"`{key}`", meaning) for key, meaning in BASICS.items()]),
+        "## In any field",
+        table(("Keys", "Meaning"), [(f"`{key}`", meaning) for key, meaning in EDITING.items()]),
     ]
     for title, actions in [
         ("Everywhere", shared_actions()),
@@ -88,12 +89,13 @@ def keys():
             (
                 " ".join(f"`{k}`" for k in a.keys.split()),
                 a.panes.replace(" ", ", "),
+                f"`/{a.command} {a.argument.name}`" if a.argument else f"`/{a.command}`",
                 a.title,
                 f"`{a.name}`",
             )
             for a in actions
         ]
-        parts += [f"## {title}", table(("Keys", "In the pane", "Action", "Name"), rows)]
+        parts += [f"## {title}", table(("Keys", "In the pane", "Command", "Action", "Name"), rows)]
     return "\n\n".join(parts) + "\n"
 
 

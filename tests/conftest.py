@@ -24,6 +24,7 @@ def pytest_configure(config):
     os.environ.setdefault("HF_HOME", str(caches / "huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".converted_cache")
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    os.environ["COLORTERM"] = "truecolor"  # which picks the app's theme
     for name in [n for n in os.environ if n.startswith(("LMTUI_", "SSH_", "TMUX", "NO_COLOR"))]:
         del os.environ[name]
 

@@ -67,8 +67,9 @@ async def test_messages_of_an_earlier_run_can_be_searched_and_forgotten(fake):
 
 async def test_ctrl_c_stops_then_clears_then_quits(fake):
     async with using(fake) as user:
-        await user.press("alt+s", "alt+s", "alt+s", *"Hi", "enter", *"next")  # a token a second
-        await user.press("ctrl+c")
+        await user.press("alt+s", "alt+s", "alt+s", *"Hi", "enter")  # a token a second
+        await user.until(lambda: user.own.session.nodes)
+        await user.press(*"next", "ctrl+c")
         assert not user.own.work.is_running and user.app.base.field.text == "next"
         await user.press("ctrl+c")
         assert user.app.base.field.text == "" and not user.app._exit
