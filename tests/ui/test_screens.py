@@ -7,6 +7,7 @@ import pytest
 from driving import using
 from snapshots import assert_looks_the_same
 from support import CAT, GPT2
+from textual._context import visible_screen_stack
 
 from lmtui import Settings
 from lmtui.errors import LmtuiWarning
@@ -58,6 +59,8 @@ async def test_a_click_in_the_footer_does_what_its_key_does(fake):
 
 def brightness(user):
     """Of the brightest text in the top row."""
+    visible_screen_stack.set(user.app._background_screens)  # or nothing shows behind a dialog
+    user.app.screen.refresh()
     row = user.app.screen._compositor.render_strips()[0]
     return max(sum(style.color.triplet) for text, style, _ in row if text.strip())
 

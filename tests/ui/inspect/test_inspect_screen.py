@@ -56,7 +56,7 @@ async def test_a_layer_that_the_model_lacks_gives_way_to_its_first(fake_raw):
 
 async def test_a_masked_model_that_fails_leaves_the_causal_one(fake_raw):
     async with inspecting(fake_raw, "Attention", masked="./missing") as user:
-        assert "no model folder" in user.screen and "looks left" in user.screen
+        assert "no folder or file" in user.screen and "looks left" in user.screen
 
 
 async def test_an_error_does_not_leave_an_earlier_texts_result(fake_raw):
