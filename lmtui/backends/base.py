@@ -152,20 +152,22 @@ class Backend(ABC):
         picks: Sequence[tuple[list[int], int]],
         report: Report = ignore,
         under: Intervention = UNCHANGED,
-    ) -> list[float]:
-        """For each tail and token, the token's log-probability after `prefix + tail`."""
+    ) -> list[tuple[float, bool]]:
+        """For each tail and token, the token's log-probability after `prefix + tail`, and whether
+        it is the likeliest there."""
         wanted: dict[Tail, list[int]] = {}
         for tail, token in picks:
             wanted.setdefault(tuple(tail), []).append(token)
-        found: dict[tuple[Tail, int], float] = {}
+        found: dict[tuple[Tail, int], tuple[float, bool]] = {}
         for pack in packs(list(wanted), self.chunk):
             report(PULSE)
             tails = iter(pack)
             for rows in self.rows_after(prefix, pack, report, under):
                 own = list(islice(tails, len(rows)))
                 pairs = [(at, token) for at, tail in enumerate(own) for token in wanted[tail]]
-                values = rows.logprobs(*zip(*pairs, strict=True))
-                found |= {(own[at], t): v for (at, t), v in zip(pairs, values, strict=True)}
+                values, best = rows.logprobs(*zip(*pairs, strict=True)), rows.argmax()
+                for (at, token), value in zip(pairs, values, strict=True):
+                    found[own[at], token] = (value, token == best[at])
         return [found[tuple(tail), token] for tail, token in picks]
 
     def resolve(self, intervention: Intervention, length: int) -> Intervention:

@@ -86,6 +86,10 @@ class Rows:
         """The log-probability of each token in the row that is given with it."""
         return list(self.log_softmax()[list(places), list(tokens)].tolist())
 
+    def argmax(self) -> list[int]:
+        """Each row's likeliest token."""
+        return list(self._logits.argmax(axis=1).tolist())
+
     def summary(self, places: Sequence[int], tokens: Sequence[int], top: int) -> Summary:
         result = Summary([], [], [], [], [])
         for place, token in zip(places, tokens, strict=True):

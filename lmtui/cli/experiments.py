@@ -11,14 +11,14 @@ from lmtui.cli import options as flags
 from lmtui.cli.output import note, reporting, show_json, show_lines, then_saving, warn, width
 from lmtui.errors import LmtuiError
 from lmtui.fewshot import checkpoint, summary
-from lmtui.fewshot.design import ANSWER_TOKENS, THINKING_TOKENS, VARIANTS, Design
+from lmtui.fewshot.design import THINKING_TOKENS, VARIANTS, VOTE_TEMPERATURE, Design
 from lmtui.fewshot.export import as_document, save_results
-from lmtui.fewshot.results import METHODS, NORMALIZATION, Method, Results, Run
+from lmtui.fewshot.results import METHODS, NORMALIZATION, Method, Results, Run, methods_of
 from lmtui.fewshot.starter import describe_guess, is_data_file, open_task
 from lmtui.fewshot.task_file import library
 from lmtui.models.options import ModelOptions
 from lmtui.overwriting import check_output
-from lmtui.prompts.task import Task
+from lmtui.prompts.task import FILE_KEYS, METRICS, Task
 from lmtui.views import experiments as views
 
 _POSITIVE = click.IntRange(1)
@@ -39,16 +39,32 @@ def open_shown(source: str, answer: str | None, columns: str | None) -> Task:
     return task
 
 
+def _seeds(context: click.Context, option: click.Parameter, text: str) -> int | tuple[int, ...]:
+    """One number is a count. A comma makes a list, so 42, is the one seed 42."""
+    numbers = flags.numbers(context, option, text) or ()
+    return numbers[0] if len(numbers) == 1 and "," not in text else tuple(numbers)
+
+
 @click.command("eval")
 @click.argument("task")
 @column_flags
 @click.option("--shots", callback=flags.numbers, help="Draw this many, as in 0,4,8.")
-@click.option("--seeds", type=_POSITIVE, default=1, help="Draws of each size.")
+@click.option(
+    "--seeds", default="1", callback=_seeds, help="Draws of each size; or their seeds, as in 1,2,3."
+)
 @click.option("--orders", type=_POSITIVE, default=1, help="Orders of each draw.")
 @click.option("--variants", default="gold", help=f"The shots' labels: {','.join(VARIANTS)}.")
 @click.option("--balanced", is_flag=True, help="Draw equally from each class.")
 @click.option("--limit", type=_POSITIVE, help="Use only the first test rows.")
-@click.option("--max-tokens", type=_POSITIVE, default=ANSWER_TOKENS, help="For generated answers.")
+@click.option("--limit-seed", type=click.IntRange(0), help="Sample those rows, with this seed.")
+@click.option("--metric", **flags.one_of(*METRICS), help="For a task with no labels or choices.")
+@click.option("--extract", metavar="REGEX", help="Finds the answer in a text, as in '#### (.*)'.")
+@click.option("--samples", type=_POSITIVE, default=1, help="Take the majority of so many answers.")
+@click.option("--temperature", type=float, default=VOTE_TEMPERATURE, help="For those samples.")
+@click.option("--rotate", is_flag=True, help="Also rotate the options, to show position bias.")
+@click.option(
+    "--max-tokens", type=_POSITIVE, help="For an answer. By default, past the longest gold one."
+)
 @click.option(
     "--thinking-tokens", type=_POSITIVE, default=THINKING_TOKENS, help="For a model's thoughts."
 )
@@ -83,7 +99,7 @@ def evaluate(
     with reporting() as report:
         sweep = run_sweep(design, models, report)
     runs = sweep.results.runs
-    if not design.task.labels:
+    if method not in methods_of(design.task):
         method = "raw"
     with then_saving(output, partial(_save, design, sweep.results)):
         if as_json:
@@ -103,7 +119,7 @@ def _inputs(
     known = library()
     reads: list[str | Path | None] = [known.get(source, source) for source in sources]
     for task in (design.task, *design.templates):
-        reads += [task.train, task.test]
+        reads += [getattr(task, key) for key in FILE_KEYS]
     for model in models:
         reads += [model.model, model.draft, model.adapter]
     return reads
@@ -129,5 +145,5 @@ def _show_runs(runs: list[Run], method: Method) -> None:
         blocks.append(views.confusion_table(runs[0], method, width()))
     show_lines(*blocks)
     note("by item: the standard error over test rows · by prompt: the deviation over runs")
-    if not runs[0].template.labels:
+    if runs[0].template.kind == "text":
         note(f"Answers are matched in this form: {NORMALIZATION}.")

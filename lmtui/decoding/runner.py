@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -17,6 +19,13 @@ from lmtui.text.tokenizer import Tokenizer, common_prefix
 
 Continuation = tuple[list[int], int]
 """Ids, and how many of them are given. The rest are scored."""
+
+
+class Likelihood(NamedTuple):
+    logprob: float
+    """Summed over a continuation's scored tokens."""
+    is_greedy: bool
+    """Whether each of them is the likeliest at its place."""
 
 
 class Runner(ABC):
@@ -55,6 +64,15 @@ class Runner(ABC):
             for token in self.teacher_force(request, tokens, origin):
                 yield structs.replace(token, sample=sample)
 
+    def likelihoods(self, continuations: Sequence[Continuation]) -> list[Likelihood]:
+        found = []
+        for ids, given in continuations:
+            request = Request.after(ids[:given], top=2)
+            tokens = list(self.teacher_force(request, ids[given:], "prompt"))
+            logprob = sum(token.logprob for token in tokens)
+            found.append(Likelihood(logprob, all(token.rank == 1 for token in tokens)))
+        return found
+
     def complete(self, requests: Sequence[Request]) -> list[Done]:
         """The end of each request's answer, in the order of the requests."""
         events = self.generate([structs.replace(request, top=1) for request in requests])
@@ -86,17 +104,24 @@ class LocalRunner(Runner):
     def logprobs(
         self, continuations: Sequence[Continuation], intervention: Intervention = UNCHANGED
     ) -> list[float]:
+        return [each.logprob for each in self.likelihoods(continuations, intervention)]
+
+    def likelihoods(
+        self, continuations: Sequence[Continuation], intervention: Intervention = UNCHANGED
+    ) -> list[Likelihood]:
         groups: dict[Intervention, list[int]] = {}
         for number, (ids, _) in enumerate(continuations):
             under = self.model.backend.resolve(intervention, len(ids) - 1)
             groups.setdefault(under, []).append(number)
-        totals: dict[int, float] = {}
+        totals: dict[int, Likelihood] = {}
         for under, numbers in groups.items():
             values = self._score([continuations[number] for number in numbers], under)
             totals.update(zip(numbers, values, strict=True))
         return [totals[number] for number in range(len(continuations))]
 
-    def _score(self, continuations: Sequence[Continuation], under: Intervention) -> list[float]:
+    def _score(
+        self, continuations: Sequence[Continuation], under: Intervention
+    ) -> list[Likelihood]:
         """What they all share is read once, and the rest is packed into few passes."""
         first = continuations[0][0]
         shared = min(min(common_prefix(first, ids), given - 1) for ids, given in continuations)
@@ -106,7 +131,11 @@ class LocalRunner(Runner):
             for at in range(given, len(ids))
         ]
         values = iter(self.model.backend.logprobs_after(first[:shared], picks, self._report, under))
-        return [sum(next(values) for _ in ids[given:]) for ids, given in continuations]
+        scored = [list(islice(values, len(ids) - given)) for ids, given in continuations]
+        return [
+            Likelihood(sum(value for value, _ in own), all(is_top for _, is_top in own))
+            for own in scored
+        ]
 
     def close(self) -> None:
         self.model.backend.close()

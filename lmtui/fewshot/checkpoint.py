@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 
 from lmtui import paths
 from lmtui.errors import LmtuiError
-from lmtui.fewshot.design import Design
+from lmtui.fewshot.design import ANSWER_TOKENS, Design
 from lmtui.fewshot.results import Run, Thinking
 from lmtui.models.options import ModelInfo
 
@@ -32,7 +32,7 @@ class Checkpoint:
     def __init__(self, design: Design, model: ModelInfo, hashes: dict[str, str]) -> None:
         identity = _identity(model, hashes)
         self._path = paths.experiments_dir() / f"{_name(design)}-{_hash(identity)}.jsonl"
-        self._parts: dict[tuple[int, Thinking | None], list[Run]] = {}
+        self._parts: dict[tuple[int, Thinking | None, int], list[Run]] = {}
         # A file is known by what it holds, so the model's share of its name is free to change.
         for path in _files(design):
             for part in _read(path):
@@ -40,9 +40,10 @@ class Checkpoint:
                     break
                 self._take(part)
 
-    def parts(self, number: int, thinking: Thinking | None) -> list[Run]:
-        """Parts that were scored at another place in a reasoning model's answer do not count."""
-        return self._parts.get((number, thinking), [])
+    def parts(self, number: int, thinking: Thinking | None, max_tokens: int) -> list[Run]:
+        """Those scored at another place in a reasoning model's answer, or with other room for it,
+        do not count."""
+        return self._parts.get((number, thinking, max_tokens), [])
 
     def write(self, part: Run) -> None:
         with suppress(OSError):
@@ -52,7 +53,7 @@ class Checkpoint:
 
     def _take(self, part: Run) -> None:
         """Only a part that goes on where its run stands: two instances may both have written."""
-        parts = self._parts.setdefault((part.number, part.thinking), [])
+        parts = self._parts.setdefault((part.number, part.thinking, part.max_tokens), [])
         first = min([item.index for item in part.items] + part.skipped, default=None)
         if first == sum(each.done for each in parts):
             parts.append(part)
@@ -89,7 +90,7 @@ def _identity(model: ModelInfo, hashes: dict[str, str]) -> list[object]:
 
 
 def _name(design: Design) -> str:
-    return _hash(_hashed(design))
+    return _hash(_hashed(design) | {"max_tokens": design.max_tokens or ANSWER_TOKENS})
 
 
 def _hashed(value: Any) -> Any:

@@ -5,15 +5,15 @@ import json
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from lmtui.errors import LmtuiError, LmtuiWarning, did_you_mean, shortened
 from lmtui.fewshot import delimited, json_rows
 from lmtui.fewshot.header import UnclearColumnsError, find_header, is_header, lacks_index_cell
 from lmtui.files import plain_key, read_text
+from lmtui.prompts.fields import as_row, as_text
 from lmtui.prompts.task import Row, Task
 
 MAX_MEGABYTES = 100
@@ -26,7 +26,7 @@ csv.field_size_limit(MAX_MEGABYTES * 1_000_000)
 
 def read_rows(path: Path, task: Task) -> list[Row]:
     rows = read_table(path, task.fields, task.columns)
-    return [task.checked(row, f"{path}, {where}") for where, row in rows]
+    return task.checked_rows((f"{path}, {where}", row) for where, row in rows)
 
 
 def read_table(
@@ -49,18 +49,6 @@ def read_table(
             yield where, row
     if not count:
         raise LmtuiError(f"{path} has no rows of data.")
-
-
-def as_row(record: Mapping[str, Any]) -> Row:
-    return {plain_key(key): as_text(value) for key, value in record.items()}
-
-
-def as_text(value: Any) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, str):
-        return value.strip().replace("\r\n", "\n")
-    return json.dumps(value, ensure_ascii=False, default=str).strip('"')
 
 
 def _json(

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
@@ -16,13 +16,19 @@ from lmtui.prompts.task import Task
 
 Variant = Literal["gold", "random", "flipped", "symbols"]
 VARIANTS: tuple[Variant, ...] = get_args(Variant)
+Retrieval = Literal["bm25", "embedding"]
+RETRIEVALS: tuple[Retrieval, ...] = get_args(Retrieval)
 ANSWER_TOKENS = 32
+"""The least room that a generated answer gets by default."""
+VOTE_TEMPERATURE = 0.7
+MAX_SAMPLES = 256
 THINKING_TOKENS = 1_024
 MAX_RUNS = 2_000
 MAX_SHOTS = 10_000
 MAX_ITEMS = 2_000_000
 """Over all the runs of one experiment."""
-_COUNTS = ("seeds", "orders", "limit", "max_tokens", "thinking_tokens")
+_COUNTS = ("orders", "formats", "samples", "limit", "max_tokens", "thinking_tokens")
+_OPTIONAL = ("limit", "max_tokens", "limit_seed")
 
 
 class Cell(NamedTuple):
@@ -35,6 +41,8 @@ class Cell(NamedTuple):
     order: int
     wording: int = 0
     """The template's place: 0 for the task's own."""
+    format: int = 0
+    retrieve: Retrieval | None = None
 
 
 class Design(Struct, frozen=True, kw_only=True):
@@ -44,7 +52,8 @@ class Design(Struct, frozen=True, kw_only=True):
     task: Task
     shots: tuple[int, ...] | None = None
     """How many to draw. With none, the task's own examples are used as they are."""
-    seeds: int = 1
+    seeds: int | tuple[int, ...] = 1
+    """How many draws, which take the seeds from 0; or the seeds themselves."""
     orders: int = 1
     """For each draw: its own order, then shuffles of it."""
     variants: tuple[Variant, ...] = ("gold",)
@@ -53,13 +62,27 @@ class Design(Struct, frozen=True, kw_only=True):
     balanced: bool = False
     limit: int | None = None
     chat: bool | None = None
-    max_tokens: int = ANSWER_TOKENS
-    """For answers that are generated."""
+    max_tokens: int | None = None
+    """For answers that are generated. By default it follows the longest gold answer."""
     thinking: bool | None = None
     """Whether a reasoning model thinks first. By default it does not before labels are scored, and
     does as its chat template has it before an answer is generated."""
     thinking_tokens: int = THINKING_TOKENS
     """What it may spend on its thoughts, beside `max_tokens`."""
+    retrieve: Retrieval | None = None
+    """How each item's shots are found, if they are not drawn at random."""
+    formats: int = 1
+    """For each prompt: its own format, then equivalent ones."""
+    limit_seed: int | None = None
+    """With it, `limit` rows are sampled at random. Without, they are the first."""
+    metric: str | None = None
+    extract: str | None = None
+    """Both take the place of the task's own."""
+    samples: int = 1
+    """With more than one, the answer is the majority's, of so many drawn at `temperature`."""
+    temperature: float = VOTE_TEMPERATURE
+    rotate: bool = False
+    """Also ask each row with its options in every other rotation, to show position bias."""
 
     def __post_init__(self) -> None:
         self._take_python_values()
@@ -73,6 +96,8 @@ class Design(Struct, frozen=True, kw_only=True):
             raise LmtuiError(f"Give numbers of shots from 0 to {MAX_SHOTS:,}, such as 0,4,8.")
         if not self.task.labels and (self.balanced or {"flipped", "symbols"} & {*self.variants}):
             raise LmtuiError("Balanced, flipped and symbol shots need a task with [labels].")
+        self._check_draws()
+        self._check_scoring()
         if self.size > MAX_RUNS:
             raise LmtuiError(
                 f"The sweep has {self.size:,} runs, and the limit is {MAX_RUNS:,}. Split it."
@@ -84,15 +109,52 @@ class Design(Struct, frozen=True, kw_only=True):
     def size(self) -> int:
         """How many runs each model gets."""
         lists = (self.variants, self.shots or (None,), (self.task, *self.templates))
-        return math.prod(map(len, lists)) * self.seeds * self.orders
+        seeds = self.seeds if isinstance(self.seeds, int) else len(self.seeds)
+        return math.prod(map(len, lists)) * seeds * self.orders * self.formats
+
+    @property
+    def seed_values(self) -> Sequence[int]:
+        return range(self.seeds) if isinstance(self.seeds, int) else self.seeds
 
     def cells(self) -> list[Cell]:
-        axes = (self.variants, self.shots or (None,), range(self.seeds), range(self.orders))
+        axes = (self.variants, self.shots or (None,), self.seed_values, range(self.orders))
         return [
-            Cell(template, *values, wording)
+            Cell(template, *values, wording, form, self.retrieve)
             for wording, template in enumerate((self.task, *self.templates))
             for values in product(*axes)
+            for form in range(self.formats)
         ]
+
+    def _check_draws(self) -> None:
+        if isinstance(self.seeds, int) and self.seeds < 1:
+            raise LmtuiError(f"seeds must be at least 1, not {self.seeds}.")
+        if not self.seed_values or self.seed_values[0] < 0 or (self.limit_seed or 0) < 0:
+            raise LmtuiError("Give seeds as a count, or as whole numbers from 0, such as 1,2,3.")
+        if self.limit_seed is not None and self.limit is None:
+            raise LmtuiError("A seed for the sample of test rows needs its size: add --limit.")
+        if self.retrieve is None:
+            return
+        check_keys("The experiment", [self.retrieve], RETRIEVALS, "way to retrieve")
+        if self.shots is None:
+            raise LmtuiError("Say how many shots to retrieve, as in --shots 4.")
+        if self.balanced or len(self.seed_values) > 1:
+            raise LmtuiError("Retrieved shots are not drawn, so they take no seeds or balancing.")
+
+    def _check_scoring(self) -> None:
+        for task in (self.task, *self.templates):
+            if self.samples > 1 and task.kind != "text":
+                raise LmtuiError("A majority vote is for a task whose answers are generated.")
+            if self.thinking and task.reasoning:
+                raise LmtuiError("The task has its own reasoning field, so leave out --thinking.")
+            if self.rotate and not task.can_rotate:
+                raise LmtuiError(
+                    "Rotation needs choices that are plain fields, and an example that shows "
+                    "them, as {choices} does. Options that the model never sees have no position."
+                )
+        if self.samples > MAX_SAMPLES:
+            raise LmtuiError(f"The limit is {MAX_SAMPLES} samples, not {self.samples:,}.")
+        if not isinstance(self.temperature, int | float) or not 0 < self.temperature <= 5:
+            raise LmtuiError(f"temperature must be above 0, and at most 5: not {self.temperature}.")
 
     def _take_python_values(self) -> None:
         task: Any = self.task
@@ -109,13 +171,23 @@ class Design(Struct, frozen=True, kw_only=True):
         if self.shots is not None:  # a count given twice would pass for two draws that agree
             counts = (_whole("shots", each) for each in _several(self.shots))
             values["shots"] = tuple(dict.fromkeys(counts))
-        for name in _COUNTS:
-            if name != "limit" or self.limit is not None:
+        own = _scored_as(values["task"], self.metric, self.extract)
+        values["task"] = own
+        values["templates"] = tuple(
+            _scored_as(each, own.metric, self.extract or each.extract or own.extract)
+            for each in values["templates"]
+        )
+        if isinstance(self.seeds, Iterable):
+            values["seeds"] = tuple(sorted({_whole("seeds", each) for each in self.seeds}))
+        else:
+            values["seeds"] = _whole("seeds", self.seeds)
+        for name in (*_COUNTS, "limit_seed"):
+            if name not in _OPTIONAL or getattr(self, name) is not None:
                 values[name] = _whole(name, getattr(self, name))
-        for name in ("chat", "thinking", "balanced"):
+        for name in ("chat", "thinking", "balanced", "rotate"):
             if (value := getattr(self, name)) not in (None, True, False):
                 raise LmtuiError(f"{name} must be True or False, not {value!r}.")
-            values[name] = None if value is None and name != "balanced" else bool(value)
+            values[name] = None if value is None and name in ("chat", "thinking") else bool(value)
         for name, value in values.items():
             structs.force_setattr(self, name, value)
 
@@ -126,11 +198,22 @@ class Design(Struct, frozen=True, kw_only=True):
                 f"The template '{other.name}' uses the fields {', '.join(other.fields)}, "
                 f"but the task has {', '.join(task.fields)}. Give them the same fields."
             )
+        if other.choices != task.choices or (other.metric or "exact") != (task.metric or "exact"):
+            raise LmtuiError(
+                f"The template '{other.name}' must have the task's choices and metric."
+            )
         if other.labels.keys() != task.labels.keys():
             raise LmtuiError(
                 f"The template '{other.name}' must have a word for each of the task's labels: "
                 f"{', '.join(task.labels) or 'none'}."
             )
+
+
+def _scored_as(task: Task, metric: str | None, extract: str | None) -> Task:
+    """An empty `extract` takes the task's own away."""
+    if metric:
+        task = structs.replace(task, metric=metric)
+    return task if extract is None else structs.replace(task, extract=extract)
 
 
 def _several(value: Any) -> list[Any]:

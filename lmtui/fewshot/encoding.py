@@ -1,7 +1,6 @@
 """A query and its labels as ids, split where scoring begins."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import permutations
 from typing import NamedTuple
 
@@ -51,7 +50,10 @@ class Encoder:
         self.style = observed or THINK
         self.thinking: Thinking | None = None if thinking is None else "unavailable"
         self._tokenizer = tokenizer
-        self._switch = False if thinking is None and task.labels else thinking
+        self._switch = thinking
+        if task.reasoning or (thinking is None and task.kind != "text"):
+            self._switch = False
+        self._chat_answers: dict[str, tuple[list[int], list[int]]] = {}
         self._prefill = ""
         if self.chat:
             self.style = tokenizer.chat.style or self.style
@@ -70,7 +72,7 @@ class Encoder:
         if self._switch:
             self.thinking = "on"
             prompt = self._tokenizer.decode(template.encode(messages, thinking=True))
-            if self.task.labels and not opens_thinking(prompt):
+            if self.task.kind != "text" and not opens_thinking(prompt):
                 self._prefill = style.open + style.padding
         elif switch == "template":
             self.thinking = "off"
@@ -98,30 +100,60 @@ class Encoder:
         return best
 
     def encode(self, shots: Sequence[Row], row: Row, thoughts: str | None = None) -> Encoded:
-        """With `thoughts`, they follow the prompt, and their block is closed."""
-        task, tokenizer = self.task, self._tokenizer
+        """With `thoughts`, they follow the prompt, up to the answer's place: in a thinking block
+        that is closed, or as the task's reasoning with the words that lead to the answer."""
+        task, tokenizer, words = self.task, self._tokenizer, self.words(row)
+        reasoned, gap = "", task.gap
+        if task.reasoning and thoughts is not None:
+            reasoned, gap = thoughts.strip() + task.lead_in.rstrip(" "), self.answer_gap
         if self.chat:
             messages = [*building.opening(task, shots), Message("user", task.query(row))]
-            ids = self._encode_chat(messages, thoughts)
-            return Encoded(ids, self._chat_labels, len(shots), False)
+            if reasoned:
+                ids = self._encode_chat(messages, begun=reasoned)
+                labels = [tokenizer.encode_continuation(gap + word) for word in words]
+            else:
+                ids = self._encode_chat(messages, thoughts)
+                labels = [self._chat_answer(word)[0] for word in words]
+            if self._overlap(words):
+                labels = [a + self._chat_answer(b)[1] for a, b in zip(labels, words, strict=True)]
+            return Encoded(ids, labels, len(shots), False)
         text = building.preamble(task, shots) + task.query(row)
+        if reasoned:
+            text += task.gap + reasoned
         ids = building.encode_raw(tokenizer, text.rstrip(" "))
-        wholes = [
-            building.encode_raw(tokenizer, text + task.gap + word + self._terminator)
-            for word in task.labels.values()
-        ]
+        end = (task.ending[:1].strip(" ") or "\n") if self._overlap(words) else ""
+        wholes = [building.encode_raw(tokenizer, text + gap + word + end) for word in words]
         shared = min((common_prefix(ids, whole[:-1]) for whole in wholes), default=len(ids))
         if not shared:
             raise LmtuiError("A query is empty, so nothing comes before its label. Fill it in.")
         labels = [whole[shared:] for whole in wholes]
         return Encoded(ids[:shared], labels, len(shots), shared < len(ids))
 
+    @property
+    def answer_gap(self) -> str:
+        """The spaces just before an answer that follows its reasoning."""
+        return self.task.lead_in[len(self.task.lead_in.rstrip(" ")) :]
+
+    def words(self, row: Row) -> list[str]:
+        """Those whose probabilities are wanted."""
+        task = self.task
+        if task.kind == "likelihood" and task.answer_key in row:
+            return [task.word(row)]
+        return task.options(row)
+
+    def unconditional(self, row: Row) -> Encoded:
+        """The row's options with no prompt at all, but for the token that starts a text."""
+        tokenizer, gap = self._tokenizer, "" if self.chat else self.task.gap
+        start = building.encode_raw(tokenizer, "") or sorted(tokenizer.end_ids)[:1]
+        labels = [tokenizer.encode_continuation(gap + word) for word in self.words(row)]
+        return Encoded(start, labels, 0, False)
+
     def answer_ids(self, row: Row, encoded: Encoded) -> list[int]:
-        """The gold answer as it follows its prompt. A generated one has what ends it."""
+        """The gold response as it follows its prompt. A generated one has what ends it."""
         task, tokenizer = self.task, self._tokenizer
-        if task.labels:
-            return encoded.labels[list(task.labels).index(row[task.answer_key])]
-        ids = self.text_ids(task.word(row) + ("" if self.chat else task.ending))
+        if (task.labels or task.choices) and not task.reasoning:
+            return encoded.labels[task.gold_place(row)]
+        ids = self.text_ids(task.response(row) + ("" if self.chat else task.ending))
         return ids + tokenizer.chat.end_of_answer if self.chat else ids
 
     def text_ids(self, answer: str) -> list[int]:
@@ -130,25 +162,24 @@ class Encoder:
             return self._chat_answer(answer)[0]
         return self._tokenizer.encode_continuation(self.task.gap + answer)
 
-    @cached_property
-    def overlapping(self) -> tuple[str, str] | None:
-        """Two labels of which the first begins the second, and so could never be less likely."""
-        pairs = permutations(self.task.labels.values(), 2)
-        return next(((a, b) for a, b in pairs if a != b and b.startswith(a)), None)
+    def _overlap(self, words: Sequence[str]) -> bool:
+        """Whether one label begins another, and so could never be the less likely.
 
-    @cached_property
-    def _terminator(self) -> str:
-        if not self.overlapping:
-            return ""
-        return self.task.ending[:1].strip(" ") or "\n"
-
-    @cached_property
-    def _chat_labels(self) -> list[list[int]]:
-        answers = map(self._chat_answer, self.task.labels.values())
-        return [ids + end if self.overlapping else ids for ids, end in answers]
+        Such labels are scored with what ends them. The texts of options never are, as in lm-eval.
+        """
+        if self.task.choices and not self.task.letters:
+            return False
+        return any(a != b and b.startswith(a) for a, b in permutations(words, 2))
 
     def _chat_answer(self, text: str) -> tuple[list[int], list[int]]:
         """An answer's tokens as the chat template writes them in a shot, and the one after them."""
+        if not (self.task.labels or self.task.letters):
+            return self._find_chat_answer(text)
+        if text not in self._chat_answers:
+            self._chat_answers[text] = self._find_chat_answer(text)
+        return self._chat_answers[text]
+
+    def _find_chat_answer(self, text: str) -> tuple[list[int], list[int]]:
         tokenizer = self._tokenizer
         prompt = self._encode_chat([_ASK])
         whole = self._encode_chat([_ASK, Message("assistant", text), _ASK])
@@ -162,8 +193,10 @@ class Encoder:
                     return rest[:length], after if is_own else tokenizer.chat.end_of_answer
         return tokenizer.encode_continuation(text), tokenizer.chat.end_of_answer
 
-    def _encode_chat(self, messages: list[Message], thoughts: str | None = None) -> list[int]:
-        prefill = self._prefill
+    def _encode_chat(
+        self, messages: list[Message], thoughts: str | None = None, begun: str = ""
+    ) -> list[int]:
+        prefill = self._prefill + begun
         if thoughts is not None:
             prefill += self._tokenizer.chat.closed(thoughts, self.style)
         return building.encode_chat(

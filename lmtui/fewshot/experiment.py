@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import random
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -13,15 +15,18 @@ from msgspec import structs
 
 from lmtui.decoding.runner import Runner
 from lmtui.errors import LmtuiError
+from lmtui.fewshot import metrics
 from lmtui.fewshot.checkpoint import Checkpoint
 from lmtui.fewshot.data import read_rows
 from lmtui.fewshot.design import MAX_ITEMS, Cell, Design
-from lmtui.fewshot.grading import Grade, Grader, Query, best_label
+from lmtui.fewshot.grading import Grade, Grader, Query, best_label, option_names
 from lmtui.fewshot.results import Item, Run, calibrate
 from lmtui.fewshot.shots import Draw
 from lmtui.prompts.task import Row
 
 _BATCH = 32
+_Priors = dict[tuple[str, ...], list[float]]
+"""The log-probabilities of options with no prompt, which every run on a model shares."""
 
 
 class Experiment:
@@ -37,7 +42,10 @@ class Experiment:
             self.pool = test
         else:
             self.pool = task.with_checked_examples().examples
-        self.test = test[: design.limit]
+        self.file_indices = _sample(len(test), design)
+        """The places of the test rows in their file, if they are a sample."""
+        self.test = [test[at] for at in self.file_indices] or test[: design.limit]
+        self._check_rows()
         if (size := len(self.test) * design.size) > MAX_ITEMS:
             raise LmtuiError(
                 f"The sweep would score {size:,} items, and the limit is {MAX_ITEMS:,}. "
@@ -50,13 +58,26 @@ class Experiment:
         widest = max(design.cells(), key=lambda cell: cell.shots or 0)
         Draw(self.pool, widest, design.balanced).for_item(self.test[0])  # there are enough shots
 
+    def _check_rows(self) -> None:
+        design = self.design
+        for task in (design.task, *design.templates):
+            key = task.reasoning_key
+            has_shots = design.shots is None or any(design.shots)
+            if key and has_shots and (lacking := sum(not row[key] for row in self.pool)):
+                raise LmtuiError(
+                    f"{lacking:,} of the {len(self.pool):,} rows that shots come from have no "
+                    f"'{task.reasoning}'. A shot must show its reasoning."
+                )
+            metrics.check_gold(task, self.test)
+
     def run(self, runner: Runner) -> Iterator[Run]:
         """Each run in parts. What an interrupted sweep had finished comes first, at no cost."""
         checkpoint = Checkpoint(self.design, runner.info, self.hashes)
         twins: dict[bytes, list[Run]] = {}  # runs with the same prompts, as at zero shots
+        priors: _Priors = {}
         for number, cell in enumerate(self.design.cells()):
-            job = _Job(self, runner, number, cell)
-            parts = twins.get(job.identity) or checkpoint.parts(number, job.thinking)
+            job = _Job(self, runner, number, cell, priors)
+            parts = twins.get(job.identity) or checkpoint.parts(number, job.thinking, job.room)
             twins[job.identity] = parts
             yield from map(job.adopt, parts)
             for part in job.parts(start=sum(part.done for part in parts)):
@@ -75,7 +96,9 @@ class _Asked(NamedTuple):
 class _Job:
     """One run."""
 
-    def __init__(self, experiment: Experiment, runner: Runner, number: int, cell: Cell) -> None:
+    def __init__(
+        self, experiment: Experiment, runner: Runner, number: int, cell: Cell, priors: _Priors
+    ) -> None:
         self._experiment, self._runner, self._number, self._cell = experiment, runner, number, cell
         design = experiment.design
         self._draw = Draw(experiment.pool, cell, design.balanced)
@@ -87,11 +110,18 @@ class _Job:
             thinking=design.thinking,
             max_tokens=design.max_tokens,
             thinking_tokens=design.thinking_tokens,
+            rows=experiment.test,
+            samples=design.samples,
+            temperature=design.temperature,
         )
+        self.room = self._grader.max_tokens
+        self._priors = priors
         self._biases: dict[tuple[int, ...], list[float]] = {}
         self.thinking = self._grader.encoder.thinking
         places = self._draw.places
-        self.identity = msgspec.json.encode([self._task, places, self._shots(places)])
+        self.identity = msgspec.json.encode(
+            [self._task, places, self._shots(places), cell.retrieve]
+        )
 
     def adopt(self, part: Run) -> Run:
         """A part that was scored on the same prompts, as a part of this run."""
@@ -105,6 +135,8 @@ class _Job:
             variant=cell.variant,
             seed=cell.seed,
             order=cell.order,
+            format=cell.format,
+            retrieve=cell.retrieve,
         )
 
     def parts(self, start: int) -> Iterator[Run]:
@@ -113,11 +145,13 @@ class _Job:
             started, numbers = perf_counter(), range(first, min(first + _BATCH, total))
             batch = [asked for number in numbers if (asked := self._ask(number))]
             grades = self._grader.grade([asked.query for asked in batch])
+            rotations = self._rotations(batch, grades)
+            self._find_priors([asked.query.row for asked in batch])
             used = {*self._draw.places, *(place for asked in batch for place in asked.places)}
             yield structs.replace(
                 self._header,
                 examples={place: self._draw.shown(place) for place in used},
-                items=list(map(self._item, batch, grades)),
+                items=list(map(self._item, batch, grades, rotations)),
                 skipped=sorted(set(numbers) - {asked.number for asked in batch}),
                 seconds=perf_counter() - started,
             )
@@ -126,8 +160,9 @@ class _Job:
     def _header(self) -> Run:
         cell, total = self._cell, len(self._experiment.test)
         if (first := next(filter(None, map(self._ask, range(total))), None)) is None:
-            room = self._experiment.design.max_tokens
-            beside = "" if self._task.labels else f" beside an answer of {room:,} (--max-tokens)"
+            beside = ""
+            if self._task.kind == "text" or self._task.reasoning:
+                beside = f" beside an answer of {self.room:,} (--max-tokens)"
             raise LmtuiError(
                 f"No test row fits in the context of {self._runner.info.context:,} tokens{beside}, "
                 "even with no shots. Shorten the instruction or the rows, or raise --context."
@@ -141,7 +176,10 @@ class _Job:
             shots=len(self._draw.places),
             seed=cell.seed,
             order=cell.order,
+            format=cell.format,
+            retrieve=cell.retrieve,
             chat=self._grader.encoder.chat,
+            max_tokens=self.room,
             thinking=self.thinking,
             shot_rows=self._draw.places,
             examples={},
@@ -160,26 +198,56 @@ class _Job:
             return None
         return _Asked(number, places[len(places) - len(query.shots) :], query)
 
+    def _rotations(self, batch: list[_Asked], grades: list[Grade]) -> list[list[int]]:
+        """For each item, the place of the option that it chose in each rotation."""
+        if not self._experiment.design.rotate:
+            return [[] for _ in batch]
+        encode, queries = self._grader.encoder.encode, []
+        for _, _, (row, shots, encoded) in batch:
+            rows = [self._task.rotated(row, steps) for steps in range(1, len(encoded.labels))]
+            queries += [Query(each, shots, encode(shots, each)) for each in rows]
+        others = iter(self._grader.grade(queries))
+        rounds = [[grade, *islice(others, len(grade.logprobs) - 1)] for grade in grades]
+        return [[each.logprobs.index(max(each.logprobs)) for each in own] for own in rounds]
+
+    def _prior_key(self, row: Row) -> tuple[str, ...]:
+        return (self._task.gap, *self._task.options(row))
+
+    def _find_priors(self, rows: list[Row]) -> None:
+        if self._task.choices:
+            new = {key: row for row in rows if (key := self._prior_key(row)) not in self._priors}
+            found = self._grader.option_priors(list(new.values()))
+            self._priors.update(zip(new, found, strict=True))
+
     def _calibrated(self, asked: _Asked, grade: Grade) -> str | None:
+        names = option_names(self._task, asked.query.row)
+        if self._task.choices:
+            pairs = zip(grade.logprobs, self._priors[self._prior_key(asked.query.row)], strict=True)
+            return best_label(names, [given - alone for given, alone in pairs])
         if not self._task.labels:
             return None
         if (places := tuple(asked.places)) not in self._biases:
             self._biases[places] = self._grader.label_bias(asked.query.shots)
-        return best_label(self._task, calibrate(grade.logprobs, self._biases[places]))
+        return best_label(names, calibrate(grade.logprobs, self._biases[places]))
 
-    def _item(self, asked: _Asked, grade: Grade) -> Item:
+    def _item(self, asked: _Asked, grade: Grade, rotations: list[int]) -> Item:
         ids = asked.query.encoded.ids
         prompt = self._runner.tokenizer.decode(ids)
         keep = len(os.path.commonprefix([prompt, self._header.prompt]))  # noqa: RUF071
         assert grade.gold is not None
+        names, sample = option_names(self._task, asked.query.row), self._experiment.file_indices
         return Item(
             index=asked.number,
+            file_index=sample[asked.number] if sample else None,
             row=asked.query.row,
             gold=grade.gold,
             predicted=grade.predicted,
             normalized_predicted=grade.normalized_predicted,
             calibrated_predicted=self._calibrated(asked, grade),
-            logprobs=dict(zip(self._task.labels.values(), grade.logprobs, strict=True)),
+            logprobs=dict(zip(names or [grade.gold], grade.logprobs, strict=bool(names))),
+            score=grade.score,
+            rotations=rotations,
+            answers=grade.answers,
             tie=grade.tie,
             output=grade.output,
             cut=grade.cut,
@@ -189,6 +257,12 @@ class _Job:
             prompt_keep=keep,
             prompt_rest=prompt[keep:],
         )
+
+
+def _sample(rows: int, design: Design) -> list[int]:
+    if design.limit_seed is None or design.limit is None:
+        return []
+    return sorted(random.Random(design.limit_seed).sample(range(rows), min(design.limit, rows)))
 
 
 def _sha256(rows: Sequence[Row]) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lmtui.fewshot.design import Design
-from lmtui.fewshot.results import METHODS, NORMALIZATION, Results
+from lmtui.fewshot.results import NORMALIZATION, Item, Results, Run, methods_of
 from lmtui.fewshot.summary import majority_baseline, notes, summarize, warnings
 from lmtui.files import write_table
 
@@ -14,16 +14,23 @@ _HEADER = (
     *("shots", "real_shots", "seed", "order", "shot_rows", "shots_sha256", "test_sha256"),
     *("item", "gold", "predicted", "normalized_predicted", "calibrated_predicted", "output"),
 )
-_AFTER_PROMPT = ("model_title", "thinking", "cut", "adapter", "adapter_revision")
+_AFTER_PROMPT = (
+    "model_title",
+    "thinking",
+    "cut",
+    "adapter",
+    "adapter_revision",
+    *("score", "batch_predicted", "option_logprobs", "file_index", "format"),
+)
 
 
 def as_document(design: Design, results: Results) -> dict[str, Any]:
     results.tally()
     runs = results.runs
-    methods = METHODS if design.task.labels else METHODS[:1]
+    methods = methods_of(design.task)
     return {
         "design": design,
-        "normalization": None if design.task.labels else NORMALIZATION,
+        "normalization": NORMALIZATION if design.task.kind == "text" else None,
         "majority_baseline": majority_baseline(runs[0]) if runs else None,
         "summary": {method: summarize(runs, method) for method in methods},
         "notes": notes(runs),
@@ -52,4 +59,11 @@ def _rows(design: Design, results: Results) -> Iterator[list[object]]:
                 *(item.logprobs[run.template.labels[label]] for label in design.task.labels),
                 *(run.prompt_of(item), run.model_title, run.thinking, item.cut),
                 *(model.adapter or "", model.adapter_revision or ""),
+                *(item.value("raw"), item.batch_predicted, _option_logprobs(run, item)),
+                *(item.file_index, run.format),
             ]
+
+
+def _option_logprobs(run: Run, item: Item) -> str:
+    """Labels have a column each, but options differ from row to row."""
+    return "" if run.template.labels or not item.logprobs else str([*item.logprobs.values()])

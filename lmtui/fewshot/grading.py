@@ -4,6 +4,8 @@ Experiments, the workbench and fine-tuning's tests all grade here. `Grader` gets
 answers; `grade_labels` and `grade_text` judge them, and need no model.
 """
 
+import math
+import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -14,8 +16,8 @@ from lmtui.decoding.events import Done
 from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Runner
 from lmtui.decoding.settings import Settings
-from lmtui.fewshot import scoring
-from lmtui.fewshot.design import ANSWER_TOKENS, THINKING_TOKENS
+from lmtui.fewshot import metrics, scoring
+from lmtui.fewshot.design import ANSWER_TOKENS, THINKING_TOKENS, VOTE_TEMPERATURE
 from lmtui.fewshot.encoding import Encoded, Encoder
 from lmtui.prompts.building import encode_chat, stop_strings, use_chat
 from lmtui.prompts.task import Row, Task
@@ -25,6 +27,9 @@ from lmtui.text.thinking import Style, opening_style, split_thinking
 _CONTENT_FREE = ("N/A", "", "[MASK]")
 _MARKER_TOKENS = 24
 """Room for the markers that close a thinking block."""
+_REASONING_TOKENS = 128
+_MEASURED = 50
+"""How many of the longest gold answers are counted in tokens."""
 
 _observed_styles: WeakKeyDictionary[Runner, Style | None] = WeakKeyDictionary()
 
@@ -36,6 +41,12 @@ class Query(NamedTuple):
     encoded: Encoded
 
 
+class _Written(NamedTuple):
+    output: str
+    answer: str
+    cut: bool
+
+
 class Grade(Struct, frozen=True, kw_only=True):
     gold: str | None
     """In the form in which it is matched. A query that was typed has none."""
@@ -43,41 +54,68 @@ class Grade(Struct, frozen=True, kw_only=True):
     logprobs: list[float] = []
     """Of each whole label."""
     normalized_predicted: str | None = None
+    score: float | None = None
+    """By the task's metric, where there are no labels or choices."""
     tie: bool = False
     answer: str | None = None
     """A generated answer as it was written, without any thoughts."""
+    answers: list[str] = []
+    """That of each sample."""
     output: str | None = None
     """All that the model wrote."""
     cut: bool = False
     """Whether that reached the limit on tokens, or the end of the context."""
 
     @property
+    def value(self) -> float:
+        return float(self.predicted == self.gold) if self.score is None else self.score
+
+    @property
     def correct(self) -> bool:
-        return self.predicted == self.gold
+        return self.value == 1
 
 
 def grade_labels(task: Task, row: Row, logprobs: Sequence[float]) -> Grade:
+    names = option_names(task, row)
     return Grade(
-        gold=task.word(row) if task.answer_key in row else None,
-        predicted=best_label(task, logprobs),
+        gold=names[task.gold_place(row)] if task.answer_key in row else None,
+        predicted=best_label(names, logprobs),
         logprobs=list(logprobs),
         tie=logprobs.count(max(logprobs)) > 1,
     )
 
 
-def grade_text(task: Task, row: Row, answer: str) -> Grade:
-    gold = scoring.normalize(task.word(row)) if task.answer_key in row else None
-    return Grade(gold=gold, predicted=scoring.normalize(answer), answer=answer)
+def grade_text(task: Task, row: Row, answers: Sequence[str]) -> Grade:
+    """Of several samples' answers, the majority's is graded."""
+    answer = answers[metrics.majority(task, answers)]
+    predicted = metrics.matched_form(task, metrics.extracted(task, answer))
+    grade = Grade(gold=None, predicted=predicted, answer=answer, answers=list(answers))
+    if task.answer_key not in row:
+        return grade
+    score, gold = metrics.best_match(task, row, answer)
+    return structs.replace(grade, gold=metrics.matched_form(task, gold), score=score)
 
 
-def best_label(task: Task, scores: Sequence[float]) -> str:
+def option_names(task: Task, row: Row) -> list[str]:
+    """The options, with a number after any that repeats an earlier one of its row."""
+    words = task.options(row)
+    if not task.choices:
+        return words
+    return [f"{word} (#{at + 1})" if word in words[:at] else word for at, word in enumerate(words)]
+
+
+def best_label(names: Sequence[str], scores: Sequence[float]) -> str:
     """Of labels that tie, the first."""
-    return list(task.labels.values())[scores.index(max(scores))]
+    return names[scores.index(max(scores))]
 
 
 class Grader:
     """With `thinking` left as None, labels are scored with no thoughts before them, and an answer
-    is generated as the model's chat template has it."""
+    is generated as the model's chat template has it.
+
+    With `max_tokens` left as None, an answer has room for more than the longest gold one among
+    `rows` and the task's examples.
+    """
 
     def __init__(
         self,
@@ -86,14 +124,19 @@ class Grader:
         *,
         chat: bool | None = None,
         thinking: bool | None = None,
-        max_tokens: int = ANSWER_TOKENS,
+        max_tokens: int | None = None,
         thinking_tokens: int = THINKING_TOKENS,
+        rows: Sequence[Row] = (),
+        samples: int = 1,
+        temperature: float = VOTE_TEMPERATURE,
     ) -> None:
         self.task, self._runner = task, runner
-        self._max_tokens, self._thinking_tokens = (
-            max_tokens,
-            min(thinking_tokens, runner.info.context),
-        )
+        self._samples, self._temperature = samples, temperature
+        self._thinking_tokens = min(thinking_tokens, runner.info.context)
+        self._writes = task.kind == "text" or bool(task.reasoning)
+        known = [row for row in (*task.examples, *rows) if self._writes and task.answer_key in row]
+        self.max_tokens = max_tokens or self._room_for(known)
+        self._several_lines = [row for row in known if "\n" in task.response(row)][:1]
         observed = _observed_style(runner) if use_chat(runner.tokenizer, chat) else None
         self.encoder = Encoder(runner.tokenizer, task, chat, thinking, observed)
         self._thinks = self.encoder.thinking == "on"
@@ -101,8 +144,10 @@ class Grader:
     def fit(self, shots: Sequence[Row], row: Row) -> Query | None:
         """With as many of the last shots as fit. None if the row does not fit even alone."""
         room = self._runner.info.context
-        if not self.task.labels:
-            room -= self._max_tokens
+        if self.task.reasoning:
+            room -= self.max_tokens + self._after_reasoning
+        elif self._writes:
+            room -= self.max_tokens
         elif self._thinks:
             room -= _MARKER_TOKENS
         if (encoded := self.encoder.fit(shots, row, room)) is None:
@@ -111,17 +156,23 @@ class Grader:
 
     def grade(self, queries: Sequence[Query]) -> list[Grade]:
         """Give it many at once: they share their prefixes, and are decoded together."""
-        if not self.task.labels:
+        if self.task.kind == "text":
             return self._generate(queries)
-        if not self._thinks:
-            return self._classify(queries)
+        if not self._thinks and not self.task.reasoning:
+            return self._score(queries)
         grades = []
         for query, done in zip(queries, self._think(queries), strict=True):
-            thoughts = split_thinking(done.text, opened=True)[0] or ""
+            thoughts = done.text
+            if not self.task.reasoning:
+                thoughts = split_thinking(done.text, opened=True)[0] or ""
             encoded = self._after_thoughts(query, thoughts)
-            (grade,) = self._classify([query._replace(encoded=encoded)])
+            (grade,) = self._score([query._replace(encoded=encoded)])
             grades.append(structs.replace(grade, output=thoughts, cut=_is_cut(done)))
         return grades
+
+    def option_priors(self, rows: Sequence[Row]) -> list[list[float]]:
+        """The log-probability of each row's options with no prompt, which acc_pmi subtracts."""
+        return scoring.label_logprobs(self._runner, list(map(self.encoder.unconditional, rows)))
 
     def label_bias(self, shots: Sequence[Row]) -> list[float]:
         """Contextual calibration (Zhao et al. 2021): the labels' shares for an empty query."""
@@ -130,42 +181,112 @@ class Grader:
         vectors = [grade.logprobs for grade in self.grade([each for each in queries if each])]
         return scoring.mean_shares(vectors or [[0.0] * len(self.task.labels)])
 
-    def _classify(self, queries: Sequence[Query]) -> list[Grade]:
+    @property
+    def _after_reasoning(self) -> int:
+        """Room for the words that lead to the answer, and for the answer."""
+        lead_in = len(self._runner.tokenizer.encode(self.task.lead_in))
+        return lead_in + (ANSWER_TOKENS if self.task.kind == "text" else 0)
+
+    def _room_for(self, rows: Sequence[Row]) -> int:
+        responses = sorted(map(self.task.response, rows), key=lambda text: len(text.encode()))
+        encode = self._runner.tokenizer.encode
+        longest = max((len(encode(text)) for text in responses[-_MEASURED:]), default=0)
+        wanted = min(math.ceil(1.25 * longest) + 8, self._runner.info.context // 2)
+        if self.task.reasoning:  # its length varies more, and test rows need not have any
+            wanted = max(wanted, min(_REASONING_TOKENS, self._runner.info.context // 4))
+        return max(ANSWER_TOKENS, wanted)
+
+    def _score(self, queries: Sequence[Query]) -> list[Grade]:
         groups: dict[str, list[int]] = {}  # those with the same shots, which are read only once
         for at, query in enumerate(queries):
             groups.setdefault(repr(query.shots), []).append(at)
-        logprobs: dict[int, list[float]] = {}
+        score = self._score_gold if self.task.kind == "likelihood" else self._classify
+        grades: dict[int, Grade] = {}
         for group in groups.values():
-            values = scoring.label_logprobs(self._runner, [queries[at].encoded for at in group])
-            logprobs.update(zip(group, values, strict=True))
+            grades.update(zip(group, score([queries[at] for at in group]), strict=True))
+        return [grades[at] for at in range(len(queries))]
+
+    def _classify(self, queries: Sequence[Query]) -> list[Grade]:
+        task, grades = self.task, []
+        found = scoring.label_logprobs(self._runner, [query.encoded for query in queries])
+        for (row, _, encoded), logprobs in zip(queries, found, strict=True):
+            lengths = map(len, task.options(row)) if task.choices else map(len, encoded.labels)
+            means = [value / length for value, length in zip(logprobs, lengths, strict=True)]
+            normalized = best_label(option_names(task, row), means)
+            grade = grade_labels(task, row, logprobs)
+            grades.append(structs.replace(grade, normalized_predicted=normalized))
+        return grades
+
+    def _score_gold(self, queries: Sequence[Query]) -> list[Grade]:
+        wanted = [(each.ids + each.labels[0], len(each.ids)) for _, _, each in queries]
         grades = []
-        for at, query in enumerate(queries):
-            pairs = zip(logprobs[at], query.encoded.labels, strict=True)
-            per_token = best_label(self.task, [value / len(tokens) for value, tokens in pairs])
-            grade = grade_labels(self.task, query.row, logprobs[at])
-            grades.append(structs.replace(grade, normalized_predicted=per_token))
+        for query, found in zip(queries, self._runner.likelihoods(wanted), strict=True):
+            gold, score = self.task.word(query.row), float(found.is_greedy)
+            predicted = gold if found.is_greedy else ""
+            grades.append(
+                Grade(gold=gold, predicted=predicted, logprobs=[found.logprob], score=score)
+            )
         return grades
 
     def _generate(self, queries: Sequence[Query]) -> list[Grade]:
-        limit = self._max_tokens + (self._thinking_tokens if self._thinks else 0)
-        settings = Settings(temperature=0.0, max_tokens=limit)
-        requests = [
-            Request.after(query.encoded.ids, settings, stop=self._stop(query)) for query in queries
-        ]
+        asked = [query for query in queries for _ in range(self._samples)]
+        written = self._reason_and_answer(asked) if self.task.reasoning else self._answer(asked)
         grades = []
-        for query, done in zip(queries, self._complete(requests), strict=True):
-            _, answer = split_thinking(done.text, opened=done.thinking is not None)
-            grade = grade_text(self.task, query.row, answer)
-            grades.append(structs.replace(grade, output=done.text, cut=_is_cut(done)))
+        for at, query in enumerate(queries):
+            own = written[at * self._samples : (at + 1) * self._samples]
+            answers = [each.answer for each in own]
+            winner = own[metrics.majority(self.task, answers)]
+            grade = grade_text(self.task, query.row, answers)
+            grades.append(structs.replace(grade, output=winner.output, cut=winner.cut))
         return grades
 
+    def _answer(self, queries: Sequence[Query]) -> list[_Written]:
+        limit = self.max_tokens + (self._thinking_tokens if self._thinks else 0)
+        written = []
+        for done in self._write(queries, limit, list(map(self._stop, queries))):
+            _, answer = split_thinking(done.text, opened=done.thinking is not None)
+            written.append(_Written(done.text, answer, _is_cut(done)))
+        return written
+
+    def _reason_and_answer(self, queries: Sequence[Query]) -> list[_Written]:
+        """The words that lead to the answer are given, so a model that omits them still answers."""
+        reasonings = self._think(queries)
+        settings = Settings(temperature=0.0, max_tokens=ANSWER_TOKENS)
+        requests = [
+            Request.after(self._after_thoughts(query, done.text).ids, settings, stop=stop)
+            for query, done in zip(queries, reasonings, strict=True)
+            for stop in [(*self._stop(query), "\n")]
+        ]
+        written = []
+        for first, second in zip(reasonings, self._complete(requests), strict=True):
+            output = first.text.strip() + self.task.lead_in + second.text.strip()
+            written.append(_Written(output, second.text, _is_cut(first) or _is_cut(second)))
+        return written
+
     def _stop(self, query: Query) -> tuple[str, ...]:
-        return () if self.encoder.chat else stop_strings(self.task.with_examples(query.shots))
+        if self.encoder.chat:
+            return ()
+        return stop_strings(self.task.with_examples(query.shots or self._several_lines))
 
     def _think(self, queries: Sequence[Query]) -> list[Done]:
-        settings = Settings(temperature=0.0, max_tokens=self._thinking_tokens)
-        stop = (self.encoder.style.close,)
-        return self._complete([Request.after(q.encoded.ids, settings, stop=stop) for q in queries])
+        if self.task.reasoning:
+            stops = [(self.task.lead_in.strip(), *self._stop(query)) for query in queries]
+            return self._write(queries, self.max_tokens, stops)
+        stops = [(self.encoder.style.close,) for _ in queries]
+        return self._write(queries, self._thinking_tokens, stops)
+
+    def _write(
+        self, queries: Sequence[Query], limit: int, stops: Sequence[tuple[str, ...]]
+    ) -> list[Done]:
+        """Each query stands `samples` times in a row. Its seeds follow from its own text."""
+        requests = []
+        for at, (query, stop) in enumerate(zip(queries, stops, strict=True)):
+            settings = Settings(temperature=0.0, max_tokens=limit)
+            if self._samples > 1:
+                seed = zlib.crc32(f"{at % self._samples} {self.task.query(query.row)}".encode())
+                settings = Settings(temperature=self._temperature, max_tokens=limit, seed=seed)
+            requests.append(Request.after(query.encoded.ids, settings, stop=stop))
+        return self._complete(requests)
 
     def _after_thoughts(self, query: Query, thoughts: str) -> Encoded:
         """Thoughts that filled the context lose their end, to make room for the labels."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from lmtui.fewshot.encoding import Encoded
+from lmtui.fewshot.leaks import leaking_field, remedy
 from lmtui.fewshot.prompt_analysis import LintWarning
 from lmtui.fewshot.shots import input_key
 from lmtui.prompts.task import Row, Task
@@ -12,7 +13,12 @@ from lmtui.text.figures import count
 
 
 def lint(task: Task, row: Row, encoded: Encoded) -> list[LintWarning]:
-    return [*_spacing(task, encoded), *_collisions(task, encoded), *_shots(task, row, encoded)]
+    return [
+        *_spacing(task, encoded),
+        *_collisions(task, encoded),
+        *_shots(task, row, encoded),
+        *_leak(task, row),
+    ]
 
 
 def _spacing(task: Task, encoded: Encoded) -> Iterator[LintWarning]:
@@ -31,7 +37,7 @@ def _spacing(task: Task, encoded: Encoded) -> Iterator[LintWarning]:
 
 def _collisions(task: Task, encoded: Encoded) -> Iterator[LintWarning]:
     labels = dict(task.labels)
-    for at, (label, tokens) in enumerate(zip(task.labels, encoded.labels, strict=True)):
+    for at, (label, tokens) in enumerate(zip(task.labels, encoded.labels, strict=False)):
         if tokens in encoded.labels[:at]:
             labels[label] = f"{labels[label]} {label}"
             message = f"Two labels are both '{task.labels[label]}', so they always tie."
@@ -39,6 +45,11 @@ def _collisions(task: Task, encoded: Encoded) -> Iterator[LintWarning]:
                 message, f"call one '{labels[label]}'", structs.replace(task, labels=labels)
             )
             return
+
+
+def _leak(task: Task, row: Row) -> Iterator[LintWarning]:
+    if task.kind == "text" and task.answer_key in row and (field := leaking_field(task, row)):
+        yield LintWarning(f"The gold answer is in the query, in '{field}'.", *remedy(task, field))
 
 
 def _shots(task: Task, row: Row, encoded: Encoded) -> Iterator[LintWarning]:

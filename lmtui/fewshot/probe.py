@@ -12,53 +12,74 @@ from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Runner
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.design import ANSWER_TOKENS
-from lmtui.fewshot.grading import Grader, Query
+from lmtui.fewshot.grading import Grader, Query, option_names
 from lmtui.fewshot.lint import lint
 from lmtui.fewshot.prompt_analysis import PromptAnalysis
 from lmtui.fewshot.results import calibrate, shares
 from lmtui.fewshot.summary import thinking_note
+from lmtui.prompts.choices import option_texts
 from lmtui.prompts.task import Row, Task
 
 _ORDERS = 8
 
 
 def probe(
-    runner: Runner, task: Task, row: Row, chat: bool | None, thinking: bool | None = None
+    runner: Runner,
+    task: Task,
+    row: Row,
+    chat: bool | None,
+    thinking: bool | None = None,
+    max_tokens: int | None = None,
 ) -> Iterator[PromptAnalysis]:
-    grader, tokenizer = Grader(runner, task, chat=chat, thinking=thinking), runner.tokenizer
+    if task.kind == "likelihood":  # what the model writes is shown, beside the gold's probability
+        task = structs.replace(task, metric=None)
+    names, tokenizer = option_names(task, row), runner.tokenizer
+    if task.choices and (len(names) < 2 or not all(names)):
+        raise LmtuiError("The query needs two options or more. In a list, put | between them.")
+    grader = Grader(runner, task, chat=chat, thinking=thinking, max_tokens=max_tokens, rows=[row])
     if (query := grader.fit(task.examples, row)) is None:
         raise LmtuiError("The query does not fit in the context, even with no shots. Shorten it.")
     shots, encoded = query.shots, query.encoded
     top = runner.predict(Request.after(encoded.ids, top=5))
     (grade,) = grader.grade([query])
     if task.answer_key in row:
-        target = task.word(row)
+        target = names[task.gold_place(row)] if names else task.word(row)
     else:
         target = grade.predicted if grade.answer is None else grade.answer.strip()
     analysis = PromptAnalysis(
         pieces=[tokenizer.piece(token) for token in encoded.ids],
+        labels=_bar_names(task, row),
         label_pieces=[[tokenizer.piece(token) for token in each] for each in encoded.labels],
         chat=grader.encoder.chat,
         note=thinking_note("The model", grader.encoder.thinking, task),
         warnings=lint(task, row, encoded),
         top=top,
         logprobs=grade.logprobs,
-        output=grade.answer,
+        output=grade.output if task.reasoning else grade.answer,
         target=target,
     )
-    if task.labels:
-        analysis = structs.replace(analysis, p_target=_share(task, grade.logprobs, target))
+    if names:
+        place = names.index(target)
+        bar = analysis.labels[place]
+        analysis = structs.replace(analysis, target=bar, p_target=shares(grade.logprobs)[place])
         yield analysis
-        calibrated = calibrate(grade.logprobs, grader.label_bias(shots))
+        if task.choices:
+            pairs = zip(grade.logprobs, grader.option_priors([row])[0], strict=True)
+            calibrated = shares([given - alone for given, alone in pairs])
+        else:
+            calibrated = calibrate(grade.logprobs, grader.label_bias(shots))
         analysis = structs.replace(analysis, calibrated=calibrated)
-        chance = partial(_label_chance, grader, row, target)
+        chance = partial(_label_chance, grader, row, place)
     else:
         yield analysis
         if not target:
             return
         # The probability of a text is taken where the answer goes, with no thoughts before it.
         direct = Grader(runner, task, chat=chat, thinking=False)
-        chance = partial(_text_chance, runner, direct, row, target)
+        reasoning = None
+        if task.reasoning:  # the answer's probability is taken after what the model reasoned
+            reasoning = (grade.output or "").rpartition(task.lead_in)[0]
+        chance = partial(_text_chance, runner, direct, row, target, reasoning)
         analysis = structs.replace(analysis, p_target=chance(shots))
     yield analysis
     without: list[float | None] = [None] * len(task.examples)
@@ -71,21 +92,27 @@ def probe(
         yield analysis
 
 
-def _share(task: Task, logprobs: list[float], word: str) -> float:
-    return shares(logprobs)[list(task.labels.values()).index(word)]
+def _bar_names(task: Task, row: Row) -> list[str]:
+    if task.letters:
+        texts = option_texts(task.choices, row)
+        return [f"{name}. {text}" for name, text in zip(task.options(row), texts, strict=True)]
+    return option_names(task, row)
 
 
-def _label_chance(grader: Grader, row: Row, word: str, shots: Sequence[Row]) -> float:
+def _label_chance(grader: Grader, row: Row, place: int, shots: Sequence[Row]) -> float:
     (grade,) = grader.grade([Query(row, list(shots), grader.encoder.encode(shots, row))])
-    return _share(grader.task, grade.logprobs, word)
+    return shares(grade.logprobs)[place]
 
 
 def _text_chance(
-    runner: Runner, grader: Grader, row: Row, text: str, shots: Sequence[Row]
+    runner: Runner, grader: Grader, row: Row, text: str, reasoning: str | None, shots: Sequence[Row]
 ) -> float:
-    ids = grader.encoder.encode(shots, row).ids
-    answer = grader.encoder.text_ids(text)[:ANSWER_TOKENS]
-    return math.exp(runner.logprobs([(ids + answer, len(ids))])[0])
+    ids = grader.encoder.encode(shots, row, reasoning).ids
+    if reasoning is None:
+        answer = grader.encoder.text_ids(text)
+    else:
+        answer = runner.tokenizer.encode_continuation(grader.encoder.answer_gap + text)
+    return math.exp(runner.logprobs([(ids + answer[:ANSWER_TOKENS], len(ids))])[0])
 
 
 def _shuffles(shots: list[Row]) -> list[Sequence[Row]]:

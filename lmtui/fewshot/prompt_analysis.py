@@ -18,6 +18,8 @@ class PromptAnalysis(Struct, frozen=True, kw_only=True):
 
     pieces: list[bytes]
     """The exact tokens of the prompt."""
+    labels: list[str] = []
+    """The names of the bars: the task's labels, or the query's own options."""
     label_pieces: list[list[bytes]]
     chat: bool
     note: str = ""

@@ -1,17 +1,22 @@
 """What an experiment reports. These are also the fields of `lmtui eval --json`."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import Literal, get_args
 
 from msgspec import Struct, structs
 
-from lmtui.fewshot.design import Variant
+from lmtui.fewshot import metrics
+from lmtui.fewshot.design import ANSWER_TOKENS, Retrieval, Variant
 from lmtui.fewshot.titles import Wording, model_titles, template_titles
 from lmtui.models.options import ModelInfo
 from lmtui.prompts.task import Row, Task
+from lmtui.text.thinking import THINK, split_thinking
 
-Method = Literal["raw", "normalized", "calibrated"]
+Method = Literal["raw", "normalized", "calibrated", "batch"]
+"""For labels: as they are, per token, and after contextual or batch calibration. For choices, the
+first three are lm-eval's acc, acc_norm and acc_pmi."""
 METHODS: tuple[Method, ...] = get_args(Method)
 NORMALIZATION = "NFKC, lower case, single spaces, no closing punctuation, 1.0 as 1"
 
@@ -24,12 +29,22 @@ for does not exist."""
 class Item(Struct, frozen=True, kw_only=True, gc=False):
     index: int
     """Its place among the test rows, from 0."""
+    file_index: int | None = None
+    """Its place among all the file's rows, if the test rows are a sample."""
     row: Row
     gold: str
     predicted: str
     normalized_predicted: str | None = None
     calibrated_predicted: str | None = None
+    batch_predicted: str | None = None
     logprobs: dict[str, float] = {}
+    """Of each label or option; for the metric likelihood, of the gold answer."""
+    score: float | None = None
+    """From 0 to 1, by the task's metric, where there are no labels or choices."""
+    rotations: list[int] = []
+    """The place of the option that was chosen, with the options moved on by 0, 1, 2... places."""
+    answers: list[str] = []
+    """Each sample's answer, without thoughts or reasoning."""
     tie: bool = False
     output: str | None = None
     """What the model wrote, with any thoughts, before it was normalized."""
@@ -45,11 +60,26 @@ class Item(Struct, frozen=True, kw_only=True, gc=False):
     """Its exact prompt is the first `prompt_keep` characters of the run's, then this."""
 
     def answer(self, method: Method) -> str:
-        others = {"normalized": self.normalized_predicted, "calibrated": self.calibrated_predicted}
+        others = {
+            "normalized": self.normalized_predicted,
+            "calibrated": self.calibrated_predicted,
+            "batch": self.batch_predicted,
+        }
         return others.get(method) or self.predicted
 
+    def value(self, method: Method) -> float:
+        """What it adds to its run's score: 0 or 1, or between them for f1, chrf and bleu."""
+        return float(self.answer(method) == self.gold) if self.score is None else self.score
+
     def is_right(self, method: Method) -> bool:
-        return self.answer(method) == self.gold
+        return self.value(method) == 1
+
+    @property
+    def written(self) -> list[str]:
+        """`answers`, also for results that were saved without them."""
+        output = self.output or ""
+        was_opened = THINK.close in output and THINK.open not in output  # by the prompt
+        return self.answers or [split_thinking(output, was_opened)[1]]
 
 
 class Run(Struct, kw_only=True, tag_field="event", tag="run"):
@@ -68,7 +98,11 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
     shots: int
     seed: int
     order: int
+    format: int = 0
+    retrieve: Retrieval | None = None
     chat: bool
+    max_tokens: int = ANSWER_TOKENS
+    """The room that a generated answer had."""
     thinking: Thinking | None = None
     shot_rows: list[int]
     """The shots, as places in the rows that they were drawn from."""
@@ -81,6 +115,7 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
     accuracy: float = 0.0
     normalized_accuracy: float | None = None
     calibrated_accuracy: float | None = None
+    metrics: dict[str, float] = {}
     seconds: float = 0.0
     skipped: list[int] = []
     """The test rows that do not fit in the context even with no shots."""
@@ -91,7 +126,8 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
         return len(self.items) + len(self.skipped)
 
     def score(self, method: Method) -> float:
-        return sum(item.is_right(method) for item in self.items) / (len(self.items) or 1)
+        """The mean of its items' values."""
+        return sum(item.value(method) for item in self.items) / (len(self.items) or 1)
 
     def prompt_of(self, item: Item) -> str:
         return self.prompt[: item.prompt_keep] + item.prompt_rest
@@ -122,13 +158,32 @@ class Results(Struct):
         return last
 
     def tally(self) -> None:
-        """Bring each run's accuracies and titles up to date."""
+        """Bring each run's metrics and titles up to date."""
         for run, titles in zip(self.runs, titles_of(self.runs), strict=True):
             run.model_title, run.template_title = titles
             run.accuracy = run.score("raw")
             if run.template.labels:
+                _calibrate_batch(run)
+            if "normalized" in methods_of(run.template):
                 run.normalized_accuracy = run.score("normalized")
                 run.calibrated_accuracy = run.score("calibrated")
+            run.metrics = metrics.of_run(run)
+
+
+def methods_of(task: Task) -> tuple[Method, ...]:
+    return {"labels": METHODS, "choices": METHODS[:3]}.get(task.kind, METHODS[:1])
+
+
+def _calibrate_batch(run: Run) -> None:
+    """Zhou et al. 2023: take from each label's log-probability its mean over the test rows."""
+    words = list(run.template.labels.values())
+    if not run.items or not all(item.logprobs for item in run.items):
+        return
+    bias = {word: statistics.fmean(item.logprobs[word] for item in run.items) for word in words}
+    for at, item in enumerate(run.items):
+        scores = [item.logprobs[word] - bias[word] for word in words]
+        if (best := words[scores.index(max(scores))]) != item.batch_predicted:
+            run.items[at] = structs.replace(item, batch_predicted=best)
 
 
 def titles_of(runs: Sequence[Run]) -> list[tuple[str, str]]:

@@ -1,8 +1,6 @@
-"""The probabilities of whole labels, and the form in which generated answers are matched."""
+"""The probabilities of whole labels."""
 
 import math
-import re
-import unicodedata
 from collections.abc import Sequence
 
 from lmtui.decoding.runner import Runner
@@ -22,9 +20,3 @@ def mean_shares(logprobs: Sequence[Sequence[float]]) -> list[float]:
     top = max(map(max, logprobs))
     totals = [sum(math.exp(v - top) for v in label) for label in zip(*logprobs, strict=True)]
     return shares([math.log(max(total, 1e-300)) for total in totals])
-
-
-def normalize(answer: str) -> str:
-    """The form in which answers are matched: see NORMALIZATION in `results`."""
-    words = unicodedata.normalize("NFKC", answer).casefold().split()
-    return re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(words).rstrip(".!?,;: "))

@@ -8,13 +8,16 @@ from msgspec import Struct, structs
 
 from lmtui import paths
 from lmtui.errors import LmtuiError, check_keys, did_you_mean, shortened
-from lmtui.fewshot.data import as_row, as_text, read_rows
+from lmtui.fewshot.data import read_rows
 from lmtui.files import STDIN, plain_key, read_toml, user_path
-from lmtui.prompts.task import Task
+from lmtui.prompts.fields import as_row, as_text
+from lmtui.prompts.task import FILE_KEYS, METRICS, Task
 
 BUILT_IN = Path(__file__).with_name("templates")
-DATA_KEYS = ("train", "test")
-KEYS = ("description", "instruction", "example", "answer", "separator", *DATA_KEYS, "columns")
+KEYS = (
+    *("description", "instruction", "example", "answer", "separator", "choices", "letters"),
+    *("metric", "extract", "reasoning", "extractive", *FILE_KEYS, "columns"),
+)
 """Those that stand above the tables, in the order in which they are written."""
 OFF = "switched_off"
 """The key that marks a shot which the file keeps and no prompt uses."""
@@ -100,11 +103,10 @@ def from_table(table: dict[str, Any], path: Path) -> WholeTask:
     if isinstance(columns := table.get("columns"), str):
         own["columns"] = columns.split(",")
     task = msgspec.convert(table | own | {"labels": words, "examples": []}, Task)
-    files = {key: data_path(name, path) for key in DATA_KEYS if (name := getattr(task, key))}
-    shots, off = [], set()
-    for at, example in enumerate(examples):
-        row = as_row(example)
-        shots.append(task.checked(row, f"Example {at + 1}"))
+    files = {key: data_path(name, path) for key in FILE_KEYS if (name := getattr(task, key))}
+    rows, off = list(map(as_row, examples)), set()
+    shots = task.checked_rows((f"Example {at}", row) for at, row in enumerate(rows, 1))
+    for at, row in enumerate(rows):
         if row.get(OFF, "false").lower() not in ("true", "false"):
             raise LmtuiError(f"Example {at + 1} has {OFF} = '{row[OFF]}'. Write true or false.")
         if row.get(OFF, "").lower() == "true":
@@ -114,8 +116,8 @@ def from_table(table: dict[str, Any], path: Path) -> WholeTask:
 
 def _is_misplaced(key: str, value: object) -> bool:
     """Whether an entry of [labels] is one of the task's own keys, and not a label of that name."""
-    if key in DATA_KEYS:
+    if key in FILE_KEYS:
         return "." in as_text(value)
     if key == "columns":
         return isinstance(value, list)
-    return key in ("separator", "instruction")
+    return key in ("separator", "instruction") or (key == "metric" and value in METRICS)

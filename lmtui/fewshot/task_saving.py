@@ -12,11 +12,11 @@ from msgspec import structs
 from tomlkit.exceptions import TOMLKitError
 
 from lmtui.errors import LmtuiError
-from lmtui.fewshot.data import as_row, as_text
-from lmtui.fewshot.task_file import DATA_KEYS, KEYS, OFF, WholeTask, data_path, from_table
+from lmtui.fewshot.task_file import KEYS, OFF, WholeTask, data_path, from_table
 from lmtui.fewshot.task_layout import Sections, join, split
 from lmtui.files import plain_key, user_path, write_text
-from lmtui.prompts.task import Row, Task
+from lmtui.prompts.fields import as_row, as_text
+from lmtui.prompts.task import FILE_KEYS, Row, Task
 
 Table = MutableMapping[str, Any]
 _DEFAULTS = {field.name: field.default for field in structs.fields(Task)}
@@ -42,7 +42,7 @@ def _reads_as(text: str, whole: WholeTask, path: Path) -> bool:
         found = from_table(_plain(tomllib.loads(text)), path)
     except (LmtuiError, ValueError):
         return False
-    files = {key: str(Path(name).resolve()) for key in DATA_KEYS if (name := getattr(task, key))}
+    files = {key: str(Path(name).resolve()) for key in FILE_KEYS if (name := getattr(task, key))}
     wanted = WholeTask(structs.replace(task, name=path.stem, **files), whole.off)
     return found == wanted and list(found.task.labels) == list(task.labels)
 
@@ -63,13 +63,13 @@ def _set_keys(head: tomlkit.TOMLDocument, task: Task, path: Path) -> None:
     written = _plain(head.unwrap())
     for key in KEYS:
         value, before = getattr(task, key), written.get(key, _DEFAULTS[key])
-        if key in DATA_KEYS and before:
+        if key in FILE_KEYS and before:
             before = data_path(str(before), path)
         if value == (tuple(before) if isinstance(before, list) else before):
             continue
         if value in (None, ()):
             del head[_spelling(head, key)]
-        elif key in DATA_KEYS:
+        elif key in FILE_KEYS:
             _set(head, key, os.path.relpath(Path(value).resolve(), path.parent.resolve()))
         else:
             _set(head, key, value)

@@ -96,7 +96,7 @@ def opening(task: Task | None, shots: Sequence[Row], system: str = "") -> list[M
     messages = [Message("system", system)] if system else []
     for row in shots:
         assert task is not None
-        messages += [Message("user", task.query(row)), Message("assistant", task.word(row))]
+        messages += [Message("user", task.query(row)), Message("assistant", task.response(row))]
     return messages
 
 
@@ -124,7 +124,8 @@ def encode_chat(
 def stop_strings(task: Task) -> tuple[str, ...]:
     """What ends an answer in a raw prompt. If no shot's answer has two lines, a line's end does."""
     ending = task.ending
-    if "\n" in ending and not any("\n" in task.word(row) for row in task.examples):
+    responses = [task.lead_in, *map(task.response, task.examples)]
+    if "\n" in ending and not any("\n" in response for response in responses):
         return (ending[: ending.index("\n") + 1],)
     return (ending,) if ending else ()
 

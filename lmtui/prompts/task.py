@@ -1,21 +1,27 @@
 """A task: a prompt template in Write, and an experiment in Few-shot."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 from msgspec import Struct, structs
 
-from lmtui.errors import LmtuiError, did_you_mean
+from lmtui.errors import LmtuiError, check_keys, did_you_mean
 from lmtui.files import plain_key
+from lmtui.prompts import choices as multiple_choice
+from lmtui.prompts.choices import LISTING, Choices, choice_fields, option_texts
+from lmtui.prompts.fields import FIELD, as_text, fields_of, fill, look_up, right_answers, split_at
+from lmtui.prompts.fields import Row as Row
 
-Row = dict[str, str]
-"""One example. Its keys are field names in their plain form."""
-
-_FIELD = re.compile(r"""\{\{|\}\}|\{([^{}\n:"']*\w[^{}\n:"']*)\}""")
+Kind = Literal["labels", "choices", "likelihood", "text"]
+"""What is scored: fixed labels, each row's options, the gold answer, or what the model writes."""
+Metric = Literal["exact", "contains", "number", "f1", "chrf", "bleu", "likelihood"]
+METRICS: tuple[Metric, ...] = get_args(Metric)
+FILE_KEYS = ("train", "test", "train_labels", "test_labels")
 
 
 class Task(Struct, frozen=True, kw_only=True, eq=False):
@@ -32,19 +38,37 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
     name: str = "task"
     columns: tuple[str, ...] = ()
     """The names of the data's columns, for a file with no header."""
+    choices: Choices = ()
+    """Each row's own options: a pattern for each, or one field that holds a list."""
+    letters: bool = False
+    """Whether the model answers with an option's letter, and not with its text."""
+    metric: str | None = None
+    """One of METRICS, for a task with no labels or choices. By default, exact."""
+    extract: str | None = None
+    """A regular expression that finds the answer in the model's text, and in the gold one."""
+    reasoning: str | None = None
+    """A field that the shots show and the model writes, before the answer."""
+    extractive: bool = False
+    """Whether the answer is meant to be found in the query."""
+    train_labels: str | None = None
+    test_labels: str | None = None
+    """Files with one answer a line, for data that has none."""
     source: str | None = None
     """The file that it was read from. Tasks that differ only in this are equal."""
 
     def __post_init__(self) -> None:
         self._take_python_values()
-        fields = [plain_key(match[1]) for match in _FIELD.finditer(self.example) if match[1]]
+        fields = fields_of(self.example)
         if self.answer_key not in fields:
             advice = did_you_mean(self.answer, fields) if fields else "Put fields in braces."
             raise LmtuiError(f"The example has no field {{{self.answer}}} for the answer. {advice}")
+        self._check_reasoning()
         if not self.inputs:
             raise LmtuiError(f"The example needs a field before {{{self.answer}}}, for the input.")
         if len(self.labels) == 1 or not all(word.strip() for word in self.labels.values()):
             raise LmtuiError("Give at least two labels, each with a word, or give none.")
+        self._check_choices()
+        self._check_metric()
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Task):
@@ -68,56 +92,164 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
             raise LmtuiError("Give examples as a list, with {field: value} for each.")
         if isinstance(columns, str):
             columns = columns.split(",")
-        values = {
-            "labels": {str(label): str(word) for label, word in labels.items()},
-            "examples": [_as_row(row) for row in examples],
+        labels = {str(label): str(word) for label, word in labels.items()}
+        choices = _as_choices(self.choices)
+        if not choices and any(map(fields_of, labels.values())):  # words such as "{choice0}"
+            labels, choices = {}, labels
+        values: dict[str, Any] = {
+            "labels": labels,
+            "choices": choices,
+            "examples": [_as_shot(row, self.answer_key) for row in examples],
             "columns": tuple(str(name).strip() for name in columns),
-            "train": os.fspath(self.train) if self.train else None,
-            "test": os.fspath(self.test) if self.test else None,
         }
+        for name in FILE_KEYS:
+            values[name] = os.fspath(path) if (path := getattr(self, name)) else None
+        for name in ("metric", "extract", "reasoning"):
+            if not isinstance(value := getattr(self, name) or None, str | None):
+                raise LmtuiError(f"A task's {name} must be text, not {value!r}.")
+            values[name] = value
         for name, value in values.items():
             structs.force_setattr(self, name, value)
+
+    def _check_reasoning(self) -> None:
+        if not self.reasoning:
+            return
+        before = fields_of(split_at(self.example, self.answer_key)[0])
+        if before[-1:] != [self.reasoning_key] or not self.lead_in.strip():
+            raise LmtuiError(
+                f"The example must have {{{self.reasoning}}} as the last field before the answer, "
+                f"with words between them: {{{self.reasoning}}} The answer is {{{self.answer}}}."
+            )
+
+    def _check_choices(self) -> None:
+        if not self.choices:
+            if self.letters:
+                raise LmtuiError("letters = true needs choices.")
+            return
+        if self.labels:
+            raise LmtuiError("Give labels or choices, not both. For A, B and C: letters = true.")
+        own = choice_fields(self.choices)
+        if not own or (len(self.choices) < 2 and not isinstance(self.choices, str)):
+            raise LmtuiError(
+                'Give choices as ["{first}", "{second}"], or as the field that holds their list.'
+            )
+        if self.answer_key in own:
+            raise LmtuiError(f"'{self.answer}' is the answer, so it cannot be among the choices.")
+        shown = fields_of(self._parts[0])
+        if self.letters and not any(name.startswith((LISTING, *own)) for name in shown):
+            raise LmtuiError(f"With letters, the example must show the options: add {{{LISTING}}}.")
+
+    def _check_metric(self) -> None:
+        if self.metric:
+            check_keys("The task", [self.metric], METRICS, "metric")
+        if (self.metric or self.extract) and (self.labels or self.choices):
+            raise LmtuiError(
+                "metric and extract are for a task with no labels or choices. Those are scored "
+                "by their probabilities, and get all of their metrics."
+            )
+        if self.kind == "likelihood" and (self.extract or self.reasoning):
+            raise LmtuiError("The metric likelihood has no text to extract from or reason in.")
+        try:
+            re.compile(self.extract or "")
+        except (re.error, RecursionError, OverflowError) as error:
+            raise LmtuiError(f"extract is not a regular expression: {error}.") from None
+
+    @property
+    def kind(self) -> Kind:
+        if self.labels:
+            return "labels"
+        if self.choices:
+            return "choices"
+        return "likelihood" if self.metric == "likelihood" else "text"
 
     @property
     def answer_key(self) -> str:
         return plain_key(self.answer)
 
     @property
+    def reasoning_key(self) -> str | None:
+        return plain_key(self.reasoning) if self.reasoning else None
+
+    @property
     def inputs(self) -> list[str]:
-        """The fields of a query."""
-        matches = _FIELD.finditer(self._parts[0])
-        return list(dict.fromkeys(plain_key(match[1]) for match in matches if match[1]))
+        """The fields of a query, and of its options."""
+        return self._data_fields(self._parts[0])
 
     @property
     def fields(self) -> list[str]:
-        matches = _FIELD.finditer(self.example)
-        return list(dict.fromkeys(plain_key(match[1]) for match in matches if match[1]))
+        return self._data_fields(self.example)
 
     @property
     def gap(self) -> str:
-        """The spaces just before the answer's field, which belong to the answer."""
+        """The spaces just before the model's response, which belong to it."""
         return self._parts[1]
+
+    @property
+    def lead_in(self) -> str:
+        """What stands between the reasoning and the answer, with its spaces."""
+        if not self.reasoning_key:
+            return ""
+        between, spaces, _ = split_at(self._parts[2], self.answer_key)
+        return fill(between, {}) + spaces
 
     @property
     def ending(self) -> str:
         """What follows an answer in a raw prompt, as far as it is the same for every example."""
-        after = self._parts[2]
-        field = next((match for match in _FIELD.finditer(after) if match[1]), None)
+        after = self._after_answer
+        field = next((match for match in FIELD.finditer(after) if match[1]), None)
         if field:
-            return _fill(after[: field.start()], {})
-        return _fill(after, {}) + self.separator
+            return fill(after[: field.start()], {})
+        return fill(after, {}) + self.separator
+
+    @property
+    def can_rotate(self) -> bool:
+        return bool(self.choices) and multiple_choice.can_rotate(self.choices, self._parts[0])
 
     def query(self, row: Mapping[str, str]) -> str:
-        return _fill(self._parts[0], row)
+        return fill(self._parts[0], self._with_listing(row))
+
+    def options(self, row: Mapping[str, str]) -> list[str]:
+        """The words among which the model chooses. A task whose answer is written has none."""
+        if not self.choices:
+            return list(self.labels.values())
+        texts = option_texts(self.choices, row)
+        return list(map(multiple_choice.letter, range(len(texts)))) if self.letters else texts
+
+    def stored_values(self, row: Mapping[str, str]) -> list[str]:
+        """For each of the options, the answer that names it."""
+        if self.choices:
+            return multiple_choice.stored_values(self.choices, row)
+        return list(self.labels)
+
+    def gold_place(self, row: Mapping[str, str]) -> int:
+        """Among the options."""
+        return self.stored_values(row).index(row[self.answer_key])
 
     def word(self, row: Mapping[str, str]) -> str:
         """The answer of a row, as the model should write it."""
+        if self.choices:
+            return self.options(row)[self.gold_place(row)]
         value = row[self.answer_key]
         return self.labels[value] if self.labels else value
 
+    def right_answers(self, row: Mapping[str, str]) -> list[str]:
+        """The word, and any others that the data accepts."""
+        word = self.word(row)
+        listed: list[str] = json.loads(row.get(self._list_key, "[]"))
+        return listed if word in listed else [word]  # an answer that was edited stands alone
+
+    def response(self, row: Mapping[str, str]) -> str:
+        """All that the model should write: any reasoning, and the answer."""
+        if not self.reasoning_key:
+            return self.word(row)
+        return row.get(self.reasoning_key, "") + self.lead_in + self.word(row)
+
     def shot(self, row: Mapping[str, str]) -> str:
-        worded = {**row, self.answer_key: self.word(row)}
-        return self.query(row) + self.gap + self.word(row) + _fill(self._parts[2], worded)
+        worded = {**self._with_listing(row), self.answer_key: self.word(row)}
+        return self.query(row) + self.gap + self.response(row) + fill(self._after_answer, worded)
+
+    def rotated(self, row: Row, steps: int) -> Row:
+        return multiple_choice.rotated(self.choices, self.answer_key, row, steps)
 
     def label_of(self, value: str) -> str | None:
         """The stored value that `value` stands for: itself, 1.0 for 1, any case, or its word."""
@@ -131,14 +263,36 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
         return None
 
     def checked(self, row: Mapping[str, str], where: str) -> Row:
-        """The fields of a row that this task uses, with its label in the stored form."""
-        for field in self.fields:
-            if field not in row:
+        """The fields of a row that this task uses, with its answer in the stored form."""
+        return self.checked_rows([(where, row)])[0]
+
+    def checked_rows(self, rows: Iterable[tuple[str, Mapping[str, str]]]) -> list[Row]:
+        """The same for all the rows of one file, each given with its place."""
+        fields = self.fields
+        if not self.choices:
+            return [self._checked(row, fields, where) for where, row in rows]
+        picked = [(where, self._checked(row, fields, where)) for where, row in rows]
+        return multiple_choice.with_answers(self.choices, self.answer_key, picked)
+
+    def _checked(self, row: Mapping[str, str], fields: list[str], where: str) -> Row:
+        result: Row = {}
+        answers: list[str] = []
+        for field in fields:
+            found = look_up(row, field)
+            if found is None and field != self.reasoning_key:  # only a shot needs its reasoning
                 raise LmtuiError(
                     f"{where} has no '{field}'. It has: {', '.join(row) or 'nothing'}."
                 )
-        result = {field: row[field] for field in self.fields}
-        value = result[self.answer_key]
+            result[field] = str(found or "")
+            if field == self.answer_key:
+                answers = right_answers(found or "")
+        value = result[self.answer_key] = answers[0]
+        if len(answers) > 1:
+            if self.labels or self.choices:
+                raise LmtuiError(f"{where} has several answers, and one option must be right.")
+            result[self._list_key] = json.dumps(answers, ensure_ascii=False)
+        elif self._list_key in row:
+            result[self._list_key] = str(row[self._list_key])
         if not value:
             raise LmtuiError(
                 f"{where} has an empty '{self.answer}'. Fill it in, or remove the row."
@@ -167,26 +321,56 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
 
     def with_checked_examples(self) -> Self:
         """For a task that a script made: those from files are checked as they are read."""
-        numbered = enumerate(self.examples, 1)
-        return self.with_examples([self.checked(row, f"Example {at}") for at, row in numbered])
+        numbered = ((f"Example {at}", row) for at, row in enumerate(self.examples, 1))
+        return self.with_examples(self.checked_rows(numbered))
 
     @property
     def _parts(self) -> tuple[str, str, str]:
-        """The pattern before the answer's field, the spaces just before it, and what follows it."""
-        matches = (match for match in _FIELD.finditer(self.example) if match[1])
-        field = next(match for match in matches if plain_key(match[1]) == self.answer_key)
-        before = self.example[: field.start()]
-        query = before.rstrip(" ")
-        return query, before[len(query) :], self.example[field.end() :]
+        """The pattern before the model's response, the spaces just before it, and what follows."""
+        return split_at(self.example, self.reasoning_key or self.answer_key)
+
+    @property
+    def _after_answer(self) -> str:
+        return split_at(self.example, self.answer_key)[2]
+
+    @property
+    def _list_key(self) -> str:
+        """Where a checked row keeps all its right answers, if it has several."""
+        return f"{self.answer_key}[]"
+
+    def _data_fields(self, pattern: str) -> list[str]:
+        if not self.choices:
+            return fields_of(pattern)
+        shown = [field for field in fields_of(pattern) if field != LISTING]
+        return list(dict.fromkeys([*shown, *choice_fields(self.choices)]))
+
+    def _with_listing(self, row: Mapping[str, str]) -> Mapping[str, str]:
+        if not self.choices:
+            return row
+        listing = multiple_choice.listing(option_texts(self.choices, row))
+        if isinstance(self.choices, str):
+            return {**row, LISTING: listing, plain_key(self.choices): listing}
+        return {**row, LISTING: listing}
 
 
-def _as_row(row: Mapping[Any, Any]) -> Row:
-    return {plain_key(str(key)): "" if value is None else str(value) for key, value in row.items()}
+def _as_choices(value: Any) -> Choices:
+    if isinstance(value, str):
+        return value.strip("{} ") or ()
+    if isinstance(value, Mapping):
+        return {str(key): str(pattern) for key, pattern in value.items()} or ()
+    if value is not None and not isinstance(value, Iterable):
+        raise LmtuiError("Give choices as a list of patterns, or as the field that holds a list.")
+    return tuple(map(str, value or ()))
 
 
-def _fill(pattern: str, row: Mapping[str, str]) -> str:
-    """In one pass, so that braces in the data stay data."""
-    return _FIELD.sub(lambda match: row[plain_key(match[1])] if match[1] else match[0][0], pattern)
+def _as_shot(row: Mapping[Any, Any], answer: str) -> Row:
+    shot = {}
+    for key, value in row.items():
+        field = plain_key(str(key))
+        if isinstance(value, list | tuple | dict):
+            value = right_answers(as_text(value))[0] if field == answer else as_text(value)
+        shot[field] = "" if value is None else str(value)
+    return shot
 
 
 def _same(first: str, second: str) -> bool:

@@ -12,7 +12,7 @@ HASHES = {"test": "", "shots": ""}
 
 
 def saved_parts(design, model, hashes=HASHES, thinking=None):
-    return len(Checkpoint(design, model, hashes).parts(0, thinking))
+    return len(Checkpoint(design, model, hashes).parts(0, thinking, 32))
 
 
 @pytest.fixture

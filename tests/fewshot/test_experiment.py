@@ -110,7 +110,7 @@ def test_a_data_file_with_its_columns_named(model):
     [
         ({"shot": 2}, "Did you mean 'shots'"),
         ({"shots": 1.5}, "whole number"),
-        ({"seeds": [0, 1]}, "whole number"),
+        ({"seeds": [0, 1.5]}, "whole number"),
         ({"max_tokens": 10**30}, "too large"),
         ({"max_tokens": 10**6}, "No test row fits"),
         ({"thinking": "no"}, "True or False"),

@@ -83,4 +83,4 @@ def test_of_labels_that_tie_the_first_is_taken():
     [("lima", " Lima. \n", True), ("7.0", "7", True), ("7.05", "7", False), ("70", "7", False)],
 )
 def test_the_form_in_which_answers_are_matched(gold, answer, correct):
-    assert grade_text(reviews(labels={}), {"text": "?", "label": gold}, answer).correct == correct
+    assert grade_text(reviews(labels={}), {"text": "?", "label": gold}, [answer]).correct == correct

@@ -43,6 +43,9 @@ class TensorRows(Rows):
     def logprobs(self, places: Sequence[int], tokens: Sequence[int]) -> list[float]:
         return list(self._normalized[list(places), list(tokens)].tolist())
 
+    def argmax(self) -> list[int]:
+        return list(self.tensor.max(1).indices.tolist())
+
     def summary(self, places: Sequence[int], tokens: Sequence[int], top: int) -> Summary:
         rows = self._normalized[list(places)]
         own = rows.gather(1, torch.tensor(tokens, device=rows.device)[:, None])
