@@ -1,7 +1,6 @@
 """A session in other formats. JSON holds every branch; the others hold the current one."""
 
 import math
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -68,19 +67,29 @@ def _text(branch: Branch) -> str:
 
 
 def _markdown(branch: Branch) -> str:
-    """Each text is fenced, so that no viewer takes any of it for HTML, a link or an image."""
+    """An answer keeps its formatting. Raw text and attached files are fenced."""
+    from lmtui.sessions.inert_markdown import escaped, fenced, inert
 
-    def escaped(line: str) -> str:
-        return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(prose(line).split()))
+    def one_line(text: str) -> str:
+        return escaped(" ".join(prose(text).split()))
 
-    parts = [f"# {escaped(branch.session.title)}"]
+    parts = [f"# {one_line(branch.session.title)}"]
     for speaker, passages, note in _blocks(branch):
         if note:
             parts.append(f"*{note}.*")
-        text = _text_of(passages)
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-        parts += [f"**{escaped(speaker)}**", f"{fence}text\n{text}\n{fence}"]
-    return "\n\n".join(parts) + "\n"
+        parts.append(f"**{one_line(speaker)}**")
+        turn, text, done = passages[0].turn, "".join(each.text for each in passages), 0
+        if not turn.chat:
+            parts.append(fenced(prose(text)))
+            continue
+        for file in (each for each in turn.attachments if each.start < each.end):
+            parts += [
+                inert(prose(text[done : file.start])),
+                fenced(prose(text[file.start : file.end])),
+            ]
+            done = file.end
+        parts.append(inert(prose(text[done:])))
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _json(branch: Branch) -> str:

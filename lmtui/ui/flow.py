@@ -1,103 +1,323 @@
-"""Tokens wrapped into rows. Adding or removing some costs only those, however long the text."""
+"""Tokens as running text. Only the lines that are looked at are rendered and wrapped."""
 
-import re
-from bisect import bisect_left
-from collections.abc import Callable
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from typing import NamedTuple
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 
 from lmtui.text.visible import prose
 from lmtui.views.lines import Line
+from lmtui.views.markdown import CodeBlock, Document
+from lmtui.views.runs import Styled, Wrapped, inserted, ornament, verbatim
 
-_ATOMS = re.compile(r"\n| *[^ \n]+| +")
-_Part = tuple[int, str]
-"""A token's index, and as much of its text as lies on one row."""
+_KEPT_LINES = 400
+_NOTE = "warn italic"
+
+
+class Kind(Enum):
+    PLAIN = auto()
+    MARKDOWN = auto()
+    FOLDED = auto()
+    """A token with no text, which the cursor steps over."""
+
+
+class Position(NamedTuple):
+    """A line of the source, and one of the rows that it wraps into."""
+
+    line: int
+    row: int
+
+
+START = Position(0, 0)
+
+
+class _Part(NamedTuple):
+    token: int | None
+    text: str
+    style: str
 
 
 class Flow:
     def __init__(self) -> None:
         self.texts: list[str] = []
-        self.rows: list[list[_Part]] = [[]]
-        self._width = 80
-        self._used = 0
+        self.kinds: list[Kind] = []
+        self._starts = [0]
+        """The offset of each token in the whole text, and then the text's length."""
+        self._lines = [0]
+        """The offset of each line."""
+        self._notes: dict[int, str] = {}
+        self._width, self._is_raw = 80, False
+        self._document = Document(self._markdown_of)
+        self._wrapped: dict[int, Wrapped] = {}
+        self._outgrown: dict[int, Wrapped] = {}
+        self._parts: dict[int, dict[int, list[_Part]]] = {}
+        self._changed_from: int | None = None
+        self._revealed: int | None = None
 
-    def append(self, text: str) -> None:
-        index = len(self.texts)
+    def append(self, text: str, kind: Kind = Kind.PLAIN, note: str = "") -> None:
+        """A note is shown before the token, and is no part of the text."""
+        if self._changed_from is None:
+            self._changed_from = len(self._lines) - 1
+        if note:
+            self._notes[len(self.texts)] = note
+        start = self._starts[-1]
         self.texts.append(text)
-        for atom in _ATOMS.findall(prose(text).replace("\t", "    ")) or [""]:
-            if atom == "\n":
-                self.rows[-1].append((index, ""))
-                self._break([])
-            else:
-                may_be_too_wide = 2 * len(atom) > self._width  # a character takes up to two cells
-                for part in chop_cells(atom, self._width) if may_be_too_wide else [atom]:
-                    self._place(index, part)
+        self.kinds.append(kind)
+        self._starts.append(start + len(text))
+        if "\n" in text:
+            self._lines += [start + at + 1 for at, char in enumerate(text) if char == "\n"]
 
     def truncate(self, length: int) -> None:
         if length >= len(self.texts):
             return
-        row = self.row_of(length)
-        self.rows[row:] = [[part for part in self.rows[row] if part[0] < length]]
-        self._used = sum(cell_len(text) for _, text in self.rows[-1])
-        del self.texts[length:]
+        line = self.line_of(length)
+        del self.texts[length:], self.kinds[length:], self._starts[length + 1 :]
+        del self._lines[line + 1 :]
+        self._notes = {index: note for index, note in self._notes.items() if index < length}
+        if self._changed_from is None or line < self._changed_from:
+            self._changed_from = line
 
     def resize(self, width: int) -> None:
         if width > 4 and width - 1 != self._width:
-            texts, self._width = self.texts, width - 1  # a cursor on a line's end needs a cell
-            self.texts, self.rows, self._used = [], [[]], 0
-            for text in texts:
-                self.append(text)
+            self._width = width - 1  # a cursor on a line's end needs a cell
+            self._forget_from(0)
 
-    def row_of(self, index: int) -> int:
-        row = bisect_left(self.rows, index, key=lambda row: row[-1][0] if row else len(self.texts))
-        return min(row, len(self.rows) - 1)
+    @property
+    def raw(self) -> bool:
+        """Whether Markdown is shown as the model wrote it."""
+        return self._is_raw
 
-    def index_at(self, row: int, column: int) -> int | None:
+    @raw.setter
+    def raw(self, is_raw: bool) -> None:
+        self._is_raw = is_raw
+        self._forget_from(0)
+
+    def reveal(self, index: int | None) -> None:
+        """Show a token's line as it was written, if rendering hides any of that token."""
+        if self._revealed is not None:
+            self._forget(self._revealed)
+            self._revealed = None
+        if index is None or index >= len(self.texts):
+            return
+        line = self.line_of(index)
+        wrapped, offset = self._wrap(line), self._starts[index] - self._lines[line]
+        text = self.texts[index].partition("\n")[0]
+        if any(wrapped.find(offset + at) is None for at, c in enumerate(text) if c != " "):
+            self._forget(line)
+            self._revealed = line
+
+    @property
+    def end(self) -> Position:
+        line = len(self._lines) - 1
+        return Position(line, len(self._wrap(line).rows) - 1)
+
+    def line_of(self, index: int) -> int:
+        return bisect_right(self._lines, self._starts[min(index, len(self.texts))]) - 1
+
+    def position_of(self, index: int) -> Position:
+        index = min(index, len(self.texts) - 1)
+        line = self.line_of(index)
+        wrapped, offset = self._wrap(line), self._starts[index] - self._lines[line]
+        text = self.texts[index].partition("\n")[0]
+        if text.strip():
+            offset += len(text) - len(text.lstrip())
+        found = wrapped.find(offset)
+        return Position(line, wrapped.row_at(len(wrapped.text) if found is None else found))
+
+    def step(self, start: Position, rows: int) -> Position:
+        """Some rows further on, or back for a negative number, but within the text."""
+        if start.line >= len(self._lines):
+            start = self.end
+        line = start.line
+        row = min(start.row, len(self._wrap(line).rows) - 1) + rows
+        while row < 0 and line > 0:
+            line -= 1
+            row += len(self._wrap(line).rows)
+        while row >= (count := len(self._wrap(line).rows)) and line + 1 < len(self._lines):
+            line, row = line + 1, row - count
+        return Position(line, max(0, min(row, count - 1)))
+
+    def positions(self, start: Position = START) -> Iterator[Position]:
+        for line in range(start.line, len(self._lines)):
+            first = start.row if line == start.line else 0
+            yield from (Position(line, row) for row in range(first, len(self._wrap(line).rows)))
+
+    def rows_before(self, position: Position) -> float:
+        """An estimate for the scrollbar, which needs nothing to be wrapped."""
+        return position.line + self._lines[position.line] / self._width + position.row
+
+    def position_after(self, rows: float) -> Position:
+        """The inverse of `rows_before`."""
+        lines = range(len(self._lines))
+        line = max(bisect_right(lines, rows, key=lambda n: self.rows_before(Position(n, 0))) - 1, 0)
+        return self.step(Position(line, 0), int(rows - self.rows_before(Position(line, 0))))
+
+    def index_at(self, position: Position, column: int) -> int | None:
         found = None
-        for index, text in self.rows[row] if 0 <= row < len(self.rows) else ():
-            found = index
-            if (column := column - cell_len(text)) < 0:
+        for token, text, _ in self._row(position):
+            found = found if token is None else token
+            if (column := column - cell_len(text)) < 0 and found is not None:
                 break
         return found
 
+    def beside(self, index: int, step: int) -> int:
+        """The next token that is not folded away, or the one before for a step of -1."""
+        onward = range(index + step, len(self.texts) if step > 0 else -1, step)
+        return next((at for at in onward if self.kinds[at] is not Kind.FOLDED), index)
+
     def above(self, index: int, rows: int) -> int:
         """The token in the same column, some rows up; or down, for a negative number."""
-        row = self.row_of(index)
-        column = sum(cell_len(text) for each, text in self.rows[row] if each < index)
-        targets = range(row - rows, -1, -1) if rows > 0 else range(row - rows, len(self.rows))
-        for target in targets:
+        position, column = self.position_of(index), 0
+        for token, text, _ in self._row(position):
+            if token is not None and token >= index:
+                break
+            column += cell_len(text)
+        target = self.step(position, -rows)
+        while target != position:
             found = self.index_at(target, column)
             if found is not None and found != index:
                 return found
-        return 0 if rows > 0 else len(self.texts) - 1
+            position, target = target, self.step(target, -1 if rows > 0 else 1)
+        return 0 if rows > 0 else self.beside(len(self.texts), -1)
 
-    def line(self, row: int, role: Callable[[int], str], cursor: int | None) -> Line:
-        line = []
-        for index, text in self.rows[row]:
-            if index == cursor:
-                stand_in = "↵" if "\n" in self.texts[index] else "·"
-                line.append((text or stand_in, "cursor"))
+    def line(self, position: Position, role: Callable[[int], str], cursor: int | None) -> Line:
+        """A row. A token's role is laid over its Markdown style, so that doubt always shows."""
+        parts, line = self._row(position), []
+        for token, text, style in parts:
+            if token is None:
+                line.append((text, style))
+            elif token == cursor:
+                line.append((text, "cursor"))
             else:
-                line.append((text, role(index)))
+                under = "tile" if self._is_raw and token % 2 else style
+                line.append((text, f"{under} {role(token)}".strip()))
+        if cursor is not None and self._lacks(cursor, position):
+            before = [at for at, part in enumerate(parts, 1) if (part.token or 0) < cursor]
+            stand_in = "↵" if "\n" in self.texts[cursor] else "·"
+            line.insert(max(before, default=0), (stand_in, "cursor"))
         return line
 
-    def _place(self, index: int, text: str) -> None:
-        size = cell_len(text)
-        if self._used + size > self._width:
-            row = self.rows[-1]
-            start = len(row)
-            if text[0] != " ":  # the word began in earlier tokens, which move down with it
-                spaced = (at for at in range(len(row) - 1, 0, -1) if row[at][1].startswith(" "))
-                start = next(spaced, start)
-            word = [*row[start:], (index, text)]
-            if sum(cell_len(each) for _, each in word) > self._width:
-                start, word = len(row), word[-1:]
-            del row[start:]
-            self._break([(word[0][0], word[0][1].removeprefix(" ")), *word[1:]])
-        else:
-            self.rows[-1].append((index, text))
-            self._used += size
+    def extent(self, position: Position) -> tuple[int, int]:
+        """How many characters of margin a row has, and where it starts in its line's text."""
+        wrapped = self._wrap(position.line)
+        row = wrapped.rows[position.row]
+        return len(wrapped.gutter) + row.indent, row.start
 
-    def _break(self, parts: list[_Part]) -> None:
-        self.rows.append(parts)
-        self._used = sum(cell_len(text) for _, text in parts)
+    def text_between(self, start: tuple[int, int], end: tuple[int, int] | None) -> str:
+        """What is shown, unwrapped. Each end is a line, and an offset in its shown text."""
+        texts, last = [], len(self._lines) - 1
+        for line in range(start[0], min(end[0], last) + 1 if end else last + 1):
+            wrapped, source = self._wrap(line), self._source_of(line)
+            first = start[1] if line == start[0] else 0
+            stop = end[1] if end and line == end[0] else len(wrapped.text)
+            runs = (run for run in wrapped.between(first, stop) if run.style != _NOTE)
+            texts.append("".join("\t" if source[r.start : r.end] == "\t" else r.text for r in runs))
+        return "\n".join(texts)
+
+    def code_blocks(self) -> list[CodeBlock]:
+        self._catch_up()
+        blocks = self._document.code_blocks(len(self._lines))
+        return [block._replace(text=prose(block.text)) for block in blocks if block.text.strip()]
+
+    def _lacks(self, index: int, position: Position) -> bool:
+        """Whether a token belongs on a row, and has no text there."""
+        if index >= len(self.texts) or self.line_of(index) != position.line:
+            return False
+        is_drawn = any(part.token == index for part in self._row(position))
+        return not is_drawn and self.position_of(index) == position
+
+    def _span_of(self, line: int) -> tuple[int, int]:
+        is_last = line + 1 == len(self._lines)
+        return self._lines[line], self._starts[-1] if is_last else self._lines[line + 1] - 1
+
+    def _token_at(self, offset: int) -> int:
+        return min(bisect_right(self._starts, offset), len(self.texts)) - 1
+
+    def _text(self, start: int, end: int) -> str:
+        if start >= end:
+            return ""
+        first, last = self._token_at(start), self._token_at(end - 1)
+        base = self._starts[first]
+        return "".join(self.texts[first : last + 1])[start - base : end - base]
+
+    def _source_of(self, line: int) -> str:
+        return self._text(*self._span_of(line))
+
+    def _markdown_of(self, line: int) -> str | None:
+        """A line that starts as Markdown, less any plain tokens at its end."""
+        if line >= len(self._lines) or not self.texts:
+            return None
+        start, end = self._span_of(line)
+        if self.kinds[self._token_at(start)] is not Kind.MARKDOWN:
+            return None
+        while end > start and self.kinds[last := self._token_at(end - 1)] is not Kind.MARKDOWN:
+            end = self._starts[last]
+        return self._text(start, end)
+
+    def _styled(self, line: int) -> Styled:
+        source = self._source_of(line)
+        markdown = None if self._is_raw or line == self._revealed else self._markdown_of(line)
+        if markdown is None:
+            styled = Styled([verbatim(source)])
+        else:
+            styled = self._document.styled(line, markdown, self._width)
+            rest = verbatim(source[len(markdown) :], len(markdown))
+            styled = styled._replace(runs=[*styled.runs, rest])
+        start, end = self._span_of(line)
+        for index in range(bisect_left(self._starts, start), bisect_right(self._starts, end)):
+            if note := self._notes.get(index):
+                at = self._starts[index] - start
+                text = f" ‹{note}›" if at else f"‹{note}›\n"
+                styled = styled._replace(runs=inserted(styled.runs, ornament(text, at, _NOTE)))
+        return styled
+
+    def _wrap(self, line: int) -> Wrapped:
+        self._catch_up()
+        if line not in self._wrapped:
+            if len(self._wrapped) > _KEPT_LINES:
+                self._forget(next(iter(self._wrapped)))
+            self._wrapped[line] = Wrapped(self._styled(line), self._width, self._outgrown.get(line))
+        return self._wrapped[line]
+
+    def _row(self, position: Position) -> list[_Part]:
+        wrapped = self._wrap(position.line)
+        rows = self._parts.setdefault(position.line, {})
+        if position.row not in rows:
+            rows[position.row] = list(self._split(wrapped, position))
+        return rows[position.row]
+
+    def _split(self, wrapped: Wrapped, position: Position) -> Iterator[_Part]:
+        """A row's runs, cut where tokens meet."""
+        start, end, indent = wrapped.rows[position.row]
+        base = self._lines[position.line]
+        if margin := wrapped.gutter + " " * indent:
+            yield _Part(None, margin, "dim")
+        for run in wrapped.between(start, end):
+            first, last = base + run.start, base + run.end
+            if first == last:
+                yield _Part(None, run.text, run.style)
+            elif not run.is_verbatim:
+                yield _Part(self._token_at(first), run.text, run.style)
+            else:
+                for token in range(self._token_at(first), self._token_at(last - 1) + 1):
+                    own = slice(
+                        max(self._starts[token] - first, 0), self._starts[token + 1] - first
+                    )
+                    if run.text[own]:
+                        yield _Part(token, run.text[own], run.style)
+
+    def _catch_up(self) -> None:
+        if (line := self._changed_from) is not None:
+            self._changed_from = None
+            self._outgrown = {line: self._wrapped[line]} if line in self._wrapped else {}
+            self._forget_from(self._document.forget_from(line))
+
+    def _forget_from(self, first: int) -> None:
+        for line in [line for line in self._wrapped if line >= first]:
+            self._forget(line)
+
+    def _forget(self, line: int) -> None:
+        self._wrapped.pop(line, None)
+        self._parts.pop(line, None)

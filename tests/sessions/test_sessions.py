@@ -173,8 +173,9 @@ def test_model_text_is_no_formula_in_csv(saved):
     assert "'=" in cells and "=" not in cells
 
 
-def test_model_text_cannot_close_its_fence_in_markdown(saved):
-    assert "````text" in export(read_session(saved), "markdown")
+def test_an_answer_is_markdown_and_its_html_is_escaped(saved):
+    exported = export(read_session(saved), "markdown")
+    assert "**fake**\n\nThe cat sat\n" in exported and "\\<script\\>" in exported
 
 
 def test_control_codes_are_spelled_out_in_text_and_kept_in_json(saved):

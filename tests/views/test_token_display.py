@@ -37,7 +37,7 @@ def test_every_token_renders_with_no_control_code(name):
         )
         shown += bars.candidates(prediction, some, 0, 40)
     assert max(map(length, shown)) == 40
-    shown += [flow.line(row, str, None) for row in range(len(flow.rows))]
+    shown += [flow.line(row, str, None) for row in flow.positions()]
     assert {c for c in set(plain(shown)) if unicodedata.category(c) in ("Cc", "Cs")} == {"\n"}
     assert "\u202e" not in plain(shown)
 
@@ -49,7 +49,7 @@ def test_wrapping_keeps_every_letter_within_the_width(texts, keep):
     for text in texts:
         flow.append(text)
     flow.truncate(keep)
-    lines = [flow.line(row, str, None) for row in range(len(flow.rows))]
+    lines = [flow.line(row, str, None) for row in flow.positions()]
     assert max(map(length, lines)) <= 10
     assert "".join(plain(lines).split()) == "".join(
         "".join(texts[:keep]).replace("\x1b", "^[").split()

@@ -2,16 +2,21 @@
 
 import math
 from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
+from lmtui.sessions.changes import change_note
 from lmtui.sessions.records import Node, TokenNode, Turn
 from lmtui.sessions.tree import Session
 from lmtui.sessions.view import out_of_view, view_note
 from lmtui.text.detokenizer import decode_piece, leftover
 from lmtui.text.doubt import SURPRISE_STEPS, doubt
+from lmtui.text.figures import count
 from lmtui.text.thinking import Scan
-from lmtui.ui.flow import Flow
-from lmtui.views.lines import Line
+from lmtui.ui.flow import Flow, Kind
+from lmtui.views.lines import Line, flat
+from lmtui.views.markdown import CodeBlock
 
 _PROBABILITIES, _ENTROPIES, _RANKS = (0.75, 0.5, 0.25, 0.05), (1.5, 3, 5, 8), (2, 3, 6, 21)
 SHADINGS = {
@@ -28,12 +33,23 @@ _FOLDED = "▸ thinking…"
 class _State(NamedTuple):
     """After a node."""
 
-    turn: int
-    """The id of the turn that it is in."""
+    turn: Turn
     scan: Scan
+    written: TokenNode | None
+    """The last token that a model drew."""
     pending: bytes = b""
     """The first bytes of a character."""
     is_thought: bool = False
+
+
+class _File(NamedTuple):
+    """An attached file, by the ids of its first and last tokens."""
+
+    first: int
+    last: int
+    title: str
+    rest: str
+    """What the last token holds beyond the file."""
 
 
 class Transcript:
@@ -48,10 +64,21 @@ class Transcript:
         """The ids of the turns that the model no longer sees."""
         self._states: list[_State] = []
         self._turns: list[Turn] = []
+        self._files: dict[int, list[_File]] = {}
+        self._unfolded: set[_File] = set()
 
-    def follow(self) -> None:
+    @property
+    def raw(self) -> bool:
+        """Whether the tokens are shown as they are, and not as Markdown."""
+        return self.flow.raw
+
+    @raw.setter
+    def raw(self, is_raw: bool) -> None:
+        self.flow.raw = is_raw
+
+    def follow(self, head: int | None = None) -> None:
         fresh, keep, last_turn = [], 0, self._turns[-1:]
-        for node in self.session.lineage(self.session.head):
+        for node in self.session.lineage(self.session.head if head is None else head):
             if node.id in self.places:
                 keep = self.places[node.id] + 1
                 break
@@ -62,15 +89,43 @@ class Transcript:
         if self._turns[-1:] != last_turn:
             self.out_of_view = out_of_view(self._turns)
 
+    def toggle_fold(self, place: int | None) -> None:
+        """Open or close the attached file at a place. Anywhere else, all the thoughts."""
+        if not self.nodes:
+            self.folded = not self.folded
+            return
+        head = self.nodes[-1].id
+        if place is not None and (file := self._file_of(self.nodes[place], self._states[place])):
+            self._unfolded ^= {file}
+            self._truncate(self.places[file.first])
+        else:
+            self.folded = not self.folded
+            self._truncate(0)
+        self.follow(head)
+
+    def code_blocks(self) -> list[CodeBlock]:
+        return self.flow.code_blocks()
+
+    def code_at(self, place: int | None) -> str | None:
+        """The block of code at a place, or else the one before it, or else the one after it."""
+        if not (blocks := self.code_blocks()):
+            return None
+        line = self.flow.line_of(len(self.nodes) if place is None else place)
+        return next((each for each in blocks[::-1] if each.first_line <= line), blocks[0]).text
+
     def role(self, place: int, shading: str) -> str:
         node, state = self.nodes[place], self._states[place]
-        is_unseen = state.turn in self.out_of_view
+        is_unseen = state.turn.id in self.out_of_view
         if isinstance(node, Turn):
             if is_unseen:
                 return "title dim"
             return "title accent" if node.role == "user" else "title good"
         if node.finish in ("end", "stop") or (state.is_thought and self.folded):
             return "dim"
+        if file := self._file_of(node, state):
+            if file not in self._unfolded:
+                return "dim" if is_unseen else "series5"
+            return f"dim heat{_level(node, shading)}"
         if state.is_thought or is_unseen:
             return f"dim heat{_level(node, shading)}"
         if shading == "backend":
@@ -97,17 +152,42 @@ class Transcript:
         self.flow.truncate(length)
 
     def _append(self, node: Node) -> None:
+        kind, note = Kind.PLAIN, ""
         if isinstance(node, Turn):
-            text, state = self._heading(node), _State(node.id, Scan.start(node.thinking))
+            written = self._states[-1].written if self._states else None
+            text, state = self._heading(node), _State(node, Scan.start(node.thinking), written)
+            if node.attachments and node.id not in self._files:
+                self._files[node.id] = list(_files_of(self.session, node))
             self.seen.append(node.keep + len(node.lead))
             self._turns.append(node)
         else:
             text, state = self._token_text(node)
+            if file := self._file_of(node, state):
+                text, kind, note = self._file_text(file, node, text)
+            elif state.is_thought and self.folded:
+                kind = Kind.PLAIN if text else Kind.FOLDED
+            elif node.origin != "prompt" and node.finish != "end":
+                kind = Kind.MARKDOWN if state.turn.chat and not state.is_thought else Kind.PLAIN
+            if state.written is node and (earlier := self._states[-1].written):
+                note = flat(change_note(self.session, earlier, node))
             self.seen.append(self.seen[-1] + 1)
         self.places[node.id] = len(self.nodes)
         self.nodes.append(node)
         self._states.append(state)
-        self.flow.append(text)
+        self.flow.append(text, kind, note)
+
+    def _file_of(self, node: Node, state: _State) -> _File | None:
+        for file in self._files.get(state.turn.id, ()):
+            if file.first <= node.id <= file.last:
+                return file
+        return None
+
+    def _file_text(self, file: _File, node: TokenNode, text: str) -> tuple[str, Kind, str]:
+        if file in self._unfolded:
+            return text, Kind.PLAIN, file.title if node.id == file.first else ""
+        if node.id == file.first:
+            return f"▸ {file.title}{file.rest}", Kind.PLAIN, ""
+        return "", Kind.FOLDED, ""
 
     def _heading(self, turn: Turn) -> str:
         if not turn.chat and turn.role == "assistant":
@@ -137,7 +217,42 @@ class Transcript:
         elif self.folded and before.scan.phase == "undecided":
             # Text that may yet turn out to be an opening marker is held back.
             text = "" if scan.phase == "undecided" else before.scan.recent + text
-        return text, _State(before.turn, scan, pending, is_thought)
+        written = before.written if node.origin == "chosen" else node
+        return text, _State(before.turn, scan, written, pending, is_thought)
+
+
+def shaded_lines(
+    session: Session, tokens: Sequence[TokenNode], width: int, shading: str = "surprise"
+) -> list[Line]:
+    """Consecutive tokens of one branch, as the transcript shows them."""
+    if not tokens:
+        return []
+    whole, flow = Transcript(session), Flow()
+    whole.follow(tokens[-1].id)
+    start = whole.places[tokens[0].id]
+    flow.resize(width + 1)
+    for text, kind in islice(zip(whole.flow.texts, whole.flow.kinds, strict=True), start, None):
+        flow.append(text, kind)
+    rows = flow.positions()
+    return [flow.line(row, lambda at: whole.role(start + at, shading), None) for row in rows]
+
+
+def _files_of(session: Session, turn: Turn) -> Iterator[_File]:
+    ids, ends, texts, pending, last = [], [0], [], b"", turn.id
+    while children := session.children(last):
+        node = session.nodes[children[0]]
+        if not isinstance(node, TokenNode) or node.origin != "prompt":
+            break
+        text, pending = decode_piece(pending, node.piece)
+        ids.append(last := node.id)
+        ends.append(ends[-1] + len(text))
+        texts.append(text)
+    whole = "".join(texts)
+    for each in turn.attachments:
+        first, final = bisect_right(ends, each.start) - 1, bisect_right(ends, each.end - 1) - 1
+        if each.start < each.end and final < len(ids):
+            title = f"{flat(each.name)} · {count(final - first + 1, 'token')}"
+            yield _File(ids[first], ids[final], title, whole[each.end : ends[final + 1]])
 
 
 def _level(node: TokenNode, shading: str) -> int:

@@ -1,0 +1,43 @@
+"""What changed between two tokens that a model wrote: the model, its backend, or a setting."""
+
+from lmtui.decoding import notation
+from lmtui.decoding.settings import PARAMETERS, label
+from lmtui.sessions.records import TokenNode
+from lmtui.sessions.tree import Session
+
+_UNMARKED = ("seed", "max_tokens")
+"""Each answer has a seed of its own, and the length shapes no token."""
+_MOST_SETTINGS = 4
+_LONGEST_VALUE = 24
+
+
+def change_note(session: Session, earlier: TokenNode, later: TokenNode) -> str:
+    if earlier.model == later.model and earlier.settings == later.settings:
+        return ""
+    return ", ".join([*_model_changes(session, earlier, later), *_changes(session, earlier, later)])
+
+
+def _model_changes(session: Session, earlier: TokenNode, later: TokenNode) -> list[str]:
+    old, new = session.models[earlier.model], session.models[later.model]
+    if (old.name, old.short_name, old.revision) != (new.name, new.short_name, new.revision):
+        return [f"now {new.short_name} on {new.engine}"]
+    return [f"{old.engine} → {new.engine}"] if old.engine != new.engine else []
+
+
+def _changes(session: Session, earlier: TokenNode, later: TokenNode) -> list[str]:
+    if earlier.settings is None or later.settings is None:
+        return []
+    old, new = session.settings[earlier.settings], session.settings[later.settings]
+    changes = [
+        f"{label(name)} {_shown(name, getattr(old, name))} → {_shown(name, getattr(new, name))}"
+        for name in PARAMETERS
+        if name not in _UNMARKED and getattr(old, name) != getattr(new, name)
+    ]
+    if len(changes) > _MOST_SETTINGS:
+        changes[_MOST_SETTINGS - 1 :] = [f"{len(changes) - _MOST_SETTINGS + 1} more settings"]
+    return changes
+
+
+def _shown(name: str, value: object) -> str:
+    text = notation.show(name, value)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 1]}…"
