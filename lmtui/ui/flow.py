@@ -216,6 +216,20 @@ class Flow:
             texts.append("".join("\t" if source[r.start : r.end] == "\t" else r.text for r in runs))
         return "\n".join(texts)
 
+    def tokens_between(self, start: tuple[int, int], end: tuple[int, int] | None) -> range:
+        """From the first token that `text_between` would show a part of, to the last."""
+        offsets, last = [], len(self._lines) - 1
+        for line in range(start[0], min(end[0], last) + 1 if end else last + 1):
+            wrapped, base = self._wrap(line), self._lines[line]
+            first = start[1] if line == start[0] else 0
+            stop = end[1] if end and line == end[0] else len(wrapped.text)
+            for run in wrapped.between(first, stop):
+                if run.text and run.start < run.end:
+                    offsets += [base + run.start, base + run.end - 1]
+        if not offsets:
+            return range(0)
+        return range(self._token_at(min(offsets)), self._token_at(max(offsets)) + 1)
+
     def code_blocks(self) -> list[CodeBlock]:
         self._catch_up()
         blocks = self._document.code_blocks(len(self._lines))

@@ -77,10 +77,14 @@ class FlowPane(Pane, can_focus=True):
         self._scrolled = False
         self.changed()
 
+    @property
+    def selected(self) -> range:
+        """The places of the tokens that the mouse has selected."""
+        selection = self.text_selection
+        return self._flow.tokens_between(*_ends(selection)) if selection else range(0)
+
     def get_selection(self, selection: Selection) -> tuple[str, str]:
-        start, end = selection
-        first = start.transpose if start else (0, 0)
-        return self._flow.text_between(first, end.transpose if end else None), "\n"
+        return self._flow.text_between(*_ends(selection)), "\n"
 
     def selection_updated(self, selection: Selection | None) -> None:
         self.changed()
@@ -190,3 +194,8 @@ class FlowPane(Pane, can_focus=True):
             marked += [(text[:left], role), (text[left:right], "cursor"), (text[right:], role)]
             done += len(text)
         return marked
+
+
+def _ends(selection: Selection) -> tuple[tuple[int, int], tuple[int, int] | None]:
+    start, end = selection
+    return start.transpose if start else (0, 0), end.transpose if end else None

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from lmtui.text.thinking import Scan
 from lmtui.ui.flow import Flow, Kind
 from lmtui.views.lines import Line, flat
 from lmtui.views.markdown import CodeBlock
+from lmtui.views.scale import shade
 
 _PROBABILITIES, _ENTROPIES, _RANKS = (0.75, 0.5, 0.25, 0.05), (1.5, 3, 5, 8), (2, 3, 6, 21)
 SHADINGS = {
@@ -27,6 +28,7 @@ SHADINGS = {
     "backend": [],
     "none": [],
 }
+_STRENGTHS = {"weak": 0.05, "some": 0.3, "most": 1.0}
 _FOLDED = "▸ thinking…"
 
 
@@ -62,6 +64,8 @@ class Transcript:
         """For each place, how many ids the model has seen before it."""
         self.out_of_view: set[int] = set()
         """The ids of the turns that the model no longer sees."""
+        self.lit: Mapping[int, float] = {}
+        """By node id, strengths from -1 to 1. While there are any, they replace the shading."""
         self._states: list[_State] = []
         self._turns: list[Turn] = []
         self._files: dict[int, list[_File]] = {}
@@ -116,6 +120,10 @@ class Transcript:
     def role(self, place: int, shading: str) -> str:
         node, state = self.nodes[place], self._states[place]
         is_unseen = state.turn.id in self.out_of_view
+        if self.lit:
+            if strength := self._strength(node, state):
+                return shade(abs(strength), strength < 0)
+            shading = "none"
         if isinstance(node, Turn):
             if is_unseen:
                 return "title dim"
@@ -134,6 +142,11 @@ class Transcript:
         return f"{own} heat{_level(node, shading)}"
 
     def legend(self, shading: str) -> Line:
+        if self.lit:
+            steps = [(f" {word} ", shade(share)) for word, share in _STRENGTHS.items()]
+            if any(strength < 0 for strength in self.lit.values()):
+                steps.append((" against ", shade(0.5, is_negative=True)))
+            return [("support ", "dim"), *steps]
         if shading == "backend":
             return [
                 (f"{model.engine} ", f"series{n % 6}")
@@ -181,6 +194,14 @@ class Transcript:
             if file.first <= node.id <= file.last:
                 return file
         return None
+
+    def _strength(self, node: Node, state: _State) -> float:
+        """A folded file has that of its strongest token."""
+        file = self._file_of(node, state)
+        if file is None or file in self._unfolded:
+            return self.lit.get(node.id, 0)
+        inside = (each for id, each in self.lit.items() if file.first <= id <= file.last)
+        return max(inside, key=abs, default=0)
 
     def _file_text(self, file: _File, node: TokenNode, text: str) -> tuple[str, Kind, str]:
         if file in self._unfolded:
