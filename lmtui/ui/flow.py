@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from lmtui.text.visible import prose
 from lmtui.views.lines import Line
 from lmtui.views.markdown import CodeBlock, Document
-from lmtui.views.runs import Styled, Wrapped, inserted, ornament, verbatim
+from lmtui.views.runs import Run, Styled, Wrapped, inserted, ornament, verbatim
 
 _KEPT_LINES = 400
 _NOTE = "warn italic"
@@ -21,6 +21,8 @@ class Kind(Enum):
     MARKDOWN = auto()
     FOLDED = auto()
     """A token with no text, which the cursor steps over."""
+    END = auto()
+    """The end token, whose last character is a mark that is never copied."""
 
 
 class Position(NamedTuple):
@@ -31,6 +33,8 @@ class Position(NamedTuple):
 
 
 START = Position(0, 0)
+Place = tuple[int, int]
+"""A line, and an offset in its shown text."""
 
 
 class _Part(NamedTuple):
@@ -205,27 +209,23 @@ class Flow:
         row = wrapped.rows[position.row]
         return len(wrapped.gutter) + row.indent, row.start
 
-    def text_between(self, start: tuple[int, int], end: tuple[int, int] | None) -> str:
-        """What is shown, unwrapped. Each end is a line, and an offset in its shown text."""
-        texts, last = [], len(self._lines) - 1
-        for line in range(start[0], min(end[0], last) + 1 if end else last + 1):
-            wrapped, source = self._wrap(line), self._source_of(line)
-            first = start[1] if line == start[0] else 0
-            stop = end[1] if end and line == end[0] else len(wrapped.text)
-            runs = (run for run in wrapped.between(first, stop) if run.style != _NOTE)
+    def text_between(self, start: Place, end: Place | None) -> str:
+        """What is shown, unwrapped."""
+        texts = []
+        for line, runs in self._runs_between(start, end):
+            source = self._source_of(line)
             texts.append("".join("\t" if source[r.start : r.end] == "\t" else r.text for r in runs))
         return "\n".join(texts)
 
-    def tokens_between(self, start: tuple[int, int], end: tuple[int, int] | None) -> range:
-        """From the first token that `text_between` would show a part of, to the last."""
-        offsets, last = [], len(self._lines) - 1
-        for line in range(start[0], min(end[0], last) + 1 if end else last + 1):
-            wrapped, base = self._wrap(line), self._lines[line]
-            first = start[1] if line == start[0] else 0
-            stop = end[1] if end and line == end[0] else len(wrapped.text)
-            for run in wrapped.between(first, stop):
-                if run.text and run.start < run.end:
-                    offsets += [base + run.start, base + run.end - 1]
+    def tokens_between(self, start: Place, end: Place | None) -> range:
+        """From the first token that `text_between` has a part of, to the last."""
+        offsets = [
+            self._lines[line] + offset
+            for line, runs in self._runs_between(start, end)
+            for run in runs
+            if run.text and run.start < run.end
+            for offset in (run.start, run.end - 1)
+        ]
         if not offsets:
             return range(0)
         return range(self._token_at(min(offsets)), self._token_at(max(offsets)) + 1)
@@ -234,6 +234,18 @@ class Flow:
         self._catch_up()
         blocks = self._document.code_blocks(len(self._lines))
         return [block._replace(text=prose(block.text)) for block in blocks if block.text.strip()]
+
+    def _runs_between(self, start: Place, end: Place | None) -> Iterator[tuple[int, list[Run]]]:
+        last = len(self._lines) - 1
+        for line in range(start[0], min(end[0], last) + 1 if end else last + 1):
+            wrapped, (first, final) = self._wrap(line), self._span_of(line)
+            stop = len(wrapped.text)
+            if first < final and self.kinds[self._token_at(final - 1)] is Kind.END:
+                stop -= 1
+            if end and line == end[0]:
+                stop = min(stop, end[1])
+            runs = wrapped.between(start[1] if line == start[0] else 0, stop)
+            yield line, [run for run in runs if run.style != _NOTE]
 
     def _lacks(self, index: int, position: Position) -> bool:
         """Whether a token belongs on a row, and has no text there."""

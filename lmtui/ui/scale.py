@@ -17,9 +17,15 @@ _BLACK, _WHITE = Color.from_rgb(0, 0, 0), Color.from_rgb(255, 255, 255)
 
 
 @cache
-def scale_style(role: str, theme: "Theme") -> Style:
-    kind = role.rstrip("0123456789")
-    share = int(role.removeprefix(kind)) / LEVELS
+def scale_styles(theme: "Theme") -> dict[str, Style]:
+    return {
+        f"{kind}{level}": _style(kind, level / LEVELS, theme)
+        for kind in ("scale", "minus", "solid")
+        for level in range(LEVELS + 1)
+    }
+
+
+def _style(kind: str, share: float, theme: "Theme") -> Style:
     if not share:
         return Style()
     end = Style.parse(theme.bad if kind == "minus" else theme.accent).color or Color.default()

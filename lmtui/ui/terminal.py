@@ -45,6 +45,10 @@ _PLAIN = {
     "◆◇×✗": "x",
     "\xa0": " ",
     "˙": "'",
+    "•": "*",
+    "┼": "+",
+    "‹": "<",
+    "›": ">",
 }
 _ASCII = {char: plain for chars, plain in _PLAIN.items() for char in chars}
 

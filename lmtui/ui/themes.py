@@ -14,6 +14,7 @@ from textual import theme as textual
 from lmtui import paths
 from lmtui.errors import LmtuiError, check_keys, did_you_mean
 from lmtui.files import plain_key, read_toml
+from lmtui.ui.scale import scale_styles
 
 _PACKAGE = Path(__file__).parents[1]
 _BUILT_IN = (_PACKAGE / "themes") if (_PACKAGE / "themes").is_dir() else _PACKAGE.parent / "themes"
@@ -52,7 +53,7 @@ class Theme(Struct, frozen=True, kw_only=True):
             "mark": f"{self.warn} reverse",
             "cursor": f"{self.accent} on {self.background} reverse",
         }
-        return {role: Style.parse(style) for role, style in roles.items()}
+        return {role: Style.parse(style) for role, style in roles.items()} | scale_styles(self)
 
     def for_textual(self) -> textual.Theme:
         is_ansi = self.background == "default"

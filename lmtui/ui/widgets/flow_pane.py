@@ -12,7 +12,7 @@ from textual.scrollbar import ScrollBar, ScrollTo
 from textual.selection import Selection
 from textual.strip import Strip
 
-from lmtui.ui.flow import START, Flow, Position
+from lmtui.ui.flow import START, Flow, Place, Position
 from lmtui.ui.widgets.pane import Pane
 from lmtui.views.lines import Line
 
@@ -196,6 +196,6 @@ class FlowPane(Pane, can_focus=True):
         return marked
 
 
-def _ends(selection: Selection) -> tuple[tuple[int, int], tuple[int, int] | None]:
+def _ends(selection: Selection) -> tuple[Place, Place | None]:
     start, end = selection
     return start.transpose if start else (0, 0), end.transpose if end else None

@@ -179,7 +179,9 @@ class Transcript:
                 text, kind, note = self._file_text(file, node, text)
             elif state.is_thought and self.folded:
                 kind = Kind.PLAIN if text else Kind.FOLDED
-            elif node.origin != "prompt" and node.finish != "end":
+            elif node.finish == "end" and text.endswith("∎"):
+                kind = Kind.END
+            elif node.origin != "prompt":
                 kind = Kind.MARKDOWN if state.turn.chat and not state.is_thought else Kind.PLAIN
             if state.written is node and (earlier := self._states[-1].written):
                 note = flat(change_note(self.session, earlier, node))
