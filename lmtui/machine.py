@@ -14,7 +14,7 @@ MAX_THREADS = 8
 """Decoding is bound by memory, so more threads gain little and crowd a shared server."""
 
 REINSTALL_TORCH = (
-    "Install the build that suits this machine's driver: run `pip install uv`, then "
+    "Install the build that suits this machine's driver: run `bin/setup --torch auto` here, or "
     "`uv pip install --reinstall-package torch --torch-backend auto 'torch==2.13.*'`."
 )
 
