@@ -195,6 +195,10 @@ class Backend(ABC):
             self._switch_adapter(intervention.adapter)
         self.intervention = intervention
 
+    def use_idle_time(self) -> bool:
+        """Do work that makes later passes quicker. Returns whether any is left for another call."""
+        return False
+
     def check_length(self, length: int) -> None:
         if length == 0:
             raise LmtuiError("The prompt is empty. Type some text for the model to continue.")

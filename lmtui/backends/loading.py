@@ -92,7 +92,7 @@ def choose_backend(options: ModelOptions) -> str:
         return "llama"
     if options.backend != "auto":
         return options.backend
-    if wants_gpu or options.dtype:
+    if wants_gpu or options.dtype or options.bits:
         return "torch"
     if options.quant or options.device == "cpu" or not machine.has_gpu():
         return "llama"

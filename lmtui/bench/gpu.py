@@ -101,10 +101,13 @@ def time_model(shape: str, model: Any, bandwidth: float) -> list[Speed]:
     model.lm_head.weight.data *= 3  # or else every token is as likely as any other, unlike text
     weights = sum(each.nbytes for each in model.parameters())
     share = (weights - model.get_input_embeddings().weight.nbytes) / bandwidth
-    peer = partial(transformers_generate, model, list(range(_PROMPT)), _TOKENS)
-    peer()
-    one = rate(peer, _TOKENS)
-    speeds = [Speed(shape=shape, mode="`generate`", one=one, bandwidth_share=one * share)]
+    speeds = []
+    for mode, cache in (("`generate`", None), ("`generate`, compiled", "static")):
+        peer = partial(transformers_generate, model, list(range(_PROMPT)), _TOKENS, cache)
+        peer()
+        peer()  # a CUDA graph is recorded on the second run
+        one = rate(peer, _TOKENS)
+        speeds.append(Speed(shape=shape, mode=mode, one=one, bandwidth_share=one * share))
     for mode in ("eager", "captured", "compiled"):
         started = perf_counter()
         runner = _runner(model, mode)
@@ -159,7 +162,9 @@ def _runner(model: Any, mode: str, speculates: bool = False) -> LocalRunner:
     use_fast_kernels(model)
     backend = TorchBackend(model)
     if mode != "eager" and model.device.type == "cuda":
-        backend.capture(CudaGraphs(model.device), fuse=mode == "compiled")
+        backend.capture(CudaGraphs(model.device))
+    if mode == "compiled":
+        backend.fuse()
     info = ModelInfo(
         name="random",
         revision="",

@@ -32,7 +32,8 @@ class BareLlama:
         return count / (perf_counter() - started)
 
 
-def transformers_generate(model: Any, ids: list[int], count: int) -> None:
+def transformers_generate(model: Any, ids: list[int], count: int, cache: str | None = None) -> None:
+    """With the cache "static", transformers compiles its step on a GPU."""
     import torch
 
     model.generate(
@@ -43,6 +44,7 @@ def transformers_generate(model: Any, ids: list[int], count: int) -> None:
         top_k=0,
         min_new_tokens=count,
         max_new_tokens=count,
+        cache_implementation=cache,
         output_scores=True,
         return_dict_in_generate=True,
     )

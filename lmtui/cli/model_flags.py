@@ -33,6 +33,12 @@ MODEL_FLAGS = {
     "quant": configured("quant", "-q", **one_of(*QUANTS), help=f"For llama.cpp [{DEFAULT_QUANT}]"),
     "device": configured("device", help="For PyTorch: auto, cpu, mps, cuda or cuda:N."),
     "dtype": configured("dtype", **one_of(*DTYPES), help="For PyTorch; chosen to suit the device."),
+    "bits": click.option(
+        "--bits",
+        type=int,
+        metavar="8|4",
+        help="For PyTorch: quantize a model that does not fit, with bitsandbytes.",
+    ),
     "memory_estimate": click.option(
         "--memory-estimate",
         type=float,
@@ -56,9 +62,10 @@ MODEL_FLAGS = {
         help="Read one token a pass, so that a seed always gives the same text. Slower.",
     ),
     "compile": click.option(
-        "--compile",
-        is_flag=True,
-        help="On a GPU, fuse the decode step with torch.compile. It takes longer to load.",
+        "--compile/--no-compile",
+        default=None,
+        help="On a GPU, fuse the decode step while loading, or never. By default the app does "
+        "so in the background.",
     ),
     "trust_remote_code": click.option(
         "--trust-remote-code", is_flag=True, help="Let the model run code of its own."

@@ -73,6 +73,10 @@ class Runner(ABC):
             found.append(Likelihood(logprob, all(token.rank == 1 for token in tokens)))
         return found
 
+    def use_idle_time(self) -> bool:
+        """Do work that makes later requests quicker. Returns whether any is left."""
+        return False
+
     def complete(self, requests: Sequence[Request]) -> list[Done]:
         """The end of each request's answer, in the order of the requests."""
         events = self.generate([structs.replace(request, top=1) for request in requests])
@@ -136,6 +140,9 @@ class LocalRunner(Runner):
             Likelihood(sum(value for value, _ in own), all(is_top for _, is_top in own))
             for own in scored
         ]
+
+    def use_idle_time(self) -> bool:
+        return self.model.backend.use_idle_time()
 
     def close(self) -> None:
         self.model.backend.close()

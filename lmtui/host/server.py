@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _UNWIND_SECONDS = 1.0
 """How long a job gets to clean up after itself, once the app is gone."""
 _PROGRESS_SECONDS = 0.05
+_IDLE_SECONDS = 2.0
 
 
 class _Cancelled(BaseException):
@@ -45,7 +46,7 @@ class Server:
         threading.Thread(target=self._speak, args=[replies], daemon=True).start()
 
     def serve(self) -> None:
-        while call := self._inbox.get():
+        while call := self._next_call():
             self._current, self._reported = call.id, ("", 0.0)
             try:
                 self._do(self._decode(call.job))
@@ -63,6 +64,22 @@ class Server:
                 "end", machine.memory_in_use(self._model.info.device if self._model else "cpu")
             )
             self._cancelled.discard(call.id)
+
+    def _next_call(self) -> Call | None:
+        while self._model:
+            try:
+                return self._inbox.get(timeout=_IDLE_SECONDS)
+            except queue.Empty:
+                if not self._use_idle_time(self._model):
+                    break
+        return self._inbox.get()
+
+    def _use_idle_time(self, model: "Model") -> bool:
+        try:
+            return model.runner.use_idle_time()
+        except Exception:  # it only gains speed, so it must not cost the model
+            traceback.print_exc()
+            return False
 
     def _do(self, job: Job[Any]) -> None:
         self._check_cancelled()

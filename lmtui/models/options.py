@@ -16,6 +16,8 @@ DEFAULT_MASKED_MODEL = "google-bert/bert-base-uncased"
 DEFAULT_QUANT = "Q8_0"
 QUANTS = ("F16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0")
 DTYPES = ("float32", "bfloat16", "float16")
+BITS = {"int8": 8, "nf4": 4}
+"""The precisions that bitsandbytes gives."""
 
 BACKEND_TITLES = {name: each.title for name, each in CAPABILITIES.items()}
 BACKENDS = ("auto", *BACKEND_TITLES)
@@ -50,8 +52,11 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     """The gigabytes that the model needs on PyTorch, in place of our own estimate."""
     repeatable: bool = False
     """Whether to read one token a pass, so that a seed always gives the same text."""
-    compile: bool = False
-    """Whether to fuse the decode step with torch.compile, on a GPU."""
+    compile: bool | None = None
+    """Whether to fuse a GPU's decode step with torch.compile while loading, or never. By default
+    the app does so in the background."""
+    bits: int | None = None
+    """8 or 4, to quantize the weights with bitsandbytes as PyTorch loads them."""
 
     def __post_init__(self) -> None:
         if not self.model.strip():
@@ -75,6 +80,8 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
             raise LmtuiError(
                 "The URL must look like http://HOST:PORT. A key goes in LMTUI_API_KEY."
             )
+        if self.bits not in (None, 8, 4):
+            raise LmtuiError(f"bits must be 8 or 4, not {self.bits}.")
         if self.threads is not None and not 1 <= self.threads <= 512:
             raise LmtuiError(f"threads must be from 1 to 512, not {self.threads}.")
         if self.context is not None and self.context < 2:
@@ -85,9 +92,11 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
         return CAPABILITIES.get(self.backend, AUTOMATIC)
 
     def on(self, backend: str, quant: str | None = None) -> Self:
-        """The same model on another backend, without a device that it cannot use."""
+        """The same model on another backend, without the options that it cannot use."""
         moved = structs.replace(self, backend=backend, quant=quant or self.quant)
-        return moved if moved.capabilities.uses_gpu else structs.replace(moved, device=None)
+        if moved.capabilities.uses_gpu:
+            return moved
+        return structs.replace(moved, device=None, bits=None)
 
     def with_model(self, name: str) -> Self:
         """Another model, without what was given for this one alone."""
@@ -101,6 +110,7 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
             revision=None,
             refresh=False,
             memory_estimate=None,
+            bits=None,
             trust_remote_code=False,
             allow_pickle=False,
         )
@@ -112,6 +122,7 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
             same,
             adapter=self.adapter or info.adapter or None,
             revision=self.revision or info.branch or None,
+            bits=self.bits or info.bits,
         )
 
     def check_backend(self) -> None:
@@ -123,6 +134,8 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
                 "A server runs the weights that it was started with. "
                 "Leave out --adapter and --revision, or use --backend torch or llama."
             )
+        if self.bits and (self.is_gguf or not can.uses_gpu):
+            raise LmtuiError("--bits is for PyTorch. On llama.cpp, choose a --quant instead.")
         if self.is_gguf and not (can.quantizes or can.is_remote):
             raise LmtuiError(
                 f"{self.model} is a GGUF, which only llama.cpp runs. "
@@ -190,6 +203,10 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
         if adapter := self.name if self.base else self.adapter:
             name += f"+{Path(adapter).name}"
         return name
+
+    @property
+    def bits(self) -> int | None:
+        return BITS.get(self.precision)
 
     @property
     def has_adapter(self) -> bool:

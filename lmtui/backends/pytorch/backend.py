@@ -10,15 +10,17 @@ from transformers import PreTrainedModel
 from lmtui.backends.base import MAX_SEQUENCES, Backend
 from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.backends.pytorch.capture import CapturedSteps, Recorder
+from lmtui.backends.pytorch.compilation import Compilation
 from lmtui.backends.pytorch.forward import Forward
+from lmtui.backends.pytorch.fusion import Compiler, FusedLayers
 from lmtui.backends.pytorch.packed import PackedPasses, can_pack
+from lmtui.backends.pytorch.quantized import precision_of
 from lmtui.backends.pytorch.rows import TensorRows
 from lmtui.backends.pytorch.stateful import StatefulPasses
 from lmtui.backends.rows import Logits, Rows
 from lmtui.backends.token_tree import Tail
 from lmtui.errors import OutOfMemoryError
 
-_PRECISION = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
 _UNSTATED_CONTEXT = 8192
 _BATCH_SLOTS = 16_384
 """A batch may fill this many slots even where one text may not."""
@@ -40,7 +42,7 @@ class TorchBackend(Backend):
         on_cpu = model.device.type == "cpu"
         super().__init__(
             device="+".join(sorted({str(weight.device) for weight in model.parameters()})),
-            precision=_PRECISION[model.dtype],
+            precision=precision_of(model),
             context=context,
             vocabulary=config.vocab_size,
             chunk=256 if on_cpu else 1024,
@@ -52,6 +54,8 @@ class TorchBackend(Backend):
         self.pass_cost = (1.2, 0.05) if on_cpu else (1.0, 0.01)
         self._run = Forward(model, context, self._count_pass)
         self.short_rope_limit = self._run.short_rope_limit
+        self.compilation: Compilation | None = None
+        """Of the fused step, if that is to be made in idle time."""
         self._are_tails_checked = False
         self._plain_rows: Logits | None = None
         self._passes: PackedPasses | StatefulPasses
@@ -64,28 +68,43 @@ class TorchBackend(Backend):
     def captured(self) -> CapturedSteps | None:
         return self._passes.captured if isinstance(self._passes, PackedPasses) else None
 
-    def capture(self, recorder: Recorder, fuse: bool = False) -> None:
-        """Replay small passes from now on, if that gives the logits that eager ones give.
-
-        With `fuse`, their layers are compiled first.
-        """
+    def capture(self, recorder: Recorder) -> None:
+        """Replay small passes from now on, if that gives the logits that eager ones give."""
         self._prepare_for_tails()
         if "+" in self.device:
             self.note = "eager: it spans several cards"
         elif not isinstance(self._passes, PackedPasses):
             self.note = "eager: its cache is not the plain kind"
-        elif fault := self._try_capture(self._passes, recorder, fuse=False):
+        elif fault := self._try_capture(CapturedSteps(self._run, recorder)):
             self.note = f"eager: the captured step {fault}"
         else:
             self.pass_cost = (1.1, 0.01)
-            if fuse and (fault := self._try_capture(self._passes, recorder, fuse=True)):
-                self.note = f"not fused: the compiled step {fault}"
 
-    def _try_capture(self, passes: PackedPasses, recorder: Recorder, fuse: bool) -> str | None:
-        before, passes.captured = passes.captured, CapturedSteps(self._run, recorder, fuse)
-        passes.captured.under = self.intervention
+    def fuse(self, compiler: Compiler = torch.compile) -> None:
+        """Compile the layers of the captured step, under the same check."""
+        if self.captured is None:
+            return
+        fused = FusedLayers(self.model, compiler)
+        if fault := self._try_capture(CapturedSteps(self._run, self.captured.recorder, fused)):
+            self.note = f"not fused: the compiled step {fault}"
+        fused.stop_compiling()
+
+    def use_idle_time(self) -> bool:
+        if self.compilation is None or self.captured is None:
+            return False
+        if self.compilation.is_running():
+            return True
+        if self.compilation.has_succeeded:
+            self.fuse()  # from the cache on disk
+        self.compilation = None
+        return False
+
+    def _try_capture(self, steps: CapturedSteps) -> str | None:
+        assert isinstance(self._passes, PackedPasses)
+        before, self._passes.captured = self._passes.captured, steps
+        steps.under = self.intervention
         if fault := self._fault_in(self._probe_steps) or self._fault_in(self._probe_tails):
-            passes.captured = before
+            self._passes.captured = before
         return fault
 
     def apply(self, intervention: Intervention) -> None:
@@ -95,6 +114,8 @@ class TorchBackend(Backend):
             self.captured.under = intervention
 
     def close(self) -> None:
+        if self.compilation:
+            self.compilation.cancel()
         self.reset()
         self.model = self._run = self._passes = None  # type: ignore[assignment]
         torch.cuda.empty_cache()

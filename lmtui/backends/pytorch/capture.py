@@ -71,12 +71,14 @@ class CapturedSteps:
     The logits that it returns are valid until its next pass.
     """
 
-    def __init__(self, forward: Forward, recorder: Recorder, fuse: bool = False) -> None:
+    def __init__(
+        self, forward: Forward, recorder: Recorder, fused: FusedLayers | None = None
+    ) -> None:
         self.recordings = 0
         self.under: object = None
         """What is applied to the model. A recording is replayed only under what it was made."""
-        self.fused = FusedLayers(forward.model) if fuse else None
-        self._forward, self._recorder = forward, recorder
+        self.fused = fused
+        self._forward, self.recorder = forward, recorder
         self._recordings: dict[_Shape, _Recording] = {}
         self._memory: tuple[KvCache, int] | None = None  # what they were recorded on
 
@@ -148,6 +150,6 @@ class CapturedSteps:
                 return self._forward.in_layout(inputs[1 : 1 + queries], cache, layout, 0).float()
 
         self.recordings += 1
-        replay = self._recorder(step)
+        replay = self.recorder(step)
         # A graph holds only addresses, so the step must keep its tensors alive.
         return _Recording(inputs, sees, replay, step)

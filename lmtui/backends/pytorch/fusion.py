@@ -1,13 +1,18 @@
 """A decoder layer compiled into a few fused kernels. One compilation serves all of its kind."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 
+from lmtui import paths
 from lmtui.backends.pytorch.cache import KvCache
+
+Compiler = Callable[..., Any]
+"""Called as `torch.compile` is."""
 
 
 class _LayerCache:
@@ -29,9 +34,15 @@ def _run_layer(layer: Any, *arguments: Any, **named: Any) -> Any:
 
 
 class FusedLayers:
-    def __init__(self, model: Any, **options: Any) -> None:
+    def __init__(self, model: Any, compiler: Compiler) -> None:
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(paths.compiled_dir()))
         self._model = model
-        self._compiled = torch.compile(_run_layer, fullgraph=True, dynamic=True, **options)
+        self._compiled = compiler(_run_layer, fullgraph=True, dynamic=True)
+        self._stance = "default"
+
+    def stop_compiling(self) -> None:
+        """A case that is new from here on runs unfused, so that no token waits for the compiler."""
+        self._stance = "eager_on_recompile"
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -44,7 +55,9 @@ class FusedLayers:
         for index, layer in enumerate(layers):
             layer.forward = partial(self._run, index, layer)
         try:
-            with torch.fx.experimental._config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
+            # Sizes that happen to be equal while compiling must not be taken for one size.
+            sizes = torch.fx.experimental._config.patch(use_duck_shape=False)  # type: ignore[attr-defined]
+            with sizes, torch.compiler.set_stance(self._stance):
                 yield
         finally:
             for layer in layers:

@@ -12,8 +12,10 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from lmtui import machine
+from lmtui.backends.pytorch import quantized
 from lmtui.backends.pytorch.backend import TorchBackend
 from lmtui.backends.pytorch.capture import CudaGraphs
+from lmtui.backends.pytorch.compilation import Compilation
 from lmtui.backends.pytorch.kernels import use_fast_kernels
 from lmtui.backends.pytorch.placement import candidate_devices, choose_dtype, place
 from lmtui.errors import LmtuiError, OutOfMemoryError
@@ -52,7 +54,13 @@ def load_torch(checkpoint: Checkpoint, options: ModelOptions, report: Report) ->
     if switch:
         backend.attach_adapter(switch)
     if model.device.type == "cuda":
-        backend.capture(CudaGraphs(model.device), fuse=options.compile)
+        backend.capture(CudaGraphs(model.device))
+        if options.compile:
+            report(Progress("Compiling the decode step"))
+            backend.fuse()
+        elif options.compile is None and not (switch or options.bits or checkpoint.quantization):
+            # The stand-in that is compiled has only the plain layers that a config describes.
+            backend.compilation = Compilation(model)
     return backend
 
 
@@ -94,6 +102,8 @@ def _load_base(
 ) -> Any:
     devices = candidate_devices(options.device)
     dtype = getattr(torch, options.dtype) if options.dtype else choose_dtype(devices[0])
+    if options.bits:
+        changes |= quantized.loading_arguments(checkpoint, options.bits, dtype)
     empty = skeleton(kind, checkpoint, options)
     with _explained(checkpoint):
         needed = memory_needed(empty, checkpoint, options, dtype, devices[0])
@@ -137,6 +147,8 @@ def memory_needed(
     unpacks = checkpoint.quantization in ("fp8", "mxfp4") and not device.startswith("cuda")
     if checkpoint.quantization and checkpoint.has_safetensors and not unpacks:
         weights = checkpoint.stored_bytes
+    elif options.bits:
+        weights = quantized.weight_bytes(empty, options.bits, dtype)
     tokens = min(options.context or _USUAL_TEXT, trained_length(empty) or _USUAL_TEXT)
     return int(weights + tokens * cached_per_token(empty) * dtype.itemsize)
 
@@ -269,7 +281,7 @@ def _explained(checkpoint: Checkpoint, verb: str = "load") -> Iterator[None]:
     except torch.OutOfMemoryError:
         raise OutOfMemoryError(
             f"{checkpoint.name} does not fit in the GPU's free memory. "
-            "Choose another --device, a smaller model, or --backend llama."
+            "Choose another --device, a smaller model, --bits 8 or 4, or --backend llama."
         ) from None
     except LmtuiError:
         raise

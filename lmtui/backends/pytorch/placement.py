@@ -76,7 +76,7 @@ def place(name: str, needed: int, devices: Sequence[str], cards: Sequence[Gpu]) 
     if not usable:
         if devices[0].startswith("cuda") or needed <= (free := machine.free_memory()):
             return Placement(devices[0])
-        raise _too_large(name, needed, free, "this machine", "a quantized one on llama.cpp")
+        raise _too_large(name, needed, free, "this machine", "or a quantized one on llama.cpp")
     shares: dict[int, int] = {}
     for card in usable:
         shares[int(card.device.removeprefix("cuda:"))] = max(card.free - _OVERHEAD, 0)
@@ -84,12 +84,14 @@ def place(name: str, needed: int, devices: Sequence[str], cards: Sequence[Gpu]) 
         if sum(shares.values()) >= needed * margin:
             return Placement(usable[0].device, shares if len(shares) > 1 else None)
     where = " and ".join(card.device for card in usable)
-    raise _too_large(name, needed, sum(shares.values()), where, "llama.cpp on the CPU")
+    raise _too_large(
+        name, needed, sum(shares.values()), where, "--bits 8 or 4, or llama.cpp on the CPU"
+    )
 
 
 def _too_large(name: str, needed: int, free: int, where: str, other: str) -> OutOfMemoryError:
     return OutOfMemoryError(
         f"{name} needs about {file_size(needed)}, and {file_size(free)} is free on {where}. "
-        f"Use a shorter --context, a smaller model, or {other}. "
+        f"Use a shorter --context, a smaller model, {other}. "
         "If the estimate is wrong, set it with --memory-estimate."
     )

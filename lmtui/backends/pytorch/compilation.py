@@ -1,0 +1,83 @@
+"""Compiling in the background: another process fills torch.compile's cache on disk.
+
+A thread would not do. It would hold the GIL between tokens, and its synchronizations would break
+the capture of a CUDA graph.
+"""
+
+import copy
+import multiprocessing
+import os
+import re
+import sys
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+import torch
+
+_ROOM = 4_000_000_000
+"""Free bytes that a card needs besides one layer's, so that the model itself never runs short."""
+_VOCABULARY = 512
+
+
+class Compilation:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._process: BaseProcess | None = None
+
+    def is_running(self) -> bool:
+        """The first call starts it, if there is room."""
+        model = self._model
+        if self._process is None and _has_room(model):
+            self._process = multiprocessing.get_context("spawn").Process(
+                target=_compile,
+                args=(type(model), model.config, model.dtype, model.device),
+            )
+            self._process.start()
+        return self._process is not None and self._process.is_alive()
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self._process is not None and self._process.exitcode == 0
+
+    def cancel(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.join()
+
+
+def stand_in(kind: Any, config: Any, dtype: torch.dtype, device: torch.device) -> Any:
+    """A model whose layers compile to the same code, in the memory of one layer."""
+    config = copy.deepcopy(config)
+    config.get_text_config().update({"vocab_size": _VOCABULARY, "pad_token_id": 0})
+    with torch.device("meta"):
+        model = kind._from_config(config, dtype=dtype)
+    shared: dict[tuple[str, torch.Size], torch.nn.Parameter] = {}
+    for path, module in model.named_modules():
+        for name, weight in list(module.named_parameters(recurse=False)):
+            key = (re.sub(r"\.\d+", "", path, count=1) + name, weight.shape)
+            if key not in shared:
+                shared[key] = torch.nn.Parameter(torch.zeros_like(weight, device=device))
+            setattr(module, name, shared[key])
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            setattr(module, name, torch.ones_like(buffer, device=device))
+    return model
+
+
+def _has_room(model: Any) -> bool:
+    if model.device.type != "cuda":
+        return True
+    layer = model.get_memory_footprint() / model.config.get_text_config().num_hidden_layers
+    return bool(torch.cuda.mem_get_info(model.device)[0] > layer + _ROOM)
+
+
+def _compile(kind: Any, config: Any, dtype: torch.dtype, device: torch.device) -> None:
+    from lmtui.backends.pytorch.backend import TorchBackend
+    from lmtui.backends.pytorch.kernels import use_fast_kernels
+
+    os.nice(10)
+    model = stand_in(kind, config, dtype, device)
+    use_fast_kernels(model)
+    backend = TorchBackend(model)
+    backend.capture(lambda step: step)
+    backend.fuse()
+    sys.exit(backend.note or 0)

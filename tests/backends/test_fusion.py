@@ -1,0 +1,78 @@
+"""The compiled step. Its graphs are traced as on a GPU, and then run without generating code."""
+
+import pytest
+import torch
+from exercising import exercise
+from shapes import assert_plain, backend_for, random_model
+
+from lmtui.backends.pytorch.compilation import stand_in
+
+pytestmark = pytest.mark.slow
+
+
+class Tracer:
+    def __init__(self):
+        torch.compiler.reset()
+        self.graphs, self.runs = [], 0
+
+    def __call__(self, function, **options):
+        return torch.compile(function, backend=self._keep, **options)
+
+    def _keep(self, graph, inputs):
+        self.graphs.append(graph.code)
+
+        def run(*arguments):
+            self.runs += 1
+            return graph(*arguments)
+
+        return run
+
+
+def fused(backend):
+    tracer = Tracer()
+    backend.capture(lambda step: step)
+    backend.fuse(tracer)
+    return tracer
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma3_text"])
+def test_all_layers_share_whole_graphs_through_rewinds_and_batches(kind):
+    backend = backend_for(kind)
+    tracer = fused(backend)
+    assert backend.note == ""
+    graphs, runs = len(tracer.graphs), tracer.runs
+    for ids, row in exercise(backend, rounds=2):
+        assert_plain(backend.model, ids, row)
+    assert tracer.runs > runs and len(tracer.graphs) == graphs <= 4
+
+
+def test_a_stand_in_gives_the_same_graphs_in_one_layers_memory():
+    model = random_model("llama")
+    twin = stand_in(type(model), model.config, model.dtype, model.device)
+    first, second = twin.model.layers
+    assert first.mlp.up_proj.weight is second.mlp.up_proj.weight
+    backend = backend_for("llama")
+    assert fused(type(backend)(twin)).graphs == fused(backend).graphs
+
+
+def test_a_compiler_that_is_wrong_leaves_the_captured_step():
+    backend = backend_for("llama")
+    backend.capture(lambda step: step)
+    backend.fuse(lambda function, **_: lambda *given, **named: function(*given, **named) + 1)
+    assert backend.note == "not fused: the compiled step gave other logits"
+    backend.logits([1, 2])
+    assert_plain(backend.model, [1, 2, 3], backend.logits([1, 2, 3]))
+
+
+@pytest.mark.parametrize("succeeds", [True, False])
+def test_idle_time_fuses_the_step_only_once_its_compilation_has_ended(succeeds):
+    class Pretend:
+        has_succeeded = succeeds
+        is_running = iter([True, False]).__next__
+
+    backend, fusions = backend_for("llama"), []
+    backend.capture(lambda step: step)
+    backend.compilation, backend.fuse = Pretend, lambda: fusions.append(1)
+    assert backend.use_idle_time() and not fusions
+    assert not backend.use_idle_time() and not backend.use_idle_time()
+    assert len(fusions) == succeeds
