@@ -68,9 +68,8 @@ def measure(name, is_tracing):
     seconds = perf_counter() - started
     if fused.note:
         return fused.note
-    found = (
-        f"{seconds:.0f} s to compile, error {np.abs(rows(eager, ids) - rows(fused, ids)).max():.0e}"
-    )
+    error = np.abs(rows(eager, ids) - rows(fused, ids)).max()
+    found = f"{seconds:.0f} s to compile, error {error:.0e}"
     if is_tracing:
         return found
     ratios = [speed(fused, ids) / speed(eager, ids) for _ in range(ROUNDS)]
