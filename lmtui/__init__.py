@@ -9,10 +9,14 @@ if TYPE_CHECKING:
     from lmtui.analysis.results import Side as Side
     from lmtui.api import Model as Model
     from lmtui.api import anatomy as anatomy
+    from lmtui.api import attribute as attribute
+    from lmtui.api import attributor as attributor
     from lmtui.api import compare as compare
+    from lmtui.api import confidence as confidence
     from lmtui.api import convert as convert
     from lmtui.api import evaluate as evaluate
     from lmtui.api import inspect as inspect
+    from lmtui.api import label_attributor as label_attributor
     from lmtui.api import ladder as ladder
     from lmtui.api import load as load
     from lmtui.api import race as race
@@ -40,10 +44,14 @@ _HOMES = {
     "api": (
         "Model",
         "anatomy",
+        "attribute",
+        "attributor",
         "compare",
+        "confidence",
         "convert",
         "evaluate",
         "inspect",
+        "label_attributor",
         "ladder",
         "load",
         "race",

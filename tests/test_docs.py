@@ -23,6 +23,7 @@ RESULT_MODULES = (
     "analysis.results",
     "inspection.results",
     "fewshot.results",
+    "explain.results",
     "tuning.plan",
     "backends.llama.conversion.pipeline",
 )

@@ -3,16 +3,21 @@
 from lmtui.api.comparison import compare, ladder, race
 from lmtui.api.conversion import convert
 from lmtui.api.experiments import evaluate, run_experiment
+from lmtui.api.explanation import attribute, attributor, confidence, label_attributor
 from lmtui.api.inspection import anatomy, inspect, tokens, tune, tuning_events
 from lmtui.api.model import Model, load
 
 __all__ = [
     "Model",
     "anatomy",
+    "attribute",
+    "attributor",
     "compare",
+    "confidence",
     "convert",
     "evaluate",
     "inspect",
+    "label_attributor",
     "ladder",
     "load",
     "race",

@@ -18,6 +18,8 @@ _LARGEST_NUMBER = 2**63 - 1
 _COMMANDS = {
     "next": "writing:next_token",
     "generate": "writing:generate",
+    "attribute": "explaining:attribute",
+    "confidence": "explaining:confidence",
     "eval": "experiments:evaluate",
     "tune": "tuning:tune",
     "score": "scoring:score",

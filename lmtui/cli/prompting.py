@@ -14,7 +14,9 @@ import click
 from lmtui.cli.options import text_argument
 from lmtui.cli.output import warn
 from lmtui.errors import LmtuiError
-from lmtui.text.attachments import with_files
+from lmtui.fewshot.task_file import load_task, with_shots
+from lmtui.prompts.task import Task
+from lmtui.text.attachments import TextFile, joined, read_files
 
 file_flag = click.option(
     "--file",
@@ -25,14 +27,26 @@ file_flag = click.option(
 )
 
 
+def read_template(template: str | None, shots: int | None) -> Task | None:
+    if shots is not None and not template:
+        raise LmtuiError("--shots counts a template's examples. Name one with --template.")
+    return with_shots(load_task(template), shots) if template else None
+
+
 def read_prompt(prompt: str, files: Sequence[str]) -> str:
+    text, read = read_prompt_parts(prompt, files)
+    return joined(read, text)
+
+
+def read_prompt_parts(prompt: str, files: Sequence[str]) -> tuple[str, list[TextFile]]:
     """Standard input is read only when it is named, since a `while read` loop may own it."""
     named = [prompt, *files].count("-")
     if named > 1:
         raise LmtuiError("Standard input can be read only once. Give - in one place.")
     if not named and not any(map(_is_standard_input, files)) and _has_piped_text():
         warn("Text on standard input was not read. To put it in the prompt, add --file -")
-    return with_files(text_argument(prompt), files)
+    text = text_argument(prompt)
+    return text, read_files(files, len(text))
 
 
 def _is_standard_input(file: str) -> bool:

@@ -10,11 +10,9 @@ from rich.text import Text
 
 from lmtui.cli import options as flags
 from lmtui.cli.output import STYLES, note, opened, printing, show, show_json, show_lines, width
-from lmtui.cli.prompting import file_flag, read_prompt
+from lmtui.cli.prompting import file_flag, read_prompt, read_template
 from lmtui.decoding.events import ENDINGS, Done, Token
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.task_file import load_task, with_shots
 from lmtui.models.options import ModelOptions
 from lmtui.text.doubt import doubt
 from lmtui.text.figures import count
@@ -85,9 +83,7 @@ def _read(
     prompt: str, files: tuple[str, ...], template: str | None, shots: int | None, **rest: Any
 ) -> dict[str, Any]:
     """The arguments of `Model.prompt`, read before the model loads so that mistakes show early."""
-    if shots is not None and not template:
-        raise LmtuiError("--shots counts a template's examples. Name one with --template.")
-    task = with_shots(load_task(template), shots) if template else None
+    task = read_template(template, shots)
     return {"text": read_prompt(prompt, files), "template": task, **rest}
 
 

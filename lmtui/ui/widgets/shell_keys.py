@@ -108,6 +108,6 @@ class ShellArea(TextArea):
 
 def _graphemes(text: str) -> list[str]:
     """What a reader takes for single characters: a family or a flag is one."""
-    import regex  # type: ignore[import-untyped]  # late, or it would hold up the first frame
+    import regex  # late, or it would hold up the first frame
 
     return list(regex.findall(r"\X", text))

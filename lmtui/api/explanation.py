@@ -1,0 +1,153 @@
+"""Why a model gave an answer, and how sure it is."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from lmtui.api.model import Model
+from lmtui.backends.intervention import UNCHANGED, Intervention
+from lmtui.decoding.request import Request
+from lmtui.decoding.settings import Settings
+from lmtui.errors import check_keys
+from lmtui.explain import answers, attribution
+from lmtui.explain import confidence as sampling
+from lmtui.explain.parts import Part, question_parts
+from lmtui.explain.results import SAMPLES, Agreement, Attribution, Confidence, Method, Source, Unit
+from lmtui.explain.subject import Options, Subject
+from lmtui.fewshot.task_file import load_task, with_shots
+from lmtui.progress import Progress
+from lmtui.prompts.building import Question, build_prompt
+from lmtui.prompts.fields import as_row
+from lmtui.prompts.task import Task
+from lmtui.text.attachments import TextFile, joined, read_files
+from lmtui.text.prompt import Prompt
+
+_GREEDY = Settings(temperature=0.0)
+
+
+class Attributor:
+    """One answer to one prompt, whose sources can be weighed in several ways."""
+
+    def __init__(self, model: Model, subject: Subject) -> None:
+        self._model, self._subject = model, subject
+
+    def attribute(
+        self,
+        by: Unit | None = "sentence",
+        *,
+        within: Source | None = None,
+        method: Method | None = None,
+        masks: int | None = None,
+        seed: int = 0,
+    ) -> Attribution:
+        options = Options(by=by, within=within, method=method, masks=masks, seed=seed)
+        for result in self.estimates(options):
+            self._model.report(
+                Progress("Weighing sources", result.masks, result.total_masks, "masks")
+            )
+        return result
+
+    def refine(self, source: Source) -> Attribution:
+        """The sentences of a file or a turn; or the words of a sentence or a shot."""
+        return self.attribute(None, within=source)
+
+    def estimates(self, options: Options) -> Iterator[Attribution]:
+        """A result after each mask."""
+        return attribution.attribute(self._model.runner, self._subject, options)
+
+
+def attributor(
+    model: Model,
+    prompt: str,
+    answer: str | None = None,
+    *,
+    question: str | None = None,
+    settings: Settings = _GREEDY,
+    intervention: Intervention = UNCHANGED,
+    **asked: Any,
+) -> Attributor:
+    """With no answer, the model writes one. The other keywords are those of `Model.prompt`."""
+    reasons = model.tokenizer.chat_template and asked.get("chat") is not False
+    if answer is not None and reasons and model.tokenizer.chat.style:
+        asked["thinking"] = False  # a given answer has no thoughts before it
+    built, parts, request = _ask(model, prompt, settings, intervention, **asked)
+    if answer is None:
+        subject = answers.written_answer(model.runner, request, parts)
+    else:
+        subject = answers.given_answer(model.tokenizer, request, parts, answer)
+    notes = (*built.notes, *subject.notes)
+    return Attributor(model, structs.replace(subject, question=question, notes=notes))
+
+
+def label_attributor(
+    model: Model,
+    task: Task | str | Path,
+    query: str | Mapping[str, Any],
+    *,
+    chat: bool | None = None,
+    intervention: Intervention = UNCHANGED,
+) -> Attributor:
+    """For the label that the model gives a query, under the task's own examples."""
+    task = (task if isinstance(task, Task) else load_task(task)).with_checked_examples()
+    row = task.row_from(query) if isinstance(query, str) else as_row(query)
+    check_keys("The task's pattern", task.inputs, row, "field")
+    return Attributor(model, answers.chosen_label(model.runner, task, row, chat, intervention))
+
+
+def attribute(
+    model: Model,
+    prompt: str,
+    answer: str | None = None,
+    *,
+    by: Unit = "sentence",
+    method: Method | None = None,
+    masks: int | None = None,
+    **more: Any,
+) -> Attribution:
+    """The sources of an answer, strongest first. The other keywords are those of `attributor`."""
+    return attributor(model, prompt, answer, **more).attribute(by, method=method, masks=masks)
+
+
+def confidence(
+    model: Model,
+    prompt: str,
+    *,
+    samples: int = SAMPLES,
+    agreement: Agreement = "words",
+    settings: Settings | None = None,
+    intervention: Intervention = UNCHANGED,
+    **asked: Any,
+) -> Confidence:
+    """Sampled answers, in groups that agree. The other keywords are those of `Model.prompt`."""
+    built, _, request = _ask(model, prompt, settings or Settings(), intervention, **asked)
+    for result in sampling.confidence(model.runner, request, built.message, samples, agreement):
+        model.report(Progress("Sampling", result.samples, samples, "answers"))
+    return structs.replace(result, notes=[*built.notes, *result.notes])
+
+
+class _Asked(NamedTuple):
+    prompt: Prompt
+    parts: list[Part]
+    request: Request
+
+
+def _ask(
+    model: Model,
+    text: str,
+    settings: Settings,
+    intervention: Intervention,
+    *,
+    files: Sequence[str | Path | TextFile] = (),
+    template: Task | str | Path | None = None,
+    shots: int | None = None,
+    **more: Any,
+) -> _Asked:
+    read = [each if isinstance(each, TextFile) else read_files([each])[0] for each in files]
+    task = load_task(template) if isinstance(template, str | Path) else template
+    question = Question(text=joined(read, text), template=task and with_shots(task, shots), **more)
+    prompt = build_prompt(model.tokenizer, question)
+    settings = sampling.with_short_answers(settings, model.tokenizer, prompt.ids)
+    request = Request.after(prompt.ids, settings, stop=prompt.stop, intervention=intervention)
+    return _Asked(prompt, question_parts(question, read, text), request)

@@ -1,0 +1,157 @@
+"""The commands that question an answer: `attribute` and `confidence`."""
+
+from typing import Any
+
+import click
+from msgspec import structs
+
+from lmtui.cli import options as flags
+from lmtui.cli.output import note, opened, show_json, show_lines, width
+from lmtui.cli.prompting import file_flag, read_prompt_parts, read_template
+from lmtui.decoding.settings import Settings
+from lmtui.errors import LmtuiError
+from lmtui.explain import results
+from lmtui.explain.results import Agreement, Attribution, Method, Unit
+from lmtui.models.options import ModelOptions
+from lmtui.views import explanations
+from lmtui.views.lines import Line, paragraph
+
+_METHODS: dict[str, Method] = {"leave-one-out": "leave-one-out", "masks": "random masks"}
+_WIDEST = 120
+
+asking = flags.stack(
+    click.argument("prompt"),
+    file_flag,
+    flags.json_flag,
+    flags.model_options(),
+    flags.prompt_options,
+    flags.settings_options,
+)
+
+
+@click.command()
+@click.option("--answer", metavar="TEXT", help="By default the model writes one, greedily.")
+@click.option(
+    "--by",
+    **flags.one_of("part", "sentence", "word"),
+    default="sentence",
+    help="What a source is. A part is a whole file, turn or shot.",
+)
+@click.option("--refine", is_flag=True, help="Also weigh the inside of the strongest source.")
+@click.option(
+    "--question",
+    metavar="TEXT",
+    help="The text of PROMPT that asks, and so is not a source. By default it is looked for.",
+)
+@click.option("--method", **flags.one_of(*_METHODS), help="By default, whichever reads less.")
+@click.option(
+    "--masks",
+    type=click.IntRange(results.MIN_MASKS, results.MAX_MASKS),
+    help="Fit the scores on this many random masks.",
+)
+@click.option("--top", type=click.IntRange(1), default=10, help="Sources to list; JSON has all.")
+@asking
+def attribute(
+    options: ModelOptions,
+    settings: Settings,
+    answer: str | None,
+    by: Unit,
+    refine: bool,
+    question: str | None,
+    method: str | None,
+    masks: int | None,
+    top: int,
+    as_json: bool,
+    **asked: Any,
+) -> None:
+    """Find the sentences of PROMPT that an answer depends on."""
+    from lmtui.api import attributor
+
+    if masks and method == "leave-one-out":
+        raise LmtuiError("--masks counts random masks, and --method leave-one-out has none.")
+    given = click.get_current_context().params
+    if given["temperature"] is None and given["preset"] is None:
+        settings = settings.replace(temperature=0.0)
+    asked = _read(**asked)
+    with opened(options) as (model, _):
+        sources = attributor(model, answer=answer, question=question, settings=settings, **asked)
+        result = sources.attribute(
+            by, method=_METHODS.get(method or ""), masks=masks, seed=settings.seed or 0
+        )
+        strongest = next(iter(result.sources + result.question), None)
+        inside = sources.refine(strongest) if refine and strongest and by != "word" else None
+    if as_json:
+        show_json(structs.asdict(result) | ({"refined": inside} if inside else {}))
+    else:
+        _show_attribution(result, inside, top, min(width(), _WIDEST))
+        note(f"{explanations.method(result)} · {model.info.summary}")
+    for line in dict.fromkeys(result.notes + (inside.notes if inside else [])):
+        note(line)
+
+
+def _show_attribution(result: Attribution, inside: Attribution | None, top: int, room: int) -> None:
+    blocks: list[list[Line]] = [
+        paragraph(result.answer.strip(), room, "title")
+        + paragraph(explanations.odds(result), room),
+        explanations.verdict(result, room),
+        explanations.sources(result, result.sources[:top] + result.question, room),
+    ]
+    if (hidden := len(result.sources) - top) > 0:
+        blocks[-1] += paragraph(f"and {hidden:,} more", room)
+    if inside:
+        heading = paragraph("Inside the first:", room)
+        blocks.append(heading + explanations.sources(inside, inside.sources[:top], room))
+    show_lines(*blocks)
+
+
+@click.command()
+@click.option(
+    "--samples",
+    type=click.IntRange(2, results.MAX_SAMPLES),
+    default=results.SAMPLES,
+    help="How many answers to write, in one batch.",
+)
+@click.option(
+    "--agreement",
+    **flags.one_of(*results.AGREEMENTS),
+    default="words",
+    help="Compare their key words, their whole text, or their last number.",
+)
+@asking
+def confidence(
+    options: ModelOptions,
+    settings: Settings,
+    samples: int,
+    agreement: Agreement,
+    as_json: bool,
+    **asked: Any,
+) -> None:
+    """Sample answers to PROMPT, and group those that agree."""
+    from lmtui import api
+
+    asked = _read(**asked)
+    with opened(options) as (model, _):
+        result = api.confidence(
+            model, samples=samples, agreement=agreement, settings=settings, **asked
+        )
+    if as_json:
+        show_json(result)
+    else:
+        room = min(width(), _WIDEST)
+        summary = paragraph(explanations.entropy(result), room, "title")
+        show_lines(
+            explanations.groups(result.groups, room), summary + explanations.agreement(result, room)
+        )
+        note(
+            f"{explanations.sampling(result)} · seed {result.settings.seed} · {model.info.summary}"
+        )
+    for line in result.notes:
+        note(line)
+
+
+def _read(
+    prompt: str, files: tuple[str, ...], template: str | None, shots: int | None, **rest: Any
+) -> dict[str, Any]:
+    """Before the model loads, so that mistakes show early."""
+    text, read = read_prompt_parts(prompt, files)
+    return {"prompt": text, "files": read, "template": read_template(template, shots), **rest}

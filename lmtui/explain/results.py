@@ -1,0 +1,116 @@
+"""What attribution and confidence report. These are also the fields of `--json`."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from lmtui.decoding.settings import Settings
+from lmtui.explain.parts import Kind
+
+Method = Literal["leave-one-out", "random masks"]
+Unit = Literal["part", "sentence", "word"]
+Verdict = Literal["context", "together", "memory", "against", "unknown"]
+Agreement = Literal["words", "exact", "number"]
+
+FEW_SOURCES = 32
+"""Up to this many, leaving each out costs less than the random masks would."""
+MIN_MASKS, MAX_MASKS = 16, 4096
+SAMPLES, MAX_SAMPLES = 10, 256
+ANSWER_TOKENS = 48
+"""The usual limit on an answer that is written only to be explained, or compared with others."""
+
+AGREEMENTS: dict[Agreement, str] = {
+    "words": "Answers agree if their first sentences share most key words, and no name, number or "
+    "negation differs.",
+    "exact": "Answers agree if they are the same but for case, punctuation and articles.",
+    "number": "Answers agree if the last number in them is the same.",
+}
+
+
+class Source(Struct, frozen=True, kw_only=True):
+    """A stretch of the prompt, and how much the answer depends on it."""
+
+    text: str
+    start: int
+    end: int
+    """In characters, into the text that `where` names."""
+    score: float | None
+    """The nats that the answer loses without it. None only while the measuring goes on."""
+    where: str
+    """`prompt`, a file's name, `shot 2`, `turn 1` and so on."""
+    kind: Kind
+    unit: Unit
+    part: int
+    """The index of the first `Part` of that text."""
+
+
+class Attribution(Struct, frozen=True, kw_only=True):
+    """It arrives several times, as the masks are measured."""
+
+    answer: str
+    sources: list[Source]
+    """Strongest first."""
+    question: list[Source]
+    """What asks for the answer. It stays in while the sources are taken out."""
+    verdict: Verdict | None
+    """None until the end, and for the inside of one source."""
+    threshold: float
+    """The score from which a source is said to matter."""
+    logprob: float
+    """The answer's log-probability. Among labels, its log-odds against all the others."""
+    logprob_without: float | None
+    """The same with all of `sources` taken out."""
+    is_label: bool
+    method: Method
+    r2: float | None
+    """For random masks, how well the fit predicts masks that it was not given, from 0 to 1."""
+    masks: int
+    total_masks: int
+    notes: list[str]
+
+    @property
+    def is_final(self) -> bool:
+        return self.masks == self.total_masks
+
+    def matters(self, source: Source) -> bool:
+        return source.score is not None and abs(source.score) >= self.threshold
+
+
+class Sample(Struct, frozen=True, kw_only=True):
+    text: str
+    """Without any thinking block."""
+    ids: list[int]
+    """All that was written."""
+    seed: int
+    mean_logprob: float | None
+    """For each token. None on a server that reports no raw probabilities."""
+    is_cut: bool
+    """Whether it reached the limit on tokens, or the end of the context."""
+
+
+class Group(Struct, frozen=True, kw_only=True):
+    """Answers that agree."""
+
+    text: str
+    """The commonest of them, which is also the first of `samples`."""
+    share: float
+    samples: list[Sample]
+
+
+class Confidence(Struct, frozen=True, kw_only=True):
+    """It arrives several times, as the samples end."""
+
+    entropy_bits: float
+    """Of the groups' shares: 0 if all agree, and log2 of the number of answers if none do."""
+    groups: list[Group]
+    """Largest first."""
+    agreement: Agreement
+    samples: int
+    """How many have ended, counting those that gave no answer and are in no group."""
+    total_samples: int
+    settings: Settings
+    notes: list[str]
+
+    @property
+    def is_final(self) -> bool:
+        return self.samples == self.total_samples
