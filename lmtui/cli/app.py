@@ -8,6 +8,7 @@ import click
 from msgspec import structs
 
 from lmtui.cli.options import text_argument
+from lmtui.cli.prompting import has_piped_text
 from lmtui.config import read_config
 from lmtui.decoding.presets import presets
 from lmtui.decoding.settings import PARAMETERS, Settings
@@ -19,6 +20,7 @@ from lmtui.sessions.branch import Branch
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import Turn
 from lmtui.sessions.store import find_session
+from lmtui.text.attachments import PIPED, TextFile, mentions, read_files
 
 if TYPE_CHECKING:
     from lmtui.ui.app import Launch
@@ -50,7 +52,10 @@ def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) ->
         presets()
         check_keymap(keys := read_config().keys)
         theme = load_theme(flags["theme"]) if flags["theme"] else None
-        asking, journal = _question(flags), None
+        files, asking, journal = _files(flags), _question(flags), None
+        is_piped = flags["prompt"] == "-" or any(file.name == PIPED for file in files)
+        if is_piped and sys.stderr.isatty():
+            _take_keys_from_the_terminal()
         task = None
         if flags["task"]:
             from lmtui.ui.fewshot.opening import task_to_open
@@ -64,7 +69,7 @@ def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) ->
                 settings = (session.last_settings() or settings).replace(seed=None)
             asking = _going_on(asking, Branch(session, session.head).question)
     opening: dict[str, Any] = {
-        "write": {"settings": settings, "asking": asking, "journal": journal},
+        "write": {"settings": settings, "asking": asking, "journal": journal, "files": files},
         "fewshot": {"task": task},
     }
     return Launch(
@@ -87,7 +92,7 @@ def _question(flags: dict[str, Any]) -> Question:
     if flags["template"]:
         template = with_shots(load_task(flags["template"]), flags["shots"])
     return Question(
-        text=_prompt(flags["prompt"] or ""),
+        text=text_argument(flags["prompt"] or ""),
         template=template,
         **{name: flags[name] for name in ("system", "chat", "special_tokens", "thinking")},
     )
@@ -102,14 +107,23 @@ def _going_on(asking: Question, last: Turn) -> Question:
     )
 
 
-def _prompt(text: str) -> str:
-    """After a piped prompt, the keys come from the terminal that the app draws on."""
-    prompt = text_argument(text)
-    if text == "-" and sys.stderr.isatty():
-        terminal = os.open(os.ttyname(2), os.O_RDWR)
-        os.dup2(terminal, 0)
-        sys.stdin = sys.__stdin__ = os.fdopen(0)  # type: ignore[misc]
-    return prompt
+def _files(flags: dict[str, Any]) -> list[TextFile]:
+    """Text that is piped in is attached, whether or not `--file -` says so."""
+    names, prompt = list(flags["files"]), flags["prompt"] or ""
+    if [prompt, *names].count("-") > 1:
+        raise LmtuiError("Standard input can be read only once. Give - in one place.")
+    if "-" not in (prompt, *names) and sys.stderr.isatty() and has_piped_text():
+        names.insert(0, "-")
+    if prompt != "-":
+        names += mentions(prompt)
+    return read_files(list(dict.fromkeys(names)), len(prompt))
+
+
+def _take_keys_from_the_terminal() -> None:
+    """After a pipe has been read, the keys come from the terminal that the app draws on."""
+    terminal = os.open(os.ttyname(2), os.O_RDWR)
+    os.dup2(terminal, 0)
+    sys.stdin = sys.__stdin__ = os.fdopen(0)  # type: ignore[misc]
 
 
 def _as_it_was(options: ModelOptions, model: ModelInfo) -> ModelOptions:

@@ -93,6 +93,13 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="lmtui", prog_name="lmtui")
 @click.option("--prompt", help="Send this text at once.")
+@click.option(
+    "--file",
+    "files",
+    multiple=True,
+    metavar="PATH",
+    help="Attach this file to the first message; - is standard input. Repeat it for more.",
+)
 @click.option("--resume", is_flag=True, help="Reopen the last session.")
 @click.option("--session", help="Reopen this session: its id, or its file.")
 @click.option("--task", help="Open this task file or data file in the Few-shot screen.")

@@ -43,7 +43,7 @@ def read_prompt_parts(prompt: str, files: Sequence[str]) -> tuple[str, list[Text
     named = [prompt, *files].count("-")
     if named > 1:
         raise LmtuiError("Standard input can be read only once. Give - in one place.")
-    if not named and not any(map(_is_standard_input, files)) and _has_piped_text():
+    if not named and not any(map(_is_standard_input, files)) and has_piped_text():
         warn("Text on standard input was not read. To put it in the prompt, add --file -")
     text = text_argument(prompt)
     return text, read_files(files, len(text))
@@ -56,7 +56,7 @@ def _is_standard_input(file: str) -> bool:
     return False
 
 
-def _has_piped_text() -> bool:
+def has_piped_text() -> bool:
     """Without taking a byte of it, and without waiting."""
     with suppress(OSError):
         status = os.fstat(0)

@@ -47,6 +47,8 @@ class Theme(Struct, frozen=True, kw_only=True):
         roles |= {f"series{number}": style for number, style in enumerate(self.series)}
         roles |= {
             "title": "bold",
+            "reverse": "reverse",
+            "faint": self.border,
             "italic": "italic",
             "underline": "underline",
             "strike": "strike",

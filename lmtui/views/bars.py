@@ -1,12 +1,15 @@
 """Probability bars."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len
 
 from lmtui.analysis.results import Guess
 from lmtui.decoding.events import Beam, Candidate, Explanation, Prediction
 from lmtui.text.figures import axis_for, bar, count, percent
 from lmtui.text.visible import token_label
-from lmtui.views.lines import Line, fit, grid, paragraph
+from lmtui.views.lines import Line, fit, flat, grid, paragraph
 
 _BEAM_MARKS = {
     "grew": ("│", ""),
@@ -14,6 +17,21 @@ _BEAM_MARKS = {
     "finished": ("✓", "good"),
     "pruned": ("✗", "dim"),
 }
+_A_TRACE = 1e-12
+"""Stands for a probability that rounding has lost, but that is not zero."""
+
+
+class Column(NamedTuple):
+    """One length for each candidate's row."""
+
+    title: str
+    p: Mapping[int, float]
+    """By token id. A candidate that is not here gets no bar."""
+    role: str
+    rest: float | None = None
+    """Of all the tokens that are not in `p`, if that is known."""
+    cuts: Mapping[int, str] = {}
+    """For each token that was cut, the step that cut it."""
 
 
 def listed(prediction: Prediction, chosen: int | None, rows: int) -> list[Candidate]:
@@ -23,55 +41,114 @@ def listed(prediction: Prediction, chosen: int | None, rows: int) -> list[Candid
     return shown[: len(shown) - len(late)] + late
 
 
+def columns(prediction: Prediction, raw: bool = True, sampler: str = "sampler") -> list[Column]:
+    """The model's probabilities, and the sampler's where they are known."""
+    some = prediction.candidates
+    own = Column("model" if raw else "server", {c.id: c.p for c in some}, "bar", prediction.rest)
+    if prediction.kept is None:
+        return [own]
+    chances = {each.id: each.p_sampled or 0.0 for each in some}
+    is_all_listed = prediction.kept <= sum(not each.cut_by for each in some)
+    rest = 0.0 if is_all_listed else max(1 - sum(chances.values()), _A_TRACE)
+    cuts = {each.id: each.cut_by for each in some if each.cut_by}
+    return [own, Column(sampler, chances, "accent", rest, cuts)]
+
+
 def candidates(
     prediction: Prediction,
     shown: Sequence[Candidate],
     chosen: int | None,
     width: int,
-    raw: bool = True,
+    lengths: Sequence[Column],
+    inset: bool = True,
 ) -> list[Line]:
-    """A header, a line for each candidate, and the mass of all the rest."""
-    axis = axis_for(max(each.p for each in shown))
-    last = 10 if any(each.cut_by == "constraint" for each in shown) else 7
-    name = max(11 if width > 35 else 6, min(20, (width - last - 12) // 2))
-    room = max(width - name - last - 12, 3)
-    scales = (f"0–{axis:.0%}", f"{axis:.0%}", "0–1")
-    scale = next(each for each in scales if len(each) <= room).ljust(room)
-    sampled = "" if prediction.kept is None else "sampled"
-    lines = [[(f"{'model' if raw else 'server':>{name + 10}} {scale} {sampled:>{last}}", "dim")]]
+    """A header, a line for each candidate, and one for all the rest. A full bar is always 100%.
+
+    With `inset`, each figure stands inside its bar, which needs a terminal's styles.
+    """
+    name = max(min(20, width // (len(lengths) + 2) + 1), 6)
+    room = (width - name - 3) // len(lengths) - 1
+    gauge = _gauge if inset else _bar_and_figure
+    header = [(" " * (name + 3), "")]
+    for column in lengths:
+        scale = "100%" if len(column.title) + 5 <= room and inset else ""
+        header += [(" " + fit(column.title, room - len(scale)), column.role), (scale, "dim")]
+    lines = [header]
     for place, each in enumerate(shown, 1):
-        is_chosen, is_cut = each.id == chosen, bool(each.cut_by)
         rank = f" #{each.rank or '?'}" if each.rank != place else ""
-        label = fit(token_label(each.piece), name - len(rank)) + rank
         number = str(place % 10) if place <= 10 and not rank else " "
-        after = each.cut_by or ""
-        if not is_cut and each.p_sampled is not None:
-            after = percent(each.p_sampled)
-        role = "dim" if is_cut else ""
-        if is_cut:
-            length = (_cut_bar(each.p / axis, room), "dim")
-        else:
-            length = (bar(each.p / axis, room), "accent" if is_chosen else "bar")
-        lines.append(
-            [
-                ("▸" if is_chosen else " ", "accent"),
-                (f"{number} ", "dim"),
-                (f"{label} {percent(each.p):>6} ", "title" if is_chosen else role),
-                length,
-                (f" {after[:last]:>{last}}", role),
-            ]
-        )
-    rest = prediction.rest + sum(each.p for each in prediction.candidates if each not in shown)
-    others = fit(count(prediction.vocabulary - len(shown), "other"), name + 2)
-    return [*lines, [(f" {others} {percent(rest):>6}", "dim")]]
+        role = "dim" if each.cut_by else ""
+        line = [
+            ("▸" if each.id == chosen else " ", "accent"),
+            (f"{number} ", "dim"),
+            (
+                fit(token_label(each.piece), name - len(rank)),
+                "title" if each.id == chosen else role,
+            ),
+            (rank, "dim"),
+        ]
+        for column in lengths:
+            line.append((" ", ""))
+            if cut := column.cuts.get(each.id):
+                told = next((t for t in (f"cut by {cut}", f"cut: {cut}") if len(t) <= room), cut)
+                line.append((told[:room].rjust(room), "dim tile" if inset else "dim"))
+            else:
+                line += gauge(column.p.get(each.id), room, column.role)
+        lines.append(line)
+    others, ids = count(prediction.vocabulary - len(shown), "other"), {each.id for each in shown}
+    line = [(" " + fit(others if len(others) <= name + 2 else "all others", name + 2), "dim")]
+    for column in lengths:
+        unlisted = sum(p for id, p in column.p.items() if id not in ids)
+        rest = None if column.rest is None else column.rest + unlisted
+        line += [(" ", ""), *gauge(rest, room, "dim")]
+    return [*lines, line]
 
 
-def _cut_bar(share: float, room: int) -> str:
-    """A token that the sampler cut keeps its length, in a hollow shade."""
-    cells = "░" * round(share * room)
-    if not cells and share > 0:
-        cells = "▏"
-    return cells.ljust(room)
+def _gauge(p: float | None, room: int, role: str) -> Line:
+    """Where the bar passes under the figure, the figure is drawn in reverse."""
+    if p is None:
+        return [(" " * room, "tile")]
+    figure = percent(p)[:room]
+    start = room - len(figure)
+    under = max(round(p * room) - start, 0)
+    return [
+        (bar(p, room)[:start], f"{role} tile"),
+        (figure[:under], f"{role} reverse"),
+        (figure[under:], "tile"),
+    ]
+
+
+def _bar_and_figure(p: float | None, room: int, role: str) -> Line:
+    if p is None:
+        return [(" " * room, "")]
+    return [(f"{percent(p):>6} ", ""), (bar(p, max(room - 7, 1)), role)]
+
+
+def strip(prediction: Prediction, chosen: int | None, width: int) -> Line:
+    """The top candidates on one line, each with the model's probability."""
+    line: Line = []
+    size = 22 if width >= 66 else width // 2
+    room = size // 2 - 1
+    for each in listed(prediction, chosen, width // size):
+        name = fit(token_label(each.piece), size - room - 3).rstrip()
+        name = ("▸" if each.id == chosen else "") + name
+        role = "dim" if each.cut_by else ""
+        line += [
+            (" " * (size - room - 1 - cell_len(name)), ""),
+            (f"{name} ", "title" if each.id == chosen else role),
+            *_gauge(each.p, room, "bar"),
+        ]
+    return line
+
+
+def lead_in(text: str, width: int) -> Line:
+    """The end of the text that the candidates would follow, and a blank for them."""
+    text, room = flat(text[-width:]), width - 6
+    if cell_len(text) > room:
+        while cell_len(text) >= room > 0:
+            text = text[1:]
+        text = f"…{text}"
+    return [(f" {text}", "dim italic"), (" ___", "accent")]
 
 
 def guesses(some: Sequence[Guess], width: int, marked: int | None = None) -> list[Line]:

@@ -35,7 +35,7 @@ def test_every_token_renders_with_no_control_code(name):
         prediction = Prediction(
             entropy_bits=1, rest=0, vocabulary=99, kept=1, constraint_cut=None, candidates=some
         )
-        shown += bars.candidates(prediction, some, 0, 40)
+        shown += bars.candidates(prediction, some, 0, 40, bars.columns(prediction))
     assert max(map(length, shown)) == 40
     shown += [flow.line(row, str, None) for row in flow.positions()]
     assert {c for c in set(plain(shown)) if unicodedata.category(c) in ("Cc", "Cs")} == {"\n"}

@@ -7,15 +7,18 @@ from lmtui.decoding.events import Candidate, Prediction
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.host import jobs
-from lmtui.sessions.branch import Branch, Passage, join
+from lmtui.sessions.branch import Branch, join
 from lmtui.sessions.records import ROOT, TokenNode
 from lmtui.text.doubt import doubt
 from lmtui.text.figures import percent
 from lmtui.text.visible import token_label
 from lmtui.ui.actions import Tab
-from lmtui.ui.shared import Choice, Menu
+from lmtui.ui.shared import Choice, Menu, Shared
+from lmtui.ui.write.composer import Composer
+from lmtui.ui.write.document import NO_TEXT, Document
+from lmtui.ui.write.setup import FEWEST_CANDIDATES
 from lmtui.ui.write.transcript import SHADINGS
-from lmtui.ui.write.writer import NO_TEXT, TOP, Writer
+from lmtui.ui.write.writer import Writer
 from lmtui.views import bars
 from lmtui.views.lines import fit
 
@@ -27,68 +30,84 @@ class Spot(NamedTuple):
     node: TokenNode | None
     """None for the token that is still to come."""
     prediction: Prediction | None
+    is_fresh: bool = False
+    """Whether it was worked out under today's settings, and not when the token was written."""
 
 
 class Explorer:
-    def __init__(self, writer: Writer) -> None:
-        self._writer, self._front, self._engine = writer, writer.front, writer.engine
+    def __init__(
+        self, shared: Shared, document: Document, writer: Writer, composer: Composer
+    ) -> None:
+        self._shared, self._front, self._engine = shared, shared.front, shared.engine
+        self._document, self._writer, self._composer = document, writer, composer
         self.shading = "surprise"
 
     @property
+    def resting(self) -> TokenNode | None:
+        """With no cursor, the bars of a finished answer rest on its least sure token."""
+        document = self._document
+        is_ahead = document.peek is not None and document.peek[0] == document.session.head
+        if document.cursor or is_ahead or self._writer.is_running:
+            return None
+        return document.least_sure
+
+    @property
     def spot(self) -> Spot:
-        writer = self._writer
-        head, peek = writer.session.head, writer.peek
-        node, last = writer.cursor, writer.session.nodes.get(head)
+        document = self._document
+        head, peek = document.session.head, document.peek
+        node, last = document.cursor or self.resting, document.session.nodes.get(head)
         is_ahead = peek is not None and peek[0] == head
         if node is None and isinstance(last, TokenNode) and not is_ahead:
             node = last
         parent = node.parent if node else head
         if peek and peek[0] == parent:
-            return Spot(parent, node, peek[1])
+            return Spot(parent, node, peek[1], is_fresh=True)
         return Spot(parent, node, node.prediction if node else None)
 
     def move_to(self, place: int) -> None:
         """A heading is stepped over, in the direction of travel."""
-        writer, transcript = self._writer, self._writer.transcript
-        before = (self.place() or 0) if writer.cursor else len(transcript.nodes)
+        transcript = self._document.transcript
+        before = (self.place() or 0) if self._document.cursor else len(transcript.nodes)
         back, on = range(place, -1, -1), range(place, len(transcript.nodes))
         for places in (back, on) if place < before else (on, back):
             nodes = (transcript.nodes[at] for at in places if at < len(transcript.nodes))
             if node := next((each for each in nodes if isinstance(each, TokenNode)), None):
-                writer.cursor = node
+                self._document.cursor = node
                 if node.logprob is None:
-                    writer.aside.start(partial(self._score_prompt, node), delay=0.05)
+                    self._writer.look(partial(self._score_prompt, node), delay=0.05)
                 break
         self._front.changed()
 
     def place(self) -> int | None:
-        cursor = self._writer.cursor
-        return self._writer.transcript.places.get(cursor.id) if cursor else None
+        cursor = self._document.cursor
+        return self._document.transcript.places.get(cursor.id) if cursor else None
 
     def explore(self) -> None:
-        self.move_to(len(self._writer.transcript.nodes) - 1)
+        """The cursor starts on the token that the bars show."""
+        transcript, node = self._document.transcript, self._document.cursor or self.resting
+        self.move_to(transcript.places[node.id] if node else len(transcript.nodes) - 1)
         self._front.focus_pane("text")
 
     def next_doubt(self, step: int = 1) -> None:
-        transcript, node = self._writer.transcript, self._node()
+        transcript, node = self._document.transcript, self.token()
         nodes, start = transcript.nodes, transcript.places[node.id] + step
         for place in range(start, len(nodes) if step > 0 else -1, step):
             if isinstance(each := nodes[place], TokenNode) and doubt(each.logprob) >= 2:
                 self.move_to(place)
                 return
-        self._writer.shared.say("No token that way had a probability under 1 in 16.")
+        self._shared.say("No token that way had a probability under 1 in 16.")
 
     def previous_doubt(self) -> None:
         self.next_doubt(-1)
 
     def next_branch(self, step: int = 1) -> None:
-        writer, node = self._writer, self._node()
-        siblings = writer.session.children(node.parent)
+        writer, node = self._writer, self.token()
+        siblings = self._document.session.children(node.parent)
         at = (siblings.index(node.id) + step) % len(siblings)
         writer.stop()
-        writer.session.move_to(writer.session.tip(siblings[at]))
-        self.move_to(writer.transcript.places[siblings[at]])
-        writer.shared.say(f"Branch {at + 1} of {len(siblings)} at this token.")
+        self._document.session.move_to(self._document.session.tip(siblings[at]))
+        self.move_to(self._document.transcript.places[siblings[at]])
+        self._shared.say(f"Branch {at + 1} of {len(siblings)} at this token.")
 
     def previous_branch(self) -> None:
         self.next_branch(-1)
@@ -120,12 +139,12 @@ class Explorer:
 
     async def begin_answer(self) -> None:
         self._somewhere()
-        turn = Branch(self._writer.session, self._writer.session.head).passages[-1].turn
+        turn = Branch(self._document.session, self._document.session.head).passages[-1].turn
         self._branch(Spot(turn.id, None, None), [], await self._front.ask("Begin the answer with"))
 
     async def search(self) -> None:
         writer, spot = self._writer, self._somewhere()
-        self._hold()
+        self._writer.hold()
 
         async def find(query: str) -> list[Choice]:
             await writer.own_model()
@@ -145,73 +164,51 @@ class Explorer:
         self._branch(spot, [found.id], found.text)
 
     async def edit_message(self) -> None:
-        turn = Branch(self._writer.session, self._here()).question
-        self._writer.ask(
-            await self._front.ask("Edit the message", turn.text, "The old one stays, as a branch."),
-            turn.parent,
-        )
+        await self._composer.edit(Branch(self._document.session, self._document.here()).question)
 
     async def why(self) -> None:
-        writer, node = self._writer, self._node()
+        writer, node = self._writer, self.token()
         if node.origin != "drawn":
             raise LmtuiError("This token was not drawn: it was typed, chosen, or found by beams.")
         await writer.own_model()
-        self._hold()
-        settings = writer.session.settings[node.settings or 0]
-        request = Branch(writer.session, node.parent).request(settings)
+        self._writer.hold()
+        settings = self._document.session.settings[node.settings or 0]
+        request = Branch(self._document.session, node.parent).request(settings)
         why = await self._engine.ask(jobs.Explain(request, node.token))
         self._front.show(
             f"Why {token_label(node.piece)}", partial(bars.explanation, why, node.piece)
         )
 
     async def show_attention(self) -> None:
-        ids = Branch(self._writer.session, self._node().id).ids()
+        ids = Branch(self._document.session, self.token().id).ids()
         await self._writer.own_model()
-        self._hold()
+        self._writer.hold()
         (await self._front.go_to(Tab.INSPECT)).open_ids(ids)
 
-    def passage(self) -> Passage:
-        """The answer that the cursor is in, or the last."""
-        session = self._writer.session
-        passages = Branch(session, session.head).passages
-        at = len(Branch(session, self._here()).passages) - 1
-        if passages[at].turn.role == "user" and at + 1 < len(passages):
-            at += 1
-        return passages[at]
-
-    def _here(self) -> int:
-        spot = self._somewhere()
-        return spot.node.id if spot.node else spot.parent
-
     def _somewhere(self) -> Spot:
-        if self._writer.session.head == ROOT:
+        if self._document.session.head == ROOT:
             raise LmtuiError(NO_TEXT)
         return self.spot
 
-    def _node(self) -> TokenNode:
-        node = self._somewhere().node or self._writer.session.nodes[self._writer.session.head]
+    def token(self) -> TokenNode:
+        """The one that the bars show."""
+        node = self._somewhere().node or self._document.session.nodes[self._document.session.head]
         if not isinstance(node, TokenNode):
             key = self._front.key_of("explore")
             raise LmtuiError(f"Put the cursor on a token first: press {key} in the field.")
         return node
 
-    def _hold(self) -> None:
-        """A question would wait behind the whole answer."""
-        if self._writer.work.is_running:
-            self._writer.work.cancel()
-            self._writer.paused = True
-
     def _branch(self, spot: Spot, tokens: list[int], text: str) -> None:
-        writer, session = self._writer, self._writer.session
+        writer, session = self._writer, self._document.session
         passage, limit = Branch(session, spot.parent).passages[-1], 0 if writer.paused else None
         if passage.turn.role == "user" and (
             passage.turn.chat or not writer.request_at(spot.parent).ids
         ):
-            if passage.turn.template:
+            if passage.turn.template or passage.turn.attachments:
                 key = self._front.key_of("edit_message")
-                raise LmtuiError(f"A template made this message. Press {key} to edit it.")
+                raise LmtuiError(f"This message has a template or a file. Press {key} to edit it.")
             rest = self._tokens_from(spot.node)[1:] if spot.node else []
-            writer.ask(join(passage.tokens) + text + join(rest), passage.turn.parent, limit)
+            self._composer.ask(join(passage.tokens) + text + join(rest), passage.turn.parent, limit)
             return
 
         async def work() -> None:
@@ -234,7 +231,7 @@ class Explorer:
 
     def _tokens_from(self, node: TokenNode) -> list[TokenNode]:
         """A message's token and those after it, each of which is its parent's first child."""
-        session, tokens = self._writer.session, [node]
+        session, tokens = self._document.session, [node]
         while children := session.children(tokens[-1].id):
             child = session.nodes[children[0]]
             if not isinstance(child, TokenNode) or child.origin != "prompt":
@@ -244,7 +241,7 @@ class Explorer:
 
     async def _score_prompt(self, node: TokenNode) -> None:
         writer = self._writer
-        info, session = await writer.own_model(), writer.session
+        info, session = await writer.own_model(), self._document.session
         turn, tokens = Branch(session, node.id).passages[-1]
         tokens += self._tokens_from(node)[1:]
         if not writer.request_at(turn.id).ids:
@@ -252,7 +249,7 @@ class Explorer:
         if not (tokens := [each for each in tokens if each.logprob is None]):
             return
         job = jobs.TeacherForce(
-            Branch(session, tokens[0].parent).request(Settings(), TOP),
+            Branch(session, tokens[0].parent).request(Settings(), FEWEST_CANDIDATES),
             "prompt",
             [t.token for t in tokens],
         )

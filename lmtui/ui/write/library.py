@@ -1,46 +1,66 @@
 """The session as a document: opening, reading, copying and exporting it."""
 
 import asyncio
+import shlex
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from lmtui import paths
 from lmtui.errors import LmtuiError
 from lmtui.files import write_text
 from lmtui.host import jobs
 from lmtui.sessions import store
-from lmtui.sessions.branch import Branch
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import Title
 from lmtui.sessions.tree import Session
 from lmtui.text.thinking import split_thinking
 from lmtui.text.visible import prose
-from lmtui.ui.shared import Choice, Menu
-from lmtui.ui.write.explorer import Explorer
+from lmtui.ui.shared import Choice, Menu, Shared
+from lmtui.ui.write.document import Document
+from lmtui.ui.write.prompter import Prompter
+from lmtui.ui.write.setup import Setup
+from lmtui.ui.write.tray import Tray
 from lmtui.ui.write.writer import Writer
 from lmtui.views.documents import exact_tokens, markdown
 from lmtui.views.lines import fit
 
 
 class Library:
-    def __init__(self, writer: Writer, explorer: Explorer) -> None:
-        self._writer, self._explorer, self._front = writer, explorer, writer.front
+    def __init__(
+        self,
+        shared: Shared,
+        document: Document,
+        setup: Setup,
+        writer: Writer,
+        prompter: Prompter,
+        tray: Tray,
+    ) -> None:
+        self._shared, self._front, self._engine = shared, shared.front, shared.engine
+        self._document, self._setup = document, setup
+        self._writer, self._prompter, self._tray = writer, prompter, tray
+
+    def resume_command(self) -> str:
+        path = self._document.journal.path
+        if not self._document.session.nodes:
+            return ""
+        name = path.stem if path.parent == paths.sessions_dir() else str(path)
+        return f"lmtui --session {shlex.quote(name)}"
 
     def new(self) -> None:
         self._take_up(Journal(Session()))
 
     async def open(self) -> None:
-        writer = self._writer
         while True:
             with suppress(LmtuiError):  # the status line says so already
-                writer.save()
+                self._document.journal.flush()
             if not (choices := await _find("")):
-                writer.shared.say("No session is saved yet. One starts with your first message.")
+                self._shared.say("No session is saved yet. One starts with your first message.")
                 return
             keys = {"ctrl+r": "rename", "alt+x": "delete"}
             saved, key = await self._front.pick(Menu("Sessions", choices, keys=keys, search=_find))
             path = Path(saved.path)
-            is_open = path == writer.journal.path
+            is_open = path == self._document.journal.path
             if key == "enter":
                 if not is_open:
                     self._take_up(await asyncio.to_thread(Journal.open, path))
@@ -48,11 +68,11 @@ class Library:
             if key == "ctrl+r":
                 title = await self._front.ask("Rename the session", saved.title)
                 if is_open:
-                    writer.session.record(Title(title))
+                    self._document.session.record(Title(title))
                 else:
                     store.rename_session(path, title)
             else:
-                await writer.shared.confirm(f"Delete '{saved.title}' for good?", "Delete it")
+                await self._shared.confirm(f"Delete '{saved.title}' for good?", "Delete it")
                 if is_open:
                     self.new()
                 store.delete_session(path)
@@ -60,43 +80,46 @@ class Library:
     async def export(self) -> None:
         from lmtui.sessions.export import export, format_of
 
-        writer, hint = self._writer, "End it in .html, .md, .txt, .json or .csv."
-        path = await writer.shared.ask_new_path(
-            "Export to", f"{writer.journal.path.stem}.html", hint, "export", [writer.journal.path]
+        hint = "End it in .html, .md, .txt, .json or .csv."
+        path = await self._shared.ask_new_path(
+            "Export to",
+            f"{self._document.journal.path.stem}.html",
+            hint,
+            "export",
+            [self._document.journal.path],
         )
-        write_text(path, export(writer.session, format_of(path)))
-        writer.shared.say(f"Saved {path}.", "good")
+        write_text(path, export(self._document.session, format_of(path)))
+        self._shared.say(f"Saved {path}.", "good")
 
     def copy(self) -> None:
-        self._front.copy_to_clipboard(prose(self._explorer.passage().text))
+        self._front.copy_to_clipboard(prose(self._document.passage().text))
         key = self._front.key_of("export")
-        self._writer.shared.say(
-            f"Sent to your clipboard. If it did not arrive, {key} saves a file."
-        )
+        self._shared.say(f"Sent to your clipboard. If it did not arrive, {key} saves a file.")
 
     def read(self) -> None:
-        passage = self._explorer.passage()
+        passage = self._document.passage()
         self._front.show(
             "Answer", partial(markdown, split_thinking(passage.text, passage.turn.thinking)[1])
         )
 
     async def exact(self, typed: str) -> None:
         """Of what is typed, if anything is; otherwise of the last answer."""
-        writer = self._writer
-        if typed.strip() or not writer.transcript.nodes:
-            question = await writer.question(typed, writer.session.head)
-            pieces = (await writer.engine.ask(jobs.Render(question))).pieces
+        files = self._tray.files_for(typed, self._tray.held)
+        if typed.strip() or files or not self._document.transcript.nodes:
+            pieces = (await self._prompter.preview(typed, files)).pieces
         else:
-            await writer.own_model()
-            request = Branch(writer.session, writer.session.head).request(writer.effective)
-            pieces = await writer.engine.ask(jobs.Detokenize(request.ids[: request.answer_start]))
+            await self._writer.own_model()
+            request = self._writer.request_at(self._document.session.head)
+            pieces = await self._engine.ask(jobs.Detokenize(request.ids[: request.answer_start]))
         self._front.show(f"The exact prompt: {len(pieces):,} tokens", partial(exact_tokens, pieces))
 
     def _take_up(self, journal: Journal) -> None:
-        self._writer.journal.close()  # if it cannot be saved, this refuses, and it stays open
-        self._writer.take_up(journal)
+        self._document.journal.close()  # if it cannot be saved, this refuses, and it stays open
+        self._writer.stop()
+        self._document.take_up(journal)
+        self._setup.take_seed_from(journal.session)
         if last := journal.session.last_settings():
-            self._writer.chosen = last.replace(seed=self._writer.chosen.seed)
+            self._setup.chosen = last.replace(seed=self._setup.chosen.seed)
 
 
 async def _find(text: str) -> list[Choice]:

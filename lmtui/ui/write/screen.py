@@ -1,86 +1,149 @@
-"""Draws the text, its candidates and the decoding settings."""
+"""Lays out the text, its candidates and the settings, and has each of them drawn."""
 
 from collections.abc import Sequence
+from enum import StrEnum
 from typing import Any
 
 from textual.app import ComposeResult
 from textual.containers import Vertical
 
-from lmtui.decoding import notation
 from lmtui.decoding.events import Candidate
-from lmtui.decoding.settings import PARAMETERS, Settings, label
-from lmtui.prompts.building import Question
-from lmtui.sessions.journal import Journal
-from lmtui.sessions.records import TokenNode
-from lmtui.text.doubt import bits
-from lmtui.text.figures import count, percent, sparkline
+from lmtui.text.figures import count
 from lmtui.ui.actions import Action, Tab
-from lmtui.ui.keymap import key_label
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import Shared
-from lmtui.ui.widgets.flow_pane import FlowPane
-from lmtui.ui.widgets.pane import Sheet
+from lmtui.ui.widgets.pane import Pane, literal
 from lmtui.ui.write.branches import Branches
-from lmtui.ui.write.controls import ROWS, Controls
-from lmtui.ui.write.explorer import Explorer
+from lmtui.ui.write.candidates_pane import OTHER_ROWS, CandidatesPane
+from lmtui.ui.write.composer import Composer
+from lmtui.ui.write.controller import WriteController
+from lmtui.ui.write.controls import Controls
+from lmtui.ui.write.document import Document
+from lmtui.ui.write.explorer import Explorer, Spot
 from lmtui.ui.write.library import Library
+from lmtui.ui.write.pair_pane import PairPane
+from lmtui.ui.write.rows import Row
+from lmtui.ui.write.settings_pane import SettingsPane
+from lmtui.ui.write.setup import MOST_CANDIDATES
+from lmtui.ui.write.shaping import Shaping
+from lmtui.ui.write.text_pane import TextPane
+from lmtui.ui.write.tray import Cost, Tray
+from lmtui.ui.write.versus import Versus
 from lmtui.ui.write.writer import Writer
 from lmtui.views import bars
-from lmtui.views.lines import Line, fit, grid, paragraph, wrap
+from lmtui.views.lines import Line, fit
 
-_WELCOME = "Type below and press {}. Each token is shaded by how much it surprised the model."
-_FIRST_STEPS = {
-    "explore": "walk back; take another token",
-    "settings": "change decoding as it writes",
-    "template": "try a few-shot template",
-    "switch_backend": "switch to the other backend",
-    "tour": "take a short tour",
-}
-_SHADES = ("sure", "open", "odd", "rare", "wild")
-_NO_BARS = "The likeliest next tokens appear here, with the model's own probabilities."
+_NO_BARS = (
+    "The likeliest next tokens appear here. Each has two bars: the model's own probability, "
+    "and its chance of being drawn under the settings below."
+)
+_FIRST_TOKEN = "Nothing comes before this token, so it has no probability."
+_MOST_FILES = 3
+
+
+class Layout(StrEnum):
+    """What there is of the side panes."""
+
+    WHOLE = "whole"
+    STRIP = "strip"
+    AWAY = "away"
 
 
 class WriteScreen(BaseScreen):
     NAME = Tab.WRITE
+    DEFAULT_CSS = f"""
+    WriteScreen #strip, WriteScreen #tray {{ height: 0; padding: 0 1; }}
+    WriteScreen #body #right {{ width: 50%; max-width: 72; }}
+    WriteScreen #body #candidates {{ height: 3fr; max-height: {MOST_CANDIDATES + OTHER_ROWS + 2}; }}
+    WriteScreen #body #decoding {{ height: 4; }}
+    WriteScreen #body #decoding:focus {{ height: 3fr; }}
+    WriteScreen.tall #body #decoding {{ height: 2fr; }}
+    """
+    document: Document
     writer: Writer
+    composer: Composer
+    tray: Tray
     explorer: Explorer
     controls: Controls
+    shaping: Shaping
     branches: Branches
     library: Library
+    versus: Versus
 
-    def __init__(
-        self,
-        shared: Shared,
-        actions: Sequence[Action[Any]],
-        settings: Settings | None = None,
-        asking: Question | None = None,
-        journal: Journal | None = None,
-    ) -> None:
-        self.writer = writer = Writer(
-            shared, settings or Settings(), asking or Question(text=""), journal
-        )
-        self.explorer = explorer = Explorer(writer)
-        self.controls = Controls(writer, explorer)
-        self.branches, self.library = Branches(writer, explorer), Library(writer, explorer)
-        super().__init__(shared, writer, actions)
-        self._text = FlowPane("text", explorer.place, explorer.move_to)
-        self._bars, self._decoding = Sheet("candidates"), Sheet("decoding", range(len(ROWS)))
-        self._listed: list[Candidate] = []
+    def __init__(self, shared: Shared, actions: Sequence[Action[Any]], **opening: Any) -> None:
+        self._own = own = WriteController(shared, **opening)
+        self.document, self.writer, self.composer = own.document, own.writer, own.composer
+        self.tray, self.explorer, self.controls = own.tray, own.explorer, own.controls
+        self.shaping, self.branches = own.shaping, own.branches
+        self.library, self.versus = own.library, own.versus
+        super().__init__(shared, own, actions)
+        self._arrangement = shared.store.keep("side-panes", Layout, Layout.WHOLE)
+        self._text = TextPane(own.document, own.explorer, shared.front.key_of)
+        self._sides = PairPane("first", 1), PairPane("second", 2)
+        self._bars, self._settings = CandidatesPane(), SettingsPane()
+        self._right = Vertical(self._bars, self._settings, id="right")
+        self._strip, self._files = Pane("strip"), Pane("tray")
+        self._told = ""
+        self._right.display = self._arrangement.value is Layout.WHOLE
+        for pane in self._sides:
+            pane.display = False
 
     def compose_body(self) -> ComposeResult:
-        yield self._text
-        yield Vertical(self._bars, self._decoding, id="right")
+        yield from (self._text, *self._sides, self._right)
+
+    def compose_tray(self) -> ComposeResult:
+        yield from (self._strip, self._files)
 
     @property
     def candidate(self) -> Candidate | None:
         """The chosen one."""
-        at = self._bars.chosen
-        return self._listed[at] if at < len(self._listed) else None
+        return self._bars.candidate
 
     @property
-    def setting(self) -> str:
-        """The chosen one's name."""
-        return ROWS[self._decoding.chosen]
+    def setting(self) -> Row:
+        """The chosen one."""
+        return self._settings.row
+
+    @property
+    def side(self) -> int:
+        """Of two answers, the one that has the focus: 1 or 2."""
+        return 2 if self.focused is self._sides[1] else 1
+
+    def rows(self) -> list[Row]:
+        """All that the settings pane lists."""
+        return self.controls.rows()
+
+    def columns(self, spot: Spot) -> list[bars.Column]:
+        """Further lengths for each candidate's row."""
+        return []
+
+    def labels(self, room: int) -> list[str]:
+        """What shapes the next answer, for the field's title."""
+        return self.shaping.labels(room)
+
+    def focus_side(self, number: int) -> None:
+        self.set_focus(self._sides[number - 1])
+
+    def open_settings(self) -> None:
+        """Side panes that are folded come out for as long as they have the focus."""
+        if self.document.pair:
+            self.writer.stop()
+        self._right.display = True
+        self.set_focus(self._settings)
+
+    def next_layout(self) -> None:
+        layouts = list(Layout)
+        self._arrangement.set(layouts[(layouts.index(self._arrangement.value) + 1) % len(layouts)])
+        if self._right.has_focus_within:
+            self.focus_field()
+        if self._arrangement.value is Layout.AWAY:
+            self.shared.say(
+                f"{self.shared.front.key_of('side_panes')} brings the bars back.", "dim"
+            )
+
+    async def answer_twice(self, rival: str = "") -> None:
+        if await self.versus.start(self.field.text, rival):
+            self.field.put("")
 
     def figures(self) -> list[str]:
         writer, info, figures = self.writer, self.shared.engine.info, []
@@ -89,136 +152,95 @@ class WriteScreen(BaseScreen):
         if (rate := writer.acceptance_rate) is not None:
             figures.append(f"{rate:.0%} of drafts accepted")
         if info:
-            figures.append(f"{writer.transcript.seen[-1]:,}/{info.context:,}")
+            figures.append(f"context {self.document.transcript.seen[-1]:,}/{info.context:,}")
         return figures
 
     def draw_body(self) -> None:
-        self._draw_field()
-        self._draw_text()
-        self._draw_bars()
-        self._draw_decoding()
-
-    def _draw_field(self) -> None:
-        asking, info = self.writer.asking, self.shared.engine.info
-        if asking.chat is False or (info is not None and not info.has_chat_template):
-            title, wanted = "Raw", "text for the model to continue"
+        self._arrange()
+        if pair := self.document.pair:
+            for pane, side in zip(self._sides, pair, strict=True):
+                pane.show_side(self.document, side, self.explorer.shading)
         else:
-            title, wanted = "Chat", "a message"
-        if asking.thinking is not None:
-            title += " · thinking on" if asking.thinking else " · thinking off"
-        if asking.template:
-            wanted = " and ".join(asking.template.inputs)
-        self.field.hint(title, f"Type {wanted}")
+            self._text.draw(marks_resting=self._right.display or self._has_strip)
+        if self._right.display:
+            self._draw_bars()
+            self._settings.show(self.rows(), self.controls.preset)
+        self._fill(self._strip, [self._strip_line()] if self._has_strip else [])
+        self._fill(self._files, _file_lines(self.tray.costs, self.size.width - 2))
+        self._draw_field()
 
-    def _draw_text(self) -> None:
-        writer, pane, transcript = self.writer, self._text, self.writer.transcript
-        pane.entitle("Text")
-        width, shading = pane.size.width, self.explorer.shading
-        if not transcript.nodes:
-            pane.paint(self._welcome(width))
+    @property
+    def _has_strip(self) -> bool:
+        is_strip = self._arrangement.value is Layout.STRIP
+        return is_strip and not self._right.display and not self.document.pair
+
+    def _arrange(self) -> None:
+        """The focus goes to two answers when they come up, and back to the field when they go."""
+        is_pair, was_pair = self.document.pair is not None, self._sides[0].display
+        is_in_use = self.focused in self._right.children
+        self._right.display = not is_pair and (self._arrangement.value is Layout.WHOLE or is_in_use)
+        if is_pair == was_pair:
             return
-        cursor = self.explorer.place()
-        end = len(transcript.nodes) if cursor is None else max(cursor + width // 2, width)
-        recent = [
-            (sparkline([bits(node.logprob)], 12), "accent" if node is writer.cursor else "bar")
-            for node in transcript.nodes[max(min(end, len(transcript.nodes)) - width, 0) : end]
-            if isinstance(node, TokenNode) and node.logprob is not None
-        ]
-        marked = transcript.places.get(writer.changed_from or 0)
-
-        def role(place: int) -> str:
-            return "mark" if place == marked else transcript.role(place, shading)
-
-        pane.show(transcript.flow, role, [recent, transcript.legend(shading)])
-
-    def _welcome(self, width: int) -> list[Line]:
-        shades = [(f" {word} ", f"heat{level}") for level, word in enumerate(_SHADES)]
-        keys = {action.name: key_label(action) for action in self.actions}
-        steps = [((keys[name], "accent"), (deed, "dim")) for name, deed in _FIRST_STEPS.items()]
-        return [
-            [("Watch a model think.", "title")],
-            [],
-            *paragraph(_WELCOME.format(keys["send"]), width, ""),
-            [],
-            *wrap(shades, width),
-            [],
-            *grid(("", ""), steps, width),
-        ]
+        self._text.display = not is_pair
+        for pane in self._sides:
+            pane.display = is_pair
+        if is_pair and not self.field.text:
+            self.focus_side(1)
+        elif is_pair or not is_in_use:
+            self.focus_field()
 
     def _draw_bars(self) -> None:
-        writer, pane, (width, height) = self.writer, self._bars, self._bars.size
-        spot, self._listed = self.explorer.spot, []
-        if writer.is_searching:
-            pane.entitle("Beams")
-            pane.show(bars.beams(writer.beams, width))
-            return
-        pane.entitle("Candidates" if spot.node or not spot.prediction else "Next token")
-        if not (prediction := spot.prediction):
-            is_first = (
-                spot.node and not writer.aside.is_running and self.shared.engine.state == "ready"
-            )
-            told = (
-                "Nothing comes before this token, so it has no probability."
-                if is_first
-                else _NO_BARS
-            )
-            pane.show([[(" ", ""), *line] for line in paragraph(told, width - 2)])
-            return
-        facts = []
-        if prediction.entropy_bits is not None:
-            facts.append(f"entropy {prediction.entropy_bits:.1f} bits")
-        if prediction.constraint_cut is not None:
-            facts.append(f"pattern cut {percent(prediction.constraint_cut)}")
-        elif prediction.kept is not None:
-            facts.append(f"{prediction.kept:,} kept")
-        if (forks := len(writer.session.children(spot.parent))) > 1:
-            facts.append(f"{forks} branches")
-        chosen = spot.node.token if spot.node else None
-        model = writer.session.models[
-            writer.session.nodes[spot.node.id if spot.node else spot.parent].model
-        ]
-        self._listed = bars.listed(prediction, chosen, height - 3)
-        lines = bars.candidates(
-            prediction, self._listed, chosen, width - 1, model.raw_probabilities
-        )
-        lines += [[]] * (height - len(lines) - 1)
-        lines.append([(" " + (" · ".join(facts) or model.note), "dim")])
-        pane.show(lines, range(1, len(self._listed) + 1))
+        document, pane, spot = self.document, self._bars, self.explorer.spot
+        self._own.setup.make_room_for(pane.size.height - OTHER_ROWS)
+        if document.search.is_running:
+            pane.show_beams(document.search.beams)
+        elif spot.prediction:
+            title = "Candidates" if spot.node else "Next token"
+            if self.explorer.resting:
+                title = "Where it was least sure"
+            pane.show_spot(title, document.session, spot, self.columns(spot))
+        elif spot.node and not self.writer.is_looking and self.shared.engine.state == "ready":
+            pane.show_note(_FIRST_TOKEN)
+        else:
+            pane.show_note(_NO_BARS)
 
-    def _draw_decoding(self) -> None:
-        pane, controls, chosen = self._decoding, self.controls, self.writer.chosen
-        task, (width, height) = self.writer.asking.template, self._decoding.size
-        cost = "" if controls.cost is None else f", +{controls.cost} tokens"
-        template = (
-            f"{task.name}: {count(len(task.examples), 'shot')}{cost}" if task else "no template"
+    def _strip_line(self) -> Line:
+        spot = self.explorer.spot
+        if spot.prediction is None:
+            return [("The likeliest next tokens appear here.", "dim")]
+        chosen = spot.node.token if spot.node else None
+        return bars.strip(spot.prediction, chosen, self.size.width - 2)
+
+    def _draw_field(self) -> None:
+        wanted = "a message" if self.shaping.is_chat else "text for the model to continue"
+        if template := self._own.setup.asking.template:
+            wanted = " and ".join(template.inputs)
+        self.field.hint(" · ".join(self.labels(self.size.width - 6)), f"Type {wanted}")
+        changed = [] if self._right.display else [row for row in self.rows() if row.is_changed]
+        told = " · ".join(f"{row.label} {fit(row.value, 12).rstrip()}" for row in changed)
+        if told != self._told:
+            self._told, self.field.border_subtitle = told, literal(told)
+
+
+def _file_lines(costs: dict[str, Cost], width: int) -> list[Line]:
+    lines: list[Line] = []
+    for name, cost in costs.items():
+        if cost.problem:
+            lines.append([(fit(cost.problem, width), "bad")])
+            continue
+        facts = f" · {count(cost.lines, 'line')}" if cost.lines else ""
+        if cost.tokens is not None:
+            facts += f" · {count(cost.tokens, 'token')}"
+        lines.append(
+            [(f"▸ {fit(name, width - len(facts) - 2).rstrip()}", "accent"), (facts, "dim")]
         )
-        pane.entitle(f"Decoding: {controls.preset}", template)
-        changed = chosen.changed()
-        if height < 3:
-            names = dict.fromkeys(["temperature", *changed, "top_p", "top_k"])
-            spans = [
-                (
-                    f"{label(n)} {notation.show(n, getattr(chosen, n))}".replace(" ", "\xa0")
-                    + "  ",
-                    "" if n in changed else "dim",
-                )
-                for n in names
-            ]
-            lines = wrap(spans, width)
-            if len(lines) > 2:
-                more = f"and more, {len(changed)} in all: {self.shared.front.key_of('settings')}"
-                lines = [lines[0], [(more, "warn")]]
-            pane.paint(lines)
-            return
-        lines = [[(fit("preset", 20), ""), (controls.preset, "accent")]]
-        for name in PARAMETERS:
-            value = notation.show(name, getattr(chosen, name))
-            if controls.is_off_limits(name) and name not in changed:
-                value = "not on a server"
-            lines.append(
-                [(fit(label(name), 20), ""), (value, "accent" if name in changed else "dim")]
-            )
-        pane.show(lines, range(len(ROWS)))
+    if len(lines) > _MOST_FILES:
+        rest = list(costs.values())[_MOST_FILES - 1 :]
+        told = f"▸ {len(rest)} more files"
+        if all(each.tokens is not None for each in rest):
+            told += f" · {count(sum(each.tokens or 0 for each in rest), 'token')}"
+        lines[_MOST_FILES - 1 :] = [[(told, "dim")]]
+    return lines
 
 
 SCREEN = WriteScreen

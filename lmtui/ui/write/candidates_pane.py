@@ -1,0 +1,86 @@
+"""The bars: the candidates at one place in the text, or the beams of a search."""
+
+from collections.abc import Sequence
+
+from lmtui.decoding.events import Beam, Candidate, Prediction
+from lmtui.sessions.records import TokenNode
+from lmtui.sessions.tree import Session
+from lmtui.text.figures import count, percent
+from lmtui.ui.widgets.pane import Sheet
+from lmtui.ui.write.explorer import Spot
+from lmtui.views import bars
+from lmtui.views.lines import paragraph
+
+OTHER_ROWS = 4
+"""The text before, the header, all the other tokens, and the facts."""
+_SHORT = 9
+"""Below this height, the text before gives way to a candidate."""
+_LEAD_TOKENS = 24
+
+
+class CandidatesPane(Sheet):
+    def __init__(self) -> None:
+        super().__init__("candidates")
+        self._listed: list[Candidate] = []
+
+    @property
+    def candidate(self) -> Candidate | None:
+        """The chosen one."""
+        return self._listed[self.chosen] if self.chosen < len(self._listed) else None
+
+    def show_note(self, text: str) -> None:
+        self._listed = []
+        self.entitle("Candidates")
+        self.show([[(" ", ""), *line] for line in paragraph(text, self.size.width - 2)])
+
+    def show_beams(self, beams: Sequence[Beam]) -> None:
+        self._listed = []
+        self.entitle("Beams")
+        self.show(bars.beams(beams, self.size.width))
+
+    def show_spot(
+        self, title: str, session: Session, spot: Spot, more: Sequence[bars.Column] = ()
+    ) -> None:
+        """`more` are further lengths for each row, after the model's and the sampler's."""
+        prediction, (width, height) = spot.prediction, self.size
+        assert prediction is not None
+        chosen = spot.node.token if spot.node else None
+        model = session.models[(spot.node or session.nodes[spot.parent]).model]
+        lead = [bars.lead_in(_text_before(session, spot), width - 1)] if height >= _SHORT else []
+        self._listed = bars.listed(prediction, chosen, height - OTHER_ROWS + 1 - len(lead))
+        sampler = "sampler now" if spot.is_fresh and spot.node else "sampler"
+        columns = [*bars.columns(prediction, model.raw_probabilities, sampler), *more]
+        lines = [*lead, *bars.candidates(prediction, self._listed, chosen, width - 1, columns)]
+        lines += [[]] * (height - len(lines) - 1)
+        facts = _facts(prediction, len(session.children(spot.parent))) or [model.note]
+        while len(facts) > 1 and len(" · ".join(facts)) >= width:
+            facts.pop()
+        lines.append([(" " + " · ".join(facts), "dim")])
+        self.entitle(title)
+        self.show(lines, range(len(lead) + 1, len(lead) + 1 + len(self._listed)))
+
+
+def _text_before(session: Session, spot: Spot) -> str:
+    """Back to the start of its turn. A raw answer reaches back into its prompt."""
+    pieces: list[bytes] = []
+    for node in session.lineage(spot.parent):
+        if isinstance(node, TokenNode):
+            pieces.append(node.piece)
+        elif node.chat or node.role == "user":
+            break
+        if len(pieces) == _LEAD_TOKENS:
+            break
+    return b"".join(reversed(pieces)).decode(errors="ignore")
+
+
+def _facts(prediction: Prediction, forks: int) -> list[str]:
+    facts = []
+    if prediction.entropy_bits is not None:
+        facts.append(f"entropy {prediction.entropy_bits:.1f} bits")
+    if forks > 1:
+        facts.append(f"{forks} branches")
+    if prediction.constraint_cut is not None:
+        facts.append(f"pattern cuts {percent(prediction.constraint_cut)}")
+    elif prediction.kept is not None and prediction.kept < prediction.vocabulary:
+        facts.append(f"{count(prediction.kept, 'token')} left")
+    return facts

@@ -1,0 +1,113 @@
+"""Sending a message, with its files. One that never reaches the session goes back to the field."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from lmtui.errors import LmtuiError, shortened
+from lmtui.sessions.records import ROOT, Turn
+from lmtui.text.attachments import TextFile, mentions, unknown_paths
+from lmtui.ui.shared import Shared, Work
+from lmtui.ui.write.document import Document
+from lmtui.ui.write.prompter import Prompter
+from lmtui.ui.write.setup import Setup, random_seed
+from lmtui.ui.write.tray import Tray
+from lmtui.ui.write.unsent import Unsent
+from lmtui.ui.write.writer import Writer
+
+
+class Composer:
+    def __init__(
+        self,
+        shared: Shared,
+        document: Document,
+        setup: Setup,
+        writer: Writer,
+        prompter: Prompter,
+        tray: Tray,
+    ) -> None:
+        self._shared, self._document, self._setup, self._writer = shared, document, setup, writer
+        self._unsent = Unsent(shared.store)
+        self._prompter, self._tray = prompter, tray
+
+    def has_message(self, text: str) -> bool:
+        return bool(text.strip() or self._tray.held)
+
+    def edited(self, text: str) -> None:
+        self._unsent.type(text)
+        self._tray.typed(text)
+
+    def take_returned(self, typed: str) -> str | None:
+        if (text := self._unsent.take_returned(typed)) is not None:
+            self._tray.typed(text)
+        return text
+
+    def send(self, text: str, then: Work | None = None) -> None:
+        """What is in the field. With nothing there, the answer goes on."""
+        head = self._document.session.head
+        if self.has_message(text):
+            files = self._tray.files_for(text, self._tray.held)
+            for name in unknown_paths(text, [file.name for file in files])[:1]:
+                self._shared.warn(f"No file is named {shortened(name)}, so it was sent as text.")
+            self.ask(text, head, files=files, then=then)
+        elif head != ROOT and not self._writer.is_running:
+            self._writer.go_on()
+        self.edited("")
+
+    def ask(
+        self,
+        text: str,
+        parent: int,
+        limit: int | None = None,
+        *,
+        files: Sequence[TextFile] = (),
+        typed: bool = True,
+        then: Work | None = None,
+    ) -> None:
+        """`then` writes the answer, in place of the usual way."""
+        is_waiting, answer = typed, then or partial(self._writer.write, limit)
+
+        async def work() -> None:
+            nonlocal is_waiting
+            await self._prompter.add_question(text, parent, files)
+            self._tray.release(files)
+            if is_waiting:
+                is_waiting = False
+                self._unsent.finish_sending(text, arrived=True)
+            await answer()
+
+        def give_back(task: object) -> None:
+            if is_waiting:
+                self._unsent.finish_sending(text, arrived=False)
+
+        self._setup.seed = random_seed()
+        if typed:
+            self._unsent.start_sending(text)
+        self._writer.begin(work).add_done_callback(give_back)
+
+    async def edit(self, turn: Turn) -> None:
+        """It keeps its files as they were then, but for one whose `@path` is deleted."""
+        hint = "The old one stays, as a branch."
+        text = await self._shared.front.ask("Edit the message", turn.text, hint)
+        names = [file.name for file in turn.files]
+        deleted = set(mentions(turn.text, names)) - set(mentions(text, names))
+        kept = [file for file in turn.files if file.name not in deleted]
+        while True:
+            try:
+                files = self._tray.files_for(text, kept)
+                break
+            except LmtuiError as error:
+                text = await self._shared.front.ask("Edit the message", text, str(error))
+        self.ask(text, turn.parent, files=files)
+
+    def regenerate(self) -> None:
+        branch = self._document.branch
+        if branch.answer is None:
+            raise LmtuiError("There is no answer to write again. Send a message first.")
+        self._setup.next_seed()
+        question = branch.question
+        if question.chat and question.thinking_switch != self._setup.asking.thinking:
+            # The switch is part of the prompt.
+            self.ask(question.text, question.parent, files=question.files, typed=False)
+            return
+        branch.session.move_to(branch.answer.turn.id)
+        self._writer.go_on()

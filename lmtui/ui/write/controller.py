@@ -1,0 +1,148 @@
+"""The Write screen as the app sees it. It puts the screen's parts together."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lmtui import paths
+from lmtui.decoding.settings import Settings
+from lmtui.fewshot import pending
+from lmtui.progress import Progress
+from lmtui.prompts.building import Question
+from lmtui.prompts.task import Task
+from lmtui.sessions import store
+from lmtui.sessions.journal import Journal
+from lmtui.sessions.records import ROOT
+from lmtui.sessions.tree import Session
+from lmtui.text.attachments import TextFile
+from lmtui.ui.controller import Controller
+from lmtui.ui.shared import Shared
+from lmtui.ui.write.actions import View
+from lmtui.ui.write.branches import Branches
+from lmtui.ui.write.composer import Composer
+from lmtui.ui.write.controls import Controls
+from lmtui.ui.write.document import Document
+from lmtui.ui.write.explorer import Explorer
+from lmtui.ui.write.library import Library
+from lmtui.ui.write.prompter import Prompter
+from lmtui.ui.write.setup import Setup
+from lmtui.ui.write.shaping import Shaping
+from lmtui.ui.write.tray import Tray
+from lmtui.ui.write.versus import Versus
+from lmtui.ui.write.writer import Writer
+
+
+class WriteController(Controller[View]):
+    def __init__(
+        self,
+        shared: Shared,
+        settings: Settings | None = None,
+        asking: Question | None = None,
+        journal: Journal | None = None,
+        files: Sequence[TextFile] = (),
+    ) -> None:
+        super().__init__(shared)
+        self.document = document = Document(journal or Journal(Session()))
+        self.setup = setup = Setup(settings or Settings(), asking or Question(text=""))
+        setup.take_seed_from(document.session)
+        prompter = Prompter(shared, shared.engine, document, setup)
+        self.writer = writer = Writer(shared, shared.engine, document, setup, self.work)
+        self.tray = tray = Tray(shared, writer, prompter)
+        self.composer = composer = Composer(shared, document, setup, writer, prompter, tray)
+        self.explorer = explorer = Explorer(shared, document, writer, composer)
+        self.controls = Controls(shared, document, setup, writer, explorer)
+        self.shaping = Shaping(shared, setup, writer)
+        self.branches = Branches(shared, document, setup, writer)
+        self.library = Library(shared, document, setup, writer, prompter, tray)
+        self.versus = Versus(shared, document, setup, writer, composer)
+        self._files, self._is_new = files, True
+
+    @property
+    def session(self) -> Session:
+        return self.document.session
+
+    @property
+    def state(self) -> str:
+        key_of = self.front.key_of
+        if self.writer.is_running:
+            return f"Writing… {key_of('stop')} stops"
+        if self.document.pair:
+            return f"{key_of('keep')} keeps the answer in focus; {key_of('stop')} keeps the first"
+        if self.writer.paused:
+            return f"Paused: {key_of('step')} writes one token, {key_of('pause')} resumes"
+        return ""
+
+    @property
+    def progress(self) -> Progress | None:
+        return self.versus.progress
+
+    def wake(self) -> None:
+        """At first, it sends --prompt or loads the model. A reopened session needs neither."""
+        was_new, self._is_new = self._is_new, False
+        if was_new:
+            self._open()
+        if was_new or self.engine.state == "ready":
+            self.shaping.reprice()
+            self.tray.reprice()
+
+    def submit(self, text: str) -> bool:
+        self.composer.send(text)
+        return True
+
+    def take_offer(self, typed: str) -> str | None:
+        return self.composer.take_returned(typed)
+
+    def edited(self, text: str) -> None:
+        self.composer.edited(text)
+
+    def stop(self) -> None:
+        """Two answers that are stopped stay side by side."""
+        stays = self.document.pair is not None and self.work.is_running
+        super().stop()
+        if not stays:
+            self.writer.stop()
+
+    def open_item(
+        self,
+        task: Task,
+        text: str,
+        chat: bool | None,
+        thinking: bool | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        """A query from the Few-shot screen, paused before its answer."""
+        self.setup.asking = Question(text="", template=task, chat=chat, thinking=thinking)
+        self.setup.chosen, self._is_new = settings or self.setup.chosen, False
+        if text:
+            self.composer.ask(text, ROOT, limit=0, typed=False)
+        self.shaping.reprice()
+
+    def demonstrate(self, text: str, settings: Settings, limit: int | None = None) -> None:
+        """A scene of the tour. Each is a conversation of its own."""
+        self.setup.chosen, self.setup.asking = settings, Question(text="")
+        self.composer.ask(text, ROOT, limit, typed=False)
+
+    def save(self) -> None:
+        self.document.journal.flush()
+
+    def save_copy(self, folder: Path) -> bool:
+        if self.session.nodes:
+            self.document.journal.copy_to(folder / paths.sessions_dir().name)
+        return bool(self.session.nodes)
+
+    def resume_command(self) -> str:
+        return self.library.resume_command()
+
+    def _open(self) -> None:
+        if self._files:
+            self.tray.hold(self._files)
+        if text := self.setup.asking.text:
+            self.composer.ask(text, self.session.head, files=self._files)
+        elif self.session.head == ROOT and not self.work.is_running:
+            self.shared.spawn(self.engine.ready)
+            if last := next(store.saved_sessions(), None):
+                key = self.front.key_of("open")
+                self.shared.say(f"{key}, then enter, resumes '{last.title[:32]}'.", "dim")
+            if pending.exists():
+                key = self.front.key_of("fewshot")
+                told = f"An experiment was interrupted. {key} offers to go on with it."
+                self.shared.say(told, "warn")

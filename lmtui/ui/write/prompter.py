@@ -1,0 +1,124 @@
+"""From a message to its prompt in the session, within what the context holds."""
+
+import asyncio
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from lmtui.errors import LmtuiError
+from lmtui.host import jobs
+from lmtui.host.engine import Engine
+from lmtui.models.options import ModelInfo
+from lmtui.prompts.building import Question
+from lmtui.sessions.branch import Branch
+from lmtui.text.attachments import TextFile, joined
+from lmtui.text.figures import count
+from lmtui.text.prompt import Prompt
+from lmtui.ui.shared import Choice, Menu, Shared
+from lmtui.ui.write.document import Document
+from lmtui.ui.write.setup import Setup
+
+_LEAST_ROOM = 1 / 8
+"""The share of the context under which an answer is short of room."""
+_ROOM_MADE = 1 / 4
+"""Dropping frees this share, so that the question does not come again at the very next message."""
+
+
+class Prompter:
+    def __init__(self, shared: Shared, engine: Engine, document: Document, setup: Setup) -> None:
+        self._shared, self._engine = shared, engine
+        self._document, self._setup = document, setup
+
+    async def preview(self, text: str, files: Sequence[TextFile]) -> Prompt:
+        """The prompt that a message would make now."""
+        info, branch = await self._engine.ready(), self._document.branch
+        question = self._question(joined(files, text), branch, info)
+        return await self._render(question, _dropped_before(branch, info))
+
+    async def tokens_in(self, file: TextFile) -> int:
+        prompt = await self._engine.ask(jobs.Render(Question(text=file.block, chat=False)))
+        return prompt.span[1] - prompt.span[0]
+
+    async def add_question(
+        self, text: str, parent: int, files: Sequence[TextFile] = (), written: int = 0
+    ) -> None:
+        """`written` is the length of an answer that is to go on after it."""
+        info, session = await self._engine.ready(), self._document.session
+        branch = Branch(session, parent)
+        question = self._question(joined(files, text), branch, info)
+        dropped = _dropped_before(branch, info) if question.history else 0
+        prompt = await self._render(question, dropped)
+        wanted = max(min(self._setup.chosen.max_tokens, int(info.context * _LEAST_ROOM)), 1)
+        if len(prompt.ids) + written + wanted > info.context and dropped < len(question.history):
+            alone = await self._render(question, len(question.history))
+            await self._check_fits(len(alone.ids) + written, files, info)
+            dropped = await self._offer_to_drop(question, dropped, info.context - written, wanted)
+            prompt = await self._render(question, dropped)
+        await self._check_fits(len(prompt.ids) + written, files, info)
+        places = list(range(dropped))
+        if (sent := _without_oldest(question, dropped)).history:
+            places += [dropped + at for at in await self._engine.ask(jobs.FindLeftOut(sent))]
+        conversation = branch.conversation()
+        left_out = tuple(conversation[at].turn.id for at in places)
+        typed = structs.replace(question, text=text)
+        session.add_question(parent, branch.ids(), typed, prompt, info, left_out, dropped, files)
+        if prompt.notes:
+            self._shared.say(" ".join(prompt.notes), "warn")
+
+    def _question(self, text: str, branch: Branch, info: ModelInfo) -> Question:
+        asking = self._setup.asking
+        is_chat = info.has_chat_template and asking.chat is not False
+        return structs.replace(asking, text=text, history=branch.history() if is_chat else ())
+
+    async def _render(self, question: Question, dropped: int) -> Prompt:
+        return await self._engine.ask(jobs.Render(_without_oldest(question, dropped)))
+
+    async def _check_fits(self, length: int, files: Sequence[TextFile], info: ModelInfo) -> None:
+        if length <= info.context:
+            return
+        told = f"The prompt has {length:,} tokens, but the context holds {info.context:,}."
+        if not files:
+            raise LmtuiError(f"{told} Shorten it, or choose a model with a longer context.")
+        largest = max(files, key=lambda file: len(file.text))
+        tokens = await self.tokens_in(largest)
+        raise LmtuiError(f"{told} {largest.name} takes {tokens:,}: attach a part of it.")
+
+    async def _offer_to_drop(self, question: Question, dropped: int, room: int, wanted: int) -> int:
+        """Returns how many of the oldest turns the user agrees to go without."""
+        history, target = question.history, room - max(wanted, int(room * _ROOM_MADE))
+        cuts = [at for at in range(dropped + 1, len(history)) if history[at].role == "user"]
+        cuts.append(len(history))
+        low, high = 0, len(cuts) - 1
+        while low < high:
+            middle = (low + high) // 2
+            if len((await self._render(question, cuts[middle])).ids) <= target:
+                high = middle
+            else:
+                low = middle + 1
+        cut = cuts[low]
+        before, after = [len((await self._render(question, n)).ids) for n in (dropped, cut)]
+        deed = f"Drop the oldest {count(cut - dropped, 'turn')}"
+        gain = f"  frees {before - after:,} tokens; they stay on screen, dimmed"
+        choices = [Choice([(deed, ""), (gain, "dim")], cut)]
+        title = "The context is full"
+        if before < room:
+            title = "The context is nearly full"
+            left = f"  the answer stops after {count(room - before, 'token')}"
+            choices.append(Choice([("Keep them", ""), (left, "dim")], dropped))
+        choices.append(Choice([("Cancel", "")], None))
+        chosen: int | None = (await self._shared.front.pick(Menu(title, choices, typing=False)))[0]
+        if chosen is None:
+            raise asyncio.CancelledError
+        return chosen
+
+
+def _without_oldest(question: Question, dropped: int) -> Question:
+    return structs.replace(question, history=question.history[dropped:])
+
+
+def _dropped_before(branch: Branch, info: ModelInfo) -> int:
+    """Turns that were dropped stay so, until a model with a longer context is asked."""
+    if not branch.conversation():
+        return 0
+    last = branch.question
+    return last.dropped if info.context <= branch.session.models[last.model].context else 0

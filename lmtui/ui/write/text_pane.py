@@ -1,0 +1,76 @@
+"""The text of the branch on the screen, or a welcome while there is none."""
+
+from collections.abc import Callable
+
+from lmtui.sessions.records import TokenNode
+from lmtui.text.doubt import bits
+from lmtui.text.figures import sparkline
+from lmtui.ui.widgets.flow_pane import FlowPane
+from lmtui.ui.write.document import Document
+from lmtui.ui.write.explorer import Explorer
+from lmtui.views.lines import Line, grid, paragraph, wrap
+
+_WELCOME = "Type below and press {}. Each token is shaded by how much it surprised the model:"
+_FIRST_STEPS = {
+    "explore": "walk back; take another token",
+    "settings": "change how tokens are drawn",
+    "versus": "two answers, side by side",
+    "side_panes": "fold the side panes",
+    "tour": "take a short tour",
+}
+_SIGNS = {"/": "any command, by name", "@": "attach a file"}
+_SHADES = ("sure", "open", "odd", "rare", "wild")
+_TALLEST_BITS = 12
+
+
+class TextPane(FlowPane):
+    def __init__(
+        self, document: Document, explorer: Explorer, key_of: Callable[[str], str]
+    ) -> None:
+        super().__init__("text", explorer.place, explorer.move_to)
+        self._document, self._explorer, self._key_of = document, explorer, key_of
+
+    def draw(self, marks_resting: bool) -> None:
+        document, explorer = self._document, self._explorer
+        transcript, shading = document.transcript, explorer.shading
+        self.entitle("Text")
+        if not transcript.nodes:
+            self.paint(self._welcome(self.size.width))
+            return
+        resting = explorer.resting if marks_resting else None
+        changed = transcript.places.get(document.changed_from or 0)
+        pointed = transcript.places[resting.id] if resting else None
+
+        def role(place: int) -> str:
+            if place == changed:
+                return "mark"
+            own = transcript.role(place, shading)
+            return f"{own} accent title underline" if place == pointed else own
+
+        foot = [self._surprises(document.cursor or resting), transcript.legend(shading)]
+        self.show(transcript.flow, role, foot)
+
+    def _surprises(self, marked: TokenNode | None) -> Line:
+        """One column for each token near the cursor, or near the end."""
+        nodes, cursor, width = self._document.transcript.nodes, self._explorer.place(), self.size[0]
+        end = len(nodes) if cursor is None else min(max(cursor + width // 2, width), len(nodes))
+        return [
+            (sparkline([bits(node.logprob)], _TALLEST_BITS), "accent" if node is marked else "bar")
+            for node in nodes[max(end - width, 0) : end]
+            if isinstance(node, TokenNode) and node.logprob is not None
+        ]
+
+    def _welcome(self, width: int) -> list[Line]:
+        shades = [(f" {word} ", f"heat{level}") for level, word in enumerate(_SHADES)]
+        steps = _SIGNS | {self._key_of(name): deed for name, deed in _FIRST_STEPS.items()}
+        return [
+            [("Watch a model think.", "title")],
+            [],
+            *paragraph(_WELCOME.format(self._key_of("send")), width, ""),
+            [],
+            *wrap(shades, width),
+            [],
+            *grid(
+                ("", ""), [((key, "accent"), (deed, "dim")) for key, deed in steps.items()], width
+            ),
+        ]

@@ -1,0 +1,97 @@
+"""The files that will go with the next message, and what each costs."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lmtui.errors import LmtuiError
+from lmtui.files import check_not_a_stream
+from lmtui.text.attachments import TextFile, mentions, read_files
+from lmtui.ui.shared import Activity, Shared
+from lmtui.ui.write.prompter import Prompter
+from lmtui.ui.write.writer import Writer
+
+_TYPING_PAUSE = 0.2
+
+
+class Cost(NamedTuple):
+    lines: int = 0
+    tokens: int | None = None
+    """None until the model has told."""
+    problem: str = ""
+
+
+class Tray:
+    def __init__(self, shared: Shared, writer: Writer, prompter: Prompter) -> None:
+        self._shared, self._writer, self._prompter = shared, writer, prompter
+        self._held = shared.store.keep("attachments", tuple[TextFile, ...], tuple[TextFile, ...]())
+        self._mentioned: list[str] = []
+        self._pricing = Activity(shared)
+        self.costs: dict[str, Cost] = {}
+        """By each file's name."""
+
+    @property
+    def held(self) -> tuple[TextFile, ...]:
+        """The files that were read already: those from `--file`, a pipe or the attach action."""
+        return self._held.value
+
+    def hold(self, files: Sequence[TextFile]) -> None:
+        names = {file.name for file in files}
+        self._held.set((*(file for file in self.held if file.name not in names), *files))
+        self.reprice()
+
+    def release(self, files: Sequence[TextFile]) -> None:
+        if any(file in files for file in self.held):
+            self._held.set(tuple(file for file in self.held if file not in files))
+            self.reprice()
+
+    def typed(self, text: str) -> None:
+        if (mentioned := mentions(text)) != self._mentioned:
+            self._mentioned = mentioned
+            self.reprice(_TYPING_PAUSE)
+
+    def files_for(self, text: str, kept: Sequence[TextFile]) -> list[TextFile]:
+        """`kept`, then each other file that `text` mentions, as it is on disk now."""
+        known = [file.name for file in kept]
+        return [*kept, *(_read(name) for name in mentions(text, known) if name not in known)]
+
+    async def attach(self, path: str = "") -> None:
+        hint = "Its text goes before your next message. Typing @ and a path does the same."
+        path = path or (await self._shared.front.ask("Attach a file", "", hint)).strip()
+        self.hold([_read(path)])
+
+    async def detach(self) -> None:
+        if not self.held:
+            raise LmtuiError("No file is waiting to be sent. To take out an @path, delete it.")
+        file = self.held[0]
+        if len(self.held) > 1:
+            file = await self._shared.choose("Take out", {each.name: each for each in self.held})
+        self.release([file])
+
+    def reprice(self, delay: float = 0.0) -> None:
+        names = [*(file.name for file in self.held), *self._mentioned]
+        self.costs = {name: self.costs.get(name, Cost()) for name in names}
+        self._pricing.cancel()
+        if names:
+            self._pricing.start(self._price, delay)
+        self._shared.front.changed()
+
+    async def _price(self) -> None:
+        held, files = {file.name: file for file in self.held}, []
+        for name in list(self.costs):
+            try:
+                files.append(file := held.get(name) or await asyncio.to_thread(_read, name))
+                self.costs[name] = self.costs[name]._replace(lines=file.text.count("\n") + 1)
+            except LmtuiError as error:
+                self.costs[name] = Cost(problem=str(error))
+            self._shared.front.changed()
+        for file in files:
+            await self._writer.wait()
+            tokens = await self._prompter.tokens_in(file)
+            self.costs[file.name] = Cost(self.costs[file.name].lines, tokens)
+            self._shared.front.changed()
+
+
+def _read(name: str) -> TextFile:
+    check_not_a_stream(name)
+    return read_files([name])[0]

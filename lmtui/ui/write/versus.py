@@ -1,0 +1,179 @@
+"""One prompt, answered two ways: by two models, quantizations or sets of settings."""
+
+import asyncio
+from dataclasses import replace
+from enum import Enum, auto
+from functools import partial
+from pathlib import Path
+
+from lmtui.decoding import notation
+from lmtui.decoding.presets import apply_preset, presets
+from lmtui.decoding.settings import PARAMETERS, Settings, label
+from lmtui.errors import LmtuiError
+from lmtui.host.engine import Engine
+from lmtui.host.process import Callbacks
+from lmtui.models.options import QUANTS, ModelOptions
+from lmtui.progress import Progress
+from lmtui.sessions.records import ROOT
+from lmtui.ui.models import pick_model
+from lmtui.ui.shared import Activity, Shared
+from lmtui.ui.write.composer import Composer
+from lmtui.ui.write.controls import ask_setting
+from lmtui.ui.write.document import Document, Side
+from lmtui.ui.write.prompter import Prompter
+from lmtui.ui.write.setup import Setup
+from lmtui.ui.write.writer import Writer
+
+
+class _Way(Enum):
+    MODEL = auto()
+    SETTING = auto()
+
+
+class Versus:
+    def __init__(
+        self, shared: Shared, document: Document, setup: Setup, writer: Writer, composer: Composer
+    ) -> None:
+        self._shared, self._document, self._setup = shared, document, setup
+        self._writer, self._composer = writer, composer
+        self._guest: Engine | None = None
+        """The second model, for as long as it writes."""
+
+    @property
+    def progress(self) -> Progress | None:
+        return self._guest.progress if self._guest else None
+
+    async def start(self, typed: str, rival: str = "") -> bool:
+        """On what is typed, if anything is; otherwise the last answer gets a rival.
+
+        Returns whether it took what was typed.
+        """
+        has_message = self._composer.has_message(typed)
+        if not has_message and self._document.branch.answer is None:
+            raise LmtuiError("Type a message first. It is then answered both ways, side by side.")
+        options, settings = self._named(rival) if rival else await self._choose_rival()
+        if has_message:
+            self._composer.send(typed, partial(self._both, options, settings, is_new=True))
+        else:
+            self._writer.begin(partial(self._both, options, settings, is_new=False))
+        return has_message
+
+    def keep(self, number: int) -> None:
+        """Side 1 or 2 becomes the text. The other stays in the tree."""
+        document = self._document
+        if document.pair is None or number not in (1, 2):
+            raise LmtuiError("No two answers are side by side.")
+        if (tip := document.end_of(document.pair[number - 1])) == ROOT:
+            raise LmtuiError("That side has no answer yet.")
+        self._writer.stop()
+        document.session.move_to(tip)
+        self._shared.say(f"Kept answer {number}. The other is a branch in the tree.")
+
+    def names(self) -> list[str]:
+        """For completion."""
+        return [*presets(), *QUANTS, *(f"{name.replace('_', '-')} " for name in PARAMETERS)]
+
+    def _named(self, text: str) -> tuple[ModelOptions | None, Settings]:
+        """A preset, a quantization, a setting with its value, or else a model."""
+        now, chosen = self._shared.engine.options, self._setup.chosen
+        word, _, value = text.partition(" ")
+        if (name := word.replace("-", "_")) in PARAMETERS:
+            if not value:
+                raise LmtuiError(f"Give {label(name)} a value. {PARAMETERS[name].help}")
+            return None, chosen.replace(**{name: notation.parse(name, value)})
+        if text in presets():
+            return None, apply_preset(chosen, text)
+        if text.upper() in QUANTS:
+            return now.on("llama", text.upper()), chosen
+        options = now.with_model(text)
+        return (options.on("llama") if options.is_gguf else options), chosen
+
+    async def _choose_rival(self) -> tuple[ModelOptions | None, Settings]:
+        shared, chosen = self._shared, self._setup.chosen
+        ways: dict[str, _Way | str] = {
+            "Another model or quantization…": _Way.MODEL,
+            "Another value of one setting…": _Way.SETTING,
+            **{f"The {name} preset": name for name in presets()},
+        }
+        way = await shared.choose("Side by side with", ways)
+        if way is _Way.MODEL:
+            return await pick_model(shared, shared.engine.options, "The second model"), chosen
+        if way is _Way.SETTING:
+            name = await shared.choose("Setting", {label(name): name for name in PARAMETERS})
+            return None, await ask_setting(shared.front, chosen, name)
+        return None, apply_preset(chosen, way)
+
+    async def _both(self, options: ModelOptions | None, settings: Settings, is_new: bool) -> None:
+        """The sides write in turn, with one seed, so that only their difference tells."""
+        document, session = self._document, self._document.session
+        answer = document.branch.answer
+        assert answer is not None
+        own, seed = self._setup.chosen, self._setup.seed
+        if not is_new and answer.tokens:
+            own = session.settings[answer.tokens[-1].settings or 0]
+            seed = seed if own.seed is None else own.seed
+        first = Side(self._title(session.head, own, settings), session.head)
+        second = Side(_differences(settings, own) or "the same settings", is_waiting=True)
+        if options:
+            second.title = Path(options.model).name
+        document.pair = (first, second)
+        setup = replace(self._setup, chosen=settings, seed=seed)
+        engine = self._shared.engine
+        try:
+            if is_new:
+                await self._write(first, self._writer, answer.turn.id)
+            engine = await self._engine_for(options)
+            await engine.ready()
+            rival = Writer(self._shared, engine, document, setup, Activity(self._shared))
+            start = answer.turn.id
+            if engine is not self._shared.engine:  # its chat template may differ too
+                question = document.branch.question
+                prompter = Prompter(self._shared, engine, document, setup)
+                await prompter.add_question(question.text, question.parent, question.files)
+                start = session.head
+            await self._write(second, rival, start)
+            second.title = self._title(second.tip, settings, own)
+        finally:
+            second.is_waiting = False
+            if engine is not self._shared.engine:
+                self._guest = None
+                await asyncio.shield(engine.release())
+        self._shared.say()
+
+    async def _engine_for(self, options: ModelOptions | None) -> Engine:
+        """A second model runs in a process of its own, and gets the GPU to itself."""
+        shared = self._shared
+        if options is None or options == shared.engine.options:
+            return shared.engine
+        options.check_backend()
+        info = shared.engine.info
+        if info and info.device.startswith(("cuda", "mps")) and options.capabilities.uses_gpu:
+            await shared.engine.release()
+        callbacks = Callbacks(shared.front.changed, shared.warn, shared.front.release_input)
+        self._guest = Engine(options, callbacks)
+        return self._guest
+
+    async def _write(self, side: Side, writer: Writer, start: int) -> None:
+        document, session = self._document, self._document.session
+        pair = document.pair
+        session.move_to(start)
+        side.is_waiting, side.is_writing = False, True
+        try:
+            await writer.write()
+        finally:
+            side.tip, side.is_writing = session.head, False
+            if pair and document.pair is pair:  # or else the user has moved the head since
+                session.move_to(pair[0].tip)
+
+    def _title(self, tip: int, settings: Settings, other: Settings) -> str:
+        session = self._document.session
+        model = session.models[session.nodes[tip].model]
+        return _differences(settings, other) or f"{model.short_name} · {model.engine}"
+
+
+def _differences(settings: Settings, other: Settings) -> str:
+    """A seed that only one side names is the one that both use."""
+    names = [name for name in PARAMETERS if getattr(settings, name) != getattr(other, name)]
+    if None in (settings.seed, other.seed) and "seed" in names:
+        names.remove("seed")
+    return " · ".join(f"{label(n)} {notation.show(n, getattr(settings, n))}" for n in names)
