@@ -79,10 +79,14 @@ class CommandLine:
         if text != self._text:
             self._tell(text)
         if self._screen.controller.submit(text):
-            self.field.put("")
-            self._text = ""
-            if self._screen.is_chat:
-                self.history.add(text)
+            self.sent()
+
+    def sent(self) -> None:
+        """The controller has taken the field's text."""
+        if self._screen.is_chat:
+            self.history.add(self.field.text)
+        self.field.put("")
+        self._text = ""
 
     def run_command(self) -> bool:
         """Returns whether the field held one."""

@@ -127,7 +127,7 @@ def _bar_and_figure(p: float | None, room: int, role: str) -> Line:
 def strip(prediction: Prediction, chosen: int | None, width: int) -> Line:
     """The top candidates on one line, each with the model's probability."""
     line: Line = []
-    size = 22 if width >= 66 else width // 2
+    size = 22 if width >= 66 else 18
     room = size // 2 - 1
     for each in listed(prediction, chosen, width // size):
         name = fit(token_label(each.piece), size - room - 3).rstrip()

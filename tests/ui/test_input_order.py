@@ -19,7 +19,7 @@ async def test_editing_keys_keep_their_place_among_characters(fake):
 async def test_keys_typed_while_a_dialog_opens_go_to_it(fake):
     async with using(fake) as user:
         await user.press("ctrl+g", *["down"] * 7, "enter", "ctrl+u", "1", "6", "enter")
-        assert user.own.chosen.max_tokens == 16
+        assert user.own.setup.chosen.max_tokens == 16
 
 
 async def test_a_search_typed_after_the_model_key_goes_to_the_picker(fake):
@@ -32,7 +32,7 @@ async def test_a_search_typed_after_the_model_key_goes_to_the_picker(fake):
 async def test_keys_cross_from_one_dialog_to_the_next_and_back_to_the_screen(fake):
     async with using(fake) as user:
         await user.press("ctrl+p", *"system prompt", "enter", *"Be brief", "enter", *"Hello")
-        assert (user.own.asking.system, user.app.base.field.text) == ("Be brief", "Hello")
+        assert (user.own.setup.asking.system, user.app.base.field.text) == ("Be brief", "Hello")
 
 
 async def test_keys_after_a_dismissed_dialog_go_to_the_screen(fake):

@@ -47,7 +47,7 @@ async def test_keys_that_are_not_digits_stand_for_the_candidates_in_turn(fake):
     async with using(fake, launch={"keys": {"take_numbered": "j k l"}}) as user:
         await user.send("Hello")
         await user.rest()
-        await user.press("tab", *["left"] * 8, "l")
+        await user.press("tab", "end", *["left"] * 8, "l")
         await user.until("on the floor.")
 
 

@@ -158,10 +158,10 @@ def work_in(app):
     }
 
 
-def assert_session_is_on_disk(writer):
-    if writer.session.nodes:
-        saved = read_session(paths.sessions_dir() / writer.journal.path.name)
-        assert export(saved, "json") == export(writer.session, "json")
+def assert_session_is_on_disk(own):
+    if own.session.nodes:
+        saved = read_session(paths.sessions_dir() / own.document.journal.path.name)
+        assert export(saved, "json") == export(own.session, "json")
 
 
 @pytest.mark.parametrize("screen", SCREENS)

@@ -63,7 +63,7 @@ async def test_text_in_an_open_dialog_is_there_when_it_next_opens(fake):
     async with using(fake) as user:
         await user.command("system prompt")
         await user.press("enter")
-        assert user.own.asking.system == "Be brief"
+        assert user.own.setup.asking.system == "Be brief"
 
 
 async def test_the_warning_stands_until_saving_works(fake, blocked):

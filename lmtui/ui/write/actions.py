@@ -201,9 +201,31 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         slash="shade",
     ),
     Action(
-        "fold", "z", "Fold or unfold the model's thinking", lambda s: s.document.fold(), "", _TOKEN
+        "fold",
+        "z",
+        "Fold or unfold this attached file, or the model's thinking",
+        lambda s: s.document.fold(),
+        "",
+        _TOKEN,
     ),
-    Action("read", "m", "Read this answer as Markdown", lambda s: s.library.read(), "", _TOKEN),
+    Action(
+        "read",
+        "m",
+        "Switch between Markdown and raw tokens",
+        lambda s: s.document.toggle_raw(),
+        "",
+        _TOKEN,
+    ),
+    Action(
+        "raw_tokens",
+        "alt+m",
+        "Show the raw tokens, or Markdown again",
+        lambda s: s.document.toggle_raw(),
+        slash="tokens",
+        synonyms="markdown, plain, source",
+    ),
+    Action("page_up", "pageup", "Scroll the text up", lambda s: s.page(-1), panes="field"),
+    Action("page_down", "pagedown", "Scroll the text down", lambda s: s.page(1), panes="field"),
     Action(
         "show_attention",
         "a",
@@ -395,6 +417,13 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "Copy the answer to the clipboard",
         lambda s: s.library.copy(),
         synonyms="yank, clipboard",
+    ),
+    Action(
+        "copy_code",
+        "alt+k",
+        "Copy a block of code: the last, or the one under the cursor",
+        lambda s: s.library.copy_code(),
+        synonyms="code, snippet",
     ),
     Action(
         "preset",

@@ -36,11 +36,13 @@ class BeamSearch:
 
 class Document:
     def __init__(self, journal: Journal) -> None:
+        self.is_raw = False
         self.take_up(journal)
 
     def take_up(self, journal: Journal) -> None:
         self.journal, self.session = journal, journal.session
         self._transcript = Transcript(self.session)
+        self._transcript.raw = self.is_raw
         self._cursor: TokenNode | None = None
         self.peek: tuple[int, Prediction] | None = None
         """What follows a node under today's settings."""
@@ -74,6 +76,11 @@ class Document:
         self._cursor = node
 
     @property
+    def place(self) -> int | None:
+        """The cursor's, in the transcript."""
+        return self.transcript.places[self.cursor.id] if self.cursor else None
+
+    @property
     def least_sure(self) -> TokenNode | None:
         """Of a finished answer, the token that the model gave the lowest probability."""
         head = self.session.head
@@ -86,7 +93,11 @@ class Document:
         return self._least_sure[1]
 
     def fold(self) -> None:
-        self._transcript = Transcript(self.session, not self._transcript.folded)
+        """The attached file under the cursor, or else the model's thoughts."""
+        self.transcript.toggle_fold(self.place)
+
+    def toggle_raw(self) -> None:
+        self.is_raw = self._transcript.raw = not self.is_raw
 
     def here(self) -> int:
         """The node under the cursor, or else the last one."""

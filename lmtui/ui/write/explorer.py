@@ -67,7 +67,7 @@ class Explorer:
     def move_to(self, place: int) -> None:
         """A heading is stepped over, in the direction of travel."""
         transcript = self._document.transcript
-        before = (self.place() or 0) if self._document.cursor else len(transcript.nodes)
+        before = (self._document.place or 0) if self._document.cursor else len(transcript.nodes)
         back, on = range(place, -1, -1), range(place, len(transcript.nodes))
         for places in (back, on) if place < before else (on, back):
             nodes = (transcript.nodes[at] for at in places if at < len(transcript.nodes))
@@ -77,10 +77,6 @@ class Explorer:
                     self._writer.look(partial(self._score_prompt, node), delay=0.05)
                 break
         self._front.changed()
-
-    def place(self) -> int | None:
-        cursor = self._document.cursor
-        return self._document.transcript.places.get(cursor.id) if cursor else None
 
     def explore(self) -> None:
         """The cursor starts on the token that the bars show."""

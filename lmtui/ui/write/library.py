@@ -14,7 +14,7 @@ from lmtui.sessions import store
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import Title
 from lmtui.sessions.tree import Session
-from lmtui.text.thinking import split_thinking
+from lmtui.text.figures import count
 from lmtui.text.visible import prose
 from lmtui.ui.shared import Choice, Menu, Shared
 from lmtui.ui.write.document import Document
@@ -22,7 +22,7 @@ from lmtui.ui.write.prompter import Prompter
 from lmtui.ui.write.setup import Setup
 from lmtui.ui.write.tray import Tray
 from lmtui.ui.write.writer import Writer
-from lmtui.views.documents import exact_tokens, markdown
+from lmtui.views.documents import exact_tokens
 from lmtui.views.lines import fit
 
 
@@ -96,11 +96,12 @@ class Library:
         key = self._front.key_of("export")
         self._shared.say(f"Sent to your clipboard. If it did not arrive, {key} saves a file.")
 
-    def read(self) -> None:
-        passage = self._document.passage()
-        self._front.show(
-            "Answer", partial(markdown, split_thinking(passage.text, passage.turn.thinking)[1])
-        )
+    def copy_code(self) -> None:
+        if (code := self._document.transcript.code_at(self._document.place)) is None:
+            raise LmtuiError("There is no block of code in the text.")
+        self._front.copy_to_clipboard(code)
+        lines = count(len(code.splitlines()), "line")
+        self._shared.say(f"Sent {lines} of code to your clipboard.")
 
     async def exact(self, typed: str) -> None:
         """Of what is typed, if anything is; otherwise of the last answer."""

@@ -28,6 +28,8 @@ class PairPane(FlowPane):
         if self._transcript is None or self._transcript.session is not document.session:
             self._transcript = Transcript(document.session)
         transcript = self._transcript
+        if transcript.raw != document.is_raw:
+            transcript.raw = document.is_raw
         transcript.follow(end)
         node = document.session.nodes[side.cursor or end]
         strip: Line = []

@@ -121,6 +121,14 @@ class WriteScreen(BaseScreen):
         """What shapes the next answer, for the field's title."""
         return self.shaping.labels(room)
 
+    def submit(self) -> None:
+        self._text.follow()
+        super().submit()
+
+    def page(self, pages: int) -> None:
+        for pane in self._sides if self.document.pair else (self._text,):
+            pane.page(pages)
+
     def focus_side(self, number: int) -> None:
         self.set_focus(self._sides[number - 1])
 
@@ -143,7 +151,7 @@ class WriteScreen(BaseScreen):
 
     async def answer_twice(self, rival: str = "") -> None:
         if await self.versus.start(self.field.text, rival):
-            self.field.put("")
+            self.command_line.sent()
 
     def figures(self) -> list[str]:
         writer, info, figures = self.writer, self.shared.engine.info, []

@@ -27,7 +27,7 @@ class TextPane(FlowPane):
     def __init__(
         self, document: Document, explorer: Explorer, key_of: Callable[[str], str]
     ) -> None:
-        super().__init__("text", explorer.place, explorer.move_to)
+        super().__init__("text", lambda: document.place, explorer.move_to)
         self._document, self._explorer, self._key_of = document, explorer, key_of
 
     def draw(self, marks_resting: bool) -> None:
@@ -52,7 +52,7 @@ class TextPane(FlowPane):
 
     def _surprises(self, marked: TokenNode | None) -> Line:
         """One column for each token near the cursor, or near the end."""
-        nodes, cursor, width = self._document.transcript.nodes, self._explorer.place(), self.size[0]
+        nodes, cursor, width = self._document.transcript.nodes, self._document.place, self.size[0]
         end = len(nodes) if cursor is None else min(max(cursor + width // 2, width), len(nodes))
         return [
             (sparkline([bits(node.logprob)], _TALLEST_BITS), "accent" if node is marked else "bar")

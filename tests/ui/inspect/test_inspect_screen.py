@@ -76,7 +76,7 @@ async def test_write_opens_the_attention_of_its_tokens(fake_raw):
     async with using(fake_raw) as user:
         await user.send(CAT)
         await user.rest()
-        await user.press("tab", "left", "a")
+        await user.press("tab", "end", "left", "a")
         await user.until("looks left")
         assert user.own.found[0].tokens[:2] == ["The", " cat"]
 

@@ -10,19 +10,19 @@ from lmtui.decoding.presets import presets, save_preset
 
 async def test_a_setting_redraws_the_bars_of_a_paused_answer(fake_raw):
     async with using(fake_raw) as user:
-        user.own.ask(CAT, 0, limit=0)
+        user.own.composer.ask(CAT, 0, limit=0)
         await user.rest()
-        assert user.own.peek[1].kept == 1
+        assert user.own.document.peek[1].kept == 1
         await user.press("ctrl+g", "down", "right")
-        await user.until(lambda: user.own.peek[1].kept > 1)
+        await user.until(lambda: user.own.document.peek[1].kept > 1)
 
 
 async def test_a_ban_marks_the_first_token_that_it_would_have_changed(fake_raw):
     async with using(fake_raw, settings=Settings(temperature=0.0, max_tokens=2)) as user:
         await user.ask(CAT)
-        await user.press("tab", "left", "tab", "x")
-        await user.until("would give ·bed at the marked token")
-        assert user.own.session.nodes[user.own.changed_from].text == " mat"
+        await user.press("tab", "end", "left", "tab", "x")
+        await user.until("the highlighted “·mat” would be “·bed”")
+        assert user.own.session.nodes[user.own.document.changed_from].text == " mat"
 
 
 async def test_a_setting_that_cannot_be_parsed_is_asked_again(fake):
@@ -30,7 +30,7 @@ async def test_a_setting_that_cannot_be_parsed_is_asked_again(fake):
         await user.press("ctrl+g", "down", "enter", "ctrl+u", *"900", "enter")
         assert "must be from 0 to 100" in user.screen
         await user.press("backspace", "backspace", "enter")
-        assert user.own.chosen.temperature == 9
+        assert user.own.setup.chosen.temperature == 9
 
 
 async def test_a_template_puts_its_shots_before_the_message(fake):
@@ -66,7 +66,7 @@ async def test_the_last_system_prompt_is_offered_but_not_applied(fake):
         await user.press("ctrl+p", *"system prompt", "enter", *"Be brief", "enter")
     async with using(fake) as user:
         await user.command("system prompt")
-        assert "Be brief" in user.screen and user.own.asking.system == ""
+        assert "Be brief" in user.screen and user.own.setup.asking.system == ""
 
 
 async def test_saving_a_preset_asks_before_it_replaces_one(fake):

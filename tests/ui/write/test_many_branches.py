@@ -10,7 +10,7 @@ from lmtui import Settings
 from lmtui.host import jobs
 from lmtui.sessions.journal import Journal
 
-TO_MAT = ("tab", *["left"] * 8)
+TO_MAT = ("tab", "end", *["left"] * 8)
 
 
 def answers(user):
@@ -52,13 +52,14 @@ async def test_the_tree_sets_two_branches_side_by_side(fake):
     async with using(fake) as user:
         await forked(user)
         await user.press("t", "up", "c")
+        await user.draw()
         assert any("bed." in line and "mat," in line for line in user.screen.splitlines())
 
 
 async def test_a_reopened_session_has_its_branches_and_bars_without_a_model(fake):
     async with using(fake) as user:
         await forked(user)
-        path = user.own.journal.path
+        path = user.own.document.journal.path
     async with using(fake, journal=Journal.open(path)) as user:
         await user.rest()
         assert len(user.leaves) == 2 and "entropy" in user.screen
@@ -67,12 +68,12 @@ async def test_a_reopened_session_has_its_branches_and_bars_without_a_model(fake
 
 async def test_samples_are_one_job_and_each_is_what_its_seed_writes_alone(fake_raw):
     async with using(fake_raw, settings=Settings(seed=10, max_tokens=12)) as user:
-        user.own.ask(CAT, 0, limit=0)
+        user.own.composer.ask(CAT, 0, limit=0)
         await user.rest()
         sent = watch_jobs(user)
         user.app.focus_pane("text")
         await user.press("n", "ctrl+u", "6", "enter")
-        await user.until("Branches and")
+        await user.until("Branches (")
         assert [len(job.requests) for job in sent] == [6]
         written = set(answers(user))
     with lmtui.load(fake_raw, backend="llama") as model:
@@ -85,7 +86,7 @@ async def test_lookahead_adds_the_likeliest_continuations_in_one_job(fake):
         await user.ask("Hello")
         sent = watch_jobs(user)
         await user.press(*TO_MAT, "f", "ctrl+u", "2", "enter")
-        await user.until("Branches and")
+        await user.until("Branches (")
         assert [type(job) for job in sent] == [jobs.SearchBeams, jobs.TeacherForceMany]
         assert user.answer == f"{CAT} mat,"
         assert {f"{CAT} {end}" for end in ("bed.", "floor.", "mat.", "roof.")} < set(answers(user))
@@ -97,7 +98,7 @@ async def test_new_branches_of_a_finished_answer_stay_inside_its_turn(fake, key)
         await user.ask("Hello")
         user.app.focus_pane("text")  # with no cursor, so at the very end
         await user.press(key, "ctrl+u", *"32", "enter")
-        await user.until("Branches and")
+        await user.until("Branches (")
         assert len(user.leaves) > 1
         for leaf in user.leaves:
             assert END_ID not in [each.token for each in leaf.answer.tokens[:-1]]
@@ -126,5 +127,5 @@ async def test_a_real_models_lookahead_stays_inside_the_turn():
         await user.ask("Say hi.")
         user.app.focus_pane("text")
         await user.press("f", "enter")
-        await user.until("Branches and")
+        await user.until("Branches (")
         assert len(user.leaves) > 1 and not any("<|im_start|>" in text for text in answers(user))

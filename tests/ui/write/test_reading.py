@@ -49,7 +49,7 @@ async def test_an_answer_renders_up_to_its_end_token(fake):
 async def test_raw_shows_the_marks(fake):
     async with using(fake, size=(120, 40)) as user:
         await answer_with(user, MARKDOWN)
-        user.own.transcript.raw = True
+        user.own.document.transcript.raw = True
         await user.draw()
         assert "Use **this**:" in user.screen and "```python" in user.screen
 
@@ -72,7 +72,7 @@ async def test_the_cursor_reveals_the_mark_that_it_is_on(fake):
 async def test_the_code_block_is_the_cursors_or_else_the_last(fake):
     async with using(fake) as user:
         await answer_with(user, MARKDOWN)
-        transcript = user.own.transcript
+        transcript = user.own.document.transcript
         assert transcript.code_at(None) == "ls"
         assert transcript.code_at(transcript.flow.texts.index("\t")) == CODE
 
@@ -104,7 +104,7 @@ async def test_a_page_up_stays_put_while_the_text_grows(fake):
             structs.replace(last, id=len(session.nodes) + 1, parent=session.head, text="\n\nnew")
         )
         await user.draw()
-        assert where(user, "line 100") == place and "line 119" not in user.screen
+        assert where(user, "line 100") == place and "│ line 119" not in user.screen
 
 
 async def test_the_scrollbar_is_dragged_to_the_start_and_back(fake):
@@ -112,7 +112,7 @@ async def test_the_scrollbar_is_dragged_to_the_start_and_back(fake):
         await answer_with(user, LONG)
         bar = pane_of(user).query_one("ScrollBar").region
         await drag(user, (bar.x, bar.bottom - 1), (bar.x, 0))
-        assert "Hello" in user.screen and "line 119" not in user.screen
+        assert "Hello" in user.screen and "│ line 119" not in user.screen
         await drag(user, (bar.x, bar.y), (bar.x, 23))
         assert "line 119" in user.screen
 
@@ -122,7 +122,7 @@ async def test_a_change_of_setting_is_marked_where_it_took_effect(fake):
         await user.ask("one")
         await user.ask("two")
         assert "‹" not in user.screen  # though each answer has its own seed
-        user.own.chosen = user.own.chosen.replace(top_k=3)
+        user.own.setup.chosen = user.own.setup.chosen.replace(top_k=3)
         await user.ask("three")
         assert user.screen.count("‹top-k off → 3›") == 1
 
@@ -163,14 +163,17 @@ async def test_a_selection_names_its_tokens(fake):
         await user.ask("Hello")
         x, y = where(user, "at sat on")
         await drag(user, (x, y), (x + 7, y))
-        texts = user.own.transcript.flow.texts
+        texts = user.own.document.transcript.flow.texts
         assert [texts[place] for place in pane_of(user).selected] == [" cat", " sat", " on"]
 
 
 async def test_lit_tokens_replace_the_shading(fake):
     async with using(fake, size=(120, 40)) as user:
         await user.ask("Hello")
-        transcript, (first, second, third, *_) = user.own.transcript, user.branch.answer.tokens
+        transcript, (first, second, third, *_) = (
+            user.own.document.transcript,
+            user.branch.answer.tokens,
+        )
         transcript.lit = {first.id: 1.0, second.id: -0.25}
         await user.draw()
         places = [transcript.places[node.id] for node in (first, second, third)]

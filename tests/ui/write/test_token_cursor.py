@@ -7,7 +7,7 @@ from support import CAT, GPT2
 
 from lmtui import Settings
 
-TO_MAT = ("tab", *["left"] * 8)
+TO_MAT = ("tab", "end", *["left"] * 8)
 
 
 async def test_taking_a_candidate_starts_a_branch_and_keeps_the_old(fake):
@@ -25,9 +25,11 @@ async def test_taking_a_candidate_starts_a_branch_and_keeps_the_old(fake):
 async def test_a_cursor_on_a_branch_that_has_left_the_screen_is_dropped(fake):
     async with using(fake) as user:
         await user.ask("Hello")
-        await user.press("tab", "left", "left", "left", "ctrl+p", *"free", "enter", "2", "left")
+        await user.press(
+            "tab", "end", "left", "left", "left", "ctrl+p", *"free", "enter", "2", "left"
+        )
         await user.rest()
-        assert user.own.cursor is None and len(user.leaves) == 2
+        assert user.own.document.cursor is None and len(user.leaves) == 2
         await user.press("]")
         assert "No token that way" in user.message
 
@@ -38,7 +40,7 @@ async def test_the_brackets_jump_to_a_doubtful_token(fake):
         await user.press(*TO_MAT, "4")
         await user.rest()
         await user.press("end", "[")
-        assert user.own.cursor.text == " roof"
+        assert user.own.document.cursor.text == " roof"
 
 
 async def test_a_prompts_token_is_scored_when_the_cursor_reaches_it(fake_raw):
@@ -46,7 +48,7 @@ async def test_a_prompts_token_is_scored_when_the_cursor_reaches_it(fake_raw):
         await user.ask(CAT)
         await user.press("tab", "home", "right")
         await user.rest()
-        assert user.own.cursor.prediction.candidates[0].p == pytest.approx(0.7, abs=0.03)
+        assert user.own.document.cursor.prediction.candidates[0].p == pytest.approx(0.7, abs=0.03)
 
 
 async def test_the_vocabulary_is_searched_for_a_token_to_take(fake):

@@ -11,7 +11,7 @@ NOTHING_ABOVE = "The model sees nothing above"
 
 
 def dimmed_messages(user):
-    transcript = user.own.transcript
+    transcript = user.own.document.transcript
     return [
         each.turn.text
         for each in user.branch.passages[::2]
@@ -23,7 +23,7 @@ async def test_a_plain_chat_has_no_mark(fake):
     async with using(fake) as user:
         await user.ask("one")
         await user.ask("two")
-        assert "The model" not in "".join(user.own.transcript.flow.texts)
+        assert "The model" not in "".join(user.own.document.transcript.flow.texts)
         assert dimmed_messages(user) == []
 
 
@@ -42,8 +42,8 @@ async def test_the_mark_goes_with_its_branch(fake):
     async with using(fake) as user:
         await user.ask("one")
         end = user.own.session.head
-        user.own.demonstrate("two", user.own.chosen)  # as the tour does
-        await user.rest()
+        await user.press("f9")
+        await user.ask("two")
         assert NOTHING_ABOVE in user.screen and dimmed_messages(user) == ["one"]
         user.own.session.move_to(end)
         await user.draw()
@@ -70,11 +70,11 @@ async def test_thoughts_that_the_prompt_opened_fold(fake):
 async def test_each_style_of_thoughts_folds(fake):
     async with using(fake) as user:
         await user.ask("Hello")
-        writer, start = user.own, user.branch.answer.turn.id
+        own, start = user.own, user.branch.answer.turn.id
         for style in STYLES:
-            writer.session.move_to(start)
-            await writer.teacher_force(text=f"{style.open}plan{style.close}{ANSWER}")
-            folded = Transcript(writer.session, folded=True)
+            own.session.move_to(start)
+            await own.writer.teacher_force(text=f"{style.open}plan{style.close}{ANSWER}")
+            folded = Transcript(own.session, folded=True)
             folded.follow()
             assert "".join(folded.flow.texts).endswith(f"fake\n▸ thinking…{ANSWER}"), style
 
@@ -83,6 +83,6 @@ async def test_text_that_only_begins_like_a_marker_is_not_folded(fake):
     async with using(fake) as user:
         await user.ask("Hello")
         user.own.session.move_to(user.branch.answer.turn.id)
-        await user.own.teacher_force(text="<thin air")
+        await user.own.writer.teacher_force(text="<thin air")
         await user.press("tab", "z")
         assert "<thin air" in user.screen

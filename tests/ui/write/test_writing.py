@@ -18,12 +18,12 @@ async def test_a_message_is_answered_with_its_bars(fake):
     async with using(fake) as user:
         await user.ask("Hello")
         assert user.answer == ANSWER and "ended its answer" in user.message
-        assert "entropy" in user.screen and "<|im_end|>" in user.screen
+        assert "least sure" in user.screen and "▸1 ·mat" in user.screen
 
 
 async def test_a_paused_answer_steps_and_resumes(fake_raw):
     async with using(fake_raw) as user:
-        user.own.ask(CAT, 0, limit=2)
+        user.own.composer.ask(CAT, 0, limit=2)
         await user.rest()
         await user.press("ctrl+n")
         await user.rest()
@@ -95,7 +95,7 @@ async def test_running_out_of_memory_offers_a_shorter_context(fake, monkeypatch)
         raise OutOfMemoryError("cuda:0 ran out of memory.")
 
     async with using(fake) as user:
-        monkeypatch.setattr(user.own, "generate", full)
+        monkeypatch.setattr(user.own.writer, "generate", full)
         await user.send("Hello")
         await user.until("Try a context of 2,048")
         await user.press("enter")
@@ -119,4 +119,4 @@ async def test_a_real_chat_remembers_its_earlier_turns():
     async with using(SMOL) as user:
         await user.ask("My name is Quill.")
         await user.ask("What is my name?")
-        assert "Quill" in user.answer and not user.own.transcript.out_of_view
+        assert "Quill" in user.answer and not user.own.document.transcript.out_of_view
