@@ -42,11 +42,11 @@ from msgspec import structs
 from lmtui.cli.main import main
 from lmtui.ui.write.writer import Writer
 async def write(self, limit=None):
-    session, start = self.session, time.monotonic()
-    for number, node in enumerate(itertools.cycle(self.transcript.nodes[-200:])):
+    session, start = self._document.session, time.monotonic()
+    for number, node in enumerate(itertools.cycle(self._document.transcript.nodes[-200:])):
         await asyncio.sleep(start + number / 500 - time.monotonic())
         session.record(structs.replace(node, id=len(session.nodes) + 1, parent=session.head))
-        self.front.changed()
+        self._front.changed()
 Writer.write = write
 main()
 """

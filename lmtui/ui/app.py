@@ -440,6 +440,8 @@ class Lmtui(App[None], inherit_bindings=False):
 
     def _paint(self) -> None:
         self._frame, self._painted, self._has_waited = None, time.monotonic(), False
+        if not self.is_running:  # its widgets are being taken down
+            return
         if getattr(self._driver, "is_behind", False):
             self._painted += 0.01 - self._link.frame_seconds
             self.changed()

@@ -18,8 +18,8 @@ async def test_editing_keys_keep_their_place_among_characters(fake):
 
 async def test_keys_typed_while_a_dialog_opens_go_to_it(fake):
     async with using(fake) as user:
-        await user.press("ctrl+g", *["down"] * 7, "enter", "ctrl+u", "1", "6", "enter")
-        assert user.own.setup.chosen.max_tokens == 16
+        await user.press("ctrl+g", *["down"] * 2, "enter", "ctrl+u", "1", "6", "enter")
+        assert user.own.setup.chosen.top_k == 16
 
 
 async def test_a_search_typed_after_the_model_key_goes_to_the_picker(fake):

@@ -161,7 +161,7 @@ async def test_a_branch_beside_another_keeps_its_shading(fake):
 async def test_a_selection_names_its_tokens(fake):
     async with using(fake, size=(120, 40)) as user:
         await user.ask("Hello")
-        x, y = where(user, "at sat on")
+        x, y = where(user, "at sat on the mat")
         await drag(user, (x, y), (x + 7, y))
         texts = user.own.document.transcript.flow.texts
         assert [texts[place] for place in pane_of(user).selected] == [" cat", " sat", " on"]
