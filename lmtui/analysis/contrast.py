@@ -39,6 +39,7 @@ def contrast(model: Loaded, text: str, seed: int, report: Report) -> Iterator[Co
             p=[token.p for token in tokens],
             perplexity=perplexity([token.logprob for token in tokens]),
             repetition=repetition([token.id for token in tokens]),
+            tokens=[token.text for token in tokens],
         )
 
     yield describe(

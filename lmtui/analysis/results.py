@@ -71,6 +71,8 @@ class Continuation(Struct, frozen=True, kw_only=True):
     perplexity: float
     repetition: float
     """The share of its runs of four tokens that came earlier in it."""
+    tokens: list[str] = []
+    """The text of each."""
 
 
 class Side(Struct, frozen=True):

@@ -10,6 +10,7 @@ from lmtui import api
 from lmtui.cli import options as flags
 from lmtui.cli.output import reporting, show_json, show_lines, width
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
+from lmtui.views import attention as heat
 from lmtui.views import bars
 from lmtui.views import inspection as views
 from lmtui.views.lines import Line
@@ -72,7 +73,12 @@ def similar(
     inspector = _open(options)
     if sentences:
         found = inspector.similar(word, sentences, layer=layer)
-        _show(found, as_json, lambda: views.similarity(found, found.layer, min(width(), 90), 9))
+        _show(
+            found,
+            as_json,
+            lambda: views.sentences(found, width()),
+            lambda: views.similarity(found, found.layer, min(width(), 90), 9),
+        )
     else:
         near = inspector.neighbours(word, top=top)
         _show(near, as_json, lambda: views.neighbours(near, width()))
@@ -89,13 +95,13 @@ def attention(
     """What each token of TEXT attends to, in one head."""
     text = flags.text_argument(text)
     found = _open(options).attention(text, layer=layer, head=head)
-    rows = views.attention_map(found, None, width(), len(found.tokens) + 1)
-    title = views.attention_title(found, width())
+    rows = heat.heat_map(found, None, width(), len(found.tokens) + 1)
+    title = heat.title(found, width())
     _show(
         found,
         as_json,
-        lambda: [*title, *rows, views.attention_legend()],
-        lambda: views.attention_overview(found, width()),
+        lambda: [*title, *rows, *heat.legend(width())],
+        lambda: heat.overview(found, width()),
     )
 
 

@@ -19,6 +19,7 @@ from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress
 from lmtui.text.visible import prose
 from lmtui.views.lines import Line, flat
+from lmtui.views.scale import LEVELS
 
 if TYPE_CHECKING:
     from lmtui.api import Model
@@ -27,6 +28,8 @@ STYLES = {
     **{"dim": "dim", "title": "bold", "accent": "cyan", "bar": "cyan", "tile": "underline"},
     **{"good": "green", "warn": "yellow", "bad": "red", "cursor": "reverse"},
     **{"heat2": "yellow", "heat3": "red", "heat4": "red underline"},
+    **{f"solid{level}": "cyan" for level in range(LEVELS + 1)},
+    **{f"scale{level}": "bold cyan" for level in range(LEVELS // 2, LEVELS + 1)},
     **{
         f"series{n}": name
         for n, name in enumerate(("cyan", "yellow", "magenta", "green", "red", "blue"))

@@ -39,7 +39,7 @@ from lmtui.models.options import QUANTS, ModelOptions
 from lmtui.overwriting import Output, check_output
 from lmtui.text.doubt import doubt
 from lmtui.views import scores as views
-from lmtui.views.lines import beside, wrap
+from lmtui.views.lines import beside, grid, wrap
 
 _HEAT_MAP = 300
 measuring = flags.stack(
@@ -182,7 +182,10 @@ def _show_score(result: Score, texts: list[Continuation]) -> None:
 
 
 def _show_ladder(rungs: list[Comparison]) -> None:
-    show_lines(views.ladder_table(rungs, width()), views.ladder_plot(rungs, min(width(), 90), 9))
+    table = views.ladder_table(rungs)
+    show_lines(
+        grid(table.header, table.rows, width()), views.ladder_plot(rungs, min(width(), 90), 9)
+    )
     note(f"Against {rungs[0].first.model.summary} · {rungs[0].first.summary}")
 
 

@@ -50,6 +50,7 @@ class Similarity(Struct, frozen=True):
     layers: list[list[list[float]]]
     """The matrix of every layer. Layer 0 is the embeddings."""
     engine: str = ""
+    sentences: list[str] = []
 
 
 class Attention(Struct, frozen=True, kw_only=True):

@@ -52,7 +52,9 @@ def similarity(
     ]
     layers = [_cosines(np.stack(vectors)) for vectors in zip(*by_sentence, strict=True)]
     layer %= len(layers)
-    return Similarity(network.name, word, layer, layers[layer], layers, network.engine)
+    return Similarity(
+        network.name, word, layer, layers[layer], layers, network.engine, [*sentences]
+    )
 
 
 def _find_word(

@@ -18,6 +18,7 @@ from textual.drivers.linux_driver import LinuxDriver
 from textual.filter import LineFilter
 
 from lmtui.ui.terminal_input import InputParser
+from lmtui.views.plot import ASCII_FORMS
 
 
 class Link(NamedTuple):
@@ -29,7 +30,7 @@ LINKS = {"local": Link(0.1, 2e6), "ssh": Link(0.125, 22_000), "slow": Link(0.5, 
 _PLAIN = {
     "╭╮╰╯┌┐└┘├┤┬┴┼±": "+",
     "─━╌–▁▂": "-",
-    "│▏▎▍": "|",
+    "│┊▏▎▍": "|",
     "█▇▉▊▋▌■∎": "#",
     "▓": "%",
     "▒▅▆▃▄": "=",
@@ -46,12 +47,13 @@ _PLAIN = {
     "\xa0": " ",
     "“”": '"',
     "˙": "'",
+    "“”": '"',
     "•": "*",
     "┼": "+",
     "‹": "<",
     "›": ">",
 }
-_ASCII = {char: plain for chars, plain in _PLAIN.items() for char in chars}
+_ASCII = {char: plain for chars, plain in _PLAIN.items() for char in chars} | ASCII_FORMS
 
 
 def choose_link(name: str | None) -> Link:

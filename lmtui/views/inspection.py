@@ -1,5 +1,6 @@
 """What the Inspect views and their commands show."""
 
+import re
 from collections.abc import Sequence
 from itertools import combinations, islice
 from pathlib import Path
@@ -9,7 +10,6 @@ from rich.cells import cell_len
 from lmtui.inspection.results import (
     PUBLISHED,
     Anatomy,
-    Attention,
     Filled,
     Lens,
     LensRow,
@@ -21,13 +21,13 @@ from lmtui.progress import file_size
 from lmtui.text.figures import bar, count, millions, percent
 from lmtui.text.visible import token_label
 from lmtui.views.bars import guesses
+from lmtui.views.display import Table
 from lmtui.views.lines import Line, Span, beside, fit, grid, paragraph, wrap
 from lmtui.views.plot import Axes, Series, plot
+from lmtui.views.scale import shade
 
-WEIGHT_STEPS = (0.03, 0.1, 0.3, 0.6)
-_SHADES = "·░▒▓█"
 _MOST_PIECES = 2000
-_ROW_LABEL = 10
+_GUESS = 17
 
 
 def label(text: str) -> str:
@@ -37,7 +37,7 @@ def label(text: str) -> str:
 def splits(some: Sequence[Split], width: int, with_bytes: bool = False) -> list[Line]:
     lines: list[Line] = []
     for split in some:
-        facts = _joined(Path(split.source).name, count(len(split.pieces), "token"))
+        facts = joined(Path(split.source).name, count(len(split.pieces), "token"))
         lines.append([(split.method, "title"), (f" · {facts}", "dim")])
         rows: list[Line] = []
         used = width
@@ -65,18 +65,32 @@ def neighbours(found: Neighbours, width: int) -> list[Line]:
         (label(each.text), f"{each.cosine:.3f}", (bar(each.cosine, max(width // 3, 4)), "bar"))
         for each in found.neighbours
     ]
-    title = _joined(Path(found.model).name, " + ".join(map(label, found.pieces)), found.engine)
-    return [[(fit(title, width), "title")], *grid(("nearest", ">cosine", ""), rows, width)]
+    title = joined(Path(found.model).name, " + ".join(map(label, found.pieces)), found.engine)
+    return [[(fit(title, width), "title")], *grid(("token", ">cosine", ""), rows, width)]
+
+
+def sentences(found: Similarity, width: int) -> list[Line]:
+    """The key to the letters in `similarity`."""
+    lines = []
+    for at, sentence in enumerate(found.sentences):
+        parts = re.split(f"({re.escape(found.word)})", fit(sentence, width - 3), flags=re.I)
+        spans = [(part, "accent title" if n % 2 else "") for n, part in enumerate(parts)]
+        lines.append([(fit(_letter(at), 3), "title"), *spans])
+    return lines
+
+
+def _letter(at: int) -> str:
+    return chr(ord("A") + at) if at < 26 else str(at + 1)
 
 
 def similarity(found: Similarity, layer: int, width: int, height: int) -> list[Line]:
     layer = min(layer, len(found.layers) - 1)
-    names = [chr(ord("A") + at) if at < 26 else str(at + 1) for at in range(len(found.cosine))]
+    names = [_letter(at) for at in range(len(found.cosine))]
     rows = [
         [
-            (name, "dim"),
+            (name, "title"),
             *(
-                (f"{value:.4f}", "dim" if name == other else "")
+                (f"{value:.4f}", "dim" if name == other else shade(value**2, value < 0))
                 for other, value in zip(names, row, strict=True)
             ),
         ]
@@ -87,88 +101,26 @@ def similarity(found: Similarity, layer: int, width: int, height: int) -> list[L
         for a, b in islice(combinations(range(len(names)), 2), 6)
     ]
     return [
-        [(fit(_joined(Path(found.model).name, f"layer {layer}", found.engine), width), "title")],
+        [(fit(joined(Path(found.model).name, f"layer {layer}", found.engine), width), "title")],
         *grid(("", *(f">{name}" for name in names)), rows, width),
-        *plot(series, width, height, Axes(x="layer {:g}".format, y="{:.2f}".format)),
+        *plot(series, width, height, Axes("layer {:g}".format, "{:.2f}".format, mark=layer)),
     ]
 
 
-def weight_level(weight: float) -> int:
-    return sum(weight >= step for step in WEIGHT_STEPS)
+def lens(found: Lens, width: int) -> list[Line]:
+    header, rows, _ = lens_table(found, width)
+    return paragraph(lens_summary(found), width, "") + grid(header, rows, width)
 
 
-def attention_title(found: Attention, width: int) -> list[Line]:
-    place = f"layer {found.layer} of {found.layers}, head {found.head} of {found.heads}"
-    title = _joined(Path(found.model).name, place, found.engine)
-    return paragraph(title, width, "title") + layers_without_attention(found, width)
+def lens_summary(found: Lens) -> str:
+    answer = label(found.answer)
+    return f"The answer, {answer}, first leads at layer {found.first_leads} ({found.engine})."
 
 
-def layers_without_attention(found: Attention, width: int) -> list[Line]:
-    """Nothing, unless the model is a hybrid."""
-    if len(found.attending) == found.layers:
-        return []
-    layers = ", ".join(map(str, found.attending))
-    return paragraph(f"Layers with attention: {layers}. The others have none.", width, "dim")
-
-
-def attention_map(found: Attention, cursor: int | None, width: int, height: int) -> list[Line]:
-    """The part of the map around the cursor's row. A blank is exactly zero."""
-    size = len(found.tokens)
-    cell = max(1, min(4, (width - _ROW_LABEL - 1) // size))
-    columns = (width - _ROW_LABEL - 1) // cell
-    top = max(0, min((cursor or 0) - height // 2, size - height + 1))
-    left = max(0, min((cursor or 0) - columns * 3 // 4, size - columns))
-    heads = (
-        label(text).lstrip("·")[: max(cell - 1, 1)] for text in found.tokens[left : left + columns]
-    )
-    lines = [[(" " * (_ROW_LABEL + 1) + "".join(fit(text, cell) for text in heads), "dim")]]
-    for row in range(top, min(size, top + height - 1)):
-        role = "cursor" if row == cursor else ""
-        line = [(fit(label(found.tokens[row]), _ROW_LABEL), role), (" ", "")]
-        lines.append(line + [_shade(w, cell) for w in found.weights[row][left : left + columns]])
-    return lines
-
-
-def attention_overview(found: Attention, width: int) -> list[Line]:
-    blocks = [
-        [
-            [(f"head {head}", "cursor" if head == found.head else "dim")],
-            *([_shade(weight, 1) for weight in row] for row in rows),
-        ]
-        for head, rows in enumerate(found.overview, 1)
-    ]
-    across = max(1, (width + 2) // 10)
-    groups = (blocks[at : at + across] for at in range(0, len(blocks), across))
-    return [line for group in groups for line in beside(group, 10)]
-
-
-def attended_text(found: Attention, cursor: int, width: int) -> list[Line]:
-    """The text up to a little past the cursor, shaded by the cursor's row."""
-    spans = [
-        (
-            f" {text}".replace(" ##", "") if found.wordpiece else text,
-            "cursor" if at == cursor else f"heat{weight_level(weight)}",
-        )
-        for at, (text, weight) in enumerate(zip(found.tokens, found.weights[cursor], strict=True))
-    ]
-    return wrap(spans[: cursor + 12], width)
-
-
-def attention_legend() -> Line:
-    steps = (f" {shade}≥{step:.0%}" for shade, step in zip(_SHADES[1:], WEIGHT_STEPS, strict=True))
-    return [("blank 0 ·>0" + "".join(steps), "dim")]
-
-
-def lens(found: Lens, width: int, height: int = 1000) -> list[Line]:
-    """The last layer comes first, if they do not all fit."""
-    shown = min(max(1, min(5, (width - 30) // 20)), len(found.rows[0].candidates))
-    rows = [_lens_row(found, row, shown) for row in found.rows]
-    if len(rows) > height:
-        rows.reverse()
-    header = ["layer", ">rank", f">{label(found.answer)[:10]}", "", "likeliest"]
-    header += ["" for _ in range(shown - 1)]
-    told = f"The answer, {label(found.answer)}, first leads at layer {found.first_leads}"
-    return paragraph(f"{told} ({found.engine}).", width, "") + grid(header, rows, width)
+def lens_table(found: Lens, width: int) -> Table:
+    shown = min(max(1, min(5, (width - 36) // (_GUESS + 2))), len(found.rows[0].candidates))
+    header = ["layer", ">its rank", ">its p", "", "likeliest", *("" for _ in range(shown - 1))]
+    return Table(header, [_lens_row(found, row, shown) for row in found.rows], len(found.rows) - 1)
 
 
 def lens_context(found: Lens, width: int) -> list[Line]:
@@ -180,7 +132,7 @@ def lens_context(found: Lens, width: int) -> list[Line]:
 
 
 def _lens_row(found: Lens, row: LensRow, shown: int) -> list[Span | str]:
-    layer = str(row.layer) if row.layer else "in"
+    layer = str(row.layer) if row.layer else "input"
     if row.layer == found.first_leads:
         layer += " ▸"
     cells: list[Span | str] = [
@@ -190,8 +142,9 @@ def _lens_row(found: Lens, row: LensRow, shown: int) -> list[Span | str]:
         (bar(row.answer_p, 8), "bar"),
     ]
     for each in row.candidates[:shown]:
-        role = "good" if each.text == found.answer else ""
-        cells.append((f"{label(each.text)[:12]} {percent(each.p)}", role))
+        role = "title" if each.text == found.answer else ""
+        text = f"{fit(label(each.text), _GUESS - 7)} {percent(each.p):>6}"
+        cells.append((text, f"{shade(each.p)} {role}".strip()))
     return cells
 
 
@@ -216,7 +169,7 @@ def filled(found: Filled, causal: str, width: int, top: int = 10) -> list[Line]:
             [[(fit(title, half - 2), "title")], *guesses(mask.candidates[:top], half - 2, marked)]
         ]
         if mask.causal:
-            title = fit(f"Left side only: {causal}", half - 2)
+            title = fit(f"{causal}, from the left only", half - 2)
             sides.append([[(title, "title")], *guesses(mask.causal[:top], half - 2)])
         lines += [[], *beside(sides, half)]
     return lines
@@ -260,13 +213,5 @@ def anatomy(found: Anatomy, width: int) -> list[Line]:
     ]
 
 
-def _shade(weight: float, width: int) -> Span:
-    level = weight_level(weight)
-    if level:
-        return _SHADES[level] * width, "bar"
-    mark = _SHADES[0] if weight else " "
-    return mark.ljust(width), "dim"
-
-
-def _joined(*parts: str) -> str:
+def joined(*parts: str) -> str:
     return " · ".join(filter(None, parts))

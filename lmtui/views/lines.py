@@ -34,6 +34,17 @@ def plain(lines: Iterable[Line]) -> str:
     return "\n".join("".join(text for text, _ in line).rstrip() for line in lines)
 
 
+def highlighted(line: Line, first: int, last: int | None) -> Line:
+    """With a range of its characters selected. None is its end."""
+    marked, done = [], 0
+    for text, role in line:
+        left = max(first - done, 0)
+        right = len(text) if last is None else max(last - done, left)
+        marked += [(text[:left], role), (text[left:right], "cursor"), (text[right:], role)]
+        done += len(text)
+    return marked
+
+
 def wrap(spans: Iterable[Span], width: int) -> list[Line]:
     lines: list[Line] = [[]]
     used, width = 0, max(width, 2)

@@ -1,4 +1,4 @@
-"""A line plot with error bars. Each series has a marker as well as a colour."""
+"""A line plot in Braille dots, with error bars. Each series has a marker as well as a colour."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +9,9 @@ from lmtui.views.lines import Line, wrap
 
 _MARKERS = "●◆▲■○◇△□▼▽+x*#@%&"  # more than there are colours, so that no two series look alike
 _COLOURS = 6
-_DOTS = "˙··."  # from the top of a cell down; many fonts have no braille
+_BLANK = 0x2800
+_DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
+"""The bit of each dot of a Braille cell, by row and column."""
 _MARGIN = 7
 
 
@@ -27,6 +29,8 @@ class Axes(NamedTuple):
     """A named level, such as a baseline."""
     bars: str = ""
     """What the error bars are."""
+    mark: float | None = None
+    """A place on the x axis that is pointed out."""
 
 
 def plot(series: Sequence[Series], width: int, height: int, axes: Axes) -> list[Line]:
@@ -43,6 +47,9 @@ def plot(series: Sequence[Series], width: int, height: int, axes: Axes) -> list[
         down = min(max((high - y) / (high - low), 0), 1)
         return round(across * (2 * columns - 1)), round(down * (4 * rows - 1))
 
+    if axes.mark is not None:
+        for marks in cells:
+            marks[place(axes.mark, low)[0] // 2] = ("┊", "dim")
     if axes.rule:
         cells[place(xs[0], axes.rule[1])[1] // 4] = [("╌", "dim")] * columns
     for number, each in enumerate(series):
@@ -109,4 +116,19 @@ def _connect(cells: list[Line], start: tuple[int, int], end: tuple[int, int], ro
     steps = max(abs(end[0] - start[0]), abs(end[1] - start[1]), 1)
     for step in range(steps + 1):
         x, y = (round(a + (b - a) * step / steps) for a, b in zip(start, end, strict=True))
-        cells[y // 4][x // 2] = (_DOTS[y % 4], role)
+        drawn = ord(cells[y // 4][x // 2][0]) - _BLANK
+        bits = drawn if 0 <= drawn < 256 else 0
+        cells[y // 4][x // 2] = (chr(_BLANK + (bits | _DOTS[y % 4][x % 2])), role)
+
+
+def _in_ascii(bits: int) -> str:
+    """The character that stands about as high as a Braille cell's dots."""
+    rows = [row for row, (left, right) in enumerate(_DOTS) if bits & (left | right)]
+    if not rows:
+        return " "
+    if rows[-1] - rows[0] > 1:
+        return ":"
+    return "'--."[round(sum(rows) / len(rows))]
+
+
+ASCII_FORMS = {chr(_BLANK + bits): _in_ascii(bits) for bits in range(256)}

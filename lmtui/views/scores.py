@@ -3,14 +3,21 @@
 import math
 from collections.abc import Sequence
 
+from rich.cells import cell_len
+
 from lmtui.analysis.results import Comparison, Continuation, Pair, Score
 from lmtui.decoding.events import Token
 from lmtui.fewshot.titles import model_titles
 from lmtui.progress import file_size
+from lmtui.text.doubt import doubt
 from lmtui.text.figures import bar, percent, sparkline
 from lmtui.text.visible import token_label
-from lmtui.views.lines import Line, Span, fit, grid, paragraph
+from lmtui.views.display import Table
+from lmtui.views.lines import Line, Span, fit, flat, grid, paragraph
 from lmtui.views.plot import Axes, Series, plot
+
+_SOURCES = 4
+"""Room is kept for all of a contrast's texts, so that nothing moves as they arrive."""
 
 
 def totals(score: Score, width: int) -> list[Line]:
@@ -27,25 +34,64 @@ def surprising(score: Score, width: int) -> list[Line]:
         (token_label(t.piece), percent(math.exp(t.logprob or 0)), f"{t.rank:,}", f"{t.index:,}")
         for t in score.surprising
     ]
-    return grid(("most surprising", ">p", ">rank", ">at"), rows, width)
+    return grid(("most surprising", ">chance", ">rank", ">token"), rows, width)
 
 
-def contrast(texts: Sequence[Continuation], width: int, height: int = 20) -> list[Line]:
-    lines = paragraph(f"Each token's probability, after: {texts[0].opening}", width)
-    lines = lines[:2] if height > 17 else lines[:1]
-    levels = min(max((height - 2) // 4 - 2, 1), 4)
-    stretch = max(1, width // max(len(texts[0].p), 1))
-    for number, each in enumerate(texts):
-        figures = f" · perplexity {each.perplexity:.1f} · repeated 4-grams {each.repetition:.0%}"
-        if height >= 30:
-            lines.append([])
-        lines.append([(each.source, f"title series{number}"), (figures, "dim")])
-        for level in reversed(range(levels)):
-            heights = (p * levels - level for p in each.p[:width])
-            cells = (sparkline([h], 1) if h > 0 or not level else " " for h in heights)
-            lines.append([("".join(cell * stretch for cell in cells), f"series{number}")])
-        lines.append([(fit(each.text.strip(), width), "")])
+def contrast(texts: Sequence[Continuation], width: int, height: int = 1000) -> list[Line]:
+    """Each token under a bar of its probability. The first screenful has some of every text."""
+    opening = flat(texts[0].opening).strip()
+    lines = [[(fit("A bar is the model's probability of the token under it.", width), "dim")]]
+    if len(opening) > width - 8:
+        opening = f"…{opening[9 - width :]}"
+    lines.append([("After: ", "dim"), (opening, "")])
+    rows = [_token_rows(each, width) for each in texts]
+    room, longest = (height - len(lines)) // _SOURCES - 1, max(map(len, rows))
+    has_gaps = room >= 4
+    room -= has_gaps
+    levels = min(max(room // longest - 1, 1 if room < 6 else 2), 3)
+    at_once = max(room // (levels + 1), 1)
+    for start in range(0, longest, at_once):
+        for number, (each, own) in enumerate(zip(texts, rows, strict=True)):
+            if start >= len(own):
+                continue
+            if has_gaps or (start and not number):
+                lines.append([])
+            told = f" · perplexity {each.perplexity:.1f} · {each.repetition:.0%} repeats itself"
+            role = f"series{number}"
+            lines.append(
+                [(each.source, f"title {role}"), (", continued" if start else told, "dim")]
+            )
+            for row in own[start : start + at_once]:
+                lines += [[(_bars(row, level, levels), role)] for level in range(levels)[::-1]]
+                lines.append([("".join(word for word, _ in row), "")])
     return lines
+
+
+def _token_rows(text: Continuation, width: int) -> list[list[tuple[str, float]]]:
+    rows: list[list[tuple[str, float]]] = [[]]
+    used = 0
+    for token, p in zip(text.tokens, text.p, strict=False):
+        word = flat(token)
+        if not cell_len(word.strip()):  # a space, or part of a character, still needs a bar
+            word += "·"
+        if cell_len(word) > width:
+            word = fit(word, width)
+        if used + cell_len(word) > width:
+            rows.append([])
+            used = 0
+        rows[-1].append((word, p))
+        used += cell_len(word)
+    return rows
+
+
+def _bars(row: Sequence[tuple[str, float]], level: int, levels: int) -> str:
+    """One level of the bars, each as wide as its token less the space before it."""
+    cells = []
+    for word, p in row:
+        height = p * levels - level
+        block = sparkline([height], 1) if height > 0 or not level else " "
+        cells.append((block * cell_len(word.lstrip())).rjust(cell_len(word)))
+    return "".join(cells)
 
 
 def comparison(result: Comparison, width: int) -> list[Line]:
@@ -53,7 +99,7 @@ def comparison(result: Comparison, width: int) -> list[Line]:
     if result.mean_kl is not None:
         figures = [
             (("mean KL, nats", "dim"), (f"{result.mean_kl:.3g}", "title")),
-            (("median · 99th", "dim"), f"{result.median_kl:.2g} · {result.p99_kl:.2g}"),
+            (("median · 99th pct", "dim"), f"{result.median_kl:.2g} · {result.p99_kl:.2g}"),
             (("same top token", "dim"), f"{result.top1_agreement:.1%}"),
         ]
         lines += grid(("", ""), figures, width)
@@ -87,19 +133,19 @@ def pairs(some: Sequence[Pair], own: int, width: int) -> list[Line]:
 
 
 def free_text(tokens: Sequence[Token], divergence: int | None) -> list[Span]:
-    """One side's text: dim as far as both sides agree, and marked where they part."""
+    """One side's text, shaded: dim as far as both sides agree, and marked where they part."""
     spans = []
     for at, token in enumerate(tokens):
         if at == divergence:
             spans.append((token.text, "cursor"))
         elif divergence is not None and at < divergence:
-            spans.append((token.text, "dim"))
+            spans.append((token.text, f"dim heat{doubt(token.logprob)}"))
         else:
-            spans.append((token.text, ""))
+            spans.append((token.text, f"heat{doubt(token.logprob)}"))
     return spans
 
 
-def ladder_table(rungs: Sequence[Comparison], width: int) -> list[Line]:
+def ladder_table(rungs: Sequence[Comparison]) -> Table:
     rows = [
         (
             rung.second.model.precision,
@@ -113,10 +159,15 @@ def ladder_table(rungs: Sequence[Comparison], width: int) -> list[Line]:
         for rung in rungs
     ]
     header = ("quant", ">bits/weight", ">size", ">tokens/s", ">mean KL", ">same top", ">perplexity")
-    return grid(header, rows, width)
+    return Table(header, rows)
 
 
 def ladder_plot(rungs: Sequence[Comparison], width: int, height: int) -> list[Line]:
     points = [(r.second.bits_per_weight, math.log10(max(r.mean_kl or 0, 1e-7))) for r in rungs]
     axes = Axes(x="{:.1f}".format, y=lambda y: f"{10**y:.0e}")
-    return plot([Series("mean KL against bits per weight", sorted(points))], width, height, axes)
+    return plot(
+        [Series("mean KL (lower is closer), against bits per weight", sorted(points))],
+        width,
+        height,
+        axes,
+    )

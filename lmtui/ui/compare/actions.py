@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 class View(BaseView):
     SCORE = "Score"
     CONTRAST = "Human vs model"
-    SAME_TOKENS = "Same tokens"
-    FREE_RUNNING = "Free running"
-    LADDER = "Ladder"
+    SAME_TOKENS = "A/B score"
+    FREE_RUNNING = "A/B write"
+    LADDER = "Quantizations"
 
 
 ACTIONS: tuple[Action["CompareScreen"], ...] = (
@@ -23,7 +23,7 @@ ACTIONS: tuple[Action["CompareScreen"], ...] = (
         "]",
         "Jump to the next largest surprise or disagreement",
         lambda s: s.comparer.next_doubt(),
-        "worst",
+        "next worst",
         "text",
     ),
     Action(
@@ -38,18 +38,19 @@ ACTIONS: tuple[Action["CompareScreen"], ...] = (
         "take",
         "enter",
         "Switch to the chosen quantization",
-        lambda s: s.comparer.take(s.row),
+        lambda s: s.comparer.take(s.board.row),
         "switch to it",
-        "main",
+        "main-table",
         (View.LADDER,),
     ),
     Action("run", "ctrl+r", "Run this view", lambda s: s.comparer.run(), "run"),
     Action(
         "settings",
         "ctrl+g",
-        "Choose the two sides",
+        "Choose the models A and B",
         lambda s: s.comparer.settings(),
-        "sides",
+        "choose A, B",
+        views=(View.SAME_TOKENS, View.FREE_RUNNING, View.LADDER),
         synonyms="sides",
     ),
     Action(

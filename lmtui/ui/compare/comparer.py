@@ -59,6 +59,13 @@ class Comparer(Controller[View]):
         usual = (now.on("llama" if now.is_gguf else "torch"), now.on("llama"))
         return [chosen or each for chosen, each in zip(self._chosen, usual, strict=True)]
 
+    @property
+    def shown(self) -> object:
+        """All that a view's display depends on. It is made again when this changes."""
+        written = [len(side) for side in self.partial_run or ()]
+        partial = (self.partial_score, written, self.work.is_running)
+        return (self.measured, partial, self.heat, self.heat.cursor, self.sides)
+
     def side_title(self, number: int) -> str:
         side, other = self.sides[number], self.sides[1 - number]
         name = Path(side.model).name
@@ -101,6 +108,14 @@ class Comparer(Controller[View]):
 
     def move_to(self, place: int) -> None:
         self.heat.move_to(place)
+
+    def move_to_index(self, index: int) -> None:
+        """To a token by its number in the text, if the map reaches that far."""
+        place = next((n for n, each in enumerate(self.heat.tokens) if each.index == index), None)
+        if place is None:
+            self.shared.say(f"Only the first {_SHOWN_TOKENS:,} tokens are shown.")
+        else:
+            self.move_to(place)
 
     def next_doubt(self) -> None:
         self.heat.jump(1)

@@ -1,11 +1,15 @@
 """A scored or compared text, with a cursor on one of its tokens."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from lmtui.analysis.results import ComparedToken, ScoredToken
 from lmtui.text.detokenizer import decode_piece
 from lmtui.text.doubt import bits
 from lmtui.ui.flow import Flow
+from lmtui.views.lines import Line
+from lmtui.views.scale import shade
 
 HeatToken = ScoredToken | ComparedToken
 
@@ -15,6 +19,32 @@ def heat_of(token: HeatToken) -> float:
     if isinstance(token, ScoredToken):
         return bits(token.logprob or 0)
     return token.kl or 0
+
+
+class Scale(NamedTuple):
+    title: str
+    unit: str
+    position: Callable[[float], float]
+    """Where a token's heat lies, from 0 to 1."""
+    stops: tuple[float, ...]
+
+    def role(self, heat: float) -> str:
+        """The cube keeps ordinary tokens faint, so that the outliers draw the eye."""
+        return shade(max(self.position(heat), 0) ** 3, is_negative=True)
+
+    @property
+    def legend(self) -> Line:
+        stops = ((f" {stop:g} ", self.role(stop)) for stop in self.stops)
+        return [*stops, (f" {self.unit}", "dim")]
+
+
+SURPRISE = Scale("Surprise", "bits", lambda bits: (bits - 2) / 18, (2, 5, 10, 15, 20))
+DISAGREEMENT = Scale(
+    "Where A and B disagree",
+    "KL",
+    lambda kl: 1 + math.log10(max(kl, 1e-9)) / 4,
+    (0.001, 0.01, 0.1, 1),
+)
 
 
 class HeatMap:

@@ -17,6 +17,8 @@ class View(BaseView):
     MODEL = "Model"
 
 
+_RESULTS = "main main-table"
+
 ACTIONS: tuple[Action["InspectScreen"], ...] = (
     Action(
         "next_token",
@@ -24,7 +26,7 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
         "Move the cursor to the next token",
         lambda s: s.inspecting.next_token(),
         "token",
-        "main",
+        _RESULTS,
         (View.ATTENTION, View.LENS),
     ),
     Action(
@@ -33,7 +35,7 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
         "Move the cursor to the previous token",
         lambda s: s.inspecting.previous_token(),
         "",
-        "main",
+        _RESULTS,
     ),
     Action(
         "next_layer",
@@ -41,11 +43,16 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
         "Next layer",
         lambda s: s.inspecting.next_layer(),
         "layer",
-        "main",
+        _RESULTS,
         (View.ATTENTION, View.VECTORS),
     ),
     Action(
-        "previous_layer", "[", "Previous layer", lambda s: s.inspecting.previous_layer(), "", "main"
+        "previous_layer",
+        "[",
+        "Previous layer",
+        lambda s: s.inspecting.previous_layer(),
+        "",
+        _RESULTS,
     ),
     Action(
         "next_head",
@@ -53,11 +60,11 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
         "Next head",
         lambda s: s.inspecting.next_head(),
         "head",
-        "main",
+        _RESULTS,
         (View.ATTENTION,),
     ),
     Action(
-        "previous_head", ",", "Previous head", lambda s: s.inspecting.previous_head(), "", "main"
+        "previous_head", ",", "Previous head", lambda s: s.inspecting.previous_head(), "", _RESULTS
     ),
     Action(
         "settings",

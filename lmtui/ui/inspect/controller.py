@@ -52,6 +52,11 @@ class InspectController(Controller[View]):
     def texts(self) -> dict[str, str]:
         return _TEXTS | self._typed.value
 
+    @property
+    def shown(self) -> object:
+        """All that a view's display depends on. It is made again when this changes."""
+        return (list(self.found), self.problem, self.detail, self.cursor, self.vector_layer)
+
     def open_view(self, view: View) -> None:
         self.found, self.problem, self.detail, self.cursor = [], "", False, _LAST
         self.offered = "" if self._ids and view in _WITH_A_CURSOR else self.texts[view]
@@ -61,6 +66,7 @@ class InspectController(Controller[View]):
         """The tokens of a session, up to the one under its cursor."""
         self._ids = ids
         self.open_view(View.ATTENTION)
+        self.front.focus_pane("main")
 
     def wake(self, delay: float = 0.0) -> None:
         self.work.start(self._look, delay)
@@ -84,6 +90,17 @@ class InspectController(Controller[View]):
             if self.view is View.LENS:
                 self.wake(0.05)
 
+    def choose_token(self, place: int) -> None:
+        self.cursor = place
+
+    def choose_layer(self, layer: int) -> None:
+        self.layer = layer
+        self.wake(0.05)
+
+    def choose_head(self, head: int) -> None:
+        self.head = head
+        self.wake(0.05)
+
     def previous_token(self) -> None:
         self.next_token(-1)
 
@@ -93,8 +110,7 @@ class InspectController(Controller[View]):
         if isinstance(shown, Attention):
             layers = shown.attending
             place = layers.index(self.layer if self.layer in layers else shown.layer)
-            self.layer = layers[(place + step) % len(layers)]
-            self.wake(0.05)
+            self.choose_layer(layers[(place + step) % len(layers)])
         elif isinstance(shown, Similarity):
             last = max(len(each.layers) for each in self.found) - 1
             self.vector_layer = _moved(self.vector_layer, step, last)
@@ -104,8 +120,7 @@ class InspectController(Controller[View]):
 
     def next_head(self, step: int = 1) -> None:
         if self.view is View.ATTENTION and self.found:
-            self.head = (self.head + step - 1) % self.found[0].heads + 1
-            self.wake(0.05)
+            self.choose_head((self.head + step - 1) % self.found[0].heads + 1)
 
     def previous_head(self) -> None:
         self.next_head(-1)

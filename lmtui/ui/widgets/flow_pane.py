@@ -14,7 +14,7 @@ from textual.strip import Strip
 
 from lmtui.ui.flow import START, Flow, Place, Position
 from lmtui.ui.widgets.pane import Pane
-from lmtui.views.lines import Line
+from lmtui.views.lines import Line, highlighted
 
 
 class FlowPane(Pane, can_focus=True):
@@ -186,14 +186,7 @@ class FlowPane(Pane, can_focus=True):
             return line
         margin, start = self._extents[y]
         first = margin + max(span[0] - start, 0)
-        last = 10**9 if span[1] < 0 else margin + span[1] - start
-        marked, done = [], 0
-        for text, role in line:
-            left = max(first - done, 0)
-            right = max(last - done, left)
-            marked += [(text[:left], role), (text[left:right], "cursor"), (text[right:], role)]
-            done += len(text)
-        return marked
+        return highlighted(line, first, None if span[1] < 0 else margin + span[1] - start)
 
 
 def _ends(selection: Selection) -> tuple[Place, Place | None]:

@@ -42,8 +42,8 @@ def body(user):
     [
         ("Score", "perplexity"),
         ("Human vs model", "Human against model text"),
-        ("Same tokens", "mean KL"),
-        ("Free running", "llama.cpp"),
+        ("A/B score", "mean KL"),
+        ("A/B write", "llama.cpp"),
     ],
 )
 async def test_a_result_and_the_typed_text_are_there_after_a_kill(
@@ -67,7 +67,7 @@ async def test_a_result_and_the_typed_text_are_there_after_a_kill(
 
 async def test_a_result_keeps_its_own_titles_when_the_sides_change(compare):
     async with compare() as user:
-        await run_view(user, "Same tokens")
+        await run_view(user, "A/B score")
         user.own._chosen[1] = ModelOptions(model="another", quant="Q4_0")
         await user.resize(120, 40)
         assert "B: fake-raw · llama.cpp Q8_0" in user.screen
@@ -90,7 +90,7 @@ async def test_a_preset_is_there_after_a_kill(compare, monkeypatch):
 
 async def test_a_free_run_is_exported(compare):
     async with compare() as user:
-        await run_view(user, "Free running", "The cat")
+        await run_view(user, "A/B write", "The cat")
         await user.press("alt+x", "enter")
     assert json.loads(Path("comparison.json").read_text())["first"][0]["text"] == " sat"
 

@@ -78,6 +78,7 @@ async def test_write_opens_the_attention_of_its_tokens(fake_raw):
         await user.rest()
         await user.press("tab", "end", "left", "a")
         await user.until("looks left")
+        assert user.app.focused.id == "main"
         assert user.own.found[0].tokens[:2] == ["The", " cat"]
 
 

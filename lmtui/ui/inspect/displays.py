@@ -1,0 +1,85 @@
+"""What each Inspect view shows of its results, with the masked model beside the causal one."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from lmtui.inspection.results import Neighbours
+from lmtui.ui.inspect.actions import View
+from lmtui.ui.inspect.attention import attention
+from lmtui.ui.inspect.controller import InspectController
+from lmtui.views import inspection as views
+from lmtui.views.display import Display
+from lmtui.views.lines import beside, paragraph
+
+
+class Panel(NamedTuple):
+    display: Callable[[InspectController, int, int], Display]
+    """Given the width and the height, once there are results."""
+    title: Callable[[InspectController], str]
+    asks: str = "Text"
+    """The field's title. With none, the field is hidden."""
+    keys: tuple[tuple[str, str, str], ...] = ()
+    """For the hint: the actions that go back and on, and what they move through."""
+
+
+def _tokens(own: InspectController, width: int, height: int) -> Display:
+    return Display(views.splits(own.found[0], width, own.detail))
+
+
+def _vectors(own: InspectController, width: int, height: int) -> Display:
+    first, half = own.found[0], width // len(own.found)
+    if isinstance(first, Neighbours):
+        return Display(beside([views.neighbours(each, half - 2) for each in own.found], half))
+    names = views.sentences(first, width)
+    plot_height = min(height - len(names) - len(first.cosine) - 4, 21)
+    columns = [
+        views.similarity(each, own.vector_layer, half - 2, plot_height) for each in own.found
+    ]
+    return Display([*names, *beside(columns, half)])
+
+
+def _vectors_title(own: InspectController) -> str:
+    if isinstance(own.found[0], Neighbours):
+        return "The tokens whose embeddings are nearest"
+    return f"How alike “{own.found[0].word}” is in each two sentences (cosine)"
+
+
+def _lens(own: InspectController, width: int, height: int) -> Display:
+    found = own.found[0]
+    lines = [*views.lens_context(found, width), *paragraph(views.lens_summary(found), width)]
+    return Display(lines, views.lens_table(found, width))
+
+
+def _fill_mask(own: InspectController, width: int, height: int) -> Display:
+    found, causal = own.found[0], Path(own.engine.options.model).name
+    return Display(views.filled(found, causal, width, max((height - 2) // len(found.masks) - 3, 3)))
+
+
+def _model(own: InspectController, width: int, height: int) -> Display:
+    return Display(views.anatomy(own.found[0], width))
+
+
+_TOKEN = ("previous_token", "next_token", "token")
+_LAYER = ("previous_layer", "next_layer", "layer")
+_HEAD = ("previous_head", "next_head", "head")
+
+PANELS = {
+    View.TOKENS: Panel(_tokens, lambda own: "The text in tokens, with each one's id under it"),
+    View.VECTORS: Panel(
+        _vectors,
+        _vectors_title,
+        "A word, then a sentence on each line (^j); or the word alone",
+        (_LAYER,),
+    ),
+    View.ATTENTION: Panel(
+        attention,
+        lambda own: f"Attention: layer {own.found[0].layer}, head {own.found[0].head}",
+        keys=(_TOKEN, _LAYER, _HEAD),
+    ),
+    View.LENS: Panel(
+        _lens, lambda own: "Logit lens: the next token, as each layer would guess", keys=(_TOKEN,)
+    ),
+    View.FILL_MASK: Panel(_fill_mask, lambda own: "Guesses for each gap", "Text with [MASK]"),
+    View.MODEL: Panel(_model, lambda own: "The model's shape and size", ""),
+}
