@@ -1,19 +1,21 @@
-"""Data files: CSV, TSV, JSON Lines and JSON. What a file is follows from what it holds."""
+"""Data files: CSV, JSON, Parquet, xlsx and their kin. What a file is follows from what it holds."""
 
 import csv
 import json
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
 from lmtui.errors import LmtuiError, LmtuiWarning, did_you_mean, shortened
-from lmtui.fewshot import delimited, json_rows
+from lmtui.fewshot import binary_tables, delimited, json_rows, label_lines
 from lmtui.fewshot.header import UnclearColumnsError, find_header, is_header, lacks_index_cell
-from lmtui.files import plain_key, read_text
-from lmtui.prompts.fields import as_row, as_text
+from lmtui.fewshot.hub_data import HubData, is_hub_name
+from lmtui.fewshot.nesting import unnested
+from lmtui.files import plain_key, read_text, user_path
+from lmtui.prompts.fields import as_row, as_text, column_of
 from lmtui.prompts.task import Row, Task
 
 MAX_MEGABYTES = 100
@@ -25,8 +27,31 @@ csv.field_size_limit(MAX_MEGABYTES * 1_000_000)
 
 
 def read_rows(path: Path, task: Task) -> list[Row]:
-    rows = read_table(path, task.fields, task.columns)
-    return task.checked_rows((f"{path}, {where}", row) for where, row in rows)
+    return task.checked_rows(placed_rows(path, task))
+
+
+def placed_rows(path: Path, task: Task) -> Iterator[tuple[str, Row]]:
+    """The rows of a task's file, not yet checked, each with its place as a message names it."""
+    pairs = ((task.test, task.test_labels), (task.train, task.train_labels))
+    labels = next((own for data, own in pairs if data and own and Path(data) == path), None)
+    elsewhere = (task.reasoning_key, task.answer_key if labels else None)
+    needed = [field for field in task.fields if field not in elsewhere]
+    rows: Iterable[tuple[str, Row]] = read_table(path, needed, task.columns)
+    if labels:
+        rows = with_labels(path, list(rows), Path(labels), task.answer_key)
+    return ((f"{path}, {where}", row) for where, row in rows)
+
+
+def with_labels(
+    path: Path, rows: Sequence[tuple[str, Row]], labels_file: Path, answer: str
+) -> list[tuple[str, Row]]:
+    labels = label_lines.read_labels(labels_file, answer, MAX_MEGABYTES)
+    if len(labels) != len(rows):
+        raise LmtuiError(
+            f"{labels_file} has {len(labels):,} labels for the {len(rows):,} rows of {path}. "
+            "It needs one on each line, in the rows' order."
+        )
+    return [(at, row | {answer: label}) for (at, row), label in zip(rows, labels, strict=True)]
 
 
 def read_table(
@@ -36,36 +61,61 @@ def read_table(
 
     The `needed` columns help to find the header. A file that has none takes `names`.
     """
-    text = read_text(path, MAX_MEGABYTES)
-    start = "".join(text[:1000].split())
-    is_json = start.startswith(('{"', "{}", "[{", "[]")) or ".json" in path.name.lower()
-    read = _json if is_json else _delimited
-    count = 0
-    for where, row in read(path, text, needed, [plain_key(name) for name in names]):
-        if any(row.values()):
-            count += 1
-            if count > MAX_ROWS:
-                raise _too_many_rows(path)
-            yield where, row
+    files, count = files_of(path), 0
+    for file in files:
+        for where, row in _read_file(file, needed, [plain_key(name) for name in names]):
+            if any(row.values()):
+                count += 1
+                if count > MAX_ROWS:
+                    raise _too_many_rows(path)
+                yield (f"{file.name}, {where}" if len(files) > 1 else where), row
     if not count:
         raise LmtuiError(f"{path} has no rows of data.")
 
 
-def _json(
-    path: Path, text: str, needed: Sequence[str], names: Sequence[str]
+def files_of(path: Path) -> list[Path]:
+    """The file itself; or for a split of a data set on the Hub, its files in the cache."""
+    return HubData(str(path)).fetch(MAX_MEGABYTES) if is_hub_name(path) else [user_path(path)]
+
+
+def _read_file(
+    path: Path, needed: Sequence[str], names: Sequence[str]
 ) -> Iterator[tuple[str, Row]]:
-    records = _whole_characters(path, text, json_rows.read_records(path, text, needed))
+    kind = binary_tables.binary_kind(path)
+    if kind == "parquet":
+        return _records(path, binary_tables.parquet_records(path, MAX_MEGABYTES), needed, names)
+    if kind == "xlsx":
+        grid = binary_tables.xlsx_cells(path, needed, MAX_MEGABYTES, _MAX_LINES + 1)
+        return _under_header(path, grid, needed, names, "Give each column a name, or clear it.")
+    text = read_text(path, MAX_MEGABYTES)
+    start = "".join(text[:1000].split())
+    if start.startswith(('{"', "{}", "[{", "[]")) or ".json" in path.name.lower():
+        records = json_rows.read_records(path, text, list(map(column_of, needed)))
+        return _records(path, _whole_characters(path, text, records), needed, names)
+    if cells := label_lines.label_first_cells(text, names):
+        return _under_header(path, cells, needed, names or label_lines.COLUMNS, "")
+    if len(names) == 1:  # a text on each line, whose labels are in a file of their own
+        lines = [[line.strip()] for line in text.split("\n")]
+        return _under_header(path, lines, needed, names, "")
+    return _delimited(path, text, needed, names)
+
+
+def _records(
+    path: Path, records: Iterator[json_rows.Record], needed: Sequence[str], names: Sequence[str]
+) -> Iterator[tuple[str, Row]]:
     if (first := next(records, None)) is None:
         return
     kind = list if isinstance(first[1], list) else dict
-    grid = []
+    columns, grid = set(map(column_of, needed)), []
     for where, record in chain([first], records):
         if not isinstance(record, kind):
             raise LmtuiError(f"{path}, {where} is not a JSON object with a key for each field.")
-        if isinstance(record, dict):
-            yield where, as_row(record)
-        else:
+        if not isinstance(record, dict):
             grid.append([as_text(cell) for cell in record])
+        elif any(isinstance(value, list) for value in record.values()):
+            yield from ((at, as_row(each)) for at, each in unnested(where, record, columns))
+        else:
+            yield where, as_row(record)
     yield from _under_header(path, grid, needed, names, advice="Give each row the same cells.")
 
 
@@ -94,8 +144,6 @@ def _delimited(
 ) -> Iterator[tuple[str, Row]]:
     delimiter = delimited.find_delimiter(text, needed)
     grid = delimited.read_cells(path, text, delimiter, _MAX_LINES + 1)
-    if len(grid) > _MAX_LINES:
-        raise _too_many_rows(path)
     for cells in grid:
         cells[:] = map(str.strip, cells)
     advice = f"Put quotes around text that holds {delimiter!r}."
@@ -105,6 +153,8 @@ def _delimited(
 def _under_header(
     path: Path, grid: list[list[str]], needed: Sequence[str], names: Sequence[str], advice: str
 ) -> Iterator[tuple[str, Row]]:
+    if len(grid) > _MAX_LINES:
+        raise _too_many_rows(path)
     if not any(map(any, grid)):
         return
     header, start = _header(path, grid, needed, names)
@@ -124,7 +174,7 @@ def _header(
     path: Path, grid: list[list[str]], needed: Sequence[str], names: Sequence[str]
 ) -> tuple[list[str], int]:
     """The names of the columns, and the place of the first row of data."""
-    place, _ = find_header(grid, needed)
+    place, _ = find_header(grid, [*needed, *map(column_of, needed)])
     first, rows = grid[place], grid[place + 1 :]
     header = [plain_key(cell) for cell in first]
     if names and not set(needed if len(needed) > 1 else names) <= set(header):
@@ -146,7 +196,7 @@ def _header(
 
 def _check_names(where: str, header: Sequence[str], needed: Sequence[str]) -> None:
     for column in needed:
-        if column not in header:
+        if column not in header and column_of(column) not in header:
             advice = did_you_mean(column, filter(None, header))
             raise LmtuiError(f"{where} has no column '{column}'. {advice}")
     is_guess = len(needed) < 2  # a task has two fields or more; a guess takes every column

@@ -11,7 +11,7 @@ from lmtui.fewshot import metrics
 from lmtui.prompts.choices import choice_fields, option_texts
 from lmtui.prompts.task import Row, Task
 
-_PASSAGES = ("context", "passage", "paragraph", "document", "article", "story")
+PASSAGES = ("context", "passage", "paragraph", "document", "article", "story")
 """Fields that make a task extractive: a question about a passage has its answer there."""
 _SHORTEST_TELLING = 4
 
@@ -30,7 +30,7 @@ def leaking_field(task: Task, row: Row) -> str | None:
         golds = [metrics.last_number(gold) for gold in golds]
     options = tuple(choice_fields(task.choices))
     for field in reversed(task.inputs):
-        if field in _PASSAGES or field.startswith(options):
+        if field in PASSAGES or field.startswith(options):
             continue
         holds = [metrics.contains(row[field], each) for each in (*golds, *wrong)]
         if any(holds[: len(golds)]) and not any(holds[len(golds) :]):

@@ -1,66 +1,93 @@
 """A first task for a bare data file, made from its columns."""
 
 import re
-import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import structs
 
 from lmtui.errors import LmtuiError, LmtuiWarning, did_you_mean, shortened
-from lmtui.fewshot.data import read_table
-from lmtui.fewshot.header import ANSWER_NAMES, INPUT_NAMES, UnclearColumnsError, are_classes
+from lmtui.fewshot import roles as guessing
+from lmtui.fewshot.binary_tables import class_names
+from lmtui.fewshot.data import MAX_MEGABYTES, files_of, placed_rows, read_table, with_labels
+from lmtui.fewshot.header import ANSWER_NAMES, UnclearColumnsError
+from lmtui.fewshot.hub_data import HubData, hub_name
+from lmtui.fewshot.label_lines import labels_beside
+from lmtui.fewshot.leaks import PASSAGES
+from lmtui.fewshot.roles import Roles, names_in
 from lmtui.fewshot.task_file import library, load_task
 from lmtui.files import plain_key, user_path
-from lmtui.prompts.task import Row, Task
+from lmtui.prompts.choices import Choices, choice_fields
+from lmtui.prompts.fields import Nested, Row, column_of, look_up
+from lmtui.prompts.task import Task
 from lmtui.text.figures import count
 
-_ID_NAMES = ("id", "idx", "index", "_row")
-_INDEX_NAMES = re.compile(r"x|x1|\.\.\.1|level_0|row|row\.names|rowid|column1")
-"""What R, pandas and spreadsheets call a column of row numbers that had no name."""
-_MOST_LABELS = 20
+Names = Sequence[str] | str
+"""Of columns: a list, or one text with commas."""
+Table = list[tuple[str, Row]]
+
 _COMMON = 10
+_WORKED_ANSWER = re.compile(r"(?s).*#### *\S*\d\S*")
 
 
 def is_data_file(source: str | Path) -> bool:
     """Whether `open_task` would guess a task for it."""
-    return str(source) not in library() and Path(source).suffix.lower() not in (".toml", "")
+    if str(source) in library():
+        return False
+    return bool(hub_name(source)) or Path(source).suffix.lower() not in (".toml", "")
 
 
 def open_task(
-    source: str | Path, *, answer: str | None = None, columns: Sequence[str] | str = ()
+    source: str | Path,
+    *,
+    answer: str | None = None,
+    columns: Names = (),
+    inputs: Names = (),
+    choices: Names | None = None,
+    labels_file: str | Path | None = None,
 ) -> Task:
-    """A task file, a template's name, or a data file.
+    """A task file, a template's name, a data file, or a data set on the Hub.
 
-    For a data file, `answer` is the column that the model must produce, and `columns` names them
-    all, if the file has no header. Where either is needed, `UnclearColumnsError` asks for it.
+    For data, the keywords say which column is what: see `Roles`. Where `answer` or `columns` is
+    needed, `UnclearColumnsError` asks for it.
     """
-    names = columns.split(",") if isinstance(columns, str) else list(columns or ())
+    roles = Roles(
+        answer=plain_key(answer or ""),
+        columns=names_in(columns),
+        inputs=tuple(map(plain_key, names_in(inputs))),
+        choices=None if choices is None else tuple(map(plain_key, names_in(choices))),
+        labels_file=str(user_path(labels_file).resolve()) if labels_file else None,
+    )
     if is_data_file(source):
-        return _guess(user_path(source), plain_key(answer or ""), names)
-    if answer:
-        raise LmtuiError(f"--answer is for a data file. The task {source} names its own answer.")
+        return DataFile(source, roles).guess(roles)
+    for flag, value in (("answer", answer), ("inputs", inputs), ("choices", choices)):
+        if value:
+            raise LmtuiError(
+                f"--{flag} is for a data file. The task {source} names its own {flag}."
+            )
     task = load_task(source)
-    return structs.replace(task, columns=tuple(names)) if names else task
+    labels = roles.labels_file or task.test_labels
+    return structs.replace(task, columns=roles.columns or task.columns, test_labels=labels)
 
 
 def describe_guess(task: Task) -> str:
     """What was made of a data file: its columns, and its first prompt."""
     assert task.test is not None
-    rows = [row for _, row in read_table(Path(task.test), task.fields, task.columns)]
-    first = task.checked(rows[0], f"The first row of {task.test}")
-    if task.labels:
-        how = f"one of the labels {', '.join(task.labels.values())}"
-    else:
-        how = "generated and matched"
+    table = list(placed_rows(Path(task.test), task))
+    first = task.checked_rows(table)[0]
+    name = hub_name(task.test) or Path(task.test).name
     lines = [
-        f"A task was guessed from the {count(len(rows), 'row')} of {Path(task.test).name}.",
-        f"Input: {', '.join(task.inputs)}",
-        f"Answer: {task.answer}, {how}",
+        f"A task was guessed from the {count(len(table), 'row')} of {name}.",
+        f"Input: {', '.join(shown_inputs(task))}",
+        f"Answer: {task.answer}, {how_scored(task)}",
     ]
-    if unused := [name for name in rows[0] if name not in task.fields]:
+    if task.test_labels:
+        lines.append(f"The answers are those in {Path(task.test_labels).name}.")
+    used = {*task.fields, *map(column_of, task.fields)}
+    if unused := [name for name in table[0][1] if name not in used]:
         lines.append(f"Left out: {', '.join(unused)}")
     lines.append("The first prompt, before any shots or chat template:")
     lines += [f"    {_start(line)}" for line in task.query(first).splitlines()[:12]]
@@ -68,102 +95,181 @@ def describe_guess(task: Task) -> str:
     return "\n".join(lines)
 
 
-def _guess(path: Path, answer: str, names: Sequence[str]) -> Task:
-    table = list(read_table(path, [answer] if answer else [], names))
-    rows = [row for _, row in table]
-    columns = [name for name in rows[0] if name == answer or _is_content(name, rows)]
-    if len(columns) < 2:
-        raise LmtuiError(
-            f"{path} needs a header that names two columns or more: an input and its answer."
+def shown_inputs(task: Task) -> list[str]:
+    return [name for name in task.inputs if name not in choice_fields(task.choices)]
+
+
+def how_scored(task: Task) -> str:
+    if task.labels:
+        return f"one of the labels {', '.join(task.labels.values())}"
+    if task.choices:
+        return f"one of the options in {', '.join(choice_fields(task.choices))}"
+    if task.kind == "likelihood":
+        return "scored by its likelihood"
+    return "generated and matched" + (f" by the metric {task.metric}" if task.metric else "")
+
+
+class DataFile:
+    """It is read once. A task can then be guessed from it under any roles."""
+
+    def __init__(self, source: str | Path, roles: Roles) -> None:
+        self._train: str | None = None
+        self._names, self._labels_file = roles.columns, roles.labels_file
+        if name := hub_name(source):
+            data = HubData(name)
+            self._name = data.repo.rpartition("/")[2]
+            table = self._read_split(data, roles)
+        else:
+            self._path = user_path(source)
+            self._name = self._path.name.partition(".")[0] or "task"
+            self._test = str(self._path.resolve())
+            table = self._read(roles)
+        wanted = (roles.answer,) if roles.answer else (*ANSWER_NAMES, "answers")
+        if not name and not self._labels_file and set(wanted).isdisjoint(table[0][1]):
+            beside = labels_beside(Path(self._test))
+            self._labels_file = str(beside) if beside else None
+        if self._labels_file:
+            self._labelled = roles.answer or "label"
+            table = with_labels(self._path, table, Path(self._labels_file), self._labelled)
+        self._places = [f"{self._path}, {where}" for where, _ in table]
+        self.rows = [row | guessing.opened_up(row) for _, row in table]
+        self.columns = guessing.content_columns([guessing.opened_up(row) for _, row in table])
+        """Those that can be a task's fields."""
+
+    def guess(self, roles: Roles) -> Task:
+        answer = self._answer(roles)
+        for name in (*roles.inputs, *(roles.choices or ())):
+            self._check_column(name)
+        others = [name for name in self.columns if name != answer]
+        if roles.choices:
+            return self._multiple_choice(answer, list(roles.choices), roles.inputs)
+        options = guessing.option_columns(others, self.rows)
+        if options and roles.choices is None and set(options).isdisjoint(roles.inputs):
+            with suppress(LmtuiError):  # the answers do not name them
+                return self._multiple_choice(answer, options, roles.inputs)
+        values = guessing.column(answer, self.rows)
+        inputs = list(roles.inputs) or self._inputs(answer, others)
+        if labels := self._labels(answer, values):
+            _warn_of_strays(self._places, values, labels)
+            return structs.replace(self._task(answer, inputs), labels=labels)
+        if all(map(_WORKED_ANSWER.fullmatch, values)):
+            return structs.replace(self._task(answer, inputs), metric="number")
+        if isinstance(values[0], Nested) and '"answer_start"' in values[0]:
+            asked = [name for name in inputs if name in (*PASSAGES, "question")]
+            return structs.replace(self._task(answer, roles.inputs or asked or inputs), metric="f1")
+        return self._task(answer, inputs)
+
+    def _read(self, roles: Roles) -> Table:
+        needed = [roles.answer] if roles.answer and not self._labels_file else []
+        return list(read_table(self._path, needed, roles.columns))
+
+    def _read_split(self, data: HubData, roles: Roles) -> Table:
+        """The test split, unless its answers are withheld, as they often are."""
+        usual = [each for each in ("test", "validation", "dev", "train") if each in data.splits]
+        for split in [data.split] if data.split else usual or list(data.splits):
+            self._test = data.name_of(split)
+            self._path = Path(self._test)
+            table = self._read(roles)
+            rows = [row for _, row in table]
+            answer = roles.answer or guessing.answer_column(list(rows[0]), rows)
+            if not answer or not set(guessing.column(answer, rows)) <= {"", "-1"}:
+                break
+        for other in ("train", "dev", "validation"):
+            if other in data.splits and other != split and data.fits(other, MAX_MEGABYTES):
+                self._train = self._train or data.name_of(other)
+        return table
+
+    def _answer(self, roles: Roles) -> str:
+        if len({*self.columns, roles.answer} - {""}) < 2:
+            raise LmtuiError(
+                f"{self._path} needs a header that names two columns or more: an input and its "
+                "answer."
+            )
+        if roles.answer:
+            self._check_column(roles.answer)
+            return roles.answer
+        if self._labels_file:
+            return self._labelled
+        free = [
+            name for name in self.columns if name not in (*roles.inputs, *(roles.choices or ()))
+        ]
+        if len(free) == 1:
+            return free[0]
+        if answer := guessing.answer_column(free, self.rows):
+            return answer
+        raise UnclearColumnsError(
+            f"It is not clear which column of {self._path} is the answer: {', '.join(free)}. "
+            "Name it with --answer COLUMN, or answer= in Python. If the answers are in a file of "
+            "their own, name that with --labels-file.",
+            "answer",
+            free,
         )
-    if answer and answer not in columns:
-        raise LmtuiError(f"{path} has no column '{answer}'. {did_you_mean(answer, columns)}")
-    answer = answer or _answer_column(path, columns, rows)
-    inputs = [name for name in columns if name != answer]
-    # A column such as label_text spells the answer, and would give it away.
-    inputs = [name for name in inputs if not _are_twins(name, answer, rows)] or inputs
-    lines = [f"{name.replace('_', ' ').capitalize()}: {{{name}}}" for name in (*inputs, answer)]
-    if labels := _labels(values := _column(answer, rows)):
-        _warn_of_strays(path, [place for place, _ in table], values)
-    return Task(
-        name=path.name.partition(".")[0] or "task",
-        example="\n".join(lines),
-        answer=answer,
-        labels={word: word for word in labels},
-        test=str(path.resolve()),
-        columns=tuple(names),
-    )
+
+    def _check_column(self, name: str) -> None:
+        if look_up(self.rows[0], name) is None:
+            advice = did_you_mean(name, self.columns)
+            raise LmtuiError(f"{self._path} has no column '{name}'. {advice}")
+
+    def _inputs(self, answer: str, others: list[str]) -> list[str]:
+        """A column such as label_text spells the answer, and would give it away."""
+        others = [name for name in others if name != column_of(answer)]
+        return [
+            name for name in others if not guessing.are_twins(name, answer, self.rows)
+        ] or others
+
+    def _labels(self, answer: str, values: list[str]) -> dict[str, str]:
+        names = class_names(files_of(self._path)[0], answer)
+        if len(names) > 1:
+            return {str(at): name.replace("_", " ") for at, name in enumerate(names)}
+        classes = guessing.classes_of(values)
+        return {word: word for word in classes} if len(classes) > 1 else {}
+
+    def _multiple_choice(self, answer: str, options: list[str], inputs: Sequence[str]) -> Task:
+        choices: Choices = tuple(f"{{{name}}}" for name in options)
+        values = set(guessing.column(answer, self.rows))
+        numbers = [str(at) for at in range(1, len(options) + 1)]
+        if len(options) == 1:
+            choices = options[0]
+        elif numbers[-1] in values and values <= set(numbers):  # they are counted from 1
+            choices = dict(zip(numbers, choices, strict=True))
+        others = [name for name in self.columns if name not in (answer, *options)]
+        task = self._task(answer, inputs or self._inputs(answer, others), caption="Answer")
+        task = structs.replace(task, choices=choices)
+        task.checked_rows(zip(self._places, self.rows, strict=True))
+        return task
+
+    def _task(self, answer: str, inputs: Sequence[str], caption: str = "") -> Task:
+        if answer in inputs:
+            raise LmtuiError(f"'{answer}' is the answer, so it cannot be an input too.")
+        lines = [f"{_caption(name)}: {{{name}}}" for name in inputs]
+        lines.append(f"{caption or _caption(answer)}: {{{answer}}}")
+        return Task(
+            name=self._name,
+            example="\n".join(lines),
+            answer=answer,
+            train=self._train,
+            test=self._test,
+            test_labels=self._labels_file,
+            columns=self._names,
+        )
 
 
-def _answer_column(path: Path, columns: list[str], rows: list[Row]) -> str:
-    named = [name for name in ANSWER_NAMES if name in columns]
-    if named and all(_are_twins(other, named[0], rows) for other in named[1:]):
-        return named[0]
-    if not named and len(columns) == 2 and _ends_in_answer(columns, rows):
-        return columns[1]
-    raise UnclearColumnsError(
-        f"It is not clear which column of {path} is the answer: {', '.join(columns)}. "
-        "Name it with --answer COLUMN, or answer= in Python.",
-        "answer",
-        columns,
-    )
+def _caption(name: str) -> str:
+    return "Answer" if name == "answers" else column_of(name).replace("_", " ").capitalize()
 
 
-def _ends_in_answer(columns: list[str], rows: list[Row]) -> bool:
-    """Of two columns the second is the answer, unless the first looks more like one."""
-    first, last = (_column(name, rows) for name in columns)
-    if _labels(last):
-        return True
-    return not _labels(first) and columns[1] not in INPUT_NAMES
-
-
-def _labels(values: list[str]) -> list[str]:
-    """The classes of a column, each in its first spelling; none if it holds free text."""
-    spellings = {value.casefold(): value for value in reversed(values) if value}
-    if 2 <= len(spellings) <= min(_MOST_LABELS, len(values) / 2):
-        return sorted(spellings.values())
-    return []
-
-
-def _column(name: str, rows: list[Row]) -> list[str]:
-    """With 1.0 as 1: pandas writes whole numbers so, once a column has had a gap."""
-    return [_plain_number(row.get(name, "")) for row in rows]
-
-
-def _plain_number(value: str) -> str:
-    whole = re.fullmatch(r"(-?\d+)(?:[.,]0+)?", value)
-    return unicodedata.normalize("NFKC", whole[1]) if whole else value
-
-
-def _warn_of_strays(path: Path, places: Sequence[str], values: list[str]) -> None:
+def _warn_of_strays(places: Sequence[str], values: list[str], labels: dict[str, str]) -> None:
     """A total, a line of units or a slip would pass for a class of its own."""
     counts = Counter(map(str.casefold, values))
     if max(counts.values()) < _COMMON:
         return
     for place, value in zip(places, values, strict=True):
-        if value and counts[value.casefold()] == 1:
+        if labels.get(value) == value and counts[value.casefold()] == 1:
             message = (
-                f"{path}, {place} is the only one with the label '{shortened(value)}'. "
+                f"{place} is the only one with the label '{shortened(value)}'. "
                 "If that is no class, mend or remove the row."
             )
             warnings.warn(message, LmtuiWarning, stacklevel=1)
-
-
-def _are_twins(first: str, second: str, rows: list[Row]) -> bool:
-    """Whether two columns sort the rows into the same classes."""
-    left, right = _column(first, rows), _column(second, rows)
-    classes = len(set(zip(left, right, strict=True)))
-    return are_classes(left) and 1 < classes == len(set(left)) == len(set(right))
-
-
-def _is_content(name: str, rows: list[Row]) -> bool:
-    """Whether a column can be a field of a pattern, and is no index."""
-    if name in _ID_NAMES or not any(map(str.isalnum, name)) or set(name) & set("{}:\"'"):
-        return False
-    if name != next(iter(rows[0])) or len(rows[0]) < 3 or not _INDEX_NAMES.fullmatch(name):
-        return True
-    numbers = _column(name, rows)
-    return all(numbers != [str(at) for at in range(n, n + len(rows))] for n in (0, 1))
 
 
 def _start(text: str) -> str:

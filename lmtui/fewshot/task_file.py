@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from lmtui import paths
 from lmtui.errors import LmtuiError, check_keys, did_you_mean, shortened
 from lmtui.fewshot.data import read_rows
+from lmtui.fewshot.hub_data import is_hub_name
 from lmtui.files import STDIN, plain_key, read_toml, user_path
 from lmtui.prompts.fields import as_row, as_text
 from lmtui.prompts.task import FILE_KEYS, METRICS, Task
@@ -83,6 +84,8 @@ def with_shots(task: Task, shots: int | None) -> Task:
 
 def data_path(name: str, task_file: Path) -> str:
     """Where a data file is that a task file names."""
+    if is_hub_name(name):
+        return name
     return str(user_path(task_file.parent / user_path(name.replace("\\", "/"))).resolve())
 
 

@@ -12,6 +12,7 @@ from msgspec import structs
 from tomlkit.exceptions import TOMLKitError
 
 from lmtui.errors import LmtuiError
+from lmtui.fewshot.hub_data import is_hub_name
 from lmtui.fewshot.task_file import KEYS, OFF, WholeTask, data_path, from_table
 from lmtui.fewshot.task_layout import Sections, join, split
 from lmtui.files import plain_key, user_path, write_text
@@ -42,7 +43,7 @@ def _reads_as(text: str, whole: WholeTask, path: Path) -> bool:
         found = from_table(_plain(tomllib.loads(text)), path)
     except (LmtuiError, ValueError):
         return False
-    files = {key: str(Path(name).resolve()) for key in FILE_KEYS if (name := getattr(task, key))}
+    files = {key: data_path(name, Path()) for key in FILE_KEYS if (name := getattr(task, key))}
     wanted = WholeTask(structs.replace(task, name=path.stem, **files), whole.off)
     return found == wanted and list(found.task.labels) == list(task.labels)
 
@@ -69,10 +70,10 @@ def _set_keys(head: tomlkit.TOMLDocument, task: Task, path: Path) -> None:
             continue
         if value in (None, ()):
             del head[_spelling(head, key)]
-        elif key in FILE_KEYS:
+        elif key in FILE_KEYS and not is_hub_name(value):
             _set(head, key, os.path.relpath(Path(value).resolve(), path.parent.resolve()))
         else:
-            _set(head, key, value)
+            _set(head, key, _inline(value) if isinstance(value, dict) else value)
 
 
 def _set_labels(head: Table, labels: dict[str, str]) -> None:
@@ -127,6 +128,13 @@ def _shot(section: str, task: Task, row: Row, is_off: bool) -> str:
 
 def _set(table: Table, key: str, value: Any) -> None:
     table[_spelling(table, key)] = _string(value) if isinstance(value, str) else value
+
+
+def _inline(values: dict[str, str]) -> Any:
+    """A [table] would take in the keys that are written after it."""
+    table = tomlkit.inline_table()
+    table.update(values)
+    return table
 
 
 def _string(text: str) -> Any:

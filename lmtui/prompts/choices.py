@@ -1,5 +1,6 @@
 """Multiple choice: each row's own options, and which of them its answer names."""
 
+import ast
 import json
 import re
 import string
@@ -122,7 +123,7 @@ def _listed(value: str) -> tuple[list[str], list[str]]:
     try:
         found: Any = json.loads(value)
     except ValueError:
-        found = None
+        found = _python_list(value)
     if isinstance(found, list) and all(isinstance(each, dict) and "text" in each for each in found):
         found = {key: [each.get(key) for each in found] for key in ("text", "label")}
     if isinstance(found, dict) and isinstance(found.get("text"), list):
@@ -134,6 +135,16 @@ def _listed(value: str) -> tuple[list[str], list[str]]:
     else:
         texts, labels = value.split("|"), []
     return [str(as_text(text)) for text in texts], list(map(as_text, labels))
+
+
+def _python_list(value: str) -> Any:
+    """pandas writes a list into a CSV as Python spells it."""
+    if re.search(r"""['"]\s+['"]""", value):  # NumPy's have no commas, and would be joined
+        return None
+    try:
+        return ast.literal_eval(value) if value.startswith(("[", "{")) else None
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
 
 
 def _spellings(choices: Choices) -> dict[str, Callable[[Choices, Row], list[str]]]:

@@ -260,7 +260,8 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
             found = [label for label, spelling in pairs if _same(spelling, value)]
             if len(found) == 1:
                 return found[0]
-        return None
+        coarse = value.partition(":")[0]  # TREC's labels are coarse:fine
+        return coarse if coarse in self.labels else None
 
     def checked(self, row: Mapping[str, str], where: str) -> Row:
         """The fields of a row that this task uses, with its answer in the stored form."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from lmtui.errors import LmtuiError, LmtuiWarning
-from lmtui.fewshot.data import read_table
+from lmtui.fewshot.data import placed_rows
 from lmtui.fewshot.shots import input_key
 from lmtui.prompts.task import Row, Task
 from lmtui.tuning.learner import Learner
@@ -72,9 +72,8 @@ def fitted(learner: Learner, examples: Iterable[Example], most: int, kind: str) 
 
 
 def _read(path: Path, task: Task) -> list[Example]:
-    rows = read_table(path, task.fields, task.columns)
-    placed = ((row, f"{path}, {where}") for where, row in rows)
-    return [Example(task.checked(row, place), place) for row, place in placed]
+    placed = list(placed_rows(path, task))
+    return list(map(Example, task.checked_rows(placed), (place for place, _ in placed)))
 
 
 def _listed(places: list[str]) -> str:
