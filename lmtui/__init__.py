@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lmtui.api import confidence as confidence
     from lmtui.api import convert as convert
     from lmtui.api import evaluate as evaluate
+    from lmtui.api import harness as harness
     from lmtui.api import inspect as inspect
     from lmtui.api import label_attributor as label_attributor
     from lmtui.api import ladder as ladder
@@ -50,6 +51,7 @@ _HOMES = {
         "confidence",
         "convert",
         "evaluate",
+        "harness",
         "inspect",
         "label_attributor",
         "ladder",

@@ -14,12 +14,13 @@ import msgspec
 from lmtui.errors import LmtuiError
 from lmtui.files import STDIN, check_table_path, check_writable, user_path
 
-Output = Literal["experiment", "score", "comparison", "export", "gguf", "task"]
+Output = Literal["experiment", "harness", "score", "comparison", "export", "gguf", "task"]
 """What lmtui writes at a path of the user's choice."""
 Kind = Output | Literal["model", "session", "settings", "data", "text", "binary"]
 
 _DESCRIPTIONS: dict[Kind, str] = {
     "experiment": "an experiment's results",
+    "harness": "the results of lm-eval's tasks",
     "score": "a text's scores",
     "comparison": "a comparison",
     "export": "an exported session",
@@ -35,6 +36,8 @@ _DESCRIPTIONS: dict[Kind, str] = {
 _FIELDS: tuple[tuple[Kind, set[str]], ...] = (
     ("experiment", {"design", "summary", "runs"}),
     ("experiment", {"shots_sha256", "gold", "predicted"}),
+    ("harness", {"lm_eval_version", "scores"}),
+    ("harness", {"task", "metric", "filter", "stderr"}),
     ("score", {"perplexity", "scored_tokens", "stride"}),
     ("comparison", {"first", "second", "mismatches"}),
     ("comparison", {"first", "second", "divergence"}),
@@ -78,7 +81,7 @@ def check_output(path: str | Path, kind: Output, reads: Iterable[str | Path | No
             f"{path} is {_DESCRIPTIONS[found]}, and lmtui does not replace that with "
             f"{_DESCRIPTIONS[kind]}. Choose another name, or remove the file first."
         )
-    if kind in ("experiment", "score", "comparison"):
+    if kind in ("experiment", "harness", "score", "comparison"):
         check_table_path(target)
     else:
         check_writable(target)
@@ -108,7 +111,7 @@ def _kind_of(path: Path) -> Kind | None:
     """What a file holds, judged by its contents. None if there is nothing to lose."""
     try:
         found = _by_contents(path) if path.is_file() else None
-        is_result = found in ("experiment", "score", "comparison", "export")
+        is_result = found in ("experiment", "harness", "score", "comparison", "export")
         if not is_result and (_is_part_of_model(path) or _is_part_of_model(path.resolve())):
             return "model"
     except OSError as error:

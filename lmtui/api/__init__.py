@@ -5,6 +5,7 @@ from lmtui.api.conversion import convert
 from lmtui.api.experiments import evaluate, run_experiment
 from lmtui.api.explanation import attribute, attributor, confidence, label_attributor
 from lmtui.api.inspection import anatomy, inspect, tokens, tune, tuning_events
+from lmtui.api.lm_eval_tasks import harness
 from lmtui.api.model import Model, load
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "confidence",
     "convert",
     "evaluate",
+    "harness",
     "inspect",
     "label_attributor",
     "ladder",

@@ -21,6 +21,7 @@ _COMMANDS = {
     "attribute": "explaining:attribute",
     "confidence": "explaining:confidence",
     "eval": "experiments:evaluate",
+    "harness": "harness:harness",
     "tune": "tuning:tune",
     "score": "scoring:score",
     "compare": "scoring:compare",

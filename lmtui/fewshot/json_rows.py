@@ -70,7 +70,8 @@ def _rows_of(path: Path, document: dict[str, Any], needed: Sequence[str]) -> lis
     if "schema" in document and _are(document.get("data"), dict):
         return list(document["data"])
     is_whole = set(needed or ("question",)) <= set(map(plain_key, document))
-    if single and is_whole:  # its lists, such as the options, are parts of one row
+    is_line = ".jsonl" in path.name.lower() and not _are(values, list)
+    if is_whole and (single or is_line):  # its lists and objects are parts of one row
         return None
     if tables := dict(_tables(document, "", _DEEPEST_KEY)):
         return _only_table(path, tables, needed)

@@ -1,13 +1,12 @@
 """Revisions, refreshing and GGUF repositories, on a mock Hub with a cache of its own."""
 
 import json
-import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
-from huggingface_hub import constants, hf_api
-from mock_hub import MockHub
+from huggingface_hub import constants
+from mock_hub import serving
 from safetensors.numpy import save
 
 import lmtui
@@ -21,19 +20,8 @@ NAME = "owner/model"
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch, own_cache):
-    server = MockHub()
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "ENDPOINT", server.url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(hf_api.api, "endpoint", server.url)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr("huggingface_hub.utils._cache_manager.HF_HUB_CACHE", tmp_path / "hub")
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    yield server
-    server.shutdown()
-    server.server_close()
+    with serving(tmp_path, monkeypatch) as server:
+        yield server
 
 
 @pytest.fixture

@@ -1,0 +1,53 @@
+"""The command that runs lm-eval's own tasks: `harness`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec import structs
+
+from lmtui.cli import options as flags
+from lmtui.cli.output import reporting, show_json, show_lines, then_saving, warn, width
+from lmtui.fewshot.harness.plan import HarnessPlan, HarnessResults, HarnessScore
+from lmtui.files import write_table
+from lmtui.models.options import ModelOptions
+from lmtui.overwriting import check_output
+from lmtui.views.harness import harness_table
+
+
+@click.command()
+@click.argument("tasks", nargs=-1, required=True)
+@click.option("--shots", type=click.IntRange(0), help="By default, each task's own number.")
+@click.option("--fixed-shots", is_flag=True, help="Give every row the first examples: far faster.")
+@click.option("--seed", type=click.IntRange(0), default=1234, help="For shots and sampling.")
+@click.option("--limit", type=click.IntRange(1), help="Use only the first rows of each task.")
+@click.option("--max-tokens", type=click.IntRange(1), help="For answers; by default, the task's.")
+@click.option("--chat/--raw", default=False, help="By default raw, as in lm-eval.")
+@click.option("--system", default="", help="The system prompt.")
+@click.option("--include-path", metavar="FOLDER", help="A folder of further task files.")
+@click.option("--keep-samples", is_flag=True, help="Put each row's responses in the JSON.")
+@click.option("--run-generated-code", is_flag=True, help="Let a task run what the model writes.")
+@click.option("-o", "--output", type=flags.PATH, help="Save the results, as .json or .csv.")
+@flags.json_flag
+@flags.model_options()
+def harness(options: ModelOptions, output: Path | None, as_json: bool, **fields: Any) -> None:
+    """Run lm-eval's TASKS, by name or as YAML files, on one of our backends."""
+    plan = HarnessPlan(**fields)
+    if output:
+        output = check_output(output, "harness", [*plan.files, options.model, options.adapter])
+    from lmtui.api.lm_eval_tasks import run_harness
+
+    with reporting() as report:
+        results = run_harness(plan, options, report)
+    with then_saving(output, partial(_save, results)):
+        if as_json:
+            show_json(results)
+        else:
+            show_lines(harness_table(results, width()))
+        for each in results.warnings:
+            warn(each)
+
+
+def _save(results: HarnessResults, path: Path) -> None:
+    write_table(path, results, HarnessScore.__struct_fields__, map(structs.astuple, results.scores))
