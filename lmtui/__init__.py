@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from lmtui.api import race as race
     from lmtui.api import tokens as tokens
     from lmtui.api import tune as tune
+    from lmtui.api import vector as vector
     from lmtui.decoding.events import Candidate as Candidate
     from lmtui.decoding.events import Done as Done
     from lmtui.decoding.events import Next as Next
@@ -59,6 +60,7 @@ _HOMES = {
         "race",
         "tokens",
         "tune",
+        "vector",
     ),
     "analysis.results": ("Comparison", "Score", "Side"),
     "decoding.events": ("Candidate", "Done", "Next", "Token"),

@@ -83,18 +83,22 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def write_text(path: Path, text: str) -> None:
+    check_utf8(text, f"The text for {user_path(path)}")
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: Path, data: bytes) -> None:
     """The file is either untouched or complete."""
     path = user_path(path)
-    check_utf8(text, f"The text for {path}")
     target = path.resolve()
     partial = target.parent / f".lmtui-{secrets.token_hex(4)}.partial"
     try:
         if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
-            path.write_text(text, "utf-8", newline="")
+            path.write_bytes(data)
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_text(text, "utf-8", newline="")
+            partial.write_bytes(data)
             if target.exists():
                 shutil.copymode(target, partial)
             partial.replace(target)

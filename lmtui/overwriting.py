@@ -14,7 +14,7 @@ import msgspec
 from lmtui.errors import LmtuiError
 from lmtui.files import STDIN, check_table_path, check_writable, user_path
 
-Output = Literal["experiment", "harness", "score", "comparison", "export", "gguf", "task"]
+Output = Literal["experiment", "harness", "score", "comparison", "export", "gguf", "vector", "task"]
 """What lmtui writes at a path of the user's choice."""
 Kind = Output | Literal["model", "session", "settings", "data", "text", "binary"]
 
@@ -25,6 +25,7 @@ _DESCRIPTIONS: dict[Kind, str] = {
     "comparison": "a comparison",
     "export": "an exported session",
     "gguf": "a GGUF model",
+    "vector": "a steering vector",
     "task": "a task",
     "model": "a part of a model",
     "session": "a session",
@@ -130,7 +131,7 @@ def _by_contents(path: Path) -> Kind | None:
     if text in ("", "{}", "[]"):
         return None
     if start.startswith(b"GGUF"):
-        return "gguf"
+        return "vector" if b"controlvector.model_hint" in start else "gguf"
     if "\0" in text:
         return "data" if suffix in _TABLES else "binary"
     if {"type", "format", "created"} <= _keys(first_line.encode()):

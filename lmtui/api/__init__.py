@@ -7,6 +7,7 @@ from lmtui.api.explanation import attribute, attributor, confidence, label_attri
 from lmtui.api.inspection import anatomy, inspect, tokens, tune, tuning_events
 from lmtui.api.lm_eval_tasks import harness
 from lmtui.api.model import Model, load
+from lmtui.api.steering import vector
 
 __all__ = [
     "Model",
@@ -27,4 +28,5 @@ __all__ = [
     "tokens",
     "tune",
     "tuning_events",
+    "vector",
 ]

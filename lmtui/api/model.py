@@ -9,7 +9,7 @@ from msgspec import structs
 from lmtui.analysis import contrast, perplexity
 from lmtui.analysis.results import Continuation, Score
 from lmtui.backends import loading
-from lmtui.backends.intervention import Intervention
+from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.decoding.events import BeamStep, Done, Next, Token
 from lmtui.decoding.request import TOP, Request
 from lmtui.decoding.runner import LocalRunner, Runner
@@ -21,6 +21,7 @@ from lmtui.models.options import DEFAULT_MODEL, ModelOptions
 from lmtui.progress import Report, ignore
 from lmtui.prompts.building import Question, build_prompt
 from lmtui.prompts.task import Task
+from lmtui.steering.degradation import warning_of_degradation
 from lmtui.text.attachments import with_files
 from lmtui.text.prompt import Message, Prompt
 
@@ -103,10 +104,14 @@ class Model:
         *,
         top: int = TOP,
         adapter: bool = True,
+        steer: Steer = (),
+        ablate: Ablate = (),
         **changes: Any,
     ) -> Next:
         """The likeliest next tokens. Keyword arguments change single settings."""
-        request = self._request(prompt, (settings or Settings()).replace(**changes), top, adapter)
+        settings = (settings or Settings()).replace(**changes)
+        intervention = Intervention.of(steer, ablate, adapter)
+        request = self._request(prompt, settings, top, intervention, unsteered=True)
         prediction = self.runner.predict(request)
         return Next(**structs.asdict(prediction), prompt_ids=request.ids)
 
@@ -118,26 +123,40 @@ class Model:
         top: int = TOP,
         samples: int = 1,
         adapter: bool = True,
+        steer: Steer = (),
+        ablate: Ablate = (),
+        unsteered: bool = False,
         **changes: Any,
     ) -> Iterator[Token | Done]:
         """A `Token` for each token as it is drawn, then one `Done`, for each sample.
 
-        Sample n is written with the seed plus n. The samples' events interleave.
+        Sample n is written with the seed plus n. The samples' events interleave. With `unsteered`,
+        each candidate also has its probability without `steer` and `ablate`.
         """
         if not 1 <= samples <= MAX_SAMPLES:
             raise LmtuiError(f"samples must be from 1 to {MAX_SAMPLES:,}, not {samples}.")
         settings = (settings or Settings()).replace(**changes).seeded()
         prompt = self.prompt(prompt) if isinstance(prompt, str) else prompt
         jobs = [(prompt, settings.next_seed(by=number)) for number in range(samples)]
-        return self.generate_many(jobs, top=top, adapter=adapter)
+        return self.generate_many(
+            jobs, top=top, adapter=adapter, steer=steer, ablate=ablate, unsteered=unsteered
+        )
 
     def generate_many(
-        self, jobs: Sequence[tuple[str | Prompt, Settings]], *, top: int = TOP, adapter: bool = True
+        self,
+        jobs: Sequence[tuple[str | Prompt, Settings]],
+        *,
+        top: int = TOP,
+        adapter: bool = True,
+        steer: Steer = (),
+        ablate: Ablate = (),
+        unsteered: bool = False,
     ) -> Iterator[Token | Done]:
         """Answer several prompts in one batch, each under its own settings."""
-        requests = [self._request(prompt, settings, top, adapter) for prompt, settings in jobs]
-        events = self.runner.generate(requests)
-        return (event for event in events if not isinstance(event, BeamStep))
+        intervention = Intervention.of(steer, ablate, adapter)
+        requests = [self._request(*job, top, intervention, unsteered) for job in jobs]
+        events = (each for each in self.runner.generate(requests) if not isinstance(each, BeamStep))
+        return warning_of_degradation(events, intervention) if intervention.steering else events
 
     def score(
         self, text: str, *, window: int | None = None, stride: int | None = None, tokens: int = 0
@@ -156,14 +175,23 @@ class Model:
         return run_experiment(make_design(task, design), [self], self.report)
 
     def _request(
-        self, prompt: str | Prompt, settings: Settings, top: int, adapter: bool
+        self,
+        prompt: str | Prompt,
+        settings: Settings,
+        top: int,
+        intervention: Intervention,
+        unsteered: bool,
     ) -> Request:
         if top < 1:
             raise LmtuiError(f"top must be at least 1, not {top}.")
         prompt = self.prompt(prompt) if isinstance(prompt, str) else prompt
-        intervention = Intervention(adapter=adapter)
         return Request.after(
-            prompt.ids, settings.seeded(), top=top, stop=prompt.stop, intervention=intervention
+            prompt.ids,
+            settings.seeded(),
+            top=top,
+            stop=prompt.stop,
+            intervention=intervention,
+            unsteered=unsteered,
         )
 
 

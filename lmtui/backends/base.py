@@ -8,7 +8,8 @@ from itertools import islice
 import numpy as np
 from msgspec import structs
 
-from lmtui.backends.intervention import UNCHANGED, Intervention
+from lmtui.backends.control_vector import Array, Target, offsets
+from lmtui.backends.intervention import UNCHANGED, Head, Intervention
 from lmtui.backends.rows import Logits, Rows
 from lmtui.backends.token_tree import Tail, packs, tree_size
 from lmtui.errors import LmtuiError
@@ -30,6 +31,8 @@ class Backend(ABC):
     Its cache holds one text, the prefix, and any number of tails that branch off its end.
     """
 
+    name = "this model"
+    """For messages."""
     parameters: int
     weight_bytes: int
     can_rewind: bool
@@ -60,6 +63,7 @@ class Backend(ABC):
         self.intervention = UNCHANGED
         """What the cache was computed under."""
         self._switch_adapter: Callable[[bool], None] | None = None
+        self._twin: Backend | None = None
         self._ids: list[int] = []  # the prefix
         self._has_tails = False
         self._rows: dict[tuple[int, ...], Rows] = {}  # the latest last rows, oldest first
@@ -191,6 +195,10 @@ class Backend(ABC):
         if intervention == self.intervention:
             return
         self.reset()
+        before, steering = self.intervention, intervention.steering
+        if (steering, intervention.ablated) != (before.steering, before.ablated):
+            added = offsets(steering, self.target) if steering else {}
+            self._intervene(added, intervention.ablated)
         if self._switch_adapter and intervention.adapter != self.intervention.adapter:
             self._switch_adapter(intervention.adapter)
         self.intervention = intervention
@@ -198,6 +206,17 @@ class Backend(ABC):
     def use_idle_time(self) -> bool:
         """Do work that makes later passes quicker. Returns whether any is left for another call."""
         return False
+
+    def twin(self, adapter: bool) -> "Backend":
+        """The same weights with a cache of its own, so that two interventions can take turns.
+
+        It is to be run with the adapter as given here, since the two may share that switch.
+        """
+        if self._twin is None:
+            self.apply(structs.replace(self.intervention, adapter=True))  # as its checks assume
+            self._twin = self._make_twin()
+        self.apply(structs.replace(self.intervention, adapter=adapter))
+        return self._twin
 
     def check_length(self, length: int) -> None:
         if length == 0:
@@ -306,9 +325,21 @@ class Backend(ABC):
     def _prepare_for_tails(self) -> None:  # noqa: B027
         """Called before tails branch off a new prefix. It may reset the cache."""
 
+    @property
+    @abstractmethod
+    def target(self) -> Target:
+        """What a steering vector has to fit."""
+
     @abstractmethod
     def close(self) -> None:
         """Free the model."""
+
+    @abstractmethod
+    def _intervene(self, added: dict[int, Array], heads: tuple[Head, ...]) -> None:
+        """Add these after their layers, and zero these heads. If it refuses, nothing changes."""
+
+    @abstractmethod
+    def _make_twin(self) -> "Backend": ...
 
     @abstractmethod
     def _forward(self, tokens: list[int], keep: int) -> Rows:

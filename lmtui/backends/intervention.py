@@ -2,9 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from msgspec import Struct, structs
 
@@ -81,6 +81,12 @@ class Steering(Struct, frozen=True, kw_only=True):
         return structs.replace(self, strength=strength)
 
 
+Steer = str | Path | Steering | Mapping[Any, float] | Iterable[str | Path | Steering]
+"""Vectors as a script gives them: "mood.gguf:0.5", {"mood.gguf": 0.5}, or a list of files."""
+Ablate = str | Iterable[str | tuple[int, int]]
+"""Heads as a script gives them: "10.7", or a list of such names or of (layer, head)."""
+
+
 class Intervention(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """All that changes the logits besides the ids belongs here, since caches are keyed on it."""
 
@@ -92,6 +98,10 @@ class Intervention(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Their sum is added to the residual stream at every position, the prompt's too."""
     ablated: tuple[Head, ...] = ()
     """The heads whose output is zeroed, at every position."""
+
+    @classmethod
+    def of(cls, steer: Steer = (), ablate: Ablate = (), adapter: bool = True) -> Self:
+        return cls(adapter=adapter).with_steering(_vectors(steer)).with_ablated(_heads(ablate))
 
     @property
     def summary(self) -> str:
@@ -113,6 +123,22 @@ UNCHANGED = Intervention()
 """The model as it was loaded."""
 
 
+def check_heads(name: str, heads: Iterable[Head], counts: Mapping[int, int], layers: int) -> None:
+    """`counts` has the number of heads of each layer in which they can be told apart."""
+    for head in heads:
+        if not 1 <= head.layer <= layers:
+            reason = f"it has layers from 1 to {layers}"
+        elif not counts:
+            reason = "this backend finds no separate heads in it"
+        elif head.layer not in counts:
+            reason = f"only its layers {', '.join(map(str, counts))} have heads of their own"
+        elif not 1 <= head.head <= counts[head.layer]:
+            reason = f"that layer has heads from 1 to {counts[head.layer]}"
+        else:
+            continue
+        raise LmtuiError(f"Head {head} of {name} cannot be switched off: {reason}.")
+
+
 def read_vector_file(path: Path) -> bytes:
     try:
         if not path.is_file():
@@ -130,3 +156,26 @@ def read_vector_file(path: Path) -> bytes:
             f"{path} is not a GGUF file. To make a steering vector from pairs, use `lmtui vector`."
         )
     return data
+
+
+def _vectors(steer: Any) -> list[Steering]:
+    if isinstance(steer, Mapping):
+        return [Steering.of(path, strength) for path, strength in steer.items()]
+    if isinstance(steer, Steering):
+        return [steer]
+    if isinstance(steer, str | Path):
+        return [Steering.parse(str(steer))]
+    if isinstance(steer, Iterable | None):
+        return [vector for each in steer or () for vector in _vectors(each)]
+    raise LmtuiError(f'Give steer= as "FILE.gguf:0.5" or {{"FILE.gguf": 0.5}}, not {steer!r}.')
+
+
+def _heads(ablate: Any) -> list[Head]:
+    """A float is refused, since 10.10 would be taken for 10.1."""
+    if isinstance(ablate, str):
+        return [Head.parse(ablate)]
+    if isinstance(ablate, tuple | list) and [type(each) for each in ablate] == [int, int]:
+        return [Head.parse(f"{ablate[0]}.{ablate[1]}")]
+    if isinstance(ablate, Iterable | None):
+        return [head for each in ablate or () for head in _heads(each)]
+    raise LmtuiError(f'Give each head to ablate as "10.7" or (10, 7), not {ablate!r}.')

@@ -48,6 +48,7 @@ def load(options: ModelOptions, report: Report) -> Loaded:
         revision, adapter = checkpoint.revision, checkpoint.adapter
         if checkpoint.name != options.model:
             base = checkpoint.name
+    backend.name = options.model
     if options.repeatable:
         backend.make_repeatable()
     info = ModelInfo(

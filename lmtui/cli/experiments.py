@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
+from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
+from lmtui.cli.applying import intervention_options
 from lmtui.cli.output import note, reporting, show_json, show_lines, then_saving, warn, width
 from lmtui.errors import LmtuiError
 from lmtui.fewshot import checkpoint, summary
@@ -76,8 +78,10 @@ def _seeds(context: click.Context, option: click.Parameter, text: str) -> int | 
 @flags.thinking_flag
 @flags.json_flag
 @flags.model_options()
+@intervention_options
 def evaluate(
     options: ModelOptions,
+    intervention: Intervention,
     task: str,
     answer: str | None,
     columns: str | None,
@@ -89,6 +93,7 @@ def evaluate(
 ) -> None:
     """Run a few-shot experiment. TASK is a task file, a template's name or a data file."""
     fields["variants"] = fields["variants"].lower().replace(",", " ").split()
+    fields |= {"steer": intervention.steering, "ablate": intervention.ablated}
     design = Design(task=open_shown(task, answer, columns), **fields)
     models = [options, *map(options.with_model, others)]
     if output:

@@ -22,6 +22,7 @@ _COMMANDS = {
     "confidence": "explaining:confidence",
     "eval": "experiments:evaluate",
     "harness": "harness:harness",
+    "vector": "steering:vector",
     "tune": "tuning:tune",
     "score": "scoring:score",
     "compare": "scoring:compare",

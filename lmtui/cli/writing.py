@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 from rich.text import Text
 
+from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
+from lmtui.cli.applying import intervention_options
 from lmtui.cli.output import STYLES, note, opened, printing, show, show_json, show_lines, width
 from lmtui.cli.prompting import file_flag, read_prompt, read_template
 from lmtui.decoding.events import ENDINGS, Done, Token
@@ -30,6 +32,7 @@ continuing = flags.stack(
     flags.top_flag(10),
     flags.json_flag,
     flags.model_options(),
+    intervention_options,
     flags.prompt_options,
     flags.settings_options,
 )
@@ -38,12 +41,23 @@ continuing = flags.stack(
 @click.command("next")
 @continuing
 def next_token(
-    options: ModelOptions, settings: Settings, top: int, as_json: bool, **asked: Any
+    options: ModelOptions,
+    settings: Settings,
+    intervention: Intervention,
+    top: int,
+    as_json: bool,
+    **asked: Any,
 ) -> None:
     """List the likeliest tokens after PROMPT."""
     asked = _read(**asked)
     with opened(options) as (model, _):
-        result = model.next(_prompt(model, asked), settings, top=top)
+        result = model.next(
+            _prompt(model, asked),
+            settings,
+            top=top,
+            steer=intervention.steering,
+            ablate=intervention.ablated,
+        )
     if as_json:
         show_json(result)
     else:
@@ -52,7 +66,7 @@ def next_token(
         show_lines(bars.candidates(result, result.candidates, None, room, columns, inset=False))
         known = result.entropy_bits is not None
         entropy = f"entropy {result.entropy_bits:.2f} bits" if known else model.info.note
-        note(f"{entropy} · {model.info.summary}")
+        note(f"{entropy} · {_what_ran(model, intervention)}")
 
 
 @click.command()
@@ -62,14 +76,34 @@ def next_token(
     default=1,
     help="Write this many answers at once, with seeds in a row.",
 )
+@click.option(
+    "--unsteered",
+    is_flag=True,
+    help="With --json, add each candidate's probability without --steer and --ablate.",
+)
 @continuing
 def generate(
-    options: ModelOptions, settings: Settings, top: int, samples: int, as_json: bool, **asked: Any
+    options: ModelOptions,
+    settings: Settings,
+    intervention: Intervention,
+    top: int,
+    samples: int,
+    unsteered: bool,
+    as_json: bool,
+    **asked: Any,
 ) -> None:
     """Stream an answer to PROMPT, or its continuation."""
     asked = _read(**asked)
     with opened(options) as (model, reporter):
-        events = model.generate(_prompt(model, asked), settings, top=top, samples=samples)
+        events = model.generate(
+            _prompt(model, asked),
+            settings,
+            top=top,
+            samples=samples,
+            steer=intervention.steering,
+            ablate=intervention.ablated,
+            unsteered=unsteered,
+        )
         for event in events if as_json else _in_order(events):
             reporter.clear()
             if as_json:
@@ -77,7 +111,7 @@ def generate(
             elif isinstance(event, Token):
                 _show_token(event)
             else:
-                _show_ending(event, model, samples)
+                _show_ending(event, _what_ran(model, intervention), samples)
 
 
 def _read(
@@ -115,7 +149,11 @@ def _show_token(token: Token) -> None:
             print(prose(token.text), end="", flush=True)
 
 
-def _show_ending(done: Done, model: "Model", samples: int) -> None:
+def _what_ran(model: "Model", intervention: Intervention) -> str:
+    return " · ".join(filter(None, (model.info.summary, intervention.summary)))
+
+
+def _show_ending(done: Done, what_ran: str, samples: int) -> None:
     is_last = done.sample == samples - 1
     with printing():
         print(end="\n" if is_last else "\n\n", flush=True)
@@ -125,4 +163,4 @@ def _show_ending(done: Done, model: "Model", samples: int) -> None:
     if done.guessed:
         speed += f" · {done.accepted} of {done.guessed} drafts accepted"
     which = f"Sample {(done.sample or 0) + 1} of {samples} · " if samples > 1 else ""
-    note(f"{which}{ENDINGS[done.reason]} · {speed} · seed {done.seed} · {model.info.summary}")
+    note(f"{which}{ENDINGS[done.reason]} · {speed} · seed {done.seed} · {what_ran}")

@@ -28,6 +28,8 @@ class Candidate(Struct, frozen=True, omit_defaults=True, gc=False):
     """From 1; or 0, for a token outside a server's top candidates."""
     hex: str = ""
     """The token's bytes, where they are not whole characters."""
+    p_unsteered: float | None = None
+    """Its probability with no steering and no ablation, where a request asked to compare."""
 
     @property
     def piece(self) -> bytes:

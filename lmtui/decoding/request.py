@@ -28,6 +28,12 @@ class Request(Struct, frozen=True, kw_only=True):
     """How many of the last ids were written under the constraint."""
     mu: float | None = None
     """Mirostat's state."""
+    unsteered: bool = False
+    """Whether candidates also get their probability with no steering and no ablation."""
+
+    @property
+    def compares(self) -> bool:
+        return self.unsteered and bool(self.intervention.steering or self.intervention.ablated)
 
     @classmethod
     def after(cls, prompt: list[int], settings: Settings | None = None, **fields: Any) -> Self:

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.backends.loading import Loaded
-from lmtui.decoding import batching, generation, queries
+from lmtui.decoding import batching, generation, queries, unsteered
 from lmtui.decoding.events import BeamStep, Done, Origin, Prediction, Token
 from lmtui.decoding.request import Request
 from lmtui.decoding.sequence import SequenceState
@@ -64,10 +64,12 @@ class Runner(ABC):
             for token in self.teacher_force(request, tokens, origin):
                 yield structs.replace(token, sample=sample)
 
-    def likelihoods(self, continuations: Sequence[Continuation]) -> list[Likelihood]:
+    def likelihoods(
+        self, continuations: Sequence[Continuation], intervention: Intervention = UNCHANGED
+    ) -> list[Likelihood]:
         found = []
         for ids, given in continuations:
-            request = Request.after(ids[:given], top=2)
+            request = Request.after(ids[:given], top=2, intervention=intervention)
             tokens = list(self.teacher_force(request, ids[given:], "prompt"))
             logprob = sum(token.logprob for token in tokens)
             found.append(Likelihood(logprob, all(token.rank == 1 for token in tokens)))
@@ -83,6 +85,10 @@ class Runner(ABC):
         endings = {event.sample: event for event in events if isinstance(event, Done)}
         return [endings[sample] for sample in range(len(requests))]
 
+    def under(self, intervention: Intervention) -> "Runner":
+        """This model with these vectors and heads in everything that it is asked."""
+        return _Intervened(self, intervention) if intervention.summary else self
+
 
 class LocalRunner(Runner):
     def __init__(self, model: Loaded, report: Report) -> None:
@@ -90,20 +96,33 @@ class LocalRunner(Runner):
         self._report = report
 
     def generate(self, requests: Sequence[Request]) -> Iterator[BeamStep | Token | Done]:
-        return batching.generate(self.model, requests, self._report)
+        events = batching.generate(self.model, requests, self._report)
+        if any(request.compares for request in requests):
+            return unsteered.beside_stream(self.model.backend, requests, events, self._report)
+        return events
 
     def predict(self, request: Request, also: int | None = None) -> Prediction:
         distribution = queries.next_distribution(self.model, request, self._report)
-        return distribution.predict(request.top, also)
+        found = distribution.predict(request.top, also)
+        if request.compares:
+            return unsteered.beside_prediction(self.model.backend, request, found, self._report)
+        return found
 
     def teacher_force(self, request: Request, tokens: list[int], origin: Origin) -> Iterator[Token]:
         sequence = SequenceState(self.tokenizer, self.info.context, request)
-        return generation.teacher_force(self.model, sequence, tokens, origin, self._report)
+        found = generation.teacher_force(self.model, sequence, tokens, origin, self._report)
+        if request.compares:
+            return unsteered.beside_forced(self.model.backend, request, tokens, found, self._report)
+        return found
 
     def teacher_force_many(
         self, request: Request, continuations: Sequence[list[int]], origin: Origin
     ) -> Iterator[Token]:
-        return batching.teacher_force(self.model, request, continuations, origin, self._report)
+        found = batching.teacher_force(self.model, request, continuations, origin, self._report)
+        if request.compares and continuations:
+            requests = [request] * len(continuations)
+            return unsteered.beside_stream(self.model.backend, requests, found, self._report)
+        return found
 
     def logprobs(
         self, continuations: Sequence[Continuation], intervention: Intervention = UNCHANGED
@@ -148,3 +167,40 @@ class LocalRunner(Runner):
         self.model.backend.close()
         if self.model.drafter:
             self.model.drafter.close()
+
+
+class _Intervened(Runner):
+    def __init__(self, runner: Runner, intervention: Intervention) -> None:
+        self._runner, self._intervention = runner, intervention
+        self.info = structs.replace(runner.info, applied=intervention.summary)
+        self.tokenizer = runner.tokenizer
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[BeamStep | Token | Done]:
+        return self._runner.generate([self._changed(request) for request in requests])
+
+    def predict(self, request: Request, also: int | None = None) -> Prediction:
+        return self._runner.predict(self._changed(request), also)
+
+    def teacher_force(self, request: Request, tokens: list[int], origin: Origin) -> Iterator[Token]:
+        return self._runner.teacher_force(self._changed(request), tokens, origin)
+
+    def logprobs(
+        self, continuations: Sequence[Continuation], intervention: Intervention = UNCHANGED
+    ) -> list[float]:
+        return self._runner.logprobs(continuations, self._added_to(intervention))
+
+    def likelihoods(
+        self, continuations: Sequence[Continuation], intervention: Intervention = UNCHANGED
+    ) -> list[Likelihood]:
+        return self._runner.likelihoods(continuations, self._added_to(intervention))
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def _changed(self, request: Request) -> Request:
+        return structs.replace(request, intervention=self._added_to(request.intervention))
+
+    def _added_to(self, other: Intervention) -> Intervention:
+        own = self._intervention
+        steered = other.with_steering(other.steering + own.steering)
+        return steered.with_ablated(other.ablated + own.ablated)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from msgspec import Struct, structs
 
+from lmtui.backends.intervention import Head, Intervention, Steering
 from lmtui.errors import LmtuiError, check_keys
 from lmtui.fewshot.starter import open_task
 from lmtui.fewshot.task_file import load_task
@@ -83,6 +84,9 @@ class Design(Struct, frozen=True, kw_only=True):
     temperature: float = VOTE_TEMPERATURE
     rotate: bool = False
     """Also ask each row with its options in every other rotation, to show position bias."""
+    steer: tuple[Steering, ...] = ()
+    ablate: tuple[Head, ...] = ()
+    """Both apply to every run. A script gives them as it does to `Model.generate`."""
 
     def __post_init__(self) -> None:
         self._take_python_values()
@@ -115,6 +119,10 @@ class Design(Struct, frozen=True, kw_only=True):
     @property
     def seed_values(self) -> Sequence[int]:
         return range(self.seeds) if isinstance(self.seeds, int) else self.seeds
+
+    @property
+    def intervention(self) -> Intervention:
+        return Intervention.of(self.steer, self.ablate)
 
     def cells(self) -> list[Cell]:
         axes = (self.variants, self.shots or (None,), self.seed_values, range(self.orders))
@@ -188,6 +196,7 @@ class Design(Struct, frozen=True, kw_only=True):
             if (value := getattr(self, name)) not in (None, True, False):
                 raise LmtuiError(f"{name} must be True or False, not {value!r}.")
             values[name] = None if value is None and name in ("chat", "thinking") else bool(value)
+        values |= {"steer": self.intervention.steering, "ablate": self.intervention.ablated}
         for name, value in values.items():
             structs.force_setattr(self, name, value)
 

@@ -72,6 +72,7 @@ class Experiment:
 
     def run(self, runner: Runner) -> Iterator[Run]:
         """Each run in parts. What an interrupted sweep had finished comes first, at no cost."""
+        runner = runner.under(self.design.intervention)
         checkpoint = Checkpoint(self.design, runner.info, self.hashes)
         twins: dict[bytes, list[Run]] = {}  # runs with the same prompts, as at zero shots
         priors: _Priors = {}

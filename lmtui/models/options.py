@@ -188,6 +188,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     """The model beneath, where `name` is itself an adapter's."""
     adapter_revision: str | UnsetType = UNSET
     """In either case, the adapter's commit or the hash of its files."""
+    applied: str | UnsetType = UNSET
+    """In an experiment's runs: the steering vectors, and the heads that were off."""
 
     @property
     def capabilities(self) -> Capabilities:
@@ -202,7 +204,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
             name += f"@{self.branch[:7] if is_commit else self.branch}"
         if adapter := self.name if self.base else self.adapter:
             name += f"+{Path(adapter).name}"
-        return name
+        return f"{name} [{self.applied}]" if self.applied else name
 
     @property
     def bits(self) -> int | None:

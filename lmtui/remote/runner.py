@@ -201,6 +201,12 @@ class ServerRunner(Runner):
 
 
 def _check_unchanged(intervention: Intervention) -> None:
+    if intervention.summary:
+        raise LmtuiError(
+            f"A server takes no steering vector and no ablation with a request, so it cannot run "
+            f"with {intervention.summary}. Use --backend torch or llama; or, for a vector, start "
+            "llama-server with --control-vector-scaled FILE:STRENGTH."
+        )
     if intervention != UNCHANGED:
         raise LmtuiError("A server runs its model as it is. Use --backend torch or llama.")
 

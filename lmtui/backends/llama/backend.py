@@ -3,7 +3,8 @@
 import ctypes
 import weakref
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -11,7 +12,11 @@ import llama_cpp
 import numpy as np
 
 from lmtui.backends.base import MAX_SEQUENCES, Backend
+from lmtui.backends.control_vector import Array, Target
+from lmtui.backends.intervention import Head
+from lmtui.backends.llama.ablation import Ablation
 from lmtui.backends.llama.native import GgufModel, take_error
+from lmtui.backends.llama.steering import set_control_vector, target_of
 from lmtui.backends.rows import Logits, Rows
 from lmtui.backends.states import Checkpoints, Forks
 from lmtui.backends.token_tree import Tail, TokenTree
@@ -64,20 +69,15 @@ class LlamaBackend(Backend):
         params.kv_unified = True
         params.n_threads = params.n_threads_batch = threads or default_threads()
         params.offload_kqv = params.op_offload = False
-        self.pointer = llama_cpp.llama_init_from_model(model.pointer, params)
-        if not self.pointer:
-            raise LmtuiError(
-                f"llama.cpp could not make a context of {context:,} tokens: {take_error()}. "
-                "Try a smaller --context."
-            )
-        self._memory = llama_cpp.llama_get_memory(self.pointer)
-        self._batch = llama_cpp.llama_batch_init(_CHUNK, 0, MAX_SEQUENCES)
+        self._params = params
+        self._ablation: Ablation | None = None
+        self._added: dict[int, Array] = {}
+        self._steerable: set[int] = set()
+        self._open_context(context)
         self._tree = TokenTree()
         self._forks: Forks[_Fork] | None = None
         self._tails: dict[int, Tail] = {}  # by sequence
         self._checkpoints: Checkpoints[Any] = Checkpoints()
-        self._free = weakref.finalize(self, _free, self.pointer, self._batch)
-        self._free.atexit = False
         super().__init__(
             device="cpu",
             precision=model.quant,
@@ -90,9 +90,99 @@ class LlamaBackend(Backend):
         self.weight_bytes = llama_cpp.llama_model_size(model.pointer)
         self.pass_cost = (1.0, 0.25)
 
+    @cached_property
+    def target(self) -> Target:
+        return target_of(self.name, self._weights)
+
     def close(self) -> None:
+        if self._twin:
+            self._twin.close()
         self._free()
-        self.model = None
+        self.model = self._ablation = None
+
+    def switch_adapter(self, on: bool) -> None:
+        self._weights.apply_adapter(self.pointer, on)
+
+    @property
+    def _weights(self) -> GgufModel:
+        assert self.model is not None
+        return self.model
+
+    def _open_context(self, context: int) -> None:
+        pointer = llama_cpp.llama_init_from_model(self._weights.pointer, self._params)
+        if not pointer:
+            raise LmtuiError(
+                f"llama.cpp could not make a context of {context:,} tokens: {take_error()}. "
+                "Try a smaller --context."
+            )
+        self.pointer = pointer
+        self._memory = llama_cpp.llama_get_memory(pointer)
+        self._batch = llama_cpp.llama_batch_init(_CHUNK, 0, MAX_SEQUENCES)
+        self._free = weakref.finalize(self, _free, pointer, self._batch)
+        self._free.atexit = False
+
+    def _make_twin(self) -> Backend:
+        twin = LlamaBackend(self._weights, self.context, self._params.n_threads)
+        if self._switch_adapter:
+            twin.attach_adapter(twin.switch_adapter)
+        return twin
+
+    def _intervene(self, added: dict[int, Array], heads: tuple[Head, ...]) -> None:
+        had_ablation = self._ablation is not None
+        try:
+            self._check_steerable(added)
+            self._watch(bool(heads))
+            if self._ablation:
+                self._ablation.set(heads)
+            self._added = added
+        except LmtuiError:
+            self._watch(had_ablation)
+            raise
+        finally:
+            set_control_vector(self.pointer, self._weights, self._added)
+
+    def _watch(self, wanted: bool) -> None:
+        """A callback can be given or taken away only by making the context anew."""
+        if wanted == (self._ablation is not None):
+            return
+        ablation = Ablation(self.name, self._weights) if wanted else None
+        none = llama_cpp.ggml_backend_sched_eval_callback()
+        self._params.cb_eval = ablation.watcher.callback if ablation else none
+        free_the_old = self._free
+        self._open_context(self.context)
+        free_the_old()
+        self._ablation = ablation
+        self.switch_adapter(self.intervention.adapter)
+        if ablation:
+            ablation.find_heads(self._probe)
+
+    def _check_steerable(self, added: dict[int, Array]) -> None:
+        """Each of llama.cpp's architectures has to add the control vector itself, and some do not.
+
+        The last of the layers stands for them all.
+        """
+        if not added or (layer := max(added)) in self._steerable:
+            return
+        push = np.resize(np.array([100, -100, 0], np.float32), self.target.width)
+        rows = []
+        for trial in (push, -push):
+            set_control_vector(self.pointer, self._weights, {layer: trial})
+            rows.append(self._probe())
+        if np.array_equal(rows[0], rows[1]):
+            raise LmtuiError(
+                f"{self.name} cannot be steered here: llama.cpp ignores control vectors in layer "
+                f"{layer} of the architecture {self._weights.architecture}. Use --backend torch."
+            )
+        self._steerable.add(layer)
+
+    def _probe(self) -> Logits:
+        """A pass of one token through an empty cache, which leaves no trace."""
+        counts = self.passes, self.tokens_read
+        try:
+            return self._decode_chunk([_Entry(1, 0, (_PREFIX,), wanted=True)])
+        finally:
+            self.passes, self.tokens_read = counts
+            self._clear()
 
     def _forward(self, tokens: list[int], keep: int) -> Rows:
         if not self.can_rewind and len(tokens) > 1:
@@ -189,7 +279,8 @@ class LlamaBackend(Backend):
             batch.n_seq_id[index] = len(entry.sequences)
             for slot, sequence in enumerate(entry.sequences):
                 batch.seq_id[index][slot] = sequence
-        with self._keeping_all_slots():
+        ablating = self._ablation.in_use() if self._ablation else nullcontext()
+        with self._keeping_all_slots(), ablating:
             status = llama_cpp.llama_decode(self.pointer, batch)
         if status:
             raise LmtuiError(

@@ -1,7 +1,6 @@
 """From a GGUF file to a llama.cpp backend that is ready to run."""
 
 import warnings
-from functools import partial
 from pathlib import Path
 
 import llama_cpp
@@ -31,7 +30,7 @@ def load_llama(model: GgufModel, adapter: Adapter | None, options: ModelOptions)
         load_lora(model, adapter, options.model)
     backend = LlamaBackend(model, options.context, options.threads)
     if adapter:
-        backend.attach_adapter(partial(model.apply_adapter, backend.pointer))
+        backend.attach_adapter(backend.switch_adapter)
     limit, reason = int(model.setting("context_length") or 0), model.metadata(LIMIT_KEY)
     if reason and backend.context == limit:
         backend.note = f"the context ends at {limit:,} tokens: {reason}"

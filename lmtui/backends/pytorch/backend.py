@@ -8,11 +8,13 @@ import torch
 from transformers import PreTrainedModel
 
 from lmtui.backends.base import MAX_SEQUENCES, Backend
-from lmtui.backends.intervention import UNCHANGED, Intervention
+from lmtui.backends.control_vector import Array, Target
+from lmtui.backends.intervention import UNCHANGED, Head, Intervention
 from lmtui.backends.pytorch.capture import CapturedSteps, Recorder
 from lmtui.backends.pytorch.compilation import Compilation
 from lmtui.backends.pytorch.forward import Forward
 from lmtui.backends.pytorch.fusion import Compiler, FusedLayers
+from lmtui.backends.pytorch.hooks import InterventionHooks
 from lmtui.backends.pytorch.packed import PackedPasses, can_pack
 from lmtui.backends.pytorch.quantized import precision_of
 from lmtui.backends.pytorch.rows import TensorRows
@@ -56,6 +58,7 @@ class TorchBackend(Backend):
         self.short_rope_limit = self._run.short_rope_limit
         self.compilation: Compilation | None = None
         """Of the fused step, if that is to be made in idle time."""
+        self._hooks: InterventionHooks | None = None
         self._are_tails_checked = False
         self._plain_rows: Logits | None = None
         self._passes: PackedPasses | StatefulPasses
@@ -102,21 +105,49 @@ class TorchBackend(Backend):
     def _try_capture(self, steps: CapturedSteps) -> str | None:
         assert isinstance(self._passes, PackedPasses)
         before, self._passes.captured = self._passes.captured, steps
-        steps.under = self.intervention
+        self._key_recordings()
         if fault := self._fault_in(self._probe_steps) or self._fault_in(self._probe_tails):
             self._passes.captured = before
+            self._key_recordings()
         return fault
 
     def apply(self, intervention: Intervention) -> None:
         super().apply(intervention)
         self._run.long_rope = intervention.long_rope
+        self._key_recordings()
+
+    @property
+    def target(self) -> Target:
+        return self._intervention_hooks().target
+
+    def _intervention_hooks(self) -> InterventionHooks:
+        self._hooks = self._hooks or InterventionHooks(self.name, self.model)
+        return self._hooks
+
+    def _intervene(self, added: dict[int, Array], heads: tuple[Head, ...]) -> None:
+        self._intervention_hooks().set(added, heads)
+
+    def _key_recordings(self) -> None:
+        """A recording depends on which layers have hooks, but not on the values that they read."""
         if self.captured:
-            self.captured.under = intervention
+            now, hooks = self.intervention, self._hooks
+            steered, ablated = (hooks.steered, hooks.ablated) if hooks else ((), ())
+            self.captured.under = (now.adapter, now.long_rope, steered, ablated)
+            self.captured.may_fuse = not ablated
+
+    def _make_twin(self) -> Backend:
+        twin = TorchBackend(self.model, self.context)
+        if self.captured:
+            twin.capture(self.captured.recorder)
+        return twin
 
     def close(self) -> None:
         if self.compilation:
             self.compilation.cancel()
         self.reset()
+        if self._twin:
+            self._twin.close()
+        self._hooks = None
         self.model = self._run = self._passes = None  # type: ignore[assignment]
         torch.cuda.empty_cache()
 
@@ -137,8 +168,9 @@ class TorchBackend(Backend):
     def _guarded(self, run: Callable[[], torch.Tensor]) -> Rows:
         device = self._run.device
         current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+        hooks = self._hooks.in_use() if self._hooks else nullcontext()
         try:
-            with torch.inference_mode(), current:
+            with torch.inference_mode(), current, hooks:
                 return TensorRows(run())
         except torch.OutOfMemoryError:
             pass  # raising in here would keep the pass's tensors alive, through the traceback

@@ -78,6 +78,8 @@ class CapturedSteps:
         self.under: object = None
         """What is applied to the model. A recording is replayed only under what it was made."""
         self.fused = fused
+        self.may_fuse = True
+        """False while a hook sits inside a layer, where compiled code would pass it by."""
         self._forward, self.recorder = forward, recorder
         self._recordings: dict[_Shape, _Recording] = {}
         self._memory: tuple[KvCache, int] | None = None  # what they were recorded on
@@ -146,7 +148,7 @@ class CapturedSteps:
             else:
                 positions = slots.clamp(max=last_position)  # padding may lie past the context
                 layout = Layout(positions, slots, places, places <= slots[:, None])
-            with self.fused.in_use() if self.fused else nullcontext():
+            with self.fused.in_use() if self.fused and self.may_fuse else nullcontext():
                 return self._forward.in_layout(inputs[1 : 1 + queries], cache, layout, 0).float()
 
         self.recordings += 1

@@ -26,6 +26,7 @@ class Layer:
     """The linear layer that reads the heads' outputs, side by side."""
     extra_outputs: int | None = None
     """How many values it returns after the hidden state; None if it returns that bare."""
+    width: int = 0
     is_plain: bool = False
     """Whether its hidden state is (batch, tokens, width), and so a single residual stream.
 
@@ -149,6 +150,7 @@ class _Watcher(TorchFunctionMode):
     def leave_layer(self, module: Module, inputs: Any, output: Any) -> None:
         layer = self._layers[-1]
         shape = hidden_state(output).shape
+        layer.width = shape[-1]
         layer.is_plain = len(shape) == 3 and shape[0] == 1 and shape[1] >= self._tokens
         if not isinstance(output, torch.Tensor):
             layer.extra_outputs = len(output) - 1

@@ -1,0 +1,57 @@
+"""Making steering vectors."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lmtui.api.model import Model, ModelName, as_options
+from lmtui.backends import control_vector
+from lmtui.errors import LmtuiError
+from lmtui.files import write_bytes
+from lmtui.inspection.inspector import NEEDS_WEIGHTS, Inspector
+from lmtui.models.options import DEFAULT_MODEL, ModelOptions
+from lmtui.overwriting import check_output
+from lmtui.progress import Report, ignore
+from lmtui.steering.making import make_vector
+from lmtui.steering.pairs import Pair, Pairs, pairs_path, read_pairs
+from lmtui.steering.results import Vector
+
+
+def vector(
+    pairs: Pairs,
+    output: str | Path,
+    model: Model | ModelName = DEFAULT_MODEL,
+    *,
+    layers: Sequence[int] | None = None,
+    report: Report = ignore,
+) -> Vector:
+    """Make a steering vector from contrasting pairs, and write it as a control-vector GGUF."""
+    options = model.options if isinstance(model, Model) else as_options(model)
+    _check_local(options)
+    source = pairs_path(pairs) if isinstance(pairs, str | Path) else None
+    path = check_output(output, "vector", [source, options.model, options.adapter])
+    listed = read_pairs(pairs)
+    if isinstance(model, Model):
+        return _write_vector(model, listed, path, layers)
+    with Model(options, report) as loaded:
+        return _write_vector(loaded, listed, path, layers)
+
+
+def _write_vector(
+    model: Model, pairs: list[Pair], path: Path, layers: Sequence[int] | None
+) -> Vector:
+    target = model.local.backend.target
+    made, scale = make_vector(Inspector.of(model.local), target, pairs, layers, model.report)
+    write_bytes(path, control_vector.encode(made))
+    return Vector(
+        path=str(path.absolute()),
+        layers=list(made.directions),
+        width=target.width,
+        pairs=len(pairs),
+        scale=scale,
+        model=model.info,
+    )
+
+
+def _check_local(options: ModelOptions) -> None:
+    if not options.capabilities.inspects:
+        raise LmtuiError(NEEDS_WEIGHTS)

@@ -1,0 +1,110 @@
+"""Steering and ablation of a transformers model, by hooks that exist only during a pass.
+
+Each hook reads a tensor that stays in place, so a captured step goes on being right when only a
+strength or a choice of heads within a layer changes.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+
+from lmtui.backends.control_vector import FINGERPRINT_TOKENS, FINGERPRINT_WIDTH, Array, Target
+from lmtui.backends.intervention import Head, check_heads
+from lmtui.backends.pytorch.layers import Layer, find_layout, hidden_state
+from lmtui.errors import LmtuiError
+
+
+class InterventionHooks:
+    def __init__(self, name: str, model: Any) -> None:
+        self._name, self._model = name, model
+        self.steered: tuple[int, ...] = ()
+        """The layers that have an offset, from 1."""
+        self.ablated: tuple[int, ...] = ()
+        """The layers that have a head off."""
+        self._offsets: dict[int, torch.Tensor] = {}
+        self._masks: dict[int, torch.Tensor] = {}
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        ids = torch.arange(1, 8, device=self._model.device)[None]
+        with torch.inference_mode():
+            return find_layout(self._name, self._model, ids).layers
+
+    @cached_property
+    def target(self) -> Target:
+        table, config = self._model.get_input_embeddings().weight, self._model.config
+        rows = table[[token % len(table) for token in FINGERPRINT_TOKENS], :FINGERPRINT_WIDTH]
+        return Target(
+            self._name,
+            layers=len(self.layers),
+            width=self.layers[0].width,
+            family=config.get_text_config().model_type,
+            fingerprint=tuple(rows.flatten().tolist()),
+        )
+
+    @torch.inference_mode()
+    def set(self, offsets: dict[int, Array], heads: tuple[Head, ...]) -> None:
+        """If it refuses, nothing has changed."""
+        if offsets:
+            self._check_steerable()
+        if heads:
+            check_heads(self._name, heads, self._head_counts(), len(self.layers))
+        self.steered = tuple(sorted(offsets))
+        self.ablated = tuple(sorted({head.layer for head in heads}))
+        for number, offset in offsets.items():
+            self._kept(self._offsets, number, offset.shape).copy_(torch.from_numpy(offset))
+        for number in self.ablated:
+            self._kept(self._masks, number, (self.layers[number - 1].heads, 1)).fill_(1)
+        for layer, head in heads:
+            self._masks[layer][head - 1] = 0
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for number in self.steered:
+                add = partial(_add, self._offsets[number])
+                hooks.enter_context(self.layers[number - 1].module.register_forward_hook(add))
+            for number in self.ablated:
+                projection = self.layers[number - 1].projection
+                assert projection is not None
+                mask = partial(_mask, self._masks[number])
+                hooks.enter_context(projection.register_forward_pre_hook(mask))
+            yield
+
+    def _kept(
+        self, tensors: dict[int, torch.Tensor], number: int, shape: tuple[int, ...]
+    ) -> torch.Tensor:
+        if number not in tensors:
+            device = next(self.layers[number - 1].module.parameters()).device
+            tensors[number] = torch.empty(shape, dtype=self._model.dtype, device=device)
+        return tensors[number]
+
+    def _check_steerable(self) -> None:
+        if not all(layer.is_plain for layer in self.layers):
+            reason = "its layers pass on several residual streams, not one"
+        elif len({layer.module for layer in self.layers}) < len(self.layers):
+            reason = "it runs the same layer more than once"
+        else:
+            return
+        raise LmtuiError(f"{self._name} cannot be steered: {reason}.")
+
+    def _head_counts(self) -> dict[int, int]:
+        projections = [layer.projection for layer in self.layers]
+        return {
+            number: layer.heads
+            for number, layer in enumerate(self.layers, 1)
+            if layer.attention and layer.projection and projections.count(layer.projection) == 1
+        }
+
+
+def _add(offset: torch.Tensor, module: object, args: Any, output: Any) -> Any:
+    state = hidden_state(output) + offset
+    return state if isinstance(output, torch.Tensor) else (state, *output[1:])
+
+
+def _mask(mask: torch.Tensor, module: object, args: Any) -> Any:
+    heads = args[0].unflatten(-1, (len(mask), -1))  # (..., heads, head width)
+    return ((heads * mask).flatten(-2), *args[1:])

@@ -1,0 +1,92 @@
+"""Each candidate's probability without steering or ablation, to show beside the one with them.
+
+It takes a second KV cache, and a second pass for each token.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import TypeVar
+
+from msgspec import structs
+
+from lmtui.backends.base import Backend
+from lmtui.backends.intervention import Intervention
+from lmtui.backends.rows import Logits, Rows
+from lmtui.decoding.events import BeamStep, Done, Prediction, Token
+from lmtui.decoding.request import Request
+from lmtui.progress import Report
+from lmtui.text.tokenizer import common_prefix
+
+Predicted = TypeVar("Predicted", bound=Prediction)
+Event = TypeVar("Event", bound=BeamStep | Token | Done)
+
+
+def beside_prediction(
+    backend: Backend, request: Request, prediction: Prediction, report: Report
+) -> Prediction:
+    twin, under = _twin(backend, request)
+    return _beside(prediction, twin.logits(request.ids, report, under))
+
+
+def beside_forced(
+    backend: Backend, request: Request, ids: list[int], tokens: Iterable[Token], report: Report
+) -> Iterator[Token]:
+    """The tokens are known ahead, so they are read in blocks."""
+    twin, under = _twin(backend, request)
+    blocks = twin.rows([*request.ids, *ids[:-1]], len(request.ids), report, under)
+    rows = chain.from_iterable(block.numpy() for block in blocks)
+    return (_beside(token, row) for token, row in zip(tokens, rows, strict=False))
+
+
+def beside_stream(
+    backend: Backend, requests: Sequence[Request], events: Iterable[Event], report: Report
+) -> Iterator[Event]:
+    """The tokens of one step of a batch wait for each other, so that they share a pass too."""
+    texts = [list(request.ids) for request in requests]
+    shared = min(common_prefix(texts[0], text[:-1]) for text in texts)
+    unfinished = set(range(len(requests)))
+    held: dict[int, Token] = {}
+
+    def release() -> Iterator[Event]:
+        groups: dict[Intervention, list[int]] = {}
+        for sample in held:
+            if requests[sample].compares:
+                groups.setdefault(requests[sample].intervention, []).append(sample)
+        for samples in groups.values():
+            twin, under = _twin(backend, requests[samples[0]])
+            tails = [texts[sample][shared:] for sample in samples]
+            rows = twin.logits_after(texts[0][:shared], tails, report, under)
+            for sample, row in zip(samples, rows, strict=True):
+                held[sample] = _beside(held[sample], row)
+        for sample in list(held):
+            texts[sample].append(held[sample].id)
+            yield held.pop(sample)  # type: ignore[misc]
+
+    for event in events:
+        if not isinstance(event, Token) or event.sample in held:
+            yield from release()
+        if isinstance(event, Token):
+            held[event.sample] = event
+            if held.keys() >= unfinished:
+                yield from release()
+            continue
+        if isinstance(event, Done):
+            unfinished.discard(event.sample or 0)
+        yield event
+    yield from release()
+
+
+def _twin(backend: Backend, request: Request) -> tuple[Backend, Intervention]:
+    under = Intervention(adapter=request.intervention.adapter)
+    return backend.twin(under.adapter), under
+
+
+def _beside(prediction: Predicted, row: Logits) -> Predicted:
+    ids = [candidate.id for candidate in prediction.candidates]
+    logprobs = Rows(row[None]).logprobs([0] * len(ids), ids)
+    candidates = [
+        structs.replace(candidate, p_unsteered=math.exp(logprob))
+        for candidate, logprob in zip(prediction.candidates, logprobs, strict=True)
+    ]
+    return structs.replace(prediction, candidates=candidates)

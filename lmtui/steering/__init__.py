@@ -1,0 +1,1 @@
+"""Steering vectors from contrasting pairs, and task vectors from shots."""
