@@ -96,7 +96,8 @@ class HubData:
 
 def _listing(repo: str) -> tuple[Path, dict[str, int]]:
     """The folder of one commit, with the card in it; and the sizes of all its files."""
-    from huggingface_hub import errors, get_cached_repo_tree, snapshot_download, utils
+    from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     def look_up(is_local: bool) -> tuple[Path, dict[str, int]]:
         folder = snapshot_download(
@@ -105,7 +106,7 @@ def _listing(repo: str) -> tuple[Path, dict[str, int]]:
         tree = get_cached_repo_tree(repo, repo_type="dataset", revision=Path(folder).name)
         return Path(folder), {file.path: file.size for file in tree}
 
-    utils.disable_progress_bars()  # they would be drawn over the app
+    disable_progress_bars()  # they would be drawn over the app
     try:
         return look_up(is_local=True)
     except (errors.LocalEntryNotFoundError, errors.CachedRepoTreeNotFoundError):

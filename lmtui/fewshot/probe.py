@@ -11,16 +11,16 @@ from msgspec import structs
 from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Runner
 from lmtui.errors import LmtuiError
-from lmtui.fewshot.design import ANSWER_TOKENS
 from lmtui.fewshot.grading import Grader, Query, option_names
 from lmtui.fewshot.lint import lint
 from lmtui.fewshot.prompt_analysis import PromptAnalysis
 from lmtui.fewshot.results import calibrate, shares
 from lmtui.fewshot.summary import thinking_note
-from lmtui.prompts.choices import option_texts
+from lmtui.prompts.choices import letter, option_texts
 from lmtui.prompts.task import Row, Task
 
 _ORDERS = 8
+_SHORT_ANSWER = 16
 
 
 def probe(
@@ -56,16 +56,27 @@ def probe(
         top=top,
         logprobs=grade.logprobs,
         output=grade.output if task.reasoning else grade.answer,
+        cut=grade.cut,
+        score=grade.score,
         target=target,
+        target_name=_target_name(task, row, target),
     )
     if names:
         place = names.index(target)
         bar = analysis.labels[place]
         analysis = structs.replace(analysis, target=bar, p_target=shares(grade.logprobs)[place])
+        if task.answer_key in row:
+            analysis = structs.replace(analysis, gold=place)
+        if task.choices:
+            best = {"acc": grade.predicted, "acc_norm": grade.normalized_predicted or ""}
+            picks = {metric: names.index(name) for metric, name in best.items()}
+            analysis = structs.replace(analysis, picks=picks)
         yield analysis
         if task.choices:
             pairs = zip(grade.logprobs, grader.option_priors([row])[0], strict=True)
             calibrated = shares([given - alone for given, alone in pairs])
+            picks = analysis.picks | {"acc_pmi": calibrated.index(max(calibrated))}
+            analysis = structs.replace(analysis, picks=picks)
         else:
             calibrated = calibrate(grade.logprobs, grader.label_bias(shots))
         analysis = structs.replace(analysis, calibrated=calibrated)
@@ -93,10 +104,17 @@ def probe(
 
 
 def _bar_names(task: Task, row: Row) -> list[str]:
-    if task.letters:
-        texts = option_texts(task.choices, row)
-        return [f"{name}. {text}" for name, text in zip(task.options(row), texts, strict=True)]
+    if task.choices:
+        return [f"{letter(at)}. {text}" for at, text in enumerate(option_texts(task.choices, row))]
     return option_names(task, row)
+
+
+def _target_name(task: Task, row: Row, target: str) -> str:
+    if task.choices:
+        return f"option {letter(option_names(task, row).index(target))}"
+    if len(target) <= _SHORT_ANSWER and "\n" not in target:
+        return f"'{target}'"
+    return "the gold answer" if task.answer_key in row else "this answer"
 
 
 def _label_chance(grader: Grader, row: Row, place: int, shots: Sequence[Row]) -> float:
@@ -112,7 +130,7 @@ def _text_chance(
         answer = grader.encoder.text_ids(text)
     else:
         answer = runner.tokenizer.encode_continuation(grader.encoder.answer_gap + text)
-    return math.exp(runner.logprobs([(ids + answer[:ANSWER_TOKENS], len(ids))])[0])
+    return math.exp(runner.logprobs([((ids + answer)[: runner.info.context], len(ids))])[0])
 
 
 def _shuffles(shots: list[Row]) -> list[Sequence[Row]]:

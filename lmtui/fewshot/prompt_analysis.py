@@ -31,6 +31,15 @@ class PromptAnalysis(Struct, frozen=True, kw_only=True):
     calibrated: list[float] = []
     output: str | None = None
     """For a task with no labels, the greedy answer, without any thoughts."""
+    cut: bool = False
+    score: float | None = None
+    """That answer's, by the task's metric, if the query has a gold one."""
+    gold: int | None = None
+    """The right one's place among the labels."""
+    picks: dict[str, int] = {}
+    """For multiple choice, the place of the option that each metric takes."""
+    target_name: str = ""
+    """A short way to speak of the target."""
     target: str | None = None
     """The answer whose probability the rest follows: the gold one, or else the model's."""
     p_target: float = 0.0

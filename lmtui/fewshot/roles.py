@@ -39,7 +39,7 @@ def names_in(given: Sequence[str] | str | None) -> tuple[str, ...]:
 
 def opened_up(row: Row) -> Row:
     """With each object's keys as columns, such as question.stem. Options and spans stay whole."""
-    result = {}
+    result: Row = {}
     for name, value in row.items():
         is_object = isinstance(value, Nested) and value.startswith("{")
         if is_object and name not in (*_OPTION_LISTS, *ANSWER_NAMES, *_OTHER_ANSWER_NAMES):

@@ -30,6 +30,7 @@ Names = Sequence[str] | str
 Table = list[tuple[str, Row]]
 
 _COMMON = 10
+_TESTED_SPLITS: tuple[str, ...] = ("test", "validation", "dev", "train")
 _WORKED_ANSWER = re.compile(r"(?s).*#### *\S*\d\S*")
 
 
@@ -113,7 +114,7 @@ class DataFile:
     """It is read once. A task can then be guessed from it under any roles."""
 
     def __init__(self, source: str | Path, roles: Roles) -> None:
-        self._train: str | None = None
+        self.train: str | None = None
         self._names, self._labels_file = roles.columns, roles.labels_file
         if name := hub_name(source):
             data = HubData(name)
@@ -159,13 +160,18 @@ class DataFile:
             return structs.replace(self._task(answer, roles.inputs or asked or inputs), metric="f1")
         return self._task(answer, inputs)
 
+    def first_row(self, task: Task) -> Row:
+        """How the answers name their options is settled by all the rows, and not by the first."""
+        rows = self.rows if task.choices else self.rows[:1]
+        return task.checked_rows(zip(self._places, rows, strict=False))[0]
+
     def _read(self, roles: Roles) -> Table:
         needed = [roles.answer] if roles.answer and not self._labels_file else []
         return list(read_table(self._path, needed, roles.columns))
 
     def _read_split(self, data: HubData, roles: Roles) -> Table:
         """The test split, unless its answers are withheld, as they often are."""
-        usual = [each for each in ("test", "validation", "dev", "train") if each in data.splits]
+        usual = [each for each in _TESTED_SPLITS if each in data.splits]
         for split in [data.split] if data.split else usual or list(data.splits):
             self._test = data.name_of(split)
             self._path = Path(self._test)
@@ -176,7 +182,7 @@ class DataFile:
                 break
         for other in ("train", "dev", "validation"):
             if other in data.splits and other != split and data.fits(other, MAX_MEGABYTES):
-                self._train = self._train or data.name_of(other)
+                self.train = self.train or data.name_of(other)
         return table
 
     def _answer(self, roles: Roles) -> str:
@@ -235,7 +241,7 @@ class DataFile:
         others = [name for name in self.columns if name not in (answer, *options)]
         task = self._task(answer, inputs or self._inputs(answer, others), caption="Answer")
         task = structs.replace(task, choices=choices)
-        task.checked_rows(zip(self._places, self.rows, strict=True))
+        self.first_row(task)
         return task
 
     def _task(self, answer: str, inputs: Sequence[str], caption: str = "") -> Task:
@@ -247,7 +253,7 @@ class DataFile:
             name=self._name,
             example="\n".join(lines),
             answer=answer,
-            train=self._train,
+            train=self.train,
             test=self._test,
             test_labels=self._labels_file,
             columns=self._names,

@@ -9,6 +9,7 @@ from msgspec import structs
 from lmtui.analysis.contrast import contrast
 from lmtui.analysis.perplexity import score_in_parts
 from lmtui.api import Model, inspect
+from lmtui.api.lm_eval_tasks import run_harness
 from lmtui.decoding import beams, queries
 from lmtui.decoding.events import BeamStep, Done, Token
 from lmtui.decoding.request import Request
@@ -125,7 +126,12 @@ def _(job: jobs.FindChange, model: Model) -> Events:
 
 @handle.register
 def _(job: jobs.Probe, model: Model) -> Events:
-    yield from probe(model.runner, job.task, job.row, job.chat, job.thinking)
+    yield from probe(model.runner, job.task, job.row, job.chat, job.thinking, job.max_tokens)
+
+
+@handle.register
+def _(job: jobs.RunHarness, model: Model) -> Events:
+    yield run_harness(job.plan, model, model.report)
 
 
 @handle.register

@@ -14,6 +14,7 @@ from lmtui.decoding.events import (
 from lmtui.decoding.request import Request
 from lmtui.decoding.settings import Settings
 from lmtui.fewshot.design import Design
+from lmtui.fewshot.harness.plan import HarnessPlan, HarnessResults
 from lmtui.fewshot.prompt_analysis import PromptAnalysis
 from lmtui.fewshot.results import Run
 from lmtui.host.wire import Job
@@ -100,6 +101,11 @@ class Probe(Job[PromptAnalysis], frozen=True):
     row: Row
     chat: bool | None
     thinking: bool | None = None
+    max_tokens: int | None = None
+
+
+class RunHarness(Job[HarnessResults], frozen=True):
+    plan: HarnessPlan
 
 
 class RunExperiment(Job[Run], frozen=True):

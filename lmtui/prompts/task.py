@@ -135,7 +135,7 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
             )
         if self.answer_key in own:
             raise LmtuiError(f"'{self.answer}' is the answer, so it cannot be among the choices.")
-        shown = fields_of(self._parts[0])
+        shown = fields_of(self.query_pattern)
         if self.letters and not any(name.startswith((LISTING, *own)) for name in shown):
             raise LmtuiError(f"With letters, the example must show the options: add {{{LISTING}}}.")
 
@@ -173,11 +173,15 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
     @property
     def inputs(self) -> list[str]:
         """The fields of a query, and of its options."""
-        return self._data_fields(self._parts[0])
+        return self._data_fields(self.query_pattern)
 
     @property
     def fields(self) -> list[str]:
         return self._data_fields(self.example)
+
+    @property
+    def query_pattern(self) -> str:
+        return self._parts[0]
 
     @property
     def gap(self) -> str:
@@ -203,10 +207,10 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
 
     @property
     def can_rotate(self) -> bool:
-        return bool(self.choices) and multiple_choice.can_rotate(self.choices, self._parts[0])
+        return bool(self.choices) and multiple_choice.can_rotate(self.choices, self.query_pattern)
 
     def query(self, row: Mapping[str, str]) -> str:
-        return fill(self._parts[0], self._with_listing(row))
+        return fill(self.query_pattern, self._with_listing(row))
 
     def options(self, row: Mapping[str, str]) -> list[str]:
         """The words among which the model chooses. A task whose answer is written has none."""
@@ -312,6 +316,15 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
         if len(values) < len(inputs):
             raise LmtuiError(f"The template needs a line for each of: {', '.join(inputs)}.")
         return {field: value.strip() for field, value in zip(inputs, values, strict=True)}
+
+    def text_of(self, row: Mapping[str, str]) -> str:
+        """A query as it would be typed, which `row_from` reads back."""
+        values = {field: row[field] for field in self.inputs}
+        if isinstance(self.choices, str) and "|" not in values[plain_key(self.choices)]:
+            texts = option_texts(self.choices, row)
+            if not any("\n" in text for text in texts):
+                values[plain_key(self.choices)] = " | ".join(texts)
+        return "\n".join(values.values())
 
     def with_gap(self, gap: str) -> Self:
         before, old, _ = self._parts

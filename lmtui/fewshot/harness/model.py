@@ -97,7 +97,8 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
     def generate_until(self, requests: list[Instance]) -> list[str]:
         seen: Counter[str] = Counter()  # a task that takes a vote repeats each request
         asked = []
-        for prompt, options in (request.args for request in requests):
+        for request in requests:
+            prompt, options = request.args
             seen[prompt] += 1
             seed = zlib.crc32(f"{self._seed} {seen[prompt]} {prompt}".encode())
             asked.append(self._request(prompt, options, seed))

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from lmtui.ui.actions import Action, BaseView
+from lmtui.ui.actions import Action, Argument, BaseView
+from lmtui.ui.fewshot.harness import run_harness
 
 if TYPE_CHECKING:
     from lmtui.ui.fewshot.screen import FewShotScreen
@@ -74,6 +75,31 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
     ),
     Action(
         "undo", "u", "Undo the last change to the task", lambda s: s.lab.undo(), "undo", "prompt"
+    ),
+    Action(
+        "scoring",
+        "s",
+        "Set how answers are scored: options, metric, reasoning",
+        lambda s: s.editing.edit_scoring(),
+        "",
+        "prompt",
+        synonyms="metric, multiple choice, letters, chain of thought",
+    ),
+    Action(
+        "columns",
+        "c",
+        "Say which column of the data is what",
+        lambda s: s.editing.edit_columns(),
+        "",
+        "prompt",
+    ),
+    Action(
+        "harness",
+        "",
+        "Run lm-eval's own tasks",
+        lambda s: run_harness(s.lab),
+        synonyms="lm-eval, benchmark",
+        argument=Argument("TASKS", lambda s, names: run_harness(s.lab, names)),
     ),
     Action("draw_shots", "", "Add shots drawn from the data", lambda s: s.editing.draw_shots()),
     Action(

@@ -6,9 +6,14 @@ from typing import Self
 
 from msgspec import Struct, structs
 
+from lmtui.fewshot.hub_data import is_hub_name
 from lmtui.fewshot.task_file import WholeTask
 
 _MOST_UNDOS = 50
+
+
+def source_name(source: Path) -> str:
+    return str(source if is_hub_name(source) else source.resolve())
 
 
 class Bench(Struct, frozen=True, kw_only=True):
@@ -26,7 +31,7 @@ class Bench(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def opened(cls, source: Path, whole: WholeTask) -> Self:
-        return cls(source=str(source.resolve()), saved=whole, history=[whole])
+        return cls(source=source_name(source), saved=whole, history=[whole])
 
     @property
     def now(self) -> WholeTask:
@@ -38,7 +43,8 @@ class Bench(Struct, frozen=True, kw_only=True):
 
     @property
     def has_file(self) -> bool:
-        return os.path.isfile(self.source)  # noqa: PTH113 (pathlib's raises if it may not look)
+        is_file = os.path.isfile(self.source)  # noqa: PTH113 (pathlib's raises if it may not look)
+        return is_file or is_hub_name(self.source)
 
     def changed(self, whole: WholeTask) -> Self:
         """The first state is never dropped, so undo always leads back to the file's."""

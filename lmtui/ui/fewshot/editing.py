@@ -4,22 +4,18 @@ import random
 from collections.abc import Iterable
 from pathlib import Path
 
-from msgspec import structs
-
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.data import read_rows
+from lmtui.prompts.choices import letter, option_texts
 from lmtui.prompts.task import Row, Task
+from lmtui.ui.fewshot.opening import ask_columns
+from lmtui.ui.fewshot.task_keys import KEYS, SWITCHES, scoring_keys, switched, with_key
 from lmtui.ui.fewshot.workbench import Workbench
+from lmtui.ui.shared import Choice, Menu
+from lmtui.views.lines import fit
 
-_HINTS = {
-    "instruction": "It stands before the shots.",
-    "example": "Fields go in braces. The query is this pattern up to the answer's field.",
-    "labels": (
-        "One on each line: the stored value, =, and its word. With none, answers are generated."
-    ),
-}
-PARTS = tuple(_HINTS)
-"""The lines above the shots."""
+_PARTS = 3
+"""The lines above the shots: the instruction, the pattern, and how answers are scored."""
 
 
 class Editing:
@@ -27,8 +23,10 @@ class Editing:
         self._bench, self._shared, self._front = bench, bench.shared, bench.front
 
     async def edit_row(self, line: int) -> None:
-        if line < len(PARTS):
-            await self._edit_part(PARTS[line])
+        if line < _PARTS - 1:
+            await self._edit_key(("instruction", "example")[line])
+        elif line < _PARTS:
+            await (self._edit_key("labels") if self._bench.whole.labels else self.edit_scoring())
         else:
             at = self._shot(line)
             self._set_shots(at, [await self._ask_shot(self._bench.whole.examples[at])])
@@ -38,7 +36,7 @@ class Editing:
 
     def relabel(self, line: int) -> None:
         at, task = self._shot(line), self._bench.whole
-        if not (labels := list(task.labels)):
+        if not (labels := task.stored_values(task.examples[at])):
             key = self._front.key_of("edit_row")
             raise LmtuiError(f"This task has no labels. Press {key} to edit the answer.")
         following = labels[(labels.index(task.examples[at][task.answer_key]) + 1) % len(labels)]
@@ -85,22 +83,38 @@ class Editing:
                 off.add(at)
         bench.change(fixed.with_examples(shots), frozenset(off))
 
-    async def _edit_part(self, name: str) -> None:
-        task, hint = self._bench.whole, _HINTS[name]
-        if name == "labels":
-            text = "\n".join(f"{value} = {word}" for value, word in task.labels.items())
+    async def edit_scoring(self) -> None:
+        task, choices = self._bench.whole, []
+        for name in scoring_keys(task):
+            value = getattr(task, name)
+            shown = ("yes" if value else "no") if name in SWITCHES else KEYS[name].show(value)
+            line = [(f"{name:<11}", ""), (fit(shown or "–", 16) + " ", "accent")]
+            choices.append(Choice([*line, (KEYS[name].meaning, "dim")], name))
+        name, _ = await self._front.pick(Menu("How answers are scored", choices, typing=False))
+        if name in SWITCHES:
+            self._bench.change(switched(task, name))
         else:
-            text = getattr(task, name)
+            await self._edit_key(name)
+
+    async def edit_columns(self) -> None:
+        if not (task := self._bench.whole).test:
+            raise LmtuiError(f"This task has no data. Open some with {self._front.key_of('open')}.")
+        if (changed := await ask_columns(self._shared, task)) != task:
+            self._bench.change(changed, frozenset())
+
+    async def _edit_key(self, name: str) -> None:
+        task, hint = self._bench.whole, KEYS[name].hint
+        text = KEYS[name].show(getattr(task, name))
         while True:
             text = await self._front.ask(name.capitalize(), text, hint)
             try:
-                self._bench.change(_with_part(task, name, text))
+                self._bench.change(with_key(task, name, text))
                 return
             except LmtuiError as error:
                 hint = str(error)
 
     def _shot(self, line: int) -> int:
-        if not 0 <= (at := line - len(PARTS)) < len(self._bench.whole.examples):
+        if not 0 <= (at := line - _PARTS) < len(self._bench.whole.examples):
             raise LmtuiError("Choose a shot first: press tab, then down.")
         return at
 
@@ -110,9 +124,22 @@ class Editing:
             if field == task.answer_key and task.labels:
                 start = list(task.labels).index(row[field]) if row else 0
                 values[field] = await self._shared.choose(field, _label_titles(task), start)
-            else:
+            elif field != task.answer_key or not task.choices:
                 values[field] = await self._ask_field(field, row.get(field, ""))
-        return task.checked(values, "The shot")
+        if task.choices:
+            values[task.answer_key] = await self._ask_option(values, row)
+        return task.checked(row | values, "The shot")
+
+    async def _ask_option(self, values: Row, before: Row) -> str:
+        task = self._bench.whole
+        texts = option_texts(task.choices, values)
+        if len(texts) < 2:
+            raise LmtuiError("A shot needs two options or more. In a list, put | between them.")
+        titles = [f"{letter(at)}. {text}" for at, text in enumerate(texts)]
+        options = dict(zip(titles, task.stored_values(values), strict=True))
+        start = task.gold_place(before) if before else 0
+        value: str = await self._shared.choose("Which option is right?", options, start)
+        return value
 
     async def _ask_field(self, field: str, text: str) -> str:
         """An empty answer is asked for again, or else the fields typed before it would be lost."""
@@ -133,21 +160,6 @@ class Editing:
         task, order = self._bench.whole, list(places)
         off = frozenset(new for new, old in enumerate(order) if old in self._bench.off)
         self._bench.change(task.with_examples([task.examples[old] for old in order]), off)
-
-
-def _with_part(task: Task, name: str, text: str) -> Task:
-    changed = structs.replace(task, **{name: _labels(text) if name == "labels" else text})
-    return changed.with_checked_examples()
-
-
-def _labels(text: str) -> dict[str, str]:
-    labels = {}
-    for line in filter(str.strip, text.splitlines()):
-        value, _, word = map(str.strip, line.partition("="))
-        if value in labels:
-            raise LmtuiError(f"The value '{value}' has two lines. Give it one word.")
-        labels[value] = word or value
-    return labels
 
 
 def _label_titles(task: Task) -> dict[str, str]:

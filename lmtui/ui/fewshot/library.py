@@ -9,6 +9,7 @@ from lmtui.fewshot.starter import is_data_file
 from lmtui.fewshot.task_file import BUILT_IN, library, load_whole
 from lmtui.fewshot.task_saving import save_task
 from lmtui.files import read_text
+from lmtui.prompts.task import FILE_KEYS
 from lmtui.ui.fewshot.benches import Bench
 from lmtui.ui.fewshot.opening import read_source
 from lmtui.ui.fewshot.workbench import Workbench
@@ -44,12 +45,9 @@ class Library:
             self._bench.resume(self._bench.refreshed(edited[source]))
 
     async def open(self) -> None:
-        hint = "A task file, or CSV, TSV or JSON data, whose columns start a new task."
+        hint = "A task file; CSV, JSON, Parquet or xlsx data; or a Hub data set, as owner/name."
         source = (await self._front.ask("Open", "", hint)).strip()
         await self._bench.open_source(source)
-        if is_data_file(source) and not self._bench.bench.is_edited:
-            task = self._bench.whole
-            self._shared.say(f"Guessed a task: from {', '.join(task.inputs)} to {task.answer}.")
 
     async def save_task(self) -> None:
         bench, task = self._bench.bench, self._bench.whole
@@ -64,7 +62,11 @@ class Library:
             hint = "In this folder, Write lists it as a template."
         while True:
             path = await self._shared.ask_new_path(
-                "Save the task as", suggestion, hint, "task", [task.train, task.test]
+                "Save the task as",
+                suggestion,
+                hint,
+                "task",
+                [getattr(task, key) for key in FILE_KEYS],
             )
             if not is_data_file(path):
                 break

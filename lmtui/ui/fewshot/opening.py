@@ -1,12 +1,20 @@
 """Opening a task file or a data file on the workbench."""
 
+import asyncio
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from msgspec import structs
+
+from lmtui.fewshot.data import files_of
 from lmtui.fewshot.header import UnclearColumnsError
-from lmtui.fewshot.starter import is_data_file, open_task
+from lmtui.fewshot.hub_data import hub_name
+from lmtui.fewshot.roles import Roles, names_in
+from lmtui.fewshot.starter import DataFile, is_data_file, open_task
 from lmtui.fewshot.task_file import WholeTask, find_task, load_whole
-from lmtui.files import check_not_a_stream, user_path
+from lmtui.files import check_not_a_stream, plain_key, user_path
+from lmtui.prompts.task import Task
+from lmtui.ui.fewshot.columns_dialog import ColumnsDialog
 from lmtui.ui.shared import Shared
 
 
@@ -15,10 +23,10 @@ class Opened(NamedTuple):
     whole: WholeTask
 
 
-def read_source(source: str, **about_columns: Any) -> Opened:
-    """A task file, a template's name or a data file."""
+def read_source(source: str) -> Opened:
+    """A task file, a template's name, a data file or a data set on the Hub."""
     if is_data_file(source):
-        return Opened(user_path(source), WholeTask(open_task(source, **about_columns)))
+        return _opened_data(source, open_task(source))
     path = find_task(source)
     return Opened(path, load_whole(path))
 
@@ -32,24 +40,60 @@ def task_to_open(source: str) -> Opened | str:
 
 
 async def read_asking(shared: Shared, source: str) -> Opened:
-    """What a data file leaves unclear about its columns is asked."""
+    """The columns of data are shown first, for the user to say which is what."""
     check_not_a_stream(source)
-    about_columns: dict[str, str] = {}
-    while True:
-        try:
-            return read_source(source, **about_columns)
-        except UnclearColumnsError as error:
-            if not is_data_file(source):
-                raise
-            missing, cells = error.missing, error.cells
-        name, first = Path(source).name, " | ".join(cell[:40] for cell in cells)
-        if missing == "columns":
-            ways = {"It is data: name the columns": False, "It is the header": True}
-            if not await shared.choose(f"The first row of {name}: {first}", ways):
-                about_columns = {"columns": await _ask_names(shared, len(cells), first)}
-                continue
-        title = f"Which column of {name} is the answer?"
-        about_columns["answer"] = await shared.choose(title, {each: each for each in cells})
+    if not is_data_file(source):
+        return read_source(source)
+    name = hub_name(source) or Path(source).name
+    data = await (_fetch(shared, source) if hub_name(source) else _read_data(shared, source))
+    try:
+        guess = data.guess(Roles())
+    except UnclearColumnsError:
+        guess = None
+    return _opened_data(source, await shared.front.open(ColumnsDialog(name, data, guess)))
+
+
+async def ask_columns(shared: Shared, task: Task) -> Task:
+    """The task with other roles for its columns. It has no shots, since its fields differ."""
+    assert task.test is not None
+    roles = Roles(answer=task.answer_key, columns=task.columns, labels_file=task.test_labels)
+    data = DataFile(task.test, roles)
+    new: Task = await shared.front.open(ColumnsDialog(Path(task.test).name, data, task))
+    if new is task:
+        return task
+    kept = ("name", "source", "description", "instruction", "separator", "train", "train_labels")
+    return structs.replace(new, **{name: getattr(task, name) for name in kept})
+
+
+def _opened_data(source: str, task: Task) -> Opened:
+    return Opened(user_path(hub_name(source) or source), WholeTask(task))
+
+
+async def _fetch(shared: Shared, source: str) -> DataFile:
+    def fetch() -> DataFile:
+        data = DataFile(source, Roles())
+        if data.train:
+            files_of(Path(data.train))  # now, so that drawing shots need not wait for it
+        return data
+
+    shared.say(f"Fetching {source} from the Hub…")
+    shared.front.release_input()
+    data = await asyncio.to_thread(fetch)
+    shared.say()
+    return data
+
+
+async def _read_data(shared: Shared, source: str) -> DataFile:
+    try:
+        return DataFile(source, Roles())
+    except UnclearColumnsError as error:
+        cells = error.cells
+    first = " | ".join(cell[:40] for cell in cells)
+    ways = {"It is data: name the columns": False, "It is the header": True}
+    if await shared.choose(f"The first row of {Path(source).name}: {first}", ways):
+        named = next(filter(None, map(plain_key, reversed(cells))))
+        return DataFile(source, Roles(answer=named))  # naming one confirms the header
+    return DataFile(source, Roles(columns=names_in(await _ask_names(shared, len(cells), first))))
 
 
 async def _ask_names(shared: Shared, count: int, first: str) -> str:

@@ -9,6 +9,7 @@ from textual.widget import Widget
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.fewshot import drawing
 from lmtui.ui.fewshot.actions import View
+from lmtui.ui.fewshot.bench_panes import BenchPanes
 from lmtui.ui.fewshot.editing import Editing
 from lmtui.ui.fewshot.items import Items
 from lmtui.ui.fewshot.lab import Lab
@@ -31,73 +32,29 @@ class FewShotScreen(BaseScreen):
         self.lab = Lab(shared, task)
         self.items, self.editing = Items(self.lab), Editing(self.lab)
         super().__init__(shared, self.lab, actions)
-        self._prompt, self._side, self._results = Sheet("prompt"), Sheet("side"), Sheet("results")
+        self._bench, self._results = BenchPanes(self.lab, self.field), Sheet("results")
         self._key = shared.front.key_of
 
     def compose_body(self) -> ComposeResult:
-        yield from (self._prompt, self._side, self._results)
+        yield from (self._bench.task, self._bench.answer, self._results)
 
     @property
     def line(self) -> int:
         """The chosen line of the task."""
-        self._follow_line()
-        return self._prompt.chosen
+        return self._bench.line
 
     def draw_body(self) -> None:
         at_bench = self.lab.view is View.WORKBENCH
         bench_panes: dict[Widget, bool] = dict.fromkeys(
-            (self._prompt, self._side, self.field), at_bench
+            (self._bench.task, self._bench.answer, self.field), at_bench
         )
         self.reveal({**bench_panes, self._results: not at_bench})
         if at_bench:
-            self._draw_query()
-            self._draw_task()
-            self._draw_answer()
+            self._bench.draw()
         elif self.lab.view is View.RESULTS:
             self._draw_results()
         else:
             self._draw_tuning()
-
-    def _follow_line(self) -> None:
-        if self.lab.line is not None:
-            self._prompt.chosen, self.lab.line = self.lab.line, None
-
-    def _draw_query(self) -> None:
-        lab, title = self.lab, "Query"
-        if lab.place is not None:
-            gold = lab.whole.word(lab.rows[lab.place])
-            title = f"Test row {lab.place + 1} of {len(lab.rows):,}: {gold}"
-        self.field.hint(title, f"Type {' and '.join(lab.whole.inputs)}")
-
-    def _draw_task(self) -> None:
-        lab, width = self.lab, self._prompt.size.width
-        self._follow_line()
-        self._prompt.entitle(f"Task: {lab.whole.name}", "edited" if lab.bench.is_edited else "")
-        lines, rows = drawing.task_lines(lab.bench.now, lab.analysis, width)
-        if not lab.whole.examples:
-            lines += paragraph(f"None yet. Press tab, then {self._key('add_shot')}.", width)
-        self._prompt.show(lines, rows)
-
-    def _draw_answer(self) -> None:
-        lab, (width, height) = self.lab, self._side.size
-        switches = []
-        if lab.benches.chat is False:
-            switches.append("raw prompt")
-        if lab.benches.thinking is not None:
-            switches.append("thinking on" if lab.benches.thinking else "thinking off")
-        self._side.entitle("Answer", ", ".join(switches))
-        lines = paragraph(f"! {lab.problem}", width, "warn") if lab.problem else []
-        if lab.analysis:
-            size = (width, height - len(lines))
-            lines += drawing.answer_lines(lab.whole, lab.analysis, self._key("fix"), size)
-        elif lab.probing.is_running:
-            lines += paragraph("Reading the prompt…", width)
-        elif lab.query and lab.work.is_running:
-            lines += paragraph("The bars come back when this screen's job has ended.", width)
-        else:
-            advice = f"Type a query, or press {self._key('step')} for a test row."
-            lines += paragraph(f"The bars for each label appear here. {advice}", width)
-        self._side.show(lines)
 
     def _draw_results(self) -> None:
         lab, pane = self.lab, self._results

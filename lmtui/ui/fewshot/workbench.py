@@ -83,6 +83,11 @@ class Workbench(Controller[View]):
         return self.bench.place % len(self.rows)
 
     @property
+    def max_tokens(self) -> int | None:
+        """The room for an answer, if the user has set it."""
+        return None
+
+    @property
     def state(self) -> str:
         return "Measuring each shot…" if self.probing.is_running else super().state
 
@@ -250,7 +255,7 @@ class Workbench(Controller[View]):
             self._take_typed_query()
         else:
             self.query = self.rows[self.place]
-            self.offered = "\n".join(self.query[field] for field in self.whole.inputs)
+            self.offered = self.whole.text_of(self.query)
 
     def _take_typed_query(self) -> None:
         self.query = None
@@ -280,7 +285,7 @@ class Workbench(Controller[View]):
         row = {field: query[field] for field in task.inputs}
         with suppress(LmtuiError):  # a typed query has no answer
             row = task.checked(query, "The query")
-        job = jobs.Probe(task, row, self.benches.chat, self.benches.thinking)
+        job = jobs.Probe(task, row, self.benches.chat, self.benches.thinking, self.max_tokens)
         try:
             async for analysis in self.engine.run(job):
                 self.analysis = analysis
@@ -300,4 +305,5 @@ def _rows_of(task: Task) -> list[Row]:
 
 def _data_key(task: Task) -> tuple[object, ...]:
     """All that decides how a task's test rows are read, and which of their fields are the query."""
-    return task.test, task.columns, task.fields, task.inputs, task.answer_key, task.labels
+    files = (task.test, task.test_labels, task.columns)
+    return *files, task.fields, task.inputs, task.answer_key, task.labels, task.choices

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from rich.segment import Segment
 from rich.style import Style
+from rich.text import Text
 from textual import events
 from textual.content import Content
 from textual.geometry import Region
@@ -47,6 +48,15 @@ def style_of(role: str, theme: Theme) -> Style:
         return Style.parse(role[1:])
     styles = theme.styles()
     return Style.chain(Style(), *(styles[name] for name in role.split()))
+
+
+def text_of(lines: Sequence[Line], theme: Theme) -> Text:
+    """Our lines, for Textual's own widgets."""
+    texts = (
+        Text.assemble(*((flat(text), style_of(role, theme)) for text, role in line))
+        for line in lines
+    )
+    return Text("\n").join(texts)
 
 
 class Pane(Widget):

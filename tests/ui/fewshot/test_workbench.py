@@ -226,7 +226,10 @@ async def test_an_unclear_answer_is_asked_for(bench):
     Path("news.csv").write_text("Kind,Title,Body\n1,a b,c d\n2,e f,g h\n1,i j,k l\n2,m n,o p\n")
     async with bench() as user:
         await open_file(user, "news.csv")
-        assert "Which column of news.csv is the answer?" in user.screen
+        await user.press("enter")
+        assert "Which column is the answer?" in user.screen
+        await user.press("a")
+        assert "Title: a b" in user.screen and "Kind: 1" in user.screen
         await user.press("enter")
         assert (user.own.task.answer, user.own.task.inputs) == ("kind", ["title", "body"])
 
@@ -235,7 +238,7 @@ async def test_a_file_with_no_header_is_asked_about_and_keeps_its_first_row(benc
     Path("bare.csv").write_text("1,It was fine.\n0,It was dull.\n1,I liked it.\n0,I left.\n")
     async with bench("bare.csv") as user:
         await user.until("The first row of bare.csv")
-        await user.press("enter", *"label,text", "enter", "alt+x")
+        await user.press("enter", *"label,text", "enter", "enter", "alt+x")
         await user.send("bare.toml")
         assert len(user.own.rows) == 4
     assert load_task("bare.toml").columns == ("label", "text")
