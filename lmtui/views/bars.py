@@ -17,6 +17,7 @@ _BEAM_MARKS = {
     "finished": ("✓", "good"),
     "pruned": ("✗", "dim"),
 }
+_STRIP_CELL = 19
 _A_TRACE = 1e-12
 """Stands for a probability that rounding has lost, but that is not zero."""
 
@@ -42,10 +43,10 @@ def listed(prediction: Prediction, chosen: int | None, rows: int) -> list[Candid
 
 
 def columns(prediction: Prediction, raw: bool = True, sampler: str = "sampler") -> list[Column]:
-    """The model's probabilities, and the sampler's where they are known."""
+    """The model's probabilities, and the sampler's if they are known and have a title."""
     some = prediction.candidates
     own = Column("model" if raw else "server", {c.id: c.p for c in some}, "bar", prediction.rest)
-    if prediction.kept is None:
+    if prediction.kept is None or not sampler:
         return [own]
     chances = {each.id: each.p_sampled or 0.0 for each in some}
     is_all_listed = prediction.kept <= sum(not each.cut_by for each in some)
@@ -70,9 +71,10 @@ def candidates(
     room = (width - name - 3) // len(lengths) - 1
     gauge = _gauge if inset else _bar_and_figure
     header = [(" " * (name + 3), "")]
+    scale = "0–100%" if room >= 15 + 6 * (not inset) else ""
     for column in lengths:
-        scale = "100%" if len(column.title) + 5 <= room and inset else ""
-        header += [(" " + fit(column.title, room - len(scale)), column.role), (scale, "dim")]
+        own = scale if len(column.title) + len(scale) < room else ""
+        header += [(" " + fit(column.title, room - len(own)), column.role), (own, "dim")]
     lines = [header]
     for place, each in enumerate(shown, 1):
         rank = f" #{each.rank or '?'}" if each.rank != place else ""
@@ -127,10 +129,10 @@ def _bar_and_figure(p: float | None, room: int, role: str) -> Line:
 def strip(prediction: Prediction, chosen: int | None, width: int) -> Line:
     """The top candidates on one line, each with the model's probability."""
     line: Line = []
-    size = 22 if width >= 66 else 18
-    room = size // 2 - 1
-    for each in listed(prediction, chosen, width // size):
-        name = fit(token_label(each.piece), size - room - 3).rstrip()
+    number, room = max(width // _STRIP_CELL, 2), 8
+    size = max(width // number, room + 4)
+    for each in listed(prediction, chosen, number):
+        name = fit(token_label(each.piece), size - room - 2 - (each.id == chosen)).rstrip()
         name = ("▸" if each.id == chosen else "") + name
         role = "dim" if each.cut_by else ""
         line += [

@@ -43,9 +43,7 @@ def strip_of(line: tuple[Span, ...], width: int, base: Style, theme: Theme) -> S
 
 @lru_cache(maxsize=512)
 def style_of(role: str, theme: Theme) -> Style:
-    """A role is names from the theme, or = and a style of its own."""
-    if role.startswith("="):
-        return Style.parse(role[1:])
+    """A role is names from the theme, between spaces."""
     styles = theme.styles()
     return Style.chain(Style(), *(styles[name] for name in role.split()))
 

@@ -49,11 +49,28 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         when=lambda s: bool(s.document.transcript.nodes) and not s.document.pair,
     ),
     Action(
+        "keep",
+        "enter",
+        "Keep one of two answers that are side by side",
+        lambda s: s.versus.keep(s.side),
+        "keep this one",
+        _PAIR,
+        argument=Argument("1|2", lambda s, text: s.versus.keep(digit(text))),
+    ),
+    Action(
+        "other_side",
+        "tab shift+tab",
+        "Go to the other of two answers",
+        lambda s: s.focus_side(3 - s.side),
+        "other side",
+        _PAIR,
+    ),
+    Action(
         "take_numbered",
         "2 1 3 4 5 6 7 8 9 0",
         "Take the candidate with this number",
         lambda s: s.explorer.take_numbered(2),
-        "take 2nd choice",
+        "take 2nd",
         _TOKEN,
         argument=Argument("DIGIT", lambda s, text: s.explorer.take_numbered(digit(text))),
         numbered=True,
@@ -95,7 +112,7 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "[",
         "Jump to the previous doubtful token",
         lambda s: s.explorer.previous_doubt(),
-        "doubt",
+        "last doubt",
         _TOKEN,
     ),
     Action(
@@ -334,23 +351,6 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         argument=Argument(
             "OTHER", lambda s, text: s.answer_twice(text), lambda s: s.versus.names()
         ),
-    ),
-    Action(
-        "keep",
-        "enter",
-        "Keep one of two answers that are side by side",
-        lambda s: s.versus.keep(s.side),
-        "keep this one",
-        _PAIR,
-        argument=Argument("1|2", lambda s, text: s.versus.keep(digit(text))),
-    ),
-    Action(
-        "other_side",
-        "tab shift+tab",
-        "Go to the other of two answers",
-        lambda s: s.focus_side(3 - s.side),
-        "other side",
-        _PAIR,
     ),
     Action("exact", "f6", "Show the exact prompt", lambda s: s.library.exact(s.field.text)),
     Action(

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from lmtui.decoding.events import Beam, Candidate, Prediction
+from lmtui.decoding.settings import Settings
 from lmtui.sessions.records import TokenNode
 from lmtui.sessions.tree import Session
-from lmtui.text.figures import count, percent
+from lmtui.text.figures import percent
 from lmtui.ui.widgets.pane import Sheet
 from lmtui.ui.write.explorer import Spot
 from lmtui.views import bars
-from lmtui.views.lines import paragraph
+from lmtui.views.lines import fit, paragraph
 
 OTHER_ROWS = 4
 """The text before, the header, all the other tokens, and the facts."""
@@ -39,7 +40,12 @@ class CandidatesPane(Sheet):
         self.show(bars.beams(beams, self.size.width))
 
     def show_spot(
-        self, title: str, session: Session, spot: Spot, more: Sequence[bars.Column] = ()
+        self,
+        title: str,
+        session: Session,
+        spot: Spot,
+        settings: Settings,
+        more: Sequence[bars.Column] = (),
     ) -> None:
         """`more` are further lengths for each row, after the model's and the sampler's."""
         prediction, (width, height) = spot.prediction, self.size
@@ -48,16 +54,26 @@ class CandidatesPane(Sheet):
         model = session.models[(spot.node or session.nodes[spot.parent]).model]
         lead = [bars.lead_in(_text_before(session, spot), width - 1)] if height >= _SHORT else []
         self._listed = bars.listed(prediction, chosen, height - OTHER_ROWS + 1 - len(lead))
-        sampler = "sampler now" if spot.is_fresh and spot.node else "sampler"
+        sampler = _sampler_title(session, spot, settings)
         columns = [*bars.columns(prediction, model.raw_probabilities, sampler), *more]
         lines = [*lead, *bars.candidates(prediction, self._listed, chosen, width - 1, columns)]
         lines += [[]] * (height - len(lines) - 1)
         facts = _facts(prediction, len(session.children(spot.parent))) or [model.note]
         while len(facts) > 1 and len(" · ".join(facts)) >= width:
             facts.pop()
-        lines.append([(" " + " · ".join(facts), "dim")])
+        lines.append([(" " + fit(" · ".join(facts), width - 1), "dim")])
         self.entitle(title)
         self.show(lines, range(len(lead) + 1, len(lead) + 1 + len(self._listed)))
+
+
+def _sampler_title(session: Session, spot: Spot, now: Settings) -> str:
+    """A token keeps the chances that it was written with. One of a prompt has none."""
+    if spot.is_fresh or spot.node is None:
+        return "sampler"
+    if spot.node.settings is None:
+        return ""
+    then = session.settings[spot.node.settings].replace(seed=now.seed, max_tokens=now.max_tokens)
+    return "sampler" if then == now else "as written"
 
 
 def _text_before(session: Session, spot: Spot) -> str:
@@ -82,5 +98,5 @@ def _facts(prediction: Prediction, forks: int) -> list[str]:
     if prediction.constraint_cut is not None:
         facts.append(f"pattern cuts {percent(prediction.constraint_cut)}")
     elif prediction.kept is not None and prediction.kept < prediction.vocabulary:
-        facts.append(f"{count(prediction.kept, 'token')} left")
+        facts.append(f"{prediction.kept:,} can be drawn")
     return facts

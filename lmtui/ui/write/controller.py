@@ -66,7 +66,7 @@ class WriteController(Controller[View]):
         if self.writer.is_running:
             return f"Writing… {key_of('stop')} stops"
         if self.document.pair:
-            return f"{key_of('keep')} keeps the answer in focus; {key_of('stop')} keeps the first"
+            return f"Press {key_of('keep')} to keep the outlined answer. The other stays a branch."
         if self.writer.paused:
             return f"Paused: {key_of('step')} writes one token, {key_of('pause')} resumes"
         return ""

@@ -10,6 +10,8 @@ from lmtui.sessions.records import ROOT, TokenNode
 from lmtui.ui.write.transcript import Transcript
 
 NO_TEXT = "There is no text yet. Type a message, and send it."
+_MOST_WEIGHED = 1024
+"""Each token's candidates must be decoded to weigh it."""
 
 
 @dataclass
@@ -51,7 +53,7 @@ class Document:
         self.search = BeamSearch()
         self.folded: set[int] = set()
         """The branches that are folded in the tree."""
-        self._least_sure: tuple[int, TokenNode | None] = (ROOT, None)
+        self._closest_call: tuple[int, TokenNode | None] = (ROOT, None)
         self.pair: tuple[Side, Side] | None = None
 
     @property
@@ -81,16 +83,14 @@ class Document:
         return self.transcript.places[self.cursor.id] if self.cursor else None
 
     @property
-    def least_sure(self) -> TokenNode | None:
-        """Of a finished answer, the token that the model gave the lowest probability."""
+    def closest_call(self) -> TokenNode | None:
+        """Of a finished answer, the token at which the runners-up were strongest."""
         head = self.session.head
-        if self._least_sure[0] != head:
+        if self._closest_call[0] != head:
             answer = self.branch.answer if self.session.finish_at(head) else None
-            tokens = [each for each in answer.tokens if each.logprob is not None] if answer else []
-            drawn = [each for each in tokens if each.origin != "chosen" and each.finish != "end"]
-            least = min(drawn or tokens, key=lambda each: each.logprob or 0, default=None)
-            self._least_sure = (head, least)
-        return self._least_sure[1]
+            tokens = answer.tokens[-_MOST_WEIGHED:] if answer else []
+            self._closest_call = (head, max(tokens, key=_closeness, default=None))
+        return self._closest_call[1]
 
     def fold(self) -> None:
         """The attached file under the cursor, or else the model's thoughts."""
@@ -119,3 +119,12 @@ class Document:
 
     def end_of(self, side: Side) -> int:
         return self.session.head if side.is_writing else side.tip
+
+
+def _closeness(node: TokenNode) -> tuple[bool, float]:
+    """A choice of words tells more than one of punctuation, of a word's end, or of the answer's."""
+    if (prediction := node.prediction) is None:
+        return False, 0.0
+    rivals = sum(each.p for each in prediction.candidates[1:4])
+    is_word = node.text.startswith(" ") and node.text[1:].isalnum()
+    return is_word, rivals

@@ -44,12 +44,12 @@ class Explorer:
 
     @property
     def resting(self) -> TokenNode | None:
-        """With no cursor, the bars of a finished answer rest on its least sure token."""
+        """With no cursor, the bars of a finished answer rest on its closest call."""
         document = self._document
         is_ahead = document.peek is not None and document.peek[0] == document.session.head
         if document.cursor or is_ahead or self._writer.is_running:
             return None
-        return document.least_sure
+        return document.closest_call
 
     @property
     def spot(self) -> Spot:

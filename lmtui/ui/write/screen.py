@@ -205,8 +205,10 @@ class WriteScreen(BaseScreen):
         elif spot.prediction:
             title = "Candidates" if spot.node else "Next token"
             if self.explorer.resting:
-                title = "Where it was least sure"
-            pane.show_spot(title, document.session, spot, self.columns(spot))
+                title = "Its closest call"
+            pane.show_spot(
+                title, document.session, spot, self._own.setup.chosen, self.columns(spot)
+            )
         elif spot.node and not self.writer.is_looking and self.shared.engine.state == "ready":
             pane.show_note(_FIRST_TOKEN)
         else:

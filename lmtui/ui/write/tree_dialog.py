@@ -16,9 +16,9 @@ from lmtui.sessions.tree import Session
 from lmtui.text.figures import percent
 from lmtui.ui.dialogs import Dialog
 from lmtui.ui.widgets.pane import app_of, style_of
-from lmtui.views.lines import Line, fit
+from lmtui.views.lines import Line, fit, length
 
-_INDENT = 3
+_INDENT, _ICON = 3, 2
 _DEEPEST = 100
 """Textual lays a tree out by recursion, so forks below this are listed at one depth."""
 _EXCERPT_NODES = 48
@@ -71,7 +71,11 @@ class TreeDialog(Dialog):
 
     def compose(self) -> ComposeResult:
         keys = "enter open  ←→ fold  c compare  n name  d delete  u undo  esc close"
-        with self.frame("Branches (● is the current one)", keys, "picker"):
+        with self.frame(
+            "Branches (● current): first token's probability, text, and log p so far",
+            keys,
+            "picker",
+        ):
             yield self._tree
 
     def on_mount(self) -> None:
@@ -80,7 +84,7 @@ class TreeDialog(Dialog):
         for stretch in outline(self._session):
             first, depth = stretch.nodes[0].id, min(stretch.depth, _DEEPEST)
             node = above[depth].add(
-                self._label(stretch, self.room - _INDENT * depth - 2),
+                self._label(stretch, self.room - _INDENT * depth),
                 first,
                 expand=first not in self._folded,
                 allow_expand=not stretch.is_leaf,
@@ -125,10 +129,10 @@ class TreeDialog(Dialog):
             line.append((f"{percent(math.exp(first.logprob))} ", "bar"))
         if name := self._session.names.get(first.id):
             line.append((f"{fit(name, 24).rstrip()}: ", "title"))
-        total = f"  log p {stretch.total:.1f}"
-        room = width - sum(len(text) for text, _ in line) - len(total)
+        total = f" {stretch.total:7.1f}" if stretch.total else ""
+        room = width - length(line) - len(total) - (0 if stretch.is_leaf else _ICON)
         excerpt = _excerpt(stretch.nodes[:_EXCERPT_NODES]).lstrip() or "(the answer ends)"
-        line += [(fit(excerpt, max(room, 12)).rstrip(), ""), (total, "dim")]
+        line += [(fit(excerpt, max(room, 12)), ""), (total, "dim")]
         theme = app_of(self).colours
         return Text.assemble(*((text, style_of(role, theme)) for text, role in line))
 

@@ -235,9 +235,9 @@ class Writer:
                 advice = "There is no earlier turn to drop. Send a new message."
             self._shared.say(f"{ending}. {advice}", "warn")
         elif not self._shared.message[0]:  # a note on the prompt matters more
-            advice = f"{key_of('explore')} puts a cursor on its tokens."
+            advice = f"Press {key_of('explore')} to explore it."
             if reason == "max_tokens":
-                advice = f"{key_of('send')} goes on."
+                advice = f"Press {key_of('send')} to go on."
             self._shared.say(f"{ending}. {advice}", "dim")
 
     def _past_the_end(self) -> str:

@@ -18,7 +18,7 @@ async def test_a_message_is_answered_with_its_bars(fake):
     async with using(fake) as user:
         await user.ask("Hello")
         assert user.answer == ANSWER and "ended its answer" in user.message
-        assert "least sure" in user.screen and "▸1 ·mat" in user.screen
+        assert "closest call" in user.screen and "▸1 ·mat" in user.screen
 
 
 async def test_a_paused_answer_steps_and_resumes(fake_raw):
