@@ -11,6 +11,7 @@ from lmtui.host.engine import Engine
 from lmtui.models.options import ModelInfo
 from lmtui.prompts.building import Question
 from lmtui.sessions.branch import Branch
+from lmtui.sessions.records import Turn
 from lmtui.text.attachments import TextFile, joined
 from lmtui.text.figures import count
 from lmtui.text.prompt import Prompt
@@ -40,13 +41,21 @@ class Prompter:
         return prompt.span[1] - prompt.span[0]
 
     async def add_question(
-        self, text: str, parent: int, files: Sequence[TextFile] = (), written: int = 0
+        self,
+        text: str,
+        parent: int,
+        files: Sequence[TextFile] = (),
+        written: int = 0,
+        dropped: int = 0,
     ) -> None:
-        """`written` is the length of an answer that is to go on after it."""
+        """`written` is the length of an answer that is to go on after it.
+
+        At least `dropped` of the oldest turns are left out.
+        """
         info, session = await self._engine.ready(), self._document.session
         branch = Branch(session, parent)
         question = self._question(joined(files, text), branch, info)
-        dropped = _dropped_before(branch, info) if question.history else 0
+        dropped = max(dropped, _dropped_before(branch, info)) if question.history else 0
         prompt = await self._render(question, dropped)
         wanted = max(min(self._setup.chosen.max_tokens, int(info.context * _LEAST_ROOM)), 1)
         if len(prompt.ids) + written + wanted > info.context and dropped < len(question.history):
@@ -64,6 +73,10 @@ class Prompter:
         session.add_question(parent, branch.ids(), typed, prompt, info, left_out, dropped, files)
         if prompt.notes:
             self._shared.say(" ".join(prompt.notes), "warn")
+
+    async def ask_again(self, turn: Turn, written: int = 0) -> None:
+        """The same message as a new branch, with no more of the conversation than it had."""
+        await self.add_question(turn.text, turn.parent, turn.files, written, turn.dropped)
 
     def _question(self, text: str, branch: Branch, info: ModelInfo) -> Question:
         asking = self._setup.asking

@@ -6,15 +6,18 @@ from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 
+from msgspec import structs
+
 from lmtui.decoding import notation
 from lmtui.decoding.presets import apply_preset, presets
 from lmtui.decoding.settings import PARAMETERS, Settings, label
 from lmtui.errors import LmtuiError
 from lmtui.host.engine import Engine
 from lmtui.host.process import Callbacks
-from lmtui.models.options import QUANTS, ModelOptions
+from lmtui.models.options import QUANTS, ModelInfo, ModelOptions
 from lmtui.progress import Progress
-from lmtui.sessions.records import ROOT
+from lmtui.prompts.building import Question
+from lmtui.sessions.records import ROOT, Turn
 from lmtui.ui.models import pick_model
 from lmtui.ui.shared import Activity, Shared
 from lmtui.ui.write.composer import Composer
@@ -106,33 +109,33 @@ class Versus:
     async def _both(self, options: ModelOptions | None, settings: Settings, is_new: bool) -> None:
         """The sides write in turn, with one seed, so that only their difference tells."""
         document, session = self._document, self._document.session
-        answer = document.branch.answer
+        answer, question = document.branch.answer, document.branch.question
         assert answer is not None
         own, seed = self._setup.chosen, self._setup.seed
         if not is_new and answer.tokens:
             own = session.settings[answer.tokens[-1].settings or 0]
             seed = seed if own.seed is None else own.seed
-        first = Side(self._title(session.head, own, settings), session.head)
-        second = Side(_differences(settings, own) or "the same settings", is_waiting=True)
+        author = session.models[session.nodes[session.head].model]
+        first = Side(_differences(own, settings) or author.short_name, session.head)
+        second = Side(_differences(settings, own) or "the same", is_waiting=True)
         if options:
-            second.title = Path(options.model).name
+            second.title = f"{Path(options.model).name} {options.quant or ''}"
         document.pair = (first, second)
-        setup = replace(self._setup, chosen=settings, seed=seed)
         engine = self._shared.engine
         try:
             if is_new:
                 await self._write(first, self._writer, answer.turn.id)
             engine = await self._engine_for(options)
-            await engine.ready()
-            rival = Writer(self._shared, engine, document, setup, Activity(self._shared))
-            start = answer.turn.id
-            if engine is not self._shared.engine:  # its chat template may differ too
-                question = document.branch.question
-                prompter = Prompter(self._shared, engine, document, setup)
-                await prompter.add_question(question.text, question.parent, question.files)
+            info, start = await engine.ready(), answer.turn.id
+            first.title = _title(author, own, info, settings) or first.title
+            second.title = _title(info, settings, author, own) or "the same"
+            setup = replace(self._setup, chosen=settings, seed=seed)
+            if options or not info.shares_ids_with(author):  # its chat template may differ too
+                setup.asking = _asked_as(question, setup.asking)
+                await Prompter(self._shared, engine, document, setup).ask_again(question)
                 start = session.head
+            rival = Writer(self._shared, engine, document, setup, Activity(self._shared))
             await self._write(second, rival, start)
-            second.title = self._title(second.tip, settings, own)
         finally:
             second.is_waiting = False
             if engine is not self._shared.engine:
@@ -165,10 +168,31 @@ class Versus:
             if pair and document.pair is pair:  # or else the user has moved the head since
                 session.move_to(pair[0].tip)
 
-    def _title(self, tip: int, settings: Settings, other: Settings) -> str:
-        session = self._document.session
-        model = session.models[session.nodes[tip].model]
-        return _differences(settings, other) or f"{model.short_name} · {model.engine}"
+
+def _asked_as(question: Turn, asking: Question) -> Question:
+    """The second model must get the message as the first one did."""
+    template = asking.template
+    now = (template.name, len(template.examples)) if template else ("", 0)
+    if now != (question.template, question.shots):
+        raise LmtuiError("The few-shot template has changed since that answer. Send it again.")
+    return structs.replace(
+        asking,
+        system=question.system,
+        thinking=question.thinking_switch,
+        chat=None if question.chat else False,
+    )
+
+
+def _title(model: ModelInfo, settings: Settings, rival: ModelInfo, rivals: Settings) -> str:
+    """All that sets one side apart from the other, and nothing else."""
+    parts = [
+        model.short_name if model.short_name != rival.short_name else "",
+        model.engine if model.engine != rival.engine else "",
+        _differences(settings, rivals),
+    ]
+    if not any(parts) and model.name != rival.name:
+        return model.name
+    return " · ".join(filter(None, parts))
 
 
 def _differences(settings: Settings, other: Settings) -> str:

@@ -219,10 +219,8 @@ class Writer:
         """An answer that has filled the context goes on in a new branch, after fewer turns."""
         branch = self._document.branch
         if branch.answer and len(branch.ids()) >= info.context and _can_drop(branch):
-            question, tokens = branch.question, [node.token for node in branch.answer.tokens]
-            await self._prompter.add_question(
-                question.text, question.parent, question.files, len(tokens)
-            )
+            tokens = [node.token for node in branch.answer.tokens]
+            await self._prompter.ask_again(branch.question, len(tokens))
             if tokens:
                 await self.teacher_force(tokens)
 
