@@ -192,6 +192,8 @@ class BaseScreen(Screen[None]):
             left = [("Another screen is using the model too. Jobs run in turn.", "warn")]
         elif not text:
             left = [(self.controller.state or (engine.info.note if engine.info else ""), "dim")]
+        while len(figures) > 1 and length(left) + len(" · ".join(figures)) + 2 > width:
+            figures.pop()
         right = " · ".join(figures)
         if length(left) + len(right) + 2 > width:
             return wrap(left, width)

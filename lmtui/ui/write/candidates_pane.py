@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lmtui.decoding.events import Beam, Candidate, Prediction
 from lmtui.decoding.settings import Settings
-from lmtui.sessions.records import TokenNode
+from lmtui.sessions.records import TokenNode, Turn
 from lmtui.sessions.tree import Session
 from lmtui.text.figures import percent
 from lmtui.ui.widgets.pane import Sheet
@@ -17,6 +17,7 @@ OTHER_ROWS = 4
 _SHORT = 9
 """Below this height, the text before gives way to a candidate."""
 _LEAD_TOKENS = 24
+_TOO_EARLY = "After one token, guesses can be junk"
 
 
 class CandidatesPane(Sheet):
@@ -61,7 +62,10 @@ class CandidatesPane(Sheet):
         facts = _facts(prediction, len(session.children(spot.parent))) or [model.note]
         while len(facts) > 1 and len(" · ".join(facts)) >= width:
             facts.pop()
-        lines.append([(" " + fit(" · ".join(facts), width - 1), "dim")])
+        if _follows_one_token(session, spot.parent):
+            lines.append([(" " + fit(_TOO_EARLY, width - 1), "warn")])
+        else:
+            lines.append([(" " + fit(" · ".join(facts), width - 1), "dim")])
         self.entitle(title)
         self.show(lines, range(len(lead) + 1, len(lead) + 1 + len(self._listed)))
 
@@ -74,6 +78,15 @@ def _sampler_title(session: Session, spot: Spot, now: Settings) -> str:
         return ""
     then = session.settings[spot.node.settings].replace(seed=now.seed, max_tokens=now.max_tokens)
     return "sampler" if then == now else "as written"
+
+
+def _follows_one_token(session: Session, parent: int) -> bool:
+    """Some models were trained with a start token before every text, and falter without it."""
+    last = session.nodes[parent]
+    if isinstance(last, Turn):
+        return last.keep + len(last.lead) == 1
+    before = session.nodes[last.parent]
+    return isinstance(before, Turn) and not before.keep and not before.lead
 
 
 def _text_before(session: Session, spot: Spot) -> str:

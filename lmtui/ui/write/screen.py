@@ -155,12 +155,12 @@ class WriteScreen(BaseScreen):
 
     def figures(self) -> list[str]:
         writer, info, figures = self.writer, self.shared.engine.info, []
+        if info:
+            figures.append(f"context {self.document.transcript.seen[-1]:,}/{info.context:,}")
         if writer.tokens_per_s:
             figures.append(f"{writer.tokens_per_s:.1f} tok/s")
         if (rate := writer.acceptance_rate) is not None:
             figures.append(f"{rate:.0%} of drafts accepted")
-        if info:
-            figures.append(f"context {self.document.transcript.seen[-1]:,}/{info.context:,}")
         return figures
 
     def draw_body(self) -> None:
@@ -211,6 +211,8 @@ class WriteScreen(BaseScreen):
             )
         elif spot.node and not self.writer.is_looking and self.shared.engine.state == "ready":
             pane.show_note(_FIRST_TOKEN)
+        elif self.writer.is_running and document.session.nodes:
+            pane.show_note("Waiting for the first token…")
         else:
             pane.show_note(_NO_BARS)
 

@@ -129,3 +129,24 @@ async def test_a_real_models_lookahead_stays_inside_the_turn():
         await user.press("f", "enter")
         await user.until("Branches (")
         assert len(user.leaves) > 1 and not any("<|im_start|>" in text for text in answers(user))
+
+
+async def test_the_tree_folds_and_stays_folded(fake):
+    async with using(fake, size=(120, 40)) as user:
+        await forked(user)
+        await user.press("t")
+        assert "% mat, and then" in user.screen
+        await user.press("left", "left", "escape", "t")
+        assert "▸ ● Hello" in user.screen and "% mat, and then" not in user.screen
+        await user.press("right", "down", "enter")
+        assert user.answer == ANSWER
+
+
+async def test_two_branches_side_by_side_keep_their_shading(fake):
+    async with using(fake) as user:
+        await user.ask("Hello")
+        await user.press(*TO_MAT, "4")
+        await user.rest()
+        await user.press("t", "up", "c", "left")
+        spans = [span for line in user.app.base.query_one("#first")._visible for span in line]
+        assert any("roof" in text and "heat2" in role for text, role in spans)

@@ -1,0 +1,80 @@
+"""The bars and the settings beside the text."""
+
+import pytest
+from driving import mouse_event, using
+from support import CAT
+from textual import events
+
+from lmtui import Settings
+
+
+def row_of(user, text):
+    return next(line for line in user.screen.splitlines() if text in line)
+
+
+async def test_the_bars_rest_on_the_closest_call_and_the_cursor_starts_there(fake):
+    async with using(fake) as user:
+        await user.ask("Hello")
+        assert "closest call" in user.screen and f"{CAT} ___" in user.screen
+        await user.press("tab")
+        assert user.own.document.cursor.text == " mat"
+
+
+async def test_dragging_a_slider_reshapes_the_samplers_bars_alone(fake_raw):
+    async with using(fake_raw, size=(120, 40), settings=Settings(seed=1)) as user:
+        user.own.composer.ask(CAT, 0, limit=0)
+        await user.rest()
+        before = user.own.document.peek[1].candidates
+        line = row_of(user, "temperature")
+        y, start, knob = user.screen.splitlines().index(line), line.index("━"), line.index("●")
+        await user.post(mouse_event(events.MouseDown, knob, y, 1))
+        await user.post(mouse_event(events.MouseMove, (start + knob) // 2, y - 3, 1))
+        await user.post(mouse_event(events.MouseUp, (start + knob) // 2, y - 3, 1))
+        await user.post(mouse_event(events.MouseMove, start, y))
+        await user.rest()
+        after, temperature = user.own.document.peek[1].candidates, user.own.setup.chosen.temperature
+        assert temperature == 0.5 and [c.p for c in after] == [c.p for c in before]
+        assert after[0].p_sampled == pytest.approx(0.5**2 / 0.364, abs=0.04)
+        assert "Below 1 sharpens" in user.screen
+
+
+async def test_chances_under_earlier_settings_say_so(fake):
+    async with using(fake) as user:
+        await user.ask("Hello")
+        await user.send("/top-k 2")
+        await user.until(lambda: user.own.document.peek)
+        assert "as written" not in user.screen
+        await user.press("tab", "left")
+        assert "as written" in user.screen
+
+
+async def test_the_side_panes_fold_to_a_strip_and_away_and_stay_so(fake):
+    async with using(fake) as user:
+        await user.ask("Hello")
+        await user.press("alt+p")
+        assert "Settings" not in user.screen and "·bed" in row_of(user, "▸·mat")
+        assert "temperature 0" in user.screen
+        await user.press("alt+p")
+        assert "·bed" not in user.screen
+    async with using(fake) as user:
+        await user.press("ctrl+g", "down", "right")
+        assert "Settings" in user.screen and user.own.setup.chosen.temperature == 0.1
+        await user.press("escape")
+        assert "Settings" not in user.screen
+
+
+async def test_guesses_after_a_single_token_carry_a_warning(fake_raw):
+    async with using(fake_raw) as user:
+        await user.ask("The")
+        await user.press("tab", "home", "right")
+        assert "After one token" in user.screen
+        await user.press("right")
+        assert "After one token" not in user.screen
+
+
+async def test_the_field_names_all_that_shapes_the_answer(fake):
+    async with using(fake) as user:
+        await user.send("/system " + "Be brief. " * 30)
+        await user.press("f12", "alt+s")
+        title = row_of(user, "Chat")
+        assert all(each in title for each in ("system: Be brief", "thinking on", "10 tokens/s"))
