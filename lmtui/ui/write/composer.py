@@ -37,9 +37,11 @@ class Composer:
         self._tray.typed(text)
 
     def take_returned(self, typed: str) -> str | None:
-        if (text := self._unsent.take_returned(typed)) is not None:
-            self._tray.typed(text)
-        return text
+        return self._unsent.take_returned(typed)
+
+    def price_returned(self) -> None:
+        """The files that a returning message mentions go back into the tray."""
+        self._tray.typed(self._unsent.returning)
 
     def send(self, text: str, then: Work | None = None) -> None:
         """What is in the field. With nothing there, the answer goes on."""
@@ -78,6 +80,7 @@ class Composer:
         def give_back(task: object) -> None:
             if is_waiting:
                 self._unsent.finish_sending(text, arrived=False)
+                self.price_returned()
 
         self._setup.seed = random_seed()
         if typed:
@@ -104,9 +107,9 @@ class Composer:
         if branch.answer is None:
             raise LmtuiError("There is no answer to write again. Send a message first.")
         self._setup.next_seed()
-        question = branch.question
-        if question.chat and question.thinking_switch != self._setup.asking.thinking:
-            # The switch is part of the prompt.
+        question, asking = branch.question, self._setup.asking
+        is_same = (question.system, question.thinking_switch) == (asking.system, asking.thinking)
+        if question.chat and not is_same:  # both are part of the prompt
             self.ask(question.text, question.parent, files=question.files, typed=False)
             return
         branch.session.move_to(branch.answer.turn.id)

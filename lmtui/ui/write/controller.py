@@ -133,6 +133,7 @@ class WriteController(Controller[View]):
         return self.library.resume_command()
 
     def _open(self) -> None:
+        self.composer.price_returned()
         if self._files:
             self.tray.hold(self._files)
         if text := self.setup.asking.text:

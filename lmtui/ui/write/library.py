@@ -12,7 +12,7 @@ from lmtui.files import write_text
 from lmtui.host import jobs
 from lmtui.sessions import store
 from lmtui.sessions.journal import Journal
-from lmtui.sessions.records import Title
+from lmtui.sessions.records import ROOT, Title
 from lmtui.sessions.tree import Session
 from lmtui.text.figures import count
 from lmtui.text.visible import prose
@@ -121,6 +121,8 @@ class Library:
         self._setup.take_seed_from(journal.session)
         if last := journal.session.last_settings():
             self._setup.chosen = last.replace(seed=self._setup.chosen.seed)
+        if journal.session.head != ROOT:
+            self._setup.ask_like(self._document.branch.question)
 
 
 async def _find(text: str) -> list[Choice]:

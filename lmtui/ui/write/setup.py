@@ -3,8 +3,11 @@
 import secrets
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from lmtui.decoding.settings import Settings
 from lmtui.prompts.building import Question
+from lmtui.sessions.records import Turn
 from lmtui.sessions.tree import Session
 
 FULL_SPEED = "full speed"
@@ -41,6 +44,15 @@ class Setup:
         """So that an answer which was cut short goes on as it would have."""
         if (last := session.last_settings()) and last.seed is not None:
             self.seed = last.seed
+
+    def ask_like(self, message: Turn) -> None:
+        """Take a message's system prompt and switches."""
+        self.asking = structs.replace(
+            self.asking,
+            system=message.system,
+            thinking=message.thinking_switch,
+            chat=None if message.chat else False,
+        )
 
     def make_room_for(self, candidates: int) -> None:
         self.top = min(max(candidates, FEWEST_CANDIDATES), MOST_CANDIDATES)

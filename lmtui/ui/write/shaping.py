@@ -93,6 +93,8 @@ class Shaping:
     def set_system_prompt(self, text: str) -> None:
         self._change(system=text)
         self._last_system.set(text)
+        again = self._front.key_of("run")
+        self._shared.say(f"It applies to the next message. {again} asks the last again.")
 
     async def toggle_chat(self) -> None:
         if not (await self._engine.ready()).has_chat_template:

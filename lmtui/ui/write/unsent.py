@@ -20,6 +20,11 @@ class Unsent:
         self._returned = list(filter(None, (*self._kept.value.sending, self._kept.value.typed)))
         """Messages on their way back to the field."""
 
+    @property
+    def returning(self) -> str:
+        """What the field will hold once the returned messages are in it."""
+        return "\n".join(filter(None, (*self._returned, self._typed)))
+
     def type(self, text: str) -> None:
         self._typed = text
         self._keep()
@@ -38,8 +43,9 @@ class Unsent:
         """The field's new text, if a message has come back: that, then what was typed since."""
         if not self._returned:
             return None
-        texts, self._returned = [*self._returned, typed], []
-        self.type("\n".join(filter(None, texts)))
+        self._typed = typed
+        self._typed, self._returned = self.returning, []
+        self._keep()
         return self._typed
 
     def _keep(self) -> None:

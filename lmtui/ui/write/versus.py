@@ -6,8 +6,6 @@ from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 
-from msgspec import structs
-
 from lmtui.decoding import notation
 from lmtui.decoding.presets import apply_preset, presets
 from lmtui.decoding.settings import PARAMETERS, Settings, label
@@ -131,7 +129,8 @@ class Versus:
             second.title = _title(info, settings, author, own) or "the same"
             setup = replace(self._setup, chosen=settings, seed=seed)
             if options or not info.shares_ids_with(author):  # its chat template may differ too
-                setup.asking = _asked_as(question, setup.asking)
+                _check_template(question, setup.asking)
+                setup.ask_like(question)
                 await Prompter(self._shared, engine, document, setup).ask_again(question)
                 start = session.head
             rival = Writer(self._shared, engine, document, setup, Activity(self._shared))
@@ -169,18 +168,12 @@ class Versus:
                 session.move_to(pair[0].tip)
 
 
-def _asked_as(question: Turn, asking: Question) -> Question:
+def _check_template(question: Turn, asking: Question) -> None:
     """The second model must get the message as the first one did."""
     template = asking.template
     now = (template.name, len(template.examples)) if template else ("", 0)
     if now != (question.template, question.shots):
         raise LmtuiError("The few-shot template has changed since that answer. Send it again.")
-    return structs.replace(
-        asking,
-        system=question.system,
-        thinking=question.thinking_switch,
-        chat=None if question.chat else False,
-    )
 
 
 def _title(model: ModelInfo, settings: Settings, rival: ModelInfo, rivals: Settings) -> str:

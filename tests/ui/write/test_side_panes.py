@@ -78,3 +78,18 @@ async def test_the_field_names_all_that_shapes_the_answer(fake):
         await user.press("f12", "alt+s")
         title = row_of(user, "Chat")
         assert all(each in title for each in ("system: Be brief", "thinking on", "10 tokens/s"))
+
+
+async def test_a_retry_and_a_reopened_session_have_the_system_prompt_that_the_field_names(fake):
+    async with using(fake) as user:
+        await user.ask("Hello")
+        await user.send("/system Be brief")
+        await user.press("alt+r")
+        await user.rest()
+        assert user.branch.question.system == "Be brief" and user.answer
+        await user.send("/new")
+        await user.send("/system Ramble")
+        await user.press("alt+o")
+        await user.until("Sessions")
+        await user.press("enter")
+        await user.until("system: Be brief")

@@ -29,6 +29,7 @@ async def test_a_file_that_cannot_go_is_refused_by_name_and_the_message_stays(fa
             await user.ask(f"read @{name} now")
             assert f"{name} {problem}" in user.message and not user.own.session.nodes
             assert user.app.base.field.text == f"read @{name} now"
+            assert list(user.own.tray.costs) == [name]
 
 
 async def test_a_file_from_the_flags_waits_for_the_first_message_and_goes_once(fake):
