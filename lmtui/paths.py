@@ -42,9 +42,5 @@ def gguf_dir() -> Path:
     return platformdirs.user_cache_path("lmtui") / "gguf"
 
 
-def compiled_dir() -> Path:
-    return platformdirs.user_cache_path("lmtui") / "compiled"
-
-
 def log_file() -> Path:
     return platformdirs.user_log_path("lmtui") / "model.log"

@@ -1,6 +1,5 @@
 """A decoder layer compiled into a few fused kernels. One compilation serves all of its kind."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -8,7 +7,6 @@ from typing import Any
 
 import torch
 
-from lmtui import paths
 from lmtui.backends.pytorch.cache import KvCache
 
 Compiler = Callable[..., Any]
@@ -35,7 +33,6 @@ def _run_layer(layer: Any, *arguments: Any, **named: Any) -> Any:
 
 class FusedLayers:
     def __init__(self, model: Any, compiler: Compiler) -> None:
-        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(paths.compiled_dir()))
         self._model = model
         self._compiled = compiler(_run_layer, fullgraph=True, dynamic=True)
         self._stance = "default"
