@@ -99,7 +99,8 @@ def test_a_closed_pipe_and_ctrl_c_end_quietly(cli, fake_raw, ending):
         # A shell's background job ignores SIGINT, and its children would too.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        process.stdout.readline()
+        while b'"token"' not in process.stdout.readline():  # an import can swallow a signal
+            assert process.poll() is None
         if ending == "pipe":
             process.stdout.close()
         else:

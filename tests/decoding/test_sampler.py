@@ -125,7 +125,7 @@ def test_penalties_as_in_llama_cpp(seed, ids):
 
 @given(seed=seeds, ids=histories)
 def test_dry_as_in_llama_cpp(loaded, tiny, seed, ids):
-    row, vocab = row_of(seed), loaded(tiny, "llama").local.backend._model.vocab
+    row, vocab = row_of(seed), loaded(tiny, "llama").local.backend.model.vocab
     row[:6] += 8
     theirs = by_llama(row, ids, llama_cpp.llama_sampler_init_dry(vocab, 0.8, 1.75, 2, 64, None, 0))
     assert_same(ours(row, ids, dry_multiplier=0.8), theirs)
