@@ -15,7 +15,7 @@ from support import (
 )
 
 import lmtui
-from lmtui.backends.pytorch.kernels import use_onednn
+from lmtui.backends.pytorch.kernels import use_onednn, use_transposed_products
 
 pytestmark = pytest.mark.slow
 
@@ -56,9 +56,10 @@ def test_probabilities_equal_transformers(loaded, name):
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch has no oneDNN here")
 @pytest.mark.parametrize("name", [GPT2, SMOL])
-def test_the_kernels_for_amd_give_the_plain_logits(name):
+@pytest.mark.parametrize("use", [use_onednn, use_transposed_products])
+def test_the_kernels_for_each_maker_give_the_plain_logits(name, use):
     with lmtui.load(name, backend="torch") as model:
-        use_onednn((backend := model.local.backend).model)
+        use((backend := model.local.backend).model)
         for ids in (CAT_IDS, [*CAT_IDS, 13]):
             assert_true(backend.logits(ids), name, ids, 1e-3)
 

@@ -23,6 +23,8 @@ def use_fast_kernels(model: Any) -> None:
     suits = model.device.type == "cpu" and model.dtype == torch.float32
     if is_amd and suits and torch.backends.mkldnn.is_available():
         use_onednn(model)
+    elif suits and torch.backends.mkl.is_available():
+        use_transposed_products(model)
     if model.device.type == "cuda":
         # It plans each new shape afresh, and the cache's length is new at every pass.
         torch.backends.cuda.enable_cudnn_sdp(False)
@@ -48,6 +50,22 @@ def _fp32_linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.
         logits = torch.mm(rows, weight.T, out_dtype=torch.float32)
     logits = logits.unflatten(0, inputs.shape[:-1])
     return logits if bias is None else logits + bias
+
+
+def use_transposed_products(model: Any) -> None:
+    for module in model.modules():
+        if type(module) is torch.nn.Linear:
+            module.forward = partial(_transposed_linear, module.weight, module.bias)  # type: ignore[method-assign]
+
+
+def _transposed_linear(
+    weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor
+) -> Any:
+    """For a batch of decode steps, MKL is twice as fast with the weights on the left."""
+    if not 4 <= inputs.numel() // inputs.shape[-1] <= 32:
+        return torch.nn.functional.linear(inputs, weight, bias)
+    outputs = (weight @ inputs.flatten(0, -2).T).T.contiguous().unflatten(0, inputs.shape[:-1])
+    return outputs if bias is None else outputs + bias
 
 
 def use_onednn(model: Any) -> None:
