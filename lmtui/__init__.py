@@ -12,18 +12,25 @@ if TYPE_CHECKING:
     from lmtui.api import attribute as attribute
     from lmtui.api import attributor as attributor
     from lmtui.api import compare as compare
+    from lmtui.api import compare_results as compare_results
     from lmtui.api import confidence as confidence
     from lmtui.api import convert as convert
+    from lmtui.api import delete_results as delete_results
     from lmtui.api import evaluate as evaluate
     from lmtui.api import harness as harness
     from lmtui.api import inspect as inspect
     from lmtui.api import label_attributor as label_attributor
     from lmtui.api import ladder as ladder
+    from lmtui.api import list_results as list_results
     from lmtui.api import load as load
+    from lmtui.api import open_results as open_results
+    from lmtui.api import optimize as optimize
     from lmtui.api import race as race
+    from lmtui.api import rerun as rerun
     from lmtui.api import tokens as tokens
     from lmtui.api import tune as tune
     from lmtui.api import vector as vector
+    from lmtui.api.evaluation import Evaluation as Evaluation
     from lmtui.decoding.events import Candidate as Candidate
     from lmtui.decoding.events import Done as Done
     from lmtui.decoding.events import Next as Next
@@ -33,6 +40,9 @@ if TYPE_CHECKING:
     from lmtui.errors import LmtuiWarning as LmtuiWarning
     from lmtui.fewshot.design import Design as Design
     from lmtui.fewshot.results import Results as Results
+    from lmtui.fewshot.search.plan import Found as Found
+    from lmtui.fewshot.significance import Difference as Difference
+    from lmtui.fewshot.summary import Point as Point
     from lmtui.fewshot.task_file import load_task as load_task
     from lmtui.models.options import ModelOptions as ModelOptions
     from lmtui.progress import Progress as Progress
@@ -62,12 +72,18 @@ _HOMES = {
         "tune",
         "vector",
     ),
+    "api.evaluation": ("Evaluation",),
+    "api.optimizing": ("optimize",),
+    "api.results": ("compare_results", "delete_results", "list_results", "open_results", "rerun"),
     "analysis.results": ("Comparison", "Score", "Side"),
     "decoding.events": ("Candidate", "Done", "Next", "Token"),
     "decoding.settings": ("Settings",),
     "errors": ("LmtuiError", "LmtuiWarning"),
     "fewshot.design": ("Design",),
     "fewshot.results": ("Results",),
+    "fewshot.search.plan": ("Found",),
+    "fewshot.significance": ("Difference",),
+    "fewshot.summary": ("Point",),
     "prompts.task": ("Task",),
     "fewshot.task_file": ("load_task",),
     "models.options": ("ModelOptions",),

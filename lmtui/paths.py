@@ -25,6 +25,10 @@ def experiments_dir() -> Path:
     return platformdirs.user_data_path("lmtui") / "experiments"
 
 
+def results_dir() -> Path:
+    return platformdirs.user_data_path("lmtui") / "results"
+
+
 def tuned_dir() -> Path:
     """For a tuned model whose own folder could not be written."""
     return platformdirs.user_data_path("lmtui") / "tuned"
@@ -40,6 +44,10 @@ def scratch_dir() -> Path:
 
 def gguf_dir() -> Path:
     return platformdirs.user_cache_path("lmtui") / "gguf"
+
+
+def embeddings_dir() -> Path:
+    return platformdirs.user_cache_path("lmtui") / "embeddings"
 
 
 def log_file() -> Path:

@@ -8,6 +8,8 @@ from lmtui.api.inspection import anatomy, inspect, tokens, tune, tuning_events
 from lmtui.api.lm_eval_tasks import harness
 from lmtui.api.model import Model, load
 from lmtui.api.steering import vector
+from lmtui.api.optimizing import optimize
+from lmtui.api.results import compare_results, delete_results, list_results, open_results, rerun
 
 __all__ = [
     "Model",
@@ -15,15 +17,21 @@ __all__ = [
     "attribute",
     "attributor",
     "compare",
+    "compare_results",
     "confidence",
     "convert",
+    "delete_results",
     "evaluate",
     "harness",
     "inspect",
     "label_attributor",
     "ladder",
+    "list_results",
     "load",
+    "open_results",
+    "optimize",
     "race",
+    "rerun",
     "run_experiment",
     "tokens",
     "tune",

@@ -7,64 +7,75 @@ from typing import Any
 
 from msgspec import structs
 
+from lmtui.api.evaluation import Evaluation
 from lmtui.api.model import Model, ModelName, as_options
 from lmtui.errors import LmtuiError, check_keys
 from lmtui.fewshot.design import Design
 from lmtui.fewshot.experiment import Experiment
-from lmtui.fewshot.results import Results
 from lmtui.fewshot.starter import open_task
 from lmtui.fewshot.sweep import Sweep
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Report, ignore
-from lmtui.prompts.task import Task
+from lmtui.prompts.memory_rows import as_file
+from lmtui.prompts.task import Task, TaskSource
+
+COLUMN_ARGUMENTS = ("answer", "columns")
 
 
 def evaluate(
-    task: Task | str | Path,
+    task: TaskSource,
     models: Sequence[ModelName] | ModelName,
     *,
     report: Report = ignore,
+    keep: bool = True,
     **design: Any,
-) -> Results:
+) -> Evaluation:
     """`Model.evaluate` on several models, loaded one after the other."""
     if isinstance(models, str | Path | ModelOptions):
         models = [models]
-    return run_experiment(make_design(task, design), list(map(as_options, models)), report)
+    return run_experiment(make_design(task, design), list(map(as_options, models)), report, keep)
 
 
 def run_experiment(
-    design: Design, models: Sequence[Model | ModelOptions], report: Report
-) -> Results:
+    design: Design, models: Sequence[Model | ModelOptions], report: Report, keep: bool = True
+) -> Evaluation:
     sweep = run_sweep(design, models, report)
+    saved = sweep.finish(keep)
     sweep.discard_checkpoints()
-    return sweep.results
+    return Evaluation.of(saved)
 
 
 def run_sweep(design: Design, models: Sequence[Model | ModelOptions], report: Report) -> Sweep:
     """The checkpoints stay, for a caller that has yet to save the results."""
     if not models:
         raise LmtuiError("Give at least one model.")
-    experiment, sweep = Experiment(design), Sweep(design, len(models))
+    experiment = Experiment(design, report)
+    sweep = Sweep(design, [each.options if isinstance(each, Model) else each for each in models])
     for each in models:
         with nullcontext(each) if isinstance(each, Model) else Model(each, report) as model:
             for part in experiment.run(model.runner):
                 sweep.add(part)
                 report(sweep.progress)
-    sweep.results.tally()
     return sweep
 
 
-def make_design(task: Task | str | Path, fields: dict[str, Any]) -> Design:
-    """`fields` are those of `Design`; and for a data file, `answer` and `columns`."""
-    check_keys(
-        "The experiment", fields, (*Design.__struct_fields__[1:], "answer", "columns"), "argument"
-    )
+def make_design(task: TaskSource, fields: dict[str, Any]) -> Design:
+    """`fields` are those of `Design`, and the arguments of `make_task`."""
+    known = (*Design.__struct_fields__[1:], *COLUMN_ARGUMENTS)
+    check_keys("The experiment", fields, known, "argument")
     fields = dict(fields)
-    answer, columns = fields.pop("answer", None), fields.pop("columns", None)
+    about_columns = {name: fields.pop(name) for name in COLUMN_ARGUMENTS if name in fields}
+    return Design(task=make_task(task, **about_columns), **fields)
+
+
+def make_task(
+    task: TaskSource, answer: str | None = None, columns: Sequence[str] | str | None = None
+) -> Task:
+    """For a data file, or rows from memory, a task is guessed."""
+    if isinstance(task, Task):
+        if answer:
+            raise LmtuiError("answer= is for a data file. A Task names its own answer.")
+        return structs.replace(task, columns=columns) if columns else task
     if isinstance(task, str | Path):
-        task = open_task(task, answer=answer, columns=columns or ())
-    elif answer:
-        raise LmtuiError("answer= is for a data file. A Task names its own answer.")
-    elif columns:
-        task = structs.replace(task, columns=columns)
-    return Design(task=task, **fields)
+        return open_task(task, answer=answer, columns=columns or ())
+    return structs.replace(open_task(as_file(task), answer=answer), name="rows")

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from lmtui.analysis import contrast, perplexity
 from lmtui.analysis.results import Continuation, Score
+from lmtui.api.evaluation import Evaluation
 from lmtui.backends import loading
 from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.decoding.events import BeamStep, Done, Next, Token
@@ -15,13 +16,13 @@ from lmtui.decoding.request import TOP, Request
 from lmtui.decoding.runner import LocalRunner, Runner
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
-from lmtui.fewshot.results import Results
+from lmtui.fewshot.search.plan import Found
 from lmtui.fewshot.task_file import load_task, with_shots
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
 from lmtui.progress import Report, ignore
 from lmtui.prompts.building import Question, build_prompt
-from lmtui.prompts.task import Task
 from lmtui.steering.degradation import warning_of_degradation
+from lmtui.prompts.task import Task, TaskSource
 from lmtui.text.attachments import with_files
 from lmtui.text.prompt import Message, Prompt
 
@@ -168,11 +169,17 @@ class Model:
         """A text beside the greedy, beam and sampled continuations of its opening."""
         return list(contrast.contrast(self.local, text, seed, self.report))
 
-    def evaluate(self, task: Task | str | Path, **design: Any) -> Results:
+    def evaluate(self, task: TaskSource, *, keep: bool = True, **design: Any) -> Evaluation:
         """Run a few-shot experiment. The keyword arguments are the fields of `Design`."""
         from lmtui.api.experiments import make_design, run_experiment  # it imports this module
 
-        return run_experiment(make_design(task, design), [self], self.report)
+        return run_experiment(make_design(task, design), [self], self.report, keep)
+
+    def optimize(self, task: TaskSource, **search: Any) -> Found:
+        """Search for a better prompt. The keyword arguments are those of `lmtui.optimize`."""
+        from lmtui.api.optimizing import optimize  # it imports this module
+
+        return optimize(task, self, report=self.report, **search)
 
     def _request(
         self,

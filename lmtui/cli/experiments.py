@@ -10,18 +10,16 @@ import click
 from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
 from lmtui.cli.applying import intervention_options
-from lmtui.cli.output import note, reporting, show_json, show_lines, then_saving, warn, width
+from lmtui.cli.output import note, reporting, then_saving
+from lmtui.cli.result_output import note_kept, show_results
 from lmtui.errors import LmtuiError
-from lmtui.fewshot import checkpoint, summary
-from lmtui.fewshot.design import THINKING_TOKENS, VARIANTS, VOTE_TEMPERATURE, Design
-from lmtui.fewshot.export import as_document, save_results
-from lmtui.fewshot.results import METHODS, NORMALIZATION, Method, Results, Run, methods_of
+from lmtui.fewshot import checkpoint, export
+from lmtui.fewshot.design import RETRIEVALS, THINKING_TOKENS, VARIANTS, VOTE_TEMPERATURE, Design
+from lmtui.fewshot.results import METHODS, Method, Results, methods_of
 from lmtui.fewshot.starter import describe_guess, is_data_file, open_task
-from lmtui.fewshot.task_file import library
 from lmtui.models.options import ModelOptions
 from lmtui.overwriting import check_output
-from lmtui.prompts.task import FILE_KEYS, METRICS, Task
-from lmtui.views import experiments as views
+from lmtui.prompts.task import METRICS, Task
 
 _POSITIVE = click.IntRange(1)
 
@@ -55,6 +53,8 @@ def _seeds(context: click.Context, option: click.Parameter, text: str) -> int | 
     "--seeds", default="1", callback=_seeds, help="Draws of each size; or their seeds, as in 1,2,3."
 )
 @click.option("--orders", type=_POSITIVE, default=1, help="Orders of each draw.")
+@click.option("--formats", type=_POSITIVE, default=1, help="Equivalent formats of each prompt.")
+@click.option("--retrieve", **flags.one_of(*RETRIEVALS), help="Give each item its nearest shots.")
 @click.option("--variants", default="gold", help=f"The shots' labels: {','.join(VARIANTS)}.")
 @click.option("--balanced", is_flag=True, help="Draw equally from each class.")
 @click.option("--limit", type=_POSITIVE, help="Use only the first test rows.")
@@ -96,59 +96,37 @@ def evaluate(
     fields |= {"steer": intervention.steering, "ablate": intervention.ablated}
     design = Design(task=open_shown(task, answer, columns), **fields)
     models = [options, *map(options.with_model, others)]
+    run_and_show(design, models, method, output, as_json)
+
+
+def run_and_show(
+    design: Design, models: list[ModelOptions], method: Method, output: Path | None, as_json: bool
+) -> None:
     if output:
-        reads = _inputs([task, *fields["templates"]], design, models)
+        reads = export.inputs(design)
+        for model in models:
+            reads += [model.model, model.draft, model.adapter]
         output = check_output(output, "experiment", reads)
+    if method not in methods_of(design.task):
+        method = "raw"
     from lmtui.api.experiments import run_sweep
 
     with reporting() as report:
         sweep = run_sweep(design, models, report)
-    runs = sweep.results.runs
-    if method not in methods_of(design.task):
-        method = "raw"
+    saved = sweep.finish()
     with then_saving(output, partial(_save, design, sweep.results)):
-        if as_json:
-            show_json(as_document(design, sweep.results))
-        else:
-            _show_runs(runs, method)
-        for each in summary.notes(runs):
-            note(each)
-        for each in summary.warnings(runs, method):
-            warn(each)
+        show_results(saved, method, as_json)
+        if not as_json:
+            note_kept(saved)
     sweep.discard_checkpoints()
-
-
-def _inputs(
-    sources: list[str], design: Design, models: list[ModelOptions]
-) -> list[str | Path | None]:
-    known = library()
-    reads: list[str | Path | None] = [known.get(source, source) for source in sources]
-    for task in (design.task, *design.templates):
-        reads += [getattr(task, key) for key in FILE_KEYS]
-    for model in models:
-        reads += [model.model, model.draft, model.adapter]
-    return reads
 
 
 def _save(design: Design, results: Results, path: Path) -> None:
     try:
-        save_results(design, results, path)
+        export.save_results(design, results, path)
     except LmtuiError as error:
         if not checkpoint.exists(design):
             raise
         raise LmtuiError(
             f"{error} The scores are kept: run the same command with another -o to save them."
         ) from None
-
-
-def _show_runs(runs: list[Run], method: Method) -> None:
-    size = (min(width(), 90), 11)
-    blocks = [views.accuracy_table(runs, method, width()), views.accuracy_plot(runs, method, size)]
-    if len({run.model.parameters for run in runs}) > 1:
-        blocks.append(views.accuracy_plot(runs, method, size, by_size=True))
-    if len(runs) == 1:
-        blocks.append(views.confusion_table(runs[0], method, width()))
-    show_lines(*blocks)
-    note("by item: the standard error over test rows · by prompt: the deviation over runs")
-    if runs[0].template.kind == "text":
-        note(f"Answers are matched in this form: {NORMALIZATION}.")

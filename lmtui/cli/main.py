@@ -23,6 +23,8 @@ _COMMANDS = {
     "eval": "experiments:evaluate",
     "harness": "harness:harness",
     "vector": "steering:vector",
+    "optimize": "optimizing:optimize",
+    "results": "results:results",
     "tune": "tuning:tune",
     "score": "scoring:score",
     "compare": "scoring:compare",

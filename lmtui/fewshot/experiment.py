@@ -19,9 +19,12 @@ from lmtui.fewshot import metrics
 from lmtui.fewshot.checkpoint import Checkpoint
 from lmtui.fewshot.data import read_rows
 from lmtui.fewshot.design import MAX_ITEMS, Cell, Design
+from lmtui.fewshot.formats import in_format
 from lmtui.fewshot.grading import Grade, Grader, Query, best_label, option_names
 from lmtui.fewshot.results import Item, Run, calibrate
+from lmtui.fewshot.retrieval import Retriever
 from lmtui.fewshot.shots import Draw
+from lmtui.progress import Report, ignore
 from lmtui.prompts.task import Row
 
 _BATCH = 32
@@ -32,7 +35,7 @@ _Priors = dict[tuple[str, ...], list[float]]
 class Experiment:
     """Making one reads and checks the data, so that mistakes show before a model loads."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, report: Report = ignore) -> None:
         self.design, task = design, design.task
         assert task.test is not None
         test = read_rows(Path(task.test), task)
@@ -55,8 +58,12 @@ class Experiment:
         for each in (task, *design.templates):
             if len(set(each.labels.values())) < len(each.labels):
                 raise LmtuiError(f"Two labels of '{each.name}' have the same word. Change one.")
+            in_format(each, design.formats - 1)  # it has so many
         widest = max(design.cells(), key=lambda cell: cell.shots or 0)
         Draw(self.pool, widest, design.balanced).for_item(self.test[0])  # there are enough shots
+        self.retriever = None
+        if design.retrieve:
+            self.retriever = Retriever(design.retrieve, task, self.pool, report)
 
     def _check_rows(self) -> None:
         design = self.design
@@ -102,7 +109,7 @@ class _Job:
     ) -> None:
         self._experiment, self._runner, self._number, self._cell = experiment, runner, number, cell
         design = experiment.design
-        self._draw = Draw(experiment.pool, cell, design.balanced)
+        self._draw = Draw(experiment.pool, cell, design.balanced, experiment.retriever)
         self._task = self._draw.task
         self._grader = Grader(
             runner,

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from lmtui.fewshot.comparisons import within
 from lmtui.fewshot.design import Design
-from lmtui.fewshot.results import NORMALIZATION, Item, Results, Run, methods_of
+from lmtui.fewshot.results import NORMALIZATION, Item, Method, Results, Run, methods_of
 from lmtui.fewshot.summary import majority_baseline, notes, summarize, warnings
 from lmtui.files import write_table
+from lmtui.prompts.task import FILE_KEYS
 
 _HEADER = (
     *("model", "revision", "backend", "precision", "template", "variant", "chat"),
@@ -24,7 +26,13 @@ _AFTER_PROMPT = (
 )
 
 
-def as_document(design: Design, results: Results) -> dict[str, Any]:
+def inputs(design: Design) -> list[str | None]:
+    """The files that an experiment reads."""
+    tasks = (design.task, *design.templates)
+    return [getattr(task, key) for task in tasks for key in ("source", *FILE_KEYS)]
+
+
+def as_document(design: Design, results: Results, method: Method = "raw") -> dict[str, Any]:
     results.tally()
     runs = results.runs
     methods = methods_of(design.task)
@@ -32,7 +40,9 @@ def as_document(design: Design, results: Results) -> dict[str, Any]:
         "design": design,
         "normalization": NORMALIZATION if design.task.kind == "text" else None,
         "majority_baseline": majority_baseline(runs[0]) if runs else None,
-        "summary": {method: summarize(runs, method) for method in methods},
+        "summary": {each: summarize(runs, each) for each in methods},
+        "comparison_method": method,
+        "comparisons": within(runs, method),
         "notes": notes(runs),
         "warnings": warnings(runs, "raw"),
         "runs": runs,

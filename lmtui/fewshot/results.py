@@ -188,9 +188,11 @@ def _calibrate_batch(run: Run) -> None:
 
 def titles_of(runs: Sequence[Run]) -> list[tuple[str, str]]:
     """For each run, the titles of its model and its template. Equal titles mean the same one."""
-    wordings = [Wording.of(run.wording, run.template) for run in runs]
+    own = {run.wording: run.template for run in runs if not run.format}
+    unformatted = [own.get(r.wording, r.template) if r.format else r.template for r in runs]
+    wordings = [Wording.of(r.wording, each) for r, each in zip(runs, unformatted, strict=True)]
     models, templates = model_titles(run.model for run in runs), template_titles(wordings)
-    return [(models[run.model], templates[own]) for run, own in zip(runs, wordings, strict=True)]
+    return [(models[run.model], templates[each]) for run, each in zip(runs, wordings, strict=True)]
 
 
 def shares(logprobs: Sequence[float]) -> list[float]:

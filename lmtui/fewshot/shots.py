@@ -3,12 +3,14 @@
 import random
 import string
 from collections.abc import Sequence
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 
 from msgspec import structs
 
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.design import Cell
+from lmtui.fewshot.formats import in_format
+from lmtui.fewshot.retrieval import Retriever
 from lmtui.prompts.task import Row, Task
 
 _SYMBOLS = ("foo", "bar", "qux", "zap", "wug", "dax", *string.ascii_uppercase)
@@ -22,8 +24,12 @@ def input_key(task: Task, row: Row) -> str:
 class Draw:
     """One run's shots, as places in the pool of examples."""
 
-    def __init__(self, pool: Sequence[Row], cell: Cell, balanced: bool) -> None:
-        self.task = _with_symbols(cell.template) if cell.variant == "symbols" else cell.template
+    def __init__(
+        self, pool: Sequence[Row], cell: Cell, balanced: bool, retriever: Retriever | None = None
+    ) -> None:
+        self._retriever = retriever
+        task = in_format(cell.template, cell.format)
+        self.task = _with_symbols(task) if cell.variant == "symbols" else task
         self._pool, self._cell, self._balanced = pool, cell, balanced
         places = list(range(len(pool)))
         if cell.shots is not None:
@@ -44,6 +50,8 @@ class Draw:
     def for_item(self, row: Row) -> list[int]:
         """A drawn shot that is this item gives way to a spare; a fixed one is left out."""
         key = input_key(self.task, row)
+        if self._retriever and self._cell.shots:
+            return self._retrieved(self._retriever.nearest(row), key)
         places: list[int] = []
         for place, own in zip(self.places, self._keys, strict=True):
             if own != key:
@@ -62,6 +70,16 @@ class Draw:
             value = chance.choice(labels) if labels else chance.choice(self._pool)[answer]
             return row | {answer: value}
         return row
+
+    def _retrieved(self, ranked: list[int], key: str) -> list[int]:
+        """The very nearest is last: beside the query, and the last to be dropped."""
+        others = (place for place in ranked if input_key(self.task, self._pool[place]) != key)
+        places = list(islice(others, len(self.places)))[::-1]
+        if len(places) < len(self.places):
+            raise self._too_few()
+        if self._cell.order:
+            random.Random(f"order {self._cell.seed} {self._cell.order}").shuffle(places)
+        return places
 
     def _alternating(self, places: list[int]) -> list[int]:
         """One of each class in turn."""
@@ -82,7 +100,10 @@ class Draw:
             fits = not self._balanced or self._label(place) == self._label(replaced)
             if fits and place not in taken and input_key(self.task, self._pool[place]) != key:
                 return place
-        raise LmtuiError(
+        raise self._too_few()
+
+    def _too_few(self) -> LmtuiError:
+        return LmtuiError(
             f"Too few examples remain for {self._cell.shots} shots once a test item is kept out of "
             "its own prompt. Ask for fewer shots, or give the task a separate train file."
         )

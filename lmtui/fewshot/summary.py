@@ -4,10 +4,12 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from lmtui.fewshot.results import Item, Method, Run, Thinking, titles_of
+from lmtui.errors import LmtuiError
+from lmtui.fewshot.results import Item, Method, Run, Thinking, methods_of, titles_of
 from lmtui.prompts.task import Task
 from lmtui.text.figures import count
 
@@ -21,7 +23,7 @@ _THINKING = {
 
 
 class Point(Struct, frozen=True, kw_only=True):
-    """The runs that differ only in their seed and order."""
+    """The runs that differ only in their seed, order and format."""
 
     model: str
     """Its title, like `template`."""
@@ -40,16 +42,52 @@ class Point(Struct, frozen=True, kw_only=True):
     """The standard error across test items: how far other items might move the mean."""
     prompt_spread: float | None
     """The sample standard deviation across runs: how far other shots or orders move it."""
+    order_spread: float | None = None
+    """The same across orders alone, pooled over draws and formats."""
+    format_spread: float | None = None
+    """The same across equivalent formats alone, pooled over draws and orders."""
+    retrieve: str | None = None
+    metrics: dict[str, float] = {}
+    """Each one's mean over the runs."""
+
+
+class Condition(NamedTuple):
+    """What the runs of a point share."""
+
+    model: str
+    template: str
+    variant: str
+    shots: int
 
 
 def summarize(runs: Sequence[Run], method: Method) -> list[Point]:
+    return [_point(key.model, key.template, own, method) for key, own in grouped(runs).items()]
+
+
+def grouped(runs: Sequence[Run]) -> dict[Condition, list[Run]]:
     """A run that is still going counts only until one of its kind has finished."""
-    groups: dict[tuple[str, str, str, int], list[Run]] = {}
+    groups: dict[Condition, list[Run]] = {}
     for run, (model, template) in zip(runs, titles_of(runs), strict=True):
-        key = (model, template, run.variant, run.shots)
+        key = Condition(model, template, run.variant, run.shots)
         if run.items and (key not in groups or run.done == run.total):
             groups.setdefault(key, []).append(run)
-    return [_point(key[0], key[1], group, method) for key, group in groups.items()]
+    return groups
+
+
+def checked_method(task: Task, method: Method) -> Method:
+    if method not in (known := methods_of(task)):
+        raise LmtuiError(f"This task has no {method} scores. It has: {', '.join(known)}.")
+    return method
+
+
+def score_name(task: Task, method: Method) -> str:
+    """What a run's score is called."""
+    if task.kind == "labels":
+        return f"{method} accuracy"
+    if task.kind == "choices":
+        return {"normalized": "acc_norm", "calibrated": "acc_pmi"}.get(method, "acc")
+    names = {"f1": "F1", "chrf": "chrF by row", "bleu": "BLEU by row", "likelihood": "acc"}
+    return names.get(task.metric or "", f"{task.metric or 'exact'} match")
 
 
 def run_titles(runs: Sequence[Run]) -> list[str]:
@@ -62,11 +100,12 @@ def run_titles(runs: Sequence[Run]) -> list[str]:
             f"{run.shots}-shot",
             f"seed {run.seed}",
             f"order {run.order}",
+            f"format {run.format}",
         )
         for run, (model, template) in zip(runs, titles_of(runs), strict=True)
     ]
     varying = [at for at, column in enumerate(zip(*rows, strict=True)) if len(set(column)) > 1]
-    return [", ".join(row[at] for at in varying or range(len(row))) for row in rows]
+    return [", ".join(row[at] for at in varying or range(4)) for row in rows]
 
 
 def majority_baseline(run: Run) -> float:
@@ -155,9 +194,9 @@ def collapse(run: Run, method: Method) -> str | None:
 
 
 def _point(model: str, template: str, runs: list[Run], method: Method) -> Point:
-    marks: dict[int, list[bool]] = {}
+    marks: dict[int, list[float]] = {}
     for item in (item for run in runs for item in run.items):
-        marks.setdefault(item.index, []).append(item.is_right(method))
+        marks.setdefault(item.index, []).append(item.value(method))
     by_item = [sum(each) / len(each) for each in marks.values()]
     by_run = [run.score(method) for run in runs]
     mean = statistics.fmean(by_item)
@@ -175,4 +214,21 @@ def _point(model: str, template: str, runs: list[Run], method: Method) -> Point:
         accuracy=statistics.fmean(by_run),
         item_error=math.sqrt(variance / len(by_item)),
         prompt_spread=statistics.stdev(by_run) if len(runs) > 1 else None,
+        order_spread=_pooled_spread([(run.seed, run.format) for run in runs], by_run),
+        format_spread=_pooled_spread([(run.seed, run.order) for run in runs], by_run),
+        retrieve=runs[0].retrieve,
+        metrics={
+            name: statistics.fmean(run.metrics[name] for run in runs)
+            for name in runs[0].metrics
+            if all(name in run.metrics for run in runs)
+        },
     )
+
+
+def _pooled_spread(keys: Sequence[tuple[int, int]], scores: Sequence[float]) -> float | None:
+    """The deviation among the scores that have the same key."""
+    groups: dict[tuple[int, int], list[float]] = {}
+    for key, score in zip(keys, scores, strict=True):
+        groups.setdefault(key, []).append(score)
+    variances = [statistics.variance(own) for own in groups.values() if len(own) > 1]
+    return math.sqrt(statistics.fmean(variances)) if variances else None

@@ -1,22 +1,26 @@
 """An experiment over its models, from its first part to the saving of its results."""
 
-from lmtui.fewshot import checkpoint
+import warnings
+from collections.abc import Sequence
+
+from lmtui.errors import LmtuiError, LmtuiWarning
+from lmtui.fewshot import checkpoint, store
 from lmtui.fewshot.design import Design
 from lmtui.fewshot.results import Results, Run
-from lmtui.models.options import ModelInfo
+from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.progress import Progress
 
 
 class Sweep:
     """It takes in the parts that `Experiment.run` yields, here or in a model's process."""
 
-    def __init__(self, design: Design, models: int) -> None:
+    def __init__(self, design: Design, models: Sequence[ModelOptions]) -> None:
         self.design = design
         self.results = Results()
         self.done = 0
         self.total = 0
         """Both count items. The total is known once the first part has come."""
-        self._models = models
+        self._models = list(models)
         self._finished: set[tuple[ModelInfo, int]] = set()
 
     @property
@@ -25,13 +29,23 @@ class Sweep:
 
     def add(self, part: Run) -> None:
         self.done += part.done
-        self.total = part.total * self.design.size * self._models
+        self.total = part.total * self.design.size * len(self._models)
         key = (part.model, part.number)
         if key in self._finished:  # one model, named twice, would seem not to vary between runs
             return
         run = self.results.add(part)
         if run.done == run.total:
             self._finished.add(key)
+
+    def finish(self, keep: bool = True) -> store.Saved:
+        """The whole experiment. It has an id if it was kept."""
+        self.results.tally()
+        saved = store.Saved(design=self.design, runs=self.results.runs, models=self._models)
+        try:
+            return store.keep(saved) if keep else saved
+        except LmtuiError as error:
+            warnings.warn(f"The experiment is not kept. {error}", LmtuiWarning, stacklevel=2)
+            return saved
 
     def discard_checkpoints(self) -> None:
         """Call it once the results are safe. Until then, running the design again costs nothing."""

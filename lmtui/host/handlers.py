@@ -17,6 +17,7 @@ from lmtui.decoding.runner import Runner
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.experiment import Experiment
 from lmtui.fewshot.probe import probe
+from lmtui.fewshot.search.optimizer import Optimizer
 from lmtui.host import jobs
 from lmtui.inspection.inspector import NEEDS_WEIGHTS, Inspector
 from lmtui.inspection.masks import beside
@@ -136,7 +137,12 @@ def _(job: jobs.RunHarness, model: Model) -> Events:
 
 @handle.register
 def _(job: jobs.RunExperiment, model: Model) -> Events:
-    yield from Experiment(job.design).run(model.runner)
+    yield from Experiment(job.design, model.report).run(model.runner)
+
+
+@handle.register
+def _(job: jobs.Optimize, model: Model) -> Events:
+    yield from Optimizer(job.search).run(model.runner, model.report)
 
 
 @handle.register

@@ -16,7 +16,8 @@ from lmtui.decoding.settings import Settings
 from lmtui.fewshot.design import Design
 from lmtui.fewshot.harness.plan import HarnessPlan, HarnessResults
 from lmtui.fewshot.prompt_analysis import PromptAnalysis
-from lmtui.fewshot.results import Run
+from lmtui.fewshot.results import Method, Run
+from lmtui.fewshot.search.plan import Found, Search, Trial
 from lmtui.host.wire import Job
 from lmtui.inspection.results import Anatomy, Attention, Filled, Lens, Neighbours, Similarity, Split
 from lmtui.models.catalog import CachedModel
@@ -112,6 +113,10 @@ class RunExperiment(Job[Run], frozen=True):
     design: Design
 
 
+class Optimize(Job[Trial | Found], frozen=True):
+    search: Search
+
+
 class ScoreText(Job[Score], frozen=True):
     text: str
     detail: int
@@ -193,6 +198,22 @@ class Race(Job[RaceStep], frozen=True):
 class Tune(Job[Step | Outcome], frozen=True):
     options: ModelOptions
     plan: Plan
+
+
+class Rescore(Job[str], frozen=True):
+    """Keeps a kept experiment again, graded anew, and gives the new one's id."""
+
+    id: str
+    metric: str
+    extract: str
+
+
+class SaveReport(Job[str], frozen=True):
+    """A figure or a table, by the file's name."""
+
+    runs: list[Run]
+    method: Method
+    path: str
 
 
 class ListModels(Job[list[CachedModel]], frozen=True):

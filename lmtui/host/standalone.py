@@ -6,7 +6,10 @@ from functools import singledispatch
 from lmtui import api
 from lmtui.analysis import comparison
 from lmtui.analysis.race import race
+from lmtui.api.evaluation import rescored
+from lmtui.fewshot import store
 from lmtui.fewshot.experiment import Experiment
+from lmtui.fewshot.reports.saving import save_report
 from lmtui.host import jobs
 from lmtui.models.catalog import cached_models
 from lmtui.models.options import QUANTS
@@ -30,9 +33,19 @@ def _(job: jobs.Summarize, report: Report) -> Iterator[object]:
 
 @run_standalone.register
 def _(job: jobs.RunExperimentOn, report: Report) -> Iterator[object]:
-    experiment = Experiment(job.design)
+    experiment = Experiment(job.design, report)
     with api.Model(job.options, report) as model:
         yield from experiment.run(model.runner)
+
+
+@run_standalone.register
+def _(job: jobs.Rescore, report: Report) -> Iterator[object]:
+    yield store.keep(rescored(store.read(job.id), job.metric, job.extract)).id
+
+
+@run_standalone.register
+def _(job: jobs.SaveReport, report: Report) -> Iterator[object]:
+    yield str(save_report(job.runs, job.method, job.path))
 
 
 @run_standalone.register

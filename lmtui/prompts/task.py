@@ -1,11 +1,11 @@
 """A task: a prompt template in Write, and an experiment in Few-shot."""
 
 import json
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
+from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 from msgspec import Struct, structs
@@ -16,6 +16,7 @@ from lmtui.prompts import choices as multiple_choice
 from lmtui.prompts.choices import LISTING, Choices, choice_fields, option_texts
 from lmtui.prompts.fields import FIELD, as_text, fields_of, fill, look_up, right_answers, split_at
 from lmtui.prompts.fields import Row as Row
+from lmtui.prompts.memory_rows import as_file
 
 Kind = Literal["labels", "choices", "likelihood", "text"]
 """What is scored: fixed labels, each row's options, the gold answer, or what the model writes."""
@@ -103,7 +104,8 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
             "columns": tuple(str(name).strip() for name in columns),
         }
         for name in FILE_KEYS:
-            values[name] = os.fspath(path) if (path := getattr(self, name)) else None
+            given = getattr(self, name)
+            values[name] = None if given is None else as_file(given) or None
         for name in ("metric", "extract", "reasoning"):
             if not isinstance(value := getattr(self, name) or None, str | None):
                 raise LmtuiError(f"A task's {name} must be text, not {value!r}.")
@@ -392,3 +394,7 @@ def _same(first: str, second: str) -> bool:
         if Decimal(first) == Decimal(second.replace(",", ".")):
             return True
     return first.strip().casefold() == second.strip().casefold()
+
+
+TaskSource = Task | str | Path | Iterable[Mapping[str, Any]]
+"""A task, a task file, a template's name, a data file, or rows from memory."""

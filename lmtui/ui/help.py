@@ -38,6 +38,8 @@ NUMBERS = {
     "acc_pmi": "Accuracy when the option that the question raises most, from no prompt, is taken.",
     "by item": "The standard error: how far other test rows might move an accuracy.",
     "by prompt": "The standard deviation of accuracy over other shots and orders.",
+    "by order": "The same over orders alone; by format, over separators, case and spacing.",
+    "p": "How often chance alone would give such a difference. Below 0.05 it counts.",
     "perplexity": "How many tokens the model was choosing between, on average. Lower is better.",
     "bits/byte": "The text's cost to the model for each byte. It compares across tokenizers.",
     "KL": "How far side B's whole distribution lies from side A's, in nats. 0 is the same.",

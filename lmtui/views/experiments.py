@@ -4,14 +4,27 @@ import math
 from collections.abc import Sequence
 
 from lmtui.fewshot.results import Method, Run
-from lmtui.fewshot.summary import Point, confusion, majority_baseline, summarize
-from lmtui.text.figures import millions
+from lmtui.fewshot.search.plan import Found, Trial
+from lmtui.fewshot.significance import Difference
+from lmtui.fewshot.store import Entry
+from lmtui.fewshot.summary import Point, confusion, majority_baseline, score_name, summarize
+from lmtui.text.figures import count, millions
 from lmtui.tuning.plan import Outcome, Step
-from lmtui.views.lines import Cell, Line, grid, length, paragraph
+from lmtui.views.lines import Cell, Line, flat, grid, length, paragraph, wrap
 from lmtui.views.plot import Axes, Series, plot
 
 _KINDS = ("model", "template", "variant")
 _UNLIMITED = 10_000
+_TESTS = {"mcnemar": "exact McNemar", "bootstrap": "paired bootstrap"}
+ENTRY_COLUMNS = ("id", "when", "task", "models", ">runs", ">rows", ">best")
+
+
+def entry_cells(entry: Entry) -> list[str]:
+    if entry.problem:
+        return [entry.id, "", entry.problem, "", "", "", ""]
+    when = entry.created[:16].replace("T", " ")
+    figures = [str(entry.runs), f"{entry.rows:,}", f"{entry.best:.1%}"]
+    return [entry.id, when, entry.task, ", ".join(entry.models), *figures]
 
 
 def accuracy_table(runs: Sequence[Run], method: Method, width: int) -> list[Line]:
@@ -25,9 +38,14 @@ def accuracy_table(runs: Sequence[Run], method: Method, width: int) -> list[Line
         if kind not in kinds
     ]
     title = paragraph(" · ".join(shared), width) if shared else []
-    header = (">shots", f">{method}", ">by item", ">by prompt", ">runs", ">items")
+    has_formats = any(point.format_spread is not None for point in points)
+    spreads = (">by order", ">by format") if has_formats else ()
+    score: str = method
+    if runs and runs[0].template.kind != "labels":
+        score = score_name(runs[0].template, method)
+    header = (">shots", f">{score}", ">by item", ">by prompt", *spreads, ">runs", ">items")
     names = [_names(point, kinds) for point in points]
-    figures = [_figures(point) for point in points]
+    figures = [_figures(point, has_formats) for point in points]
     rows = [[*own, *row] for own, row in zip(names, figures, strict=True)]
     table = grid((*kinds, *header), rows, _UNLIMITED)
     if max(map(length, table)) <= width:
@@ -51,15 +69,18 @@ def _names(point: Point, kinds: Sequence[str]) -> list[str]:
     return list(names.values())
 
 
-def _figures(point: Point) -> list[Cell]:
-    shots = str(point.shots)
+def _figures(point: Point, has_formats: bool) -> list[Cell]:
+    spreads = [point.prompt_spread]
+    if has_formats:
+        spreads += [point.order_spread, point.format_spread]
+    shots = f"{point.shots} by {point.retrieve}" if point.retrieve else str(point.shots)
     if point.real_shots != point.shots:
         shots += f" ({point.real_shots:.1f})"
     return [
         shots,
         (f"{point.accuracy:.1%}", "title"),
         f"±{100 * point.item_error:.1f}",
-        "–" if point.prompt_spread is None else f"±{100 * point.prompt_spread:.1f}",
+        *("–" if each is None else f"±{100 * each:.1f}" for each in spreads),
         str(point.runs),
         str(point.items),
     ]
@@ -119,6 +140,63 @@ def confusion_table(run: Run, method: Method, width: int) -> list[Line]:
         for gold, counts in table.items()
     ]
     return grid(("gold ↓ said →", *(f">{word}" for word in table)), rows, width) if table else []
+
+
+def metrics_table(runs: Sequence[Run], width: int) -> list[Line]:
+    """A line for each point, with every metric that its task has."""
+    points = [point for point in summarize(runs, "raw") if point.metrics]
+    kinds = _varying(points, _KINDS)
+    lines: list[Line] = []
+    for point in points:
+        name = " ".join([*(getattr(point, kind) for kind in kinds), f"{point.shots}-shot"])
+        figures = (f"{metric}\xa0{value:.4g}" for metric, value in point.metrics.items())
+        lines += wrap([(f"{name}: ", "dim"), ("  ".join(figures), "")], width)
+    return lines
+
+
+def verdicts(comparisons: Sequence[Difference], width: int) -> list[Line]:
+    lines: list[Line] = []
+    for each in comparisons:
+        lines += paragraph(each.verdict, width, "good" if each.is_significant else "")
+    return lines
+
+
+def comparison_page(comparisons: Sequence[Difference], width: int) -> list[Line]:
+    rows = [
+        (
+            f"{each.first} → {each.second}",
+            f"{each.first_score:.1%} → {each.second_score:.1%}",
+            (f"{100 * each.difference:+.1f}", "title"),
+            _TESTS[each.test],
+        )
+        for each in comparisons
+    ]
+    table = grid(("runs", ">scores", ">points", "test"), rows, width)
+    return [*table, [], *verdicts(comparisons, width)]
+
+
+def search_plot(trials: Sequence[Trial], size: tuple[int, int]) -> list[Line]:
+    best = Series("the best so far, on development rows", [(t.spent, t.best) for t in trials])
+    return plot([best], *size, Axes(x="{:,g} items".format, y="{:.0%}".format))
+
+
+def search_outcome(found: Found, width: int) -> list[Line]:
+    task = found.task
+    scores = {"the winner": found.score, "a random prompt": found.random_score}
+    if found.start_score is not None:
+        scores["the task's own prompt"] = found.start_score
+    scores["the commonest answer"] = found.majority_baseline
+    rows = [(name, (f"{score:.1%}", "title")) for name, score in scores.items()]
+    header = (f"on {found.rows:,} unseen rows", f">{score_name(task, 'raw')}")
+    chosen = f"The best of {found.candidates} prompts: {count(len(task.examples), 'shot')}"
+    if task.labels:
+        chosen += f", with the words {', '.join(task.labels.values())}"
+    return [
+        *paragraph(found.verdict, width, "good title" if found.gain else "warn"),
+        *grid(header, rows, width),
+        *verdicts(found.comparisons, width),
+        *paragraph(f"{chosen}, as {flat(task.example)}", width),
+    ]
 
 
 def outcome_table(outcomes: Sequence[Outcome], width: int) -> list[Line]:

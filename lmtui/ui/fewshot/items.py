@@ -1,8 +1,15 @@
-"""Browsing an experiment's items, and opening one in Write."""
+"""An experiment's runs and items: browsing them, and opening one in Write or on the workbench."""
 
+from contextlib import suppress
+
+from msgspec import structs
+
+from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.results import Item, Run
+from lmtui.fewshot.store import options_of
 from lmtui.fewshot.summary import flips, mistakes, run_titles
+from lmtui.prompts.task import FILE_KEYS, Task
 from lmtui.ui.actions import Tab
 from lmtui.ui.fewshot.lab import Lab
 from lmtui.ui.shared import Choice, Menu
@@ -10,6 +17,7 @@ from lmtui.views.lines import fit
 
 _THINKING = {"on": True, "off": False, "skipped": False}
 """The switch that gives Write the prompt that a run had."""
+_MODEL_FACTS = ("revision", "short_name", "engine")
 
 
 class Items:
@@ -22,21 +30,44 @@ class Items:
         await self._open_item("Mistakes: gold, said", run, found)
 
     async def flips(self) -> None:
-        first = await self._pick_run("From which run?")
-        second = await self._pick_run("To which run?")
+        first, second = await self._pick_two()
         method = self._lab.method
         found = [(after, before.answer(method)) for before, after in flips(first, second, method)]
         await self._open_item("Flips: before, after", second, found)
 
-    async def _pick_run(self, title: str) -> Run:
-        if not (runs := self._lab.results.runs):
-            raise LmtuiError(f"No experiment has run. Press {self._lab.front.key_of('run')}.")
-        if len(runs) == 1:
-            return runs[0]
+    async def compare(self) -> None:
+        first, second = await self._pick_two()
+        runs = self._lab.results.runs
+        titles = dict(zip(map(id, runs), run_titles(runs), strict=True))
+        names = (f"[{titles[id(first)]}]", f"[{titles[id(second)]}]")
+        await self._lab.history.show_tests(names, [first], [second])
+
+    async def open_run(self) -> None:
+        design = self._lab.require_results().design
+        run = await self._pick_run("Open which run on the workbench?")
+        if run.retrieve and run.items:
+            task, what = run.task_for(run.items[0]), "That run's prompt for its first row"
+        else:
+            task = run.template.with_examples([run.examples[place] for place in run.shot_rows])
+            what = "That run's prompt"
+        data = {key: getattr(design.task, key) for key in (*FILE_KEYS, "columns")}
+        self._lab.adopt(structs.replace(task, **data), design.chat, design.thinking, what)
+
+    async def _pick_two(self) -> tuple[Run, Run]:
+        if len(self._lab.require_results().results.runs) < 2:
+            raise LmtuiError("This experiment has one run. History compares it with another's.")
+        first = await self._pick_run("From which run?")
+        return first, await self._pick_run("To which run?", but=first)
+
+    async def _pick_run(self, title: str, but: Run | None = None) -> Run:
+        runs = self._lab.require_results().results.runs
         choices = [
             Choice([(f"{run.score(self._lab.method):6.1%}  ", "accent"), (name, "")], run)
             for run, name in zip(runs, run_titles(runs), strict=True)
+            if run is not but
         ]
+        if len(runs) == 1:
+            return runs[0]
         picked: Run = (await self._lab.front.pick(Menu(title, choices)))[0]
         return picked
 
@@ -53,12 +84,50 @@ class Items:
             line = [(fit(other, 11), "dim"), verdict, (_query(run, item), "")]
             choices.append(Choice(line, item))
         item, _ = await lab.front.pick(Menu(f"{title}. Enter opens it in Write", choices))
+        await self._offer_model(run)
+        room = run.max_tokens
+        if run.thinking == "on":
+            room += lab.require_results().design.thinking_tokens
         writer = await lab.front.go_to(Tab.WRITE)
-        chat = None if run.chat else False  # Write's model may have no chat template
         writer.open_item(
-            run.task_for(item), _query(run, item), chat, _THINKING.get(run.thinking or "")
+            *_for_write(run, item),
+            None if run.chat else False,  # Write's model may have no chat template
+            _THINKING.get(run.thinking or ""),
+            Settings(temperature=0.0, max_tokens=room),
         )
+
+    async def _offer_model(self, run: Run) -> None:
+        engine, wanted = self._lab.engine, run.model
+        loaded = await engine.ready()
+        if all(getattr(loaded, each) == getattr(wanted, each) for each in _MODEL_FACTS):
+            return
+        ways = {f"Load {wanted.short_name} ({wanted.engine})": True, "Keep the loaded model": False}
+        if await self._lab.shared.choose("That run was on another model", ways):
+            await engine.switch(options_of(wanted))
 
 
 def _query(run: Run, item: Item) -> str:
     return "\n".join(item.row[field] for field in run.template.inputs)
+
+
+def _for_write(run: Run, item: Item) -> tuple[Task, str]:
+    """The template and the text that give Write the item's very prompt."""
+    task, text = run.task_for(item), _query(run, item)
+    with suppress(LmtuiError):
+        if task.query(task.row_from(text)) == task.query(item.row):
+            return task, text
+    # Write takes a line for each field. Fields with line ends of their own become one.
+    shots = []
+    for row in task.examples:
+        query = task.query(row)
+        answer = task.response(row) if run.chat else task.shot(row)[len(query + task.gap) :]
+        shots.append({"query": query, "answer": answer})
+    whole = Task(
+        name=task.name,
+        instruction=task.instruction,
+        example=f"{{query}}{task.gap}{{answer}}",
+        answer="answer",
+        separator=task.separator,
+        examples=shots,
+    )
+    return whole, task.query(item.row)

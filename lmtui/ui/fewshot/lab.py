@@ -1,27 +1,35 @@
 """Experiments on the workbench's task."""
 
+import asyncio
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from msgspec import Struct
 
 from lmtui.errors import LmtuiError
-from lmtui.fewshot import checkpoint, pending
+from lmtui.fewshot import checkpoint, comparisons, pending
 from lmtui.fewshot.design import Design
-from lmtui.fewshot.export import save_results
-from lmtui.fewshot.results import METHODS, Method, Results
+from lmtui.fewshot.results import Method, Results, methods_of
+from lmtui.fewshot.significance import Difference
+from lmtui.fewshot.store import Saved
 from lmtui.fewshot.sweep import Sweep
+from lmtui.fewshot.task_file import WholeTask
 from lmtui.host import jobs
 from lmtui.progress import Progress
+from lmtui.prompts.task import Task
 from lmtui.ui.fewshot.actions import View
+from lmtui.ui.fewshot.benches import Bench
+from lmtui.ui.fewshot.forms import Form
+from lmtui.ui.fewshot.history import History
 from lmtui.ui.fewshot.library import Library
 from lmtui.ui.fewshot.opening import Opened
-from lmtui.ui.fewshot.sweep_form import ENTRIES, USUAL, design_fields, models_of
+from lmtui.ui.fewshot.searcher import Searcher
+from lmtui.ui.fewshot.sweep_form import ENTRIES, experiment_of
 from lmtui.ui.fewshot.tuner import Tuner
 from lmtui.ui.fewshot.workbench import Workbench
-from lmtui.ui.shared import Choice, Menu, Shared
+from lmtui.ui.shared import Activity, Shared
 from lmtui.ui.state import Kept
-from lmtui.views.lines import fit
 
 
 class Shown(Struct, frozen=True):
@@ -29,46 +37,59 @@ class Shown(Struct, frozen=True):
 
     design: Design
     results: Results
+    id: str = ""
 
 
 class Lab(Workbench):
     tuner: Tuner
     library: Library
+    searcher: Searcher
+    history: History
 
     def __init__(self, shared: Shared, task: Opened | str | None) -> None:
         super().__init__(shared, task)
         self.method: Method = "raw"
         self.tuner, self.library = Tuner(self), Library(self)
-        self._form = shared.store.keep("sweep", dict[str, str], USUAL)
+        self.searcher, self.history = Searcher(self), History(self)
+        self.form = Form(shared, "sweep", ENTRIES)
         self._finished: Kept[Shown | None] = shared.store.keep("experiment", Shown | None, None)
         self.shown: Shown | None = self._finished.value
+        self.comparisons: list[Difference] | None = None
+        """Those of the shown experiment, once they are worked out."""
         self.sweep: Sweep | None = None
         """The one that was started last, until it has finished."""
+        self._testing = Activity(shared)
+        self._experimenting: object = None
         self._unsaved: Sweep | None = None
         self._interrupted = pending.read()
-
-    @property
-    def form(self) -> dict[str, str]:
-        return {name: self._form.value.get(name, usual) for name, usual in USUAL.items()}
-
-    @form.setter
-    def form(self, form: dict[str, str]) -> None:
-        self._form.set(form)
 
     @property
     def results(self) -> Results:
         return self.shown.results if self.shown else Results()
 
     @property
+    def is_experimenting(self) -> bool:
+        return self.work.is_running and self.work.task is self._experimenting
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.sweep is not None
+
+    @property
     def progress(self) -> Progress | None:
         sweep = self.sweep
-        is_running = self.work.is_running and not self.tuner.is_running
-        return sweep.progress if is_running and sweep and 0 < sweep.done < sweep.total else None
+        if self.is_experimenting and sweep and 0 < sweep.done < sweep.total:
+            return sweep.progress
+        return None
 
     def wake(self) -> None:
         if interrupted := self._interrupted:
             self._interrupted = None
             self.front.act(partial(self._offer, interrupted))
+        if self.view is View.HISTORY:
+            self.history.refresh()
+        elif self.view is View.RESULTS and self.comparisons is None:
+            self._compare()
         super().wake()
 
     def save(self) -> None:
@@ -82,93 +103,112 @@ class Lab(Workbench):
     async def run(self) -> None:
         if self.view is View.TUNING:
             await self.tuner.tune()
+        elif self.view is View.SEARCH:
+            await self.searcher.optimize()
         else:
-            await self._run_experiment()
+            await self.begin(experiment_of(self.form, self.task, self.benches, self.engine.options))
 
     async def settings(self) -> None:
-        name = "shots"
-        while True:
-            choices = [
-                Choice(
-                    [(f"{n:<11}", ""), (fit(v or "–", 16), "accent"), (ENTRIES[n].hint, "dim")], n
-                )
-                for n, v in self.form.items()
-            ]
-            start = list(ENTRIES).index(name)
-            menu = Menu("The sweep", choices, start, {"ctrl+r": "run"}, typing=False)
-            name, key = await self.front.pick(menu)
-            if key != "enter":
-                await self._run_experiment()
-                return
-            await self._edit_entry(name)
+        if self.view is View.SEARCH:
+            await self.searcher.settings()
+            return
+        await self.form.edit(self.task)
+        await self.begin(experiment_of(self.form, self.task, self.benches, self.engine.options))
+
+    async def open(self) -> None:
+        if self.view is View.HISTORY:
+            await self.history.open_file()
+        else:
+            await self.library.open()
+
+    async def begin(self, wanted: pending.Pending) -> None:
+        if self.work.is_running and not self.is_experimenting:
+            title = "A job is running on this screen"
+            await self.shared.confirm(title, "Stop it, and run the experiment")
+        self.start(partial(self._experiment, wanted), View.RESULTS)
+        self._experimenting = self.work.task
 
     def next_method(self) -> None:
-        if self.shown and self.shown.design.task.labels:
-            self.method = METHODS[(METHODS.index(self.method) + 1) % len(METHODS)]
+        if self.shown:
+            methods = methods_of(self.shown.design.task)
+            self.method = methods[(methods.index(self.method) + 1) % len(methods)]
+            self._compare()
 
-    async def export(self) -> None:
-        if self.view is not View.RESULTS:
-            await self.library.save_task()
-            return
-        if not (shown := self.shown) or not shown.results.runs:
+    def require_results(self) -> Shown:
+        if not self.shown or not self.shown.results.runs:
             raise LmtuiError(f"No experiment has run. Press {self.front.key_of('run')}.")
-        task = shown.design.task
-        reads = [task.train, task.test, *(run.model.name for run in shown.results.runs)]
-        suggestion = f"{task.name}-results.json"
-        path = await self.shared.ask_new_path(
-            "Export to", suggestion, "End it in .json or .csv.", "experiment", list(set(reads))
-        )
-        save_results(shown.design, shown.results, path)
-        self.shared.say(f"Saved {path}.", "good")
+        return self.shown
 
-    async def _edit_entry(self, name: str) -> None:
-        """Only this entry is checked: another may suit the task that it was typed for."""
-        text, hint = self.form[name], ENTRIES[name].hint
-        while True:
-            text = (await self.front.ask(name, text, hint)).strip()
-            try:
-                design_fields(USUAL | {name: text})
-            except LmtuiError as error:
-                hint = str(error)
-            else:
-                self.form |= {name: text}
-                return
+    async def show_saved(self, saved: Saved) -> None:
+        if self.is_experimenting:
+            await self.shared.confirm("An experiment is running", "Stop it, and open this one")
+            self.work.cancel()
+        self._finished.set(shown := Shown(saved.design, saved.results, saved.id))
+        self._show(shown, None)
+        self.open_view(View.RESULTS)
 
-    async def _run_experiment(self) -> None:
-        chat, thinking = self.benches.chat, self.benches.thinking
-        design = Design(task=self.task, chat=chat, thinking=thinking, **design_fields(self.form))
-        wanted = pending.Pending(design, models_of(self.form, self.engine.options))
-        if self.tuner.is_running:
-            await self.shared.confirm("A model is being tuned", "Stop that, and run the experiment")
-        self.start(partial(self._experiment, wanted), View.RESULTS)
+    def forget(self, id: str) -> None:
+        """An experiment that was deleted leaves the Results view too."""
+        if self._finished.value and self._finished.value.id == id:
+            self._finished.set(None)
+        if self.shown and self.shown.id == id:
+            self._show(None, None)
+
+    def adopt(self, task: Task, chat: bool | None, thinking: bool | None, what: str) -> None:
+        """Put a prompt on the workbench, as an edit of the task that it came from."""
+        source = Path(task.source or task.test or task.name)
+        bench = self.benches.find(str(source.resolve())) or Bench.opened(source, WholeTask(task))
+        is_edit = bench.now != WholeTask(task)
+        self._keep(chat=chat, thinking=thinking)
+        self.form.update({"shots": "", "retrieve": ""})  # the next experiment is of this prompt
+        self.resume(bench.changed(WholeTask(task)) if is_edit else bench)
+        undo = f" In the task's pane, {self.front.key_of('undo')} undoes that." if is_edit else ""
+        self.shared.say(f"{what} is on the workbench.{undo}", "good")
+
+    def _show(self, shown: Shown | None, sweep: Sweep | None) -> None:
+        self.shown, self.sweep = shown, sweep
+        if shown and self.method not in methods_of(shown.design.task):
+            self.method = "raw"
+        self._compare()
+
+    def _compare(self) -> None:
+        """A bootstrap takes too long to be done while drawing."""
+
+        async def work() -> None:
+            runs = self.results.runs
+            self.comparisons = await asyncio.to_thread(comparisons.within, runs, self.method)
+
+        self.comparisons = None
+        self._testing.cancel()
+        if self.shown and not self.is_unfinished:
+            self._testing.start(work)
 
     async def _offer(self, interrupted: pending.Pending) -> None:
         title = f"The experiment on '{interrupted.design.task.name}' was interrupted"
         if await self.shared.choose(title, {"Go on where it stopped": True, "Forget it": False}):
-            self.start(partial(self._experiment, interrupted), View.RESULTS)
+            await self.begin(interrupted)
         else:
             checkpoint.discard(interrupted.design)
             pending.clear()
 
     async def _experiment(self, wanted: pending.Pending) -> None:
         """The last results stay on the screen until this has some, and on disk until it ends."""
-        design, sweep = wanted.design, Sweep(wanted.design, len(wanted.models))
-        shown, self._unsaved = Shown(design, sweep.results), None
+        design, sweep = wanted.design, Sweep(wanted.design, wanted.models)
+        self._unsaved = None
         for options in wanted.models:
             if options == self.engine.options:
                 parts = self.engine.run(jobs.RunExperiment(design))
             else:
                 parts = self.shared.run_standalone(jobs.RunExperimentOn(design, options))
             async for part in parts:
-                if self.shown is not shown:
+                if self.sweep is not sweep:
                     pending.note(wanted)
-                    self.shown, self.sweep = shown, sweep
-                    if not design.task.labels:
-                        self.method = "raw"
+                    self._show(Shown(design, sweep.results), sweep)
                 sweep.add(part)
                 self.front.changed()
-        sweep.results.tally()
-        self._finished.set(shown)
-        self.sweep, self._unsaved = None, sweep
+        self._finished.set(shown := Shown(design, sweep.results, sweep.finish().id))
+        self._show(shown, None)
+        self._unsaved = sweep
+        self.history.refresh()
         with suppress(LmtuiError):  # the app's next save fails too, and says so
             self.save()

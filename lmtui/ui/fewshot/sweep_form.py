@@ -1,71 +1,77 @@
 """The sweep as the user types it, and the design that it stands for."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from lmtui.errors import LmtuiError, check_keys
-from lmtui.fewshot.design import VARIANTS
+from lmtui.fewshot.design import RETRIEVALS, VARIANTS, Design
+from lmtui.fewshot.pending import Pending
 from lmtui.fewshot.task_file import load_task
 from lmtui.files import check_not_a_stream
 from lmtui.models.options import ModelOptions
+from lmtui.prompts.task import METRICS, Task
+from lmtui.ui.fewshot import forms
+from lmtui.ui.fewshot.benches import Benches
+from lmtui.ui.fewshot.forms import Entry, Form, number, yes_or_no
 
 
-class Entry(NamedTuple):
-    usual: str
-    hint: str
+def _seeds(text: str) -> int | tuple[int, ...] | None:
+    """One number is a count, as on the command line."""
+    found = forms.numbers(text)
+    return found[0] if found and len(found) == 1 and "," not in text else found
+
+
+def _templates(text: str) -> list[Task]:
+    for name in (names := forms.lines(text)):
+        check_not_a_stream(name)
+    return list(map(load_task, names))
+
+
+def _is_open(task: Task) -> bool:
+    return not task.labels and not task.choices
+
+
+def _is_text(task: Task) -> bool:
+    return task.kind == "text"
+
+
+def _writes(task: Task) -> bool:
+    return task.kind == "text" or bool(task.reasoning)
 
 
 ENTRIES = {
-    "shots": Entry(
-        "0 2 4", "How many to draw, as in 0 4 8. Empty uses the workbench's shots as they are."
+    "shots": Entry("", "Empty: your own shots. 0 4 8 sweeps those sizes.", forms.numbers),
+    "seeds": Entry("3", "How many draws of each size; or seeds: 1 2 3.", _seeds),
+    "retrieve": Entry(
+        "", "Each item's nearest shots: bm25 or embedding.", forms.one_of(*RETRIEVALS)
     ),
-    "seeds": Entry("3", "How many draws of each size."),
-    "orders": Entry("1", "How many orders of each draw."),
-    "limit": Entry("64", "How many test rows. Empty is all."),
-    "balanced": Entry("no", "yes draws equally from each class."),
-    "variants": Entry("gold", f"The shots' labels: any of {' '.join(VARIANTS)}."),
-    "templates": Entry("", "Other wordings: task files or names, one on each line."),
-    "models": Entry("", "Other models, one on each line. They give the plot against size."),
+    "balanced": Entry(
+        "no", "yes draws equally from each class.", yes_or_no, lambda t: bool(t.labels)
+    ),
+    "orders": Entry("1", "How many orders of the shots.", number),
+    "formats": Entry("1", "How many formats: separators, case, spacing.", number),
+    "limit": Entry("64", "How many test rows. Empty is all.", number),
+    "limit_seed": Entry("", "Samples those rows. Empty takes the first.", number),
+    "variants": Entry("gold", f"Shots' labels: {' '.join(VARIANTS)}.", forms.any_of(*VARIANTS)),
+    "rotate": Entry("no", "yes also rotates the options.", yes_or_no, lambda t: t.can_rotate),
+    "metric": Entry("", f"One of {' '.join(METRICS)}.", forms.one_of(*METRICS), _is_open),
+    "extract": Entry(
+        "", "A pattern for the answer, as in #### (.*)", lambda t: t or None, _is_text
+    ),
+    "samples": Entry("1", "Takes the majority of so many answers.", number, _is_text),
+    "max_tokens": Entry("", "Room for an answer. Empty follows the gold ones.", number, _writes),
+    "templates": Entry("", "Other wordings: a task file on each line.", _templates),
+    "models": Entry("", "Other models, one on each line.", forms.lines),
 }
-USUAL = {name: entry.usual for name, entry in ENTRIES.items()}
-_YES, _NO = ("yes", "y", "true", "on"), ("no", "n", "false", "off", "")
 
 
-def design_fields(form: Mapping[str, str]) -> dict[str, Any]:
-    """The fields of `Design` that the form sets."""
-    fields: dict[str, Any] = {}
-    if shots := _numbers("shots", form["shots"]):
-        fields["shots"] = shots
-    for name in ("seeds", "orders", "limit"):
-        numbers = _numbers(name, form[name])
-        if len(numbers) > 1:
-            raise LmtuiError(f"{name} takes one number, not '{form[name]}'.")
-        if numbers:
-            fields[name] = numbers[0]
-    if (balanced := form["balanced"].lower()) not in (*_YES, *_NO):
-        raise LmtuiError(f"balanced takes yes or no, not '{form['balanced']}'.")
-    variants = _words(form["variants"].lower())
-    check_keys("The list of variants", variants, VARIANTS, "variant")
-    for name in (names := _lines(form["templates"])):
-        check_not_a_stream(name)
-    templates = tuple(map(load_task, names))
-    return fields | {"balanced": balanced in _YES, "variants": variants, "templates": templates}
-
-
-def models_of(form: Mapping[str, str], loaded: ModelOptions) -> list[ModelOptions]:
-    return [loaded, *map(loaded.with_model, _lines(form["models"]))]
-
-
-def _numbers(name: str, text: str) -> tuple[int, ...]:
-    words = _words(text)
-    if not all(word.isdecimal() and len(word) < 10 for word in words):
-        raise LmtuiError(f"{name} takes whole numbers, not '{text}'.")
-    return tuple(map(int, words))
-
-
-def _words(text: str) -> list[str]:
-    return text.replace(",", " ").split()
-
-
-def _lines(text: str) -> list[str]:
-    return [line.strip() for line in text.splitlines() if line.strip()]
+def experiment_of(form: Form, task: Task, benches: Benches, loaded: ModelOptions) -> Pending:
+    """The task's own shots are used, unless the form asks for others."""
+    fields: dict[str, Any] = form.values(task)
+    if "retrieve" in fields:
+        fields.setdefault("shots", len(task.examples) or None)
+    if "retrieve" in fields or "shots" not in fields:  # nothing is drawn
+        fields |= {"seeds": 1, "balanced": False}
+    if "limit" not in fields:
+        fields.pop("limit_seed", None)
+    models = [loaded, *map(loaded.with_model, fields.pop("models"))]
+    design = Design(task=task, chat=benches.chat, thinking=benches.thinking, **fields)
+    return Pending(design, models)

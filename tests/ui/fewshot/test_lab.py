@@ -22,7 +22,7 @@ def lab(fake):
 
 
 async def run(user, **form):
-    user.own.form |= SMALL | form
+    user.own.form.update(SMALL | form)
     await user.press("ctrl+r")
     await user.rest()
 
@@ -56,8 +56,8 @@ async def test_the_sweep_is_there_after_a_kill(lab, monkeypatch):
 async def test_a_wrong_entry_of_the_sweep_is_asked_for_again(lab, monkeypatch):
     without_a_model(monkeypatch)
     async with lab() as user:
-        await user.press("ctrl+g", "down", "enter", *" 4", "enter")
-        assert "seeds takes one number" in user.screen and user.own.form["seeds"] == "3"
+        await user.press("ctrl+g", "down", "enter", *" x", "enter")
+        assert "seeds takes whole numbers" in user.screen and user.own.form["seeds"] == "3"
 
 
 async def test_checkpoints_stay_until_the_results_are_on_disk(lab):

@@ -1,0 +1,73 @@
+"""What `evaluate` returns: an experiment's runs, with all that can be made of them."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from msgspec import structs
+
+from lmtui.fewshot import comparisons, export, rescoring, store
+from lmtui.fewshot.design import Design
+from lmtui.fewshot.reports import figures, saving, tables
+from lmtui.fewshot.results import Method, Results
+from lmtui.fewshot.significance import Difference
+from lmtui.fewshot.summary import Point, checked_method, summarize
+from lmtui.files import user_path
+from lmtui.overwriting import check_output
+
+
+class Evaluation(Results, kw_only=True):
+    design: Design
+    id: str = ""
+    """Its name in `list_results`, if it is kept."""
+
+    @classmethod
+    def of(cls, saved: store.Saved) -> Self:
+        return cls(saved.runs, design=saved.design, id=saved.id)
+
+    def summary(self, method: Method = "raw") -> list[Point]:
+        """A `Point` for each model, wording, variant and number of shots."""
+        return summarize(self.runs, self._checked(method))
+
+    def comparisons(self, method: Method = "raw") -> list[Difference]:
+        """Paired tests between its models and wordings; with one of each, its variants or shots."""
+        return comparisons.within(self.runs, self._checked(method))
+
+    def records(self, method: Method = "raw", *, per: tables.Unit = "item") -> list[dict[str, Any]]:
+        """Flat rows for `pandas.DataFrame`: one per "item", "run" or "point"."""
+        return tables.records(self.runs, self._checked(method), per)
+
+    def table(self, format: tables.Format = "markdown", method: Method = "raw") -> str:
+        return tables.table(self.runs, self._checked(method), format)
+
+    def figure(self, method: Method = "raw") -> Any:
+        """A matplotlib `Figure`."""
+        return figures.draw(self.runs, self._checked(method))
+
+    def save(self, path: str | Path, method: Method = "raw") -> Path:
+        """The items as .json or .csv, the figure as .svg, .pdf or .png, a table as .tex or .md."""
+        if user_path(path).suffix.lower() not in (".json", ".csv"):
+            return saving.save_report(self.runs, self._checked(method), path)
+        path = check_output(path, "experiment", export.inputs(self.design))
+        export.save_results(self.design, self, path)
+        return path
+
+    def rescore(self, metric: str | None = None, extract: str | None = None) -> Self:
+        """The same answers under another metric or pattern. It needs no model, and is not kept."""
+        return self.of(rescored(store.Saved(design=self.design, runs=self.runs), metric, extract))
+
+    def __repr__(self) -> str:
+        return self.table().partition("\n\n")[2]
+
+    def _repr_html_(self) -> str:
+        return self.table("html")
+
+    def _checked(self, method: Method) -> Method:
+        return checked_method(self.design.task, method)
+
+
+def rescored(saved: store.Saved, metric: str | None, extract: str | None) -> store.Saved:
+    """What is None stays as it was."""
+    runs = rescoring.rescore(saved.results, metric, extract).runs
+    pattern = saved.design.extract if extract is None else extract
+    design = structs.replace(saved.design, metric=metric or saved.design.metric, extract=pattern)
+    return store.Saved(design=design, runs=runs, models=saved.models)

@@ -1,0 +1,53 @@
+"""The experiments that are kept: reopening, comparing, rerunning and deleting them."""
+
+from pathlib import Path
+
+from lmtui.api.evaluation import Evaluation
+from lmtui.api.experiments import run_experiment
+from lmtui.errors import LmtuiError
+from lmtui.fewshot import comparisons, store
+from lmtui.fewshot.results import Method, Results, Run
+from lmtui.fewshot.significance import Difference
+from lmtui.fewshot.summary import checked_method
+from lmtui.progress import Report, ignore
+
+Source = str | Path
+"""An id from `list_results`, "last", or a file that was exported as JSON."""
+
+
+def list_results() -> list[store.Entry]:
+    """Every finished experiment, the newest first."""
+    return store.entries()
+
+
+def open_results(source: Source = store.LAST) -> Evaluation:
+    return Evaluation.of(store.read(source))
+
+
+def delete_results(id: str) -> None:
+    store.delete(id)
+
+
+def rerun(source: Source = store.LAST, *, report: Report = ignore) -> Evaluation:
+    """The same design on the same models, with the data as it is now."""
+    saved = store.read(source)
+    return run_experiment(saved.design, saved.options, report)
+
+
+def compare_results(
+    first: Results | Run | Source, second: Results | Run | Source, method: Method = "raw"
+) -> list[Difference]:
+    """Paired tests of the second against the first, on the rows that they share."""
+    before, after = _runs(first), _runs(second)
+    for runs in (before, after):
+        checked_method(runs[0].template, method)
+    return comparisons.between(("first", "second"), before, after, method)
+
+
+def _runs(given: Results | Run | Source) -> list[Run]:
+    if isinstance(given, Run):
+        return [given]
+    runs = given.runs if isinstance(given, Results) else store.read(given).runs
+    if not runs:
+        raise LmtuiError("These results hold no run.")
+    return runs

@@ -1,0 +1,39 @@
+"""Printing an experiment, whether it has just run or was kept."""
+
+from lmtui.cli.output import note, show_json, show_lines, warn, width
+from lmtui.fewshot import comparisons, summary
+from lmtui.fewshot.export import as_document
+from lmtui.fewshot.results import NORMALIZATION, Method, Run
+from lmtui.fewshot.store import Saved
+from lmtui.views import experiments as views
+
+
+def show_results(saved: Saved, method: Method, as_json: bool) -> None:
+    if as_json:
+        show_json(as_document(saved.design, saved.results, method) | {"id": saved.id})
+    else:
+        _show_runs(saved.runs, method)
+    for each in summary.notes(saved.runs):
+        note(each)
+    for each in summary.warnings(saved.runs, method):
+        warn(each)
+
+
+def note_kept(saved: Saved) -> None:
+    if saved.id:
+        note(f"Kept as {saved.id}: `lmtui results show {saved.id}` shows it again.")
+
+
+def _show_runs(runs: list[Run], method: Method) -> None:
+    size = (min(width(), 90), 11)
+    blocks = [views.accuracy_table(runs, method, width()), views.metrics_table(runs, width())]
+    if len(summary.grouped(runs)) > 1:
+        blocks.append(views.accuracy_plot(runs, method, size))
+    if len({run.model.parameters for run in runs}) > 1:
+        blocks.append(views.accuracy_plot(runs, method, size, by_size=True))
+    if len(runs) == 1:
+        blocks.append(views.confusion_table(runs[0], method, width()))
+    show_lines(*blocks, views.verdicts(comparisons.within(runs, method), width()))
+    note("by item: the standard error over test rows · by prompt: the deviation over runs")
+    if runs[0].template.kind == "text":
+        note(f"Answers are matched in this form: {NORMALIZATION}.")

@@ -1,0 +1,178 @@
+"""The command for the experiments that are kept: `results`."""
+
+from pathlib import Path
+
+import click
+
+from lmtui.cli import options as flags
+from lmtui.cli.experiments import run_and_show
+from lmtui.cli.output import add_row, note, show, show_bytes, show_json, show_lines, table, width
+from lmtui.cli.result_output import note_kept, show_results
+from lmtui.errors import LmtuiError
+from lmtui.fewshot import comparisons, export, store
+from lmtui.fewshot.reports import saving, tables
+from lmtui.fewshot.results import METHODS, Method, Run
+from lmtui.fewshot.summary import checked_method, run_titles
+from lmtui.overwriting import check_output
+from lmtui.prompts.task import METRICS
+from lmtui.views import experiments as views
+
+_source = click.argument("experiment", default=store.LAST)
+_method = click.option(
+    "--method", **flags.one_of(*METHODS), default="raw", help="The scores to use."
+)
+
+
+@click.group(invoke_without_command=True)
+@flags.json_flag
+def results(as_json: bool) -> None:
+    """List, reopen, compare, rescore, rerun, plot or delete experiments.
+
+    An EXPERIMENT is an id from the list, `last`, or a file that `eval -o` saved as JSON.
+    """
+    context = click.get_current_context()
+    if context.invoked_subcommand:
+        if as_json:
+            context.fail(f"Put --json after {context.invoked_subcommand}.")
+        return
+    entries = store.entries()
+    if as_json:
+        show_json({"experiments": entries})
+    elif not entries:
+        note("No experiment is kept yet. `lmtui eval` runs one.")
+    else:
+        listing = table(*views.ENTRY_COLUMNS)
+        for entry in entries:
+            add_row(listing, *views.entry_cells(entry))
+        show(listing)
+
+
+@results.command("show")
+@_source
+@_method
+@click.option("--runs", "by_run", is_flag=True, help="List its runs, each with its number.")
+@click.option("-o", "--output", type=flags.PATH, help="Save every item, as .json or .csv.")
+@flags.json_flag
+def show_one(
+    experiment: str, method: Method, by_run: bool, output: Path | None, as_json: bool
+) -> None:
+    """Show an experiment again."""
+    saved = store.read(experiment)
+    checked_method(saved.design.task, method)
+    if output:
+        output = check_output(output, "experiment", [experiment, *export.inputs(saved.design)])
+        export.save_results(saved.design, saved.results, output)
+    if by_run and not as_json:
+        listing = table("run", ">score", "what")
+        for at, (run, title) in enumerate(zip(saved.runs, run_titles(saved.runs), strict=True), 1):
+            add_row(listing, f"{experiment}:{at}", f"{run.score(method):.1%}", title)
+        show(listing)
+    else:
+        show_results(saved, method, as_json)
+
+
+@results.command()
+@click.argument("first")
+@click.argument("second")
+@_method
+@flags.json_flag
+def compare(first: str, second: str, method: Method, as_json: bool) -> None:
+    """Test SECOND against FIRST on the rows that they share. EXPERIMENT:3 is its third run."""
+    tests = comparisons.between(
+        (first, second), _runs(first, method), _runs(second, method), method
+    )
+    if as_json:
+        show_json({"comparisons": tests})
+    else:
+        show_lines(views.comparison_page(tests, width()))
+
+
+@results.command()
+@_source
+@click.option("--metric", **flags.one_of(*METRICS), help="The new metric.")
+@click.option("--extract", help="The new pattern for the answer; an empty one removes it.")
+@flags.json_flag
+def rescore(experiment: str, metric: str | None, extract: str | None, as_json: bool) -> None:
+    """Grade generated answers again, with no model. That is kept as a new experiment."""
+    if metric is None and extract is None:
+        raise LmtuiError("Say what to change, with --metric or --extract.")
+    from lmtui.api.evaluation import rescored
+
+    saved = store.keep(rescored(store.read(experiment), metric, extract))
+    show_results(saved, "raw", as_json)
+    note_kept(saved)
+
+
+@results.command()
+@_source
+@_method
+@flags.json_flag
+def rerun(experiment: str, method: Method, as_json: bool) -> None:
+    """Run the same design on the same models, with the data as it is now."""
+    saved = store.read(experiment)
+    run_and_show(saved.design, saved.options, method, None, as_json)
+
+
+@results.command()
+@_source
+@click.option("-o", "--output", type=flags.PATH, required=True, help="A .svg, .pdf or .png file.")
+@_method
+@flags.json_flag
+def figure(experiment: str, output: Path, method: Method, as_json: bool) -> None:
+    """Draw the scores against shots, with the paired tests as its caption."""
+    saving.check_report_path(output, saving.FIGURES)
+    path = saving.save_report(_runs(experiment, method), method, output)
+    if as_json:
+        show_json({"path": str(path)})
+    else:
+        show(f"Saved {path}.")
+
+
+@results.command("table")
+@_source
+@click.option("-f", "--format", "kind", **flags.one_of(*tables.FORMATS), help="For printing.")
+@click.option("-o", "--output", type=flags.PATH, help="Write a .tex, .md or .csv file instead.")
+@_method
+@flags.json_flag
+def summary_table(
+    experiment: str, kind: tables.Format | None, output: Path | None, method: Method, as_json: bool
+) -> None:
+    """Print the summary as Markdown, LaTeX or CSV."""
+    runs = _runs(experiment, method)
+    if output:
+        named = saving.TABLES[saving.check_report_path(output, list(saving.TABLES)).suffix.lower()]
+        if kind not in (None, named):
+            raise LmtuiError(f"The name {output} asks for {named}, and --format for {kind}.")
+        kind = named
+        saving.save_report(runs, method, output)
+    text = tables.table(runs, method, kind or "markdown")
+    if as_json:
+        show_json({"table": text})
+    elif output:
+        show(f"Saved {output}.")
+    else:
+        show_bytes(text.removeprefix("\ufeff").encode())
+
+
+@results.command()
+@click.argument("experiment")
+@flags.json_flag
+def delete(experiment: str, as_json: bool) -> None:
+    """Delete a kept experiment for good."""
+    id = store.delete(experiment)
+    if as_json:
+        show_json({"deleted": id})
+    else:
+        note(f"Deleted {id}.")
+
+
+def _runs(source: str, method: Method) -> list[Run]:
+    name, _, number = source.rpartition(":")
+    is_run = bool(name) and number.isdecimal() and len(number) < 10
+    runs = store.read(name if is_run else source).runs
+    checked_method(runs[0].template, method)
+    if not is_run:
+        return runs
+    if not 1 <= int(number) <= len(runs):
+        raise LmtuiError(f"{name} has the runs 1 to {len(runs)}, and no run {number}.")
+    return [runs[int(number) - 1]]

@@ -1,0 +1,182 @@
+"""Choosing a prompt on development rows, and testing it on rows that the choice never saw."""
+
+import math
+import random
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from time import perf_counter
+
+from lmtui.decoding.runner import Runner
+from lmtui.errors import LmtuiError
+from lmtui.fewshot.grading import Grade, Grader
+from lmtui.fewshot.search.candidates import propose
+from lmtui.fewshot.search.halving import Mark, cost, estimate, schedule
+from lmtui.fewshot.search.plan import Found, Search, Trial
+from lmtui.fewshot.search.split import split_rows
+from lmtui.fewshot.significance import Difference, corrected, paired_test
+from lmtui.progress import Progress, Report, ignore
+from lmtui.prompts.task import Row, Task
+from lmtui.text.figures import count
+
+_USUAL_SHOTS = 4
+_BATCH = 32
+_ROWS_PER_RANDOM_PROMPT = 5
+"""Many prompts on a few rows each find their mean far better than a few prompts on every row."""
+_FEWEST_RANDOM_PROMPTS = 30
+
+
+class Optimizer:
+    """Making one reads and splits the data, so that mistakes show before a model loads."""
+
+    def __init__(self, search: Search) -> None:
+        self.search, task = search, search.task.with_checked_examples()
+        self._start = task
+        self._shots = len(task.examples)
+        if search.shots is not None:
+            self._shots = search.shots
+        elif "shots" in search.vary:
+            self._shots = self._shots or _USUAL_SHOTS
+        self.split = split_rows(search, self._shots)
+        rows = len(self.split.development)
+        wanted = schedule(search.budget, rows)[0].candidates
+        self.candidates = propose(search, self.split.pool, self._shots, wanted)
+        if len(self.candidates) < 2:
+            raise LmtuiError("These settings leave only one prompt to try. Let more of it vary.")
+        self._rounds = schedule(search.budget, rows, len(self.candidates))
+
+    def run(self, runner: Runner, report: Report = ignore) -> Iterator[Trial | Found]:
+        started = perf_counter()
+        scorer = _Scorer(runner, self.search, self.split.development, report)
+        marks: list[list[Mark]] = [[] for _ in self.candidates]
+        alive, trials = list(range(len(self.candidates))), []
+        scorer.begin("Trying prompts", cost(self._rounds))
+        for number, (survivors, rows) in enumerate(self._rounds, 1):
+            alive, best = alive[:survivors], 0.0
+            for at in alive:
+                fresh = self.split.development[len(marks[at]) : rows]
+                marks[at] += scorer.marks(self.candidates[at], fresh)
+                score = estimate(marks[at])
+                best = max(best, score)
+                trial = Trial(
+                    candidate=at, round=number, rows=rows, score=score, best=best, spent=scorer.done
+                )
+                trials.append(trial)
+                yield trial
+            alive.sort(key=lambda at: -estimate(marks[at]))
+        yield self._test(scorer, self.candidates[alive[0]], trials, started)
+
+    def finish(self, runner: Runner, report: Report = ignore) -> Found:
+        *_, found = self.run(runner, report)
+        assert isinstance(found, Found)
+        return found
+
+    def _test(self, scorer: "_Scorer", winner: Task, trials: list[Trial], started: float) -> Found:
+        unseen, start = self.split.unseen, self._start
+        scorer.begin("Testing the winner", len(unseen) * (3 if start.examples else 2))
+        marks = scorer.marks(winner, unseen)
+        scores = [mark.score for mark in marks]
+        block = min(_ROWS_PER_RANDOM_PROMPT, math.ceil(len(unseen) / _FEWEST_RANDOM_PROMPTS))
+        drawn = self._random_scores(scorer, block)
+        tests = [paired_test(("a random prompt", "The winner"), drawn, scores, block)]
+        if start.examples:
+            given = [mark.score for mark in scorer.marks(start, unseen)]
+            tests.append(paired_test(("the task's own prompt", "The winner"), given, scores))
+        tests = corrected(tests)
+        majority = max(Counter(row[start.answer_key] for row in unseen).values()) / len(unseen)
+        score = statistics.fmean(scores)
+        beats_random = tests[0].is_significant and tests[0].difference > 0
+        return Found(
+            task=winner,
+            model=scorer.runner.info,
+            candidates=len(self.candidates),
+            development_rows=trials[-1].rows,
+            development_score=trials[-1].best,
+            rows=len(unseen),
+            score=score,
+            random_score=tests[0].first_score,
+            start_score=tests[1].first_score if start.examples else None,
+            majority_baseline=majority,
+            comparisons=tests,
+            gain=beats_random and score > majority,
+            verdict=_verdict(tests, beats_random, score > majority),
+            warnings=self._warnings(scorer),
+            trials=trials,
+            seconds=perf_counter() - started,
+        )
+
+    def _random_scores(self, scorer: "_Scorer", block: int) -> list[float]:
+        unseen, chance = self.split.unseen, random.Random(f"baseline {self.search.seed}")
+        pool = [*self.split.pool, *self.split.development]
+        scores = []
+        for at in range(0, len(unseen), block):
+            task = self._start.with_examples(chance.sample(pool, self._shots))
+            scores += [mark.score for mark in scorer.marks(task, unseen[at : at + block])]
+        return scores
+
+    def _warnings(self, scorer: "_Scorer") -> list[str]:
+        found = []
+        if self.split.uses_test_file:
+            found.append(
+                "With too few training rows, the search chose on a part of the test file, and "
+                "these figures are from the rest. A later run on the whole file will flatter it."
+            )
+        if scorer.shortened:
+            found.append(f"{count(scorer.shortened, 'prompt')} lost shots to fit the context.")
+        if scorer.unfit:
+            found.append(f"{count(scorer.unfit, 'prompt')} did not fit at all, and scored zero.")
+        if scorer.cut:
+            found.append(f"{count(scorer.cut, 'answer')} reached the limit on tokens.")
+        return found
+
+
+class _Scorer:
+    """Scores prompts on rows, and keeps count."""
+
+    def __init__(self, runner: Runner, search: Search, known: list[Row], report: Report) -> None:
+        """The `known` rows' answers decide how long a generated one may be."""
+        self.runner, self._search, self._known, self._report = runner, search, known, report
+        self.done = self.shortened = self.unfit = self.cut = 0
+        self._label, self._total = "", 0
+
+    def begin(self, label: str, total: int) -> None:
+        self._label, self._total, self.done = label, total, 0
+
+    def marks(self, task: Task, rows: Sequence[Row]) -> list[Mark]:
+        chat, thinking = self._search.chat, self._search.thinking
+        grader = Grader(self.runner, task, chat=chat, thinking=thinking, rows=self._known)
+        marks = []
+        for first in range(0, len(rows), _BATCH):
+            batch = rows[first : first + _BATCH]
+            queries = [grader.fit(task.examples, row) for row in batch]
+            grades = iter(grader.grade([query for query in queries if query]))
+            for row, query in zip(batch, queries, strict=True):
+                label = row[task.answer_key] if task.labels else ""
+                if query is None:
+                    self.unfit += 1
+                    marks.append(Mark(0.0, None, label))
+                    continue
+                grade = next(grades)
+                self.shortened += len(query.shots) < len(task.examples)
+                self.cut += grade.cut
+                marks.append(Mark(grade.value, _margin(task, row, grade), label))
+            self.done += len(batch)
+            self._report(Progress(self._label, self.done, self._total, "items"))
+        return marks
+
+
+def _margin(task: Task, row: Row, grade: Grade) -> float | None:
+    if len(grade.logprobs) < 2:
+        return None
+    others = list(grade.logprobs)
+    return others.pop(task.gold_place(row)) - max(others)
+
+
+def _verdict(tests: list[Difference], beats_random: bool, beats_majority: bool) -> str:
+    if not beats_random:
+        return "No gain is shown: on unseen rows, the winner is not clearly above a random prompt."
+    if not beats_majority:
+        return "No gain is shown: always giving the commonest answer does as well as the winner."
+    if len(tests) > 1 and not (tests[1].is_significant and tests[1].difference > 0):
+        return "The winner beats a random prompt, but is not clearly above the task's own."
+    return "The gain holds on unseen rows."

@@ -1,0 +1,177 @@
+"""Every finished experiment, kept in a file of two lines: its entry in the list, then all of it."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct, structs
+
+from lmtui import paths
+from lmtui.errors import LmtuiError, shortened
+from lmtui.fewshot.design import Design
+from lmtui.fewshot.results import Results, Run
+from lmtui.fewshot.summary import score_name, summarize
+from lmtui.files import read_text, user_path, write_text
+from lmtui.models.options import ModelInfo, ModelOptions
+from lmtui.prompts.task import FILE_KEYS
+
+LAST = "last"
+_ID = re.compile("[0-9a-f]{6}")
+_MOST_MEGABYTES = 2_000
+_Record = TypeVar("_Record", bound=Struct)
+
+
+class Entry(Struct, frozen=True, kw_only=True):
+    id: str
+    created: str = ""
+    task: str = ""
+    models: list[str] = []
+    runs: int = 0
+    rows: int = 0
+    metric: str = ""
+    best: float = 0.0
+    """The highest mean score of any of its conditions."""
+    problem: str = ""
+    """Why its file cannot be read."""
+
+
+class Saved(Struct, frozen=True, kw_only=True):
+    """An exported JSON file has this form too, without the models' options."""
+
+    design: Design
+    runs: list[Run]
+    models: list[ModelOptions] = []
+    id: str = ""
+
+    @property
+    def results(self) -> Results:
+        return Results(self.runs)
+
+    @property
+    def options(self) -> list[ModelOptions]:
+        """For running it again."""
+        return self.models or list(map(options_of, dict.fromkeys(r.model for r in self.runs)))
+
+
+def keep(saved: Saved) -> Saved:
+    """Returns it with its new id."""
+    while _path(id := secrets.token_hex(3)).exists():
+        pass
+    saved, points = structs.replace(_anchored(saved), id=id), summarize(saved.runs, "raw")
+    entry = Entry(
+        id=id,
+        created=datetime.now().astimezone().isoformat(),
+        task=saved.design.task.name,
+        models=list(dict.fromkeys(point.model for point in points)),
+        runs=len(saved.runs),
+        rows=max((point.items for point in points), default=0),
+        metric=score_name(saved.design.task, "raw"),
+        best=max((point.accuracy for point in points), default=0.0),
+    )
+    try:
+        paths.results_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise LmtuiError(f"Could not write in {paths.results_dir()}: {error.strerror}.") from None
+    write_text(_path(id), msgspec.json.Encoder().encode_lines([entry, saved]).decode())
+    return saved
+
+
+def entries() -> list[Entry]:
+    """The newest first."""
+    files = (path for path in paths.results_dir().glob("*.jsonl") if _ID.fullmatch(path.stem))
+    return sorted(map(_entry, files), key=_time, reverse=True)
+
+
+def read(source: str | Path) -> Saved:
+    """A kept experiment by its id or as `last`, or a file that was exported as JSON."""
+    if id := _kept_id(str(source)):
+        path = _path(id)
+        text = read_text(path, _MOST_MEGABYTES).partition("\n")[2]
+    elif (path := user_path(source)).exists():
+        text = read_text(path, _MOST_MEGABYTES)
+    else:
+        raise _unknown(source)
+    try:
+        saved = msgspec.json.decode(text, type=Saved)
+        saved.results.tally()
+    except (msgspec.DecodeError, RecursionError, KeyError) as error:
+        raise LmtuiError(
+            f"{path} is not an experiment's results, or is damaged ({error}). Of exported files, "
+            "those in JSON can be opened."
+        ) from None
+    if not any(run.items for run in saved.runs):
+        raise LmtuiError(f"{path} holds no scored item.")
+    # Options can allow remote code or name a server, so those of a stranger's file are not used.
+    return structs.replace(saved, id=id or "", models=saved.models if id else [])
+
+
+def delete(source: str) -> str:
+    """Only what lmtui keeps can be deleted here, never an exported file. Returns its id."""
+    if not (id := _kept_id(source)):
+        raise _unknown(source)
+    try:
+        _path(id).unlink()
+    except OSError as error:
+        raise LmtuiError(f"Could not delete {_path(id)}: {error.strerror}.") from None
+    return id
+
+
+def _anchored(saved: Saved) -> Saved:
+    """With absolute paths, so that it can be rerun from any folder."""
+    task = _with_absolute(saved.design.task, FILE_KEYS)
+    models = [_with_absolute(each, ("model", "adapter", "draft")) for each in saved.models]
+    return structs.replace(saved, design=structs.replace(saved.design, task=task), models=models)
+
+
+def _with_absolute(record: _Record, fields: Sequence[str]) -> _Record:
+    names = {field: name for field in fields if (name := getattr(record, field))}
+    found = {field: user_path(name).absolute() for field, name in names.items()}
+    return structs.replace(record, **{f: str(path) for f, path in found.items() if path.exists()})
+
+
+def _kept_id(source: str) -> str | None:
+    if source == LAST:
+        return next((entry.id for entry in entries()), None)
+    return source if _ID.fullmatch(source) and _path(source).is_file() else None
+
+
+def _unknown(source: str | Path) -> LmtuiError:
+    return LmtuiError(
+        f"No experiment is kept as '{shortened(str(source))}'. `lmtui results` lists them."
+    )
+
+
+def _entry(path: Path) -> Entry:
+    try:
+        with path.open("rb") as file:
+            return structs.replace(msgspec.json.decode(file.readline(), type=Entry), id=path.stem)
+    except (OSError, ValueError, msgspec.DecodeError):
+        return Entry(id=path.stem, problem="cannot be read")
+
+
+def _time(entry: Entry) -> float:
+    try:
+        return datetime.fromisoformat(entry.created).timestamp()
+    except ValueError:
+        return 0.0
+
+
+def _path(id: str) -> Path:
+    return paths.results_dir() / f"{id}.jsonl"
+
+
+def options_of(info: ModelInfo) -> ModelOptions:
+    if info.backend == "torch":
+        engine = {"backend": "torch", "dtype": info.precision}
+    elif info.backend == "llama":
+        engine = {"backend": "llama"}
+        if not info.name.lower().endswith(".gguf"):
+            engine["quant"] = info.precision
+    else:
+        raise LmtuiError(f"The file does not say where {info.name} was served. Use `lmtui eval`.")
+    fields = {"model": info.name, "context": info.context}
+    return msgspec.convert(fields | engine, ModelOptions).as_loaded(info)

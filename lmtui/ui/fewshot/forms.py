@@ -1,0 +1,119 @@
+"""A list of named entries that the user types, and that is there again at the next start."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from lmtui.errors import LmtuiError
+from lmtui.prompts.task import Task
+from lmtui.ui.shared import Choice, Menu, Shared
+from lmtui.views.lines import fit
+
+_YES, _NO = ("yes", "y", "true", "on"), ("no", "n", "false", "off", "")
+
+
+class Entry(NamedTuple):
+    usual: str
+    hint: str
+    parse: Callable[[str], object]
+    """It gives None for an entry that is to be left at its default."""
+    suits: Callable[[Task], bool] = lambda task: True
+
+
+class Form:
+    def __init__(self, shared: Shared, name: str, entries: Mapping[str, Entry]) -> None:
+        self._front, self._name, self._entries = shared.front, name, entries
+        usual = {name: entry.usual for name, entry in entries.items()}
+        self._kept = shared.store.keep(name, dict[str, str], usual)
+
+    def __getitem__(self, name: str) -> str:
+        return self._kept.value.get(name, self._entries[name].usual)
+
+    def update(self, texts: Mapping[str, str]) -> None:
+        self._kept.set(self._kept.value | dict(texts))
+
+    def values(self, task: Task) -> dict[str, object]:
+        """Of the entries that suit the task. One that was typed for another kind is left out."""
+        parsed = {name: self._parsed(name, self[name]) for name in self._names(task)}
+        return {name: value for name, value in parsed.items() if value is not None}
+
+    async def edit(self, task: Task) -> None:
+        """It returns when the user asks to run."""
+        names, at = self._names(task), 0
+        while True:
+            choices = [self._choice(name) for name in names]
+            menu = Menu(f"The {self._name}", choices, at, {"ctrl+r": "run"}, typing=False)
+            name, key = await self._front.pick(menu)
+            if key != "enter":
+                return
+            at = names.index(name)
+            await self._edit_entry(name)
+
+    def _names(self, task: Task) -> list[str]:
+        return [name for name, entry in self._entries.items() if entry.suits(task)]
+
+    def _choice(self, name: str) -> Choice:
+        value, hint = fit(self[name] or "–", 13), self._entries[name].hint
+        return Choice([(f"{name:<11}", ""), (value + " ", "accent"), (hint, "dim")], name)
+
+    def _parsed(self, name: str, text: str) -> object:
+        try:
+            return self._entries[name].parse(text)
+        except ValueError as error:
+            raise LmtuiError(f"{name} takes {error}, not '{text}'.") from None
+
+    async def _edit_entry(self, name: str) -> None:
+        text, hint = self[name], self._entries[name].hint
+        while True:
+            text = (await self._front.ask(name, text, hint)).strip()
+            try:
+                self._parsed(name, text)
+            except LmtuiError as error:
+                hint = str(error)
+            else:
+                self.update({name: text})
+                return
+
+
+def words(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def lines(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def numbers(text: str) -> tuple[int, ...] | None:
+    if not all(word.isdecimal() and len(word) < 10 for word in words(text)):
+        raise ValueError("whole numbers")
+    return tuple(map(int, words(text))) or None
+
+
+def number(text: str) -> int | None:
+    found = numbers(text) or (None,)
+    if len(found) > 1:
+        raise ValueError("one number")
+    return found[0]
+
+
+def yes_or_no(text: str) -> bool:
+    if text.lower() not in (*_YES, *_NO):
+        raise ValueError("yes or no")
+    return text.lower() in _YES
+
+
+def one_of(*known: str) -> Callable[[str], str | None]:
+    def parse(text: str) -> str | None:
+        if text and text.lower() not in known:
+            raise ValueError(f"one of {', '.join(known)}")
+        return text.lower() or None
+
+    return parse
+
+
+def any_of(*known: str) -> Callable[[str], list[str] | None]:
+    def parse(text: str) -> list[str] | None:
+        if not set(chosen := words(text.lower())) <= set(known):
+            raise ValueError(f"any of {', '.join(known)}")
+        return chosen or None
+
+    return parse

@@ -1,0 +1,81 @@
+"""What is done with results on the Few-shot screen: the search, the history and reopening."""
+
+from pathlib import Path
+
+import pytest
+from driving import using
+from experiments import run_of
+from msgspec import structs
+
+import lmtui
+from lmtui.prompts.building import preamble
+from lmtui.ui.fewshot.actions import View
+from lmtui.ui.fewshot.items import _for_write
+
+
+@pytest.fixture
+def lab(fake):
+    return lambda: using(fake, launch={"screen": "fewshot"})
+
+
+async def run(user, **form):
+    user.own.form.update({"limit": "4"} | form)
+    await user.press("ctrl+r")
+    await user.rest()
+
+
+async def test_the_curated_shots_are_run_and_a_sweeps_run_becomes_them(lab):
+    async with lab() as user:
+        own = user.own.task
+        await run(user)
+        (curated,) = user.own.results.runs
+        assert curated.task_for(curated.items[0]).examples == own.examples
+        await run(user, shots="0 2", seeds="1")
+        await user.until("score the same")
+        drawn = user.own.results.runs[1]
+        await user.press("w", "down", "enter")
+        assert user.own.view is View.WORKBENCH and user.own.form["shots"] == ""
+        assert user.own.task.examples == [drawn.examples[place] for place in drawn.shot_rows]
+        await user.command("undo")
+        assert user.own.task == own
+
+
+async def test_one_key_searches_and_the_winner_opens(lab):
+    async with lab() as user:
+        user.own.searcher.form.update({"budget": "32", "shots": "1"})
+        await user.press("alt+p")
+        await user.rest()
+        assert "unseen rows" in user.screen
+        await user.press("enter")
+        assert user.own.view is View.WORKBENCH
+        assert user.own.task == user.own.searcher.last.found.task
+
+
+async def test_history_reopens_compares_reruns_and_deletes(lab):
+    async with lab() as user:
+        await run(user)
+        await run(user, limit="2")
+        newer, older = (entry.id for entry in lmtui.list_results())
+        await user.press("f8", "f8", "down", "c", "enter")
+        await user.until(f"{newer} and {older} score the same on 2 rows")
+        await user.press("escape", "enter")
+        await user.until(lambda: user.own.view is View.RESULTS)
+        assert user.own.shown.id == older
+        await user.press("t", "enter")
+        await user.rest()
+        assert "toprule" in Path("sentiment-table.tex").read_text()
+        await user.press("f8", "f8", "r")
+        await user.rest()
+        assert [entry.rows for entry in lmtui.list_results()] == [4, 2, 4]
+        await user.press("f8", "f8", "d", "down", "enter")
+        assert older not in user.screen and len(lmtui.list_results()) == 2
+
+
+def test_fields_of_several_lines_reach_write_as_the_same_prompt():
+    task = lmtui.Task(example="A: {a}\nB: {b}\nC: {c}.", answer="c")
+    row = {"a": "one", "b": "two\n{lines}", "c": "yes"}
+    run = run_of([0], template=task)
+    run.shot_rows, run.examples = [0], {0: row}
+    template, text = _for_write(run, structs.replace(run.items[0], row=row))
+    asked = preamble(template, template.examples) + template.query(template.row_from(text))
+    assert asked == preamble(task, [row]) + task.query(row)
