@@ -9,47 +9,42 @@ with its labels dealt out at random, where no gain may be claimed.
 import json
 import random
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import lmtui
-from lmtui.fewshot.search.optimizer import Optimizer
-from lmtui.fewshot.search.plan import Search
 
 
-def rows_of(folder, name, part):
+def task_of(folder, name):
+    data = {"train": folder / "mpqa/train.jsonl", "test": folder / "mpqa/dev_subsample.jsonl"}
     if name == "sst2":
-        lines = (folder / "sst2" / f"stsa.binary.{part}").read_text().splitlines()
-        return [{"sentence": line[2:], "label": line[0]} for line in lines]
-    file = "train.jsonl" if part == "train" else "dev_subsample.jsonl"
-    rows = list(map(json.loads, (folder / "mpqa" / file).read_text().splitlines()))
-    if name == "shuffled":
-        labels = random.Random(0).sample([row["label"] for row in rows], len(rows))
-        rows = [row | {"label": label} for row, label in zip(rows, labels, strict=True)]
-    return rows
-
-
-def task_of(folder, name, scratch):
-    for part in ("train", "dev"):
-        (scratch / f"{part}.json").write_text(json.dumps(rows_of(folder, name, part)))
+        data = {
+            "train": folder / "sst2/stsa.binary.train",
+            "test": folder / "sst2/stsa.binary.dev",
+            "columns": ["label", "sentence"],
+        }
+    elif name == "shuffled":
+        data = {part: shuffled(path) for part, path in data.items()}
     return lmtui.Task(
         example="Review: {sentence}\nSentiment: {label}",
         answer="label",
         labels={"0": "negative", "1": "positive"},
-        train=scratch / "train.json",
-        test=scratch / "dev.json",
+        **data,
     )
 
 
+def shuffled(path):
+    rows = list(map(json.loads, path.read_text().splitlines()))
+    labels = random.Random(0).sample([row["label"] for row in rows], len(rows))
+    return [row | {"label": label} for row, label in zip(rows, labels, strict=True)]
+
+
 def main(folder, *wanted):
-    model = lmtui.load("openai-community/gpt2", backend="torch")
-    with model, tempfile.TemporaryDirectory() as scratch:
+    with lmtui.load("openai-community/gpt2", backend="torch") as model:
         for each in wanted:
             name, seed = each.split(":")
-            search = Search(task=task_of(Path(folder), name, Path(scratch)), seed=int(seed))
             started = time.process_time()
-            *_, found = Optimizer(search).run(model.runner)
+            found = model.optimize(task_of(Path(folder), name), shots=4, seed=int(seed))
             print(
                 f"{each}: winner {found.score:.1%}, random {found.random_score:.1%}, "
                 f"p {found.comparisons[0].p:.4f}, gain {found.gain}, {found.seconds:.0f} s "

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from rich.cells import cell_len
+
 from lmtui.fewshot.results import Method, Run
 from lmtui.fewshot.search.plan import Found, Trial
 from lmtui.fewshot.significance import Difference
@@ -10,7 +12,7 @@ from lmtui.fewshot.store import Entry
 from lmtui.fewshot.summary import Point, confusion, majority_baseline, score_name, summarize
 from lmtui.text.figures import count, millions
 from lmtui.tuning.plan import Outcome, Step
-from lmtui.views.lines import Cell, Line, flat, grid, length, paragraph, wrap
+from lmtui.views.lines import Cell, Line, fit, flat, grid, length, paragraph, wrap
 from lmtui.views.plot import Axes, Series, plot
 
 _KINDS = ("model", "template", "variant")
@@ -25,6 +27,18 @@ def entry_cells(entry: Entry) -> list[str]:
     when = entry.created[:16].replace("T", " ")
     figures = [str(entry.runs), f"{entry.rows:,}", f"{entry.best:.1%}"]
     return [entry.id, when, entry.task, ", ".join(entry.models), *figures]
+
+
+def entry_rows(entries: Sequence[Entry], width: int) -> list[list[str]]:
+    """The task and the models share the room that the other columns leave."""
+    rows = list(map(entry_cells, entries))
+    sizes = [max(map(cell_len, column)) + 2 for column in zip(ENTRY_COLUMNS, *rows, strict=True)]
+    room = max(width - sum(sizes) + sizes[2] + sizes[3] - 4, 12)
+    task = min(sizes[2] - 2, max(room // 2, room - sizes[3] + 2))
+    return [
+        [*row[:2], fit(row[2], task).rstrip(), fit(row[3], room - task).rstrip(), *row[4:]]
+        for row in rows
+    ]
 
 
 def accuracy_table(runs: Sequence[Run], method: Method, width: int) -> list[Line]:

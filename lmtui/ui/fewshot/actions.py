@@ -186,7 +186,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         "Open the chosen experiment",
         lambda s: s.lab.history.reopen(s.experiment),
         "show",
-        "history",
+        "history-table",
         (View.HISTORY,),
     ),
     Action(
@@ -195,7 +195,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         "Test the chosen experiment against another",
         lambda s: s.lab.history.compare(s.experiment),
         "compare",
-        "history",
+        "history-table",
         (View.HISTORY,),
     ),
     Action(
@@ -204,7 +204,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         "Grade the chosen experiment by another metric",
         lambda s: s.lab.history.rescore(s.experiment),
         "rescore",
-        "history",
+        "history-table",
         (View.HISTORY,),
     ),
     Action(
@@ -213,7 +213,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         "Run the chosen experiment again",
         lambda s: s.lab.history.rerun(s.experiment),
         "rerun",
-        "history",
+        "history-table",
         (View.HISTORY,),
     ),
     Action(
@@ -222,7 +222,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         "Delete the chosen experiment",
         lambda s: s.lab.history.delete(s.experiment),
         "delete",
-        "history",
+        "history-table",
         (View.HISTORY,),
     ),
     Action(
