@@ -7,9 +7,9 @@ from lmtui.api.explanation import attribute, attributor, confidence, label_attri
 from lmtui.api.inspection import anatomy, inspect, tokens, tune, tuning_events
 from lmtui.api.lm_eval_tasks import harness
 from lmtui.api.model import Model, load
-from lmtui.api.steering import vector
 from lmtui.api.optimizing import optimize
 from lmtui.api.results import compare_results, delete_results, list_results, open_results, rerun
+from lmtui.api.steering import vector
 
 __all__ = [
     "Model",

@@ -21,8 +21,8 @@ from lmtui.fewshot.task_file import load_task, with_shots
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
 from lmtui.progress import Report, ignore
 from lmtui.prompts.building import Question, build_prompt
-from lmtui.steering.degradation import warning_of_degradation
 from lmtui.prompts.task import Task, TaskSource
+from lmtui.steering.degradation import warning_of_degradation
 from lmtui.text.attachments import with_files
 from lmtui.text.prompt import Message, Prompt
 
