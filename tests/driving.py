@@ -167,6 +167,17 @@ def click_events(x, y):
     return [mouse_event(kind, x, y, 1) for kind in (events.MouseDown, events.MouseUp)]
 
 
+def where(user, text):
+    rows = enumerate(user.screen.splitlines())
+    return next((line.index(text), y) for y, line in rows if text in line)
+
+
+async def drag(user, start, end):
+    await user.post(mouse_event(events.MouseDown, *start, 1))
+    await user.post(mouse_event(events.MouseMove, *end, 1))
+    await user.post(mouse_event(events.MouseUp, *end, 1))
+
+
 @asynccontextmanager
 async def using(model=GPT2, backend="llama", size=(80, 24), launch=None, **write):
     options = ModelOptions(model=str(model), backend=backend)

@@ -9,7 +9,7 @@ from lmtui.views.scale import shade, swatch
 
 _ROW_LABEL = 10
 _WIDEST_CELL = 7
-_LEAST_IN_DIGITS = 0.045
+_LEAST_IN_DIGITS = 0.0051
 _THUMBNAIL = 8
 _STOPS = (0.01, 0.1, 0.25, 0.5, 1.0)
 
@@ -39,7 +39,7 @@ def heat_map(found: Attention, cursor: int | None, width: int, height: int) -> l
     """The part of the map around the cursor's row."""
     size, names = len(found.tokens), [label(text) for text in found.tokens]
     margin = min(max(map(len, names)), _ROW_LABEL)
-    if width - margin - 1 < 3 * size <= width - 7:
+    if width - margin - 1 < 3 * size <= width - 6:
         margin = width - 1 - 3 * size  # digits are worth more than the ends of long tokens
     cell = max(1, min(_WIDEST_CELL, (width - margin - 1) // size))
     columns = (width - margin - 1) // cell

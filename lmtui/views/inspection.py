@@ -86,23 +86,19 @@ def _letter(at: int) -> str:
 def similarity(found: Similarity, layer: int, width: int, height: int) -> list[Line]:
     layer = min(layer, len(found.layers) - 1)
     names = [_letter(at) for at in range(len(found.cosine))]
-    rows = [
-        [
-            (name, "title"),
-            *(
-                (f"{value:.4f}", "dim" if name == other else shade(value**2, value < 0))
-                for other, value in zip(names, row, strict=True)
-            ),
-        ]
-        for name, row in zip(names, found.layers[layer], strict=True)
-    ]
+    rows: list[list[Span]] = []
+    for at, row in enumerate(found.layers[layer][1:], 1):  # the other half mirrors this one
+        cells = [(f"{value:.4f}", shade(value**2, value < 0)) for value in row[:at]]
+        rows.append([(names[at], "title"), *cells, *(("", "") for _ in names[at + 1 :])])
+    if not rows:
+        return paragraph("Give a second sentence, to compare the word's vectors in the two.", width)
     series = [
         Series(f"{names[a]}–{names[b]}", [(at, m[a][b]) for at, m in enumerate(found.layers)])
         for a, b in islice(combinations(range(len(names)), 2), 6)
     ]
     return [
         [(fit(joined(Path(found.model).name, f"layer {layer}", found.engine), width), "title")],
-        *grid(("", *(f">{name}" for name in names)), rows, width),
+        *grid(("", *(f">{name}" for name in names[:-1])), rows, width),
         *plot(series, width, height, Axes("layer {:g}".format, "{:.2f}".format, mark=layer)),
     ]
 
@@ -118,8 +114,8 @@ def lens_summary(found: Lens) -> str:
 
 
 def lens_table(found: Lens, width: int) -> Table:
-    shown = min(max(1, min(5, (width - 36) // (_GUESS + 2))), len(found.rows[0].candidates))
-    header = ["layer", ">its rank", ">its p", "", "likeliest", *("" for _ in range(shown - 1))]
+    shown = min(max(1, min(5, (width - 40) // (_GUESS + 2))), len(found.rows[0].candidates))
+    header = ["layer", ">its rank", ">its chance", "", "likeliest", *("" for _ in range(shown - 1))]
     return Table(header, [_lens_row(found, row, shown) for row in found.rows], len(found.rows) - 1)
 
 

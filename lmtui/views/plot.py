@@ -13,6 +13,7 @@ _BLANK = 0x2800
 _DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
 """The bit of each dot of a Braille cell, by row and column."""
 _MARGIN = 7
+_MARKER_GAP = 6
 
 
 class Series(NamedTuple):
@@ -62,9 +63,10 @@ def plot(series: Sequence[Series], width: int, height: int, axes: Axes) -> list[
             for row, mark in (bar | {bottom // 4: "┴"} | {top // 4: "┬"}).items():
                 cells[row][column // 2] = (mark, _role(number))
     for number, each in enumerate(series):
-        if len(each.points) <= 30:
-            for column, row in (place(*point) for point in each.points):
-                cells[row // 4][column // 2] = (_marker(number), _role(number))
+        # Markers on crowded points would hide the line. Each series skips different ones.
+        skip = 1 if each.errors else math.ceil(len(each.points) * _MARKER_GAP / columns) or 1
+        for column, row in (place(*point) for point in each.points[number % skip :: skip]):
+            cells[row // 4][column // 2] = (_marker(number), _role(number))
     ticks = {0: high, rows - 1: low}
     if rows % 2:
         ticks[rows // 2] = (high + low) / 2

@@ -56,7 +56,7 @@ def contrast(texts: Sequence[Continuation], width: int, height: int = 1000) -> l
                 continue
             if has_gaps or (start and not number):
                 lines.append([])
-            told = f" · perplexity {each.perplexity:.1f} · {each.repetition:.0%} repeats itself"
+            told = f" · perplexity {each.perplexity:.1f} · repetition {each.repetition:.0%}"
             role = f"series{number}"
             lines.append(
                 [(each.source, f"title {role}"), (", continued" if start else told, "dim")]

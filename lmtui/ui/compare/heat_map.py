@@ -12,6 +12,8 @@ from lmtui.views.lines import Line
 from lmtui.views.scale import shade
 
 HeatToken = ScoredToken | ComparedToken
+_FIRST_CURSOR = 7
+"""A model's guesses for a text's first few tokens say little."""
 
 
 def heat_of(token: HeatToken) -> float:
@@ -58,8 +60,8 @@ class HeatMap:
         for token in tokens:
             text, self._pending = decode_piece(self._pending, token.piece)
             self.flow.append(text)
-        if not self.tokens and len(tokens) > 1:
-            self.cursor = 1  # the first token may have nothing to be predicted from
+        if tokens and not self.tokens:
+            self.cursor = min(_FIRST_CURSOR, len(tokens) - 1)
         self.tokens += tokens
 
     def move_to(self, place: int) -> None:

@@ -20,7 +20,7 @@ _TEXTS: dict[str, str] = {
     ),
     View.ATTENTION: "The cat slept because it was tired.",
     View.LENS: "The capital of France is",
-    View.FILL_MASK: "The [MASK] sat on the mat and purred.",
+    View.FILL_MASK: "Every evening our old [MASK] sat on the mat and purred.",
     View.MODEL: "",
 }
 _ON_A_SERVER = "This view looks inside the model, which a server does not allow."

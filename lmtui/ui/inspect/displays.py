@@ -32,7 +32,7 @@ def _vectors(own: InspectController, width: int, height: int) -> Display:
     if isinstance(first, Neighbours):
         return Display(beside([views.neighbours(each, half - 2) for each in own.found], half))
     names = views.sentences(first, width)
-    plot_height = min(height - len(names) - len(first.cosine) - 4, 21)
+    plot_height = min(height - len(names) - len(first.cosine) - 3, 21)
     columns = [
         views.similarity(each, own.vector_layer, half - 2, plot_height) for each in own.found
     ]
@@ -42,7 +42,7 @@ def _vectors(own: InspectController, width: int, height: int) -> Display:
 def _vectors_title(own: InspectController) -> str:
     if isinstance(own.found[0], Neighbours):
         return "The tokens whose embeddings are nearest"
-    return f"How alike “{own.found[0].word}” is in each two sentences (cosine)"
+    return f"How alike “{own.found[0].word}” is between the sentences (cosine)"
 
 
 def _lens(own: InspectController, width: int, height: int) -> Display:

@@ -2,7 +2,7 @@ import random
 from contextlib import asynccontextmanager
 
 import pytest
-from driving import using
+from driving import drag, using, where
 from random_models import causal_checkpoint, encoder_checkpoint
 from support import CAT
 
@@ -109,3 +109,28 @@ async def test_no_keys_or_texts_raise_in_any_view(fake_raw, tmp_path):
                 await user.resize(*chance.choice([(60, 20), (80, 24), (131, 41)]))
                 await user.press(*chance.choices(keys, k=4))
                 assert "Unexpected" not in user.own.problem and "\x1b" not in user.screen
+
+
+async def test_the_hint_names_no_key_that_would_be_typed(fake_raw):
+    async with inspecting(fake_raw, "Attention", size=(120, 40)) as user:
+        assert "[ ] layer" in user.screen and "tab to" not in user.screen
+        await user.press("escape")
+        assert "[ ] layer" not in user.screen and "tab to" in user.screen
+
+
+async def test_the_mouse_picks_a_head_and_a_token_and_selects_text(fake_raw):
+    async with inspecting(fake_raw, "Attention", size=(120, 40)) as user:
+        await user.click(*where(user, "head 2"))
+        await user.until("layer 1, head 2")
+        x, y = where(user, "looks left")
+        await user.click(3, y + 3)
+        assert user.own.cursor == 1
+        await drag(user, (x, y), (x + 4, y))
+        assert user.app.screen.get_selected_text() == "looks"
+
+
+async def test_vectors_names_its_sentences(fake_raw):
+    async with inspecting(fake_raw, "Vectors") as user:
+        user.own.edited("cat\nThe cat sat\nA cat fell asleep")
+        await user.rest()
+        assert "B  A cat fell asleep" in user.screen and "A–B" in user.screen

@@ -1,8 +1,7 @@
 """Reading an answer: its Markdown, its code, the marks in it, scrolling and selection."""
 
-from driving import click_events, mouse_event, using
+from driving import click_events, drag, using, where
 from msgspec import structs
-from textual import events
 
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import Attachment
@@ -27,17 +26,6 @@ async def answer_with(user, text):
 
 def pane_of(user):
     return user.app.screen.query_one("#text")
-
-
-def where(user, text):
-    rows = enumerate(user.screen.splitlines())
-    return next((line.index(text), y) for y, line in rows if text in line)
-
-
-async def drag(user, start, end):
-    await user.post(mouse_event(events.MouseDown, *start, 1))
-    await user.post(mouse_event(events.MouseMove, *end, 1))
-    await user.post(mouse_event(events.MouseUp, *end, 1))
 
 
 async def test_an_answer_renders_up_to_its_end_token(fake):
