@@ -173,6 +173,7 @@ EVERYWHERE: tuple[Action["BaseScreen"], ...] = (
         synonyms="tutorial",
     ),
     Action("tour_back", "alt+j shift+f10", "Tour: go back a step", lambda s: s.shell.tour.back()),
+    Action("tour_end", "alt+q", "Tour: end it", lambda s: s.shell.tour.end()),
     Action(
         "quit", "ctrl+q", "Quit", lambda s: s.shell.leave(), synonyms="exit, bye", in_dialogs=True
     ),

@@ -303,7 +303,8 @@ class Lmtui(App[None], inherit_bindings=False):
         self.exit(message=Text(farewell, overflow="fold") if farewell else None)
 
     def show_help(self) -> None:
-        self.show(f"Help: {SCREENS[self.base.NAME]}", partial(help_page, self.base.actions))
+        page = partial(help_page, self.base.actions, self.focused.id if self.focused else None)
+        self.show(f"Help: {SCREENS[self.base.NAME]}", page)
 
     async def open_palette(self) -> None:
         (action, argument), _ = await self.pick(self.base.command_line.commands.palette())
@@ -442,7 +443,7 @@ class Lmtui(App[None], inherit_bindings=False):
         self._frame, self._painted, self._has_waited = None, time.monotonic(), False
         if not self.is_running:  # its widgets are being taken down
             return
-        if getattr(self._driver, "is_behind", False):
+        if isinstance(self._driver, terminal.MeteredDriver) and self._driver.is_behind:
             self._painted += 0.01 - self._link.frame_seconds
             self.changed()
             return

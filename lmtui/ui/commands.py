@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from lmtui.ui.screen import BaseScreen
 
 _COMMAND = re.compile(r"/([a-zA-Z][\w-]*|)(?:\s+(.*))?", re.DOTALL)
+_USUAL = ("new", "sessions", "model", "system", "temperature", "retry", "copy", "export", "help")
+"""A chat lists these first."""
 
 
 def parse(text: str) -> tuple[str, str] | None:
@@ -35,6 +37,9 @@ class Commands:
 
     def __init__(self, here: Tab, own: Sequence[Action[Any]]) -> None:
         self.actions = sorted(own, key=lambda each: bool(each.panes))
+        if here is Tab.WRITE:
+            usual = {command: at - len(_USUAL) for at, command in enumerate(_USUAL)}
+            self.actions.sort(key=lambda each: usual.get(each.command, 0))
         taken = {name for each in own for name in names(each)}
         for tab in SCREENS:
             for action in own_actions(tab):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from rich.cells import cell_len
 from textual import events
@@ -10,15 +10,13 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.geometry import Size
 from textual.screen import ModalScreen
-from textual.scroll_view import ScrollView
-from textual.strip import Strip
 from textual.widgets import Static
 
 from lmtui.ui import fuzzy
 from lmtui.ui.shared import Activity, Choice, Menu, Shared
 from lmtui.ui.widgets.choices import ChoiceList
 from lmtui.ui.widgets.field import Field
-from lmtui.ui.widgets.pane import app_of, literal, strip_of
+from lmtui.ui.widgets.pane import Sheet, app_of, literal
 from lmtui.views.lines import Line, length, plain
 
 _WIDEST = 108
@@ -28,6 +26,7 @@ _MARGINS = 6
 
 class Dialog(ModalScreen[Any]):
     BINDINGS = [("escape", "leave")]
+    CLOSES_ON_A_CLICK_OUTSIDE: ClassVar[bool] = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -68,6 +67,10 @@ class Dialog(ModalScreen[Any]):
 
     def on_resize(self) -> None:
         app_of(self).changed()
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self and self.CLOSES_ON_A_CLICK_OUTSIDE:
+            self.action_leave()
 
 
 class Picker(Dialog):
@@ -149,7 +152,7 @@ class Picker(Dialog):
         elif self._menu.match:
             self._show(self._menu.match(text))
         else:
-            self._show(_matching(self._menu.choices, text))
+            self._show(matching(self._menu.choices, text))
 
     async def _find(self) -> None:
         assert self._menu.search is not None
@@ -163,12 +166,14 @@ class Picker(Dialog):
         self._shared.front.changed()
 
 
-def _matching(choices: Sequence[Choice], text: str) -> list[Choice]:
+def matching(choices: Sequence[Choice], text: str) -> list[Choice]:
     scored = [(fuzzy.score(text, plain([each.line])), each) for each in choices]
     return [each for score, each in sorted(scored, key=lambda pair: -pair[0]) if score]
 
 
 class Editor(Dialog):
+    CLOSES_ON_A_CLICK_OUTSIDE = False  # that would lose the text
+
     def __init__(self, title: str, text: str, hint: str, edit: Callable[[str], None]) -> None:
         super().__init__()
         self._heading, self._text, self._told = title, text, hint
@@ -188,29 +193,13 @@ class Editor(Dialog):
         self.fit_to(max(64, *(cell_len(line[:_WIDEST]) + 1 for line in self._text.split("\n"))))
 
 
-class Page(ScrollView, can_focus=True):
-    """Only the lines in view are drawn, so that a long page opens at once."""
-
-    ALLOW_SELECT = False
-    _lines: Sequence[Line] = ()
-
-    def show(self, lines: Sequence[Line]) -> None:
-        self._lines, self.virtual_size = lines, Size(0, len(lines))
-        self.refresh()
-
-    def render_line(self, y: int) -> Strip:
-        row = y + self.scroll_offset.y
-        line = self._lines[row] if row < len(self._lines) else ()
-        return strip_of(tuple(line), self.size.width, self.rich_style, app_of(self).colours)
-
-
 class Viewer(Dialog):
     BINDINGS = [("escape,enter,q", "leave")]
 
     def __init__(self, title: str, lines: Callable[[int], list[Line]]) -> None:
         super().__init__()
-        self._heading, self._lines, self._page = title, lines, Page(id="page")
-        self._drawn_for = Size()
+        self._heading, self._lines, self._page = title, lines, Sheet("page")
+        self._drawn_for, self._shown = Size(), list[Line]()
 
     def compose(self) -> ComposeResult:
         with self.frame(self._heading, "↑↓ scroll  esc close", "viewer"):
@@ -219,9 +208,12 @@ class Viewer(Dialog):
     def on_mount(self) -> None:
         self.draw()
 
+    def on_screen_resume(self) -> None:
+        self.call_after_refresh(self.draw)  # once the page has its size, and ahead of the timer
+
     def draw(self) -> None:
         if self._drawn_for != self.app.size:
-            self._drawn_for, lines = self.app.size, self._lines(self.room)
-            self.fit_to(max(map(length, lines), default=0))
-            self._page.styles.height = max(min(len(lines), self.app.size.height - 4), 1)
-            self._page.show(lines)
+            self._drawn_for, self._shown = self.app.size, self._lines(self.room)
+            self.fit_to(max(map(length, self._shown), default=0))
+            self._page.styles.height = max(min(len(self._shown), self.app.size.height - 4), 1)
+        self._page.show(self._shown)

@@ -15,7 +15,7 @@ BASICS = {
     "^ and alt+": "^ is Ctrl. On a Mac, alt is Option, if the terminal sends that as Meta",
 }
 EDITING = {
-    "^j": "Start a new line",
+    "^j alt+enter": "Start a new line",
     "^a ^e": "Go to the line's start, or its end",
     "alt+b alt+f": "Go a word back, or a word on",
     "^u ^k": "Cut to the line's start, or to its end",
@@ -48,13 +48,17 @@ NUMBERS = {
 }
 
 
-def help_page(actions: Sequence[Action[Any]], width: int) -> list[Line]:
-    groups = {"Getting around": list(BASICS.items()), "Keys": [], "Typing": list(EDITING.items())}
+def help_page(actions: Sequence[Action[Any]], pane: str | None, width: int) -> list[Line]:
+    """The keys of the pane that has the focus come first."""
+    groups: dict[str, list[tuple[str, str]]] = {"In this pane": []}
+    groups |= {"Getting around": list(BASICS.items()), "Keys": [], "Typing": list(EDITING.items())}
     for action in sorted(actions, key=lambda each: not each.keys):
         if not action.keys:
             where = "Commands without a key"
         elif action.panes == "field":
             where = "Typing"
+        elif pane in action.panes.split():
+            where = "In this pane"
         elif action.panes:
             where = f"In the {action.panes.split()[0]} pane"
         else:
@@ -64,6 +68,8 @@ def help_page(actions: Sequence[Action[Any]], width: int) -> list[Line]:
     groups["The numbers"] = list(NUMBERS.items())
     lines: list[Line] = []
     for title, entries in groups.items():
+        if not entries:
+            continue
         lines += [[], [(title, "title")]]
         indent = max([10, *(len(term) for term, _ in entries)]) + 2
         for term, meaning in entries:

@@ -10,12 +10,14 @@ from lmtui import machine
 from lmtui.host.jobs import ListModels
 from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, QUANTS, ModelOptions
 from lmtui.progress import file_size
+from lmtui.ui.dialogs import matching
 from lmtui.ui.shared import Choice, Menu, Shared
 from lmtui.ui.state import Kept
 from lmtui.views.lines import fit
 
 _SUGGESTED = (DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
 _MOST_SERVERS = 8
+_SCHEMES = ("http://", "https://")
 
 
 class _Other(Enum):
@@ -54,7 +56,17 @@ async def pick_model(shared: Shared, now: ModelOptions, title: str = "Model") ->
     for url in dict.fromkeys(filter(None, [now.url, *known_servers(shared).value])):
         choices.append(Choice([(fit(url, 44), ""), (" server", "dim")], _Server(url)))
     choices += [Choice([(other.value, "accent")], other) for other in _Other]
-    picked, _ = await shared.front.pick(Menu(title, choices))
+
+    def match(typed: str) -> list[Choice]:
+        """What is typed may itself be a model or a server."""
+        found, name = matching(choices, typed), typed.strip()
+        if name.startswith(_SCHEMES):
+            return [*found, Choice([(f"Use the server at {name}", "accent")], _Server(name))]
+        if name and all(each.value != name for each in found):
+            return [*found, Choice([(f"Load {name}", "accent")], name)]
+        return found
+
+    picked, _ = await shared.front.pick(Menu(title, choices, match=match))
     if isinstance(picked, _Server):
         return on_server(now, picked.url)
     if picked is _Other.SERVER:
@@ -106,7 +118,7 @@ class Models:
     async def load(self, name: str) -> None:
         """A model on the backend in use, where that can run it, or a server."""
         now = self._engine.options
-        if name.startswith(("http://", "https://")):
+        if name.startswith(_SCHEMES):
             await self.switch(on_server(now, name))
             return
         options = now.with_model(name)

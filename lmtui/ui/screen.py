@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from rich.cells import cell_len
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.content import Content
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from lmtui.ui.app import Lmtui
 
 SMALLEST = (60, 20)
+_TOUR_HINTS = {"tour": "next step", "tour_back": "back", "tour_end": "end tour"}
 
 
 class BaseScreen(Screen[None]):
@@ -119,13 +121,13 @@ class BaseScreen(Screen[None]):
             self._small.paint(paragraph(told, width, "warn"))
             return
         self.draw_body()
-        self._model.paint([self._model_line(self._model.size.width)])
+        facts = self._draw_model()
         if self._views:
             self._views.active = self.controller.view.name
         guide = self.shared.guide
         self._fill(self._guide, paragraph(guide, width - 2, "accent") if guide else [])
         self._fill(self._warnings, self._warning_lines(width - 2)[:4])
-        self._fill(self._status, self._status_lines(width - 2)[:4])
+        self._fill(self._status, self._status_lines(facts, width - 2)[:4])
         self._footer.show(self._hinted(), width)
         self.command_line.draw()
 
@@ -147,26 +149,29 @@ class BaseScreen(Screen[None]):
         tabs = [ActionTab(v.name, literal(v), partial(own.open_view, v)) for v in own.VIEWS]
         return TabRow("views", tabs)
 
-    def _model_line(self, width: int) -> Line:
-        """Where room is short, the model's name gives way, and its adapter or revision stays."""
+    def _describe_model(self) -> tuple[str, list[str]]:
         engine, options = self.shared.engine, self.shared.engine.options
         if engine.state == "ready" and engine.info:
-            name, facts = engine.info.short_name, [engine.info.engine, engine.info.device]
-        else:
-            name, facts = Path(options.model).name, [engine.state]
-            if options.revision:
-                name += f"@{options.revision}"
-            if options.adapter:
-                name += f"+{Path(options.adapter).name}"
-        if facts[-1] == "cpu" and len(" · ".join([name, *facts])) > width:
-            facts.pop()
-        rest = "".join(f" · {fact}" for fact in facts)
+            return engine.info.short_name, [engine.info.engine, engine.info.device]
+        name = Path(options.model).name
+        if options.revision:
+            name += f"@{options.revision}"
+        if options.adapter:
+            name += f"+{Path(options.adapter).name}"
+        return name, [engine.state]
+
+    def _draw_model(self) -> list[str]:
+        """Returns the facts that found no room. A name is cut short of its adapter or revision."""
+        (name, facts), width = self._describe_model(), self._model.size.width
+        left_over: list[str] = []
+        while facts and cell_len(" · ".join([name, *facts])) > width:
+            left_over.insert(0, facts.pop())
         base = re.split("[@+]", name)[0]
         tail = name[len(base) :]
-        base = fit(base, max(width - len(tail) - len(rest), 8)).rstrip()
-        name = fit(base + tail, width).rstrip()
-        line = [(name, "title"), (fit(rest, width - len(name)).rstrip(), "dim")]
-        return [(" " * (width - length(line)), ""), *line]
+        name = fit(fit(base, max(width - len(tail), 8)).rstrip() + tail, width).rstrip()
+        line = [(name, "title"), ("".join(f" · {fact}" for fact in facts), "dim")]
+        self._model.paint([[(" " * (width - length(line)), ""), *line]])
+        return [fact for fact in left_over if fact != "cpu"]
 
     def _warning_lines(self, width: int) -> list[Line]:
         lines = paragraph(self.shared.unsaved, width, "bad") if self.shared.unsaved else []
@@ -174,9 +179,9 @@ class BaseScreen(Screen[None]):
             lines += paragraph(text, width, "warn")
         return lines
 
-    def _status_lines(self, width: int) -> list[Line]:
+    def _status_lines(self, facts: list[str], width: int) -> list[Line]:
         engine, (text, role) = self.shared.engine, self.shared.message
-        figures = self.figures()
+        figures = [*facts, *self.figures()]
         if engine.state == "ready" and engine.process and engine.process.memory:
             figures.append(file_size(engine.process.memory))
         left: Line = [(text, role)]
@@ -192,15 +197,16 @@ class BaseScreen(Screen[None]):
             left = [("Another screen is using the model too. Jobs run in turn.", "warn")]
         elif not text:
             left = [(self.controller.state or (engine.info.note if engine.info else ""), "dim")]
-        while len(figures) > 1 and length(left) + len(" · ".join(figures)) + 2 > width:
+        while figures and length(left) + len(" · ".join(figures)) + 2 > width:
             figures.pop()
-        right = " · ".join(figures)
-        if length(left) + len(right) + 2 > width:
+        if not figures:
             return wrap(left, width)
+        right = " · ".join(figures)
         return [[*left, (right.rjust(width - length(left)), "dim")]]
 
     def _hinted(self) -> list[Action[Any]]:
-        return [
+        steps = _TOUR_HINTS.items() if self.shell.tour.is_running else ()
+        return [self.action(name)._replace(hint=hint) for name, hint in steps] + [
             each
             for each in self.available()
             if each.hint and each.keys and each.when(self)

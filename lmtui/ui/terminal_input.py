@@ -3,6 +3,7 @@
 import codecs
 import time
 from collections.abc import Iterator
+from string import ascii_lowercase
 
 from textual import events
 from textual._xterm_parser import BRACKETED_PASTE_END as END
@@ -12,6 +13,11 @@ from textual.message import Message
 
 _QUIT_KEYS = ("\x03", "\x11")
 _STALLED_SECONDS = 1.0
+_AFTER_ESCAPE = {letter: f"[{ord(letter)};3u" for letter in ascii_lowercase} | {"\r": "[106;5u"}
+"""Alt and a letter, and Alt+Enter as Ctrl+J, respelled in the kitty protocol.
+
+Textual takes their two bytes for the start of a longer code, and types them if more bytes follow.
+"""
 
 
 class InputParser:
@@ -24,6 +30,7 @@ class InputParser:
         """The last characters read, in case a paste's marker is split between two reads."""
         self._paste: list[str] | None = None
         self._last_read = 0.0
+        self._is_after_escape = False
 
     def feed(self, data: bytes) -> Iterator[Message]:
         text, silence = self._decode(data), time.monotonic() - self._last_read
@@ -49,7 +56,9 @@ class InputParser:
 
     def tick(self) -> Iterator[Message]:
         """A lone escape byte becomes a key only once nothing has followed it for a while."""
-        yield from self._keys.tick()
+        for message in self._keys.tick():
+            self._is_after_escape = False
+            yield message
 
     def _end_of(self, marker: str, text: str) -> int | None:
         """Where the marker ends. Of several end markers in one paste, only the last is real."""
@@ -63,8 +72,10 @@ class InputParser:
 
     def _parse_keys(self, text: str) -> Iterator[Message]:
         for character in text:
+            code = _AFTER_ESCAPE.get(character, character) if self._is_after_escape else character
+            self._is_after_escape = character == "\x1b"
             try:
-                yield from self._keys.feed(character)
+                yield from self._keys.feed(code)
             except (ValueError, OverflowError):  # a key code that is no character
                 self._keys = XTermParser()
 

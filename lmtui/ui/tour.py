@@ -93,6 +93,8 @@ class Tour:
     def __init__(self, app: "Lmtui") -> None:
         self._app, self._shared = app, app.shared
         self._at: int | None = None
+        self._options = app.launch.options
+        """Of the model that was in use when the tour began."""
 
     @property
     def is_running(self) -> bool:
@@ -100,6 +102,7 @@ class Tour:
 
     async def forward(self) -> None:
         if self._at is None:
+            self._options = self._shared.engine.options
             self._app.screens.enter_scratch()
             await self._show(0)
         elif self._at + 1 < len(STOPS):
@@ -117,13 +120,14 @@ class Tour:
         if self._at is not None:
             self._at, self._shared.guide = None, ""
             await self._app.screens.leave_scratch()
+            if self._shared.engine.options != self._options:
+                await self._app.models.switch(self._options)
 
     async def _show(self, at: int) -> None:
         app, stop, self._at = self._app, STOPS[at], at
         controller = await app.go_to(stop.screen)
         keys = {each.name: app.key_of(each.name) for each in app.base.actions}
-        text = f"{stop.text} ({{tour}} next, {{tour_back}} back, {{stop}} ends)"
-        self._shared.guide = f"Tour {at + 1}/{len(STOPS)}: {text.format_map(keys)}"
+        self._shared.guide = f"Tour {at + 1}/{len(STOPS)}: {stop.text.format_map(keys)}"
         if isinstance(stop.scene, BaseView):
             controller.open_view(stop.scene)
             return

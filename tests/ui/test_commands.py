@@ -133,3 +133,13 @@ def test_a_server_from_the_picker_gets_none_of_the_local_models_options():
     assert options.capabilities.is_remote and not options.trust_remote_code
     with pytest.raises(LmtuiError, match="must look like"):
         on_server(local, "http://")
+
+
+async def test_the_model_picker_takes_a_name_that_it_does_not_list(fake, fake_raw):
+    async with using(fake) as user:
+        await user.press("ctrl+o")
+        await user.until("A server")
+        await user.paste(str(fake_raw))
+        await user.press("end", "pagedown", "enter")
+        await user.rest()
+        assert user.app.shared.engine.options.model == str(fake_raw)

@@ -4,9 +4,10 @@ import warnings
 from pathlib import Path
 
 import pytest
-from driving import using
+from driving import mouse_event, using
 from snapshots import assert_looks_the_same
 from support import CAT, GPT2
+from textual import events
 from textual._context import visible_screen_stack
 
 from lmtui import Settings
@@ -80,3 +81,50 @@ async def test_a_warning_outlasts_the_status_line(fake):
         warnings.warn("Said later.", LmtuiWarning, stacklevel=1)
         await user.ask("Hello")
         assert "Said at the start." in user.screen and "Said later." in user.screen
+
+
+def numbers(width):
+    return [[(f"line {number} of many", "")] for number in range(100)]
+
+
+async def test_a_long_page_scrolls_by_keys_wheel_and_scrollbar(fake):
+    async with using(fake) as user:
+        user.app.show("Long", numbers)
+        await user.until("line 0 of")
+        page = user.app.screen.query_one("#page")
+        bar = page.vertical_scrollbar.region
+        assert bar.x == page.content_region.right
+        await user.press("end")
+        assert "line 99 of" in user.screen
+        await user.post(mouse_event(events.MouseScrollUp, *page.region.offset))
+        await user.until(lambda: "line 99 of" not in user.screen)
+        await user.click(bar.x, bar.y)
+        await user.until("line 60 of")
+
+
+async def test_the_mouse_copies_text_from_a_scrolled_page(fake):
+    async with using(fake) as user:
+        user.app.show("Long", numbers)
+        await user.until("line 0 of")
+        await user.press("down", "down")
+        x, y = user.app.screen.query_one("#page").content_region.offset
+        path = ((events.MouseDown, 5, 0), (events.MouseMove, 5, 1), (events.MouseUp, 5, 1))
+        await user.post(*(mouse_event(kind, x + dx, y + dy, 1) for kind, dx, dy in path))
+        await user.until(lambda: user.app.clipboard == "2 of many\nline 3")
+
+
+async def test_a_click_outside_closes_a_list_but_not_what_is_being_typed(fake):
+    async with using(fake) as user:
+        await user.press("ctrl+p")
+        await user.click(0, 23)
+        assert user.app.screen is user.app.base
+        await user.press(*"/system", "enter", *"Be brief")
+        await user.click(0, 23)
+        assert "Be brief" in user.screen
+
+
+async def test_facts_about_the_model_move_down_before_its_name_is_cut(fake):
+    async with using(fake, size=(70, 24)) as user:
+        await user.until("llama.cpp")
+        top, *_, status, _ = user.screen.splitlines()
+        assert top.endswith(user.app.shared.engine.info.short_name) and "llama.cpp" in status

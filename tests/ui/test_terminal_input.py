@@ -41,6 +41,11 @@ def test_a_key_code_that_is_no_character_is_ignored():
     assert parsed(b"\x1b[99999999ua") == ["a"]
 
 
+def test_alt_keys_in_a_burst_stay_keys():
+    keys = parsed(b"\x1bp\x1b", b"pa\x1bb\x1b\rb\x1b[A")
+    assert keys == ["alt+p", "alt+p", "a", "alt+b", "ctrl+j", "b", "up"]
+
+
 def test_quit_gets_out_of_a_paste_that_never_ends(monkeypatch):
     monkeypatch.setattr(terminal_input, "_STALLED_SECONDS", -1)
     assert parsed(f"{START}half".encode(), b"\x11") == [["half"], "ctrl+q"]

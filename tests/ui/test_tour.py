@@ -43,3 +43,13 @@ async def test_it_goes_back_a_step_and_leaves_everything_as_it_was(fake):
         await user.press("f10")
         await user.until("Tour 1/")
         assert "typed in the tour" not in user.app.base.field.text
+
+
+async def test_a_model_that_was_tried_in_the_tour_is_put_back(fake, fake_raw):
+    async with using(fake) as user:
+        await user.press("f10", "f10", *f"/model {fake_raw}", "enter")
+        await user.rest()
+        assert user.app.shared.engine.options.model == str(fake_raw)
+        await user.click(user.screen.splitlines()[-1].index("end tour"), 23)
+        await user.rest()
+        assert user.app.shared.engine.options.model == str(fake) and "Tour" not in user.screen

@@ -7,7 +7,6 @@ from rich.segment import Segment
 from rich.style import Style
 from textual import events
 from textual.app import ComposeResult
-from textual.geometry import Region
 from textual.scrollbar import ScrollBar, ScrollTo
 from textual.selection import Selection
 from textual.strip import Strip
@@ -33,7 +32,7 @@ class FlowPane(Pane, can_focus=True):
         self._flow = Flow()
         self._cursor: int | None = None
         self._top, self._height = START, 1
-        self._scrolled = self._is_painting = False
+        self._scrolled = False
         self._rows: list[Position] = []
         self._extents: list[tuple[int, int]] = []
         self._bar, self._thumb = ScrollBar(), (0, 0, 0)
@@ -89,20 +88,10 @@ class FlowPane(Pane, can_focus=True):
     def selection_updated(self, selection: Selection | None) -> None:
         self.changed()
 
-    def text_select_all(self) -> None:
-        """Textual calls this for a double click, which here only moves the cursor."""
-
-    def render_lines(self, crop: Region) -> list[Strip]:
-        self._is_painting = True
-        try:
-            return super().render_lines(crop)
-        finally:
-            self._is_painting = False
-
     def render_line(self, y: int) -> Strip:
         """Textual asks for the line under the mouse to read its offsets. Frames need none."""
         strip = super().render_line(y)
-        if self._is_painting or not self._rows:
+        if self.is_painting or not self._rows:
             return strip
         if y >= len(self._rows):
             return strip.apply_offsets(0, self._rows[-1].line + 1)

@@ -45,7 +45,7 @@ class Hint(FooterKey):
         self.display = False
 
     def show(self, action: Action[Any] | None) -> None:
-        if action is not self.shown:
+        if action != self.shown:
             self.shown, self.display = action, action is not None
             if action:
                 self.key_display, self.description = key_label(action), action.hint

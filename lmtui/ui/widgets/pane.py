@@ -1,6 +1,6 @@
 """A pane draws lines, and sends the terminal only those that changed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
@@ -11,12 +11,14 @@ from rich.style import Style
 from rich.text import Text
 from textual import events
 from textual.content import Content
-from textual.geometry import Region
+from textual.geometry import Region, Size
+from textual.scroll_view import ScrollView
+from textual.selection import Selection
 from textual.strip import Strip
 from textual.widget import Widget
 
 from lmtui.ui.themes import Theme
-from lmtui.views.lines import Line, Span, flat, length
+from lmtui.views.lines import Line, Span, flat, highlighted, length
 
 if TYPE_CHECKING:
     from lmtui.ui.app import Lmtui
@@ -66,6 +68,8 @@ class Pane(Widget):
         self._titles = ("", "")
         self._clicked = on_click
         self._canvas = (0, Style())
+        self.is_painting = False
+        """Otherwise, Textual asks for a line to read the offsets of the text under the mouse."""
 
     def paint(self, lines: list[Line]) -> None:
         width, height = self.size
@@ -83,11 +87,18 @@ class Pane(Widget):
     def render_lines(self, crop: Region) -> list[Strip]:
         # Textual works these out afresh each time that they are read.
         self._canvas = (self.size.width, self.rich_style)
-        return super().render_lines(crop)
+        self.is_painting = True
+        try:
+            return super().render_lines(crop)
+        finally:
+            self.is_painting = False
 
     def render_line(self, y: int) -> Strip:
         line = self._visible[y] if y < len(self._visible) else ()
         return strip_of(tuple(line), *self._canvas, app_of(self).colours)
+
+    def text_select_all(self) -> None:
+        """Textual calls this for a double click, which here is only two clicks."""
 
     def on_resize(self) -> None:
         self.changed()
@@ -107,42 +118,39 @@ class Pane(Widget):
         app_of(self).changed()
 
 
-class Sheet(Pane, can_focus=True):
-    """Lines that scroll. If some can be chosen, the arrow keys move among those."""
+class Sheet(Pane, ScrollView, can_focus=True, inherit_bindings=False):
+    """Lines that scroll, and whose text the mouse selects. The arrows move among any choices."""
+
+    ALLOW_SELECT = True
+    DEFAULT_CSS = """
+    Sheet { overflow: hidden auto; scrollbar-size-vertical: 1; }
+    """
 
     def __init__(self, id: str, rows: Sequence[int] = ()) -> None:
         super().__init__(id, self._choose_row)
-        self.top = self.chosen = 0
-        self._rows = rows
-        self._follow = True
+        self.chosen = 0
+        self._rows, self._lines = rows, list[Line]()
+        self._follow, self._is_marked = True, False
         self._built: tuple[Any, list[Line]] = (None, [])
+
+    @property
+    def top(self) -> int:
+        return self.scroll_offset.y
+
+    @top.setter
+    def top(self, row: int) -> None:
+        self.scroll_to(y=row, animate=False, force=True)
 
     def show(self, lines: list[Line], rows: Sequence[int] = (), *, mark: bool = False) -> None:
         """`rows` are the lines that can be chosen. The choice is marked while it has the focus."""
-        height, self._rows = self.size.height, rows
-        if not height:
-            return
+        self._rows, self._is_marked = rows, mark or self.has_focus
         self.chosen = max(0, min(self.chosen, len(rows) - 1))
-        is_long = len(lines) > height > 2
-        if is_long:
-            height -= 1  # the last row says how much more there is
-        if rows and self._follow:
-            row = rows[self.chosen]
-            self.top = max(min(self.top, row if self.chosen else 0), row - height + 1)
-        self.top = max(0, min(self.top, len(lines) - height))
-        visible = lines[self.top : self.top + height]
-        if (
-            rows
-            and (mark or self.has_focus)
-            and 0 <= (y := rows[self.chosen] - self.top) < len(visible)
-        ):
-            line = [*visible[y], (" " * (self.size.width - length(visible[y])), "")]
-            visible[y] = [(text, "cursor") for text, _ in line]
-        if is_long:
-            below = len(lines) - self.top - height
-            more = f"↓ {below:,} more" if below else f"↑ {self.top:,} more"
-            visible.append([(more.rjust(self.size.width), "dim")])
-        self.paint(visible)
+        self._hold(lines)
+
+    def paint(self, lines: list[Line]) -> None:
+        """Lines that neither scroll nor show a choice."""
+        self._is_marked = False
+        self._hold(lines[: self.size.height])
 
     def cached(self, key: object, build: Callable[[], list[Line]]) -> list[Line]:
         """For lines that are costly to make."""
@@ -151,37 +159,72 @@ class Sheet(Pane, can_focus=True):
         return self._built[1]
 
     def move(self, key: str) -> bool:
-        page = max(self.size.height - 2, 1)
-        steps = {
-            "up": -1,
-            "down": 1,
-            "pageup": -page,
-            "pagedown": page,
-            "home": -(10**9),
-            "end": 10**9,
-        }
+        page, whole = max(self.size.height - 1, 1), len(self._lines) + len(self._rows)
+        steps = {"up": -1, "down": 1, "pageup": -page, "pagedown": page}
+        steps |= {"home": -whole, "end": whole}
+        if key not in steps:
+            return False
         if self._rows:
-            self.chosen = max(0, min(self.chosen + steps.get(key, 0), len(self._rows) - 1))
+            self.chosen = max(0, min(self.chosen + steps[key], len(self._rows) - 1))
         else:
-            self.top += steps.get(key, 0)
+            self.top += steps[key]
         self._follow = True
         self.changed()
-        return key in steps
+        return True
 
     def on_key(self, event: events.Key) -> None:
         if self.move(event.key):
             event.stop()
 
-    def on_mouse_scroll_down(self) -> None:
-        self._scroll(3)
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        self.vertical_scrollbar.position = new_value
+        self._follow = False
+        self._paint_view()
 
-    def on_mouse_scroll_up(self) -> None:
-        self._scroll(-3)
+    def render_line(self, y: int) -> Strip:
+        strip = super().render_line(y)
+        return strip if self.is_painting else strip.apply_offsets(0, self.top + y)
 
-    def _scroll(self, lines: int) -> None:
-        self.top, self._follow = self.top + lines, False
-        self.changed()
+    def get_selection(self, selection: Selection) -> tuple[str, str]:
+        texts = []
+        for y, line in enumerate(self._lines):
+            if span := selection.get_span(y):
+                text = flat("".join(text for text, _ in line)).rstrip()
+                texts.append(text[span[0] :] if span[1] < 0 else text[span[0] : span[1]])
+        return "\n".join(texts), "\n"
+
+    def selection_updated(self, selection: Selection | None) -> None:
+        self._paint_view()
+
+    def _arrange_scrollbars(self, region: Region) -> Iterable[tuple[Widget, Region]]:
+        """The bar lies just past the text, whose width so never depends on its length."""
+        return super()._arrange_scrollbars(region.grow((0, 1, 0, 0)))
+
+    def _hold(self, lines: list[Line]) -> None:
+        self._lines, height, follow = lines, self.size.height, self._follow
+        if not height:
+            return
+        # A new size lays the screen out again, which lines that fit have no need of.
+        self.virtual_size = Size(0, len(lines) if len(lines) > height else 0)
+        top = self.top
+        if self._rows and follow:
+            row = self._rows[self.chosen]
+            top = max(min(top, row if self.chosen else 0), row - height + 1)
+        if (top := min(top, self.max_scroll_y)) != self.top:
+            self.top, self._follow = top, follow
+        self._paint_view()
+
+    def _paint_view(self) -> None:
+        top, (width, height) = self.top, self.size
+        lines, selection = self._lines[top : top + height], self.text_selection
+        chosen = self._rows[self.chosen] if self._is_marked and self._rows else None
+        for y, line in enumerate(lines):
+            if selection and (span := selection.get_span(top + y)):
+                lines[y] = highlighted(line, span[0], None if span[1] < 0 else span[1])
+            elif top + y == chosen:
+                lines[y] = highlighted([*line, (" " * (width - length(line)), "")], 0, None)
+        super().paint(lines)
 
     def _choose_row(self, x: int, y: int) -> None:
-        if self.top + y in self._rows:
+        if self.top + y in self._rows and not self.text_selection:
             self.chosen = self._rows.index(self.top + y)
