@@ -27,13 +27,18 @@ ROUND = 500
 """After this many events the work on disk is checked, and a new app goes on from it."""
 
 MOVES = ("up", "down", "left", "right", "home", "end", "pageup", "pagedown", "tab", "shift+tab")
-EDITS = ("backspace", "delete", "ctrl+u", "ctrl+w", "ctrl+j", "ctrl+z", "shift+left", "space")
-CHARACTERS = "aeht0123456789 .,-=#{}[]\\é鬱"
+EDITS = (
+    *("backspace", "delete", "shift+left", "space", "alt+b", "alt+f", "alt+d"),
+    *(f"ctrl+{letter}" for letter in "adefjkuwyz"),
+)
+CHARACTERS = "aeht0123456789 .,-=#{}[]@\\é鬱"
 PASTES = (
     *("The cat sat on the", "3", "0", "9" * 30, "{text}", "{", "out.json", "out.csv", "task.toml"),
     *("\x1b[31merror\x1b[0m\r\n\x1b[2J", "[/bold] [MASK] x[", "<think>a</think>b<|im_end|>"),
     *("🦦\u202e\u0301\0\x0c", "one\ntwo\n\n", " ", "word " * 200, "n" * 300, "rows.csv"),
+    *("@rows.csv ", "# Title\n**bold** `x`\n```py\nx = 1\n", "| a | b |\n|-|-|\n| 1 |"),
 )
+GESTURES = {"key": 160, "paste": 14, "click": 14, "scroll": 3, "drag": 3, "palette": 1, "slash": 4}
 DISRUPTIVE = ("free", "switch_backend", "choose_model", "tour", "quit", "help", *SCREENS)
 """Actions that are taken less often, or no other work would ever get far."""
 SIZES = ((80, 24), (120, 40), (60, 20), (61, 33), (200, 50), (30, 8), (80, 24))
@@ -59,9 +64,9 @@ class Monkey:
         self.log, self.performed = [], set()
         ask, say, perform = self.app.ask, self.app.shared.say, self.app.perform
 
-        def note_and_perform(action, *digit):
+        def note_and_perform(action, argument=""):
             self.performed.add(f"{self.app.base.NAME}.{action.name}")
-            perform(action, *digit)
+            perform(action, argument if is_inside(argument, folder) else "elsewhere")
 
         async def ask_inside_folder(*question):
             lines = (await ask(*question)).split("\n")
@@ -90,10 +95,13 @@ class Monkey:
     def _gesture(self):
         chance, (width, height) = self.chance, self.app.size
         x, y = chance.randrange(width), chance.randrange(height)
-        kind = chance.choices(("key", "paste", "click", "scroll", "command"), (168, 14, 14, 3, 1))[
-            0
-        ]
-        if kind == "command":
+        [kind] = chance.choices(list(GESTURES), list(GESTURES.values()))
+        if kind == "slash":
+            action = chance.choice(self.app.base.command_line.commands.actions)
+            argument = chance.choice(("", "0.5", "1", *PASTES)) if action.argument else ""
+            self.log += ["ctrl+u", command := f"/{action.command} {argument}", "enter"]
+            return [key_event("ctrl+u"), events.Paste(command), key_event("enter")]
+        if kind == "palette":
             title = chance.choice([each.title for each in self.app.base.actions if not each.keys])
             self.log += ["ctrl+p", title, "enter"]
             return [key_event("ctrl+p"), events.Paste(title), key_event("enter")]
@@ -106,6 +114,10 @@ class Monkey:
         self.log.append((kind, x, y))
         if kind == "click":
             return click_events(x, y)
+        if kind == "drag":
+            self.log.append(end := (chance.randrange(width), chance.randrange(height)))
+            steps = ((events.MouseDown, (x, y)), (events.MouseMove, end), (events.MouseUp, end))
+            return [mouse_event(step, *place, 1) for step, place in steps]
         return [mouse_event(chance.choice((events.MouseScrollUp, events.MouseScrollDown)), x, y)]
 
     def _key(self):
@@ -180,9 +192,7 @@ async def test_random_input_raises_nothing_and_loses_nothing(fake, screen, tmp_p
                 await user.press(*"Hello", "enter")
                 await user.rest()
             lab = user.app.controller_of("fewshot")
-            lab._form.set(
-                lab.form | {"shots": "0 1", "seeds": "1", "limit": "2"}
-            )  # so that it ends
+            lab._form.set(lab.form | {"shots": "0 1", "seeds": "1", "limit": "2"})  # a short sweep
             await user.app.go_to(screen)
             try:
                 await monkey.play(min(left, ROUND))
