@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from lmtui.api import confidence as confidence
     from lmtui.api import convert as convert
     from lmtui.api import delete_results as delete_results
+    from lmtui.api import drift as drift
     from lmtui.api import evaluate as evaluate
     from lmtui.api import harness as harness
     from lmtui.api import inspect as inspect
@@ -61,6 +62,7 @@ _HOMES = {
         "compare",
         "confidence",
         "convert",
+        "drift",
         "evaluate",
         "harness",
         "inspect",

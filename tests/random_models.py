@@ -41,6 +41,7 @@ CAUSAL = {
         "opt",
         _ATTENTION | {"ffn_dim": 32, "word_embed_proj_dim": 16, "init_std": 0.2},
     ),
+    "parallel blocks": ("gpt_neox", _ATTENTION | {"intermediate_size": 32}),
     "alibi": ("bloom", _SHAPE | {"n_head": 4}),
     "experts": (
         "qwen3_moe",

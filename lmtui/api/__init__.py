@@ -1,6 +1,6 @@
 """The Python API. The commands and the app's model process are thin layers over it."""
 
-from lmtui.api.comparison import compare, ladder, race
+from lmtui.api.comparison import compare, drift, ladder, race
 from lmtui.api.conversion import convert
 from lmtui.api.experiments import evaluate, run_experiment
 from lmtui.api.explanation import attribute, attributor, confidence, label_attributor
@@ -21,6 +21,7 @@ __all__ = [
     "confidence",
     "convert",
     "delete_results",
+    "drift",
     "evaluate",
     "harness",
     "inspect",

@@ -7,6 +7,7 @@ from lmtui.analysis.race import race as run_race
 from lmtui.analysis.results import Comparison, Ladder, Side
 from lmtui.api.model import ModelName, as_options
 from lmtui.decoding.events import Token
+from lmtui.inspection.results import Drift
 from lmtui.models.options import QUANTS
 from lmtui.progress import Report, ignore
 
@@ -25,6 +26,13 @@ def compare(
         text, as_options(first), [as_options(second)], (window, stride), report
     )
     return result
+
+
+def drift(text: str, first: ModelName, second: ModelName, *, report: Report = ignore) -> Drift:
+    """How far the second model's residual stream is from the first's, layer by layer."""
+    from lmtui.inspection.drift import drift
+
+    return drift(text, as_options(first), as_options(second), report)
 
 
 def race(

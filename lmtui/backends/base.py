@@ -62,6 +62,8 @@ class Backend(ABC):
         self.passes = 0
         self.intervention = UNCHANGED
         """What the cache was computed under."""
+        self.observer: Callable[[list[int], int, Callable[[], Rows]], Rows] | None = None
+        """Runs each pass that adds to the prefix, given the new prefix and the rows to keep."""
         self._switch_adapter: Callable[[bool], None] | None = None
         self._twin: Backend | None = None
         self._ids: list[int] = []  # the prefix
@@ -227,6 +229,10 @@ class Backend(ABC):
                 "Shorten it, or raise --context if the model was trained on more."
             )
 
+    def forget_row(self, ids: list[int]) -> None:
+        """The next call for the row after `ids` runs a pass."""
+        self._rows.pop(tuple(ids), None)
+
     def reset(self) -> None:
         """Forget everything that was read."""
         self._rows = {}
@@ -287,7 +293,10 @@ class Backend(ABC):
     def _append(self, tokens: list[int], keep: int) -> Rows:
         self._check_ids(tokens)
         with self._emptied_on_failure():
-            rows = self._forward(tokens, keep)
+            if self.observer:
+                rows = self.observer(self._ids + tokens, keep, lambda: self._forward(tokens, keep))
+            else:
+                rows = self._forward(tokens, keep)
         self._ids += tokens
         self._rows[tuple(self._ids)] = rows.last()
         if len(self._rows) > _REMEMBERED_ROWS:

@@ -1,5 +1,6 @@
 """The Python API of the Inspect views. Each engine is imported only when it is the one in use."""
 
+from collections import deque
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
@@ -8,12 +9,22 @@ from typing import Any, Self
 from msgspec import structs
 
 from lmtui.backends import loading
+from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.errors import LmtuiError, needing
-from lmtui.inspection import attention, classes, lens, masks, vectors
-from lmtui.inspection.network import Network, Subject
-from lmtui.inspection.results import Attention, Classes, Filled, Lens, Neighbours, Similarity
+from lmtui.inspection import attention, classes, heads, lens, masks, patching, vectors
+from lmtui.inspection.network import Network, Subject, Text, Word
+from lmtui.inspection.results import (
+    Attention,
+    Classes,
+    Filled,
+    Heads,
+    Lens,
+    Neighbours,
+    Patching,
+    Similarity,
+)
 from lmtui.models.options import ModelOptions
-from lmtui.progress import Report
+from lmtui.progress import Report, ignore
 
 NEEDS_WEIGHTS = (
     "This looks inside the model, which a server does not allow. Use --backend torch or llama."
@@ -53,6 +64,10 @@ class Inspector(Network):
         subject = _SUBJECTS[loaded.info.backend](loaded)
         return cls(loaded.info.name, loaded.tokenizer, subject, loaded.info.adapter or None)
 
+    def apply(self, *, steer: Steer = (), ablate: Ablate = ()) -> None:
+        """Look at the model with these vectors added and these heads off, until the next call."""
+        self.run_under(Intervention.of(steer, ablate))
+
     def neighbours(self, word: str, *, top: int = 10) -> Neighbours:
         return vectors.neighbours(self, word, top)
 
@@ -67,8 +82,32 @@ class Inspector(Network):
         """With `layer=None`, in the first layer that has attention."""
         return attention.attention(self, text, layer, head)
 
-    def lens(self, text: str | list[int], *, position: int = -1, top: int = 5) -> Lens:
-        return lens.lens(self, text, position, top)
+    def lens(self, text: Text, *, position: int = -1, top: int = 5, answer: Word = None) -> Lens:
+        """It follows `answer` through the layers: by default, what the model predicts."""
+        return lens.lens(self, text, position, top, answer)
+
+    def heads(
+        self, text: Text, *, answer: Word = None, versus: Word = None, report: Report = ignore
+    ) -> Heads:
+        """Each head's direct effect on the logit of `answer` less that of `versus`, and its
+        induction and previous-token scores. The two default to the likeliest next tokens."""
+        return heads.head_map(self, text, answer, versus, report)
+
+    def patch(
+        self,
+        clean: Text,
+        corrupt: Text,
+        *,
+        answer: Word = None,
+        versus: Word = None,
+        by: Sequence[str] = ("head",),
+        report: Report = ignore,
+    ) -> Patching:
+        """Activation patching, by "head", by "position" in each layer, or both.
+
+        `answer` defaults to the clean text's likeliest next token, and `versus` to the other's.
+        """
+        return deque(patching.patch(self, clean, corrupt, answer, versus, by, report), 1)[0]
 
     def fill(self, text: str, *, top: int = 10, seed: int | None = None) -> Filled:
         """Guess each [MASK]. With a seed, mask 15% of the text at random and score the guesses."""
@@ -98,6 +137,7 @@ def _torch_subject(loaded: loading.Loaded) -> Subject:
 def _llama_subject(loaded: loading.Loaded) -> Subject:
     import llama_cpp
 
+    from lmtui.backends.llama.steering import target_of
     from lmtui.inspection.llama_view import LlamaView
 
     backend: Any = loaded.backend
@@ -105,6 +145,7 @@ def _llama_subject(loaded: loading.Loaded) -> Subject:
     return Subject(
         model,
         partial(LlamaView, loaded.info.name, model, threads),
+        partial(target_of, loaded.info.name, model),
         engine=loaded.info.engine,
         context=llama_cpp.llama_model_n_ctx_train(model.pointer),
     )

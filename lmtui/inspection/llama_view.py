@@ -1,16 +1,19 @@
 """The view of a GGUF model, by the names that llama.cpp gives the nodes of its graph."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import llama_cpp
 import numpy as np
 
-from lmtui.backends.llama.ggml import Tensor
+from lmtui.backends.llama.ggml import COMPUTE, Tensor
 from lmtui.backends.llama.graph import Node, Traced, Visit, head_outputs
 from lmtui.backends.llama.native import GgufModel
 from lmtui.errors import LmtuiError
 from lmtui.inspection.llama_context import WatchedContext
-from lmtui.inspection.view import Array, Hook, Hooks, Point, Site, View, probe_ids
+from lmtui.inspection.view import Array, Hook, Hooks, Point, Site, Tap, View, probe_ids
 
 _CONTEXT_STEP = 256
 _EMBEDDINGS = "token_embd.weight"
@@ -37,15 +40,16 @@ class LlamaView(View):
             if source.name.startswith(_EMBEDDINGS)
         }
         shapes = {each.node.name: each.tensor.shape for each in graph}
-        self._heads = {
-            layer + 1: shapes[name][1]
+        heads = {
+            layer + 1: shapes[node][1]
             for layer in range(layers)
-            if (name := f"kq_soft_max-{layer}") in shapes
+            if (node := f"kq_soft_max-{layer}") in shapes
         }
         super().__init__(
             name,
             layers=layers,
-            attending=list(self._heads),
+            width=llama_cpp.llama_model_n_embd(model.pointer),
+            heads=heads,
             points=set(self._nodes),
             vocabulary=vocabulary,
             tolerance=0.01,
@@ -58,10 +62,12 @@ class LlamaView(View):
             raise LmtuiError(f"{self.name} does not expose its embeddings on this backend.")
         return self._tables[_EMBEDDINGS].rows(start, end)
 
+    def tap(self, backend: Any) -> Tap:
+        points = (Point(Site.RESIDUAL, layer) for layer in range(1, self.layers + 1))
+        return _LlamaTap(backend, [self._nodes[p].name for p in points if p in self._nodes])
+
     def _forward(self, ids: list[int], hooks: Hooks, positions: list[int]) -> Array:
-        if len(ids) > self._context.size:
-            size = -(-len(ids) // _CONTEXT_STEP) * _CONTEXT_STEP
-            self._context = WatchedContext(self._model, size, self._threads)
+        self._make_room(len(ids))
         outputs = sorted(set(positions))
         visits: dict[Node, Visit] = {
             self._nodes[point]: partial(self._visit, point, hook, len(ids), outputs)
@@ -71,6 +77,37 @@ class LlamaView(View):
         if visits:
             raise LmtuiError(f"{self.name} does not expose {min(visits).name} for this text.")
         return logits[np.searchsorted(outputs, positions)]
+
+    def _unembed(self, states: Array) -> Array:
+        """The nodes up to the last layer's output are passed over, which is most of the work."""
+        self._make_room(len(states))
+        last = self._nodes[Point(Site.RESIDUAL, self.layers)]
+        skipped: list[Tensor] = []
+        is_past = False
+
+        def choose(node: Node, tensor: Tensor) -> Visit | None:
+            nonlocal is_past
+            if is_past:
+                return None
+            if tensor.flags & COMPUTE:
+                tensor.flags &= ~COMPUTE
+                skipped.append(tensor)
+            is_past = node == last
+            return (lambda output: output.write(states)) if is_past else None
+
+        try:
+            logits = self._context.run([0] * len(states), list(range(len(states))), choose)
+        finally:
+            for tensor in skipped:  # the next pass may reuse the graph
+                tensor.flags |= COMPUTE
+        if not is_past:
+            raise LmtuiError(f"{self.name} does not expose {last.name} for this text.")
+        return logits
+
+    def _make_room(self, tokens: int) -> None:
+        if tokens > self._context.size:
+            size = -(-tokens // _CONTEXT_STEP) * _CONTEXT_STEP
+            self._context = WatchedContext(self._model, size, self._threads)
 
     def _trace(self, ids: list[int], outputs: list[int]) -> list[Traced]:
         graph: list[Traced] = []
@@ -84,7 +121,7 @@ class LlamaView(View):
         if point.site is Site.WEIGHTS:  # (heads, rows, cache slots)
             values = stored[:, :, :tokens].transpose(1, 0, 2)
         elif point.site is Site.HEADS:  # (1, rows, the heads side by side)
-            values = stored.reshape(stored.shape[1], self._heads[point.layer], -1)
+            values = stored.reshape(stored.shape[1], self.heads[point.layer], -1)
         else:
             values = stored[0]
         rows = outputs if len(values) < tokens else list(range(tokens))
@@ -92,6 +129,31 @@ class LlamaView(View):
         activation[rows] = values
         if (replacement := hook(activation)) is not None:
             tensor.write(replacement[rows])
+
+
+class _LlamaTap(Tap):
+    def __init__(self, backend: Any, names: list[str]) -> None:
+        self._backend, self._names = backend, dict.fromkeys(names)
+        backend.keep_watcher(True)
+
+    def close(self) -> None:
+        self._backend.keep_watcher(False)
+
+    @contextmanager
+    def reading(self, back: int) -> Iterator[list[Array]]:
+        found: list[Array] = []
+        rows: dict[str, Array] = {}  # the last node of a name stays
+
+        def keep(name: str, tensor: Tensor) -> None:
+            if tensor.is_plain and tensor.shape[2] >= back:
+                rows[name] = tensor.read()[0, 0, -back]
+
+        def choose(node: Node, tensor: Tensor) -> Visit | None:
+            return partial(keep, node.name) if node.name in self._names else None
+
+        with self._backend.watcher.also_watching(choose):
+            yield found
+        found += (rows[name] for name in self._names if name in rows)
 
 
 def _find_points(graph: list[Traced], layers: int, tokens: int) -> dict[Point, Node]:

@@ -1,6 +1,7 @@
 """A model that is open to inspection: its tokenizer, and the view of its insides."""
 
 import codecs
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -11,13 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmtui.analysis.results import Guess
-from lmtui.errors import LmtuiError, check_utf8
+from lmtui.backends.control_vector import Target, offsets
+from lmtui.backends.intervention import UNCHANGED, Intervention
+from lmtui.errors import LmtuiError, LmtuiWarning, check_utf8, shortened
 from lmtui.inspection.results import MAX_INSPECTED_TOKENS
 from lmtui.inspection.view import Array, View
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
 from lmtui.text.tokenizer import Tokenizer
 
 _MOST_CHARACTERS_A_TOKEN = 100
+
+Text = str | list[int]
+Word = str | int | None
+"""One token, by its spelling or its id. None leaves the choice to the model."""
 
 
 class Subject(NamedTuple):
@@ -26,6 +33,8 @@ class Subject(NamedTuple):
     model: Any
     """The transformers model, or the GGUF model."""
     open_view: Callable[[], View]
+    target: Callable[[], Target]
+    """What a steering vector has to fit."""
     engine: str
     context: int
     """0 if the model states none."""
@@ -47,9 +56,10 @@ class Network:
         self, name: str, tokenizer: Tokenizer, subject: Subject, adapter: str | None = None
     ) -> None:
         self.name, self.tokenizer = name, tokenizer
-        self.model, self.engine = subject.model, subject.engine
+        self.model, self._engine, self._adapter = subject.model, subject.engine, adapter
         if adapter:
-            self.engine += f" + {Path(adapter).name}"
+            self._engine += f" + {Path(adapter).name}"
+        self.intervention = UNCHANGED
         self.causal, self.predicts_tokens = subject.causal, subject.predicts_tokens
         self.limit = min(subject.context or MAX_INSPECTED_TOKENS, MAX_INSPECTED_TOKENS)
         self.wordpiece = (
@@ -57,11 +67,52 @@ class Network:
             and not subject.causal
             and type(tokenizer.core.model).__name__ == "WordPiece"
         )
-        self._open_view = subject.open_view
+        self._open_view, self._target = subject.open_view, subject.target
 
     @cached_property
     def view(self) -> View:
         return self._open_view()
+
+    @property
+    def engine(self) -> str:
+        """The backend, the precision and all that is applied."""
+        return ", ".join(filter(None, (self._engine, self.intervention.summary)))
+
+    def run_under(self, intervention: Intervention) -> None:
+        """Every view shows the model with this steering, and these heads off, from now on."""
+        if intervention == self.intervention:
+            return
+        if self._adapter and not intervention.adapter:
+            raise LmtuiError("To look inside the model without its adapter, load it without.")
+        added = offsets(intervention.steering, self._target()) if intervention.steering else {}
+        self.view.apply(added, intervention.ablated)
+        self.intervention = intervention
+
+    def require_next_token(self) -> None:
+        if not (self.causal and self.predicts_tokens):
+            raise LmtuiError(f"{self.name} predicts no next token. Choose a GPT-style model.")
+
+    def token_of(self, word: str | int, after: Sequence[int]) -> int:
+        """The one token that `word` is, exactly as it is spelled."""
+        if isinstance(word, int):
+            self.view.check_ids([word])
+            return word
+        check_utf8(word, "The answer")
+        ids = self.tokenizer.encode_continuation(shortened(word))
+        if not ids:
+            raise LmtuiError("The answer is empty. Give one token, such as ' Paris'.")
+        if len(ids) > 1:
+            pieces = " + ".join(repr(self.name_of(token)) for token in ids[:6])
+            raise LmtuiError(
+                f"{shortened(word)!r} is {len(ids)} tokens in {self.name} ({pieces}), and a logit "
+                "belongs to one. Give its first token, or another word."
+            )
+        spaced = f" {word}"
+        joins_a_word = word[0].isalpha() and self.name_of(after[-1])[-1:].isalpha()
+        if joins_a_word and len(self.tokenizer.encode_continuation(spaced)) == 1:
+            message = f"{word!r} is taken with no space before it. The next word is {spaced!r}."
+            warnings.warn(message, LmtuiWarning, stacklevel=2)
+        return ids[0]
 
     def encode(self, text: str) -> Encoding:
         """With the markers that the model was trained with."""
@@ -81,11 +132,11 @@ class Network:
         parts = [decoder.decode(self.tokenizer.piece(token)) for token in ids]
         spans = pairwise(accumulate(map(len, parts), initial=0))
         # A token that only begins a character is given that character.
-        offsets = [(begin, max(end, begin + 1)) for begin, end in spans]
+        places = [(begin, max(end, begin + 1)) for begin, end in spans]
         return Encoding(
             start + ids,
             "".join(parts),
-            [(0, 0)] * len(start) + offsets,
+            [(0, 0)] * len(start) + places,
             [1] * len(start) + [0] * len(ids),
         )
 

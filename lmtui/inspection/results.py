@@ -3,10 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
+from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from lmtui.analysis.results import Guess
+from lmtui.files import write_table
 
 MAX_INSPECTED_TOKENS = 1024
 MAX_SPLIT_CHARACTERS = 100_000
@@ -91,10 +93,94 @@ class Lens(Struct, frozen=True, kw_only=True):
     tokens: list[str]
     position: int
     answer: str
-    first_leads: int
-    """The first layer at which the final answer is the likeliest token."""
+    first_leads: int | None
+    """The first layer at which the answer is the likeliest token. A given one may never be."""
     rows: list[LensRow]
     engine: str = ""
+
+
+class TokenLens(Struct, frozen=True):
+    """How one token of a text formed, in some of the layers."""
+
+    index: int
+    """The token's place among the ids."""
+    id: int
+    answer: str
+    layers: int
+    rows: list[LensRow]
+
+
+Map = list[list[float]]
+"""A row for each layer, from the first. It is empty for a layer with no attention."""
+PartialMap = list[list[float | None]]
+"""None is a cell that is still to be measured."""
+
+
+class Heads(Struct, frozen=True, kw_only=True):
+    model: str
+    tokens: list[str]
+    answer: str
+    versus: str
+    answer_id: int
+    versus_id: int
+    logit_difference: float
+    direct: Map | None
+    """What each head adds to the logit difference by itself, through no later layer."""
+    declined: str = ""
+    """Why `direct` is None: in some architectures there is no such number."""
+    induction: Map
+    """On random tokens said twice, the attention to the token after the earlier copy."""
+    previous_token: Map
+    """On the same tokens, the attention to the token before."""
+    engine: str = ""
+
+
+class Patching(Struct, frozen=True, kw_only=True):
+    """Each cell is the corrupt text's logit difference with one activation from the clean one."""
+
+    model: str
+    tokens: list[str]
+    corrupt_tokens: list[str]
+    answer: str
+    versus: str
+    answer_id: int
+    versus_id: int
+    clean: float
+    corrupt: float
+    heads: PartialMap | None = None
+    """[layer][head], patched at every position."""
+    positions: PartialMap | None = None
+    """[layer][position] of the residual stream. Here the first row is layer 0, the embeddings."""
+    engine: str = ""
+
+    def restored(self, difference: float) -> float:
+        """0 is the corrupt text's logit difference, and 1 the clean one's."""
+        gap = self.clean - self.corrupt
+        return (difference - self.corrupt) / gap if gap else 0.0
+
+
+class LayerDrift(Struct, frozen=True):
+    """Each error is the length of the difference over that of the first side's state."""
+
+    layer: int
+    error: float
+    """Of the residual stream after this layer, with all that the earlier layers brought."""
+    own_error: float
+    """The same, when this layer is given the first side's input."""
+    cosine: float
+
+
+class Drift(Struct, frozen=True, kw_only=True):
+    first: str
+    second: str
+    """Each side's model, backend and precision."""
+    tokens: int
+    layers: list[LayerDrift]
+    """From layer 0, the embeddings. Each figure is a mean over the tokens."""
+
+    def save(self, path: Path) -> None:
+        """As JSON or CSV, by the file's name."""
+        write_table(path, self, LayerDrift.__struct_fields__, map(structs.astuple, self.layers))
 
 
 class Mask(Struct, frozen=True):

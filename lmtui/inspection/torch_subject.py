@@ -5,6 +5,7 @@ from typing import Any
 
 import transformers
 
+from lmtui.backends.pytorch.hooks import InterventionHooks
 from lmtui.backends.pytorch.kernels import use_fast_kernels
 from lmtui.backends.pytorch.loading import causal_class, load_network, trained_length
 from lmtui.errors import LmtuiError
@@ -38,6 +39,7 @@ def subject_of(name: str, model: Any, *, causal: bool) -> Subject:
     return Subject(
         model,
         partial(TorchView, name, model),
+        lambda: InterventionHooks(name, model).target,
         engine=f"PyTorch {_PRECISION[str(model.dtype)]}",
         context=usable_length(model),
         causal=causal,

@@ -1,12 +1,17 @@
 """The view of a transformers model, by forward hooks."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
+from itertools import groupby
 from typing import Any
 
+import numpy as np
 import torch
+from transformers import DynamicCache
 
+from lmtui.backends.pytorch.forward import cache_argument
 from lmtui.backends.pytorch.layers import (
     Layer,
     attention_weights,
@@ -15,7 +20,12 @@ from lmtui.backends.pytorch.layers import (
     hidden_state,
 )
 from lmtui.errors import OutOfMemoryError
-from lmtui.inspection.view import Array, Hook, Hooks, Point, Site, View, probe_ids
+from lmtui.inspection.view import Array, Hook, Hooks, Patch, Point, Site, Tap, View, probe_ids
+
+_BATCH_TOKENS = 512
+"""The most that a batch of patches reads in one pass."""
+_BATCH_KEYS = 4096
+"""The most that it holds in its KV cache, the copies of the shared opening included."""
 
 
 class TorchView(View):
@@ -33,7 +43,8 @@ class TorchView(View):
         super().__init__(
             name,
             layers=len(self._layers),
-            attending=[number for number, layer in enumerate(self._layers, 1) if layer.attends],
+            width=model.config.get_text_config().hidden_size,
+            heads={at: layer.heads for at, layer in enumerate(self._layers, 1) if layer.attends},
             points=set(_points(self._layers)),
             vocabulary=vocabulary,
             # Half precision rounds differently under eager attention.
@@ -46,18 +57,89 @@ class TorchView(View):
         with torch.inference_mode():
             return _copy(table(torch.arange(start, end, device=table.weight.device)))
 
+    def tap(self, backend: Any) -> Tap:
+        return _TorchTap(backend, self._layers)
+
+    def patched(self, ids: list[int], patches: Sequence[Patch], start: int = 0) -> Iterator[Array]:
+        if self._can_resume:
+            return self._resumed(ids, patches, start if self._can_share_prefix else 0)
+        return super().patched(ids, patches)
+
+    @cached_property
+    def _can_resume(self) -> bool:
+        """Not where a layer reads more of the earlier ones than their residual stream."""
+        return self._resumes_rightly(start=0)
+
+    @cached_property
+    def _can_share_prefix(self) -> bool:
+        """Not where the cache holds more than keys and values."""
+        return self._resumes_rightly(start=3)
+
+    def _resumes_rightly(self, start: int) -> bool:
+        ids = probe_ids(self.vocabulary)
+        points = [Point(Site.RESIDUAL, self.layers - 1)]
+        points += sorted((p for p in self._points if p.site is Site.HEADS), key=lambda p: p.layer)[
+            :2
+        ]
+        try:
+            patches = [
+                Patch(point, source, np.indices(source.shape)[0] == position)
+                for point, source in zip(points, self.read(ids[::-1], points), strict=True)
+                for position in (4, len(ids) - 1)
+            ]
+            found = np.concatenate(list(self._resumed(ids, patches, start)))
+            wanted = np.concatenate(list(super().patched(ids, patches)))
+            self.compare(Site.RESIDUAL, found, wanted)
+        except OutOfMemoryError:
+            raise
+        except Exception:  # model code can fail in any way
+            return False
+        return True
+
+    def _resumed(self, ids: list[int], patches: Sequence[Patch], start: int) -> Iterator[Array]:
+        """The patches of one point are a batch. It reads neither the layers below that point nor
+        the tokens before `start`, which are the same in all."""
+        self.require(Point(Site.RESIDUAL, 0))
+        states = self.read(ids, [Point(Site.RESIDUAL, at) for at in range(self.layers + 1)])
+        prefix = DynamicCache()
+        if start:
+            self._batch(ids[:start], 1, self._standing, [start - 1], prefix)
+        tail = ids[start:]
+        size = max(min(_BATCH_TOKENS // len(tail), _BATCH_KEYS // len(ids)), 1)
+        for point, same in groupby(patches, lambda patch: patch.point):
+            self.require(point)
+            below = point.layer if point.site is Site.RESIDUAL else point.layer - 1
+            group = list(same)
+            for batch in (group[at : at + size] for at in range(0, len(group), size)):
+                hooks = self._with_standing(_resuming(below, states[below][start:], batch))
+                with ExitStack() as stack:
+                    for layer in self._layers[:below]:
+                        stack.enter_context(_skipped(layer))
+                    cache = _repeated(prefix, len(batch)) if start else None
+                    logits = self._batch(tail, len(batch), hooks, [len(tail) - 1], cache)
+                yield logits
+
     def _forward(self, ids: list[int], hooks: Hooks, positions: list[int]) -> Array:
+        return self._batch(ids, 1, hooks, positions)
+
+    def _batch(
+        self, ids: list[int], copies: int, hooks: Hooks, positions: list[int], cache: Any = None
+    ) -> Array:
+        """The logits at `positions` of each copy of `ids`. A hook is called for each in turn."""
         self._prepare()
         try:
             with torch.inference_mode(), ExitStack() as stack:
                 options: dict[str, Any] = {}
                 if any(point.site is Site.WEIGHTS for point in hooks):
                     options = stack.enter_context(eager_attention(self._body))
-                self._attach(stack, hooks, len(ids))
-                options["input_ids"] = self._tensor(ids)
+                self._attach(stack, hooks, len(ids), copies)
+                options["input_ids"] = self._tensor(ids).repeat(copies, 1)
                 if self._model.get_output_embeddings() is None:
                     return _copy(self._body(use_cache=False, **options)[0][0, positions])
-                return _copy(logits_at(self._model, [0] * len(positions), positions, **options))
+                if cache is not None:
+                    options |= {str(cache_argument(self._model)): cache, "use_cache": True}
+                rows = [row for row in range(copies) for _ in positions]
+                return _copy(logits_at(self._model, rows, positions * copies, **options))
         except torch.OutOfMemoryError:
             pass  # raising in here would keep the pass's tensors alive, through the traceback
         raise OutOfMemoryError(f"{self._model.device} ran out of memory. Use a shorter text.")
@@ -71,7 +153,7 @@ class TorchView(View):
     def _tensor(self, ids: list[int]) -> torch.Tensor:
         return torch.tensor([ids], device=self._model.device)
 
-    def _attach(self, stack: ExitStack, hooks: Hooks, tokens: int) -> None:
+    def _attach(self, stack: ExitStack, hooks: Hooks, tokens: int, copies: int) -> None:
         """Layers are told apart by counting calls, since they may share their modules."""
 
         through = partial(_through, tokens)
@@ -97,7 +179,7 @@ class TorchView(View):
         def enter_projection(module: object, args: Any) -> Any:
             if not (hook := hook_at(Site.HEADS)):
                 return None
-            rows = args[0].reshape(1, -1, args[0].shape[-1])
+            rows = args[0].reshape(copies, -1, args[0].shape[-1])
             heads = rows.unflatten(-1, (self._layers[self._current - 1].heads, -1))
             return (through(hook, heads).reshape(args[0].shape), *args[1:])
 
@@ -121,6 +203,25 @@ class TorchView(View):
         stack.enter_context(self._body.register_forward_hook(leave_body))
 
 
+class _TorchTap(Tap):
+    def __init__(self, backend: Any, layers: list[Layer]) -> None:
+        self._backend, self._layers = backend, layers
+
+    @contextmanager
+    def reading(self, back: int) -> Iterator[list[Array]]:
+        found: list[Array] = []
+        rows: deque[torch.Tensor] = deque(maxlen=len(self._layers))  # a replay runs them again
+
+        def keep(module: object, args: Any, output: Any) -> None:
+            rows.append(hidden_state(output)[0, -back:][0].clone())
+
+        with ExitStack() as hooks, self._backend.eagerly():
+            for module in {layer.module for layer in self._layers}:
+                hooks.enter_context(module.register_forward_hook(keep))
+            yield found
+        found += map(_copy, rows)
+
+
 def logits_at(
     model: Any, rows: Sequence[int], positions: Sequence[int], **inputs: Any
 ) -> torch.Tensor:
@@ -138,7 +239,7 @@ def logits_at(
         return (args[0][list(rows), list(positions)][None], *args[1:])
 
     with model.get_output_embeddings().register_forward_pre_hook(pick):
-        logits: torch.Tensor = model(use_cache=False, **inputs).logits
+        logits: torch.Tensor = model(**{"use_cache": False} | inputs).logits
     return (logits[0] if has_picked else logits[list(rows), list(positions)]).float()
 
 
@@ -159,10 +260,28 @@ def _copy(tensor: torch.Tensor) -> Array:
 
 def _through(tokens: int, hook: Hook, batch: torch.Tensor) -> torch.Tensor:
     """Any padding that the model put after the tokens stays as it is."""
-    replacement = hook(_copy(batch[0, :tokens]))
-    if replacement is None:
+    replacements = [hook(row) for row in _copy(batch[:, :tokens])]
+    if replacements[0] is None:
         return batch
-    return torch.cat([torch.tensor(replacement)[None].to(batch), batch[:, tokens:]], dim=1)
+    return torch.cat([torch.tensor(np.array(replacements)).to(batch), batch[:, tokens:]], dim=1)
+
+
+def _resuming(layer: int, states: Array, batch: list[Patch]) -> Hooks:
+    """Each row of a batch gets `states` as the output of `layer`, and then its own patch."""
+    point, patches = batch[0].point, iter(batch)
+    if point.site is Site.RESIDUAL:
+        return {point: lambda _: next(patches)(states)}
+    return {Point(Site.RESIDUAL, layer): lambda _: states, point: lambda row: next(patches)(row)}
+
+
+@torch.inference_mode()
+def _repeated(prefix: Any, copies: int) -> Any:
+    cache = DynamicCache()
+    for index, layer in enumerate(prefix.layers):
+        cache.update(
+            *(each.expand(copies, -1, -1, -1) for each in (layer.keys, layer.values)), index
+        )
+    return cache
 
 
 @contextmanager

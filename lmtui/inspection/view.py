@@ -5,15 +5,16 @@ pass, with that state put in the place of the last layer's output.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from enum import Enum
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lmtui.backends.intervention import Head, check_heads
 from lmtui.errors import LmtuiError
 
 Array = NDArray[np.float32]
@@ -45,6 +46,31 @@ Hooks = Mapping[Point, Hook]
 _REPLACEABLE = (Site.RESIDUAL, Site.HEADS)
 
 
+class Patch(NamedTuple):
+    """A part of one activation, taken from another pass."""
+
+    point: Point
+    source: Array
+    mask: NDArray[np.bool_]
+    """Where `source` is taken. It has a row for each token, and broadcasts over the rest."""
+
+    def __call__(self, activation: Array) -> Array:
+        """The activation may hold only the last tokens."""
+        tokens = len(activation)
+        return np.where(self.mask[-tokens:], self.source[-tokens:], activation)
+
+
+class Tap(ABC):
+    """Reads the residual stream out of a backend's own, cached passes."""
+
+    @abstractmethod
+    def reading(self, back: int) -> AbstractContextManager[list[Array]]:
+        """Around one pass. The list then holds each layer's output, `back` tokens from the end."""
+
+    def close(self) -> None:  # noqa: B027
+        """Leave the backend as fast as it was."""
+
+
 class _AllReadError(Exception):
     """Ends a pass that has nothing more to give."""
 
@@ -55,35 +81,72 @@ class View(ABC):
         name: str,
         *,
         layers: int,
-        attending: Sequence[int],
+        width: int,
+        heads: Mapping[int, int],
         points: set[Point],
         vocabulary: int,
         tolerance: float,
     ) -> None:
         self.name = name
         self.layers = layers
-        self.attending = list(attending)
+        self.width = width
+        self.heads = dict(heads)
+        """How many heads each layer has that attends."""
+        self.attending = list(heads)
         """The layers that have attention. A hybrid's others are recurrent or convolutional."""
         self.vocabulary = vocabulary
         self._points = points
         self._trimmed: set[Point] = set()
         """The points where the backend computes only the rows that give logits."""
-        self._tolerance = tolerance
+        self.tolerance = tolerance
+        """How far rounding may move the logits, as a share of their spread."""
         self._checked: set[Site] = set()
+        self._standing: dict[Point, Hook] = {}
+
+    def apply(self, offsets: Mapping[int, Array], ablated: Sequence[Head]) -> None:
+        """From now on, add to the residual stream after these layers, and zero these heads.
+
+        It happens at every position, before a hook sees the activation.
+        """
+        check_heads(self.name, ablated, self.heads, self.layers)
+        standing: dict[Point, Hook] = {}
+        for layer, offset in offsets.items():
+            standing[Point(Site.RESIDUAL, layer)] = partial(np.add, offset)
+        for layer in {head.layer for head in ablated}:
+            places = [head.head - 1 for head in ablated if head.layer == layer]
+            standing[Point(Site.HEADS, layer)] = partial(_zeroed, places)
+        for point in standing:
+            self.require(point)
+        self._standing = standing
 
     def run(
-        self, ids: Sequence[int], hooks: Hooks | None = None, positions: Sequence[int] = (-1,)
+        self,
+        ids: Sequence[int],
+        hooks: Hooks | None = None,
+        positions: Sequence[int] = (-1,),
+        *,
+        bare: bool = False,
     ) -> Array:
         """The logits at `positions`, from one uncached pass with `hooks` in it.
 
         Late in the pass, llama.cpp drops the other positions. A hook finds NaN in their rows.
+        A `bare` pass leaves out what `apply` was given.
         """
         self.check_ids(ids)
         guarded: dict[Point, Hook] = {}
         for point, hook in (hooks or {}).items():
-            self._require(point)
+            self.require(point)
             guarded[point] = partial(_guarded, point, hook)
-        return self._forward(list(ids), guarded, [range(len(ids))[at] for at in positions])
+        places = [range(len(ids))[at] for at in positions]
+        return self._forward(list(ids), guarded if bare else self._with_standing(guarded), places)
+
+    def patched(self, ids: list[int], patches: Sequence[Patch], start: int = 0) -> Iterator[Array]:
+        """The last position's logits under each patch alone, in blocks of rows.
+
+        No patch may change a position before `start`.
+        """
+        for patch in patches:
+            yield self.run(ids, {patch.point: patch})
 
     def read(
         self, ids: Sequence[int], points: Sequence[Point], positions: Sequence[int] | None = None
@@ -99,12 +162,16 @@ class View(ABC):
 
         with suppress(_AllReadError):
             hooks = {point: partial(keep, point) for point in points}
-            self.run(ids, hooks, rows if self._trimmed.intersection(points) else [-1])
+            self.run(ids, hooks, rows if self.is_trimmed(points) else [-1])
         return [found[point] for point in points]
+
+    def is_trimmed(self, points: Iterable[Point]) -> bool:
+        """Whether one of them holds only the rows whose logits are asked for."""
+        return not self._trimmed.isdisjoint(points)
 
     def unembed(self, states: Array) -> Array:
         """Logits for rows of the residual stream, through all that follows the last layer."""
-        self._require(Point(Site.RESIDUAL, self.layers))
+        self.require(Point(Site.RESIDUAL, self.layers))
         return self._unembed(states)
 
     def check_ids(self, ids: Sequence[int]) -> None:
@@ -116,6 +183,10 @@ class View(ABC):
         """Rows of the table of token embeddings, up to a scale that they share."""
 
     @abstractmethod
+    def tap(self, backend: Any) -> Tap:
+        """On a backend that runs this view's model."""
+
+    @abstractmethod
     def _forward(self, ids: list[int], hooks: Hooks, positions: list[int]) -> Array:
         """With no hooks, this is the model's plain pass."""
 
@@ -123,7 +194,13 @@ class View(ABC):
         hooks = {Point(Site.RESIDUAL, self.layers): lambda _: states}
         return self._forward([0] * len(states), hooks, list(range(len(states))))
 
-    def _require(self, point: Point) -> None:
+    def _with_standing(self, hooks: Hooks) -> Hooks:
+        both = self._standing.keys() & hooks.keys()
+        chained = {point: partial(_in_turn, self._standing[point], hooks[point]) for point in both}
+        return {**self._standing, **hooks, **chained}
+
+    def require(self, point: Point) -> None:
+        """Decline, with the reason, unless the point exists and its kind passes the check."""
         first = 0 if point.site is Site.RESIDUAL else 1
         if not first <= point.layer <= self.layers:
             raise LmtuiError(
@@ -158,16 +235,17 @@ class View(ABC):
 
         real = self._forward(ids, {}, positions)
         hooks = {point: partial(hand_on, point) for point in self._points if point.site is site}
-        self._compare(site, self._forward(ids, hooks, positions), real)
+        self.compare(site, self._forward(ids, hooks, positions), real)
         if site is Site.RESIDUAL:
-            self._compare(site, self._unembed(seen[Point(site, self.layers)]), real)
+            self.compare(site, self._unembed(seen[Point(site, self.layers)]), real)
 
-    def _compare(self, site: Site, found: Array, real: Array) -> None:
+    def compare(self, site: Site, found: Array, real: Array) -> None:
+        """Decline, unless logits that came through hooks are the model's real ones."""
         finite = np.isfinite(real)  # some models rule tokens out with -inf
         if not finite.any() or np.isnan(found).any():
             raise LmtuiError(f"{self.name} gives logits that are not numbers. Try another dtype.")
         error = float(np.abs(found[finite] - real[finite]).mean())
-        if not error <= self._tolerance * real[finite].std():
+        if not error <= self.tolerance * real[finite].std():
             raise LmtuiError(
                 f"The {site.value} of {self.name} cannot be shown: through its hooks, the logits "
                 f"differ from the model's own by {error:.2g} on average."
@@ -177,6 +255,18 @@ class View(ABC):
 def probe_ids(vocabulary: int) -> list[int]:
     """A short input, on which a view finds its hook points and checks them."""
     return [token % vocabulary for token in (11, 257, 13, 262, 29, 40, 71)]
+
+
+def _zeroed(places: list[int], heads: Array) -> Array:
+    heads[:, places] = 0
+    return heads
+
+
+def _in_turn(first: Hook, second: Hook, activation: Array) -> Array | None:
+    changed = first(activation)
+    assert changed is not None
+    replacement = second(changed.copy())
+    return changed if replacement is None else replacement
 
 
 def _guarded(point: Point, hook: Hook, activation: Array) -> Array | None:

@@ -110,6 +110,8 @@ def lens(found: Lens, width: int) -> list[Line]:
 
 def lens_summary(found: Lens) -> str:
     answer = label(found.answer)
+    if found.first_leads is None:
+        return f"{answer} leads in no layer ({found.engine})."
     return f"The answer, {answer}, first leads at layer {found.first_leads} ({found.engine})."
 
 

@@ -54,7 +54,8 @@ class Ablation:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Around one pass. It fails if the graph was not as expected, and so left a head on."""
-        with self.watcher.watching(self._choose):
+        is_needed = self._off or self._trace is not None
+        with self.watcher.watching(self._choose if is_needed else None):
             yield
         for name, heads in self._off.items():
             if not (seen := self.watcher.seen[name]) or seen % self._uses[name]:

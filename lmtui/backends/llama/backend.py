@@ -15,6 +15,7 @@ from lmtui.backends.base import MAX_SEQUENCES, Backend
 from lmtui.backends.control_vector import Array, Target
 from lmtui.backends.intervention import Head
 from lmtui.backends.llama.ablation import Ablation
+from lmtui.backends.llama.graph import Watcher
 from lmtui.backends.llama.native import GgufModel, take_error
 from lmtui.backends.llama.steering import set_control_vector, target_of
 from lmtui.backends.rows import Logits, Rows
@@ -71,6 +72,7 @@ class LlamaBackend(Backend):
         params.offload_kqv = params.op_offload = False
         self._params = params
         self._ablation: Ablation | None = None
+        self._keeps_watcher = False
         self._added: dict[int, Array] = {}
         self._steerable: set[int] = set()
         self._open_context(context)
@@ -99,6 +101,18 @@ class LlamaBackend(Backend):
             self._twin.close()
         self._free()
         self.model = self._ablation = None
+
+    def keep_watcher(self, wanted: bool) -> None:
+        """Whether the context has `watcher` even with no head off. A change empties the cache."""
+        self._keeps_watcher = wanted
+        if not self.intervention.ablated:
+            self.reset()
+            self._intervene(self._added, ())
+
+    @property
+    def watcher(self) -> Watcher:
+        assert self._ablation is not None
+        return self._ablation.watcher
 
     def switch_adapter(self, on: bool) -> None:
         self._weights.apply_adapter(self.pointer, on)
@@ -131,7 +145,7 @@ class LlamaBackend(Backend):
         had_ablation = self._ablation is not None
         try:
             self._check_steerable(added)
-            self._watch(bool(heads))
+            self._watch(bool(heads) or self._keeps_watcher)
             if self._ablation:
                 self._ablation.set(heads)
             self._added = added

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 F32 = 0
+COMPUTE = 16
+"""A node without this flag is passed over."""
 
 
 class Tensor(ctypes.Structure):

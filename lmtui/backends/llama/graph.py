@@ -26,6 +26,7 @@ class Watcher:
 
     def __init__(self) -> None:
         self.choose: Chooser | None = None
+        self.choose_too: Chooser | None = None
         self.seen: Counter[str] = Counter()
         self.visit: Visit | None = None
         self.error: BaseException | None = None
@@ -42,20 +43,34 @@ class Watcher:
         if error:
             raise error
 
+    @contextmanager
+    def also_watching(self, choose: Chooser) -> Iterator[None]:
+        """Around passes with a chooser of their own. This one gets the nodes that it leaves."""
+        self.choose_too = choose
+        try:
+            yield
+        finally:
+            self.choose_too = None
+
     def __call__(self, address: int, is_asking: bool, _: object) -> bool:
         """To a question, True stops at the node. After a visit, False ends the pass."""
+        if not (self.choose or self.choose_too):
+            return not is_asking
         if self.error:
             return is_asking
         try:
             tensor = Tensor.from_address(address)
-            if is_asking and self.choose:
+            if is_asking:
                 name = tensor.name
                 self.seen[name] += 1
-                self.visit = self.choose(Node(name, self.seen[name]), tensor)
+                node = Node(name, self.seen[name])
+                self.visit = self.choose(node, tensor) if self.choose else None
+                if self.choose_too and not self.visit:
+                    self.visit = self.choose_too(node, tensor)
                 return self.visit is not None
-            if not is_asking and self.visit:
+            if self.visit:
                 self.visit(tensor)
-            return not is_asking
+            return True
         except BaseException as error:
             self.error = error
             return is_asking

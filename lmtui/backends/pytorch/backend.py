@@ -83,6 +83,19 @@ class TorchBackend(Backend):
         else:
             self.pass_cost = (1.1, 0.01)
 
+    @contextmanager
+    def eagerly(self) -> Iterator[None]:
+        """Around passes that must call the model's hooks, which a replay does not."""
+        passes, captured = self._passes, self.captured
+        if not isinstance(passes, PackedPasses):
+            yield
+            return
+        passes.captured = None
+        try:
+            yield
+        finally:
+            passes.captured = captured
+
     def fuse(self, compiler: Compiler = torch.compile) -> None:
         """Compile the layers of the captured step, under the same check."""
         if self.captured is None:

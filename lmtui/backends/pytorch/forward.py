@@ -20,7 +20,7 @@ class Forward:
         """Told how many tokens each pass has read."""
         self.device: torch.device = model.device
         self.arguments = inspect.signature(model.forward).parameters.keys()
-        self.cache_argument = next((n for n in _CACHE_ARGUMENTS if n in self.arguments), None)
+        self.cache_argument = cache_argument(model)
         self.long_rope = False
         """Whether LongRoPE's long factors apply even to early positions."""
         self.short_rope_limit = _short_rope_limit(model.config.get_text_config())
@@ -92,6 +92,11 @@ class Forward:
                 )
                 hooks.enter_context(rotary.register_forward_hook(drop_position))
             yield
+
+
+def cache_argument(model: Any) -> str | None:
+    arguments = inspect.signature(model.forward).parameters
+    return next((name for name in _CACHE_ARGUMENTS if name in arguments), None)
 
 
 def _short_rope_limit(config: Any) -> int | None:

@@ -66,7 +66,9 @@ class InterventionHooks:
         with ExitStack() as hooks:
             for number in self.steered:
                 add = partial(_add, self._offsets[number])
-                hooks.enter_context(self.layers[number - 1].module.register_forward_hook(add))
+                # First among the hooks, so that the live lens reads the steered stream.
+                module = self.layers[number - 1].module
+                hooks.enter_context(module.register_forward_hook(add, prepend=True))
             for number in self.ablated:
                 projection = self.layers[number - 1].projection
                 assert projection is not None
