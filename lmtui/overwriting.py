@@ -43,6 +43,8 @@ _FIELDS: tuple[tuple[Kind, set[str]], ...] = (
     ("comparison", {"first", "second", "mismatches"}),
     ("comparison", {"first", "second", "divergence"}),
     ("comparison", {"rungs"}),
+    ("comparison", {"first", "second", "tokens", "layers"}),
+    ("comparison", {"layer", "error", "own_error", "cosine"}),
     ("comparison", {"index", "id", "kl", "same_top"}),
     ("comparison", {"precision", "mean_kl", "top1_agreement"}),
     ("comparison", {"side", "index", "id", "logprob", "diverged"}),

@@ -7,7 +7,9 @@ import click
 from msgspec import structs
 
 from lmtui import api
+from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
+from lmtui.cli.applying import intervention_options
 from lmtui.cli.output import reporting, show_json, show_lines, width
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
 from lmtui.views import attention as heat
@@ -19,16 +21,20 @@ if TYPE_CHECKING:
     from lmtui.inspection.inspector import Inspector
 
 on_torch = flags.stack(flags.json_flag, flags.model_options(*flags.TORCH_FLAGS))
-on_either = flags.stack(flags.json_flag, flags.model_options(*flags.TORCH_FLAGS, "quant"))
+on_either = flags.stack(
+    flags.json_flag, intervention_options, flags.model_options(*flags.TORCH_FLAGS, "quant")
+)
 
 
-def _open(options: ModelOptions) -> "Inspector":
+def open_inspector(options: ModelOptions, intervention: Intervention) -> "Inspector":
     """`--quant` asks for llama.cpp. One from the config file is for chat, and does not."""
     source = click.get_current_context().get_parameter_source("quant")
     if options.backend == "auto" and source is click.core.ParameterSource.COMMANDLINE:
         options = options.on("llama")
     with reporting() as report:
-        return api.inspect(options, report=report)
+        inspector = api.inspect(options, report=report)
+    inspector.run_under(intervention)
+    return inspector
 
 
 def _show(result: Any, as_json: bool, *views: Callable[[], list[Line]]) -> None:
@@ -63,6 +69,7 @@ def tokens(
 @on_either
 def similar(
     options: ModelOptions,
+    intervention: Intervention,
     word: str,
     sentences: tuple[str, ...],
     layer: int | None,
@@ -70,7 +77,7 @@ def similar(
     as_json: bool,
 ) -> None:
     """Compare WORD's vectors across sentences, or with none, list its nearest tokens."""
-    inspector = _open(options)
+    inspector = open_inspector(options, intervention)
     if sentences:
         found = inspector.similar(word, sentences, layer=layer)
         _show(
@@ -90,11 +97,16 @@ def similar(
 @click.option("--head", type=int, default=1, help="From 1.")
 @on_either
 def attention(
-    options: ModelOptions, text: str, layer: int | None, head: int, as_json: bool
+    options: ModelOptions,
+    intervention: Intervention,
+    text: str,
+    layer: int | None,
+    head: int,
+    as_json: bool,
 ) -> None:
     """What each token of TEXT attends to, in one head."""
     text = flags.text_argument(text)
-    found = _open(options).attention(text, layer=layer, head=head)
+    found = open_inspector(options, intervention).attention(text, layer=layer, head=head)
     rows = heat.heat_map(found, None, width(), len(found.tokens) + 1)
     title = heat.title(found, width())
     _show(
@@ -110,12 +122,23 @@ def attention(
 @click.option(
     "--position", type=int, default=-1, help="The token to predict from; by default the last."
 )
+@click.option("--answer", help="The token to follow, with its space; by default the likeliest.")
 @flags.top_flag(5)
 @on_either
-def lens(options: ModelOptions, text: str, position: int, top: int, as_json: bool) -> None:
+def lens(
+    options: ModelOptions,
+    intervention: Intervention,
+    text: str,
+    position: int,
+    answer: str | None,
+    top: int,
+    as_json: bool,
+) -> None:
     """What each layer would predict after TEXT."""
     text = flags.text_argument(text)
-    found = _open(options).lens(text, position=position, top=top)
+    found = open_inspector(options, intervention).lens(
+        text, position=position, top=top, answer=answer
+    )
     _show(found, as_json, lambda: views.lens(found, width()))
 
 

@@ -32,6 +32,8 @@ _COMMANDS = {
     "similar": "inspecting:similar",
     "attention": "inspecting:attention",
     "lens": "inspecting:lens",
+    "heads": "circuits:heads",
+    "patch": "circuits:patch",
     "fill": "inspecting:fill",
     "classify": "inspecting:classify",
     "model": "inspecting:model",

@@ -29,6 +29,7 @@ STYLES = {
     **{"good": "green", "warn": "yellow", "bad": "red", "cursor": "reverse"},
     **{"heat2": "yellow", "heat3": "red", "heat4": "red underline"},
     **{f"solid{level}": "cyan" for level in range(LEVELS + 1)},
+    **{f"minus{level}": "bold red" for level in range(LEVELS // 2, LEVELS + 1)},
     **{f"scale{level}": "bold cyan" for level in range(LEVELS // 2, LEVELS + 1)},
     **{
         f"series{n}": name

@@ -39,6 +39,7 @@ from lmtui.models.options import QUANTS, ModelOptions
 from lmtui.overwriting import Output, check_output
 from lmtui.text.doubt import doubt
 from lmtui.views import scores as views
+from lmtui.views.circuits import drift_summary, drift_table
 from lmtui.views.lines import beside, grid, wrap
 
 _HEAT_MAP = 300
@@ -92,6 +93,7 @@ def score(
 )
 @click.option("--vs-quant", **flags.one_of(*QUANTS), help="The second side's quantization.")
 @click.option("--ladder", is_flag=True, help="Measure every quantization against PyTorch.")
+@click.option("--layers", is_flag=True, help="Show in which layers the second side drifts.")
 @click.option("--free", is_flag=True, help="Let both continue the text, with the same draws.")
 @click.option("--preset", default="balanced", help="With --free, the decoding preset.")
 @click.option("--vs-preset", help="The second side's preset; by default the same.")
@@ -102,11 +104,16 @@ def compare(
 ) -> None:
     """How two models differ on FILE. By default, PyTorch against llama.cpp."""
     sizes = {name: given[name] for name in ("window", "stride")}
-    if given["free"] and given["ladder"]:
-        raise click.UsageError("--free and --ladder are two comparisons. Give one of them.")
+    if len(kinds := [f"--{kind}" for kind in ("free", "ladder", "layers") if given[kind]]) > 1:
+        raise click.UsageError(f"{kinds[0]} and {kinds[1]} are two comparisons. Give one of them.")
+    if given["layers"] and (given["window"] or given["stride"]):
+        raise click.UsageError("--layers reads the text's opening, and takes no window or stride.")
     first, second = _sides(options, given["vs_model"], given["vs_backend"], given["vs_quant"])
     _check_output(output, "comparison", file, first, second)
     text = _read(file, sizes)
+    if given["layers"]:
+        _compare_layers(text, first, second, output, as_json)
+        return
     result: Comparison | Ladder | FreeRun
     with reporting() as report:
         if given["free"]:
@@ -131,6 +138,20 @@ def compare(
         else:
             show_lines(views.comparison(result, width()))
             note("A: {}\nB: {}".format(*views.side_titles(result)))
+
+
+def _compare_layers(
+    text: str, first: ModelOptions, second: ModelOptions, output: Path | None, as_json: bool
+) -> None:
+    with reporting() as report:
+        found = api.drift(text, first, second, report=report)
+    with then_saving(output, found.save):
+        if as_json:
+            show_json(found)
+        else:
+            header, rows, _ = drift_table(found, width())
+            show_lines(grid(header, rows, width()), drift_summary(found, width()))
+            note(f"A: {found.first}\nB: {found.second}")
 
 
 def _check_output(output: Path | None, kind: Output, file: Path, *sides: ModelOptions) -> None:
