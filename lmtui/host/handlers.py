@@ -10,6 +10,7 @@ from lmtui.analysis.contrast import contrast
 from lmtui.analysis.perplexity import score_in_parts
 from lmtui.api import Model, inspect
 from lmtui.api.lm_eval_tasks import run_harness
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding import beams, queries
 from lmtui.decoding.events import BeamStep, Done, Token
 from lmtui.decoding.request import Request
@@ -20,7 +21,9 @@ from lmtui.fewshot.probe import probe
 from lmtui.fewshot.search.optimizer import Optimizer
 from lmtui.host import jobs
 from lmtui.inspection.inspector import NEEDS_WEIGHTS, Inspector
+from lmtui.inspection.live import LiveLens
 from lmtui.inspection.masks import beside
+from lmtui.inspection.patching import patch
 from lmtui.models.options import ModelOptions
 from lmtui.prompts.building import build_prompt
 from lmtui.text.prompt import Message
@@ -30,6 +33,8 @@ Events = Iterator[object]
 
 _SEARCH_RESULTS = 50
 _NAP = 0.02
+
+_live_lenses: dict[Model, LiveLens] = {}
 
 
 @singledispatch
@@ -162,17 +167,50 @@ def _(job: jobs.FindNeighbours, model: Model) -> Events:
 
 @handle.register
 def _(job: jobs.CompareVectors, model: Model) -> Events:
-    yield _inspector(model, job.masked).similar(job.word, job.sentences)
+    yield _inspector(model, job.masked, job.intervention).similar(job.word, job.sentences)
 
 
 @handle.register
 def _(job: jobs.Attend, model: Model) -> Events:
-    yield _inspector(model, job.masked).attention(job.text, layer=job.layer, head=job.head)
+    inspector = _inspector(model, job.masked, job.intervention)
+    yield inspector.attention(job.text, layer=job.layer, head=job.head)
 
 
 @handle.register
 def _(job: jobs.LookThroughLens, model: Model) -> Events:
-    yield _inspector(model, None).lens(job.text, position=job.position)
+    inspector = _inspector(model, None, job.intervention)
+    yield inspector.lens(job.text, position=job.position, answer=job.answer)
+
+
+@handle.register
+def _(job: jobs.ReadLens, model: Model) -> Events:
+    yield _live_lens(model).at(job.request, job.token, job.rows, job.top, model.report)
+
+
+@handle.register
+def _(job: jobs.PeekLens, model: Model) -> Events:
+    yield _live_lens(model).peek(job.ids, job.intervention, job.rows, job.top)
+
+
+@handle.register
+def _(job: jobs.CloseLens, model: Model) -> Events:
+    if lens := _live_lenses.pop(model, None):
+        lens.close()
+    yield None
+
+
+@handle.register
+def _(job: jobs.MapHeads, model: Model) -> Events:
+    inspector = _inspector(model, None, job.intervention)
+    yield inspector.heads(job.text, answer=job.answer, versus=job.versus, report=model.report)
+
+
+@handle.register
+def _(job: jobs.PatchActivations, model: Model) -> Events:
+    inspector = _inspector(model, None, job.intervention)
+    yield from patch(
+        inspector, job.clean, job.corrupt, job.answer, job.versus, [job.by], model.report
+    )
 
 
 @handle.register
@@ -181,8 +219,22 @@ def _(job: jobs.Fill, model: Model) -> Events:
     yield beside(filled, model.runner, 10)
 
 
+def _live_lens(model: Model) -> LiveLens:
+    if model not in _live_lenses:
+        _live_lenses[model] = LiveLens(_opened(model, None), model.local.backend)
+    return _live_lenses[model]
+
+
+def _inspector(model: Model, masked: str | None, under: Intervention = UNCHANGED) -> Inspector:
+    """What is applied to the loaded model is not applied to a masked one."""
+    inspector = _opened(model, masked)
+    if not masked:
+        inspector.run_under(under)
+    return inspector
+
+
 @lru_cache(maxsize=2)
-def _inspector(model: Model, masked: str | None) -> Inspector:
+def _opened(model: Model, masked: str | None) -> Inspector:
     if masked:
         device, threads = model.options.device, model.options.threads
         return inspect(

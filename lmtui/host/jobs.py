@@ -1,6 +1,7 @@
 """The jobs that the model process takes. `handlers` does them."""
 
 from lmtui.analysis.results import Comparison, Continuation, RaceStep, Score, Side
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.events import (
     BeamStep,
     Candidate,
@@ -19,7 +20,19 @@ from lmtui.fewshot.prompt_analysis import PromptAnalysis
 from lmtui.fewshot.results import Method, Run
 from lmtui.fewshot.search.plan import Found, Search, Trial
 from lmtui.host.wire import Job
-from lmtui.inspection.results import Anatomy, Attention, Filled, Lens, Neighbours, Similarity, Split
+from lmtui.inspection.results import (
+    Anatomy,
+    Attention,
+    Drift,
+    Filled,
+    Heads,
+    Lens,
+    Neighbours,
+    Patching,
+    Similarity,
+    Split,
+    TokenLens,
+)
 from lmtui.models.catalog import CachedModel
 from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.prompts.building import Question
@@ -137,6 +150,7 @@ class CompareVectors(Job[Similarity], frozen=True):
     word: str
     sentences: list[str]
     masked: str | None
+    intervention: Intervention = UNCHANGED
 
 
 class Attend(Job[Attention], frozen=True):
@@ -145,11 +159,57 @@ class Attend(Job[Attention], frozen=True):
     """None for the first layer that attends."""
     head: int
     masked: str | None
+    intervention: Intervention = UNCHANGED
 
 
 class LookThroughLens(Job[Lens], frozen=True):
     text: str | list[int]
     position: int
+    intervention: Intervention = UNCHANGED
+    answer: int | None = None
+    """The token to follow, in place of the likeliest."""
+
+
+class ReadLens(Job[TokenLens], frozen=True):
+    """How a token formed after the request's text, in `rows` of the layers."""
+
+    request: Request
+    token: int | None
+    rows: int
+    top: int
+
+
+class PeekLens(Job[TokenLens], frozen=True):
+    """The same for a late token of a text that is being written. It may send nothing."""
+
+    is_aside = True
+
+    ids: list[int]
+    intervention: Intervention
+    rows: int
+    top: int
+
+
+class CloseLens(Job[TokenLens], frozen=True):
+    """The passes are tapped no more. It sends nothing."""
+
+    is_aside = True
+
+
+class MapHeads(Job[Heads], frozen=True):
+    text: str
+    answer: str | int | None
+    versus: str | int | None
+    intervention: Intervention
+
+
+class PatchActivations(Job[Patching], frozen=True):
+    clean: str
+    corrupt: str
+    answer: str | int | None
+    versus: str | int | None
+    by: str
+    intervention: Intervention
 
 
 class Fill(Job[Filled], frozen=True):
@@ -180,6 +240,12 @@ class Compare(Job[Comparison], frozen=True):
     first: ModelOptions
     second: ModelOptions
     ids: list[int] | None
+
+
+class CompareLayers(Job[Drift], frozen=True):
+    text: str
+    first: ModelOptions
+    second: ModelOptions
 
 
 class QuantizationSweep(Job[Comparison], frozen=True):

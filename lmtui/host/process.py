@@ -55,6 +55,7 @@ class ModelProcess:
         self._on_change, self._on_warning = callbacks.on_change, callbacks.on_warning
         self._ids = itertools.count(1)
         self._jobs: dict[int, asyncio.Queue[Reply | None]] = {}
+        self._asides: set[int] = set()
         self._reader = asyncio.create_task(self._read())
 
     @classmethod
@@ -83,7 +84,7 @@ class ModelProcess:
 
     @property
     def has_queue(self) -> bool:
-        return len(self._jobs) > 1
+        return len(self._jobs.keys() - self._asides) > 1
 
     async def run(self, job: Job[Event]) -> AsyncGenerator[Event, None]:
         """Leaving the loop early, or cancelling its task, cancels the job."""
@@ -91,7 +92,9 @@ class ModelProcess:
             raise self.failure
         number, decode = next(self._ids), job.decoder().decode
         replies = self._jobs[number] = asyncio.Queue()
-        self._send(Call(number, raw(job)))
+        if job.is_aside:
+            self._asides.add(number)
+        self._send(Call(number, raw(job), job.is_aside))
         ended = False
         try:
             while reply := await replies.get():
@@ -104,7 +107,9 @@ class ModelProcess:
             raise self.failure or Unloaded()
         finally:
             del self._jobs[number]
-            self.progress = None
+            self._asides.discard(number)
+            if not job.is_aside:
+                self.progress = None
             if not ended and not self.failure:
                 self._send(Call(number))
             self._on_change()

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, Union
 
@@ -37,6 +38,7 @@ class Server:
         self._inbox: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
         # Unbounded, so that an app which is slow to read never holds the model up.
         self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._asides: deque[Call] = deque()
         self._cancelled: set[int] = set()
         self._closing = False
         self._current = 0
@@ -46,24 +48,35 @@ class Server:
         threading.Thread(target=self._speak, args=[replies], daemon=True).start()
 
     def serve(self) -> None:
-        while call := self._next_call():
-            self._current, self._reported = call.id, ("", 0.0)
-            try:
-                self._do(self._decode(call.job))
-            except _Cancelled:
-                if self._closing:
-                    return  # an end would tell the app that the job had finished
-            except (OutOfMemoryError, MemoryError) as error:
-                self._send("out_of_memory", str(error) or "The machine ran out of memory.")
-            except LmtuiError as error:
-                self._send("error", str(error))
-            except Exception as error:  # a fault of ours or a library's must not cost the model
-                traceback.print_exc()
-                self._send("error", f"Unexpected {type(error).__name__}: {error}. See the log.")
-            self._send(
-                "end", machine.memory_in_use(self._model.info.device if self._model else "cpu")
-            )
-            self._cancelled.discard(call.id)
+        while (call := self._next_call()) and not self._closing:
+            if call.is_aside:
+                self._answer_asides()
+            else:
+                self._reported = ("", 0.0)
+                self._answer(call)
+
+    def _answer(self, call: Call) -> None:
+        outer, self._current = self._current, call.id
+        try:
+            self._do(self._decode(call.job))
+        except _Cancelled:
+            pass
+        except (OutOfMemoryError, MemoryError) as error:
+            self._send("out_of_memory", str(error) or "The machine ran out of memory.")
+        except LmtuiError as error:
+            self._send("error", str(error))
+        except Exception as error:  # a fault of ours or a library's must not cost the model
+            traceback.print_exc()
+            self._send("error", f"Unexpected {type(error).__name__}: {error}. See the log.")
+        if not self._closing:  # an end would tell the app that the job had finished
+            device = self._model.info.device if self._model else "cpu"
+            self._send("end", machine.memory_in_use(device))
+        self._cancelled.discard(call.id)
+        self._current = outer
+
+    def _answer_asides(self) -> None:
+        for _ in range(len(self._asides)):  # those that come meanwhile wait for the next event
+            self._answer(self._asides.popleft())
 
     def _next_call(self) -> Call | None:
         while self._model:
@@ -88,6 +101,8 @@ class Server:
                 if event is not None:
                     self._send("event", event)
                 self._check_cancelled()
+                if not job.is_aside:
+                    self._answer_asides()
 
     def _run(self, job: Job[Any]) -> Iterator[object]:
         from lmtui.api import Model
@@ -123,7 +138,9 @@ class Server:
                 if bytes(call.job) == b"null":
                     self._cancelled.add(call.id)
                 else:
-                    self._inbox.put(call)
+                    if call.is_aside:
+                        self._asides.append(call)
+                    self._inbox.put(call)  # for an aside, this only wakes an idle server
         finally:
             self._closing = True
             self._inbox.put(None)

@@ -54,6 +54,11 @@ def _(job: jobs.Compare, report: Report) -> Iterator[object]:
 
 
 @run_standalone.register
+def _(job: jobs.CompareLayers, report: Report) -> Iterator[object]:
+    yield api.drift(job.text, job.first, job.second, report=report)
+
+
+@run_standalone.register
 def _(job: jobs.QuantizationSweep, report: Report) -> Iterator[object]:
     yield from comparison.ladder(job.text, job.options, QUANTS, report)
 

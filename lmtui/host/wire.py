@@ -1,6 +1,6 @@
 """What passes between the app and the model process: one JSON object on each line."""
 
-from typing import Generic, Literal, TypeVar, get_args
+from typing import ClassVar, Generic, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Raw, Struct
@@ -10,6 +10,9 @@ Event = TypeVar("Event")
 
 class Job(Struct, Generic[Event], frozen=True, tag_field="job", tag=True):
     """Work for the model process. Its type's parameter is what it sends back."""
+
+    is_aside: ClassVar[bool] = False
+    """Whether it runs between the events of the job in progress, and so waits for none."""
 
     @classmethod
     def decoder(cls) -> "msgspec.json.Decoder[Event]":
@@ -22,6 +25,7 @@ class Call(Struct, frozen=True):
 
     id: int
     job: Raw = Raw(b"null")
+    is_aside: bool = False
 
 
 class Reply(Struct, frozen=True):
