@@ -13,6 +13,7 @@ class View(BaseView):
     CONTRAST = "Human vs model"
     SAME_TOKENS = "A/B score"
     FREE_RUNNING = "A/B write"
+    LAYERS = "A/B layers"
     LADDER = "Quantizations"
 
 
@@ -50,7 +51,7 @@ ACTIONS: tuple[Action["CompareScreen"], ...] = (
         "Choose the models A and B",
         lambda s: s.comparer.settings(),
         "choose A, B",
-        views=(View.SAME_TOKENS, View.FREE_RUNNING, View.LADDER),
+        views=(View.SAME_TOKENS, View.FREE_RUNNING, View.LAYERS, View.LADDER),
         synonyms="sides",
     ),
     Action(

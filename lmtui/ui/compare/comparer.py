@@ -13,6 +13,7 @@ from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError, showing_warnings
 from lmtui.files import check_not_a_stream, read_text, user_path
 from lmtui.host import jobs
+from lmtui.inspection.results import Drift
 from lmtui.models.options import DEFAULT_QUANT, ModelOptions
 from lmtui.overwriting import Output
 from lmtui.sessions.branch import Branch, join
@@ -102,6 +103,7 @@ class Comparer(Controller[View]):
             View.CONTRAST: self._contrast,
             View.SAME_TOKENS: self._compare,
             View.FREE_RUNNING: self._run_freely,
+            View.LAYERS: self._compare_layers,
             View.LADDER: self._sweep_quantizations,
         }
         self.work.start(works[self.view])
@@ -152,18 +154,21 @@ class Comparer(Controller[View]):
     async def export(self) -> None:
         if (result := self._result()) is None:
             raise LmtuiError(
-                f"Run {View.SCORE}, {View.SAME_TOKENS}, {View.FREE_RUNNING} or {View.LADDER} "
-                "to its end first; those can be exported."
+                f"Run {View.SCORE}, {View.SAME_TOKENS}, {View.FREE_RUNNING}, {View.LAYERS} or "
+                f"{View.LADDER} to its end first; those can be exported."
             )
         kind: Output = "score" if isinstance(result, Score) else "comparison"
         reads = [self.measured.path, self.engine.options.model, *(s.model for s in self.sides)]
         path = await self.shared.ask_new_path(
             "Export to", f"{kind}.json", "End it in .json or .csv.", kind, reads
         )
-        save_analysis(result, path)
+        if isinstance(result, Drift):
+            result.save(path)
+        else:
+            save_analysis(result, path)
         self.shared.say(f"Saved {path}.", "good")
 
-    def _result(self) -> Analysis | None:
+    def _result(self) -> Analysis | Drift | None:
         measured = self.measured
         if self.view is View.SCORE:
             return measured.score
@@ -171,6 +176,8 @@ class Comparer(Controller[View]):
             return measured.comparison
         if self.view is View.FREE_RUNNING and all(measured.free_run):
             return FreeRun(*measured.free_run, divergence(*measured.free_run))
+        if self.view is View.LAYERS:
+            return measured.drift
         if self.view is View.LADDER and measured.rungs:
             return Ladder(measured.rungs)
         return None
@@ -266,6 +273,12 @@ class Comparer(Controller[View]):
             self.partial_run, self.partial_titles = written, titles
         self.partial_run = None
         self._keep(free_run=written, free_titles=titles)
+
+    async def _compare_layers(self) -> None:
+        first, second = self.sides
+        job = jobs.CompareLayers(self.measured.text, first, second)
+        async for drift in self.shared.run_standalone(job):
+            self._keep(drift=drift)
 
     async def _sweep_quantizations(self) -> None:
         rungs, job = [], jobs.QuantizationSweep(self.measured.text, self.sides[0])

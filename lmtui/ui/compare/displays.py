@@ -10,6 +10,7 @@ from lmtui.ui.compare.actions import View
 from lmtui.ui.compare.comparer import SIDES, Comparer
 from lmtui.views import bars
 from lmtui.views import scores as views
+from lmtui.views.circuits import drift_sides, drift_summary, drift_table
 from lmtui.views.display import Display, Target
 from lmtui.views.lines import Line, beside, fit, paragraph, wrap
 
@@ -18,11 +19,13 @@ _PURPOSES = {
     View.CONTRAST: "set this text beside the model's own continuations of its opening.",
     View.SAME_TOKENS: "have A and B score this text, and see where they disagree.",
     View.FREE_RUNNING: "have A and B write from one prompt, with the same random draws.",
+    View.LAYERS: "see in which layers B drifts from A, on the opening of this text.",
     View.LADDER: "convert and measure every quantization of A. It takes a few minutes.",
 }
 _TITLES = {
     View.CONTRAST: "Human against model text",
     View.FREE_RUNNING: "One prompt, the same random draws",
+    View.LAYERS: "Where B drifts from A",
     View.LADDER: "What each quantization costs",
 }
 
@@ -31,6 +34,8 @@ def titles(own: Comparer) -> tuple[str, str]:
     measured, model = own.measured, ""
     if own.view is View.CONTRAST:
         model = measured.continued_by
+    elif own.view is View.LAYERS and (drift := measured.drift):
+        model = "A: {}  B: {}".format(*drift_sides(drift))
     elif own.view is View.LADDER and measured.rungs:
         model = f"against {measured.rungs[0].first.model.summary}"
     return _TITLES.get(own.view, own.view), model
@@ -58,6 +63,8 @@ def _results(own: Comparer, width: int, height: int) -> Display:
         return Display([*views.comparison(comparison, width), [], *_sides(comparison, width)])
     if own.view is View.FREE_RUNNING and any(own.partial_run or measured.free_run):
         return Display(_free_run(own, width))
+    if own.view is View.LAYERS and (drift := measured.drift):
+        return Display(drift_summary(drift, width), drift_table(drift, width - 1))
     if own.view is View.LADDER and (rungs := measured.rungs):
         plot = views.ladder_plot(rungs, min(width, 110), min(height - len(rungs) - 4, 21))
         return Display(table=views.ladder_table(rungs), after=[[], *plot])

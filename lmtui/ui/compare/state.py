@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from lmtui.analysis.results import Comparison, Continuation, Score
 from lmtui.decoding.events import Token
+from lmtui.inspection.results import Drift
 from lmtui.models.options import ModelOptions
 
 SAMPLE, TYPED = "our sample", "typed"
@@ -35,4 +36,5 @@ class Measured(Struct, frozen=True, kw_only=True):
     comparison: Comparison | None = None
     free_run: tuple[list[Token], list[Token]] = ([], [])
     free_titles: tuple[str, str] = ("", "")
+    drift: Drift | None = None
     rungs: list[Comparison] = []

@@ -1,10 +1,12 @@
 """The Inspect screen's views and actions."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from lmtui.ui.actions import Action, BaseView
+from lmtui.ui.actions import Action, Argument, BaseView, Outcome
 
 if TYPE_CHECKING:
+    from lmtui.ui.inspect.circuits import Circuits
     from lmtui.ui.inspect.screen import InspectScreen
 
 
@@ -13,11 +15,36 @@ class View(BaseView):
     VECTORS = "Vectors"
     ATTENTION = "Attention"
     LENS = "Lens"
+    HEADS = "Heads"
+    PATCHING = "Patching"
     FILL_MASK = "Fill-mask"
     MODEL = "Model"
 
 
 _RESULTS = "main main-table"
+MAPS = (View.HEADS, View.PATCHING)
+
+
+def _on_a_map(
+    name: str,
+    keys: str,
+    title: str,
+    run: Callable[["Circuits"], Outcome],
+    hint: str = "",
+    **more: Any,
+) -> Action["InspectScreen"]:
+    return Action(
+        name,
+        keys,
+        title,
+        lambda s: run(s.inspecting.circuits),
+        hint,
+        _RESULTS,
+        MAPS,
+        when=lambda s: s.inspecting.view in MAPS,
+        **more,
+    )
+
 
 ACTIONS: tuple[Action["InspectScreen"], ...] = (
     Action(
@@ -66,13 +93,52 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
     Action(
         "previous_head", ",", "Previous head", lambda s: s.inspecting.previous_head(), "", _RESULTS
     ),
+    _on_a_map("map_up", "up", "Move up the map", lambda own: own.move(-1, 0)),
+    _on_a_map("map_down", "down", "Move down the map", lambda own: own.move(1, 0)),
+    _on_a_map(
+        "toggle_head",
+        "space",
+        "Switch this head off, or on again",
+        lambda own: own.toggle_head(),
+        "off/on",
+        synonyms="ablate, knock out",
+    ),
+    _on_a_map("all_heads_on", "0", "Switch every head on again", lambda own: own.all_heads_on()),
+    _on_a_map(
+        "next_strongest",
+        "n",
+        "Go to the next strongest cell",
+        lambda own: own.next_strongest(),
+        "next",
+    ),
+    _on_a_map(
+        "previous_strongest", "p", "Go to the cell before it", lambda own: own.next_strongest(-1)
+    ),
+    _on_a_map(
+        "answers",
+        "v",
+        "Choose the answer, and the token to set against it",
+        lambda own: own.ask_for_answers(),
+        "answers",
+        argument=Argument("WORD WORD", lambda s, text: s.inspecting.circuits.set_answers(text)),
+    ),
+    Action(
+        "head_attention",
+        "enter",
+        "Show this head's attention",
+        lambda s: s.inspecting.open_head(),
+        "attention",
+        _RESULTS,
+        MAPS,
+        when=lambda s: s.inspecting.view in MAPS,
+    ),
     Action(
         "settings",
         "ctrl+g",
-        "Show bytes, or in Attention, all the heads",
+        "Show bytes; in Attention, all the heads; on a map, the next map",
         lambda s: s.inspecting.settings(),
         "detail",
-        views=(View.TOKENS, View.ATTENTION),
+        views=(View.TOKENS, View.ATTENTION, *MAPS),
         slash="detail",
     ),
     Action(

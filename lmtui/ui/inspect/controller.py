@@ -9,9 +9,11 @@ from lmtui.host.wire import Job
 from lmtui.inspection.results import Attention, Similarity
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
 from lmtui.ui.controller import Controller
-from lmtui.ui.inspect.actions import View
+from lmtui.ui.inspect.actions import MAPS, View
+from lmtui.ui.inspect.circuits import Circuits
 from lmtui.ui.shared import Shared
 
+_NAMES = "When John and Mary went to the shops, {} gave the bag to"
 _TEXTS: dict[str, str] = {
     View.TOKENS: "Unbelievably, the lighthouse costs $1,250.",
     View.VECTORS: (
@@ -20,6 +22,8 @@ _TEXTS: dict[str, str] = {
     ),
     View.ATTENTION: "The cat slept because it was tired.",
     View.LENS: "The capital of France is",
+    View.HEADS: _NAMES.format("John"),
+    View.PATCHING: "\n".join(map(_NAMES.format, ("John", "Mary"))),
     View.FILL_MASK: "Every evening our old [MASK] sat on the mat and purred.",
     View.MODEL: "",
 }
@@ -47,6 +51,14 @@ class InspectController(Controller[View]):
         self._ids: list[int] | None = None
         self._seed: int | None = None
         self.offered = self.texts[self.view]
+        self.circuits = Circuits(shared, lambda: self.found and self.found[0], self.wake)
+        self._is_up = False
+        shared.applied.listen(lambda: self.wake() if self._is_up else None)
+
+    @property
+    def state(self) -> str:
+        shown = self.circuits.map
+        return super().state or (shown.meaning if shown else "")
 
     @property
     def texts(self) -> dict[str, str]:
@@ -55,11 +67,14 @@ class InspectController(Controller[View]):
     @property
     def shown(self) -> object:
         """All that a view's display depends on. It is made again when this changes."""
-        return (list(self.found), self.problem, self.detail, self.cursor, self.vector_layer)
+        places = (self.cursor, self.vector_layer, self.circuits.key)
+        return (list(self.found), self.problem, self.detail, places)
 
     def open_view(self, view: View) -> None:
         self.found, self.problem, self.detail, self.cursor = [], "", False, _LAST
         self.offered = "" if self._ids and view in _WITH_A_CURSOR else self.texts[view]
+        if self._ids and view in _WITH_A_CURSOR:
+            self.cursor = max(len(self._ids) - 2, 0)  # the place from which the last was chosen
         super().open_view(view)
 
     def open_ids(self, ids: list[int]) -> None:
@@ -68,12 +83,30 @@ class InspectController(Controller[View]):
         self.open_view(View.ATTENTION)
         self.front.focus_pane("main")
 
+    def open_head(self) -> None:
+        """The attention of the head under a map's cursor, on that map's text."""
+        self.layer, self.head = self.circuits.head()
+        text = self.texts[self.view]
+        if self.view is View.PATCHING:
+            text = text.strip().splitlines()[0]
+        self._typed.set(self._typed.value | {View.ATTENTION: text})
+        self._ids = None
+        self.open_view(View.ATTENTION)
+
     def wake(self, delay: float = 0.0) -> None:
+        self._is_up = True
         self.work.start(self._look, delay)
+
+    def leave(self) -> None:
+        """A map that is cut short is made again when the screen comes back."""
+        self._is_up = False
+        if self.view in MAPS:
+            self.work.cancel()
 
     def edited(self, text: str) -> None:
         self._keep(text)
         self._ids, self._seed, self.cursor = None, None, _LAST
+        self.circuits.start_afresh()
         self.wake(0.02 if self.view is View.TOKENS else 0.25)
 
     def run(self) -> None:
@@ -82,9 +115,13 @@ class InspectController(Controller[View]):
         self.wake()
 
     def settings(self) -> None:
-        self.detail = not self.detail
+        if self.view in MAPS:
+            self.circuits.next_map(is_patching=self.view is View.PATCHING)
+        else:
+            self.detail = not self.detail
 
     def next_token(self, step: int = 1) -> None:
+        self.circuits.move(0, step)
         if self.view in _WITH_A_CURSOR and self.found:
             self.cursor = _moved(self.cursor, step, last=len(self.found[0].tokens) - 1)
             if self.view is View.LENS:
@@ -182,22 +219,35 @@ class InspectController(Controller[View]):
             await self._look_through_lens(self._ids or text)
         elif self.view is View.ATTENTION:
             await self._attend(self._ids or text)
+        elif self.view is View.HEADS:
+            self.found = [await self.circuits.heads(text)]
+        elif self.view is View.PATCHING:
+            async for so_far in self.circuits.patching(text):
+                self.found = [so_far]
+                self.front.changed()
         else:
             await self._compare_vectors(text)
 
     async def _look_through_lens(self, text: str | list[int]) -> None:
-        is_on_a_token = self.found and self.cursor < len(self.found[0].tokens)
-        position = self.cursor if is_on_a_token else -1
-        self.found = [await self.engine.ask(jobs.LookThroughLens(text, position))]
+        """In a session's tokens, it follows the one that came next."""
+        if isinstance(text, str):
+            is_on_a_token = self.found and self.cursor < len(self.found[0].tokens)
+            position, answer = self.cursor if is_on_a_token else -1, None
+        else:
+            position = min(self.cursor, len(text) - 1)
+            answer = text[position + 1] if position + 1 < len(text) else None
+        job = jobs.LookThroughLens(text, position, self.shared.applied.intervention, answer)
+        self.found = [await self.engine.ask(job)]
 
     async def _attend(self, text: str | list[int]) -> None:
+        under = self.shared.applied.intervention
         try:
-            causal = await self.engine.ask(jobs.Attend(text, self.layer, self.head, None))
+            causal = await self.engine.ask(jobs.Attend(text, self.layer, self.head, None, under))
         except LmtuiError as error:
             if isinstance(error, Unloaded) or (self.layer, self.head) == (None, 1):
                 raise
             # The model may have changed, to one without that layer or head.
-            causal = await self.engine.ask(jobs.Attend(text, None, 1, None))
+            causal = await self.engine.ask(jobs.Attend(text, None, 1, None, under))
             self.layer, self.head = None, 1
         if self.masked and isinstance(text, str):
             await self._show_beside(causal, jobs.Attend(text, causal.layer, self.head, self.masked))
@@ -209,7 +259,9 @@ class InspectController(Controller[View]):
 
         def job(masked: str | None) -> Job[Any]:
             if sentences:
-                return jobs.CompareVectors(word, sentences, masked)
+                return jobs.CompareVectors(
+                    word, sentences, masked, self.shared.applied.intervention
+                )
             return jobs.FindNeighbours(word, masked)
 
         causal = await self.engine.ask(job(None))

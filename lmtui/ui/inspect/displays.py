@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lmtui.inspection.results import Neighbours
+from lmtui.ui.inspect import circuit_maps
 from lmtui.ui.inspect.actions import View
 from lmtui.ui.inspect.attention import attention
 from lmtui.ui.inspect.controller import InspectController
@@ -63,6 +64,7 @@ def _model(own: InspectController, width: int, height: int) -> Display:
 _TOKEN = ("previous_token", "next_token", "token")
 _LAYER = ("previous_layer", "next_layer", "layer")
 _HEAD = ("previous_head", "next_head", "head")
+_CELL = ("map_up", "map_down", "cell")
 
 PANELS = {
     View.TOKENS: Panel(_tokens, lambda own: "The text in tokens, with each one's id under it"),
@@ -79,6 +81,13 @@ PANELS = {
     ),
     View.LENS: Panel(
         _lens, lambda own: "Logit lens: the next token, as each layer would guess", keys=(_TOKEN,)
+    ),
+    View.HEADS: Panel(circuit_maps.display, circuit_maps.title, keys=(_CELL,)),
+    View.PATCHING: Panel(
+        circuit_maps.display,
+        circuit_maps.title,
+        "The clean text, and on a second line (^j) the corrupt one",
+        (_CELL,),
     ),
     View.FILL_MASK: Panel(_fill_mask, lambda own: "Guesses for each gap", "Text with [MASK]"),
     View.MODEL: Panel(_model, lambda own: "The model's shape and size", ""),

@@ -1,0 +1,62 @@
+"""The maps of heads and of patching."""
+
+import pytest
+from driving import using
+from random_models import causal_checkpoint
+from support import CAT
+
+from lmtui.backends.intervention import Head
+from lmtui.ui.inspect.actions import View
+
+
+async def open_map(user, view, text=None):
+    user.app.controller_of("inspect").masked = None
+    await user.press("f5")
+    user.own.open_view(view)
+    await user.rest()
+    if text:
+        user.app.base.field.put(text)
+        user.own.edited(text)
+        await user.rest()
+    await user.press("tab")
+
+
+async def test_a_head_goes_off_and_on_under_the_cursor(fake_raw):
+    async with using(fake_raw) as user:
+        await open_map(user, View.HEADS, CAT)
+        assert "·mat against ·bed" in user.screen
+        await user.press("down", "right", "space")
+        await user.rest()
+        assert user.app.shared.applied.intervention.ablated == (Head(2, 2),)
+        assert "2.2: off" in user.screen and user.own.found[0].engine.endswith("head 2.2 off")
+        await user.press("0", "enter")
+        await user.until("layer 2, head 2")
+        assert not user.app.shared.applied.intervention.ablated
+
+
+async def test_the_answers_can_be_chosen(fake_raw):
+    async with using(fake_raw) as user:
+        await open_map(user, View.HEADS, CAT)
+        await user.press("v", *"roof floor", "enter")
+        await user.until("·roof against ·floor: logit difference -1.")
+        await user.press("v", *"xyzzy", "enter")
+        await user.until("a logit")
+
+
+async def test_patching_by_position_finds_the_token_that_decides(fake_raw):
+    async with using(fake_raw) as user:
+        await open_map(user, View.PATCHING, "sat on the\nsat on it")
+        await user.press("ctrl+g")
+        await user.until("·the @in: +100%")
+        await user.press("space")
+        assert "not on a head" in user.message
+
+
+@pytest.mark.slow
+async def test_the_cursor_steps_over_a_layer_with_no_heads(tmp_path):
+    layers = ["full_attention", "conv", "full_attention"]
+    hybrid = causal_checkpoint(tmp_path / "lfm", "hybrid", layer_types=layers)
+    async with using(hybrid, backend="torch") as user:
+        await open_map(user, View.HEADS, "a cat")
+        await user.press("up", "up", *["left"] * 3, "down")
+        assert "3.1: " in user.screen and "no attention" in user.screen
