@@ -244,6 +244,13 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
     Action("page_up", "pageup", "Scroll the text up", lambda s: s.page(-1), panes="field"),
     Action("page_down", "pagedown", "Scroll the text down", lambda s: s.page(1), panes="field"),
     Action(
+        "lens",
+        "alt+l",
+        "Show or hide the lens: each layer's guess at the token",
+        lambda s: s.lens.toggle(),
+        synonyms="logit lens, layers",
+    ),
+    Action(
         "show_attention",
         "a",
         "Show this token's attention and logit lens",

@@ -22,6 +22,7 @@ from lmtui.ui.write.composer import Composer
 from lmtui.ui.write.controls import Controls
 from lmtui.ui.write.document import Document
 from lmtui.ui.write.explorer import Explorer
+from lmtui.ui.write.lens import Lens
 from lmtui.ui.write.library import Library
 from lmtui.ui.write.prompter import Prompter
 from lmtui.ui.write.setup import Setup
@@ -50,6 +51,7 @@ class WriteController(Controller[View]):
         self.composer = composer = Composer(shared, document, setup, writer, prompter, tray)
         self.explorer = explorer = Explorer(shared, document, writer, composer)
         self.controls = Controls(shared, document, setup, writer, explorer)
+        self.lens = Lens(shared, document, writer, explorer)
         self.shaping = Shaping(shared, setup, writer)
         self.branches = Branches(shared, document, setup, writer)
         self.library = Library(shared, document, setup, writer, prompter, tray)

@@ -20,6 +20,8 @@ from lmtui.ui.write.controller import WriteController
 from lmtui.ui.write.controls import Controls
 from lmtui.ui.write.document import Document
 from lmtui.ui.write.explorer import Explorer, Spot
+from lmtui.ui.write.lens import Lens
+from lmtui.ui.write.lens_pane import LensPane
 from lmtui.ui.write.library import Library
 from lmtui.ui.write.pair_pane import PairPane
 from lmtui.ui.write.rows import Row
@@ -39,6 +41,8 @@ _NO_BARS = (
 )
 _FIRST_TOKEN = "Nothing comes before this token, so it has no probability."
 _MOST_FILES = 3
+_ROOM_FOR_ALL = 120
+"""In fewer columns, the lens takes the place of the side panes, and the bars become a strip."""
 
 
 class Layout(StrEnum):
@@ -57,6 +61,8 @@ class WriteScreen(BaseScreen):
     WriteScreen #body #candidates {{ height: 3fr; max-height: {MOST_CANDIDATES + OTHER_ROWS + 2}; }}
     WriteScreen #body #decoding {{ height: 4; }}
     WriteScreen #body #decoding:focus {{ height: 3fr; }}
+    WriteScreen #body #lens {{ width: 38; max-width: 50%; }}
+    WriteScreen #body #right.beside-lens {{ width: 36%; }}
     WriteScreen.tall #body #decoding {{ height: 2fr; }}
     """
     document: Document
@@ -67,6 +73,7 @@ class WriteScreen(BaseScreen):
     controls: Controls
     shaping: Shaping
     branches: Branches
+    lens: Lens
     library: Library
     versus: Versus
 
@@ -76,20 +83,22 @@ class WriteScreen(BaseScreen):
         self.tray, self.explorer, self.controls = own.tray, own.explorer, own.controls
         self.shaping, self.branches = own.shaping, own.branches
         self.library, self.versus = own.library, own.versus
+        self.lens = own.lens
         super().__init__(shared, own, actions)
         self._arrangement = shared.store.keep("side-panes", Layout, Layout.WHOLE)
         self._text = TextPane(own.document, own.explorer, shared.front.key_of)
         self._sides = PairPane("first", 1), PairPane("second", 2)
         self._bars, self._settings = CandidatesPane(), SettingsPane()
         self._right = Vertical(self._bars, self._settings, id="right")
+        self._lens = LensPane("lens")
         self._strip, self._files = Pane("strip"), Pane("tray")
         self._told = ""
         self._right.display = self._arrangement.value is Layout.WHOLE
-        for pane in self._sides:
+        for pane in (*self._sides, self._lens):
             pane.display = False
 
     def compose_body(self) -> ComposeResult:
-        yield from (self._text, *self._sides, self._right)
+        yield from (self._text, *self._sides, self._lens, self._right)
 
     def compose_tray(self) -> ComposeResult:
         yield from (self._strip, self._files)
@@ -173,13 +182,16 @@ class WriteScreen(BaseScreen):
         if self._right.display:
             self._draw_bars()
             self._settings.show(self.rows(), self.controls.preset)
+        if self._lens.display:
+            self._lens.draw(self.lens)
         self._fill(self._strip, [self._strip_line()] if self._has_strip else [])
         self._fill(self._files, _file_lines(self.tray.costs, self.size.width - 2))
         self._draw_field()
 
     @property
     def _has_strip(self) -> bool:
-        is_strip = self._arrangement.value is Layout.STRIP
+        layout = self._arrangement.value
+        is_strip = layout is Layout.STRIP or (layout is Layout.WHOLE and self._lens.display)
         return is_strip and not self._right.display and not self.document.pair
 
     def _arrange(self) -> None:
@@ -187,6 +199,7 @@ class WriteScreen(BaseScreen):
         is_pair, was_pair = self.document.pair is not None, self._sides[0].display
         is_in_use = self.focused in self._right.children
         self._right.display = not is_pair and (self._arrangement.value is Layout.WHOLE or is_in_use)
+        self._place_lens(is_pair, is_in_use)
         if is_pair == was_pair:
             return
         self._text.display = not is_pair
@@ -196,6 +209,13 @@ class WriteScreen(BaseScreen):
             self.focus_side(1)
         elif is_pair or not is_in_use:
             self.focus_field()
+
+    def _place_lens(self, is_pair: bool, is_right_in_use: bool) -> None:
+        is_narrow = self.size.width < _ROOM_FOR_ALL
+        self._lens.display = self.lens.is_on and not is_pair and not (is_narrow and is_right_in_use)
+        self._right.set_class(self._lens.display, "beside-lens")
+        if self._lens.display and is_narrow:
+            self._right.display = False
 
     def _draw_bars(self) -> None:
         document, pane, spot = self.document, self._bars, self.explorer.spot
