@@ -46,7 +46,7 @@ NUMBERS = {
     "cosine": "How alike two vectors are: 1 for the same direction, 0 for none in common.",
     "direct effect": "What a head adds to a logit difference by itself, through no later layer.",
     "induction": "A head's attention to what followed the same token before. Such heads copy.",
-    "patching": "The share of the gap between two texts that closes when one activation is swapped.",
+    "patching": "How much of the gap between two texts closes when one activation is swapped.",
     "drift": "How far side B's residual stream lies from side A's, as a share of its length.",
     "attention": "How much a token draws on each other token. Each row adds up to 1.",
 }

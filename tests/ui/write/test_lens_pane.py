@@ -3,7 +3,6 @@
 import pytest
 from driving import GREEDY, using
 from fake_model import CONTINUATION
-from mock_servers import serving
 from support import CAT
 
 from lmtui.host import jobs
