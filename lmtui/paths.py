@@ -34,6 +34,10 @@ def tuned_dir() -> Path:
     return platformdirs.user_data_path("lmtui") / "tuned"
 
 
+def vectors_dir() -> Path:
+    return platformdirs.user_data_path("lmtui") / "vectors"
+
+
 def state_dir() -> Path:
     return platformdirs.user_data_path("lmtui") / "state"
 

@@ -50,12 +50,17 @@ class ControlVector(NamedTuple):
     """By the layer, from 1, after which each is added."""
     target: Target
 
+    @property
+    def is_scaled(self) -> bool:
+        """Whether lmtui made it, so that it is useful at a strength of 1."""
+        return bool(self.target.layers)
+
 
 def offsets(steering: Sequence[Steering], target: Target) -> dict[int, Array]:
     """What the vectors together add to the residual stream, by layer from 1."""
     total: dict[int, Array] = {}
     for each in steering:
-        vector = _load(each.path, each.digest)
+        vector = load(each)
         _check_fit(each.name, vector, target)
         for layer, direction in vector.directions.items():
             total[layer] = total.get(layer, 0) + np.float32(each.strength) * direction
@@ -115,6 +120,10 @@ def read(path: Path) -> ControlVector:
             raise LmtuiError(f"{name} in {path} holds NaN or infinity. Make the vector again.")
         directions[int(match[1]) + 1] = values.astype(np.float32)
     return ControlVector(directions, target)
+
+
+def load(steering: Steering) -> ControlVector:
+    return _load(steering.path, steering.digest)
 
 
 @lru_cache(maxsize=32)

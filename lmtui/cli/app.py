@@ -20,6 +20,7 @@ from lmtui.sessions.branch import Branch
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import Turn
 from lmtui.sessions.store import find_session
+from lmtui.steering.library import kept
 from lmtui.text.attachments import PIPED, TextFile, mentions, read_files
 
 if TYPE_CHECKING:
@@ -61,13 +62,18 @@ def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) ->
             from lmtui.ui.fewshot.opening import task_to_open
 
             task = task_to_open(flags["task"])
+    applied = flags["intervention"]
     if flags["resume"] or flags["session"]:
         journal = Journal.open(find_session(flags["session"] or "last"))
         if (session := journal.session).head:
             options = _as_it_was(options, session.models[session.nodes[session.head].model])
             if not _is_typed("preset", *PARAMETERS):
                 settings = (session.last_settings() or settings).replace(seed=None)
+            if not _is_typed("steer", "ablate"):
+                applied = session.last_intervention()
             asking = _going_on(asking, Branch(session, session.head).question)
+    if _is_typed("steer"):
+        applied = applied.with_steering(kept(options.model, each) for each in applied.steering)
     opening: dict[str, Any] = {
         "write": {"settings": settings, "asking": asking, "journal": journal, "files": files},
         "fewshot": {"task": task},
@@ -82,6 +88,7 @@ def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) ->
         ascii=flags["ascii"] or sys.stderr.encoding != "utf-8",
         idle_minutes=30 if flags["idle_minutes"] is None else flags["idle_minutes"],
         warnings=warnings,
+        intervention=applied,
     )
 
 

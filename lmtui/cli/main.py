@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from lmtui.cli import options as flags
+from lmtui.cli.applying import intervention_options
 from lmtui.errors import LmtuiError, check_utf8, shortened, showing_warnings
 
 _LARGEST_NUMBER = 2**63 - 1
@@ -118,6 +119,7 @@ class _Commands(click.Group):
     "idle_minutes", type=click.FloatRange(0), help="Free an idle GPU then; 0 is never."
 )
 @flags.model_options()
+@intervention_options
 @flags.prompt_options
 @flags.settings_options
 def lmtui(**values: Any) -> None:

@@ -62,7 +62,7 @@ def next_token(
         show_json(result)
     else:
         raw = model.info.raw_probabilities
-        room, columns = min(width(), 80), bars.columns(result, raw)
+        room, columns = min(width(), 80), bars.columns(result, raw, under=intervention)
         show_lines(bars.candidates(result, result.candidates, None, room, columns, inset=False))
         known = result.entropy_bits is not None
         entropy = f"entropy {result.entropy_bits:.2f} bits" if known else model.info.note

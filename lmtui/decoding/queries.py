@@ -46,11 +46,13 @@ def first_change(
     request: Request,
     written: Sequence[tuple[int, Settings | None]],
     report: Report = ignore,
+    same_logits: bool = True,
 ) -> Iterator[Change | None]:
     """Where the request's settings would first have written something else; else None.
 
     `written` holds the tokens after the request, each with the settings that drew it, if any did.
     It goes on to the end of the text, which leaves the cache as it was found.
+    `same_logits` is False if they were written under another intervention.
     """
     sequence: SequenceState | None = SequenceState(model.tokenizer, model.info.context, request)
     ids = [*request.ids, *(token for token, _ in written)][: model.backend.context]
@@ -63,8 +65,10 @@ def first_change(
         elif sequence:
             distribution = sequence.apply_samplers(row)
             drawn, own = distribution.draw(), distribution.candidates([token])[0]
+            differs = before is not None and drawn != token
             # Rows read in a block round differently, which alone can tip a close draw.
-            differs = before and drawn != token and drawn != _draw_under(before, sequence, row)
+            if before and differs and same_logits:
+                differs = drawn != _draw_under(before, sequence, row)
             if differs or own.cut_by == "constraint":
                 change = Change(at, distribution.candidates([drawn])[0])
             else:

@@ -121,7 +121,8 @@ class LocalRunner(Runner):
         found = batching.teacher_force(self.model, request, continuations, origin, self._report)
         if request.compares and continuations:
             requests = [request] * len(continuations)
-            return unsteered.beside_stream(self.model.backend, requests, found, self._report)
+            events = unsteered.beside_stream(self.model.backend, requests, found, self._report)
+            return (event for event in events if isinstance(event, Token))
         return found
 
     def logprobs(

@@ -6,6 +6,8 @@ It takes a second KV cache, and a second pass for each token.
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from statistics import fmean
+from time import perf_counter
 from typing import TypeVar
 
 from msgspec import structs
@@ -19,7 +21,7 @@ from lmtui.progress import Report
 from lmtui.text.tokenizer import common_prefix
 
 Predicted = TypeVar("Predicted", bound=Prediction)
-Event = TypeVar("Event", bound=BeamStep | Token | Done)
+Event = BeamStep | Token | Done
 
 
 def beside_prediction(
@@ -47,6 +49,7 @@ def beside_stream(
     shared = min(common_prefix(texts[0], text[:-1]) for text in texts)
     unfinished = set(range(len(requests)))
     held: dict[int, Token] = {}
+    times: list[list[float]] = [[] for _ in requests]  # of the second passes
 
     def release() -> Iterator[Event]:
         groups: dict[Intervention, list[int]] = {}
@@ -54,14 +57,18 @@ def beside_stream(
             if requests[sample].compares:
                 groups.setdefault(requests[sample].intervention, []).append(sample)
         for samples in groups.values():
+            started = perf_counter()
             twin, under = _twin(backend, requests[samples[0]])
             tails = [texts[sample][shared:] for sample in samples]
             rows = twin.logits_after(texts[0][:shared], tails, report, under)
+            seconds = (perf_counter() - started) / len(samples)
             for sample, row in zip(samples, rows, strict=True):
-                held[sample] = _beside(held[sample], row)
+                token = _beside(held[sample], row)
+                held[sample] = structs.replace(token, seconds=token.seconds + seconds)
+                times[sample].append(seconds)
         for sample in list(held):
             texts[sample].append(held[sample].id)
-            yield held.pop(sample)  # type: ignore[misc]
+            yield held.pop(sample)
 
     for event in events:
         if not isinstance(event, Token) or event.sample in held:
@@ -70,11 +77,20 @@ def beside_stream(
             held[event.sample] = event
             if held.keys() >= unfinished:
                 yield from release()
-            continue
-        if isinstance(event, Done):
+        elif isinstance(event, Done):
             unfinished.discard(event.sample or 0)
-        yield event
+            yield _slowed(event, times[event.sample or 0])
+        else:
+            yield event
     yield from release()
+
+
+def _slowed(done: Done, times: list[float]) -> Done:
+    if not times or not done.tokens_per_s:
+        return done
+    return structs.replace(
+        done, tokens_per_s=1 / (1 / done.tokens_per_s + fmean(times[1:] or times))
+    )
 
 
 def _twin(backend: Backend, request: Request) -> tuple[Backend, Intervention]:

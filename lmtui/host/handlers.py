@@ -11,6 +11,7 @@ from lmtui.analysis.perplexity import score_in_parts
 from lmtui.api import Model, inspect
 from lmtui.api.lm_eval_tasks import run_harness
 from lmtui.backends.intervention import UNCHANGED, Intervention
+from lmtui.backends import control_vector
 from lmtui.decoding import beams, queries
 from lmtui.decoding.events import BeamStep, Done, Token
 from lmtui.decoding.request import Request
@@ -26,6 +27,8 @@ from lmtui.inspection.masks import beside
 from lmtui.inspection.patching import patch
 from lmtui.models.options import ModelOptions
 from lmtui.prompts.building import build_prompt
+from lmtui.steering.calibration import strength_for
+from lmtui.steering.making import make_vector
 from lmtui.text.prompt import Message
 
 Events = Iterator[object]
@@ -127,7 +130,28 @@ def _(job: jobs.Explain, model: Model) -> Events:
 @handle.register
 def _(job: jobs.FindChange, model: Model) -> Events:
     written = [(token, None if key is None else job.earlier[key]) for token, key in job.tokens]
-    yield from queries.first_change(model.local, job.request, written, model.report)
+    yield from queries.first_change(
+        model.local, job.request, written, model.report, job.same_logits
+    )
+
+
+@handle.register
+def _(job: jobs.MakeVector, model: Model) -> Events:
+    network, target = _inspector(model, None), model.local.backend.target
+    made, _ = make_vector(network, target, job.pairs, None, model.report)
+    yield control_vector.encode(made)
+
+
+@handle.register
+def _(job: jobs.MeasureVector, model: Model) -> Events:
+    network, target = _inspector(model, None), model.local.backend.target
+    yield strength_for(network, target, job.vector, model.report)
+
+
+@handle.register
+def _(job: jobs.TryIntervention, model: Model) -> Events:
+    model.local.backend.apply(job.intervention)
+    yield True
 
 
 @handle.register

@@ -1,7 +1,7 @@
 """The jobs that the model process takes. `handlers` does them."""
 
 from lmtui.analysis.results import Comparison, Continuation, RaceStep, Score, Side
-from lmtui.backends.intervention import UNCHANGED, Intervention
+from lmtui.backends.intervention import UNCHANGED, Intervention, Steering
 from lmtui.decoding.events import (
     BeamStep,
     Candidate,
@@ -37,6 +37,7 @@ from lmtui.models.catalog import CachedModel
 from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.prompts.building import Question
 from lmtui.prompts.task import Row, Task
+from lmtui.steering.pairs import Pair
 from lmtui.text.prompt import Prompt
 from lmtui.tuning.plan import Outcome, Plan, Step
 
@@ -108,6 +109,26 @@ class FindChange(Job[Change], frozen=True):
     tokens: list[tuple[int, int | None]]
     """Each with the key, in `earlier`, of the settings that drew it."""
     earlier: dict[int, Settings]
+    same_logits: bool = True
+    """Whether they were all written under the request's intervention."""
+
+
+class MakeVector(Job[bytes], frozen=True):
+    """It gives the contents of a control-vector GGUF."""
+
+    pairs: list[Pair]
+
+
+class MeasureVector(Job[float], frozen=True):
+    """The strength at which it is useful. It fails if the vector does not fit the model."""
+
+    vector: Steering
+
+
+class TryIntervention(Job[bool], frozen=True):
+    """It fails if the model cannot run under it."""
+
+    intervention: Intervention
 
 
 class Probe(Job[PromptAnalysis], frozen=True):

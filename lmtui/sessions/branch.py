@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.request import TOP, Request
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
@@ -60,10 +61,12 @@ class Branch:
             ids[turn.keep :] = [*turn.lead, *(node.token for node in tokens)]
         return ids
 
-    def request(self, settings: Settings, top: int = TOP) -> Request:
+    def request(
+        self, settings: Settings, top: int = TOP, intervention: Intervention = UNCHANGED
+    ) -> Request:
         ids = self.ids()
         if self.answer is None:
-            return Request.after(ids, settings, top=top)
+            return Request.after(ids, settings, top=top, intervention=intervention)
         turn, tokens = self.answer
         # Going on after an ending starts afresh, both the count and the pattern.
         run = list(takewhile(lambda node: not node.finish, reversed(tokens)))
@@ -72,6 +75,7 @@ class Branch:
             ids=ids,
             answer_start=len(ids) - len(tokens),
             settings=settings,
+            intervention=intervention,
             top=top,
             stop=turn.stop,
             spent=len(run),

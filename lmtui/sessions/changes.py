@@ -1,4 +1,4 @@
-"""What changed between two tokens that a model wrote: the model, its backend, or a setting."""
+"""What changed between two tokens that a model wrote: the model, a setting, or the steering."""
 
 from lmtui.decoding import notation
 from lmtui.decoding.settings import PARAMETERS, label
@@ -14,7 +14,8 @@ _LONGEST_VALUE = 24
 def change_note(session: Session, earlier: TokenNode, later: TokenNode) -> str:
     if earlier.model == later.model and earlier.settings == later.settings:
         return ""
-    return ", ".join([*_model_changes(session, earlier, later), *_changes(session, earlier, later)])
+    kinds = (_model_changes, _changes, _applied_changes)
+    return ", ".join(change for kind in kinds for change in kind(session, earlier, later))
 
 
 def _model_changes(session: Session, earlier: TokenNode, later: TokenNode) -> list[str]:
@@ -36,6 +37,13 @@ def _changes(session: Session, earlier: TokenNode, later: TokenNode) -> list[str
     if len(changes) > _MOST_SETTINGS:
         changes[_MOST_SETTINGS - 1 :] = [f"{len(changes) - _MOST_SETTINGS + 1} more settings"]
     return changes
+
+
+def _applied_changes(session: Session, earlier: TokenNode, later: TokenNode) -> list[str]:
+    old, new = session.intervention_of(earlier), session.intervention_of(later)
+    if old == new or later.settings is None:
+        return []
+    return [new.summary or "plain again"]
 
 
 def _shown(name: str, value: object) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from lmtui.text.detokenizer import decode_piece, leftover
 from lmtui.text.doubt import SURPRISE_STEPS, doubt
 from lmtui.text.figures import percent
 from lmtui.text.visible import prose, token_label
+
+_MOST_STEPS = 3
 
 
 def export(session: Session, kind: str) -> str:
@@ -46,10 +49,23 @@ def _blocks(branch: Branch) -> Iterator[_Block]:
     turns = [each.turn for each in passages]
     for at, turn in enumerate(turns):
         model, note = branch.session.models[turn.model].short_name, view_note(turns[:at], turn)
+        shown = passages[at : at + 1] if turn.chat else passages[at : at + 2]
+        model += _applied_to(branch.session, shown[-1])
         if turn.chat:
-            yield _Block("You" if turn.role == "user" else model, [passages[at]], note)
+            yield _Block("You" if turn.role == "user" else model, shown, note)
         elif turn.role == "user":
-            yield _Block(f"You, continued by {model}", passages[at : at + 2], note)
+            yield _Block(f"You, continued by {model}", shown, note)
+
+
+def _applied_to(session: Session, passage: Passage) -> str:
+    """What steered an answer, to stand after the model's name."""
+    summaries = [session.intervention_of(node).summary for node in passage.tokens]
+    if not any(summaries):
+        return ""
+    steps = [summary or "plain" for summary, _ in groupby(summaries)]
+    if len(steps) > _MOST_STEPS:
+        steps[1:-1] = ["…"]
+    return f" [{' → '.join(steps)}]"
 
 
 def _text_of(passages: list[Passage]) -> str:
@@ -103,6 +119,7 @@ def _json(branch: Branch) -> str:
             "out_of_view": sorted(out_of_view([each.turn for each in branch.passages])),
             "models": session.models,
             "settings": session.settings,
+            "interventions": session.interventions,
             "names": session.names,
             "deleted": session.deleted,
             "nodes": list(session.nodes.values()),
@@ -119,9 +136,10 @@ def _csv(branch: Branch) -> str:
             p = None if node.logprob is None else math.exp(node.logprob)
             token = (node.token, prose(node.text), node.piece.hex(), node.origin)
             scores = (p, node.logprob, node.rank or None, node.entropy_bits)
+            applied = branch.session.intervention_of(node).summary
             engine = (model.name, model.backend, model.precision)
-            rows.append((number // 2 + 1, turn.role, *token, *scores, *engine))
-    return as_csv(header.split(), rows)
+            rows.append((number // 2 + 1, turn.role, *token, *scores, *engine, applied))
+    return as_csv([*header.split(), "applied"], rows)
 
 
 def _html(branch: Branch) -> str:

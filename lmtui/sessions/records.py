@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 from msgspec import Raw, Struct
 
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.events import Origin, Prediction, Reason
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
@@ -35,6 +36,8 @@ class ModelUsed(Line, tag="model"):
 class SettingsUsed(Line, tag="settings"):
     id: int
     settings: Settings
+    intervention: Intervention = UNCHANGED
+    """What was applied to the model while these settings were in use."""
 
 
 class Attachment(Struct, frozen=True):

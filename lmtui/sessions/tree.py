@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, structs
 
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.events import Prediction, Reason, Token
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
@@ -29,6 +30,8 @@ class Session:
         self.nodes: dict[int, Node] = {}
         self.models: list[ModelInfo] = []
         self.settings: list[Settings] = []
+        self.interventions: list[Intervention] = []
+        """What was applied to the model beside each of `settings`."""
         self.names: dict[int, str] = {}
         self.deleted: list[int] = []
         """Oldest first."""
@@ -60,6 +63,15 @@ class Session:
         tokens = (node for node in self.lineage(self.head) if isinstance(node, TokenNode))
         return next((self.settings[t.settings] for t in tokens if t.settings is not None), None)
 
+    def intervention_of(self, node: TokenNode) -> Intervention:
+        """What its probabilities were computed under. A prompt's are the plain model's."""
+        return UNCHANGED if node.settings is None else self.interventions[node.settings]
+
+    def last_intervention(self) -> Intervention:
+        """That of the newest token that was written on the branch on the screen."""
+        tokens = (node for node in self.lineage(self.head) if isinstance(node, TokenNode))
+        return next((self.intervention_of(t) for t in tokens if t.settings is not None), UNCHANGED)
+
     def apply(self, record: Record) -> None:
         """Raises LookupError for a record that refers to something that is not there."""
         match record:
@@ -80,6 +92,7 @@ class Session:
                 self.models.append(record.model)
             case records.SettingsUsed():
                 self.settings.append(record.settings)
+                self.interventions.append(record.intervention)
             case records.Head():
                 self.head = ROOT if record.node == ROOT else self.nodes[record.node].id
             case records.Name():
@@ -163,7 +176,12 @@ class Session:
         )
 
     def add_token(
-        self, token: Token, model: ModelInfo, settings: Settings, parent: int | None = None
+        self,
+        token: Token,
+        model: ModelInfo,
+        settings: Settings,
+        parent: int | None = None,
+        intervention: Intervention = UNCHANGED,
     ) -> None:
         """Go on from `parent`, or else from the head. The token becomes the head.
 
@@ -179,6 +197,7 @@ class Session:
                 and (twin.token, twin.model, twin.origin) == (token.id, used, token.origin)
                 and twin.finish == token.finish
                 and self.settings[twin.settings or 0].replace(seed=settings.seed) == settings
+                and self.intervention_of(twin) == intervention
             ):
                 self.move_to(child)
                 return
@@ -191,7 +210,7 @@ class Session:
             hex=own.hex,
             origin=token.origin,
             model=used,
-            settings=self._settings(settings),
+            settings=self._settings(settings, intervention),
             finish=token.finish,
             trim=token.trim,
             mu=token.mu,
@@ -224,12 +243,12 @@ class Session:
             self.record(records.ModelUsed(len(self.models), model))
         return self.models.index(model)
 
-    def _settings(self, settings: Settings) -> int:
+    def _settings(self, settings: Settings, intervention: Intervention) -> int:
         """Samples that are written together take turns, each with its own seed."""
         for at in range(len(self.settings))[: -_RECENT_SETTINGS - 1 : -1]:
-            if self.settings[at] == settings:
+            if (self.settings[at], self.interventions[at]) == (settings, intervention):
                 return at
-        self.record(records.SettingsUsed(len(self.settings), settings))
+        self.record(records.SettingsUsed(len(self.settings), settings, intervention))
         return len(self.settings) - 1
 
     def _check(self, node: Node) -> None:

@@ -9,6 +9,8 @@ from functools import partial
 
 import numpy as np
 
+from lmtui.backends.control_vector import Target, load, offsets
+from lmtui.backends.intervention import Steering
 from lmtui.backends.rows import Rows
 from lmtui.errors import LmtuiError
 from lmtui.inspection.network import Network
@@ -23,6 +25,12 @@ _TEXT = (
     "On Tuesday I walked to the station and took the train into town. The weather was about as "
     "usual for the time of year. I thought that the day had been"
 )
+
+
+def strength_for(network: Network, target: Target, vector: Steering, report: Report) -> float:
+    """Ours are scaled when they are made. Other tools' are as long as they happen to be."""
+    directions = offsets([vector.at(1.0)], target)
+    return 1.0 if load(vector).is_scaled else useful_strength(network, directions, report)
 
 
 def useful_strength(network: Network, directions: Mapping[int, Array], report: Report) -> float:

@@ -1,7 +1,8 @@
 """Signs that steering has broken a text: it loops, or the model has lost its thread."""
 
+import math
 import warnings
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean
@@ -10,43 +11,61 @@ from lmtui.backends.intervention import Intervention
 from lmtui.decoding.events import Done, Token
 from lmtui.errors import LmtuiWarning
 
-WINDOW = 48
+_WINDOW = 48
 """How many of the last tokens are judged."""
 _FEWEST = 16
 _LOOPING = 0.5
 """The share of distinct pairs of tokens below which a text loops."""
-_LOST_BITS = 9.0
+_LOST_BITS = 8.0
 """A mean entropy above which a model no longer knows what it is writing."""
+_STRAYED_NATS = 2.5
+"""How much less likely a token may be without the vectors than with them, on average."""
 
 
-def degradation(tokens: Sequence[Token]) -> str | None:
-    """What is wrong with the end of a steered answer, as the start of a sentence."""
-    recent = tokens[-WINDOW:]
-    if len(recent) < _FEWEST:
-        return None
-    ids = [token.id for token in recent]
-    if len(set(pairwise(ids))) < _LOOPING * len(ids):
-        return "The text has begun to loop"
-    if fmean(token.entropy_bits or 0 for token in recent) > _LOST_BITS:
-        return "The text is turning into noise"
+class DegradationWatch:
+    """Follows one answer."""
+
+    def __init__(self, intervention: Intervention) -> None:
+        self._vectors = ", ".join(map(str, intervention.steering))
+        self._recent: deque[Token] = deque(maxlen=_WINDOW)
+        self._is_watching = bool(self._vectors)
+
+    def add(self, token: Token) -> str | None:
+        """A warning, the first time that there is cause for one."""
+        if not self._is_watching:
+            return None
+        self._recent.append(token)
+        if len(self._recent) < _FEWEST or not (fault := _fault(self._recent)):
+            return None
+        self._is_watching = False
+        return f"The text {fault} under {self._vectors}. Try a weaker strength."
+
+
+def _fault(tokens: Sequence[Token]) -> str | None:
+    if len(set(pairwise(token.id for token in tokens))) < _LOOPING * len(tokens):
+        return "has begun to loop"
+    if fmean(token.entropy_bits or 0 for token in tokens) > _LOST_BITS:
+        return "is turning into noise"
+    if fmean(map(_strayed, tokens)) > _STRAYED_NATS:
+        return "has strayed far from what the model would write"
     return None
 
 
-def advice(fault: str, intervention: Intervention) -> str:
-    vectors = ", ".join(map(str, intervention.steering))
-    return f"{fault} under {vectors}. Try a weaker strength."
+def _strayed(token: Token) -> float:
+    plain = token.candidate.p_unsteered
+    return 0.0 if plain is None else token.logprob - math.log(max(plain, 1e-12))
 
 
 def warning_of_degradation(
     events: Iterable[Token | Done], intervention: Intervention
 ) -> Iterator[Token | Done]:
-    """The warning follows the first answer that ends badly, so as not to break into its text."""
-    answers: dict[int, list[Token]] = defaultdict(list)
-    has_warned = False
+    """The warning waits for the end of an answer, so as not to break into its text."""
+    watches: dict[int, DegradationWatch] = defaultdict(lambda: DegradationWatch(intervention))
+    warning, has_warned = None, False
     for event in events:
         yield event
         if isinstance(event, Token):
-            answers[event.sample] = [*answers[event.sample][1 - WINDOW :], event]
-        elif (fault := degradation(answers.pop(event.sample or 0, []))) and not has_warned:
+            warning = warning or watches[event.sample].add(event)
+        elif warning and not has_warned:
             has_warned = True
-            warnings.warn(advice(fault, intervention), LmtuiWarning, stacklevel=2)
+            warnings.warn(warning, LmtuiWarning, stacklevel=2)

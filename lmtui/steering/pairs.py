@@ -10,7 +10,12 @@ from lmtui.fewshot.data import read_table
 from lmtui.files import STDIN, user_path
 
 MAX_PAIRS = 2_000
-SETS = {path.stem: path for path in sorted((Path(__file__).parent / "sets").glob("*.csv"))}
+ABOUT_SETS = {
+    "mood": "from sad to happy",
+    "formality": "from casual to formal",
+    "brevity": "from wordy to brief",
+}
+SETS = {name: Path(__file__).parent / "sets" / f"{name}.csv" for name in ABOUT_SETS}
 _SIDES = ("positive", "negative")
 
 
@@ -57,6 +62,20 @@ def read_pairs(source: Pairs) -> list[Pair]:
     if not pairs:
         raise LmtuiError("Give at least one pair of a positive and a negative text.")
     return pairs
+
+
+def parse_typed(text: str) -> list[Pair]:
+    """One pair a line, as `positive | negative`. A spreadsheet's rows are pasted with tabs."""
+    pairs = []
+    for number, line in enumerate(text.splitlines(), 1):
+        if not line.strip():
+            continue
+        sides = line.split("\t" if "\t" in line else "|")
+        if len(sides) != 2:
+            raise LmtuiError(f"Line {number} needs one | between its two texts.")
+        pairs.append(Pair(sides[0].strip(), sides[1].strip()))
+        check_pair(f"Line {number}", pairs[-1])
+    return read_pairs(pairs)
 
 
 def check_pair(where: str, pair: Pair) -> None:

@@ -13,6 +13,7 @@ from rich.text import Text
 from textual import events
 from textual.app import App
 
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.config import save_to_config
 from lmtui.errors import LmtuiError, showing_warnings
 from lmtui.models.options import ModelOptions
@@ -52,6 +53,7 @@ class Launch(NamedTuple):
     idle_minutes: float = 30
     warnings: Sequence[str] = ()
     """What was said while the flags' files were read."""
+    intervention: Intervention = UNCHANGED
 
 
 class Lmtui(App[None], inherit_bindings=False):
@@ -75,6 +77,7 @@ class Lmtui(App[None], inherit_bindings=False):
         self._while_mounted = ExitStack()
         self.input = InputQueue(self, self._dispatch)
         self.shared = Shared(launch.options, self)
+        self.shared.applied.intervention = launch.intervention
         self.screens = Screens(self)
         self.opened = self.screens.own
         self._saver = Saver(self.shared, lambda: [s.controller for s in self.opened.values()])
@@ -383,6 +386,9 @@ class Lmtui(App[None], inherit_bindings=False):
 
     def focus_pane(self, name: str) -> None:
         self.base.set_focus(self.base.query_one(f"#{name}"))
+
+    def is_on(self, screen: Tab) -> bool:
+        return self.base.NAME is screen
 
     def has_focus_in(self, screen: Tab, *panes: str) -> bool:
         is_on_top = self.screen is self.screens.in_use.get(screen)

@@ -8,6 +8,8 @@ from lmtui.backends.intervention import UNCHANGED, Head, Intervention
 class Applied:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.intervention = UNCHANGED
+        self.compares = True
+        """Whether the bars also show the probabilities without it."""
         self._listeners = [on_change]
 
     def listen(self, on_change: Callable[[], None]) -> None:

@@ -74,6 +74,9 @@ class Front(Protocol):
 
     def focus_pane(self, name: str) -> None: ...
 
+    def is_on(self, screen: Tab) -> bool:
+        """Whether that screen is up, perhaps under a dialog."""
+
     def has_focus_in(self, screen: Tab, *panes: str) -> bool: ...
 
     def key_of(self, action: str) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from rich.cells import cell_len
 
 from lmtui.analysis.results import Guess
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.events import Beam, Candidate, Explanation, Prediction
 from lmtui.text.figures import axis_for, bar, count, percent
 from lmtui.text.visible import token_label
@@ -42,17 +43,26 @@ def listed(prediction: Prediction, chosen: int | None, rows: int) -> list[Candid
     return shown[: len(shown) - len(late)] + late
 
 
-def columns(prediction: Prediction, raw: bool = True, sampler: str = "sampler") -> list[Column]:
-    """The model's probabilities, and the sampler's if they are known and have a title."""
+def columns(
+    prediction: Prediction,
+    raw: bool = True,
+    sampler: str = "sampler",
+    under: Intervention = UNCHANGED,
+) -> list[Column]:
+    """The model's probabilities; the plain model's if known; the sampler's if known and titled."""
     some = prediction.candidates
-    own = Column("model" if raw else "server", {c.id: c.p for c in some}, "bar", prediction.rest)
+    own = [Column("model" if raw else "server", {c.id: c.p for c in some}, "bar", prediction.rest)]
+    if under.summary:
+        own = [own[0]._replace(title="steered" if under.steering else "ablated", role="good")]
+    if plain := {each.id: each.p_unsteered for each in some if each.p_unsteered is not None}:
+        own.insert(0, Column("plain", plain, "bar", max(1 - sum(plain.values()), _A_TRACE)))
     if prediction.kept is None or not sampler:
-        return [own]
+        return own
     chances = {each.id: each.p_sampled or 0.0 for each in some}
     is_all_listed = prediction.kept <= sum(not each.cut_by for each in some)
     rest = 0.0 if is_all_listed else max(1 - sum(chances.values()), _A_TRACE)
     cuts = {each.id: each.cut_by for each in some if each.cut_by}
-    return [own, Column(sampler, chances, "accent", rest, cuts)]
+    return [*own, Column(sampler, chances, "accent", rest, cuts)]
 
 
 def candidates(

@@ -441,5 +441,23 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
             "NAME", lambda s, text: s.controls.set_setting("preset", text), lambda s: presets()
         ),
     ),
+    Action(
+        "steer",
+        "",
+        "Steer the model with a vector: mood, formality, brevity or your own",
+        lambda s: s.steerer.add(),
+        synonyms="steering, control vector, vector",
+        argument=Argument(
+            "NAME [STRENGTH]", lambda s, text: s.steerer.steer(text), lambda s: s.steerer.names()
+        ),
+    ),
+    Action(
+        "ablate",
+        "",
+        "Switch attention heads off",
+        lambda s: s.steerer.ablate(),
+        synonyms="ablation, heads off",
+        argument=Argument("LAYER.HEAD…", lambda s, text: s.steerer.ablate_named(text)),
+    ),
     *map(_setter, PARAMETERS),
 )

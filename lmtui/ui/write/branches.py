@@ -61,7 +61,7 @@ class Branches:
                 settings = self._setup.effective.replace(beams=1)
                 requests.append(structs.replace(request, settings=settings))
             events = self._engine.run(jobs.Generate(requests, _SAMPLE_TOKENS))
-            await writer.add_branches(info, events, [each.settings for each in requests])
+            await writer.add_branches(info, events, requests)
             self._offer_tree()
 
         writer.begin(work)
@@ -83,7 +83,7 @@ class Branches:
             if steps:
                 best_last = [beam.ids for beam in reversed(steps[-1].beams)]
                 events = self._engine.run(jobs.TeacherForceMany(request, "beam", best_last))
-                await writer.add_branches(info, events, [request.settings for _ in best_last])
+                await writer.add_branches(info, events, [request] * len(best_last))
             self._offer_tree()
 
         writer.begin(work)

@@ -56,7 +56,7 @@ class CandidatesPane(Sheet):
         lead = [bars.lead_in(_text_before(session, spot), width - 1)] if height >= _SHORT else []
         self._listed = bars.listed(prediction, chosen, height - OTHER_ROWS + 1 - len(lead))
         sampler = _sampler_title(session, spot, settings)
-        columns = [*bars.columns(prediction, model.raw_probabilities, sampler), *more]
+        columns = [*bars.columns(prediction, model.raw_probabilities, sampler, spot.under), *more]
         lines = [*lead, *bars.candidates(prediction, self._listed, chosen, width - 1, columns)]
         lines += [[]] * (height - len(lines) - 1)
         facts = _facts(prediction, len(session.children(spot.parent))) or [model.note]
@@ -66,7 +66,7 @@ class CandidatesPane(Sheet):
             lines.append([(" " + fit(_TOO_EARLY, width - 1), "warn")])
         else:
             lines.append([(" " + fit(" · ".join(facts), width - 1), "dim")])
-        self.entitle(title)
+        self.entitle(title, spot.under.summary)
         self.show(lines, range(len(lead) + 1, len(lead) + 1 + len(self._listed)))
 
 

@@ -27,6 +27,7 @@ from lmtui.ui.write.library import Library
 from lmtui.ui.write.prompter import Prompter
 from lmtui.ui.write.setup import Setup
 from lmtui.ui.write.shaping import Shaping
+from lmtui.ui.write.steerer import Steerer
 from lmtui.ui.write.tray import Tray
 from lmtui.ui.write.versus import Versus
 from lmtui.ui.write.writer import Writer
@@ -52,6 +53,7 @@ class WriteController(Controller[View]):
         self.explorer = explorer = Explorer(shared, document, writer, composer)
         self.controls = Controls(shared, document, setup, writer, explorer)
         self.lens = Lens(shared, document, writer, explorer)
+        self.steerer = Steerer(shared, writer, self.controls)
         self.shaping = Shaping(shared, setup, writer)
         self.branches = Branches(shared, document, setup, writer)
         self.library = Library(shared, document, setup, writer, prompter, tray)
@@ -85,6 +87,8 @@ class WriteController(Controller[View]):
         if was_new or self.engine.state == "ready":
             self.shaping.reprice()
             self.tray.reprice()
+        if self.engine.state == "ready" or self.session.head == ROOT:
+            self.steerer.wake()
 
     def submit(self, text: str) -> bool:
         self.composer.send(text)
@@ -100,6 +104,7 @@ class WriteController(Controller[View]):
         """Two answers that are stopped stay side by side."""
         stays = self.document.pair is not None and self.work.is_running
         super().stop()
+        self.steerer.stop()
         if not stays:
             self.writer.stop()
 

@@ -155,8 +155,12 @@ class Controls:
         earlier = {key: session.settings[key] for _, key in tokens if key is not None}
         if settings.seed is None:
             settings = settings.replace(seed=session.settings[answer.tokens[-1].settings or 0].seed)
-        request = Branch(session, answer.turn.id).request(settings)
-        async for change in self._engine.run(jobs.FindChange(request, tokens, earlier)):
+        under = self._shared.applied.intervention
+        request = Branch(session, answer.turn.id).request(settings, intervention=under)
+        same_logits = all(session.intervention_of(each) == under for each in answer.tokens)
+        async for change in self._engine.run(
+            jobs.FindChange(request, tokens, earlier, same_logits)
+        ):
             node = answer.tokens[change.index]
             document.changed_from = node.id
             old = f"the highlighted {_quoted(node.piece)}"

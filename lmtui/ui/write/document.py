@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from lmtui.backends.intervention import Intervention
 from lmtui.decoding.events import Beam, Prediction
 from lmtui.errors import LmtuiError
 from lmtui.sessions.branch import Branch, Passage
@@ -46,8 +47,8 @@ class Document:
         self._transcript = Transcript(self.session)
         self._transcript.raw = self.is_raw
         self._cursor: TokenNode | None = None
-        self.peek: tuple[int, Prediction] | None = None
-        """What follows a node under today's settings."""
+        self.peek: tuple[int, Prediction, Intervention] | None = None
+        """What follows a node under today's settings, and what was applied to the model."""
         self.changed_from: int | None = None
         """The first token that today's settings would have changed."""
         self.search = BeamSearch()

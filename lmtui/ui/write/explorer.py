@@ -3,6 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.events import Candidate, Prediction
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
@@ -32,6 +33,8 @@ class Spot(NamedTuple):
     prediction: Prediction | None
     is_fresh: bool = False
     """Whether it was worked out under today's settings, and not when the token was written."""
+    under: Intervention = UNCHANGED
+    """What was applied to the model for this prediction."""
 
 
 class Explorer:
@@ -61,8 +64,10 @@ class Explorer:
             node = last
         parent = node.parent if node else head
         if peek and peek[0] == parent:
-            return Spot(parent, node, peek[1], is_fresh=True)
-        return Spot(parent, node, node.prediction if node else None)
+            return Spot(parent, node, peek[1], is_fresh=True, under=peek[2])
+        if node is None:
+            return Spot(parent, None, None)
+        return Spot(parent, node, node.prediction, under=document.session.intervention_of(node))
 
     def move_to(self, place: int) -> None:
         """A heading is stepped over, in the direction of travel."""
@@ -169,7 +174,8 @@ class Explorer:
         await writer.own_model()
         self._writer.hold()
         settings = self._document.session.settings[node.settings or 0]
-        request = Branch(self._document.session, node.parent).request(settings)
+        under = self._document.session.intervention_of(node)
+        request = Branch(self._document.session, node.parent).request(settings, intervention=under)
         why = await self._engine.ask(jobs.Explain(request, node.token))
         self._front.show(
             f"Why {token_label(node.piece)}", partial(bars.explanation, why, node.piece)

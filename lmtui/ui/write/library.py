@@ -121,6 +121,7 @@ class Library:
         self._setup.take_seed_from(journal.session)
         if last := journal.session.last_settings():
             self._setup.chosen = last.replace(seed=self._setup.chosen.seed)
+            self._shared.applied.set(journal.session.last_intervention())
         if journal.session.head != ROOT:
             self._setup.ask_like(self._document.branch.question)
 

@@ -28,6 +28,7 @@ from lmtui.ui.write.rows import Row
 from lmtui.ui.write.settings_pane import SettingsPane
 from lmtui.ui.write.setup import MOST_CANDIDATES
 from lmtui.ui.write.shaping import Shaping
+from lmtui.ui.write.steerer import Steerer
 from lmtui.ui.write.text_pane import TextPane
 from lmtui.ui.write.tray import Cost, Tray
 from lmtui.ui.write.versus import Versus
@@ -71,6 +72,7 @@ class WriteScreen(BaseScreen):
     tray: Tray
     explorer: Explorer
     controls: Controls
+    steerer: Steerer
     shaping: Shaping
     branches: Branches
     lens: Lens
@@ -82,7 +84,7 @@ class WriteScreen(BaseScreen):
         self.document, self.writer, self.composer = own.document, own.writer, own.composer
         self.tray, self.explorer, self.controls = own.tray, own.explorer, own.controls
         self.shaping, self.branches = own.shaping, own.branches
-        self.library, self.versus = own.library, own.versus
+        self.library, self.versus, self.steerer = own.library, own.versus, own.steerer
         self.lens = own.lens
         super().__init__(shared, own, actions)
         self._arrangement = shared.store.keep("side-panes", Layout, Layout.WHOLE)
@@ -119,8 +121,10 @@ class WriteScreen(BaseScreen):
         return 2 if self.focused is self._sides[1] else 1
 
     def rows(self) -> list[Row]:
-        """All that the settings pane lists."""
-        return self.controls.rows()
+        """All that the settings pane lists. Steering comes first once it is in use."""
+        if self.steerer.is_in_use:
+            return [*self.steerer.rows(), *self.controls.rows()]
+        return [*self.controls.rows(), *self.steerer.rows()]
 
     def columns(self, spot: Spot) -> list[bars.Column]:
         """Further lengths for each candidate's row."""
@@ -128,6 +132,9 @@ class WriteScreen(BaseScreen):
 
     def labels(self, room: int) -> list[str]:
         """What shapes the next answer, for the field's title."""
+        if applied := self.shared.applied.intervention.summary:
+            applied = fit(applied, room // 2).rstrip()
+            return [*self.shaping.labels(room - len(applied) - 3), applied]
         return self.shaping.labels(room)
 
     def submit(self) -> None:
@@ -181,7 +188,7 @@ class WriteScreen(BaseScreen):
             self._text.draw(marks_resting=self._right.display or self._has_strip)
         if self._right.display:
             self._draw_bars()
-            self._settings.show(self.rows(), self.controls.preset)
+            self._settings.show(self.rows(), self.controls.preset, self.steerer.take_newest())
         if self._lens.display:
             self._lens.draw(self.lens)
         self._fill(self._strip, [self._strip_line()] if self._has_strip else [])

@@ -31,7 +31,12 @@ class SettingsPane(Pane, can_focus=True):
     def row(self) -> Row:
         return self._rows[self._chosen]
 
-    def show(self, rows: Sequence[Row], preset: str) -> None:
+    def show(self, rows: Sequence[Row], preset: str, go_to: Row | None = None) -> None:
+        """The choice stays on its row when others come or go."""
+        names = [(row.group, row.label) for row in rows]
+        wanted = go_to or (self.row if self._rows else rows[0])
+        if (wanted.group, wanted.label) in names:
+            self._chosen = names.index((wanted.group, wanted.label))
         self._rows, self._chosen = rows, min(self._chosen, len(rows) - 1)
         height = self.size.height
         is_whole = height >= _SHORT

@@ -5,9 +5,10 @@ from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
 
+from msgspec import structs
+
 from lmtui.decoding.events import ENDINGS, BeamStep, Origin, Reason, Token
 from lmtui.decoding.request import Request
-from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.host import jobs
 from lmtui.host.engine import Engine
@@ -15,6 +16,7 @@ from lmtui.host.process import Unloaded
 from lmtui.models.options import ModelInfo
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import ROOT
+from lmtui.steering.degradation import DegradationWatch
 from lmtui.ui.shared import Activity, Shared, Work
 from lmtui.ui.write.document import NO_TEXT, BeamSearch, Document
 from lmtui.ui.write.prompter import Prompter
@@ -100,7 +102,10 @@ class Writer:
         return is_drawing
 
     def request_at(self, node: int) -> Request:
-        return Branch(self._document.session, node).request(self._setup.effective, self._setup.top)
+        setup, applied = self._setup, self._shared.applied
+        branch = Branch(self._document.session, node)
+        request = branch.request(setup.effective, setup.top, applied.intervention)
+        return structs.replace(request, unsteered=applied.compares)
 
     async def own_model(self) -> ModelInfo:
         """The loaded model, for questions about ids that must be its own."""
@@ -146,7 +151,8 @@ class Writer:
         settings, start = setup.effective, session.head
         if limit:
             settings = settings.replace(beams=1)
-        request = Branch(session, start).request(settings, setup.top)
+        request = structs.replace(self.request_at(start), settings=settings)
+        watch = DegradationWatch(request.intervention)
         is_first = True
         async for event in self._engine.run(
             jobs.Generate([request], limit, SPEEDS[setup.speed_name])
@@ -155,7 +161,9 @@ class Writer:
                 self._document.search = BeamSearch(start, event.beams, is_running=True)
             elif isinstance(event, Token):
                 self._document.search.is_running = False
-                session.add_token(event, info, settings)
+                session.add_token(event, info, settings, intervention=request.intervention)
+                if warning := watch.add(event):
+                    self._shared.say(warning, "warn")
                 if event.finish:
                     self._is_drawing = False  # or else a change just now would write on
                 if not is_first:  # the first token's time includes the prefill
@@ -176,26 +184,27 @@ class Writer:
         self.check_open(session.head)
         job = jobs.TeacherForce(self.request_at(session.head), origin, list(tokens), text)
         async for token in self._engine.run(job):
-            session.add_token(token, info, settings)
+            session.add_token(token, info, settings, intervention=job.request.intervention)
             ended = token.finish is not None
         return ended
 
     async def add_branches(
-        self, info: ModelInfo, events: AsyncIterator[object], settings: Sequence[Settings]
+        self, info: ModelInfo, events: AsyncIterator[object], requests: Sequence[Request]
     ) -> None:
         """Each sample of `events` grows from the head. The last one stays on the screen."""
         session = self._document.session
-        tips = [session.head for _ in settings]
+        tips = [session.head for _ in requests]
         async for event in events:
             if isinstance(event, Token):
-                session.add_token(event, info, settings[event.sample], tips[event.sample])
+                request, tip = requests[event.sample], tips[event.sample]
+                session.add_token(event, info, request.settings, tip, request.intervention)
                 tips[event.sample] = session.head
                 session.move_to(tips[-1])
                 self._front.changed()
 
     async def predict(self, node: int, also: int | None = None) -> None:
         job = jobs.Predict(self.request_at(node), also)
-        self._document.peek = (node, await self._engine.ask(job))
+        self._document.peek = (node, await self._engine.ask(job), job.request.intervention)
         self._front.changed()
 
     async def adopt(self) -> ModelInfo:

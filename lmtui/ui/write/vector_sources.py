@@ -1,0 +1,95 @@
+"""Where a steering vector comes from: earlier use, our own pairs, typing, or a file."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+from lmtui.backends.intervention import Steering
+from lmtui.errors import LmtuiError, did_you_mean
+from lmtui.files import check_not_a_stream, user_path
+from lmtui.host import jobs
+from lmtui.models.gguf_files import has_gguf_magic
+from lmtui.steering import library
+from lmtui.steering.pairs import ABOUT_SETS, SETS, Pair, parse_typed, read_pairs
+from lmtui.ui.shared import Choice, Menu, Shared
+from lmtui.views.lines import fit
+
+Source = Callable[[], Awaitable[Steering]]
+"""Gives the vector. It may take the model some time."""
+
+_HOW_TO_TYPE = (
+    "One pair a line: a text to steer towards, a bar, and one to steer away from. Six are plenty.\n"
+    "Arr, the sea be rough, matey! | The sea is rough today."
+)
+
+
+class VectorSources:
+    def __init__(self, shared: Shared) -> None:
+        self._shared, self._front, self._engine = shared, shared.front, shared.engine
+        self._typed = shared.store.keep("typed-pairs", str, "")
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*SETS, *library.vectors_of(self._model)]))
+
+    async def choose(self) -> Source:
+        ways: list[tuple[str, str, Callable[[], Awaitable[Source]]]] = [
+            (name, ABOUT_SETS.get(name, "used before"), partial(self.named, name))
+            for name in self.names()
+        ]
+        ways += [
+            ("Type pairs…", "a few sentences, and their opposites", self._ask_pairs),
+            ("Open a file…", "of pairs, or a control-vector GGUF", self._ask_file),
+        ]
+        choices = [Choice([(fit(name, 16), ""), (about, "dim")], way) for name, about, way in ways]
+        way, _ = await self._front.pick(Menu("Steer with", choices))
+        source: Source = await way()
+        return source
+
+    async def named(self, name: str) -> Source:
+        if path := library.vectors_of(self._model).get(name):
+            return partial(asyncio.to_thread, Steering.of, path)
+        if name in SETS:
+            return await self._file(SETS[name])
+        if not user_path(name).exists() and not Path(name).suffix:
+            raise LmtuiError(f"There is no vector '{name}'. {did_you_mean(name, self.names())}")
+        return await self._file(user_path(name))
+
+    def keep(self, vector: Steering) -> Steering:
+        return library.kept(self._model, vector)
+
+    @property
+    def _model(self) -> str:
+        return self._engine.options.model
+
+    async def _ask_pairs(self) -> Source:
+        hint = _HOW_TO_TYPE
+        while True:
+            self._typed.set(await self._front.ask("Contrasting pairs", self._typed.value, hint))
+            try:
+                pairs = parse_typed(self._typed.value)
+                break
+            except LmtuiError as error:
+                hint = f"{error}\n{_HOW_TO_TYPE}"
+        name = await self._front.ask("Name the vector", "", "For its slider.")
+        return partial(self._make, name, pairs)
+
+    async def _ask_file(self) -> Source:
+        text, hint = "", "A data file with the columns positive and negative, or a GGUF vector."
+        while True:
+            text = (await self._front.ask("Open", text, hint)).strip()
+            try:
+                return await self._file(user_path(text))
+            except LmtuiError as error:
+                hint = str(error)
+
+    async def _file(self, path: Path) -> Source:
+        check_not_a_stream(path)
+        if path.suffix.lower() == ".gguf" or has_gguf_magic(path):
+            vector = await asyncio.to_thread(Steering.of, path)
+            return partial(asyncio.sleep, 0, vector)
+        return partial(self._make, path.stem, await asyncio.to_thread(read_pairs, path))
+
+    async def _make(self, name: str, pairs: list[Pair]) -> Steering:
+        data = await self._engine.ask(jobs.MakeVector(pairs))
+        return library.store(self._model, name, data)
