@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from lmtui.api import optimize as optimize
     from lmtui.api import race as race
     from lmtui.api import rerun as rerun
+    from lmtui.api import task_vector as task_vector
     from lmtui.api import tokens as tokens
     from lmtui.api import tune as tune
     from lmtui.api import vector as vector
@@ -70,6 +71,7 @@ _HOMES = {
         "ladder",
         "load",
         "race",
+        "task_vector",
         "tokens",
         "tune",
         "vector",

@@ -9,7 +9,7 @@ from lmtui.api.lm_eval_tasks import harness
 from lmtui.api.model import Model, load
 from lmtui.api.optimizing import optimize
 from lmtui.api.results import compare_results, delete_results, list_results, open_results, rerun
-from lmtui.api.steering import vector
+from lmtui.api.steering import task_vector, vector
 
 __all__ = [
     "Model",
@@ -34,6 +34,7 @@ __all__ = [
     "race",
     "rerun",
     "run_experiment",
+    "task_vector",
     "tokens",
     "tune",
     "tuning_events",

@@ -1,19 +1,24 @@
-"""Making steering vectors."""
+"""Steering vectors and task vectors."""
 
+from collections import deque
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from lmtui.api.model import Model, ModelName, as_options
 from lmtui.backends import control_vector
 from lmtui.errors import LmtuiError
+from lmtui.fewshot.starter import open_task
 from lmtui.files import write_bytes
 from lmtui.inspection.inspector import NEEDS_WEIGHTS, Inspector
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
 from lmtui.overwriting import check_output
 from lmtui.progress import Report, ignore
+from lmtui.prompts.task import Task
 from lmtui.steering.making import make_vector
 from lmtui.steering.pairs import Pair, Pairs, pairs_path, read_pairs
-from lmtui.steering.results import Vector
+from lmtui.steering.results import USUAL_ROWS, TaskVectorPlan, TaskVectorResult, Vector
+from lmtui.steering.task_vectors import TaskVectorExperiment
 
 
 def vector(
@@ -34,6 +39,33 @@ def vector(
         return _write_vector(model, listed, path, layers)
     with Model(options, report) as loaded:
         return _write_vector(loaded, listed, path, layers)
+
+
+def task_vector(
+    task: Task | str | Path,
+    model: Model | ModelName = DEFAULT_MODEL,
+    *,
+    shots: int | None = None,
+    seed: int = 0,
+    limit: int = USUAL_ROWS,
+    layers: Sequence[int] | None = None,
+    chat: bool | None = None,
+    report: Report = ignore,
+) -> TaskVectorResult:
+    """Zero-shot accuracy with the shots' hidden state put in after each layer in turn."""
+    options = model.options if isinstance(model, Model) else as_options(model)
+    _check_local(options)
+    plan = TaskVectorPlan(
+        task=open_task(task) if isinstance(task, str | Path) else task,
+        shots=shots,
+        seed=seed,
+        limit=limit,
+        layers=None if layers is None else list(layers),
+        chat=chat,
+    )
+    experiment = TaskVectorExperiment(plan)
+    with nullcontext(model) if isinstance(model, Model) else Model(options, report) as loaded:
+        return deque(experiment.run(Inspector.of(loaded.local), loaded.info, report), 1)[0]
 
 
 def _write_vector(

@@ -26,6 +26,7 @@ _COMMANDS = {
     "vector": "steering:vector",
     "optimize": "optimizing:optimize",
     "results": "results:results",
+    "task-vector": "steering:task_vector",
     "tune": "tuning:tune",
     "score": "scoring:score",
     "compare": "scoring:compare",

@@ -3,13 +3,19 @@
 import re
 import shlex
 from pathlib import Path
+from typing import Any
 
 import click
 
 from lmtui.cli import options as flags
-from lmtui.cli.output import note, reporting, show, show_json
+from lmtui.cli.experiments import column_flags, open_shown
+from lmtui.cli.output import note, reporting, show, show_json, show_lines, width
 from lmtui.models.options import ModelOptions
+from lmtui.steering.results import FEWEST_SHOTS, USUAL_ROWS, USUAL_SHOTS
 from lmtui.text.figures import count
+from lmtui.views import task_vectors as views
+
+_PLOT_HEIGHT = 18
 
 
 def _layers(context: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
@@ -47,3 +53,41 @@ def vector(
     where = f"{count(len(made.layers), 'layer')}, {made.layers[0]} to {made.layers[-1]}"
     note(f"{count(made.pairs, 'pair')} · {where} · {made.model.summary}")
     note(f"Use it with --steer {shlex.quote(f'{output}:1')}. Strengths from -2 to 2 are useful.")
+
+
+@click.command("task-vector")
+@click.argument("task")
+@column_flags
+@click.option(
+    "--shots",
+    type=click.IntRange(FEWEST_SHOTS),
+    help=f"Draw this many. By default the task's own, or else {USUAL_SHOTS}.",
+)
+@click.option("--seed", type=click.IntRange(0), default=0, help="For that draw.")
+@click.option("--limit", type=click.IntRange(1), default=USUAL_ROWS, help="How many test rows.")
+@click.option("--layers", callback=_layers, help="As in 11-20. By default, all.")
+@flags.chat_flag
+@flags.json_flag
+@flags.model_options()
+def task_vector(
+    options: ModelOptions,
+    task: str,
+    answer: str | None,
+    columns: str | None,
+    as_json: bool,
+    **plan: Any,
+) -> None:
+    """Put the shots' effect into a zero-shot prompt as one hidden state, layer by layer.
+
+    TASK is a task file, a template's name or a data file.
+    """
+    opened = open_shown(task, answer, columns)
+    from lmtui.api import steering
+
+    with reporting() as report:
+        result = steering.task_vector(opened, options, report=report, **plan)
+    if as_json:
+        show_json(result)
+        return
+    show_lines(views.task_vector(result, min(width(), 100), _PLOT_HEIGHT))
+    note(f"{result.task} · {'chat' if result.chat else 'raw'} prompts · {result.model.summary}")

@@ -1,8 +1,14 @@
-"""What making a vector reports. These are also the fields of `--json`."""
+"""What the vector commands are asked, and what they report as the fields of `--json`."""
 
 from msgspec import Struct
 
+from lmtui.errors import LmtuiError
 from lmtui.models.options import ModelInfo
+from lmtui.prompts.task import Task
+
+FEWEST_SHOTS = 2
+USUAL_SHOTS = 10
+USUAL_ROWS = 30
 
 
 class Vector(Struct, frozen=True, kw_only=True):
@@ -18,6 +24,28 @@ class Vector(Struct, frozen=True, kw_only=True):
     model: ModelInfo
 
 
+class TaskVectorPlan(Struct, frozen=True, kw_only=True):
+    task: Task
+    shots: int | None = None
+    """How many to draw. By default the task's own examples are used, if it has enough."""
+    seed: int = 0
+    limit: int = USUAL_ROWS
+    """The first so many test rows that are not among the shots."""
+    layers: list[int] | None = None
+    """By default, all."""
+    chat: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.limit < 1:
+            raise LmtuiError(f"limit must be at least 1, not {self.limit}.")
+
+    @property
+    def shots_to_draw(self) -> tuple[int] | None:
+        if self.shots is not None:
+            return (self.shots,)
+        return None if len(self.task.examples) >= FEWEST_SHOTS else (USUAL_SHOTS,)
+
+
 class TaskVectorResult(Struct, frozen=True, kw_only=True):
     """Accuracies over the rows that are done."""
 
@@ -25,6 +53,9 @@ class TaskVectorResult(Struct, frozen=True, kw_only=True):
     model: ModelInfo
     shots: int
     seed: int
+    chat: bool
+    generated: bool
+    """Whether an answer had to be the greedy text, and not only the likeliest option."""
     done: int
     total: int
     zero_shot: float
