@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lmtui.api.model import Model, ModelName, as_options
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.errors import check_keys
 from lmtui.fewshot.harness.plan import HarnessPlan, HarnessResults, check_installed
 from lmtui.progress import Report, ignore
@@ -24,7 +25,9 @@ def harness(
     return run_harness(HarnessPlan(**fields), model, report)
 
 
-def run_harness(plan: HarnessPlan, model: Model | ModelName, report: Report) -> HarnessResults:
+def run_harness(
+    plan: HarnessPlan, model: Model | ModelName, report: Report, under: Intervention = UNCHANGED
+) -> HarnessResults:
     check_installed()
     from lmtui.fewshot.harness.running import Harness
 
@@ -32,4 +35,4 @@ def run_harness(plan: HarnessPlan, model: Model | ModelName, report: Report) -> 
     with (
         nullcontext(model) if isinstance(model, Model) else Model(as_options(model), report) as own
     ):
-        return tasks.run(own.runner, report)
+        return tasks.run(own.runner.under(under), report)

@@ -29,6 +29,7 @@ from lmtui.models.options import ModelOptions
 from lmtui.prompts.building import build_prompt
 from lmtui.steering.calibration import strength_for
 from lmtui.steering.making import make_vector
+from lmtui.steering.task_vectors import TaskVectorExperiment
 from lmtui.text.prompt import Message
 
 Events = Iterator[object]
@@ -155,13 +156,19 @@ def _(job: jobs.TryIntervention, model: Model) -> Events:
 
 
 @handle.register
+def _(job: jobs.TryTaskVector, model: Model) -> Events:
+    yield from TaskVectorExperiment(job.plan).run(_inspector(model, None), model.info, model.report)
+
+
+@handle.register
 def _(job: jobs.Probe, model: Model) -> Events:
-    yield from probe(model.runner, job.task, job.row, job.chat, job.thinking, job.max_tokens)
+    runner = model.runner.under(job.intervention)
+    yield from probe(runner, job.task, job.row, job.chat, job.thinking, job.max_tokens)
 
 
 @handle.register
 def _(job: jobs.RunHarness, model: Model) -> Events:
-    yield run_harness(job.plan, model, model.report)
+    yield run_harness(job.plan, model, model.report, job.intervention)
 
 
 @handle.register

@@ -38,6 +38,7 @@ from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.prompts.building import Question
 from lmtui.prompts.task import Row, Task
 from lmtui.steering.pairs import Pair
+from lmtui.steering.results import TaskVectorPlan, TaskVectorResult
 from lmtui.text.prompt import Prompt
 from lmtui.tuning.plan import Outcome, Plan, Step
 
@@ -131,16 +132,22 @@ class TryIntervention(Job[bool], frozen=True):
     intervention: Intervention
 
 
+class TryTaskVector(Job[TaskVectorResult], frozen=True):
+    plan: TaskVectorPlan
+
+
 class Probe(Job[PromptAnalysis], frozen=True):
     task: Task
     row: Row
     chat: bool | None
     thinking: bool | None = None
     max_tokens: int | None = None
+    intervention: Intervention = UNCHANGED
 
 
 class RunHarness(Job[HarnessResults], frozen=True):
     plan: HarnessPlan
+    intervention: Intervention = UNCHANGED
 
 
 class RunExperiment(Job[Run], frozen=True):

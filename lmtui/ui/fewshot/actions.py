@@ -15,6 +15,7 @@ class View(BaseView):
     SEARCH = "Search"
     HISTORY = "History"
     TUNING = "Tuning"
+    TASK_VECTOR = "Task vector"
 
 
 ACTIONS: tuple[Action["FewShotScreen"], ...] = (
@@ -102,6 +103,13 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: run_harness(s.lab),
         synonyms="lm-eval, benchmark",
         argument=Argument("TASKS", lambda s, names: run_harness(s.lab, names)),
+    ),
+    Action(
+        "task_vector",
+        "",
+        "Put the shots' effect into a zero-shot prompt, layer by layer",
+        lambda s: s.lab.task_vectors.run(),
+        synonyms="function vector, in-context learning",
     ),
     Action("draw_shots", "", "Add shots drawn from the data", lambda s: s.editing.draw_shots()),
     Action(

@@ -59,6 +59,8 @@ class BenchPanes:
             switches.append("raw prompt")
         if bench.benches.thinking is not None:
             switches.append("thinking on" if bench.benches.thinking else "thinking off")
+        if applied := bench.shared.applied.intervention.summary:
+            switches.append(applied)
         self.answer.draw(self._answer_lines(), ", ".join(switches))
 
     def _follow_line(self) -> None:

@@ -24,7 +24,7 @@ async def run_harness(bench: "Workbench", names: str = "") -> None:
 
 
 async def _run(bench: "Workbench", plan: HarnessPlan) -> None:
-    async for results in bench.engine.run(jobs.RunHarness(plan)):
+    async for results in bench.engine.run(jobs.RunHarness(plan, bench.shared.applied.intervention)):
         bench.front.show(f"lm-eval on {results.model.short_name}", partial(_lines, results))
 
 

@@ -26,6 +26,7 @@ from lmtui.ui.fewshot.library import Library
 from lmtui.ui.fewshot.opening import Opened
 from lmtui.ui.fewshot.searcher import Searcher
 from lmtui.ui.fewshot.sweep_form import ENTRIES, experiment_of
+from lmtui.ui.fewshot.task_vectors import TaskVectors
 from lmtui.ui.fewshot.tuner import Tuner
 from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.shared import Activity, Shared
@@ -45,6 +46,7 @@ class Lab(Workbench):
     library: Library
     searcher: Searcher
     history: History
+    task_vectors: TaskVectors
 
     def __init__(self, shared: Shared, task: Opened | str | None) -> None:
         super().__init__(shared, task)
@@ -52,6 +54,7 @@ class Lab(Workbench):
         self.tuner, self.library = Tuner(self), Library(self)
         self.searcher, self.history = Searcher(self), History(self)
         self.form = Form(shared, "sweep", ENTRIES)
+        self.task_vectors = TaskVectors(self)
         self._finished: Kept[Shown | None] = shared.store.keep("experiment", Shown | None, None)
         self.shown: Shown | None = self._finished.value
         self.comparisons: list[Difference] | None = None
@@ -105,15 +108,17 @@ class Lab(Workbench):
             await self.tuner.tune()
         elif self.view is View.SEARCH:
             await self.searcher.optimize()
+        elif self.view is View.TASK_VECTOR:
+            await self.task_vectors.run()
         else:
-            await self.begin(experiment_of(self.form, self.task, self.benches, self.engine.options))
+            await self.begin(self._wanted())
 
     async def settings(self) -> None:
         if self.view is View.SEARCH:
             await self.searcher.settings()
             return
         await self.form.edit(self.task)
-        await self.begin(experiment_of(self.form, self.task, self.benches, self.engine.options))
+        await self.begin(self._wanted())
 
     async def open(self) -> None:
         if self.view is View.HISTORY:
@@ -164,6 +169,10 @@ class Lab(Workbench):
         self.resume(bench.changed(WholeTask(task)) if is_edit else bench)
         undo = f" In the task's pane, {self.front.key_of('undo')} undoes that." if is_edit else ""
         self.shared.say(f"{what} is on the workbench.{undo}", "good")
+
+    def _wanted(self) -> pending.Pending:
+        under = self.shared.applied.intervention
+        return experiment_of(self.form, self.task, self.benches, self.engine.options, under)
 
     def _show(self, shown: Shown | None, sweep: Sweep | None) -> None:
         self.shown, self.sweep = shown, sweep

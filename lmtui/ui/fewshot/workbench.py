@@ -56,6 +56,7 @@ class Workbench(Controller[View]):
             self._put(self.refreshed(last))
         self._read_rows()
         self._show_query()
+        shared.applied.listen(self._on_applied)
 
     @property
     def benches(self) -> Benches:
@@ -272,6 +273,11 @@ class Workbench(Controller[View]):
         self._stale = self.analysis
         self._probe(delay)
 
+    def _on_applied(self) -> None:
+        self.analysis = None
+        if self.front.is_on(Tab.FEWSHOT) and self.view is View.WORKBENCH:
+            self._probe()
+
     def _probe(self, delay: float = 0.0) -> None:
         self.probing.cancel()
         if self.query is None or self.work.is_running:
@@ -285,7 +291,8 @@ class Workbench(Controller[View]):
         row = {field: query[field] for field in task.inputs}
         with suppress(LmtuiError):  # a typed query has no answer
             row = task.checked(query, "The query")
-        job = jobs.Probe(task, row, self.benches.chat, self.benches.thinking, self.max_tokens)
+        benches, under = self.benches, self.shared.applied.intervention
+        job = jobs.Probe(task, row, benches.chat, benches.thinking, self.max_tokens, under)
         try:
             async for analysis in self.engine.run(job):
                 self.analysis = analysis

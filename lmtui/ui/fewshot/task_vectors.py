@@ -1,0 +1,57 @@
+"""The Task vector view: the workbench's shots as one hidden state, tried after each layer."""
+
+from functools import partial
+
+from lmtui.errors import LmtuiError
+from lmtui.host import jobs
+from lmtui.inspection.inspector import NEEDS_WEIGHTS
+from lmtui.steering.results import USUAL_ROWS, TaskVectorPlan, TaskVectorResult
+from lmtui.ui.fewshot.actions import View
+from lmtui.ui.fewshot.workbench import Workbench
+from lmtui.ui.state import Kept
+from lmtui.views.lines import Line, paragraph
+from lmtui.views.task_vectors import task_vector
+
+_MOST_ROWS = 10_000
+
+
+class TaskVectors:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench, self._shared = bench, bench.shared
+        self._kept: Kept[TaskVectorResult | None] = bench.shared.store.keep(
+            "task-vector", TaskVectorResult | None, None
+        )
+
+    @property
+    def titles(self) -> tuple[str, str]:
+        if (result := self._kept.value) is None:
+            return self._bench.whole.name, ""
+        facts = [result.model.short_name, "chat prompts" if result.chat else "raw prompts"]
+        if self._shared.applied.intervention.summary:
+            facts.append("without steering or ablation")
+        return f"{result.task}: accuracy by layer", " · ".join(facts)
+
+    def lines(self, width: int, height: int) -> list[Line]:
+        if result := self._kept.value:
+            return task_vector(result, width, height)
+        told = (
+            f"Press {self._bench.front.key_of('run')} to take the effect of this task's shots as "
+            "one hidden state, and put it into a prompt with no shots. The plot shows in which "
+            "layers that does the shots' work."
+        )
+        return paragraph(told, width)
+
+    async def run(self) -> None:
+        bench = self._bench
+        if not bench.engine.options.capabilities.inspects:
+            raise LmtuiError(NEEDS_WEIGHTS)
+        if bench.work.is_running:
+            await self._shared.confirm("A job is running on this screen", "Stop it, and go on")
+        limit = await self._shared.ask_number("How many test rows?", USUAL_ROWS, _MOST_ROWS)
+        plan = TaskVectorPlan(task=bench.task, limit=limit, chat=bench.benches.chat)
+        bench.start(partial(self._run, plan), View.TASK_VECTOR)
+
+    async def _run(self, plan: TaskVectorPlan) -> None:
+        async for result in self._bench.engine.run(jobs.TryTaskVector(plan)):
+            self._kept.set(result)
+            self._bench.front.changed()
