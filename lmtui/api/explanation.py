@@ -113,6 +113,7 @@ def attribute(
 def confidence(
     model: Model,
     prompt: str,
+    answer: str | None = None,
     *,
     samples: int = SAMPLES,
     agreement: Agreement = "words",
@@ -122,7 +123,10 @@ def confidence(
 ) -> Confidence:
     """Sampled answers, in groups that agree. The other keywords are those of `Model.prompt`."""
     built, _, request = _ask(model, prompt, settings or Settings(), intervention, **asked)
-    for result in sampling.confidence(model.runner, request, built.message, samples, agreement):
+    results = sampling.confidence(
+        model.runner, request, built.message, samples, agreement, answer, model.report
+    )
+    for result in results:
         model.report(Progress("Sampling", result.samples, samples, "answers"))
     return structs.replace(result, notes=[*built.notes, *result.notes])
 

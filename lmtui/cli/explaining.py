@@ -105,6 +105,7 @@ def _show_attribution(result: Attribution, inside: Attribution | None, top: int,
 
 
 @click.command()
+@click.option("--answer", metavar="TEXT", help="Also say how many samples agree with this.")
 @click.option(
     "--samples",
     type=click.IntRange(2, results.MAX_SAMPLES),
@@ -121,6 +122,7 @@ def _show_attribution(result: Attribution, inside: Attribution | None, top: int,
 def confidence(
     options: ModelOptions,
     settings: Settings,
+    answer: str | None,
     samples: int,
     agreement: Agreement,
     as_json: bool,
@@ -132,7 +134,7 @@ def confidence(
     asked = _read(**asked)
     with opened(options) as (model, _):
         result = api.confidence(
-            model, samples=samples, agreement=agreement, settings=settings, **asked
+            model, answer=answer, samples=samples, agreement=agreement, settings=settings, **asked
         )
     if as_json:
         show_json(result)

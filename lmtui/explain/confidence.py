@@ -22,6 +22,7 @@ from lmtui.explain.results import (
     Sample,
 )
 from lmtui.explain.splitting import sentences
+from lmtui.progress import PULSE, Report, ignore
 from lmtui.text.figures import count
 from lmtui.text.thinking import split_thinking
 from lmtui.text.tokenizer import Tokenizer
@@ -38,7 +39,13 @@ def with_short_answers(settings: Settings, tokenizer: Tokenizer, prompt: list[in
 
 
 def confidence(
-    runner: Runner, request: Request, question: str, samples: int, agreement: Agreement
+    runner: Runner,
+    request: Request,
+    question: str,
+    samples: int,
+    agreement: Agreement,
+    answer: str | None = None,
+    report: Report = ignore,
 ) -> Iterator[Confidence]:
     """A result as each sample ends. Sample n is written with the request's seed plus n."""
     if not 2 <= samples <= MAX_SAMPLES:
@@ -46,6 +53,7 @@ def confidence(
     if agreement not in AGREEMENTS:
         raise LmtuiError(f"agreement must be one of {', '.join(AGREEMENTS)}, not '{agreement}'.")
     settings, notes = _sampling(request.settings.seeded())
+    settings = with_short_answers(settings, runner.tokenizer, request.ids)
     requests = [
         structs.replace(request, settings=settings.next_seed(by=number), top=1)
         for number in range(samples)
@@ -55,20 +63,23 @@ def confidence(
     for event in runner.generate(requests):
         if isinstance(event, Token):
             written[event.sample].append(event)
+            report(PULSE)
         elif isinstance(event, Done):
             number = event.sample or 0
             ended[number] = _sample(event, written[number], runner.info.raw_probabilities)
             so_far = [ended[number] for number in sorted(ended)]
-            groups = _groups([each for each in so_far if each.text], question, agreement)
+            groups = _groups([each for each in so_far if each.text], question, agreement, answer)
             if not groups and len(ended) == samples:
                 raise LmtuiError(
                     f"None of the {samples} samples gave an answer in {settings.max_tokens:,} "
                     "tokens. Raise max tokens, or switch thinking off."
                 )
+            agreeing = sum(each.share for each in groups if each.has_answer)
             yield Confidence(
                 entropy_bits=sum(each.share * math.log2(1 / each.share) for each in groups),
                 groups=groups,
                 agreement=agreement,
+                answer_share=None if answer is None else agreeing,
                 samples=len(ended),
                 total_samples=samples,
                 settings=settings,
@@ -96,16 +107,23 @@ def _sample(done: Done, tokens: list[Token], has_raw_probabilities: bool) -> Sam
     )
 
 
-def _groups(samples: list[Sample], question: str, agreement: Agreement) -> list[Group]:
+def _groups(
+    samples: list[Sample], question: str, agreement: Agreement, answer: str | None
+) -> list[Group]:
     """The commonest and likeliest answers come first, so the groups form around those."""
     times = Counter(each.text for each in samples)
     samples = sorted(samples, key=lambda each: (-times[each.text], -(each.mean_logprob or 0)))
     found = judging.group([each.text for each in samples], question, agreement)
+
+    def has_answer(text: str) -> bool:
+        return answer is not None and len(judging.group([answer, text], question, agreement)) == 1
+
     return [
         Group(
             text=samples[members[0]].text,
             share=len(members) / len(samples),
             samples=[samples[at] for at in members],
+            has_answer=has_answer(samples[members[0]].text),
         )
         for members in sorted(found, key=len, reverse=True)
     ]

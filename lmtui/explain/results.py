@@ -95,6 +95,8 @@ class Group(Struct, frozen=True, kw_only=True):
     """The commonest of them, which is also the first of `samples`."""
     share: float
     samples: list[Sample]
+    has_answer: bool = False
+    """Whether the answer that was asked about agrees with its text."""
 
 
 class Confidence(Struct, frozen=True, kw_only=True):
@@ -105,6 +107,8 @@ class Confidence(Struct, frozen=True, kw_only=True):
     groups: list[Group]
     """Largest first."""
     agreement: Agreement
+    answer_share: float | None
+    """If an answer was asked about, the share of the groups that agree with it."""
     samples: int
     """How many have ended, counting those that gave no answer and are in no group."""
     total_samples: int

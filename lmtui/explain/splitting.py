@@ -17,6 +17,7 @@ _ABBREVIATION = regex.compile(
 _FINISHED = regex.compile(rf"[.!?…。！？؟।]{_CLOSERS}$")
 _ASKS = regex.compile(rf"[?？؟]{_CLOSERS}$")
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]|[^\s\p{Han}\p{Hiragana}\p{Katakana}]+")
+_BARE_WORD = regex.compile(r"[^\W\p{Han}\p{Hiragana}\p{Katakana}]+(?:[.,:][0-9]+)*")
 _WRAPPED_LINE = regex.compile(r"[\pL,] ?\r?\n\p{Ll}")
 _SHORTEST_WRAPPED_LINE = 50
 _LONGEST_CUE = 3
@@ -48,6 +49,11 @@ def sentences(text: str) -> list[Span]:
 def words(text: str) -> list[Span]:
     """What stands between spaces. In Chinese and Japanese, each character."""
     return [match.span() for match in _WORD.finditer(text)]
+
+
+def bare_words(text: str) -> list[Span]:
+    """Runs of letters and digits, without the punctuation around them."""
+    return [match.span() for match in _BARE_WORD.finditer(text)]
 
 
 def stripped(text: str, start: int, end: int) -> Span:

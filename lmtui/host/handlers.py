@@ -17,6 +17,9 @@ from lmtui.decoding.events import BeamStep, Done, Token
 from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Runner
 from lmtui.errors import LmtuiError
+from lmtui.explain.answers import chosen_label
+from lmtui.explain.attribution import attribute
+from lmtui.explain.confidence import confidence
 from lmtui.fewshot.experiment import Experiment
 from lmtui.fewshot.probe import probe
 from lmtui.fewshot.search.optimizer import Optimizer
@@ -158,6 +161,30 @@ def _(job: jobs.TryIntervention, model: Model) -> Events:
 @handle.register
 def _(job: jobs.TryTaskVector, model: Model) -> Events:
     yield from TaskVectorExperiment(job.plan).run(_inspector(model, None), model.info, model.report)
+
+
+@handle.register
+def _(job: jobs.Attribute, model: Model) -> Events:
+    yield from attribute(model.runner, job.subject, job.options)
+
+
+@handle.register
+def _(job: jobs.AttributeLabel, model: Model) -> Events:
+    subject = chosen_label(model.runner, job.task, job.row, job.chat)
+    yield from attribute(model.runner, subject, job.options)
+
+
+@handle.register
+def _(job: jobs.MeasureConfidence, model: Model) -> Events:
+    yield from confidence(
+        model.runner,
+        job.request,
+        job.question,
+        job.samples,
+        job.agreement,
+        job.answer,
+        model.report,
+    )
 
 
 @handle.register

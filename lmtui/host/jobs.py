@@ -14,6 +14,8 @@ from lmtui.decoding.events import (
 )
 from lmtui.decoding.request import Request
 from lmtui.decoding.settings import Settings
+from lmtui.explain.results import Agreement, Attribution, Confidence
+from lmtui.explain.subject import Options, Subject
 from lmtui.fewshot.design import Design
 from lmtui.fewshot.harness.plan import HarnessPlan, HarnessResults
 from lmtui.fewshot.prompt_analysis import PromptAnalysis
@@ -134,6 +136,26 @@ class TryIntervention(Job[bool], frozen=True):
 
 class TryTaskVector(Job[TaskVectorResult], frozen=True):
     plan: TaskVectorPlan
+
+
+class Attribute(Job[Attribution], frozen=True):
+    subject: Subject
+    options: Options
+
+
+class AttributeLabel(Job[Attribution], frozen=True):
+    task: Task
+    row: Row
+    chat: bool | None
+    options: Options
+
+
+class MeasureConfidence(Job[Confidence], frozen=True):
+    request: Request
+    question: str
+    samples: int
+    agreement: Agreement
+    answer: str | None
 
 
 class Probe(Job[PromptAnalysis], frozen=True):

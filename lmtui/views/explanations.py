@@ -97,9 +97,9 @@ def groups(shown: Sequence[Group], width: int) -> list[Line]:
         lines.append(
             [
                 (f"{group.share:>4.0%} ", ""),
-                (bar(group.share, bar_width), "bar"),
+                (bar(group.share, bar_width), "accent" if group.has_answer else "bar"),
                 (f" {len(group.samples):>3}× ", "dim"),
-                (fit(group.text, width - bar_width - 11), ""),
+                (fit(group.text, width - bar_width - 11), "accent" if group.has_answer else ""),
             ]
         )
     return lines
@@ -108,10 +108,10 @@ def groups(shown: Sequence[Group], width: int) -> list[Line]:
 def entropy(result: Confidence) -> str:
     answers = sum(len(group.samples) for group in result.groups)
     most = math.log2(max(answers, 1))
-    return (
-        f"entropy {result.entropy_bits:.2f} of {most:.2f} bits · {count(answers, 'answer')} in "
-        f"{count(len(result.groups), 'group')}"
-    )
+    told = f"entropy {result.entropy_bits:.2f} of {most:.2f} bits"
+    if result.answer_share is None:
+        return f"{told} · {count(answers, 'answer')} in {count(len(result.groups), 'group')}"
+    return f"{round(result.answer_share * answers)} of {answers} agree with this answer · {told}"
 
 
 def agreement(result: Confidence, width: int) -> list[Line]:

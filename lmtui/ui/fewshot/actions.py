@@ -111,6 +111,16 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.lab.task_vectors.run(),
         synonyms="function vector, in-context learning",
     ),
+    Action(
+        "attribute",
+        "alt+w",
+        "Why this label? Weigh the query's words and the shots",
+        lambda s: s.explain_label(),
+        "why",
+        views=(View.WORKBENCH,),
+        slash="sources",
+        synonyms="attribute, attribution, saliency",
+    ),
     Action("draw_shots", "", "Add shots drawn from the data", lambda s: s.editing.draw_shots()),
     Action(
         "next_method",

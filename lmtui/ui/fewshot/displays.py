@@ -1,4 +1,4 @@
-"""What the views Results, Search and History show."""
+"""What the views Results, Search, History and Task vector show."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from lmtui.ui.fewshot.searcher import Searching
 from lmtui.views import experiments as views
 from lmtui.views.display import Display, Table
 from lmtui.views.lines import Line, paragraph
+from lmtui.views.task_vectors import task_vector
 
 Size = tuple[int, int]
 
@@ -88,7 +89,33 @@ def _history(lab: Lab) -> Contents:
     return Contents("Every experiment", "", [entry.id for entry in entries], None, build)
 
 
-VIEWS = {View.RESULTS: _results, View.SEARCH: _search, View.HISTORY: _history}
+def _task_vector(lab: Lab) -> Contents:
+    last = lab.task_vectors.last
+
+    def build(width: int, height: int) -> Display:
+        if last:
+            return Display(task_vector(last, width, height))
+        told = (
+            f"Press {lab.front.key_of('run')} to take the effect of this task's shots as "
+            "one hidden state, and put it into a prompt with no shots. The plot shows in which "
+            "layers that does the shots' work."
+        )
+        return Display(paragraph(told, width))
+
+    if last is None:
+        return Contents(lab.whole.name, "", None, None, build)
+    facts = [last.model.short_name, "chat prompts" if last.chat else "raw prompts"]
+    if lab.shared.applied.intervention.summary:
+        facts.append("without steering or ablation")
+    return Contents(f"{last.task}: accuracy by layer", " · ".join(facts), last.task, last, build)
+
+
+VIEWS = {
+    View.RESULTS: _results,
+    View.SEARCH: _search,
+    View.HISTORY: _history,
+    View.TASK_VECTOR: _task_vector,
+}
 
 
 def _result_lines(

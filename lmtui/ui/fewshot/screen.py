@@ -8,6 +8,7 @@ from textual.widget import Widget
 
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.fewshot import displays, drawing
+from lmtui.ui.explain.label_dialog import explain_label
 from lmtui.ui.fewshot.actions import View
 from lmtui.ui.fewshot.bench_panes import BenchPanes
 from lmtui.ui.fewshot.editing import Editing
@@ -53,6 +54,9 @@ class FewShotScreen(BaseScreen):
         """The chosen one's id, in History."""
         entries, row = self.lab.history.entries, self._boards[View.HISTORY].row
         return entries[row].id if row < len(entries) else None
+
+    async def explain_label(self) -> None:
+        await explain_label(self.shared, self.lab.task, self.lab.query, self.lab.benches.chat)
 
     def draw_body(self) -> None:
         view = self.lab.view

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lmtui.backends.intervention import Intervention
 from lmtui.fewshot.design import RETRIEVALS, VARIANTS, Design
 from lmtui.fewshot.pending import Pending
 from lmtui.fewshot.task_file import load_task
@@ -63,9 +64,11 @@ ENTRIES = {
 }
 
 
-def experiment_of(form: Form, task: Task, benches: Benches, loaded: ModelOptions) -> Pending:
+def experiment_of(
+    form: Form, task: Task, benches: Benches, loaded: ModelOptions, under: Intervention
+) -> Pending:
     """The task's own shots are used, unless the form asks for others."""
-    fields: dict[str, Any] = form.values(task)
+    fields: dict[str, Any] = form.values(task) | {"steer": under.steering, "ablate": under.ablated}
     if "retrieve" in fields:
         fields.setdefault("shots", len(task.examples) or None)
     if "retrieve" in fields or "shots" not in fields:  # nothing is drawn

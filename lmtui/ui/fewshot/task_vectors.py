@@ -9,8 +9,6 @@ from lmtui.steering.results import USUAL_ROWS, TaskVectorPlan, TaskVectorResult
 from lmtui.ui.fewshot.actions import View
 from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.state import Kept
-from lmtui.views.lines import Line, paragraph
-from lmtui.views.task_vectors import task_vector
 
 _MOST_ROWS = 10_000
 
@@ -23,23 +21,8 @@ class TaskVectors:
         )
 
     @property
-    def titles(self) -> tuple[str, str]:
-        if (result := self._kept.value) is None:
-            return self._bench.whole.name, ""
-        facts = [result.model.short_name, "chat prompts" if result.chat else "raw prompts"]
-        if self._shared.applied.intervention.summary:
-            facts.append("without steering or ablation")
-        return f"{result.task}: accuracy by layer", " · ".join(facts)
-
-    def lines(self, width: int, height: int) -> list[Line]:
-        if result := self._kept.value:
-            return task_vector(result, width, height)
-        told = (
-            f"Press {self._bench.front.key_of('run')} to take the effect of this task's shots as "
-            "one hidden state, and put it into a prompt with no shots. The plot shows in which "
-            "layers that does the shots' work."
-        )
-        return paragraph(told, width)
+    def last(self) -> TaskVectorResult | None:
+        return self._kept.value
 
     async def run(self) -> None:
         bench = self._bench

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from lmtui.decoding.presets import presets
 from lmtui.decoding.settings import PARAMETERS, label
 from lmtui.ui.actions import Action, Argument, BaseView, digit
+from lmtui.ui.explain.actions import INQUIRY_ACTIONS
 
 if TYPE_CHECKING:
     from lmtui.ui.write.screen import WriteScreen
@@ -151,6 +152,7 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
     Action(
         "why", "w", "Explain how this token was drawn", lambda s: s.explorer.why(), "why", _TOKEN
     ),
+    *INQUIRY_ACTIONS,
     Action(
         "type_here",
         "i",

@@ -15,6 +15,7 @@ from lmtui.sessions.records import ROOT
 from lmtui.sessions.tree import Session
 from lmtui.text.attachments import TextFile
 from lmtui.ui.controller import Controller
+from lmtui.ui.explain.inquirer import Inquirer
 from lmtui.ui.shared import Shared
 from lmtui.ui.write.actions import View
 from lmtui.ui.write.branches import Branches
@@ -58,6 +59,7 @@ class WriteController(Controller[View]):
         self.branches = Branches(shared, document, setup, writer)
         self.library = Library(shared, document, setup, writer, prompter, tray)
         self.versus = Versus(shared, document, setup, writer, composer)
+        self.inquirer = Inquirer(shared, document, setup, writer)
         self._files, self._is_new = files, True
 
     @property

@@ -1,5 +1,6 @@
 """The open session, and the user's place in it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from lmtui.backends.intervention import Intervention
@@ -40,6 +41,8 @@ class BeamSearch:
 class Document:
     def __init__(self, journal: Journal) -> None:
         self.is_raw = False
+        self.on_show_text: list[Callable[[], None]] = []
+        """What else is put away with the cursor and the marks."""
         self.take_up(journal)
 
     def take_up(self, journal: Journal) -> None:
@@ -56,6 +59,7 @@ class Document:
         """The branches that are folded in the tree."""
         self._closest_call: tuple[int, TokenNode | None] = (ROOT, None)
         self.pair: tuple[Side, Side] | None = None
+        self.show_text()
 
     @property
     def branch(self) -> Branch:
@@ -117,6 +121,8 @@ class Document:
     def show_text(self) -> None:
         """With no cursor, and no marks."""
         self.pair = self._cursor = self.peek = self.changed_from = None
+        for put_away in self.on_show_text:
+            put_away()
 
     def end_of(self, side: Side) -> int:
         return self.session.head if side.is_writing else side.tip

@@ -1,6 +1,6 @@
 """Lays out the text, its candidates and the settings, and has each of them drawn."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -10,6 +10,8 @@ from textual.containers import Vertical
 from lmtui.decoding.events import Candidate
 from lmtui.text.figures import count
 from lmtui.ui.actions import Action, Tab
+from lmtui.ui.explain.inquirer import Inquirer
+from lmtui.ui.explain.pane import InquiryPane
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import Shared
 from lmtui.ui.widgets.pane import Pane, literal
@@ -78,6 +80,7 @@ class WriteScreen(BaseScreen):
     lens: Lens
     library: Library
     versus: Versus
+    inquirer: Inquirer
 
     def __init__(self, shared: Shared, actions: Sequence[Action[Any]], **opening: Any) -> None:
         self._own = own = WriteController(shared, **opening)
@@ -86,6 +89,7 @@ class WriteScreen(BaseScreen):
         self.shaping, self.branches = own.shaping, own.branches
         self.library, self.versus, self.steerer = own.library, own.versus, own.steerer
         self.lens = own.lens
+        self.inquirer, self._inquiry = own.inquirer, InquiryPane()
         super().__init__(shared, own, actions)
         self._arrangement = shared.store.keep("side-panes", Layout, Layout.WHOLE)
         self._text = TextPane(own.document, own.explorer, shared.front.key_of)
@@ -103,7 +107,7 @@ class WriteScreen(BaseScreen):
         yield from (self._text, *self._sides, self._lens, self._right)
 
     def compose_tray(self) -> ComposeResult:
-        yield from (self._strip, self._files)
+        yield from (self._inquiry, self._strip, self._files)
 
     @property
     def candidate(self) -> Candidate | None:
@@ -169,6 +173,18 @@ class WriteScreen(BaseScreen):
         if await self.versus.start(self.field.text, rival):
             self.command_line.sent()
 
+    async def attribute(self) -> None:
+        await self._inquire(self.inquirer.attribute(self._text.selected))
+
+    async def confidence(self, samples: str = "") -> None:
+        await self._inquire(self.inquirer.confidence(samples))
+
+    async def _inquire(self, asking: Awaitable[None]) -> None:
+        await asking
+        self.clear_selection()
+        self._inquiry.display = True
+        self.set_focus(self._inquiry)
+
     def figures(self) -> list[str]:
         writer, info, figures = self.writer, self.shared.engine.info, []
         if info:
@@ -181,6 +197,7 @@ class WriteScreen(BaseScreen):
 
     def draw_body(self) -> None:
         self._arrange()
+        self._draw_inquiry()
         if pair := self.document.pair:
             for pane, side in zip(self._sides, pair, strict=True):
                 pane.show_side(self.document, side, self.explorer.shading)
@@ -223,6 +240,20 @@ class WriteScreen(BaseScreen):
         self._right.set_class(self._lens.display, "beside-lens")
         if self._lens.display and is_narrow:
             self._right.display = False
+
+    def _draw_inquiry(self) -> None:
+        """It needs the side panes' room, unless the terminal is tall."""
+        pane, shown = self._inquiry, self.inquirer.shown
+        self.document.transcript.lit = self.inquirer.lit()
+        self._text.explained = self.inquirer.explained()
+        self._text.pointed = self.inquirer.pointed() if pane.has_focus else []
+        if shown:
+            pane.draw(shown)
+            if not self.has_class("tall") and self.focused not in self._right.children:
+                self._right.display = False
+        elif pane.has_focus:
+            self.focus_field()
+        pane.display = shown is not None
 
     def _draw_bars(self) -> None:
         document, pane, spot = self.document, self._bars, self.explorer.spot

@@ -27,8 +27,15 @@ class TextPane(FlowPane):
     def __init__(
         self, document: Document, explorer: Explorer, key_of: Callable[[str], str]
     ) -> None:
-        super().__init__("text", lambda: document.place, explorer.move_to)
+        super().__init__("text", self._in_sight, explorer.move_to)
+        self.pointed: list[int] = []
+        """Places that another pane points at. They are kept in sight, and not the cursor."""
+        self.explained: set[int] = set()
+        """The ids of the tokens whose sources are lit."""
         self._document, self._explorer, self._key_of = document, explorer, key_of
+
+    def _in_sight(self) -> int | None:
+        return self.pointed[0] if self.pointed else self._document.place
 
     def draw(self, marks_resting: bool) -> None:
         document, explorer = self._document, self._explorer
@@ -37,18 +44,22 @@ class TextPane(FlowPane):
         if not transcript.nodes:
             self.paint(self._welcome(self.size.width))
             return
-        resting = explorer.resting if marks_resting else None
+        resting = explorer.resting if marks_resting and not self.explained else None
         changed = transcript.places.get(document.changed_from or 0)
         pointed = transcript.places[resting.id] if resting else None
 
         def role(place: int) -> str:
             if place == changed:
                 return "mark"
+            if transcript.nodes[place].id in self.explained:
+                return "accent title underline"
             own = transcript.role(place, shading)
+            if self.pointed and self.pointed[0] <= place <= self.pointed[-1]:
+                return f"{own} title underline"
             return f"{own} accent title underline" if place == pointed else own
 
         foot = [self._surprises(document.cursor or resting), transcript.legend(shading)]
-        self.show(transcript.flow, role, foot)
+        self.show(transcript.flow, role, foot[1:] if self.explained else foot)
 
     def _surprises(self, marked: TokenNode | None) -> Line:
         """One column for each token near the cursor, or near the end."""

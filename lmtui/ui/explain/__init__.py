@@ -1,0 +1,1 @@
+"""Attribution and confidence in the app: a pane in Write, and a dialog in the workbench."""

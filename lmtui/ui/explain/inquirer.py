@@ -1,0 +1,223 @@
+"""Write's two questions about an answer: where it came from, and how sure the model is of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from lmtui.errors import LmtuiError
+from lmtui.explain.results import AGREEMENTS, MAX_SAMPLES, SAMPLES, Agreement, Confidence
+from lmtui.explain.subject import Options, Subject
+from lmtui.host import jobs
+from lmtui.sessions.branch import Branch, Passage, join
+from lmtui.sessions.records import Node, TokenNode
+from lmtui.text.thinking import split_thinking
+from lmtui.ui.explain.passages import Context, Scope, Spelled
+from lmtui.ui.explain.weighing import Weighing
+from lmtui.ui.shared import Activity, Shared
+from lmtui.ui.write.document import Document
+from lmtui.ui.write.setup import Setup
+from lmtui.ui.write.writer import Writer
+
+
+@dataclass
+class Sources:
+    weighing: Weighing
+    context: Context
+    explained: list[TokenNode]
+    anchor: TokenNode
+    """The token that the question was put at."""
+    scope: Scope | None
+    """None for a selection."""
+    applied: str
+
+    @property
+    def work(self) -> Activity:
+        return self.weighing.work
+
+
+@dataclass
+class Samples:
+    work: Activity
+    job: jobs.MeasureConfidence
+    root: int
+    """The turn that the answers begin at."""
+    result: Confidence | None = None
+    chosen: int = 0
+
+
+class Inquirer:
+    def __init__(self, shared: Shared, document: Document, setup: Setup, writer: Writer) -> None:
+        self._shared, self._front, self._engine = shared, shared.front, shared.engine
+        self._document, self._setup, self._writer = document, setup, writer
+        self.shown: Sources | Samples | None = None
+        document.on_show_text.append(self._close)
+
+    async def attribute(self, selected: range = range(0)) -> None:
+        """The selection; else the word under the cursor; else all of the last answer."""
+        document = self._document
+        nodes = [document.transcript.nodes[place] for place in selected]
+        if tokens := _last_run(nodes):
+            await self._attribute(tokens[0], None, tokens)
+        elif document.cursor:
+            await self._attribute(document.cursor, Scope.WORD)
+        else:
+            await self._attribute(self._answer().tokens[-1], Scope.ANSWER)
+
+    async def next_scope(self) -> None:
+        if isinstance(shown := self.shown, Sources):
+            await self._attribute(shown.anchor, shown.scope.next if shown.scope else Scope.WORD)
+
+    def refine(self) -> None:
+        if isinstance(self.shown, Sources):
+            self.shown.weighing.refine()
+
+    def back(self) -> None:
+        if isinstance(self.shown, Sources):
+            self.shown.weighing.back()
+
+    @property
+    def has_sources(self) -> bool:
+        return isinstance(self.shown, Sources)
+
+    def lit(self) -> dict[int, float]:
+        """By node id, how strongly each token of a source supports what is explained."""
+        if not isinstance(shown := self.shown, Sources):
+            return {}
+        strengths = shown.weighing.level.strengths()
+        lit = {n.id: share for each, share in strengths for n in shown.context.tokens_of(each)}
+        return lit | dict.fromkeys(self.explained(), 0.0)
+
+    def explained(self) -> set[int]:
+        return (
+            {node.id for node in self.shown.explained} if isinstance(self.shown, Sources) else set()
+        )
+
+    def pointed(self) -> list[int]:
+        """The transcript's places to keep in sight: the chosen source's, once it holds still."""
+        if not isinstance(shown := self.shown, Sources):
+            return []
+        level, places = shown.weighing.level, self._document.transcript.places
+        source = level.source if level.is_final or level.chosen else level.options.within
+        tokens = (shown.context.tokens_of(source) if source else []) or shown.explained
+        return [places[node.id] for node in tokens if node.id in places]
+
+    async def confidence(self, samples: str = "") -> None:
+        """For the answer that the cursor is in, or the last."""
+        count = SAMPLES
+        if samples:
+            count = int(samples) if samples.isdecimal() and len(samples) < 9 else 0
+        if not 2 <= count <= MAX_SAMPLES:
+            raise LmtuiError(f"Give a number of samples from 2 to {MAX_SAMPLES}, not '{samples}'.")
+        answer = self._answer(may_be_empty=True)
+        await self._writer.own_model()
+        root = answer.turn.id
+        self._sample(
+            root,
+            jobs.MeasureConfidence(
+                self._writer.request_at(root),
+                Branch(self._document.session, root).question.message,
+                count,
+                "words",
+                split_thinking(answer.text, answer.turn.thinking)[1].strip() or None,
+            ),
+        )
+
+    def more_samples(self) -> None:
+        if isinstance(shown := self.shown, Samples):
+            count = min(2 * shown.job.samples, MAX_SAMPLES)
+            self._sample(shown.root, structs.replace(shown.job, samples=count))
+
+    def next_agreement(self) -> None:
+        if isinstance(shown := self.shown, Samples):
+            names: list[Agreement] = list(AGREEMENTS)
+            name = names[(names.index(shown.job.agreement) + 1) % len(names)]
+            self._sample(shown.root, structs.replace(shown.job, agreement=name))
+
+    def open_group(self) -> None:
+        """Its commonest answer becomes a branch, and is finished if the sampling cut it short."""
+        shown = self.shown
+        if not isinstance(shown, Samples) or not shown.result or not shown.result.groups:
+            return
+        group = shown.result.groups[min(shown.chosen, len(shown.result.groups) - 1)]
+        sample, writer, session = group.samples[0], self._writer, self._document.session
+        settings = shown.result.settings.replace(
+            seed=sample.seed, max_tokens=shown.job.request.settings.max_tokens
+        )
+        request = structs.replace(shown.job.request, settings=settings)
+
+        async def work() -> None:
+            info = await writer.own_model()
+            session.move_to(shown.root)
+            events = self._engine.run(jobs.TeacherForceMany(request, "drawn", [sample.ids]))
+            await writer.add_branches(info, events, [settings])
+            if session.finish_at(session.head) is None:
+                await writer.write()
+
+        writer.begin(work)
+        groups = [structs.replace(each, has_answer=each is group) for each in shown.result.groups]
+        shown.result = structs.replace(shown.result, groups=groups, answer_share=group.share)
+        shown.job = structs.replace(shown.job, answer=group.text)
+        self.shown = shown  # starting to write had put it away
+
+    async def _attribute(
+        self, anchor: TokenNode, scope: Scope | None, tokens: Sequence[TokenNode] = ()
+    ) -> None:
+        await self._writer.own_model()
+        session = self._document.session
+        if scope:
+            passages = self._document.branch.passages
+            tokens = Spelled(next(p for p in passages if anchor in p.tokens)).around(anchor, scope)
+        request = self._writer.request_at(tokens[0].parent)
+        context = Context(Branch(session, tokens[0].parent), self._setup.asking.template)
+        subject = Subject(
+            ids=request.ids,
+            parts=context.parts,
+            answer=[node.token for node in tokens],
+            text=join(tokens) or "∎",
+            intervention=request.intervention,
+        )
+        weighing = Weighing(self._shared, lambda options: jobs.Attribute(subject, options))
+        applied = request.intervention.summary
+        self._show(Sources(weighing, context, list(tokens), anchor, scope, applied))
+        weighing.open(Options())
+
+    def _sample(self, root: int, job: jobs.MeasureConfidence) -> None:
+        shown = Samples(Activity(self._shared), job, root)
+
+        async def work() -> None:
+            async for result in self._engine.run(job):
+                shown.result = result
+                self._front.changed()
+
+        self._show(shown)
+        shown.work.start(work)
+
+    def _show(self, shown: Sources | Samples) -> None:
+        if self._document.pair:
+            raise LmtuiError("Keep one of the two answers first.")
+        self._writer.hold()
+        self._close()
+        self.shown = shown
+
+    def _close(self) -> None:
+        if self.shown:
+            self.shown.work.cancel()
+        self.shown = None
+
+    def _answer(self, may_be_empty: bool = False) -> Passage:
+        passage = self._document.passage()
+        if passage.turn.role != "assistant" or not (passage.tokens or may_be_empty):
+            raise LmtuiError("There is no answer here yet. Send a message first.")
+        return passage
+
+
+def _last_run(nodes: Sequence[Node]) -> list[TokenNode]:
+    """Of a selection that spans several turns, the tokens in the last."""
+    run: list[TokenNode] = []
+    for node in reversed(nodes):
+        if isinstance(node, TokenNode):
+            run.append(node)
+        elif run:
+            break
+    return run[::-1]

@@ -1,0 +1,92 @@
+"""An attribution as it fills in, and the sources that it was refined into."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lmtui.errors import LmtuiError
+from lmtui.explain.results import Attribution, Source
+from lmtui.explain.subject import Options
+from lmtui.host.wire import Job
+from lmtui.ui.shared import Activity, Shared
+
+_FAINTEST = 0.05
+"""Of the strongest score. Weaker sources stay unlit, even if they pass the threshold."""
+
+
+@dataclass
+class Level:
+    options: Options
+    result: Attribution | None = None
+    chosen: int = 0
+
+    @property
+    def rows(self) -> list[Source]:
+        """The question comes after the sources that matter, and before those that do not."""
+        if (result := self.result) is None:
+            return []
+        strong = [each for each in result.sources if result.matters(each)]
+        weak = [each for each in result.sources if not result.matters(each)]
+        return [*strong, *result.question, *weak]
+
+    @property
+    def source(self) -> Source | None:
+        rows = self.rows
+        return rows[min(self.chosen, len(rows) - 1)] if rows else None
+
+    @property
+    def is_final(self) -> bool:
+        return self.result is not None and self.result.is_final
+
+    def strengths(self) -> list[tuple[Source, float]]:
+        """The sources that light up, each with its score as a share of the strongest."""
+        if (result := self.result) is None:
+            return []
+        scored = [(each, each.score or 0.0) for each in result.sources if result.matters(each)]
+        largest = max((abs(score) for _, score in scored), default=0.0)
+        shares = [(each, score / largest) for each, score in scored]
+        return [(each, share) for each, share in shares if abs(share) >= _FAINTEST]
+
+
+class Weighing:
+    def __init__(self, shared: Shared, job: Callable[[Options], Job[Attribution]]) -> None:
+        self._shared, self._job = shared, job
+        self.work = Activity(shared)
+        self.levels: list[Level] = []
+        self.problem = ""
+
+    @property
+    def level(self) -> Level:
+        return self.levels[-1]
+
+    def open(self, options: Options) -> None:
+        self.levels.append(Level(options))
+        self._start()
+
+    def refine(self) -> None:
+        source = self.level.source
+        if source is None:
+            return
+        if source.unit == "word":
+            raise LmtuiError("A word is the smallest source.")
+        self.open(Options(within=source))
+
+    def back(self) -> None:
+        if len(self.levels) > 1:
+            self.work.cancel()
+            self.levels.pop()
+            if not self.level.is_final:
+                self._start()
+
+    def _start(self) -> None:
+        level, self.problem = self.level, ""
+
+        async def work() -> None:
+            try:
+                async for result in self._shared.engine.run(self._job(level.options)):
+                    level.result = result
+                    self._shared.front.changed()
+            except LmtuiError as error:
+                self.problem = str(error)
+                raise
+
+        self.work.start(work)

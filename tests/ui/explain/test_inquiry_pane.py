@@ -1,0 +1,78 @@
+"""Asking Write where an answer came from, and how sure it is."""
+
+from pathlib import Path
+
+import pytest
+from driving import using
+from support import SMOL
+
+from lmtui import Settings
+from lmtui.sessions.branch import join
+
+
+def lit_text(user):
+    nodes, lit = user.own.session.nodes, user.own.document.transcript.lit
+    strongest = max(lit.values())
+    return join([nodes[node] for node, share in lit.items() if share == strongest]).strip()
+
+
+def rows(user):
+    return [(each.where, each.text) for each in user.own.inquirer.shown.weighing.level.rows]
+
+
+@pytest.mark.slow
+async def test_a_word_lights_up_its_sentence_and_then_its_word():
+    settings = Settings(temperature=0.0, max_tokens=1)
+    async with using(SMOL, settings=settings) as user:
+        await user.press("f9")
+        await user.ask("Maren keeps bees. Tobias lives in Lyon. It rains. The city of Tobias is")
+        await user.press("tab", "end", "y")
+        await user.rest()
+        assert lit_text(user) == "Tobias lives in Lyon." and "Where “Lyon” came" in user.screen
+        await user.press("enter")
+        await user.rest()
+        assert lit_text(user) == "Lyon."
+        await user.press("left")
+        assert lit_text(user) == "Tobias lives in Lyon."
+        await user.press("escape")
+        assert not user.own.document.transcript.lit and "Candidates" in user.screen
+
+
+async def test_turns_files_and_the_answer_so_far_are_sources(fake):
+    Path("notes.txt").write_text("Bees hum.\nCats nap.\n")
+    async with using(fake) as user:
+        await user.press("alt+w")
+        assert "no text yet" in user.message
+        await user.ask("Hello")
+        await user.ask("Who sat? See @notes.txt")
+        await user.press("tab", "end", "left", "left", "y")
+        await user.rest()
+        assert "Where “asleep” came" in user.screen and "model's memory" in user.screen
+        assert {where for where, _ in rows(user)} == {
+            *("turn 1", "answer 1", "notes.txt", "message", "this answer")
+        }
+        shown = user.own.inquirer.shown
+        for source in shown.weighing.level.rows:
+            assert join(shown.context.tokens_of(source)).strip() == source.text
+        await user.press("y")
+        await user.rest()
+        assert "Where “The cat sat" in user.screen and "this answer" not in dict(rows(user))
+        await user.ask("Again")
+        assert "came from" not in user.screen and user.app.focused.id == "field"
+
+
+async def test_picking_a_group_opens_its_branch(fake_raw):
+    async with using(fake_raw, settings=Settings(temperature=0.0, seed=0, stop=(",", "."))) as user:
+        await user.ask("The cat sat on the")
+        await user.send("/confidence 30")
+        await user.rest()
+        groups = user.own.inquirer.shown.result.groups
+        assert [(group.text, group.has_answer) for group in groups[:2]] == [
+            ("mat", True),
+            ("bed", False),
+        ]
+        assert f"{len(groups[0].samples)} of 30 agree with this answer" in user.screen
+        await user.press("down", "enter")
+        await user.rest()
+        assert user.answer == " bed" and "How sure is it?" in user.screen
+        assert [leaf.passages[-1].text for leaf in user.leaves] == [" mat", " bed"]
