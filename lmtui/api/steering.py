@@ -10,7 +10,8 @@ from lmtui.backends import control_vector
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.starter import open_task
 from lmtui.files import write_bytes
-from lmtui.inspection.inspector import NEEDS_WEIGHTS, Inspector
+from lmtui.inspection.inspector import Inspector
+from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
 from lmtui.overwriting import check_output
 from lmtui.progress import Report, ignore

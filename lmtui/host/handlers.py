@@ -10,8 +10,8 @@ from lmtui.analysis.contrast import contrast
 from lmtui.analysis.perplexity import score_in_parts
 from lmtui.api import Model, inspect
 from lmtui.api.lm_eval_tasks import run_harness
-from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.backends import control_vector
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding import beams, queries
 from lmtui.decoding.events import BeamStep, Done, Token
 from lmtui.decoding.request import Request
@@ -24,10 +24,11 @@ from lmtui.fewshot.experiment import Experiment
 from lmtui.fewshot.probe import probe
 from lmtui.fewshot.search.optimizer import Optimizer
 from lmtui.host import jobs
-from lmtui.inspection.inspector import NEEDS_WEIGHTS, Inspector
+from lmtui.inspection.inspector import Inspector
 from lmtui.inspection.live import LiveLens
 from lmtui.inspection.masks import beside
 from lmtui.inspection.patching import patch
+from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.models.options import ModelOptions
 from lmtui.prompts.building import build_prompt
 from lmtui.steering.calibration import strength_for
@@ -170,7 +171,7 @@ def _(job: jobs.Attribute, model: Model) -> Events:
 
 @handle.register
 def _(job: jobs.AttributeLabel, model: Model) -> Events:
-    subject = chosen_label(model.runner, job.task, job.row, job.chat)
+    subject = chosen_label(model.runner, job.task, job.row, job.chat, job.intervention)
     yield from attribute(model.runner, subject, job.options)
 
 
@@ -205,7 +206,7 @@ def _(job: jobs.RunExperiment, model: Model) -> Events:
 
 @handle.register
 def _(job: jobs.Optimize, model: Model) -> Events:
-    yield from Optimizer(job.search).run(model.runner, model.report)
+    yield from Optimizer(job.search).run(model.runner.under(job.intervention), model.report)
 
 
 @handle.register

@@ -148,6 +148,7 @@ class AttributeLabel(Job[Attribution], frozen=True):
     row: Row
     chat: bool | None
     options: Options
+    intervention: Intervention = UNCHANGED
 
 
 class MeasureConfidence(Job[Confidence], frozen=True):
@@ -178,6 +179,7 @@ class RunExperiment(Job[Run], frozen=True):
 
 class Optimize(Job[Trial | Found], frozen=True):
     search: Search
+    intervention: Intervention = UNCHANGED
 
 
 class ScoreText(Job[Score], frozen=True):

@@ -23,12 +23,9 @@ from lmtui.inspection.results import (
     Patching,
     Similarity,
 )
+from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Report, ignore
-
-NEEDS_WEIGHTS = (
-    "This looks inside the model, which a server does not allow. Use --backend torch or llama."
-)
 
 
 class Inspector(Network):

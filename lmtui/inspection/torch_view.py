@@ -270,8 +270,11 @@ def _resuming(layer: int, states: Array, batch: list[Patch]) -> Hooks:
     """Each row of a batch gets `states` as the output of `layer`, and then its own patch."""
     point, patches = batch[0].point, iter(batch)
     if point.site is Site.RESIDUAL:
-        return {point: lambda _: next(patches)(states)}
-    return {Point(Site.RESIDUAL, layer): lambda _: states, point: lambda row: next(patches)(row)}
+        return {point: lambda _: next(patches).apply(states)}
+    return {
+        Point(Site.RESIDUAL, layer): lambda _: states,
+        point: lambda row: next(patches).apply(row),
+    }
 
 
 @torch.inference_mode()

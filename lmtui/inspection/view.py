@@ -54,7 +54,7 @@ class Patch(NamedTuple):
     mask: NDArray[np.bool_]
     """Where `source` is taken. It has a row for each token, and broadcasts over the rest."""
 
-    def __call__(self, activation: Array) -> Array:
+    def apply(self, activation: Array) -> Array:
         """The activation may hold only the last tokens."""
         tokens = len(activation)
         return np.where(self.mask[-tokens:], self.source[-tokens:], activation)
@@ -146,7 +146,7 @@ class View(ABC):
         No patch may change a position before `start`.
         """
         for patch in patches:
-            yield self.run(ids, {patch.point: patch})
+            yield self.run(ids, {patch.point: patch.apply})
 
     def read(
         self, ids: Sequence[int], points: Sequence[Point], positions: Sequence[int] | None = None

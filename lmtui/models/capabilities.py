@@ -2,6 +2,10 @@
 
 from msgspec import Struct
 
+NEEDS_WEIGHTS = (
+    "This looks inside the model, which a server does not allow. Use --backend torch or llama."
+)
+
 
 class Capabilities(Struct, frozen=True, kw_only=True):
     title: str

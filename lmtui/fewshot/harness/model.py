@@ -70,11 +70,11 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
         self, requests: list[tuple[tuple[str, str], list[int], list[int]]], **_: Any
     ) -> list[tuple[float, bool]]:
         wanted = []
-        for (_, text), context, continuation in requests:
+        for texts, context, continuation in requests:
             if not 0 < len(continuation) <= self.max_length:
                 raise LmtuiError(
-                    f"The continuation '{shortened(text)}' has {len(continuation):,} tokens of its "
-                    f"own, and must have from 1 to the context's {self.max_length:,}."
+                    f"The continuation '{shortened(texts[1])}' has {len(continuation):,} tokens of "
+                    f"its own, and must have from 1 to the context's {self.max_length:,}."
                 )
             ids = (context + continuation)[-(self.max_length + 1) :]  # the last is never read
             self.truncated += len(ids) < len(context) + len(continuation)

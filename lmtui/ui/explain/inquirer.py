@@ -150,7 +150,7 @@ class Inquirer:
             info = await writer.own_model()
             session.move_to(shown.root)
             events = self._engine.run(jobs.TeacherForceMany(request, "drawn", [sample.ids]))
-            await writer.add_branches(info, events, [settings])
+            await writer.add_branches(info, events, [request])
             if session.finish_at(session.head) is None:
                 await writer.write()
 

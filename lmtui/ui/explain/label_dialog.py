@@ -34,7 +34,10 @@ class LabelDialog(Dialog):
 
     def __init__(self, shared: Shared, task: Task, row: Row, chat: bool | None) -> None:
         super().__init__()
-        self.weighing = Weighing(shared, lambda how: jobs.AttributeLabel(task, row, chat, how))
+        under = shared.applied.intervention
+        self.weighing = Weighing(
+            shared, lambda how: jobs.AttributeLabel(task, row, chat, how, under)
+        )
         parts = [*opening_parts(task, task.examples), *query_parts(task, row, "query", "query")]
         self._texts = dict(_texts(parts))
         self._lit, self._list, self._heading = Pane("lit"), ListingPane("sources"), ""

@@ -1,45 +1,17 @@
 """The workbench's two panes and its field, drawn from its state."""
 
-from lmtui.ui.dialogs import Page
 from lmtui.ui.fewshot.answer_lines import answer_lines
 from lmtui.ui.fewshot.task_list import TaskList
 from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.widgets.field import Field
-from lmtui.ui.widgets.pane import app_of, literal
+from lmtui.ui.widgets.pane import Sheet
 from lmtui.views.lines import Line, fit, paragraph
-
-
-class AnswerPane(Page):
-    DEFAULT_CSS = """
-    AnswerPane {
-        height: 1fr;
-        padding: 0 1;
-        border: round $border-blurred;
-        border-title-color: $foreground;
-        border-subtitle-color: $foreground;
-        background: $background;
-        &:focus { border: round $border; border-title-color: $border; }
-    }
-    """
-    _drawn: object = None
-
-    def draw(self, lines: list[Line], subtitle: str) -> None:
-        if (state := (lines, subtitle, app_of(self).colours)) != self._drawn:
-            self._drawn = state
-            self.border_title, self.border_subtitle = "Answer", literal(subtitle)
-            self.show(lines)
-
-    def on_resize(self) -> None:
-        app_of(self).changed()
-
-    def on_focus(self) -> None:
-        app_of(self).changed()
 
 
 class BenchPanes:
     def __init__(self, bench: Workbench, field: Field) -> None:
         self._bench, self._field, self._key = bench, field, bench.front.key_of
-        self.task, self.answer = TaskList("prompt"), AnswerPane(id="side")
+        self.task, self.answer = TaskList("prompt"), Sheet("side")
 
     @property
     def line(self) -> int:
@@ -61,7 +33,8 @@ class BenchPanes:
             switches.append("thinking on" if bench.benches.thinking else "thinking off")
         if applied := bench.shared.applied.intervention.summary:
             switches.append(applied)
-        self.answer.draw(self._answer_lines(), ", ".join(switches))
+        self.answer.entitle("Answer", ", ".join(switches))
+        self.answer.show(self._answer_lines())
 
     def _follow_line(self) -> None:
         if self._bench.line is not None:
@@ -77,7 +50,6 @@ class BenchPanes:
 
     def _answer_lines(self) -> list[Line]:
         bench, (width, height) = self._bench, self.answer.size
-        width = max(width - 1, 1)  # room for a scrollbar, so that the lines need not change for it
         lines = paragraph(f"! {bench.problem}", width, "warn") if bench.problem else []
         if bench.analysis:
             size = (width, height - len(lines))

@@ -7,8 +7,8 @@ from textual.app import ComposeResult
 from textual.widget import Widget
 
 from lmtui.ui.actions import Action, Tab
-from lmtui.ui.fewshot import displays, drawing
 from lmtui.ui.explain.label_dialog import explain_label
+from lmtui.ui.fewshot import displays, drawing
 from lmtui.ui.fewshot.actions import View
 from lmtui.ui.fewshot.bench_panes import BenchPanes
 from lmtui.ui.fewshot.editing import Editing

@@ -83,7 +83,8 @@ class Searcher:
     async def _run(self, search: Search) -> None:
         """The last search stays until this one has scored a prompt."""
         now = Searching(search)
-        async for event in self._lab.engine.run(jobs.Optimize(search)):
+        job = jobs.Optimize(search, self._lab.shared.applied.intervention)
+        async for event in self._lab.engine.run(job):
             if isinstance(event, Trial):
                 now.trials.append(event)
             else:

@@ -4,7 +4,7 @@ from functools import partial
 
 from lmtui.errors import LmtuiError
 from lmtui.host import jobs
-from lmtui.inspection.inspector import NEEDS_WEIGHTS
+from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.steering.results import USUAL_ROWS, TaskVectorPlan, TaskVectorResult
 from lmtui.ui.fewshot.actions import View
 from lmtui.ui.fewshot.workbench import Workbench

@@ -16,7 +16,7 @@ _NAME = 6
 
 def attention(own: InspectController, width: int, height: int) -> Display:
     first: Attention = own.found[0]
-    lines: list[Line] = []
+    lines: Sequence[Line] = []
     targets: list[Target] = []
     if height >= _ROOM_FOR_NUMBERS:
         heads = range(1, first.heads + 1)

@@ -87,7 +87,11 @@ class VectorSources:
         check_not_a_stream(path)
         if path.suffix.lower() == ".gguf" or has_gguf_magic(path):
             vector = await asyncio.to_thread(Steering.of, path)
-            return partial(asyncio.sleep, 0, vector)
+
+            async def as_it_is() -> Steering:
+                return vector
+
+            return as_it_is
         return partial(self._make, path.stem, await asyncio.to_thread(read_pairs, path))
 
     async def _make(self, name: str, pairs: list[Pair]) -> Steering:
