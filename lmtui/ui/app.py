@@ -228,13 +228,12 @@ class Lmtui(App[None], inherit_bindings=False):
 
     def stop(self) -> Outcome:
         controller = self.base.controller
-        if self.shared.engine.state == "loading":
+        is_in_pane = self.base.field.display and self.focused is not self.base.field
+        if self.shared.engine.state == "loading" and (controller.work.is_running or not is_in_pane):
             self.shared.engine.cancel_loading()
             self.shared.say("Loading was cancelled.")
         elif not controller.work.is_running:
-            if self.tour.is_running and (
-                self.focused is self.base.field or not self.base.field.display
-            ):
+            if self.tour.is_running and not is_in_pane:
                 return self.tour.end()
             self.base.focus_field()
         controller.stop()

@@ -30,7 +30,8 @@ def verdict(result: Attribution, width: int) -> list[Line]:
 def sources(result: Attribution, shown: Sequence[Source], width: int) -> list[Line]:
     """A line for each: its score, a bar against the largest, where it is from, and its text."""
     largest = max([result.threshold, *(abs(each.score or 0) for each in shown)])
-    places = ["question" if each in result.question else each.where for each in shown]
+    asking = [each for each in result.question if each.kind == "message"]
+    places = ["question" if each in asking else each.where for each in shown]
     if set(places) <= {"prompt"}:
         places = ["" for _ in shown]
     place_width = min(max(map(len, places), default=0), width // 5)

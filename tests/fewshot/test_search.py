@@ -103,7 +103,7 @@ def test_only_what_is_asked_for_varies():
         ({"budget": 3}, "budget takes a number from 32"),
         ({"vary": ["shot"]}, "shots"),
         ({"words": [("bad",)]}, "a different word for each label"),
-        ({"shots": 75}, "too few rows"),
+        ({"shots": 120}, "too few rows"),
         ({"output": "rows.json"}, "in .toml"),
     ],
 )

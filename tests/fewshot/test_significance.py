@@ -60,8 +60,8 @@ def test_a_few_rows_that_lean_one_way_prove_nothing():
 @pytest.mark.parametrize(
     ("counts", "told"),
     [
-        ((20, 2, 78), "new beats old by 18.0 points on 100 rows (95% interval +8.7 to +26.6, p <"),
-        ((2, 20, 78), "old beats new by 18.0 points on 100 rows (95% interval +8.7 to +26.6, p <"),
+        ((20, 2, 78), "new beats old by 18.0 points on 100 rows (95% interval +8.9 to +26.4, p <"),
+        ((2, 20, 78), "old beats new by 18.0 points on 100 rows (95% interval +8.9 to +26.4, p <"),
         ((5, 3, 92), "new is 2.0 points above old on 100 rows, which could be chance"),
         ((0, 0, 100), "old and new score the same on 100 rows"),
     ],

@@ -49,7 +49,8 @@ def test_no_action_is_named_twice(screen):
         ("temperature 0.3", "set_temperature"),
         ("dark mode", "choose_theme"),
         ("exit", "quit"),
-        ("lens", "inspect_lens"),
+        ("lens", "lens"),
+        ("patching", "inspect_patching"),
     ],
 )
 def test_the_palette_knows_the_usual_words(typed, name):
@@ -141,5 +142,7 @@ async def test_the_model_picker_takes_a_name_that_it_does_not_list(fake, fake_ra
         await user.until("A server")
         await user.paste(str(fake_raw))
         await user.press("end", "pagedown", "enter")
+        await user.until("to convert")
+        await user.press("enter")
         await user.rest()
         assert user.app.shared.engine.options.model == str(fake_raw)

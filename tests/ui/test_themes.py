@@ -19,7 +19,7 @@ def luminance(colour):
 def test_text_and_shaded_tokens_have_contrast(name):
     theme = load_theme(name)
     for role, own in theme.styles().items():
-        if role.startswith("solid"):  # flat colour, with no text to read
+        if role.startswith(("solid", "faint")):  # flat colour and rules, with no text to read
             continue
         style = Style.parse(f"{theme.foreground} on {theme.background}") + own
         dark, light = sorted(map(luminance, (style.color, style.bgcolor)))

@@ -38,7 +38,7 @@ class FewShotScreen(BaseScreen):
         self.exporting = Exporting(self.lab)
         super().__init__(shared, self.lab, actions)
         self._bench, self._tuning = BenchPanes(self.lab, self.field), Sheet("tuning")
-        self._boards = {view: Board(view.lower()) for view in displays.VIEWS}
+        self._boards = {view: Board(view.name.lower()) for view in displays.VIEWS}
         self._key = shared.front.key_of
 
     def compose_body(self) -> ComposeResult:

@@ -3,59 +3,32 @@
 from collections.abc import Callable, Sequence
 
 from rich.text import Text
-from textual import events
 from textual.app import ComposeResult
 from textual.containers import Vertical
-from textual.geometry import Size
-from textual.scroll_view import ScrollView
-from textual.selection import Selection
-from textual.strip import Strip
 from textual.widget import Widget
 from textual.widgets import DataTable
 
-from lmtui.ui.widgets.pane import app_of, literal, strip_of, style_of
+from lmtui.ui.widgets.pane import Sheet, app_of, literal, style_of
 from lmtui.views.display import Display, Table, Target
-from lmtui.views.lines import Cell, Line, flat, highlighted, plain
+from lmtui.views.lines import Cell, Line, flat
 
 
-class Report(ScrollView, can_focus=True):
-    ALLOW_SELECT = True
-    DEFAULT_CSS = """
-    Report { height: 1fr; overflow-x: hidden; scrollbar-size-vertical: 1; }
-    """
-    _lines: Sequence[Line] = ()
+class Report(Sheet):
+    """A sheet with places that a click chooses."""
+
     _targets: Sequence[Target] = ()
 
-    def show(self, lines: Sequence[Line], targets: Sequence[Target] = ()) -> None:
-        """Only the rows that changed are sent to the terminal."""
-        before, self._lines, self._targets = self._lines, list(lines), targets
-        self.virtual_size = Size(0, len(lines))
-        top = self.scroll_offset.y
-        for row in range(top, top + self.size.height):
-            if list(before[row : row + 1]) != self._lines[row : row + 1]:
-                self.refresh_line(row)
+    def put(self, lines: Sequence[Line], targets: Sequence[Target] = ()) -> None:
+        self._lines, self._targets = list(lines), targets
+        self.show(self._lines)
 
-    def render_line(self, y: int) -> Strip:
-        row = y + self.scroll_offset.y
-        line = self._lines[row] if row < len(self._lines) else []
-        if (selection := self.text_selection) and (span := selection.get_span(row)):
-            line = highlighted(line, span[0], None if span[1] < 0 else span[1])
-        strip = strip_of(tuple(line), self.size.width, self.rich_style, app_of(self).colours)
-        return strip.apply_offsets(0, row)
+    def on_resize(self) -> None:
+        self.show(self._lines)
 
-    def get_selection(self, selection: Selection) -> tuple[str, str]:
-        blank = [[(" ", "")] for _ in range(self.size.height + 1)]  # a drag may start below the end
-        lines = ("".join(text for text, _ in line) for line in [*self._lines, *blank])
-        chosen = selection.extract("\n".join(lines))
-        return plain([(line, "")] for line in chosen.split("\n")).rstrip(), "\n"
-
-    def on_click(self, event: events.Click) -> None:
-        if (offset := event.get_content_offset(self)) is None or self.text_selection:
-            return
-        for target in self._targets:
-            if target.row == offset.y + self.scroll_offset.y and offset.x in target.columns:
+    def _choose_row(self, x: int, y: int) -> None:
+        for target in () if self.text_selection else self._targets:
+            if target.row == self.top + y and x in target.columns:
                 target.choose()
-                app_of(self).changed()
 
 
 class Grid(DataTable[Text]):
@@ -107,7 +80,7 @@ class Board(Vertical):
 
     def __init__(self, name: str) -> None:
         super().__init__(id=f"{name}-board")
-        self._head, self._report = Report(), Report(id=name)
+        self._head, self._report = Report(f"{name}-head"), Report(name)
         self._head.can_focus = False
         self._grid = Grid(f"{name}-table")
         self._head.display = self._grid.display = False
@@ -150,13 +123,13 @@ class Board(Vertical):
         self._head.display = self._grid.display = table is not None
         self._report.can_focus = table is None
         if table is None:
-            self._report.show(shown.lines, shown.targets)
+            self._report.put(shown.lines, shown.targets)
         else:
             self._head.styles.height = above = min(len(shown.lines), height // 2)
             self._grid.styles.height = min(len(table.rows) + 1, height - above)
-            self._head.show(shown.lines, shown.targets)
+            self._head.put(shown.lines, shown.targets)
             self._grid.show(table)
-            self._report.show(shown.after)
+            self._report.put(shown.after)
         if had_focus:
             self.screen.set_focus(self.focusable_part)
 

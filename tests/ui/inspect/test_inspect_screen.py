@@ -120,7 +120,8 @@ async def test_the_hint_names_no_key_that_would_be_typed(fake_raw):
 
 async def test_the_mouse_picks_a_head_and_a_token_and_selects_text(fake_raw):
     async with inspecting(fake_raw, "Attention", size=(120, 40)) as user:
-        await user.click(*where(user, "head 2"))
+        x, y = where(user, "head    1   2")
+        await user.click(x + 12, y)
         await user.until("layer 1, head 2")
         x, y = where(user, "looks left")
         await user.click(3, y + 3)

@@ -162,7 +162,7 @@ async def test_lit_tokens_replace_the_shading(fake):
             user.own.document.transcript,
             user.branch.answer.tokens,
         )
-        transcript.lit = {first.id: 1.0, second.id: -0.25}
+        user.own.inquirer.lit = lambda: {first.id: 1.0, second.id: -0.25}
         await user.draw()
         places = [transcript.places[node.id] for node in (first, second, third)]
         roles = [transcript.role(place, "surprise").strip() for place in places]
