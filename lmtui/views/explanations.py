@@ -14,6 +14,9 @@ _VERDICTS = {
     "against": "Nothing in the context supports this, and some of it speaks against it.",
     "unknown": "Nothing that could be weighed matters.",
 }
+_MEMORY_IN_MID_ANSWER = (
+    "Nothing else matters: this came from the answer so far, the question and the model's memory."
+)
 _LABEL_VERDICTS = {
     "together": "No one word or shot decides the label, but together they do.",
     "memory": "No word or shot moves the label: it is the model's own bias.",
@@ -24,6 +27,8 @@ _LABEL_VERDICTS = {
 def verdict(result: Attribution, width: int) -> list[Line]:
     """Nothing, where the sources speak for themselves."""
     told = _VERDICTS | _LABEL_VERDICTS if result.is_label else _VERDICTS
+    if any(each.kind != "message" for each in result.question):
+        told = told | {"memory": _MEMORY_IN_MID_ANSWER}
     return paragraph(told[result.verdict], width, "warn") if result.verdict in told else []
 
 

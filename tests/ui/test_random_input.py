@@ -163,7 +163,8 @@ def work_in(app):
     return {
         "message": write.take_offer(typed) or typed,
         "tasks": (lab.bench, lab.benches.others, lab.benches.chat, lab.benches.thinking),
-        "experiment": (lab.form, lab._finished.value),
+        "experiment": (lab.form._kept.value, lab._finished.value),
+        "search": (lab.searcher._kept.value, lab.task_vectors._kept.value),
         "tuning": lab.tuner.last,
         "comparison": (compare.setup, compare.measured),
         "inspected": inspect.texts,
@@ -192,7 +193,7 @@ async def test_random_input_raises_nothing_and_loses_nothing(fake, screen, tmp_p
                 await user.press(*"Hello", "enter")
                 await user.rest()
             lab = user.app.controller_of("fewshot")
-            lab._form.set(lab.form | {"shots": "0 1", "seeds": "1", "limit": "2"})  # a short sweep
+            lab.form.update({"shots": "0 1", "seeds": "1", "limit": "2"})  # a short sweep
             await user.app.go_to(screen)
             try:
                 await monkey.play(min(left, ROUND))

@@ -14,8 +14,8 @@ class View(BaseView):
     RESULTS = "Results"
     SEARCH = "Search"
     HISTORY = "History"
-    TUNING = "Tuning"
     TASK_VECTOR = "Task vector"
+    TUNING = "Tuning"
 
 
 ACTIONS: tuple[Action["FewShotScreen"], ...] = (

@@ -41,7 +41,7 @@ def answer_lines(
         (token_label(each.piece), percent(each.p), (bar(each.p, 10), "bar"))
         for each in analysis.top.candidates[: max(height - len(lines) - 2, 1)]
     ]
-    return [*lines, [], *grid(("likeliest next tokens", ">", ""), tops, width)]
+    return [*lines, [], *grid(("next token", ">", ""), tops, width)]
 
 
 def _written(task: Task, analysis: PromptAnalysis, width: int) -> list[Line]:

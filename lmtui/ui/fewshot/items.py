@@ -50,7 +50,7 @@ class Items:
         else:
             task = run.template.with_examples([run.examples[place] for place in run.shot_rows])
             what = "That run's prompt"
-        data = {key: getattr(design.task, key) for key in (*FILE_KEYS, "columns")}
+        data = {key: getattr(design.task, key) for key in (*FILE_KEYS, "columns", "source")}
         self._lab.adopt(structs.replace(task, **data), design.chat, design.thinking, what)
 
     async def _pick_two(self) -> tuple[Run, Run]:

@@ -162,7 +162,8 @@ class Lab(Workbench):
     def adopt(self, task: Task, chat: bool | None, thinking: bool | None, what: str) -> None:
         """Put a prompt on the workbench, as an edit of the task that it came from."""
         source = Path(task.source or task.test or task.name)
-        bench = self.benches.find(str(source.resolve())) or Bench.opened(source, WholeTask(task))
+        fresh = Bench.opened(source, WholeTask(task))
+        bench = self.benches.with_current(self.bench).find(fresh.source) or fresh
         is_edit = bench.now != WholeTask(task)
         self._keep(chat=chat, thinking=thinking)
         self.form.update({"shots": "", "retrieve": ""})  # the next experiment is of this prompt

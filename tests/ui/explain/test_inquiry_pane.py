@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from driving import using
+from driving import using, where
 from support import SMOL
 
 from lmtui import Settings
@@ -47,7 +47,7 @@ async def test_turns_files_and_the_answer_so_far_are_sources(fake):
         await user.ask("Who sat? See @notes.txt")
         await user.press("tab", "end", "left", "left", "y")
         await user.rest()
-        assert "Where “asleep” came" in user.screen and "model's memory" in user.screen
+        assert "Where “asleep” came" in user.screen and "the answer so far" in user.screen
         assert {where for where, _ in rows(user)} == {
             *("turn 1", "answer 1", "notes.txt", "message", "this answer")
         }
@@ -57,6 +57,7 @@ async def test_turns_files_and_the_answer_so_far_are_sources(fake):
         await user.press("y")
         await user.rest()
         assert "Where “The cat sat" in user.screen and "this answer" not in dict(rows(user))
+        await user.click(*where(user, "Type a message"))
         await user.ask("Again")
         assert "came from" not in user.screen and user.app.focused.id == "field"
 

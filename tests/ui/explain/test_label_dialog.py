@@ -4,7 +4,7 @@ from driving import using
 async def test_the_workbench_weighs_the_querys_words_and_the_shots(fake):
     async with using(fake) as user:
         await user.press("f3")
-        await user.send("so very good")
+        await user.press("ctrl+u", *"so very good")
         await user.press("alt+w")
         await user.until("No word or shot moves the label")
         weighing = user.app.screen.weighing

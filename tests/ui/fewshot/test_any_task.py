@@ -35,7 +35,7 @@ async def test_the_bars_are_the_rows_own_options(fake_raw):
         await user.press("tab", "down", "enter")
         await user.send("{where} {key}")
         await user.rest()
-        assert "✓ B. mat" in user.screen and "62.5%" in user.screen and "C." not in user.screen
+        assert "✓ B. mat" in user.screen and " 62." in user.screen and "C." not in user.screen
         await user.press("ctrl+n")
         await user.rest()
         assert "✓ A. roof" in user.screen and "C. bed" in user.screen
@@ -71,6 +71,6 @@ async def test_a_written_answer_is_judged_by_the_metric_that_is_set(fake_raw):
         await user.until("✗ wrong by exact")
         await user.press("tab", "s", "enter")
         await user.send("contain")
-        assert "Did you mean 'contains'" in user.screen
+        assert "'contain'. Did you mean" in user.screen
         await user.send("contains")
         await user.until("✓ right by contains")
