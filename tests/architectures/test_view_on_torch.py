@@ -77,6 +77,9 @@ def test_patching_in_a_whole_layer_gives_the_other_texts_logits(kind, inspector_
     assert_allclose(view.run(OTHER_IDS, {point: lambda _: states}), view.run(IDS), atol=1e-4)
 
 
+PROJECTIONS = ("self_attn.o_proj", "self_attn.out_proj", "self_attention.dense", "attention.dense")
+
+
 @pytest.mark.parametrize("kind", WITH_ATTENTION)
 def test_zeroing_a_head_equals_zeroing_its_columns_of_the_projection(kind, inspector_of, plain_of):
     def without_third(heads):
@@ -87,7 +90,7 @@ def test_zeroing_a_head_equals_zeroing_its_columns_of_the_projection(kind, inspe
     for name, weight in model.named_parameters():
         if name.endswith("h.1.attn.c_proj.weight"):  # GPT-2 stores it transposed
             weight[16:24] = 0
-        for projection in ("self_attn.o_proj", "self_attn.out_proj", "self_attention.dense"):
+        for projection in PROJECTIONS:
             if name.endswith(f".1.{projection}.weight") and "vision" not in name:
                 weight[:, 16:24] = 0
     view = inspector_of(kind).view

@@ -54,9 +54,13 @@ def test_chrf_and_bleu_are_sacrebleus(metric):
 
 @pytest.mark.slow
 def test_f1_is_squads_as_lm_eval_computes_it():
-    from transformers.data.metrics.squad_metrics import compute_f1
+    from lm_eval.tasks.mlqa.utils import f1_score, normalize_answer
 
-    best = [max(compute_f1(gold, answer) for gold in golds) for answer, golds in cases()]
+    def f1(answer, gold):  # since SQuAD 2.0, two texts with no words agree
+        has_words = normalize_answer(answer, "en") or normalize_answer(gold, "en")
+        return f1_score(answer, gold, "en") if has_words else 1
+
+    best = [max(f1(answer, gold) for gold in golds) for answer, golds in cases()]
     assert [item.score for item in scored("f1", list(cases())).items] == pytest.approx(best)
 
 

@@ -82,7 +82,7 @@ def test_resuming_brings_back_the_text_its_settings_and_the_unsent_message(greed
         terminal.type("unsent")
         eventually(lambda: unsent() == "unsent" and '"finish"' in session_text())
     with Terminal("--resume") as terminal:
-        for text in ("asleep", "entropy", "max\xa0tokens\xa0100", "unsent"):
+        for text in ("asleep", "entropy", "max tokens 100", "unsent"):
             terminal.until(text)
 
 
@@ -100,10 +100,10 @@ def test_resuming_brings_back_the_adapter_and_the_thinking_switch(greedy, fake, 
 def test_keys_in_a_burst_keep_their_order_on_a_real_model():
     with Terminal("-m", GPT2, "--temperature", 0, "--prompt", CAT, "--max-tokens", 3) as terminal:
         terminal.until("Reached")
-        terminal.type("\t\x1b[D\x1b[D2")  # tab, left twice, and the second candidate
+        terminal.type("\t\x1b[F\x1b[D\x1b[D2")  # tab, end, left twice, and the second candidate
         terminal.until("sat on the bed")
         terminal.type("\x07\x1b[B\x1b[C\x1b[C")  # the panel, down, and right twice
-        terminal.until("temperature         0.2")
+        terminal.until(lambda: re.search(r"temperature .* 0\.2 ", terminal.screen))
 
 
 def test_the_apps_own_process_loads_no_engine(fake):

@@ -32,6 +32,7 @@ class Report(Sheet):
 
 
 class Grid(DataTable[Text]):
+    BINDINGS = [("home", "scroll_top"), ("end", "scroll_bottom")]
     DEFAULT_CSS = """
     Grid { scrollbar-size: 0 1; }
     Grid:focus { background-tint: transparent; }

@@ -25,7 +25,7 @@ async def test_a_word_lights_up_its_sentence_and_then_its_word():
     settings = Settings(temperature=0.0, max_tokens=1)
     async with using(SMOL, settings=settings) as user:
         await user.press("f9")
-        await user.ask("Maren keeps bees. Tobias lives in Lyon. It rains. The city of Tobias is")
+        await user.ask("Maren keeps bees. Tobias lives in Lyon. It rains. Tobias lives in")
         await user.press("tab", "end", "y")
         await user.rest()
         assert lit_text(user) == "Tobias lives in Lyon." and "Where “Lyon” came" in user.screen
@@ -35,7 +35,7 @@ async def test_a_word_lights_up_its_sentence_and_then_its_word():
         await user.press("left")
         assert lit_text(user) == "Tobias lives in Lyon."
         await user.press("escape")
-        assert not user.own.document.transcript.lit and "Candidates" in user.screen
+        assert not user.own.document.transcript.lit and "closest call" in user.screen
 
 
 async def test_turns_files_and_the_answer_so_far_are_sources(fake):
