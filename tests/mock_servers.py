@@ -1,6 +1,7 @@
-"""vLLM's and SGLang's replies, as their documentation gives them, over a real model."""
+"""vLLM's and SGLang's replies, as their source builds them, over a real model."""
 
 import json
+import random
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,22 +12,31 @@ from lmtui.backends.rows import Rows, largest
 
 class MockServer(ThreadingHTTPServer):
     daemon_threads = True
+    lock = threading.Lock()  # they all run one model
 
-    def __init__(self, engine, model):
+    def __init__(self, engine, model, files=GPT2, ignores_seed=False):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.engine, self.model, self.lock = engine, model, threading.Lock()
-        self.faults, self.keys = [], []
+        self.engine, self.model = engine, model
+        self.files, self.ignores_seed = files, ignores_seed
+        self.bodies, self.keys = [], []
+        self.faults = []
         """What the next requests meet: a status, or "cut" for a stream that breaks."""
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
+    def stop(self):
+        self.shutdown()
+        self.server_close()
+
     def entry(self, ids, top, token=None, temperature=1):
-        """It always decodes greedily."""
+        """It decodes greedily, unless it ignores the seed."""
         with self.lock:
             row = Rows(
                 self.model.local.backend.logits(ids)[None] / (temperature or 1)
             ).log_softmax()[0]
-        token = int(row.argmax()) if token is None else token
+        if token is None:
+            token = random.choice(largest(row, 99)) if self.ignores_seed else row.argmax()
+        token = int(token)
         return token, float(row[token]), [(int(t), float(row[t])) for t in largest(row, top)]
 
 
@@ -35,20 +45,35 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        card = {"id": "served", "root": GPT2, "owned_by": self.server.engine, "max_model_len": 1024}
-        self.reply(200, {"data": [card]})
+        server = self.server
+        if self.path == "/model_info":
+            self.reply(200, {"tokenizer_path": server.files})
+            return
+        root = server.files if server.engine == "vllm" else "served"
+        cards = [
+            {"id": "served", "root": root, "parent": None, "max_model_len": 1024},
+            {"id": "poet", "root": "/loras/poet", "parent": "served", "max_model_len": None},
+        ]
+        self.reply(200, {"data": [card | {"owned_by": server.engine} for card in cards]})
 
     def do_POST(self):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         server.keys.append(key := self.headers["Authorization"])
         fault = server.faults.pop(0) if server.faults else None
-        if isinstance(fault, int) or self.path == "/tokenize":
-            self.reply(fault or 404, {"error": f"no good: {key}"})
+        if isinstance(fault, int):
+            self.reply(fault, {"error": f"no good: {key}"})
             return
+        if self.path == "/tokenize":
+            self.reply(200, {"tokens": server.model.tokenizer.encode(body["prompt"])})
+            return
+        server.bodies.append(body)
         ids, top = (
             body.get("prompt") or body["input_ids"],
             body.get("logprobs") or body["top_logprobs_num"],
         )
+        if forced := body.get("allowed_token_ids"):
+            self.reply(200, self.shaped([server.entry(ids, top, *forced)], "output"))
+            return
         if not body.get("stream"):
             start = body.get("logprob_start_len", 0) + 1
             self.reply(
@@ -85,7 +110,7 @@ class Handler(BaseHTTPRequestHandler):
             "tokens": ["token_id:0" for _ in first] + [f"token_id:{t}" for t, *_ in entries],
             "token_logprobs": first + [value for _, value, _ in entries],
             "top_logprobs": first
-            + [{f"token_id:{t}": v for t, v in [*top, own]} for *own, top in entries],
+            + [{f"token_id:{t}": v for t, v in [own, *top]} for *own, top in entries],
         }
         return {"choices": [{"logprobs": logprobs}]}
 

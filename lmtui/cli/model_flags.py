@@ -47,7 +47,16 @@ MODEL_FLAGS = {
     ),
     "threads": configured("threads", type=int, help="CPU threads; by default those allowed, to 8."),
     "context": configured("context", type=int, help="The most tokens of prompt and answer."),
-    "url": configured("url", help="For the server backend. Its key goes in LMTUI_API_KEY."),
+    "url": configured(
+        "url",
+        help="For the server backend: an address, or several with commas. "
+        "The key goes in LMTUI_API_KEY.",
+    ),
+    "tokenizer": click.option(
+        "--tokenizer",
+        metavar="MODEL",
+        help="For vLLM and SGLang, where only the server has the model's files.",
+    ),
     "speculation": click.option(
         "--speculation/--no-speculation",
         default=True,

@@ -44,6 +44,7 @@ class Prediction(Struct, frozen=True, kw_only=True, tag_field="event", tag="pred
     rest: float
     """The model's probability of all the tokens that are not listed."""
     vocabulary: int
+    """0 on a server that does not tell."""
     kept: int | None
     """How many tokens the sampler left."""
     constraint_cut: float | None

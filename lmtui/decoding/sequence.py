@@ -92,6 +92,13 @@ class SequenceState:
         self.text += released
         return released
 
+    def end(self, reason: Reason) -> str:
+        """End it with no token, as some servers do. Returns the text that was held back."""
+        released = self._held + leftover(self._pending)
+        self.reason, self._held, self._pending = reason, "", b""
+        self.text += released
+        return released
+
     def finish(self, times: Sequence[float]) -> Done:
         """`times` are the seconds that each token took."""
         assert self.reason is not None and self.settings.seed is not None

@@ -35,7 +35,7 @@ from lmtui.inspection.results import (
     Split,
     TokenLens,
 )
-from lmtui.models.catalog import CachedModel
+from lmtui.models.catalog import CachedModel, ServedModel
 from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.prompts.building import Question
 from lmtui.prompts.task import Row, Task
@@ -336,3 +336,7 @@ class SaveReport(Job[str], frozen=True):
 
 class ListModels(Job[list[CachedModel]], frozen=True):
     pass
+
+
+class ListServedModels(Job[list[ServedModel]], frozen=True):
+    url: str

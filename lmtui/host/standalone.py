@@ -76,3 +76,10 @@ def _(job: jobs.Tune, report: Report) -> Iterator[object]:
 @run_standalone.register
 def _(job: jobs.ListModels, report: Report) -> Iterator[object]:
     yield cached_models()
+
+
+@run_standalone.register
+def _(job: jobs.ListServedModels, report: Report) -> Iterator[object]:
+    from lmtui.remote.connecting import served_models
+
+    yield served_models(job.url, report)

@@ -1,4 +1,4 @@
-"""The models that this machine has cached."""
+"""The models that this machine has cached, or that a server lists."""
 
 import json
 import re
@@ -24,6 +24,12 @@ class CachedModel(Struct, frozen=True):
     size: int
     converted: tuple[str, ...] = ()
     """The quantizations that need no conversion."""
+
+
+class ServedModel(Struct, frozen=True):
+    name: str
+    fact: str = ""
+    """That it is a LoRA, or whether a router has it loaded."""
 
 
 class ConvertedFile(Struct, frozen=True):

@@ -23,6 +23,7 @@ BACKEND_TITLES = {name: each.title for name, each in CAPABILITIES.items()}
 BACKENDS = ("auto", *BACKEND_TITLES)
 
 _REVISION = re.compile(r"(?!.*\.\.)\w[\w.+=@/-]{0,199}")
+_URL = re.compile(r"https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?(/[\w./-]*)?")
 
 
 class ModelOptions(Struct, frozen=True, kw_only=True):
@@ -36,7 +37,7 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     threads: int | None = None
     context: int | None = None
     url: str | None = None
-    """The server, for that backend."""
+    """The server, for that backend; or several that run the same model, between commas."""
     speculation: bool = True
     draft: str | None = None
     """A small model that drafts tokens, in place of prompt lookup."""
@@ -57,6 +58,8 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     the app does so in the background."""
     bits: int | None = None
     """8 or 4, to quantize the weights with bitsandbytes as PyTorch loads them."""
+    tokenizer: str | None = None
+    """For vLLM and SGLang: a Hub id or a folder with the served model's tokenizer."""
 
     def __post_init__(self) -> None:
         if not self.model.strip():
@@ -74,11 +77,10 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
             if (value := getattr(self, name)) not in (None, *known):
                 raise LmtuiError(f"There is no {name} '{value}'. {did_you_mean(value, known)}")
         # The address is saved with sessions and results, so it has no room for a secret.
-        if self.url and not re.fullmatch(
-            r"https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?(/[\w./-]*)?", self.url
-        ):
+        if not all(map(_URL.fullmatch, self.urls)):
             raise LmtuiError(
-                "The URL must look like http://HOST:PORT. A key goes in LMTUI_API_KEY."
+                "The URL must look like http://HOST:PORT, with commas between several. "
+                "A key goes in LMTUI_API_KEY."
             )
         if self.bits not in (None, 8, 4):
             raise LmtuiError(f"bits must be 8 or 4, not {self.bits}.")
@@ -90,6 +92,12 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     @property
     def capabilities(self) -> Capabilities:
         return CAPABILITIES.get(self.backend, AUTOMATIC)
+
+    @property
+    def urls(self) -> list[str]:
+        if not self.url:
+            return []
+        return list(dict.fromkeys(each.strip().rstrip("/") for each in self.url.split(",")))
 
     def on(self, backend: str, quant: str | None = None) -> Self:
         """The same model on another backend, without the options that it cannot use."""
@@ -190,6 +198,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     """In either case, the adapter's commit or the hash of its files."""
     applied: str | UnsetType = UNSET
     """In an experiment's runs: the steering vectors, and the heads that were off."""
+    stand_in_ids: bool | UnsetType = UNSET
+    """For a server that gives no token ids: ours only spell a text, and a prompt's are words."""
 
     @property
     def capabilities(self) -> Capabilities:

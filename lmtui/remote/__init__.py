@@ -1,1 +1,1 @@
-"""A model behind llama-server, vLLM or SGLang."""
+"""A model behind a server: llama-server, vLLM, SGLang, Ollama or any OpenAI-compatible one."""

@@ -1,29 +1,38 @@
 """llama.cpp's server, through its native routes. It lends us its tokenizer too."""
 
+import hashlib
 import re
-from collections.abc import Generator
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
+from lmtui.decoding.runner import Continuation
 from lmtui.decoding.settings import Settings
-from lmtui.remote.client import Client
-from lmtui.remote.dialect import Dialect, Scored
+from lmtui.errors import LmtuiError
+from lmtui.remote.cards import Card, read_cards
+from lmtui.remote.client import Body, Client
+from lmtui.remote.dialect import SPARE_TOKENS, Dialect, Draws, Scored
 from lmtui.text.detokenizer import spell_piece
 from lmtui.text.tokenizer import Tokenizer
 
 _MARKER = re.compile(r"<[^<>\s]{1,60}>|\[[A-Z_/]{2,30}\]")
+_FALLBACK_TEMPLATE = "aa586b9f0ec1c258982de52e2acbd0d79d675958"
+"""The SHA-1 of the ChatML template that it reports for a model with none."""
 
 
 class ServerTokenizer(Tokenizer):
-    def __init__(self, client: Client, props: dict[str, Any], size: int) -> None:
-        self._client, self.size = client, size
+    def __init__(self, ask: Callable[[str, Body], Any], props: Body, size: int) -> None:
+        self._ask, self.size = ask, size
         self.pieces: dict[int, bytes] = {}
-        self.chat_template = props.get("chat_template") or None
+        template = props.get("chat_template") or ""
+        is_own = template and hashlib.sha1(template.encode()).hexdigest() != _FALLBACK_TEMPLATE
+        self.chat_template = template if is_own else None
         self.named_tokens = {name: props.get(name, "") for name in ("bos_token", "eos_token")}
         bos, eos = (self.encode(text, special=True)[-1:] for text in self.named_tokens.values())
         self.bos_id, self.end_ids = next(iter(bos), None), frozenset(eos)
-        self.start_ids = client.ask("/tokenize", {"content": "", "add_special": True})["tokens"][:1]
+        self.start_ids = ask("/tokenize", {"content": "", "add_special": True})["tokens"][:1]
         # No route lists the control tokens: they are the markers that only special parsing finds.
         markers = set(_MARKER.findall(self._spell(list(range(size)))))
         text = "\n".join(sorted(markers))
@@ -32,7 +41,7 @@ class ServerTokenizer(Tokenizer):
 
     def encode(self, text: str, *, special: bool = False) -> list[int]:
         body = {"content": text, "parse_special": special, "with_pieces": True}
-        tokens = self._client.ask("/tokenize", body)["tokens"]
+        tokens = self._ask("/tokenize", body)["tokens"]
         for token in tokens:
             piece = token["piece"]
             self.pieces[token["id"]] = piece.encode() if isinstance(piece, str) else bytes(piece)
@@ -44,22 +53,31 @@ class ServerTokenizer(Tokenizer):
         return self.pieces[token]
 
     def _spell(self, ids: list[int]) -> str:
-        return str(self._client.ask("/detokenize", {"tokens": ids})["content"])
+        return str(self._ask("/detokenize", {"tokens": ids})["content"])
 
 
 class LlamaServer(Dialect):
     engine = "llama-server"
     tokenizer: ServerTokenizer
 
-    def __init__(self, client: Client, card: dict[str, Any]) -> None:
+    def __init__(self, client: Client, card: Card) -> None:
         super().__init__(client)
-        props = client.ask("/props")
+        self._named = {"model": card["id"]}  # in router mode, every request must name it
+        props = client.ask(f"/props?{urlencode(self._named)}", patient=True)
+        if not card.get("meta"):  # the router has only now loaded it
+            card = next(each for each in read_cards(client) or () if each["id"] == card["id"])
+        if not card.get("meta"):
+            raise LmtuiError(
+                f"The router at {client.host} does not tell the size of its models' "
+                "vocabularies. Update llama-server, or start it with one model."
+            )
         self.model, self.parameters = Path(card["id"]).name, card["meta"]["n_params"]
+        self.build = card["meta"].get("size")
         self.context = props["default_generation_settings"]["n_ctx"]
         self.concurrency = props["total_slots"]
-        self.tokenizer = ServerTokenizer(client, props, card["meta"]["n_vocab"])
+        self.tokenizer = ServerTokenizer(self._ask, props, card["meta"]["n_vocab"])
 
-    def sample(self, ids: list[int], settings: Settings, top: int) -> Generator[Scored, None, None]:
+    def sample(self, ids: list[int], settings: Settings, top: int) -> Draws:
         body = {
             **{
                 name: getattr(settings, name) for name in ("temperature", "top_k", "top_p", "min_p")
@@ -72,12 +90,12 @@ class LlamaServer(Dialect):
             "logit_bias": [*settings.bias.items(), *((token, False) for token in settings.ban)],
             "seed": settings.seed,
             "prompt": ids,
-            "n_predict": settings.max_tokens + 4,  # it fails a text that ends inside a character
+            "n_predict": settings.max_tokens + SPARE_TOKENS,
             "n_probs": top,
             "stream": True,
         }
         sent, held, missed = 0, None, ""
-        with closing(self.client.events("/completion", body)) as events:
+        with closing(self.client.events("/completion", self._named | body)) as events:
             for event in events:
                 if held and event.get("stop_type") == "eos":
                     self.tokenizer.end_ids |= {held.token}
@@ -103,6 +121,12 @@ class LlamaServer(Dialect):
         """It has no prompt log-probabilities, but reports the raw one of a token that is forced."""
         return [self._one(ids[:at], ids[at], top) for at in range(given, len(ids))]
 
+    def totals(self, group: Sequence[Continuation]) -> list[float]:
+        return self.totals_by_step(group)
+
+    def _ask(self, path: str, body: Body) -> Any:
+        return self.client.ask(path, self._named | body)
+
     def _one(self, ids: list[int], token: int, top: int) -> Scored:
         is_whole = not spell_piece(self.tokenizer.piece(token))[1]
         if is_whole and (scored := self._force(ids, token, top)):
@@ -115,7 +139,7 @@ class LlamaServer(Dialect):
 
     def _force(self, ids: list[int], token: int, top: int) -> Scored | None:
         body = {"prompt": ids, "n_predict": 1, "n_probs": top, "temperature": 0}
-        reply = self.client.ask("/completion", body | {"logit_bias": [(token, 1e4)]})
+        reply = self._ask("/completion", body | {"logit_bias": [(token, 1e4)]})
         return next(map(self._scored, reply.get("completion_probabilities", ())), None)
 
     def _scored(self, entry: dict[str, Any]) -> Scored:

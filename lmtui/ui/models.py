@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from lmtui import machine
-from lmtui.host.jobs import ListModels
+from lmtui.host.jobs import ListModels, ListServedModels
 from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, QUANTS, ModelOptions
 from lmtui.progress import file_size
 from lmtui.ui.dialogs import matching
@@ -22,7 +22,7 @@ _SCHEMES = ("http://", "https://")
 
 class _Other(Enum):
     MODEL = "Another model: a Hub id, a folder, an adapter or a GGUF…"
-    SERVER = "A server: vLLM, SGLang or llama-server…"
+    SERVER = "A server: Ollama, LM Studio, vLLM, SGLang, llama-server…"
 
 
 class _Server(NamedTuple):
@@ -34,12 +34,19 @@ def known_servers(shared: Shared) -> Kept[list[str]]:
     return shared.store.keep("servers", list[str], list[str]())
 
 
-def on_server(now: ModelOptions, url: str) -> ModelOptions:
-    """A server says which model it runs, unless the user has named one for it."""
-    if now.capabilities.is_remote and now.url == url:
-        return now
-    moved = now.with_model(DEFAULT_MODEL).on("server")
-    return structs.replace(moved, url=url, adapter=None, revision=None)
+async def on_server(shared: Shared, now: ModelOptions, url: str) -> ModelOptions:
+    """If the server has several models, the user chooses among them."""
+    served = await shared.helper.ask(ListServedModels(url))
+    name = served[0].name if served else DEFAULT_MODEL
+    if len(served) > 1:
+        choices = [
+            Choice([(fit(each.name, 44), ""), (f" {each.fact}", "dim")], each.name)
+            for each in served
+        ]
+        name, _ = await shared.front.pick(Menu(f"The models of {url}", choices))
+    tokenizer = now.tokenizer if now.url == url else None
+    moved = now.with_model(name).on("server")
+    return structs.replace(moved, url=url, tokenizer=tokenizer, adapter=None, revision=None)
 
 
 async def pick_model(shared: Shared, now: ModelOptions, title: str = "Model") -> ModelOptions:
@@ -68,11 +75,11 @@ async def pick_model(shared: Shared, now: ModelOptions, title: str = "Model") ->
 
     picked, _ = await shared.front.pick(Menu(title, choices, match=match))
     if isinstance(picked, _Server):
-        return on_server(now, picked.url)
+        return await on_server(shared, now, picked.url)
     if picked is _Other.SERVER:
         hint = "As in http://localhost:8000. A key goes in the variable LMTUI_API_KEY."
         url = await shared.front.ask("The server's address", "http://", hint)
-        return on_server(now, url.strip() or "http://")
+        return await on_server(shared, now, url.strip() or "http://")
     if picked is _Other.MODEL:
         picked = await shared.front.ask(title, "", "owner/name, owner/repo:Q4_K_M, or a path")
     name = picked.strip()
@@ -119,14 +126,23 @@ class Models:
         """A model on the backend in use, where that can run it, or a server."""
         now = self._engine.options
         if name.startswith(_SCHEMES):
-            await self.switch(on_server(now, name))
+            await self.switch(await on_server(self._shared, now, name))
             return
         options = now.with_model(name)
-        if options.is_gguf:
-            options = options.on("llama")
-        elif now.capabilities.is_remote:
-            options = options.on("auto")
+        if not await self._is_served(name):
+            if options.is_gguf:
+                options = options.on("llama")
+            elif now.capabilities.is_remote:
+                options = options.on("auto")
         await self.switch(options)
+
+    async def _is_served(self, name: str) -> bool:
+        """By the server that is in use."""
+        now = self._engine.options
+        if not (now.url and now.capabilities.is_remote and self._engine.state == "ready"):
+            return False
+        served = await self._shared.helper.ask(ListServedModels(now.url))
+        return any(each.name == name for each in served)
 
     async def _list_cached(self) -> None:
         self._cached = [model.name for model in await self._shared.helper.ask(ListModels())]

@@ -108,7 +108,9 @@ def candidates(
                 line += gauge(column.p.get(each.id), room, column.role)
         lines.append(line)
     others, ids = count(prediction.vocabulary - len(shown), "other"), {each.id for each in shown}
-    line = [(" " + fit(others if len(others) <= name + 2 else "all others", name + 2), "dim")]
+    if len(others) > name + 2 or not prediction.vocabulary:
+        others = "all others"
+    line = [(" " + fit(others, name + 2), "dim")]
     for column in lengths:
         unlisted = sum(p for id, p in column.p.items() if id not in ids)
         rest = None if column.rest is None else column.rest + unlisted

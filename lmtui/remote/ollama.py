@@ -1,0 +1,106 @@
+"""Ollama, through its native routes. Its OpenAI ones cut a long prompt short without a word, and
+cannot switch off its default repetition penalty."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from functools import lru_cache
+
+from lmtui.decoding.settings import Settings
+from lmtui.errors import LmtuiError
+from lmtui.remote.cards import Card
+from lmtui.remote.client import Body, Client, RefusedError
+from lmtui.remote.stand_ins import StandInTokenizer
+from lmtui.remote.text_server import Chunk, Chunks, TextServer
+from lmtui.text.chat import ChatTemplate
+from lmtui.text.prompt import Message
+from lmtui.text.thinking import template_style
+
+_SAME_NAMES = ("temperature", "top_k", "top_p", "min_p", "presence_penalty", "frequency_penalty")
+_ASK = (Message("user", "hi"),)
+
+
+def is_ollama(client: Client, cards: list[Card]) -> bool:
+    """Nothing in its list names it, but each of its models has a tag."""
+    if not all(":" in card["id"] for card in cards):
+        return False
+    try:
+        return "version" in (client.ask("/api/version") or {})
+    except RefusedError:
+        return False
+
+
+class Ollama(TextServer):
+    """It applies the chat template for us, and we send that text raw. So an answer can go on from
+    any token, and a model's thoughts arrive as the tokens that it wrote."""
+
+    engine = "Ollama"
+    concurrency = 4
+    hottest = 100.0
+
+    def __init__(self, client: Client, card: Card, context: int | None) -> None:
+        super().__init__(client)
+        self.model = card["id"]
+        shown = client.ask("/api/show", {"model": self.model})
+        self.parameters = (shown.get("model_info") or {}).get("general.parameter_count", 0)
+        self._can_think = "thinking" in shown.get("capabilities", ())
+        self._options = {"num_ctx": context} if context else {}
+        self.render = lru_cache(maxsize=32)(self._render)
+        self.tokenizer = StandInTokenizer()
+        asked = self.render(_ASK, None)  # this loads the model
+        if asked.strip() != _ASK[0].content:
+            samples = [self.render(_ASK, thinking) for thinking in (True, False)]
+            self.tokenizer.chat_template = "\n".join([shown.get("template", ""), *samples])
+            self.tokenizer.chat = _ServedTemplate(self)
+        running = [each for each in client.ask("/api/ps")["models"] if each["name"] == self.model]
+        if not running:  # one of its cloud's models
+            raise self.no_logprobs()
+        self.context = running[0]["context_length"]
+        self.build = running[0]["details"]["quantization_level"]
+
+    def chunks(self, ids: list[int], settings: Settings, top: int) -> Chunks:
+        if not (prompt := self.text_of(ids)):
+            raise LmtuiError("Ollama cannot go on from an empty text. Give it a prompt.")
+        sampler = {name: getattr(settings, name) for name in _SAME_NAMES} | {
+            "repeat_penalty": settings.repetition_penalty,
+            "repeat_last_n": self.context,
+            "seed": settings.seed,
+            "num_predict": settings.max_tokens,
+        }
+        body = self._body(sampler) | {"prompt": prompt, "raw": True, "think": False}
+        body |= {"logprobs": True, "top_logprobs": top}
+        with closing(self.client.events("/api/generate", body, patient=True)) as events:
+            for event in events:
+                yield Chunk(event["response"], event.get("logprobs") or [])
+                if event["done"]:
+                    is_cut = event.get("done_reason") == "length"
+                    yield Chunk("", [], "context_full" if is_cut else "end")
+
+    def _render(self, messages: tuple[Message, ...], thinking: bool | None) -> str:
+        body = self._body({"num_predict": 1}) | {"stream": False, "_debug_render_only": True}
+        body["messages"] = [{"role": each.role, "content": each.content} for each in messages]
+        if self._can_think and thinking is not None:
+            body["think"] = thinking
+        with self.client.understood():
+            reply = self.client.ask("/api/chat", body, patient=True)
+            if "_debug_info" not in reply:  # it is older than its log-probabilities
+                raise self.no_logprobs()
+            return str(reply["_debug_info"]["rendered_template"])
+
+    def _body(self, options: Body) -> Body:
+        whole = {"truncate": False, "shift": False}  # or else it drops the start of a long text
+        return {"model": self.model, "options": self._options | options, **whole}
+
+
+class _ServedTemplate(ChatTemplate):
+    def __init__(self, server: Ollama) -> None:
+        self._server = server
+        super().__init__("", server.tokenizer)
+        self.style = template_style(server.tokenizer.chat_template or "")
+
+    def render(
+        self,
+        messages: Sequence[Message],
+        thinking: bool | None = None,
+        generation_prompt: bool = True,
+    ) -> str:
+        return self._server.render(tuple(messages), thinking)

@@ -1,0 +1,226 @@
+"""Any server with the OpenAI API's chat completions or responses, such as LM Studio."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from lmtui.decoding.settings import Settings, label
+from lmtui.errors import LmtuiError, LmtuiWarning
+from lmtui.remote import habits
+from lmtui.remote.cards import Card
+from lmtui.remote.client import Body, BrokenStreamError, Client, RefusedError
+from lmtui.remote.dialect import Scored
+from lmtui.remote.stand_ins import StandInTokenizer, control
+from lmtui.remote.text_server import Chunk, Chunks, TextServer
+from lmtui.text.prompt import Message
+
+_MARKERS = {role: f"<|{role}|>" for role in ("system", "user", "assistant")}
+_ROLES = {control(marker): role for role, marker in _MARKERS.items()}
+_TEMPLATE = (
+    "{% for each in messages %}<|{{ each.role }}|>{{ each.content }}{% endfor %}"
+    "{% if add_generation_prompt %}<|assistant|>{% endif %}"
+)
+"""It only marks the messages, which are read back from it. The server has the real template."""
+
+_UNKNOWN_CONTEXT = 1_000_000
+_THINKING_ROOM = 4096
+_COUNT = "Count from one to five, in words."
+_EXTRAS = {"top_k": "top_k", "min_p": "min_p", "repetition_penalty": "repeat_penalty"}
+"""Settings that the OpenAI API lacks, by the names that most servers give them."""
+_PENALTIES = ("presence_penalty", "frequency_penalty")
+
+
+class _Route(NamedTuple):
+    path: str
+    streams: bool
+
+
+_CHAT, _RESPONSES = "/v1/chat/completions", "/v1/responses"
+_ROUTES = [_Route(path, streams) for streams in (True, False) for path in (_CHAT, _RESPONSES)]
+"""Servers differ in which of these carry log-probabilities. The first that does is used."""
+
+
+class OpenAiChat(TextServer):
+    engine = "OpenAI API"
+    concurrency = 4
+    seed_doubt = "ignores the seed, so a seed does not give the same text twice."
+
+    def __init__(self, client: Client, card: Card) -> None:
+        super().__init__(client)
+        self.model = card["id"]
+        self.context = card.get("max_model_len") or card.get("context_length") or _UNKNOWN_CONTEXT
+        self.tokenizer = StandInTokenizer(tuple(_MARKERS.values()))
+        self.tokenizer.chat_template = _TEMPLATE
+        self._is_gpu_server = card.get("owned_by") in ("vllm", "sglang")
+        self._hides_thoughts = False
+        self._continues = self._keeps_spaces = True
+        self._find_route()
+        if self._hides_thoughts:  # each answer follows other thoughts, so no two can be compared
+            self.is_raw = self._continues = False
+        else:
+            self._try_going_on()
+
+    def chunks(self, ids: list[int], settings: Settings, top: int) -> Chunks:
+        path, streams = self._route
+        body = self._body(self._messages(ids), settings, top) | {"stream": streams}
+        read = _read_chat if path == _CHAT else _read_response
+        if not streams:
+            if (reply := self.client.ask(path, body, patient=True)) is None:
+                raise RefusedError(f"{self.client.host} has no route {path}. Check --url.")
+            yield from read(reply)
+            return
+        with closing(self.client.events(path, body, patient=True)) as events:
+            for event in events:
+                yield from read(event)
+
+    def prompt(self, text: str) -> list[int]:
+        return self.tokenizer.chat.encode([Message("user", text)])
+
+    def check_settings(self, settings: Settings) -> None:
+        super().check_settings(settings)
+        for name in settings.changed():
+            if name in _EXTRAS or (name in _PENALTIES and self._route.path == _RESPONSES):
+                told = f"The OpenAI API has no {label(name)}, so {self.client.host} may ignore it."
+                warnings.warn(told, LmtuiWarning, stacklevel=1)
+
+    @property
+    def limits(self) -> list[str]:
+        limits = ["chat only"]
+        if self._hides_thoughts:
+            limits.append("thoughts are hidden")
+        if not self._continues:
+            limits.append("no branching")
+        return limits + super().limits
+
+    def _messages(self, ids: list[int]) -> list[dict[str, str]]:
+        if not ids or ids[0] not in _ROLES:
+            raise LmtuiError(
+                f"{self.client.host} takes only chat messages, so it cannot continue a raw text. "
+                "Leave raw mode."
+            )
+        messages: list[dict[str, str]] = []
+        for is_marker, run in groupby(ids, _ROLES.__contains__):
+            if is_marker:
+                messages += [{"role": _ROLES[token], "content": ""} for token in run]
+            else:
+                messages[-1]["content"] = self.text_of(list(run))
+        begun = messages[-1]["content"]
+        if messages[-1]["role"] != "assistant":
+            self.check_scoring()
+        if not begun:
+            return messages[:-1]
+        if not self._continues:
+            raise LmtuiError(
+                f"{self.client.host} writes only whole answers, and cannot go on from the middle "
+                "of one. Retry the answer instead."
+            )
+        if begun[-1].isspace() and not self._keeps_spaces:
+            raise LmtuiError(
+                f"{self.client.host} drops the white space that ends a text, so it cannot go on "
+                "from here. Take a token before or after this one."
+            )
+        return messages
+
+    def _body(self, messages: list[dict[str, str]], settings: Settings, top: int) -> Body:
+        """A strict server refuses fields that it does not know, so only those in use are sent."""
+        body: Body = {"model": self.model}
+        body |= {"temperature": settings.temperature, "top_p": settings.top_p, "top_logprobs": top}
+        for name, value in settings.changed().items():
+            if name in _EXTRAS or name in _PENALTIES:
+                body[name if self._is_gpu_server else _EXTRAS.get(name, name)] = value
+        most = settings.max_tokens + (_THINKING_ROOM if self._hides_thoughts else 0)
+        if self._route.path == _RESPONSES:
+            body |= {"input": messages, "include": ["message.output_text.logprobs"], "store": False}
+            return body | {"max_output_tokens": max(most, 16)}  # it takes no fewer
+        if self._is_gpu_server and messages[-1]["role"] == "assistant":
+            body |= {"continue_final_message": True, "add_generation_prompt": False}
+        body |= {"messages": messages, "logprobs": True}
+        return body | {"seed": settings.seed, "max_tokens": most}
+
+    def _find_route(self) -> None:
+        refusals = []
+        for route in _ROUTES:
+            self._route = route
+            try:
+                if self._has_logprobs():
+                    return
+            except (RefusedError, BrokenStreamError) as error:
+                refusals.append(error)
+        raise refusals[0] if len(refusals) == len(_ROUTES) else self.no_logprobs()
+
+    def _has_logprobs(self) -> bool:
+        settings = Settings(temperature=0.0, max_tokens=16, seed=0)
+        self._hides_thoughts = False
+        for _ in range(2):  # the second time, with room for thoughts
+            with closing(self.chunks(self.prompt(_COUNT), settings, 5)) as chunks:
+                for chunk in chunks:
+                    if chunk.entries:
+                        return bool(chunk.entries[0].get("top_logprobs"))
+                    if chunk.text and chunk.is_thought:
+                        self._hides_thoughts = True
+            if not self._hides_thoughts:
+                break
+        return False
+
+    def _try_going_on(self) -> None:
+        """Given an answer's start, one server goes on from it, and another begins a new answer."""
+        prompt, greedy = self.prompt(_COUNT), Settings(temperature=0.0, max_tokens=6, seed=0)
+        answer = habits.draw(self, prompt, greedy)
+        pieces = [self.tokenizer.piece(each.token) for each in answer]
+        cuts = [
+            at
+            for at in range(1, len(answer))
+            if pieces[at - 1][-1:].isalnum() and pieces[at] != pieces[0]
+        ]
+        if not cuts:
+            self._continues = False
+            return
+        begun, following = prompt + [each.token for each in answer[: cuts[0]]], answer[cuts[0]]
+        self._continues = self._gives(begun, following)
+        if self._continues:
+            self._keeps_spaces = not self._gives(begun + self.tokenizer.encode("\n"), following)
+
+    def _gives(self, ids: list[int], wanted: Scored) -> bool:
+        """Whether that token has about the same probability after `ids`."""
+        try:
+            drawn = habits.draw(self, ids, Settings(temperature=0.0, max_tokens=1, seed=0))
+        except (RefusedError, BrokenStreamError):
+            return False
+        found = dict(drawn[0].top).get(wanted.token, -math.inf) if drawn else -math.inf
+        return abs(found - wanted.logprob) < 0.2
+
+
+def _read_chat(event: dict[str, Any]) -> Iterator[Chunk]:
+    """One event of a stream, or a whole reply."""
+    for choice in event.get("choices") or ():
+        delta = choice.get("delta") or choice.get("message") or {}
+        entries = (choice.get("logprobs") or {}).get("content") or []
+        thought = delta.get("reasoning_content") or delta.get("reasoning") or ""
+        text = delta.get("content") or ""
+        if thought and text:  # a whole reply
+            yield Chunk(thought, [], is_thought=True)
+        yield Chunk(text or thought, entries, is_thought=not text)
+        if reason := choice.get("finish_reason"):
+            yield Chunk("", [], "max_tokens" if reason == "length" else "end")
+
+
+def _read_response(event: dict[str, Any]) -> Iterator[Chunk]:
+    """One event of a stream, or a whole reply."""
+    kind = event.get("type", "")
+    if kind == "response.output_text.delta":
+        yield Chunk(event["delta"], event.get("logprobs") or [])
+    elif kind.startswith("response.reasoning") and kind.endswith(".delta"):
+        yield Chunk(event["delta"], [], is_thought=True)
+    elif kind in ("response.completed", "response.incomplete"):
+        yield Chunk("", [], "end" if kind == "response.completed" else "max_tokens")
+    elif kind in ("response.failed", "error"):
+        raise BrokenStreamError("the server reported a failure")
+    elif "output" in event:
+        for item in event["output"]:
+            for part in item.get("content") or ():
+                is_thought = item["type"] == "reasoning"
+                yield Chunk(part.get("text", ""), part.get("logprobs") or [], None, is_thought)
+        yield Chunk("", [], "max_tokens" if event.get("status") == "incomplete" else "end")
