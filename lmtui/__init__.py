@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lmtui.api import delete_results as delete_results
     from lmtui.api import drift as drift
     from lmtui.api import evaluate as evaluate
+    from lmtui.api import gains as gains
     from lmtui.api import harness as harness
     from lmtui.api import inspect as inspect
     from lmtui.api import label_attributor as label_attributor
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from lmtui.api import load as load
     from lmtui.api import open_results as open_results
     from lmtui.api import optimize as optimize
+    from lmtui.api import pretrain as pretrain
+    from lmtui.api import preview as preview
     from lmtui.api import race as race
     from lmtui.api import rerun as rerun
     from lmtui.api import task_vector as task_vector
@@ -52,6 +55,8 @@ if TYPE_CHECKING:
     from lmtui.text.prompt import Message as Message
     from lmtui.text.prompt import Prompt as Prompt
     from lmtui.tuning.plan import Plan as Plan
+    from lmtui.tuning.preferences import Preference as Preference
+    from lmtui.tuning.preferences import read_preferences as read_preferences
 
 # Each name is imported when it is first used, so that the app starts without NumPy.
 _HOMES = {
@@ -65,11 +70,14 @@ _HOMES = {
         "convert",
         "drift",
         "evaluate",
+        "gains",
         "harness",
         "inspect",
         "label_attributor",
         "ladder",
         "load",
+        "pretrain",
+        "preview",
         "race",
         "task_vector",
         "tokens",
@@ -94,6 +102,7 @@ _HOMES = {
     "progress": ("Progress",),
     "text.prompt": ("Message", "Prompt"),
     "tuning.plan": ("Plan",),
+    "tuning.preferences": ("Preference", "read_preferences"),
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

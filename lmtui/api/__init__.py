@@ -10,6 +10,7 @@ from lmtui.api.model import Model, load
 from lmtui.api.optimizing import optimize
 from lmtui.api.results import compare_results, delete_results, list_results, open_results, rerun
 from lmtui.api.steering import task_vector, vector
+from lmtui.api.training import gains, pretrain, pretraining_events, preview
 
 __all__ = [
     "Model",
@@ -23,6 +24,7 @@ __all__ = [
     "delete_results",
     "drift",
     "evaluate",
+    "gains",
     "harness",
     "inspect",
     "label_attributor",
@@ -31,6 +33,9 @@ __all__ = [
     "load",
     "open_results",
     "optimize",
+    "pretrain",
+    "pretraining_events",
+    "preview",
     "race",
     "rerun",
     "run_experiment",

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 STYLES = {
     **{"dim": "dim", "title": "bold", "accent": "cyan", "bar": "cyan", "tile": "underline"},
     **{"good": "green", "warn": "yellow", "bad": "red", "cursor": "reverse"},
+    **{name: name for name in ("reverse", "underline", "strike")},
     **{"heat2": "yellow", "heat3": "red", "heat4": "red underline"},
     **{f"solid{level}": "cyan" for level in range(LEVELS + 1)},
     **{f"minus{level}": "bold red" for level in range(LEVELS // 2, LEVELS + 1)},
@@ -89,11 +90,13 @@ def show_lines(*blocks: list[Line]) -> None:
             lines.append([])
         lines += block
     for line in lines:
-        text = Text.assemble(
-            *((flat(part), STYLES.get(role.split(" ")[-1], "")) for part, role in line)
-        )
+        text = Text.assemble(*((flat(part), _style_of(role)) for part, role in line))
         text.rstrip()
         show(text)
+
+
+def _style_of(role: str) -> str:
+    return " ".join(STYLES[name] for name in role.split() if name in STYLES)
 
 
 def show_json(value: Any) -> None:

@@ -1,4 +1,4 @@
-"""The command that fine-tunes a model."""
+"""The commands that fine-tune a model, and show what that changed."""
 
 from pathlib import Path
 from typing import Any
@@ -9,16 +9,24 @@ from lmtui.analysis.results import MAX_TEXT_MEGABYTES
 from lmtui.cli import options as flags
 from lmtui.cli.experiments import column_flags, open_shown
 from lmtui.cli.output import note, reporting, show_json, show_lines, width
+from lmtui.decoding.settings import Settings
+from lmtui.errors import LmtuiError
 from lmtui.files import read_text
 from lmtui.models.options import ModelOptions
 from lmtui.tuning.plan import NotSavedError, Plan, Tuned
-from lmtui.views import experiments as views
+from lmtui.tuning.preferences import read_preferences
+from lmtui.views import experiments, training
 
 
 @click.command()
 @click.argument("source")
-@click.option("-o", "--output", required=True, help="A new folder for the tuned model.")
+@click.option("-o", "--output", required=True, help="A new folder, or a stopped run's.")
 @click.option("--text", "is_text", is_flag=True, help="SOURCE is plain text; the default for .txt.")
+@click.option(
+    "--preferences", is_flag=True, help="SOURCE has prompt, chosen and rejected, for DPO."
+)
+@click.option("--beta", type=float, help="The higher, the less DPO moves the model [0.1]")
+@flags.chat_flag
 @column_flags
 @click.option("--steps", type=int, help="Training steps [150]")
 @click.option("--batch", type=int, help="Examples in each step [16]")
@@ -32,14 +40,21 @@ def tune(
     options: ModelOptions,
     source: str,
     is_text: bool,
+    preferences: bool,
     answer: str | None,
     columns: str | None,
     as_json: bool,
     **fields: Any,
 ) -> None:
-    """Fine-tune on SOURCE, a task or a text: LoRA for a causal model, a new head for BERT."""
+    """Fine-tune on SOURCE, a task, a text or preferences: a LoRA, or a new head for BERT."""
     fields = {name: value for name, value in fields.items() if value is not None}
-    if is_text or source == "-" or Path(source).suffix.lower() in (".txt", ".md"):
+    if preferences and (is_text or answer or columns):
+        raise LmtuiError("--preferences does not go with --text, --answer or --columns.")
+    if not preferences and ("beta" in fields or "chat" in fields):
+        raise LmtuiError("--beta, --chat and --raw are for DPO. Add --preferences.")
+    if preferences:
+        plan = Plan(preferences=read_preferences(source), **fields)
+    elif is_text or source == "-" or Path(source).suffix.lower() in (".txt", ".md"):
         plan = Plan(text=read_text(source, MAX_TEXT_MEGABYTES), **fields)
     else:
         plan = Plan(task=open_shown(source, answer, columns), **fields)
@@ -57,11 +72,40 @@ def tune(
         note(f"Saved in {tuned.path}")
 
 
+@click.command()
+@click.argument("prompt")
+@click.option("--base", metavar="MODEL", help="By default, the one that the model was tuned from.")
+@flags.chat_flag
+@click.option("--system", default="", help="The system prompt.")
+@flags.json_flag
+@flags.model_options(*flags.TORCH_FLAGS, "quant")
+@flags.settings_options
+def gains(
+    options: ModelOptions,
+    settings: Settings,
+    prompt: str,
+    base: str | None,
+    chat: bool | None,
+    system: str,
+    as_json: bool,
+) -> None:
+    """Set a tuned model's answer beside its base's, with what each token gained or lost."""
+    text, other = flags.text_argument(prompt), options.with_model(base) if base else None
+    from lmtui import api
+
+    with reporting() as report:
+        found = api.gains(text, options, other, settings, chat=chat, system=system, report=report)
+    if as_json:
+        show_json(found)
+    else:
+        show_lines(training.gains(found, min(width(), 120)))
+
+
 def _show(tuned: Tuned, as_json: bool) -> None:
     if as_json:
         show_json(tuned)
     else:
         show_lines(
-            views.loss_plot(tuned.steps, min(width(), 90), 9),
-            views.outcome_table(tuned.table, width()),
+            training.tuning_plot(tuned.steps, min(width(), 90), 9),
+            experiments.outcome_table(tuned.table, width()),
         )

@@ -12,6 +12,7 @@ from lmtui.errors import LmtuiError
 from lmtui.inspection.network import Network, softmax
 from lmtui.inspection.results import Filled, Mask
 from lmtui.prompts.building import encode_raw
+from lmtui.text.tokenizer import Tokenizer
 
 _SHARE = 0.15
 
@@ -58,7 +59,7 @@ def beside(filled: Filled, runner: Runner, top: int) -> Filled:
     left, masks = "", []
     for mask in filled.masks:
         left += mask.before
-        ids = encode_raw(runner.tokenizer, left.rstrip(" "))
+        ids = encode_raw(runner.tokenizer, _before_gap(runner.tokenizer, left))
         prediction = runner.predict(Request.after(ids, top=top))
         guesses = [Guess(each.id, each.text, each.p) for each in prediction.candidates]
         masks.append(structs.replace(mask, causal=guesses))
@@ -91,14 +92,20 @@ def with_masks(network: Network, parts: list[str], mask: int) -> tuple[list[int]
     last = len(frame.ids) - frame.special_tokens_mask[::-1].index(0)
     ids, places = frame.ids[:first], []
     for part in parts[:-1]:
-        ids += network.tokenizer.encode(part.rstrip(" "))  # the space belongs to the missing word
+        ids += network.tokenizer.encode(_before_gap(network.tokenizer, part))
         places.append(len(ids))
         ids.append(mask)
     return ids + network.tokenizer.encode(parts[-1]) + frame.ids[last:], places
+
+
+def _before_gap(tokenizer: Tokenizer, text: str) -> str:
+    """A space at its end belongs to the missing word, unless spaces are tokens of their own."""
+    return text.rstrip(" ") if tokenizer.joins_spaces else text
 
 
 def _filler(network: Network, token: int) -> str:
     """The spaces around a gap are as they were typed. Part of a character is no text."""
     if network.wordpiece:
         return network.name_of(token).removeprefix("##")
-    return network.tokenizer.piece(token).decode(errors="ignore").lstrip(" ")
+    text = network.tokenizer.piece(token).decode(errors="ignore")
+    return text.lstrip(" ") if network.tokenizer.joins_spaces else text

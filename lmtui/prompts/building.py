@@ -42,7 +42,7 @@ def build_prompt(tokenizer: Tokenizer, question: Question) -> Prompt:
     if chat:
         notes = _chat_notes(tokenizer, [*before, Message("user", message)], question.thinking)
     else:
-        notes = _raw_notes(message, question.thinking)
+        notes = _raw_notes(tokenizer, message, question.thinking)
     return Prompt(
         ids=ids,
         pieces=[tokenizer.piece(token) for token in ids],
@@ -69,8 +69,8 @@ def _chat_notes(
         yield f"This chat template has no thinking switch, so the answer starts with {block} block."
 
 
-def _raw_notes(message: str, thinking: bool | None) -> Iterator[str]:
-    if message.endswith(" "):
+def _raw_notes(tokenizer: Tokenizer, message: str, thinking: bool | None) -> Iterator[str]:
+    if message.endswith(" ") and tokenizer.joins_spaces:
         yield "The prompt ends in a space. Words carry their own, so this misleads the model."
     if thinking is not None:
         yield "A raw prompt has no thinking switch: that belongs to a chat template."

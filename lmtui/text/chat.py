@@ -63,6 +63,12 @@ class ChatTemplate:
         ids = self._tokenizer.encode(text + prefill, special=True)
         return self._unmask(ids) if _MASK in text else ids
 
+    def encode_whole(self, messages: Sequence[Message]) -> list[int]:
+        """A conversation that ends with an answer, as it is trained on."""
+        text = self.render(self._prepared(messages, special=False), generation_prompt=False)
+        ids = self._tokenizer.encode(text, special=True)
+        return self._unmask(ids) if _MASK in text else ids
+
     def switch(self, messages: Sequence[Message], thinking: bool) -> Switch:
         """How `encode` turns thinking on or off for these messages."""
         return self._switched(self._prepared(messages, special=False), thinking)[1]

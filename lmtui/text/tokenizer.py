@@ -49,6 +49,11 @@ class Tokenizer(ABC):
         """Whether a text gets a space put before it, as in SentencePiece."""
         return self.join(self.encode("a")) == b" a"
 
+    @cached_property
+    def joins_spaces(self) -> bool:
+        """Whether a word's token takes in the space before it, unlike in a model of characters."""
+        return len(self.encode("a the")) < len(self.encode("a")) + len(" the")
+
     def encode_continuation(self, text: str) -> list[int]:
         """The ids of text that goes on from other text, and so must not gain a space."""
         if self.adds_space:

@@ -5,20 +5,23 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from lmtui.errors import LmtuiError, LmtuiWarning
 from lmtui.fewshot.data import placed_rows
 from lmtui.fewshot.shots import input_key
-from lmtui.prompts.task import Row, Task
+from lmtui.prompts.task import Task
 from lmtui.tuning.learner import Learner
+from lmtui.tuning.preferences import Preference
 
 T = TypeVar("T")
 _NAMED_ROWS = 3
+_FEW_PAIRS = 10
 
 
 class Example(NamedTuple):
-    row: Row
+    row: Any
+    """A task's row, or a preference."""
     place: str
     """As a message names it: its file and its row."""
 
@@ -41,15 +44,33 @@ def split(task: Task, seed: int) -> tuple[list[Example], list[Example]]:
     return train, test
 
 
+def split_pairs(pairs: Sequence[Preference], seed: int) -> tuple[list[Example], list[Example]]:
+    """A fifth of the prompts are held out, each with all of its pairs."""
+    examples = [Example(each, each.place or f"pair {n}") for n, each in enumerate(pairs, 1)]
+    if ties := [place for pair, place in examples if pair.chosen == pair.rejected]:
+        message = f"Pairs with the same answer twice were left out: {_listed(ties)}."
+        warnings.warn(message, LmtuiWarning, stacklevel=2)
+    examples = [each for each in examples if each.row.chosen != each.row.rejected]
+    random.Random(seed).shuffle(examples)
+    prompts = list(dict.fromkeys(each.row.prompt for each in examples))
+    if len(prompts) < 2:
+        raise LmtuiError("DPO needs pairs for two prompts or more, since some are held out.")
+    held_out = set(prompts[: max(1, len(prompts) // 5)])
+    test = [each for each in examples if each.row.prompt in held_out]
+    if len(test) < _FEW_PAIRS:
+        message = f"With only {len(test)} held out, accuracy says little. Add more pairs."
+        warnings.warn(message, LmtuiWarning, stacklevel=2)
+    return [each for each in examples if each.row.prompt not in held_out], test
+
+
 def epochs(examples: Sequence[T], seed: int, first: int = 0) -> Iterator[T]:
     for epoch in count(first):
         yield from random.Random(f"{seed} {epoch}").sample(examples, len(examples))
 
 
-def fitted(learner: Learner, examples: Iterable[Example], most: int, kind: str) -> list[Row]:
+def fitted(learner: Learner, examples: Iterable[Example], most: int, kind: str) -> list[Any]:
     """The first `most` rows that can be used. Those that are cut or left out are named."""
-    rows: list[Row] = []
-    cut, left_out = [], []
+    rows, cut, left_out = [], [], []
     for example in examples:
         row = learner.fit(example.row)
         if row is None:

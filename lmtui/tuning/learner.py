@@ -30,6 +30,7 @@ class Mark(NamedTuple):
     prompt_tokens: int = 0
     shots: int = 0
     """How many fitted in the context."""
+    margin: float | None = None
 
 
 class Learner(ABC):
@@ -38,6 +39,9 @@ class Learner(ABC):
     context: int
     can_be_prompted = True
     """Whether it can do the task before it is tuned."""
+    uses_dropout = True
+    margin: float | None = None
+    """In DPO, the reward margin of the batch whose loss was taken last."""
 
     def __init__(self, source: Source) -> None:
         self.checkpoint, self.tokenizer, self.options, self.report = source

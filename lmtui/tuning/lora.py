@@ -24,6 +24,7 @@ from lmtui.prompts.task import Row, Task
 from lmtui.tuning.learner import Learner, Mark, Source
 
 _BLOCK = 64
+_LARGEST_LOSS = 700  # whose exponential a float still holds
 _LORA_WEIGHT = re.compile(r"\.lora_(embedding_)?[AB]\.")
 # Text never reaches a vision or an audio tower. A Mamba block reads the weights of two of its
 # layers without calling them, so an adapter there would be saved but never run.
@@ -86,6 +87,9 @@ class Lora(Learner):
         return found
 
     def _answer_loss(self, pairs: Sequence[tuple[list[int], int]]) -> torch.Tensor:
+        return self._token_losses(pairs).mean()
+
+    def _token_losses(self, pairs: Sequence[tuple[list[int], int]]) -> torch.Tensor:
         """Each pair is a sequence and its prompt's length. Only the tokens after that count."""
         wanted = [
             (row, at - 1, ids[at])
@@ -94,7 +98,8 @@ class Lora(Learner):
         ]
         rows, positions, tokens = zip(*wanted, strict=True)
         logits = logits_at(self.model, rows, positions, **self._padded([ids for ids, _ in pairs]))
-        return torch.nn.functional.cross_entropy(logits, torch.tensor(tokens, device=logits.device))
+        targets = torch.tensor(tokens, device=logits.device)
+        return torch.nn.functional.cross_entropy(logits, targets, reduction="none")
 
 
 def _is_wrapped(name: str) -> bool:
@@ -124,7 +129,7 @@ class LoraOnText(Lora):
             yield from (Mark(loss) for _ in block[1:])
 
     def score(self, marks: Sequence[Mark]) -> float:
-        return math.exp(super().score(marks))
+        return math.exp(min(super().score(marks), _LARGEST_LOSS))
 
     def loss(self, examples: Sequence[list[int]]) -> torch.Tensor:
         return self._answer_loss([(block, 1) for block in examples])

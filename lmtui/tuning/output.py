@@ -3,20 +3,19 @@
 import shutil
 import tempfile
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import structs
 from safetensors import SafetensorError
 
 from lmtui import paths
-from lmtui.errors import LmtuiError, LmtuiWarning
-from lmtui.files import check_writable, user_path
+from lmtui.errors import LmtuiWarning
 from lmtui.tables import as_json
 from lmtui.tuning.learner import Learner
-from lmtui.tuning.plan import NotSavedError, Plan
+from lmtui.tuning.plan import RECORD, NotSavedError, Plan
+from lmtui.tuning.resuming import STATE, cause_of, replacing
 
-_RECORD = "tuning.json"
-_PARTIAL = ".partial"
 _TOKENIZER_FILES = (
     "tokenizer*",
     "special_tokens_map.json",
@@ -31,28 +30,21 @@ _TOKENIZER_FILES = (
 class Output:
     """A checkpoint that cannot be written there goes to the data folder, and the run goes on."""
 
-    def __init__(self, plan: Plan) -> None:
-        """The folder must be new or empty, so it holds nothing that the run reads."""
-        self._plan, self._wanted = plan, user_path(plan.output)
+    def __init__(self, plan: Plan, folder: Path) -> None:
+        self._plan, self._wanted = plan, folder
         self._spare: Path | None = None
         self._problem = ""
         """Why the latest checkpoint is not in the wanted folder."""
         self._latest: tuple[Path, int] | None = None
-        if _is_taken(self._wanted):
-            raise LmtuiError(
-                f"{self._wanted} exists already. Choose another folder, or remove that one."
-            )
-        check_writable(self._wanted / _RECORD)
 
-    def save(self, learner: Learner, step: int) -> None:
+    def save(self, learner: Learner, step: int, save_state: Callable[[Path], None]) -> None:
         had_problem = bool(self._problem)
         try:
-            self._write(learner, step, self._wanted)
+            self._write(learner, step, self._wanted, save_state)
             self._problem = ""
         except (OSError, SafetensorError) as error:
-            cause = getattr(error, "strerror", None) or error
-            self._problem = f"Could not write {self._wanted}: {cause}."
-            self._save_spare(learner, step)
+            self._problem = f"Could not write {self._wanted}: {cause_of(error)}."
+            self._save_spare(learner, step, save_state)
         if not self._problem and self._spare:
             shutil.rmtree(self._spare, ignore_errors=True)
             self._spare = None
@@ -63,52 +55,47 @@ class Output:
     def check_saved(self) -> None:
         """At the end of the run."""
         if not self._problem:
+            (self._wanted / STATE).unlink(missing_ok=True)
             return
         if self._latest is None:
             raise NotSavedError(f"{self._problem} The model was not saved. Free some space.")
         folder, step = self._latest
+        if step == self._plan.steps:
+            (folder / STATE).unlink(missing_ok=True)
         message = f"{self._problem} The model of step {step:,} is in {folder}."
         raise NotSavedError(message, str(folder.resolve()))
 
-    def _save_spare(self, learner: Learner, step: int) -> None:
+    def _save_spare(self, learner: Learner, step: int, save_state: Callable[[Path], None]) -> None:
         try:
             if self._spare is None:
                 paths.tuned_dir().mkdir(parents=True, exist_ok=True)
                 prefix = f"{self._wanted.name[:40]}-"
                 self._spare = Path(tempfile.mkdtemp(prefix=prefix, dir=paths.tuned_dir()))
-            self._write(learner, step, self._spare)
+            self._write(learner, step, self._spare, save_state)
         except (OSError, SafetensorError):
             pass  # `check_saved` tells where the latest checkpoint is, if there is one
 
-    def _write(self, learner: Learner, step: int, folder: Path) -> None:
+    def _write(
+        self, learner: Learner, step: int, folder: Path, save_state: Callable[[Path], None]
+    ) -> None:
         """Each file is replaced whole, so a kill leaves a model that opens."""
-        partial, checkpoint = folder / _PARTIAL, learner.checkpoint
+        checkpoint, plan = learner.checkpoint, self._plan
         record = {
             "model": checkpoint.name,
             "revision": checkpoint.revision,
             "step": step,
-            "plan": structs.replace(self._plan, text=self._plan.text.strip()[:80]),
+            "plan": structs.replace(
+                plan, text=plan.text.strip()[:80], preferences=plan.preferences[:1]
+            ),
         }
+        if checkpoint.is_local:
+            record["folder"] = str(checkpoint.folder)
         if checkpoint.adapter:  # it was merged in before the first step
             record["adapter"] = checkpoint.adapter.address
-        try:
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(parents=True)
+        with replacing(folder) as partial:
             learner.save(partial)
             for file in checkpoint.fetch(*_TOKENIZER_FILES):
                 shutil.copyfile(file, partial / file.name)
-            (partial / _RECORD).write_text(as_json(record), "utf-8")
-            for file in partial.iterdir():
-                file.replace(folder / file.name)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+            (partial / RECORD).write_text(as_json(record), "utf-8")
+            save_state(partial)
         self._latest = (folder, step)
-
-
-def _is_taken(folder: Path) -> bool:
-    if not folder.is_dir():
-        return folder.exists() or folder.is_symlink()
-    try:
-        return any(each.name != _PARTIAL for each in folder.iterdir())  # a killed run leaves that
-    except OSError as error:
-        raise LmtuiError(f"Could not read {folder}: {error.strerror}.") from None

@@ -1,9 +1,15 @@
 """What to tune on, and what tuning reports. These are also the fields of `lmtui tune --json`."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 
 from lmtui.errors import LmtuiError
 from lmtui.prompts.task import Task
+from lmtui.tuning.preferences import Preference
+
+RECORD = "tuning.json"
+_RANGES = {"steps": (1, 1_000_000), "batch": (1, 1024), "limit": (1, 100_000), "shots": (1, 64)}
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -19,22 +25,33 @@ class Plan(Struct, frozen=True, kw_only=True):
     """For the few-shot row of the table."""
     limit: int = 256
     """How many test rows are scored."""
+    preferences: list[Preference] = []
+    """For DPO, in place of a task."""
+    beta: float = 0.1
+    """The higher, the closer DPO keeps the model to what it was."""
+    chat: bool | None = None
+    """Whether pairs of plain text go through the chat template. By default, if there is one."""
 
     def __post_init__(self) -> None:
-        if (self.task is None) == (not self.text.strip()):
-            raise LmtuiError("Give a task, or a text that is not empty, to tune on.")
-        for name, most in (
-            ("steps", 1_000_000),
-            ("batch", 1024),
-            ("limit", 100_000),
-            ("shots", 64),
-        ):
-            if not 1 <= getattr(self, name) <= most:
-                raise LmtuiError(f"{name} must be from 1 to {most:,}, not {getattr(self, name)}.")
-        if not -(2**63) <= self.seed < 2**64:  # what PyTorch takes
-            raise LmtuiError(f"The seed must fit in 64 bits, and {self.seed} does not.")
-        if self.learning_rate is not None and not 0 < self.learning_rate <= 1:
-            raise LmtuiError("The learning rate must be above 0 and at most 1.")
+        if sum(map(bool, (self.task, self.text.strip(), self.preferences))) != 1:
+            raise LmtuiError("Give a task, preferences, or a text that is not empty, to tune on.")
+        check_ranges(self, _RANGES)
+        check_seed_and_rate(self.seed, self.learning_rate)
+        if not 0 < self.beta <= 10:
+            raise LmtuiError(f"beta must be above 0 and at most 10, not {self.beta}.")
+
+
+def check_ranges(plan: object, ranges: Mapping[str, tuple[int, int]]) -> None:
+    for name, (least, most) in ranges.items():
+        if (value := getattr(plan, name)) is not None and not least <= value <= most:
+            raise LmtuiError(f"{name} must be from {least:,} to {most:,}, not {value}.")
+
+
+def check_seed_and_rate(seed: int, learning_rate: float | None) -> None:
+    if not -(2**63) <= seed < 2**64:  # what PyTorch takes
+        raise LmtuiError(f"The seed must fit in 64 bits, and {seed} does not.")
+    if learning_rate is not None and not 0 < learning_rate <= 1:
+        raise LmtuiError("The learning rate must be above 0 and at most 1.")
 
 
 class Step(Struct, frozen=True, tag_field="event", tag="step"):
@@ -42,6 +59,9 @@ class Step(Struct, frozen=True, tag_field="event", tag="step"):
     loss: float
     held_out: float | None = None
     """At each checkpoint: accuracy on some test rows, or for a text, perplexity."""
+    margin: float | None = None
+    """In DPO: the reward of the chosen answer less that of the rejected, over the batch."""
+    held_out_margin: float | None = None
 
 
 class Outcome(Struct, frozen=True, tag_field="event", tag="outcome"):
@@ -63,6 +83,30 @@ class Tuned(Struct, frozen=True):
     path: str
     table: list[Outcome]
     steps: list[Step]
+
+
+class Gain(Struct, frozen=True):
+    """A token, with its log-probability before tuning and after."""
+
+    id: int
+    text: str
+    base: float
+    tuned: float
+
+    @property
+    def nats(self) -> float:
+        return self.tuned - self.base
+
+
+class Gains(Struct, frozen=True, kw_only=True):
+    """One prompt, answered by a tuned model and by its base, and each answer scored by both."""
+
+    prompt: str
+    base_model: str
+    tuned_model: str
+    seed: int
+    base: list[Gain]
+    tuned: list[Gain]
 
 
 class NotSavedError(LmtuiError):

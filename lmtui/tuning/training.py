@@ -4,7 +4,10 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
+from pathlib import Path
+from statistics import fmean
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -15,17 +18,24 @@ from lmtui.backends.loading import open_checkpoint
 from lmtui.errors import LmtuiError, LmtuiWarning, OutOfMemoryError
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress, Report
-from lmtui.prompts.task import Row, Task
+from lmtui.prompts.task import Row
 from lmtui.tuning.classifier import Classifier
-from lmtui.tuning.examples import Example, epochs, fitted, split
+from lmtui.tuning.dpo import Dpo
+from lmtui.tuning.examples import Example, epochs, fitted, split, split_pairs
 from lmtui.tuning.learner import Learner, Source
 from lmtui.tuning.lora import LoraOnTask, LoraOnText
 from lmtui.tuning.output import Output
 from lmtui.tuning.plan import Outcome, Plan, Step
+from lmtui.tuning.resuming import RunState, claimed, digest
 
 _CHECKPOINTS = 5
 _MOST_STEPS_BETWEEN_CHECKPOINTS = 200
 _HELD_OUT = 64
+_SETTINGS = ("steps", "batch", "learning_rate", "seed", "shots", "limit", "beta", "chat")
+
+_Examples = tuple[list[Example], list[Example]]
+"""For training, and for testing."""
+_State = RunState[Step | Outcome]
 
 
 class _Data(NamedTuple):
@@ -36,39 +46,69 @@ class _Data(NamedTuple):
 
 
 def train(options: ModelOptions, plan: Plan, report: Report) -> Iterator[Step | Outcome]:
-    """Stopping it at any step leaves the last checkpoint in the output folder."""
+    """A run that was stopped goes on from its checkpoint, after reporting again what it had."""
     if options.is_gguf:
         raise LmtuiError(
             f"{options.model} is a GGUF, which cannot be tuned. Name the model it was made from."
         )
-    output = Output(plan)
-    learner, data = _start(options, plan, report)
-    try:
-        if plan.task:
-            yield from _baselines(learner, plan.task, data)
-        else:
-            yield _outcome("before", learner, data.test)
-        learner.prepare()
-        started = perf_counter()
-        yield from _steps(learner, plan, data, output)
-        seconds = perf_counter() - started
-        with learner.as_saved():
-            tuned = _outcome("fine-tuned", learner, data.test)
-    except torch.OutOfMemoryError:
-        raise OutOfMemoryError("Tuning ran out of memory. Use a smaller --batch.") from None
+    with claimed(plan.output) as folder:
+        examples = _examples(plan)  # before the slow load
+        source = Source(*open_checkpoint(options, report), options, report)
+        state, output = _state(folder, plan, source, examples), Output(plan, folder)
+        try:
+            yield from _run(*_start(source, plan, examples), plan, state, output)
+        except torch.OutOfMemoryError:
+            raise OutOfMemoryError("Tuning ran out of memory. Use a smaller --batch.") from None
+        output.check_saved()
+
+
+def _run(
+    learner: Learner, data: _Data, plan: Plan, state: _State, output: Output
+) -> Iterator[Step | Outcome]:
+    yield from list(state.events)
+    if not state.step:
+        for outcome in _baselines(learner, plan, data):
+            state.events.append(outcome)
+            yield outcome
+    if isinstance(learner, Dpo):
+        learner.keep_reference(data.test)
+    learner.prepare()
+    started = perf_counter()
+    yield from _steps(learner, plan, data, state, output)
+    seconds = perf_counter() - started
+    with learner.as_saved():
+        tuned = _outcome("fine-tuned", learner, data.test)
     yield structs.replace(tuned, training_seconds=seconds)
-    output.check_saved()
 
 
-def _start(options: ModelOptions, plan: Plan, report: Report) -> tuple[Learner, _Data]:
-    examples = split(plan.task, plan.seed) if plan.task else ([], [])  # before the slow load
-    source = Source(*open_checkpoint(options, report), options, report)
+def _examples(plan: Plan) -> _Examples:
+    if plan.preferences:
+        return split_pairs(plan.preferences, plan.seed)
+    return split(plan.task, plan.seed) if plan.task else ([], [])
+
+
+def _state(folder: Path, plan: Plan, source: Source, examples: _Examples) -> _State:
+    """The files may have moved since, so it is what they hold that must be the same."""
+    checkpoint, options = source.checkpoint, source.options
+    settings = {name: getattr(plan, name) for name in _SETTINGS}
+    rows = [each.row for part in examples for each in part]
+    if plan.preferences:
+        rows = [pair.as_row() for pair in rows]
+    wording = plan.task and [plan.task.instruction, plan.task.shot(rows[0]), plan.task.labels]
+    model = [checkpoint.revision, checkpoint.adapter and checkpoint.adapter.revision]
+    digests = {"model": digest(model), "data set": digest([plan.text, wording, rows])}
+    return RunState(folder, Step | Outcome, settings | {"context": options.context}, digests)
+
+
+def _start(source: Source, plan: Plan, examples: _Examples) -> tuple[Learner, _Data]:
     torch.manual_seed(plan.seed)
     learner: Learner
     if source.checkpoint.is_masked:
         learner = Classifier(source, plan.task)
     elif plan.task:
         learner = LoraOnTask(source, plan.task)
+    elif plan.preferences:
+        learner = Dpo(source, plan.beta, plan.chat)
     else:
         on_text = LoraOnText(source)
         blocks, held_out = on_text.blocks(plan.text, plan.seed)
@@ -87,40 +127,63 @@ def _task_data(learner: Learner, plan: Plan, train: list[Example], test: list[Ex
     )
 
 
-def _baselines(learner: Learner, task: Task, data: _Data) -> Iterator[Outcome]:
-    commonest = max(Counter(map(task.word, data.test)).values())
-    yield Outcome("majority", commonest / len(data.test))
-    if learner.can_be_prompted:
-        yield _outcome("zero-shot", learner, data.test)
-        yield _outcome(f"{len(data.shots)}-shot", learner, data.test, data.shots)
+def _baselines(learner: Learner, plan: Plan, data: _Data) -> Iterator[Outcome]:
+    if plan.preferences:
+        yield Outcome("chance", 0.5)  # every reward is zero before the first step
+    elif plan.task is None:
+        yield _outcome("before", learner, data.test)
+    else:
+        commonest = max(Counter(map(plan.task.word, data.test)).values())
+        yield Outcome("majority", commonest / len(data.test))
+        if learner.can_be_prompted:
+            yield _outcome("zero-shot", learner, data.test)
+            yield _outcome(f"{len(data.shots)}-shot", learner, data.test, data.shots)
 
 
-def _steps(learner: Learner, plan: Plan, data: _Data, output: Output) -> Iterator[Step]:
+def _steps(
+    learner: Learner, plan: Plan, data: _Data, state: _State, output: Output
+) -> Iterator[Step]:
     weights = [each for each in learner.model.parameters() if each.requires_grad]
-    optimizer = torch.optim.AdamW(weights, plan.learning_rate or learner.learning_rate, fused=True)
-    warmup = max(1, plan.steps // 10)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda done: min((done + 1) / warmup, 1 - done / plan.steps)
-    )
+    optimizer = torch.optim.AdamW(weights, fused=True)
+    state.restore(optimizer)
+    peak, warmup = plan.learning_rate or learner.learning_rate, max(1, plan.steps // 10)
     interval = min(math.ceil(plan.steps / _CHECKPOINTS), _MOST_STEPS_BETWEEN_CHECKPOINTS)
-    for step in range(1, plan.steps + 1):
-        learner.report(Progress("Tuning", step - 1, plan.steps, "steps"))
-        learner.model.train()
-        loss = learner.loss(list(islice(data.train, plan.batch)))
-        if not loss.isfinite():
-            raise LmtuiError("The loss is no longer a number. Lower --learning-rate.")
+    rows = islice(data.train, state.step * plan.batch, None)
+    label = f"Tuning, on from step {state.step:,}" if state.step else "Tuning"
+    for step in range(state.step + 1, plan.steps + 1):
+        learner.report(Progress(label, step - 1, plan.steps, "steps"))
+        learner.model.train(learner.uses_dropout)
+        loss = learner.loss(list(islice(rows, plan.batch)))
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(weights, 1.0)
+        if not (loss + torch.nn.utils.clip_grad_norm_(weights, 1.0)).isfinite():
+            raise _not_a_number(plan, state)
+        optimizer.param_groups[0]["lr"] = peak * min(step / warmup, 1 - (step - 1) / plan.steps)
         optimizer.step()
-        schedule.step()
         optimizer.zero_grad()
-        score = None
+        event = Step(step, loss.item(), margin=learner.margin)
         if step == plan.steps or step % interval == 0:
             learner.model.eval()
             with learner.as_saved():
-                output.save(learner, step)
-                score = learner.score(list(learner.marks(data.test[:_HELD_OUT], [])))
-        yield Step(step, loss.item(), score)
+                event = _with_held_out(event, learner, data)
+                if not math.isfinite((event.held_out or 0) + (event.held_out_margin or 0)):
+                    raise _not_a_number(plan, state)
+                state.step, state.events = step, [*state.events, event]
+                output.save(learner, step, partial(state.save, optimizer=optimizer))
+        else:
+            state.events.append(event)
+        yield event
+
+
+def _with_held_out(step: Step, learner: Learner, data: _Data) -> Step:
+    marks = list(learner.marks(data.test[:_HELD_OUT], []))
+    margins = [mark.margin for mark in marks if mark.margin is not None]
+    margin = fmean(margins) if margins else None
+    return structs.replace(step, held_out=learner.score(marks), held_out_margin=margin)
+
+
+def _not_a_number(plan: Plan, state: _State) -> LmtuiError:
+    kept = f" The checkpoint of step {state.step:,} stays in {plan.output}." if state.step else ""
+    return LmtuiError(f"The loss is no longer a number. Lower --learning-rate.{kept}")
 
 
 def _outcome(

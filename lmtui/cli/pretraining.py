@@ -1,0 +1,67 @@
+"""The command that trains a model from nothing."""
+
+from typing import Any
+
+import click
+
+from lmtui.cli import options as flags
+from lmtui.cli.output import note, reporting, show_json, show_lines, width
+from lmtui.files import read_text
+from lmtui.pretraining.plan import MAX_MEGABYTES, OBJECTIVES, Recipe, Snapshot, Validation
+from lmtui.views import training as views
+from lmtui.views.lines import paragraph
+
+
+@click.command()
+@click.argument("source", metavar="TEXT")
+@click.option("-o", "--output", required=True, help="A new folder, or a stopped run's.")
+@click.option("--objective", **flags.one_of(*OBJECTIVES), help="A GPT, or a BERT [causal]")
+@click.option("--vocabulary", type=int, help="Learn this many BPE tokens, and not characters.")
+@click.option("--steps", type=int, help="Training steps [2000]")
+@click.option("--batch", type=int, help="Stretches of text in each step [12]")
+@click.option("--context", type=int, help="Tokens in each stretch [64]")
+@click.option("--layers", type=int, help="Transformer blocks [4]")
+@click.option("--heads", type=int, help="Attention heads in each [4]")
+@click.option("--width", type=int, help="The size of a token's vector [128]")
+@click.option("--dropout", type=float, help="The share of activations that training drops [0]")
+@click.option("--learning-rate", type=float, help="At its peak [0.001]")
+@click.option("--seed", type=int, help="For the first weights and the order of the data [0]")
+@flags.MODEL_FLAGS["device"]
+@flags.MODEL_FLAGS["threads"]
+@flags.json_flag
+def pretrain(
+    source: str, output: str, device: str | None, threads: int | None, as_json: bool, **given: Any
+) -> None:
+    """Train a small GPT or BERT from nothing on the file TEXT; - is standard input."""
+    recipe = {name: value for name, value in given.items() if value is not None}
+    Recipe(**recipe)  # a mistake is told before PyTorch starts
+    text = read_text(source, MAX_MEGABYTES)
+    from lmtui import api
+
+    with reporting() as report:
+
+        def tell(checkpoint: Snapshot) -> None:
+            report.clear()
+            note(views.checkpoint_line(checkpoint))
+
+        done = api.pretrain(
+            text,
+            output,
+            device=device,
+            threads=threads,
+            report=report,
+            on_checkpoint=tell,
+            **recipe,
+        )
+    if as_json:
+        show_json(done)
+        return
+    room = min(width(), 90)
+    validation = Validation(done.validation_loss, done.accuracy, done.bits_per_character)
+    show_lines(
+        paragraph(views.setup_line(done.setup), room),
+        views.loss_curves(done.setup, done.checkpoints, (room, 9)),
+        views.sample(api.preview(done.path), room),
+        paragraph(views.validation_summary(done.setup, validation), room, ""),
+    )
+    note(f"Saved in {done.path}")

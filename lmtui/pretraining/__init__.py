@@ -1,0 +1,1 @@
+"""Training a small GPT or BERT from nothing."""

@@ -1,0 +1,130 @@
+"""Direct preference optimization (Rafailov et al. 2023), on a LoRA.
+
+An answer's reward is beta times what it has gained in log-probability since tuning began. The loss
+is that of a logistic model which says that the answer with the higher reward is the chosen one.
+"""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+
+from lmtui.errors import LmtuiError, LmtuiWarning
+from lmtui.progress import PULSE, Progress
+from lmtui.prompts.building import encode_chat, encode_raw, use_chat
+from lmtui.prompts.task import Row
+from lmtui.text.prompt import Message
+from lmtui.text.tokenizer import Tokenizer, common_prefix
+from lmtui.tuning.learner import Mark, Source
+from lmtui.tuning.lora import Lora
+from lmtui.tuning.preferences import Preference
+
+
+class Encoded(NamedTuple):
+    chosen: list[int]
+    """With the prompt before it."""
+    rejected: list[int]
+    given: int
+    """How many of each one's ids are the prompt."""
+
+
+def encode_pair(tokenizer: Tokenizer, pair: Preference, chat: bool | None) -> Encoded:
+    """As TRL does: a whole text is tokenized, and its answer starts where it leaves the prompt."""
+    answers = [pair.chosen, pair.rejected]
+    if isinstance(pair.prompt, str) and (pair.raw or not use_chat(tokenizer, chat)):
+        prompt, end = encode_raw(tokenizer, pair.prompt), _end_of_text(tokenizer)
+        bare = (each.removesuffix(tokenizer.decode(end)) for each in answers)
+        chosen, rejected = (encode_raw(tokenizer, pair.prompt + each) + end for each in bare)
+    else:
+        if tokenizer.chat_template is None or chat is False:
+            raise LmtuiError(
+                f"{pair.place or 'A pair'} is a conversation, which needs a chat template. "
+                "Tune an instruct model, without --raw."
+            )
+        if isinstance(pair.prompt, str):
+            messages, answers = [Message("user", pair.prompt)], list(map(_unspaced, answers))
+        else:
+            messages = list(pair.prompt)
+        prompt = encode_chat(tokenizer, messages)
+        wholes = ([*messages, Message("assistant", each)] for each in answers)
+        chosen, rejected = map(tokenizer.chat.encode_whole, wholes)
+    given = min(common_prefix(prompt, chosen), common_prefix(prompt, rejected))
+    return Encoded(chosen, rejected, max(given, 1))
+
+
+class Dpo(Lora):
+    learning_rate = 1e-4
+    uses_dropout = False  # a reward would be the difference of two noisy passes
+
+    def __init__(self, source: Source, beta: float, chat: bool | None) -> None:
+        use_chat(source.tokenizer, chat)  # before the slow load
+        super().__init__(source)
+        self._beta, self._chat = beta, chat
+        self._reference: dict[Preference, torch.Tensor] = {}
+        """The log-probabilities of each pair's two answers, before tuning."""
+
+    def fit(self, example: Preference) -> Preference | None:
+        """No answer is cut, since its end may be why it was chosen."""
+        texts = example.question + example.chosen + example.rejected
+        if len(texts) > 200 * self.context:
+            return None
+        ids = self.tokenizer.encode(example.question, special=True)
+        if not self.tokenizer.special_ids.isdisjoint(ids):
+            message = "Some prompts spell a control token, which is read as text. Give messages."
+            warnings.warn(message, LmtuiWarning, stacklevel=2)
+        chosen, rejected, given = encode_pair(self.tokenizer, example, self._chat)
+        fits = all(given < len(ids) <= self.context for ids in (chosen, rejected))
+        return example if fits else None
+
+    def keep_reference(self, pairs: Sequence[Preference]) -> None:
+        """For the held-out pairs, which are scored while the LoRA is merged in."""
+        self.model.eval()
+        for done, pair in enumerate(pairs):
+            self.report(Progress("Scoring the held-out pairs", done, len(pairs), "pairs"))
+            with torch.no_grad():
+                self._reference[pair] = self._logprobs([pair])[0]
+
+    def marks(self, examples: Sequence[Preference], shots: Sequence[Row]) -> Iterator[Mark]:
+        for pair in examples:
+            self.report(PULSE)
+            with torch.no_grad():
+                margin = float(self._margins([pair]))
+            given = encode_pair(self.tokenizer, pair, self._chat).given
+            yield Mark(margin > 0, given, margin=margin)
+
+    def loss(self, examples: Sequence[Preference]) -> torch.Tensor:
+        if new := [pair for pair in examples if pair not in self._reference]:
+            with torch.no_grad(), self._adapter.disable_adapter():
+                self._reference.update(zip(new, self._logprobs(new), strict=True))
+        margins = self._margins(examples)
+        self.margin = margins.mean().item()
+        return -torch.nn.functional.logsigmoid(margins).mean()
+
+    def _margins(self, pairs: Sequence[Preference]) -> torch.Tensor:
+        before = torch.stack([self._reference[pair] for pair in pairs])
+        rewards = self._beta * (self._logprobs(pairs) - before)
+        return rewards[:, 0] - rewards[:, 1]
+
+    def _logprobs(self, pairs: Sequence[Preference]) -> torch.Tensor:
+        """(pairs, 2). The sides are padded apart, since one is often much the longer."""
+        encoded = [encode_pair(self.tokenizer, pair, self._chat) for pair in pairs]
+        chosen = self._summed([(each.chosen, each.given) for each in encoded])
+        rejected = self._summed([(each.rejected, each.given) for each in encoded])
+        return torch.stack([chosen, rejected], dim=1)
+
+    def _summed(self, answers: Sequence[tuple[list[int], int]]) -> torch.Tensor:
+        losses = self._token_losses(answers).split([len(ids) - given for ids, given in answers])
+        return -torch.stack([each.sum() for each in losses])
+
+
+def _end_of_text(tokenizer: Tokenizer) -> list[int]:
+    named = tokenizer.encode(tokenizer.named_tokens.get("eos_token", ""), special=True)
+    return ([token for token in named if token in tokenizer.end_ids] or sorted(tokenizer.end_ids))[
+        :1
+    ]
+
+
+def _unspaced(answer: str) -> str:
+    """Its space parts it from a raw prompt, and has no place after a chat template's marker."""
+    return answer.removeprefix(" ")

@@ -1,0 +1,87 @@
+"""A tuned model beside its base: what each token of their answers has gained or lost."""
+
+from collections.abc import Iterable
+
+from msgspec import structs
+
+from lmtui.backends.loading import for_a_while
+from lmtui.decoding.events import Token
+from lmtui.decoding.request import Request
+from lmtui.decoding.runner import LocalRunner
+from lmtui.decoding.settings import Settings
+from lmtui.errors import LmtuiError
+from lmtui.models.options import ModelOptions
+from lmtui.models.source import Source
+from lmtui.progress import Progress, Report
+from lmtui.prompts.building import Question, build_prompt
+from lmtui.text.tokenizer import same_vocabulary, vocabulary
+from lmtui.tuning.plan import RECORD, Gain, Gains
+
+
+def gains(
+    question: Question,
+    tuned: ModelOptions,
+    base: ModelOptions | None,
+    settings: Settings,
+    report: Report,
+) -> Gains:
+    """Both get the same random draws. They take turns in memory."""
+    if tuned.backend == "auto" and not tuned.quant and not tuned.is_gguf:
+        tuned = tuned.on("torch")  # rounding the weights would move tokens more than tuning has
+    base = base.on(tuned.backend) if base else base_of(tuned, report)
+    settings = settings.replace(beams=1).seeded()
+    with for_a_while(base, report) as model:
+        base_name, pieces = model.info.short_name, vocabulary(model.tokenizer)
+        prompt = build_prompt(model.tokenizer, question)
+        request = Request.after(prompt.ids, settings, top=1, stop=prompt.stop)
+        report(Progress("The base model writes"))
+        by_base = _tokens(LocalRunner(model, report).generate([request]))
+    with for_a_while(tuned, report) as model:
+        if not same_vocabulary(pieces, vocabulary(model.tokenizer)):
+            raise LmtuiError(
+                f"{tuned.model} has other tokens than {base.model}. Name its own base."
+            )
+        runner, tuned_name = LocalRunner(model, report), model.info.short_name
+        report(Progress("The tuned model writes"))
+        by_tuned = _tokens(runner.generate([request]))
+        after = _scores(runner, request, by_base)
+    with for_a_while(base, report) as model:
+        before = _scores(LocalRunner(model, report), request, by_tuned)
+    assert settings.seed is not None
+    return Gains(
+        prompt=question.text,
+        base_model=base_name,
+        tuned_model=tuned_name,
+        seed=settings.seed,
+        base=[Gain(t.id, _text(t), t.logprob, now) for t, now in zip(by_base, after, strict=True)],
+        tuned=[
+            Gain(t.id, _text(t), was, t.logprob) for t, was in zip(by_tuned, before, strict=True)
+        ],
+    )
+
+
+def base_of(tuned: ModelOptions, report: Report) -> ModelOptions:
+    """The model without its adapter, or the one that `lmtui tune` started from."""
+    if tuned.adapter:
+        return structs.replace(tuned, adapter=None)
+    record = Source(tuned.model, report).read(RECORD) if tuned.is_folder else {}
+    if not isinstance(name := record.get("folder") or record.get("model"), str):
+        raise LmtuiError(
+            f"{tuned.model} is not a folder that `lmtui tune` made. Name its base with --base."
+        )
+    base = structs.replace(tuned, model=name, adapter=record.get("adapter"), revision=None)
+    return base if base.is_folder else structs.replace(base, revision=record.get("revision"))
+
+
+def _tokens(events: Iterable[object]) -> list[Token]:
+    return [each for each in events if isinstance(each, Token)]
+
+
+def _scores(runner: LocalRunner, request: Request, tokens: list[Token]) -> list[float]:
+    forced = runner.teacher_force(request, [each.id for each in tokens], "prompt")
+    return [each.logprob for each in forced]
+
+
+def _text(token: Token) -> str:
+    """The end token is spelled out, since stopping sooner may be what was learned."""
+    return token.candidate.text if token.finish == "end" else token.text

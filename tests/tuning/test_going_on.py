@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import pytest
+from msgspec import structs
+
+import lmtui
+from lmtui import LmtuiError, ModelOptions, Plan, Preference, api, load_task
+from lmtui.analysis.results import sample_text
+from lmtui.progress import ignore
+from lmtui.tuning.plan import Step
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::lmtui.LmtuiWarning")]
+SOURCES = {
+    "text": lambda: {"text": sample_text()},
+    "pairs": lambda: {"preferences": [Preference(f"{n}=", "yes", "no") for n in range(10)]},
+    "classifier": lambda: {"task": load_task("sentiment"), "limit": 2},
+}
+
+
+def stop_after(step, model, plan):
+    events = api.tuning_events(ModelOptions(model=str(model)), plan, ignore)
+    next(each for each in events if isinstance(each, Step) and each.step == step)
+    events.close()
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+def test_a_stopped_run_ends_as_an_unbroken_one(kind, tiny_causal, tiny_bert):
+    model = tiny_bert if kind == "classifier" else tiny_causal
+    plan = Plan(output="parts", steps=6, batch=2, **SOURCES[kind]())
+    whole = lmtui.tune(model, structs.replace(plan, output="whole"))
+    stop_after(3, model, plan)
+    reports = []
+    parts = lmtui.tune(model, plan, report=reports.append)
+    assert [each.done for each in reports if each.unit == "steps"] == [2, 3, 4, 5]
+    assert [s.loss for s in parts.steps] == pytest.approx([s.loss for s in whole.steps], abs=1e-5)
+    assert [row.score for row in parts.table] == pytest.approx([row.score for row in whole.table])
+    assert not Path("parts/resume.state").exists()
+
+
+def test_another_run_is_refused_the_folder(tiny_causal, tiny):
+    plan = Plan(output="out", text=sample_text(), steps=5, batch=1)
+    stop_after(1, tiny_causal, plan)
+    for model, changes, told in (
+        (tiny_causal, {"batch": 2}, "batch 1"),
+        (tiny_causal, {"text": "Another."}, "a different data set"),
+        (tiny, {}, "a different model"),
+    ):
+        with pytest.raises(LmtuiError, match=told):
+            lmtui.tune(model, structs.replace(plan, **changes))
+    with pytest.raises(LmtuiError, match="another kind of training"):
+        lmtui.pretrain(sample_text(), "out")
