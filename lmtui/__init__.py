@@ -52,6 +52,8 @@ if TYPE_CHECKING:
     from lmtui.models.options import ModelOptions as ModelOptions
     from lmtui.progress import Progress as Progress
     from lmtui.prompts.task import Task as Task
+    from lmtui.text.images import ImageFile as ImageFile
+    from lmtui.text.images import read_image as read_image
     from lmtui.text.prompt import Message as Message
     from lmtui.text.prompt import Prompt as Prompt
     from lmtui.tuning.plan import Plan as Plan
@@ -100,6 +102,7 @@ _HOMES = {
     "fewshot.task_file": ("load_task",),
     "models.options": ("ModelOptions",),
     "progress": ("Progress",),
+    "text.images": ("ImageFile", "read_image"),
     "text.prompt": ("Message", "Prompt"),
     "tuning.plan": ("Plan",),
     "tuning.preferences": ("Preference", "read_preferences"),

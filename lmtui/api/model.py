@@ -11,6 +11,7 @@ from lmtui.analysis.results import Continuation, Score
 from lmtui.api.evaluation import Evaluation
 from lmtui.backends import loading
 from lmtui.backends.intervention import Ablate, Intervention, Steer
+from lmtui.backends.vision import needs_pytorch
 from lmtui.decoding.events import BeamStep, Done, Next, Token
 from lmtui.decoding.request import TOP, Request
 from lmtui.decoding.runner import LocalRunner, Runner
@@ -24,6 +25,7 @@ from lmtui.prompts.building import Question, build_prompt
 from lmtui.prompts.task import Task, TaskSource
 from lmtui.steering.degradation import warning_of_degradation
 from lmtui.text.attachments import with_files
+from lmtui.text.images import ImageSource, read_images
 from lmtui.text.prompt import Message, Prompt
 
 if TYPE_CHECKING:
@@ -84,6 +86,7 @@ class Model:
         special_tokens: bool = False,
         thinking: bool | None = None,
         files: Sequence[str | Path] = (),
+        images: ImageSource | Sequence[ImageSource] = (),
     ) -> Prompt:
         """Exactly what the model is given for `text`."""
         task = load_task(template) if isinstance(template, str | Path) else template
@@ -95,8 +98,16 @@ class Model:
             template=task and with_shots(task, shots),
             special_tokens=special_tokens,
             thinking=thinking,
+            images=read_images(images),
         )
-        return build_prompt(self.tokenizer, question)
+        return self.render(question)
+
+    def render(self, question: Question) -> Prompt:
+        if not question.all_images:
+            return build_prompt(self.tokenizer, question)
+        if not isinstance(self.runner, LocalRunner):
+            raise LmtuiError(needs_pytorch(self.info.capabilities.title))
+        return build_prompt(self.tokenizer, question, self.local.backend.require_vision())
 
     def next(
         self,
@@ -197,7 +208,7 @@ class Model:
             settings.seeded(),
             top=top,
             stop=prompt.stop,
-            intervention=intervention,
+            intervention=intervention.with_images(prompt.images),
             unsteered=unsteered,
         )
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import groupby, islice
 
 import numpy as np
 from msgspec import structs
@@ -12,6 +12,7 @@ from lmtui.backends.control_vector import Array, Target, offsets
 from lmtui.backends.intervention import UNCHANGED, Head, Intervention
 from lmtui.backends.rows import Logits, Rows
 from lmtui.backends.token_tree import Tail, packs, tree_size
+from lmtui.backends.vision import Vision
 from lmtui.errors import LmtuiError
 from lmtui.progress import PULSE, Progress, Report, ignore
 from lmtui.text.tokenizer import common_prefix
@@ -45,6 +46,9 @@ class Backend(ABC):
     """For a model with LongRoPE, the longest text that takes its short factors."""
     note = ""
     """Why it runs slower than it might."""
+    vision: Vision | None = None
+    no_vision = "This model takes no images."
+    """The refusal, if it has no `vision`."""
 
     def __init__(
         self, *, device: str, precision: str, context: int, vocabulary: int, chunk: int, slots: int
@@ -68,6 +72,7 @@ class Backend(ABC):
         self._twin: Backend | None = None
         self._ids: list[int] = []  # the prefix
         self._has_tails = False
+        self._images_end = 0  # in the prefix, which is never cut before it
         self._rows: dict[tuple[int, ...], Rows] = {}  # the latest last rows, oldest first
 
     def logits(
@@ -98,7 +103,7 @@ class Backend(ABC):
         self._rewind(min(common_prefix(self._ids, ids), len(ids) - 1))
         singles = 0
         if answer_start is not None and self.precision != "fp32":
-            singles = len(ids) - max(answer_start - 1, len(self._ids))
+            singles = len(ids) - max(answer_start - 1, len(self._ids), self.images_end(ids, under))
             singles = singles if singles <= _LONGEST_REPLAY + 1 else 1
         self._prefill(ids[: len(ids) - singles], report)
         for length in range(len(self._ids), len(ids)):
@@ -118,6 +123,9 @@ class Backend(ABC):
         """The rows after ids[:start], ids[:start + 1] and so on to all of `ids`, in blocks."""
         self.check_length(start)
         block = min(block or self.chunk, self.chunk)
+        if start == self.images_end(ids, under):  # its last token cannot be read alone
+            yield self.last_row(ids[:start], report, under)
+            start += 1
         for done in range(start - 1, len(ids), block):
             self._begin(len(ids), under)  # the caller may have used the backend between blocks
             self._sync(ids[:done], report)
@@ -181,6 +189,18 @@ class Backend(ABC):
         if self.short_rope_limit and length > self.short_rope_limit:
             return structs.replace(intervention, long_rope=True)
         return intervention
+
+    def images_end(self, ids: list[int], under: Intervention) -> int:
+        """How many of `ids` are read in one pass, so that the model sees each image whole.
+
+        It is 0 if there is no image, or if `ids` end before the last one does.
+        """
+        return self.require_vision().end_of_images(ids, under.images) if under.images else 0
+
+    def require_vision(self) -> Vision:
+        if self.vision is None:
+            raise LmtuiError(self.no_vision)
+        return self.vision
 
     def attach_adapter(self, switch: Callable[[bool], None]) -> None:
         """`switch` applies a LoRA adapter to the engine, or takes it off. It starts applied."""
@@ -247,6 +267,9 @@ class Backend(ABC):
         if len(tails) == 1 and not is_growing:
             yield self.last_row([*prefix, *tails[0]], report, self.intervention)
             return
+        if self.intervention.images and not self.images_end(prefix, self.intervention):
+            yield from self._after_images([[*prefix, *tail] for tail in tails], report)
+            return
         if len(tails) > 1 and not self._fits(prefix, tails):
             yield from self._after(prefix, tails[: len(tails) // 2], report)
             yield from self._after(prefix, tails[len(tails) // 2 :], report)
@@ -262,6 +285,16 @@ class Backend(ABC):
             rows = self._forward_tails(tails)
         yield rows
 
+    def _after_images(self, texts: list[list[int]], report: Report) -> Iterator[Rows]:
+        """Texts that part before their images. Only those that agree up to there share a pass."""
+        under = self.intervention
+        for head, group in groupby(texts, lambda ids: ids[: self.images_end(ids, under)]):
+            own = list(group)
+            if head and head not in own:
+                yield from self._after(head, [tuple(ids[len(head) :]) for ids in own], report)
+            else:
+                yield from (self.last_row(ids, report, under) for ids in own)
+
     def _fits(self, prefix: list[int], tails: list[Tail]) -> bool:
         room = self.slots - len(prefix)
         if len(tails) <= self.max_sequences and sum(map(len, tails)) <= room:
@@ -272,7 +305,7 @@ class Backend(ABC):
         return sequences <= self.max_sequences and slots + len(tails) <= room
 
     def _empty(self) -> None:
-        self._ids, self._has_tails = [], False
+        self._ids, self._has_tails, self._images_end = [], False, 0
         self._clear()
 
     def _sync(self, ids: list[int], report: Report) -> None:
@@ -281,6 +314,8 @@ class Backend(ABC):
         self._prefill(ids, report, is_prompt=False)
 
     def _prefill(self, ids: list[int], report: Report, is_prompt: bool = True) -> None:
+        if self.intervention.images and not self._ids:
+            self._read_images(ids, report)
         start = len(self._ids)
         total = len(ids) - start
         if is_prompt and not self.can_rewind and total > 2 * _CHECKPOINT_MARGIN:
@@ -290,13 +325,20 @@ class Backend(ABC):
                 report(Progress("Reading the prompt", done - start, total, "tokens"))
             self._append(ids[done : done + self.chunk], keep=1)
 
+    def _read_images(self, ids: list[int], report: Report) -> None:
+        if not (end := self.images_end(ids, self.intervention)):
+            raise LmtuiError("The prompt lacks some of its images' tokens. Send them again.")
+        read = self._pass_over_images(ids[:end], report)
+        self._extend(ids[:end], 1, read)
+        self._images_end = end
+
     def _append(self, tokens: list[int], keep: int) -> Rows:
         self._check_ids(tokens)
+        return self._extend(tokens, keep, lambda: self._forward(tokens, keep))
+
+    def _extend(self, tokens: list[int], keep: int, run: Callable[[], Rows]) -> Rows:
         with self._emptied_on_failure():
-            if self.observer:
-                rows = self.observer(self._ids + tokens, keep, lambda: self._forward(tokens, keep))
-            else:
-                rows = self._forward(tokens, keep)
+            rows = self.observer(self._ids + tokens, keep, run) if self.observer else run()
         self._ids += tokens
         self._rows[tuple(self._ids)] = rows.last()
         if len(self._rows) > _REMEMBERED_ROWS:
@@ -307,9 +349,10 @@ class Backend(ABC):
         if length == len(self._ids) and not self._has_tails:
             return
         self._has_tails = False
-        kept = self._truncate(length) if length else 0
+        least = max(self._images_end, 1)
+        kept = self._truncate(length) if length >= least else 0
         del self._ids[kept:]
-        if not kept:
+        if kept < least:
             self._empty()
 
     def _check_ids(self, tokens: Sequence[int]) -> None:
@@ -318,6 +361,8 @@ class Backend(ABC):
                 f"A token id lies outside the model's vocabulary of {self.vocabulary:,}. "
                 "The tokenizer may belong to another model."
             )
+        if self.vision:
+            self.vision.check_no_image(tokens)
 
     @contextmanager
     def _emptied_on_failure(self) -> Iterator[None]:
@@ -333,6 +378,10 @@ class Backend(ABC):
 
     def _prepare_for_tails(self) -> None:  # noqa: B027
         """Called before tails branch off a new prefix. It may reset the cache."""
+
+    def _pass_over_images(self, ids: list[int], report: Report) -> Callable[[], Rows]:
+        """Encode the images, and return the pass that reads `ids` into the empty cache."""
+        raise NotImplementedError
 
     @property
     @abstractmethod

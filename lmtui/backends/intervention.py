@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from lmtui.errors import LmtuiError, shortened
 from lmtui.files import user_path
+from lmtui.text.images import ImageFile
 
 MAX_STRENGTH = 1e4
 _MAX_VECTOR_BYTES = 64 << 20
@@ -98,6 +99,8 @@ class Intervention(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Their sum is added to the residual stream at every position, the prompt's too."""
     ablated: tuple[Head, ...] = ()
     """The heads whose output is zeroed, at every position."""
+    images: tuple[ImageFile, ...] = ()
+    """Those that the ids hold placeholders for, in their order."""
 
     @classmethod
     def of(cls, steer: Steer = (), ablate: Ablate = (), adapter: bool = True) -> Self:
@@ -114,6 +117,9 @@ class Intervention(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def with_steering(self, steering: Iterable[Steering]) -> Self:
         return structs.replace(self, steering=tuple(each for each in steering if each.strength))
+
+    def with_images(self, images: Iterable[ImageFile]) -> Self:
+        return structs.replace(self, images=tuple(images))
 
     def with_ablated(self, heads: Iterable[Head]) -> Self:
         return structs.replace(self, ablated=tuple(sorted(set(heads))))

@@ -9,6 +9,7 @@ from msgspec import UNSET, structs
 
 from lmtui import machine
 from lmtui.backends.base import Backend
+from lmtui.backends.vision import needs_pytorch, text_only
 from lmtui.errors import LmtuiError, UnsupportedModelError, needing
 from lmtui.files import user_path
 from lmtui.models.adapter import Adapter
@@ -38,17 +39,21 @@ class Loaded(NamedTuple):
 def load(options: ModelOptions, report: Report) -> Loaded:
     name = choose_backend(options)
     tokenizer: Tokenizer
-    base = None
+    base, has_vision = None, False
     if options.is_gguf:
         adapter = open_adapter(options, report)
         backend, tokenizer, revision = _load_gguf(options, adapter, report)
     else:
         checkpoint, tokenizer = open_checkpoint(options, report)
+        has_vision = checkpoint.has_vision
+        if options.vision and has_vision and options.backend == "auto" and not options.quant:
+            name = "torch"
         name, backend = _load_checkpoint(name, checkpoint, tokenizer, options, report)
         revision, adapter = checkpoint.revision, checkpoint.adapter
         if checkpoint.name != options.model:
             base = checkpoint.name
     backend.name = options.model
+    backend.no_vision = _why_no_images(options, name, has_vision)
     if options.repeatable:
         backend.make_repeatable()
     info = ModelInfo(
@@ -65,9 +70,32 @@ def load(options: ModelOptions, report: Report) -> Loaded:
         adapter=adapter.address if adapter and options.adapter else UNSET,
         base=base or UNSET,
         adapter_revision=adapter.revision if adapter else UNSET,
+        vision=backend.vision is not None if has_vision else UNSET,
     )
     drafter = _load_drafter(options, info, tokenizer, report) if options.draft else None
     return Loaded(backend, tokenizer, info, options.speculation, drafter)
+
+
+def check_takes_images(options: ModelOptions, report: Report) -> None:
+    """Before any weights are fetched."""
+    backend = options.backend
+    if backend == "auto" and (options.is_gguf or options.quant):
+        backend = "llama"
+    if options.capabilities.is_remote or options.is_gguf:
+        raise LmtuiError(needs_pytorch(options.on(backend).capabilities.title))
+    has_vision = Checkpoint.of(options, report).has_vision
+    if not has_vision or not options.on(backend).capabilities.takes_images:
+        raise LmtuiError(_why_no_images(options, backend, has_vision))
+
+
+def _why_no_images(options: ModelOptions, backend: str, has_vision: bool) -> str:
+    if not has_vision and not options.is_gguf:
+        return text_only(options.model)
+    if not (can := options.on(backend).capabilities).takes_images:
+        return needs_pytorch(can.title)
+    if not options.vision:
+        return f"{options.model} was loaded for text alone. Load it with vision=True."
+    return f"{options.model} reads images in a way that lmtui cannot follow. It still takes text."
 
 
 @contextmanager

@@ -10,13 +10,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import click
+from msgspec import structs
 
-from lmtui.cli.options import text_argument
-from lmtui.cli.output import warn
+from lmtui.cli.options import stack, text_argument
+from lmtui.cli.output import reporting, warn
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.task_file import load_task, with_shots
+from lmtui.models.options import ModelOptions
 from lmtui.prompts.task import Task
 from lmtui.text.attachments import TextFile, joined, read_files
+from lmtui.text.images import ImageFile, read_images
 
 file_flag = click.option(
     "--file",
@@ -25,6 +28,39 @@ file_flag = click.option(
     metavar="PATH",
     help="Put this file before the prompt; - is standard input. Repeat it for more.",
 )
+
+image_flags = stack(
+    click.option(
+        "--image",
+        "images",
+        multiple=True,
+        metavar="FILE",
+        help="Show the model this PNG, JPEG or WebP before the prompt. Repeat it for more.",
+    ),
+    click.option(
+        "--tiles/--no-tiles",
+        default=True,
+        help="Let the model cut an image into tiles. Without, it is quicker and sees less detail.",
+    ),
+)
+
+
+def read_shown(images: Sequence[str], tiles: bool, others: Sequence[str]) -> tuple[ImageFile, ...]:
+    """`others` are the prompt and the files, any of which may be standard input too."""
+    if "-" in images and [*images, *others].count("-") > 1:
+        raise LmtuiError("Standard input can be read only once. Give - in one place.")
+    return read_images(images, tiled=tiles)
+
+
+def for_images(options: ModelOptions, images: Sequence[ImageFile]) -> ModelOptions:
+    """It refuses a model that could not see them, before that loads."""
+    if not images:
+        return options
+    from lmtui.backends.loading import check_takes_images
+
+    with reporting() as report:
+        check_takes_images(options, report)
+    return structs.replace(options, vision=True)
 
 
 def read_template(template: str | None, shots: int | None) -> Task | None:

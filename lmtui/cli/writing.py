@@ -12,7 +12,14 @@ from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
 from lmtui.cli.applying import intervention_options
 from lmtui.cli.output import STYLES, note, opened, printing, show, show_json, show_lines, width
-from lmtui.cli.prompting import file_flag, read_prompt, read_template
+from lmtui.cli.prompting import (
+    file_flag,
+    for_images,
+    image_flags,
+    read_prompt,
+    read_shown,
+    read_template,
+)
 from lmtui.decoding.events import ENDINGS, Done, Token
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelOptions
@@ -29,6 +36,7 @@ if TYPE_CHECKING:
 continuing = flags.stack(
     click.argument("prompt"),
     file_flag,
+    image_flags,
     flags.top_flag(10),
     flags.json_flag,
     flags.model_options(),
@@ -50,7 +58,7 @@ def next_token(
 ) -> None:
     """List the likeliest tokens after PROMPT."""
     asked = _read(**asked)
-    with opened(options) as (model, _):
+    with opened(for_images(options, asked["images"])) as (model, _):
         result = model.next(
             _prompt(model, asked),
             settings,
@@ -94,7 +102,7 @@ def generate(
 ) -> None:
     """Stream an answer to PROMPT, or its continuation."""
     asked = _read(**asked)
-    with opened(options) as (model, reporter):
+    with opened(for_images(options, asked["images"])) as (model, reporter):
         events = model.generate(
             _prompt(model, asked),
             settings,
@@ -115,11 +123,18 @@ def generate(
 
 
 def _read(
-    prompt: str, files: tuple[str, ...], template: str | None, shots: int | None, **rest: Any
+    prompt: str,
+    files: tuple[str, ...],
+    images: tuple[str, ...],
+    tiles: bool,
+    template: str | None,
+    shots: int | None,
+    **rest: Any,
 ) -> dict[str, Any]:
     """The arguments of `Model.prompt`, read before the model loads so that mistakes show early."""
     task = read_template(template, shots)
-    return {"text": read_prompt(prompt, files), "template": task, **rest}
+    shown = read_shown(images, tiles, [prompt, *files])
+    return {"text": read_prompt(prompt, files), "images": shown, "template": task, **rest}
 
 
 def _prompt(model: "Model", asked: dict[str, Any]) -> Prompt:

@@ -35,15 +35,17 @@ def generate(
     model: Loaded, requests: Sequence[Request], report: Report
 ) -> Iterator[BeamStep | Token | Done]:
     """Requests under the same intervention share passes. A beam search is a batch of its own."""
-    groups: dict[Intervention, list[_Running]] = {}
+    groups: dict[tuple[Intervention, Tail], list[_Running]] = {}
     alone: list[int] = []
     for sample, request in enumerate(requests):
         sequence, under = generation.start(model, request)
         if request.settings.beams > 1 or sequence.reason or model.backend.max_sequences == 1:
             alone.append(sample)
         else:
-            groups.setdefault(under, []).append(_Running(sample, sequence, []))
-    for under, group in groups.items():
+            # All that comes up to an image's end is read as one, so a batch must share it.
+            head = tuple(request.ids[: model.backend.images_end(request.ids, under)])
+            groups.setdefault((under, head), []).append(_Running(sample, sequence, []))
+    for (under, _), group in groups.items():
         longest = len(_shared_prefix(group)) + _LONGEST_TAIL * model.backend.chunk
         batched = [each for each in group if len(each.sequence.ids) <= longest]
         if len(batched) > 1:

@@ -91,6 +91,6 @@ def _verify(
 def _proposer(model: Loaded, sequence: SequenceState) -> Proposer | None:
     if not model.speculates or not model.backend.can_rewind or model.backend.chunk == 1:
         return None
-    if model.drafter:
+    if model.drafter and not sequence.request.intervention.images:  # which it could not see
         return DraftModel(model.backend, model.drafter)
     return PromptLookup(model.backend, sequence.ids)

@@ -94,7 +94,7 @@ def _slowed(done: Done, times: list[float]) -> Done:
 
 
 def _twin(backend: Backend, request: Request) -> tuple[Backend, Intervention]:
-    under = Intervention(adapter=request.intervention.adapter)
+    under = Intervention(adapter=request.intervention.adapter, images=request.intervention.images)
     return backend.twin(under.adapter), under
 
 

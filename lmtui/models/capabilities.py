@@ -14,6 +14,7 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     inspects: bool = False
     """Whether its hidden states and attention weights can be read."""
     trains: bool = False
+    takes_images: bool = False
     uses_gpu: bool = False
     """Whether it takes a device and a dtype."""
     quantizes: bool = False
@@ -24,12 +25,23 @@ class Capabilities(Struct, frozen=True, kw_only=True):
 
 CAPABILITIES = {
     "torch": Capabilities(
-        title="PyTorch", full_logits=True, inspects=True, trains=True, uses_gpu=True
+        title="PyTorch",
+        full_logits=True,
+        inspects=True,
+        trains=True,
+        takes_images=True,
+        uses_gpu=True,
     ),
     "llama": Capabilities(title="llama.cpp", full_logits=True, inspects=True, quantizes=True),
     "server": Capabilities(title="server", is_remote=True),
 }
 AUTOMATIC = Capabilities(
-    title="auto", full_logits=True, inspects=True, trains=True, uses_gpu=True, quantizes=True
+    title="auto",
+    full_logits=True,
+    inspects=True,
+    trains=True,
+    takes_images=True,
+    uses_gpu=True,
+    quantizes=True,
 )
 """Before `auto` has chosen: it takes the local backend that can do what is asked."""

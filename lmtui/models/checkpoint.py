@@ -90,6 +90,10 @@ class Checkpoint(Source):
         return self.text_config is not self.config
 
     @property
+    def has_vision(self) -> bool:
+        return "vision_config" in self.config or "image_token_id" in self.config
+
+    @property
     def is_masked(self) -> bool:
         """Whether it reads in both directions, as BERT does."""
         architectures = str(self.config.get("architectures"))

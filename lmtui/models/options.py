@@ -60,6 +60,9 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     """8 or 4, to quantize the weights with bitsandbytes as PyTorch loads them."""
     tokenizer: str | None = None
     """For vLLM and SGLang: a Hub id or a folder with the served model's tokenizer."""
+    vision: bool = False
+    """Whether images are to come. A model that takes them then runs on PyTorch under `auto`, and
+    keeps a vision encoder that would otherwise be left on disk."""
 
     def __post_init__(self) -> None:
         if not self.model.strip():
@@ -131,6 +134,7 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
             adapter=self.adapter or info.adapter or None,
             revision=self.revision or info.branch or None,
             bits=self.bits or info.bits,
+            vision=self.vision or info.vision is True,
         )
 
     def check_backend(self) -> None:
@@ -200,6 +204,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     """In an experiment's runs: the steering vectors, and the heads that were off."""
     stand_in_ids: bool | UnsetType = UNSET
     """For a server that gives no token ids: ours only spell a text, and a prompt's are words."""
+    vision: bool | UnsetType = UNSET
+    """For an image-and-text model, whether it takes images as it was loaded."""
 
     @property
     def capabilities(self) -> Capabilities:

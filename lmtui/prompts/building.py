@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from lmtui.errors import LmtuiError
 from lmtui.prompts.task import Row, Task
+from lmtui.text.images import ImageFile, Placeholders, check_count
 from lmtui.text.prompt import MAX_PROMPT_CHARACTERS, Message, Prompt
 from lmtui.text.tokenizer import Tokenizer, common_prefix
 
@@ -21,22 +22,40 @@ class Question(Struct, frozen=True, kw_only=True):
     """Whether the spelling of a control token is that token, and not text."""
     thinking: bool | None = None
     """Whether a reasoning model thinks first. By default, as its chat template has it."""
+    images: tuple[ImageFile, ...] = ()
+    """They come before the text."""
+
+    @property
+    def all_images(self) -> tuple[ImageFile, ...]:
+        """With those of the earlier messages."""
+        return (*(image for each in self.history for image in each.images), *self.images)
 
 
-def build_prompt(tokenizer: Tokenizer, question: Question) -> Prompt:
+def build_prompt(
+    tokenizer: Tokenizer, question: Question, vision: Placeholders | None = None
+) -> Prompt:
+    """A question with images needs the model's `vision`."""
     _check(question.text, question.system, *(each.content for each in question.history))
     task = question.template.with_checked_examples() if question.template else None
     chat = use_chat(tokenizer, question.chat)
     message = task.query(task.row_from(question.text)) if task else question.text
     shots = task.examples if task else []
     before = [*opening(task, shots, question.system), *question.history]
+    images = question.all_images if chat else question.images
+    check_count(len(images))
+    if images and vision is None:
+        raise LmtuiError("Images cannot go into this prompt.")
+    vision, special = vision if images else None, question.special_tokens
 
     def encode(text: str) -> list[int]:
         if chat:
-            messages = [*before, Message("user", text)]
-            return encode_chat(tokenizer, messages, question.special_tokens, question.thinking)
+            messages = [*before, Message("user", text, question.images)]
+            return encode_chat(tokenizer, messages, special, question.thinking, vision=vision)
         whole = preamble(task, shots, question.system) + text
-        return encode_raw(tokenizer, whole, question.special_tokens)
+        if vision:
+            shown = encode_raw(tokenizer, "".join(map(vision.expansion, images)), special=True)
+            return shown + tokenizer.encode(whole, special=special)
+        return encode_raw(tokenizer, whole, special)
 
     ids = encode(message)
     if chat:
@@ -51,6 +70,7 @@ def build_prompt(tokenizer: Tokenizer, question: Question) -> Prompt:
         chat=chat,
         stop=stop_strings(task) if task and not chat else (),
         notes=tuple(notes),
+        images=images,
     )
 
 
@@ -115,10 +135,15 @@ def encode_chat(
     special: bool = False,
     thinking: bool | None = None,
     prefill: str = "",
+    vision: Placeholders | None = None,
 ) -> list[int]:
     if tokenizer.adds_space:  # an answer begins with a space, which the template adds again
-        messages = [Message(each.role, each.content.removeprefix(" ")) for each in messages]
-    return tokenizer.chat.encode(messages, special=special, thinking=thinking, prefill=prefill)
+        messages = [
+            structs.replace(each, content=each.content.removeprefix(" ")) for each in messages
+        ]
+    return tokenizer.chat.encode(
+        messages, special=special, thinking=thinking, prefill=prefill, vision=vision
+    )
 
 
 def stop_strings(task: Task) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from msgspec import UNSET, structs
 
 from lmtui.backends.intervention import UNCHANGED, Intervention
+from lmtui.backends.vision import needs_pytorch
 from lmtui.decoding.events import Candidate, Done, Origin, Prediction, Reason, Token
 from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Continuation, Runner
@@ -209,6 +210,8 @@ class ServerRunner(Runner):
 
 
 def _check_unchanged(intervention: Intervention) -> None:
+    if intervention.images:
+        raise LmtuiError(needs_pytorch("server"))
     if intervention.summary:
         raise LmtuiError(
             f"A server takes no steering vector and no ablation with a request, so it cannot run "

@@ -13,6 +13,7 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from lmtui.errors import LmtuiError
+from lmtui.text.images import Placeholders, expanded
 from lmtui.text.prompt import Message
 from lmtui.text.thinking import Style, split_thinking, template_style
 from lmtui.text.tokenizer import Tokenizer
@@ -49,6 +50,7 @@ class ChatTemplate:
         special: bool = False,
         thinking: bool | None = None,
         prefill: str = "",
+        vision: Placeholders | None = None,
     ) -> list[int]:
         """The prompt for the next answer. The template writes its own BOS, so none is added.
 
@@ -60,6 +62,8 @@ class ChatTemplate:
                 "The model's chat template leaves out the text of a message. "
                 "Raw mode (--raw) does without it."
             )
+        if vision:
+            text = expanded(text, [image for each in messages for image in each.images], vision)
         ids = self._tokenizer.encode(text + prefill, special=True)
         return self._unmask(ids) if _MASK in text else ids
 
@@ -150,7 +154,7 @@ class ChatTemplate:
             if each.role == "assistant":
                 prepared.append(Message(each.role, self._earlier_answer(each.content, literal)))
             else:
-                prepared.append(Message(each.role, literal(each.content)))
+                prepared.append(Message(each.role, literal(each.content), each.images))
         return prepared
 
     def _earlier_answer(self, text: str, literal: Callable[[str], str]) -> str:
@@ -166,8 +170,9 @@ class ChatTemplate:
         return style.open + style.padding + self.closed(literal(thoughts), style) + literal(answer)
 
     def _content(self, message: Message) -> str | list[dict[str, str]]:
-        if message.role in self._wants_parts:
-            return [{"type": "text", "text": message.content}]
+        if message.role in self._wants_parts or message.images:
+            images = [{"type": "image"} for _ in message.images]
+            return [*images, {"type": "text", "text": message.content}]
         return message.content
 
     def _probe(self, role: str, messages: list[Message]) -> bool:
@@ -206,7 +211,7 @@ def _fold_system(messages: Sequence[Message]) -> Sequence[Message]:
     if len(messages) < 2 or messages[0].role != "system":
         return messages
     system, first, *rest = messages
-    return [Message(first.role, f"{system.content}\n\n{first.content}"), *rest]
+    return [Message(first.role, f"{system.content}\n\n{first.content}", first.images), *rest]
 
 
 def _compile(source: str) -> jinja2.Template:

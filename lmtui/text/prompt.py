@@ -4,12 +4,16 @@ from typing import Literal
 
 from msgspec import Struct
 
+from lmtui.text.images import ImageFile
+
 MAX_PROMPT_CHARACTERS = 2_000_000
 
 
-class Message(Struct, frozen=True):
+class Message(Struct, frozen=True, omit_defaults=True):
     role: Literal["system", "user", "assistant"]
     content: str
+    images: tuple[ImageFile, ...] = ()
+    """They come before its text."""
 
 
 class Prompt(Struct, frozen=True, kw_only=True, tag_field="event", tag="prompt"):
@@ -27,6 +31,8 @@ class Prompt(Struct, frozen=True, kw_only=True, tag_field="event", tag="prompt")
     """What ends an answer under the few-shot template."""
     notes: tuple[str, ...] = ()
     """What the user should know about how the prompt was made."""
+    images: tuple[ImageFile, ...] = ()
+    """Those that `ids` hold placeholders for, in their order."""
 
     @property
     def text(self) -> str:

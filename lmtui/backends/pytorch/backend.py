@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -19,9 +21,13 @@ from lmtui.backends.pytorch.packed import PackedPasses, can_pack
 from lmtui.backends.pytorch.quantized import precision_of
 from lmtui.backends.pytorch.rows import TensorRows
 from lmtui.backends.pytorch.stateful import StatefulPasses
+from lmtui.backends.pytorch.vision import TorchVision
 from lmtui.backends.rows import Logits, Rows
 from lmtui.backends.token_tree import Tail
-from lmtui.errors import OutOfMemoryError
+from lmtui.errors import LmtuiError, OutOfMemoryError
+from lmtui.progress import PULSE, Progress, Report
+
+Result = TypeVar("Result")
 
 _UNSTATED_CONTEXT = 8192
 _BATCH_SLOTS = 16_384
@@ -34,6 +40,8 @@ _PROBE_TAILS = ((29, 407, 373), (290, 13), (29, 318))
 
 class TorchBackend(Backend):
     """Each fast path is checked against plain passes before it is used."""
+
+    vision: TorchVision | None = None
 
     def __init__(self, model: PreTrainedModel, context: int | None = None) -> None:
         self.model = model.eval()
@@ -145,11 +153,13 @@ class TorchBackend(Backend):
         if self.captured:
             now, hooks = self.intervention, self._hooks
             steered, ablated = (hooks.steered, hooks.ablated) if hooks else ((), ())
-            self.captured.under = (now.adapter, now.long_rope, steered, ablated)
+            shift = self._run.position_shift
+            self.captured.under = (now.adapter, now.long_rope, steered, ablated, shift)
             self.captured.may_fuse = not ablated
 
     def _make_twin(self) -> Backend:
         twin = TorchBackend(self.model, self.context)
+        twin.name, twin.vision = self.name, self.vision
         if self.captured:
             twin.capture(self.captured.recorder)
         return twin
@@ -160,7 +170,7 @@ class TorchBackend(Backend):
         self.reset()
         if self._twin:
             self._twin.close()
-        self._hooks = None
+        self._hooks = self.vision = None
         self.model = self._run = self._passes = None  # type: ignore[assignment]
         torch.cuda.empty_cache()
 
@@ -170,6 +180,50 @@ class TorchBackend(Backend):
     def _forward_tails(self, tails: list[Tail]) -> Rows:
         return self._guarded(lambda: self._passes.branch(self._ids, tails))
 
+    def _pass_over_images(self, ids: list[int], report: Report) -> Callable[[], Rows]:
+        vision, under = self.vision, self.intervention
+        assert vision is not None
+        self._prepare_for_tails()  # later, it would cost the cache that this pass fills
+        if not vision.is_checked:
+            self._check_vision(vision, report)
+        with vision.pulsing(report):
+            encode = partial(vision.arguments, ids, under.images, under.adapter, report)
+            arguments = self._within_memory(encode)
+
+        def read() -> Rows:
+            report(Progress("Reading the image"))
+            try:
+                with vision.pulsing(report):
+                    return self._guarded(lambda: self._passes.extend([], ids, 1, **arguments))
+            finally:
+                self._run.position_shift = vision.take_position_shift()
+                self._key_recordings()
+
+        return read
+
+    def _check_vision(self, vision: TorchVision, report: Report) -> None:
+        """Kept features and a cache must give what one plain pass over the pixels gives."""
+        report(Progress("Checking the vision encoder"))
+        fault: str | None = "gave other logits"
+        try:
+            with self._checking():
+                vision.is_checked = True  # or the probe would check itself
+                ids, image, plain = vision.probe(report)
+                self.context, under = len(ids), Intervention(images=(image,))
+                rows = self.rows(ids, len(ids) - len(plain) + 1, lambda _: report(PULSE), under)
+                found = Rows(np.concatenate([each.numpy() for each in rows]))
+                if self._agrees(found, TensorRows(plain).log_softmax()):
+                    fault = None
+        except (RuntimeError, ValueError, TypeError, LookupError, AttributeError) as error:
+            fault = f"failed ({' '.join(str(error).split())[:200]})"
+        finally:
+            vision.is_checked = fault is None
+        if fault:
+            raise LmtuiError(
+                f"{self.name} reads images in a way that lmtui cannot follow: a check against "
+                f"transformers {fault}. It still takes text."
+            )
+
     def _truncate(self, length: int) -> int:
         with torch.inference_mode():
             return self._passes.truncate(self._ids, length)
@@ -177,14 +231,19 @@ class TorchBackend(Backend):
     def _clear(self) -> None:
         if self._passes:
             self._truncate(0)
+            self._run.position_shift = 0
+            self._key_recordings()
 
     def _guarded(self, run: Callable[[], torch.Tensor]) -> Rows:
+        return TensorRows(self._within_memory(run))
+
+    def _within_memory(self, run: Callable[[], Result]) -> Result:
         device = self._run.device
         current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
         hooks = self._hooks.in_use() if self._hooks else nullcontext()
         try:
             with torch.inference_mode(), current, hooks:
-                return TensorRows(run())
+                return run()
         except torch.OutOfMemoryError:
             pass  # raising in here would keep the pass's tensors alive, through the traceback
         self._passes.free()

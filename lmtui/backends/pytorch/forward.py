@@ -24,6 +24,8 @@ class Forward:
         self.long_rope = False
         """Whether LongRoPE's long factors apply even to early positions."""
         self.short_rope_limit = _short_rope_limit(model.config.get_text_config())
+        self.position_shift = 0
+        """Under M-RoPE an image takes fewer positions than tokens, which moves all after it."""
         self._rotaries = [m for m in model.modules() if "RotaryEmbedding" in type(m).__name__]
 
     def __call__(
@@ -42,6 +44,11 @@ class Forward:
     ) -> tuple[torch.Tensor, Any]:
         if self.cache_argument:
             options |= {self.cache_argument: cache, "use_cache": True}
+        if self.position_shift:
+            if (positions := options.get("position_ids")) is None:
+                places = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
+                positions = places + cache.get_seq_length()
+            options["position_ids"] = positions + self.position_shift
         if can_trim := "logits_to_keep" in self.arguments:
             options["logits_to_keep"] = keep
         with self._rope():

@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ from lmtui.backends.pytorch import quantized
 from lmtui.backends.pytorch.backend import TorchBackend
 from lmtui.backends.pytorch.capture import CudaGraphs
 from lmtui.backends.pytorch.compilation import Compilation
+from lmtui.backends.pytorch.image_inputs import open_processor
 from lmtui.backends.pytorch.kernels import use_fast_kernels
 from lmtui.backends.pytorch.placement import candidate_devices, choose_dtype, place
+from lmtui.backends.pytorch.vision import TorchVision, takes_images
 from lmtui.errors import LmtuiError, OutOfMemoryError
 from lmtui.models import adapter
 from lmtui.models.checkpoint import Checkpoint
@@ -51,6 +54,9 @@ def load_torch(checkpoint: Checkpoint, options: ModelOptions, report: Report) ->
     use_fast_kernels(model)
     with _explained(checkpoint, "run text through"):
         backend = TorchBackend(model, options.context)
+    if takes_images(model):
+        opening = partial(_open_processor, checkpoint, options)
+        backend.vision = TorchVision(options.model, model, opening)
     if switch:
         backend.attach_adapter(switch)
     if model.device.type == "cuda":
@@ -62,6 +68,12 @@ def load_torch(checkpoint: Checkpoint, options: ModelOptions, report: Report) ->
             # The stand-in that is compiled has only the plain layers that a config describes.
             backend.compilation = Compilation(model)
     return backend
+
+
+def _open_processor(checkpoint: Checkpoint, options: ModelOptions) -> Any:
+    checkpoint.fetch("*processor_config.json", "chat_template.json", "added_tokens.json")
+    with _explained(checkpoint, "load the image processor of"):
+        return open_processor(checkpoint.name, checkpoint.folder, options.trust_remote_code)
 
 
 def load_network(
@@ -210,6 +222,8 @@ def causal_class(checkpoint: Checkpoint, options: ModelOptions) -> Any:
     config = checkpoint.config
     own_code = config.get("auto_map")
     known = [name for name, types in _WRITERS.items() if config.get("model_type") in types]
+    if options.vision and checkpoint.has_vision:
+        known.sort(key="AutoModelForCausalLM".__eq__)
     if own_code is not None and options.trust_remote_code:
         checkpoint.fetch("*.py")
         known = [name for name in _WRITERS if name in own_code] + known

@@ -1,5 +1,7 @@
 """Passes for a model that only attends: all sequences lie side by side in one KV cache."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from transformers import DynamicCache
@@ -35,11 +37,11 @@ class PackedPasses:
         self._cache = KvCache(len(DynamicCache(config=forward.model.config).layers))
         self._tree = TokenTree()
 
-    def extend(self, ids: list[int], tokens: list[int], keep: int) -> torch.Tensor:
-        if self.captured and self.captured.takes(self._cache, len(tokens)):
+    def extend(self, ids: list[int], tokens: list[int], keep: int, **images: Any) -> torch.Tensor:
+        if self.captured and not images and self.captured.takes(self._cache, len(tokens)):
             return self.captured.extend(self._cache, tokens, len(ids))[-keep:].clone()
         batch = torch.tensor([tokens], device=self._forward.device)
-        return self._forward(batch, self._cache, keep)[0][0]
+        return self._forward(batch, self._cache, keep, **images)[0][0]
 
     def branch(self, ids: list[int], tails: list[Tail]) -> torch.Tensor:
         step, start = self._tree.grow(tails), len(ids)

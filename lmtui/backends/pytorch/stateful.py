@@ -47,10 +47,10 @@ class StatefulPasses:
         self._checkpoints: Checkpoints[Any] = Checkpoints()
         self._forks: Forks[_State] | None = None
 
-    def extend(self, ids: list[int], tokens: list[int], keep: int) -> torch.Tensor:
+    def extend(self, ids: list[int], tokens: list[int], keep: int, **images: Any) -> torch.Tensor:
         if ids and len(tokens) > 1 and not self.can_rewind and self._cache is not None:
             self._checkpoints.add(len(ids), lambda: copy.deepcopy(self._cache))
-        logits, self._cache = self._run(self._cache, ids, tokens, keep)
+        logits, self._cache = self._run(self._cache, ids, tokens, keep, **images)
         return logits
 
     def branch(self, ids: list[int], tails: list[Tail]) -> torch.Tensor:
@@ -99,7 +99,7 @@ class StatefulPasses:
         return cache
 
     def _run(
-        self, cache: Any, ids: list[int], tokens: list[int], keep: int
+        self, cache: Any, ids: list[int], tokens: list[int], keep: int, **images: Any
     ) -> tuple[torch.Tensor, Any]:
         if ids and not self.can_continue and (len(tokens) > 1 or cache is None):
             if cache is not None and _STEP_COST * len(tokens) < len(ids):
@@ -110,7 +110,7 @@ class StatefulPasses:
                 return torch.cat(rows[-keep:]), cache
             cache, tokens = self._new_cache(), ids + tokens
         batch = torch.tensor([tokens], device=self._forward.device)
-        logits, cache = self._forward(batch, cache, keep)
+        logits, cache = self._forward(batch, cache, keep, **images)
         return logits[0], cache
 
     def _extend_copies(self, jobs: list[tuple[_State, Tail]]) -> tuple[list[_State], Logits]:
