@@ -1,6 +1,6 @@
 """Pictures of every view, at three sizes and in both themes, to look at after a change.
 
-python docs/gallery.py FOLDER [write|dialogs|tour|fewshot|compare|inspect]...
+python docs/gallery.py FOLDER [write|dialogs|tour|fewshot|compare|inspect|train]...
 """
 
 import asyncio
@@ -16,8 +16,8 @@ from support import SMOL  # noqa: E402
 
 from lmtui import Settings  # noqa: E402
 from lmtui.ui.actions import Tab  # noqa: E402
+from lmtui.ui.lessons import LESSONS  # noqa: E402
 from lmtui.ui.themes import load_theme  # noqa: E402
-from lmtui.ui.tour import STOPS  # noqa: E402
 
 SIZES = ((200, 50), (120, 40), (80, 24))
 QUESTION = "Write a Python function that reverses a string, and explain it briefly."
@@ -57,7 +57,7 @@ async def dialogs(user):
 
 
 async def tour(user):
-    for step in range(len(STOPS)):
+    for step in range(sum(len(each.stops) for each in LESSONS.values())):
         await user.press("f10")
         await user.rest()
         yield f"step-{step + 1}"

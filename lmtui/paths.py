@@ -38,6 +38,10 @@ def vectors_dir() -> Path:
     return platformdirs.user_data_path("lmtui") / "vectors"
 
 
+def preferences_dir() -> Path:
+    return platformdirs.user_data_path("lmtui") / "preferences"
+
+
 def state_dir() -> Path:
     return platformdirs.user_data_path("lmtui") / "state"
 

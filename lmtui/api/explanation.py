@@ -18,10 +18,11 @@ from lmtui.explain.results import SAMPLES, Agreement, Attribution, Confidence, M
 from lmtui.explain.subject import Options, Subject
 from lmtui.fewshot.task_file import load_task, with_shots
 from lmtui.progress import Progress
-from lmtui.prompts.building import Question, build_prompt
+from lmtui.prompts.building import Question
 from lmtui.prompts.fields import as_row
 from lmtui.prompts.task import Task
-from lmtui.text.attachments import TextFile, joined, read_files
+from lmtui.text.attachments import AttachedFile, joined, read_files
+from lmtui.text.images import ImageSource, read_images
 from lmtui.text.prompt import Prompt
 
 _GREEDY = Settings(temperature=0.0)
@@ -143,15 +144,22 @@ def _ask(
     settings: Settings,
     intervention: Intervention,
     *,
-    files: Sequence[str | Path | TextFile] = (),
+    files: Sequence[str | Path | AttachedFile] = (),
     template: Task | str | Path | None = None,
     shots: int | None = None,
+    images: ImageSource | Sequence[ImageSource] = (),
     **more: Any,
 ) -> _Asked:
-    read = [each if isinstance(each, TextFile) else read_files([each])[0] for each in files]
+    read = [each if isinstance(each, AttachedFile) else read_files([each])[0] for each in files]
     task = load_task(template) if isinstance(template, str | Path) else template
-    question = Question(text=joined(read, text), template=task and with_shots(task, shots), **more)
-    prompt = build_prompt(model.tokenizer, question)
+    question = Question(
+        text=joined(read, text),
+        template=task and with_shots(task, shots),
+        images=read_images(images),
+        **more,
+    )
+    prompt = model.render(question)
+    intervention = intervention.with_images(prompt.images)
     settings = sampling.with_short_answers(settings, model.tokenizer, prompt.ids)
     request = Request.after(prompt.ids, settings, stop=prompt.stop, intervention=intervention)
     return _Asked(prompt, question_parts(question, read, text), request)

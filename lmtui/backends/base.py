@@ -329,14 +329,14 @@ class Backend(ABC):
         if not (end := self.images_end(ids, self.intervention)):
             raise LmtuiError("The prompt lacks some of its images' tokens. Send them again.")
         read = self._pass_over_images(ids[:end], report)
-        self._extend(ids[:end], 1, read)
+        self._take_pass(ids[:end], 1, read)
         self._images_end = end
 
     def _append(self, tokens: list[int], keep: int) -> Rows:
         self._check_ids(tokens)
-        return self._extend(tokens, keep, lambda: self._forward(tokens, keep))
+        return self._take_pass(tokens, keep, lambda: self._forward(tokens, keep))
 
-    def _extend(self, tokens: list[int], keep: int, run: Callable[[], Rows]) -> Rows:
+    def _take_pass(self, tokens: list[int], keep: int, run: Callable[[], Rows]) -> Rows:
         with self._emptied_on_failure():
             rows = self.observer(self._ids + tokens, keep, run) if self.observer else run()
         self._ids += tokens

@@ -8,7 +8,7 @@ import click
 from msgspec import structs
 
 from lmtui.cli.options import text_argument
-from lmtui.cli.prompting import has_piped_text
+from lmtui.cli.prompting import has_piped_text, read_shown
 from lmtui.config import read_config
 from lmtui.decoding.presets import presets
 from lmtui.decoding.settings import PARAMETERS, Settings
@@ -21,7 +21,8 @@ from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import Turn
 from lmtui.sessions.store import find_session
 from lmtui.steering.library import kept
-from lmtui.text.attachments import PIPED, TextFile, mentions, read_files
+from lmtui.text.attachments import PIPED, AttachedFile, images_in, mentions, read_files
+from lmtui.text.images import is_image
 
 if TYPE_CHECKING:
     from lmtui.ui.app import Launch
@@ -55,6 +56,8 @@ def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) ->
         theme = load_theme(flags["theme"]) if flags["theme"] else None
         files, asking, journal = _files(flags), _question(flags), None
         is_piped = flags["prompt"] == "-" or any(file.name == PIPED for file in files)
+        if images_in(files):
+            options = structs.replace(options, vision=True)
         if is_piped and sys.stderr.isatty():
             _take_keys_from_the_terminal()
         task = None
@@ -75,7 +78,13 @@ def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) ->
     if _is_typed("steer"):
         applied = applied.with_steering(kept(options.model, each) for each in applied.steering)
     opening: dict[str, Any] = {
-        "write": {"settings": settings, "asking": asking, "journal": journal, "files": files},
+        "write": {
+            "settings": settings,
+            "asking": asking,
+            "journal": journal,
+            "files": files,
+            "tiled": flags["tiles"],
+        },
         "fewshot": {"task": task},
     }
     return Launch(
@@ -114,16 +123,19 @@ def _going_on(asking: Question, last: Turn) -> Question:
     )
 
 
-def _files(flags: dict[str, Any]) -> list[TextFile]:
+def _files(flags: dict[str, Any]) -> list[AttachedFile]:
     """Text that is piped in is attached, whether or not `--file -` says so."""
     names, prompt = list(flags["files"]), flags["prompt"] or ""
     if [prompt, *names].count("-") > 1:
         raise LmtuiError("Standard input can be read only once. Give - in one place.")
     if "-" not in (prompt, *names) and sys.stderr.isatty() and has_piped_text():
         names.insert(0, "-")
-    if prompt != "-":
-        names += mentions(prompt)
-    return read_files(list(dict.fromkeys(names)), len(prompt))
+    pictures = list(flags["images"])
+    for name in mentions(prompt):
+        (pictures if is_image(name) else names).append(name)
+    images = read_shown(list(dict.fromkeys(pictures)), flags["tiles"], [prompt, *names])
+    texts = read_files(list(dict.fromkeys(names)), len(prompt))
+    return [*(AttachedFile(each.name, image=each) for each in images), *texts]
 
 
 def _take_keys_from_the_terminal() -> None:

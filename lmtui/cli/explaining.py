@@ -1,5 +1,7 @@
 """The commands that question an answer: `attribute` and `confidence`."""
 
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -7,13 +9,14 @@ from msgspec import structs
 
 from lmtui.cli import options as flags
 from lmtui.cli.output import note, opened, show_json, show_lines, width
-from lmtui.cli.prompting import file_flag, read_prompt_parts, read_template
+from lmtui.cli.prompting import file_flag, for_images, read_prompt_parts, read_shown, read_template
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.explain import results
 from lmtui.explain.results import Agreement, Attribution, Method, Unit
 from lmtui.models.options import ModelOptions
-from lmtui.views import explanations
+from lmtui.text.images import ImageFile
+from lmtui.views import explanations, pictures
 from lmtui.views.lines import Line, paragraph
 
 _METHODS: dict[str, Method] = {"leave-one-out": "leave-one-out", "masks": "random masks"}
@@ -22,6 +25,7 @@ _WIDEST = 120
 asking = flags.stack(
     click.argument("prompt"),
     file_flag,
+    flags.image_flags,
     flags.json_flag,
     flags.model_options(),
     flags.prompt_options,
@@ -33,9 +37,9 @@ asking = flags.stack(
 @click.option("--answer", metavar="TEXT", help="By default the model writes one, greedily.")
 @click.option(
     "--by",
-    **flags.one_of("part", "sentence", "word"),
+    **flags.one_of("part", "sentence", "word", "region"),
     default="sentence",
-    help="What a source is. A part is a whole file, turn or shot.",
+    help="What a source is. A part is a whole file, turn or shot, and a region a part of an image.",
 )
 @click.option("--refine", is_flag=True, help="Also weigh the inside of the strongest source.")
 @click.option(
@@ -73,7 +77,7 @@ def attribute(
     if given["temperature"] is None and given["preset"] is None:
         settings = settings.replace(temperature=0.0)
     asked = _read(**asked)
-    with opened(options) as (model, _):
+    with opened(for_images(options, asked["images"])) as (model, _):
         sources = attributor(model, answer=answer, question=question, settings=settings, **asked)
         result = sources.attribute(
             by, method=_METHODS.get(method or ""), masks=masks, seed=settings.seed or 0
@@ -84,6 +88,7 @@ def attribute(
         show_json(structs.asdict(result) | ({"refined": inside} if inside else {}))
     else:
         _show_attribution(result, inside, top, min(width(), _WIDEST))
+        _show_regions(result, asked["images"])
         note(f"{explanations.method(result)} · {model.info.summary}")
     for line in dict.fromkeys(result.notes + (inside.notes if inside else [])):
         note(line)
@@ -102,6 +107,14 @@ def _show_attribution(result: Attribution, inside: Attribution | None, top: int,
         heading = paragraph("Inside the first:", room)
         blocks.append(heading + explanations.sources(inside, inside.sources[:top], room))
     show_lines(*blocks)
+
+
+def _show_regions(result: Attribution, images: Sequence[ImageFile]) -> None:
+    if not sys.stdout.isatty():
+        return
+    for at, image in enumerate(images):
+        lights = [(s.box, share) for s, share in result.strengths() if s.box and s.image == at]
+        show_lines(pictures.thumbnail(image, lights))
 
 
 @click.command()
@@ -132,7 +145,7 @@ def confidence(
     from lmtui import api
 
     asked = _read(**asked)
-    with opened(options) as (model, _):
+    with opened(for_images(options, asked["images"])) as (model, _):
         result = api.confidence(
             model, answer=answer, samples=samples, agreement=agreement, settings=settings, **asked
         )
@@ -152,8 +165,21 @@ def confidence(
 
 
 def _read(
-    prompt: str, files: tuple[str, ...], template: str | None, shots: int | None, **rest: Any
+    prompt: str,
+    files: tuple[str, ...],
+    images: tuple[str, ...],
+    tiles: bool,
+    template: str | None,
+    shots: int | None,
+    **rest: Any,
 ) -> dict[str, Any]:
     """Before the model loads, so that mistakes show early."""
     text, read = read_prompt_parts(prompt, files)
-    return {"prompt": text, "files": read, "template": read_template(template, shots), **rest}
+    shown = read_shown(images, tiles, [prompt, *files])
+    return {
+        "prompt": text,
+        "files": read,
+        "images": shown,
+        "template": read_template(template, shots),
+        **rest,
+    }

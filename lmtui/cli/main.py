@@ -110,6 +110,7 @@ class _Commands(click.Group):
     metavar="PATH",
     help="Attach this file to the first message; - is standard input. Repeat it for more.",
 )
+@flags.image_flags
 @click.option("--resume", is_flag=True, help="Reopen the last session.")
 @click.option("--session", help="Reopen this session: its id, or its file.")
 @click.option("--task", help="Open this task file or data file in the Few-shot screen.")

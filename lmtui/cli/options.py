@@ -102,3 +102,19 @@ def _setting_flag(name: str) -> Decorator:
         return click.option(*flags, name, multiple=True, help=f"{spec.help} Repeat it for more.")
     kind = TYPES[name] if TYPES[name] in (float, str) else int
     return click.option(flag, name, type=kind, help=spec.help)
+
+
+image_flags = stack(
+    click.option(
+        "--image",
+        "images",
+        multiple=True,
+        metavar="FILE",
+        help="Show the model this PNG, JPEG or WebP before the prompt. Repeat it for more.",
+    ),
+    click.option(
+        "--tiles/--no-tiles",
+        default=True,
+        help="Let the model cut an image into tiles. Without, it is quicker and sees less detail.",
+    ),
+)

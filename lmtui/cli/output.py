@@ -96,6 +96,8 @@ def show_lines(*blocks: list[Line]) -> None:
 
 
 def _style_of(role: str) -> str:
+    if role.startswith("#"):  # a picture's own colours
+        return role.replace("/", " on ")
     return " ".join(STYLES[name] for name in role.split() if name in STYLES)
 
 

@@ -12,13 +12,13 @@ from contextlib import suppress
 import click
 from msgspec import structs
 
-from lmtui.cli.options import stack, text_argument
+from lmtui.cli.options import text_argument
 from lmtui.cli.output import reporting, warn
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.task_file import load_task, with_shots
 from lmtui.models.options import ModelOptions
 from lmtui.prompts.task import Task
-from lmtui.text.attachments import TextFile, joined, read_files
+from lmtui.text.attachments import AttachedFile, joined, read_files
 from lmtui.text.images import ImageFile, read_images
 
 file_flag = click.option(
@@ -27,21 +27,6 @@ file_flag = click.option(
     multiple=True,
     metavar="PATH",
     help="Put this file before the prompt; - is standard input. Repeat it for more.",
-)
-
-image_flags = stack(
-    click.option(
-        "--image",
-        "images",
-        multiple=True,
-        metavar="FILE",
-        help="Show the model this PNG, JPEG or WebP before the prompt. Repeat it for more.",
-    ),
-    click.option(
-        "--tiles/--no-tiles",
-        default=True,
-        help="Let the model cut an image into tiles. Without, it is quicker and sees less detail.",
-    ),
 )
 
 
@@ -74,7 +59,7 @@ def read_prompt(prompt: str, files: Sequence[str]) -> str:
     return joined(read, text)
 
 
-def read_prompt_parts(prompt: str, files: Sequence[str]) -> tuple[str, list[TextFile]]:
+def read_prompt_parts(prompt: str, files: Sequence[str]) -> tuple[str, list[AttachedFile]]:
     """Standard input is read only when it is named, since a `while read` loop may own it."""
     named = [prompt, *files].count("-")
     if named > 1:

@@ -15,7 +15,6 @@ from lmtui.cli.output import STYLES, note, opened, printing, show, show_json, sh
 from lmtui.cli.prompting import (
     file_flag,
     for_images,
-    image_flags,
     read_prompt,
     read_shown,
     read_template,
@@ -36,7 +35,7 @@ if TYPE_CHECKING:
 continuing = flags.stack(
     click.argument("prompt"),
     file_flag,
-    image_flags,
+    flags.image_flags,
     flags.top_flag(10),
     flags.json_flag,
     flags.model_options(),

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import structs
 
+from lmtui.backends.intervention import Intervention
 from lmtui.decoding.runner import Continuation, Runner
 from lmtui.errors import LmtuiError
-from lmtui.explain import ablation
+from lmtui.explain import ablation, regions
 from lmtui.explain.ablation import Estimate, Masks
 from lmtui.explain.layout import Layout
 from lmtui.explain.results import FEW_SOURCES, Attribution, Method, Source, Verdict
@@ -27,13 +28,18 @@ _BATCH_TOKENS = 256
 
 def attribute(runner: Runner, subject: Subject, options: Options) -> Iterator[Attribution]:
     """A result after each mask. The last one is final."""
-    _check(runner, subject)
-    layout = Layout(runner.tokenizer, subject.ids, subject.parts)
+    _check(runner, subject, options)
+    images = subject.intervention.images
+    layout = Layout(runner.tokenizer, subject.ids, subject.parts, keeps_turns=bool(images))
     splitter = Splitter(layout, subject.parts, subject.question)
-    if options.within:
+    if options.within and options.within.box:
+        located = regions.refine(images, options.within)
+    elif options.within:
         located = splitter.refine(options.within, options.by)
+    elif options.by == "region":
+        located = regions.split(images)
     else:
-        located = splitter.split(options.by)
+        located = splitter.split(options.by) + regions.split(images)
     scorer = _Scorer(runner, subject, layout, located)
     reporter = _Reporter(runner, subject, layout, located, is_inside=options.within is not None)
 
@@ -58,12 +64,14 @@ def attribute(runner: Runner, subject: Subject, options: Options) -> Iterator[At
             yield result
 
 
-def _check(runner: Runner, subject: Subject) -> None:
+def _check(runner: Runner, subject: Subject, options: Options) -> None:
     if not runner.info.raw_probabilities:
         raise LmtuiError(
             "This server reports probabilities after its sampler, so they cannot show what a "
             "source adds. Have it report raw ones, or use --backend torch or llama."
         )
+    if options.by == "region" and not subject.intervention.images:
+        raise LmtuiError("The prompt has no image, so it has no regions. Add one with --image.")
     if not subject.answer:
         raise LmtuiError("The answer is empty, so there is nothing to explain.")
     if not subject.ids:
@@ -81,7 +89,8 @@ def _cheaper_method(subject: Subject, located: Sequence[Located], masks: int | N
     free = [each.places for each in located if not each.is_question]
     if masks:
         return "random masks"
-    if len(free) <= FEW_SOURCES:
+    # Covering one region changes few of an image's tiles, and a random mask changes them all.
+    if len(free) <= FEW_SOURCES or subject.intervention.images:
         return "leave-one-out"
     length = len(subject.ids) + len(subject.answer)
     singly = sum(length - places[0] - len(places) for places in free)
@@ -98,44 +107,44 @@ class _Scorer:
         self, runner: Runner, subject: Subject, layout: Layout, located: Sequence[Located]
     ) -> None:
         self._runner, self._subject, self._layout = runner, subject, layout
-        self._places = [each.places for each in located]
+        self._located = located
         self._answers = [subject.answer, *subject.rivals]
         self._known: dict[bytes, float] = {}
 
     def measure(self, masks: Masks) -> Iterator[float]:
         keys, done = [mask.tobytes() for mask in masks], 0
-        for batch in self._batches(masks):
-            self._known |= zip(batch, self._score(list(batch.values())), strict=True)
+        for batch, under in self._batches(masks):
+            self._known |= zip(batch, self._score(list(batch.values()), under), strict=True)
             while done < len(keys) and keys[done] in self._known:
                 yield self._known[keys[done]]
                 done += 1
         yield from (self._known[key] for key in keys[done:])
 
-    def _batches(self, masks: Masks) -> Iterator[dict[bytes, list[int]]]:
+    def _batches(self, masks: Masks) -> Iterator[tuple[dict[bytes, list[int]], Intervention]]:
         """Small, so that results come steadily, and each shares a long prefix."""
         batch: dict[bytes, list[int]] = {}
         before: list[int] = []
-        tokens = 0
+        tokens, shared = 0, self._subject.intervention
         for mask in masks:
             if mask.tobytes() in self._known or mask.tobytes() in batch:
                 continue
-            ids = self._layout.without(self._places[at] for at in np.flatnonzero(~mask))
+            removed = [self._located[at] for at in np.flatnonzero(~mask).tolist()]
+            ids = self._layout.without(each.places for each in removed)
+            under = regions.covering(shared, (each.source for each in removed))
             fresh = len(ids) - common_prefix(before, ids) + sum(map(len, self._answers))
-            if batch and tokens + fresh > _BATCH_TOKENS:
-                yield batch
+            if batch and (tokens + fresh > _BATCH_TOKENS or under != shared):
+                yield batch, shared
                 batch, tokens = {}, 0
-            batch[mask.tobytes()], before = ids, ids
+            batch[mask.tobytes()], before, shared = ids, ids, under
             tokens += fresh
         if batch:
-            yield batch
+            yield batch, shared
 
-    def _score(self, prompts: list[list[int]]) -> list[float]:
+    def _score(self, prompts: list[list[int]], under: Intervention) -> list[float]:
         wanted: list[Continuation] = [
             (ids + answer, len(ids)) for ids in prompts for answer in self._answers
         ]
-        logprobs = np.reshape(
-            self._runner.logprobs(wanted, self._subject.intervention), (len(prompts), -1)
-        )
+        logprobs = np.reshape(self._runner.logprobs(wanted, under), (len(prompts), -1))
         scores = logprobs[:, 0]
         if self._subject.rivals:
             scores = scores - np.logaddexp.reduce(logprobs[:, 1:], axis=1)

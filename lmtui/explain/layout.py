@@ -23,7 +23,10 @@ _MOST_TRIES = 32
 
 
 class Layout:
-    def __init__(self, tokenizer: Tokenizer, ids: list[int], parts: Sequence[Part]) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, ids: list[int], parts: Sequence[Part], keeps_turns: bool = False
+    ) -> None:
+        """With `keeps_turns`, one that loses all its text keeps its markers, and any image."""
         self._tokenizer, self._ids, self._parts = tokenizer, np.array(ids), parts
         texts, pending = [], b""
         for token in ids:
@@ -43,7 +46,7 @@ class Layout:
         for index in reversed(range(len(parts))):
             if parts[index].text.strip() and (found := self._locate(parts[index].text, limit)):
                 self._found[index], limit = found[1:], found[0]
-        self._exchanges = list(self._find_exchanges())
+        self._exchanges = [] if keeps_turns else list(self._find_exchanges())
 
     def has(self, part: int) -> bool:
         return part in self._found

@@ -9,11 +9,21 @@ from msgspec import Struct, structs
 from lmtui.prompts.building import Question
 from lmtui.prompts.fields import FIELD, Row, split_at
 from lmtui.prompts.task import Task
-from lmtui.text.attachments import TextFile
+from lmtui.text.attachments import AttachedFile
 from lmtui.text.thinking import split_thinking
 
 Kind = Literal[
-    "system", "shot", "turn", "thoughts", "file", "message", "query", "answer", "pattern", "unknown"
+    "system",
+    "shot",
+    "turn",
+    "thoughts",
+    "file",
+    "message",
+    "query",
+    "answer",
+    "pattern",
+    "unknown",
+    "image",
 ]
 """`message` is the newest one, and `query` the same in the workbench, where it is taken word by
 word. `answer` is the start of the answer, before what is explained. `pattern` is a few-shot
@@ -35,7 +45,7 @@ class Part(Struct, frozen=True):
     markers and its pattern, since an empty turn would teach the model to say nothing."""
 
 
-def question_parts(question: Question, files: Sequence[TextFile], typed: str) -> list[Part]:
+def question_parts(question: Question, files: Sequence[AttachedFile], typed: str) -> list[Part]:
     """The question's text is `typed` after the `files`."""
     task = question.template.with_checked_examples() if question.template else None
     parts = opening_parts(task, task.examples if task else [], question.system)

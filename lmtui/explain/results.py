@@ -6,15 +6,18 @@ from msgspec import Struct
 
 from lmtui.decoding.settings import Settings
 from lmtui.explain.parts import Kind
+from lmtui.text.images import Box
 
 Method = Literal["leave-one-out", "random masks"]
-Unit = Literal["part", "sentence", "word"]
+Unit = Literal["part", "sentence", "word", "region"]
 Verdict = Literal["context", "together", "memory", "against", "unknown"]
 Agreement = Literal["words", "exact", "number"]
 
 FEW_SOURCES = 32
 """Up to this many, leaving each out costs less than the random masks would."""
 MIN_MASKS, MAX_MASKS = 16, 4096
+_FAINTEST = 0.05
+"""Of the strongest score. Weaker sources stay unlit, even if they pass the threshold."""
 SAMPLES, MAX_SAMPLES = 10, 256
 ANSWER_TOKENS = 48
 """The usual limit on an answer that is written only to be explained, or compared with others."""
@@ -42,6 +45,9 @@ class Source(Struct, frozen=True, kw_only=True):
     unit: Unit
     part: int
     """The index of the first `Part` of that text."""
+    image: int | None = None
+    box: Box | None = None
+    """For a region: which of the prompt's images it is in, and where."""
 
 
 class Attribution(Struct, frozen=True, kw_only=True):
@@ -74,6 +80,13 @@ class Attribution(Struct, frozen=True, kw_only=True):
 
     def matters(self, source: Source) -> bool:
         return source.score is not None and abs(source.score) >= self.threshold
+
+    def strengths(self) -> list[tuple[Source, float]]:
+        """The sources that light up, each with its score as a share of the strongest."""
+        scored = [(each, each.score or 0.0) for each in self.sources if self.matters(each)]
+        largest = max((abs(score) for _, score in scored), default=0.0)
+        shares = [(each, score / largest) for each, score in scored]
+        return [(each, share) for each, share in shares if abs(share) >= _FAINTEST]
 
 
 class Sample(Struct, frozen=True, kw_only=True):

@@ -30,7 +30,6 @@ from lmtui.inspection.masks import beside
 from lmtui.inspection.patching import patch
 from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.models.options import ModelOptions
-from lmtui.prompts.building import build_prompt
 from lmtui.steering.calibration import strength_for
 from lmtui.steering.making import make_vector
 from lmtui.steering.task_vectors import TaskVectorExperiment
@@ -52,7 +51,7 @@ def handle(job: object, model: Model) -> Events:
 
 @handle.register
 def _(job: jobs.Render, model: Model) -> Events:
-    yield build_prompt(model.tokenizer, job.question)
+    yield model.render(job.question)
 
 
 @handle.register
@@ -61,7 +60,7 @@ def _(job: jobs.FindLeftOut, model: Model) -> Events:
     history = job.question.history
     markers = [f"earlier{at}message" for at in range(len(history))]
     marked = tuple(Message(each.role, text) for each, text in zip(history, markers, strict=True))
-    text = build_prompt(model.tokenizer, structs.replace(job.question, history=marked)).text
+    text = model.render(structs.replace(job.question, history=marked, images=())).text
     yield [at for at, marker in enumerate(markers) if marker not in text]
 
 

@@ -37,12 +37,13 @@ from lmtui.inspection.results import (
 )
 from lmtui.models.catalog import CachedModel, ServedModel
 from lmtui.models.options import ModelInfo, ModelOptions
+from lmtui.pretraining.plan import Pretraining, Preview, Setup, Snapshot, Validation
 from lmtui.prompts.building import Question
 from lmtui.prompts.task import Row, Task
 from lmtui.steering.pairs import Pair
 from lmtui.steering.results import TaskVectorPlan, TaskVectorResult
 from lmtui.text.prompt import Prompt
-from lmtui.tuning.plan import Outcome, Plan, Step
+from lmtui.tuning.plan import Gains, Outcome, Plan, Step
 
 
 class Load(Job[ModelInfo], frozen=True):
@@ -316,6 +317,22 @@ class Race(Job[RaceStep], frozen=True):
 class Tune(Job[Step | Outcome], frozen=True):
     options: ModelOptions
     plan: Plan
+
+
+class Pretrain(Job[Setup | Snapshot | Validation], frozen=True):
+    plan: Pretraining
+
+
+class PreviewCheckpoint(Job[Preview], frozen=True):
+    folder: str
+    prompt: str
+    seed: int
+
+
+class MeasureGains(Job[Gains], frozen=True):
+    prompt: str
+    options: ModelOptions
+    settings: Settings
 
 
 class Rescore(Job[str], frozen=True):

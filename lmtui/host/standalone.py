@@ -7,6 +7,7 @@ from lmtui import api
 from lmtui.analysis import comparison
 from lmtui.analysis.race import race
 from lmtui.api.evaluation import rescored
+from lmtui.api.training import pretraining_events
 from lmtui.fewshot import store
 from lmtui.fewshot.experiment import Experiment
 from lmtui.fewshot.reports.saving import save_report
@@ -71,6 +72,21 @@ def _(job: jobs.Race, report: Report) -> Iterator[object]:
 @run_standalone.register
 def _(job: jobs.Tune, report: Report) -> Iterator[object]:
     yield from api.tuning_events(job.options, job.plan, report)
+
+
+@run_standalone.register
+def _(job: jobs.Pretrain, report: Report) -> Iterator[object]:
+    yield from pretraining_events(job.plan, report)
+
+
+@run_standalone.register
+def _(job: jobs.PreviewCheckpoint, report: Report) -> Iterator[object]:
+    yield api.preview(job.folder, job.prompt, seed=job.seed)  # training has the status line
+
+
+@run_standalone.register
+def _(job: jobs.MeasureGains, report: Report) -> Iterator[object]:
+    yield api.gains(job.prompt, job.options, None, job.settings, report=report)
 
 
 @run_standalone.register

@@ -17,6 +17,7 @@ from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.errors import LmtuiError, LmtuiWarning, check_utf8, shortened
 from lmtui.inspection.results import MAX_INSPECTED_TOKENS
 from lmtui.inspection.view import Array, View
+from lmtui.models.capabilities import NOT_WITH_IMAGES
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
 from lmtui.text.tokenizer import Tokenizer
 
@@ -80,6 +81,8 @@ class Network:
 
     def run_under(self, intervention: Intervention) -> None:
         """Every view shows the model with this steering, and these heads off, from now on."""
+        if intervention.images:
+            raise LmtuiError(NOT_WITH_IMAGES)
         if intervention == self.intervention:
             return
         if self._adapter and not intervention.adapter:

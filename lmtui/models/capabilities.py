@@ -5,6 +5,7 @@ from msgspec import Struct
 NEEDS_WEIGHTS = (
     "This looks inside the model, which a server does not allow. Use --backend torch or llama."
 )
+NOT_WITH_IMAGES = "The lens and attention read only text, and this prompt holds an image."
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
 from lmtui.sessions.records import ROOT, Node, TokenNode, Turn
 from lmtui.sessions.tree import Session
+from lmtui.text.images import ImageFile
 from lmtui.text.prompt import Message
 from lmtui.text.thinking import with_opening
 
@@ -61,10 +62,18 @@ class Branch:
             ids[turn.keep :] = [*turn.lead, *(node.token for node in tokens)]
         return ids
 
+    def images(self) -> list[ImageFile]:
+        """Those that its ids hold placeholders for."""
+        if not self.passages:
+            return []
+        asked = self.question
+        turns = [each.turn for each in self.conversation()] if asked.chat else [asked]
+        return [image for turn in turns if turn.id not in asked.left_out for image in turn.images]
+
     def request(
         self, settings: Settings, top: int = TOP, intervention: Intervention = UNCHANGED
     ) -> Request:
-        ids = self.ids()
+        ids, intervention = self.ids(), intervention.with_images(self.images())
         if self.answer is None:
             return Request.after(ids, settings, top=top, intervention=intervention)
         turn, tokens = self.answer
@@ -92,7 +101,7 @@ class Branch:
         for passage in self.conversation():
             turn = passage.turn
             if turn.role == "user":
-                messages.append(Message("user", turn.message))
+                messages.append(Message("user", turn.message, turn.images))
             else:
                 messages.append(Message("assistant", with_opening(passage.text, turn.thinking)))
         return tuple(messages)

@@ -69,7 +69,11 @@ def _applied_to(session: Session, passage: Passage) -> str:
 
 
 def _text_of(passages: list[Passage]) -> str:
-    return prose("".join(passage.text for passage in passages))
+    return prose(_image_notes(passages) + "".join(passage.text for passage in passages))
+
+
+def _image_notes(passages: list[Passage]) -> str:
+    return "".join(f"[{each.name}, {each.size}]\n" for each in passages[0].turn.images)
 
 
 def _text(branch: Branch) -> str:
@@ -94,6 +98,7 @@ def _markdown(branch: Branch) -> str:
         if note:
             parts.append(f"*{note}.*")
         parts.append(f"**{one_line(speaker)}**")
+        parts.append(one_line(_image_notes(passages)))
         turn, text, done = passages[0].turn, "".join(each.text for each in passages), 0
         if not turn.chat:
             parts.append(fenced(prose(text)))

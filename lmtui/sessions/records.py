@@ -9,7 +9,8 @@ from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.events import Origin, Prediction, Reason
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
-from lmtui.text.attachments import TextFile
+from lmtui.text.attachments import AttachedFile, images_in
+from lmtui.text.images import ImageFile
 
 FORMAT = 1
 ROOT = 0
@@ -40,7 +41,7 @@ class SettingsUsed(Line, tag="settings"):
     """What was applied to the model while these settings were in use."""
 
 
-class Attachment(Struct, frozen=True):
+class Attachment(Struct, frozen=True, omit_defaults=True):
     """A file that was sent with a message."""
 
     name: str
@@ -48,6 +49,8 @@ class Attachment(Struct, frozen=True):
     end: int
     """Where it lies, in characters, in the joined text of the message's tokens."""
     text: str = ""
+    image: ImageFile | None = None
+    """It comes before the message's tokens, so its stretch is empty."""
 
 
 class Turn(Line, kw_only=True, tag="turn"):
@@ -81,8 +84,12 @@ class Turn(Line, kw_only=True, tag="turn"):
     attachments: tuple[Attachment, ...] = ()
 
     @property
-    def files(self) -> list[TextFile]:
-        return [TextFile(each.name, each.text) for each in self.attachments]
+    def files(self) -> list[AttachedFile]:
+        return [AttachedFile(each.name, each.text, each.image) for each in self.attachments]
+
+    @property
+    def images(self) -> tuple[ImageFile, ...]:
+        return images_in(self.files)
 
 
 class TokenNode(Line, kw_only=True, tag="token", gc=False):

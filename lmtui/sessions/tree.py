@@ -13,7 +13,7 @@ from lmtui.models.options import ModelInfo
 from lmtui.prompts.building import Question
 from lmtui.sessions import records
 from lmtui.sessions.records import ROOT, Attachment, Node, Record, TokenNode, Turn
-from lmtui.text.attachments import TextFile
+from lmtui.text.attachments import AttachedFile
 from lmtui.text.detokenizer import spell_piece
 from lmtui.text.prompt import Prompt
 from lmtui.text.thinking import opens_thinking
@@ -121,7 +121,7 @@ class Session:
         model: ModelInfo,
         left_out: tuple[int, ...] = (),
         dropped: int = 0,
-        files: Sequence[TextFile] = (),
+        files: Sequence[AttachedFile] = (),
     ) -> None:
         """A message and the start of its answer. `before` are the ids up to `parent`.
 
@@ -187,7 +187,7 @@ class Session:
 
         One that was already written there in the same way is reused.
         """
-        used = self._model(model)
+        used, intervention = self._model(model), intervention.with_images(())  # turns hold those
         if parent is None:
             parent = self.head
         for child in self.children(parent):
@@ -260,17 +260,17 @@ class Session:
             raise LookupError(node.id)
 
 
-def _locate(files: Sequence[TextFile], pieces: list[bytes]) -> tuple[Attachment, ...]:
+def _locate(files: Sequence[AttachedFile], pieces: list[bytes]) -> tuple[Attachment, ...]:
     """A file that a tokenizer or a template has altered is not found, and gets an empty stretch."""
     shown, end = b"".join(pieces).decode(errors="backslashreplace"), 0
     attachments = []
     for file in files:
         block = file.block.strip()  # a chat template may trim the message
-        if (start := shown.find(block, end)) < 0:
+        if file.image or (start := shown.find(block, end)) < 0:
             start = end
         else:
             end = start + len(block)
-        attachments.append(Attachment(file.name, start, end, file.text))
+        attachments.append(Attachment(file.name, start, end, file.text, file.image))
     return tuple(attachments)
 
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from lmtui.errors import LmtuiError
 from lmtui.files import STDIN, read_text, user_path
+from lmtui.text.images import ImageFile, is_image, read_image
 from lmtui.text.prompt import MAX_PROMPT_CHARACTERS
 
 MAX_MEGABYTES = 8
@@ -22,9 +23,11 @@ _LONGEST_PATH = 1024
 _MOST_MENTIONS = 64
 
 
-class TextFile(Struct, frozen=True):
+class AttachedFile(Struct, frozen=True, omit_defaults=True):
     name: str
-    text: str
+    text: str = ""
+    image: ImageFile | None = None
+    """In place of a text."""
 
     @property
     def block(self) -> str:
@@ -32,7 +35,7 @@ class TextFile(Struct, frozen=True):
         return self.text if self.name == PIPED else f"{self.name}:\n{self.text}"
 
 
-def read_files(names: Sequence[str | Path], length: int = 0) -> list[TextFile]:
+def read_files(names: Sequence[str | Path], length: int = 0) -> list[AttachedFile]:
     """`-` is standard input. `length` is the number of characters that the prompt has besides."""
     files = []
     for each in names:
@@ -45,13 +48,24 @@ def read_files(names: Sequence[str | Path], length: int = 0) -> list[TextFile]:
                 f"{name} takes the prompt past its limit of {MAX_PROMPT_CHARACTERS:,} characters. "
                 "Use a part of it."
             )
-        files.append(TextFile(name, text))
+        files.append(AttachedFile(name, text))
     return files
 
 
-def joined(files: Sequence[TextFile], text: str) -> str:
+def read_attachment(name: str, tiled: bool = True) -> AttachedFile:
+    """A text, or an image."""
+    if is_image(name):
+        return AttachedFile(name, image=read_image(name, tiled=tiled))
+    return read_files([name])[0]
+
+
+def images_in(files: Sequence[AttachedFile]) -> tuple[ImageFile, ...]:
+    return tuple(file.image for file in files if file.image)
+
+
+def joined(files: Sequence[AttachedFile], text: str) -> str:
     """The text comes last, for a raw model to continue."""
-    return "\n\n".join(filter(None, [*(file.block for file in files), text]))
+    return "\n\n".join(filter(None, [*(file.block for file in files if file.text), text]))
 
 
 def with_files(text: str, files: Sequence[str | Path]) -> str:

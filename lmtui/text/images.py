@@ -166,7 +166,7 @@ def _read_bytes(name: str, path: Path) -> bytes:
 
 
 def _decoded(name: str, data: bytes) -> "Image":
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     if not data:
         raise LmtuiError(f"{name} is empty, so it holds no image.")
@@ -182,7 +182,7 @@ def _decoded(name: str, data: bytes) -> "Image":
     except LmtuiError:
         raise
     except Exception as error:  # each decoder fails in its own way
-        is_unnamed = isinstance(error, Image.UnidentifiedImageError)
+        is_unnamed = isinstance(error, UnidentifiedImageError)
         cause = "its header cannot be read" if is_unnamed else str(error)
         raise LmtuiError(f"{name} is a damaged image ({cause}). Get it again.") from None
 

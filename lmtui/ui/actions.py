@@ -21,6 +21,7 @@ class Tab(StrEnum):
     FEWSHOT = "fewshot"
     COMPARE = "compare"
     INSPECT = "inspect"
+    TRAIN = "train"
 
 
 class BaseView(StrEnum):
@@ -171,6 +172,16 @@ EVERYWHERE: tuple[Action["BaseScreen"], ...] = (
         "Tour: start it, or go to its next step",
         lambda s: s.shell.tour.forward(),
         synonyms="tutorial",
+    ),
+    Action(
+        "lesson",
+        "",
+        "Take one lesson of the tour",
+        lambda s: s.shell.tour.lesson(),
+        synonyms="lessons, learn",
+        argument=Argument(
+            "NAME", lambda s, name: s.shell.tour.lesson(name), lambda s: s.shell.tour.names
+        ),
     ),
     Action("tour_back", "alt+j shift+f10", "Tour: go back a step", lambda s: s.shell.tour.back()),
     Action("tour_end", "alt+q", "Tour: end it", lambda s: s.shell.tour.end()),

@@ -52,6 +52,8 @@ class Flow:
         self._lines = [0]
         """The offset of each line."""
         self._notes: dict[int, str] = {}
+        self._pictures: dict[int, Callable[[], Line]] = {}
+        """By line, what is drawn in place of its text."""
         self._width, self._is_raw = 80, False
         self._document = Document(self._markdown_of)
         self._wrapped: dict[int, Wrapped] = {}
@@ -73,6 +75,10 @@ class Flow:
         if "\n" in text:
             self._lines += [start + at + 1 for at, char in enumerate(text) if char == "\n"]
 
+    def draw_over(self, lines_back: int, draw: Callable[[], Line]) -> None:
+        """An empty line shows a row of a picture. It is counted back from the last line."""
+        self._pictures[len(self._lines) - 1 - lines_back] = draw
+
     def truncate(self, length: int) -> None:
         if length >= len(self.texts):
             return
@@ -80,6 +86,7 @@ class Flow:
         del self.texts[length:], self.kinds[length:], self._starts[length + 1 :]
         del self._lines[line + 1 :]
         self._notes = {index: note for index, note in self._notes.items() if index < length}
+        self._pictures = {at: draw for at, draw in self._pictures.items() if at < line}
         if self._changed_from is None or line < self._changed_from:
             self._changed_from = line
 
@@ -123,6 +130,8 @@ class Flow:
     def position_of(self, index: int) -> Position:
         index = min(index, len(self.texts) - 1)
         line = self.line_of(index)
+        if rows := [at for at in self._pictures if line <= at < self.line_of(index + 1)]:
+            return Position(max(rows), 0)  # so that all of its picture comes into sight
         wrapped, offset = self._wrap(line), self._starts[index] - self._lines[line]
         text = self.texts[index].partition("\n")[0]
         if text.strip():
@@ -188,6 +197,8 @@ class Flow:
 
     def line(self, position: Position, role: Callable[[int], str], cursor: int | None) -> Line:
         """A row. A token's role is laid over its Markdown style, so that doubt always shows."""
+        if draw := self._pictures.get(position.line):
+            return draw()
         parts, line = self._row(position), []
         for token, text, style in parts:
             if token is None:

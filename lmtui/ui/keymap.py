@@ -21,6 +21,7 @@ SCREENS = {
     Tab.FEWSHOT: "Few-shot",
     Tab.COMPARE: "Compare",
     Tab.INSPECT: "Inspect",
+    Tab.TRAIN: "Train",
 }
 _NAMED_KEYS = (
     "space",

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from lmtui.ui.app import Lmtui
 
 SMALLEST = (60, 20)
+_SHORTEST_NAME = 12
 _TOUR_HINTS = {"tour": "next step", "tour_back": "back", "tour_end": "end tour"}
 
 
@@ -163,6 +164,9 @@ class BaseScreen(Screen[None]):
     def _draw_model(self) -> list[str]:
         """Returns the facts that found no room. A name is cut short of its adapter or revision."""
         (name, facts), width = self._describe_model(), self._model.size.width
+        if width < _SHORTEST_NAME:
+            self._model.paint([])
+            return [name, *facts[:1]]
         left_over: list[str] = []
         while facts and cell_len(" · ".join([name, *facts])) > width:
             left_over.insert(0, facts.pop())

@@ -1,12 +1,15 @@
 """The screens that have been opened: the user's own, and the tour's scratch ones."""
 
 import secrets
+import tempfile
 from collections.abc import Mapping
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lmtui.ui.actions import Tab
+from lmtui.ui.applied import Applied
 from lmtui.ui.keymap import SCREENS, actions_of
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.state import StateStore
@@ -19,7 +22,7 @@ class Screens:
     """Each is one of Textual's modes, and is built when it is first needed."""
 
     def __init__(self, app: "Lmtui") -> None:
-        self._app, self._store = app, app.shared.store
+        self._app, self._store, self._applied = app, app.shared.store, app.shared.applied
         self.own: dict[Tab, BaseScreen] = {}
         self._scratch: dict[Tab, BaseScreen] | None = None
         self._by_mode: dict[str, BaseScreen] = {}
@@ -56,16 +59,20 @@ class Screens:
         """From now on, screens are fresh ones whose work goes to a store that nobody saves."""
         shared, self._left, self._scratch = self._app.shared, self.current.NAME, {}
         shared.store = StateStore(self._store.folder / secrets.token_hex(8), shared.warn)
+        shared.applied = Applied(shared.front.changed)
+        shared.scratch = Path(tempfile.mkdtemp(prefix="lmtui-tour-"))
         for tab in SCREENS:
             self._app.add_mode(self._mode(tab), partial(self.get, tab))
 
     async def leave_scratch(self) -> None:
         modes, screens = [self._mode(tab) for tab in SCREENS], list(self.in_use.values())
-        self._app.shared.store, self._scratch = self._store, None
+        shared, self._scratch = self._app.shared, None
+        shared.store, shared.applied = self._store, self._applied
         await self._app.go_to(self._left)
         for screen in screens:
             screen.controller.stop()
-        self._app.shared.say()
+        shared.drop_scratch()
+        shared.say()
         for mode in modes:
             await self._app.remove_mode(mode)
             self._by_mode.pop(mode, None)

@@ -1,15 +1,18 @@
 """What the controllers of all screens share. None of them knows a widget."""
 
 import asyncio
+import shutil
 import time
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import aclosing, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from lmtui import paths
 from lmtui.errors import LmtuiError, OutOfMemoryError
+from lmtui.files import user_path
 from lmtui.host.engine import Engine
 from lmtui.host.helper import Helper
 from lmtui.host.process import Callbacks, Unloaded
@@ -106,6 +109,8 @@ class Shared:
         self.applied = Applied(front.changed)
         self.guide = ""
         """The tour's current step."""
+        self.scratch: Path | None = None
+        """During the tour, the folder that takes the models and preferences that are made."""
         self.on_out_of_memory: Callable[[], None] = lambda: None
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -113,6 +118,15 @@ class Shared:
     def progress(self) -> Progress | None:
         others = (process.progress for process in self.helper.processes)
         return self.engine.progress or next(filter(None, others), None)
+
+    @property
+    def preferences_dir(self) -> Path:
+        return self.scratch or paths.preferences_dir()
+
+    def drop_scratch(self) -> None:
+        if self.scratch:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+        self.scratch = None
 
     def say(self, text: str = "", role: str = "") -> None:
         self.message = (text, role)
@@ -177,6 +191,14 @@ class Shared:
             await self.confirm(f"{path} exists", "Replace it")
         return path
 
+    async def ask_model_folder(self, stem: str) -> str:
+        """The whole path of a new folder for a trained model."""
+        usual = f"{stem}-{datetime.now():%H%M%S}"
+        if self.scratch:
+            return str(self.scratch / usual)
+        name = (await self.front.ask("Save the model in", usual, "A new folder.")).strip()
+        return str(user_path(name or usual).resolve())
+
     async def confirm(self, title: str, deed: str) -> None:
         choices = [Choice([("Cancel", "")], False), Choice([(deed, "bad")], True)]
         if not (await self.front.pick(Menu(title, choices, typing=False)))[0]:
@@ -196,6 +218,7 @@ class Shared:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(self.engine.release(), self.helper.close())
+        self.drop_scratch()
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

@@ -165,9 +165,11 @@ def lead_in(text: str, width: int) -> Line:
     return [(f" {text}", "dim italic"), (" ___", "accent")]
 
 
-def guesses(some: Sequence[Guess], width: int, marked: int | None = None) -> list[Line]:
-    """Plain bars, and what is left."""
-    axis = axis_for(max((each.p for each in some), default=1))
+def guesses(
+    some: Sequence[Guess], width: int, marked: int | None = None, axis: float | None = None
+) -> list[Line]:
+    """Plain bars, and what is left. `axis` is the probability of a full bar."""
+    axis = axis or axis_for(max((each.p for each in some), default=1))
     name = max(6, min(18, (width - 9) // 2))
     lines = [
         [

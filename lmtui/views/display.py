@@ -31,3 +31,13 @@ class Display(NamedTuple):
     def under(self, lines: Sequence[Line]) -> "Display":
         targets = [each._replace(row=each.row + len(lines)) for each in self.targets]
         return self._replace(lines=[*lines, *self.lines], targets=targets)
+
+
+class Contents(NamedTuple):
+    """A board's titles, and the arguments of its `show`."""
+
+    title: str
+    subtitle: str
+    subject: object
+    key: object
+    build: Callable[[int, int], Display]

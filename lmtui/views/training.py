@@ -7,7 +7,9 @@ from lmtui.pretraining.plan import Preview, Setup, Snapshot, Validation
 from lmtui.text.figures import count, percent
 from lmtui.text.visible import token_label
 from lmtui.tuning.plan import Gain, Gains, Step
+from lmtui.tuning.preferences import COLUMNS, Preference
 from lmtui.views import experiments
+from lmtui.views.display import Table
 from lmtui.views.lines import Line, Span, beside, fit, grid, paragraph, wrap
 from lmtui.views.plot import Axes, Series, plot
 
@@ -76,6 +78,26 @@ def tuning_plot(steps: Sequence[Step], width: int, height: int) -> list[Line]:
     )
     heads: list[Line] = [[(fit(title, half - 1), "title")] for title in titles]
     return beside([[heads[0], *left], [heads[1], *right]], half)
+
+
+def preference_table(pairs: Sequence[Preference], width: int) -> Table:
+    room = width // 3 - 2
+    rows = [
+        [fit(text.strip(), room) for text in (pair.question, pair.chosen, pair.rejected)]
+        for pair in pairs
+    ]
+    return Table(COLUMNS, rows)
+
+
+def preference(pair: Preference, width: int) -> list[Line]:
+    prompt = pair.prompt
+    parts = (
+        [("prompt", prompt)] if isinstance(prompt, str) else [(m.role, m.content) for m in prompt]
+    )
+    lines: list[Line] = []
+    for title, text in (*parts, ("chosen", pair.chosen), ("rejected", pair.rejected)):
+        lines += [[(title, "title accent")], *wrap([(text, "")], width), []]
+    return lines[:-1]
 
 
 def gains(found: Gains, width: int) -> list[Line]:

@@ -9,7 +9,7 @@ from lmtui.explain.layout import Layout
 from lmtui.explain.parts import question_parts
 from lmtui.explain.sources import Splitter
 from lmtui.prompts.building import Question, build_prompt
-from lmtui.text.attachments import TextFile, joined
+from lmtui.text.attachments import AttachedFile, joined
 
 SHOTS = [
     {"text": "dull", "label": "bad"},
@@ -65,7 +65,7 @@ def test_a_message_is_not_confused_with_the_markers_around_it(tokenizer, typed):
 
 
 def test_many_sentences_are_first_weighed_by_file_and_then_refined(tokenizer):
-    files = [TextFile("a.txt", "It sat. " * 30), TextFile("b.txt", "Dogs ran off. " * 9)]
+    files = [AttachedFile("a.txt", "It sat. " * 30), AttachedFile("b.txt", "Dogs ran off. " * 9)]
     split = Split(tokenizer, "Who ran?", files, by=None)
     assert [where for where, _ in split.listed] == ["a.txt", "b.txt", "prompt"]
     second = split.splitter.refine(split.located[1].source, None)[1].source

@@ -9,7 +9,9 @@ from saved_tables import FORMS
 import lmtui
 
 ROOT = Path(__file__).parents[2]
-FILES = sorted([*(ROOT / "lmtui" / "fewshot").rglob("*.csv"), *(ROOT / "tests").rglob("reviews.csv")])
+FILES = sorted(
+    [*(ROOT / "lmtui" / "fewshot").rglob("*.csv"), *(ROOT / "tests").rglob("reviews.csv")]
+)
 
 
 @pytest.mark.slow

@@ -59,7 +59,10 @@ def test_a_full_disk_keeps_the_last_checkpoint(story, small, gpt, monkeypatch):
         if checkpoint.step == 25:
             patch.setattr("lmtui.tuning.resuming.save_file", full)
 
-    with monkeypatch.context() as patch, pytest.raises(LmtuiError, match="No space.*step 25 stays"):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(LmtuiError, match=r"No space.*step 25 stays"),
+    ):
         lmtui.pretrain(story, "out", on_checkpoint=fill, **small)
     assert saved_step("out") == 25
     assert lmtui.pretrain(story, "out", **small).validation_loss == gpt.validation_loss

@@ -158,14 +158,14 @@ def is_inside(text, folder):
 
 def work_in(app):
     """All that has been typed or computed, but for the session."""
-    write, lab, compare, inspect = map(app.controller_of, SCREENS)
+    write, lab, compare, inspect, train = map(app.controller_of, SCREENS)
     typed = app.opened["write"].field.text
     return {
         "message": write.take_offer(typed) or typed,
         "tasks": (lab.bench, lab.benches.others, lab.benches.chat, lab.benches.thinking),
         "experiment": (lab.form._kept.value, lab._finished.value),
         "search": (lab.searcher._kept.value, lab.task_vectors._kept.value),
-        "tuning": lab.tuner.last,
+        "training": (train.tuner.last, train.pretrainer.last, train._prompts.value),
         "comparison": (compare.setup, compare.measured),
         "inspected": inspect.texts,
     }

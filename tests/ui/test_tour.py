@@ -2,7 +2,9 @@ import pytest
 from driving import using
 
 from lmtui import paths
-from lmtui.ui.tour import STOPS
+from lmtui.ui.lessons import LESSONS
+
+STOPS = [stop for lesson in LESSONS.values() for stop in lesson.stops]
 
 
 def files_kept():
@@ -16,7 +18,9 @@ async def test_each_step_sets_up_its_screen():
         for number, stop in enumerate(STOPS, 1):
             await user.press("f10")
             await user.until(f"Tour {number}/")
-            if number < len(STOPS):  # the workbench's measurements are long, and tested elsewhere
+            if (
+                stop.screen != "fewshot"
+            ):  # the workbench's measurements are long, and tested elsewhere
                 await user.rest()
             assert stop.screen == user.app.base.NAME and user.app.shared.message[1] != "bad"
         await user.press("f10")
@@ -53,3 +57,19 @@ async def test_a_model_that_was_tried_in_the_tour_is_put_back(fake, fake_raw):
         await user.click(user.screen.splitlines()[-1].index("end tour"), 23)
         await user.rest()
         assert user.app.shared.engine.options.model == str(fake) and "Tour" not in user.screen
+
+
+async def test_one_lesson_keeps_neither_its_preferences_nor_what_it_applied(fake):
+    async with using(fake) as user:
+        await user.ask("/lesson preferences")
+        assert "Tour 1/2 · Preferences" in user.screen
+        await user.ask("/ablate 1.1")
+        await user.press("tab", "2")
+        await user.rest()
+        await user.press("p", "f10")
+        scratch = user.app.shared.scratch
+        assert len(user.own.pairs.listed) == 1
+        await user.press("f10")
+        await user.rest()
+        assert not user.app.shared.applied.intervention.ablated
+        assert not scratch.exists() and not paths.preferences_dir().exists()

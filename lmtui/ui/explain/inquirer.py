@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
+from lmtui.backends.intervention import Intervention
 from lmtui.errors import LmtuiError
 from lmtui.explain.results import AGREEMENTS, MAX_SAMPLES, SAMPLES, Agreement, Confidence
 from lmtui.explain.subject import Options, Subject
 from lmtui.host import jobs
 from lmtui.sessions.branch import Branch, Passage, join
-from lmtui.sessions.records import Node, TokenNode
+from lmtui.sessions.records import Node, TokenNode, Turn
+from lmtui.text.images import Box, ImageFile
 from lmtui.text.thinking import split_thinking
 from lmtui.ui.explain.passages import Context, Scope, Spelled
 from lmtui.ui.explain.weighing import Weighing
@@ -29,7 +31,7 @@ class Sources:
     """The token that the question was put at."""
     scope: Scope | None
     """None for a selection."""
-    applied: str
+    under: Intervention
 
     @property
     def work(self) -> Activity:
@@ -88,6 +90,14 @@ class Inquirer:
         lit = {n.id: share for each, share in strengths for n in shown.context.tokens_of(each)}
         return lit | dict.fromkeys(self.explained(), 0.0)
 
+    def lit_regions(self) -> dict[ImageFile, list[tuple[Box, float]]]:
+        lights: dict[ImageFile, list[tuple[Box, float]]] = {}
+        if isinstance(shown := self.shown, Sources):
+            for each, share in shown.weighing.level.strengths():
+                if each.box and each.image is not None:
+                    lights.setdefault(shown.under.images[each.image], []).append((each.box, share))
+        return lights
+
     def explained(self) -> set[int]:
         return (
             {node.id for node in self.shown.explained} if isinstance(self.shown, Sources) else set()
@@ -99,6 +109,9 @@ class Inquirer:
             return []
         level, places = shown.weighing.level, self._document.transcript.places
         source = level.source if level.is_final or level.chosen else level.options.within
+        if source and source.image is not None:
+            image, nodes = shown.under.images[source.image], self._document.transcript.nodes
+            return [places[n.id] for n in nodes if isinstance(n, Turn) and image in n.images][-1:]
         tokens = (shown.context.tokens_of(source) if source else []) or shown.explained
         return [places[node.id] for node in tokens if node.id in places]
 
@@ -178,8 +191,7 @@ class Inquirer:
             intervention=request.intervention,
         )
         weighing = Weighing(self._shared, lambda options: jobs.Attribute(subject, options))
-        applied = request.intervention.summary
-        self._show(Sources(weighing, context, list(tokens), anchor, scope, applied))
+        self._show(Sources(weighing, context, list(tokens), anchor, scope, request.intervention))
         weighing.open(Options())
 
     def _sample(self, root: int, job: jobs.MeasureConfidence) -> None:

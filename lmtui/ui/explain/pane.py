@@ -104,7 +104,7 @@ class InquiryPane(ListingPane):
         if isinstance(shown, Sources):
             result = shown.weighing.level.result
             text = fit(join(shown.explained).strip() or "∎", self.size.width - 24).rstrip()
-            facts = [shown.applied, explanations.method(result) if result else ""]
+            facts = [shown.under.summary, explanations.method(result) if result else ""]
             self.entitle(f"Where “{text}” came from", " · ".join(filter(None, facts)))
             self.show_weighing(shown.weighing)
         else:

@@ -126,7 +126,7 @@ def _message_parts(spelled: Spelled, task: Task | None, number: int | None) -> I
                 yield structs.replace(part, start=start + part.start, exchange=number)
             return
     done = 0
-    for file in turn.attachments:
+    for file in (each for each in turn.attachments if not each.image):
         start = max(file.end - len(file.text.rstrip()), file.start)  # after its name
         yield Part("file", file.name, text[start : file.end], start, number)
         done = max(done, file.end)

@@ -9,9 +9,6 @@ from lmtui.explain.subject import Options
 from lmtui.host.wire import Job
 from lmtui.ui.shared import Activity, Shared
 
-_FAINTEST = 0.05
-"""Of the strongest score. Weaker sources stay unlit, even if they pass the threshold."""
-
 
 @dataclass
 class Level:
@@ -38,13 +35,7 @@ class Level:
         return self.result is not None and self.result.is_final
 
     def strengths(self) -> list[tuple[Source, float]]:
-        """The sources that light up, each with its score as a share of the strongest."""
-        if (result := self.result) is None:
-            return []
-        scored = [(each, each.score or 0.0) for each in result.sources if result.matters(each)]
-        largest = max((abs(score) for _, score in scored), default=0.0)
-        shares = [(each, score / largest) for each, score in scored]
-        return [(each, share) for each, share in shares if abs(share) >= _FAINTEST]
+        return self.result.strengths() if self.result else []
 
 
 class Weighing:

@@ -15,7 +15,6 @@ class View(BaseView):
     SEARCH = "Search"
     HISTORY = "History"
     TASK_VECTOR = "Task vector"
-    TUNING = "Tuning"
 
 
 ACTIONS: tuple[Action["FewShotScreen"], ...] = (
@@ -255,7 +254,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
     Action(
         "run",
         "ctrl+r",
-        "Run the experiment; in Search or Tuning, run that",
+        "Run the experiment; in Search or Task vector, run that",
         lambda s: s.lab.run(),
         "run",
         synonyms="eval, evaluate",
@@ -301,7 +300,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         "save",
         synonyms="save",
     ),
-    Action("exact", "f6", "Show the exact tokens sent", lambda s: s.lab.exact()),
+    Action("exact", "alt+t", "Show the exact tokens sent", lambda s: s.lab.exact()),
     Action(
         "toggle_chat",
         "f9",
@@ -327,7 +326,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         "tune",
         "",
         "Fine-tune a model on this task, or on a text",
-        lambda s: s.lab.tuner.tune(),
-        synonyms="train, lora",
+        lambda s: s.lab.tune(),
+        synonyms="lora",
     ),
 )

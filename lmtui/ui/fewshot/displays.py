@@ -1,7 +1,6 @@
 """What the views Results, Search, History and Task vector show."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from lmtui.fewshot.results import Method, Run
 from lmtui.fewshot.significance import Difference
@@ -10,21 +9,11 @@ from lmtui.ui.fewshot.actions import View
 from lmtui.ui.fewshot.lab import Lab
 from lmtui.ui.fewshot.searcher import Searching
 from lmtui.views import experiments as views
-from lmtui.views.display import Display, Table
+from lmtui.views.display import Contents, Display, Table
 from lmtui.views.lines import Line, paragraph
 from lmtui.views.task_vectors import task_vector
 
 Size = tuple[int, int]
-
-
-class Contents(NamedTuple):
-    """A board's titles, and the arguments of its `show`."""
-
-    title: str
-    subtitle: str
-    subject: object
-    key: object
-    build: Callable[[int, int], Display]
 
 
 def _results(lab: Lab) -> Contents:

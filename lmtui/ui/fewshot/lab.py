@@ -18,17 +18,17 @@ from lmtui.fewshot.task_file import WholeTask
 from lmtui.host import jobs
 from lmtui.progress import Progress
 from lmtui.prompts.task import Task
+from lmtui.ui.actions import Tab
 from lmtui.ui.fewshot.actions import View
 from lmtui.ui.fewshot.benches import Bench
-from lmtui.ui.fewshot.forms import Form
 from lmtui.ui.fewshot.history import History
 from lmtui.ui.fewshot.library import Library
 from lmtui.ui.fewshot.opening import Opened
 from lmtui.ui.fewshot.searcher import Searcher
 from lmtui.ui.fewshot.sweep_form import ENTRIES, experiment_of
 from lmtui.ui.fewshot.task_vectors import TaskVectors
-from lmtui.ui.fewshot.tuner import Tuner
 from lmtui.ui.fewshot.workbench import Workbench
+from lmtui.ui.forms import Form
 from lmtui.ui.shared import Activity, Shared
 from lmtui.ui.state import Kept
 
@@ -42,7 +42,6 @@ class Shown(Struct, frozen=True):
 
 
 class Lab(Workbench):
-    tuner: Tuner
     library: Library
     searcher: Searcher
     history: History
@@ -51,7 +50,7 @@ class Lab(Workbench):
     def __init__(self, shared: Shared, task: Opened | str | None) -> None:
         super().__init__(shared, task)
         self.method: Method = "raw"
-        self.tuner, self.library = Tuner(self), Library(self)
+        self.library = Library(self)
         self.searcher, self.history = Searcher(self), History(self)
         self.form = Form(shared, "sweep", ENTRIES)
         self.task_vectors = TaskVectors(self)
@@ -104,14 +103,15 @@ class Lab(Workbench):
             pending.clear()
 
     async def run(self) -> None:
-        if self.view is View.TUNING:
-            await self.tuner.tune()
-        elif self.view is View.SEARCH:
+        if self.view is View.SEARCH:
             await self.searcher.optimize()
         elif self.view is View.TASK_VECTOR:
             await self.task_vectors.run()
         else:
             await self.begin(self._wanted())
+
+    async def tune(self) -> None:
+        await (await self.front.go_to(Tab.TRAIN)).tuner.tune()
 
     async def settings(self) -> None:
         if self.view is View.SEARCH:

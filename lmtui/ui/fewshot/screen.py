@@ -8,7 +8,7 @@ from textual.widget import Widget
 
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.explain.label_dialog import explain_label
-from lmtui.ui.fewshot import displays, drawing
+from lmtui.ui.fewshot import displays
 from lmtui.ui.fewshot.actions import View
 from lmtui.ui.fewshot.bench_panes import BenchPanes
 from lmtui.ui.fewshot.editing import Editing
@@ -19,8 +19,7 @@ from lmtui.ui.fewshot.opening import Opened
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import Shared
 from lmtui.ui.widgets.board import Board
-from lmtui.ui.widgets.pane import Sheet
-from lmtui.views.lines import Line, paragraph
+from lmtui.views.display import Contents
 
 
 class FewShotScreen(BaseScreen):
@@ -37,12 +36,11 @@ class FewShotScreen(BaseScreen):
         self.items, self.editing = Items(self.lab), Editing(self.lab)
         self.exporting = Exporting(self.lab)
         super().__init__(shared, self.lab, actions)
-        self._bench, self._tuning = BenchPanes(self.lab, self.field), Sheet("tuning")
+        self._bench = BenchPanes(self.lab, self.field)
         self._boards = {view: Board(view.name.lower()) for view in displays.VIEWS}
-        self._key = shared.front.key_of
 
     def compose_body(self) -> ComposeResult:
-        yield from (self._bench.task, self._bench.answer, *self._boards.values(), self._tuning)
+        yield from (self._bench.task, self._bench.answer, *self._boards.values())
 
     @property
     def line(self) -> int:
@@ -65,7 +63,6 @@ class FewShotScreen(BaseScreen):
         panes: dict[Widget, bool] = dict.fromkeys(
             (self._bench.task, self._bench.answer, self.field), view is View.WORKBENCH
         )
-        panes[self._tuning] = view is View.TUNING
         if view in self._boards:
             for pane in panes:
                 pane.display = False
@@ -74,35 +71,15 @@ class FewShotScreen(BaseScreen):
         if self.focused not in panes:
             self.set_focus(None)
         self.reveal(panes)
-        if view is View.WORKBENCH:
-            self._bench.draw()
-        else:
-            self._draw_tuning()
+        self._bench.draw()
 
     def on_data_table_row_selected(self) -> None:
         self.shell.perform(self.action("reopen"))
 
-    def _draw_board(self, board: Board, contents: displays.Contents) -> None:
+    def _draw_board(self, board: Board, contents: Contents) -> None:
         board.entitle(contents.title, contents.subtitle)
         board.show(contents.subject, contents.key, contents.build)
         self.set_focus(board.focusable_part)
-
-    def _draw_tuning(self) -> None:
-        pane, tuner = self._tuning, self.lab.tuner
-        last = tuner.last
-        pane.entitle(last.subject or self.lab.whole.name)
-        key = (id(last), len(last.steps), len(last.outcomes), tuner.is_running)
-        pane.show(pane.cached(key, self._tuning_lines))
-
-    def _tuning_lines(self) -> list[Line]:
-        tuner, (width, height) = self.lab.tuner, self._tuning.size
-        if tuner.last.outcomes:
-            return drawing.tuning_lines(tuner.last, tuner.is_running, (width, height))
-        told = (
-            f"Press {self._key('run')} to fine-tune a model on this task, and set it beside "
-            "zero-shot and few-shot prompts. A plain text file can be tuned on too."
-        )
-        return paragraph(told, width)
 
 
 SCREEN = FewShotScreen

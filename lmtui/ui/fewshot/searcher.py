@@ -8,9 +8,9 @@ from msgspec import Struct, structs
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.search.plan import BUDGET, PARTS, REPORT_ROWS, Found, Search, Trial
 from lmtui.host import jobs
-from lmtui.ui.fewshot import forms
+from lmtui.ui import forms
 from lmtui.ui.fewshot.actions import View
-from lmtui.ui.fewshot.forms import Entry, Form, number
+from lmtui.ui.forms import Entry, Form, number
 from lmtui.ui.state import Kept
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from lmtui.fewshot.task_file import load_task
 from lmtui.files import check_not_a_stream
 from lmtui.models.options import ModelOptions
 from lmtui.prompts.task import METRICS, Task
-from lmtui.ui.fewshot import forms
+from lmtui.ui import forms
 from lmtui.ui.fewshot.benches import Benches
-from lmtui.ui.fewshot.forms import Entry, Form, number, yes_or_no
+from lmtui.ui.forms import Entry, Form, number, yes_or_no
 
 
 def _seeds(text: str) -> int | tuple[int, ...] | None:

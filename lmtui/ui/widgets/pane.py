@@ -45,7 +45,9 @@ def strip_of(line: tuple[Span, ...], width: int, base: Style, theme: Theme) -> S
 
 @lru_cache(maxsize=512)
 def style_of(role: str, theme: Theme) -> Style:
-    """A role is names from the theme, between spaces."""
+    """A role is names from the theme, between spaces; or a picture's `#ink/#ground`."""
+    if role.startswith("#"):
+        return Style.parse(role.replace("/", " on "))
     styles = theme.styles()
     return Style.chain(Style(), *(styles[name] for name in role.split()))
 

@@ -59,6 +59,15 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         argument=Argument("1|2", lambda s, text: s.versus.keep(digit(text))),
     ),
     Action(
+        "prefer",
+        "p",
+        "Prefer this answer to the other one, and keep that choice for DPO",
+        lambda s: s.prefer(),
+        "prefer",
+        f"{_PAIR} {_TOKEN}",
+        synonyms="like, better, dpo, rlhf",
+    ),
+    Action(
         "other_side",
         "tab shift+tab",
         "Go to the other of two answers",
@@ -350,6 +359,13 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         argument=Argument("PATH", lambda s, path: s.tray.attach(path)),
         then_type=True,
     ),
+    Action(
+        "tiles",
+        "",
+        "Read images whole, which is quicker, or in tiles",
+        lambda s: s.tray.toggle_tiles(),
+        synonyms="image detail",
+    ),
     Action("detach", "", "Take an attached file out", lambda s: s.tray.detach(), then_type=True),
     Action(
         "versus",
@@ -361,7 +377,7 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
             "OTHER", lambda s, text: s.answer_twice(text), lambda s: s.versus.names()
         ),
     ),
-    Action("exact", "f6", "Show the exact prompt", lambda s: s.library.exact(s.field.text)),
+    Action("exact", "alt+t", "Show the exact prompt", lambda s: s.library.exact(s.field.text)),
     Action(
         "toggle_chat",
         "f9",

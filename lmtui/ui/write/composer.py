@@ -5,7 +5,7 @@ from functools import partial
 
 from lmtui.errors import LmtuiError, shortened
 from lmtui.sessions.records import ROOT, Turn
-from lmtui.text.attachments import TextFile, mentions, unknown_paths
+from lmtui.text.attachments import AttachedFile, mentions, unknown_paths
 from lmtui.ui.shared import Shared, Work
 from lmtui.ui.write.document import Document
 from lmtui.ui.write.prompter import Prompter
@@ -61,7 +61,7 @@ class Composer:
         parent: int,
         limit: int | None = None,
         *,
-        files: Sequence[TextFile] = (),
+        files: Sequence[AttachedFile] = (),
         typed: bool = True,
         then: Work | None = None,
     ) -> None:

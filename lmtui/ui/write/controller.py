@@ -13,7 +13,7 @@ from lmtui.sessions import store
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import ROOT
 from lmtui.sessions.tree import Session
-from lmtui.text.attachments import TextFile
+from lmtui.text.attachments import AttachedFile
 from lmtui.ui.controller import Controller
 from lmtui.ui.explain.inquirer import Inquirer
 from lmtui.ui.shared import Shared
@@ -41,7 +41,8 @@ class WriteController(Controller[View]):
         settings: Settings | None = None,
         asking: Question | None = None,
         journal: Journal | None = None,
-        files: Sequence[TextFile] = (),
+        files: Sequence[AttachedFile] = (),
+        tiled: bool = True,
     ) -> None:
         super().__init__(shared)
         self.document = document = Document(journal or Journal(Session()))
@@ -50,6 +51,7 @@ class WriteController(Controller[View]):
         prompter = Prompter(shared, shared.engine, document, setup)
         self.writer = writer = Writer(shared, shared.engine, document, setup, self.work)
         self.tray = tray = Tray(shared, writer, prompter)
+        tray.tiled = tiled
         self.composer = composer = Composer(shared, document, setup, writer, prompter, tray)
         self.explorer = explorer = Explorer(shared, document, writer, composer)
         self.controls = Controls(shared, document, setup, writer, explorer)

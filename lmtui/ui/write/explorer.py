@@ -8,6 +8,7 @@ from lmtui.decoding.events import Candidate, Prediction
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.host import jobs
+from lmtui.models.capabilities import NOT_WITH_IMAGES
 from lmtui.sessions.branch import Branch, join
 from lmtui.sessions.records import ROOT, TokenNode
 from lmtui.text.doubt import doubt
@@ -182,7 +183,10 @@ class Explorer:
         )
 
     async def show_attention(self) -> None:
-        ids = Branch(self._document.session, self.token().id).ids()
+        branch = Branch(self._document.session, self.token().id)
+        if branch.images():
+            raise LmtuiError(NOT_WITH_IMAGES)
+        ids = branch.ids()
         await self._writer.own_model()
         self._writer.hold()
         (await self._front.go_to(Tab.INSPECT)).open_ids(ids)

@@ -12,7 +12,7 @@ from lmtui.models.options import ModelInfo
 from lmtui.prompts.building import Question
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import Turn
-from lmtui.text.attachments import TextFile, joined
+from lmtui.text.attachments import AttachedFile, images_in, joined
 from lmtui.text.figures import count
 from lmtui.text.prompt import Prompt
 from lmtui.ui.shared import Choice, Menu, Shared
@@ -30,13 +30,17 @@ class Prompter:
         self._shared, self._engine = shared, engine
         self._document, self._setup = document, setup
 
-    async def preview(self, text: str, files: Sequence[TextFile]) -> Prompt:
+    async def preview(self, text: str, files: Sequence[AttachedFile]) -> Prompt:
         """The prompt that a message would make now."""
-        info, branch = await self._engine.ready(), self._document.branch
-        question = self._question(joined(files, text), branch, info)
+        info, branch = await self._model_for(files), self._document.branch
+        question = self._question(text, files, branch, info)
         return await self._render(question, _dropped_before(branch, info))
 
-    async def tokens_in(self, file: TextFile) -> int:
+    async def tokens_in(self, file: AttachedFile) -> int:
+        if file.image:
+            await self._model_for([file])
+            question = Question(text="", images=(file.image,), chat=False)
+            return len((await self._engine.ask(jobs.Render(question))).ids)
         prompt = await self._engine.ask(jobs.Render(Question(text=file.block, chat=False)))
         return prompt.span[1] - prompt.span[0]
 
@@ -44,7 +48,7 @@ class Prompter:
         self,
         text: str,
         parent: int,
-        files: Sequence[TextFile] = (),
+        files: Sequence[AttachedFile] = (),
         written: int = 0,
         dropped: int = 0,
     ) -> None:
@@ -52,9 +56,9 @@ class Prompter:
 
         At least `dropped` of the oldest turns are left out.
         """
-        info, session = await self._engine.ready(), self._document.session
+        info, session = await self._model_for(files), self._document.session
         branch = Branch(session, parent)
-        question = self._question(joined(files, text), branch, info)
+        question = self._question(text, files, branch, info)
         dropped = max(dropped, _dropped_before(branch, info)) if question.history else 0
         prompt = await self._render(question, dropped)
         wanted = max(min(self._setup.chosen.max_tokens, int(info.context * _LEAST_ROOM)), 1)
@@ -78,15 +82,30 @@ class Prompter:
         """The same message as a new branch, with no more of the conversation than it had."""
         await self.add_question(turn.text, turn.parent, turn.files, written, turn.dropped)
 
-    def _question(self, text: str, branch: Branch, info: ModelInfo) -> Question:
+    async def _model_for(self, files: Sequence[AttachedFile]) -> ModelInfo:
+        """An image-and-text model that was loaded for text alone is loaded again, on PyTorch."""
+        info, options = await self._engine.ready(), self._engine.options
+        may_move = options.capabilities.takes_images and not (options.quant or options.vision)
+        if images_in(files) and info.vision is False and may_move:
+            return await self._engine.switch(structs.replace(options, vision=True))
+        return info
+
+    def _question(
+        self, text: str, files: Sequence[AttachedFile], branch: Branch, info: ModelInfo
+    ) -> Question:
         asking = self._setup.asking
         is_chat = info.has_chat_template and asking.chat is not False
-        return structs.replace(asking, text=text, history=branch.history() if is_chat else ())
+        history = branch.history() if is_chat else ()
+        return structs.replace(
+            asking, text=joined(files, text), images=images_in(files), history=history
+        )
 
     async def _render(self, question: Question, dropped: int) -> Prompt:
         return await self._engine.ask(jobs.Render(_without_oldest(question, dropped)))
 
-    async def _check_fits(self, length: int, files: Sequence[TextFile], info: ModelInfo) -> None:
+    async def _check_fits(
+        self, length: int, files: Sequence[AttachedFile], info: ModelInfo
+    ) -> None:
         if length <= info.context:
             return
         told = f"The prompt has {length:,} tokens, but the context holds {info.context:,}."

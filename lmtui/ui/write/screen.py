@@ -26,6 +26,7 @@ from lmtui.ui.write.lens import Lens
 from lmtui.ui.write.lens_pane import LensPane
 from lmtui.ui.write.library import Library
 from lmtui.ui.write.pair_pane import PairPane
+from lmtui.ui.write.preferring import prefer
 from lmtui.ui.write.rows import Row
 from lmtui.ui.write.settings_pane import SettingsPane
 from lmtui.ui.write.setup import MOST_CANDIDATES
@@ -173,6 +174,9 @@ class WriteScreen(BaseScreen):
         if await self.versus.start(self.field.text, rival):
             self.command_line.sent()
 
+    def prefer(self) -> None:
+        prefer(self.shared, self.document, self.versus, self.side)
+
     async def attribute(self) -> None:
         await self._inquire(self.inquirer.attribute(self._text.selected))
 
@@ -245,6 +249,7 @@ class WriteScreen(BaseScreen):
         """It needs the side panes' room, unless the terminal is tall."""
         pane, shown = self._inquiry, self.inquirer.shown
         self.document.transcript.lit = self.inquirer.lit()
+        self.document.transcript.lit_regions = self.inquirer.lit_regions()
         self._text.explained = self.inquirer.explained()
         self._text.pointed = self.inquirer.pointed() if pane.has_focus else []
         if shown:
@@ -298,7 +303,7 @@ def _file_lines(costs: dict[str, Cost], width: int) -> list[Line]:
         if cost.problem:
             lines.append([(fit(cost.problem, width), "bad")])
             continue
-        facts = f" · {count(cost.lines, 'line')}" if cost.lines else ""
+        facts = f" · {cost.size}" if cost.size else ""
         if cost.tokens is not None:
             facts += f" · {count(cost.tokens, 'token')}"
         lines.append(

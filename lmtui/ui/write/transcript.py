@@ -2,7 +2,8 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,8 +14,10 @@ from lmtui.sessions.view import out_of_view, view_note
 from lmtui.text.detokenizer import decode_piece, leftover
 from lmtui.text.doubt import SURPRISE_STEPS, doubt
 from lmtui.text.figures import count
+from lmtui.text.images import ImageFile
 from lmtui.text.thinking import Scan
 from lmtui.ui.flow import Flow, Kind
+from lmtui.views import pictures
 from lmtui.views.lines import Line, flat
 from lmtui.views.markdown import CodeBlock
 from lmtui.views.scale import shade
@@ -66,6 +69,7 @@ class Transcript:
         """The ids of the turns that the model no longer sees."""
         self.lit: Mapping[int, float] = {}
         """By node id, strengths from -1 to 1. While there are any, they replace the shading."""
+        self.lit_regions: Mapping[ImageFile, pictures.Lights] = {}
         self._states: list[_State] = []
         self._turns: list[Turn] = []
         self._files: dict[int, list[_File]] = {}
@@ -189,7 +193,25 @@ class Transcript:
         self.places[node.id] = len(self.nodes)
         self.nodes.append(node)
         self._states.append(state)
-        self.flow.append(text, kind, note)
+        if isinstance(node, Turn) and node.images:
+            self._append_with_pictures(text, node.images)
+        else:
+            self.flow.append(text, kind, note)
+
+    def _append_with_pictures(self, heading: str, images: Sequence[ImageFile]) -> None:
+        """Each has a line for its name, and then an empty one for each of its rows."""
+        rows: list[Callable[[], Line] | None] = []
+        for image in images:
+            height = pictures.size_of(image)[1]
+            heading += f"{flat(image.name)} · {image.size}" + "\n" * (height + 1)
+            rows += [None, *(partial(self._picture_row, image, row) for row in range(height))]
+        self.flow.append(heading)
+        for lines_back, draw in enumerate(reversed(rows), 1):
+            if draw:
+                self.flow.draw_over(lines_back, draw)
+
+    def _picture_row(self, image: ImageFile, row: int) -> Line:
+        return pictures.thumbnail(image, self.lit_regions.get(image, ()))[row]
 
     def _file_of(self, node: Node, state: _State) -> _File | None:
         for file in self._files.get(state.turn.id, ()):

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from lmtui.errors import LmtuiError
 from lmtui.files import check_not_a_stream
-from lmtui.text.attachments import TextFile, mentions, read_files
+from lmtui.text.attachments import AttachedFile, mentions, read_attachment
+from lmtui.text.figures import count
 from lmtui.ui.shared import Activity, Shared
 from lmtui.ui.write.prompter import Prompter
 from lmtui.ui.write.writer import Writer
@@ -15,7 +16,8 @@ _TYPING_PAUSE = 0.2
 
 
 class Cost(NamedTuple):
-    lines: int = 0
+    size: str = ""
+    """In lines, or in pixels."""
     tokens: int | None = None
     """None until the model has told."""
     problem: str = ""
@@ -24,23 +26,27 @@ class Cost(NamedTuple):
 class Tray:
     def __init__(self, shared: Shared, writer: Writer, prompter: Prompter) -> None:
         self._shared, self._writer, self._prompter = shared, writer, prompter
-        self._held = shared.store.keep("attachments", tuple[TextFile, ...], tuple[TextFile, ...]())
+        self._held = shared.store.keep(
+            "attachments", tuple[AttachedFile, ...], tuple[AttachedFile, ...]()
+        )
         self._mentioned: list[str] = []
         self._pricing = Activity(shared)
         self.costs: dict[str, Cost] = {}
         """By each file's name."""
+        self.tiled = True
+        """Whether the model may cut the next images into tiles."""
 
     @property
-    def held(self) -> tuple[TextFile, ...]:
+    def held(self) -> tuple[AttachedFile, ...]:
         """The files that were read already: those from `--file`, a pipe or the attach action."""
         return self._held.value
 
-    def hold(self, files: Sequence[TextFile]) -> None:
+    def hold(self, files: Sequence[AttachedFile]) -> None:
         names = {file.name for file in files}
         self._held.set((*(file for file in self.held if file.name not in names), *files))
         self.reprice()
 
-    def release(self, files: Sequence[TextFile]) -> None:
+    def release(self, files: Sequence[AttachedFile]) -> None:
         if any(file in files for file in self.held):
             self._held.set(tuple(file for file in self.held if file not in files))
             self.reprice()
@@ -50,15 +56,15 @@ class Tray:
             self._mentioned = mentioned
             self.reprice(_TYPING_PAUSE)
 
-    def files_for(self, text: str, kept: Sequence[TextFile]) -> list[TextFile]:
+    def files_for(self, text: str, kept: Sequence[AttachedFile]) -> list[AttachedFile]:
         """`kept`, then each other file that `text` mentions, as it is on disk now."""
         known = [file.name for file in kept]
-        return [*kept, *(_read(name) for name in mentions(text, known) if name not in known)]
+        return [*kept, *(self._read(name) for name in mentions(text, known) if name not in known)]
 
     async def attach(self, path: str = "") -> None:
-        hint = "Its text goes before your next message. Typing @ and a path does the same."
+        hint = "A text or an image, for your next message. Typing @ and a path does the same."
         path = path or (await self._shared.front.ask("Attach a file", "", hint)).strip()
-        self.hold([_read(path)])
+        self.hold([self._read(path)])
 
     async def detach(self) -> None:
         if not self.held:
@@ -67,6 +73,12 @@ class Tray:
         if len(self.held) > 1:
             file = await self._shared.choose("Take out", {each.name: each for each in self.held})
         self.release([file])
+
+    def toggle_tiles(self) -> None:
+        self.tiled = not self.tiled
+        told = "in tiles: slower, with more detail" if self.tiled else "whole: quicker, and coarser"
+        self._shared.say(f"The model reads the next images {told}.")
+        self.reprice()
 
     def reprice(self, delay: float = 0.0) -> None:
         names = [*(file.name for file in self.held), *self._mentioned]
@@ -80,18 +92,23 @@ class Tray:
         held, files = {file.name: file for file in self.held}, []
         for name in list(self.costs):
             try:
-                files.append(file := held.get(name) or await asyncio.to_thread(_read, name))
-                self.costs[name] = self.costs[name]._replace(lines=file.text.count("\n") + 1)
+                files.append(file := held.get(name) or await asyncio.to_thread(self._read, name))
+                self.costs[name] = self.costs[name]._replace(size=_size_of(file))
             except LmtuiError as error:
                 self.costs[name] = Cost(problem=str(error))
             self._shared.front.changed()
         for file in files:
             await self._writer.wait()
-            tokens = await self._prompter.tokens_in(file)
-            self.costs[file.name] = Cost(self.costs[file.name].lines, tokens)
+            try:
+                self.costs[file.name] = Cost(_size_of(file), await self._prompter.tokens_in(file))
+            except LmtuiError as error:
+                self.costs[file.name] = Cost(problem=f"{file.name}: {error}")
             self._shared.front.changed()
 
+    def _read(self, name: str) -> AttachedFile:
+        check_not_a_stream(name)
+        return read_attachment(name, self.tiled)
 
-def _read(name: str) -> TextFile:
-    check_not_a_stream(name)
-    return read_files([name])[0]
+
+def _size_of(file: AttachedFile) -> str:
+    return file.image.size if file.image else count(file.text.count("\n") + 1, "line")

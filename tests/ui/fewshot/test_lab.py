@@ -11,7 +11,6 @@ from lmtui import paths
 from lmtui.errors import LmtuiError
 from lmtui.fewshot import pending
 from lmtui.fewshot.sweep import Sweep
-from lmtui.tuning.plan import Outcome, Step
 
 SMALL = {"shots": "0 2", "seeds": "1", "limit": "4"}
 
@@ -126,44 +125,3 @@ async def test_a_mistake_opens_in_write(lab):
         await user.press("enter")
         await user.until("Sentiment:")
         assert user.app.current_mode == "write"
-
-
-async def test_tunings_table_is_there_after_a_kill(lab, monkeypatch):
-    async def tune(job):
-        for event in (Outcome("zero-shot", 0.5), Step(1, 2.0), Outcome("fine-tuned", 0.875)):
-            yield event
-
-    without_a_model(monkeypatch)
-    async with lab() as user:
-        user.app.shared.run_standalone = tune
-        await user.press("f7", "ctrl+r", "enter", "enter", "enter")
-        await user.rest()
-        await kill(user, monkeypatch)
-    async with lab() as user:
-        await user.press("f7")
-        assert "87.5%" in user.screen and "sentiment-tuned" in user.own.tuner.last.folder
-
-
-async def test_where_a_model_went_after_a_failed_save_stays_with_its_table(lab, monkeypatch):
-    async def tune(job):
-        yield Outcome("fine-tuned", 0.875)
-        raise LmtuiError("The model is in another folder.")
-
-    without_a_model(monkeypatch)
-    async with lab() as user:
-        user.app.shared.run_standalone = tune
-        await user.press("f7", "ctrl+r", "enter", "enter", "enter")
-        await user.rest()
-        await user.press("f8", "f7")
-        assert "! The model is in another folder." in user.screen and "87.5%" in user.screen
-
-
-@pytest.mark.slow
-async def test_a_model_is_tuned_on_a_text(lab):
-    Path("story.txt").write_text("The cat sat on the mat, and then it fell asleep.\n" * 40)
-    async with lab() as user:
-        await user.press("f7", "ctrl+r", "down", "down", "enter")
-        for answer in ("story.txt", "1", "tuned"):
-            await user.send(answer)
-        await user.rest()
-        assert "perplexity" in user.screen and Path("tuned/config.json").exists()

@@ -38,7 +38,7 @@ async def test_a_template_puts_its_shots_before_the_message(fake):
         await user.press("ctrl+t", *"translation", "enter", *"2 shots", "enter")
         await user.until(" tokens ")
         await user.ask("Good night")
-        await user.press("f6")
+        await user.press("alt+t")
         await user.until("The exact prompt")
         assert user.branch.question.shots == 2 and user.screen.count("<|im_start|>user") == 3
 

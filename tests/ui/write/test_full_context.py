@@ -31,7 +31,7 @@ async def test_the_oldest_turns_are_dropped_only_when_the_user_agrees(cramped):
         assert user.answer == ANSWER and f"no longer sees {dropped} turns" in user.screen
         unseen = {each.turn.id for each in user.branch.passages[:dropped]}
         assert user.own.document.transcript.out_of_view == unseen
-        await user.press("f6")
+        await user.press("alt+t")
         await user.until("The exact prompt")
         assert "1zz" not in user.screen and "3zz" in user.screen
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from driving import using
 
-from lmtui.text.attachments import TextFile
+from lmtui.text.attachments import AttachedFile
 
 NOTES = "roof tiles\nfloor boards"
 
@@ -33,7 +33,7 @@ async def test_a_file_that_cannot_go_is_refused_by_name_and_the_message_stays(fa
 
 
 async def test_a_file_from_the_flags_waits_for_the_first_message_and_goes_once(fake):
-    async with using(fake, files=[TextFile("a.txt", NOTES)]) as user:
+    async with using(fake, files=[AttachedFile("a.txt", NOTES)]) as user:
         await user.until("▸ a.txt")
         await user.ask("one")
         await user.ask("two")

@@ -31,12 +31,12 @@ class Form:
     def update(self, texts: Mapping[str, str]) -> None:
         self._kept.set(self._kept.value | dict(texts))
 
-    def values(self, task: Task) -> dict[str, object]:
+    def values(self, task: Task | None = None) -> dict[str, object]:
         """Of the entries that suit the task. One that was typed for another kind is left out."""
         parsed = {name: self._parsed(name, self[name]) for name in self._names(task)}
         return {name: value for name, value in parsed.items() if value is not None}
 
-    async def edit(self, task: Task) -> None:
+    async def edit(self, task: Task | None = None) -> None:
         """It returns when the user asks to run."""
         names, at = self._names(task), 0
         while True:
@@ -48,12 +48,12 @@ class Form:
             at = names.index(name)
             await self._edit_entry(name)
 
-    def _names(self, task: Task) -> list[str]:
-        return [name for name, entry in self._entries.items() if entry.suits(task)]
+    def _names(self, task: Task | None) -> list[str]:
+        return [name for name, entry in self._entries.items() if not task or entry.suits(task)]
 
     def _choice(self, name: str) -> Choice:
         value, hint = fit(self[name] or "–", 13), self._entries[name].hint
-        return Choice([(f"{name:<11}", ""), (value + " ", "accent"), (hint, "dim")], name)
+        return Choice([(f"{name:<14}", ""), (value + " ", "accent"), (hint, "dim")], name)
 
     def _parsed(self, name: str, text: str) -> object:
         try:
@@ -93,6 +93,13 @@ def number(text: str) -> int | None:
     if len(found) > 1:
         raise ValueError("one number")
     return found[0]
+
+
+def decimal(text: str) -> float | None:
+    try:
+        return float(text) if text else None
+    except ValueError:
+        raise ValueError("a number, such as 0.001") from None
 
 
 def yes_or_no(text: str) -> bool:

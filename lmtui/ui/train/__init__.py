@@ -1,0 +1,1 @@
+"""The Train screen: pretraining, fine-tuning and preferences."""

@@ -1,0 +1,88 @@
+"""The Train screen's views and actions."""
+
+from typing import TYPE_CHECKING
+
+from lmtui.ui.actions import Action, BaseView
+
+if TYPE_CHECKING:
+    from lmtui.ui.train.screen import TrainScreen
+
+
+class View(BaseView):
+    PRETRAIN = "Pretrain"
+    TUNING = "Fine-tune"
+    PREFERENCES = "Preferences"
+    GAINS = "Before and after"
+
+
+ACTIONS: tuple[Action["TrainScreen"], ...] = (
+    Action(
+        "send",
+        "enter",
+        "Sample again, or answer this prompt with both models",
+        lambda s: s.submit(),
+        "sample",
+        "field",
+    ),
+    Action(
+        "run",
+        "ctrl+r",
+        "Start this view's training, or go on with it",
+        lambda s: s.trainer.run(),
+        "train",
+        views=(View.PRETRAIN, View.TUNING, View.PREFERENCES),
+    ),
+    Action(
+        "settings",
+        "ctrl+g",
+        "Choose the text and the recipe; in Before and after, the tuned model",
+        lambda s: s.trainer.settings(),
+        "set up",
+        views=(View.PRETRAIN, View.GAINS),
+        synonyms="recipe",
+    ),
+    Action(
+        "earlier_checkpoint",
+        "up",
+        "Show the checkpoint before",
+        lambda s: s.trainer.pretrainer.step(-1),
+        "earlier",
+        "field",
+        when=lambda s: s.trainer.view is View.PRETRAIN and s.field.is_on_first_row,
+    ),
+    Action(
+        "later_checkpoint",
+        "down",
+        "Show the checkpoint after",
+        lambda s: s.trainer.pretrainer.step(1),
+        "later",
+        "field",
+        when=lambda s: s.trainer.view is View.PRETRAIN and s.field.is_on_last_row,
+    ),
+    Action(
+        "use_trained",
+        "alt+o",
+        "Load the trained model, for every screen",
+        lambda s: s.trainer.use(s.shell.models.load),
+        "use it",
+        views=(View.PRETRAIN, View.TUNING),
+    ),
+    Action(
+        "show_preference",
+        "enter",
+        "Read the chosen pair",
+        lambda s: s.trainer.pairs.show(s.board.row),
+        "read",
+        "main-table",
+        (View.PREFERENCES,),
+    ),
+    Action(
+        "delete_preference",
+        "d",
+        "Delete the chosen pair",
+        lambda s: s.trainer.pairs.delete(s.board.row),
+        "delete",
+        "main-table",
+        (View.PREFERENCES,),
+    ),
+)

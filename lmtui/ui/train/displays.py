@@ -1,0 +1,134 @@
+"""What each view of the Train screen shows."""
+
+from functools import partial
+from pathlib import Path
+
+from lmtui.pretraining.plan import turning_point, upturn_warning
+from lmtui.ui.train.actions import View
+from lmtui.ui.train.pretrainer import Pretrainer, Run
+from lmtui.ui.train.trainer import Trainer
+from lmtui.views import bars, experiments, training
+from lmtui.views.display import Contents, Display
+from lmtui.views.lines import Line, beside, fit, paragraph
+
+_SAMPLE_ROWS = 4
+_WIDEST_BARS = 44
+
+
+def _advice(title: str, told: str, role: str = "dim") -> Contents:
+    return Contents(title, "", None, told, lambda width, _: Display(paragraph(told, width, role)))
+
+
+def _pretraining(trainer: Trainer) -> Contents:
+    own, key_of = trainer.pretrainer, trainer.front.key_of
+    run, is_running = own.last, trainer.is_training(View.PRETRAIN)
+    if run is None or run.setup is None:
+        told = (
+            f"Press {key_of('settings')} to choose a text, and train a small GPT or BERT on it "
+            f"from nothing. {key_of('run')} starts at once. Its bars begin flat, and sharpen as it "
+            "learns."
+        )
+        return _advice("Pretraining", "Starting PyTorch…" if is_running else told)
+    kind = "GPT" if run.recipe.objective == "causal" else "BERT"
+    title = f"A {kind} on {Path(run.source).name or 'the sample text'}"
+    notes = _notes(run, is_running, key_of("run"))
+    key = (len(run.checkpoints), own.checkpoint, own.shown, own.unshown, notes)
+    build = partial(_pretraining_display, own, run, notes)
+    return Contents(title, training.setup_line(run.setup), run.folder, key, build)
+
+
+def _notes(run: Run, is_running: bool, key: str) -> list[tuple[str, str]]:
+    notes = []
+    if best := turning_point(run.checkpoints):
+        notes.append((f"! {upturn_warning(best, run.checkpoints[-1])}", "warn"))
+    if run.setup and run.validation:
+        notes.append((training.validation_summary(run.setup, run.validation), ""))
+    elif not is_running:
+        notes.append((f"! {run.problem or f'It was stopped. {key} goes on.'}", "warn"))
+    return notes
+
+
+def _pretraining_display(
+    own: Pretrainer, run: Run, notes: list[tuple[str, str]], width: int, height: int
+) -> Display:
+    foot = [line for text, role in notes for line in paragraph(text, width, role)]
+    if own.checkpoint is None or run.setup is None:
+        return Display(foot)
+    rows = max(min(height - len(foot) - _SAMPLE_ROWS - 2, height * 3 // 5), 6)
+    side = min(width * 2 // 5, _WIDEST_BARS)
+    size = (width - side - 2, rows)
+    curves = training.loss_curves(run.setup, run.checkpoints, size, own.checkpoint.step)
+    right: list[Line] = paragraph(own.unshown or "Opening the checkpoint…", side)
+    text: list[Line] = []
+    if own.shown:
+        checkpoint, preview = own.shown
+        lead = bars.lead_in(preview.prompt, side)
+        if run.recipe.objective == "masked":
+            lead = [(fit(preview.prompt, side), "dim italic")]
+        right = [lead, *bars.guesses(preview.candidates[: rows - 2], side, axis=1.0)]
+        text = [[(training.checkpoint_line(checkpoint), "title")], *training.sample(preview, width)]
+    room = max(height - rows - len(foot), 2)
+    return Display([*beside([curves, right], width - side), *foot, *text[:room]])
+
+
+def _tuning(trainer: Trainer) -> Contents:
+    last, is_running = trainer.tuner.last, trainer.is_training(View.TUNING)
+    if not last.outcomes:
+        told = (
+            f"Press {trainer.front.key_of('run')} to fine-tune a model on the workbench's task, "
+            "and set it beside zero-shot and few-shot prompts; or on a text, or on preferences."
+        )
+        return _advice("Fine-tuning", "Loading the model…" if is_running else told)
+
+    def build(width: int, height: int) -> Display:
+        if last.folder:
+            state = paragraph(f"{last.model}, saved in {last.folder}", width)
+        elif is_running:
+            state = paragraph(last.model, width)
+        else:
+            told = last.problem or f"The run on {last.model} was stopped before its end."
+            state = paragraph(f"! {told}", width, "warn")
+        lines = [*state, *experiments.outcome_table(last.outcomes, width), []]
+        room = max(min(height - len(lines), 16), 5)
+        return Display([*lines, *training.tuning_plot(last.steps, width, room)])
+
+    key = (id(last), len(last.steps), len(last.outcomes), is_running)
+    return Contents(last.subject, "", None, key, build)
+
+
+def _preferences(trainer: Trainer) -> Contents:
+    pairs, title = trainer.pairs.listed, "Your preferences"
+    if trainer.pairs.problem:
+        return _advice(title, trainer.pairs.problem, "bad")
+    if not pairs:
+        told = (
+            "In Write, make a second branch or answer, and press p on the better one. Each such "
+            f"choice is kept here. {trainer.front.key_of('run')} teaches them to the model by DPO, "
+            "or else lmtui's own pairs that prefer short answers."
+        )
+        return _advice(title, told)
+
+    def build(width: int, height: int) -> Display:
+        return Display(table=training.preference_table(pairs, width))
+
+    return Contents(title, str(trainer.shared.preferences_dir), len(pairs), pairs, build)
+
+
+def _gains(trainer: Trainer) -> Contents:
+    last, title = trainer.gains.last, "The base model beside the tuned one"
+    if trainer.gains.work.is_running:
+        return _advice(title, "Both models answer, and each scores the other's answer…")
+    if (gains := last.gains) is None:
+        told = f"Fine-tune a model first, or press {trainer.front.key_of('settings')} to name one."
+        if last.folder:
+            told = f"Type a prompt. {Path(last.folder).name} and its base will both answer it."
+        return _advice(title, told)
+    return Contents(title, "", gains, None, lambda width, _: Display(training.gains(gains, width)))
+
+
+VIEWS = {
+    View.PRETRAIN: _pretraining,
+    View.TUNING: _tuning,
+    View.PREFERENCES: _preferences,
+    View.GAINS: _gains,
+}

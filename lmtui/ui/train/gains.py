@@ -1,0 +1,69 @@
+"""A tuned model beside its base, on one prompt."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from lmtui.decoding.settings import Settings
+from lmtui.errors import LmtuiError
+from lmtui.files import user_path
+from lmtui.host import jobs
+from lmtui.tuning.plan import Gains
+from lmtui.ui.shared import Activity
+from lmtui.ui.train.actions import View
+
+if TYPE_CHECKING:
+    from lmtui.ui.train.trainer import Trainer
+
+_SETTINGS = Settings(temperature=0.0, max_tokens=64)
+"""Greedy, so that the answers differ only by the tuning."""
+
+
+class Compared(Struct, frozen=True):
+    folder: str = ""
+    gains: Gains | None = None
+
+
+class BeforeAndAfter:
+    def __init__(self, trainer: "Trainer") -> None:
+        self._trainer, self._shared = trainer, trainer.shared
+        self._kept = trainer.shared.store.keep("gains", Compared, Compared())
+        self.work = Activity(trainer.shared)
+        self._is_due = False
+
+    @property
+    def last(self) -> Compared:
+        return self._kept.value
+
+    def take_up(self, folder: str, prompt: str = "") -> None:
+        """It answers once its view is opened. A prompt of the user's own stays."""
+        self._kept.set(Compared(folder))
+        self._trainer.set_prompt(View.GAINS, self._trainer.prompt(View.GAINS) or prompt)
+        self._is_due = True
+
+    def wake(self) -> None:
+        if self._is_due and self._trainer.prompt(View.GAINS):
+            self.answer()
+
+    async def choose_model(self) -> None:
+        hint = "A folder that was fine-tuned here or by `lmtui tune`."
+        name = await self._shared.front.ask("The tuned model", self.last.folder, hint)
+        self.take_up(str(user_path(name.strip()).resolve()))
+        self.wake()
+
+    def answer(self) -> None:
+        folder, prompt = self.last.folder, self._trainer.prompt(View.GAINS)
+        if not folder:
+            key = self._shared.front.key_of("settings")
+            raise LmtuiError(f"Fine-tune a model first, or press {key} to name one.")
+        if not prompt.strip():
+            raise LmtuiError("Type a prompt for both models.")
+        options = self._shared.engine.options.with_model(folder).on("torch")
+
+        async def work() -> None:
+            job = jobs.MeasureGains(prompt, options, _SETTINGS)
+            async for gains in self._shared.run_standalone(job):
+                self._kept.set(Compared(folder, gains))
+
+        self._is_due = False
+        self.work.start(work)

@@ -1,0 +1,38 @@
+"""Reviewing the preferences that the user has given in Write."""
+
+from functools import partial
+
+from lmtui.errors import LmtuiError, shortened
+from lmtui.tuning import kept_preferences
+from lmtui.tuning.preferences import Preference
+from lmtui.ui.shared import Shared
+from lmtui.views import training
+
+
+class Pairs:
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        self.listed: list[Preference] = []
+        self.problem = ""
+
+    def refresh(self) -> None:
+        try:
+            self.listed, self.problem = kept_preferences.read(self._shared.preferences_dir), ""
+        except LmtuiError as error:
+            self.listed, self.problem = [], str(error)
+
+    def show(self, row: int) -> None:
+        self._shared.front.show("A preference", partial(training.preference, self._at(row)))
+
+    async def delete(self, row: int) -> None:
+        pair = self._at(row)
+        await self._shared.confirm(
+            f"Delete the pair for '{shortened(pair.question)}'?", "Delete it"
+        )
+        kept_preferences.remove(self._shared.preferences_dir, pair)
+        self.refresh()
+
+    def _at(self, row: int) -> Preference:
+        if row >= len(self.listed):
+            raise LmtuiError("No preference is kept yet.")
+        return self.listed[row]

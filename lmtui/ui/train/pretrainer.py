@@ -1,0 +1,168 @@
+"""Pretraining a small model, and looking at its checkpoints as they come."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, structs
+
+from lmtui.analysis.results import sample_text
+from lmtui.errors import LmtuiError
+from lmtui.files import check_not_a_stream, read_text, user_path
+from lmtui.host import jobs
+from lmtui.pretraining.plan import (
+    MAX_MEGABYTES,
+    OBJECTIVES,
+    Pretraining,
+    Preview,
+    Recipe,
+    Setup,
+    Snapshot,
+    Validation,
+)
+from lmtui.ui import forms
+from lmtui.ui.forms import Entry, Form, number
+from lmtui.ui.shared import Activity
+from lmtui.ui.state import Kept
+from lmtui.ui.train.actions import View
+
+if TYPE_CHECKING:
+    from lmtui.ui.train.trainer import Trainer
+
+_TYPING_PAUSE = 0.15
+_USUAL = Recipe()
+_HINTS = {
+    "steps": "Training steps.",
+    "batch": "Stretches of text in each step.",
+    "context": "Tokens in each stretch.",
+    "layers": "Transformer blocks.",
+    "heads": "Attention heads in each block.",
+    "width": "The size of a token's vector.",
+    "seed": "For the first weights and the order of the data.",
+}
+_ENTRIES = {
+    "text": Entry("", "The file to learn from. Empty is a short sample.", str),
+    "objective": Entry("causal", "causal for a GPT, masked for a BERT.", forms.one_of(*OBJECTIVES)),
+    "vocabulary": Entry("", "How many BPE tokens. Empty is characters.", number),
+    **{name: Entry(str(getattr(_USUAL, name)), hint, number) for name, hint in _HINTS.items()},
+    "learning_rate": Entry(f"{_USUAL.learning_rate:g}", "At its peak.", forms.decimal),
+    "dropout": Entry("0", "The share of activations that training drops.", forms.decimal),
+}
+
+
+class Run(Struct, kw_only=True):
+    """A pretraining run, as far as it has come."""
+
+    source: str
+    """The text's file, or empty for the sample."""
+    folder: str
+    recipe: Recipe
+    setup: Setup | None = None
+    checkpoints: list[Snapshot] = []
+    validation: Validation | None = None
+    problem: str = ""
+
+
+class Pretrainer:
+    def __init__(self, trainer: "Trainer") -> None:
+        self._trainer, self._shared = trainer, trainer.shared
+        self._kept: Kept[Run | None] = trainer.shared.store.keep("pretraining", Run | None, None)
+        self.form = Form(trainer.shared, "recipe", _ENTRIES)
+        self._looking = Activity(trainer.shared)
+        self._chosen: int | None = None
+        """Among the checkpoints. With none, it follows the latest."""
+        self._seed = 0
+        self.shown: tuple[Snapshot, Preview] | None = None
+        self.unshown = ""
+        """Why the chosen checkpoint has no preview."""
+
+    @property
+    def last(self) -> Run | None:
+        return self._kept.value
+
+    @property
+    def checkpoint(self) -> Snapshot | None:
+        if self.last is None or not self.last.checkpoints:
+            return None
+        return self.last.checkpoints[-1 if self._chosen is None else self._chosen]
+
+    async def run(self) -> None:
+        await self._trainer.make_way()
+        if (last := self.last) and last.checkpoints and not last.validation:
+            ways = {f"Go on from step {last.checkpoints[-1].step:,}": True, "Start anew": False}
+            if await self._shared.choose("The last run did not finish", ways):
+                self._begin(Run(source=last.source, folder=last.folder, recipe=last.recipe))
+                return
+        await self._start_anew()
+
+    async def set_up(self) -> None:
+        await self.form.edit()
+        await self._trainer.make_way()
+        await self._start_anew()
+
+    def step(self, by: int) -> None:
+        if self.last and self.checkpoint:
+            at = max(self.last.checkpoints.index(self.checkpoint) + by, 0)
+            self._chosen = at if at < len(self.last.checkpoints) - 1 else None
+            self.look()
+
+    def sample_again(self) -> None:
+        self._seed += 1
+        self.look()
+
+    def look(self) -> None:
+        """One preview runs at a time, and the next is of whatever is wanted by then."""
+        if self.checkpoint and not self._looking.is_running:
+            self._looking.start(self._keep_up, _TYPING_PAUSE)
+
+    async def _keep_up(self) -> None:
+        done = None
+        while checkpoint := self.checkpoint:
+            prompt = self._trainer.prompt(View.PRETRAIN)
+            if done == (done := jobs.PreviewCheckpoint(checkpoint.path, prompt, self._seed)):
+                return
+            try:
+                self.shown, self.unshown = (checkpoint, await self._shared.helper.ask(done)), ""
+            except LmtuiError as error:
+                self.shown, self.unshown = None, str(error)
+            self._shared.front.changed()
+
+    async def _start_anew(self) -> None:
+        values: dict[str, Any] = self.form.values()
+        source = values.pop("text")
+        source = str(user_path(source).resolve()) if source else ""
+        recipe = Recipe(**values)
+        folder = await self._shared.ask_model_folder(
+            "gpt" if recipe.objective == "causal" else "bert"
+        )
+        self._begin(Run(source=source, folder=folder, recipe=recipe))
+
+    def _begin(self, run: Run) -> None:
+        check_not_a_stream(run.source)
+        text = read_text(run.source, MAX_MEGABYTES) if run.source else sample_text()
+        options = self._shared.engine.options
+        plan = Pretraining(
+            text=text,
+            output=run.folder,
+            recipe=run.recipe,
+            device=options.device,
+            threads=options.threads,
+        )
+        self._trainer.start(partial(self._train, run, plan), View.PRETRAIN)
+
+    async def _train(self, run: Run, plan: Pretraining) -> None:
+        """The last run stays on the screen until this one has begun."""
+        try:
+            async for event in self._shared.run_standalone(jobs.Pretrain(plan)):
+                if isinstance(event, Setup):
+                    run.setup, self._chosen, self.shown = event, None, None
+                elif isinstance(event, Snapshot):
+                    run.checkpoints.append(event)
+                else:
+                    run.validation = event
+                self._kept.set(run)
+                self.look()
+        except LmtuiError as error:
+            if self.last is run:
+                self._kept.set(structs.replace(run, problem=str(error)))
+            raise
+        self._shared.say(f"Saved {run.folder}.", "good")

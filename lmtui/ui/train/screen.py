@@ -1,0 +1,49 @@
+"""Draws the Train screen's view on one board."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from textual.app import ComposeResult
+
+from lmtui.ui.actions import Action, Tab
+from lmtui.ui.screen import BaseScreen
+from lmtui.ui.shared import Shared
+from lmtui.ui.train import displays
+from lmtui.ui.train.actions import View
+from lmtui.ui.train.trainer import Trainer
+from lmtui.ui.widgets.board import Board
+
+_FIELD_HINTS = {
+    View.PRETRAIN: "Type the start of a text, and the bars follow",
+    View.GAINS: "Type a prompt for both models",
+}
+
+
+class TrainScreen(BaseScreen):
+    NAME = Tab.TRAIN
+    trainer: Trainer
+    board: Board
+
+    def __init__(self, shared: Shared, actions: Sequence[Action[Any]]) -> None:
+        self.trainer = Trainer(shared)
+        super().__init__(shared, self.trainer, actions)
+        self.board = Board("main")
+
+    def compose_body(self) -> ComposeResult:
+        yield self.board
+
+    def draw_body(self) -> None:
+        view, had_field = self.trainer.view, self.field.display
+        contents = displays.VIEWS[view](self.trainer)
+        self.board.entitle(contents.title, contents.subtitle)
+        self.board.show(contents.subject, contents.key, contents.build)
+        self.field.display = view in _FIELD_HINTS
+        if not self.field.display:
+            self.set_focus(self.board.focusable_part)
+            return
+        self.field.hint("Prompt", _FIELD_HINTS[view])
+        if not had_field:
+            self.focus_field()
+
+
+SCREEN = TrainScreen

@@ -1,0 +1,133 @@
+"""Fine-tuning: on the workbench's task, on a text file, or on preferences."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, structs
+
+from lmtui.analysis.results import MAX_TEXT_MEGABYTES
+from lmtui.errors import LmtuiError
+from lmtui.files import check_not_a_stream, read_text
+from lmtui.host import jobs
+from lmtui.models.options import DEFAULT_MASKED_MODEL
+from lmtui.text.figures import count
+from lmtui.tuning.plan import Outcome, Plan, Step
+from lmtui.tuning.preferences import Preference, read_preferences
+from lmtui.ui.actions import Tab
+from lmtui.ui.state import Kept
+from lmtui.ui.train.actions import View
+
+if TYPE_CHECKING:
+    from lmtui.ui.train.trainer import Trainer
+
+_PAIRS_A_STEP = 4
+
+_Subject = tuple[str, dict[str, Any]]
+"""Its name, and the fields of `Plan` that give it."""
+
+
+class Tuning(Struct, kw_only=True):
+    """A tuning run, as far as it has come."""
+
+    subject: str = ""
+    """The name of the task, the text or the pairs."""
+    model: str = ""
+    steps: list[Step] = []
+    outcomes: list[Outcome] = []
+    folder: str = ""
+    """Where the tuned model is, once it is saved."""
+    problem: str = ""
+    """Why it ended early. After a failed save, this says where the model went."""
+
+
+class Tuner:
+    def __init__(self, trainer: "Trainer") -> None:
+        self._trainer, self._shared, self._front = trainer, trainer.shared, trainer.front
+        self._kept = self._shared.store.keep("tuning", Tuning, Tuning())
+        self._unfinished: Kept[jobs.Tune | None] = self._shared.store.keep(
+            "unfinished-tuning", jobs.Tune | None, None
+        )
+
+    @property
+    def last(self) -> Tuning:
+        return self._kept.value
+
+    async def tune(self, on_preferences: bool = False) -> None:
+        await self._trainer.make_way()
+        if (job := self._unfinished.value) and not on_preferences:
+            ways = {
+                f"Go on with {self.last.subject} from its checkpoint": True,
+                "Start anew": False,
+            }
+            if await self._shared.choose("The last run did not finish", ways):
+                self._begin(job, self.last.subject)
+                return
+        options = self._shared.engine.options
+        if on_preferences:
+            model, (name, fields) = options.model, await self._pairs()
+        else:
+            model, (name, fields) = await self._choose_subject(options.model)
+        steps = await self._shared.ask_number("Training steps", 60, 1_000_000)
+        folder = await self._shared.ask_model_folder(f"{name}-tuned")
+        plan = Plan(steps=steps, output=folder, **fields)
+        self._begin(jobs.Tune(options.with_model(model).on("torch"), plan), name)
+
+    async def _choose_subject(self, model: str) -> tuple[str, _Subject]:
+        task, own = self._front.controller_of(Tab.FEWSHOT).task, Path(model).name
+        ways = {f"On the task {task.name}: LoRA on {own}": "task"}
+        if task.labels:
+            ways[f"On the task {task.name}: a classification head on BERT"] = "head"
+        ways[f"On a text file: LoRA on {own}"] = "text"
+        ways[f"On preferences: DPO on {own}"] = "pairs"
+        way = await self._shared.choose("Fine-tune", ways)
+        if way in ("task", "head"):
+            return DEFAULT_MASKED_MODEL if way == "head" else model, (task.name, {"task": task})
+        return model, await self._text() if way == "text" else await self._pairs()
+
+    async def _text(self) -> _Subject:
+        hint = "The model learns to continue it. Its last tenth is held out."
+        name = (await self._front.ask("The text file", "", hint)).strip()
+        check_not_a_stream(name)
+        return Path(name).stem, {"text": read_text(name, MAX_TEXT_MEGABYTES)}
+
+    async def _pairs(self) -> _Subject:
+        self._trainer.pairs.refresh()
+        pairs: list[Preference] = self._trainer.pairs.listed
+        ways = {f"Your own {count(len(pairs), 'pair')}": "preferences"} if pairs else {}
+        ways["lmtui's pairs that prefer short answers"] = "short-answers"
+        ways["A file with prompt, chosen and rejected…"] = ""
+        name = await self._shared.choose("Learn which preferences?", ways)
+        if name != "preferences":
+            name = name or (await self._front.ask("The file of pairs")).strip()
+            check_not_a_stream(name)
+            pairs = read_preferences(name)
+        return Path(name).stem, {"preferences": pairs, "batch": _PAIRS_A_STEP}
+
+    def _begin(self, job: jobs.Tune, subject: str) -> None:
+        tuning = Tuning(subject=subject, model=job.options.model)
+        self._trainer.start(partial(self._run, job, tuning), View.TUNING)
+
+    async def _run(self, job: jobs.Tune, tuning: Tuning) -> None:
+        """The last run's table stays until this one has a row."""
+        try:
+            async for event in self._shared.run_standalone(job):
+                if isinstance(event, Step):
+                    tuning.steps.append(event)
+                else:
+                    tuning.outcomes.append(event)
+                if self.last is not tuning:
+                    self._unfinished.set(job)
+                self._kept.set(tuning)
+        except LmtuiError as error:
+            if self.last is tuning:
+                self._kept.set(structs.replace(tuning, problem=str(error)))
+            raise
+        self._kept.set(structs.replace(tuning, folder=job.plan.output))
+        self._unfinished.set(None)
+        use = "`lmtui classify` uses it"
+        if job.options.model != DEFAULT_MASKED_MODEL:
+            pairs = job.plan.preferences
+            self._trainer.gains.take_up(job.plan.output, pairs[-1].question if pairs else "")
+            use = f"The view '{View.GAINS}' sets it beside its base"
+        self._shared.say(f"Saved {Path(job.plan.output).name}. {use}.", "good")
