@@ -1,6 +1,7 @@
 """Pairs of a better and a worse answer, in the two forms that TRL reads: plain text, and chat."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -130,10 +131,21 @@ def _records(file: Path) -> Iterator[json_rows.Record]:
         return binary_tables.parquet_records(file, MAX_MEGABYTES)
     if kind is None:
         text = read_text(file, MAX_MEGABYTES)
+        if (row := _lone_conversation(text)) is not None:
+            return iter([("line 1", row)])
         if not file.is_file() or text.lstrip().startswith(("{", "[")):  # a pipe is read only once
             return json_rows.read_records(file, text, COLUMNS)
     rows = read_table(file, COLUMNS)
     return ((where, _with_spaces(row)) for where, row in rows)
+
+
+def _lone_conversation(text: str) -> dict[str, Any] | None:
+    """A file of one such line would pass for an object of columns."""
+    with suppress(msgspec.DecodeError):
+        row = msgspec.json.decode(text, type=dict[str, Any])
+        msgspec.convert(row.get("chosen"), list[Message])
+        return row
+    return None
 
 
 def _with_spaces(row: dict[str, str]) -> dict[str, str]:

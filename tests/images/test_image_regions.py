@@ -10,19 +10,19 @@ from lmtui.views.pictures import thumbnail
 
 @pytest.mark.slow
 def test_a_regions_score_is_what_covering_it_costs(seeing):
-    model, image = seeing().model, lmtui.read_image(noise())
+    model, image = seeing().model, lmtui.read_image(noise(), tiled=False)
 
     def logprob(shown, answer):
         prompt = model.prompt("Hi", images=shown)
         under = Intervention(images=prompt.images)
         return model.runner.logprobs([(prompt.ids + answer, len(prompt.ids))], under)[0]
 
-    sources = lmtui.attributor(model, "Hi", "x", images=image)
+    sources = lmtui.attributor(model, "Hi", " x", images=image)
     strongest = sources.attribute("region").sources[0]
     inner = sources.refine(strongest).sources
     assert len(inner) == 4 and {each.box.right - each.box.left for each in inner} == {1 / 8}
     for source in (strongest, inner[0]):
-        answer, covered = model.tokenizer.encode("x"), structs.replace(image, covered=(source.box,))
+        answer, covered = model.tokenizer.encode(" x"), structs.replace(image, covered=(source.box,))
         lost = logprob(image, answer) - logprob(covered, answer)
         assert source.score == pytest.approx(lost, abs=1e-4) and lost
 

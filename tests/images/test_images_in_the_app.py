@@ -32,7 +32,7 @@ async def test_a_chat_with_an_image_branches_resumes_and_lights_it_up(seeing):
         inputs = plain_inputs(own.folder, [*turns, ("user", "Why?", [])])
         best = user.branch.answer.tokens[0].prediction.candidates[0]
         assert best.p == pytest.approx(plain_probabilities(own.plain, inputs)[0].max(), abs=1e-5)
-        assert "[a.png, 70×45]" in export(user.own.session, "txt")
+        assert "[a.png, 70×45]" in export(user.own.session, "text")
         await user.press("alt+w")
         await user.rest()
         sources = user.own.inquirer.shown.weighing.level.result.sources

@@ -63,7 +63,8 @@ async def test_one_lesson_keeps_neither_its_preferences_nor_what_it_applied(fake
     async with using(fake) as user:
         await user.ask("/lesson preferences")
         assert "Tour 1/2 · Preferences" in user.screen
-        await user.ask("/ablate 1.1")
+        for command in ("/ablate 1.1", "/temperature 0", "/retry"):
+            await user.ask(command)
         await user.press("tab", "2")
         await user.rest()
         await user.press("p", "f10")

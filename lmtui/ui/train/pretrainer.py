@@ -137,8 +137,10 @@ class Pretrainer:
         self._begin(Run(source=source, folder=folder, recipe=recipe))
 
     def _begin(self, run: Run) -> None:
-        check_not_a_stream(run.source)
-        text = read_text(run.source, MAX_MEGABYTES) if run.source else sample_text()
+        text = sample_text()
+        if run.source:
+            check_not_a_stream(run.source)
+            text = read_text(run.source, MAX_MEGABYTES)
         options = self._shared.engine.options
         plan = Pretraining(
             text=text,
