@@ -15,7 +15,7 @@ from lmtui.fewshot.header import UnclearColumnsError, find_header, is_header, la
 from lmtui.fewshot.hub_data import HubData, is_hub_name
 from lmtui.fewshot.nesting import unnested
 from lmtui.files import plain_key, read_text, user_path
-from lmtui.prompts.fields import as_row, as_text, column_of
+from lmtui.prompts.fields import as_published, as_row, as_text, column_of
 from lmtui.prompts.task import Row, Task
 
 MAX_MEGABYTES = 100
@@ -113,9 +113,11 @@ def _records(
         if not isinstance(record, dict):
             grid.append([as_text(cell) for cell in record])
         elif any(isinstance(value, list) for value in record.values()):
-            yield from ((at, as_row(each)) for at, each in unnested(where, record, columns))
+            yield from (
+                (at, as_row(each, as_published)) for at, each in unnested(where, record, columns)
+            )
         else:
-            yield where, as_row(record)
+            yield where, as_row(record, as_published)
     yield from _under_header(path, grid, needed, names, advice="Give each row the same cells.")
 
 

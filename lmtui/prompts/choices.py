@@ -10,7 +10,7 @@ from typing import Any
 
 from lmtui.errors import LmtuiError, LmtuiWarning, shortened
 from lmtui.files import plain_key
-from lmtui.prompts.fields import Row, as_text, column_of, fields_of, fill
+from lmtui.prompts.fields import Row, as_published, as_text, column_of, fields_of, fill, untrimmed
 
 Choices = str | tuple[str, ...] | dict[str, str]
 """A field that holds a list; or a pattern for each option, in order or by its stored value."""
@@ -28,8 +28,8 @@ def choice_fields(choices: Choices) -> list[str]:
 def option_texts(choices: Choices, row: Mapping[str, str]) -> list[str]:
     if isinstance(choices, str):
         return _listed(row[plain_key(choices)])[0]
-    texts = [fill(pattern, row).strip() for pattern in _patterns(choices)]
-    while texts and not texts[-1]:  # a table has empty cells where a row has fewer options
+    texts = [fill(pattern.strip(), row) for pattern in _patterns(choices)]
+    while texts and not texts[-1].strip():  # a table has empty cells where a row has fewer options
         texts.pop()
     return texts
 
@@ -57,7 +57,7 @@ def with_answers(choices: Choices, answer: str, rows: Sequence[tuple[str, Row]])
     """
     for where, row in rows:
         texts = option_texts(choices, row)
-        if len(texts) < 2 or not all(texts):
+        if len(texts) < 2 or not all(map(str.strip, texts)):
             raise LmtuiError(f"{where} needs two options or more, none of them empty.")
     readings = {
         name: [_place(spell(choices, row), row[answer]) for _, row in rows]
@@ -133,8 +133,8 @@ def _listed(value: str) -> tuple[list[str], list[str]]:
     elif isinstance(found, list):
         texts, labels = found, []
     else:
-        texts, labels = value.split("|"), []
-    return [str(as_text(text)) for text in texts], list(map(as_text, labels))
+        texts, labels = list(map(str.strip, value.split("|"))), []
+    return [untrimmed(as_published(text)) for text in texts], list(map(as_text, labels))
 
 
 def _python_list(value: str) -> Any:
@@ -170,7 +170,7 @@ def _letters(choices: Choices, row: Row) -> list[str]:
 def _place(spellings: list[str], value: str) -> int | None:
     if value in spellings:
         return spellings.index(value)
-    plain = [spelling.casefold() for spelling in spellings]
+    plain = [spelling.strip().casefold() for spelling in spellings]
     for form in (value, value.strip("()."), value.removesuffix(".0")):
         if form.casefold() in plain:
             return plain.index(form.casefold())

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from lmtui.files import plain_key
@@ -21,8 +21,28 @@ class Nested(str):
     __slots__ = ()
 
 
-def as_row(record: Mapping[str, Any]) -> Row:
-    return {plain_key(str(key)): as_text(value) for key, value in record.items()}
+class Trimmed(str):
+    """A text of JSON or Parquet that had spaces around it. An option is scored with them."""
+
+    whole: str
+
+
+def as_published(value: Any) -> str:
+    """As `as_text`, but `untrimmed` can bring its spaces back."""
+    text = as_text(value)
+    if not text or not isinstance(value, str) or len(text) == len(value):
+        return text
+    trimmed = Trimmed(text)
+    trimmed.whole = value.replace("\r\n", "\n")
+    return trimmed
+
+
+def untrimmed(text: str) -> str:
+    return text.whole if isinstance(text, Trimmed) else str(text)
+
+
+def as_row(record: Mapping[str, Any], spell: Callable[[Any], str] | None = None) -> Row:
+    return {plain_key(str(key)): (spell or as_text)(value) for key, value in record.items()}
 
 
 def as_text(value: Any) -> str:
@@ -73,13 +93,13 @@ def look_up(row: Mapping[str, str], field: str) -> str | None:
             value = _step(value, key or int(index))
     except (ValueError, LookupError):
         return None
-    return as_text(value)
+    return as_published(value)
 
 
 def right_answers(value: str) -> list[str]:
     """Those of a list, or of SQuAD's objects. Any other value is the only right answer."""
     if not isinstance(value, Nested):
-        return [value]
+        return [str(value)]
     found = json.loads(value)
     if isinstance(found, dict) and _is_span(found):
         found = found["text"] if isinstance(found["text"], list) else [found]

@@ -14,7 +14,16 @@ from lmtui.errors import LmtuiError, check_keys, did_you_mean
 from lmtui.files import plain_key
 from lmtui.prompts import choices as multiple_choice
 from lmtui.prompts.choices import LISTING, Choices, choice_fields, option_texts
-from lmtui.prompts.fields import FIELD, as_text, fields_of, fill, look_up, right_answers, split_at
+from lmtui.prompts.fields import (
+    FIELD,
+    as_text,
+    fields_of,
+    fill,
+    look_up,
+    right_answers,
+    split_at,
+    untrimmed,
+)
 from lmtui.prompts.fields import Row as Row
 from lmtui.prompts.memory_rows import as_file
 
@@ -284,13 +293,14 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
     def _checked(self, row: Mapping[str, str], fields: list[str], where: str) -> Row:
         result: Row = {}
         answers: list[str] = []
+        options = choice_fields(self.choices)
         for field in fields:
             found = look_up(row, field)
             if found is None and field != self.reasoning_key:  # only a shot needs its reasoning
                 raise LmtuiError(
                     f"{where} has no '{field}'. It has: {', '.join(row) or 'nothing'}."
                 )
-            result[field] = str(found or "")
+            result[field] = untrimmed(found or "") if field in options else str(found or "")
             if field == self.answer_key:
                 answers = right_answers(found or "")
         value = result[self.answer_key] = answers[0]

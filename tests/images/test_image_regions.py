@@ -22,7 +22,10 @@ def test_a_regions_score_is_what_covering_it_costs(seeing):
     inner = sources.refine(strongest).sources
     assert len(inner) == 4 and {each.box.right - each.box.left for each in inner} == {1 / 8}
     for source in (strongest, inner[0]):
-        answer, covered = model.tokenizer.encode(" x"), structs.replace(image, covered=(source.box,))
+        answer, covered = (
+            model.tokenizer.encode(" x"),
+            structs.replace(image, covered=(source.box,)),
+        )
         lost = logprob(image, answer) - logprob(covered, answer)
         assert source.score == pytest.approx(lost, abs=1e-4) and lost
 
