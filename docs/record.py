@@ -3,76 +3,72 @@
 python docs/record.py
 """
 
-import os
-import sys
-import tempfile
-import time
+import asyncio
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
+from pictures import capture, picture, set_up
 
-HERE = Path(__file__).parent
-sys.path.append(str(HERE.parent / "tests"))
-os.environ["XDG_DATA_HOME"] = os.environ["XDG_CONFIG_HOME"] = tempfile.mkdtemp()
+set_up()
 
-from driving import Terminal  # noqa: E402
+from driving import using  # noqa: E402
 
-CELL, SIZE, PAUSE = (9, 18), (104, 28), 0.16
-FONTS = [ImageFont.truetype(f"DejaVuSansMono{style}.ttf", 15) for style in ("", "-Bold")]
-frames = []
+from lmtui import Settings  # noqa: E402
+from lmtui.models.options import DEFAULT_MODEL  # noqa: E402
 
-
-def picture(display):
-    image = Image.new("RGB", (SIZE[0] * CELL[0], SIZE[1] * CELL[1]))
-    pen = ImageDraw.Draw(image)
-    for row in range(SIZE[1]):
-        for column in range(SIZE[0]):
-            cell, x, y = display.buffer[row][column], column * CELL[0], row * CELL[1]
-            ink, ground = (f"#{c}" if c != "default" else "#14171c" for c in (cell.fg, cell.bg))
-            ink, ground = (ground, ink) if cell.reverse else (ink, ground)
-            pen.rectangle((x, y, x + CELL[0], y + CELL[1]), ground)
-            pen.text((x, y), cell.data, ink, FONTS[cell.bold])
-            if cell.underscore:
-                pen.line((x, y + CELL[1] - 2, x + CELL[0], y + CELL[1] - 2), ink)
-    return image
+HERE, SIZE, FRAME_MS = Path(__file__).parent, (104, 28), 160
+QUESTION = "My cat Miso hates rain. My dog Rex loves to swim. Who should come to the lake?"
 
 
-def film(terminal, keys, seconds):
-    terminal.type(keys)
-    for _ in range(round(seconds / PAUSE)):
-        until = time.monotonic() + PAUSE
-        while time.monotonic() < until:
-            terminal.read(0.01)
-        frames.append(type(terminal.display)(*SIZE))
-        frames[-1].buffer.update(
-            {
-                y: row.copy() | {x: row[x] for x in range(SIZE[0])}
-                for y, row in terminal.display.buffer.items()
-            }
-        )
+async def film(user, frames):
+    async def hold(count=1):
+        await user.draw()
+        frames.append((capture(user.app), count * FRAME_MS))
+
+    async def watch():
+        while user.app.shared._tasks:
+            await asyncio.sleep(FRAME_MS / 1000)
+            await hold()
+
+    await user.rest()
+    await user.press("alt+s")  # ten tokens a second
+    for word in QUESTION.split():
+        await user.press(*word, "space")
+        await hold()
+    await user.press("backspace", "enter")
+    await watch()
+    await hold(8)
+    await user.press("ctrl+g", "down")
+    for _ in range(6):
+        await user.press("right")
+        await user.rest()
+        await hold(2)
+    await user.press(*["left"] * 6, "escape", "tab")
+    await user.rest()
+    await hold(8)
+    picture(frames[-1][0]).save(HERE / "write.png", optimize=True)
+    await user.press("2")
+    await watch()
+    await hold(8)
+    await user.press("escape", "alt+w")
+    await user.rest()
+    await hold(20)
 
 
-with Terminal("--seed", 3, "--max-tokens", 72, "--preset", "creative", size=SIZE) as terminal:
-    terminal.until("llama.cpp")
-    terminal.type("\x04")  # ten tokens a second
-    for word in ("Why ", "is ", "the ", "sea ", "salty?"):
-        film(terminal, word, 0.2)
-    film(terminal, "\r", 8.5)
-    for key in ("\x1b[A", "[", "[", "["):
-        film(terminal, key, 0.8)
-    picture(frames[-1]).save(HERE / "write.png", optimize=True)
-    film(terminal, "2", 4)
-    film(terminal, "t", 2)
-# With one palette for all frames, each holds only what changed.
-palette = Image.open(HERE / "write.png").quantize(96, Image.Quantize.MAXCOVERAGE, kmeans=2)
-first, *rest = (
-    picture(each).quantize(palette=palette, dither=Image.Dither.NONE) for each in frames
-)
-first.save(
-    HERE / "demo.gif",
-    save_all=True,
-    append_images=rest,
-    duration=1000 * PAUSE,
-    loop=0,
-    optimize=True,
-)
+async def main():
+    frames = []
+    settings = Settings(temperature=0.7, seed=3, max_tokens=40)
+    async with using(DEFAULT_MODEL, size=SIZE, settings=settings) as user:
+        await film(user, frames)
+    images = [picture(strips) for strips, _ in frames]
+    # With one palette for all frames, each holds only what changed.
+    both = Image.new("RGB", (images[0].width, 2 * images[0].height))
+    both.paste(Image.open(HERE / "write.png"))
+    both.paste(images[-1], (0, images[0].height))
+    palette = both.quantize(128, Image.Quantize.MAXCOVERAGE, kmeans=2)
+    first, *rest = (each.quantize(palette=palette, dither=Image.Dither.NONE) for each in images)
+    durations = [duration for _, duration in frames]
+    first.save(HERE / "demo.gif", save_all=True, append_images=rest, duration=durations, loop=0)
+
+
+asyncio.run(main())

@@ -29,6 +29,7 @@ RESULT_MODULES = (
     "steering.results",
     "explain.results",
     "tuning.plan",
+    "pretraining.plan",
     "backends.llama.conversion.pipeline",
 )
 

@@ -48,7 +48,7 @@ def read_pairs(source: Pairs) -> list[Pair]:
     if isinstance(source, str | Path):
         path = pairs_path(source)
         found: Iterable[tuple[str, Pair]] = (
-            (f"{path}, {where}", Pair(*(row.get(key, "") for key in Pair.__struct_fields__)))
+            (f"{path}, {where}", Pair(*(str(row.get(key, "")) for key in Pair.__struct_fields__)))
             for where, row in read_table(path, _SIDES)
         )
     else:

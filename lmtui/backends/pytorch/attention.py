@@ -35,7 +35,6 @@ class _Active(threading.local):
 
 
 _active = _Active()
-MODE = "matmul"
 
 
 @contextmanager
@@ -83,13 +82,8 @@ def _attend(
         return output.transpose(1, 2).contiguous(), None
     # (batch, groups, the group's heads times the queries, width)
     grouped = query.reshape(batch, groups, -1, width)
-    if MODE == "matmul" and queries <= 32:
-        scores = torch.bmm(grouped[0], key[0].mT, out_dtype=torch.float32)
-        scores = scores.unflatten(1, (-1, queries)) * scale + attention_mask
-        output = scores.softmax(-1).to(value.dtype).flatten(1, 2) @ value
-    else:
-        mask = attention_mask.repeat(1, 1, heads // groups, 1)
-        output = scaled_dot_product_attention(grouped, key, value, mask, scale=scale)
+    mask = attention_mask.repeat(1, 1, heads // groups, 1)
+    output = scaled_dot_product_attention(grouped, key, value, mask, scale=scale)
     return output.reshape(batch, heads, queries, -1).transpose(1, 2).contiguous(), None
 
 

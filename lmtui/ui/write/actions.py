@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from lmtui.decoding.presets import presets
 from lmtui.decoding.settings import PARAMETERS, label
-from lmtui.ui.actions import Action, Argument, BaseView, digit
-from lmtui.ui.explain.actions import INQUIRY_ACTIONS
+from lmtui.ui.actions import Action, Argument, BaseView
+from lmtui.ui.write.token_actions import TOKEN_ACTIONS
 
 if TYPE_CHECKING:
     from lmtui.ui.write.screen import WriteScreen
@@ -29,7 +29,6 @@ def _setter(name: str) -> Action["WriteScreen"]:
 
 _COMMANDS = {"stop": "stop-at", "ban": "banned"}
 """For the settings whose own names are other actions' commands."""
-_TOKEN, _PAIR = "text candidates", "first second"
 ACTIONS: tuple[Action["WriteScreen"], ...] = (
     Action(
         "send",
@@ -49,209 +48,7 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "field",
         when=lambda s: bool(s.document.transcript.nodes) and not s.document.pair,
     ),
-    Action(
-        "keep",
-        "enter",
-        "Keep one of two answers that are side by side",
-        lambda s: s.versus.keep(s.side),
-        "keep this one",
-        _PAIR,
-        argument=Argument("1|2", lambda s, text: s.versus.keep(digit(text))),
-    ),
-    Action(
-        "prefer",
-        "p",
-        "Prefer this answer to the other one, and keep that choice for DPO",
-        lambda s: s.prefer(),
-        "prefer",
-        f"{_PAIR} {_TOKEN}",
-        synonyms="like, better, dpo, rlhf",
-    ),
-    Action(
-        "other_side",
-        "tab shift+tab",
-        "Go to the other of two answers",
-        lambda s: s.focus_side(3 - s.side),
-        "other side",
-        _PAIR,
-    ),
-    Action(
-        "take_numbered",
-        "2 1 3 4 5 6 7 8 9 0",
-        "Take the candidate with this number",
-        lambda s: s.explorer.take_numbered(2),
-        "take 2nd",
-        _TOKEN,
-        argument=Argument("DIGIT", lambda s, text: s.explorer.take_numbered(digit(text))),
-        numbered=True,
-    ),
-    Action(
-        "take",
-        "enter",
-        "Take the chosen candidate",
-        lambda s: s.explorer.take(s.candidate),
-        "take",
-        "candidates",
-    ),
-    Action(
-        "favour",
-        "+ =",
-        "Raise the chosen candidate's logit",
-        lambda s: s.controls.favour(s.candidate),
-        "bias",
-        "candidates",
-    ),
-    Action(
-        "disfavour",
-        "-",
-        "Lower the chosen candidate's logit",
-        lambda s: s.controls.favour(s.candidate, -1.0),
-        "",
-        "candidates",
-    ),
-    Action(
-        "ban",
-        "x",
-        "Ban the chosen candidate, or allow it again",
-        lambda s: s.controls.ban(s.candidate),
-        "ban",
-        "candidates",
-    ),
-    Action(
-        "previous_doubt",
-        "[",
-        "Jump to the previous doubtful token",
-        lambda s: s.explorer.previous_doubt(),
-        "last doubt",
-        _TOKEN,
-    ),
-    Action(
-        "next_doubt",
-        "]",
-        "Jump to the next doubtful token",
-        lambda s: s.explorer.next_doubt(),
-        "",
-        _TOKEN,
-    ),
-    Action(
-        "previous_branch",
-        ",",
-        "Switch to the previous branch at this token",
-        lambda s: s.explorer.previous_branch(),
-        "",
-        _TOKEN,
-    ),
-    Action(
-        "next_branch",
-        ".",
-        "Switch to the next branch at this token",
-        lambda s: s.explorer.next_branch(),
-        "",
-        _TOKEN,
-    ),
-    Action(
-        "tree",
-        "t",
-        "Show the tree of branches",
-        lambda s: s.branches.tree(),
-        "tree",
-        _TOKEN,
-        synonyms="branches",
-    ),
-    Action(
-        "why", "w", "Explain how this token was drawn", lambda s: s.explorer.why(), "why", _TOKEN
-    ),
-    *INQUIRY_ACTIONS,
-    Action(
-        "type_here",
-        "i",
-        "Type text in place of this token",
-        lambda s: s.explorer.type_here(),
-        "type",
-        _TOKEN,
-    ),
-    Action(
-        "search",
-        "/",
-        "Search the vocabulary for a token to take",
-        lambda s: s.explorer.search(),
-        "search",
-        _TOKEN,
-    ),
-    Action(
-        "edit_message",
-        "e",
-        "Edit this message, as a new branch",
-        lambda s: s.explorer.edit_message(),
-        "edit",
-        _TOKEN,
-        slash="edit",
-    ),
-    Action(
-        "begin_answer",
-        "",
-        "Begin the answer for the model",
-        lambda s: s.explorer.begin_answer(),
-        synonyms="prefill",
-    ),
-    Action(
-        "samples",
-        "n",
-        "Sample several continuations from here",
-        lambda s: s.branches.samples(),
-        "",
-        _TOKEN,
-    ),
-    Action(
-        "futures",
-        "f",
-        "Lookahead: add the likeliest continuations from here",
-        lambda s: s.branches.lookahead(),
-        "",
-        _TOKEN,
-        slash="lookahead",
-    ),
-    Action(
-        "choose_beam",
-        "b",
-        "Make another beam the text",
-        lambda s: s.branches.choose_beam(),
-        "",
-        _TOKEN,
-    ),
-    Action(
-        "next_shading",
-        "s",
-        "Shade the text by another measure",
-        lambda s: s.explorer.next_shading(),
-        "shade",
-        _TOKEN,
-        slash="shade",
-    ),
-    Action(
-        "fold",
-        "z",
-        "Fold or unfold this attached file, or the model's thinking",
-        lambda s: s.document.fold(),
-        "",
-        _TOKEN,
-    ),
-    Action(
-        "read",
-        "m",
-        "Switch between Markdown and raw tokens",
-        lambda s: s.document.toggle_raw(),
-        "",
-        _TOKEN,
-    ),
-    Action(
-        "raw_tokens",
-        "alt+m",
-        "Show the raw tokens, or Markdown again",
-        lambda s: s.document.toggle_raw(),
-        slash="tokens",
-        synonyms="markdown, plain, source",
-    ),
+    *TOKEN_ACTIONS,
     Action("page_up", "pageup", "Scroll the text up", lambda s: s.page(-1), panes="field"),
     Action("page_down", "pagedown", "Scroll the text down", lambda s: s.page(1), panes="field"),
     Action(
@@ -267,7 +64,7 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "Show this token's attention and logit lens",
         lambda s: s.explorer.show_attention(),
         "",
-        _TOKEN,
+        "text candidates",
     ),
     Action(
         "lower",
