@@ -14,8 +14,8 @@ QUESTIONS = (
 
 
 def mean_length(name):
-    """Of greedy answers, up to 64 tokens."""
-    settings = lmtui.Settings(temperature=0.0, max_tokens=64)
+    """Of greedy answers, up to 128 tokens."""
+    settings = lmtui.Settings(temperature=0.0, max_tokens=128)
     with lmtui.load(name, backend="torch") as model:
         events = model.generate_many([(question, settings) for question in QUESTIONS])
         return sum(each.tokens for each in events if isinstance(each, lmtui.Done)) / len(QUESTIONS)

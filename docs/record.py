@@ -6,8 +6,8 @@ python docs/record.py
 import asyncio
 from pathlib import Path
 
-from PIL import Image
 from pictures import capture, picture, set_up
+from PIL import Image
 
 set_up()
 

@@ -54,7 +54,7 @@ def encode_pair(tokenizer: Tokenizer, pair: Preference, chat: bool | None) -> En
 
 
 class Dpo(Lora):
-    learning_rate = 1e-4
+    learning_rate = 3e-4
     uses_dropout = False  # a reward would be the difference of two noisy passes
 
     def __init__(self, source: Source, beta: float, chat: bool | None) -> None:

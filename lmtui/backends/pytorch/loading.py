@@ -1,5 +1,6 @@
 """From a checkpoint to a transformers model that is ready to run."""
 
+import logging
 import re
 import tempfile
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ from lmtui.progress import Progress, Report
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
+logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # PEFT imports it, where it is installed
 
 _USUAL_TEXT = 4096
 """The cache grows with the text, so room is sought for this much unless --context asks for more."""

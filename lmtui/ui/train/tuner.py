@@ -68,7 +68,8 @@ class Tuner:
             model, (name, fields) = options.model, await self._pairs()
         else:
             model, (name, fields) = await self._choose_subject(options.model)
-        steps = await self._shared.ask_number("Training steps", 60, 1_000_000)
+        usual = 20 if "preferences" in fields else 60
+        steps = await self._shared.ask_number("Training steps", usual, 1_000_000)
         folder = await self._shared.ask_model_folder(f"{name}-tuned")
         plan = Plan(steps=steps, output=folder, **fields)
         self._begin(jobs.Tune(options.with_model(model).on("torch"), plan), name)
