@@ -96,7 +96,7 @@ def key_delay(terminal, key="§", shown="§", presses=41):
 
 def start():
     times = {"ours": [], "empty": []}
-    for _ in range(21):
+    for _ in range(11):
         for name, program in (("ours", ("-m", "lmtui", "-m", SMOL)), ("empty", ("-c", EMPTY))):
             started = time.perf_counter()
             with Terminal(program=program, size=SIZE) as terminal:
@@ -121,7 +121,7 @@ def sessions():
         path, started = make_session(size), time.perf_counter()
         with Terminal("--session", path, size=SIZE) as terminal:
             opened = seconds_until(terminal, "entropy", started)
-            terminal.type("\x1b[A")
+            terminal.type("\t")
             terminal.until("doubt")
             page = key_delay(terminal, "\x1b[5~", "%", presses=15)
             memory = psutil.Process(terminal.process.pid).memory_info().rss / 1e6

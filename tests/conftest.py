@@ -21,9 +21,7 @@ def pytest_configure(config):
     """Downloads are shared with the user. Converted files are kept apart, between runs."""
     gc.set_threshold(100_000)  # as the product does
     if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
-        cores = sorted(
-            os.sched_getaffinity(0)
-        )  # one each, or their threads would contend
+        cores = sorted(os.sched_getaffinity(0))  # one each, or their threads would contend
         os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
     caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     os.environ.setdefault("HF_HOME", str(caches / "huggingface"))

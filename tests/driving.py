@@ -99,7 +99,8 @@ class User:
     async def resize(self, width, height):
         self.app._driver._size = size = Size(width, height)
         self.app.post_message(events.Resize(size, size))
-        await self.until(lambda: self.app.screen.size == size)
+        await self.until(lambda: self.app.screen._compositor.size == size)
+        await self.draw()
 
     async def settle(self):
         app = self.app

@@ -52,7 +52,9 @@ class Tokenizer(ABC):
     @cached_property
     def joins_spaces(self) -> bool:
         """Whether a word's token takes in the space before it, unlike in a model of characters."""
-        return len(self.encode("a the")) < len(self.encode("a")) + len(" the")
+        if len(self.encode("a the")) < len(self.encode("a")) + len(" the"):
+            return True
+        return any(len(p) > 1 and p.startswith(b" ") for p in map(self.piece, range(self.size)))
 
     def encode_continuation(self, text: str) -> list[int]:
         """The ids of text that goes on from other text, and so must not gain a space."""

@@ -154,7 +154,7 @@ class Lmtui(App[None], inherit_bindings=False):
             return
         if "alt+" in key.key:
             key.character = None  # or else a field would type the letter
-        is_typing = isinstance(self.focused, Field) and key.is_printable
+        is_typing = isinstance(self.focused, Field) and (key.is_printable or key.key == "backspace")
         self._catch_up("typing" if is_typing else key.key)
         if key_index(self.base.action("interrupt"), key) is None:
             self._forget_interrupt()

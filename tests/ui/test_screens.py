@@ -124,7 +124,7 @@ async def test_a_click_outside_closes_a_list_but_not_what_is_being_typed(fake):
 
 
 async def test_facts_about_the_model_move_down_before_its_name_is_cut(fake):
-    async with using(fake, size=(60, 24)) as user:
+    async with using(fake, size=(72, 24)) as user:
         await user.until("llama.cpp")
         top, *_, status, _ = user.screen.splitlines()
         assert top.endswith(user.app.shared.engine.info.short_name) and "llama.cpp" in status

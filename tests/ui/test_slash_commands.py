@@ -1,11 +1,14 @@
 """Slash commands, their completion, and the palette."""
 
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 from driving import using
 
 from lmtui import LmtuiError, ModelOptions
+from lmtui.models.catalog import ServedModel
 from lmtui.ui.commands import Commands, parse
 from lmtui.ui.completion import complete_path
 from lmtui.ui.keymap import SCREENS, actions_of, own_actions
@@ -127,13 +130,14 @@ def test_nothing_completes_an_address_a_missing_folder_or_a_hidden_file(
     assert complete_path(text) == []
 
 
-def test_a_server_from_the_picker_gets_none_of_the_local_models_options():
+async def test_a_server_from_the_picker_gets_none_of_the_local_models_options():
+    shared = SimpleNamespace(helper=AsyncMock(**{"ask.return_value": [ServedModel("served")]}))
     local = ModelOptions(model="a/b", backend="torch", adapter="lora", trust_remote_code=True)
-    options = on_server(local, "http://127.0.0.1:1")
+    options = await on_server(shared, local, "http://127.0.0.1:1")
     options.check_backend()
     assert options.capabilities.is_remote and not options.trust_remote_code
     with pytest.raises(LmtuiError, match="must look like"):
-        on_server(local, "http://")
+        await on_server(shared, local, "http://")
 
 
 async def test_the_model_picker_takes_a_name_that_it_does_not_list(fake, fake_raw):

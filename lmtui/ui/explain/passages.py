@@ -9,7 +9,6 @@ from typing import Self
 from msgspec import structs
 
 from lmtui.errors import LmtuiError
-from lmtui.explain import splitting
 from lmtui.explain.parts import Kind, Part, answer_parts, opening_parts, query_parts
 from lmtui.explain.results import Source
 from lmtui.fewshot.task_file import load_task, with_shots
@@ -52,6 +51,8 @@ class Spelled:
         return self.tokens[first : bisect_left(self._starts, end)]
 
     def around(self, node: TokenNode, scope: Scope) -> list[TokenNode]:
+        from lmtui.explain import splitting  # late, or it would hold up the first frame
+
         if scope is Scope.ANSWER:
             answer = split_thinking(self.text, self.turn.thinking)[1] or self.text
             end = len(self.text) - self.tokens[-1].trim

@@ -26,7 +26,6 @@ from lmtui.ui.write.lens import Lens
 from lmtui.ui.write.lens_pane import LensPane
 from lmtui.ui.write.library import Library
 from lmtui.ui.write.pair_pane import PairPane
-from lmtui.ui.write.preferring import prefer
 from lmtui.ui.write.rows import Row
 from lmtui.ui.write.settings_pane import SettingsPane
 from lmtui.ui.write.setup import MOST_CANDIDATES
@@ -175,6 +174,8 @@ class WriteScreen(BaseScreen):
             self.command_line.sent()
 
     def prefer(self) -> None:
+        from lmtui.ui.write.preferring import prefer
+
         prefer(self.shared, self.document, self.versus, self.side)
 
     async def attribute(self) -> None:
