@@ -11,7 +11,6 @@ from msgspec import Struct, structs
 
 from lmtui.backends.intervention import Head, Intervention, Steering
 from lmtui.errors import LmtuiError, check_keys
-from lmtui.fewshot.starter import open_task
 from lmtui.fewshot.task_file import load_task
 from lmtui.prompts.task import Task
 
@@ -165,6 +164,8 @@ class Design(Struct, frozen=True, kw_only=True):
             raise LmtuiError(f"temperature must be above 0, and at most 5: not {self.temperature}.")
 
     def _take_python_values(self) -> None:
+        from lmtui.fewshot.starter import open_task  # late, or it would hold up the first frame
+
         task: Any = self.task
         values: dict[str, Any] = {
             "task": open_task(task) if isinstance(task, str | Path) else task,

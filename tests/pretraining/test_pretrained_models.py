@@ -49,7 +49,8 @@ def test_both_backends_open_the_folder_and_spell_any_text(vocabulary, gpt, story
 
 
 def test_the_masked_model_beats_the_commonest_character_and_fills_gaps(story, small):
-    bert = lmtui.pretrain(story, "bert", **small | {"steps": 150, "batch": 32}, objective="masked")
+    recipe = small | {"steps": 300, "batch": 32, "width": 64, "learning_rate": 0.003}
+    bert = lmtui.pretrain(story, "bert", **recipe, objective="masked")
     assert bert.accuracy > bert.setup.baseline_accuracy + 0.2
     inspector = lmtui.inspect(bert.path)
     assert inspector.fill("sat. a [MASK]og ran").masks[0].candidates[0].text == "d"
