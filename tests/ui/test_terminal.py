@@ -107,7 +107,7 @@ def test_keys_in_a_burst_keep_their_order_on_a_real_model():
 
 
 def test_the_apps_own_process_loads_no_engine(fake):
-    with Terminal("-m", fake, "-b", "torch", "--prompt", "Hello") as terminal:
+    with Terminal("-m", fake, "-b", "torch", "--temperature", 0, "--prompt", "Hello") as terminal:
         terminal.until("asleep")
         app, model = ([each.path for each in p.memory_maps()] for p in terminal.family())
         assert "libtorch" in "".join(model) and "libtorch" not in "".join(app)
