@@ -50,12 +50,12 @@ SHAPES["phi3"] = GROUPED | {"rope_parameters": LONG_ROPE, "original_max_position
 
 
 @cache
-def random_model(kind):
+def random_model(kind, **changes):
     import torch
     import transformers
 
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, **SHAPES[kind])
+    config = transformers.AutoConfig.for_model(kind, **SHAPES[kind] | changes)
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 

@@ -5,7 +5,9 @@ import torch
 from exercising import exercise
 from shapes import assert_plain, backend_for, random_model
 
+from lmtui.backends.pytorch.backend import TorchBackend
 from lmtui.backends.pytorch.compilation import stand_in
+from lmtui.backends.pytorch.kernels import use_fast_kernels
 
 pytestmark = pytest.mark.slow
 
@@ -44,6 +46,13 @@ def test_all_layers_share_whole_graphs_through_rewinds_and_batches(kind):
     for ids, row in exercise(backend, rounds=2):
         assert_plain(backend.model, ids, row)
     assert tracer.runs > runs and len(tracer.graphs) == graphs <= 4
+
+
+def test_our_own_kernels_do_not_make_each_layer_compile_anew():
+    model = random_model("gpt2", num_hidden_layers=10)
+    use_fast_kernels(model)
+    tracer = fused(backend := TorchBackend(model))
+    assert backend.note == "" and len(tracer.graphs) <= 4
 
 
 def test_a_stand_in_gives_the_same_graphs_in_one_layers_memory():

@@ -13,8 +13,10 @@ from support import (
     softmax,
     written,
 )
+from transformers import AutoModelForCausalLM
 
 import lmtui
+from lmtui.backends.pytorch.backend import TorchBackend
 from lmtui.backends.pytorch.kernels import use_onednn, use_transposed_products
 
 pytestmark = pytest.mark.slow
@@ -58,10 +60,11 @@ def test_probabilities_equal_transformers(loaded, name):
 @pytest.mark.parametrize("name", [GPT2, SMOL])
 @pytest.mark.parametrize("use", [use_onednn, use_transposed_products])
 def test_the_kernels_for_each_maker_give_the_plain_logits(name, use):
-    with lmtui.load(name, backend="torch") as model:
-        use((backend := model.local.backend).model)
-        for ids in (CAT_IDS, [*CAT_IDS, 13]):
-            assert_true(backend.logits(ids), name, ids, 1e-3)
+    use(model := AutoModelForCausalLM.from_pretrained(name, dtype="float32"))
+    assert type(model.lm_head) is not torch.nn.Linear
+    backend = TorchBackend(model)
+    for ids in (CAT_IDS, [*CAT_IDS, 13]):
+        assert_true(backend.logits(ids), name, ids, 1e-3)
 
 
 def test_half_precision_does_not_make_unequal_tokens_tie():

@@ -87,3 +87,15 @@ async def test_the_picker_lists_a_servers_models(router, fake):
         assert user.answer == ANSWER and "server llama-server" in user.screen
         await user.ask("/model base")
         assert user.app.shared.engine.info.summary.startswith("base · server")
+
+
+def test_llama_server_is_steered_by_our_vector_as_we_are(loaded, tmp_path):
+    vector, local = tmp_path / "mood.gguf", loaded(SMOL, "llama")
+    lmtui.vector("mood", vector, SMOL)
+    prompt, weights = "How was your day?", lmtui.convert(SMOL, quant="F16").path
+    with llama_server("-m", weights, "--control-vector-scaled", f"{vector}:-1") as url:
+        theirs = lmtui.load(backend="server", url=url).next(prompt, top=3)
+    ours, plain = (local.next(prompt, top=3, steer=steer) for steer in (f"{vector}:-1", ()))
+    shares = [{c.id: c.p for c in each.candidates} for each in (theirs, ours, plain)]
+    assert shares[0] == pytest.approx(shares[1], abs=5e-3)
+    assert shares[0] != pytest.approx(shares[2], abs=0.05)

@@ -14,9 +14,7 @@ os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
 
 
 def use_fast_kernels(model: Any) -> None:
-    for module in model.modules():
-        if type(module) is NewGELUActivation:  # GPT-2 spells it out in eight operations
-            module.forward = partial(torch.nn.functional.gelu, approximate="tanh")
+    _replace_class(model, NewGELUActivation, _FusedGelu)
     # MKL, which PyTorch gives fp32 products to, is the faster on Intel's CPUs and half as fast
     # as oneDNN on AMD's.
     is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
@@ -53,28 +51,50 @@ def _fp32_linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.
 
 
 def use_transposed_products(model: Any) -> None:
-    for module in model.modules():
-        if type(module) is torch.nn.Linear:
-            module.forward = partial(_transposed_linear, module.weight, module.bias)  # type: ignore[method-assign]
-
-
-def _transposed_linear(
-    weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor
-) -> Any:
-    """For a batch of decode steps, MKL is twice as fast with the weights on the left."""
-    if not 4 <= inputs.numel() // inputs.shape[-1] <= 32:
-        return torch.nn.functional.linear(inputs, weight, bias)
-    outputs = (weight @ inputs.flatten(0, -2).T).T.contiguous().unflatten(0, inputs.shape[:-1])
-    return outputs if bias is None else outputs + bias
+    _replace_class(model, torch.nn.Linear, _TransposedLinear)
 
 
 def use_onednn(model: Any) -> None:
+    _replace_class(model, torch.nn.Linear, _OneDnnLinear)
+    _replace_class(model, Conv1D, _OneDnnConv1D)
+
+
+def _replace_class(model: Any, plain: type, fast: type) -> None:
+    """A `forward` set on each module would make `torch.compile` compile each layer anew."""
     for module in model.modules():
-        if type(module) is torch.nn.Linear:
-            module.forward = partial(_linear, module.weight, module.bias)  # type: ignore[method-assign]
-        elif type(module) is Conv1D:
-            module.forward = partial(_linear, module.weight.detach().t(), module.bias)
+        if type(module) is plain:
+            module.__class__ = fast
 
 
-def _linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> Any:
+class _FusedGelu(NewGELUActivation):  # type: ignore[misc]
+    """GPT-2 spells it out in eight operations."""
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.gelu(inputs, approximate="tanh")
+
+
+class _TransposedLinear(torch.nn.Linear):
+    """For a batch of decode steps, MKL is twice as fast with the weights on the left."""
+
+    def forward(self, inputs: torch.Tensor) -> Any:
+        if torch.compiler.is_compiling() or not 4 <= inputs.numel() // inputs.shape[-1] <= 32:
+            return super().forward(inputs)
+        rows = (self.weight @ inputs.flatten(0, -2).T).T.contiguous()
+        outputs = rows.unflatten(0, inputs.shape[:-1])
+        return outputs if self.bias is None else outputs + self.bias
+
+
+class _OneDnnLinear(torch.nn.Linear):
+    def forward(self, inputs: torch.Tensor) -> Any:
+        return _onednn_linear(inputs, self.weight, self.bias)
+
+
+class _OneDnnConv1D(Conv1D):  # type: ignore[misc]
+    def forward(self, inputs: torch.Tensor) -> Any:
+        return _onednn_linear(inputs, self.weight.detach().t(), self.bias)
+
+
+def _onednn_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> Any:
+    if torch.compiler.is_compiling():  # the compiler takes oneDNN's product only on frozen weights
+        return torch.nn.functional.linear(inputs, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
