@@ -12,7 +12,7 @@ from lmtui.decoding.runner import Continuation
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.remote.cards import Card, read_cards
-from lmtui.remote.client import Body, Client
+from lmtui.remote.client import ATTEMPTS, Body, Client
 from lmtui.remote.dialect import SPARE_TOKENS, Dialect, Draws, Scored
 from lmtui.text.detokenizer import spell_piece
 from lmtui.text.tokenizer import Tokenizer
@@ -56,6 +56,20 @@ class ServerTokenizer(Tokenizer):
         return str(self._ask("/detokenize", {"tokens": ids})["content"])
 
 
+def _loaded_card(client: Client, name: str) -> Card:
+    """The router lists a model's sizes a moment after it reports the model as loaded."""
+    for attempt in range(ATTEMPTS):
+        if attempt:
+            client.pause(attempt - 1)
+        card = next(each for each in read_cards(client) or () if each["id"] == name)
+        if card.get("meta"):
+            return card
+    raise LmtuiError(
+        f"The router at {client.host} does not tell the size of its models' "
+        "vocabularies. Update llama-server, or start it with one model."
+    )
+
+
 class LlamaServer(Dialect):
     engine = "llama-server"
     tokenizer: ServerTokenizer
@@ -65,12 +79,7 @@ class LlamaServer(Dialect):
         self._named = {"model": card["id"]}  # in router mode, every request must name it
         props = client.ask(f"/props?{urlencode(self._named)}", patient=True)
         if not card.get("meta"):  # the router has only now loaded it
-            card = next(each for each in read_cards(client) or () if each["id"] == card["id"])
-        if not card.get("meta"):
-            raise LmtuiError(
-                f"The router at {client.host} does not tell the size of its models' "
-                "vocabularies. Update llama-server, or start it with one model."
-            )
+            card = _loaded_card(client, card["id"])
         self.model, self.parameters = Path(card["id"]).name, card["meta"]["n_params"]
         self.build = card["meta"].get("size")
         self.context = props["default_generation_settings"]["n_ctx"]

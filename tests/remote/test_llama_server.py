@@ -8,6 +8,7 @@ from support import CAT, SMOL, written
 
 import lmtui
 from lmtui import LmtuiError
+from lmtui.remote.cards import read_cards
 
 pytestmark = pytest.mark.slow
 
@@ -67,6 +68,17 @@ def test_the_router_runs_the_model_that_is_named(router):
     assert written(chat.generate("Hello", temperature=0))[1].text == ANSWER
     assert not base.info.has_chat_template  # though the server reports ChatML for it
     assert written(base.generate(CAT, temperature=0))[1].text == CONTINUATION
+
+
+def test_a_router_that_lists_the_sizes_late_is_asked_again(router, monkeypatch):
+    late = [[{"id": "chat", "owned_by": "llamacpp"}]]
+
+    def listed(client):
+        return late.pop() if late else read_cards(client)
+
+    monkeypatch.setattr("lmtui.remote.connecting.read_cards", lambda _, cards=late[0]: cards)
+    monkeypatch.setattr("lmtui.remote.llama_server.read_cards", listed)
+    assert lmtui.load("chat", backend="server", url=router).info.has_chat_template and not late
 
 
 @pytest.mark.parametrize(
