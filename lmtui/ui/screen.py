@@ -104,7 +104,8 @@ class BaseScreen(Screen[None]):
             self.set_focus(self.field)
 
     def available(self) -> list[Action[Any]]:
-        pane = self.focused.id if self.focused else None
+        """In a terminal that is too small, panes are not drawn and have nothing to act on."""
+        pane = self.focused.id if self.focused and not self.has_class("small") else None
         return [each for each in self.actions if not each.panes or pane in each.panes.split()]
 
     def submit(self) -> None:

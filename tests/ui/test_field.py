@@ -87,3 +87,11 @@ async def test_ctrl_c_closes_a_dialog_and_never_quits_from_one(fake):
     async with using(fake) as user:
         await user.press("ctrl+p", "x", "ctrl+c", "ctrl+c", "ctrl+c")
         assert user.app.screen is user.app.base and not user.app._exit
+
+
+async def test_undoing_a_paste_that_needed_a_scrollbar(fake):
+    async with using(fake) as user:
+        await user.paste("line\n" * 30)
+        await user.draw()
+        await user.press("ctrl+z")
+        assert user.app.base.field.text == ""

@@ -35,6 +35,13 @@ async def test_a_small_terminal_is_told_what_is_needed(fake, size):
         await user.until("Candidates")
 
 
+async def test_panes_that_do_not_fit_take_no_keys(fake):
+    async with using(fake, size=(30, 8)) as user:
+        await user.press("ctrl+g", "right", "enter")
+        await user.resize(80, 24)
+        await user.until("Settings: greedy")
+
+
 async def test_a_click_on_a_tab_opens_its_screen(fake):
     async with using(fake) as user:
         await user.click(user.screen.index("Compare"), 0)

@@ -24,9 +24,8 @@ def _pretraining(trainer: Trainer) -> Contents:
     run, is_running = own.last, trainer.is_training(View.PRETRAIN)
     if run is None or run.setup is None:
         told = (
-            f"Press {key_of('settings')} to choose a text, and train a small GPT or BERT on it "
-            f"from nothing. {key_of('run')} starts at once. Its bars begin flat, and sharpen as it "
-            "learns."
+            f"Press {key_of('run')} to train a small GPT from nothing, or {key_of('settings')} to "
+            "choose a text of your own, or a BERT. Its bars begin flat, and sharpen as it learns."
         )
         return _advice("Pretraining", "Starting PyTorch…" if is_running else told)
     kind = "GPT" if run.recipe.objective == "causal" else "BERT"

@@ -4,6 +4,7 @@ import re
 from typing import Any, ClassVar
 
 from textual.binding import Binding
+from textual.geometry import Offset
 from textual.widgets import TextArea
 from textual.widgets.text_area import Location
 
@@ -33,6 +34,12 @@ class ShellArea(TextArea):
         super().__init__(**options)
         self._after_kill: tuple[Location, str] | None = None
         """The cursor and the text as the last kill left them. Kills in a row are yanked as one."""
+
+    def scroll_cursor_visible(self, center: bool = False, animate: bool = False) -> Offset:
+        """In an undo, Textual calls this while the cursor is still on a line that is gone."""
+        if self.cursor_location[0] >= self.document.line_count:
+            return Offset()
+        return super().scroll_cursor_visible(center, animate)
 
     def action_to_line_start(self) -> None:
         self.move_cursor((self.cursor_location[0], 0))
