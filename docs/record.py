@@ -71,4 +71,5 @@ async def main():
     first.save(HERE / "demo.gif", save_all=True, append_images=rest, duration=durations, loop=0)
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    asyncio.run(main())
