@@ -57,21 +57,30 @@ def auroc(scores, is_right):
     return float(np.mean((gaps > 0) + 0.5 * (gaps == 0)))
 
 
+def entropy(model, prompt, settings):
+    """Where every sample is an empty line, the doubt counts as greater than any other."""
+    try:
+        return lmtui.confidence(model, prompt, chat=False, settings=settings).entropy_bits
+    except lmtui.LmtuiError:
+        return 99.0
+
+
 def confidence(model, items):
     """The greedy answer is right if it holds the gold one."""
     rows = []
     settings = lmtui.Settings(stop=("\n",), max_tokens=24, seed=0)
     for prompt, gold, _ in items:
         *tokens, done = model.generate(model.prompt(prompt, chat=False), settings, temperature=0)
-        result = lmtui.confidence(model, prompt, chat=False, settings=settings)
+        hot, cool = (entropy(model, prompt, settings.replace(temperature=t)) for t in (1.0, 0.5))
         is_right = contains(done.text, gold)
         mean = sum(token.logprob for token in tokens) / len(tokens)
-        rows.append((is_right, -result.entropy_bits, mean))
-        log(right=is_right, mean=mean, greedy=done.text, gold=gold, prompt=prompt, result=result)
+        rows.append((is_right, -hot, -cool, mean))
+        log(right=is_right, mean=mean, greedy=done.text, gold=gold, entropies=[hot, cool])
     table = np.array(rows)
     print(f"{table[:, 0].sum():.0f} of {len(table)} greedy answers are right")
     draws = table[np.random.default_rng(0).integers(len(table), size=(2000, len(table)))]
-    for column, name in ((1, "entropy"), (2, "mean log-probability")):
+    names = ("entropy at temperature 1", "entropy at 0.5", "mean log-probability")
+    for column, name in enumerate(names, 1):
         values = [auroc(each[:, column], each[:, 0] == 1) for each in (table, *draws)]
         low, high = np.nanpercentile(values[1:], (2.5, 97.5))
         print(f"AUROC of the {name}: {values[0]:.2f} (95% bootstrap {low:.2f} to {high:.2f})")
