@@ -81,7 +81,8 @@ def _invitation(own: Comparer, width: int) -> list[Line]:
     if own.view not in (View.SCORE, View.CONTRAST):
         lines += [[(own.side_title(number), f"series{number}")] for number in (0, 1)]
         lines += [[(f"{key_of('settings')} chooses others.", "dim")], []]
-    return lines + paragraph(own.measured.text[:600], width)
+    text = own.measured.text
+    return lines + paragraph(text if len(text) <= 600 else f"{text[:600]}…", width)
 
 
 def _about_scored(own: Comparer, token: ScoredToken, width: int) -> Display:
