@@ -24,12 +24,15 @@ from lmtui.prompts.choices import Choices, choice_fields
 from lmtui.prompts.fields import Nested, Row, column_of, look_up
 from lmtui.prompts.task import Task
 from lmtui.text.figures import count
+from lmtui.text.visible import beginning
 
 Names = Sequence[str] | str
 """Of columns: a list, or one text with commas."""
 Table = list[tuple[str, Row]]
 
 _COMMON = 10
+_SHOWN = 200
+"""Characters of each line, where a guessed task is described."""
 _TESTED_SPLITS: tuple[str, ...] = ("test", "validation", "dev", "train")
 _WORKED_ANSWER = re.compile(r"(?s).*#### *\S*\d\S*")
 
@@ -91,8 +94,8 @@ def describe_guess(task: Task) -> str:
     if unused := [name for name in table[0][1] if name not in used]:
         lines.append(f"Left out: {', '.join(unused)}")
     lines.append("The first prompt, before any shots or chat template:")
-    lines += [f"    {_start(line)}" for line in task.query(first).splitlines()[:12]]
-    lines.append(f"Its answer: {_start(task.word(first))}")
+    lines += [f"    {beginning(line, _SHOWN)}" for line in task.query(first).splitlines()[:12]]
+    lines.append(f"Its answer: {beginning(task.word(first), _SHOWN)}")
     return "\n".join(lines)
 
 
@@ -276,7 +279,3 @@ def _warn_of_strays(places: Sequence[str], values: list[str], labels: dict[str, 
                 "If that is no class, mend or remove the row."
             )
             warnings.warn(message, LmtuiWarning, stacklevel=1)
-
-
-def _start(text: str) -> str:
-    return text if len(text) <= 200 else text[:200] + "…"

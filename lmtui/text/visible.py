@@ -14,6 +14,11 @@ def prose(text: str) -> str:
     return _SUSPECT.sub(lambda match: _in_prose(match[0]), text)
 
 
+def beginning(text: str, most: int) -> str:
+    """Its first characters, with a mark if there are more."""
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
 def token_label(piece: bytes) -> str:
     """One token on one line: whitespace is drawn, and part of a character is hex."""
     if not piece:

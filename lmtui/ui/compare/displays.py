@@ -5,7 +5,7 @@ from functools import partial
 
 from lmtui.analysis.results import ComparedToken, Comparison, ScoredToken, divergence
 from lmtui.text.figures import percent
-from lmtui.text.visible import token_label
+from lmtui.text.visible import beginning, token_label
 from lmtui.ui.compare.actions import View
 from lmtui.ui.compare.comparer import SIDES, Comparer
 from lmtui.views import bars
@@ -81,8 +81,7 @@ def _invitation(own: Comparer, width: int) -> list[Line]:
     if own.view not in (View.SCORE, View.CONTRAST):
         lines += [[(own.side_title(number), f"series{number}")] for number in (0, 1)]
         lines += [[(f"{key_of('settings')} chooses others.", "dim")], []]
-    text = own.measured.text
-    return lines + paragraph(text if len(text) <= 600 else f"{text[:600]}…", width)
+    return lines + paragraph(beginning(own.measured.text, 600), width)
 
 
 def _about_scored(own: Comparer, token: ScoredToken, width: int) -> Display:
