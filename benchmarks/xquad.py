@@ -61,13 +61,15 @@ def entropy(model, prompt, settings):
     """Where every sample is an empty line, the doubt counts as greater than any other."""
     try:
         return lmtui.confidence(model, prompt, chat=False, settings=settings).entropy_bits
-    except lmtui.LmtuiError:
+    except lmtui.LmtuiError as error:
+        if "samples gave an answer" not in str(error):
+            raise
         return 99.0
 
 
 def confidence(model, items):
     """The greedy answer is right if it holds the gold one."""
-    rows = []
+    rows, is_answered = [], []
     settings = lmtui.Settings(stop=("\n",), max_tokens=24, seed=0)
     for prompt, gold, _ in items:
         *tokens, done = model.generate(model.prompt(prompt, chat=False), settings, temperature=0)
@@ -75,15 +77,19 @@ def confidence(model, items):
         is_right = contains(done.text, gold)
         mean = sum(token.logprob for token in tokens) / len(tokens)
         rows.append((is_right, -hot, -cool, mean))
+        is_answered.append(bool(done.text.strip()))
         log(right=is_right, mean=mean, greedy=done.text, gold=gold, entropies=[hot, cool])
     table = np.array(rows)
+    answered = table[is_answered]
     print(f"{table[:, 0].sum():.0f} of {len(table)} greedy answers are right")
+    print(f"{len(table) - len(answered)} are empty")
     draws = table[np.random.default_rng(0).integers(len(table), size=(2000, len(table)))]
     names = ("entropy at temperature 1", "entropy at 0.5", "mean log-probability")
     for column, name in enumerate(names, 1):
         values = [auroc(each[:, column], each[:, 0] == 1) for each in (table, *draws)]
         low, high = np.nanpercentile(values[1:], (2.5, 97.5))
         print(f"AUROC of the {name}: {values[0]:.2f} (95% bootstrap {low:.2f} to {high:.2f})")
+        print(f"  without the empty ones: {auroc(answered[:, column], answered[:, 0] == 1):.2f}")
 
 
 def plain_pass(model, ids, given):
