@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from lmtui import paths
 from lmtui.errors import LmtuiError, check_keys
-from lmtui.files import plain_key, read_text, read_toml, user_path, write_text
+from lmtui.files import plain_key, read_text, read_toml, user_path
+from lmtui.storage import write_text
 
 
 class Config(Struct, frozen=True, kw_only=True):

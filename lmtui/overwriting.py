@@ -12,7 +12,8 @@ from typing import Literal
 import msgspec
 
 from lmtui.errors import LmtuiError
-from lmtui.files import STDIN, check_table_path, check_writable, user_path
+from lmtui.files import STDIN, user_path
+from lmtui.storage import check_table_path, check_writable
 
 Output = Literal["experiment", "harness", "score", "comparison", "export", "gguf", "vector", "task"]
 """What lmtui writes at a path of the user's choice."""

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from lmtui.errors import LmtuiError, LmtuiWarning, showing_warnings
-from lmtui.files import check_writable, read_text, read_toml, user_path, write_text
+from lmtui.files import read_text, read_toml, user_path
+from lmtui.storage import check_writable, write_text
 
 MENU = "It’s a crème brûlée.\nZoë didn’t mind.\nPages 3"
 

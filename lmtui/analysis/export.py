@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from lmtui.analysis.results import Comparison, Ladder, Measures, Score
 from lmtui.decoding.events import Token
-from lmtui.files import write_table
+from lmtui.storage import write_table
 
 Row = tuple[object, ...]
 

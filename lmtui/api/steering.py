@@ -9,7 +9,7 @@ from lmtui.api.model import Model, ModelName, as_options
 from lmtui.backends import control_vector
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.starter import open_task
-from lmtui.files import write_bytes
+from lmtui.storage import write_bytes
 from lmtui.inspection.inspector import Inspector
 from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions

@@ -6,7 +6,8 @@ import click
 
 from lmtui.cli import options as flags
 from lmtui.cli.output import add_row, note, show, show_bytes, show_json, table
-from lmtui.files import STDIN, write_text
+from lmtui.files import STDIN
+from lmtui.storage import write_text
 from lmtui.overwriting import check_output
 from lmtui.sessions import store
 from lmtui.sessions.export import FORMATS, format_of

@@ -8,7 +8,7 @@ from lmtui.fewshot.comparisons import within
 from lmtui.fewshot.design import Design
 from lmtui.fewshot.results import NORMALIZATION, Item, Method, Results, Run, methods_of
 from lmtui.fewshot.summary import majority_baseline, notes, summarize, warnings
-from lmtui.files import write_table
+from lmtui.storage import write_table
 from lmtui.prompts.task import FILE_KEYS
 
 _HEADER = (

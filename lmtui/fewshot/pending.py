@@ -9,7 +9,7 @@ from msgspec import Struct
 from lmtui import paths
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.design import Design
-from lmtui.files import write_text
+from lmtui.storage import write_text
 from lmtui.models.options import ModelOptions
 
 

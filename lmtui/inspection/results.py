@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from lmtui.analysis.results import Guess
-from lmtui.files import write_table
+from lmtui.storage import write_table
 
 MAX_INSPECTED_TOKENS = 1024
 MAX_SPLIT_CHARACTERS = 100_000

@@ -8,7 +8,7 @@ from typing import Any
 
 from lmtui import paths
 from lmtui.errors import LmtuiError
-from lmtui.files import write_text
+from lmtui.storage import write_text
 
 
 def as_file(rows: Any) -> str:

@@ -10,7 +10,7 @@ from msgspec import structs
 from lmtui import paths
 from lmtui.backends.intervention import Steering, read_vector_file
 from lmtui.errors import LmtuiError
-from lmtui.files import write_bytes
+from lmtui.storage import write_bytes
 
 
 def store(model: str, name: str, data: bytes) -> Steering:

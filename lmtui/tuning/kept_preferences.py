@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from lmtui.files import write_bytes
+from lmtui.storage import write_bytes
 from lmtui.tuning.preferences import Preference, read_preferences
 
 _CHAT, _TEXT = "chat.jsonl", "text.jsonl"

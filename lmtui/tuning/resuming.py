@@ -14,7 +14,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
 from lmtui.errors import LmtuiError
-from lmtui.files import check_writable, user_path
+from lmtui.files import user_path
+from lmtui.storage import check_writable
 from lmtui.sessions.journal import lock
 
 Event = TypeVar("Event")

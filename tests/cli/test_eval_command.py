@@ -75,7 +75,7 @@ def test_a_result_outlives_a_failed_save(evaluate, monkeypatch):
         raise LmtuiError(f"Could not write {path}: No space left on device.")
 
     with monkeypatch.context() as patch:
-        patch.setattr("lmtui.files.write_text", full_disk)
+        patch.setattr("lmtui.storage.write_text", full_disk)
         failed = evaluate("test.csv", "-o", "out.json")
     assert failed.status and "50.0%" in failed.out and "The scores are kept" in failed.err
     monkeypatch.delattr(Grader, "grade")  # so that nothing can be scored again

@@ -6,7 +6,8 @@ from pathlib import Path
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.reports import figures, tables
 from lmtui.fewshot.results import Method, Run
-from lmtui.files import check_writable, user_path, write_text
+from lmtui.files import user_path
+from lmtui.storage import check_writable, write_text
 
 FIGURES = (".svg", ".pdf", ".png")
 TABLES: dict[str, tables.Format] = {".tex": "latex", ".md": "markdown", ".csv": "csv"}

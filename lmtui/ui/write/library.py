@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lmtui import paths
 from lmtui.errors import LmtuiError
-from lmtui.files import write_text
+from lmtui.storage import write_text
 from lmtui.host import jobs
 from lmtui.sessions import store
 from lmtui.sessions.journal import Journal
