@@ -49,10 +49,10 @@ count = int(sys.argv[3]) if len(sys.argv) > 3 else 32
 train, dev = read_sst2(data / "stsa.binary.train"), read_sst2(data / "stsa.binary.dev")
 task = write_task(folder, train[:16], (dev + train[16:])[:2560])
 command = [*LMTUI, "eval", task, "-m", GPT2, "--shots", "16", "--json"]
-seconds, memory, output = timed(*command, "-b", "torch", "--limit", 256)
+seconds, memory, output = timed(*command, "-b", "torch", "--first", 256)
 run = json.loads(output)["runs"][0]
 print(f"PyTorch: {seconds:.1f} s, {memory:.0f} MB, accuracy {run['accuracy']:.3f}", flush=True)
-on_llama = timed(*command, "-b", "llama", "--limit", 256)[0]
+on_llama = timed(*command, "-b", "llama", "--first", 256)[0]
 print(f"llama.cpp Q8_0: {on_llama:.1f} s", flush=True)
 print(f"2,560 items: {timed(*command, '-b', 'torch')[1]:.0f} MB", flush=True)
 

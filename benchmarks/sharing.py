@@ -15,7 +15,7 @@ for name in sys.argv[1:]:
         for task in ("sentiment", "topic"):
             backend.reset()
             passes, tokens = backend.passes, backend.tokens_read
-            (run,) = model.evaluate(task, limit=40, chat=False).runs
+            (run,) = model.evaluate(task, first=40, chat=False).runs
             print(
                 f"{model.info.short_name}, {task}, {len(run.items)} items: "
                 f"{backend.passes - passes} passes, {backend.tokens_read - tokens:,} tokens"

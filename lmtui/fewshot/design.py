@@ -2,6 +2,7 @@
 
 import math
 import operator
+import random
 from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
@@ -27,8 +28,18 @@ MAX_RUNS = 2_000
 MAX_SHOTS = 10_000
 MAX_ITEMS = 2_000_000
 """Over all the runs of one experiment."""
-_COUNTS = ("orders", "formats", "samples", "limit", "max_tokens", "thinking_tokens")
-_OPTIONAL = ("limit", "max_tokens", "limit_seed")
+_COUNTS = ("orders", "formats", "samples", "limit", "first", "max_tokens", "thinking_tokens")
+_OPTIONAL = ("limit", "first", "max_tokens", "limit_seed")
+
+
+def sample_places(rows: int, limit: int | None, seed: int = 0) -> list[int]:
+    """The places of a seeded sample of `limit` among so many rows, in the file's order.
+
+    It is what a limit means everywhere: the first rows of a sorted file are all of one kind.
+    """
+    if limit is None or limit >= rows:
+        return list(range(rows))
+    return sorted(random.Random(seed).sample(range(rows), limit))
 
 
 class Cell(NamedTuple):
@@ -61,6 +72,9 @@ class Design(Struct, frozen=True, kw_only=True):
     """Other wordings of the task. They are run on its data."""
     balanced: bool = False
     limit: int | None = None
+    """How many test rows to sample."""
+    first: int | None = None
+    """How many test rows to take from the top instead, as published protocols do."""
     chat: bool | None = None
     max_tokens: int | None = None
     """For answers that are generated. By default it follows the longest gold answer."""
@@ -74,7 +88,7 @@ class Design(Struct, frozen=True, kw_only=True):
     formats: int = 1
     """For each prompt: its own format, then equivalent ones."""
     limit_seed: int | None = None
-    """With it, `limit` rows are sampled at random. Without, they are the first."""
+    """The seed of that sample. With a `limit`, it is 0 unless it is given."""
     metric: str | None = None
     extract: str | None = None
     """Both take the place of the task's own."""
@@ -139,6 +153,8 @@ class Design(Struct, frozen=True, kw_only=True):
             raise LmtuiError("Give seeds as a count, or as whole numbers from 0, such as 1,2,3.")
         if self.limit_seed is not None and self.limit is None:
             raise LmtuiError("A seed for the sample of test rows needs its size: add --limit.")
+        if self.limit is not None and self.first is not None:
+            raise LmtuiError("Give --limit for a sample of the test rows or --first, not both.")
         if self.retrieve is None:
             return
         check_keys("The experiment", [self.retrieve], RETRIEVALS, "way to retrieve")
@@ -193,6 +209,8 @@ class Design(Struct, frozen=True, kw_only=True):
         for name in (*_COUNTS, "limit_seed"):
             if name not in _OPTIONAL or getattr(self, name) is not None:
                 values[name] = _whole(name, getattr(self, name))
+        if self.limit is not None:
+            values.setdefault("limit_seed", 0)
         for name in ("chat", "thinking", "balanced", "rotate"):
             if (value := getattr(self, name)) not in (None, True, False):
                 raise LmtuiError(f"{name} must be True or False, not {value!r}.")

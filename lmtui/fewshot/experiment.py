@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import random
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -18,7 +17,7 @@ from lmtui.errors import LmtuiError
 from lmtui.fewshot import metrics
 from lmtui.fewshot.checkpoint import Checkpoint
 from lmtui.fewshot.data import read_rows
-from lmtui.fewshot.design import MAX_ITEMS, Cell, Design
+from lmtui.fewshot.design import MAX_ITEMS, Cell, Design, sample_places
 from lmtui.fewshot.formats import in_format
 from lmtui.fewshot.grading import Grade, Grader, Query, best_label, option_names
 from lmtui.fewshot.results import Item, Run, calibrate
@@ -45,9 +44,10 @@ class Experiment:
             self.pool = test
         else:
             self.pool = task.with_checked_examples().examples
-        self.file_indices = _sample(len(test), design)
+        places = sample_places(len(test), design.limit, design.limit_seed or 0)
+        self.file_indices = places if design.limit else []
         """The places of the test rows in their file, if they are a sample."""
-        self.test = [test[at] for at in self.file_indices] or test[: design.limit]
+        self.test = [test[at] for at in places[: design.first]]
         self._check_rows()
         if (size := len(self.test) * design.size) > MAX_ITEMS:
             raise LmtuiError(
@@ -265,12 +265,6 @@ class _Job:
             prompt_keep=keep,
             prompt_rest=prompt[keep:],
         )
-
-
-def _sample(rows: int, design: Design) -> list[int]:
-    if design.limit_seed is None or design.limit is None:
-        return []
-    return sorted(random.Random(design.limit_seed).sample(range(rows), min(design.limit, rows)))
 
 
 def _sha256(rows: Sequence[Row]) -> str:

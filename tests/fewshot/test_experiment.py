@@ -121,3 +121,18 @@ def test_a_data_file_with_its_columns_named(model):
 def test_a_bad_argument_is_named(model, design, cause):
     with pytest.raises(LmtuiError, match=cause):
         model.evaluate(reviews(labels={}), **design)
+
+
+def test_a_limit_is_a_seeded_sample_and_first_takes_the_top(model):
+    task = reviews([{"text": f"row {at}", "label": str(at // 20)} for at in range(40)])
+
+    def texts(**design):
+        return [item.row["text"] for item in model.evaluate(task, **design).runs[0].items]
+
+    (run,) = model.evaluate(task, limit=8).runs
+    assert len({item.gold for item in run.items}) == 2
+    assert [f"row {item.file_index}" for item in run.items] == texts(limit=8, limit_seed=0)
+    assert texts(limit=8) != texts(limit=8, limit_seed=1)
+    assert texts(first=3) == ["row 0", "row 1", "row 2"]
+    with pytest.raises(LmtuiError, match="not both"):
+        texts(first=3, limit=3)

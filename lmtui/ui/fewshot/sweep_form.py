@@ -49,8 +49,9 @@ ENTRIES = {
     ),
     "orders": Entry("1", "How many orders of the shots.", number),
     "formats": Entry("1", "How many formats: separators, case, spacing.", number),
-    "limit": Entry("64", "How many test rows. Empty is all.", number),
-    "limit_seed": Entry("", "Samples those rows. Empty takes the first.", number),
+    "limit": Entry("64", "How many test rows to sample. Empty is all.", number),
+    "limit_seed": Entry("", "The seed of that sample. Empty is 0.", number),
+    "first": Entry("", "Takes so many rows from the top, and no sample.", number),
     "variants": Entry("gold", f"Shots' labels: {' '.join(VARIANTS)}.", forms.any_of(*VARIANTS)),
     "rotate": Entry("no", "yes also rotates the options.", yes_or_no, lambda t: t.can_rotate),
     "metric": Entry("", f"One of {' '.join(METRICS)}.", forms.one_of(*METRICS), _is_open),
@@ -73,6 +74,8 @@ def experiment_of(
         fields.setdefault("shots", len(task.examples) or None)
     if "retrieve" in fields or "shots" not in fields:  # nothing is drawn
         fields |= {"seeds": 1, "balanced": False}
+    if "first" in fields:
+        fields.pop("limit", None)
     if "limit" not in fields:
         fields.pop("limit_seed", None)
     models = [loaded, *map(loaded.with_model, fields.pop("models"))]
