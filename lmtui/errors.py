@@ -4,6 +4,7 @@ import difflib
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 _REMEDIES = {
@@ -28,6 +29,27 @@ class OutOfMemoryError(LmtuiError):
 
 class LmtuiWarning(UserWarning):
     """The work went on, but its result may not be the one that was meant."""
+
+
+_recorders: ContextVar[tuple[list[str], ...]] = ContextVar("recorders", default=())
+
+
+def warn(message: str) -> None:
+    """Raises an `LmtuiWarning`, and adds it to the result that is being measured."""
+    for recorded in _recorders.get():
+        if message not in recorded:
+            recorded.append(message)
+    warnings.warn(message, LmtuiWarning, stacklevel=2)
+
+
+@contextmanager
+def recording_warnings(recorded: list[str]) -> Iterator[list[str]]:
+    """Adds each message that `warn` is given to the list, whatever Python's filters hide."""
+    token = _recorders.set((*_recorders.get(), recorded))
+    try:
+        yield recorded
+    finally:
+        _recorders.reset(token)
 
 
 @contextmanager

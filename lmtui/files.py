@@ -5,13 +5,12 @@ import os
 import re
 import sys
 import tomllib
-import warnings
 import zlib
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from pathlib import Path
 from typing import Any
 
-from lmtui.errors import LmtuiError, LmtuiWarning, check_utf8, shortened
+from lmtui.errors import LmtuiError, check_utf8, shortened, warn
 
 STDIN = Path("-")
 
@@ -106,4 +105,4 @@ def _warn_unless_utf8(name: str, data: bytes, encoding: str) -> None:
             f"was read as {encoding}. If that is not its encoding, its accents and quotes are "
             "garbled: mend that line, or save it as UTF-8."
         )
-        warnings.warn(message, LmtuiWarning, stacklevel=3)
+        warn(message)

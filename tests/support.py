@@ -11,6 +11,7 @@ import numpy as np
 from lmtui.decoding.events import Done, Token
 from lmtui.decoding.request import Request
 from lmtui.models.checkpoint import Checkpoint
+from lmtui.models.options import ModelInfo
 from lmtui.progress import ignore
 
 GPT2 = "openai-community/gpt2"
@@ -111,6 +112,13 @@ def sentencepiece_tokenizer(folder):
     settings = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": template}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return len(names)
+
+
+def info_of(context=1024, **fields):
+    """The `ModelInfo` of a model that does not exist."""
+    usual = {"name": "m", "revision": "r", "backend": "torch", "device": "cpu"}
+    usual |= {"precision": "float32", "has_chat_template": False}
+    return ModelInfo(context=context, **usual | fields)
 
 
 def request_for(ids, settings=None, **fields):

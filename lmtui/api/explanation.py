@@ -161,5 +161,11 @@ def _ask(
     prompt = model.render(question)
     intervention = intervention.with_images(prompt.images)
     settings = sampling.with_short_answers(settings, model.tokenizer, prompt.ids)
-    request = Request.after(prompt.ids, settings, stop=prompt.stop, intervention=intervention)
+    request = Request.after(
+        prompt.ids,
+        settings,
+        vocabulary=prompt.vocabulary,
+        stop=prompt.stop,
+        intervention=intervention,
+    )
     return _Asked(prompt, question_parts(question, read, text), request)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from msgspec import structs
 
@@ -27,9 +27,6 @@ from lmtui.steering.degradation import warning_of_degradation
 from lmtui.text.attachments import with_files
 from lmtui.text.images import ImageSource, read_images
 from lmtui.text.prompt import Message, Prompt
-
-if TYPE_CHECKING:
-    pass
 
 MAX_SAMPLES = 10_000
 
@@ -103,11 +100,13 @@ class Model:
         return self.render(question)
 
     def render(self, question: Question) -> Prompt:
-        if not question.all_images:
-            return build_prompt(self.tokenizer, question)
-        if not isinstance(self.runner, LocalRunner):
-            raise LmtuiError(needs_pytorch(self.info.capabilities.title))
-        return build_prompt(self.tokenizer, question, self.local.backend.require_vision())
+        vision = None
+        if question.all_images:
+            if not isinstance(self.runner, LocalRunner):
+                raise LmtuiError(needs_pytorch(self.info.capabilities.title))
+            vision = self.local.backend.require_vision()
+        prompt = build_prompt(self.tokenizer, question, vision)
+        return structs.replace(prompt, vocabulary=self.info.vocabulary_key)
 
     def next(
         self,
@@ -206,6 +205,7 @@ class Model:
         return Request.after(
             prompt.ids,
             settings.seeded(),
+            vocabulary=prompt.vocabulary,
             top=top,
             stop=prompt.stop,
             intervention=intervention.with_images(prompt.images),

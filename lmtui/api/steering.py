@@ -9,7 +9,6 @@ from lmtui.api.model import Model, ModelName, as_options
 from lmtui.backends import control_vector
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.starter import open_task
-from lmtui.storage import write_bytes
 from lmtui.inspection.inspector import Inspector
 from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
@@ -20,6 +19,7 @@ from lmtui.steering.making import make_vector
 from lmtui.steering.pairs import Pair, Pairs, pairs_path, read_pairs
 from lmtui.steering.results import USUAL_ROWS, TaskVectorPlan, TaskVectorResult, Vector
 from lmtui.steering.task_vectors import TaskVectorExperiment
+from lmtui.storage import write_bytes
 
 
 def vector(

@@ -10,7 +10,7 @@ from msgspec import UNSET, structs
 from lmtui import machine
 from lmtui.backends.base import Backend
 from lmtui.backends.vision import needs_pytorch, text_only
-from lmtui.errors import LmtuiError, UnsupportedModelError, needing
+from lmtui.errors import LmtuiError, UnsupportedModelError, needing, recording_warnings
 from lmtui.files import user_path
 from lmtui.models.adapter import Adapter
 from lmtui.models.catalog import converted_path
@@ -20,7 +20,7 @@ from lmtui.models.options import DEFAULT_QUANT, ModelInfo, ModelOptions
 from lmtui.models.source import fingerprint
 from lmtui.progress import Progress, Report
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer, adopt_chat_format
-from lmtui.text.tokenizer import Tokenizer, same_vocabulary, vocabulary
+from lmtui.text.tokenizer import Tokenizer, same_vocabulary, vocabulary, vocabulary_hash
 
 NEEDS_LOGITS = (
     "This needs the model's whole distribution, and a server gives only its top candidates. "
@@ -37,6 +37,12 @@ class Loaded(NamedTuple):
 
 
 def load(options: ModelOptions, report: Report) -> Loaded:
+    with recording_warnings([]) as raised:
+        model = _load(options, report)
+    return model._replace(info=structs.replace(model.info, warnings=tuple(raised) or UNSET))
+
+
+def _load(options: ModelOptions, report: Report) -> Loaded:
     name = choose_backend(options)
     tokenizer: Tokenizer
     base, has_vision = None, False
@@ -71,6 +77,7 @@ def load(options: ModelOptions, report: Report) -> Loaded:
         base=base or UNSET,
         adapter_revision=adapter.revision if adapter else UNSET,
         vision=backend.vision is not None if has_vision else UNSET,
+        vocabulary=vocabulary_hash(tokenizer),
     )
     drafter = _load_drafter(options, info, tokenizer, report) if options.draft else None
     return Loaded(backend, tokenizer, info, options.speculation, drafter)

@@ -10,9 +10,9 @@ from msgspec import structs
 from lmtui.cli import options as flags
 from lmtui.cli.output import reporting, show_json, show_lines, then_saving, warn, width
 from lmtui.fewshot.harness.plan import HarnessPlan, HarnessResults, HarnessScore
-from lmtui.storage import write_table
 from lmtui.models.options import ModelOptions
 from lmtui.overwriting import check_output
+from lmtui.storage import write_table
 from lmtui.views.harness import harness_table
 
 

@@ -70,7 +70,7 @@ def teacher_force(
     backend, longest = model.backend, max(map(len, continuations), default=0)
     backend.check_length(len(request.ids) + longest)
     under = backend.resolve(request.intervention, len(request.ids) + longest - 1)
-    sequences = [SequenceState(model.tokenizer, model.info.context, request) for _ in continuations]
+    sequences = [SequenceState(model.tokenizer, model.info, request) for _ in continuations]
     written: list[list[Token]] = [[] for _ in continuations]
     for depth in range(longest):
         report(PULSE)

@@ -20,7 +20,7 @@ from lmtui.progress import Report, ignore
 def start(model: Loaded, request: Request) -> tuple[SequenceState, Intervention]:
     """A request's sequence, and what all of it runs under, given the length that it may reach."""
     model.backend.check_length(len(request.ids))
-    sequence = SequenceState(model.tokenizer, model.info.context, request.seeded())
+    sequence = SequenceState(model.tokenizer, model.info, request.seeded())
     longest = len(request.ids) + sequence.room - 1  # the last token is never read
     return sequence, model.backend.resolve(request.intervention, longest)
 

@@ -21,7 +21,7 @@ _BLOCK = 16
 
 def next_distribution(model: Loaded, request: Request, report: Report = ignore) -> Distribution:
     row = model.backend.last_row(request.ids, report, request.intervention, request.answer_start)
-    sequence = SequenceState(model.tokenizer, model.info.context, request)
+    sequence = SequenceState(model.tokenizer, model.info, request)
     return sequence.apply_samplers(row.numpy()[0])
 
 
@@ -54,7 +54,7 @@ def first_change(
     It goes on to the end of the text, which leaves the cache as it was found.
     `same_logits` is False if they were written under another intervention.
     """
-    sequence: SequenceState | None = SequenceState(model.tokenizer, model.info.context, request)
+    sequence: SequenceState | None = SequenceState(model.tokenizer, model.info, request)
     ids = [*request.ids, *(token for token, _ in written)][: model.backend.context]
     blocks = model.backend.rows(ids, len(request.ids), report, request.intervention, _BLOCK)
     rows = chain.from_iterable(block.numpy() for block in blocks)

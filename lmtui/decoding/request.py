@@ -16,6 +16,8 @@ class Request(Struct, frozen=True, kw_only=True):
 
     ids: list[int]
     answer_start: int
+    vocabulary: str = ""
+    """The `vocabulary_key` of the model that made the ids, unless it is the one that is asked."""
     settings: Settings = Settings()
     intervention: Intervention = UNCHANGED
     top: int = TOP

@@ -109,7 +109,7 @@ class LocalRunner(Runner):
         return found
 
     def teacher_force(self, request: Request, tokens: list[int], origin: Origin) -> Iterator[Token]:
-        sequence = SequenceState(self.tokenizer, self.info.context, request)
+        sequence = SequenceState(self.tokenizer, self.info, request)
         found = generation.teacher_force(self.model, sequence, tokens, origin, self._report)
         if request.compares:
             return unsteered.beside_forced(self.model.backend, request, tokens, found, self._report)

@@ -12,6 +12,7 @@ from lmtui.decoding.request import Request
 from lmtui.decoding.sampler import Distribution
 from lmtui.decoding.settings import PARAMETERS
 from lmtui.errors import LmtuiError
+from lmtui.models.options import ModelInfo
 from lmtui.text.detokenizer import decode_piece, leftover
 from lmtui.text.thinking import opens_thinking, split_thinking
 from lmtui.text.tokenizer import Tokenizer
@@ -23,9 +24,10 @@ if TYPE_CHECKING:
 class SequenceState:
     """It is rebuilt from a request alone, so a pause or a rewind loses no state."""
 
-    def __init__(self, tokenizer: Tokenizer, context: int, request: Request) -> None:
+    def __init__(self, tokenizer: Tokenizer, model: ModelInfo, request: Request) -> None:
+        model.check_reads(request.vocabulary)
         self.tokenizer = tokenizer
-        self._context = context
+        self._context = model.context
         self.request = request
         self.settings = settings = request.settings
         self.has_common_settings = all(PARAMETERS[name].on_device for name in settings.changed())

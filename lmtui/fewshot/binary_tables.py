@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-from lmtui.errors import LmtuiError, LmtuiWarning
+from lmtui.errors import LmtuiError, warn
 from lmtui.fewshot.header import find_header
 from lmtui.fewshot.json_rows import Record
 from lmtui.files import plain_key
@@ -77,7 +77,7 @@ def xlsx_cells(path: Path, needed: Sequence[str], megabytes: int, most: int) -> 
     best = [title for title, fit in fits.items() if fit == max(fits.values())]
     if len(best) > 1:
         message = f"{path}: the sheet '{best[0]}' was read, and not {', '.join(best[1:])}."
-        warnings.warn(message, LmtuiWarning, stacklevel=1)
+        warn(message)
     return sheets[best[0]] if best else []
 
 

@@ -3,13 +3,12 @@
 import csv
 import json
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from lmtui.errors import LmtuiError, LmtuiWarning, did_you_mean, shortened
+from lmtui.errors import LmtuiError, did_you_mean, shortened, warn
 from lmtui.fewshot import binary_tables, delimited, json_rows, label_lines
 from lmtui.fewshot.header import UnclearColumnsError, find_header, is_header, lacks_index_cell
 from lmtui.fewshot.hub_data import HubData, is_hub_name
@@ -138,7 +137,7 @@ def _whole_characters(
     if places:
         others = f" and {len(places) - 1:,} more" if len(places) > 1 else ""
         message = f"{path}, {places[0]}{others}: half of a character was read as U+FFFD."
-        warnings.warn(message, LmtuiWarning, stacklevel=1)
+        warn(message)
 
 
 def _delimited(

@@ -8,8 +8,8 @@ from lmtui.fewshot.comparisons import within
 from lmtui.fewshot.design import Design
 from lmtui.fewshot.results import NORMALIZATION, Item, Method, Results, Run, methods_of
 from lmtui.fewshot.summary import majority_baseline, notes, summarize, warnings
-from lmtui.storage import write_table
 from lmtui.prompts.task import FILE_KEYS
+from lmtui.storage import write_table
 
 _HEADER = (
     *("model", "revision", "backend", "precision", "template", "variant", "chat"),

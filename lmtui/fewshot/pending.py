@@ -9,8 +9,8 @@ from msgspec import Struct
 from lmtui import paths
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.design import Design
-from lmtui.storage import write_text
 from lmtui.models.options import ModelOptions
+from lmtui.storage import write_text
 
 
 class Pending(Struct, frozen=True):

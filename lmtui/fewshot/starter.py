@@ -1,7 +1,6 @@
 """A first task for a bare data file, made from its columns."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from lmtui.errors import LmtuiError, LmtuiWarning, did_you_mean, shortened
+from lmtui.errors import LmtuiError, did_you_mean, shortened, warn
 from lmtui.fewshot import roles as guessing
 from lmtui.fewshot.binary_tables import class_names
 from lmtui.fewshot.data import MAX_MEGABYTES, files_of, placed_rows, read_table, with_labels
@@ -278,4 +277,4 @@ def _warn_of_strays(places: Sequence[str], values: list[str], labels: dict[str, 
                 f"{place} is the only one with the label '{shortened(value)}'. "
                 "If that is no class, mend or remove the row."
             )
-            warnings.warn(message, LmtuiWarning, stacklevel=1)
+            warn(message)

@@ -16,9 +16,9 @@ from lmtui.fewshot.design import Design
 from lmtui.fewshot.results import Results, Run
 from lmtui.fewshot.summary import score_name, summarize
 from lmtui.files import read_text, user_path
-from lmtui.storage import write_text
 from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.prompts.task import FILE_KEYS
+from lmtui.storage import write_text
 
 LAST = "last"
 _ID = re.compile("[0-9a-f]{6}")

@@ -1,9 +1,8 @@
 """An experiment over its models, from its first part to the saving of its results."""
 
-import warnings
 from collections.abc import Sequence
 
-from lmtui.errors import LmtuiError, LmtuiWarning
+from lmtui.errors import LmtuiError, warn
 from lmtui.fewshot import checkpoint, store
 from lmtui.fewshot.design import Design
 from lmtui.fewshot.results import Results, Run
@@ -44,7 +43,7 @@ class Sweep:
         try:
             return store.keep(saved) if keep else saved
         except LmtuiError as error:
-            warnings.warn(f"The experiment is not kept. {error}", LmtuiWarning, stacklevel=2)
+            warn(f"The experiment is not kept. {error}")
             return saved
 
     def discard_checkpoints(self) -> None:

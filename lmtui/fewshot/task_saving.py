@@ -16,9 +16,9 @@ from lmtui.fewshot.hub_data import is_hub_name
 from lmtui.fewshot.task_file import KEYS, OFF, WholeTask, data_path, from_table
 from lmtui.fewshot.task_layout import Sections, join, split
 from lmtui.files import plain_key, user_path
-from lmtui.storage import write_text
 from lmtui.prompts.fields import as_row, as_text
 from lmtui.prompts.task import FILE_KEYS, Row, Task
+from lmtui.storage import write_text
 
 Table = MutableMapping[str, Any]
 _DEFAULTS = {field.name: field.default for field in structs.fields(Task)}

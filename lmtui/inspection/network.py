@@ -1,7 +1,6 @@
 """A model that is open to inspection: its tokenizer, and the view of its insides."""
 
 import codecs
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from lmtui.analysis.results import Guess
 from lmtui.backends.control_vector import Target, offsets
 from lmtui.backends.intervention import UNCHANGED, Intervention
-from lmtui.errors import LmtuiError, LmtuiWarning, check_utf8, shortened
+from lmtui.errors import LmtuiError, check_utf8, shortened, warn
 from lmtui.inspection.results import MAX_INSPECTED_TOKENS
 from lmtui.inspection.view import Array, View
 from lmtui.models.capabilities import NOT_WITH_IMAGES
@@ -114,7 +113,7 @@ class Network:
         joins_a_word = word[0].isalpha() and self.name_of(after[-1])[-1:].isalpha()
         if joins_a_word and len(self.tokenizer.encode_continuation(spaced)) == 1:
             message = f"{word!r} is taken with no space before it. The next word is {spaced!r}."
-            warnings.warn(message, LmtuiWarning, stacklevel=2)
+            warn(message)
         return ids[0]
 
     def encode(self, text: str) -> Encoding:

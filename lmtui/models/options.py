@@ -109,6 +109,14 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
             return moved
         return structs.replace(moved, device=None, bits=None)
 
+    def unquantized(self) -> Self:
+        """The options for measuring the model itself, unless they ask for a quantization."""
+        if self.quant or self.bits or self.is_gguf:
+            return self
+        if self.backend == "auto":
+            return structs.replace(self, backend="torch")
+        return structs.replace(self, quant="F16") if self.capabilities.quantizes else self
+
     def with_model(self, name: str) -> Self:
         """Another model, without what was given for this one alone."""
         if name == self.model:
@@ -201,11 +209,15 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     adapter_revision: str | UnsetType = UNSET
     """In either case, the adapter's commit or the hash of its files."""
     applied: str | UnsetType = UNSET
-    """In an experiment's runs: the steering vectors, and the heads that were off."""
+    """In a result: the steering vectors, and the heads that were off."""
     stand_in_ids: bool | UnsetType = UNSET
     """For a server that gives no token ids: ours only spell a text, and a prompt's are words."""
     vision: bool | UnsetType = UNSET
     """For an image-and-text model, whether it takes images as it was loaded."""
+    vocabulary: str | UnsetType = UNSET
+    """A hash that two local models share if their token ids mean the same."""
+    warnings: tuple[str, ...] | UnsetType = UNSET
+    """What loading it warned of. Every result that is measured on it repeats them."""
 
     @property
     def capabilities(self) -> Capabilities:
@@ -238,5 +250,26 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     def summary(self) -> str:
         return f"{self.short_name} · {self.engine} · {self.device}"
 
+    @property
+    def vocabulary_key(self) -> str:
+        """What this model's token ids carry. Without a hash, they suit this revision alone."""
+        return self.vocabulary or self.revision
+
     def shares_ids_with(self, other: "ModelInfo") -> bool:
+        """Whether both make the same ids of a conversation, as one checkpoint does."""
         return self.revision == other.revision
+
+    def reads(self, vocabulary: str) -> bool:
+        """Whether ids that carry this vocabulary mean the same to it. Bare ids are its own."""
+        return vocabulary in ("", self.vocabulary, self.revision)
+
+    def check_reads(self, vocabulary: str) -> None:
+        if not self.reads(vocabulary):
+            raise LmtuiError(
+                f"These tokens come from a model with another vocabulary than {self.short_name}, "
+                "which would read them as other text. Make the prompt again with this model."
+            )
+
+    def with_applied(self, summary: str) -> Self:
+        """The model as a result names it, under an intervention with this summary."""
+        return structs.replace(self, applied=summary or UNSET)

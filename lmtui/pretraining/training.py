@@ -3,7 +3,6 @@
 import math
 import random
 import shutil
-import warnings
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +17,7 @@ from torch.nn.functional import cross_entropy
 from lmtui import machine
 from lmtui.backends.pytorch import loading  # noqa: F401 (it keeps transformers quiet)
 from lmtui.backends.pytorch.placement import candidate_devices, choose_dtype, place
-from lmtui.errors import LmtuiError, LmtuiWarning, OutOfMemoryError
+from lmtui.errors import LmtuiError, OutOfMemoryError, warn
 from lmtui.pretraining.objectives import IGNORED, Batch, objective_of
 from lmtui.pretraining.plan import (
     RECORD,
@@ -213,7 +212,7 @@ class _Run:
             ) from None
         if not had_turned and (best := turning_point(self._state.events)):
             message = f"{upturn_warning(best, snapshot)} The best model is in {best.path}."
-            warnings.warn(message, LmtuiWarning, stacklevel=2)
+            warn(message)
         return snapshot
 
     def _save(self, snapshot: Snapshot) -> None:

@@ -4,11 +4,10 @@ import ast
 import json
 import re
 import string
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lmtui.errors import LmtuiError, LmtuiWarning, shortened
+from lmtui.errors import LmtuiError, shortened, warn
 from lmtui.files import plain_key
 from lmtui.prompts.fields import Row, as_published, as_text, column_of, fields_of, fill, untrimmed
 
@@ -75,7 +74,7 @@ def with_answers(choices: Choices, answer: str, rows: Sequence[tuple[str, Row]])
     (name, places), *others = whole.items()
     if len(rows) > 1 and name != "the label" and any(other != places for _, other in others):
         message = f"{rows[0][0]} and the rest: '{answer}' was read as {name}, not {others[-1][0]}."
-        warnings.warn(message, LmtuiWarning, stacklevel=1)
+        warn(message)
     checked = []
     for (_, row), place in zip(rows, places, strict=True):
         assert place is not None

@@ -3,14 +3,13 @@
 import json
 import os
 import time
-import warnings
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import httpx2
 
-from lmtui.errors import LmtuiError, LmtuiWarning
+from lmtui.errors import LmtuiError, warn
 from lmtui.progress import PULSE, Progress, Report
 from lmtui.remote.pool import Address, Pool
 
@@ -90,7 +89,7 @@ class Client:
         if not self.pool.lose(address):
             return False
         if is_news:
-            warnings.warn(f"{cause} The other addresses take its work.", LmtuiWarning, stacklevel=1)
+            warn(f"{cause} The other addresses take its work.")
         return True
 
     @contextmanager

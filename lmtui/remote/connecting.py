@@ -1,7 +1,6 @@
 """From addresses and a model's name to the dialect that their engine speaks."""
 
 import math
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import PurePosixPath
@@ -9,7 +8,7 @@ from pathlib import PurePosixPath
 from msgspec import structs
 
 from lmtui.backends.loading import open_checkpoint
-from lmtui.errors import LmtuiError, LmtuiWarning
+from lmtui.errors import LmtuiError, warn
 from lmtui.models.catalog import ServedModel
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
 from lmtui.progress import Progress, Report
@@ -178,4 +177,4 @@ def _check_replica(first: Dialect, other: Dialect) -> None:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, LmtuiWarning, stacklevel=2)
+    warn(message)

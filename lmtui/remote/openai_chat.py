@@ -1,14 +1,13 @@
 """Any server with the OpenAI API's chat completions or responses, such as LM Studio."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from lmtui.decoding.settings import Settings, label
-from lmtui.errors import LmtuiError, LmtuiWarning
+from lmtui.errors import LmtuiError, warn
 from lmtui.remote import habits
 from lmtui.remote.cards import Card
 from lmtui.remote.client import Body, BrokenStreamError, Client, RefusedError
@@ -84,7 +83,7 @@ class OpenAiChat(TextServer):
         for name in settings.changed():
             if name in _EXTRAS or (name in _PENALTIES and self._route.path == _RESPONSES):
                 told = f"The OpenAI API has no {label(name)}, so {self.client.host} may ignore it."
-                warnings.warn(told, LmtuiWarning, stacklevel=1)
+                warn(told)
 
     @property
     def limits(self) -> list[str]:

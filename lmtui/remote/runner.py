@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -19,7 +18,7 @@ from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Continuation, Runner
 from lmtui.decoding.sequence import SequenceState
 from lmtui.decoding.settings import PARAMETERS, Settings, label
-from lmtui.errors import LmtuiError, LmtuiWarning
+from lmtui.errors import LmtuiError, warn
 from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.progress import Report
 from lmtui.remote.client import ATTEMPTS, BrokenStreamError
@@ -127,7 +126,7 @@ class ServerRunner(Runner):
         if self._doubts_seed and settings.temperature:
             self._doubts_seed = False  # once is enough
             told = f"{self._client.host} {self._server.seed_doubt}"
-            warnings.warn(told, LmtuiWarning, stacklevel=1)
+            warn(told)
 
     def _draws(self, sequence: SequenceState, top: int) -> Iterator[Scored | Reason]:
         """A stream that is cut short is asked for again, from where it broke."""
@@ -163,7 +162,7 @@ class ServerRunner(Runner):
                 f"The prompt has {len(request.ids):,} tokens, and the server takes from 1 to "
                 f"{self.info.context:,}."
             )
-        return SequenceState(self.tokenizer, self.info.context, request)
+        return SequenceState(self.tokenizer, self.info, request)
 
     def _prediction(self, scored: Scored, with_own: bool) -> Prediction:
         top = sorted(scored.top, key=lambda pair: -pair[1])

@@ -1,6 +1,5 @@
 """A server that takes text, and gives tokens by their spelling, each with its top candidates."""
 
-import warnings
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Generator
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 from lmtui.decoding.events import Reason
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError, LmtuiWarning, shortened
+from lmtui.errors import LmtuiError, shortened, warn
 from lmtui.remote import habits
 from lmtui.remote.client import BrokenStreamError
 from lmtui.remote.dialect import MOST_LOGPROBS, SPARE_TOKENS, Dialect, Draws, Scored
@@ -135,11 +134,7 @@ class TextServer(Dialect):
             return
         if not spelled:
             raise self.no_logprobs()
-        warnings.warn(
-            f"{self.client.host} wrote some text without its tokens, so it is missing here.",
-            LmtuiWarning,
-            stacklevel=1,
-        )
+        warn(f"{self.client.host} wrote some text without its tokens, so it is missing here.")
 
 
 def _piece(entry: Entry) -> bytes:

@@ -74,8 +74,11 @@ class Branch:
         self, settings: Settings, top: int = TOP, intervention: Intervention = UNCHANGED
     ) -> Request:
         ids, intervention = self.ids(), intervention.with_images(self.images())
+        vocabulary = self.model.vocabulary_key if self.passages else ""
         if self.answer is None:
-            return Request.after(ids, settings, top=top, intervention=intervention)
+            return Request.after(
+                ids, settings, vocabulary=vocabulary, top=top, intervention=intervention
+            )
         turn, tokens = self.answer
         # Going on after an ending starts afresh, both the count and the pattern.
         run = list(takewhile(lambda node: not node.finish, reversed(tokens)))
@@ -83,6 +86,7 @@ class Branch:
         return Request(
             ids=ids,
             answer_start=len(ids) - len(tokens),
+            vocabulary=vocabulary,
             settings=settings,
             intervention=intervention,
             top=top,

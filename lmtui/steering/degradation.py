@@ -1,7 +1,6 @@
 """Signs that steering has broken a text: it loops, or the model has lost its thread."""
 
 import math
-import warnings
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -9,7 +8,7 @@ from statistics import fmean
 
 from lmtui.backends.intervention import Intervention
 from lmtui.decoding.events import Done, Token
-from lmtui.errors import LmtuiWarning
+from lmtui.errors import warn
 
 _WINDOW = 48
 """How many of the last tokens are judged."""
@@ -68,4 +67,4 @@ def warning_of_degradation(
             warning = warning or watches[event.sample].add(event)
         elif warning and not has_warned:
             has_warned = True
-            warnings.warn(warning, LmtuiWarning, stacklevel=2)
+            warn(warning)

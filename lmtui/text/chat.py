@@ -4,7 +4,6 @@ import json
 import re
 import secrets
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal, NoReturn
@@ -12,6 +11,7 @@ from typing import Any, Literal, NoReturn
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from lmtui.clock import today
 from lmtui.errors import LmtuiError
 from lmtui.text.images import Placeholders, expanded
 from lmtui.text.prompt import Message
@@ -228,7 +228,7 @@ def _compile(source: str) -> jinja2.Template:
     )
     environment.filters["tojson"] = tojson
     environment.globals["raise_exception"] = raise_exception
-    environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+    environment.globals["strftime_now"] = lambda pattern: today().strftime(pattern)
     # The `generation` block marks text for training, and prints its body unchanged.
     source = re.sub(r"({%-?\s*(?:end)?)generation(\s*-?%})", r"\1with\2", source)
     try:

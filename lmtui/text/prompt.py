@@ -33,6 +33,8 @@ class Prompt(Struct, frozen=True, kw_only=True, tag_field="event", tag="prompt")
     """What the user should know about how the prompt was made."""
     images: tuple[ImageFile, ...] = ()
     """Those that `ids` hold placeholders for, in their order."""
+    vocabulary: str = ""
+    """The `vocabulary_key` of the model that made it. A model with another refuses it."""
 
     @property
     def text(self) -> str:

@@ -1,5 +1,6 @@
 """What lmtui needs of a tokenizer, wherever it comes from."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
@@ -76,6 +77,18 @@ def common_prefix(first: list[int], second: list[int]) -> int:
 
 def vocabulary(tokenizer: Tokenizer) -> list[bytes]:
     return [tokenizer.piece(token) for token in range(tokenizer.size)]
+
+
+def vocabulary_hash(tokenizer: Tokenizer) -> str:
+    """A name for what the ids mean, alike for a checkpoint and a GGUF of it.
+
+    Spelling every token would slow each load. So it takes an even sample, and all of both ends,
+    where related vocabularies keep the tokens in which they differ.
+    """
+    size = next(at for at in range(tokenizer.size, -1, -1) if not at or tokenizer.piece(at - 1))
+    ends = (*range(min(size, 1024)), *range(max(size - 1024, 0), size))
+    sample = [tokenizer.piece(token) for token in (*ends, *range(0, size, size // 1024 + 1))]
+    return hashlib.sha256(repr((size, sample)).encode()).hexdigest()[:16]
 
 
 def same_vocabulary(first: list[bytes], second: list[bytes]) -> bool:

@@ -4,13 +4,12 @@ An answer's reward is beta times what it has gained in log-probability since tun
 is that of a logistic model which says that the answer with the higher reward is the chosen one.
 """
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 
-from lmtui.errors import LmtuiError, LmtuiWarning
+from lmtui.errors import LmtuiError, warn
 from lmtui.progress import PULSE, Progress
 from lmtui.prompts.building import encode_chat, encode_raw, use_chat
 from lmtui.prompts.task import Row
@@ -72,7 +71,7 @@ class Dpo(Lora):
         ids = self.tokenizer.encode(example.question, special=True)
         if not self.tokenizer.special_ids.isdisjoint(ids):
             message = "Some prompts spell a control token, which is read as text. Give messages."
-            warnings.warn(message, LmtuiWarning, stacklevel=2)
+            warn(message)
         chosen, rejected, given = encode_pair(self.tokenizer, example, self._chat)
         fits = all(given < len(ids) <= self.context for ids in (chosen, rejected))
         return example if fits else None

@@ -1,13 +1,12 @@
 """A task's rows for tuning: split in two, and fitted to the model's context."""
 
 import random
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from lmtui.errors import LmtuiError, LmtuiWarning
+from lmtui.errors import LmtuiError, warn
 from lmtui.fewshot.data import placed_rows
 from lmtui.fewshot.shots import input_key
 from lmtui.prompts.task import Task
@@ -49,7 +48,7 @@ def split_pairs(pairs: Sequence[Preference], seed: int) -> tuple[list[Example], 
     examples = [Example(each, each.place or f"pair {n}") for n, each in enumerate(pairs, 1)]
     if ties := [place for pair, place in examples if pair.chosen == pair.rejected]:
         message = f"Pairs with the same answer twice were left out: {_listed(ties)}."
-        warnings.warn(message, LmtuiWarning, stacklevel=2)
+        warn(message)
     examples = [each for each in examples if each.row.chosen != each.row.rejected]
     random.Random(seed).shuffle(examples)
     prompts = list(dict.fromkeys(each.row.prompt for each in examples))
@@ -59,7 +58,7 @@ def split_pairs(pairs: Sequence[Preference], seed: int) -> tuple[list[Example], 
     test = [each for each in examples if each.row.prompt in held_out]
     if len(test) < _FEW_PAIRS:
         message = f"With only {len(test)} held out, accuracy says little. Add more pairs."
-        warnings.warn(message, LmtuiWarning, stacklevel=2)
+        warn(message)
     return [each for each in examples if each.row.prompt not in held_out], test
 
 
@@ -88,7 +87,7 @@ def fitted(learner: Learner, examples: Iterable[Example], most: int, kind: str) 
         if places:
             subject = f"{len(places):,} {kind} rows were" if places[1:] else f"One {kind} row was"
             message = f"{subject} {fate} {context}: {_listed(places)}."
-            warnings.warn(message, LmtuiWarning, stacklevel=2)
+            warn(message)
     return rows
 
 

@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from msgspec import structs
 from safetensors import SafetensorError
 
 from lmtui import paths
-from lmtui.errors import LmtuiWarning
+from lmtui.errors import warn
 from lmtui.tables import as_json
 from lmtui.tuning.learner import Learner
 from lmtui.tuning.plan import RECORD, NotSavedError, Plan
@@ -50,7 +49,7 @@ class Output:
             self._spare = None
         if self._problem and not had_problem and step < self._plan.steps:
             message = f"{self._problem} Tuning goes on, and tries again at the next checkpoint."
-            warnings.warn(message, LmtuiWarning, stacklevel=2)
+            warn(message)
 
     def check_saved(self) -> None:
         """At the end of the run."""

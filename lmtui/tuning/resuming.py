@@ -15,8 +15,8 @@ from safetensors.torch import load_file, save_file
 
 from lmtui.errors import LmtuiError
 from lmtui.files import user_path
-from lmtui.storage import check_writable
 from lmtui.sessions.journal import lock
+from lmtui.storage import check_writable
 
 Event = TypeVar("Event")
 STATE = "resume.state"

@@ -1,7 +1,6 @@
 """The training loop, its checkpoints, and the table that sets it beside prompting."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -15,7 +14,7 @@ import torch
 from msgspec import structs
 
 from lmtui.backends.loading import open_checkpoint
-from lmtui.errors import LmtuiError, LmtuiWarning, OutOfMemoryError
+from lmtui.errors import LmtuiError, OutOfMemoryError, warn
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress, Report
 from lmtui.prompts.task import Row
@@ -200,6 +199,6 @@ def _outcome(
             f"Shots were dropped to fit the context of {learner.context:,} tokens: "
             f"the {method} prompts hold {mean_shots:.1f} on average."
         )
-        warnings.warn(message, LmtuiWarning, stacklevel=2)
+        warn(message)
     prompt_tokens = sum(mark.prompt_tokens for mark in marks) / len(marks)
     return Outcome(method, learner.score(marks), seconds, prompt_tokens, shots=mean_shots)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import info_of
 
 from lmtui import LmtuiError, Settings
 from lmtui.backends.rows import Rows
@@ -42,7 +43,9 @@ def on_device(logits):
 
 
 def sequences(settings, usable=WIDTH):
-    return [SequenceState(NumberTokenizer(usable), 99, Request.after([1], s)) for s in settings]
+    return [
+        SequenceState(NumberTokenizer(usable), info_of(99), Request.after([1], s)) for s in settings
+    ]
 
 
 @given(

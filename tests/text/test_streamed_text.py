@@ -6,7 +6,7 @@ import shutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import GPT2, request_for
+from support import GPT2, info_of, request_for
 
 from lmtui import LmtuiError, ModelOptions, Settings
 from lmtui.backends.loading import open_tokenizer
@@ -28,7 +28,7 @@ def tokenizer():
 def stream(tokenizer, ids, **settings):
     """The text that each token releases, and why the answer ended."""
     request = request_for([13], Settings(max_tokens=len(ids)), **settings)
-    sequence, parts = SequenceState(tokenizer, 1024, request), []
+    sequence, parts = SequenceState(tokenizer, info_of(), request), []
     for token in ids:
         if not sequence.reason:
             parts.append(sequence.add(token))

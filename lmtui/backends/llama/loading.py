@@ -1,6 +1,5 @@
 """From a GGUF file to a llama.cpp backend that is ready to run."""
 
-import warnings
 from pathlib import Path
 
 import llama_cpp
@@ -8,7 +7,7 @@ import llama_cpp
 from lmtui.backends.llama.backend import LlamaBackend
 from lmtui.backends.llama.header import Header, read_header
 from lmtui.backends.llama.native import LIMIT_KEY, GgufModel
-from lmtui.errors import LmtuiError, LmtuiWarning
+from lmtui.errors import LmtuiError, warn
 from lmtui.models.adapter import Adapter
 from lmtui.models.options import ModelOptions
 
@@ -36,7 +35,7 @@ def load_llama(model: GgufModel, adapter: Adapter | None, options: ModelOptions)
         backend.note = f"the context ends at {limit:,} tokens: {reason}"
     elif departure := _departure(model, backend):
         backend.note = departure
-        warnings.warn(f"{model.path.name}: {departure}.", LmtuiWarning, stacklevel=1)
+        warn(f"{model.path.name}: {departure}.")
     return backend
 
 

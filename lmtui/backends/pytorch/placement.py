@@ -1,13 +1,12 @@
 """Which device a model goes on, and in which dtype."""
 
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
 from lmtui import machine
-from lmtui.errors import LmtuiError, LmtuiWarning, OutOfMemoryError
+from lmtui.errors import LmtuiError, OutOfMemoryError, warn
 from lmtui.machine import Gpu
 from lmtui.progress import file_size
 
@@ -58,7 +57,7 @@ def _check_cuda(cards: list[str], is_required: bool) -> None:
         )
         if is_required:
             raise LmtuiError(message)
-        warnings.warn(message, LmtuiWarning, stacklevel=1)
+        warn(message)
 
 
 def choose_dtype(device: str) -> torch.dtype:

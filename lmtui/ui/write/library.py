@@ -8,12 +8,12 @@ from pathlib import Path
 
 from lmtui import paths
 from lmtui.errors import LmtuiError
-from lmtui.storage import write_text
 from lmtui.host import jobs
 from lmtui.sessions import store
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import ROOT, Title
 from lmtui.sessions.tree import Session
+from lmtui.storage import write_text
 from lmtui.text.figures import count
 from lmtui.text.visible import prose
 from lmtui.ui.shared import Choice, Menu, Shared

@@ -1,0 +1,122 @@
+"""What every result carries: what it was measured on, and its warnings."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Self, TypeVar
+
+from msgspec import Struct, structs
+
+from lmtui.clock import today
+from lmtui.errors import recording_warnings, warn
+from lmtui.models.options import ModelInfo
+
+_ENGINES = {"torch": ("torch", "transformers"), "llama": ("llama-cpp-python",)}
+
+
+class Provenance(Struct, frozen=True, kw_only=True):
+    """What a result was measured on. It is empty in a result that was saved without one."""
+
+    models: tuple[ModelInfo, ...] = ()
+    """Each with its commit, engine, precision and intervention."""
+    data_sha256: dict[str, str] = {}
+    """The hash of each input, by its role."""
+    seeds: tuple[int, ...] = ()
+    date: str = ""
+    """The day of the measurement, which some chat templates print."""
+    versions: dict[str, str] = {}
+
+    @classmethod
+    def of(
+        cls,
+        *models: ModelInfo,
+        data: Mapping[str, str] | None = None,
+        seeds: Iterable[int | None] = (),
+    ) -> Self:
+        """The provenance of a measurement that is made now. `data` holds hashes: see `sha256`."""
+        packages = ["lmtui", *(name for each in models for name in _ENGINES.get(each.backend, ()))]
+        return cls(
+            models=tuple(dict.fromkeys(models)),
+            data_sha256=dict(data or {}),
+            seeds=tuple(dict.fromkeys(seed for seed in seeds if seed is not None)),
+            date=today().isoformat(),
+            versions={name: _version(name) for name in packages},
+        )
+
+    @property
+    def summary(self) -> str:
+        """One line, for the foot of a view, a table or a figure."""
+        parts = [
+            " and ".join(f"{each.short_name} on {each.engine}" for each in self.models),
+            "seed " + ", ".join(map(str, self.seeds)) if self.seeds else "",
+            f"lmtui {self.versions['lmtui']}" if "lmtui" in self.versions else "",
+        ]
+        return " · ".join(filter(None, parts))
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    """The base of every result. `measure` and `measured` fill it in."""
+
+    provenance: Provenance = Provenance()
+    warnings: list[str] = []
+
+
+R = TypeVar("R", bound=Result)
+Event = TypeVar("Event")
+
+
+def measure(compute: Callable[[], R], provenance: Provenance | None = None) -> R:
+    """Computes one result, and stamps it as `measured` does."""
+    (result,) = measured((compute() for _ in range(1)), provenance)
+    return result
+
+
+def measured(events: Iterable[Event], provenance: Provenance | None = None) -> Iterator[Event]:
+    """Stamps each `Result` among the events with the provenance and all warnings so far.
+
+    Those are the ones given to `warn` while the events were made, and while the models loaded.
+    With no provenance given, each result keeps its own. In the end the last result's warnings are
+    raised, if they have not been, so that Python, the terminal and the app all show them.
+    """
+    raised: list[str] = []
+    last: Result | None = None
+    source = iter(events)
+    try:
+        while True:
+            with recording_warnings(raised):
+                try:
+                    event = next(source)
+                except StopIteration:
+                    break
+            if isinstance(event, Result):
+                last = event = _stamped(event, provenance or event.provenance, raised)
+            yield event
+    finally:
+        with suppress(AttributeError):
+            source.close()  # type: ignore[attr-defined]
+    for message in last.warnings if last else ():
+        if message not in raised:
+            warn(message)
+
+
+def sha256(data: object) -> str:
+    """The hash of a text, or of any other value's `repr`."""
+    text = data if isinstance(data, str) else repr(data)
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def _stamped(result: R, provenance: Provenance, raised: list[str]) -> R:
+    at_load = [message for model in provenance.models for message in model.warnings or ()]
+    warnings = list(dict.fromkeys([*at_load, *raised, *result.warnings]))
+    return structs.replace(result, provenance=provenance, warnings=warnings)
+
+
+@cache
+def _version(package: str) -> str:
+    from importlib import metadata  # slow to import, and the app never asks
+
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "unknown"
