@@ -111,7 +111,24 @@ def test_windows_1252_is_read_and_named():
 )
 def test_the_first_line_that_is_not_utf8_is_named(data, line):
     _, (told,) = read(data)
-    assert f"line {line} is not UTF-8" in told and "was read as" in told
+    assert f"line {line} is not UTF-8" in told and "were read as" in told
+
+
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
+def test_one_stray_byte_garbles_nothing_else(start):
+    others = "Łódź ő ș\nПривет 你好 🦦\nMojibake looks like cafÃ©.\n"
+    text, _ = read(start + (others + MENU.replace("\n", " ")).encode() + b"\x964.")
+    assert text == others + MENU.replace("\n", " ") + "–4."
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_unicode_that_looks_garbled_is_not_repaired(encoding):
+    assert read("cafÃ© â€™ 한".encode(encoding)) == ("cafÃ© â€™ 한", [])
+
+
+def test_utf16_that_was_cut_is_named():
+    with pytest.raises(LmtuiError, match="damaged UTF-16"):
+        read(MENU.encode("utf-16")[:-1])
 
 
 def test_lines_are_counted_in_the_unpacked_text():

@@ -9,7 +9,16 @@ from typing import Any
 
 from lmtui.errors import LmtuiError, shortened, warn
 from lmtui.files import plain_key
-from lmtui.prompts.fields import Row, as_published, as_text, column_of, fields_of, fill, untrimmed
+from lmtui.prompts.fields import (
+    Row,
+    as_published,
+    as_text,
+    column_of,
+    fields_of,
+    fill,
+    plain_label,
+    untrimmed,
+)
 
 Choices = str | tuple[str, ...] | dict[str, str]
 """A field that holds a list; or a pattern for each option, in order or by its stored value."""
@@ -169,8 +178,8 @@ def _letters(choices: Choices, row: Row) -> list[str]:
 def _place(spellings: list[str], value: str) -> int | None:
     if value in spellings:
         return spellings.index(value)
-    plain = [spelling.strip().casefold() for spelling in spellings]
-    for form in (value, value.strip("()."), value.removesuffix(".0")):
-        if form.casefold() in plain:
-            return plain.index(form.casefold())
+    plain = list(map(plain_label, spellings))
+    for form in (value, value.strip("()."), value.removesuffix(".0"), f"{value}.0"):
+        if plain_label(form) in plain:
+            return plain.index(plain_label(form))
     return None

@@ -2,7 +2,9 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
 from typing import Any
 
 from lmtui.files import plain_key
@@ -10,6 +12,8 @@ from lmtui.files import plain_key
 Row = dict[str, str]
 """One example. Its keys are field names in their plain form."""
 
+UNANSWERABLE = "unanswerable"
+"""The right answer where SQuAD 2 marks no span, as in lm-eval."""
 FIELD = re.compile(r"""\{\{|\}\}|\{([^{}\n:"']*\w[^{}\n:"']*)\}""")
 _STEP = re.compile(r"\.([^.\[\]]+)|\[(\d+)\]")
 _PATH = re.compile(rf"([^.\[\]]+)((?:{_STEP.pattern})+)")
@@ -25,6 +29,17 @@ class Trimmed(str):
     """A text of JSON or Parquet that had spaces around it. An option is scored with them."""
 
     whole: str
+
+
+class _Object(dict[str, Any]):
+    @cached_property
+    def by_plain_key(self) -> dict[str, Any]:
+        return {plain_key(key): value for key, value in self.items()}
+
+
+def plain_label(text: str) -> str:
+    """A label or an option, whatever its case, the spaces around it and its Unicode form."""
+    return unicodedata.normalize("NFC", text.strip().casefold())
 
 
 def as_published(value: Any) -> str:
@@ -88,7 +103,7 @@ def look_up(row: Mapping[str, str], field: str) -> str | None:
     if not path or path[1] not in row:
         return None
     try:
-        value = json.loads(row[path[1]])
+        value = _parsed(row[path[1]])
         for key, index in _STEP.findall(path[2]):
             value = _step(value, key or int(index))
     except (ValueError, LookupError):
@@ -102,6 +117,8 @@ def right_answers(value: str) -> list[str]:
         return [str(value)]
     found = json.loads(value)
     if isinstance(found, dict) and _is_span(found):
+        if found["text"] == []:
+            return [UNANSWERABLE]
         found = found["text"] if isinstance(found["text"], list) else [found]
     if not isinstance(found, list):
         return [str(value)]
@@ -115,9 +132,15 @@ def _is_span(value: Any) -> bool:
     return isinstance(value, dict) and "text" in value and set(value) <= {"text", "answer_start"}
 
 
+@lru_cache(maxsize=16)
+def _parsed(text: str) -> Any:
+    """Cached, since a task may have a field for each key of one wide object."""
+    return json.loads(text, object_hook=_Object)
+
+
 def _step(value: Any, step: str | int) -> Any:
     if isinstance(value, list):
         return value[step] if isinstance(step, int) else [_step(each, step) for each in value]
-    if isinstance(value, dict):
-        return {plain_key(key): each for key, each in value.items()}[str(step)]
+    if isinstance(value, _Object):
+        return value.by_plain_key[str(step)]
     raise LookupError(step)
