@@ -5,6 +5,16 @@ from pathlib import Path
 import platformdirs
 
 
+def own_folders() -> list[Path]:
+    """The folders that hold all of the others. They are private."""
+    return [
+        platformdirs.user_data_path("lmtui"),
+        platformdirs.user_config_path("lmtui"),
+        platformdirs.user_cache_path("lmtui"),
+        platformdirs.user_log_path("lmtui"),
+    ]
+
+
 def templates_dir() -> Path:
     return platformdirs.user_config_path("lmtui") / "templates"
 
@@ -44,6 +54,10 @@ def preferences_dir() -> Path:
 
 def state_dir() -> Path:
     return platformdirs.user_data_path("lmtui") / "state"
+
+
+def outputs_file() -> Path:
+    return platformdirs.user_data_path("lmtui") / "outputs.jsonl"
 
 
 def scratch_dir() -> Path:

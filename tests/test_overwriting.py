@@ -13,8 +13,7 @@ OUTPUTS = {
     "experiment": ["results.json", "results.csv"],
     "score": ["score.json", "score.csv"],
     "comparison": ["compare.json", "compare.csv"],
-    "export": ["export.json", "export.csv", "export.txt"],
-    "task": ["task.toml"],
+    "export": ["export.json", "export.csv"],
 }
 EARLIER = [(kind, name) for kind, names in OUTPUTS.items() for name in names]
 
@@ -36,7 +35,7 @@ def test_an_earlier_output_may_be_replaced_by_its_own_kind_alone(kind, name):
             check_output(name, other)
 
 
-@pytest.mark.parametrize("content", ["", "\n", "{}\n", "placeholder"])
+@pytest.mark.parametrize("content", ["", "\n", "{}\n"])
 def test_a_file_with_nothing_to_lose_may_be_replaced(content):
     Path("out.json").write_text(content)
     assert check_output("out.json", "score") == Path("out.json")

@@ -7,12 +7,11 @@ import click
 from lmtui.cli import options as flags
 from lmtui.cli.output import add_row, note, show, show_bytes, show_json, table
 from lmtui.files import STDIN
-from lmtui.overwriting import check_output
+from lmtui.overwriting import check_output, write_output
 from lmtui.sessions import store
 from lmtui.sessions.export import FORMATS, format_of
 from lmtui.sessions.export import export as render
 from lmtui.sessions.journal import read_session
-from lmtui.storage import write_text
 
 
 @click.command()
@@ -60,6 +59,6 @@ def export(session: str, kind: str | None, output: Path | None, as_json: bool) -
         kind = format_of(output) if output else "text"
     text = render(read_session(path), kind)
     if output:
-        write_text(output, text)
+        write_output(output, "export", text)
     else:
         show_bytes(text.encode())

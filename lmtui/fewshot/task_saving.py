@@ -16,16 +16,16 @@ from lmtui.fewshot.hub_data import is_hub_name
 from lmtui.fewshot.task_file import KEYS, OFF, WholeTask, data_path, from_table
 from lmtui.fewshot.task_layout import Sections, join, split
 from lmtui.files import plain_key, user_path
+from lmtui.overwriting import write_output
 from lmtui.prompts.fields import as_row, as_text
 from lmtui.prompts.task import FILE_KEYS, Row, Task
-from lmtui.storage import write_text
 
 Table = MutableMapping[str, Any]
 _DEFAULTS = {field.name: field.default for field in structs.fields(Task)}
 
 
 def save_task(whole: WholeTask, path: Path, old: str = "") -> None:
-    """`old` is the text of the file that the task came from."""
+    """Writes a task at a path that `check_output` has passed. `old` is its earlier file's text."""
     path = user_path(path)
     try:
         text = join(_edited(split(old), whole, path), old)
@@ -35,7 +35,7 @@ def save_task(whole: WholeTask, path: Path, old: str = "") -> None:
         text = join(_edited(split(""), whole, path), old)
         if not _reads_as(text, whole, path):
             raise LmtuiError(f"The task would not read back from {path}, so it was not saved.")
-    write_text(path, text)
+    write_output(path, "task", text, asked=True)
 
 
 def _reads_as(text: str, whole: WholeTask, path: Path) -> bool:

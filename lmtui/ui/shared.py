@@ -183,7 +183,7 @@ class Shared:
         while True:
             text = (await self.front.ask(title, text, hint)).strip() or suggestion
             try:
-                path = check_output(text, kind, reads)
+                path = check_output(text, kind, reads, asks=True)
                 break
             except LmtuiError as error:
                 hint = str(error)

@@ -13,7 +13,6 @@ from lmtui.sessions import store
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import ROOT, Title
 from lmtui.sessions.tree import Session
-from lmtui.storage import write_text
 from lmtui.text.figures import count
 from lmtui.text.visible import prose
 from lmtui.ui.shared import Choice, Menu, Shared
@@ -78,6 +77,7 @@ class Library:
                 store.delete_session(path)
 
     async def export(self) -> None:
+        from lmtui.overwriting import write_output
         from lmtui.sessions.export import export, format_of
 
         hint = "End it in .html, .md, .txt, .json or .csv."
@@ -88,7 +88,7 @@ class Library:
             "export",
             [self._document.journal.path],
         )
-        write_text(path, export(self._document.session, format_of(path)))
+        write_output(path, "export", export(self._document.session, format_of(path)))
         self._shared.say(f"Saved {path}.", "good")
 
     def copy(self) -> None:
