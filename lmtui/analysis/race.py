@@ -14,7 +14,7 @@ from lmtui.prompts.building import Question, build_prompt
 def race(
     prompt: str, first: Side, second: Side, chat: bool | None, report: Report
 ) -> Iterator[RaceStep]:
-    """A draw depends on the seed and the position alone, so both get the same."""
+    """The noise depends on the seed and the place in the answer, so both get the same."""
     seed = first.settings.seeded().seed
     for number, side in enumerate((first, second)):
         with for_a_while(side.options, report) as model:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lmtui.backends.noise import NoiseKey
+
 Logits = NDArray[np.float32]
 
 
@@ -21,14 +23,14 @@ class Summary(NamedTuple):
 
 
 class Filters(NamedTuple):
-    """The common samplers, in the order that they apply, and the draw's random number."""
+    """The common samplers, in the order that they apply, and the key of the draw's noise."""
 
     temperature: float
     top_k: int
     """At least 1."""
     top_p: float
     min_p: float
-    u: float
+    key: NoiseKey
 
 
 class Sampled(NamedTuple):
@@ -109,7 +111,7 @@ class Rows:
         return [max(0.0, float((np.exp(p) * (p - q)).sum(dtype=np.float64))) for p, q in pairs]
 
 
-def largest(values: Logits, count: int) -> NDArray[np.intp]:
+def largest(values: NDArray[np.floating], count: int) -> NDArray[np.intp]:
     """The places of the largest values, largest first. Of equals, the earlier comes first."""
     if len(values) < 256 * count:
         places = np.arange(len(values))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec import structs
 from rich.text import Text
 
 from lmtui.backends.intervention import Intervention
@@ -84,6 +85,12 @@ def next_token(
     help="Write this many answers at once, with seeds in a row.",
 )
 @click.option(
+    "--turn",
+    type=click.IntRange(0),
+    default=0,
+    help="How many earlier answers the prompt goes on from. Each turn has noise of its own.",
+)
+@click.option(
     "--unsteered",
     is_flag=True,
     help="With --json, add each candidate's probability without --steer and --ablate.",
@@ -95,6 +102,7 @@ def generate(
     intervention: Intervention,
     top: int,
     samples: int,
+    turn: int,
     unsteered: bool,
     as_json: bool,
     **asked: Any,
@@ -103,7 +111,7 @@ def generate(
     asked = _read(**asked)
     with opened(for_images(options, asked["images"])) as (model, reporter):
         events = model.generate(
-            _prompt(model, asked),
+            structs.replace(_prompt(model, asked), turn=turn),
             settings,
             top=top,
             samples=samples,
@@ -177,4 +185,5 @@ def _show_ending(done: Done, what_ran: str, samples: int) -> None:
     if done.guessed:
         speed += f" · {done.accepted} of {done.guessed} drafts accepted"
     which = f"Sample {(done.sample or 0) + 1} of {samples} · " if samples > 1 else ""
-    note(f"{which}{ENDINGS[done.reason]} · {speed} · seed {done.seed} · {what_ran}")
+    key = f"seed {done.seed}" + (f", turn {done.turn}" if done.turn else "")
+    note(f"{which}{ENDINGS[done.reason]} · {speed} · {key} · {what_ran}")

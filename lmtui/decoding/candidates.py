@@ -74,8 +74,8 @@ class Candidates:
         return Candidates(self.ids, scores)
 
 
-def nucleus(p: Floats, mass: float) -> tuple[Ints, int]:
-    """The places of the fewest largest values that reach `mass`, and of the one that crosses it."""
+def nucleus(p: Floats, mass: float) -> Ints:
+    """The places of the fewest largest values that reach `mass`."""
     for floor in _floors(p, 1 - mass):
         values = p.take(places := np.flatnonzero(p >= floor))
         descending = np.sort(values)[::-1]
@@ -86,7 +86,7 @@ def nucleus(p: Floats, mass: float) -> tuple[Ints, int]:
     kept = values > descending[count - 1]
     ties = np.flatnonzero(values == descending[count - 1])[: count - np.count_nonzero(kept)]
     kept[ties] = True
-    return places.compress(kept), int(places[ties[-1]])
+    return places.compress(kept)
 
 
 def _floors(p: Floats, spare: float) -> Iterator[float]:

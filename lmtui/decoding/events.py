@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from lmtui.backends.noise import NoiseKey
+
 Origin = Literal["drawn", "chosen", "beam", "prompt"]
 Reason = Literal["end", "stop", "constraint", "max_tokens", "context_full"]
 
@@ -68,6 +70,8 @@ class Token(Prediction, frozen=True, kw_only=True, tag="token"):
     logprob: float
     rank: int
     origin: Origin
+    turn: int | None = None
+    """As in `Done`, if lmtui's own sampler drew it."""
     finish: Reason | None = None
     trim: int = 0
     """How many characters at the end of the text belong to the stop string."""
@@ -108,6 +112,8 @@ class Done(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="eve
     tokens_per_s: float
     """Decoding alone: without the first token, which waits for the prompt to be read."""
     seed: int
+    turn: int
+    """Which answer of its conversation it is, from 0. With the seed, it keys the noise."""
     thinking: str | None = None
     """For a reasoning model, its thinking block."""
     answer: str | None = None
@@ -131,15 +137,24 @@ class Stage(Struct, frozen=True):
     """The explained token's probability after this step."""
 
 
+class Entrant(Struct, frozen=True):
+    """A token in the race that a draw is."""
+
+    candidate: Candidate
+    logprob: float
+    """After the sampler."""
+    noise: float
+
+    @property
+    def total(self) -> float:
+        return self.logprob + self.noise
+
+
 class Explanation(Struct, frozen=True, kw_only=True):
     stages: list[Stage]
-    u: float
-    """The random number, from 0 to 1."""
-    line: list[Candidate]
-    """The likeliest survivors in the order that they share out the line from 0 to 1."""
-    drawn: Candidate
-    span: tuple[float, float]
-    """The part of that line which belongs to the drawn token."""
+    key: NoiseKey
+    race: list[Entrant]
+    """Some of the tokens that were left, by their totals. The first is the one drawn."""
 
 
 class Change(Struct, frozen=True):

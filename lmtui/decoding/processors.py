@@ -3,12 +3,12 @@
 To add one, write it here, then give it its settings and its place in `settings.ORDERS`.
 """
 
-import hashlib
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from lmtui.backends.noise import NoiseKey
 from lmtui.backends.rows import largest
 from lmtui.decoding.candidates import Candidates, Ints, nucleus
 from lmtui.decoding.settings import Settings
@@ -29,6 +29,8 @@ class Position(NamedTuple):
     tokenizer: Tokenizer
     ids: list[int]
     mu: float | None = None
+    turn: int = 0
+    answer_start: int = 0
 
     @property
     def window(self) -> Ints:
@@ -38,10 +40,13 @@ class Position(NamedTuple):
     def max_surprise(self) -> float:
         return 2 * self.settings.mirostat_tau if self.mu is None else self.mu
 
-    def random(self, purpose: str = "draw") -> float:
-        """A number in [0, 1) that depends only on the seed and the position."""
-        key = f"{purpose} {self.settings.seed} {len(self.ids)}".encode()
-        return (int.from_bytes(hashlib.blake2b(key, digest_size=8).digest()) >> 11) / 2**53
+    @property
+    def key(self) -> NoiseKey:
+        return NoiseKey(self.settings.seed, self.turn, len(self.ids) - self.answer_start)
+
+    def random(self, purpose: str) -> float:
+        """A number in [0, 1) that depends only on the key and the purpose."""
+        return self.key.uniform(purpose)
 
 
 Processor = Callable[[Candidates, Position], Candidates]
@@ -140,7 +145,7 @@ def top_k(candidates: Candidates, at: Position) -> Candidates:
 @processor("top-p")
 def top_p(candidates: Candidates, at: Position) -> Candidates:
     return (
-        candidates.keep(nucleus(candidates.p, at.settings.top_p)[0])
+        candidates.keep(nucleus(candidates.p, at.settings.top_p))
         if at.settings.top_p < 1
         else candidates
     )

@@ -18,6 +18,11 @@ class Request(Struct, frozen=True, kw_only=True):
     answer_start: int
     vocabulary: str = ""
     """The `vocabulary_key` of the model that made the ids, unless it is the one that is asked."""
+    turn: int = 0
+    """Which answer of its conversation this is, from 0; in an experiment, its row.
+
+    With the seed it keys the noise, so that no answer meets the noise that wrote its context.
+    """
     settings: Settings = Settings()
     intervention: Intervention = UNCHANGED
     top: int = TOP

@@ -6,9 +6,10 @@ from functools import cache
 
 import numpy as np
 
+from lmtui.backends.noise import gumbel, winner
 from lmtui.backends.rows import largest
-from lmtui.decoding.candidates import Candidates, Floats, Ints, Mask, nucleus
-from lmtui.decoding.events import Candidate, Explanation, Prediction, Stage
+from lmtui.decoding.candidates import Candidates, Floats, Ints, Mask
+from lmtui.decoding.events import Candidate, Entrant, Explanation, Prediction, Stage
 from lmtui.decoding.processors import GREEDY_BELOW, PROCESSORS, Position
 from lmtui.errors import LmtuiError
 from lmtui.text.detokenizer import spell_piece
@@ -46,8 +47,9 @@ class Distribution:
             self._add("greedy" if is_greedy else name, PROCESSORS[name](self.final, at))
 
     def draw(self) -> int:
-        """The survivors share out the line from 0 to 1, likeliest first; a number falls on it."""
-        return int(self.final.ids[nucleus(self.final.p, self._at.random())[1]])
+        """The token whose logit, after the sampler, is the highest once its noise is added."""
+        left = self.final
+        return int(left.ids[winner(self._at.key, left.ids, left.p, left.top)])
 
     def logprob(self, token: int) -> float:
         return min(0.0, float(self.raw.scores[token]) - self.raw.log_total)
@@ -81,20 +83,23 @@ class Distribution:
         return result
 
     def explain(self, token: int, top: int) -> Explanation:
+        """The race lists `token`, the `top` likeliest tokens and the `top` first to finish."""
         stages = [
             Stage(name, len(left), float(self.raw.p[left.ids].sum()), float(_share(left, token)))
             for name, left in [("model", self.raw), *self._stages]
         ]
-        u = self._at.random()
-        covered, last = nucleus(self.final.p, u)
-        end = float(self.final.p[covered].sum(dtype=np.float64))
-        return Explanation(
-            stages=stages,
-            u=u,
-            line=self.candidates(self.final.ids[largest(self.final.p, top)].tolist()),
-            drawn=self.candidates([int(self.final.ids[last])])[0],
-            span=(max(0.0, end - float(self.final.p[last])), min(1.0, end)),
-        )
+        left, key = self.final, self._at.key
+        logprobs, noise = left.scores - np.float64(left.log_total), gumbel(key, left.ids)
+        totals = logprobs + noise
+        shown = {*largest(left.scores, top), *largest(totals, top), *np.where(left.ids == token)[0]}
+        places = sorted(shown, key=lambda at: -totals[at])
+        race = [
+            Entrant(candidate, float(logprobs[at]), float(noise[at]))
+            for at, candidate in zip(
+                places, self.candidates(left.ids[places].tolist()), strict=True
+            )
+        ]
+        return Explanation(stages=stages, key=key, race=race)
 
     def _add(self, name: str, left: Candidates) -> None:
         if not len(left):

@@ -57,7 +57,8 @@ class SequenceState:
 
     @property
     def position(self) -> Position:
-        return Position(self.settings, self.tokenizer, self.ids, self.mu)
+        turn, start = self.request.turn, self.request.answer_start
+        return Position(self.settings, self.tokenizer, self.ids, self.mu, turn, start)
 
     @property
     def room(self) -> int:
@@ -115,6 +116,7 @@ class SequenceState:
             tokens=len(self.ids) - len(request.ids),
             tokens_per_s=len(timed) / sum(timed) if timed else 0.0,
             seed=self.settings.seed,
+            turn=request.turn,
             thinking=thinking,
             answer=None if thinking is None else answer,
         )

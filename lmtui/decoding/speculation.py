@@ -1,6 +1,6 @@
 """Speculative decoding: propose a few draft tokens, and verify them all in one pass.
 
-A draft never decides a token. Each is still drawn from its own row with its own random number,
+A draft never decides a token. Each is still drawn from its own row with its own noise,
 and the drafts only say which rows are worth computing together.
 """
 
@@ -102,7 +102,7 @@ class PromptLookup(Proposer):
 
 
 class DraftModel(Proposer):
-    """Runs a small model through the same sampler, with the same random numbers."""
+    """Runs a small model through the same sampler, with the same noise."""
 
     def __init__(self, backend: Backend, small: Backend) -> None:
         super().__init__(backend, 3.0, 0.5, cost=small.weight_bytes / backend.weight_bytes)

@@ -41,11 +41,11 @@ def add_token(
 
 
 def _filters(sequence: SequenceState) -> Filters:
-    settings, u = sequence.settings, sequence.position.random()
+    settings, key = sequence.settings, sequence.position.key
     if settings.temperature < GREEDY_BELOW:
-        return Filters(1.0, 1, 1.0, 0.0, u)
+        return Filters(1.0, 1, 1.0, 0.0, key)
     top_k = settings.top_k or sequence.tokenizer.size
-    return Filters(settings.temperature, top_k, settings.top_p, settings.min_p, u)
+    return Filters(settings.temperature, top_k, settings.top_p, settings.min_p, key)
 
 
 def _accept_sampled(sequence: SequenceState, result: Sampled, vocabulary: int) -> Token:
@@ -94,6 +94,7 @@ def _accept(
         logprob=logprob,
         rank=own.rank,
         origin=origin,
+        turn=sequence.request.turn if origin == "drawn" else None,
         finish=sequence.reason,
         trim=sequence.trim,
         mu=sequence.mu,

@@ -1,7 +1,7 @@
 """One path through a session, from its first turn to some node."""
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from lmtui.backends.intervention import UNCHANGED, Intervention
@@ -55,6 +55,11 @@ class Branch:
         """The model whose ids these are."""
         return self.session.models[self.passages[-1].turn.model]
 
+    @property
+    def turn(self) -> int:
+        """How many answers come before the one at its end, even those that the model cannot see."""
+        return sum(each.turn.role == "assistant" for each in self.passages[:-1])
+
     def ids(self) -> list[int]:
         """What the model sees at the end of the branch."""
         ids: list[int] = []
@@ -77,7 +82,12 @@ class Branch:
         vocabulary = self.model.vocabulary_key if self.passages else ""
         if self.answer is None:
             return Request.after(
-                ids, settings, vocabulary=vocabulary, top=top, intervention=intervention
+                ids,
+                settings,
+                vocabulary=vocabulary,
+                turn=self.turn,
+                top=top,
+                intervention=intervention,
             )
         turn, tokens = self.answer
         # Going on after an ending starts afresh, both the count and the pattern.
@@ -87,6 +97,7 @@ class Branch:
             ids=ids,
             answer_start=len(ids) - len(tokens),
             vocabulary=vocabulary,
+            turn=self.turn,
             settings=settings,
             intervention=intervention,
             top=top,
@@ -95,6 +106,13 @@ class Branch:
             constrained=len(list(takewhile(settings.constraint.__eq__, constraints))),
             mu=tokens[-1].mu if tokens else None,
         )
+
+    def seed_after(self, message: Turn) -> int | None:
+        """The seed of the answer that one of its messages has on this branch, if it has one."""
+        for asked, (_, tokens) in pairwise(self.passages):
+            if asked.turn is message and tokens and tokens[-1].settings is not None:
+                return self.session.settings[tokens[-1].settings].seed
+        return None
 
     def conversation(self) -> list[Passage]:
         """The chat turns since the last raw completion, which is no part of a conversation."""

@@ -101,6 +101,11 @@ class TokenNode(Line, kw_only=True, tag="token", gc=False):
     origin: Origin
     model: int
     settings: int | None = None
+    turn: int | None = None
+    """With its settings' seed, the key of the noise that drew it.
+
+    A token that a server drew has none, and nor has one from a release without that noise.
+    """
     logprob: float | None = None
     """Unknown for a token of the prompt, until someone looks at it."""
     rank: int = 0

@@ -67,6 +67,12 @@ class Session:
         """What its probabilities were computed under. A prompt's are the plain model's."""
         return UNCHANGED if node.settings is None else self.interventions[node.settings]
 
+    def can_redraw(self, node: TokenNode) -> bool:
+        """Whether it was drawn, and its settings would draw it again from the same logits."""
+        if node.origin != "drawn":
+            return False
+        return node.turn is not None or not self.settings[node.settings or 0].temperature
+
     def last_intervention(self) -> Intervention:
         """That of the newest token that was written on the branch on the screen."""
         tokens = (node for node in self.lineage(self.head) if isinstance(node, TokenNode))
@@ -211,6 +217,7 @@ class Session:
             origin=token.origin,
             model=used,
             settings=self._settings(settings, intervention),
+            turn=token.turn,
             finish=token.finish,
             trim=token.trim,
             mu=token.mu,

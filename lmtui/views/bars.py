@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from lmtui.analysis.results import Guess
 from lmtui.backends.intervention import UNCHANGED, Intervention
-from lmtui.decoding.events import Beam, Candidate, Explanation, Prediction
+from lmtui.decoding.events import Beam, Candidate, Entrant, Explanation, Prediction
 from lmtui.text.figures import axis_for, bar, count, percent
 from lmtui.text.visible import token_label
 from lmtui.views.lines import Line, fit, flat, grid, paragraph
@@ -198,28 +198,39 @@ def beams(some: Sequence[Beam], width: int) -> list[Line]:
     return lines
 
 
-def explanation(why: Explanation, token: bytes, width: int) -> list[Line]:
+def explanation(why: Explanation, token: bytes, other_sampler: str, width: int) -> list[Line]:
+    """The sampler's steps, and then the race. `other_sampler` says what drew it, if no race did."""
     rows = [(s.name, f"{s.kept:,}", percent(s.mass), percent(s.p_token)) for s in why.stages]
     lines = grid(("after", ">tokens left", ">their mass", f">{token_label(token)}"), rows, width)
-    lines += [[], *paragraph("The tokens that are left share out a line from 0 to 1:", width), []]
-    room, done = width - 1, 0.0
-    line: Line = []
-    for number, each in enumerate(why.line):
-        size = round((done + (each.p_sampled or 0)) * room) - round(done * room)
-        done += each.p_sampled or 0
-        role = "heat1" if number % 2 else "tile"
-        if each.id == why.drawn.id:
-            role = "cursor"
-        line.append((fit(token_label(each.piece), size) if size > 1 else " " * size, role))
-    lines += [
-        [*line, ("░" * (room - round(done * room)), "dim")],
-        [(" " * int(why.u * room) + "▲", "accent")],
-    ]
-    drawn, (start, end) = token_label(why.drawn.piece), why.span
-    told = (
-        f"The random number is {why.u:.4f}. It falls on {drawn}, "
-        f"which has {start:.4f} to {end:.4f}."
-    )
-    if why.drawn.piece != token:
+    lines.append([])
+    if other_sampler:
+        return lines + paragraph(other_sampler, width, "")
+    first, (seed, turn, place) = why.race[0], why.key
+    winner = token_label(first.candidate.piece)
+    if len(why.race) == 1:
+        told = f"Only {winner} is left, so there is no race."
+    else:
+        lines += [*_race(why.race, width), []]
+        told = (
+            f"Each token gets noise of its own, and the highest total wins: {winner}, by "
+            f"{first.total - why.race[1].total:.2f}. "
+            f"The noise is that of seed {seed}, turn {turn}, place {place}."
+        )
+    if first.candidate.piece != token:
         told += " The token in the text got there another way."
     return lines + paragraph(told, width, "")
+
+
+def _race(race: Sequence[Entrant], width: int) -> list[Line]:
+    """A bar's length is its total's lead over the last one's, so the longest wins."""
+    name = max(6, min(14, width - 36))
+    room, least = max(width - name - 32, 1), race[-1].total - 0.5
+    header = f"{fit('the race', name)} {'chance':>7} {'log':>6} {'+ noise':>7} {'= total':>7}"
+    lines: list[Line] = [[(header, "dim")]]
+    for each in race:
+        wins, own = each is race[0], each.candidate
+        figures = f"{each.logprob:6.2f} {each.noise:+7.2f} {each.total:7.2f}"
+        row = f"{fit(token_label(own.piece), name)} {percent(own.p_sampled or 0):>7} {figures} "
+        length = bar((each.total - least) / (race[0].total - least), room)
+        lines.append([(row, "title" if wins else ""), (length, "accent" if wins else "bar")])
+    return lines

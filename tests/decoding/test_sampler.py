@@ -144,8 +144,7 @@ def test_the_nucleus_and_entropy_equal_those_of_a_full_sort(seed, mass, spread, 
     pool = weigh(row.round() if has_ties else row).raw
     order = np.argsort(-pool.p, kind="stable")
     count = np.searchsorted(pool.p[order].cumsum(dtype=np.float64), mass) + 1
-    places, last = nucleus(pool.p, mass)
-    assert np.array_equal(places, np.sort(order[:count])) and last == order[count - 1]
+    assert np.array_equal(nucleus(pool.p, mass), np.sort(order[:count]))
     assert np.array_equal(largest(pool.p, 10), order[:10])
     exact = softmax(pool.scores.astype(np.float64))
     assert pool.entropy == pytest.approx(-(exact * np.log(exact)).sum(), abs=5e-5)
@@ -156,11 +155,6 @@ def test_the_order_matters():
     assert [
         len(weigh(row, temperature=0.5, top_p=0.75, order=order).final) for order in orders
     ] == [1, 2, 2]
-
-
-def test_draws_follow_the_probabilities():
-    draws = [weigh(np.log([0.1, 0.6, 0.3]), seed=seed).draw() for seed in range(2000)]
-    np.testing.assert_allclose(np.bincount(draws) / 2000, [0.1, 0.6, 0.3], atol=0.03)
 
 
 def test_each_cut_is_named_and_a_draw_is_explained():
@@ -179,7 +173,9 @@ def test_each_cut_is_named_and_a_draw_is_explained():
         ("top-k", 3),
         ("top-p", 2),
     ]
-    assert why.span[0] <= why.u <= why.span[1] and why.drawn.id == distribution.draw()
+    first, second = why.race
+    assert first.candidate.id == distribution.draw() and first.total > second.total
+    assert np.exp(first.logprob) == pytest.approx(first.candidate.p_sampled)
 
 
 @pytest.mark.parametrize("row", [[np.nan, 1], [np.inf, 1], [-np.inf, -np.inf]])

@@ -1,13 +1,14 @@
 """The common samplers on the model's device, so that only a few numbers a token leave it.
 
 In descending order of logit, each of these filters keeps a prefix. So one sort and one running sum
-give every cut, and the draw.
+give every cut. The draw has the same noise as on the CPU.
 """
 
 from collections.abc import Sequence
 
 import torch
 
+from lmtui.backends.noise import SPAN, random_bits
 from lmtui.backends.rows import Filters, Sampled
 
 
@@ -17,8 +18,9 @@ def sample(
     """`logits` is (rows, vocabulary). Ids from `usable` on are padding, and are never drawn."""
     width, device = logits.shape[1], logits.device
     top = min(top, width)
-    settings = torch.tensor(filters, dtype=torch.float64, pin_memory=device.type == "cuda")
-    temperature, top_k, top_p, min_p, u = settings.to(device, non_blocking=True).T[:, :, None]
+    numbers = [(f.temperature, f.top_k, f.top_p, f.min_p, *f.key.stream) for f in filters]
+    settings = torch.tensor(numbers, dtype=torch.float64, pin_memory=device.type == "cuda")
+    temperature, top_k, top_p, min_p, *stream = settings.to(device, non_blocking=True).T[:, :, None]
     scores, ids = logits.float().sort(dim=1, descending=True, stable=True)
 
     shifted = scores - scores[:, :1]
@@ -37,18 +39,16 @@ def sample(
     weights = (scores_left / temperature.float()).exp()  # the likeliest has 1
     mass = weights.cumsum(1, dtype=torch.float64)
 
-    def reaching(share: torch.Tensor, length: torch.Tensor) -> torch.Tensor:
-        """The place at which the first `length` tokens reach this share of their mass."""
-        wanted = (share * mass.gather(1, length - 1)).clamp(min=1e-300)
-        return torch.searchsorted(mass, wanted)
-
     after_k = after_k.clamp(max=width)
-    after_p = torch.where(top_p < 1, reaching(top_p, after_k) + 1, after_k)
+    wanted = (top_p * mass.gather(1, after_k - 1)).clamp(min=1e-300)
+    after_p = torch.where(top_p < 1, torch.searchsorted(mass, wanted) + 1, after_k)
     likely = (weights >= min_p).sum(1, keepdim=True)
     if usable < width:
         likely = torch.searchsorted(counts, likely) + 1
     after_min_p = torch.minimum(after_p, likely).clamp(min=1)
-    place = reaching(u, after_min_p).clamp(max=width - 1)  # NaN would point past the end
+    totals = weights.log() + gumbel(ids, *stream)
+    is_cut = torch.arange(width, device=device) >= after_min_p
+    place = totals.masked_fill(is_cut, -torch.inf).argmax(1, keepdim=True)
     kept = counts.gather(1, after_min_p - 1) if usable < width else after_min_p
 
     places = torch.cat([torch.arange(top, device=device).expand(len(ids), top), place], dim=1)
@@ -74,3 +74,9 @@ def sample(
             )
         )
     return results
+
+
+def gumbel(ids: torch.Tensor, step: torch.Tensor, start: torch.Tensor) -> torch.Tensor:
+    """`noise.gumbel`, for a key's `stream`."""
+    bits: torch.Tensor = random_bits(ids, step.long(), start.long())
+    return -(-((bits.double() + 0.5) / -SPAN).log1p()).log()

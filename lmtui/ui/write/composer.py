@@ -64,8 +64,12 @@ class Composer:
         files: Sequence[AttachedFile] = (),
         typed: bool = True,
         then: Work | None = None,
+        editing: Turn | None = None,
     ) -> None:
-        """`then` writes the answer, in place of the usual way."""
+        """`then` writes the answer, in place of the usual way.
+
+        An edit of a message keeps its answer's seed, so that only the edit tells.
+        """
         is_waiting, answer = typed, then or partial(self._writer.write, limit)
 
         async def work() -> None:
@@ -82,7 +86,8 @@ class Composer:
                 self._unsent.finish_sending(text, arrived=False)
                 self.price_returned()
 
-        self._setup.seed = random_seed()
+        seed = self._document.branch.seed_after(editing) if editing else None
+        self._setup.seed = random_seed() if seed is None else seed
         if typed:
             self._unsent.start_sending(text)
         self._writer.begin(work).add_done_callback(give_back)
@@ -100,7 +105,7 @@ class Composer:
                 break
             except LmtuiError as error:
                 text = await self._shared.front.ask("Edit the message", text, str(error))
-        self.ask(text, turn.parent, files=files)
+        self.ask(text, turn.parent, files=files, editing=turn)
 
     def regenerate(self) -> None:
         branch = self._document.branch

@@ -178,9 +178,17 @@ class Explorer:
         under = self._document.session.intervention_of(node)
         request = Branch(self._document.session, node.parent).request(settings, intervention=under)
         why = await self._engine.ask(jobs.Explain(request, node.token))
-        self._front.show(
-            f"Why {token_label(node.piece)}", partial(bars.explanation, why, node.piece)
-        )
+        drawing = partial(bars.explanation, why, node.piece, self._other_sampler(node))
+        self._front.show(f"Why {token_label(node.piece)}", drawing)
+
+    def _other_sampler(self, node: TokenNode) -> str:
+        """What drew a token, if the race cannot explain it."""
+        session = self._document.session
+        if session.can_redraw(node):
+            return ""
+        is_served = session.models[node.model].capabilities.is_remote
+        who = "A server" if is_served else "An older release of lmtui"
+        return f"{who} drew this token with another sampler, so there is no race to show."
 
     async def show_attention(self) -> None:
         branch = Branch(self._document.session, self.token().id)
@@ -214,7 +222,8 @@ class Explorer:
                 key = self._front.key_of("edit_message")
                 raise LmtuiError(f"This message has a template or a file. Press {key} to edit it.")
             rest = self._tokens_from(spot.node)[1:] if spot.node else []
-            self._composer.ask(join(passage.tokens) + text + join(rest), passage.turn.parent, limit)
+            edited = join(passage.tokens) + text + join(rest)
+            self._composer.ask(edited, passage.turn.parent, limit, editing=passage.turn)
             return
 
         async def work() -> None:
