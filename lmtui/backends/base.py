@@ -56,6 +56,8 @@ class Backend(ABC):
         self.device = device
         self.precision = precision
         self.context = context
+        self.trained_context = context
+        """The longest text that the model was made for. `context` may be less."""
         self.vocabulary = vocabulary
         self.chunk = chunk
         """The most tokens in one pass of a prefill. A job can be cancelled only between passes."""

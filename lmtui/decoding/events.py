@@ -7,7 +7,7 @@ from msgspec import Struct
 from lmtui.backends.noise import NoiseKey
 
 Origin = Literal["drawn", "chosen", "beam", "prompt"]
-Reason = Literal["end", "stop", "constraint", "max_tokens", "context_full"]
+Reason = Literal["end", "stop", "constraint", "max_tokens", "context_full", "content_filter"]
 
 ENDINGS: dict[Reason, str] = {
     "end": "The model ended its answer",
@@ -15,6 +15,7 @@ ENDINGS: dict[Reason, str] = {
     "constraint": "The pattern is complete",
     "max_tokens": "Reached max tokens",
     "context_full": "The context is full",
+    "content_filter": "The server's content filter stopped the answer",
 }
 
 
@@ -32,6 +33,8 @@ class Candidate(Struct, frozen=True, omit_defaults=True, gc=False):
     """The token's bytes, where they are not whole characters."""
     p_unsteered: float | None = None
     """Its probability with no steering and no ablation, where a request asked to compare."""
+    unscored: bool = False
+    """Whether a server wrote it without its probability. `p` is then 0, and `rest` includes it."""
 
     @property
     def piece(self) -> bytes:
@@ -66,8 +69,9 @@ class Token(Prediction, frozen=True, kw_only=True, tag="token"):
     id: int
     text: str
     """What it adds to the answer: nothing yet for part of a character or of a stop string."""
-    p: float
-    logprob: float
+    p: float | None
+    logprob: float | None
+    """None, like `p`, where a server wrote the token without its probability."""
     rank: int
     origin: Origin
     turn: int | None = None

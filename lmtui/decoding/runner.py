@@ -71,9 +71,17 @@ class Runner(ABC):
         for ids, given in continuations:
             request = Request.after(ids[:given], top=2, intervention=intervention)
             tokens = list(self.teacher_force(request, ids[given:], "prompt"))
-            logprob = sum(token.logprob for token in tokens)
+            logprob = sum(token.logprob or 0.0 for token in tokens)
             found.append(Likelihood(logprob, all(token.rank == 1 for token in tokens)))
         return found
+
+    def read_afresh(
+        self, ids: list[int], first: int, intervention: Intervention = UNCHANGED
+    ) -> None:
+        """Leave only the `first` of `ids` in the cache, so that the rest is read in other passes
+        than before, which round otherwise."""
+        if first < len(ids):
+            self.logprobs([(ids[: first + 1], first)], intervention)
 
     def use_idle_time(self) -> bool:
         """Do work that makes later requests quicker. Returns whether any is left."""
@@ -161,6 +169,15 @@ class LocalRunner(Runner):
             for own in scored
         ]
 
+    def read_afresh(
+        self, ids: list[int], first: int, intervention: Intervention = UNCHANGED
+    ) -> None:
+        backend = self.model.backend
+        under = backend.resolve(intervention, len(ids))
+        backend.reset()
+        if (end := backend.images_end(ids, under) + first) < len(ids):
+            backend.last_row(ids[:end], self._report, under)
+
     def use_idle_time(self) -> bool:
         return self.model.backend.use_idle_time()
 
@@ -194,6 +211,11 @@ class _Intervened(Runner):
         self, continuations: Sequence[Continuation], intervention: Intervention = UNCHANGED
     ) -> list[Likelihood]:
         return self._runner.likelihoods(continuations, self._added_to(intervention))
+
+    def read_afresh(
+        self, ids: list[int], first: int, intervention: Intervention = UNCHANGED
+    ) -> None:
+        self._runner.read_afresh(ids, first, self._added_to(intervention))
 
     def close(self) -> None:
         self._runner.close()

@@ -82,6 +82,8 @@ class Turn(Line, kw_only=True, tag="turn"):
     dropped: int = 0
     """For a chat message: how many of the oldest turns were dropped to make room in the context."""
     attachments: tuple[Attachment, ...] = ()
+    date: str = ""
+    """For a chat message: the day that the chat template was given, as YYYY-MM-DD."""
 
     @property
     def files(self) -> list[AttachedFile]:

@@ -51,7 +51,8 @@ def columns(
 ) -> list[Column]:
     """The model's probabilities; the plain model's if known; the sampler's if known and titled."""
     some = prediction.candidates
-    own = [Column("model" if raw else "server", {c.id: c.p for c in some}, "bar", prediction.rest)]
+    known = {each.id: each.p for each in some if not each.unscored}
+    own = [Column("model" if raw else "server", known, "bar", prediction.rest)]
     if under.summary:
         own = [own[0]._replace(title="steered" if under.steering else "ablated", role="good")]
     if plain := {each.id: each.p_unsteered for each in some if each.p_unsteered is not None}:

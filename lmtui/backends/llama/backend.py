@@ -53,7 +53,8 @@ class LlamaBackend(Backend):
         causal = model.metadata(f"{model.metadata('general.architecture')}.attention.causal")
         if causal == "false" or llama_cpp.llama_model_has_encoder(model.pointer):
             raise LmtuiError("This GGUF is not a causal language model, so it cannot write text.")
-        context = min(context or _DEFAULT_CONTEXT, llama_cpp.llama_model_n_ctx_train(model.pointer))
+        trained = llama_cpp.llama_model_n_ctx_train(model.pointer)
+        context = min(context or _DEFAULT_CONTEXT, trained)
         self.can_rewind = not model.is_recurrent
         self.max_sequences = MAX_SEQUENCES if self.can_rewind else _RECURRENT_SEQUENCES
         slots = context + _SPARE_SLOTS if context < _DEFAULT_CONTEXT else context
@@ -91,6 +92,7 @@ class LlamaBackend(Backend):
         self.parameters = llama_cpp.llama_model_n_params(model.pointer)
         self.weight_bytes = llama_cpp.llama_model_size(model.pointer)
         self.pass_cost = (1.0, 0.25)
+        self.trained_context = trained
 
     @cached_property
     def target(self) -> Target:
@@ -171,23 +173,22 @@ class LlamaBackend(Backend):
             ablation.find_heads(self._probe)
 
     def _check_steerable(self, added: dict[int, Array]) -> None:
-        """Each of llama.cpp's architectures has to add the control vector itself, and some do not.
-
-        The last of the layers stands for them all.
-        """
-        if not added or (layer := max(added)) in self._steerable:
+        """Each of llama.cpp's architectures adds the control vector itself, and some leave out
+        a layer, or all of them."""
+        if not (layers := sorted(added.keys() - self._steerable)):
             return
         push = np.resize(np.array([100, -100, 0], np.float32), self.target.width)
-        rows = []
-        for trial in (push, -push):
-            set_control_vector(self.pointer, self._weights, {layer: trial})
-            rows.append(self._probe())
-        if np.array_equal(rows[0], rows[1]):
-            raise LmtuiError(
-                f"{self.name} cannot be steered here: llama.cpp ignores control vectors in layer "
-                f"{layer} of the architecture {self._weights.architecture}. Use --backend torch."
-            )
-        self._steerable.add(layer)
+        set_control_vector(self.pointer, self._weights, {layers[0]: 0 * push})
+        plain = self._probe()
+        for layer in layers:
+            set_control_vector(self.pointer, self._weights, {layer: push})
+            if np.array_equal(self._probe(), plain):
+                raise LmtuiError(
+                    f"{self.name} cannot be steered here: llama.cpp ignores control vectors in "
+                    f"layer {layer} of the architecture {self._weights.architecture}. "
+                    "Use --backend torch."
+                )
+            self._steerable.add(layer)
 
     def _probe(self) -> Logits:
         """A pass of one token through an empty cache, which leaves no trace."""

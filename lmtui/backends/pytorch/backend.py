@@ -58,6 +58,7 @@ class TorchBackend(Backend):
             chunk=256 if on_cpu else 1024,
             slots=max(context, _BATCH_SLOTS),
         )
+        self.trained_context = max(trained or 0, context)
         self.max_sequences = MAX_SEQUENCES
         self.parameters = model.num_parameters()
         self.weight_bytes = model.get_memory_footprint(return_buffers=False)

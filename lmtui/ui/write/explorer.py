@@ -79,7 +79,7 @@ class Explorer:
             nodes = (transcript.nodes[at] for at in places if at < len(transcript.nodes))
             if node := next((each for each in nodes if isinstance(each, TokenNode)), None):
                 self._document.cursor = node
-                if node.logprob is None:
+                if node.logprob is None and node.origin == "prompt":
                     self._writer.look(partial(self._score_prompt, node), delay=0.05)
                 break
         self._front.changed()
@@ -261,7 +261,7 @@ class Explorer:
         tokens += self._tokens_from(node)[1:]
         if not writer.request_at(turn.id).ids:
             tokens = tokens[1:]  # nothing comes before the first
-        if not (tokens := [each for each in tokens if each.logprob is None]):
+        if not (tokens := [each for each in tokens if each.logprob is None and each.origin == "prompt"]):
             return
         job = jobs.TeacherForce(
             Branch(session, tokens[0].parent).request(Settings(), FEWEST_CANDIDATES),
