@@ -44,6 +44,18 @@ class Provenance(Struct, frozen=True, kw_only=True):
             versions={name: _version(name) for name in packages},
         )
 
+    @classmethod
+    def merged(cls, parts: Iterable[Self]) -> Self:
+        """The provenance of a result that is made of several."""
+        parts = list(parts)
+        return cls(
+            models=tuple(dict.fromkeys(model for each in parts for model in each.models)),
+            data_sha256={role: hash for each in parts for role, hash in each.data_sha256.items()},
+            seeds=tuple(dict.fromkeys(seed for each in parts for seed in each.seeds)),
+            date=max((each.date for each in parts), default=""),
+            versions={name: number for each in parts for name, number in each.versions.items()},
+        )
+
     @property
     def summary(self) -> str:
         """One line, for the foot of a view, a table or a figure."""
@@ -60,6 +72,11 @@ class Result(Struct, frozen=True, kw_only=True):
 
     provenance: Provenance = Provenance()
     warnings: list[str] = []
+
+    @property
+    def caveats(self) -> dict[str, str]:
+        """The columns that carry the record into each row of a CSV file."""
+        return {"measured_on": self.provenance.summary, "warnings": " ".join(self.warnings)}
 
 
 R = TypeVar("R", bound=Result)

@@ -8,6 +8,7 @@ import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from time import perf_counter
 from typing import IO, Any
 
@@ -24,14 +25,15 @@ from lmtui.analysis.results import (
     Measures,
     Pair,
     Score,
+    Side,
 )
 from lmtui.analysis.windows import Window
 from lmtui.backends import loading
 from lmtui.backends.loading import Loaded
 from lmtui.backends.rows import Logits, Rows, largest
 from lmtui.errors import LmtuiError
-from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress, Report
+from lmtui.result import Provenance, measure, sha256
 from lmtui.text.detokenizer import spell_piece
 from lmtui.text.tokenizer import same_vocabulary, vocabulary
 
@@ -42,48 +44,56 @@ _TIMED_STEPS = 24
 
 def ladder(
     text: str,
-    model: ModelOptions,
+    model: Side,
     quants: Sequence[str],
     report: Report,
     sizes: tuple[int | None, int | None] = (None, None),
 ) -> Iterator[Comparison]:
-    first = structs.replace(model.on("torch"), quant=None)
-    first.check_backend()
-    rungs = [model.on("llama", q) for q in quants]
-    return compare(text, first, rungs, sizes, report)
+    exact = structs.replace(model.options.on("torch"), quant=None)
+    exact.check_backend()
+    rungs = [structs.replace(model, options=model.options.on("llama", q)) for q in quants]
+    return compare(text, structs.replace(model, options=exact), rungs, sizes, report)
 
 
 def compare(
     text: str,
-    first: ModelOptions,
-    seconds: Sequence[ModelOptions],
+    first: Side,
+    seconds: Sequence[Side],
     sizes: tuple[int | None, int | None],
     report: Report,
     ids: list[int] | None = None,
+    ids_vocabulary: str = "",
 ) -> Iterator[Comparison]:
-    """`sizes` are the window and the stride. `ids` are the text's tokens, if they are known."""
+    """`sizes` are the window and the stride. `ids` are the text's tokens, if they are known,
+    and serve only if the first side has their vocabulary."""
     sliding.check_text(text)
     sliding.check_protocol(*sizes)
-    rivals = [_Rival(options) for options in seconds]
+    rivals = [_Rival(side) for side in seconds]
     reference = None
     with _scratch() as scratch:
         while reference is None or reference.remaining:
-            with loading.for_a_while(first, report) as model:
-                reference = reference or _Reference(model, text, sizes, ids)
+            with loading.for_a_while(first.options, report) as model:
+                own = ids if model.info.reads(ids_vocabulary) else None
+                reference = reference or _Reference(model, first, text, sizes, own)
                 reference.record(model, scratch, report)
             for rival in rivals:
                 if rival.alone is None:
-                    with loading.for_a_while(rival.options, report) as model:
+                    with loading.for_a_while(rival.side.options, report) as model:
                         rival.run(model, reference, scratch, report)
                 if not reference.remaining:
-                    yield rival.result(reference)
+                    yield measure(partial(rival.result, reference))
 
 
 class _Reference:
     """The first side, and what is kept of it while it is not loaded."""
 
     def __init__(
-        self, model: Loaded, text: str, sizes: tuple[int | None, int | None], ids: list[int] | None
+        self,
+        model: Loaded,
+        side: Side,
+        text: str,
+        sizes: tuple[int | None, int | None],
+        ids: list[int] | None,
     ) -> None:
         self.text, self.protocol = text, sliding.choose_protocol(model, *sizes)
         self.own_ids = sliding.encode_text(model, text)
@@ -98,7 +108,10 @@ class _Reference:
         self.vocabulary, self.width = vocabulary(model.tokenizer), model.backend.vocabulary
         self.chat_template = model.tokenizer.chat_template
         self.start_ids = model.tokenizer.start_ids
-        self.tally, self.costs = Tally(model, self.protocol), _costs(model, self.ids)
+        self.tally, self.costs = (
+            Tally(model, self.protocol, side.intervention),
+            _costs(model, self.ids),
+        )
 
     def record(self, model: Loaded, scratch: IO[bytes], report: Report) -> None:
         scratch.seek(0)
@@ -114,8 +127,8 @@ class _Reference:
 class _Rival:
     """A second side."""
 
-    def __init__(self, options: ModelOptions) -> None:
-        self.options = options
+    def __init__(self, side: Side) -> None:
+        self.side = side
         self.alone: Score | None = None
         """Its score on its own tokens, if it cannot read the first side's."""
         self._tally: Tally | None = None
@@ -138,10 +151,15 @@ class _Rival:
     def result(self, first: _Reference) -> Comparison:
         total = self._tally.total() if self._tally else self.alone
         assert total is not None
+        reference = first.tally.total()
         result = Comparison(
-            first=Measures(**structs.asdict(first.tally.total()), **first.costs),
+            first=Measures(**structs.asdict(reference), **first.costs),
             second=Measures(**structs.asdict(total), **self._costs),
             mismatches=self._mismatches,
+            warnings=self._mismatches,
+            provenance=Provenance.of(
+                reference.model, total.model, data={"text": sha256(first.text)}
+            ),
         )
         if not (scored := [token for token in self._tokens if token.kl is not None]):
             return result
@@ -161,7 +179,15 @@ class _Rival:
         self._costs = _costs(model, ids)
         if not same_vocabulary(first.vocabulary, vocabulary(tokenizer)):
             self._mismatches = ["The vocabularies differ, so only bits per byte can be compared."]
-            self.alone = score(model, first.text, protocol.window, protocol.stride, 0, report)
+            self.alone = score(
+                model,
+                first.text,
+                protocol.window,
+                protocol.stride,
+                0,
+                report,
+                self.side.intervention,
+            )
             return
         sliding.choose_protocol(model, protocol.window, protocol.stride)
         checks = {
@@ -176,7 +202,7 @@ class _Rival:
             ),
         }
         self._mismatches = [message for message, agree in checks.items() if not agree]
-        self._tally = Tally(model, protocol)
+        self._tally = Tally(model, protocol, self.side.intervention)
         if not protocol.bos:
             text, hex = spell_piece(tokenizer.piece(first.ids[0]))
             self._tokens = [ComparedToken(index=0, id=first.ids[0], text=text, hex=hex, kl=None)]
@@ -186,7 +212,9 @@ def _timed(
     model: Loaded, first: _Reference, window: Window, tally: Tally, report: Report
 ) -> Iterator[tuple[int, Rows]]:
     label, started = f"Scoring on {model.info.engine}", perf_counter()
-    for index, rows in sliding.window_rows(model, first.ids, window, first.start_ids):
+    for index, rows in sliding.window_rows(
+        model, first.ids, window, first.start_ids, tally.intervention
+    ):
         tally.seconds += perf_counter() - started
         yield index, rows
         report(Progress(label, index + len(rows), len(first.ids), "tokens"))

@@ -1,17 +1,19 @@
-"""Human against machine: a person's text beside what each way of decoding makes of its opening."""
+"""A given text beside what each way of decoding makes of its opening."""
 
 from collections.abc import Iterator
 
 from lmtui.analysis.perplexity import perplexity
 from lmtui.analysis.results import Continuation
 from lmtui.analysis.windows import encode_text
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.backends.loading import Loaded
 from lmtui.decoding.events import BeamStep, Token
 from lmtui.decoding.request import Request
-from lmtui.decoding.runner import LocalRunner
+from lmtui.decoding.runner import LocalRunner, Runner
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.progress import Progress, Report
+from lmtui.result import Provenance, measured, sha256
 
 _OPENING = 32
 _LENGTH = 80
@@ -22,9 +24,19 @@ _WAYS = {
 }
 
 
-def contrast(model: Loaded, text: str, seed: int, report: Report) -> Iterator[Continuation]:
-    """All are as long as the person's, since the model is not allowed to end."""
-    tokenizer, runner = model.tokenizer, LocalRunner(model, report)
+def contrast(
+    model: Loaded, text: str, seed: int, report: Report, intervention: Intervention = UNCHANGED
+) -> Iterator[Continuation]:
+    """The text's own rest, then three as long: the model is not allowed to end."""
+    runner = LocalRunner(model, report).under(intervention)
+    provenance = Provenance.of(runner.info, data={"text": sha256(text)}, seeds=[seed])
+    return measured(_continuations(model, runner, text, seed, report), provenance)
+
+
+def _continuations(
+    model: Loaded, runner: Runner, text: str, seed: int, report: Report
+) -> Iterator[Continuation]:
+    tokenizer = model.tokenizer
     ids = encode_text(model, text[:10_000])[: model.info.context - 1]
     if len(ids) < 12:
         raise LmtuiError("The text is too short to have an opening and a rest. Give 12 tokens.")
@@ -43,7 +55,7 @@ def contrast(model: Loaded, text: str, seed: int, report: Report) -> Iterator[Co
         )
 
     yield describe(
-        "human", list(runner.teacher_force(Request.after(opening, top=1), rest, "prompt"))
+        "given text", list(runner.teacher_force(Request.after(opening, top=1), rest, "prompt"))
     )
     for source, way in _WAYS.items():
         settings = way.replace(seed=seed, max_tokens=len(rest), ban=sorted(tokenizer.end_ids))

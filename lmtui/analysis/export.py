@@ -3,22 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from msgspec import Struct
-
-from lmtui.analysis.results import Comparison, Ladder, Measures, Score
-from lmtui.decoding.events import Token
+from lmtui.analysis.results import Comparison, FreeRun, Ladder, Measures, Score
 from lmtui.storage import write_table
 
 Row = tuple[object, ...]
-
-
-class FreeRun(Struct, frozen=True):
-    """What two sides wrote from one prompt. These are the fields of `compare --free --json`."""
-
-    first: list[Token]
-    second: list[Token]
-    divergence: int | None
-    """The place of the first token that differs."""
 
 
 Analysis = Score | Comparison | Ladder | FreeRun
@@ -41,7 +29,8 @@ def save_analysis(result: Analysis, path: Path) -> None:
         rungs = result.rungs if isinstance(result, Ladder) else [result]
         rows = [(*_side_row(rungs[0].first), None, None)]
         rows += [(*_side_row(each.second), each.mean_kl, each.top1_agreement) for each in rungs]
-    write_table(path, result, header.split(), rows)
+    caveats = result.caveats
+    write_table(path, result, [*header.split(), *caveats], ((*r, *caveats.values()) for r in rows))
 
 
 def _free_rows(result: FreeRun) -> Iterator[Row]:

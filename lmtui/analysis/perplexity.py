@@ -9,10 +9,12 @@ from msgspec import structs
 
 from lmtui.analysis.results import Guess, Protocol, Score, ScoredToken
 from lmtui.analysis.windows import choose_protocol, encode_text, window_rows, windows
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.backends.loading import Loaded
 from lmtui.backends.rows import Rows
 from lmtui.errors import LmtuiError
 from lmtui.progress import Progress, Report
+from lmtui.result import Provenance, measured, sha256
 from lmtui.text.detokenizer import spell_piece
 from lmtui.text.tokenizer import Tokenizer
 
@@ -27,9 +29,10 @@ def perplexity(logprobs: Sequence[float]) -> float:
 class Tally:
     """Running totals, in which every token weighs the same."""
 
-    def __init__(self, model: Loaded, protocol: Protocol) -> None:
+    def __init__(self, model: Loaded, protocol: Protocol, intervention: Intervention) -> None:
         self.seconds = 0.0
-        self._info, self._protocol = model.info, protocol
+        self.intervention = intervention
+        self._info, self._protocol = model.info.with_applied(intervention.summary), protocol
         self._logprob, self._tokens, self._bytes = 0.0, 0, 0
 
     def add(self, tokenizer: Tokenizer, tokens: list[int], logprobs: list[float]) -> None:
@@ -41,7 +44,7 @@ class Tally:
 
     def total(self) -> Score:
         return Score(
-            *structs.astuple(self._protocol),
+            **structs.asdict(self._protocol),
             model=self._info,
             perplexity=perplexity([self._logprob / self._tokens]),
             bits_per_byte=-self._logprob / math.log(2) / max(self._bytes, 1),
@@ -51,26 +54,53 @@ class Tally:
 
 
 def score(
-    model: Loaded, text: str, window: int | None, stride: int | None, detail: int, report: Report
+    model: Loaded,
+    text: str,
+    window: int | None,
+    stride: int | None,
+    detail: int,
+    report: Report,
+    intervention: Intervention = UNCHANGED,
 ) -> Score:
     tokens: list[ScoredToken] = []
-    for part in score_in_parts(model, text, window, stride, detail, report):
+    for part in score_in_parts(model, text, window, stride, detail, report, intervention):
         tokens += part.tokens
     return structs.replace(part, tokens=tokens)
 
 
 def score_in_parts(
-    model: Loaded, text: str, window: int | None, stride: int | None, detail: int, report: Report
+    model: Loaded,
+    text: str,
+    window: int | None,
+    stride: int | None,
+    detail: int,
+    report: Report,
+    intervention: Intervention = UNCHANGED,
 ) -> Iterator[Score]:
     """The totals so far, each time with those of the first `detail` tokens that are new."""
-    protocol, ids = choose_protocol(model, window, stride), encode_text(model, text)
-    tally, tokenizer = Tally(model, protocol), model.tokenizer
+    info = model.info.with_applied(intervention.summary)
+    parts = _parts(
+        model, text, choose_protocol(model, window, stride), detail, report, intervention
+    )
+    return measured(parts, Provenance.of(info, data={"text": sha256(text)}))
+
+
+def _parts(
+    model: Loaded,
+    text: str,
+    protocol: Protocol,
+    detail: int,
+    report: Report,
+    intervention: Intervention,
+) -> Iterator[Score]:
+    ids = encode_text(model, text)
+    tally, tokenizer = Tally(model, protocol, intervention), model.tokenizer
     fresh = [] if protocol.bos or not detail else [unscored(tokenizer, ids[0])]
     worst: list[ScoredToken] = []
     report(Progress("Scoring", 0, len(ids), "tokens"))
     started = perf_counter()
     for span in windows(len(ids), protocol):
-        for index, rows in window_rows(model, ids, span, tokenizer.start_ids):
+        for index, rows in window_rows(model, ids, span, tokenizer.start_ids, intervention):
             own = ids[index : index + len(rows)]
             logprobs = rows.logprobs(range(len(own)), own)
             tally.add(tokenizer, own, logprobs)

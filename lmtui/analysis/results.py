@@ -1,12 +1,15 @@
 """What scoring and comparing report. These are also the fields of `--json`."""
 
 from pathlib import Path
+from typing import Self
 
 from msgspec import Struct
 
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.events import Token
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo, ModelOptions
+from lmtui.result import Provenance, Result
 
 MAX_TEXT_MEGABYTES = 20
 MAX_COMPARED_TOKENS = 100_000
@@ -49,7 +52,10 @@ class Protocol(Struct, frozen=True):
         return f"window {self.window:,} · stride {self.stride:,} · {start}"
 
 
-class Score(Protocol, frozen=True, kw_only=True):
+class Score(Result, frozen=True, kw_only=True):
+    window: int
+    stride: int
+    bos: bool
     model: ModelInfo
     perplexity: float
     bits_per_byte: float
@@ -59,8 +65,12 @@ class Score(Protocol, frozen=True, kw_only=True):
     """The least likely tokens, least likely first."""
     tokens: list[ScoredToken] = []
 
+    @property
+    def protocol(self) -> Protocol:
+        return Protocol(self.window, self.stride, self.bos)
 
-class Continuation(Struct, frozen=True, kw_only=True):
+
+class Continuation(Result, frozen=True, kw_only=True):
     """One way in which an opening goes on."""
 
     source: str
@@ -78,6 +88,7 @@ class Continuation(Struct, frozen=True, kw_only=True):
 class Side(Struct, frozen=True):
     options: ModelOptions
     settings: Settings = Settings()
+    intervention: Intervention = UNCHANGED
 
 
 class Pair(Struct, frozen=True, gc=False):
@@ -113,7 +124,7 @@ class Measures(Score, frozen=True, kw_only=True):
     bits_per_weight: float
 
 
-class Comparison(Struct, frozen=True, kw_only=True):
+class Comparison(Result, frozen=True, kw_only=True):
     """With different vocabularies there is no KL, and bits per byte is the figure to compare."""
 
     first: Measures
@@ -128,13 +139,28 @@ class Comparison(Struct, frozen=True, kw_only=True):
     tokens: list[ComparedToken] = []
 
 
-class Ladder(Struct, frozen=True):
+class Ladder(Result, frozen=True):
     rungs: list[Comparison]
 
+    @classmethod
+    def of(cls, rungs: list[Comparison]) -> Self:
+        provenance = Provenance.merged(each.provenance for each in rungs)
+        warnings = dict.fromkeys(message for each in rungs for message in each.warnings)
+        return cls(rungs, provenance=provenance, warnings=list(warnings))
 
-class RaceStep(Struct, frozen=True):
+
+class RaceStep(Struct, frozen=True, tag_field="event", tag="step"):
     side: int
     token: Token
+
+
+class FreeRun(Result, frozen=True, tag_field="event", tag="free_run"):
+    """What two sides wrote from one prompt."""
+
+    first: list[Token]
+    second: list[Token]
+    divergence: int | None
+    """The place of the first token that differs."""
 
 
 def divergence(first: list[Token], second: list[Token]) -> int | None:
@@ -144,5 +170,5 @@ def divergence(first: list[Token], second: list[Token]) -> int | None:
 
 
 def sample_text() -> str:
-    """Prose of our own, for when the user has given none."""
+    """Model-written prose, for when the user has given none."""
     return Path(__file__).with_name("sample.txt").read_text("utf-8")

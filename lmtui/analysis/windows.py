@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lmtui.analysis.results import MAX_TEXT_MEGABYTES, Protocol
+from lmtui.backends.intervention import Intervention
 from lmtui.backends.loading import Loaded
 from lmtui.backends.rows import Rows
 from lmtui.errors import LmtuiError
@@ -80,12 +81,12 @@ def windows(length: int, protocol: Protocol) -> Iterator[Window]:
 
 
 def window_rows(
-    model: Loaded, ids: list[int], window: Window, start_ids: list[int]
+    model: Loaded, ids: list[int], window: Window, start_ids: list[int], under: Intervention
 ) -> Iterator[tuple[int, Rows]]:
     """Blocks of rows, each with the index of the token that its first row predicts."""
     lead = start_ids[:1]
     read, index = lead + ids[window.begin : window.end - 1], window.first
-    for rows in model.backend.rows(read, len(lead) + window.first - window.begin):
+    for rows in model.backend.rows(read, len(lead) + window.first - window.begin, under=under):
         yield index, rows
         index += len(rows)
 

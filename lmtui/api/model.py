@@ -170,14 +170,27 @@ class Model:
         return warning_of_degradation(events, intervention) if intervention.steering else events
 
     def score(
-        self, text: str, *, window: int | None = None, stride: int | None = None, tokens: int = 0
+        self,
+        text: str,
+        *,
+        window: int | None = None,
+        stride: int | None = None,
+        tokens: int = 0,
+        steer: Steer = (),
+        ablate: Ablate = (),
     ) -> Score:
         """The perplexity of a text, with the details of its first `tokens` tokens."""
-        return perplexity.score(self.local, text, window, stride, tokens, self.report)
+        return perplexity.score(
+            self.local, text, window, stride, tokens, self.report, Intervention.of(steer, ablate)
+        )
 
-    def contrast(self, text: str, *, seed: int = 0) -> list[Continuation]:
+    def contrast(
+        self, text: str, *, seed: int = 0, steer: Steer = (), ablate: Ablate = ()
+    ) -> list[Continuation]:
         """A text beside the greedy, beam and sampled continuations of its opening."""
-        return list(contrast.contrast(self.local, text, seed, self.report))
+        return list(
+            contrast.contrast(self.local, text, seed, self.report, Intervention.of(steer, ablate))
+        )
 
     def evaluate(self, task: TaskSource, *, keep: bool = True, **design: Any) -> Evaluation:
         """Run a few-shot experiment. The keyword arguments are the fields of `Design`."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import UNSET, structs
 
@@ -62,25 +62,37 @@ def _load(options: ModelOptions, report: Report) -> Loaded:
     backend.no_vision = _why_no_images(options, name, has_vision)
     if options.repeatable:
         backend.make_repeatable()
-    info = ModelInfo(
-        name=options.model,
+    info = describe(
+        options,
+        tokenizer,
+        adapter,
         revision=revision,
         backend=name,
         device=backend.device,
         precision=backend.precision,
         context=backend.context,
-        has_chat_template=tokenizer.chat_template is not None,
         parameters=backend.parameters,
         note=backend.note,
-        branch=options.revision or UNSET,
-        adapter=adapter.address if adapter and options.adapter else UNSET,
         base=base or UNSET,
-        adapter_revision=adapter.revision if adapter else UNSET,
         vision=backend.vision is not None if has_vision else UNSET,
-        vocabulary=vocabulary_hash(tokenizer),
     )
     drafter = _load_drafter(options, info, tokenizer, report) if options.draft else None
     return Loaded(backend, tokenizer, info, options.speculation, drafter)
+
+
+def describe(
+    options: ModelOptions, tokenizer: Tokenizer, adapter: Adapter | None, **fields: Any
+) -> ModelInfo:
+    """The record of a model that has loaded. `fields` are those that its engine tells."""
+    return ModelInfo(
+        name=options.model,
+        has_chat_template=tokenizer.chat_template is not None,
+        branch=options.revision or UNSET,
+        adapter=adapter.address if adapter and options.adapter else UNSET,
+        adapter_revision=adapter.revision if adapter else UNSET,
+        vocabulary=vocabulary_hash(tokenizer),
+        **fields,
+    )
 
 
 def check_takes_images(options: ModelOptions, report: Report) -> None:

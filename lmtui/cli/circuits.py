@@ -5,7 +5,7 @@ import click
 from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
 from lmtui.cli.inspecting import on_either, open_inspector
-from lmtui.cli.output import note, reporting, show_json, show_lines, warn, width
+from lmtui.cli.output import note, reporting, show_json, show_lines, width
 from lmtui.models.options import ModelOptions
 from lmtui.views import circuits as views
 
@@ -34,8 +34,6 @@ def heads(
         maps = (views.head_map(found, measure, intervention.ablated) for measure in views.Measure)
         show_lines([views.difference(found)], *(views.report(m, width()) for m in maps if m))
         note(f"{found.model} · {found.engine}")
-    if found.declined:
-        warn(found.declined)
 
 
 @click.command()

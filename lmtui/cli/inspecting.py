@@ -10,8 +10,9 @@ from lmtui import api
 from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
 from lmtui.cli.applying import intervention_options
-from lmtui.cli.output import reporting, show_json, show_lines, width
+from lmtui.cli.output import note, reporting, show_json, show_lines, width
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
+from lmtui.result import Result
 from lmtui.views import attention as heat
 from lmtui.views import bars
 from lmtui.views import inspection as views
@@ -42,6 +43,8 @@ def _show(result: Any, as_json: bool, *views: Callable[[], list[Line]]) -> None:
         show_json(result)
     else:
         show_lines(*(view() for view in views))
+        if isinstance(result, Result):
+            note(result.provenance.summary)
 
 
 @click.command()

@@ -99,14 +99,20 @@ TORCH_FLAGS = (
 )
 
 
-def model_options(*only: str) -> Decorator:
-    """Gives the command `options`, a ModelOptions."""
+def model_options(*only: str, measures: bool = False) -> Decorator:
+    """Gives the command `options`, a ModelOptions.
+
+    The config file's `quant` is for chat, so a command that `measures` a model leaves it out.
+    """
     names = only or tuple(MODEL_FLAGS)
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def gathered(**values: Any) -> Any:
             given = {name: value for name in names if (value := values.pop(name)) is not None}
+            source = click.get_current_context().get_parameter_source("quant")
+            if measures and source is click.core.ParameterSource.DEFAULT:
+                given.pop("quant", None)
             return command(options=ModelOptions(**given), **values)
 
         return stack(*(MODEL_FLAGS[name] for name in names))(gathered)

@@ -8,19 +8,22 @@ import click
 from msgspec import structs
 
 from lmtui import api
-from lmtui.analysis.export import FreeRun, save_analysis
+from lmtui.analysis.export import save_analysis
 from lmtui.analysis.results import (
     MAX_COMPARED_TOKENS,
     MAX_TEXT_MEGABYTES,
     Comparison,
     Continuation,
+    FreeRun,
     Ladder,
     Score,
     Side,
-    divergence,
 )
 from lmtui.analysis.windows import check_protocol, check_text
+from lmtui.api.comparison import free_run
+from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
+from lmtui.cli.applying import intervention_options
 from lmtui.cli.output import (
     note,
     opened,
@@ -49,7 +52,8 @@ measuring = flags.stack(
     click.option("--stride", type=int, help="How far the window moves; by default half of it."),
     click.option("-o", "--output", type=flags.PATH, help="Save each token, as .json or .csv."),
     flags.json_flag,
-    flags.model_options(),
+    flags.model_options(measures=True),
+    intervention_options,
 )
 
 
@@ -59,6 +63,7 @@ measuring = flags.stack(
 @measuring
 def score(
     options: ModelOptions,
+    intervention: Intervention,
     file: Path,
     output: Path | None,
     tokens: bool,
@@ -72,16 +77,19 @@ def score(
     detail = 0 if as_json else _HEAT_MAP
     if tokens or output:
         detail = MAX_COMPARED_TOKENS
-    with opened(options) as (model, _):
-        result = model.score(text, tokens=detail, **sizes)
-        texts = model.contrast(text) if contrast else []
+    with opened(options.unquantized()) as (model, _):
+        result = model.score(text, tokens=detail, **sizes, **_applied(intervention))
+        texts = model.contrast(text, **_applied(intervention)) if contrast else []
+    if (tokens or output) and len(result.tokens) < result.scored_tokens:
+        warn(
+            cut := f"Only the first {len(result.tokens):,} tokens are listed. The totals cover all."
+        )
+        result = structs.replace(result, warnings=[*result.warnings, cut])
     with then_saving(output, partial(save_analysis, result)):
         if as_json:
             show_json(structs.asdict(result) | ({"contrast": texts} if texts else {}))
         else:
             _show_score(result, texts)
-    if (tokens or output) and len(result.tokens) < result.scored_tokens:
-        warn(f"Only the first {len(result.tokens):,} tokens are listed. The totals cover all.")
 
 
 @click.command()
@@ -100,7 +108,12 @@ def score(
 @click.option("--seed", type=int, help="With --free, the seed of both.")
 @measuring
 def compare(
-    options: ModelOptions, file: Path, output: Path | None, as_json: bool, **given: Any
+    options: ModelOptions,
+    intervention: Intervention,
+    file: Path,
+    output: Path | None,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """How two models differ on FILE. By default, PyTorch against llama.cpp."""
     sizes = {name: given[name] for name in ("window", "stride")}
@@ -112,22 +125,25 @@ def compare(
     _check_output(output, "comparison", file, first, second)
     text = _read(file, sizes)
     if given["layers"]:
-        _compare_layers(text, first, second, output, as_json)
+        _compare_layers(text, first, second, intervention, output, as_json)
         return
     result: Comparison | Ladder | FreeRun
     with reporting() as report:
         if given["free"]:
             start = Settings(seed=given["seed"], max_tokens=128)
             sides = (
-                Side(first, apply_preset(start, given["preset"])),
-                Side(second, apply_preset(start, given["vs_preset"] or given["preset"])),
+                Side(first, apply_preset(start, given["preset"]), intervention),
+                Side(
+                    second, apply_preset(start, given["vs_preset"] or given["preset"]), intervention
+                ),
             )
-            written = api.race(text.removesuffix("\n"), *sides, report=report)
-            result = FreeRun(*written, divergence(*written))
+            result = free_run(text.removesuffix("\n"), *sides, None, report)
         elif given["ladder"]:
-            result = api.ladder(text, options, report=report, **sizes)
+            result = api.ladder(text, options, report=report, **sizes, **_applied(intervention))
         else:
-            result = api.compare(text, first, second, report=report, **sizes)
+            result = api.compare(
+                text, first, second, report=report, **sizes, **_applied(intervention)
+            )
     with then_saving(output, partial(save_analysis, result)):
         if as_json:
             show_json(result)
@@ -141,10 +157,15 @@ def compare(
 
 
 def _compare_layers(
-    text: str, first: ModelOptions, second: ModelOptions, output: Path | None, as_json: bool
+    text: str,
+    first: ModelOptions,
+    second: ModelOptions,
+    intervention: Intervention,
+    output: Path | None,
+    as_json: bool,
 ) -> None:
     with reporting() as report:
-        found = api.drift(text, first, second, report=report)
+        found = api.drift(text, first, second, report=report, **_applied(intervention))
     with then_saving(output, found.save):
         if as_json:
             show_json(found)
@@ -152,6 +173,10 @@ def _compare_layers(
             header, rows, _ = drift_table(found, width())
             show_lines(grid(header, rows, width()), drift_summary(found, width()))
             note(f"A: {found.first}\nB: {found.second}")
+
+
+def _applied(intervention: Intervention) -> dict[str, Any]:
+    return {"steer": intervention.steering, "ablate": intervention.ablated}
 
 
 def _check_output(output: Path | None, kind: Output, file: Path, *sides: ModelOptions) -> None:
@@ -207,7 +232,7 @@ def _show_ladder(rungs: list[Comparison]) -> None:
     show_lines(
         grid(table.header, table.rows, width()), views.ladder_plot(rungs, min(width(), 90), 9)
     )
-    note(f"Against {rungs[0].first.model.summary} · {rungs[0].first.summary}")
+    note(f"Against {rungs[0].first.model.summary} · {rungs[0].first.protocol.summary}")
 
 
 def _show_free_run(result: FreeRun) -> None:
@@ -215,3 +240,4 @@ def _show_free_run(result: FreeRun) -> None:
     texts = (views.free_text(tokens, at) for tokens in (result.first, result.second))
     show_lines(beside([wrap(spans, half - 2) for spans in texts], half))
     note("They agree throughout." if at is None else f"They part at token {at + 1}.")
+    note(result.provenance.summary)

@@ -30,6 +30,7 @@ from lmtui.inspection.masks import beside
 from lmtui.inspection.patching import patch
 from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.models.options import ModelOptions
+from lmtui.result import measured
 from lmtui.steering.calibration import strength_for
 from lmtui.steering.making import make_vector
 from lmtui.steering.task_vectors import TaskVectorExperiment
@@ -210,12 +211,14 @@ def _(job: jobs.Optimize, model: Model) -> Events:
 
 @handle.register
 def _(job: jobs.ScoreText, model: Model) -> Events:
-    yield from score_in_parts(model.local, job.text, None, None, job.detail, model.report)
+    yield from score_in_parts(
+        model.local, job.text, None, None, job.detail, model.report, job.intervention
+    )
 
 
 @handle.register
 def _(job: jobs.Contrast, model: Model) -> Events:
-    yield from contrast(model.local, job.text, job.seed, model.report)
+    yield from contrast(model.local, job.text, job.seed, model.report, job.intervention)
 
 
 @handle.register
@@ -266,9 +269,8 @@ def _(job: jobs.MapHeads, model: Model) -> Events:
 @handle.register
 def _(job: jobs.PatchActivations, model: Model) -> Events:
     inspector = _inspector(model, None, job.intervention)
-    yield from patch(
-        inspector, job.clean, job.corrupt, job.answer, job.versus, [job.by], model.report
-    )
+    maps = patch(inspector, job.clean, job.corrupt, job.answer, job.versus, [job.by], model.report)
+    yield from measured(maps, inspector.provenance(job.clean, job.corrupt))
 
 
 @handle.register

@@ -1,6 +1,6 @@
 """The jobs that the model process takes. `handlers` does them."""
 
-from lmtui.analysis.results import Comparison, Continuation, RaceStep, Score, Side
+from lmtui.analysis.results import Comparison, Continuation, FreeRun, RaceStep, Score, Side
 from lmtui.backends.intervention import UNCHANGED, Intervention, Steering
 from lmtui.decoding.events import (
     BeamStep,
@@ -186,11 +186,13 @@ class Optimize(Job[Trial | Found], frozen=True):
 class ScoreText(Job[Score], frozen=True):
     text: str
     detail: int
+    intervention: Intervention
 
 
 class Contrast(Job[Continuation], frozen=True):
     text: str
     seed: int
+    intervention: Intervention
 
 
 class FindNeighbours(Job[Neighbours], frozen=True):
@@ -290,25 +292,26 @@ class RunExperimentOn(Job[Run], frozen=True):
 
 class Compare(Job[Comparison], frozen=True):
     text: str
-    first: ModelOptions
-    second: ModelOptions
+    first: Side
+    second: Side
     ids: list[int] | None
+    vocabulary: str
 
 
 class CompareLayers(Job[Drift], frozen=True):
     text: str
-    first: ModelOptions
-    second: ModelOptions
+    first: Side
+    second: Side
 
 
 class QuantizationSweep(Job[Comparison], frozen=True):
     """The ladder of quantizations."""
 
     text: str
-    options: ModelOptions
+    side: Side
 
 
-class Race(Job[RaceStep], frozen=True):
+class Race(Job[FreeRun | RaceStep], frozen=True):
     prompt: str
     first: Side
     second: Side

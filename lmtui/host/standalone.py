@@ -12,6 +12,7 @@ from lmtui.fewshot import store
 from lmtui.fewshot.experiment import Experiment
 from lmtui.fewshot.reports.saving import save_report
 from lmtui.host import jobs
+from lmtui.inspection.drift import drift
 from lmtui.models.catalog import cached_models
 from lmtui.models.options import QUANTS
 from lmtui.progress import Report
@@ -51,17 +52,19 @@ def _(job: jobs.SaveReport, report: Report) -> Iterator[object]:
 
 @run_standalone.register
 def _(job: jobs.Compare, report: Report) -> Iterator[object]:
-    yield from comparison.compare(job.text, job.first, [job.second], (None, None), report, job.ids)
+    yield from comparison.compare(
+        job.text, job.first, [job.second], (None, None), report, job.ids, job.vocabulary
+    )
 
 
 @run_standalone.register
 def _(job: jobs.CompareLayers, report: Report) -> Iterator[object]:
-    yield api.drift(job.text, job.first, job.second, report=report)
+    yield drift(job.text, job.first, job.second, report)
 
 
 @run_standalone.register
 def _(job: jobs.QuantizationSweep, report: Report) -> Iterator[object]:
-    yield from comparison.ladder(job.text, job.options, QUANTS, report)
+    yield from comparison.ladder(job.text, job.side, QUANTS, report)
 
 
 @run_standalone.register

@@ -4,44 +4,50 @@ from functools import partial
 
 import numpy as np
 
+from lmtui.analysis.results import Side
 from lmtui.analysis.windows import check_text
 from lmtui.backends import loading
 from lmtui.errors import LmtuiError
 from lmtui.inspection.inspector import Inspector
 from lmtui.inspection.results import Drift, LayerDrift
 from lmtui.inspection.view import Array, Point, Site, View
-from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress, Report
+from lmtui.result import Provenance, measure, sha256
 from lmtui.text.tokenizer import same_vocabulary, vocabulary
 
 TOKENS = 256
 """How much of the text is read."""
 
 
-def drift(text: str, first: ModelOptions, second: ModelOptions, report: Report) -> Drift:
+def drift(text: str, first: Side, second: Side, report: Report) -> Drift:
     """The two are never in memory together."""
     check_text(text)
-    with loading.for_a_while(first, report) as model:
+    with loading.for_a_while(first.options, report) as model:
         inspector, pieces = Inspector.of(model), vocabulary(model.tokenizer)
+        inspector.run_under(first.intervention)
+        info = inspector.info
         ids = model.tokenizer.start_ids + model.tokenizer.encode(text[: 100 * TOKENS])
         ids, title = ids[: min(TOKENS, inspector.limit)], _title(inspector)
         report(Progress(f"Reading the layers on {inspector.engine}"))
         wanted = inspector.view.read(ids, _points(inspector.view))
     del inspector, model
-    with loading.for_a_while(second, report) as model:
+    with loading.for_a_while(second.options, report) as model:
         inspector = Inspector.of(model)
+        inspector.run_under(second.intervention)
         view = inspector.view
         if (view.layers, view.width) != (len(wanted) - 1, wanted[0].shape[1]):
             raise LmtuiError(
-                f"Layers can be compared only between models of one shape. {first.model} has "
-                f"{len(wanted) - 1} of width {wanted[0].shape[1]:,}, and {second.model} has "
+                f"Layers can be compared only between models of one shape. {info.name} has "
+                f"{len(wanted) - 1} of width {wanted[0].shape[1]:,}, and {inspector.name} has "
                 f"{view.layers} of width {view.width:,}."
             )
         if not same_vocabulary(pieces, vocabulary(model.tokenizer)):
             raise LmtuiError("The vocabularies differ, so the two cannot read the same tokens.")
         report(Progress(f"Reading the layers on {inspector.engine}"))
         layers = layer_drift(view, inspector.ids_of(ids), wanted)
-        return Drift(first=title, second=_title(inspector), tokens=len(ids), layers=layers)
+        found = Drift(first=title, second=_title(inspector), tokens=len(ids), layers=layers)
+        provenance = Provenance.of(info, inspector.info, data={"text": sha256(text)})
+        return measure(lambda: found, provenance)
 
 
 def layer_drift(view: View, ids: list[int], wanted: list[Array]) -> list[LayerDrift]:

@@ -39,6 +39,7 @@ def head_map(network: Network, text: Text, answer: Word, versus: Word, report: R
         logit_difference=float(logits[first] - logits[second]),
         direct=direct,
         declined=declined,
+        warnings=[declined] if declined else [],
         induction=induction,
         previous_token=previous,
         engine=network.engine,

@@ -6,11 +6,11 @@ from contextlib import closing
 from functools import partial
 from typing import Any, Self
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from lmtui.backends import loading
 from lmtui.backends.intervention import Ablate, Intervention, Steer
-from lmtui.errors import LmtuiError, needing
+from lmtui.errors import LmtuiError, needing, recording_warnings
 from lmtui.inspection import attention, classes, heads, lens, masks, patching, vectors
 from lmtui.inspection.network import Network, Subject, Text, Word
 from lmtui.inspection.results import (
@@ -24,12 +24,28 @@ from lmtui.inspection.results import (
     Similarity,
 )
 from lmtui.models.capabilities import NEEDS_WEIGHTS
-from lmtui.models.options import ModelOptions
+from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.progress import Report, ignore
+from lmtui.result import Provenance, measure, measured, sha256
+from lmtui.text.tokenizer import Tokenizer
 
 
 class Inspector(Network):
     """A causal model on either backend, or a masked one on PyTorch. `lmtui.inspect` opens one."""
+
+    def __init__(
+        self, info: ModelInfo, tokenizer: Tokenizer, subject: Subject, adapter: str | None
+    ) -> None:
+        super().__init__(info.name, tokenizer, subject, adapter)
+        self._info = info
+
+    @property
+    def info(self) -> ModelInfo:
+        """The model, with what is applied to it."""
+        return self._info.with_applied(self.intervention.summary)
+
+    def provenance(self, *texts: object, seed: int | None = None) -> Provenance:
+        return Provenance.of(self.info, data={"text": sha256(texts)}, seeds=[seed])
 
     @classmethod
     def open(cls, options: ModelOptions, report: Report) -> Self:
@@ -42,9 +58,21 @@ class Inspector(Network):
             if options.capabilities.trains:  # PyTorch is not ruled out
                 with needing("torch"):
                     from lmtui.inspection.torch_subject import load_subject
-                subject = load_subject(checkpoint, options, report)
+                with recording_warnings([]) as raised:
+                    subject = load_subject(checkpoint, options, report)
+                info = loading.describe(
+                    options,
+                    tokenizer,
+                    checkpoint.adapter,
+                    revision=checkpoint.revision,
+                    backend="torch",
+                    device=str(subject.model.device),
+                    precision=subject.engine.split()[-1],
+                    context=subject.context,
+                    warnings=tuple(raised) or UNSET,
+                )
                 adapter = checkpoint.adapter.name if checkpoint.adapter else None
-                return cls(options.model, tokenizer, subject, adapter)
+                return cls(info, tokenizer, subject, adapter)
             if checkpoint.is_masked:
                 raise LmtuiError(
                     f"{checkpoint.name} is a masked model, and those run only on PyTorch. "
@@ -59,36 +87,41 @@ class Inspector(Network):
     def of(cls, loaded: loading.Loaded) -> Self:
         """The model that is loaded already, with no second copy."""
         subject = _SUBJECTS[loaded.info.backend](loaded)
-        return cls(loaded.info.name, loaded.tokenizer, subject, loaded.info.adapter or None)
+        return cls(loaded.info, loaded.tokenizer, subject, loaded.info.adapter or None)
 
     def apply(self, *, steer: Steer = (), ablate: Ablate = ()) -> None:
         """Look at the model with these vectors added and these heads off, until the next call."""
         self.run_under(Intervention.of(steer, ablate))
 
     def neighbours(self, word: str, *, top: int = 10) -> Neighbours:
-        return vectors.neighbours(self, word, top)
+        return measure(lambda: vectors.neighbours(self, word, top), self.provenance(word))
 
     def similar(
         self, word: str, sentences: Sequence[str], *, layer: int | None = None
     ) -> Similarity:
-        return vectors.similarity(self, word, sentences, layer)
+        return measure(
+            lambda: vectors.similarity(self, word, sentences, layer),
+            self.provenance(word, *sentences),
+        )
 
     def attention(
         self, text: str | list[int], *, layer: int | None = 1, head: int = 1
     ) -> Attention:
         """With `layer=None`, in the first layer that has attention."""
-        return attention.attention(self, text, layer, head)
+        return measure(lambda: attention.attention(self, text, layer, head), self.provenance(text))
 
     def lens(self, text: Text, *, position: int = -1, top: int = 5, answer: Word = None) -> Lens:
         """It follows `answer` through the layers: by default, what the model predicts."""
-        return lens.lens(self, text, position, top, answer)
+        return measure(lambda: lens.lens(self, text, position, top, answer), self.provenance(text))
 
     def heads(
         self, text: Text, *, answer: Word = None, versus: Word = None, report: Report = ignore
     ) -> Heads:
         """Each head's direct effect on the logit of `answer` less that of `versus`, and its
         induction and previous-token scores. The two default to the likeliest next tokens."""
-        return heads.head_map(self, text, answer, versus, report)
+        return measure(
+            lambda: heads.head_map(self, text, answer, versus, report), self.provenance(text)
+        )
 
     def patch(
         self,
@@ -104,16 +137,16 @@ class Inspector(Network):
 
         `answer` defaults to the clean text's likeliest next token, and `versus` to the other's.
         """
-        return deque(patching.patch(self, clean, corrupt, answer, versus, by, report), 1)[0]
+        maps = patching.patch(self, clean, corrupt, answer, versus, by, report)
+        return deque(measured(maps, self.provenance(clean, corrupt)), 1)[0]
 
     def fill(self, text: str, *, top: int = 10, seed: int | None = None) -> Filled:
         """Guess each [MASK]. With a seed, mask 15% of the text at random and score the guesses."""
-        if seed is None:
-            return masks.fill(self, text, top)
-        return masks.fill_at_random(self, text, top, seed)
+        fill = masks.fill if seed is None else partial(masks.fill_at_random, seed=seed)
+        return measure(lambda: fill(self, text, top), self.provenance(text, seed=seed))
 
     def classify(self, text: str) -> Classes:
-        return classes.classify(self, text)
+        return measure(lambda: classes.classify(self, text), self.provenance(text))
 
 
 def _torch_subject(loaded: loading.Loaded) -> Subject:

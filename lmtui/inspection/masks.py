@@ -12,6 +12,7 @@ from lmtui.errors import LmtuiError
 from lmtui.inspection.network import Network, softmax
 from lmtui.inspection.results import Filled, Mask
 from lmtui.prompts.building import encode_raw
+from lmtui.result import Provenance
 from lmtui.text.tokenizer import Tokenizer
 
 _SHARE = 0.15
@@ -64,7 +65,8 @@ def beside(filled: Filled, runner: Runner, top: int) -> Filled:
         guesses = [Guess(each.id, each.text, each.p) for each in prediction.candidates]
         masks.append(structs.replace(mask, causal=guesses))
         left += mask.filler
-    return structs.replace(filled, masks=masks)
+    provenance = Provenance.merged([filled.provenance, Provenance.of(runner.info)])
+    return structs.replace(filled, masks=masks, provenance=provenance)
 
 
 def mask_id(network: Network) -> int:

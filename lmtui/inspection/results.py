@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from lmtui.analysis.results import Guess
+from lmtui.result import Result
 from lmtui.storage import write_table
 
 MAX_INSPECTED_TOKENS = 1024
@@ -34,7 +35,7 @@ class Neighbour(Struct, frozen=True):
     cosine: float
 
 
-class Neighbours(Struct, frozen=True):
+class Neighbours(Result, frozen=True):
     model: str
     word: str
     pieces: list[str]
@@ -44,7 +45,7 @@ class Neighbours(Struct, frozen=True):
     """The backend and the precision, as in `llama.cpp Q8_0`, and any adapter."""
 
 
-class Similarity(Struct, frozen=True):
+class Similarity(Result, frozen=True):
     model: str
     word: str
     layer: int
@@ -55,7 +56,7 @@ class Similarity(Struct, frozen=True):
     sentences: list[str] = []
 
 
-class Attention(Struct, frozen=True, kw_only=True):
+class Attention(Result, frozen=True, kw_only=True):
     model: str
     causal: bool
     tokens: list[str]
@@ -88,7 +89,7 @@ class LensRow(Struct, frozen=True):
     answer_rank: int
 
 
-class Lens(Struct, frozen=True, kw_only=True):
+class Lens(Result, frozen=True, kw_only=True):
     model: str
     tokens: list[str]
     position: int
@@ -116,7 +117,7 @@ PartialMap = list[list[float | None]]
 """None is a cell that is still to be measured."""
 
 
-class Heads(Struct, frozen=True, kw_only=True):
+class Heads(Result, frozen=True, kw_only=True):
     model: str
     tokens: list[str]
     answer: str
@@ -135,7 +136,7 @@ class Heads(Struct, frozen=True, kw_only=True):
     engine: str = ""
 
 
-class Patching(Struct, frozen=True, kw_only=True):
+class Patching(Result, frozen=True, kw_only=True):
     """Each cell is the corrupt text's logit difference with one activation from the clean one."""
 
     model: str
@@ -170,7 +171,7 @@ class LayerDrift(Struct, frozen=True):
     cosine: float
 
 
-class Drift(Struct, frozen=True, kw_only=True):
+class Drift(Result, frozen=True, kw_only=True):
     first: str
     second: str
     """Each side's model, backend and precision."""
@@ -180,7 +181,8 @@ class Drift(Struct, frozen=True, kw_only=True):
 
     def save(self, path: Path) -> None:
         """As JSON or CSV, by the file's name."""
-        write_table(path, self, LayerDrift.__struct_fields__, map(structs.astuple, self.layers))
+        rows = ((*structs.astuple(each), *self.caveats.values()) for each in self.layers)
+        write_table(path, self, [*LayerDrift.__struct_fields__, *self.caveats], rows)
 
 
 class Mask(Struct, frozen=True):
@@ -195,14 +197,14 @@ class Mask(Struct, frozen=True):
     """The text that fills the gap: what was hidden, or else the best guess."""
 
 
-class Filled(Struct, frozen=True):
+class Filled(Result, frozen=True):
     model: str
     masks: list[Mask]
     after: str
     accuracy: float | None = None
 
 
-class Classes(Struct, frozen=True):
+class Classes(Result, frozen=True):
     model: str
     labels: list[Guess]
     """Likeliest first."""

@@ -26,7 +26,7 @@ def totals(score: Score, width: int) -> list[Line]:
         (("bits per byte", "dim"), f"{score.bits_per_byte:.4f}"),
         (("scored tokens", "dim"), f"{score.scored_tokens:,}"),
     ]
-    return grid(("", ">"), rows, width) + paragraph(score.summary, width)
+    return grid(("", ">"), rows, width) + paragraph(score.protocol.summary, width)
 
 
 def surprising(score: Score, width: int) -> list[Line]:
@@ -95,7 +95,7 @@ def _bars(row: Sequence[tuple[str, float]], level: int, levels: int) -> str:
 
 
 def comparison(result: Comparison, width: int) -> list[Line]:
-    lines = [line for each in result.mismatches for line in paragraph(f"! {each}", width, "warn")]
+    lines: list[Line] = []
     if result.mean_kl is not None:
         figures = [
             (("mean KL, nats", "dim"), (f"{result.mean_kl:.3g}", "title")),
@@ -111,7 +111,9 @@ def comparison(result: Comparison, width: int) -> list[Line]:
         (("weights", "dim"), *(file_size(side.weight_bytes) for side in sides)),
     ]
     titles = (f">{name} {side.model.precision}" for name, side in zip("AB", sides, strict=True))
-    return lines + grid(("", *titles), rows, width) + paragraph(result.first.summary, width)
+    return (
+        lines + grid(("", *titles), rows, width) + paragraph(result.first.protocol.summary, width)
+    )
 
 
 def side_titles(result: Comparison) -> list[str]:

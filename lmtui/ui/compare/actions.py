@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 class View(BaseView):
     SCORE = "Score"
-    CONTRAST = "Human vs model"
+    CONTRAST = "Text vs model"
     SAME_TOKENS = "A/B score"
     FREE_RUNNING = "A/B write"
     LAYERS = "A/B layers"

@@ -5,8 +5,17 @@ from typing import Any
 
 from msgspec import structs
 
-from lmtui.analysis.export import Analysis, FreeRun, save_analysis
-from lmtui.analysis.results import MAX_TEXT_MEGABYTES, Ladder, Score, Side, divergence, sample_text
+from lmtui.analysis.export import Analysis, save_analysis
+from lmtui.analysis.results import (
+    MAX_TEXT_MEGABYTES,
+    FreeRun,
+    Ladder,
+    Score,
+    Side,
+    divergence,
+    sample_text,
+)
+from lmtui.backends.intervention import UNCHANGED
 from lmtui.decoding.events import Token
 from lmtui.decoding.presets import apply_preset, presets
 from lmtui.decoding.settings import Settings
@@ -65,7 +74,14 @@ class Comparer(Controller[View]):
         """All that a view's display depends on. It is made again when this changes."""
         written = [len(side) for side in self.partial_run or ()]
         partial = (self.partial_score, written, self.work.is_running)
-        return (self.measured, partial, self.heat, self.heat.cursor, self.sides)
+        return (
+            self.measured,
+            partial,
+            self.heat,
+            self.heat.cursor,
+            self.sides,
+            self.shared.applied.intervention,
+        )
 
     def side_title(self, number: int) -> str:
         side, other = self.sides[number], self.sides[1 - number]
@@ -79,12 +95,24 @@ class Comparer(Controller[View]):
         title = f"{SIDES[number]}: {name} · {side.capabilities.title}"
         if side.capabilities.quantizes and not side.is_gguf:
             title += f" {side.quant or DEFAULT_QUANT}"
-        return title
+        applied = self._side(number).intervention.summary
+        return f"{title} [{applied}]" if applied else title
+
+    def _side(self, number: int) -> Side:
+        """Steering and ablations belong to the loaded model, so another model runs without."""
+        options = self.sides[number]
+        is_loaded = options.model == self.engine.options.model
+        applied = self.shared.applied.intervention if is_loaded else UNCHANGED
+        return Side(options, intervention=structs.replace(applied, adapter=True))
 
     def wake(self) -> None:
-        """A score that an earlier run left stays, unless another model is loaded now."""
+        """A score that an earlier run left stays, unless the model or its steering has changed."""
         score, loaded = self.measured.score, self.engine.info
-        is_stale = score is None or (loaded is not None and score.model != loaded)
+        applied = self.shared.applied.intervention.summary
+        is_stale = score is None or (score.model.applied or "") != applied
+        if score and loaded:
+            is_stale |= score.model.summary != loaded.with_applied(applied).summary
+            is_stale |= score.model.revision != loaded.revision
         if self.view is View.SCORE and is_stale and not self.work.is_running:
             self.run()
 
@@ -145,14 +173,14 @@ class Comparer(Controller[View]):
         ways = {
             "A file…": self._from_file,
             "The session in Write": self._from_session,
-            "Our sample": self._from_sample,
+            "The model-written sample": self._from_sample,
         }
         way = await self.shared.choose("Take the text from", ways)
         self._take(await way())
         self.wake()
 
     async def export(self) -> None:
-        if (result := self._result()) is None:
+        if (result := self.result) is None:
             raise LmtuiError(
                 f"Run {View.SCORE}, {View.SAME_TOKENS}, {View.FREE_RUNNING}, {View.LAYERS} or "
                 f"{View.LADDER} to its end first; those can be exported."
@@ -168,18 +196,27 @@ class Comparer(Controller[View]):
             save_analysis(result, path)
         self.shared.say(f"Saved {path}.", "good")
 
-    def _result(self) -> Analysis | Drift | None:
+    @property
+    def result(self) -> Analysis | Drift | None:
+        """What the open view has finished measuring."""
         measured = self.measured
         if self.view is View.SCORE:
             return measured.score
         if self.view is View.SAME_TOKENS:
             return measured.comparison
-        if self.view is View.FREE_RUNNING and all(measured.free_run):
-            return FreeRun(*measured.free_run, divergence(*measured.free_run))
+        if self.view is View.FREE_RUNNING:
+            if not all(measured.free_run):
+                return None
+            return FreeRun(
+                *measured.free_run,
+                divergence(*measured.free_run),
+                provenance=measured.free_provenance,
+                warnings=measured.free_warnings,
+            )
         if self.view is View.LAYERS:
             return measured.drift
         if self.view is View.LADDER and measured.rungs:
-            return Ladder(measured.rungs)
+            return Ladder.of(measured.rungs)
         return None
 
     async def _pick_model(self, number: int) -> None:
@@ -210,8 +247,13 @@ class Comparer(Controller[View]):
             raise LmtuiError("The session is empty. Write something first.")
         branch = Branch(session, session.head)
         text = "".join(join(each.tokens) for each in branch.passages)
-        ids, model = branch.ids(), branch.model.name
-        return Measured(text=text, source="the session", ids=ids, ids_model=model)
+        return Measured(
+            text=text,
+            source="the session",
+            ids=branch.ids(),
+            ids_model=branch.model.name,
+            vocabulary=branch.model.vocabulary_key,
+        )
 
     async def _from_sample(self) -> Measured:
         return Measured(text=sample_text(), source=SAMPLE)
@@ -239,7 +281,8 @@ class Comparer(Controller[View]):
 
     async def _score(self) -> None:
         heat = HeatMap()
-        async for part in self.engine.run(jobs.ScoreText(self.measured.text, _SHOWN_TOKENS)):
+        job = jobs.ScoreText(self.measured.text, _SHOWN_TOKENS, self.shared.applied.intervention)
+        async for part in self.engine.run(job):
             heat.extend(part.tokens)
             self.partial_score, self._surprise = part, heat
             self.front.changed()
@@ -247,15 +290,15 @@ class Comparer(Controller[View]):
         self._keep(score=structs.replace(part, tokens=heat.tokens))
 
     async def _contrast(self) -> None:
-        texts, model = [], await self.engine.ready()
-        async for each in self.engine.run(jobs.Contrast(self.measured.text, 0)):
+        texts, job = [], jobs.Contrast(self.measured.text, 0, self.shared.applied.intervention)
+        async for each in self.engine.run(job):
             texts.append(each)
-            self._keep(continuations=list(texts), continued_by=model.summary)
+            self._keep(continuations=list(texts), continued_by=each.provenance.models[0].summary)
 
     async def _compare(self) -> None:
-        (first, second), measured = self.sides, self.measured
-        ids = measured.ids if measured.ids_model == first.model else None
-        job = jobs.Compare(measured.text, first, second, ids)
+        first, second, measured = self._side(0), self._side(1), self.measured
+        ids = measured.ids if measured.ids_model == first.options.model else None
+        job = jobs.Compare(measured.text, first, second, ids, measured.vocabulary)
         async for result in self.shared.run_standalone(job):
             self._disagreement = HeatMap(result.tokens)
             self._keep(comparison=result)
@@ -265,23 +308,31 @@ class Comparer(Controller[View]):
         if self.measured.source != TYPED:
             prompt = " ".join(prompt.split(" ", _PROMPT_WORDS)[:_PROMPT_WORDS])
         names = self.setup.presets
-        first, second = (Side(self.sides[n], apply_preset(start, names[n])) for n in (0, 1))
+        first, second = (
+            structs.replace(self._side(n), settings=apply_preset(start, names[n])) for n in (0, 1)
+        )
         titles = (f"{self.side_title(0)} · {names[0]}", f"{self.side_title(1)} · {names[1]}")
         written: tuple[list[Token], list[Token]] = ([], [])
         async for step in self.shared.run_standalone(jobs.Race(prompt, first, second)):
-            written[step.side].append(step.token)
-            self.partial_run, self.partial_titles = written, titles
-        self.partial_run = None
-        self._keep(free_run=written, free_titles=titles)
+            if isinstance(step, FreeRun):
+                self.partial_run = None
+                self._keep(
+                    free_run=written,
+                    free_titles=titles,
+                    free_provenance=step.provenance,
+                    free_warnings=step.warnings,
+                )
+            else:
+                written[step.side].append(step.token)
+                self.partial_run, self.partial_titles = written, titles
 
     async def _compare_layers(self) -> None:
-        first, second = self.sides
-        job = jobs.CompareLayers(self.measured.text, first, second)
+        job = jobs.CompareLayers(self.measured.text, self._side(0), self._side(1))
         async for drift in self.shared.run_standalone(job):
             self._keep(drift=drift)
 
     async def _sweep_quantizations(self) -> None:
-        rungs, job = [], jobs.QuantizationSweep(self.measured.text, self.sides[0])
+        rungs, job = [], jobs.QuantizationSweep(self.measured.text, self._side(0))
         async for rung in self.shared.run_standalone(job):
             rungs.append(rung)
             self._keep(rungs=list(rungs))

@@ -23,7 +23,7 @@ _PURPOSES = {
     View.LADDER: "convert and measure every quantization of A. It takes a few minutes.",
 }
 _TITLES = {
-    View.CONTRAST: "Human against model text",
+    View.CONTRAST: "The text, and what the model writes",
     View.FREE_RUNNING: "One prompt, the same random draws",
     View.LAYERS: "Where B drifts from A",
     View.LADDER: "What each quantization costs",
@@ -72,7 +72,11 @@ def _results(own: Comparer, width: int, height: int) -> Display:
 
 
 def _notes(own: Comparer, width: int) -> list[Line]:
-    return [line for note in own.measured.notes for line in paragraph(f"! {note}", width, "warn")]
+    results = own.measured.continuations if own.view is View.CONTRAST else [own.result]
+    notes = [*own.measured.notes, *(note for each in results if each for note in each.warnings)]
+    if isinstance(own.result, Comparison):
+        notes += own.result.mismatches
+    return [line for note in dict.fromkeys(notes) for line in paragraph(f"! {note}", width, "warn")]
 
 
 def _invitation(own: Comparer, width: int) -> list[Line]:

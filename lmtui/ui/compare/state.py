@@ -6,8 +6,9 @@ from lmtui.analysis.results import Comparison, Continuation, Score
 from lmtui.decoding.events import Token
 from lmtui.inspection.results import Drift
 from lmtui.models.options import ModelOptions
+from lmtui.result import Provenance
 
-SAMPLE, TYPED = "our sample", "typed"
+SAMPLE, TYPED = "model-written sample", "typed"
 
 
 class Setup(Struct, frozen=True, kw_only=True):
@@ -28,6 +29,8 @@ class Measured(Struct, frozen=True, kw_only=True):
     ids: list[int] | None = None
     """A session's own tokens, which tokenizing its text again might not give."""
     ids_model: str = ""
+    vocabulary: str = ""
+    """The name and the vocabulary of the model that made those ids."""
     notes: list[str] = []
     """Warnings from reading it."""
     score: Score | None = None
@@ -36,5 +39,7 @@ class Measured(Struct, frozen=True, kw_only=True):
     comparison: Comparison | None = None
     free_run: tuple[list[Token], list[Token]] = ([], [])
     free_titles: tuple[str, str] = ("", "")
+    free_provenance: Provenance = Provenance()
+    free_warnings: list[str] = []
     drift: Drift | None = None
     rungs: list[Comparison] = []

@@ -41,7 +41,7 @@ def body(user):
     ("view", "shown"),
     [
         ("Score", "perplexity"),
-        ("Human vs model", "Human against model text"),
+        ("Text vs model", "The text, and what the model writes"),
         ("A/B score", "mean KL"),
         ("A/B write", "llama.cpp"),
     ],
@@ -76,7 +76,7 @@ async def test_a_result_keeps_its_own_titles_when_the_sides_change(compare):
 async def test_sending_the_same_text_in_another_view_keeps_its_score(compare):
     async with compare() as user:
         await run_view(user, "Score")
-        await run_view(user, "Human vs model")
+        await run_view(user, "Text vs model")
         assert user.own.measured.score.scored_tokens == 12
 
 
