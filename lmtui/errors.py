@@ -52,6 +52,11 @@ def recording_warnings(recorded: list[str]) -> Iterator[list[str]]:
         _recorders.reset(token)
 
 
+def recorded_warnings() -> list[str]:
+    """All that has been recorded so far, as when a command read its files."""
+    return list(next(iter(_recorders.get()), ()))
+
+
 @contextmanager
 def showing_warnings(show: Callable[[str], None]) -> Iterator[None]:
     """Gives the message of each `LmtuiWarning` to `show`, once. Other warnings go as before."""

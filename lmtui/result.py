@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 from msgspec import Struct, structs
 
 from lmtui.clock import today
-from lmtui.errors import recording_warnings, warn
+from lmtui.errors import recorded_warnings, recording_warnings, warn
 from lmtui.models.options import ModelInfo
 
 _ENGINES = {"torch": ("torch", "transformers"), "llama": ("llama-cpp-python",)}
@@ -92,11 +92,12 @@ def measure(compute: Callable[[], R], provenance: Provenance | None = None) -> R
 def measured(events: Iterable[Event], provenance: Provenance | None = None) -> Iterator[Event]:
     """Stamps each `Result` among the events with the provenance and all warnings so far.
 
-    Those are the ones given to `warn` while the events were made, and while the models loaded.
+    Those are the ones given to `warn` earlier in the command or job, while the events were made,
+    and while the models loaded.
     With no provenance given, each result keeps its own. In the end the last result's warnings are
     raised, if they have not been, so that Python, the terminal and the app all show them.
     """
-    raised: list[str] = []
+    raised = recorded_warnings()
     last: Result | None = None
     source = iter(events)
     try:

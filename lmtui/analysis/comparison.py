@@ -34,6 +34,7 @@ from lmtui.backends.rows import Logits, Rows, largest
 from lmtui.errors import LmtuiError
 from lmtui.progress import Progress, Report
 from lmtui.result import Provenance, measure, sha256
+from lmtui.storage import make_folder
 from lmtui.text.detokenizer import spell_piece
 from lmtui.text.tokenizer import same_vocabulary, vocabulary
 
@@ -262,7 +263,7 @@ def _scratch() -> Iterator[IO[bytes]]:
     """It has no name, so not even a kill leaves it behind."""
     folder = paths.scratch_dir()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         with tempfile.TemporaryFile(dir=folder) as file:
             yield file
     except OSError as error:

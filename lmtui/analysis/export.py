@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lmtui.analysis.results import Comparison, FreeRun, Ladder, Measures, Score
-from lmtui.storage import write_table
+from lmtui.overwriting import write_result
 
 Row = tuple[object, ...]
 
@@ -30,7 +30,13 @@ def save_analysis(result: Analysis, path: Path) -> None:
         rows = [(*_side_row(rungs[0].first), None, None)]
         rows += [(*_side_row(each.second), each.mean_kl, each.top1_agreement) for each in rungs]
     caveats = result.caveats
-    write_table(path, result, [*header.split(), *caveats], ((*r, *caveats.values()) for r in rows))
+    write_result(
+        path,
+        "score" if isinstance(result, Score) else "comparison",
+        result,
+        [*header.split(), *caveats],
+        ((*r, *caveats.values()) for r in rows),
+    )
 
 
 def _free_rows(result: FreeRun) -> Iterator[Row]:

@@ -12,6 +12,7 @@ from lmtui.models.catalog import converted_path
 from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, ModelOptions
 from lmtui.overwriting import check_output
 from lmtui.progress import Report, ignore
+from lmtui.storage import copy_file
 
 if TYPE_CHECKING:
     from lmtui.backends.llama.conversion.pipeline import GgufFile
@@ -43,9 +44,9 @@ def convert(
         check_output(target, "gguf", reads=[wanted.model, checkpoint.folder, cached])
     path = loading.gguf_of(checkpoint, tokenizer, wanted, report)
 
-    from lmtui.backends.llama.conversion.pipeline import copy_whole, describe
+    from lmtui.backends.llama.conversion.pipeline import describe
 
     if target is None:
         return describe(path)
-    copy_whole(path, target)
+    copy_file(path, target)
     return structs.replace(describe(path), path=str(target.resolve()))

@@ -13,7 +13,8 @@ import click
 
 from lmtui.cli import options as flags
 from lmtui.cli.applying import intervention_options
-from lmtui.errors import LmtuiError, check_utf8, shortened, showing_warnings
+from lmtui.errors import LmtuiError, check_utf8, recording_warnings, shortened, showing_warnings
+from lmtui.storage import protect_own_folders
 
 _LARGEST_NUMBER = 2**63 - 1
 _COMMANDS = {
@@ -144,7 +145,8 @@ def main() -> None:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         _check_encoding()
-        with showing_warnings(_warn):
+        protect_own_folders()
+        with showing_warnings(_warn), recording_warnings([]):
             status = _run()
     except click.ClickException as error:
         with suppress(OSError):

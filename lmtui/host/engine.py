@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from typing import Literal
 
@@ -33,6 +33,11 @@ class Engine:
         self._failure: LmtuiError | None = None
         self._used = time.monotonic()
         self._device = options.device
+        self._listeners: list[Callable[[], None]] = []
+
+    def listen(self, on_switch: Callable[[], None]) -> None:
+        """Calls back when another model or engine is chosen, which makes results stale."""
+        self._listeners.append(on_switch)
 
     @property
     def state(self) -> State:
@@ -88,8 +93,11 @@ class Engine:
     async def switch(self, options: ModelOptions) -> ModelInfo:
         """If the new model fails to load or is cancelled, the next job brings the old one back."""
         options.check_backend()
+        is_other = options != self.options
         self.options = self.attempted = options
         self._start_loading()
+        for listener in self._listeners if is_other else ():
+            listener()
         return await self.ready()
 
     def other_backend(self) -> ModelOptions:

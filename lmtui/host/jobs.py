@@ -62,6 +62,7 @@ class FindLeftOut(Job[list[int]], frozen=True):
 
 class Detokenize(Job[list[bytes]], frozen=True):
     ids: list[int]
+    vocabulary: str = ""
 
 
 class Generate(Job[Token | BeamStep | Done], frozen=True):
@@ -215,6 +216,7 @@ class Attend(Job[Attention], frozen=True):
     head: int
     masked: str | None
     intervention: Intervention = UNCHANGED
+    vocabulary: str = ""
 
 
 class LookThroughLens(Job[Lens], frozen=True):
@@ -223,6 +225,7 @@ class LookThroughLens(Job[Lens], frozen=True):
     intervention: Intervention = UNCHANGED
     answer: int | None = None
     """The token to follow, in place of the likeliest."""
+    vocabulary: str = ""
 
 
 class ReadLens(Job[TokenLens], frozen=True):
@@ -243,6 +246,7 @@ class PeekLens(Job[TokenLens], frozen=True):
     intervention: Intervention
     rows: int
     top: int
+    vocabulary: str = ""
 
 
 class CloseLens(Job[TokenLens], frozen=True):
@@ -256,6 +260,7 @@ class MapHeads(Job[Heads], frozen=True):
     answer: str | int | None
     versus: str | int | None
     intervention: Intervention
+    vocabulary: str = ""
 
 
 class PatchActivations(Job[Patching], frozen=True):
@@ -265,6 +270,7 @@ class PatchActivations(Job[Patching], frozen=True):
     versus: str | int | None
     by: str
     intervention: Intervention
+    vocabulary: str = ""
 
 
 class Fill(Job[Filled], frozen=True):

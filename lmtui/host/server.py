@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Union
 import msgspec
 
 from lmtui import machine
-from lmtui.errors import LmtuiError, OutOfMemoryError, showing_warnings
+from lmtui.errors import LmtuiError, OutOfMemoryError, recording_warnings, showing_warnings
 from lmtui.host import jobs
 from lmtui.host.wire import Call, Job, Reply, line, raw
 from lmtui.progress import Progress
@@ -96,7 +96,7 @@ class Server:
 
     def _do(self, job: Job[Any]) -> None:
         self._check_cancelled()
-        with showing_warnings(lambda text: self._send("warning", text)):
+        with showing_warnings(lambda text: self._send("warning", text)), recording_warnings([]):
             for event in self._run(job):
                 if event is not None:
                     self._send("event", event)
@@ -114,6 +114,7 @@ class Server:
             return iter([self._model.info])
         if self._model is None:
             return run_standalone(job, self._report)
+        self._model.info.check_reads(getattr(getattr(job, "request", job), "vocabulary", ""))
         return handle(job, self._model)
 
     def _report(self, progress: Progress) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from lmtui.analysis.results import Guess
+from lmtui.overwriting import write_result
 from lmtui.result import Result
-from lmtui.storage import write_table
 
 MAX_INSPECTED_TOKENS = 1024
 MAX_SPLIT_CHARACTERS = 100_000
@@ -182,7 +182,7 @@ class Drift(Result, frozen=True, kw_only=True):
     def save(self, path: Path) -> None:
         """As JSON or CSV, by the file's name."""
         rows = ((*structs.astuple(each), *self.caveats.values()) for each in self.layers)
-        write_table(path, self, [*LayerDrift.__struct_fields__, *self.caveats], rows)
+        write_result(path, "comparison", self, [*LayerDrift.__struct_fields__, *self.caveats], rows)
 
 
 class Mask(Struct, frozen=True):

@@ -65,9 +65,9 @@ def test_texts_that_cannot_be_scored(loaded, fake_raw):
 
 @pytest.mark.slow
 def test_greedy_is_blander_than_a_person(smol):
-    human, greedy, beam, sampled = smol.contrast(TEXT[:150])
-    assert max(greedy.perplexity, beam.perplexity) < human.perplexity and len(sampled.p) == len(
-        human.p
+    given, greedy, beam, sampled = smol.contrast(TEXT[:150])
+    assert max(greedy.perplexity, beam.perplexity) < given.perplexity and len(sampled.p) == len(
+        given.p
     )
 
 

@@ -50,7 +50,8 @@ def test_compare_saves_each_token(compare):
 
 def test_a_free_run_is_saved_as_it_is_printed(compare):
     printed = compare("text.txt", "--free", "--json", "-o", "out.json").json
-    assert printed["first"] and json.loads(Path("out.json").read_text()) == printed
+    saved = json.loads(Path("out.json").read_text())
+    assert saved.pop("lmtui")["kind"] == "comparison" and printed["first"] and saved == printed
 
 
 def test_a_free_run_is_saved_as_a_table(compare):

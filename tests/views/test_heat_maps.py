@@ -51,7 +51,7 @@ def test_a_plot_is_in_braille_and_has_an_ascii_form():
 
 def continuation(tokens, p):
     return Continuation(
-        source="human", opening="A", text="", tokens=tokens, p=p, perplexity=1, repetition=0
+        source="given", opening="A", text="", tokens=tokens, p=p, perplexity=1, repetition=0
     )
 
 

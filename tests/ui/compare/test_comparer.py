@@ -9,6 +9,7 @@ from driving import using
 from fake_model import ANSWER
 
 from lmtui import ModelOptions
+from lmtui.backends.intervention import Head
 from lmtui.ui.compare.actions import View
 
 
@@ -129,3 +130,14 @@ async def test_a_rung_of_the_ladder_becomes_the_loaded_model(compare):
         await user.press("tab", "end", "enter")
         await user.until("Now on")
         assert user.app.shared.engine.info.precision == "Q4_0"
+
+
+async def test_compare_measures_under_what_is_applied_and_says_so(compare):
+    async with compare() as user:
+        user.app.shared.applied.toggle_head(Head(1, 2))
+        await run_view(user, "Score")
+        assert user.own.measured.score.model.applied == "head 1.2 off"
+        await run_view(user, "A/B score")
+        assert user.screen.count("[head 1.2 off]") == 2
+        await run_view(user, "Text vs model")
+        assert "given text" in user.screen and "human" not in user.screen.lower()
