@@ -84,8 +84,13 @@ class Model:
         thinking: bool | None = None,
         files: Sequence[str | Path] = (),
         images: ImageSource | Sequence[ImageSource] = (),
+        turn: int | None = None,
     ) -> Prompt:
-        """Exactly what the model is given for `text`."""
+        """Exactly what the model is given for `text`.
+
+        `turn` is how many answers came before, by default those in `history`. Give it if the
+        history was trimmed, or if raw text goes on from an answer.
+        """
         task = load_task(template) if isinstance(template, str | Path) else template
         question = Question(
             text=with_files(text, files),
@@ -97,7 +102,8 @@ class Model:
             thinking=thinking,
             images=read_images(images),
         )
-        return self.render(question)
+        prompt = self.render(question)
+        return prompt if turn is None else structs.replace(prompt, turn=turn)
 
     def render(self, question: Question) -> Prompt:
         vision = None
@@ -219,6 +225,7 @@ class Model:
             prompt.ids,
             settings.seeded(),
             vocabulary=prompt.vocabulary,
+            turn=prompt.turn,
             top=top,
             stop=prompt.stop,
             intervention=intervention.with_images(prompt.images),

@@ -68,7 +68,8 @@ MODEL_FLAGS = {
     "repeatable": click.option(
         "--repeatable",
         is_flag=True,
-        help="Read one token a pass, so that a seed always gives the same text. Slower.",
+        help="Round in one way whatever the cache or the batch, so that a seed always gives the "
+        "same text. Slower.",
     ),
     "compile": click.option(
         "--compile/--no-compile",
