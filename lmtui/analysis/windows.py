@@ -8,10 +8,9 @@ from lmtui.backends.intervention import Intervention
 from lmtui.backends.loading import Loaded
 from lmtui.backends.rows import Rows
 from lmtui.errors import LmtuiError
+from lmtui.text.corpus import encode_corpus
 
 _DEFAULT_WINDOW = 1024
-_PIECE = 200_000
-"""Characters to tokenize at once. The tokenizer takes a hundred times a text's size in memory."""
 
 
 class Window(NamedTuple):
@@ -56,12 +55,8 @@ def choose_protocol(model: Loaded, window: int | None, stride: int | None) -> Pr
 
 def encode_text(model: Loaded, text: str) -> list[int]:
     check_text(text)
-    tokenizer, ids, start = model.tokenizer, [], 0
-    while start < len(text):
-        end = _cut(text, start + _PIECE)
-        ids += (tokenizer.encode_continuation if start else tokenizer.encode)(text[start:end])
-        start = end
-    if len(ids) + len(tokenizer.start_ids) < 2:
+    ids = encode_corpus(model.tokenizer, text)
+    if len(ids) + len(model.tokenizer.start_ids) < 2:
         raise LmtuiError(
             "The text is one token, and a first token has nothing before it to be predicted from. "
             "Give at least two."
@@ -89,12 +84,3 @@ def window_rows(
     for rows in model.backend.rows(read, len(lead) + window.first - window.begin, under=under):
         yield index, rows
         index += len(rows)
-
-
-def _cut(text: str, near: int) -> int:
-    """A place where every tokenizer splits: before a single space between two letters."""
-    while 0 <= (near := text.find(" ", near)) < len(text) - 1:
-        if text[near - 1].isalpha() and text[near + 1].isalpha():
-            return near
-        near += 1
-    return len(text)

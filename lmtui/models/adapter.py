@@ -1,8 +1,9 @@
 """A PEFT LoRA adapter: its files, and what both backends need to know of its config."""
 
 import math
-import re
 from pathlib import Path
+
+import regex
 
 from lmtui.errors import LmtuiError
 from lmtui.models.source import Source
@@ -91,10 +92,10 @@ class Adapter(Source):
         """The first pattern that matches the end of a module's name overrides the general value."""
         try:
             for pattern, value in (self.config.get(patterns) or {}).items():
-                if re.fullmatch(rf"(?:.*\.)?(?:{pattern})", module):
+                if regex.fullmatch(rf"(?:.*\.)?(?:{pattern})", module, timeout=1):
                     return float(value)
             return float(self.config.get(key, 8))
-        except (re.error, TypeError, ValueError, AttributeError) as error:
+        except (regex.error, TimeoutError, TypeError, ValueError, AttributeError) as error:
             raise LmtuiError(
                 f"The adapter {self.name} has a bad {key} or {patterns}: {error}."
             ) from None

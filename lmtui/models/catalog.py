@@ -12,11 +12,12 @@ from lmtui import paths
 from lmtui.errors import LmtuiError
 from lmtui.models.gguf_files import files_of_quant, model_files, quant_in_name
 from lmtui.models.options import QUANTS
+from lmtui.storage import is_locked, lock_file
 
-_CONVERTER_VERSION = 1
+_CONVERTER_VERSION = 2
 """Raised when the converter's output changes, so that older files are not reused."""
-SCRATCH, LOCK = "partial", "lock"
-"""Beside a revision's files: the folder that a conversion writes in, and the lock that it holds."""
+SCRATCH = "partial"
+"""Beside a revision's files: the folder that a conversion writes in, under its lock."""
 
 
 class CachedModel(Struct, frozen=True):
@@ -42,25 +43,13 @@ def converted_files() -> list[ConvertedFile]:
     """With what a conversion that was killed has left behind."""
     files = list(paths.gguf_dir().glob("*/*.gguf"))
     for scratch in paths.gguf_dir().glob(f"*/{SCRATCH}"):
-        if not _is_converting(scratch.parent):
+        if not is_locked(lock_file(scratch)):
             files += scratch.glob("*")
     found = []
     for file in sorted(files, key=lambda file: file.name.lower()):
         with suppress(FileNotFoundError):  # another instance removed it
             found.append(ConvertedFile(file.name, file.stat().st_size, str(file)))
     return found
-
-
-def _is_converting(folder: Path) -> bool:
-    import filelock
-
-    try:
-        with filelock.FileLock(folder / LOCK, timeout=0):
-            return False
-    except filelock.Timeout:
-        return True
-    except OSError:  # nothing converts into a folder that cannot be written
-        return False
 
 
 def remove_converted(files: Iterable[ConvertedFile]) -> None:

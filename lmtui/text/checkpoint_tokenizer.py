@@ -3,6 +3,7 @@
 transformers' own tokenizer classes replace the file's splitting rules, which changes the ids.
 """
 
+import copy
 import json
 import re
 from typing import Any
@@ -13,7 +14,12 @@ from lmtui.errors import LmtuiError
 from lmtui.models.adapter import Adapter
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.source import Source
-from lmtui.text.declared_tokens import add_declared_tokens, named_tokens
+from lmtui.text.declared_tokens import (
+    adapter_settings,
+    adapter_tokens,
+    add_declared_tokens,
+    named_tokens,
+)
 from lmtui.text.tokenizer import Tokenizer
 
 BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
@@ -27,6 +33,8 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 
 class CheckpointTokenizer(Tokenizer):
     def __init__(self, checkpoint: Checkpoint, core: tokenizers.Tokenizer | None = None) -> None:
+        self._checkpoint = checkpoint
+        self._bare_core = copy.deepcopy(core) if checkpoint.adapter else None
         self.core = core or _read(checkpoint)
         self.core.no_truncation()
         self.core.no_padding()
@@ -35,6 +43,8 @@ class CheckpointTokenizer(Tokenizer):
         self.named_tokens = named_tokens(settings)
         self.gaps = add_declared_tokens(self.core, checkpoint, settings)
         """Ids below a declared token that have no token themselves."""
+        if adapter := checkpoint.adapter:
+            self.gaps |= add_declared_tokens(self.core, adapter, adapter_settings(adapter))
         self.size = max(self.core.get_vocab().values()) + 1
         self.added = self.core.get_added_tokens_decoder()
         self._decoder = json.loads(self.core.decoder.__getstate__()) if self.core.decoder else {}
@@ -52,8 +62,16 @@ class CheckpointTokenizer(Tokenizer):
         self.start_ids = marked.ids[: [*marked.special_tokens_mask, 0].index(0)]
         if settings.get("add_bos_token") and not self.start_ids and self.bos_id is not None:
             self.start_ids = [self.bos_id]
-        if checkpoint.adapter:
-            adopt_chat_format(self, checkpoint.adapter)
+        if adapter:
+            adopt_chat_format(self, adapter)
+
+    def without_adapter(self) -> "CheckpointTokenizer":
+        """The base model's own tokenizer."""
+        if self._checkpoint.adapter is None:
+            return self
+        base = copy.copy(self._checkpoint)
+        base.adapter = None
+        return CheckpointTokenizer(base, self._bare_core)
 
     def encode(self, text: str, *, special: bool = False) -> list[int]:
         self.core.encode_special_tokens = not special
@@ -103,12 +121,11 @@ def adopt_chat_format(tokenizer: Tokenizer, adapter: Adapter) -> None:
     """An adapter that was saved with a tokenizer was trained with its template and end token."""
     settings = adapter.read("tokenizer_config.json")
     named = named_tokens(settings)
-    for entry in adapter.read("tokenizer.json").get("added_tokens", []):
-        is_padding = entry["content"] == named.get("pad_token") != named.get("eos_token")
-        if not tokenizer.piece(entry["id"]) and not is_padding:
+    for token, text in adapter_tokens(adapter).items():
+        if not tokenizer.piece(token):
             raise LmtuiError(
-                f"The adapter {adapter.name} adds the token {entry['content']!r}, which its base "
-                "model lacks. Load it with PEFT, and save it merged."
+                f"The adapter {adapter.name} adds the token {text!r}, which this model cannot "
+                "take. Use it with the checkpoint that it was made for, and not with a GGUF."
             )
     tokenizer.chat_template = _chat_template(adapter, settings) or tokenizer.chat_template
     end = named.get("eos_token")

@@ -6,7 +6,8 @@ import tokenizers
 from tokenizers import AddedToken
 
 from lmtui.errors import LmtuiError
-from lmtui.models.checkpoint import Checkpoint
+from lmtui.models.adapter import Adapter
+from lmtui.models.source import Source
 
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
@@ -22,7 +23,7 @@ def named_tokens(settings: dict[str, Any]) -> dict[str, str]:
 
 
 def add_declared_tokens(
-    core: tokenizers.Tokenizer, checkpoint: Checkpoint, settings: dict[str, Any]
+    core: tokenizers.Tokenizer, source: Source, settings: dict[str, Any]
 ) -> frozenset[int]:
     """Give `core` each token at its declared id. Returns the ids that were skipped to reach them.
 
@@ -32,7 +33,7 @@ def add_declared_tokens(
     for key in _LISTS:
         if isinstance(entries := settings.get(key), list):
             control.update(map(_content, entries))
-    declared = _declarations(checkpoint, settings, control)
+    declared = _declarations(source, settings, control)
     for text in control:
         if len(text) > 1 and (token := core.token_to_id(text)) is not None:
             declared.setdefault(token, AddedToken(text, special=True, normalized=False))
@@ -55,32 +56,68 @@ def add_declared_tokens(
     for token, entry in declared.items():
         if entry in missing and core.token_to_id(entry.content) != token:
             raise LmtuiError(
-                f"{checkpoint.name} declares the token {entry.content!r} with the id {token}, "
+                f"{source.name} declares the token {entry.content!r} with the id {token}, "
                 "which its tokenizer.json cannot give it. Save the tokenizer again."
             )
     return frozenset(gaps)
 
 
+def adapter_settings(adapter: Adapter) -> dict[str, Any]:
+    """Its tokenizer_config.json, which here also declares the tokens of its tokenizer.json."""
+    settings = adapter.read("special_tokens_map.json") | adapter.read("tokenizer_config.json")
+    try:
+        listed = adapter.read("tokenizer.json").get("added_tokens", [])
+        table = (settings.get("added_tokens_decoder") or {}) | {str(e["id"]): e for e in listed}
+    except (LookupError, TypeError) as error:
+        raise _not_by_id(adapter, error) from None
+    return settings | {"added_tokens_decoder": table}
+
+
+def adapter_tokens(adapter: Adapter) -> dict[int, str]:
+    """The added tokens of an adapter's tokenizer, but for one that only pads training's batches."""
+    settings = adapter_settings(adapter)
+    named = named_tokens(settings)
+    return {
+        token: entry.content
+        for token, entry in _declarations(adapter, settings, set()).items()
+        if not entry.content == named.get("pad_token") != named.get("eos_token")
+    }
+
+
+def check_embedded(adapter: Adapter, rows: int) -> None:
+    """Refuse an adapter that has a token past the `rows` of the embedding table."""
+    for token, text in adapter_tokens(adapter).items():
+        if token >= rows:
+            raise LmtuiError(
+                f"The adapter {adapter.name} adds the token {text!r}, and holds no embedding for "
+                "it. Save it from PEFT again, with save_embedding_layers=True."
+            )
+
+
 def _declarations(
-    checkpoint: Checkpoint, settings: dict[str, Any], control: set[str]
+    source: Source, settings: dict[str, Any], control: set[str]
 ) -> dict[int, AddedToken]:
     declared = {}
     table = settings.get("added_tokens_decoder") or {}
     try:
         # On the Hub the older file only repeats the table, and is not worth a download.
-        if checkpoint.is_local or not table:
-            for text, token in checkpoint.read("added_tokens.json").items():
+        if source.is_local or not table:
+            for text, token in source.read("added_tokens.json").items():
                 special = text in control
                 declared[int(token)] = AddedToken(text, special=special, normalized=not special)
         for token, entry in table.items():
             flags = {flag: entry[flag] for flag in _FLAGS if flag in entry}
             declared[int(token)] = AddedToken(entry["content"], **flags)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise LmtuiError(
-            f"The added tokens of {checkpoint.name} are not listed by id ({error!r}). "
-            "Check its tokenizer_config.json and added_tokens.json."
-        ) from None
+        raise _not_by_id(source, error) from None
     return declared
+
+
+def _not_by_id(source: Source, error: Exception) -> LmtuiError:
+    return LmtuiError(
+        f"The added tokens of {source.name} are not listed by id ({error!r}). "
+        "Check its tokenizer_config.json and added_tokens.json."
+    )
 
 
 def _content(entry: object) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import zip_longest
 from typing import TYPE_CHECKING
@@ -59,12 +59,16 @@ class Tokenizer(ABC):
 
     def encode_continuation(self, text: str) -> list[int]:
         """The ids of text that goes on from other text, and so must not gain a space."""
-        if self.adds_space:
-            for anchor in ("\n", "\N{SECTION SIGN}"):
-                head, ids = self.encode(anchor), self.encode(anchor + text)
-                if ids[: len(head)] == head:
-                    return ids[len(head) :]
-        return self.encode(text)
+        return encode_after_anchor(self.encode, text) if self.adds_space else self.encode(text)
+
+
+def encode_after_anchor(encode: Callable[[str], list[int]], text: str) -> list[int]:
+    """The ids that `text` has in the middle of a longer one."""
+    for anchor in ("\n", "\N{SECTION SIGN}"):
+        head, ids = encode(anchor), encode(anchor + text)
+        if ids[: len(head)] == head:
+            return ids[len(head) :]
+    return encode(text)
 
 
 def common_prefix(first: list[int], second: list[int]) -> int:

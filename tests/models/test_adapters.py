@@ -2,9 +2,11 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+from random_models import causal_checkpoint, plain
 from tiny_checkpoints import EYES, IDS, checkpoint, edit_json, load, logprobs, reference
 
 import lmtui
@@ -199,6 +201,13 @@ def test_what_cannot_be_right_is_refused_by_name(trained, tmp_path, change):
         load("lora", "torch")
 
 
+def test_a_pattern_that_backtracks_is_refused(trained, tmp_path):
+    trained()
+    edit_json(tmp_path / "lora/adapter_config.json", rank_pattern={r"(.|.|\w)+\d{9}": 2})
+    with pytest.raises(LmtuiError, match="bad r or rank_pattern"):
+        load("lora", "llama")
+
+
 def test_pickled_weights_need_the_flag(trained, tmp_path):
     import torch
     from safetensors.torch import load_file
@@ -218,12 +227,79 @@ def test_its_chat_template_is_used(trained, tmp_path):
     assert load("lora", "llama").prompt("hi").text == "Q: hi A:"
 
 
-def test_tokens_that_the_base_lacks_are_refused(trained, tmp_path):
+@BOTH
+def test_a_new_token_with_no_embedding_is_refused(trained, tmp_path, backend):
     trained()
-    added = {"added_tokens": [{"id": 511, "content": "<tool>"}]}
+    added = {"added_tokens": [{"id": 5000, "content": "<tool>"}]}
     (tmp_path / "lora/tokenizer.json").write_text(json.dumps(added))
-    with pytest.raises(LmtuiError, match="<tool>"):
+    with pytest.raises(LmtuiError, match=r"<tool>.*no embedding"):
+        load("lora", backend)
+
+
+def with_a_new_token(tied=False, **lora):
+    """Saves `base`, and a `lora` that was trained after the vocabulary grew by <tool>."""
+    import peft
+    import torch
+    import transformers
+
+    causal_checkpoint(Path("base"), "plain", vocab_size=263, tie_word_embeddings=tied)
+    model, tokenizer = plain("base"), transformers.PreTrainedTokenizerFast.from_pretrained("base")
+    tokenizer.add_tokens(["<tool>"])
+    assert len(tokenizer) > model.config.vocab_size
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    model = peft.get_peft_model(model, peft.LoraConfig(**{"target_modules": ["q_proj"]} | lora))
+    for weight in model.parameters():
+        if weight.requires_grad:
+            weight.data += 0.05 * torch.randn_like(weight)
+    model.save_pretrained("lora", save_embedding_layers=True)
+    tokenizer.save_pretrained("lora")
+    return model.eval(), tokenizer
+
+
+def next_logprobs(model, ids):
+    import torch
+
+    with torch.no_grad():
+        return model(torch.tensor([ids])).logits[0, -1].log_softmax(0).numpy()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        {},
+        {"tied": True},
+        {"modules_to_save": ["embed_tokens", "lm_head"]},
+        {"target_modules": ["embed_tokens", "lm_head"]},
+        {"trainable_token_indices": [263]},
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_one_with_a_new_token_matches_peft_on_the_default_backend(kind):
+    adapted, tokenizer = with_a_new_token(**kind)
+    model = lmtui.load("lora", threads=1)
+    ids = model.prompt("use <tool> now").ids
+    assert ids == tokenizer.encode("use <tool> now") and 263 in ids
+    for on, peer, given in ((True, adapted, ids), (False, plain("base"), ids[:3])) * 2:
+        request = Request.after(given, top=5, intervention=Intervention(adapter=on))
+        found, wanted = model.runner.predict(request).candidates, next_logprobs(peer, given)
+        np.testing.assert_allclose(
+            np.log([each.p for each in found]),
+            wanted[[each.id for each in found]],
+            atol=1e-4 if on else 1 / 263,  # the most that the mean logit can take
+        )
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_llama_cpp_declines_a_new_token_and_its_base_stays_as_it_was():
+    with_a_new_token()
+    Path("lora/chat_template.jinja").write_text("Q: {{ messages[-1].content }} A:")
+    with pytest.raises(LmtuiError, match="--backend torch"):
         load("lora", "llama")
+    converted = lmtui.convert("base", quant="F16").path
+    assert load(converted, "llama").prompt("hi").text == "hi"
+    with pytest.raises(LmtuiError, match=r"<tool>.*not with a GGUF"):
+        load(converted, "llama", adapter="lora")
 
 
 def test_convert_does_not_drop_it_in_silence(trained):

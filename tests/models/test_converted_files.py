@@ -5,13 +5,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import filelock
 import gguf
 import pytest
 
 import lmtui
 from lmtui import LmtuiError, paths
 from lmtui.models.options import QUANTS
+from lmtui.storage import locked
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -74,7 +74,7 @@ def test_clearing_finds_what_a_killed_conversion_left_but_spares_a_running_one(f
     folder = Path(lmtui.convert(fake, quant="F16").path).parent
     (folder / "partial").mkdir()
     (left := folder / "partial/F16.partial").write_bytes(b"GGUF")
-    with filelock.FileLock(folder / "lock"):
+    with locked(folder / "partial"):
         cli("cache", "--clear")
     assert left.exists()
     assert [each["name"] for each in cli("cache", "--clear", "--json").json["removed"]] == [

@@ -20,6 +20,7 @@ import lmtui
 from lmtui import ModelOptions
 from lmtui.backends.loading import open_tokenizer
 from lmtui.progress import ignore
+from lmtui.text.corpus import encode_corpus
 
 pytestmark = pytest.mark.slow
 
@@ -72,12 +73,27 @@ def phi3():
     return sentencepiece([AddedToken("<|end|>", special=True, rstrip=True)], prefix=True)
 
 
+def metaspace(scheme):
+    """`first` is Mistral v0.3's."""
+    core = sentencepiece([AddedToken("<|end|>", special=True), "<tool>"], prefix=False)
+    core.normalizer = None
+    core.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
+    return core
+
+
+def legacy():
+    return sentencepiece([AddedToken("<|end|>", special=True)], prefix=True)
+
+
 KINDS = {
     "olmo2": lambda: byte_level(THREE_DIGITS),
     "smollm3": lambda: byte_level(THREE_DIGITS, ignore_merges=True),
     "phi-3-with-phi-4s-tokenizer": lambda: byte_level(BY_CASE),
     "gemma": gemma,
     "renamed": phi3,
+    "legacy": legacy,
+    "first": lambda: metaspace("first"),
+    "always": lambda: metaspace("always"),
 }
 
 
@@ -87,6 +103,7 @@ def pair(name):
     return [open_tokenizer(ModelOptions(model=each), ignore) for each in names]
 
 
+@pytest.mark.filterwarnings("ignore:The model has no token")
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_tokenizer(tmp_path, own_cache, kind):
     folder = tmp_path / kind
@@ -98,8 +115,36 @@ def test_each_kind_of_tokenizer(tmp_path, own_cache, kind):
         assert lone.encode(text) == own.encode(text)
         assert own.decode(own.encode_continuation(text)) == text
         assert lone.decode(lone.encode_continuation(text)) == text
-    turn = "a<|end|>\nif"
-    assert lone.encode(turn, special=True) == own.encode(turn, special=True)
+    for turn in ("a<|end|>\nif", "<s>if<|end|> red<|end|>", " a<tool>re <s>  if"):
+        assert lone.encode(turn, special=True) == own.encode(turn, special=True)
+    corpus = "if a<|end|>red<|end|> a\n<|endoftext|>\nif"
+    assert encode_corpus(own, corpus) == own.encode(corpus, special=True)
+    assert encode_corpus(lone, corpus) == own.encode(corpus, special=True)
+
+
+@pytest.mark.parametrize(
+    ("core", "template", "is_ready_made"),
+    [
+        (lambda: metaspace("first"), "<s>if<|end|>{{ messages[0].content }}<|end|>", False),
+        (lambda: metaspace("first"), "<s><|end|> {{ messages[0].content }}<|end|>", True),
+        (legacy, "<s>[INST] {{ messages[0].content }}<|end|>\n", True),
+    ],
+)
+def test_a_chat_has_its_checkpoints_ids(
+    tmp_path, own_cache, monkeypatch, core, template, is_ready_made
+):
+    if is_ready_made:  # other converters set llama.cpp's switch, and say nothing more
+        monkeypatch.setattr(
+            "lmtui.backends.llama.conversion.vocabulary.Vocabulary._describe_spaces",
+            lambda _, writer: writer.add_add_space_prefix(True),
+        )
+    checkpoint(tmp_path / "model", None, "llama")
+    core().save("model/tokenizer.json")
+    (tmp_path / "model/chat_template.jinja").write_text(template)
+    exported = lmtui.load(lmtui.convert("model", "out.gguf", quant="F16").path)
+    wanted = core().encode(template.replace("{{ messages[0].content }}", "red").rstrip("\n")).ids
+    assert exported.prompt("red").ids == wanted
+    assert exported.prompt("red", chat=False).ids == core().encode("red").ids
 
 
 @pytest.mark.parametrize("name", [SMOL, "EleutherAI/pythia-70m"])

@@ -1,12 +1,26 @@
 """The tokenizer and chat template that a GGUF file carries."""
 
 import ctypes
+from itertools import groupby
 
 import llama_cpp
 
 from lmtui.backends.llama.native import GgufModel
 from lmtui.errors import LmtuiError
-from lmtui.text.tokenizer import Tokenizer
+from lmtui.text.tokenizer import Tokenizer, encode_after_anchor
+
+SPACE_KEY = "lmtui.prepend_scheme"
+"""Says in a file that we converted where SentencePiece puts a space before text:
+
+- legacy: at the start and after each added token, which is all that llama.cpp can do;
+- always: in the same places, unless the text has a space there;
+- first: at the start alone, unless the text has a space there.
+"""
+_ADDED = (
+    llama_cpp.LLAMA_TOKEN_ATTR_CONTROL
+    | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
+    | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
+)
 
 
 class GgufTokenizer(Tokenizer):
@@ -31,8 +45,40 @@ class GgufTokenizer(Tokenizer):
         self.start_ids = [self.bos_id] if adds_bos and self.bos_id is not None else []
         template = llama_cpp.llama_model_chat_template(model.pointer, None)
         self.chat_template = template.decode() if template else None
+        is_sentencepiece = llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_SPM
+        self._prepends = is_sentencepiece and self.join(self._tokenize("a")) == b" a"
+        self._scheme = model.metadata(SPACE_KEY)
 
     def encode(self, text: str, *, special: bool = False) -> list[int]:
+        ids = self._tokenize(text, special)
+        if not self._prepends and not self._scheme:
+            return ids
+        mended: list[int] = []
+        for is_added, group in groupby(ids, self._is_added):
+            run = list(group)
+            if not is_added:
+                own = self.decode(run).removeprefix(" " * self._prepends)
+                wanted = self._wants_space(own, is_first=not mended)
+                if wanted != self._prepends:
+                    run = encode_after_anchor(self._tokenize, " " * wanted + own)
+            mended += run
+        return mended
+
+    def _wants_space(self, text: str, is_first: bool) -> bool:
+        """Whether a stretch of text between added tokens gets a space before it.
+
+        A ready-made file does not say which scheme its model has. A chat template that writes a
+        space after a control token was made for a tokenizer that adds none, so it gets no second.
+        """
+        scheme = self._scheme or ("legacy" if is_first else "always")
+        if scheme == "legacy":
+            return True
+        return not text.startswith(" ") and (is_first or scheme == "always")
+
+    def _is_added(self, token: int) -> bool:
+        return bool(llama_cpp.llama_vocab_get_attr(self._vocab, token) & _ADDED)
+
+    def _tokenize(self, text: str, special: bool = False) -> list[int]:
         data = text.encode()
         # At worst a token per byte, where a space has become the three bytes of U+2581.
         ids = (llama_cpp.llama_token * (3 * len(data) + 8))()

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import peft
 import safetensors.torch
@@ -13,16 +13,28 @@ from lmtui.errors import LmtuiError
 from lmtui.models.adapter import PREFIX, SAFETENSORS, Adapter
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.weight_names import text_weight_name
+from lmtui.text.declared_tokens import check_embedded
 
 Weights = dict[str, torch.Tensor]
 
 
+class _ChangedRows(NamedTuple):
+    """The rows of an embedding table or an output layer that an adapter has replaced."""
+
+    table: torch.Tensor
+    places: torch.Tensor
+    base: torch.Tensor
+    adapted: torch.Tensor
+
+
 def attach(model: Any, checkpoint: Checkpoint, allow_pickle: bool) -> Callable[[bool], None]:
     """Put the adapter's layers beside the model's. Returns the switch that turns them on or off."""
-    tuner = _inject(model, checkpoint, allow_pickle)
+    tuner, changes = _inject(model, checkpoint, allow_pickle)
 
     def switch(on: bool) -> None:
         with torch.inference_mode(False):
+            for table, places, base, adapted in changes:
+                table.data[places] = (adapted if on else base).to(table.device)
             if on:
                 tuner.enable_adapter_layers()
             else:
@@ -33,7 +45,7 @@ def attach(model: Any, checkpoint: Checkpoint, allow_pickle: bool) -> Callable[[
 
 def merge(model: Any, checkpoint: Checkpoint, allow_pickle: bool) -> None:
     """Add the adapter into the weights, which leaves an ordinary model."""
-    tuner = _inject(model, checkpoint, allow_pickle)
+    tuner, _ = _inject(model, checkpoint, allow_pickle)
     with _explained(checkpoint):
         _untie_if_adapted(model)
         tuner.merge_and_unload()
@@ -41,7 +53,9 @@ def merge(model: Any, checkpoint: Checkpoint, allow_pickle: bool) -> None:
         weight.requires_grad_(weight.is_floating_point())
 
 
-def _inject(model: Any, checkpoint: Checkpoint, allow_pickle: bool) -> Any:
+def _inject(
+    model: Any, checkpoint: Checkpoint, allow_pickle: bool
+) -> tuple[Any, list[_ChangedRows]]:
     adapter = checkpoint.adapter
     assert adapter is not None
     path = adapter.fetch_weights(allow_pickle)
@@ -53,8 +67,14 @@ def _inject(model: Any, checkpoint: Checkpoint, allow_pickle: bool) -> Any:
             weights = safetensors.torch.load_file(path)
         else:
             weights = torch.load(path, map_location="cpu", weights_only=True)
+        # Saved with its embeddings, a module that was trained whole is there under two names.
+        for key in [key for key in weights if ".modules_to_save." in key]:
+            if key.replace(".modules_to_save", "") in weights:
+                del weights[key]
         if checkpoint.is_multimodal and not _names_match(model, weights):
             weights = _retarget(model, config, weights, adapter)
+        originals = _fit_embeddings(model, weights)
+        check_embedded(adapter, len(model.get_input_embeddings().weight))
         wrapped = peft.get_peft_model(model, config)  # it changes the model in place
         outcome = peft.set_peft_model_state_dict(wrapped, weights)
     # PEFT passes over both of these, and would leave the model as it was.
@@ -64,7 +84,37 @@ def _inject(model: Any, checkpoint: Checkpoint, allow_pickle: bool) -> Any:
     if missing := [key for key in outcome.missing_keys if "lora_" in key]:
         raise adapter.misfit(checkpoint.name, f"it lacks {missing[0].removeprefix(PREFIX)}")
     model.eval()
-    return wrapped.base_model
+    return wrapped.base_model, [_changed_rows(*each) for each in originals]
+
+
+def _fit_embeddings(model: Any, weights: Weights) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Give the model as many tokens as the adapter has embeddings for, if it has any.
+
+    Returns each table that the adapter may then replace, with a copy of it.
+    """
+    layers = (model.get_input_embeddings(), model.get_output_embeddings())
+    names = [PREFIX + name for name, module in model.named_modules() if module in layers]
+    forms = ("weight", "base_layer.weight", "token_adapter.base_layer.weight")
+    saved = [
+        weights[key] for name in names for form in forms if (key := f"{name}.{form}") in weights
+    ]
+    if not saved:
+        return []
+    known = len(layers[0].weight)
+    if len(saved[0]) != known:
+        model.resize_token_embeddings(len(saved[0]), mean_resizing=False)
+        layers = (model.get_input_embeddings(), model.get_output_embeddings())
+    tables = list({id(each): each for layer in layers for each in layer.parameters()}.values())
+    for table in tables:
+        # With the adapter off, a new token then has the mean logit, and next to no probability.
+        table.data[known:] = table.data[:known].mean(dim=0)
+    return [(table, table.detach().to("cpu", copy=True)) for table in tables]
+
+
+def _changed_rows(table: torch.Tensor, base: torch.Tensor) -> _ChangedRows:
+    adapted = table.detach().cpu()
+    places = (adapted != base).view(len(base), -1).any(dim=1).nonzero()[:, 0]
+    return _ChangedRows(table, places, base[places], adapted[places])
 
 
 def _names_match(model: Any, weights: Weights) -> bool:

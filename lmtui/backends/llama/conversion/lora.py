@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import gguf
+import llama_cpp
 import numpy as np
 
 from lmtui.backends.llama.conversion.layout import QUERY_SCALE_KEY, Layout, Tensor
@@ -13,6 +14,7 @@ from lmtui.backends.llama.native import GgufModel
 from lmtui.errors import LmtuiError, UnsupportedModelError
 from lmtui.models.adapter import PREFIX, SAFETENSORS, Adapter
 from lmtui.models.weight_names import text_weight_name
+from lmtui.text.declared_tokens import check_embedded
 
 _MATRIX = re.compile(r"(.+)\.lora_([AB])\.weight")
 _TORCH_ONLY = (
@@ -31,6 +33,7 @@ def load_lora(model: GgufModel, adapter: Adapter, model_name: str) -> None:
     try:
         layout = _layout_of(model)
         tensors = _convert(adapter, layout, model_name)
+        check_embedded(adapter, llama_cpp.llama_vocab_n_tokens(model.vocab))
         with tempfile.TemporaryDirectory(prefix="lmtui-") as folder:
             path = Path(folder) / "adapter.gguf"
             _write(path, layout.arch, tensors)

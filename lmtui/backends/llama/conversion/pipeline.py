@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
 import gguf
 from msgspec import Struct
 
@@ -18,9 +17,10 @@ from lmtui.backends.llama.conversion.writer import write_f16
 from lmtui.backends.llama.header import is_whole, read_header
 from lmtui.backends.llama.native import GgufModel
 from lmtui.errors import LmtuiError, UnsupportedModelError
-from lmtui.models.catalog import LOCK, SCRATCH, converted_path
+from lmtui.models.catalog import SCRATCH, converted_path
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.progress import Progress, Report
+from lmtui.storage import copy_file, locked, make_folder
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
 
 
@@ -54,7 +54,8 @@ def converted(
     """Make the cached GGUF file of a checkpoint, in place of one that is cut off."""
     target = converted_path(checkpoint.name, checkpoint.revision, quant)
     with _explained(checkpoint, target):
-        architecture, vocabulary = architecture_of(checkpoint.config), Vocabulary(tokenizer)
+        architecture = architecture_of(checkpoint.config)
+        vocabulary = Vocabulary(tokenizer.without_adapter())  # the file serves every adapter
         if not checkpoint.has_safetensors:
             raise UnsupportedModelError("it has no weights in safetensors form")
         with _workshop(target.parent, report) as scratch:
@@ -82,42 +83,21 @@ def _verify(path: Path, vocabulary: Vocabulary) -> None:
     vocabulary.verify(model)
 
 
-def copy_whole(source: Path, target: Path) -> None:
-    """Copy so that `target` is either untouched or complete."""
-    try:
-        if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
-            with source.open("rb") as whole, target.open("wb") as stream:
-                shutil.copyfileobj(whole, stream)
-            return
-        target = target.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{target.name[:200]}.partial")
-        try:
-            shutil.copyfile(source, partial)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise LmtuiError(f"Could not write {target}: {error.strerror}.") from None
+copy_whole = copy_file
 
 
 @contextmanager
 def _workshop(folder: Path, report: Report) -> Iterator[Path]:
     """A scratch folder that is ours alone. What a killed run left in it goes with it."""
     scratch = folder / SCRATCH
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / LOCK, timeout=0.2)
-    while not lock.is_locked:
+    make_folder(folder)
+    waiting = Progress("Waiting for another lmtui to finish converting")
+    with locked(scratch, lambda: report(waiting)):
         try:
-            lock.acquire()
-        except filelock.Timeout:
-            report(Progress("Waiting for another lmtui to finish converting"))
-    try:
-        scratch.mkdir(exist_ok=True)
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        lock.release()
+            make_folder(scratch)
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextmanager

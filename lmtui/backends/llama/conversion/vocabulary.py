@@ -7,7 +7,7 @@ from typing import Any
 import gguf
 
 from lmtui.backends.llama.native import GgufModel
-from lmtui.backends.llama.tokenizer import GgufTokenizer
+from lmtui.backends.llama.tokenizer import SPACE_KEY, GgufTokenizer
 from lmtui.errors import UnsupportedModelError
 from lmtui.text.checkpoint_tokenizer import BYTE_TOKEN, CheckpointTokenizer
 
@@ -67,7 +67,7 @@ class Vocabulary:
             ranks = {"".join(pair): rank for rank, pair in reversed(list(enumerate(merges)))}
             writer.add_tokenizer_model("llama")
             writer.add_token_scores([-float(ranks.get(name, len(merges))) for name in names])
-            writer.add_add_space_prefix(tokenizer.adds_space)
+            self._describe_spaces(writer)
 
         if tokenizer.bos_id is not None and tokenizer.bos_id < rows:
             writer.add_bos_token_id(tokenizer.bos_id)
@@ -86,6 +86,23 @@ class Vocabulary:
         for text in _CHECKS:
             if written.encode(text) != self._tokenizer.encode(text):
                 raise UnsupportedModelError(f"llama.cpp would tokenize {text!r} differently")
+
+    def _describe_spaces(self, writer: gguf.GGUFWriter) -> None:
+        """Other programs know only llama.cpp's own switch, which is set to get chats right."""
+        tokenizer = self._tokenizer
+        scheme = self._prepend_scheme() if tokenizer.adds_space else None
+        if scheme:
+            writer.add_string(SPACE_KEY, scheme)
+        spoils_chats = scheme == "first" and tokenizer.chat_template is not None
+        writer.add_add_space_prefix(tokenizer.adds_space and not spoils_chats)
+
+    def _prepend_scheme(self) -> str:
+        tokenizer = self._tokenizer
+        if tokenizer.decode(tokenizer.encode(" a")) == "  a":
+            return "legacy"
+        controls = [tokenizer.decode([token]) for token in sorted(tokenizer.special_ids)[:1]]
+        after_control = tokenizer.encode("".join(controls) + "a", special=True)
+        return "always" if tokenizer.decode(after_control).endswith(" a") else "first"
 
     def _splitting_rule(self) -> str:
         splitter = self._tokenizer.core.pre_tokenizer
