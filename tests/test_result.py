@@ -118,3 +118,10 @@ def test_a_gguf_has_the_vocabulary_of_its_checkpoint(fake_raw):
     with lmtui.load(fake_raw, backend="llama") as model, lmtui.load(file) as gguf:
         assert model.info.vocabulary == gguf.info.vocabulary
         assert model.info.revision != gguf.info.revision
+
+
+def test_next_and_generate_say_what_they_ran_on(cli, fake_raw):
+    flags = ("The cat", "-m", fake_raw, "--ablate", "1.1", "--seed", "7", "--json")
+    for command, seeds in (("next", []), ("generate", [7])):
+        found = cli(command, *flags).json["provenance"]
+        assert (found["models"][0]["applied"], found["seeds"]) == ("head 1.1 off", seeds)

@@ -16,13 +16,14 @@ from lmtui.decoding.events import BeamStep, Done, Next, Token
 from lmtui.decoding.request import TOP, Request
 from lmtui.decoding.runner import LocalRunner, Runner
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
+from lmtui.errors import LmtuiError, recorded_warnings, recording_warnings
 from lmtui.fewshot.search.plan import Found
 from lmtui.fewshot.task_file import load_task, with_shots
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
 from lmtui.progress import Report, ignore
 from lmtui.prompts.building import Question, build_prompt
 from lmtui.prompts.task import Task, TaskSource
+from lmtui.result import Provenance, measured, sha256
 from lmtui.steering.degradation import warning_of_degradation
 from lmtui.text.attachments import with_files
 from lmtui.text.images import ImageSource, read_images
@@ -129,8 +130,14 @@ class Model:
         settings = (settings or Settings()).replace(**changes)
         intervention = Intervention.of(steer, ablate, adapter)
         request = self._request(prompt, settings, top, intervention, unsteered=True)
-        prediction = self.runner.predict(request)
-        return Next(**structs.asdict(prediction), prompt_ids=request.ids)
+        with recording_warnings(recorded_warnings()) as raised:
+            prediction = self.runner.predict(request)
+        return Next(
+            **structs.asdict(prediction),
+            prompt_ids=request.ids,
+            provenance=self._provenance([request], intervention, seeded=False),
+            warnings=list(dict.fromkeys([*(self.info.warnings or ()), *raised])),
+        )
 
     def generate(
         self,
@@ -173,7 +180,8 @@ class Model:
         intervention = Intervention.of(steer, ablate, adapter)
         requests = [self._request(*job, top, intervention, unsteered) for job in jobs]
         events = (each for each in self.runner.generate(requests) if not isinstance(each, BeamStep))
-        return warning_of_degradation(events, intervention) if intervention.steering else events
+        watched = warning_of_degradation(events, intervention) if intervention.steering else events
+        return measured(watched, self._provenance(requests, intervention))
 
     def score(
         self,
@@ -209,6 +217,16 @@ class Model:
         from lmtui.api.optimizing import optimize  # it imports this module
 
         return optimize(task, self, report=self.report, **search)
+
+    def _provenance(
+        self, requests: Sequence[Request], intervention: Intervention, seeded: bool = True
+    ) -> Provenance:
+        """Each answer has its own seed, so only the first is named here."""
+        return Provenance.of(
+            self.info.with_applied(intervention.summary),
+            data={"prompt": sha256([request.ids for request in requests])},
+            seeds=[request.settings.seed for request in requests[:1] if seeded],
+        )
 
     def _request(
         self,

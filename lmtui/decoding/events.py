@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from lmtui.backends.noise import NoiseKey
+from lmtui.result import Provenance, Result
 
 Origin = Literal["drawn", "chosen", "beam", "prompt"]
 Reason = Literal["end", "stop", "constraint", "max_tokens", "context_full", "content_filter"]
@@ -58,9 +59,11 @@ class Prediction(Struct, frozen=True, kw_only=True, tag_field="event", tag="pred
 
 
 class Next(Prediction, frozen=True, kw_only=True, tag="next"):
-    """The distribution that follows a prompt."""
+    """The distribution that follows a prompt, with the fields of a `Result`."""
 
     prompt_ids: list[int]
+    provenance: Provenance = Provenance()
+    warnings: list[str] = []
 
 
 class Token(Prediction, frozen=True, kw_only=True, tag="token"):
@@ -109,7 +112,9 @@ class BeamStep(Struct, frozen=True, tag_field="event", tag="beams"):
     sample: int = 0
 
 
-class Done(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="event", tag="done"):
+class Done(Result, frozen=True, kw_only=True, omit_defaults=True, tag_field="event", tag="done"):
+    """The end of an answer."""
+
     text: str
     reason: Reason
     tokens: int

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean
 
+from msgspec import structs
+
 from lmtui.backends.intervention import Intervention
 from lmtui.decoding.events import Done, Token
 from lmtui.errors import warn
@@ -58,13 +60,19 @@ def _strayed(token: Token) -> float:
 def warning_of_degradation(
     events: Iterable[Token | Done], intervention: Intervention
 ) -> Iterator[Token | Done]:
-    """The warning waits for the end of an answer, so as not to break into its text."""
+    """Adds a warning to the `Done` of each answer that degraded.
+
+    It is raised at the end of the answer, so as not to break into its text.
+    """
     watches: dict[int, DegradationWatch] = defaultdict(lambda: DegradationWatch(intervention))
-    warning, has_warned = None, False
+    found: dict[int | None, str] = {}
     for event in events:
-        yield event
         if isinstance(event, Token):
-            warning = warning or watches[event.sample].add(event)
-        elif warning and not has_warned:
-            has_warned = True
+            if warning := watches[event.sample].add(event):
+                found[event.sample] = warning
+            yield event
+        elif warning := found.get(event.sample):
+            yield structs.replace(event, warnings=[*event.warnings, warning])
             warn(warning)
+        else:
+            yield event
