@@ -105,6 +105,10 @@ class ChatTemplate:
         ends = [token for token in after if token in tokenizer.end_ids]
         return (ends or sorted(tokenizer.end_ids))[:1]
 
+    def prompt(self, messages: Sequence[Message], thinking: bool | None = None) -> str:
+        """The text that `encode` reads, where the spelling of a control token is that token."""
+        return self._switched(self._prepared(messages, special=True), thinking)[0]
+
     def render(
         self,
         messages: Sequence[Message],
