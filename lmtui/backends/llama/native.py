@@ -53,6 +53,8 @@ class GgufModel:
         params = llama_cpp.llama_model_default_params()
         params.n_gpu_layers = 0
         params.vocab_only = vocab_only
+        # Built by GCC 12, the kernels for Intel's AMX load a bad tile configuration and crash.
+        params.use_extra_bufts = b"AMX_INT8 = 1" not in llama_cpp.llama_print_system_info()
         take_error()
         self.pointer = llama_cpp.llama_model_load_from_file(os.fsencode(path), params)
         if not self.pointer:
