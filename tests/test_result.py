@@ -97,7 +97,7 @@ def test_a_comparison_names_both_sides(cli, fake_raw, kind):
 
 
 def test_an_inspection_carries_its_warning(cli, fake_raw):
-    found = cli("lens", "The cat", "-m", fake_raw, "-q", "F16", "--answer", "sat", "--json")
+    found = cli("lens", "The cat", "-m", fake_raw, "-q", "F16", "--answer", "c", "--json")
     assert found.json["provenance"]["models"][0]["precision"] == "F16"
     assert "no space before it" in found.json["warnings"][0]
 

@@ -58,6 +58,9 @@ class CompareScreen(BaseScreen):
         score, model = own.partial_score or own.measured.score, ""
         if own.view is View.SCORE and score:
             model = f"{score.model.short_name} · {score.model.precision}"
+        elif comparison := own.measured.comparison:
+            sides = comparison.provenance.models
+            model = " and ".join(dict.fromkeys(each.applied for each in sides if each.applied))
         self._side.entitle("Whole text", model)
         self._side.show(own.view, own.shown, lambda width, _: displays.beside_map(own, width))
 

@@ -261,7 +261,9 @@ class Explorer:
         tokens += self._tokens_from(node)[1:]
         if not writer.request_at(turn.id).ids:
             tokens = tokens[1:]  # nothing comes before the first
-        if not (tokens := [each for each in tokens if each.logprob is None and each.origin == "prompt"]):
+        if not (
+            tokens := [each for each in tokens if each.logprob is None and each.origin == "prompt"]
+        ):
             return
         job = jobs.TeacherForce(
             Branch(session, tokens[0].parent).request(Settings(), FEWEST_CANDIDATES),

@@ -118,7 +118,8 @@ async def test_a_name_that_is_no_file_leaves_the_text_as_it_is(compare):
     async with compare() as user:
         for name in ("", "-", "/dev/null", "~data/x.txt", "n" * 300, "."):
             await open_file(user, name)
-            assert user.app.shared.message[1] == "bad" and user.own.measured.source == "our sample"
+            assert user.app.shared.message[1] == "bad"
+            assert user.own.measured.source == "model-written sample"
 
 
 @pytest.mark.slow
@@ -138,6 +139,8 @@ async def test_compare_measures_under_what_is_applied_and_says_so(compare):
         await run_view(user, "Score")
         assert user.own.measured.score.model.applied == "head 1.2 off"
         await run_view(user, "A/B score")
-        assert user.screen.count("[head 1.2 off]") == 2
+        sides = user.own.measured.comparison.provenance.models
+        assert [side.applied for side in sides] == ["head 1.2 off"] * 2
+        assert "head 1.2 off" in user.screen
         await run_view(user, "Text vs model")
         assert "given text" in user.screen and "human" not in user.screen.lower()
