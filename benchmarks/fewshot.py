@@ -52,7 +52,7 @@ command = [*LMTUI, "eval", task, "-m", GPT2, "--shots", "16", "--json"]
 seconds, memory, output = timed(*command, "-b", "torch", "--first", 256)
 run = json.loads(output)["runs"][0]
 print(f"PyTorch: {seconds:.1f} s, {memory:.0f} MB, accuracy {run['accuracy']:.3f}", flush=True)
-on_llama = timed(*command, "-b", "llama", "--first", 256)[0]
+on_llama = timed(*command, "-b", "llama", "--quant", "Q8_0", "--first", 256)[0]
 print(f"llama.cpp Q8_0: {on_llama:.1f} s", flush=True)
 print(f"2,560 items: {timed(*command, '-b', 'torch')[1]:.0f} MB", flush=True)
 

@@ -54,7 +54,7 @@ def run_of(right, model=None, template=None, **changes):
         template=template or reviews(),
         shot_rows=[],
         examples={},
-        prompt="",
+        prompt=repr(changes),
         data_sha256={"test": "", "shots": ""},
         total=len(items),
         items=items,

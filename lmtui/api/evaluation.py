@@ -1,18 +1,21 @@
 """What `evaluate` returns: an experiment's runs, with all that can be made of them."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Self
 
 from msgspec import structs
 
+from lmtui.errors import warn
 from lmtui.fewshot import comparisons, export, rescoring, store
 from lmtui.fewshot.design import Design
 from lmtui.fewshot.reports import figures, saving, tables
-from lmtui.fewshot.results import Method, Results
+from lmtui.fewshot.results import Method, Results, provenance_of
 from lmtui.fewshot.significance import Difference
-from lmtui.fewshot.summary import Point, checked_method, summarize
+from lmtui.fewshot.summary import Point, checked_method, summarize, warnings
 from lmtui.files import user_path
 from lmtui.overwriting import check_output
+from lmtui.result import Provenance
 
 
 class Evaluation(Results, kw_only=True):
@@ -21,8 +24,23 @@ class Evaluation(Results, kw_only=True):
     """Its name in `list_results`, if it is kept."""
 
     @classmethod
-    def of(cls, saved: store.Saved) -> Self:
-        return cls(saved.runs, design=saved.design, id=saved.id)
+    def of(cls, saved: store.Saved, raised: Collection[str] = ()) -> Self:
+        """Raises its warnings, but for those that were `raised` while it ran."""
+        evaluation = cls(saved.runs, design=saved.design, id=saved.id)
+        for each in evaluation.warnings:
+            if each not in raised:
+                warn(each)
+        return evaluation
+
+    @property
+    def provenance(self) -> Provenance:
+        """What it was measured on."""
+        return provenance_of(self.runs)
+
+    @property
+    def warnings(self) -> list[str]:
+        """All that a reader of its raw scores must know."""
+        return warnings(self.runs, "raw")
 
     def summary(self, method: Method = "raw") -> list[Point]:
         """A `Point` for each model, wording, variant and number of shots."""

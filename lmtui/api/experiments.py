@@ -9,7 +9,7 @@ from msgspec import structs
 
 from lmtui.api.evaluation import Evaluation
 from lmtui.api.model import Model, ModelName, as_options
-from lmtui.errors import LmtuiError, check_keys
+from lmtui.errors import LmtuiError, check_keys, recording_warnings
 from lmtui.fewshot.design import Design
 from lmtui.fewshot.experiment import Experiment
 from lmtui.fewshot.starter import open_task
@@ -30,19 +30,24 @@ def evaluate(
     keep: bool = True,
     **design: Any,
 ) -> Evaluation:
-    """`Model.evaluate` on several models, loaded one after the other."""
+    """`Model.evaluate` on several models, loaded one after the other.
+
+    Each runs unquantized, unless its options ask for a quantization.
+    """
     if isinstance(models, str | Path | ModelOptions):
         models = [models]
-    return run_experiment(make_design(task, design), list(map(as_options, models)), report, keep)
+    options = [as_options(each).unquantized() for each in models]
+    return run_experiment(make_design(task, design), options, report, keep)
 
 
 def run_experiment(
     design: Design, models: Sequence[Model | ModelOptions], report: Report, keep: bool = True
 ) -> Evaluation:
-    sweep = run_sweep(design, models, report)
+    with recording_warnings([]) as raised:
+        sweep = run_sweep(design, models, report)
     saved = sweep.finish(keep)
     sweep.discard_checkpoints()
-    return Evaluation.of(saved)
+    return Evaluation.of(saved, raised)
 
 
 def run_sweep(design: Design, models: Sequence[Model | ModelOptions], report: Report) -> Sweep:

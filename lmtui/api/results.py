@@ -4,11 +4,11 @@ from pathlib import Path
 
 from lmtui.api.evaluation import Evaluation
 from lmtui.api.experiments import run_experiment
-from lmtui.errors import LmtuiError
+from lmtui.errors import LmtuiError, warn
 from lmtui.fewshot import comparisons, store
-from lmtui.fewshot.results import Method, Results, Run
+from lmtui.fewshot.results import Method, Results, Run, as_run
 from lmtui.fewshot.significance import Difference
-from lmtui.fewshot.summary import checked_method
+from lmtui.fewshot.summary import checked_method, warnings_of_sides
 from lmtui.progress import Report, ignore
 
 Source = str | Path
@@ -31,7 +31,7 @@ def delete_results(id: str) -> None:
 def rerun(source: Source = store.LAST, *, report: Report = ignore) -> Evaluation:
     """The same design on the same models, with the data as it is now."""
     saved = store.read(source)
-    return run_experiment(saved.design, saved.options, report)
+    return run_experiment(as_run(saved.design, saved.runs), saved.options, report)
 
 
 def compare_results(
@@ -41,7 +41,11 @@ def compare_results(
     before, after = _runs(first), _runs(second)
     for runs in (before, after):
         checked_method(runs[0].template, method)
-    return comparisons.between(("first", "second"), before, after, method)
+    names = ("first", "second")
+    tests = comparisons.between(names, before, after, method)
+    for each in warnings_of_sides(names, before, after, method):
+        warn(each)
+    return tests
 
 
 def _runs(given: Results | Run | Source) -> list[Run]:

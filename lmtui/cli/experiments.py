@@ -78,7 +78,7 @@ def _seeds(context: click.Context, option: click.Parameter, text: str) -> int | 
 @flags.chat_flag
 @flags.thinking_flag
 @flags.json_flag
-@flags.model_options()
+@flags.model_options(measures=True)
 @intervention_options
 def evaluate(
     options: ModelOptions,
@@ -96,7 +96,7 @@ def evaluate(
     fields["variants"] = fields["variants"].lower().replace(",", " ").split()
     fields |= {"steer": intervention.steering, "ablate": intervention.ablated}
     design = Design(task=open_shown(task, answer, columns), **fields)
-    models = [options, *map(options.with_model, others)]
+    models = [each.unquantized() for each in (options, *map(options.with_model, others))]
     run_and_show(design, models, method, output, as_json)
 
 

@@ -1,9 +1,10 @@
 """Printing an experiment, whether it has just run or was kept."""
 
-from lmtui.cli.output import note, show_json, show_lines, warn, width
+from lmtui.cli.output import note, show_json, show_lines, width
+from lmtui.errors import warn
 from lmtui.fewshot import comparisons, summary
 from lmtui.fewshot.export import as_document
-from lmtui.fewshot.results import NORMALIZATION, Method, Run
+from lmtui.fewshot.results import NORMALIZATION, Method, Run, provenance_of
 from lmtui.fewshot.store import Saved
 from lmtui.views import experiments as views
 
@@ -34,6 +35,7 @@ def _show_runs(runs: list[Run], method: Method) -> None:
     if len(runs) == 1:
         blocks.append(views.confusion_table(runs[0], method, width()))
     show_lines(*blocks, views.verdicts(comparisons.within(runs, method), width()))
+    note(provenance_of(runs).summary)
     note("by item: the standard error over test rows · by prompt: the deviation over runs")
     if runs[0].template.kind == "text":
         note(f"Answers are matched in this form: {NORMALIZATION}.")

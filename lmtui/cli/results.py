@@ -8,11 +8,11 @@ from lmtui.cli import options as flags
 from lmtui.cli.experiments import run_and_show
 from lmtui.cli.output import add_row, note, show, show_bytes, show_json, show_lines, table, width
 from lmtui.cli.result_output import note_kept, show_results
-from lmtui.errors import LmtuiError
+from lmtui.errors import LmtuiError, warn
 from lmtui.fewshot import comparisons, export, store
 from lmtui.fewshot.reports import saving, tables
-from lmtui.fewshot.results import METHODS, Method, Run
-from lmtui.fewshot.summary import checked_method, run_titles
+from lmtui.fewshot.results import METHODS, Method, Run, as_run, provenance_of
+from lmtui.fewshot.summary import checked_method, run_titles, warnings, warnings_of_sides
 from lmtui.overwriting import check_output
 from lmtui.prompts.task import METRICS
 from lmtui.views import experiments as views
@@ -67,6 +67,8 @@ def show_one(
         for at, (run, title) in enumerate(zip(saved.runs, run_titles(saved.runs), strict=True), 1):
             add_row(listing, f"{experiment}:{at}", f"{run.score(method):.1%}", title)
         show(listing)
+        for each in warnings(saved.runs, method):
+            warn(each)
     else:
         show_results(saved, method, as_json)
 
@@ -78,13 +80,14 @@ def show_one(
 @flags.json_flag
 def compare(first: str, second: str, method: Method, as_json: bool) -> None:
     """Test SECOND against FIRST on the rows that they share. EXPERIMENT:3 is its third run."""
-    tests = comparisons.between(
-        (first, second), _runs(first, method), _runs(second, method), method
-    )
+    names, before, after = (first, second), _runs(first, method), _runs(second, method)
+    tests = comparisons.between(names, before, after, method)
+    warned = warnings_of_sides(names, before, after, method)
     if as_json:
-        show_json({"comparisons": tests})
+        provenance = [provenance_of(before), provenance_of(after)]
+        show_json({"comparisons": tests, "warnings": warned, "provenance": provenance})
     else:
-        show_lines(views.comparison_page(tests, width()))
+        show_lines(views.comparison_page(tests, [*before, *after], warned, width()))
 
 
 @results.command()
@@ -110,7 +113,7 @@ def rescore(experiment: str, metric: str | None, extract: str | None, as_json: b
 def rerun(experiment: str, method: Method, as_json: bool) -> None:
     """Run the same design on the same models, with the data as it is now."""
     saved = store.read(experiment)
-    run_and_show(saved.design, saved.options, method, None, as_json)
+    run_and_show(as_run(saved.design, saved.runs), saved.options, method, None, as_json)
 
 
 @results.command()

@@ -63,6 +63,11 @@ def exists(design: Design) -> bool:
     return any(next(_read(path), None) for path in _files(design))
 
 
+def date_of(design: Design) -> str:
+    """The day that the chat templates of an interrupted experiment saw, if there is one."""
+    return next((part.date for path in _files(design) for part in _read(path)), "")
+
+
 def discard(design: Design) -> None:
     """The experiment is finished, on every model."""
     for path in _files(design):

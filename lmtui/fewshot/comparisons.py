@@ -1,19 +1,21 @@
 """Which runs are set against each other, and on which rows."""
 
-import statistics
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from itertools import combinations, product
 
 from msgspec import structs
 
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.results import Method, Run
-from lmtui.fewshot.significance import Difference, corrected, paired_test
-from lmtui.fewshot.summary import Condition, grouped, score_name
-
-_Scores = dict[Hashable, float]
-"""A run's score on each row."""
+from lmtui.fewshot.significance import Difference, corrected, crossed_test, row_means
+from lmtui.fewshot.summary import (
+    Condition,
+    are_identical,
+    by_draw,
+    grouped,
+    score_name,
+    shared_items,
+)
 
 
 def within(runs: Sequence[Run], method: Method) -> list[Difference]:
@@ -22,7 +24,10 @@ def within(runs: Sequence[Run], method: Method) -> list[Difference]:
     With one of each, its variants are compared, or failing that its numbers of shots.
     """
     groups = grouped(runs)
-    for kinds in ([["model"], ["template"]], [["variant"]], [["shots"]]):
+    sides = [["model"], ["template"]]
+    if len({(key.template, key.shots) for key in groups}) == len({key.template for key in groups}):
+        sides.append(["template", "shots"])  # each wording brings its own number of shots
+    for kinds in (sides, [["variant"]], [["shots"]]):
         pairs = [(a, b) for a, b in combinations(groups, 2) if _differences(a, b) in kinds]
         if pairs:
             break
@@ -72,42 +77,34 @@ def _title(key: Condition, groups: dict[Condition, list[Run]]) -> str:
 def _test(
     names: tuple[str, str], first: Sequence[Run], second: Sequence[Run], method: Method
 ) -> Difference | None:
-    """Each row's score is its mean over a side's runs."""
-    fields = _identifying_fields(first[0], second[0])
-    before, after = ([_scores(run, method, fields) for run in runs] for runs in (first, second))
-    rows = [row for row in before[0] if all(row in each for each in (*before, *after))]
-    if not rows:
+    """A row's score under a draw is its mean over that draw's orders and formats."""
+    runs = [*first, *second]
+    items = shared_items(runs)
+    if not items[0]:
         return None
-    means = (
-        [statistics.fmean(each[row] for each in side) for row in rows] for side in (before, after)
+    scores = {
+        id(run): [item.value(method) for item in own] for run, own in zip(runs, items, strict=True)
+    }
+    before, after = (
+        {key: row_means([scores[id(run)] for run in own]) for key, own in by_draw(side).items()}
+        for side in (first, second)
     )
-    test = paired_test(names, next(means), next(means))
-    if len(first) == len(second) == 1:
+    test = crossed_test(names, before, after)
+    if are_identical(first, second):
+        return structs.replace(test, test="identical", interval=(0.0, 0.0))
+    fixed = any(
+        len(draws) == 1 and side[0].shots and not side[0].retrieve
+        for draws, side in ((before, first), (after, second))
+    )
+    test = structs.replace(test, fixed_shots=fixed)
+    if len(runs) == 2:
         return test
-    totals = [[sum(each[row] for row in rows) for each in side] for side in (before, after)]
-    is_matched = list(map(_draw, first)) == list(map(_draw, second))
+    totals = [[sum(scores[id(run)]) for run in side] for side in (first, second)]
+    is_matched = list(map(_place, first)) == list(map(_place, second))
     duels = list(zip(*totals, strict=True) if is_matched else product(*totals))
     won = sum((b - a) * test.difference > 1e-12 for a, b in duels)
     return structs.replace(test, run_pairs=len(duels), run_pairs_agreeing=won)
 
 
-def _draw(run: Run) -> tuple[int, int, int]:
+def _place(run: Run) -> tuple[int, int, int]:
     return run.seed, run.order, run.format
-
-
-def _identifying_fields(first: Run, second: Run) -> list[str] | None:
-    """Rows of the same data are known by their place, and others by what they hold."""
-    if first.data_sha256["test"] == second.data_sha256["test"]:
-        return None
-    shared = [field for field in first.template.inputs if field in second.template.inputs]
-    return shared or [*first.template.inputs, *second.template.inputs]
-
-
-def _scores(run: Run, method: Method, fields: list[str] | None) -> _Scores:
-    scores: _Scores = {}
-    seen: Counter[Hashable] = Counter()
-    for item in run.items:
-        row = item.index if fields is None else tuple(map(item.row.get, fields))
-        seen[row] += 1
-        scores[row, seen[row]] = item.value(method)
-    return scores

@@ -1,5 +1,6 @@
 """The design of an experiment: what is swept, and over which values."""
 
+import datetime
 import math
 import operator
 import random
@@ -69,7 +70,7 @@ class Design(Struct, frozen=True, kw_only=True):
     """For each draw: its own order, then shuffles of it."""
     variants: tuple[Variant, ...] = ("gold",)
     templates: tuple[Task, ...] = ()
-    """Other wordings of the task. They are run on its data."""
+    """Other wordings of the task. Each takes the task's shots and test rows if it has none."""
     balanced: bool = False
     limit: int | None = None
     """How many test rows to sample."""
@@ -100,6 +101,8 @@ class Design(Struct, frozen=True, kw_only=True):
     steer: tuple[Steering, ...] = ()
     ablate: tuple[Head, ...] = ()
     """Both apply to every run. A script gives them as it does to `Model.generate`."""
+    date: str | None = None
+    """The day that chat templates see, as YYYY-MM-DD. By default, the day when the sweep began."""
 
     def __post_init__(self) -> None:
         self._take_python_values()
@@ -115,6 +118,10 @@ class Design(Struct, frozen=True, kw_only=True):
             raise LmtuiError("Balanced, flipped and symbol shots need a task with [labels].")
         self._check_draws()
         self._check_scoring()
+        try:
+            datetime.date.fromisoformat(self.date or "2000-01-01")
+        except (TypeError, ValueError):
+            raise LmtuiError(f"date must be text such as 2025-01-31, not {self.date!r}.") from None
         if self.size > MAX_RUNS:
             raise LmtuiError(
                 f"The sweep has {self.size:,} runs, and the limit is {MAX_RUNS:,}. Split it."
@@ -124,7 +131,7 @@ class Design(Struct, frozen=True, kw_only=True):
 
     @property
     def size(self) -> int:
-        """How many runs each model gets."""
+        """How many runs each model gets at most: those with the same prompts are run once."""
         lists = (self.variants, self.shots or (None,), (self.task, *self.templates))
         seeds = self.seeds if isinstance(self.seeds, int) else len(self.seeds)
         return math.prod(map(len, lists)) * seeds * self.orders * self.formats

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -12,10 +12,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec import structs
 
+from lmtui.clock import frozen_date, today
 from lmtui.decoding.runner import Runner
-from lmtui.errors import LmtuiError
+from lmtui.errors import LmtuiError, recorded_warnings, recording_warnings, warn
 from lmtui.fewshot import metrics
-from lmtui.fewshot.checkpoint import Checkpoint
+from lmtui.fewshot.checkpoint import Checkpoint, date_of
 from lmtui.fewshot.data import read_rows
 from lmtui.fewshot.design import MAX_ITEMS, Cell, Design, sample_places
 from lmtui.fewshot.formats import in_format
@@ -24,74 +25,165 @@ from lmtui.fewshot.results import Item, Run, calibrate
 from lmtui.fewshot.retrieval import Retriever
 from lmtui.fewshot.shots import Draw
 from lmtui.progress import Report, ignore
-from lmtui.prompts.task import Row
+from lmtui.prompts.building import use_chat
+from lmtui.prompts.task import Row, Task
+from lmtui.result import Provenance
 
 _BATCH = 32
 _Priors = dict[tuple[str, ...], list[float]]
 """The log-probabilities of options with no prompt, which every run on a model shares."""
 
 
+class _Data(NamedTuple):
+    """The rows of one wording."""
+
+    test: list[Row]
+    file_indices: list[int]
+    """The places of the test rows in their file, if they are a sample."""
+    pool: list[Row]
+    """The rows that shots come from."""
+    hashes: dict[str, str]
+    retriever: Retriever | None
+
+
+class _Planned(NamedTuple):
+    number: int
+    cell: Cell
+    prompts: str
+    """A hash that runs share if all their prompts are the same."""
+
+
 class Experiment:
     """Making one reads and checks the data, so that mistakes show before a model loads."""
 
     def __init__(self, design: Design, report: Report = ignore) -> None:
-        self.design, task = design, design.task
-        assert task.test is not None
-        test = read_rows(Path(task.test), task)
-        if design.shots is not None and task.train:
-            self.pool = read_rows(Path(task.train), task)
-        elif design.shots is not None and not task.examples:
-            self.pool = test
-        else:
-            self.pool = task.with_checked_examples().examples
-        places = sample_places(len(test), design.limit, design.limit_seed or 0)
-        self.file_indices = places if design.limit else []
-        """The places of the test rows in their file, if they are a sample."""
-        self.test = [test[at] for at in places[: design.first]]
-        self._check_rows()
-        if (size := len(self.test) * design.size) > MAX_ITEMS:
+        self.design = design
+        self._date = design.date or date_of(design) or today().isoformat()
+        self._files: dict[Hashable, list[Row]] = {}
+        self._data: list[_Data] = []
+        with recording_warnings(recorded_warnings()) as self._warnings:
+            for task in (design.task, *design.templates):
+                self._data.append(self._read(task, report))
+        self.test, self.pool = self._data[0].test, self._data[0].pool
+        cells = design.cells()
+        if (size := sum(len(self._data[cell.wording].test) for cell in cells)) > MAX_ITEMS:
             raise LmtuiError(
                 f"The sweep would score {size:,} items, and the limit is {MAX_ITEMS:,}. "
                 "Use --limit, or fewer runs."
             )
-        self.hashes = {"test": _sha256(self.test), "shots": _sha256(self.pool)}
-        for each in (task, *design.templates):
-            if len(set(each.labels.values())) < len(each.labels):
-                raise LmtuiError(f"Two labels of '{each.name}' have the same word. Change one.")
-            in_format(each, design.formats - 1)  # it has so many
-        widest = max(design.cells(), key=lambda cell: cell.shots or 0)
-        Draw(self.pool, widest, design.balanced).for_item(self.test[0])  # there are enough shots
-        self.retriever = None
-        if design.retrieve:
-            self.retriever = Retriever(design.retrieve, task, self.pool, report)
-
-    def _check_rows(self) -> None:
-        design = self.design
-        for task in (design.task, *design.templates):
-            key = task.reasoning_key
-            has_shots = design.shots is None or any(design.shots)
-            if key and has_shots and (lacking := sum(not row[key] for row in self.pool)):
-                raise LmtuiError(
-                    f"{lacking:,} of the {len(self.pool):,} rows that shots come from have no "
-                    f"'{task.reasoning}'. A shot must show its reasoning."
-                )
-            metrics.check_gold(task, self.test)
+        for wording, data in enumerate(self._data):
+            own = (cell for cell in cells if cell.wording == wording)
+            widest = max(own, key=lambda cell: cell.shots or 0)
+            Draw(data.pool, widest, design.balanced).for_item(data.test[0])  # it has enough shots
 
     def run(self, runner: Runner) -> Iterator[Run]:
         """Each run in parts. What an interrupted sweep had finished comes first, at no cost."""
-        runner = runner.under(self.design.intervention)
-        checkpoint = Checkpoint(self.design, runner.info, self.hashes)
-        twins: dict[bytes, list[Run]] = {}  # runs with the same prompts, as at zero shots
+        raised = [*self._warnings, *(runner.info.warnings or ())]
+        parts = self._parts(runner.under(self.design.intervention))
+        while True:
+            with frozen_date(self._date), recording_warnings(raised):
+                part = next(parts, None)
+            if part is None:
+                return
+            yield structs.replace(part, warnings=list(dict.fromkeys([*raised, *part.warnings])))
+
+    def _parts(self, runner: Runner) -> Iterator[Run]:
+        design = self.design
+        plan = self._plan(use_chat(runner.tokenizer, design.chat))
+        facts = {
+            "date": self._date,
+            "versions": Provenance.of(runner.info).versions,
+            "planned": sum(len(self._data[each.cell.wording].test) for each in plan),
+            "left_out": design.size - len(plan),
+        }
+        checkpoints = [Checkpoint(design, runner.info, data.hashes) for data in self._data]
+        scored: dict[str, list[Run]] = {}  # two conditions may share a run by chance
         priors: _Priors = {}
-        for number, cell in enumerate(self.design.cells()):
-            job = _Job(self, runner, number, cell, priors)
-            parts = twins.get(job.identity) or checkpoint.parts(number, job.thinking, job.room)
-            twins[job.identity] = parts
-            yield from map(job.adopt, parts)
+        for number, cell, prompts in plan:
+            job = _Job(design, self._data[cell.wording], runner, number, cell, priors)
+            checkpoint = checkpoints[cell.wording]
+            if prompts not in scored:
+                kept = checkpoint.parts(number, job.thinking, job.room)
+                scored[prompts] = [part for part in kept if part.shot_rows == job.shot_rows]
+            parts = scored[prompts]
+            for part in parts:
+                yield structs.replace(job.adopt(part), **facts)
             for part in job.parts(start=sum(part.done for part in parts)):
-                checkpoint.write(part)
+                checkpoint.write(part := structs.replace(part, **facts))
                 parts.append(part)
                 yield part
+
+    def _plan(self, chat: bool) -> list[_Planned]:
+        """The sweep without the runs, and the whole conditions, that repeat an earlier one."""
+        conditions: dict[Hashable, dict[str, _Planned]] = {}
+        for number, cell in enumerate(self.design.cells()):
+            own = conditions.setdefault((cell.wording, cell.variant, cell.shots), {})
+            prompts = self._prompts(cell, chat)
+            own.setdefault(prompts, _Planned(number, cell, prompts))
+        distinct: dict[frozenset[str], dict[str, _Planned]] = {}
+        for own in conditions.values():
+            distinct.setdefault(frozenset(own), own)
+        plan = [each for own in distinct.values() for each in own.values()]
+        wordings = {each.cell.wording for each in plan}
+        for wording, task in enumerate(self.design.templates, 1):
+            if wording not in wordings:
+                warn(f"'{task.name}' has the very prompts of an earlier wording, so it is not run.")
+        return plan
+
+    def _prompts(self, cell: Cell, chat: bool) -> str:
+        data = self._data[cell.wording]
+        draw = Draw(data.pool, cell, self.design.balanced, data.retriever)
+        task, shots = draw.task, [draw.shown(place) for place in draw.places]
+        is_separated = not chat and (shots or task.instruction or task.kind == "text")
+        wording = [task.instruction, task.example, task.separator if is_separated else ""]
+        scoring = [task.labels, task.letters, task.extract, task.reasoning]
+        retrieval = [data.hashes, cell.variant] if cell.retrieve and shots else None
+        return _sha256([wording, scoring, shots, retrieval, data.hashes["test"]])
+
+    def _read(self, task: Task, report: Report) -> _Data:
+        """A wording's own shots and test rows, or the design's task's where it has none."""
+        design, main = self.design, self.design.task
+        owner = task if task.test else main
+        rows = self._rows(owner, owner.test, owner.test_labels)
+        places = sample_places(len(rows), design.limit, design.limit_seed or 0)[: design.first]
+        test = [rows[at] for at in places]
+        is_drawn = design.shots is not None
+        owner = task if task.examples or (is_drawn and task.train) else main
+        if is_drawn and owner.train:
+            pool = self._rows(owner, owner.train, owner.train_labels)
+        elif is_drawn and not owner.examples:
+            pool = rows
+        else:
+            pool = owner.with_checked_examples().examples
+        self._check(task, test, pool)
+        hashes = {"test": _sha256(test), "shots": _sha256(pool)}
+        retriever = next((data.retriever for data in self._data if data.hashes == hashes), None)
+        if design.retrieve and not retriever:
+            retriever = Retriever(design.retrieve, task, pool, report)
+        return _Data(test, places if design.limit else [], pool, hashes, retriever)
+
+    def _rows(self, task: Task, name: str | None, labels: str | None) -> list[Row]:
+        """A file that the design's task names is read as that task reads it, and only once."""
+        assert name is not None
+        main = self.design.task
+        if (name, labels) in ((main.test, main.test_labels), (main.train, main.train_labels)):
+            task = main
+        if (key := (name, id(task))) not in self._files:
+            self._files[key] = read_rows(Path(name), task)
+        return self._files[key]
+
+    def _check(self, task: Task, test: list[Row], pool: list[Row]) -> None:
+        design, key = self.design, task.reasoning_key
+        has_shots = design.shots is None or any(design.shots)
+        if key and has_shots and (lacking := sum(not row[key] for row in pool)):
+            raise LmtuiError(
+                f"{lacking:,} of the {len(pool):,} rows that shots come from have no "
+                f"'{task.reasoning}'. A shot must show its reasoning."
+            )
+        metrics.check_gold(task, test)
+        if len(set(task.labels.values())) < len(task.labels):
+            raise LmtuiError(f"Two labels of '{task.name}' have the same word. Change one.")
+        in_format(task, design.formats - 1)  # it has so many
 
 
 class _Asked(NamedTuple):
@@ -105,11 +197,11 @@ class _Job:
     """One run."""
 
     def __init__(
-        self, experiment: Experiment, runner: Runner, number: int, cell: Cell, priors: _Priors
+        self, design: Design, data: _Data, runner: Runner, number: int, cell: Cell, priors: _Priors
     ) -> None:
-        self._experiment, self._runner, self._number, self._cell = experiment, runner, number, cell
-        design = experiment.design
-        self._draw = Draw(experiment.pool, cell, design.balanced, experiment.retriever)
+        self._design, self._data, self._runner = design, data, runner
+        self._number, self._cell = number, cell
+        self._draw = Draw(data.pool, cell, design.balanced, data.retriever)
         self._task = self._draw.task
         self._grader = Grader(
             runner,
@@ -118,7 +210,7 @@ class _Job:
             thinking=design.thinking,
             max_tokens=design.max_tokens,
             thinking_tokens=design.thinking_tokens,
-            rows=experiment.test,
+            rows=data.test,
             samples=design.samples,
             temperature=design.temperature,
         )
@@ -126,10 +218,7 @@ class _Job:
         self._priors = priors
         self._biases: dict[tuple[int, ...], list[float]] = {}
         self.thinking = self._grader.encoder.thinking
-        places = self._draw.places
-        self.identity = msgspec.json.encode(
-            [self._task, places, self._shots(places), cell.retrieve]
-        )
+        self.shot_rows = self._draw.places
 
     def adopt(self, part: Run) -> Run:
         """A part that was scored on the same prompts, as a part of this run."""
@@ -148,7 +237,7 @@ class _Job:
         )
 
     def parts(self, start: int) -> Iterator[Run]:
-        total = len(self._experiment.test)
+        total = len(self._data.test)
         for first in range(start, total, _BATCH):
             started, numbers = perf_counter(), range(first, min(first + _BATCH, total))
             batch = [asked for number in numbers if (asked := self._ask(number))]
@@ -166,7 +255,7 @@ class _Job:
 
     @cached_property
     def _header(self) -> Run:
-        cell, total = self._cell, len(self._experiment.test)
+        cell, total = self._cell, len(self._data.test)
         if (first := next(filter(None, map(self._ask, range(total))), None)) is None:
             beside = ""
             if self._task.kind == "text" or self._task.reasoning:
@@ -192,7 +281,7 @@ class _Job:
             shot_rows=self._draw.places,
             examples={},
             prompt=self._runner.tokenizer.decode(first.query.encoded.ids),
-            data_sha256=self._experiment.hashes,
+            data_sha256=self._data.hashes,
             total=total,
         )
 
@@ -200,7 +289,7 @@ class _Job:
         return [self._draw.shown(place) for place in places]
 
     def _ask(self, number: int) -> _Asked | None:
-        row = self._experiment.test[number]
+        row = self._data.test[number]
         places = self._draw.for_item(row)
         if (query := self._grader.fit(self._shots(places), row)) is None:
             return None
@@ -208,7 +297,7 @@ class _Job:
 
     def _rotations(self, batch: list[_Asked], grades: list[Grade]) -> list[list[int]]:
         """For each item, the place of the option that it chose in each rotation."""
-        if not self._experiment.design.rotate:
+        if not self._design.rotate:
             return [[] for _ in batch]
         encode, queries = self._grader.encoder.encode, []
         for _, _, (row, shots, encoded) in batch:
@@ -243,7 +332,7 @@ class _Job:
         prompt = self._runner.tokenizer.decode(ids)
         keep = len(os.path.commonprefix([prompt, self._header.prompt]))  # noqa: RUF071
         assert grade.gold is not None
-        names, sample = option_names(self._task, asked.query.row), self._experiment.file_indices
+        names, sample = option_names(self._task, asked.query.row), self._data.file_indices
         return Item(
             index=asked.number,
             file_index=sample[asked.number] if sample else None,
@@ -253,7 +342,7 @@ class _Job:
             normalized_predicted=grade.normalized_predicted,
             calibrated_predicted=self._calibrated(asked, grade),
             logprobs=dict(zip(names or [grade.gold], grade.logprobs, strict=bool(names))),
-            score=grade.score,
+            score=float(grade.predicted == grade.gold) if grade.score is None else grade.score,
             rotations=rotations,
             answers=grade.answers,
             tie=grade.tie,
@@ -267,6 +356,6 @@ class _Job:
         )
 
 
-def _sha256(rows: Sequence[Row]) -> str:
+def _sha256(rows: Sequence[object]) -> str:
     """Of the rows as they were read, so that the same data in another file format agrees."""
     return hashlib.sha256(msgspec.json.encode(rows, order="sorted")).hexdigest()

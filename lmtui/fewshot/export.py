@@ -6,10 +6,18 @@ from typing import Any
 
 from lmtui.fewshot.comparisons import within
 from lmtui.fewshot.design import Design
-from lmtui.fewshot.results import NORMALIZATION, Item, Method, Results, Run, methods_of
-from lmtui.fewshot.summary import majority_baseline, notes, summarize, warnings
+from lmtui.fewshot.results import (
+    NORMALIZATION,
+    Item,
+    Method,
+    Results,
+    Run,
+    methods_of,
+    provenance_of,
+)
+from lmtui.fewshot.summary import counted, majority_baseline, notes, summarize, warnings
+from lmtui.overwriting import write_result
 from lmtui.prompts.task import FILE_KEYS
-from lmtui.storage import write_table
 
 _HEADER = (
     *("model", "revision", "backend", "precision", "template", "variant", "chat"),
@@ -23,6 +31,7 @@ _AFTER_PROMPT = (
     "adapter",
     "adapter_revision",
     *("score", "batch_predicted", "option_logprobs", "file_index", "format"),
+    *("date", "warnings"),
 )
 
 
@@ -39,12 +48,13 @@ def as_document(design: Design, results: Results, method: Method = "raw") -> dic
     return {
         "design": design,
         "normalization": NORMALIZATION if design.task.kind == "text" else None,
-        "majority_baseline": majority_baseline(runs[0]) if runs else None,
+        "majority_baseline": next(map(majority_baseline, counted(runs)), None),
         "summary": {each: summarize(runs, each) for each in methods},
         "comparison_method": method,
         "comparisons": within(runs, method),
         "notes": notes(runs),
-        "warnings": warnings(runs, "raw"),
+        "warnings": warnings(runs, method),
+        "provenance": provenance_of(runs),
         "runs": runs,
     }
 
@@ -52,10 +62,11 @@ def as_document(design: Design, results: Results, method: Method = "raw") -> dic
 def save_results(design: Design, results: Results, path: Path) -> None:
     scores = [f"logprob {label}" for label in design.task.labels]
     header = [*_HEADER, *scores, "prompt", *_AFTER_PROMPT]
-    write_table(path, as_document(design, results), header, _rows(design, results))
+    write_result(path, "experiment", as_document(design, results), header, _rows(design, results))
 
 
 def _rows(design: Design, results: Results) -> Iterator[list[object]]:
+    warned = " ".join(warnings(results.runs, "raw"))
     for run in results.runs:
         model, hashes = run.model, run.data_sha256
         for item in run.items:
@@ -70,7 +81,7 @@ def _rows(design: Design, results: Results) -> Iterator[list[object]]:
                 *(run.prompt_of(item), run.model_title, run.thinking, item.cut),
                 *(model.adapter or "", model.adapter_revision or ""),
                 *(item.value("raw"), item.batch_predicted, _option_logprobs(run, item)),
-                *(item.file_index, run.format),
+                *(item.file_index, run.format, run.date, warned),
             ]
 
 

@@ -8,10 +8,12 @@ from typing import Literal, get_args
 from msgspec import Struct, structs
 
 from lmtui.fewshot import metrics
-from lmtui.fewshot.design import ANSWER_TOKENS, Retrieval, Variant
+from lmtui.fewshot.cautions import add_cautions
+from lmtui.fewshot.design import ANSWER_TOKENS, Design, Retrieval, Variant
 from lmtui.fewshot.titles import Wording, model_titles, template_titles
 from lmtui.models.options import ModelInfo
 from lmtui.prompts.task import Row, Task
+from lmtui.result import Provenance
 from lmtui.text.thinking import THINK, split_thinking
 
 Method = Literal["raw", "normalized", "calibrated", "batch"]
@@ -40,7 +42,7 @@ class Item(Struct, frozen=True, kw_only=True, gc=False):
     logprobs: dict[str, float] = {}
     """Of each label or option; for the metric likelihood, of the gold answer."""
     score: float | None = None
-    """From 0 to 1, by the task's metric, where there are no labels or choices."""
+    """From 0 to 1: by the task's metric, or whether the likeliest option is the gold one."""
     rotations: list[int] = []
     """The place of the option that was chosen, with the options moved on by 0, 1, 2... places."""
     answers: list[str] = []
@@ -69,7 +71,9 @@ class Item(Struct, frozen=True, kw_only=True, gc=False):
 
     def value(self, method: Method) -> float:
         """What it adds to its run's score: 0 or 1, or between them for f1, chrf and bleu."""
-        return float(self.answer(method) == self.gold) if self.score is None else self.score
+        if self.score is None or len(self.logprobs) > 1:  # each method picks its own option
+            return float(self.answer(method) == self.gold)
+        return self.score
 
     def is_right(self, method: Method) -> bool:
         return self.value(method) == 1
@@ -111,6 +115,17 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
     prompt: str
     """The exact prompt of the first item."""
     data_sha256: dict[str, str]
+    date: str = ""
+    """The day that chat templates saw."""
+    versions: dict[str, str] = {}
+    warnings: list[str] = []
+    """Those that were raised while its data was read, its model loaded and its items scored."""
+    cautions: list[str] = []
+    """Signs that the scores mislead. The last run of each model and wording has those of all."""
+    planned: int = 0
+    """How many items its model's whole sweep has."""
+    left_out: int = 0
+    """How many runs that sweep leaves out, because they have another's very prompts."""
     total: int
     accuracy: float = 0.0
     normalized_accuracy: float | None = None
@@ -128,6 +143,15 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
     def score(self, method: Method) -> float:
         """The mean of its items' values."""
         return sum(item.value(method) for item in self.items) / (len(self.items) or 1)
+
+    def repeats(self, other: "Run") -> bool:
+        """Whether one model gave the same answers to the same prompts in both."""
+
+        def outcome(run: Run) -> list[object]:
+            return [(i.prompt_rest, i.gold, i.predicted, i.value("raw")) for i in run.items]
+
+        is_alike = self.prompt == other.prompt and self.model == other.model
+        return is_alike and outcome(self) == outcome(other)
 
     def prompt_of(self, item: Item) -> str:
         return self.prompt[: item.prompt_keep] + item.prompt_rest
@@ -150,6 +174,7 @@ class Results(Struct):
             last.skipped += part.skipped
             last.examples |= part.examples
             last.seconds += part.seconds
+            last.warnings = list(dict.fromkeys([*last.warnings, *part.warnings]))
         else:
             last = structs.replace(
                 part, items=[*part.items], skipped=[*part.skipped], examples={**part.examples}
@@ -158,7 +183,7 @@ class Results(Struct):
         return last
 
     def tally(self) -> None:
-        """Bring each run's metrics and titles up to date."""
+        """Bring each run's metrics, titles and cautions up to date."""
         for run, titles in zip(self.runs, titles_of(self.runs), strict=True):
             run.model_title, run.template_title = titles
             run.accuracy = run.score("raw")
@@ -168,6 +193,28 @@ class Results(Struct):
                 run.normalized_accuracy = run.score("normalized")
                 run.calibrated_accuracy = run.score("calibrated")
             run.metrics = metrics.of_run(run)
+        add_cautions(self.runs)
+
+
+def provenance_of(runs: Sequence[Run]) -> Provenance:
+    """What the runs were measured on. A wording that has data of its own is named with it."""
+    hashes: dict[str, str] = {}
+    for run, (_, template) in zip(runs, titles_of(runs), strict=True):
+        for role, value in run.data_sha256.items():
+            if hashes.setdefault(role, value) != value:
+                hashes[f"{role} of {template}"] = value
+    return Provenance(
+        models=tuple(dict.fromkeys(run.model for run in runs)),
+        data_sha256=hashes,
+        seeds=tuple(sorted({run.seed for run in runs if run.shots})),
+        date=runs[0].date if runs else "",
+        versions={name: version for run in runs for name, version in run.versions.items()},
+    )
+
+
+def as_run(design: Design, runs: Sequence[Run]) -> Design:
+    """The design for a rerun: with the date that these runs' chat templates saw."""
+    return structs.replace(design, date=runs[0].date or design.date)
 
 
 def methods_of(task: Task) -> tuple[Method, ...]:

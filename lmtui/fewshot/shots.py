@@ -1,9 +1,10 @@
 """Choosing the shots of a run, so that no test item is ever among its own."""
 
+import math
 import random
 import string
 from collections.abc import Sequence
-from itertools import chain, islice, zip_longest
+from itertools import chain, count, islice, zip_longest
 
 from msgspec import structs
 
@@ -14,6 +15,8 @@ from lmtui.fewshot.retrieval import Retriever
 from lmtui.prompts.task import Row, Task
 
 _SYMBOLS = ("foo", "bar", "qux", "zap", "wug", "dax", *string.ascii_uppercase)
+_FEW_SHOTS = 10
+"""More than these have so many orders that two shuffles hardly ever agree."""
 
 
 def input_key(task: Task, row: Row) -> str:
@@ -43,8 +46,8 @@ class Draw:
         self.places, self._spares = places[: cell.shots], places[len(places[: cell.shots]) :]
         if balanced and cell.shots:
             random.Random(cell.seed).shuffle(self.places)
-        if cell.order:
-            random.Random(f"order {cell.seed} {cell.order}").shuffle(self.places)
+        self._order = _order(len(self.places), cell.seed, cell.order)
+        self.places = [self.places[at] for at in self._order]
         self._keys = [input_key(self.task, pool[place]) for place in self.places]
 
     def for_item(self, row: Row) -> list[int]:
@@ -77,9 +80,7 @@ class Draw:
         places = list(islice(others, len(self.places)))[::-1]
         if len(places) < len(self.places):
             raise self._too_few()
-        if self._cell.order:
-            random.Random(f"order {self._cell.seed} {self._cell.order}").shuffle(places)
-        return places
+        return [places[at] for at in self._order]
 
     def _alternating(self, places: list[int]) -> list[int]:
         """One of each class in turn."""
@@ -88,10 +89,10 @@ class Draw:
             classes.setdefault(self._label(place), []).append(place)
         each = (self._cell.shots or 0) // len(self.task.labels)
         for label, word in self.task.labels.items():
-            if (count := len(classes.get(label, ()))) < each:
+            if (found := len(classes.get(label, ()))) < each:
                 raise LmtuiError(
                     f"{self._cell.shots} balanced shots need {each} examples of '{word}', and "
-                    f"there are {count}. Ask for fewer shots, or draw them at random."
+                    f"there are {found}. Ask for fewer shots, or draw them at random."
                 )
         return [p for p in chain.from_iterable(zip_longest(*classes.values())) if p is not None]
 
@@ -110,6 +111,24 @@ class Draw:
 
     def _label(self, place: int) -> str:
         return self._pool[place][self.task.answer_key]
+
+
+def _order(shots: int, seed: int, number: int) -> tuple[int, ...]:
+    """A draw's own order, or a shuffle that differs from the earlier ones while any is left."""
+
+    def shuffled(attempt: int) -> tuple[int, ...]:
+        places = list(range(shots))
+        if attempt:
+            random.Random(f"order {seed} {attempt}").shuffle(places)
+        return tuple(places)
+
+    if shots > _FEW_SHOTS:
+        return shuffled(number)
+    seen: set[tuple[int, ...]] = set()
+    wanted, orders = number % math.factorial(shots), map(shuffled, count())
+    while len(seen) <= wanted:
+        seen.add(order := next(orders))
+    return order
 
 
 def _with_symbols(task: Task) -> Task:

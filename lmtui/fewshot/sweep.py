@@ -20,6 +20,7 @@ class Sweep:
         self.total = 0
         """Both count items. The total is known once the first part has come."""
         self._models = list(models)
+        self._planned: dict[ModelInfo, int] = {}
         self._finished: set[tuple[ModelInfo, int]] = set()
 
     @property
@@ -28,7 +29,9 @@ class Sweep:
 
     def add(self, part: Run) -> None:
         self.done += part.done
-        self.total = part.total * self.design.size * len(self._models)
+        self._planned[part.model] = part.planned
+        to_come = len(self._models) - len(self._planned)
+        self.total = sum(self._planned.values()) + to_come * part.planned
         key = (part.model, part.number)
         if key in self._finished:  # one model, named twice, would seem not to vary between runs
             return

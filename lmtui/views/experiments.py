@@ -5,11 +5,19 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from lmtui.fewshot.results import Method, Run
+from lmtui.fewshot.results import Method, Run, provenance_of
 from lmtui.fewshot.search.plan import Found, Trial
 from lmtui.fewshot.significance import Difference
 from lmtui.fewshot.store import Entry
-from lmtui.fewshot.summary import Point, confusion, majority_baseline, score_name, summarize
+from lmtui.fewshot.summary import (
+    Point,
+    confusion,
+    counted,
+    error_bars,
+    majority_baseline,
+    score_name,
+    summarize,
+)
 from lmtui.text.figures import count, millions
 from lmtui.tuning.plan import Outcome, Step
 from lmtui.views.lines import Cell, Line, fit, flat, grid, length, paragraph, wrap
@@ -17,7 +25,7 @@ from lmtui.views.plot import Axes, Series, plot
 
 _KINDS = ("model", "template", "variant")
 _UNLIMITED = 10_000
-_TESTS = {"mcnemar": "exact McNemar", "bootstrap": "paired bootstrap"}
+_TESTS = {"mcnemar": "exact McNemar", "t": "paired t", "crossed": "rows and draws"}
 ENTRY_COLUMNS = ("id", "when", "task", "models", ">runs", ">rows", ">best")
 
 
@@ -106,11 +114,8 @@ def accuracy_plot(
     """Against shots, or model size. All its bars are of one kind, which the legend names."""
     if not (points := summarize(runs, method)):
         return []
-    spreads = [point.prompt_spread for point in points if point.prompt_spread is not None]
-    if len(spreads) == len(points):
-        errors, bars = spreads, "± by prompt"
-    else:
-        errors, bars = [point.item_error for point in points], "± by item"
+    errors, by_prompt = error_bars(points)
+    bars = "± by prompt" if by_prompt else "± by item"
     groups: dict[tuple[object, ...], list[tuple[float, float, float]]] = {}
     kinds = _series_kinds(points, by_size)
     for point, error in zip(points, errors, strict=True):
@@ -125,7 +130,7 @@ def accuracy_plot(
         )
         for name, own in groups.items()
     ]
-    baseline = majority_baseline(max(runs, key=lambda run: len(run.items)))
+    baseline = majority_baseline(max(counted(runs), key=lambda run: len(run.items)))
     low = min(baseline, *(y - error for own in groups.values() for _, y, error in own))
     high = max(baseline, *(y + error for own in groups.values() for _, y, error in own))
     axes = Axes(
@@ -175,18 +180,26 @@ def verdicts(comparisons: Sequence[Difference], width: int) -> list[Line]:
     return lines
 
 
-def comparison_page(comparisons: Sequence[Difference], width: int) -> list[Line]:
+def comparison_page(
+    comparisons: Sequence[Difference], runs: Sequence[Run], warnings: Sequence[str], width: int
+) -> list[Line]:
+    """`runs` are those of both sides."""
     rows = [
         (
             f"{each.first} → {each.second}",
             f"{each.first_score:.1%} → {each.second_score:.1%}",
             (f"{100 * each.difference:+.1f}", "title"),
-            _TESTS[each.test],
+            _TESTS.get(each.test, "none"),
         )
         for each in comparisons
     ]
     table = grid(("runs", ">scores", ">points", "test"), rows, width)
-    return [*table, [], *verdicts(comparisons, width)]
+    warned = [line for each in warnings for line in paragraph(f"! {each}", width, "warn")]
+    return [*table, [], *verdicts(comparisons, width), *warned, *provenance_lines(runs, width)]
+
+
+def provenance_lines(runs: Sequence[Run], width: int) -> list[Line]:
+    return paragraph(provenance_of(runs).summary, width)
 
 
 def search_plot(trials: Sequence[Trial], size: tuple[int, int]) -> list[Line]:

@@ -37,11 +37,15 @@ def test_an_unclear_guess_asks_and_the_flags_answer(evaluate):
     assert [item["gold"] for item in result.json["runs"][0]["items"]] == [*"1010"]
 
 
-def test_the_table_names_the_quantization(evaluate):
-    assert evaluate("test.csv").out.startswith("fake · llama.cpp Q8_0\n")
+def test_it_runs_unquantized_unless_a_flag_asks(evaluate):
+    paths.config_file().parent.mkdir(parents=True)
+    paths.config_file().write_text('quant = "Q8_0"')
+    assert evaluate("test.csv").out.startswith("fake · llama.cpp F16\n")
+    assert evaluate("test.csv", "--quant", "Q8_0").out.startswith("fake · llama.cpp Q8_0\n")
 
 
 def test_task_files_of_one_name_get_a_row_each(evaluate):
+    Path("v2/task.toml").write_text(Path("v2/task.toml").read_text().replace(" is ", " was "))
     lines = evaluate("v1/task.toml", "--vs-template", "v2/task.toml").out.splitlines()
     assert [line.split()[0] for line in lines[2:4]] == ["v1/task", "v2/task"]
 
@@ -75,7 +79,7 @@ def test_a_result_outlives_a_failed_save(evaluate, monkeypatch):
         raise LmtuiError(f"Could not write {path}: No space left on device.")
 
     with monkeypatch.context() as patch:
-        patch.setattr("lmtui.storage.write_text", full_disk)
+        patch.setattr("lmtui.storage.write_bytes", full_disk)
         failed = evaluate("test.csv", "-o", "out.json")
     assert failed.status and "50.0%" in failed.out and "The scores are kept" in failed.err
     monkeypatch.delattr(Grader, "grade")  # so that nothing can be scored again

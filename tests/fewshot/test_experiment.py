@@ -1,17 +1,20 @@
 """Sweeps: their shots, their variants, and the values that a script may give."""
 
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from experiments import ROWS, reviews
-from fake_model import fake_model
+from fake_model import TEMPLATE, fake_model
 
 import lmtui
 from lmtui import Design, LmtuiError, ModelOptions
+from lmtui.clock import frozen_date
 from lmtui.fewshot.export import save_results
 from lmtui.fewshot.summary import summarize, warnings
+from lmtui.progress import ignore
 
 
 @pytest.fixture
@@ -136,3 +139,99 @@ def test_a_limit_is_a_seeded_sample_and_first_takes_the_top(model):
     assert texts(first=3) == ["row 0", "row 1", "row 2"]
     with pytest.raises(LmtuiError, match="not both"):
         texts(first=3, limit=3)
+
+
+def test_identical_runs_are_run_and_counted_once(model):
+    design = {"shots": [0, 2], "seeds": 2, "orders": 5, "variants": ["gold", "flipped"]}
+    results = model.evaluate(reviews(), **design)
+    assert [(p.variant, p.shots, p.runs) for p in results.summary()] == [
+        ("gold", 0, 1),
+        ("gold", 2, 2),
+        ("flipped", 2, 2),
+    ]
+    assert len(results.runs) == 5 and "Left out: 35 runs" in results.table()
+    assert [(t.first, t.second) for t in results.comparisons()] == [
+        ("gold 2-shot", "flipped 2-shot")
+    ]
+
+
+def test_orders_differ_while_any_is_left(model):
+    runs = model.evaluate(reviews(examples=ROWS[:3]), orders=6, first=1).runs
+    assert len({tuple(run.shot_rows) for run in runs}) == 6
+
+
+def test_a_second_task_has_its_own_shots_and_rows(model):
+    rows = [*ROWS[:2], {"text": "new", "label": "1"}]
+    Path("own.json").write_text(json.dumps(rows))
+    own = reviews(name="own", examples=[{"text": "its own", "label": "0"}], test="own.json")
+    bare = reviews(name="bare", example="{text}: {label}", examples=[], test=None)
+    results = model.evaluate(reviews(), templates=[own, bare])
+    (alone,) = model.evaluate(own).runs
+    assert results.runs[1].prompt == alone.prompt and "its own" in alone.prompt
+    assert [item.row for item in results.runs[1].items] == rows
+    assert results.runs[2].prompt.startswith("boring: very bad") and results.runs[2].total == 6
+    assert [test.rows for test in results.comparisons()] == [2, 6, 2]
+    assert any("different test rows" in each for each in results.warnings)
+
+
+def test_a_wording_with_the_same_prompts_is_not_run(model):
+    results = model.evaluate(reviews(), templates=[reviews(name="copy")])
+    assert len(results.runs) == 1 and any("'copy' has the very" in w for w in results.warnings)
+
+
+def test_an_item_of_labels_has_a_score(model):
+    (run,) = model.evaluate(reviews()).runs
+    assert [item.score for item in run.items] == [i.predicted == i.gold for i in run.items]
+
+
+def test_models_that_are_named_run_unquantized(fake_raw):
+    asked = [ModelOptions(model=str(fake_raw), backend="llama", quant=q) for q in (None, "Q8_0")]
+    runs = lmtui.evaluate(reviews(), asked).runs
+    assert [run.model.precision for run in runs] == ["F16", "Q8_0"]
+
+
+def test_progress_counts_only_the_runs_that_are_run(fake_raw):
+    seen = []
+    lmtui.evaluate(reviews(), options(fake_raw), shots=0, seeds=3, report=seen.append)
+    assert (seen[-1].done, seen[-1].total) == (6, 6)
+
+
+def test_a_resumed_or_rerun_experiment_sees_the_date_of_its_start(tmp_path, cli):
+    folder = fake_model(tmp_path / "dated", "{{ strftime_now('%Y-%m-%d') }}" + TEMPLATE)
+
+    def stop(progress):
+        if progress.done == progress.total // 2:
+            raise KeyboardInterrupt
+
+    with lmtui.load(folder, backend="llama", quant="F16") as model:
+        model.report = stop
+        with frozen_date("2001-02-03"), pytest.raises(KeyboardInterrupt):
+            model.evaluate(reviews(), shots=[0, 1])
+        model.report = ignore
+        resumed = model.evaluate(reviews(), shots=[0, 1])
+        fresh = model.evaluate(reviews(), shots=[0, 1])
+    for results in (resumed, lmtui.rerun(resumed.id)):
+        assert [run.prompt[:10] for run in results.runs] == ["2001-02-03"] * 2
+    assert cli("results", "rerun", "--json").json["provenance"]["date"] == "2001-02-03"
+    assert fresh.runs[0].prompt[:10] == fresh.provenance.date != "2001-02-03"
+
+
+def test_a_limit_on_a_sorted_file_holds_both_labels(cli, fake_raw):
+    Path("sorted.csv").write_text("text,label\n" + "".join(f"t{n},{n // 50}\n" for n in range(100)))
+    command = ("eval", "sorted.csv", "-m", fake_raw, "-b", "llama", "--json")
+    assert cli(*command, "--limit", 20).json["majority_baseline"] < 0.75
+    assert cli(*command, "--first", 20).json["majority_baseline"] == 1
+
+
+def test_two_draws_of_one_condition_do_not_beat_each_other(exact):
+    words = {"0": ("dull", "awful", "a mess", "weak"), "1": ("superb", "fine", "a joy", "great")}
+    rows = [
+        {"text": f"The {thing} is {word}.", "label": label}
+        for thing in ("film", "plot", "cast")
+        for label in words
+        for word in words[label]
+    ]
+    task = reviews(rows, examples=[], labels={"0": "negative", "1": "positive"})
+    sides = [exact.evaluate(task, shots=2, seeds=seeds) for seeds in ([0, 1], [2, 3])]
+    (test,) = lmtui.compare_results(*sides)
+    assert (test.test, test.draws) == ("crossed", (2, 2)) and not test.is_significant

@@ -1,12 +1,17 @@
 """The paired tests, against SciPy."""
 
 import random
+import runpy
+from itertools import product
+from pathlib import Path
 
+import numpy as np
 import pytest
 
-from lmtui.fewshot.significance import corrected, holm, mcnemar, paired_test
+from lmtui.fewshot.significance import corrected, crossed_test, holm, mcnemar, paired_test, t_tail
 
 NAMES = ("old", "new")
+SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "verdicts.py"))
 
 
 def marks(wins, losses, ties):
@@ -25,18 +30,61 @@ def test_mcnemar_is_scipys_exact_binomial_test():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shift", [0.0, 0.03, 0.06])
-def test_the_bootstrap_agrees_with_scipys(shift):
-    import numpy as np
-    from scipy.stats import bootstrap
+def test_the_tail_of_t_is_scipys():
+    from scipy.stats import t
+
+    for value, freedom in product([0, 1e-9, 0.3, 1.7, 2, 12, 300], [1, 1.4, 3, 30, 999, 200_000]):
+        wanted = 2 * t.sf(value, freedom)
+        assert t_tail(value, freedom) == pytest.approx(wanted, rel=1e-6, abs=1e-300)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shift", [0.0, 0.06, 0.3])
+def test_graded_scores_get_scipys_paired_t_test(shift):
+    from scipy.stats import ttest_rel
 
     first, second = np.random.default_rng(1).uniform(0, 0.6, (2, 80))
     ours = paired_test(NAMES, first.tolist(), (second + shift).tolist())
-    theirs = bootstrap((second + shift - first,), np.mean, method="percentile", random_state=0)
-    below = (theirs.bootstrap_distribution <= 0).mean()
-    assert ours.test == "bootstrap"
-    assert ours.interval == pytest.approx(tuple(theirs.confidence_interval), abs=0.003)
-    assert ours.p == pytest.approx(2 * min(below, 1 - below), abs=0.03)
+    theirs = ttest_rel(second + shift, first)
+    assert ours.test == "t" and ours.p == pytest.approx(theirs.pvalue, rel=1e-6)
+    assert ours.interval == pytest.approx(tuple(theirs.confidence_interval()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_where_only_the_draws_vary_the_test_is_a_t_test_of_them(is_shared):
+    from scipy.stats import ttest_ind, ttest_rel
+
+    first, second = [0.5, 0.6, 0.4, 0.7], [0.56, 0.67, 0.42, 0.95]
+    before = {at: [score] * 50 for at, score in enumerate(first)}
+    after = {at if is_shared else -1 - at: [score] * 50 for at, score in enumerate(second)}
+    theirs = ttest_rel(second, first) if is_shared else ttest_ind(second, first, equal_var=False)
+    ours = crossed_test(NAMES, before, after)
+    assert ours.p == pytest.approx(theirs.pvalue)
+    assert ours.interval == pytest.approx(tuple(theirs.confidence_interval()))
+
+
+@pytest.mark.parametrize("draws", [2, 4, 8])
+@pytest.mark.parametrize(("spread", "is_shared"), list(product([0.05, 0.5], [True, False])))
+def test_equal_conditions_are_significant_at_most_7_times_in_100(draws, spread, is_shared):
+    assert SIMULATION["share_significant"](draws, 32, spread, is_shared) <= 0.07
+
+
+def test_a_real_gap_is_found_and_p_agrees_with_the_interval():
+    chance, found = np.random.default_rng(0), []
+    for gap in [0.1] * 40 + [0.04] * 40:
+        test = crossed_test(NAMES, *SIMULATION["experiment"](chance, 8, 256, 0.05, True, gap))
+        assert test.is_significant == (test.interval[0] > 0 or test.interval[1] < 0)
+        found.append(test.is_significant)
+    assert sum(found[:40]) >= 36 and not all(found)
+
+
+@pytest.mark.parametrize("draws", [1, 4])
+def test_a_large_gap_is_significant_among_51_comparisons(draws):
+    chance = np.random.default_rng(0)
+    scores = chance.uniform(0, 0.5, (2, draws, 1000))
+    test = crossed_test(NAMES, *(dict(enumerate(s.tolist())) for s in (scores[0], scores[1] + 0.5)))
+    assert corrected([test] * 51)[0].is_significant
 
 
 def test_the_interval_of_right_or_wrong_rows_holds_the_truth_95_times_in_100():

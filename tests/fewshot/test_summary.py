@@ -62,3 +62,9 @@ def test_the_errors_by_item_and_by_prompt():
     assert (point.runs, point.items, point.accuracy) == (2, 4, 0.5)
     assert point.prompt_spread == pytest.approx(marks.mean(1).std(ddof=1))
     assert point.item_error == pytest.approx(marks.mean(0).std(ddof=1) / 2)
+
+
+@pytest.mark.parametrize("marks", [[[1] * 24], [[1, 0] * 12, [0, 1] * 12]])
+def test_rows_that_all_agree_still_have_an_error(marks):
+    (point,) = summarize([run_of(row, seed=seed) for seed, row in enumerate(marks)], "raw")
+    assert point.item_error == 1 / 25

@@ -42,6 +42,9 @@ def assert_has_all_of(name, path):
     """A CSV file's old columns also keep their order, since scripts cut them by place."""
     if name.endswith(".json"):
         old, new = released(name), json.loads(Path(path).read_text("utf-8"))
+        for points in old["summary"].values() if name == "results.json" else ():
+            for point in points:  # rows that all agreed were given no error
+                point["item_error"] = point["item_error"] or 1 / (point["items"] + 1)
         old.pop("warnings", None)  # sentences for people
         assert like(new, old) == old
         return

@@ -7,11 +7,19 @@ from typing import Any
 
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.comparisons import within
+from lmtui.fewshot.reports.tables import footnotes
 from lmtui.fewshot.results import Method, Run
-from lmtui.fewshot.summary import Point, majority_baseline, score_name, summarize
+from lmtui.fewshot.summary import (
+    Point,
+    counted,
+    error_bars,
+    majority_baseline,
+    score_name,
+    summarize,
+)
+from lmtui.overwriting import FIGURE_MARK
 from lmtui.text.visible import prose
 
-MARK = "A figure by lmtui"
 _MARKERS = "osD^vP*X"
 _MOST_CLAIMS = 4
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42}
@@ -23,26 +31,26 @@ def render(runs: Sequence[Run], method: Method, kind: str) -> bytes:
     import matplotlib
 
     with matplotlib.rc_context(_STYLE):
-        figure.savefig(output, format=kind, dpi=200, metadata={"Creator": MARK})
+        figure.savefig(output, format=kind, dpi=200, metadata={"Creator": FIGURE_MARK})
     return output.getvalue()
 
 
 def draw(runs: Sequence[Run], method: Method) -> Any:
-    """A matplotlib Figure of the score against shots, with the paired tests under it."""
+    """A matplotlib Figure of the score against shots, over its tests, warnings and engines."""
     try:
         import matplotlib
         from matplotlib.figure import Figure
     except ImportError:
         raise LmtuiError("Figures need matplotlib: pip install 'lmtui[figures]'.") from None
     points, task = summarize(runs, method), runs[0].template
-    by_prompt = all(point.prompt_spread is not None for point in points)
+    errors, by_prompt = error_bars(points)
     caption = _caption(runs, method, by_prompt)
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(6.4, 3.8 + 0.14 * len(caption)), layout="constrained")
         axes = figure.subplots()
-        handles = _draw_series(axes, points, by_prompt)
+        handles = _draw_series(axes, points, errors)
         if task.labels:
-            level = 100 * majority_baseline(runs[0])
+            level = 100 * majority_baseline(counted(runs)[0])
             handles["majority"] = axes.axhline(level, color="grey", linestyle="--", linewidth=1)
         shots = f"shots, retrieved by {points[0].retrieve}" if points[0].retrieve else "shots"
         axes.set(title=prose(task.name), xlabel=shots, ylabel=f"{score_name(task, method)} (%)")
@@ -52,21 +60,21 @@ def draw(runs: Sequence[Run], method: Method) -> Any:
     return figure
 
 
-def _draw_series(axes: Any, points: Sequence[Point], by_prompt: bool) -> dict[str, Any]:
+def _draw_series(axes: Any, points: Sequence[Point], errors: list[float]) -> dict[str, Any]:
     kinds = [k for k in ("template", "variant") if len({getattr(p, k) for p in points}) > 1]
-    series: dict[str, list[Point]] = {}
-    for point in sorted(points, key=lambda point: point.shots):
+    series: dict[str, list[tuple[Point, float]]] = {}
+    for point, error in sorted(zip(points, errors, strict=True), key=lambda each: each[0].shots):
         name = ", ".join([point.model, *(getattr(point, kind) for kind in kinds)])
-        series.setdefault(prose(name), []).append(point)
+        series.setdefault(prose(name), []).append((point, error))
     counts = sorted({point.shots for point in points})
     span = counts[-1] - counts[0] or 8
     handles = {}
     for number, (name, own) in enumerate(series.items()):
         shift = (number - (len(series) - 1) / 2) * span / 60  # so that no bar hides another
         handles[name] = axes.errorbar(
-            [point.shots + shift for point in own],
-            [100 * point.accuracy for point in own],
-            [100 * ((p.prompt_spread or 0) if by_prompt else p.item_error) for p in own],
+            [point.shots + shift for point, _ in own],
+            [100 * point.accuracy for point, _ in own],
+            [100 * error for _, error in own],
             marker=_MARKERS[number % len(_MARKERS)],
             capsize=3,
         )
@@ -80,5 +88,5 @@ def _caption(runs: Sequence[Run], method: Method, by_prompt: bool) -> list[str]:
     claims = [each.verdict for each in within(runs, method)]
     if len(claims) > _MOST_CLAIMS:
         claims[_MOST_CLAIMS:] = [f"{len(claims) - _MOST_CLAIMS} more comparisons are in the table."]
-    sentences = [f"Bars: one {bars}.", *claims]
+    sentences = [f"Bars: one {bars}.", *claims, *footnotes(runs, method)]
     return [line for each in sentences for line in textwrap.wrap(prose(each), 108)]

@@ -112,11 +112,12 @@ def _result_lines(
 ) -> list[Line]:
     width, height = size
     table, verdicts = views.accuracy_table(runs, method, width), views.verdicts(tests, width)
-    plot_size = (width, min(max(height - len(table) - len(verdicts) - 5, 5), 15))
-    blocks = [table, verdicts]
+    found = warnings(runs, method)
+    warned = [line for each in found for line in paragraph(f"! {each}", width, "warn")]
+    plot_size = (width, min(max(height - len(table + verdicts + warned) - 6, 5), 15))
+    blocks = [table, warned, verdicts]
     if len(grouped(runs)) > 1:
         blocks.insert(0, views.accuracy_plot(runs, method, plot_size))
-    blocks += [paragraph(f"! {each}", width, "warn") for each in warnings(runs, method)]
     blocks += [paragraph(each, width) for each in notes(runs)]
     blocks.append(views.metrics_table(runs, width))
     if len({run.model.parameters for run in runs}) > 1:
@@ -124,7 +125,7 @@ def _result_lines(
     if matrix := views.confusion_table(runs[-1], method, width):
         title = paragraph(f"The last run: {run_titles(runs)[-1]}", width, "title")
         blocks.append(title + matrix if len(runs) > 1 else matrix)
-    return _spaced(blocks)
+    return _spaced([*blocks, views.provenance_lines(runs, width)])
 
 
 def _search_lines(searching: Searching, is_running: bool, size: Size) -> list[Line]:

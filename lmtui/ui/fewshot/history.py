@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from lmtui.errors import LmtuiError
 from lmtui.fewshot import comparisons, store
 from lmtui.fewshot.pending import Pending
-from lmtui.fewshot.results import Run, methods_of
+from lmtui.fewshot.results import Run, as_run, methods_of
+from lmtui.fewshot.summary import warnings_of_sides
 from lmtui.files import check_not_a_stream
 from lmtui.host import jobs
 from lmtui.prompts.task import METRICS
@@ -53,7 +54,9 @@ class History:
         if any(method not in methods_of(runs[0].template) for runs in (first, second)):
             method = "raw"
         tests = await asyncio.to_thread(comparisons.between, names, first, second, method)
-        self._front.show(f"Paired tests, {method}", partial(views.comparison_page, tests))
+        warned = warnings_of_sides(names, first, second, method)
+        page = partial(views.comparison_page, tests, [*first, *second], warned)
+        self._front.show(f"Paired tests, {method}", page)
 
     async def rescore(self, id: str | None) -> None:
         saved = await self._read(id)
@@ -72,7 +75,7 @@ class History:
 
     async def rerun(self, id: str | None) -> None:
         saved = await self._read(id)
-        await self._lab.begin(Pending(saved.design, saved.options))
+        await self._lab.begin(Pending(as_run(saved.design, saved.runs), saved.options))
 
     async def delete(self, id: str | None) -> None:
         id = self._chosen(id)

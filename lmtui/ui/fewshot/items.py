@@ -50,7 +50,9 @@ class Items:
         else:
             task = run.template.with_examples([run.examples[place] for place in run.shot_rows])
             what = "That run's prompt"
-        data = {key: getattr(design.task, key) for key in (*FILE_KEYS, "columns", "source")}
+        wording = (design.task, *design.templates)[run.wording]
+        owner = wording if wording.test else design.task
+        data = {key: getattr(owner, key) for key in (*FILE_KEYS, "columns", "source")}
         self._lab.adopt(structs.replace(task, **data), design.chat, design.thinking, what)
 
     async def _pick_two(self) -> tuple[Run, Run]:

@@ -182,7 +182,7 @@ class Lab(Workbench):
         self._compare()
 
     def _compare(self) -> None:
-        """A bootstrap takes too long to be done while drawing."""
+        """The tests of a large sweep take too long to be done while drawing."""
 
         async def work() -> None:
             runs = self.results.runs

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from driving import using
-from experiments import run_of
+from experiments import reviews, run_of
 from msgspec import structs
 
 import lmtui
@@ -69,6 +69,16 @@ async def test_history_reopens_compares_reruns_and_deletes(lab):
         assert [entry.rows for entry in lmtui.list_results()] == [4, 2, 4]
         await user.press("f8", "f8", "d", "down", "enter")
         assert older not in user.screen and len(lmtui.list_results()) == 2
+
+
+async def test_results_show_their_cautions_and_the_engine_of_the_header(lab):
+    async with lab() as user:
+        rows = [{"text": "very bad", "label": "0"}, {"text": "very good", "label": "1"}]
+        user.own.adopt(reviews(rows), None, None, "A task")
+        await run(user)
+        await user.until("In 2 of 2 test rows the gold answer is in the query")
+        assert user.own.results.runs[0].model.engine == "llama.cpp Q8_0"
+        assert "Q8_0" in user.screen.splitlines()[0]
 
 
 def test_fields_of_several_lines_reach_write_as_the_same_prompt():
