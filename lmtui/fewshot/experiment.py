@@ -300,7 +300,7 @@ class _Job:
         if not self._design.rotate:
             return [[] for _ in batch]
         encode, queries = self._grader.encoder.encode, []
-        for _, _, (row, shots, encoded) in batch:
+        for _, _, (row, shots, encoded, _) in batch:
             rows = [self._task.rotated(row, steps) for steps in range(1, len(encoded.labels))]
             queries += [Query(each, shots, encode(shots, each)) for each in rows]
         others = iter(self._grader.grade(queries))

@@ -1,11 +1,10 @@
 """Putting a task's queries to a model, and grading its answers.
 
-Experiments, the workbench and fine-tuning's tests all grade here. `Grader` gets the model's
-answers; `grade_labels` and `grade_text` judge them, and need no model.
+Experiments, the workbench, the search, task vectors and fine-tuning's tests all grade here.
+`Grader` gets the model's answers; `grade_labels` and `grade_text` judge them, and need no model.
 """
 
 import math
-import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -14,12 +13,12 @@ from msgspec import Struct, structs
 
 from lmtui.decoding.events import Done
 from lmtui.decoding.request import Request
-from lmtui.decoding.runner import Runner
 from lmtui.decoding.settings import Settings
 from lmtui.fewshot import metrics, scoring
 from lmtui.fewshot.design import ANSWER_TOKENS, THINKING_TOKENS, VOTE_TEMPERATURE
 from lmtui.fewshot.encoding import Encoded, Encoder
-from lmtui.prompts.building import encode_chat, stop_strings, use_chat
+from lmtui.fewshot.scoring import GradedModel
+from lmtui.prompts.building import encode_chat, stop_strings, use_chat, worked_answers
 from lmtui.prompts.task import Row, Task
 from lmtui.text.prompt import Message
 from lmtui.text.thinking import Style, opening_style, split_thinking
@@ -31,7 +30,7 @@ _REASONING_TOKENS = 128
 _MEASURED = 50
 """How many of the longest gold answers are counted in tokens."""
 
-_observed_styles: WeakKeyDictionary[Runner, Style | None] = WeakKeyDictionary()
+_observed_styles: WeakKeyDictionary[GradedModel, Style | None] = WeakKeyDictionary()
 
 
 class Query(NamedTuple):
@@ -39,6 +38,8 @@ class Query(NamedTuple):
     shots: list[Row]
     """Those that fit in the context."""
     encoded: Encoded
+    turn: int = 0
+    """The row's place in its file. It keys the noise of sampled answers."""
 
 
 class _Written(NamedTuple):
@@ -114,12 +115,12 @@ class Grader:
     is generated as the model's chat template has it.
 
     With `max_tokens` left as None, an answer has room for more than the longest gold one among
-    `rows` and the task's examples.
+    `rows` and the task's examples, and than any answer that its instruction works out.
     """
 
     def __init__(
         self,
-        runner: Runner,
+        runner: GradedModel,
         task: Task,
         *,
         chat: bool | None = None,
@@ -136,12 +137,15 @@ class Grader:
         self._writes = task.kind == "text" or bool(task.reasoning)
         known = [row for row in (*task.examples, *rows) if self._writes and task.answer_key in row]
         self.max_tokens = max_tokens or self._room_for(known)
-        self._several_lines = [row for row in known if "\n" in task.response(row)][:1]
-        observed = _observed_style(runner) if use_chat(runner.tokenizer, chat) else None
+        several_lines = [row for row in known if "\n" in task.response(row)]
+        several_lines.sort(key=lambda row: task.ending not in task.response(row))
+        self._several_lines = several_lines[:1]
+        """It stands in for the shots of a prompt with none, to show where an answer may end."""
+        observed = observed_style(runner) if use_chat(runner.tokenizer, chat) else None
         self.encoder = Encoder(runner.tokenizer, task, chat, thinking, observed)
         self._thinks = self.encoder.thinking == "on"
 
-    def fit(self, shots: Sequence[Row], row: Row) -> Query | None:
+    def fit(self, shots: Sequence[Row], row: Row, turn: int = 0) -> Query | None:
         """With as many of the last shots as fit. None if the row does not fit even alone."""
         room = self._runner.info.context
         if self.task.reasoning:
@@ -152,7 +156,7 @@ class Grader:
             room -= _MARKER_TOKENS
         if (encoded := self.encoder.fit(shots, row, room)) is None:
             return None
-        return Query(row, list(shots[len(shots) - encoded.shots :]), encoded)
+        return Query(row, list(shots[len(shots) - encoded.shots :]), encoded, turn)
 
     def grade(self, queries: Sequence[Query]) -> list[Grade]:
         """Give it many at once: they share their prefixes, and are decoded together."""
@@ -191,8 +195,11 @@ class Grader:
         responses = sorted(map(self.task.response, rows), key=lambda text: len(text.encode()))
         encode = self._runner.tokenizer.encode
         longest = max((len(encode(text)) for text in responses[-_MEASURED:]), default=0)
+        # A few worked answers tell less about the longest one than all the gold ones do.
+        worked = worked_answers(self.task) if self._writes else []
+        longest = max([longest, *(2 * len(encode(text)) for text in worked)])
         wanted = min(math.ceil(1.25 * longest) + 8, self._runner.info.context // 2)
-        if self.task.reasoning:  # its length varies more, and test rows need not have any
+        if self.task.reasoning or self.task.extract:  # the gold answers need not show all of it
             wanted = max(wanted, min(_REASONING_TOKENS, self._runner.info.context // 4))
         return max(ANSWER_TOKENS, wanted)
 
@@ -209,7 +216,7 @@ class Grader:
     def _classify(self, queries: Sequence[Query]) -> list[Grade]:
         task, grades = self.task, []
         found = scoring.label_logprobs(self._runner, [query.encoded for query in queries])
-        for (row, _, encoded), logprobs in zip(queries, found, strict=True):
+        for (row, _, encoded, _), logprobs in zip(queries, found, strict=True):
             lengths = map(len, task.options(row)) if task.choices else map(len, encoded.labels)
             means = [value / length for value, length in zip(logprobs, lengths, strict=True)]
             normalized = best_label(option_names(task, row), means)
@@ -218,7 +225,7 @@ class Grader:
         return grades
 
     def _score_gold(self, queries: Sequence[Query]) -> list[Grade]:
-        wanted = [(each.ids + each.labels[0], len(each.ids)) for _, _, each in queries]
+        wanted = [(each.ids + each.labels[0], len(each.ids)) for _, _, each, _ in queries]
         grades = []
         for query, found in zip(queries, self._runner.likelihoods(wanted), strict=True):
             gold, score = self.task.word(query.row), float(found.is_greedy)
@@ -278,14 +285,14 @@ class Grader:
     def _write(
         self, queries: Sequence[Query], limit: int, stops: Sequence[tuple[str, ...]]
     ) -> list[Done]:
-        """Each query stands `samples` times in a row. Its seeds follow from its own text."""
+        """Each query stands `samples` times in a row. A sample's number is its seed."""
         requests = []
         for at, (query, stop) in enumerate(zip(queries, stops, strict=True)):
             settings = Settings(temperature=0.0, max_tokens=limit)
             if self._samples > 1:
-                seed = zlib.crc32(f"{at % self._samples} {self.task.query(query.row)}".encode())
+                seed = at % self._samples
                 settings = Settings(temperature=self._temperature, max_tokens=limit, seed=seed)
-            requests.append(Request.after(query.encoded.ids, settings, stop=stop))
+            requests.append(Request.after(query.encoded.ids, settings, stop=stop, turn=query.turn))
         return self._complete(requests)
 
     def _after_thoughts(self, query: Query, thoughts: str) -> Encoded:
@@ -304,7 +311,7 @@ def _is_cut(done: Done) -> bool:
     return done.reason in ("max_tokens", "context_full")
 
 
-def _observed_style(runner: Runner) -> Style | None:
+def observed_style(runner: GradedModel) -> Style | None:
     """A model may think although its chat template says nothing of it. It is asked once."""
     if runner.tokenizer.chat.style:
         return None

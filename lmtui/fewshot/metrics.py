@@ -7,24 +7,28 @@ import string
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
-from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import regex
 from msgspec import structs
 
 from lmtui.errors import LmtuiError, shortened
+from lmtui.fewshot import numbers
 from lmtui.prompts.choices import letter
 from lmtui.prompts.task import Row, Task
 
 if TYPE_CHECKING:
     from lmtui.fewshot.results import Item, Run
 
-_NUMBER = re.compile(
-    r"(?:(?<![\w)])-[$€£]?)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
-)
-_WORD = re.compile(r"\d+(?:[.,]\d+)+|[\u2e80-\u9fff\u0e00-\u0e7f]|[^\W\u2e80-\u9fff]+|\S")
+PATTERN_SECONDS = 1.0
+"""How long a task's `extract` may take on one text."""
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+"""The scripts that put no spaces between words. Each of their characters counts as a word."""
+_CHARACTER = regex.compile(rf"{_UNSPACED}\p{{M}}*")
+_WORD = regex.compile(rf"(?V1)\d+(?:[.,]\d+)+|{_CHARACTER.pattern}|[\w--{_UNSPACED}]+|\S")
 """A number with its decimals, a character of a script that has no spaces, a word, or a sign."""
+_OTHER_SCRIPT = regex.compile(r"(?V1)[[\p{L}--\p{Latin}]\u3000-\u303f\uff00-\uffef]")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -36,13 +40,8 @@ def normalize(answer: str) -> str:
 
 def last_number(text: str) -> str:
     """In one spelling for each value, or empty: $1,200.50 is 1200.5."""
-    found = _NUMBER.findall(unicodedata.normalize("NFKC", text).replace("−", "-"))
-    if not found:
-        return ""
-    plain = f"{Decimal(re.sub('[,$€£]', '', found[-1])):f}"
-    if "." in plain:
-        plain = plain.rstrip("0").rstrip(".")
-    return "0" if plain == "-0" else plain
+    found = numbers.last_number(text)
+    return found.written if found else ""
 
 
 def exact(answer: str, gold: str) -> bool:
@@ -58,12 +57,19 @@ def contains(answer: str, gold: str) -> bool:
 
 
 def number(answer: str, gold: str) -> bool:
-    return last_number(answer) == last_number(gold) != ""
+    ours, theirs = numbers.last_number(answer), numbers.last_number(gold)
+    return ours is not None and theirs is not None and ours.equals(theirs)
+
+
+def squad_em(answer: str, gold: str) -> bool:
+    """SQuAD's exact match: the same words, without case, punctuation and articles."""
+    ours, theirs = _squad_words(answer, gold)
+    return ours == theirs
 
 
 def f1(answer: str, gold: str) -> float:
     """SQuAD's: over words, without case, punctuation and articles."""
-    ours, theirs = _squad_words(answer), _squad_words(gold)
+    ours, theirs = map(Counter, _squad_words(answer, gold))
     if not ours or not theirs:
         return float(ours == theirs)
     return 2 * (ours & theirs).total() / (ours.total() + theirs.total())
@@ -73,6 +79,7 @@ _PAIRWISE: dict[str, Callable[[str, str], float]] = {
     "exact": exact,
     "contains": contains,
     "number": number,
+    "squad_em": squad_em,
     "f1": f1,
 }
 
@@ -91,6 +98,8 @@ def gold_answers(task: Task, row: Row) -> list[str]:
 
 
 def matched_form(task: Task, answer: str) -> str:
+    if task.metric == "squad_em":
+        return " ".join(_squad_words(answer)[0])
     return last_number(answer) if task.metric == "number" else normalize(answer)
 
 
@@ -105,15 +114,28 @@ def best_match(task: Task, row: Row, text: str) -> tuple[float, str]:
     """The score of a model's text from 0 to 1, and the right answer that it is nearest to."""
     answer, golds = extracted(task, text), gold_answers(task, row)
     if task.metric in ("chrf", "bleu"):
-        score = _sacrebleu(task.metric, of_sentence=True).sentence_score(answer, golds).score
-        return round(score / 100, 12), golds[0]
+        scorer = _sacrebleu(task.metric, _bleu_tokenizer(golds))
+        return round(scorer.sentence_score(answer, golds).score / 100, 12), golds[0]
     scores = [float(_PAIRWISE[task.metric or "exact"](answer, gold)) for gold in golds]
     return max(scores), golds[scores.index(max(scores))]
 
 
+def may_match(task: Task, row: Row, beginning: str) -> bool:
+    """Whether an answer that begins so could still score above 0."""
+    if task.extract or task.metric not in (None, "exact"):
+        return True
+    begun, *golds = (
+        unicodedata.normalize("NFD", normalize(text))
+        for text in (beginning, *gold_answers(task, row))
+    )
+    return any(gold.startswith(begun) for gold in golds)
+
+
 def check_gold(task: Task, rows: Sequence[Row]) -> None:
-    for at, row in enumerate(rows if task.metric == "number" else (), 1):
-        if not any(map(last_number, golds := gold_answers(task, row))):
+    """Refuse gold answers that the task's pattern or its metric cannot read."""
+    for at, row in enumerate(rows if task.kind == "text" else (), 1):
+        golds = gold_answers(task, row)
+        if task.metric == "number" and not any(map(last_number, golds)):
             raise LmtuiError(
                 f"The metric number needs one in every gold answer, and test row {at} has "
                 f"'{shortened(golds[0])}'. Choose another metric."
@@ -146,7 +168,10 @@ def of_run(run: "Run") -> dict[str, float]:
     if task.metric in (None, "exact"):
         return {"exact": run.score("raw")}
     own = _of_corpus(task, items) if task.metric in ("chrf", "bleu") else run.score("raw")
-    return {task.metric or "exact": own, "exact": statistics.fmean(under("exact", task, items))}
+    others = ("squad_em", "exact") if task.metric == "f1" else ("exact",)
+    return {task.metric or "exact": own} | {
+        name: statistics.fmean(under(name, task, items)) for name in others
+    }
 
 
 def under(metric: str, task: Task, items: Sequence["Item"]) -> list[float]:
@@ -187,26 +212,55 @@ def _of_corpus(task: Task, items: Sequence["Item"]) -> float:
     streams = [
         [own[at] if at < len(own) else None for own in golds] for at in range(max(map(len, golds)))
     ]
-    return float(_sacrebleu(task.metric, of_sentence=False).corpus_score(answers, streams).score)
+    scorer = _sacrebleu(task.metric, _bleu_tokenizer([own[0] for own in golds]))
+    return float(scorer.corpus_score(answers, streams).score)
 
 
 def _winner(task: Task, item: "Item") -> str:
     return item.written[majority(task, item.written)]
 
 
+def _bleu_tokenizer(golds: Sequence[str]) -> str:
+    """The name of sacrebleu's tokenizer for the script that most of the gold answers are in."""
+    text = " ".join(golds)
+    unspaced = "".join(_CHARACTER.findall(text))
+    if len(unspaced) <= len(regex.findall(r"[\p{L}\p{M}]+", _CHARACTER.sub(" ", text))):
+        return "13a"
+    return "zh" if len(regex.findall(r"\p{Han}", unspaced)) > 0.9 * len(unspaced) else "char"
+
+
 @cache
-def _sacrebleu(metric: str, of_sentence: bool) -> Any:
+def _sacrebleu(metric: str, tokenizer: str) -> Any:
+    """BLEU leaves out the lengths of n-gram that no answer reaches, which would make it 0."""
     from sacrebleu.metrics import BLEU, CHRF
 
-    return CHRF() if metric == "chrf" else BLEU(effective_order=of_sentence, force=True)
+    if metric == "chrf":
+        return CHRF()
+    return BLEU(tokenize=tokenizer, effective_order=True, force=True)
 
 
 def _search(task: Task, text: str) -> str | None:
     """Of the first match: the first group that holds something, or all of it if it has none."""
-    if not task.extract or not (match := re.search(task.extract, text)):
+    if not task.extract:
         return None
-    return next(filter(None, match.groups() or [match[0]]), "").strip()
+    try:
+        match = regex.search(task.extract, text, timeout=PATTERN_SECONDS)
+    except TimeoutError:
+        raise LmtuiError(
+            f"The pattern '{shortened(task.extract)}' took over {PATTERN_SECONDS:g} s on "
+            f"'{shortened(text)}'. It can match in too many ways, as a repeat inside a repeat "
+            "does. Simplify extract."
+        ) from None
+    return next(filter(None, match.groups() or [match[0]]), "").strip() if match else None
 
 
-def _squad_words(text: str) -> Counter[str]:
-    return Counter(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split())
+def _squad_words(*texts: str) -> list[list[str]]:
+    """The words of each text. SQuAD drops ASCII's punctuation; beside another script, all goes."""
+    has_other_script = any(map(_OTHER_SCRIPT.search, texts))
+    found = []
+    for text in texts:
+        plain = text.lower().translate(_NO_PUNCTUATION)
+        if has_other_script:
+            plain = _CHARACTER.sub(r" \g<0> ", regex.sub(r"\p{P}", "", plain))
+        found.append(re.sub(r"\b(a|an|the)\b", " ", plain).split())
+    return found

@@ -2,13 +2,31 @@
 
 import math
 from collections.abc import Sequence
+from typing import Protocol
 
-from lmtui.decoding.runner import Runner
+from lmtui.decoding.events import Done
+from lmtui.decoding.request import Request
+from lmtui.decoding.runner import Continuation, Likelihood
 from lmtui.fewshot.encoding import Encoded
 from lmtui.fewshot.results import shares
+from lmtui.models.options import ModelInfo
+from lmtui.text.tokenizer import Tokenizer
 
 
-def label_logprobs(runner: Runner, queries: Sequence[Encoded]) -> list[list[float]]:
+class GradedModel(Protocol):
+    """The part of a `Runner` that grading needs."""
+
+    info: ModelInfo
+    tokenizer: Tokenizer
+
+    def logprobs(self, continuations: Sequence[Continuation]) -> list[float]: ...
+
+    def likelihoods(self, continuations: Sequence[Continuation]) -> list[Likelihood]: ...
+
+    def complete(self, requests: Sequence[Request]) -> list[Done]: ...
+
+
+def label_logprobs(runner: GradedModel, queries: Sequence[Encoded]) -> list[list[float]]:
     """For each query, the log-probability of each whole label."""
     wanted = [(each.ids + label, len(each.ids)) for each in queries for label in each.labels]
     values = iter(runner.logprobs(wanted) if wanted else ())

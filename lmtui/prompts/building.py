@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct, structs
 
+from lmtui.clock import frozen_date
 from lmtui.errors import LmtuiError
 from lmtui.prompts.task import Row, Task
 from lmtui.text.images import ImageFile, Placeholders, check_count
@@ -24,6 +25,8 @@ class Question(Struct, frozen=True, kw_only=True):
     """Whether a reasoning model thinks first. By default, as its chat template has it."""
     images: tuple[ImageFile, ...] = ()
     """They come before the text."""
+    date: str = ""
+    """The day that a chat template prints, as YYYY-MM-DD. By default, today."""
 
     @property
     def all_images(self) -> tuple[ImageFile, ...]:
@@ -50,7 +53,8 @@ def build_prompt(
     def encode(text: str) -> list[int]:
         if chat:
             messages = [*before, Message("user", text, question.images)]
-            return encode_chat(tokenizer, messages, special, question.thinking, vision=vision)
+            with frozen_date(question.date):
+                return encode_chat(tokenizer, messages, special, question.thinking, vision=vision)
         whole = preamble(task, shots, question.system) + text
         if vision:
             shown = encode_raw(tokenizer, "".join(map(vision.expansion, images)), special=True)
@@ -68,6 +72,7 @@ def build_prompt(
         message=message,
         span=_span(ids, encode),
         chat=chat,
+        turn=sum(each.role == "assistant" for each in question.history),
         stop=stop_strings(task) if task and not chat else (),
         notes=tuple(notes),
         images=images,
@@ -147,12 +152,44 @@ def encode_chat(
 
 
 def stop_strings(task: Task) -> tuple[str, ...]:
-    """What ends an answer in a raw prompt. If no shot's answer has two lines, a line's end does."""
-    ending = task.ending
-    responses = [task.lead_in, *map(task.response, task.examples)]
-    if "\n" in ending and not any("\n" in response for response in responses):
+    """What ends an answer in a raw prompt: the earliest mark that no answer in the prompt holds.
+
+    That is the end of its line, the end of the example, or the heading of the next query. A
+    model that is to reason, or to write around its answer, and is shown none gets the last.
+    """
+    ending, heading = task.ending, _heading_line(task)
+    shown = [*worked_answers(task), *map(task.response, task.examples)]
+    is_free = not shown and bool(task.extract or task.reasoning)
+    shown.append(task.lead_in)
+    if "\n" not in ending:
+        return (ending,) if ending else ()
+    if not is_free and not any("\n" in answer for answer in shown):
         return (ending[: ending.index("\n") + 1],)
-    return (ending,) if ending else ()
+    if heading and (is_free or any(ending in answer for answer in shown)):
+        return ("\n" + heading,)
+    return (ending,)
+
+
+def worked_answers(task: Task) -> list[str]:
+    """The answers of examples that are written out before the query, in the query's own form.
+
+    Published prompts, such as BIG-Bench-Hard's, come as one text with their shots in it.
+    """
+    heading, cue = _heading_line(task), task.cue
+    if not cue.strip() or not task.separator or not (heading or "\n" in cue):
+        return []
+    text = f"\n{task.instruction}{task.separator}{task.heading}"
+    blocks = text.split("\n" + heading)[1:] if heading else text.split(task.separator)
+    answers = [block.partition(cue)[2] for block in blocks if cue in block]
+    if answers:  # more of the instruction may follow the last
+        answers[-1] = answers[-1].partition(task.separator)[0]
+    return [answer.rstrip().removesuffix(task.ending.rstrip()) for answer in answers]
+
+
+def _heading_line(task: Task) -> str:
+    """The words that begin each query, without any examples that are written out before them."""
+    own = task.heading.rstrip().rpartition(task.separator or "\n")[2]
+    return own.strip().partition("\n")[0]
 
 
 def _span(ids: list[int], encode: Callable[[str], list[int]]) -> tuple[int, int]:

@@ -20,6 +20,7 @@ from lmtui.prompts.fields import (
     fields_of,
     fill,
     look_up,
+    plain_label,
     right_answers,
     split_at,
     untrimmed,
@@ -29,7 +30,7 @@ from lmtui.prompts.memory_rows import as_file
 
 Kind = Literal["labels", "choices", "likelihood", "text"]
 """What is scored: fixed labels, each row's options, the gold answer, or what the model writes."""
-Metric = Literal["exact", "contains", "number", "f1", "chrf", "bleu", "likelihood"]
+Metric = Literal["exact", "contains", "number", "squad_em", "f1", "chrf", "bleu", "likelihood"]
 METRICS: tuple[Metric, ...] = get_args(Metric)
 FILE_KEYS = ("train", "test", "train_labels", "test_labels")
 
@@ -195,6 +196,18 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
         return self._parts[0]
 
     @property
+    def heading(self) -> str:
+        """The text of a query before its first field, such as "Q: "."""
+        first = next((match for match in FIELD.finditer(self.query_pattern) if match[1]), None)
+        return fill(self.query_pattern[: first.start() if first else None], {})
+
+    @property
+    def cue(self) -> str:
+        """The text of a query after its last field, such as "\\nA:"."""
+        ends = [match.end() for match in FIELD.finditer(self.query_pattern) if match[1]]
+        return fill(self.query_pattern[max(ends, default=0) :], {})
+
+    @property
     def gap(self) -> str:
         """The spaces just before the model's response, which belong to it."""
         return self._parts[1]
@@ -304,6 +317,8 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
             if field == self.answer_key:
                 answers = right_answers(found or "")
         value = result[self.answer_key] = answers[0]
+        if self.kind == "likelihood" and len(answers) == 1:
+            self._restore_spacing(result, row)
         if len(answers) > 1:
             if self.labels or self.choices:
                 raise LmtuiError(f"{where} has several answers, and one option must be right.")
@@ -320,6 +335,19 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
                 raise LmtuiError(f"{where} has the unknown label '{value}'. The task has: {known}.")
             result[self.answer_key] = label
         return result
+
+    def _restore_spacing(self, checked: Row, row: Mapping[str, str]) -> None:
+        """Put back the white space that the data has where the query meets a scored answer.
+
+        Spaces that the example supplies there stand in for the data's, but not for its line ends.
+        """
+        whole = untrimmed(look_up(row, self.answer_key) or "")
+        leading = whole[: len(whole) - len(whole.lstrip())]
+        if "\n" in leading or not self.gap:
+            checked[self.answer_key] = leading + checked[self.answer_key].lstrip()
+        last = fields_of(self.query_pattern)[-1]
+        if not self.gap and not self.cue:
+            checked[last] = untrimmed(look_up(row, last) or "")
 
     def row_from(self, text: str) -> Row:
         """A query from typed text. Each field has a line, and the first takes any extra."""
@@ -403,7 +431,7 @@ def _same(first: str, second: str) -> bool:
     with suppress(InvalidOperation):
         if Decimal(first) == Decimal(second.replace(",", ".")):
             return True
-    return first.strip().casefold() == second.strip().casefold()
+    return plain_label(first) == plain_label(second)
 
 
 TaskSource = Task | str | Path | Iterable[Mapping[str, Any]]

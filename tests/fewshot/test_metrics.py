@@ -139,3 +139,56 @@ def test_batch_calibration_takes_away_each_labels_mean():
     Results([run]).tally()
     assert (run.metrics["acc"], run.metrics["acc_batch"]) == (0.5, 1)
     assert run.metrics["macro_f1"] == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold", "is_right"),
+    [
+        ("3/4", "1/4", False),
+        ("It is 6/8.", "0.75", True),
+        (r"\boxed{\frac{3}{4}}", "3/4", True),
+        ("1 1/2 cups", "1.5", True),
+        ("1½", "3/2", True),
+        ("at 5:30", "10:30", False),
+        ("at 5:30 pm", "17:30", True),
+        ("5:30 am", "5:30 pm", False),
+        ("09:05", "9:05", True),
+        ("2021-03-04", "2020-03-04", False),
+        ("50%", "0.5", True),
+        ("50%", "0.5%", False),
+        ("2 million", "2,000,000", True),
+        ("1e-3", "3", False),
+        ("2 × 10^3", "2000", True),
+        ("12 m²", "12", True),
+        ("1.234,5", "1234.5", True),
+        ("答案是-5", "5", False),
+        ("٤٢", "42", True),
+        ("1/0", "1", False),
+    ],
+)
+def test_a_number_is_read_whole(answer, gold, is_right):
+    assert scored("number", [(answer, [gold])]).accuracy == is_right
+
+
+@pytest.mark.parametrize(
+    "text", ["猫坐在垫子上。", "猫がマットの上に座った", "แมวนั่งบนเสื่อ", "Paris"]
+)
+def test_a_perfect_answer_gets_full_bleu_in_any_script(text):
+    assert scored("bleu", [(text, [text])]).metrics["bleu"] == pytest.approx(100)
+
+
+def test_chinese_is_matched_by_character():
+    answer, gold = "猫坐在垫子上睡觉。", "猫坐在椅子上睡觉"
+    theirs = sacrebleu.corpus_bleu([answer], [[gold]], tokenize="zh").score
+    assert scored("bleu", [(answer, [gold])]).metrics["bleu"] == pytest.approx(theirs)
+    assert scored("f1", [(answer, [gold])]).metrics["f1"] == pytest.approx(7 / 8)
+
+
+@pytest.mark.slow
+def test_squads_exact_match_is_lm_evals_and_comes_with_f1():
+    from lm_eval.tasks.mlqa.utils import exact_match_score as theirs
+
+    best = [max(theirs(answer, gold, "en") for gold in golds) for answer, golds in cases()]
+    assert [item.score for item in scored("squad_em", list(cases())).items] == best
+    with_f1 = scored("f1", list(cases())).metrics
+    assert with_f1["exact"] < with_f1["squad_em"] == pytest.approx(sum(best) / len(best))
