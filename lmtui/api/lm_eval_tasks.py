@@ -1,14 +1,20 @@
 """lm-eval's own tasks."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
+
+from msgspec import structs
 
 from lmtui.api.model import Model, ModelName, as_options
 from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.errors import check_keys
-from lmtui.fewshot.harness.plan import HarnessPlan, HarnessResults, check_installed
+from lmtui.fewshot.harness.plan import (
+    HarnessPlan,
+    HarnessResults,
+    ShortContextError,
+    check_installed,
+)
 from lmtui.progress import Report, ignore
 
 
@@ -32,7 +38,21 @@ def run_harness(
     from lmtui.fewshot.harness.running import Harness
 
     tasks = Harness(plan, report)
-    with (
-        nullcontext(model) if isinstance(model, Model) else Model(as_options(model), report) as own
-    ):
-        return tasks.run(own.runner.under(under), report)
+    options = model.options if isinstance(model, Model) else as_options(model).unquantized()
+
+    def run(own: Model) -> HarnessResults:
+        is_remote = own.info.capabilities.is_remote
+        trained = 0 if is_remote else own.local.backend.trained_context
+        return tasks.run(own.runner.under(under), report, trained, may_cut=bool(options.context))
+
+    if isinstance(model, Model):
+        return run(model)
+    context = options.context
+    while True:  # only lm-eval's requests tell how long a context they need
+        with Model(structs.replace(options, context=context), report) as own:
+            try:
+                return run(own)
+            except ShortContextError as error:
+                if error.needed == context:
+                    raise
+                context = error.needed

@@ -1,7 +1,7 @@
 """The scores of lm-eval's tasks, as a table."""
 
 from lmtui.fewshot.harness.plan import HarnessResults
-from lmtui.views.lines import Cell, Line, grid
+from lmtui.views.lines import Cell, Line, grid, paragraph
 
 _HEADER = ("task", ">shots", ">rows", "metric", ">value", ">std. error")
 
@@ -18,4 +18,4 @@ def harness_table(results: HarnessResults, width: int) -> list[Line]:
         ]
         for each in results.scores
     ]
-    return grid(_HEADER, rows, width)
+    return [*grid(_HEADER, rows, width), *paragraph(results.provenance.summary, width)]

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from lm_eval.api.instance import Instance
@@ -14,6 +14,8 @@ from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Continuation, Runner
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError, shortened
+from lmtui.fewshot.grading import observed_style
+from lmtui.fewshot.harness.plan import ShortContextError
 from lmtui.progress import Progress, Report
 from lmtui.prompts.building import encode_raw
 from lmtui.text.prompt import Message
@@ -27,12 +29,21 @@ _SETTINGS["num_beams"] = "beams"
 
 
 class HarnessModel(TemplateLM):  # type: ignore[misc]
-    def __init__(self, runner: Runner, report: Report, chat: bool = False, seed: int = 0) -> None:
+    """`longest` is the context that the model could be loaded with. A request that needs more of
+    it than the runner has raises `ShortContextError`, and is not cut."""
+
+    def __init__(
+        self, runner: Runner, report: Report, chat: bool = False, seed: int = 0, longest: int = 0
+    ) -> None:
         super().__init__()
+        self._longest = longest
+        self._unasked_style = observed_style(runner) if chat else None
+        self.skipped_thinking = False
+        """Whether a prompt was changed so that the answer comes with no thoughts before it."""
         self._runner, self._report, self._chat, self._seed = runner, report, chat, seed
         self._tokenizer, self.max_length = runner.tokenizer, runner.info.context
         self.truncated = 0
-        """How many prompts lost their start, as they do in lm-eval, to fit in the context."""
+        """How many prompts lost their start to fit in the context."""
         self.cut = 0
         """How many answers reached their limit on tokens."""
 
@@ -56,12 +67,16 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
     def apply_chat_template(
         self, chat_history: list[dict[str, Any]], add_generation_prompt: bool = True
     ) -> str:
+        """The prompt ends where the answer goes, and never inside a thinking block."""
         messages = [Message(each["role"], each["content"]) for each in chat_history]
         begun = "" if add_generation_prompt else messages.pop().content
-        if messages[0].role == "system" and not self._tokenizer.chat.has_system_role:
-            system, first, *rest = messages
-            messages = [Message(first.role, f"{system.content}\n\n{first.content}"), *rest]
-        return self._tokenizer.chat.render(messages) + begun
+        text = self._tokenizer.chat.prompt(messages, thinking=False)
+        if self._unasked_style:
+            text += self._unasked_style.empty
+        self.skipped_thinking = self.skipped_thinking or text != self._tokenizer.chat.prompt(
+            messages
+        )
+        return text + begun
 
     def loglikelihood(self, requests: list[Instance]) -> Any:
         return super().loglikelihood(requests, disable_tqdm=True)
@@ -69,6 +84,7 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
     def _loglikelihood_tokens(
         self, requests: list[tuple[tuple[str, str], list[int], list[int]]], **_: Any
     ) -> list[tuple[float, bool]]:
+        self._check_context(len(context) + len(rest) - 1 for _, context, rest in requests)
         wanted = []
         for texts, context, continuation in requests:
             if not 0 < len(continuation) <= self.max_length:
@@ -83,8 +99,9 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
 
     def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
         owners, wanted = [], []
-        for at, request in enumerate(requests):
-            ids = self.tok_encode(request.args[0]) if request.args[0] else []
+        texts = [self.tok_encode(each.args[0]) if each.args[0] else [] for each in requests]
+        self._check_context(map(len, texts))
+        for at, ids in enumerate(texts):
             windows = get_rolling_token_windows(ids, self.prefix_token_id, self.max_length, 1)
             for context, continuation in map(make_disjoint_window, windows):
                 owners.append(at)
@@ -96,12 +113,14 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
 
     def generate_until(self, requests: list[Instance]) -> list[str]:
         seen: Counter[str] = Counter()  # a task that takes a vote repeats each request
-        asked = []
-        for request in requests:
+        asked, prompts = [], [self.tok_encode(request.args[0]) for request in requests]
+        limits = [normalize_gen_kwargs(request.args[1])["max_gen_toks"] for request in requests]
+        self._check_context(len(ids) + limit for ids, limit in zip(prompts, limits, strict=True))
+        for request, ids in zip(requests, prompts, strict=True):
             prompt, options = request.args
             seen[prompt] += 1
             seed = zlib.crc32(f"{self._seed} {seen[prompt]} {prompt}".encode())
-            asked.append(self._request(prompt, options, seed))
+            asked.append(self._request(ids, options, seed))
         order, texts = sorted(range(len(asked)), key=lambda at: asked[at].ids), [""] * len(asked)
         for start in range(0, len(order), _BATCH):
             self._report(Progress("Writing answers", start, len(order), "requests"))
@@ -112,7 +131,11 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
                 self.cut += done.reason in ("max_tokens", "context_full")
         return texts
 
-    def _request(self, prompt: str, options: dict[str, Any], seed: int) -> Request:
+    def _check_context(self, lengths: Iterable[int]) -> None:
+        if (needed := min(max(lengths, default=0), self._longest)) > self.max_length:
+            raise ShortContextError(needed, self.max_length)
+
+    def _request(self, ids: list[int], options: dict[str, Any], seed: int) -> Request:
         own = dict(normalize_gen_kwargs(options))
         stop, limit = tuple(filter(None, own.pop("until"))), own.pop("max_gen_toks")
         temperature = own.pop("temperature", 1.0)
@@ -127,7 +150,6 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
             )
         changes = {_SETTINGS[name]: value for name, value in own.items()}
         settings = Settings(temperature=temperature, max_tokens=limit, seed=seed).replace(**changes)
-        ids = self.tok_encode(prompt)
         self.truncated += len(ids) > self.max_length - limit
         return Request.after(ids[limit - self.max_length :], settings, stop=stop)
 

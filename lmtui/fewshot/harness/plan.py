@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from lmtui.errors import LmtuiError
 from lmtui.files import user_path
 from lmtui.models.options import ModelInfo
+from lmtui.result import Result
 
 
 class HarnessPlan(Struct, frozen=True, kw_only=True):
@@ -21,6 +22,7 @@ class HarnessPlan(Struct, frozen=True, kw_only=True):
     seed: int = 1234
     """For the draws of shots, and for sampling. The default is lm-eval's."""
     limit: int | None = None
+    """The first so many rows of each task, as in lm-eval."""
     max_tokens: int | None = None
     chat: bool = False
     system: str = ""
@@ -30,6 +32,8 @@ class HarnessPlan(Struct, frozen=True, kw_only=True):
     """Whether the results hold each row's requests, responses and scores."""
     run_generated_code: bool = False
     """Whether a task such as HumanEval may run the code that the model writes."""
+    run_task_code: bool = False
+    """Whether task files other than lm-eval's own may run Python, as `!function` does."""
 
     def __post_init__(self) -> None:
         given: Any = self.tasks
@@ -65,7 +69,7 @@ class HarnessScore(Struct, frozen=True, kw_only=True):
     """A group has neither."""
 
 
-class HarnessResults(Struct, frozen=True, kw_only=True):
+class HarnessResults(Result, frozen=True, kw_only=True):
     plan: HarnessPlan
     model: ModelInfo
     lm_eval_version: str
@@ -73,8 +77,18 @@ class HarnessResults(Struct, frozen=True, kw_only=True):
     results: dict[str, dict[str, Any]]
     """The same, as lm-eval itself lays them out."""
     samples: dict[str, list[dict[str, Any]]] = {}
-    warnings: list[str]
     seconds: float
+
+
+class ShortContextError(LmtuiError):
+    """A request fits the model, but not the context that it was loaded with by default."""
+
+    def __init__(self, needed: int, context: int) -> None:
+        super().__init__(
+            f"The tasks need a context of {needed:,} tokens, and the model was loaded with "
+            f"{context:,}. Load it with --context {needed}."
+        )
+        self.needed = needed
 
 
 def check_installed() -> None:

@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -18,14 +19,17 @@ from lm_eval.api.samplers import FirstNSampler
 from lm_eval.evaluator import evaluate
 from lm_eval.tasks import TaskManager
 from lm_eval.utils import handle_non_serializable
+from msgspec import structs
 
 from lmtui.decoding.runner import Runner
-from lmtui.errors import LmtuiError
+from lmtui.errors import LmtuiError, showing_warnings, warn
+from lmtui.fewshot.harness.guards import generated_code_refusal, guarded
 from lmtui.fewshot.harness.model import HarnessModel
 from lmtui.fewshot.harness.plan import HarnessPlan, HarnessResults, HarnessScore
 from lmtui.files import read_text
 from lmtui.progress import Progress, Report
 from lmtui.prompts.building import use_chat
+from lmtui.result import Provenance, measure, sha256
 from lmtui.text.figures import count
 
 
@@ -39,7 +43,7 @@ class Harness:
         # The index of lm-eval's own tasks takes seconds to build, and a task file needs none.
         texts = [read_text(file, megabytes=5) for file in plan.files]
         has_group = any(re.search("^group:", text, re.MULTILINE) for text in texts)
-        with _quietly("load the tasks"):
+        with _quietly("load the tasks"), guarded(plan):
             manager = TaskManager(
                 include_path=plan.include_path,
                 include_defaults=has_group or len(texts) < len(plan.tasks),
@@ -49,13 +53,29 @@ class Harness:
             for name, task in self._loaded["tasks"].items():
                 self._configure(name, task)
 
-    def run(self, runner: Runner, report: Report) -> HarnessResults:
+    def run(self, runner: Runner, report: Report, trained: int, may_cut: bool) -> HarnessResults:
+        """`trained` is the model's own context, or 0 if that is not known.
+
+        Unless it `may_cut` them, prompts that only the runner's context is too short for raise
+        `ShortContextError`.
+        """
+        data = {name: sha256(list(task.eval_docs)) for name, task in self._loaded["tasks"].items()}
+        provenance = Provenance.of(runner.info, data=data, seeds=[self._plan.seed])
+        versions = provenance.versions | {"lm-eval": lm_eval.__version__}
+        return measure(
+            partial(self._run, runner, report, trained, may_cut),
+            structs.replace(provenance, versions=versions),
+        )
+
+    def _run(self, runner: Runner, report: Report, trained: int, may_cut: bool) -> HarnessResults:
         plan, started = self._plan, perf_counter()
+        for task in self._loaded["tasks"].values():
+            task.set_fewshot_seed(plan.seed)
         chat = use_chat(runner.tokenizer, plan.chat)
         random.seed(0)  # as lm-eval's own command does, for the tasks that shuffle their options
         np.random.seed(1234)
-        with _quietly("run the tasks", report) as unmuted:
-            model = HarnessModel(runner, unmuted, chat, plan.seed)
+        with _quietly("run the tasks", report) as unmuted, guarded(plan):
+            model = HarnessModel(runner, unmuted, chat, plan.seed, 0 if may_cut else trained)
             found = evaluate(
                 model,
                 self._loaded,
@@ -73,7 +93,7 @@ class Harness:
             model=runner.info,
             lm_eval_version=lm_eval.__version__,
             scores=list(_scores(found)),
-            warnings=[*self._warnings, *_warnings(model)],
+            warnings=[*self._warnings, *_warnings(model, trained)],
             seconds=perf_counter() - started,
             **plain,
         )
@@ -88,17 +108,13 @@ class Harness:
     def _configure(self, name: str, task: Any) -> None:
         plan, own = self._plan, task.get_config("num_fewshot")
         if getattr(task, "UNSAFE_CODE", False) and not plan.run_generated_code:
-            raise LmtuiError(
-                f"The task {name} runs the code that the model writes, on this machine. To allow "
-                "that, add --run-generated-code."
-            )
+            raise generated_code_refusal(name)
         if own == 0 and plan.shots:
             self._warnings.append(f"The task {name} is fixed at 0 shots, and was run with none.")
         shots = own if own == 0 or plan.shots is None else plan.shots
         task.set_config("num_fewshot", shots or 0)
         if plan.fixed_shots and shots:
             task.sampler = FirstNSampler(task.sampler.fewshot_docs())
-        task.set_fewshot_seed(plan.seed)
         if plan.max_tokens and task.get_config("output_type") == "generate_until":
             task.set_config("generation_kwargs", {"max_gen_toks": plan.max_tokens}, update=True)
 
@@ -121,12 +137,21 @@ def _scores(found: dict[str, Any]) -> Iterator[HarnessScore]:
                 )
 
 
-def _warnings(model: HarnessModel) -> Iterator[str]:
-    if model.truncated:
+def _warnings(model: HarnessModel, trained: int) -> Iterator[str]:
+    if model.skipped_thinking:
         yield (
-            f"{count(model.truncated, 'prompt')} did not fit in the context of "
-            f"{model.max_length:,} tokens, and lost the start, as in lm-eval."
+            "Thinking was switched off, so that each answer is scored where it goes. lm-eval "
+            "leaves it as the chat template has it."
         )
+    if model.truncated:
+        told = (
+            f"{count(model.truncated, 'prompt')} did not fit in the context of "
+            f"{model.max_length:,} tokens, and lost the start"
+        )
+        if trained > model.max_length:
+            yield f"{told}. lm-eval would read the model's {trained:,}: raise --context."
+        else:
+            yield f"{told}, as in lm-eval." if trained else f"{told}."
     if model.cut:
         yield f"{count(model.cut, 'answer')} reached the limit on tokens. Raise --max-tokens."
 
@@ -136,6 +161,7 @@ def _quietly(work: str, report: Report | None = None) -> Iterator[Report]:
     """lm-eval prints, logs and draws bars of its own. It yields a `report` that is still seen."""
     streams, logger = (sys.stdout, sys.stderr), logging.getLogger("lm_eval")
     level = logger.level
+    held: list[str] = []  # our own warnings, which would be muted with the rest
 
     def unmuted(progress: Progress) -> None:
         with redirect_stdout(streams[0]), redirect_stderr(streams[1]):
@@ -144,7 +170,11 @@ def _quietly(work: str, report: Report | None = None) -> Iterator[Report]:
 
     logger.setLevel(logging.ERROR)
     try:
-        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        with (
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+            showing_warnings(held.append),
+        ):
             yield unmuted
     except LmtuiError:
         raise
@@ -153,3 +183,5 @@ def _quietly(work: str, report: Report | None = None) -> Iterator[Report]:
         raise LmtuiError(f"lm-eval could not {work}: {type(error).__name__}: {cause}.") from error
     finally:
         logger.setLevel(level)
+    for message in held:
+        warn(message)

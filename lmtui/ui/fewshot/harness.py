@@ -19,7 +19,9 @@ async def run_harness(bench: "Workbench", names: str = "") -> None:
     hint = "Names such as piqa, or YAML files, between commas. Each has its own number of shots."
     names = names or await bench.front.ask("lm-eval's tasks", "", hint)
     tasks = HarnessPlan(tasks=(names,)).tasks
-    limit = await bench.shared.ask_number("At most how many rows of each?", 200, _MOST_ROWS)
+    limit = await bench.shared.ask_number("The first how many rows of each?", 200, _MOST_ROWS)
+    if bench.work.is_running:
+        await bench.shared.confirm("A job is running on this screen", "Stop it, and run the tasks")
     bench.start(partial(_run, bench, HarnessPlan(tasks=tasks, limit=limit)), bench.view)
 
 
