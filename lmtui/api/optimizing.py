@@ -1,6 +1,5 @@
 """The search for a better prompt."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +27,11 @@ def optimize(
     search = Search(task=make_task(task, **about_columns), **fields)
     path = check_winner_path(search.task, output) if output else None
     optimizer = Optimizer(search)
-    loaded = nullcontext(model) if isinstance(model, Model) else Model(as_options(model), report)
-    with loaded as own:
-        found = optimizer.finish(own.runner, report)
+    if isinstance(model, Model):
+        found = optimizer.finish(model.runner, report)
+    else:
+        with Model(as_options(model).unquantized(), report) as own:
+            found = optimizer.finish(own.runner, report)
     if path:
         save_winner(found, path)
     return found

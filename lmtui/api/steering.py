@@ -3,7 +3,10 @@
 from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+
+from msgspec import structs
 
 from lmtui.api.model import Model, ModelName, as_options
 from lmtui.backends import control_vector
@@ -12,14 +15,14 @@ from lmtui.fewshot.starter import open_task
 from lmtui.inspection.inspector import Inspector
 from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
-from lmtui.overwriting import check_output
+from lmtui.overwriting import check_output, write_output
 from lmtui.progress import Report, ignore
 from lmtui.prompts.task import Task
+from lmtui.result import Provenance, measure, sha256
 from lmtui.steering.making import make_vector
-from lmtui.steering.pairs import Pair, Pairs, pairs_path, read_pairs
+from lmtui.steering.pairs import Pairs, pairs_path, read_pairs
 from lmtui.steering.results import USUAL_ROWS, TaskVectorPlan, TaskVectorResult, Vector
 from lmtui.steering.task_vectors import TaskVectorExperiment
-from lmtui.storage import write_bytes
 
 
 def vector(
@@ -35,11 +38,7 @@ def vector(
     _check_local(options)
     source = pairs_path(pairs) if isinstance(pairs, str | Path) else None
     path = check_output(output, "vector", [source, options.model, options.adapter])
-    listed = read_pairs(pairs)
-    if isinstance(model, Model):
-        return _write_vector(model, listed, path, layers)
-    with Model(options, report) as loaded:
-        return _write_vector(loaded, listed, path, layers)
+    return measure(partial(_make_vector, pairs, path, model, layers, report))
 
 
 def task_vector(
@@ -51,13 +50,18 @@ def task_vector(
     limit: int = USUAL_ROWS,
     layers: Sequence[int] | None = None,
     chat: bool | None = None,
+    metric: str | None = None,
     report: Report = ignore,
 ) -> TaskVectorResult:
-    """Zero-shot accuracy with the shots' hidden state put in after each layer in turn."""
-    options = model.options if isinstance(model, Model) else as_options(model)
+    """Zero-shot accuracy with the shots' hidden state put in after each layer in turn.
+
+    `metric` takes the place of the task's own.
+    """
+    options = model.options if isinstance(model, Model) else as_options(model).unquantized()
     _check_local(options)
+    opened = open_task(task) if isinstance(task, str | Path) else task
     plan = TaskVectorPlan(
-        task=open_task(task) if isinstance(task, str | Path) else task,
+        task=structs.replace(opened, metric=metric or opened.metric),
         shots=shots,
         seed=seed,
         limit=limit,
@@ -69,19 +73,24 @@ def task_vector(
         return deque(experiment.run(Inspector.of(loaded.local), loaded.info, report), 1)[0]
 
 
-def _write_vector(
-    model: Model, pairs: list[Pair], path: Path, layers: Sequence[int] | None
+def _make_vector(
+    pairs: Pairs, path: Path, model: Model | ModelName, layers: Sequence[int] | None, report: Report
 ) -> Vector:
-    target = model.local.backend.target
-    made, scale = make_vector(Inspector.of(model.local), target, pairs, layers, model.report)
-    write_bytes(path, control_vector.encode(made))
+    listed = read_pairs(pairs)
+    with (
+        nullcontext(model) if isinstance(model, Model) else Model(as_options(model), report) as own
+    ):
+        target = own.local.backend.target
+        made, scale = make_vector(Inspector.of(own.local), target, listed, layers, own.report)
+    write_output(path, "vector", control_vector.encode(made))
     return Vector(
         path=str(path.absolute()),
         layers=list(made.directions),
         width=target.width,
-        pairs=len(pairs),
+        pairs=len(listed),
         scale=scale,
-        model=model.info,
+        model=own.info,
+        provenance=Provenance.of(own.info, data={"pairs": sha256(listed)}),
     )
 
 

@@ -8,7 +8,7 @@ import click
 
 from lmtui.cli import options as flags
 from lmtui.cli.experiments import column_flags, open_shown
-from lmtui.cli.output import note, opened, show_json, show_lines, then_saving, warn, width
+from lmtui.cli.output import note, opened, show_json, show_lines, then_saving, width
 from lmtui.fewshot.search.plan import BUDGET, PARTS, REPORT_ROWS, Found, Search
 from lmtui.fewshot.search.saving import check_winner_path, save_winner
 from lmtui.models.options import ModelOptions
@@ -21,14 +21,14 @@ from lmtui.views import experiments as views
 @click.option("-o", "--output", type=flags.PATH, help="Save the winner as this task file.")
 @click.option("--shots", type=click.IntRange(0), help="By default as many as the task has, or 4.")
 @click.option("--budget", type=int, default=BUDGET, help="Items to score while choosing.")
-@click.option("--limit", type=int, default=REPORT_ROWS, help="Unseen rows to test the winner on.")
+@click.option("--limit", type=int, default=REPORT_ROWS, help="Unseen rows to sample for the test.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="For the split and the candidates.")
 @click.option("--vary", default=",".join(PARTS), help=f"What to search: {','.join(PARTS)}.")
 @click.option("--words", multiple=True, help="Also try these label words, as in bad,good.")
 @flags.chat_flag
 @flags.thinking_flag
 @flags.json_flag
-@flags.model_options()
+@flags.model_options(measures=True)
 def optimize(
     options: ModelOptions, task: str, output: Path | None, as_json: bool, **fields: Any
 ) -> None:
@@ -42,7 +42,7 @@ def optimize(
     from lmtui.fewshot.search.optimizer import Optimizer
 
     optimizer = Optimizer(search)
-    with opened(options) as (model, report):
+    with opened(options.unquantized()) as (model, report):
         found = optimizer.finish(model.runner, report)
     with then_saving(output, partial(save_winner, found)):
         _show(found, as_json)
@@ -56,5 +56,3 @@ def _show(found: Found, as_json: bool) -> None:
     else:
         plot = views.search_plot(found.trials, (min(width(), 90), 9))
         show_lines(plot, views.search_outcome(found, width()))
-    for each in found.warnings:
-        warn(each)

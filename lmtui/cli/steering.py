@@ -11,6 +11,7 @@ from lmtui.cli import options as flags
 from lmtui.cli.experiments import column_flags, open_shown
 from lmtui.cli.output import note, reporting, show, show_json, show_lines, width
 from lmtui.models.options import ModelOptions
+from lmtui.prompts.task import METRICS
 from lmtui.steering.results import FEWEST_SHOTS, USUAL_ROWS, USUAL_SHOTS
 from lmtui.text.figures import count
 from lmtui.views import task_vectors as views
@@ -40,7 +41,8 @@ def vector(
 ) -> None:
     """Make a steering vector from contrasting PAIRS.
 
-    PAIRS is a data file with the columns positive and negative; or mood, formality or brevity.
+    PAIRS is a data file with the columns positive and negative; or one of lmtui's model-written
+    sets: mood, formality or brevity.
     """
     from lmtui.api import steering
 
@@ -51,7 +53,7 @@ def vector(
         return
     show(made.path)
     where = f"{count(len(made.layers), 'layer')}, {made.layers[0]} to {made.layers[-1]}"
-    note(f"{count(made.pairs, 'pair')} · {where} · {made.model.summary}")
+    note(f"{count(made.pairs, 'pair')} · {where} · {made.provenance.summary}")
     note(f"Use it with --steer {shlex.quote(f'{output}:1')}. Strengths from -2 to 2 are useful.")
 
 
@@ -63,12 +65,13 @@ def vector(
     type=click.IntRange(FEWEST_SHOTS),
     help=f"Draw this many. By default the task's own, or else {USUAL_SHOTS}.",
 )
-@click.option("--seed", type=click.IntRange(0), default=0, help="For that draw.")
-@click.option("--limit", type=click.IntRange(1), default=USUAL_ROWS, help="How many test rows.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="For the shots and the rows.")
+@click.option("--limit", type=click.IntRange(1), default=USUAL_ROWS, help="Test rows to sample.")
 @click.option("--layers", callback=_layers, help="As in 11-20. By default, all.")
+@click.option("--metric", **flags.one_of(*METRICS), help="For a task with no labels or choices.")
 @flags.chat_flag
 @flags.json_flag
-@flags.model_options()
+@flags.model_options(measures=True)
 def task_vector(
     options: ModelOptions,
     task: str,
@@ -89,5 +92,5 @@ def task_vector(
     if as_json:
         show_json(result)
         return
-    show_lines(views.task_vector(result, min(width(), 100), _PLOT_HEIGHT))
-    note(f"{result.task} · {'chat' if result.chat else 'raw'} prompts · {result.model.summary}")
+    show_lines(views.task_vector(result, min(width(), 100), _PLOT_HEIGHT, warnings=False))
+    note(f"{result.task} · {'chat' if result.chat else 'raw'} prompts · {result.model.device}")

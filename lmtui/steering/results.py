@@ -5,13 +5,14 @@ from msgspec import Struct
 from lmtui.errors import LmtuiError
 from lmtui.models.options import ModelInfo
 from lmtui.prompts.task import Task
+from lmtui.result import Result
 
 FEWEST_SHOTS = 2
 USUAL_SHOTS = 10
 USUAL_ROWS = 30
 
 
-class Vector(Struct, frozen=True, kw_only=True):
+class Vector(Result, frozen=True, kw_only=True):
     """A steering vector that was written to a file."""
 
     path: str
@@ -29,8 +30,9 @@ class TaskVectorPlan(Struct, frozen=True, kw_only=True):
     shots: int | None = None
     """How many to draw. By default the task's own examples are used, if it has enough."""
     seed: int = 0
+    """For the draw of shots, and the sample of test rows."""
     limit: int = USUAL_ROWS
-    """The first so many test rows that are not among the shots."""
+    """How many test rows to sample, of those that are not among the shots."""
     layers: list[int] | None = None
     """By default, all."""
     chat: bool | None = None
@@ -46,8 +48,8 @@ class TaskVectorPlan(Struct, frozen=True, kw_only=True):
         return None if len(self.task.examples) >= FEWEST_SHOTS else (USUAL_SHOTS,)
 
 
-class TaskVectorResult(Struct, frozen=True, kw_only=True):
-    """Accuracies over the rows that are done."""
+class TaskVectorResult(Result, frozen=True, kw_only=True):
+    """Mean scores over the rows that are done, as an experiment grades them."""
 
     task: str
     model: ModelInfo
@@ -56,6 +58,8 @@ class TaskVectorResult(Struct, frozen=True, kw_only=True):
     chat: bool
     generated: bool
     """Whether an answer had to be the greedy text, and not only the likeliest option."""
+    metric: str | None = None
+    """What judged that text."""
     done: int
     total: int
     zero_shot: float

@@ -6,9 +6,13 @@ from lmtui.views.lines import Line, paragraph, wrap
 from lmtui.views.plot import Axes, Series, plot
 
 _UNDER_THE_PLOT = 2
+_FEWEST_ROWS = 3
 
 
-def task_vector(result: TaskVectorResult, width: int, height: int) -> list[Line]:
+def task_vector(
+    result: TaskVectorResult, width: int, height: int, warnings: bool = True
+) -> list[Line]:
+    """A command leaves out the `warnings`, which go to standard error."""
     best = max(result.by_layer)
     figures: Line = [
         (f"zero-shot\xa0{result.zero_shot:.0%}   ", ""),
@@ -16,7 +20,10 @@ def task_vector(result: TaskVectorResult, width: int, height: int) -> list[Line]
         (f" after\xa0layer\xa0{result.best_layer}   ", ""),
         (f"{result.shots}-shot\xa0{result.few_shot:.0%}", ""),
     ]
-    head, foot = wrap(figures, width), paragraph(_method(result), width)
+    head = wrap(figures, width)
+    foot = [*paragraph(_method(result), width), *paragraph(result.provenance.summary, width)]
+    if warnings:
+        foot += [line for each in result.warnings for line in paragraph(f"! {each}", width, "warn")]
     series = [
         Series("task vector", list(zip(result.layers, result.by_layer, strict=True))),
         _level(f"{result.shots}-shot", result.few_shot, result.layers),
@@ -28,7 +35,7 @@ def task_vector(result: TaskVectorResult, width: int, height: int) -> list[Line]
         rule=("zero-shot", result.zero_shot),
         mark=result.best_layer if best else None,
     )
-    rows = height - len(head) - len(foot) - _UNDER_THE_PLOT
+    rows = max(height - len(head) - len(foot) - _UNDER_THE_PLOT, _FEWEST_ROWS)
     return [*head, *plot(series, width, rows - (rows + 1) % 2, axes), *foot]
 
 
@@ -41,9 +48,11 @@ def _method(result: TaskVectorResult) -> str:
     if result.done < result.total:
         rows = f"{result.done:,} of {rows} so far"
     judged = "the likeliest label or choice is the answer"
-    if result.generated:
+    if result.metric not in (None, "likelihood"):
+        judged = f"the model's own answer is judged by the metric {result.metric}"
+    elif result.generated:
         judged = "an answer is right if each of its tokens is the model's first choice"
     return (
-        f"Accuracy on {rows}, by the layer after which the vector goes in; {judged}. "
+        f"The score on {rows}, by the layer after which the vector goes in; {judged}. "
         "The best layer is picked on these same rows, which flatters it."
     )

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 from experiments import reviews
+from fake_model import ANSWER
 
 import lmtui
-from lmtui import LmtuiError
+from lmtui import LmtuiError, LmtuiWarning
 from lmtui.fewshot import grading
 from lmtui.fewshot.search.halving import Mark, cost, estimate, schedule
 from lmtui.fewshot.search.optimizer import Optimizer
@@ -31,7 +32,7 @@ def search(loaded, fake_raw, monkeypatch):
     def run(knows=(), seen=None, **fields):
         def grade(grader, queries):
             grades = []
-            for row, shots, encoded in queries:
+            for row, shots, encoded, _ in queries:
                 if seen is not None:
                     seen.append((row["text"], [shot["text"] for shot in shots]))
                 said = zlib.crc32(repr(encoded.ids).encode()) % 2
@@ -133,3 +134,30 @@ def test_the_command_saves_the_winner_and_never_over_its_task(cli, fake_raw):
     assert "also an input" in cli("optimize", "best.toml", *arguments, "-o", "best.toml").err
     assert Path("best.toml").read_text() == before
     assert "unseen rows" in cli("optimize", "best.toml", *arguments).out
+
+
+def test_rows_that_do_not_fit_are_left_out_and_not_scored_as_wrong(loaded, fake_raw):
+    def recited(name):
+        return [{"q": f"{name} {at}" + "x" * 1100 * (at % 4 == 0), "a": ANSWER} for at in range(32)]
+
+    own = lmtui.Task(example="{q}: {a}", answer="a", train=recited("a"), test=recited("b"))
+    with pytest.warns(LmtuiWarning, match="8 of the unseen ones"):
+        found = loaded(fake_raw, "llama").optimize(own, shots=1, budget=32)
+    assert (found.score, found.random_score, found.rows) == (1, 1, 24)
+
+
+def test_the_limit_is_a_seeded_sample_of_a_sorted_file():
+    ordered = sorted(rows("test", 60), key=lambda row: row["label"])
+    own = reviews(ordered, train=rows("train", 80))
+    first, again, other = (
+        Optimizer(Search(task=own, limit=12, seed=seed)).split.unseen for seed in (0, 0, 1)
+    )
+    assert first == again != other and {row["label"] for row in first} == {"0", "1"}
+
+
+def test_the_command_is_unquantized_unless_asked_and_records_its_warnings(cli, fake_raw):
+    command = ("optimize", "sentiment", "-m", fake_raw, "-b", "llama", "--budget", 32)
+    done = cli(*command, "--json")
+    assert done.json["provenance"]["models"][0]["precision"] == "F16"
+    assert done.json["provenance"]["data_sha256"].keys() == {"test", "shots"}
+    assert done.json["warnings"] and all(done.err.count(w) == 1 for w in done.json["warnings"])

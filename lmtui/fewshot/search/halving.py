@@ -51,6 +51,8 @@ def estimate(marks: Sequence[Mark]) -> float:
     On a few rows accuracy is coarse, and most candidates tie. How far each class's margins lie
     above zero, in deviations, tells them apart, so the estimate is the mean of the two.
     """
+    if not marks:
+        return 0.0
     classes: dict[str, list[Mark]] = {}
     for mark in marks:
         classes.setdefault(mark.label, []).append(mark)

@@ -5,11 +5,13 @@ import random
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from time import perf_counter
 
 from lmtui.decoding.runner import Runner
-from lmtui.errors import LmtuiError
+from lmtui.errors import LmtuiError, recording_warnings
 from lmtui.fewshot.grading import Grade, Grader
+from lmtui.fewshot.leaks import leak_warning
 from lmtui.fewshot.search.candidates import propose
 from lmtui.fewshot.search.halving import Mark, cost, estimate, schedule
 from lmtui.fewshot.search.plan import Found, Search, Trial
@@ -17,6 +19,7 @@ from lmtui.fewshot.search.split import split_rows
 from lmtui.fewshot.significance import Difference, corrected, paired_test
 from lmtui.progress import Progress, Report, ignore
 from lmtui.prompts.task import Row, Task
+from lmtui.result import Provenance, measured
 from lmtui.text.figures import count
 
 _USUAL_SHOTS = 4
@@ -24,6 +27,8 @@ _BATCH = 32
 _ROWS_PER_RANDOM_PROMPT = 5
 """Many prompts on a few rows each find their mean far better than a few prompts on every row."""
 _FEWEST_RANDOM_PROMPTS = 30
+_Marks = list[Mark | None]
+"""For each row. One that does not fit in the context, even with no shots, has none."""
 
 
 class Optimizer:
@@ -37,7 +42,9 @@ class Optimizer:
             self._shots = search.shots
         elif "shots" in search.vary:
             self._shots = self._shots or _USUAL_SHOTS
-        self.split = split_rows(search, self._shots)
+        self._about_data: list[str] = []
+        with recording_warnings(self._about_data):
+            self.split = split_rows(search, self._shots)
         rows = len(self.split.development)
         wanted = schedule(search.budget, rows)[0].candidates
         self.candidates = propose(search, self.split.pool, self._shots, wanted)
@@ -46,9 +53,13 @@ class Optimizer:
         self._rounds = schedule(search.budget, rows, len(self.candidates))
 
     def run(self, runner: Runner, report: Report = ignore) -> Iterator[Trial | Found]:
+        provenance = Provenance.of(runner.info, data=self.split.hashes, seeds=[self.search.seed])
+        return measured(self._search(runner, report), provenance)
+
+    def _search(self, runner: Runner, report: Report) -> Iterator[Trial | Found]:
         started = perf_counter()
-        scorer = _Scorer(runner, self.search, self.split.development, report)
-        marks: list[list[Mark]] = [[] for _ in self.candidates]
+        scorer = _Scorer(runner, self.search, [*self.split.pool, *self.split.development], report)
+        marks: list[_Marks] = [[] for _ in self.candidates]
         alive, trials = list(range(len(self.candidates))), []
         scorer.begin("Trying prompts", cost(self._rounds))
         for number, (survivors, rows) in enumerate(self._rounds, 1):
@@ -56,14 +67,16 @@ class Optimizer:
             for at in alive:
                 fresh = self.split.development[len(marks[at]) : rows]
                 marks[at] += scorer.marks(self.candidates[at], fresh)
-                score = estimate(marks[at])
+                score = estimate([mark for mark in marks[at] if mark])
                 best = max(best, score)
                 trial = Trial(
                     candidate=at, round=number, rows=rows, score=score, best=best, spent=scorer.done
                 )
                 trials.append(trial)
                 yield trial
-            alive.sort(key=lambda at: -estimate(marks[at]))
+            alive = _ranked({at: marks[at] for at in alive})
+        if not any(marks[alive[0]]):
+            raise scorer.nothing_fits("development")
         yield self._test(scorer, self.candidates[alive[0]], trials, started)
 
     def finish(self, runner: Runner, report: Report = ignore) -> Found:
@@ -74,14 +87,20 @@ class Optimizer:
     def _test(self, scorer: "_Scorer", winner: Task, trials: list[Trial], started: float) -> Found:
         unseen, start = self.split.unseen, self._start
         scorer.begin("Testing the winner", len(unseen) * (3 if start.examples else 2))
-        marks = scorer.marks(winner, unseen)
-        scores = [mark.score for mark in marks]
+        won = scorer.marks(winner, unseen)
+        given = scorer.marks(start, unseen) if start.examples else won
+        # The random prompts have the start's wording, so a row fits them if it fits that.
+        kept = [at for at, fits in enumerate(scorer.fitting(start, unseen)) if fits and won[at]]
+        if len(kept) < 2:
+            raise scorer.nothing_fits("unseen")
+        left_out, unseen = len(unseen) - len(kept), [unseen[at] for at in kept]
+        scores = _scores([won[at] for at in kept])
         block = min(_ROWS_PER_RANDOM_PROMPT, math.ceil(len(unseen) / _FEWEST_RANDOM_PROMPTS))
-        drawn = self._random_scores(scorer, block)
+        drawn = self._random_scores(scorer, unseen, block)
         tests = [paired_test(("a random prompt", "The winner"), drawn, scores, block)]
         if start.examples:
-            given = [mark.score for mark in scorer.marks(start, unseen)]
-            tests.append(paired_test(("the task's own prompt", "The winner"), given, scores))
+            names = ("the task's own prompt", "The winner")
+            tests.append(paired_test(names, _scores([given[at] for at in kept]), scores))
         tests = corrected(tests)
         majority = max(Counter(row[start.answer_key] for row in unseen).values()) / len(unseen)
         score = statistics.fmean(scores)
@@ -100,22 +119,24 @@ class Optimizer:
             comparisons=tests,
             gain=beats_random and score > majority,
             verdict=_verdict(tests, beats_random, score > majority),
-            warnings=self._warnings(scorer),
+            warnings=self._warnings(scorer, left_out),
             trials=trials,
             seconds=perf_counter() - started,
         )
 
-    def _random_scores(self, scorer: "_Scorer", block: int) -> list[float]:
-        unseen, chance = self.split.unseen, random.Random(f"baseline {self.search.seed}")
+    def _random_scores(self, scorer: "_Scorer", unseen: list[Row], block: int) -> list[float]:
+        chance = random.Random(f"baseline {self.search.seed}")
         pool = [*self.split.pool, *self.split.development]
         scores = []
         for at in range(0, len(unseen), block):
             task = self._start.with_examples(chance.sample(pool, self._shots))
-            scores += [mark.score for mark in scorer.marks(task, unseen[at : at + block])]
+            scores += _scores(scorer.marks(task, unseen[at : at + block]))
         return scores
 
-    def _warnings(self, scorer: "_Scorer") -> list[str]:
-        found = []
+    def _warnings(self, scorer: "_Scorer", left_out: int) -> list[str]:
+        found = list(self._about_data)
+        if leak := leak_warning(self._start, self.split.unseen):
+            found.append(leak)
         if self.split.uses_test_file:
             found.append(
                 "With too few training rows, the search chose on a part of the test file, and "
@@ -124,7 +145,12 @@ class Optimizer:
         if scorer.shortened:
             found.append(f"{count(scorer.shortened, 'prompt')} lost shots to fit the context.")
         if scorer.unfit:
-            found.append(f"{count(scorer.unfit, 'prompt')} did not fit at all, and scored zero.")
+            found.append(
+                f"{count(len(scorer.unfit), 'row')} did not fit in the context even with no shots "
+                f"({left_out:,} of the unseen ones). Prompts are compared on the others."
+            )
+        if scorer.empty:
+            found.append(f"{count(scorer.empty, 'answer')} held no text, which counts as wrong.")
         if scorer.cut:
             found.append(f"{count(scorer.cut, 'answer')} reached the limit on tokens.")
         return found
@@ -136,16 +162,29 @@ class _Scorer:
     def __init__(self, runner: Runner, search: Search, known: list[Row], report: Report) -> None:
         """The `known` rows' answers decide how long a generated one may be."""
         self.runner, self._search, self._known, self._report = runner, search, known, report
-        self.done = self.shortened = self.unfit = self.cut = 0
+        self.done = self.shortened = self.empty = self.cut = 0
+        self.unfit: set[str] = set()
         self._label, self._total = "", 0
 
     def begin(self, label: str, total: int) -> None:
         self._label, self._total, self.done = label, total, 0
 
-    def marks(self, task: Task, rows: Sequence[Row]) -> list[Mark]:
-        chat, thinking = self._search.chat, self._search.thinking
-        grader = Grader(self.runner, task, chat=chat, thinking=thinking, rows=self._known)
-        marks = []
+    def fitting(self, task: Task, rows: Sequence[Row]) -> list[bool]:
+        """Whether each row fits in the context, if it has no shots."""
+        grader = self._grader(task)
+        fits = [grader.fit([], row) is not None for row in rows]
+        self.unfit |= {repr(row) for row, it_fits in zip(rows, fits, strict=True) if not it_fits}
+        return fits
+
+    def nothing_fits(self, which: str) -> LmtuiError:
+        return LmtuiError(
+            f"Too few {which} rows fit in the context of {self.runner.info.context:,} tokens, even "
+            "with no shots. Shorten the instruction or the rows, or raise --context."
+        )
+
+    def marks(self, task: Task, rows: Sequence[Row]) -> _Marks:
+        grader = self._grader(task)
+        marks: _Marks = []
         for first in range(0, len(rows), _BATCH):
             batch = rows[first : first + _BATCH]
             queries = [grader.fit(task.examples, row) for row in batch]
@@ -153,16 +192,34 @@ class _Scorer:
             for row, query in zip(batch, queries, strict=True):
                 label = row[task.answer_key] if task.labels else ""
                 if query is None:
-                    self.unfit += 1
-                    marks.append(Mark(0.0, None, label))
+                    self.unfit.add(repr(row))
+                    marks.append(None)
                     continue
                 grade = next(grades)
                 self.shortened += len(query.shots) < len(task.examples)
                 self.cut += grade.cut
+                self.empty += grade.answer is not None and not grade.answer.strip()
                 marks.append(Mark(grade.value, _margin(task, row, grade), label))
             self.done += len(batch)
             self._report(Progress(self._label, self.done, self._total, "items"))
         return marks
+
+    def _grader(self, task: Task) -> Grader:
+        """Every prompt gets the same room for its answer, whichever shots it has."""
+        chat, thinking, bare = self._search.chat, self._search.thinking, task.with_examples([])
+        return Grader(self.runner, bare, chat=chat, thinking=thinking, rows=self._known)
+
+
+def _ranked(marks: dict[int, _Marks]) -> list[int]:
+    """The candidates, best first, by the rows that fit them all. One that none fits is last."""
+    scored = [at for at, own in marks.items() if any(own)]
+    shared = [all(row) for row in zip(*(marks[at] for at in scored), strict=True)]
+    scored.sort(key=lambda at: -estimate(list(filter(None, compress(marks[at], shared)))))
+    return scored + [at for at in marks if at not in scored]
+
+
+def _scores(marks: _Marks) -> list[float]:
+    return [mark.score for mark in marks if mark]
 
 
 def _margin(task: Task, row: Row, grade: Grade) -> float | None:
@@ -178,5 +235,5 @@ def _verdict(tests: list[Difference], beats_random: bool, beats_majority: bool) 
     if not beats_majority:
         return "No gain is shown: always giving the commonest answer does as well as the winner."
     if len(tests) > 1 and not (tests[1].is_significant and tests[1].difference > 0):
-        return "The winner beats a random prompt, but is not clearly above the task's own."
-    return "The gain holds on unseen rows."
+        return "With these shots, the winner beats a random prompt, but not clearly the task's own."
+    return "The gain holds on unseen rows, for these shots: others may not share it."

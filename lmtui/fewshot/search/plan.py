@@ -8,6 +8,7 @@ from lmtui.errors import LmtuiError, check_keys
 from lmtui.fewshot.significance import Difference
 from lmtui.models.options import ModelInfo
 from lmtui.prompts.task import Task
+from lmtui.result import Result
 
 Part = Literal["shots", "order", "words", "format"]
 PARTS: tuple[Part, ...] = get_args(Part)
@@ -23,7 +24,7 @@ class Search(Struct, frozen=True, kw_only=True):
     budget: int = BUDGET
     """How many times a candidate may be scored on a development row, in all."""
     limit: int = REPORT_ROWS
-    """How many unseen rows the winner is tested on."""
+    """How many unseen rows are sampled to test the winner on."""
     seed: int = 0
     vary: tuple[Part, ...] = PARTS
     words: tuple[tuple[str, ...], ...] = ()
@@ -69,7 +70,7 @@ class Trial(Struct, frozen=True, kw_only=True, tag_field="event", tag="trial"):
     """Of the budget."""
 
 
-class Found(Struct, frozen=True, kw_only=True, tag_field="event", tag="found"):
+class Found(Result, frozen=True, kw_only=True, tag_field="event", tag="found"):
     """The winner, and how it did on rows that had no part in choosing it."""
 
     task: Task
@@ -90,6 +91,5 @@ class Found(Struct, frozen=True, kw_only=True, tag_field="event", tag="found"):
     gain: bool
     """Whether it beats the random prompts beyond chance, and also the majority baseline."""
     verdict: str
-    warnings: list[str]
     trials: list[Trial]
     seconds: float

@@ -11,6 +11,7 @@ from lmtui.fewshot.experiment import Experiment
 from lmtui.fewshot.search.plan import Search
 from lmtui.fewshot.shots import input_key
 from lmtui.prompts.task import Row, Task
+from lmtui.result import sha256
 
 _FEWEST_ROWS = 8
 _MOST_DEVELOPMENT_ROWS = 2_000
@@ -22,6 +23,9 @@ class Split(NamedTuple):
     development: list[Row]
     """One of each class in turn, so that any first few are balanced."""
     unseen: list[Row]
+    """A seeded sample of the test rows, in a random order."""
+    hashes: dict[str, str]
+    """Of the data that they were taken from."""
     uses_test_file: bool
     """Whether the first two had to be taken from the test file."""
 
@@ -48,7 +52,8 @@ def split_rows(search: Search, shots: int) -> Split:
             f"{len(development)} and {len(test)}. Give it more rows, or a train file."
         )
     development = alternating(task, development)[:_MOST_DEVELOPMENT_ROWS]
-    return Split(pool, development, test[: search.limit], uses_test_file)
+    hashes = {"test": sha256(data.test), "shots": sha256(data.pool)}
+    return Split(pool, development, test[: search.limit], hashes, uses_test_file)
 
 
 def alternating(task: Task, rows: Sequence[Row]) -> list[Row]:

@@ -1,0 +1,28 @@
+"""lm-eval's tasks and task vectors on the Few-shot screen."""
+
+import asyncio
+
+from driving import using
+
+
+async def test_harness_asks_before_it_stops_a_running_job(fake):
+    async with using(fake, launch={"screen": "fewshot"}) as user:
+        await user.rest()
+        user.own.work.start(asyncio.Event().wait)
+        running = user.own.work.task
+        await user.send("/harness piqa")
+        await user.until("how many rows")
+        await user.press("enter")
+        await user.until("Stop it, and run the tasks")
+        await user.press("enter")
+        assert user.own.work.task is running and not running.done()
+        user.own.work.cancel()
+
+
+async def test_a_task_vector_says_what_it_was_measured_on(fake):
+    async with using(fake, launch={"screen": "fewshot"}) as user:
+        await user.rest()
+        await user.send("/task-vector")
+        await user.press("ctrl+u", "2", "enter")
+        await user.rest()
+        assert "The score on 2 test rows" in user.screen and "Q8_0 · seed 0" in user.screen
