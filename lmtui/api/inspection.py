@@ -1,18 +1,14 @@
-"""Looking inside a model, and tuning it."""
+"""Looking inside a model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
-
-from msgspec import structs
 
 from lmtui.api.model import ModelName, as_options
 from lmtui.errors import needing
-from lmtui.files import user_path
 from lmtui.inspection.results import Anatomy, Split
 from lmtui.inspection.tokens import split_text
-from lmtui.models.options import DEFAULT_MODEL, ModelOptions
-from lmtui.progress import Progress, Report, ignore
-from lmtui.tuning.plan import NotSavedError, Outcome, Plan, Step, Tuned
+from lmtui.models.options import DEFAULT_MODEL
+from lmtui.progress import Report, ignore
 
 if TYPE_CHECKING:
     from lmtui.inspection.inspector import Inspector
@@ -37,28 +33,3 @@ def anatomy(model: ModelName = DEFAULT_MODEL, *, report: Report = ignore) -> Ana
     with needing("torch"):
         from lmtui.inspection.anatomy import anatomy
     return anatomy(as_options(model), report)
-
-
-def tune(model: ModelName, plan: Plan, *, report: Report = ignore) -> Tuned:
-    """Fine-tune a model into the plan's output folder.
-
-    If that cannot be written in the end, the error's `tuned` holds the run's figures.
-    """
-    tuned = Tuned(path=str(user_path(plan.output).resolve()), table=[], steps=[])
-    try:
-        for event in tuning_events(as_options(model), plan, report):
-            if isinstance(event, Step):
-                tuned.steps.append(event)
-            else:
-                tuned.table.append(event)
-    except NotSavedError as error:
-        error.tuned = structs.replace(tuned, path=error.path)
-        raise
-    return tuned
-
-
-def tuning_events(options: ModelOptions, plan: Plan, report: Report) -> Iterator[Step | Outcome]:
-    report(Progress("Starting PyTorch"))
-    with needing("torch"):
-        from lmtui.tuning.training import train
-    return train(options, plan, report)

@@ -1,4 +1,4 @@
-"""Pretraining a model, and seeing what tuning has changed."""
+"""Pretraining and tuning a model, and seeing what tuning has changed."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 from lmtui.api.model import ModelName, as_options
 from lmtui.decoding.settings import Settings
 from lmtui.errors import check_keys, needing
-from lmtui.files import user_path
+from lmtui.models.options import ModelOptions
 from lmtui.pretraining.plan import (
     Pretrained,
     Pretraining,
@@ -15,12 +15,12 @@ from lmtui.pretraining.plan import (
     Recipe,
     Setup,
     Snapshot,
-    Validation,
 )
 from lmtui.progress import Progress, Report, ignore
 from lmtui.prompts.building import Question
+from lmtui.result import measure, measured
 from lmtui.tuning import gains as comparing
-from lmtui.tuning.plan import Gains
+from lmtui.tuning.plan import Gains, NotSavedError, Outcome, Plan, Step, Tuned
 
 
 def pretrain(
@@ -41,41 +41,63 @@ def pretrain(
     plan = Pretraining(
         text=text, output=str(output), recipe=Recipe(**recipe), device=device, threads=threads
     )
-    checkpoints = []
     for event in pretraining_events(plan, report):
-        if isinstance(event, Setup):
-            setup = event
-        elif isinstance(event, Snapshot):
-            checkpoints.append(event)
+        if isinstance(event, Snapshot):
             on_checkpoint(event)
-        else:
-            validation = event
-    return Pretrained(
-        path=str(user_path(output).resolve()),
-        validation_loss=validation.loss,
-        accuracy=validation.accuracy,
-        bits_per_character=validation.bits_per_character,
-        setup=setup,
-        checkpoints=checkpoints,
-    )
+    assert isinstance(event, Pretrained)
+    return event
 
 
 def pretraining_events(
     plan: Pretraining, report: Report
-) -> Iterator[Setup | Snapshot | Validation]:
+) -> Iterator[Setup | Snapshot | Pretrained]:
     report(Progress("Starting PyTorch"))
     with needing("torch"):
         from lmtui.pretraining.training import pretrain
-    return pretrain(plan, report)
+    return measured(pretrain(plan, report))
 
 
 def preview(
-    folder: str | Path, prompt: str = "", *, seed: int = 0, report: Report = ignore
+    folder: str | Path,
+    prompt: str = "",
+    *,
+    seed: int = 0,
+    excerpt: str = "",
+    report: Report = ignore,
 ) -> Preview:
-    """The bars and a sample of a pretrained model, or of one of its checkpoints."""
+    """The bars and a sample of a pretrained model, or of one of its checkpoints.
+
+    `excerpt` is a text in which a BERT guesses at hidden tokens, and the default prompt.
+    """
     from lmtui.pretraining.preview import preview
 
-    return preview(str(folder), prompt, seed, report)
+    return preview(str(folder), prompt, seed, excerpt, report)
+
+
+def tune(model: ModelName, plan: Plan, *, report: Report = ignore) -> Tuned:
+    """Fine-tune a model into the plan's output folder.
+
+    If that cannot be written in the end, the error's `tuned` holds the run's figures.
+    """
+    tuned = None
+    try:
+        for event in tuning_events(as_options(model), plan, report):
+            if isinstance(event, Tuned):
+                tuned = event
+    except NotSavedError as error:
+        error.tuned = tuned
+        raise
+    assert tuned is not None
+    return tuned
+
+
+def tuning_events(
+    options: ModelOptions, plan: Plan, report: Report
+) -> Iterator[Step | Outcome | Tuned]:
+    report(Progress("Starting PyTorch"))
+    with needing("torch"):
+        from lmtui.tuning.training import train
+    return measured(train(options, plan, report))
 
 
 def gains(
@@ -93,4 +115,4 @@ def gains(
     question = Question(text=prompt, chat=chat, system=system)
     settings = (settings or Settings()).replace(**changes)
     other = None if base is None else as_options(base)
-    return comparing.gains(question, as_options(tuned), other, settings, report)
+    return measure(lambda: comparing.gains(question, as_options(tuned), other, settings, report))

@@ -7,7 +7,7 @@ import click
 from lmtui.cli import options as flags
 from lmtui.cli.output import note, reporting, show_json, show_lines, width
 from lmtui.files import read_text
-from lmtui.pretraining.plan import MAX_MEGABYTES, OBJECTIVES, Recipe, Snapshot, Validation
+from lmtui.pretraining.plan import MAX_MEGABYTES, OBJECTIVES, Recipe, Snapshot
 from lmtui.views import training as views
 from lmtui.views.lines import paragraph
 
@@ -57,11 +57,11 @@ def pretrain(
         show_json(done)
         return
     room = min(width(), 90)
-    validation = Validation(done.validation_loss, done.accuracy, done.bits_per_character)
     show_lines(
         paragraph(views.setup_line(done.setup), room),
         views.loss_curves(done.setup, done.checkpoints, (room, 9)),
-        views.sample(api.preview(done.path), room),
-        paragraph(views.validation_summary(done.setup, validation), room, ""),
+        views.sample(api.preview(done.path, excerpt=done.setup.excerpt), room),
+        paragraph(views.validation_summary(done.setup, done.validation), room, ""),
     )
+    note(done.provenance.summary)
     note(f"Saved in {done.path}")

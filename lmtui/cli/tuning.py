@@ -33,7 +33,8 @@ from lmtui.views import experiments, training
 @click.option("--learning-rate", type=float, help="By default, one that suits the method.")
 @click.option("--seed", type=int, help="For the order of the data and the new weights [0]")
 @click.option("--shots", type=int, help="For the few-shot row of the table [4]")
-@click.option("--limit", type=int, help="Test rows to score [256]")
+@click.option("--limit", type=int, help="Score a seeded sample of so many test rows [256]")
+@click.option("--first", type=int, help="Score the first test rows instead, as papers do.")
 @flags.json_flag
 @flags.model_options(*flags.TORCH_FLAGS)
 def tune(
@@ -48,6 +49,8 @@ def tune(
 ) -> None:
     """Fine-tune on SOURCE, a task, a text or preferences: a LoRA, or a new head for BERT."""
     fields = {name: value for name, value in fields.items() if value is not None}
+    if "first" in fields and "limit" in fields:
+        raise LmtuiError("Give --limit for a sample, or --first for the first rows; not both.")
     if preferences and (is_text or answer or columns):
         raise LmtuiError("--preferences does not go with --text, --answer or --columns.")
     if not preferences and ("beta" in fields or "chat" in fields):
@@ -99,6 +102,7 @@ def gains(
         show_json(found)
     else:
         show_lines(training.gains(found, min(width(), 120)))
+        note(found.provenance.summary)
 
 
 def _show(tuned: Tuned, as_json: bool) -> None:
@@ -109,3 +113,4 @@ def _show(tuned: Tuned, as_json: bool) -> None:
             training.tuning_plot(tuned.steps, min(width(), 90), 9),
             experiments.outcome_table(tuned.table, width()),
         )
+        note(tuned.provenance.summary)

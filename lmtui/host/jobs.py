@@ -37,13 +37,13 @@ from lmtui.inspection.results import (
 )
 from lmtui.models.catalog import CachedModel, ServedModel
 from lmtui.models.options import ModelInfo, ModelOptions
-from lmtui.pretraining.plan import Pretraining, Preview, Setup, Snapshot, Validation
+from lmtui.pretraining.plan import Pretrained, Pretraining, Preview, Setup, Snapshot
 from lmtui.prompts.building import Question
 from lmtui.prompts.task import Row, Task
 from lmtui.steering.pairs import Pair
 from lmtui.steering.results import TaskVectorPlan, TaskVectorResult
 from lmtui.text.prompt import Prompt
-from lmtui.tuning.plan import Gains, Outcome, Plan, Step
+from lmtui.tuning.plan import Gains, Outcome, Plan, Step, Tuned
 
 
 class Load(Job[ModelInfo], frozen=True):
@@ -323,12 +323,12 @@ class Race(Job[FreeRun | RaceStep], frozen=True):
     second: Side
 
 
-class Tune(Job[Step | Outcome], frozen=True):
+class Tune(Job[Step | Outcome | Tuned], frozen=True):
     options: ModelOptions
     plan: Plan
 
 
-class Pretrain(Job[Setup | Snapshot | Validation], frozen=True):
+class Pretrain(Job[Setup | Snapshot | Pretrained], frozen=True):
     plan: Pretraining
 
 
@@ -336,6 +336,7 @@ class PreviewCheckpoint(Job[Preview], frozen=True):
     folder: str
     prompt: str
     seed: int
+    excerpt: str
 
 
 class MeasureGains(Job[Gains], frozen=True):

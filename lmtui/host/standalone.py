@@ -84,7 +84,8 @@ def _(job: jobs.Pretrain, report: Report) -> Iterator[object]:
 
 @run_standalone.register
 def _(job: jobs.PreviewCheckpoint, report: Report) -> Iterator[object]:
-    yield api.preview(job.folder, job.prompt, seed=job.seed)  # training has the status line
+    # With no report, since training has the status line.
+    yield api.preview(job.folder, job.prompt, seed=job.seed, excerpt=job.excerpt)
 
 
 @run_standalone.register

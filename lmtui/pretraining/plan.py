@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from lmtui.analysis.results import Guess
 from lmtui.errors import LmtuiError, check_utf8, did_you_mean
+from lmtui.result import Result
 from lmtui.tuning.plan import check_ranges, check_seed_and_rate
 
 OBJECTIVES = ("causal", "masked")
@@ -105,7 +106,7 @@ class Validation(Struct, frozen=True, tag_field="event", tag="validation"):
     bits_per_character: float
 
 
-class Pretrained(Struct, frozen=True, kw_only=True):
+class Pretrained(Result, frozen=True, kw_only=True, tag_field="event", tag="pretrained"):
     path: str
     validation_loss: float
     """In nats a token, on all of the held-out text."""
@@ -113,6 +114,10 @@ class Pretrained(Struct, frozen=True, kw_only=True):
     bits_per_character: float
     setup: Setup
     checkpoints: list[Snapshot]
+
+    @property
+    def validation(self) -> Validation:
+        return Validation(self.validation_loss, self.accuracy, self.bits_per_character)
 
 
 class Preview(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from lmtui.analysis.results import Guess
+from lmtui.analysis.results import Guess, sample_text
 from lmtui.backends.loading import for_a_while
 from lmtui.decoding.events import Token
 from lmtui.decoding.request import Request
@@ -12,23 +12,28 @@ from lmtui.errors import LmtuiError
 from lmtui.inspection.inspector import Inspector
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelOptions
-from lmtui.pretraining.plan import RECORD, Preview, Setup
+from lmtui.pretraining.plan import RECORD, Preview, Recipe
 from lmtui.progress import Report
+from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
 
 _TOP = 20
 _SAMPLE_TOKENS = 160
 _MASK = "[MASK]"
 
 
-def preview(folder: str, prompt: str, seed: int, report: Report) -> Preview:
-    """On one CPU thread, since training may have the rest. With no prompt, held-out text is one."""
+def preview(folder: str, prompt: str, seed: int, excerpt: str, report: Report) -> Preview:
+    """Runs a checkpoint on one CPU thread, since training may have the rest."""
     checkpoint = Checkpoint(folder, report)
     try:
-        excerpt = msgspec.convert(checkpoint.read(RECORD).get("setup"), Setup).excerpt
+        recipe = msgspec.convert(checkpoint.read(RECORD).get("recipe"), Recipe)
     except msgspec.ValidationError:
         raise LmtuiError(
             f"{folder} was not made by `lmtui pretrain`: it has no {RECORD}."
         ) from None
+    tokenizer = CheckpointTokenizer(checkpoint)
+    excerpt = tokenizer.decode(
+        tokenizer.encode(excerpt or sample_text())[: recipe.context - 2]
+    ).rstrip("\N{REPLACEMENT CHARACTER}")
     options = ModelOptions(model=folder, backend="torch", device="cpu", threads=1)
     if checkpoint.is_masked:
         return _fill(Inspector.open(options, report), prompt, excerpt, seed)

@@ -18,20 +18,24 @@ from lmtui import machine
 from lmtui.backends.pytorch import loading  # noqa: F401 (it keeps transformers quiet)
 from lmtui.backends.pytorch.placement import candidate_devices, choose_dtype, place
 from lmtui.errors import LmtuiError, OutOfMemoryError, warn
+from lmtui.models.checkpoint import Checkpoint
+from lmtui.models.options import ModelInfo
 from lmtui.pretraining.objectives import IGNORED, Batch, objective_of
 from lmtui.pretraining.plan import (
     RECORD,
+    Pretrained,
     Pretraining,
     Recipe,
     Setup,
     Snapshot,
-    Validation,
     turning_point,
     upturn_warning,
 )
-from lmtui.pretraining.vocabulary import encode, learn_tokenizer
+from lmtui.pretraining.vocabulary import encode, learn_tokenizer, load_tokenizer
 from lmtui.progress import PULSE, Progress, Report, file_size
+from lmtui.result import Provenance
 from lmtui.tables import as_json
+from lmtui.text.corpus import END_OF_TEXT
 from lmtui.tuning.resuming import RunState, cause_of, claimed, digest, replacing
 
 _SAMPLED_TOKENS = 8192
@@ -39,7 +43,7 @@ _SAMPLED_TOKENS = 8192
 _SMALLER = "Use a smaller --batch, --context, --width or --layers."
 
 
-def pretrain(plan: Pretraining, report: Report) -> Iterator[Setup | Snapshot | Validation]:
+def pretrain(plan: Pretraining, report: Report) -> Iterator[Setup | Snapshot | Pretrained]:
     """A run that was stopped first reports again the checkpoints that it had reached."""
     with claimed(plan.output) as folder:
         try:
@@ -64,6 +68,10 @@ def checkpoint_steps(steps: int) -> set[int]:
     return even | {step for step in (5, 15, 40) if step < steps / count}
 
 
+def _path(step: int) -> str:
+    return f"checkpoints/step-{step}"
+
+
 class _Run:
     def __init__(self, plan: Pretraining, folder: Path, report: Report) -> None:
         self._recipe, self._folder, self._report = plan.recipe, folder, report
@@ -83,12 +91,14 @@ class _Run:
         self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
         self._state.restore(self._optimizer)
         self._setup = self._describe()
+        self._has_warned = False
 
-    def events(self) -> Iterator[Setup | Snapshot | Validation]:
+    def events(self) -> Iterator[Setup | Snapshot | Pretrained]:
         recipe, state = self._recipe, self._state
-        state.events = [structs.replace(each, path=self._path(each.step)) for each in state.events]
+        state.events = [structs.replace(each, path=_path(each.step)) for each in state.events]
         yield self._setup
-        yield from list(state.events)
+        yield from map(self._located, list(state.events))
+        self._warn_of_upturn()
         if not state.step:
             yield self._checkpoint(0, None)
         due, losses = checkpoint_steps(recipe.steps), deque[float](maxlen=10)
@@ -102,13 +112,44 @@ class _Run:
         self._report(Progress("Scoring all of the held-out text"))
         loss, accuracy = self._score(self._held_out)
         state.finish()
-        yield Validation(loss, accuracy, loss / math.log(2) * self._tokens_a_character)
+        yield Pretrained(
+            path=str(self._folder.resolve()),
+            validation_loss=loss,
+            accuracy=accuracy,
+            bits_per_character=loss / math.log(2) * self._tokens_a_character,
+            setup=self._setup,
+            checkpoints=list(map(self._located, state.events)),
+            provenance=self._provenance(),
+        )
+
+    def _provenance(self) -> Provenance:
+        info = ModelInfo(
+            name=str(self._folder),
+            revision=Checkpoint(str(self._folder), self._report).revision,
+            backend="torch",
+            device=self._device,
+            precision="bf16" if self._is_mixed else "fp32",
+            context=self._recipe.context,
+            has_chat_template=False,
+            parameters=self._setup.parameters,
+        )
+        return Provenance.of(info, data=self._state.digests, seeds=[self._recipe.seed])
+
+    @property
+    def _is_mixed(self) -> bool:
+        return self._device.startswith("cuda") and choose_dtype(self._device) == torch.bfloat16
 
     def _read(self, text: str) -> None:
         """The last tenth is held out, from the vocabulary too."""
         cut = len(text) * 9 // 10
+        reach = len(END_OF_TEXT) - 1
+        if (mark := text.find(END_OF_TEXT, max(cut - reach, 0), cut + reach)) >= 0:
+            cut = mark  # which is not cut in two
         self._report(Progress("Learning the vocabulary"))
-        self._tokenizer = learn_tokenizer(text[:cut], self._recipe)
+        if self._state.step:
+            self._tokenizer = load_tokenizer(self._folder)
+        else:
+            self._tokenizer = learn_tokenizer(text[:cut], self._recipe)
         self._objective = objective_of(self._recipe, self._tokenizer)
         self._ids = encode(self._tokenizer, text[:cut], self._report)
         self._validation_ids = encode(self._tokenizer, text[cut:], self._report)
@@ -170,8 +211,9 @@ class _Run:
 
     def _predict(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         """Logits (positions, vocabulary) and targets (positions). The weights stay in fp32."""
-        is_mixed = self._device.startswith("cuda") and choose_dtype(self._device) == torch.bfloat16
-        with torch.autocast(torch.device(self._device).type, torch.bfloat16, enabled=is_mixed):
+        with torch.autocast(
+            torch.device(self._device).type, torch.bfloat16, enabled=self._is_mixed
+        ):
             logits = self._model(input_ids=batch.inputs.to(self._device), use_cache=False).logits
         return logits.float().flatten(0, 1), batch.targets.to(self._device).flatten()
 
@@ -201,8 +243,8 @@ class _Run:
         rows = max(1, _SAMPLED_TOKENS // self._recipe.context)
         stride = math.ceil(len(self._held_out.inputs) / rows)
         loss, _ = self._score(Batch(*(each[::stride] for each in self._held_out)))
-        snapshot = Snapshot(step, self._path(step), training_loss, self._checked(loss, step))
-        had_turned, kept = turning_point(self._state.events), self._what_is_kept()
+        snapshot = Snapshot(step, _path(step), training_loss, self._checked(loss, step))
+        kept = self._what_is_kept()
         try:
             self._save(snapshot)
         except (OSError, SafetensorError) as error:
@@ -210,20 +252,24 @@ class _Run:
                 f"Could not write {self._folder}: {cause_of(error)}. {kept} "
                 "Once that is mended, the same command goes on."
             ) from None
-        if not had_turned and (best := turning_point(self._state.events)):
-            message = f"{upturn_warning(best, snapshot)} The best model is in {best.path}."
-            warn(message)
-        return snapshot
+        self._warn_of_upturn()
+        return self._located(snapshot)
+
+    def _warn_of_upturn(self) -> None:
+        if not self._has_warned and (best := turning_point(self._state.events)):
+            warning = upturn_warning(best, self._state.events[-1])
+            warn(f"{warning} The best model is in {self._located(best).path}.")
+            self._has_warned = True
 
     def _save(self, snapshot: Snapshot) -> None:
         """Each checkpoint has a folder, and the run's own folder has a copy of the latest."""
-        state, own = self._state, Path(snapshot.path)
+        state, own = self._state, self._folder / snapshot.path
         if not snapshot.step:  # from here on, a kill leaves a folder that is known as a run's
             with replacing(self._folder) as partial:
                 state.save(partial, self._optimizer)
         state.step, state.events = snapshot.step, [*state.events, snapshot]
         record: dict[str, Any] = {"step": snapshot.step, "recipe": self._recipe}
-        record |= {"setup": self._setup, "checkpoints": state.events}
+        record |= {"setup": structs.replace(self._setup, excerpt=""), "checkpoints": state.events}
         with replacing(own) as partial:
             self._model.save_pretrained(partial)
             self._save_tokenizer(partial)
@@ -238,8 +284,9 @@ class _Run:
         except Exception as error:  # the library raises nothing more specific for a full disk
             raise OSError(str(error)) from None
 
-    def _path(self, step: int) -> str:
-        return str(self._folder.resolve() / "checkpoints" / f"step-{step}")
+    def _located(self, snapshot: Snapshot) -> Snapshot:
+        """With its full path. The folder may be shared, so its own files hold relative ones."""
+        return structs.replace(snapshot, path=str(self._folder.resolve() / snapshot.path))
 
     def _what_is_kept(self) -> str:
         if not self._state.events:

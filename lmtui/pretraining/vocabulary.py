@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,13 @@ from tokenizers import (
     trainers,
 )
 
+from lmtui.errors import LmtuiError
 from lmtui.pretraining.plan import Recipe
 from lmtui.progress import Progress, Report
+from lmtui.text.corpus import END_OF_TEXT
 
 _SPECIAL = {
-    "causal": {"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>"},
+    "causal": {"bos_token": END_OF_TEXT, "eos_token": END_OF_TEXT},
     "masked": {
         "pad_token": "[PAD]",
         "cls_token": "[CLS]",
@@ -54,22 +57,36 @@ def learn_tokenizer(text: str, recipe: Recipe) -> Any:
     )
 
 
+def load_tokenizer(folder: Path) -> Any:
+    """The one that a run saved."""
+    try:
+        return transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    except Exception as error:  # the library raises nothing more specific for a damaged file
+        raise LmtuiError(f"The tokenizer in {folder} is damaged ({error}).") from None
+
+
 def encode(tokenizer: Any, text: str, report: Report) -> torch.Tensor:
     """A little at a time, since the library keeps some hundred bytes for each token."""
     core = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-    core.encode_special_tokens = True  # so that a text which spells one stays text
+    core.encode_special_tokens = True  # so that a text which spells another one stays text
+    end = [tokenizer.eos_token_id if tokenizer.eos_token else tokenizer.sep_token_id]
     parts, chunks, done = [np.zeros(0, np.int32)], _chunks(text), 0
     while some := list(islice(chunks, _CHUNKS_AT_ONCE)):
         report(Progress("Tokenizing", done, len(text), "characters"))
-        found = core.encode_batch_fast(some, add_special_tokens=False)
-        parts += [np.array(each.ids, np.int32) for each in found]
-        done += sum(map(len, some))
+        found = core.encode_batch_fast([each or "" for each in some], add_special_tokens=False)
+        parts += [
+            np.array(each.ids if chunk else end, np.int32)
+            for chunk, each in zip(some, found, strict=True)
+        ]
+        done += sum(len(each or END_OF_TEXT) for each in some)
     return torch.from_numpy(np.concatenate(parts))
 
 
 def _characters(text: str, special: list[str]) -> Tokenizer:
     """SentencePiece's form with no merges, which llama.cpp reads. Other characters become bytes."""
-    common = {char for char, _ in Counter(text).most_common(_MOST_CHARACTERS)}
+    common = {
+        char for char, _ in Counter(text.replace(END_OF_TEXT, "")).most_common(_MOST_CHARACTERS)
+    }
     characters = sorted({char.replace(" ", _SPACE) for char in common} | {_SPACE})
     spelled = {ord(char) for char in common | {" "} if char.isascii()}
     names = [*special, *characters, *(f"<0x{n:02X}>" for n in range(256) if n not in spelled)]
@@ -96,9 +113,13 @@ def _byte_pairs(text: str, special: list[str], size: int) -> Tokenizer:
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    core.train_from_iterator(_chunks(text), trainer)
+    core.train_from_iterator(filter(None, _chunks(text)), trainer)
     return core
 
 
-def _chunks(text: str) -> Iterator[str]:
-    return (match[0] for match in _CHUNK.finditer(text))
+def _chunks(text: str) -> Iterator[str | None]:
+    """Short pieces of the text, with None for each mark that ends a document."""
+    for number, document in enumerate(text.split(END_OF_TEXT)):
+        if number:
+            yield None
+        yield from (match[0] for match in _CHUNK.finditer(document))

@@ -1,5 +1,6 @@
 """A model's chat template: from messages to ids, with the messages' text kept literal."""
 
+import copy
 import json
 import re
 import secrets
@@ -15,7 +16,7 @@ from lmtui.clock import today
 from lmtui.errors import LmtuiError
 from lmtui.text.images import Placeholders, expanded
 from lmtui.text.prompt import Message
-from lmtui.text.thinking import Style, split_thinking, template_style
+from lmtui.text.thinking import Style, opening_style, opens_thinking, split_thinking, template_style
 from lmtui.text.tokenizer import Tokenizer
 
 _MASK = f"q{secrets.token_hex(8)}q"
@@ -39,6 +40,7 @@ class ChatTemplate:
         self.style = template_style(source)
         """How the model marks its thoughts, if the template tells."""
         self._wants_parts: set[str] = set()
+        self._tools: list[Any] | None = None
         self._shows_messages = self._probe("user", [Message("user", _MASK)])
         self.has_system_role = self._probe("system", [Message("system", _MASK), _ASK])
         self._probe("assistant", [_ASK, Message("assistant", _MASK), _ASK])
@@ -69,9 +71,34 @@ class ChatTemplate:
 
     def encode_whole(self, messages: Sequence[Message]) -> list[int]:
         """A conversation that ends with an answer, as it is trained on."""
-        text = self.render(self._prepared(messages, special=False), generation_prompt=False)
-        ids = self._tokenizer.encode(text, special=True)
-        return self._unmask(ids) if _MASK in text else ids
+        prepared = self._prepared(messages, special=False)
+        return self._ids(self.render(prepared, generation_prompt=False))
+
+    def has_thoughts(self, answer: str) -> bool:
+        """Whether an answer opens a thinking block, or closes one that its prompt opened."""
+        return bool(opening_style(answer) or (self.style and self.style.close in answer))
+
+    def encode_with_thoughts(
+        self, messages: Sequence[Message], answer: str
+    ) -> tuple[list[int], list[int]]:
+        """The prompt under which the model thinks, alone and with an answer to train on.
+
+        The answer follows as the model would write it, since templates drop a message's thoughts.
+        """
+        style, written = self.style, self._mask(answer)
+        thinking = None if style is None or self.thinks_by_default(messages) else True
+        prompt = self._switched(self._prepared(messages, special=False), thinking)[0]
+        if style:
+            thoughts, rest = split_thinking(answer, opened=self.has_thoughts(answer))
+            opening = "" if opens_thinking(prompt) else style.open + style.padding
+            written = opening + self.closed(self._mask(thoughts or ""), style) + self._mask(rest)
+        return self._ids(prompt), self._ids(prompt + written) + self.end_of_answer
+
+    def with_tools(self, tools: str) -> "ChatTemplate":
+        """This template, offering the tools of a JSON list to the model."""
+        offering = copy.copy(self)
+        offering._tools = json.loads(self._mask(tools))
+        return offering
 
     def switch(self, messages: Sequence[Message], thinking: bool) -> Switch:
         """How `encode` turns thinking on or off for these messages."""
@@ -123,7 +150,7 @@ class ChatTemplate:
             return self._template.render(
                 messages=[{"role": each.role, "content": self._content(each)} for each in messages],
                 add_generation_prompt=generation_prompt,
-                tools=None,
+                tools=self._tools,
                 documents=None,
                 **variables,
             )
@@ -194,6 +221,10 @@ class ChatTemplate:
             return _MASK in self.render(messages)
         except LmtuiError:
             return False
+
+    def _ids(self, text: str) -> list[int]:
+        ids = self._tokenizer.encode(text, special=True)
+        return self._unmask(ids) if _MASK in text else ids
 
     def _mask(self, text: str) -> str:
         return self._special.sub(lambda match: match[0] + _MASK, text)

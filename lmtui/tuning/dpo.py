@@ -11,13 +11,15 @@ import torch
 
 from lmtui.errors import LmtuiError, warn
 from lmtui.progress import PULSE, Progress
-from lmtui.prompts.building import encode_chat, encode_raw, use_chat
+from lmtui.prompts.building import encode_raw, opening, preamble, use_chat
 from lmtui.prompts.task import Row
 from lmtui.text.prompt import Message
 from lmtui.text.tokenizer import Tokenizer, common_prefix
 from lmtui.tuning.learner import Mark, Source
 from lmtui.tuning.lora import Lora
 from lmtui.tuning.preferences import Preference
+
+_NO_TOOLS = "The pairs offer tools, which are left out: no chat template here shows them."
 
 
 class Encoded(NamedTuple):
@@ -30,26 +32,45 @@ class Encoded(NamedTuple):
 
 def encode_pair(tokenizer: Tokenizer, pair: Preference, chat: bool | None) -> Encoded:
     """As TRL does: a whole text is tokenized, and its answer starts where it leaves the prompt."""
-    answers = [pair.chosen, pair.rejected]
     if isinstance(pair.prompt, str) and (pair.raw or not use_chat(tokenizer, chat)):
-        prompt, end = encode_raw(tokenizer, pair.prompt), _end_of_text(tokenizer)
-        bare = (each.removesuffix(tokenizer.decode(end)) for each in answers)
-        chosen, rejected = (encode_raw(tokenizer, pair.prompt + each) + end for each in bare)
+        if pair.tools:
+            warn(_NO_TOOLS)
+        text, end = preamble(None, [], pair.system) + pair.prompt, _end_of_text(tokenizer)
+        prompt = encode_raw(tokenizer, text)
+        bare = (each.removesuffix(tokenizer.decode(end)) for each in (pair.chosen, pair.rejected))
+        chosen, rejected = (encode_raw(tokenizer, text + each) + end for each in bare)
+    elif tokenizer.chat_template is None or chat is False:
+        raise LmtuiError(
+            f"{pair.place or 'A pair'} is a conversation, which needs a chat template. "
+            "Tune an instruct model, without --raw."
+        )
     else:
-        if tokenizer.chat_template is None or chat is False:
-            raise LmtuiError(
-                f"{pair.place or 'A pair'} is a conversation, which needs a chat template. "
-                "Tune an instruct model, without --raw."
-            )
-        if isinstance(pair.prompt, str):
-            messages, answers = [Message("user", pair.prompt)], list(map(_unspaced, answers))
-        else:
-            messages = list(pair.prompt)
-        prompt = encode_chat(tokenizer, messages)
-        wholes = ([*messages, Message("assistant", each)] for each in answers)
-        chosen, rejected = map(tokenizer.chat.encode_whole, wholes)
+        prompt, chosen, rejected = _encode_chat(tokenizer, pair)
     given = min(common_prefix(prompt, chosen), common_prefix(prompt, rejected))
     return Encoded(chosen, rejected, max(given, 1))
+
+
+def _encode_chat(tokenizer: Tokenizer, pair: Preference) -> tuple[list[int], list[int], list[int]]:
+    """The prompt alone, with the chosen answer, and with the rejected one."""
+    answers, template = [pair.chosen, pair.rejected], tokenizer.chat
+    if isinstance(pair.prompt, str):
+        messages = [*opening(None, [], pair.system), Message("user", pair.prompt)]
+        answers = list(map(_unspaced, answers))
+    else:
+        messages = list(pair.prompt)
+    if pair.tools:
+        template = template.with_tools(pair.tools)
+        if template.encode(messages) == tokenizer.chat.encode(messages):
+            warn(_NO_TOOLS)
+    if any(map(template.has_thoughts, answers)):
+        (prompt, chosen), (_, rejected) = (
+            template.encode_with_thoughts(messages, each) for each in answers
+        )
+        return prompt, chosen, rejected
+    chosen, rejected = (
+        template.encode_whole([*messages, Message("assistant", each)]) for each in answers
+    )
+    return template.encode(messages), chosen, rejected
 
 
 class Dpo(Lora):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from lmtui.errors import LmtuiError, warn
 from lmtui.fewshot.data import placed_rows
+from lmtui.fewshot.design import sample_places
 from lmtui.fewshot.shots import input_key
 from lmtui.prompts.task import Task
 from lmtui.tuning.learner import Learner
@@ -60,6 +61,11 @@ def split_pairs(pairs: Sequence[Preference], seed: int) -> tuple[list[Example], 
         message = f"With only {len(test)} held out, accuracy says little. Add more pairs."
         warn(message)
     return [each for each in examples if each.row.prompt not in held_out], test
+
+
+def sampled(examples: Sequence[T], limit: int) -> list[T]:
+    """The rows that an experiment with this limit tests."""
+    return [examples[at] for at in sample_places(len(examples), limit)]
 
 
 def epochs(examples: Sequence[T], seed: int, first: int = 0) -> Iterator[T]:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-from msgspec import structs
-
 from lmtui.backends.loading import for_a_while
 from lmtui.decoding.events import Token
 from lmtui.decoding.request import Request
@@ -11,11 +9,12 @@ from lmtui.decoding.runner import LocalRunner
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.models.options import ModelOptions
-from lmtui.models.source import Source
 from lmtui.progress import Progress, Report
 from lmtui.prompts.building import Question, build_prompt
+from lmtui.result import Provenance, sha256
 from lmtui.text.tokenizer import same_vocabulary, vocabulary
-from lmtui.tuning.plan import RECORD, Gain, Gains
+from lmtui.tuning.base_model import base_of
+from lmtui.tuning.plan import Gain, Gains
 
 
 def gains(
@@ -25,13 +24,13 @@ def gains(
     settings: Settings,
     report: Report,
 ) -> Gains:
-    """Both get the same random draws. They take turns in memory."""
+    """Has both models answer with the same noise, and score both answers. They load in turn."""
     if tuned.backend == "auto" and not tuned.quant and not tuned.is_gguf:
         tuned = tuned.on("torch")  # rounding the weights would move tokens more than tuning has
     base = base.on(tuned.backend) if base else base_of(tuned, report)
     settings = settings.replace(beams=1).seeded()
     with for_a_while(base, report) as model:
-        base_name, pieces = model.info.short_name, vocabulary(model.tokenizer)
+        base_info, pieces = model.info, vocabulary(model.tokenizer)
         prompt = build_prompt(model.tokenizer, question)
         request = Request.after(prompt.ids, settings, top=1, stop=prompt.stop)
         report(Progress("The base model writes"))
@@ -41,7 +40,7 @@ def gains(
             raise LmtuiError(
                 f"{tuned.model} has other tokens than {base.model}. Name its own base."
             )
-        runner, tuned_name = LocalRunner(model, report), model.info.short_name
+        runner, tuned_info = LocalRunner(model, report), model.info
         report(Progress("The tuned model writes"))
         by_tuned = _tokens(runner.generate([request]))
         after = _scores(runner, request, by_base)
@@ -50,27 +49,17 @@ def gains(
     assert settings.seed is not None
     return Gains(
         prompt=question.text,
-        base_model=base_name,
-        tuned_model=tuned_name,
+        base_model=base_info.short_name,
+        tuned_model=tuned_info.short_name,
+        provenance=Provenance.of(
+            base_info, tuned_info, data={"prompt": sha256(question.text)}, seeds=[settings.seed]
+        ),
         seed=settings.seed,
         base=[Gain(t.id, _text(t), t.logprob, now) for t, now in zip(by_base, after, strict=True)],
         tuned=[
             Gain(t.id, _text(t), was, t.logprob) for t, was in zip(by_tuned, before, strict=True)
         ],
     )
-
-
-def base_of(tuned: ModelOptions, report: Report) -> ModelOptions:
-    """The model without its adapter, or the one that `lmtui tune` started from."""
-    if tuned.adapter:
-        return structs.replace(tuned, adapter=None)
-    record = Source(tuned.model, report).read(RECORD) if tuned.is_folder else {}
-    if not isinstance(name := record.get("folder") or record.get("model"), str):
-        raise LmtuiError(
-            f"{tuned.model} is not a folder that `lmtui tune` made. Name its base with --base."
-        )
-    base = structs.replace(tuned, model=name, adapter=record.get("adapter"), revision=None)
-    return base if base.is_folder else structs.replace(base, revision=record.get("revision"))
 
 
 def _tokens(events: Iterable[object]) -> list[Token]:

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from msgspec import UNSET
 
+from lmtui.backends.loading import describe
 from lmtui.backends.pytorch.loading import load_network
+from lmtui.backends.pytorch.quantized import precision_of
 from lmtui.models.checkpoint import Checkpoint
-from lmtui.models.options import ModelOptions
+from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.progress import Report
 from lmtui.prompts.task import Row
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
@@ -45,6 +48,22 @@ class Learner(ABC):
 
     def __init__(self, source: Source) -> None:
         self.checkpoint, self.tokenizer, self.options, self.report = source
+
+    @property
+    def info(self) -> ModelInfo:
+        """The model that is tuned, as results record it."""
+        checkpoint = self.checkpoint
+        return describe(
+            self.options,
+            self.tokenizer,
+            checkpoint.adapter,
+            revision=checkpoint.revision,
+            backend="torch",
+            device=str(self.model.device),
+            precision=precision_of(self.model),
+            context=self.context,
+            base=UNSET if checkpoint.name == self.options.model else checkpoint.name,
+        )
 
     def fit(self, example: Any) -> Any:
         """The example itself if it fits in the context; else a shortened one, or None."""

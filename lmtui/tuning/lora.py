@@ -18,9 +18,13 @@ from lmtui.decoding.runner import LocalRunner
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.grading import Grader, Query
 from lmtui.inspection.torch_view import logits_at
-from lmtui.models.options import ModelInfo
 from lmtui.progress import PULSE
+from lmtui.prompts.building import opening
 from lmtui.prompts.task import Row, Task
+from lmtui.text.corpus import encode_corpus
+from lmtui.text.prompt import Message
+from lmtui.text.thinking import split_thinking
+from lmtui.text.tokenizer import common_prefix
 from lmtui.tuning.learner import Learner, Mark, Source
 
 _BLOCK = 64
@@ -111,7 +115,7 @@ class LoraOnText(Lora):
 
     def blocks(self, text: str, seed: int) -> tuple[list[list[int]], list[list[int]]]:
         """For training, and the last tenth to hold out."""
-        ids, size = self.tokenizer.encode(text), min(_BLOCK, self.context - 1)
+        ids, size = encode_corpus(self.tokenizer, text), min(_BLOCK, self.context - 1)
         starts = range(0, len(ids) - 1, size - 1)
         blocks = [self.tokenizer.start_ids + ids[at : at + size] for at in starts]
         if len(blocks) < 3:
@@ -136,37 +140,51 @@ class LoraOnText(Lora):
 
 
 class LoraOnTask(Lora):
-    def __init__(self, source: Source, task: Task) -> None:
+    """If the training answers have thoughts, the model learns them, and is tested thinking."""
+
+    def __init__(self, source: Source, task: Task, train: list[Row], test: list[Row]) -> None:
         super().__init__(source)
-        self._backend = backend = TorchBackend(self.model, self.context)
-        info = ModelInfo(
-            name=self.checkpoint.name,
-            revision=self.checkpoint.revision,
-            backend="torch",
-            device=backend.device,
-            precision=backend.precision,
-            context=backend.context,
-            has_chat_template=self.tokenizer.chat_template is not None,
-        )
-        runner = LocalRunner(Loaded(backend, self.tokenizer, info), self.report)
-        self._grader = Grader(runner, task, thinking=False)  # the data has no thoughts to learn
+        self._task, self._backend = task, TorchBackend(self.model, self.context)
+        self.context = self._backend.context
+        runner = LocalRunner(Loaded(self._backend, self.tokenizer, self.info), self.report)
+        self._thinks = any(map(self._has_thoughts, train))
+        golds = list(map(self._without_thoughts, test))
+        self._grader = Grader(runner, task, thinking=self._thinks, rows=golds)
 
     def fit(self, example: Row) -> Row | None:
         return example if self._grader.fit([], example) else None
 
     def marks(self, examples: Sequence[Row], shots: Sequence[Row]) -> Iterator[Mark]:
         self._backend.reset()  # what it has cached came from earlier weights
-        queries = [self._query(shots, row) for row in examples]
+        queries = [self._query(shots, self._without_thoughts(row)) for row in examples]
         for query, grade in zip(queries, self._grader.grade(queries), strict=True):
             yield Mark(grade.correct, len(query.encoded.ids), len(query.shots))
 
     def loss(self, examples: Sequence[Row]) -> torch.Tensor:
-        pairs = []
-        for row in examples:
-            encoded = self._query([], row).encoded
-            ids = encoded.ids + self._grader.encoder.answer_ids(row, encoded)
-            pairs.append((ids[: self.context], len(encoded.ids)))
-        return self._answer_loss(pairs)
+        encoded = map(self._encode, examples)
+        return self._answer_loss([(ids[: self.context], given) for ids, given in encoded])
+
+    def _encode(self, row: Row) -> tuple[list[int], int]:
+        """A row's prompt and answer, and the length of the prompt."""
+        task = self._task
+        if self._thinks:
+            messages = [*opening(task, []), Message("user", task.query(row))]
+            prompt, ids = self.tokenizer.chat.encode_with_thoughts(messages, task.response(row))
+            return ids, common_prefix(prompt, ids)
+        encoded = self._query([], row).encoded
+        return encoded.ids + self._grader.encoder.answer_ids(row, encoded), len(encoded.ids)
+
+    def _has_thoughts(self, row: Row) -> bool:
+        is_written = self._task.kind == "text" and not self._task.reasoning
+        if not is_written or self.tokenizer.chat_template is None:
+            return False
+        return self.tokenizer.chat.has_thoughts(self._task.word(row))
+
+    def _without_thoughts(self, row: Row) -> Row:
+        """Only the answer proper is graded."""
+        if not self._has_thoughts(row):
+            return row
+        return row | {self._task.answer_key: split_thinking(self._task.word(row), opened=True)[1]}
 
     def _query(self, shots: Sequence[Row], row: Row) -> Query:
         query = self._grader.fit(shots, row)

@@ -1,14 +1,14 @@
 """The folder that a tuned model is saved in."""
 
+import secrets
 import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from msgspec import structs
 from safetensors import SafetensorError
 
-from lmtui import paths
+from lmtui import paths, storage
 from lmtui.errors import warn
 from lmtui.tables import as_json
 from lmtui.tuning.learner import Learner
@@ -29,12 +29,14 @@ _TOKENIZER_FILES = (
 class Output:
     """A checkpoint that cannot be written there goes to the data folder, and the run goes on."""
 
-    def __init__(self, plan: Plan, folder: Path) -> None:
-        self._plan, self._wanted = plan, folder
+    def __init__(self, plan: Plan, folder: Path, record: dict[str, Any], resumed_at: int) -> None:
+        self._plan, self._wanted, self._record = plan, folder, record
         self._spare: Path | None = None
         self._problem = ""
         """Why the latest checkpoint is not in the wanted folder."""
         self._latest: tuple[Path, int] | None = None
+        if resumed_at:
+            self._latest = (folder, resumed_at)
 
     def save(self, learner: Learner, step: int, save_state: Callable[[Path], None]) -> None:
         had_problem = bool(self._problem)
@@ -51,25 +53,28 @@ class Output:
             message = f"{self._problem} Tuning goes on, and tries again at the next checkpoint."
             warn(message)
 
+    @property
+    def path(self) -> str:
+        """The folder of the latest checkpoint, if any was written."""
+        return str(self._latest[0].resolve()) if self._latest else ""
+
     def check_saved(self) -> None:
         """At the end of the run."""
         if not self._problem:
-            (self._wanted / STATE).unlink(missing_ok=True)
+            storage.remove(self._wanted / STATE)
             return
         if self._latest is None:
             raise NotSavedError(f"{self._problem} The model was not saved. Free some space.")
         folder, step = self._latest
         if step == self._plan.steps:
-            (folder / STATE).unlink(missing_ok=True)
+            storage.remove(folder / STATE)
         message = f"{self._problem} The model of step {step:,} is in {folder}."
         raise NotSavedError(message, str(folder.resolve()))
 
     def _save_spare(self, learner: Learner, step: int, save_state: Callable[[Path], None]) -> None:
         try:
             if self._spare is None:
-                paths.tuned_dir().mkdir(parents=True, exist_ok=True)
-                prefix = f"{self._wanted.name[:40]}-"
-                self._spare = Path(tempfile.mkdtemp(prefix=prefix, dir=paths.tuned_dir()))
+                self._spare = paths.tuned_dir() / f"{self._wanted.name[:40]}-{secrets.token_hex(4)}"
             self._write(learner, step, self._spare, save_state)
         except (OSError, SafetensorError):
             pass  # `check_saved` tells where the latest checkpoint is, if there is one
@@ -78,19 +83,7 @@ class Output:
         self, learner: Learner, step: int, folder: Path, save_state: Callable[[Path], None]
     ) -> None:
         """Each file is replaced whole, so a kill leaves a model that opens."""
-        checkpoint, plan = learner.checkpoint, self._plan
-        record = {
-            "model": checkpoint.name,
-            "revision": checkpoint.revision,
-            "step": step,
-            "plan": structs.replace(
-                plan, text=plan.text.strip()[:80], preferences=plan.preferences[:1]
-            ),
-        }
-        if checkpoint.is_local:
-            record["folder"] = str(checkpoint.folder)
-        if checkpoint.adapter:  # it was merged in before the first step
-            record["adapter"] = checkpoint.adapter.address
+        checkpoint, record = learner.checkpoint, {**self._record, "step": step}
         with replacing(folder) as partial:
             learner.save(partial)
             for file in checkpoint.fetch(*_TOKENIZER_FILES):

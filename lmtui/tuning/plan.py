@@ -6,10 +6,17 @@ from msgspec import Struct
 
 from lmtui.errors import LmtuiError
 from lmtui.prompts.task import Task
+from lmtui.result import Result
 from lmtui.tuning.preferences import Preference
 
 RECORD = "tuning.json"
-_RANGES = {"steps": (1, 1_000_000), "batch": (1, 1024), "limit": (1, 100_000), "shots": (1, 64)}
+_RANGES = {
+    "steps": (1, 1_000_000),
+    "batch": (1, 1024),
+    "limit": (1, 100_000),
+    "first": (1, 100_000),
+    "shots": (1, 64),
+}
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -24,7 +31,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     shots: int = 4
     """For the few-shot row of the table."""
     limit: int = 256
-    """How many test rows are scored."""
+    """How many test rows are scored: a seeded sample, the same as an experiment's."""
+    first: int | None = None
+    """Score the first rows of the task's test file instead."""
     preferences: list[Preference] = []
     """For DPO, in place of a task."""
     beta: float = 0.1
@@ -37,6 +46,10 @@ class Plan(Struct, frozen=True, kw_only=True):
             raise LmtuiError("Give a task, preferences, or a text that is not empty, to tune on.")
         check_ranges(self, _RANGES)
         check_seed_and_rate(self.seed, self.learning_rate)
+        if self.first and not (self.task and self.task.train and self.task.test):
+            raise LmtuiError(
+                "--first needs a task with both a train and a test file. Otherwise use --limit."
+            )
         if not 0 < self.beta <= 10:
             raise LmtuiError(f"beta must be above 0 and at most 10, not {self.beta}.")
 
@@ -79,7 +92,7 @@ class Outcome(Struct, frozen=True, tag_field="event", tag="outcome"):
     """How many fitted in a prompt, on average."""
 
 
-class Tuned(Struct, frozen=True):
+class Tuned(Result, frozen=True, tag_field="event", tag="tuned"):
     path: str
     table: list[Outcome]
     steps: list[Step]
@@ -98,7 +111,7 @@ class Gain(Struct, frozen=True):
         return self.tuned - self.base
 
 
-class Gains(Struct, frozen=True, kw_only=True):
+class Gains(Result, frozen=True, kw_only=True):
     """One prompt, answered by a tuned model and by its base, and each answer scored by both."""
 
     prompt: str

@@ -1,12 +1,16 @@
 """Pairs of a better and a worse answer, in the two forms that TRL reads: plain text, and chat."""
 
+import difflib
+import json
+import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from lmtui.errors import LmtuiError, check_utf8, did_you_mean, shortened
 from lmtui.fewshot import binary_tables, json_rows
@@ -14,10 +18,16 @@ from lmtui.fewshot.data import MAX_MEGABYTES, files_of, read_table
 from lmtui.fewshot.hub_data import is_hub_name
 from lmtui.files import STDIN, plain_key, read_text, user_path
 from lmtui.text.prompt import Message
+from lmtui.text.thinking import THINK
 
 MAX_PAIRS = 200_000
 SETS = {path.stem: path for path in sorted((Path(__file__).parent / "sets").glob("*.csv"))}
 COLUMNS = ("prompt", "chosen", "rejected")
+_SIDES = COLUMNS[1:]
+_PROMPT_PARTS = ("instruction", "question", "input")
+"""What published sets have in the place of a prompt column."""
+_THOUGHTS = ("reasoning_content", "reasoning", "thinking")
+"""The keys under which a message may hold its thoughts."""
 
 
 class Preference(Struct, frozen=True):
@@ -29,21 +39,27 @@ class Preference(Struct, frozen=True):
     """Whether a text is to be continued as it stands, even by a chat model."""
     place: str = ""
     """As a message names it: its file and its row."""
+    system: str = ""
+    """For a prompt that is a text. A conversation holds its own."""
+    tools: str = ""
+    """Those that the model is offered, as a JSON list."""
 
     @property
     def question(self) -> str:
         return self.prompt if isinstance(self.prompt, str) else self.prompt[-1].content
 
     def as_row(self) -> dict[str, Any]:
+        extras = {"system": self.system, "tools": self.tools}
+        extras = {column: value for column, value in extras.items() if value}
         if isinstance(self.prompt, str):
             row = {"prompt": self.prompt, "chosen": self.chosen, "rejected": self.rejected}
-            return row | {"raw": self.raw}
+            return row | {"raw": self.raw} | extras
         chosen, rejected = Message("assistant", self.chosen), Message("assistant", self.rejected)
         return {
             "prompt": list(map(_as_dict, self.prompt)),
             "chosen": [_as_dict(chosen)],
             "rejected": [_as_dict(rejected)],
-        }
+        } | extras
 
 
 def read_preferences(source: str | Path) -> list[Preference]:
@@ -71,22 +87,69 @@ def from_row(where: str, record: object) -> Preference:
     if not isinstance(record, dict):
         raise LmtuiError(f"{where} is not an object with prompt, chosen and rejected.")
     row = {plain_key(str(key)): value for key, value in record.items()}
-    is_chat = isinstance(row.get("chosen"), list)
-    for column in COLUMNS[1:] if is_chat else COLUMNS:
+    for column in _SIDES:
         if column not in row:
             raise LmtuiError(f"{where} has no column '{column}'. {did_you_mean(column, row)}")
-    if is_chat:
+    pair = _pair(where, _with_prompt(where, row))
+    system = _text(where, "system", row["system"]) if row.get("system") else ""
+    if isinstance(pair.prompt, str):
+        pair = structs.replace(pair, system=system)
+    elif system and pair.prompt[0].role != "system":
+        pair = structs.replace(pair, prompt=(Message("system", system), *pair.prompt))
+    return structs.replace(pair, tools=_tools(where, row.get("tools")))
+
+
+def _with_prompt(where: str, row: dict[str, Any]) -> dict[str, Any]:
+    """The row, with its prompt under that name if it has another."""
+    if "prompt" in row:
+        return row
+    if parts := [_text(where, name, row[name]) for name in _PROMPT_PARTS if row.get(name)]:
+        return row | {"prompt": "\n\n".join(parts)}
+    if difflib.get_close_matches("prompt", row, cutoff=0.8) and isinstance(row["chosen"], str):
+        raise LmtuiError(f"{where} has no column 'prompt'. {did_you_mean('prompt', row)}")
+    return row
+
+
+def _pair(where: str, row: dict[str, Any]) -> Preference:
+    if isinstance(row["chosen"], list):
         return _conversation(where, row)
-    chosen, rejected = (_text(where, side, row[side]) for side in COLUMNS[1:])
+    chosen, rejected = (_text(where, side, row[side]) for side in _SIDES)
+    if "prompt" not in row:
+        return _split_texts(where, chosen, rejected)
     if isinstance(row["prompt"], list):
         return Preference(_messages(where, "prompt", row["prompt"]), chosen, rejected, place=where)
     prompt = _text(where, "prompt", row["prompt"])
     return Preference(prompt, chosen, rejected, row.get("raw") is True, where)
 
 
+def _split_texts(where: str, chosen: str, rejected: str) -> Preference:
+    """Takes the start that two whole texts share as their prompt, up to its last space."""
+    shared = os.path.commonprefix([chosen[:-1], rejected[:-1]])  # noqa: RUF071
+    words = re.match(r"(.*\S)\s", shared, re.DOTALL)
+    prompt = words[1] if words else shared
+    if not prompt.strip():
+        raise LmtuiError(
+            f"{where} has no column 'prompt', and its chosen and rejected do not begin with one."
+        )
+    return Preference(prompt, chosen[len(prompt) :], rejected[len(prompt) :], True, where)
+
+
+def _tools(where: str, value: object) -> str:
+    """Parquet files and tables hold the list as JSON text."""
+    with suppress(ValueError, RecursionError):
+        value = json.loads(value) if isinstance(value, str) else value
+    if not value:
+        return ""
+    if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+        raise LmtuiError(f"{where}: its tools are not a list of JSON objects.")
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    check_utf8(text, where)
+    return text
+
+
 def _conversation(where: str, row: dict[str, Any]) -> Preference:
     """Some data sets repeat the prompt at the start of each side."""
-    chosen, rejected = (_messages(where, side, row[side]) for side in COLUMNS[1:])
+    chosen, rejected = (_messages(where, side, row[side]) for side in _SIDES)
     if chosen[:-1] != rejected[:-1] or {chosen[-1].role, rejected[-1].role} != {"assistant"}:
         raise LmtuiError(f"{where}: its two sides must differ only in the assistant's last answer.")
     prompt = chosen[:-1]
@@ -108,6 +171,8 @@ def _text(where: str, column: str, value: object) -> str:
 
 
 def _messages(where: str, column: str, value: object) -> tuple[Message, ...]:
+    if isinstance(value, list):
+        value = [_with_thoughts(where, each) for each in value]
     try:
         messages = msgspec.convert(value, tuple[Message, ...])
     except (msgspec.ValidationError, UnicodeEncodeError) as error:
@@ -121,6 +186,19 @@ def _messages(where: str, column: str, value: object) -> tuple[Message, ...]:
     return messages
 
 
+def _with_thoughts(where: str, message: object) -> object:
+    """Moves a message's thoughts into its content, where lmtui keeps them."""
+    if not isinstance(message, dict):
+        return message
+    if message.get("tool_calls") or message.get("role") == "tool":
+        raise LmtuiError(f"{where} holds a tool call, and lmtui tunes only on answers in text.")
+    thoughts = next(filter(None, map(message.get, _THOUGHTS)), None)
+    if not isinstance(thoughts, str) or not isinstance(message.get("content"), str):
+        return message
+    block = THINK.padding.join([THINK.open, thoughts.strip(), THINK.close])
+    return message | {"content": block + THINK.gap + message["content"]}
+
+
 def _as_dict(message: Message) -> dict[str, str]:
     return {"role": message.role, "content": message.content}
 
@@ -131,23 +209,24 @@ def _records(file: Path) -> Iterator[json_rows.Record]:
         return binary_tables.parquet_records(file, MAX_MEGABYTES)
     if kind is None:
         text = read_text(file, MAX_MEGABYTES)
-        if (row := _lone_conversation(text)) is not None:
+        if (row := _lone_row(text)) is not None:
             return iter([("line 1", row)])
         if not file.is_file() or text.lstrip().startswith(("{", "[")):  # a pipe is read only once
-            return json_rows.read_records(file, text, COLUMNS)
-    rows = read_table(file, COLUMNS)
+            return json_rows.read_records(file, text, _SIDES)
+    rows = read_table(file, _SIDES)
     return ((where, _with_spaces(row)) for where, row in rows)
 
 
-def _lone_conversation(text: str) -> dict[str, Any] | None:
+def _lone_row(text: str) -> dict[str, Any] | None:
     """A file of one such line would pass for an object of columns."""
     with suppress(msgspec.DecodeError):
         row = msgspec.json.decode(text, type=dict[str, Any])
-        msgspec.convert(row.get("chosen"), list[Message])
+        msgspec.convert(row.get("chosen"), str | list[dict[str, Any]])
         return row
     return None
 
 
 def _with_spaces(row: dict[str, str]) -> dict[str, str]:
-    cells = {column: row.get(column, "") for column in COLUMNS}
-    return cells | {side: f" {cells[side]}" for side in COLUMNS[1:] if cells[side]}
+    if row.keys().isdisjoint(("prompt", *_PROMPT_PARTS)):  # each side is a whole text
+        return row
+    return row | {side: f" {row[side]}" for side in _SIDES if row.get(side)}

@@ -1,10 +1,8 @@
 """The folder of a training run, and the state from which a stopped run goes on."""
 
 import hashlib
-import os
-import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -13,15 +11,15 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
+from lmtui import storage
 from lmtui.errors import LmtuiError
 from lmtui.files import user_path
-from lmtui.sessions.journal import lock
-from lmtui.storage import check_writable
 
 Event = TypeVar("Event")
 STATE = "resume.state"
 """A safetensors file, under a name that no loader takes for a model's weights."""
-_PARTIAL = ".partial"
+_VERSION = 2
+"""Version 1 has no setting `first`, and its limit took the first test rows."""
 
 
 @contextmanager
@@ -30,38 +28,25 @@ def claimed(name: str) -> Iterator[Path]:
     folder = user_path(name)
     if _is_taken(folder):
         raise LmtuiError(f"{folder} exists already. Choose another folder, or remove that one.")
-    check_writable(folder / STATE)
+    storage.check_writable(folder / STATE)
     is_new = not folder.exists()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        held = os.open(folder, os.O_RDONLY)
-    except OSError as error:
-        raise LmtuiError(f"Could not write {folder}: {error.strerror}.") from None
-    if not lock(held):
-        os.close(held)
+    with storage.writing(folder):
+        storage.make_folder(folder)
+        lock = storage.Lock.take(folder)
+    if lock is None:
         raise LmtuiError(f"Another run is training in {folder}. Stop it, or choose another folder.")
-    try:
-        yield folder
-    finally:
-        if is_new:
-            with suppress(OSError):
-                folder.rmdir()  # only if nothing was saved
-        os.close(held)
+    with lock:
+        try:
+            yield folder
+        finally:
+            if is_new:
+                with suppress(OSError):
+                    folder.rmdir()  # only if nothing was saved
 
 
-@contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
-    """Gives a place to write files, each of which then replaces its namesake in `folder` whole."""
-    partial = folder / _PARTIAL
-    try:
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        yield partial
-        # The state goes first, so that a folder which a kill leaves half filled is still a run's.
-        for file in sorted(partial.iterdir(), key=lambda file: file.name != STATE):
-            file.replace(folder / file.name)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+def replacing(folder: Path) -> AbstractContextManager[Path]:
+    """The state goes first, so that a folder which a kill leaves half filled is still a run's."""
+    return storage.replacing_folder(folder, first=STATE)
 
 
 def cause_of(error: OSError | SafetensorError) -> str:
@@ -77,6 +62,7 @@ class _Header(msgspec.Struct, Generic[Event]):
     settings: dict[str, Any]
     digests: dict[str, str]
     events: list[Event]
+    version: int = 1
 
 
 class RunState(Generic[Event]):
@@ -86,10 +72,15 @@ class RunState(Generic[Event]):
         self, folder: Path, kind: Any, settings: Mapping[str, Any], digests: Mapping[str, str]
     ) -> None:
         self.step = 0
+        self.is_upgraded = False
+        """Whether an earlier version began the run."""
         self.events: list[Event] = []
         """All that the run has reported. `kind` is their type, for msgspec."""
-        self._path, self._settings, self._digests = folder / STATE, dict(settings), dict(digests)
+        self._path, self._settings, self.digests = folder / STATE, dict(settings), dict(digests)
         if self._path.exists() and (saved := self._read_header()).step:
+            self.is_upgraded = saved.version < _VERSION
+            if self.is_upgraded and "limit" in saved.settings:
+                saved.settings["first"] = None
             self._check_same(saved)
             self.step, self.events = saved.step, msgspec.convert(saved.events, list[kind])
 
@@ -113,11 +104,11 @@ class RunState(Generic[Event]):
         for number, weight in enumerate(_weights_of(optimizer)):
             for part, tensor in {"weight": weight, **optimizer.state.get(weight, {})}.items():
                 tensors[f"{number}.{part}"] = tensor.detach().contiguous()
-        header = _Header(self.step, self._settings, self._digests, self.events)
+        header = _Header(self.step, self._settings, self.digests, self.events, _VERSION)
         save_file(tensors, folder / STATE, {"run": msgspec.json.encode(header).decode()})
 
     def finish(self) -> None:
-        self._path.unlink(missing_ok=True)
+        storage.remove(self._path)
 
     def _read_header(self) -> _Header[Any]:
         try:
@@ -130,6 +121,8 @@ class RunState(Generic[Event]):
             ) from None
 
     def _check_same(self, saved: _Header[Any]) -> None:
+        if saved.version > _VERSION:
+            raise LmtuiError(f"A newer lmtui began the run in {self._path.parent}. Go on with it.")
         if saved.settings.keys() != self._settings.keys():
             differences = ["another kind of training"]
         else:
@@ -140,7 +133,7 @@ class RunState(Generic[Event]):
             ] or [
                 f"a different {name}"
                 for name, value in saved.digests.items()
-                if value != self._digests.get(name)
+                if value != self.digests.get(name)
             ]
         if differences:
             raise LmtuiError(
@@ -157,7 +150,7 @@ def _is_taken(folder: Path) -> bool:
     if not folder.is_dir():
         return folder.exists() or folder.is_symlink()
     try:
-        names = {each.name for each in folder.iterdir()} - {_PARTIAL}  # a killed run leaves that
+        names = {each.name for each in folder.iterdir()} - {storage.PARTIAL}  # left by a kill
     except OSError as error:
         raise LmtuiError(f"Could not read {folder}: {error.strerror}.") from None
     return bool(names) and STATE not in names

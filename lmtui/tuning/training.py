@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -18,19 +18,21 @@ from lmtui.errors import LmtuiError, OutOfMemoryError, warn
 from lmtui.models.options import ModelOptions
 from lmtui.progress import Progress, Report
 from lmtui.prompts.task import Row
+from lmtui.result import Provenance
+from lmtui.tuning.base_model import describe_base
 from lmtui.tuning.classifier import Classifier
 from lmtui.tuning.dpo import Dpo
-from lmtui.tuning.examples import Example, epochs, fitted, split, split_pairs
+from lmtui.tuning.examples import Example, epochs, fitted, sampled, split, split_pairs
 from lmtui.tuning.learner import Learner, Source
 from lmtui.tuning.lora import LoraOnTask, LoraOnText
 from lmtui.tuning.output import Output
-from lmtui.tuning.plan import Outcome, Plan, Step
+from lmtui.tuning.plan import Outcome, Plan, Step, Tuned
 from lmtui.tuning.resuming import RunState, claimed, digest
 
 _CHECKPOINTS = 5
 _MOST_STEPS_BETWEEN_CHECKPOINTS = 200
 _HELD_OUT = 64
-_SETTINGS = ("steps", "batch", "learning_rate", "seed", "shots", "limit", "beta", "chat")
+_SETTINGS = ("steps", "batch", "learning_rate", "seed", "shots", "limit", "first", "beta", "chat")
 
 _Examples = tuple[list[Example], list[Example]]
 """For training, and for testing."""
@@ -44,7 +46,7 @@ class _Data(NamedTuple):
     shots: list[Row]
 
 
-def train(options: ModelOptions, plan: Plan, report: Report) -> Iterator[Step | Outcome]:
+def train(options: ModelOptions, plan: Plan, report: Report) -> Iterator[Step | Outcome | Tuned]:
     """A run that was stopped goes on from its checkpoint, after reporting again what it had."""
     if options.is_gguf:
         raise LmtuiError(
@@ -53,22 +55,50 @@ def train(options: ModelOptions, plan: Plan, report: Report) -> Iterator[Step | 
     with claimed(plan.output) as folder:
         examples = _examples(plan)  # before the slow load
         source = Source(*open_checkpoint(options, report), options, report)
-        state, output = _state(folder, plan, source, examples), Output(plan, folder)
+        state = _state(folder, plan, source, examples)
+        events: list[Step | Outcome] = []
         try:
-            yield from _run(*_start(source, plan, examples), plan, state, output)
+            learner, data = _start(source, plan, examples)
+            data_hash = {"data": state.digests["data set"]}
+            provenance = Provenance.of(learner.info, data=data_hash, seeds=[plan.seed])
+            output = Output(plan, folder, _record(plan, source, provenance), state.step)
+            for event in _run(learner, data, plan, state, output):
+                events.append(event)
+                yield event
         except torch.OutOfMemoryError:
             raise OutOfMemoryError("Tuning ran out of memory. Use a smaller --batch.") from None
+        yield Tuned(
+            path=output.path,
+            table=[each for each in events if isinstance(each, Outcome)],
+            steps=[each for each in events if isinstance(each, Step)],
+            provenance=provenance,
+        )
         output.check_saved()
+
+
+def _record(plan: Plan, source: Source, provenance: Provenance) -> dict[str, Any]:
+    """What tuning.json holds. The folder may be shared, so it has no text and no path."""
+    return describe_base(source.checkpoint, source.report) | {
+        "plan": {name: getattr(plan, name) for name in _SETTINGS},
+        "data_sha256": provenance.data_sha256["data"],
+        "date": provenance.date,
+        "versions": provenance.versions,
+    }
 
 
 def _run(
     learner: Learner, data: _Data, plan: Plan, state: _State, output: Output
 ) -> Iterator[Step | Outcome]:
-    yield from list(state.events)
-    if not state.step:
-        for outcome in _baselines(learner, plan, data):
-            state.events.append(outcome)
-            yield outcome
+    steps = [each for each in state.events if isinstance(each, Step)]
+    baselines: Iterable[Outcome] = [each for each in state.events if isinstance(each, Outcome)]
+    if not state.step or state.is_upgraded:  # it had tested other rows
+        baselines = _baselines(learner, plan, data)
+    state.events = []
+    for event in chain[Step | Outcome](baselines, steps):
+        if isinstance(event, Outcome) and event.method == f"{len(data.shots)}-shot":
+            _check_shots(event, len(data.shots), learner.context)
+        state.events.append(event)
+        yield event
     if isinstance(learner, Dpo):
         learner.keep_reference(data.test)
     learner.prepare()
@@ -105,13 +135,13 @@ def _start(source: Source, plan: Plan, examples: _Examples) -> tuple[Learner, _D
     if source.checkpoint.is_masked:
         learner = Classifier(source, plan.task)
     elif plan.task:
-        learner = LoraOnTask(source, plan.task)
+        learner = LoraOnTask(source, plan.task, *([row for row, _ in part] for part in examples))
     elif plan.preferences:
         learner = Dpo(source, plan.beta, plan.chat)
     else:
         on_text = LoraOnText(source)
         blocks, held_out = on_text.blocks(plan.text, plan.seed)
-        return on_text, _Data(epochs(blocks, plan.seed), held_out[: plan.limit], [])
+        return on_text, _Data(epochs(blocks, plan.seed), sampled(held_out, plan.limit), [])
     return learner, _task_data(learner, plan, *examples)
 
 
@@ -119,9 +149,11 @@ def _task_data(learner: Learner, plan: Plan, train: list[Example], test: list[Ex
     """Only the rows that the run will reach are fitted, since a file may hold a million."""
     first_epoch = islice(epochs(train, plan.seed), len(train))
     rows = fitted(learner, first_epoch, plan.steps * plan.batch, "training")
+    if plan.task and plan.task.train and plan.task.test:  # otherwise they are shuffled already
+        test = test[: plan.first] if plan.first else sampled(test, plan.limit)
     return _Data(
         chain(rows, epochs(rows, plan.seed, first=1)),
-        fitted(learner, test, plan.limit, "test"),
+        fitted(learner, test, plan.first or plan.limit, "test"),
         [each.row for each in train[: plan.shots]],
     )
 
@@ -174,7 +206,7 @@ def _steps(
 
 
 def _with_held_out(step: Step, learner: Learner, data: _Data) -> Step:
-    marks = list(learner.marks(data.test[:_HELD_OUT], []))
+    marks = list(learner.marks(sampled(data.test, _HELD_OUT), []))
     margins = [mark.margin for mark in marks if mark.margin is not None]
     margin = fmean(margins) if margins else None
     return structs.replace(step, held_out=learner.score(marks), held_out_margin=margin)
@@ -194,11 +226,13 @@ def _outcome(
     marks = list(learner.marks(test, shots))
     seconds = perf_counter() - started
     mean_shots = sum(mark.shots for mark in marks) / len(marks)
-    if mean_shots < len(shots):
-        message = (
-            f"Shots were dropped to fit the context of {learner.context:,} tokens: "
-            f"the {method} prompts hold {mean_shots:.1f} on average."
-        )
-        warn(message)
     prompt_tokens = sum(mark.prompt_tokens for mark in marks) / len(marks)
     return Outcome(method, learner.score(marks), seconds, prompt_tokens, shots=mean_shots)
+
+
+def _check_shots(outcome: Outcome, wanted: int, context: int) -> None:
+    if outcome.shots < wanted:
+        warn(
+            f"Shots were dropped to fit the context of {context:,} tokens: "
+            f"the {outcome.method} prompts hold {outcome.shots:.1f} on average."
+        )

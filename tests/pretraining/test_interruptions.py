@@ -88,4 +88,5 @@ def test_a_damaged_state_gets_a_message(story):
 def test_learning_noise_by_heart_gets_a_warning(small):
     noise = "".join(random.Random(0).choices("abcdefghijklmnop", k=300))
     with pytest.warns(LmtuiWarning, match="turned upward.*by heart"):
-        lmtui.pretrain(noise, "out", **small | {"steps": 100})
+        done = lmtui.pretrain(noise, "out", **small | {"steps": 100})
+    assert "turned upward" in done.warnings[0]

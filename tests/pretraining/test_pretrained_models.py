@@ -1,3 +1,4 @@
+import json
 import math
 from pathlib import Path
 
@@ -54,7 +55,28 @@ def test_the_masked_model_beats_the_commonest_character_and_fills_gaps(story, sm
     assert bert.accuracy > bert.setup.baseline_accuracy + 0.2
     inspector = lmtui.inspect(bert.path)
     assert inspector.fill("sat. a [MASK]og ran").masks[0].candidates[0].text == "d"
-    assert {kind for _, kind in lmtui.preview(bert.path).sample} >= {"given", "right"}
+    preview = lmtui.preview(bert.path, excerpt=bert.setup.excerpt)
+    assert lmtui.preview(bert.path).sample
+    assert {kind for _, kind in preview.sample} >= {"given", "right"}
+
+
+@pytest.mark.parametrize("objective", ["causal", "masked"])
+def test_an_end_of_text_mark_is_one_token_wherever_the_text_is_cut(objective, small):
+    text = "ab<|endoftext|>" * 99  # nine tenths end inside a mark
+    setup = lmtui.pretrain(text, "out", **small | {"steps": 1}, objective=objective).setup
+    assert setup.training_tokens + setup.validation_tokens == 3 * 99
+
+
+def test_the_result_says_what_it_was_measured_on(gpt):
+    (model,) = gpt.provenance.models
+    assert (model.engine, model.parameters) == ("PyTorch fp32", gpt.setup.parameters)
+    assert gpt.provenance.seeds == (0,) and gpt.provenance.data_sha256["text"]
+
+
+def test_the_folder_holds_no_text_and_no_path(gpt):
+    files = b"".join(each.read_bytes() for each in Path(gpt.path).rglob("*.json"))
+    assert json.dumps(gpt.setup.excerpt, ensure_ascii=False).encode() not in files
+    assert str(Path(gpt.path).parent).encode() not in files
 
 
 def test_the_command_reads_a_file_and_prints_json(cli, story):

@@ -29,7 +29,9 @@ def plan_for(train, test, shots=1):
 
 def test_shots_are_dropped_until_berts_prompt_fits(tiny_bert):
     with pytest.warns(LmtuiWarning, match="the 4-shot prompts hold 2.0"):
-        table = lmtui.tune(tiny_bert, plan_for([35, 36, 37, 38], [30], shots=4)).table
+        tuned = lmtui.tune(tiny_bert, plan_for([35, 36, 37, 38], [30], shots=4))
+    table = tuned.table
+    assert "hold 2.0" in tuned.warnings[0] and tuned.provenance.models[0].engine == "PyTorch fp32"
     assert table[2].shots == 2 and table[2].prompt_tokens <= 128
     assert table[-1].method == "fine-tuned"
 

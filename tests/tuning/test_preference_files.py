@@ -34,6 +34,9 @@ def test_each_published_form_of_a_conversation_reads_the_same(row):
     [
         ("a.json", '[{"prompt": "It is", "chosen": " so", "rejected": " not"}]'),
         ("a.txt", '{"prompt": "It is", "chosen": " so", "rejected": " not"}\n'),
+        ("a.jsonl", '{"chosen": "It is so", "rejected": "It is not"}'),
+        ("a.jsonl", '{"question": "It is", "chosen": " so", "rejected": " not"}'),
+        ("a.csv", "chosen,rejected\nIt is so,It is not\n"),
         ("a.csv", "\ufeffPrompt;Chosen;Rejected\r\nIt is;so;not\r\n;;\r\n"),
         ("a.tsv", "prompt\tchosen\trejected\nIt is\t so\t not\n".encode("utf-16")),
     ],
@@ -51,6 +54,10 @@ def test_an_answer_has_its_leading_space(name, content):
         ({"prompt": "a", "chosen": "\ud83d", "rejected": "c"}, "not UTF-8"),
         ({"prompt": [{"from": "human"}], "chosen": [GOOD], "rejected": [BAD]}, "list of messages"),
         ({"chosen": [ASK, GOOD], "rejected": [BAD]}, "differ only"),
+        ({"promt": "a", "chosen": "b c", "rejected": "b d"}, "no column 'prompt'.*promt"),
+        ({"chosen": "yes", "rejected": "no"}, "do not begin with one"),
+        ({"prompt": "a", "chosen": "b", "rejected": "c", "tools": "add"}, "tools are not a list"),
+        ({"chosen": [ASK, GOOD | {"tool_calls": [{}]}], "rejected": [ASK, BAD]}, "tool call"),
     ],
 )
 def test_a_bad_row_is_named(row, told):

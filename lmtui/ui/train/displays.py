@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from lmtui.pretraining.plan import turning_point, upturn_warning
+from lmtui.result import Result
 from lmtui.ui.train.actions import View
 from lmtui.ui.train.pretrainer import Pretrainer, Run
 from lmtui.ui.train.trainer import Trainer
@@ -17,6 +18,12 @@ _WIDEST_BARS = 44
 
 def _advice(title: str, told: str, role: str = "dim") -> Contents:
     return Contents(title, "", None, told, lambda width, _: Display(paragraph(told, width, role)))
+
+
+def _caveats(result: Result, width: int) -> list[Line]:
+    lines = [line for each in result.warnings for line in paragraph(f"! {each}", width, "warn")]
+    summary = result.provenance.summary
+    return lines + paragraph(summary, width) if summary else lines
 
 
 def _pretraining(trainer: Trainer) -> Contents:
@@ -38,10 +45,14 @@ def _pretraining(trainer: Trainer) -> Contents:
 
 def _notes(run: Run, is_running: bool, key: str) -> list[tuple[str, str]]:
     notes = []
-    if best := turning_point(run.checkpoints):
+    if run.result.warnings:
+        notes += [(f"! {each}", "warn") for each in run.result.warnings]
+    elif best := turning_point(run.checkpoints):
         notes.append((f"! {upturn_warning(best, run.checkpoints[-1])}", "warn"))
     if run.setup and run.validation:
         notes.append((training.validation_summary(run.setup, run.validation), ""))
+        if summary := run.result.provenance.summary:
+            notes.append((summary, "dim"))
     elif not is_running:
         notes.append((f"! {run.problem or f'It was stopped. {key} goes on.'}", "warn"))
     return notes
@@ -87,11 +98,16 @@ def _tuning(trainer: Trainer) -> Contents:
         else:
             told = last.problem or f"The run on {last.model} was stopped before its end."
             state = paragraph(f"! {told}", width, "warn")
-        lines = [*state, *experiments.outcome_table(last.outcomes, width), []]
+        lines = [
+            *state,
+            *experiments.outcome_table(last.outcomes, width),
+            *_caveats(last.result, width),
+            [],
+        ]
         room = max(min(height - len(lines), 16), 5)
         return Display([*lines, *training.tuning_plot(last.steps, width, room)])
 
-    key = (id(last), len(last.steps), len(last.outcomes), is_running)
+    key = (id(last), len(last.steps), len(last.outcomes), last.result, is_running)
     return Contents(last.subject, "", None, key, build)
 
 
@@ -122,7 +138,13 @@ def _gains(trainer: Trainer) -> Contents:
         if last.folder:
             told = f"Type a prompt. {Path(last.folder).name} and its base will both answer it."
         return _advice(title, told)
-    return Contents(title, "", gains, None, lambda width, _: Display(training.gains(gains, width)))
+    return Contents(
+        title,
+        "",
+        gains,
+        None,
+        lambda width, _: Display([*training.gains(gains, width), *_caveats(gains, width)]),
+    )
 
 
 VIEWS = {

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 from msgspec import Struct, structs
 
 from lmtui.analysis.results import sample_text
@@ -19,6 +20,7 @@ from lmtui.pretraining.plan import (
     Snapshot,
     Validation,
 )
+from lmtui.result import Result
 from lmtui.ui import forms
 from lmtui.ui.forms import Entry, Form, number
 from lmtui.ui.shared import Activity
@@ -59,6 +61,8 @@ class Run(Struct, kw_only=True):
     setup: Setup | None = None
     checkpoints: list[Snapshot] = []
     validation: Validation | None = None
+    result: Result = msgspec.field(default_factory=Result)
+    """What it was measured on, and its warnings."""
     problem: str = ""
 
 
@@ -118,7 +122,10 @@ class Pretrainer:
         done = None
         while checkpoint := self.checkpoint:
             prompt = self._trainer.prompt(View.PRETRAIN)
-            if done == (done := jobs.PreviewCheckpoint(checkpoint.path, prompt, self._seed)):
+            excerpt = self.last.setup.excerpt if self.last and self.last.setup else ""
+            if done == (
+                done := jobs.PreviewCheckpoint(checkpoint.path, prompt, self._seed, excerpt)
+            ):
                 return
             try:
                 self.shown, self.unshown = (checkpoint, await self._shared.helper.ask(done)), ""
@@ -160,7 +167,8 @@ class Pretrainer:
                 elif isinstance(event, Snapshot):
                     run.checkpoints.append(event)
                 else:
-                    run.validation = event
+                    run.validation = event.validation
+                    run.result = Result(provenance=event.provenance, warnings=event.warnings)
                 self._kept.set(run)
                 self.look()
         except LmtuiError as error:

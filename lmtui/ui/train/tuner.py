@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 from msgspec import Struct, structs
 
 from lmtui.analysis.results import MAX_TEXT_MEGABYTES
@@ -11,8 +12,9 @@ from lmtui.errors import LmtuiError
 from lmtui.files import check_not_a_stream, read_text
 from lmtui.host import jobs
 from lmtui.models.options import DEFAULT_MASKED_MODEL
+from lmtui.result import Result
 from lmtui.text.figures import count
-from lmtui.tuning.plan import Outcome, Plan, Step
+from lmtui.tuning.plan import Outcome, Plan, Step, Tuned
 from lmtui.tuning.preferences import Preference, read_preferences
 from lmtui.ui.actions import Tab
 from lmtui.ui.state import Kept
@@ -35,6 +37,8 @@ class Tuning(Struct, kw_only=True):
     model: str = ""
     steps: list[Step] = []
     outcomes: list[Outcome] = []
+    result: Result = msgspec.field(default_factory=Result)
+    """What it was measured on, and its warnings."""
     folder: str = ""
     """Where the tuned model is, once it is saved."""
     problem: str = ""
@@ -115,6 +119,8 @@ class Tuner:
             async for event in self._shared.run_standalone(job):
                 if isinstance(event, Step):
                     tuning.steps.append(event)
+                elif isinstance(event, Tuned):
+                    tuning.result = Result(provenance=event.provenance, warnings=event.warnings)
                 else:
                     tuning.outcomes.append(event)
                 if self.last is not tuning:

@@ -46,6 +46,7 @@ async def test_a_model_is_tuned_on_a_text(train):
             await user.send(answer)
         await user.rest()
         assert "perplexity" in user.screen and Path("tuned/config.json").exists()
+        assert "fake on PyTorch" in user.screen
 
 
 async def test_a_run_that_was_cut_off_is_offered_again(train, monkeypatch):

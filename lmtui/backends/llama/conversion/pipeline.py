@@ -20,7 +20,7 @@ from lmtui.errors import LmtuiError, UnsupportedModelError
 from lmtui.models.catalog import SCRATCH, converted_path
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.progress import Progress, Report
-from lmtui.storage import copy_file, locked, make_folder
+from lmtui.storage import locked, make_folder
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
 
 
@@ -81,9 +81,6 @@ def _verify(path: Path, vocabulary: Vocabulary) -> None:
         cause = str(error).partition(f"{path}: ")[2].partition(". ")[0]
         raise UnsupportedModelError(f"its weights do not match its config ({cause})") from None
     vocabulary.verify(model)
-
-
-copy_whole = copy_file
 
 
 @contextmanager
