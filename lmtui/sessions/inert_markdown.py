@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
+from lmtui.text.marks import keeping_inner_marks
+
 _LIVE = ("html_block", "html_inline", "link_open", "image")
 _DRAWN_LANGUAGES = ("mermaid", "math", "geojson", "topojson", "stl", "plantuml")
 """Some viewers run these, and do not show them as code."""
@@ -20,7 +22,7 @@ _LONGEST_WORD = 500
 
 _VIEWER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 _READER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
-_READER.disable(["link", "image", "autolink", "reference", "entity"])
+keeping_inner_marks(_READER).disable(["link", "image", "autolink", "reference", "entity"])
 
 
 def inert(text: str) -> str:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rich.cells import cell_len
 
+from lmtui.text.marks import keeping_inner_marks
 from lmtui.views.highlight import Listing
 from lmtui.views.runs import Run, Styled, Wrapped, ornament, printable, verbatim
 
@@ -263,7 +264,7 @@ def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
     marks = ["emphasis", "strikethrough", "backticks", "escape"]
-    return MarkdownIt("zero").enable(marks).disable(["normalize", "text_join"])
+    return keeping_inner_marks(MarkdownIt("zero").enable(marks).disable(["normalize", "text_join"]))
 
 
 def _indent(text: str) -> int:

@@ -49,6 +49,10 @@ def test_html_images_and_links_stay_as_text(text):
     )
 
 
+def test_marks_inside_a_number_or_a_name_stay():
+    assert VIEWER.render(inert("2*3*4 in __init__")) == "<p>2*3*4 in __init__</p>\n"
+
+
 def test_a_bare_address_is_code():
     assert inert("See https://example.com/a_b now") == "See `https://example.com/a_b` now"
 
