@@ -60,9 +60,8 @@ def offsets(steering: Sequence[Steering], target: Target) -> dict[int, Array]:
     """What the vectors together add to the residual stream, by layer from 1."""
     total: dict[int, Array] = {}
     for each in steering:
-        vector = load(each)
-        _check_fit(each.name, vector, target)
-        for layer, direction in vector.directions.items():
+        _check_fit(each.name, _load(each.path, each.digest), target)
+        for layer, direction in load(each).directions.items():
             total[layer] = total.get(layer, 0) + np.float32(each.strength) * direction
     return total
 
@@ -123,7 +122,17 @@ def read(path: Path) -> ControlVector:
 
 
 def load(steering: Steering) -> ControlVector:
-    return _load(steering.path, steering.digest)
+    """The vector, in the layers that were asked for."""
+    vector = _load(steering.path, steering.digest)
+    if not steering.layers:
+        return vector
+    (first, last), whole = steering.layers, vector.directions
+    if not (chosen := {layer: whole[layer] for layer in whole if first <= layer <= last}):
+        raise LmtuiError(
+            f"The steering vector '{steering.name}' has nothing in layers {first} to {last}. "
+            f"It reaches from layer {min(whole)} to {max(whole)}."
+        )
+    return vector._replace(directions=chosen)
 
 
 @lru_cache(maxsize=32)

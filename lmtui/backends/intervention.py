@@ -2,11 +2,12 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from msgspec import Struct, structs
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from lmtui.errors import LmtuiError, shortened
 from lmtui.files import user_path
@@ -44,6 +45,8 @@ class Steering(Struct, frozen=True, kw_only=True):
     digest: str
     """The SHA-256 of the file. A file that has changed since is refused."""
     strength: float = 1.0
+    layers: tuple[int, int] | UnsetType = UNSET
+    """The first and the last layer, from 1, in which it applies. By default, all that it has."""
 
     def __post_init__(self) -> None:
         if not math.isfinite(self.strength) or abs(self.strength) > MAX_STRENGTH:
@@ -53,28 +56,35 @@ class Steering(Struct, frozen=True, kw_only=True):
             )
 
     def __str__(self) -> str:
-        return f"{self.name} {self.strength:+g}"
+        return f"{self.label} {self.strength:+g}"
+
+    @property
+    def label(self) -> str:
+        return self.name + ("@{}-{}".format(*self.layers) if self.layers else "")
 
     @classmethod
     def of(cls, path: str | Path, strength: float = 1.0) -> Self:
-        file = user_path(path).absolute()
+        """`path` may end in the layers to steer, as in `mood.gguf@11-20`."""
+        name, layers = split_layers(str(path))
+        file = user_path(name).absolute()
         digest = hashlib.sha256(read_vector_file(file)).hexdigest()
-        return cls(name=file.stem, path=str(file), digest=digest, strength=float(strength))
+        whole = cls(name=file.stem, path=str(file), digest=digest, strength=float(strength))
+        return structs.replace(whole, layers=layers)
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """`FILE[:STRENGTH]`. A file's own name may hold a colon."""
+        """`FILE[@LAYERS][:STRENGTH]`. A file's own name may hold a colon."""
         path, colon, number = text.rpartition(":")
-        if not colon or user_path(text).is_file():
+        if not colon or user_path(split_layers(text)[0]).is_file():
             return cls.of(text)
         try:
             strength = float(number)
         except ValueError:
-            if not user_path(path).is_file():
+            if not user_path(split_layers(path)[0]).is_file():
                 return cls.of(text)
             raise LmtuiError(
                 f"The strength after {path} must be a number, such as -0.5, "
-                f"not '{shortened(number)}'."
+                f"not '{shortened(number)}'. Layers go before it, as in FILE.gguf@11-20:0.5."
             ) from None
         return cls.of(path, strength)
 
@@ -143,6 +153,19 @@ def check_heads(name: str, heads: Iterable[Head], counts: Mapping[int, int], lay
         else:
             continue
         raise LmtuiError(f"Head {head} of {name} cannot be switched off: {reason}.")
+
+
+def split_layers(text: str) -> tuple[str, tuple[int, int] | UnsetType]:
+    """Parts a vector's name from the `@FIRST-LAST` or `@LAYER` after it, if it has one."""
+    match = re.fullmatch(r"(.+)@(\d{1,4})(?:-(\d{1,4}))?", text)
+    if not match or user_path(text).is_file():
+        return text, UNSET
+    first, last = int(match[2]), int(match[3] or match[2])
+    if not 1 <= first <= last:
+        raise LmtuiError(
+            f"Give layers from first to last, counting from 1, as in {shortened(match[1])}@11-20."
+        )
+    return match[1], (first, last)
 
 
 def read_vector_file(path: Path) -> bytes:

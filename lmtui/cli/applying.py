@@ -20,8 +20,9 @@ def intervention_options(command: Command) -> Command:
         click.option(
             "--steer",
             multiple=True,
-            metavar="FILE.gguf[:STRENGTH]",
-            help="Add this steering vector. Repeat it to mix several.",
+            metavar="FILE.gguf[@LAYERS][:STRENGTH]",
+            help="Add this steering vector, in all its layers or as in @11-20. "
+            "Repeat it to mix several.",
         ),
         click.option(
             "--ablate",

@@ -16,6 +16,7 @@ ABOUT_SETS = {
     "brevity": "from wordy to brief",
 }
 SETS = {name: Path(__file__).parent / "sets" / f"{name}.csv" for name in ABOUT_SETS}
+"""A language model wrote their pairs."""
 _SIDES = ("positive", "negative")
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from shapes import backend_for, plain_logits
-from support import CAT_IDS, GPT2, plain_model, request_for, softmax, written
+from support import CAT, CAT_IDS, GPT2, plain_model, request_for, softmax, written
 from test_capture import captured
 from vectors import foreign_vector, random_directions, steered_logits
 
@@ -164,3 +164,27 @@ def test_the_comparison_reads_each_token_once_more_and_no_oftener(small, vector)
     before = backend.tokens_read + twin.tokens_read
     list(small.generate(prompt, steer=vector, unsteered=True, max_tokens=6, seed=0))
     assert backend.tokens_read + twin.tokens_read - before <= 2 * (len(prompt.ids) + 6)
+
+
+def test_a_vector_is_limited_to_some_layers(gpt2, tmp_path):
+    directions = random_directions(range(1, 12), 768, 1)
+    path = foreign_vector(tmp_path / "all.gguf", directions, "gpt2")
+    model, chosen = plain_model(GPT2), {number: directions[number] for number in (4, 5, 6)}
+    expected = softmax(steered_logits(model, model.transformer.h, CAT_IDS, chosen, 0.5))
+    found = gpt2.next(CAT, steer=f"{path}@5-7:0.5")
+    assert found.provenance.models[0].applied == "all@5-7 +0.5"
+    for each in found.candidates:
+        assert each.p == pytest.approx(expected[each.id], abs=2e-3)
+    for layers, told in (("20-30", "reaches from layer 2 to 12"), ("7-5", "from first to last")):
+        with pytest.raises(LmtuiError, match=told):
+            gpt2.next(CAT, steer=f"{path}@{layers}")
+
+
+def test_an_architecture_that_llama_cpp_does_not_steer_is_refused(tiny, vector, monkeypatch):
+    """Such a one, as plamo2 is, takes the vector and never adds it."""
+    model = lmtui.load(tiny, backend="llama", quant="F16")
+    before = model.next(CAT).candidates
+    monkeypatch.setattr("llama_cpp.llama_set_adapter_cvec", lambda *given: 0)
+    with pytest.raises(LmtuiError, match="ignores control vectors in layer 2"):
+        model.next(CAT, steer=vector)
+    assert model.next(CAT).candidates == before

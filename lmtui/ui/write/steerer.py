@@ -41,7 +41,7 @@ class Steerer:
         self._shared, self._front, self._engine = shared, shared.front, shared.engine
         self._writer, self._controls, self._applied = writer, controls, shared.applied
         self._sources = VectorSources(shared)
-        self._faders: dict[str, _Fader] = {}  # by digest
+        self._faders: dict[str, _Fader] = {}  # by key
         self._adding, self._measuring = Activity(shared), Activity(shared)
         self._newest: _Fader | None = None
         self._is_behind = False
@@ -87,7 +87,7 @@ class Steerer:
         self._check_backend()
         name, strength = _name_and_strength(text)
         for fader in self._faders.values():
-            if fader.vector.name == name:
+            if fader.vector.label == name:
                 self._move(fader, fader.unit if strength is None else strength)
                 return
         self._begin(await self._sources.named(name), strength)
@@ -136,7 +136,7 @@ class Steerer:
         slider = Slider(vector.strength, -reach, reach, fader.unit / _STEPS, move)
         return Row(
             GROUP,
-            vector.name,
+            vector.label,
             f"{vector.strength:+g}" if vector.strength else "0",
             f"±{fader.unit:g} plainly turns the text. Enter types a strength, or removes it.",
             bool(vector.strength),
@@ -152,7 +152,7 @@ class Steerer:
     async def _edit(self, fader: _Fader) -> None:
         text = f"{fader.vector.strength:g}"
         hint = f"Leave it empty to remove the slider. The vector is in {fader.vector.path}"
-        while text := (await self._front.ask(fader.vector.name, text, hint)).strip():
+        while text := (await self._front.ask(fader.vector.label, text, hint)).strip():
             try:
                 self._move(fader, float(text))
                 return
@@ -160,7 +160,7 @@ class Steerer:
                 hint = f"Give a number, such as -0.5, not '{shortened(text)}'."
             except LmtuiError as error:
                 hint = str(error)
-        self._faders.pop(fader.vector.digest, None)
+        self._faders.pop(_key(fader.vector), None)
         self._apply()
 
     def _move(self, fader: _Fader, strength: float) -> None:
@@ -185,10 +185,10 @@ class Steerer:
         """Flags and sessions apply vectors too. One that is applied twice gets one slider."""
         strengths: dict[str, float] = {}
         for vector in self._applied.intervention.steering:
-            self._faders.setdefault(vector.digest, _Fader(vector))
-            strengths[vector.digest] = strengths.get(vector.digest, 0) + vector.strength
-        for digest, fader in self._faders.items():
-            fader.vector = fader.vector.at(strengths.get(digest, 0.0))
+            self._faders.setdefault(_key(vector), _Fader(vector))
+            strengths[_key(vector)] = strengths.get(_key(vector), 0) + vector.strength
+        for key, fader in self._faders.items():
+            fader.vector = fader.vector.at(strengths.get(key, 0.0))
 
     def _begin(self, source: Source, strength: float | None) -> None:
         """An answer that is being written waits meanwhile, and then goes on with the vector."""
@@ -198,7 +198,7 @@ class Steerer:
             fader = _Fader(await source())
             await self._measure_one(fader)
             fader.vector = self._sources.keep(fader.vector)
-            self._faders[fader.vector.digest] = fader
+            self._faders[_key(fader.vector)] = fader
             self._move(fader, fader.unit if strength is None else strength)
             self._newest = fader
             keys = "← and →"
@@ -214,14 +214,14 @@ class Steerer:
     async def _measure(self) -> None:
         """A vector that does not fit is taken off, since it would fail every request."""
         info = await self._engine.ready()
-        for digest, fader in list(self._faders.items()):
+        for key, fader in list(self._faders.items()):
             try:
                 if fader.measured_on != info.revision:
                     await self._measure_one(fader)
             except Unloaded:
                 return
             except LmtuiError as error:
-                self._faders.pop(digest, None)
+                self._faders.pop(key, None)
                 self._apply()
                 self._shared.warn(f"{error} It was taken off.")
 
@@ -239,6 +239,11 @@ class Steerer:
 
     def _hint(self, step: int) -> None:
         self._shared.say(f"Press {self._front.key_of('edit_setting')} for this.")
+
+
+def _key(vector: Steering) -> str:
+    """A file has a slider for each range of layers in which it is used."""
+    return f"{vector.digest} {vector.layers}"
 
 
 def _name_and_strength(text: str) -> tuple[str, float | None]:

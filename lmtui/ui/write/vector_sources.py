@@ -5,7 +5,9 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from lmtui.backends.intervention import Steering
+from msgspec import structs
+
+from lmtui.backends.intervention import Steering, split_layers
 from lmtui.errors import LmtuiError, did_you_mean
 from lmtui.files import check_not_a_stream, user_path
 from lmtui.host import jobs
@@ -33,20 +35,31 @@ class VectorSources:
         return list(dict.fromkeys([*SETS, *library.vectors_of(self._model)]))
 
     async def choose(self) -> Source:
+        about = {name: f"{text}, by model-written pairs" for name, text in ABOUT_SETS.items()}
         ways: list[tuple[str, str, Callable[[], Awaitable[Source]]]] = [
-            (name, ABOUT_SETS.get(name, "used before"), partial(self.named, name))
+            (name, about.get(name, "used before"), partial(self.named, name))
             for name in self.names()
         ]
         ways += [
             ("Type pairs…", "a few sentences, and their opposites", self._ask_pairs),
             ("Open a file…", "of pairs, or a control-vector GGUF", self._ask_file),
         ]
-        choices = [Choice([(fit(name, 16), ""), (about, "dim")], way) for name, about, way in ways]
+        choices = [Choice([(fit(name, 16), ""), (text, "dim")], way) for name, text, way in ways]
         way, _ = await self._front.pick(Menu("Steer with", choices))
         source: Source = await way()
         return source
 
-    async def named(self, name: str) -> Source:
+    async def named(self, text: str) -> Source:
+        """A vector by its name or file, which may end in its layers, as in `mood@11-20`."""
+        name, layers = split_layers(text)
+        whole = await self._whole(name)
+
+        async def in_layers() -> Steering:
+            return structs.replace(await whole(), layers=layers)
+
+        return in_layers
+
+    async def _whole(self, name: str) -> Source:
         if path := library.vectors_of(self._model).get(name):
             return partial(asyncio.to_thread, Steering.of, path)
         if name in SETS:
