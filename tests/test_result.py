@@ -1,6 +1,7 @@
 """Every result says what it was measured on, and no front end drops a warning."""
 
 import csv
+import hashlib
 import math
 import warnings
 from pathlib import Path
@@ -84,6 +85,8 @@ def test_a_steered_score_equals_transformers_and_says_so(cli):
             steered = math.exp(model(ids, labels=ids).loss)
     assert found["perplexity"] == pytest.approx(steered, rel=1e-3) != plain
     assert found["provenance"]["models"][0]["applied"] == "mood +1"
+    digest = hashlib.sha256(Path("mood.gguf").read_bytes()).hexdigest()
+    assert found["provenance"]["models"][0]["steering_sha256"] == [digest]
 
 
 @pytest.mark.parametrize("kind", [(), ("--free",), ("--layers",)])

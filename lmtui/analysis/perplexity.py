@@ -32,7 +32,7 @@ class Tally:
     def __init__(self, model: Loaded, protocol: Protocol, intervention: Intervention) -> None:
         self.seconds = 0.0
         self.intervention = intervention
-        self._info, self._protocol = model.info.with_applied(intervention.summary), protocol
+        self._info, self._protocol = model.info.with_applied(intervention), protocol
         self._logprob, self._tokens, self._bytes = 0.0, 0, 0
 
     def add(self, tokenizer: Tokenizer, tokens: list[int], logprobs: list[float]) -> None:
@@ -78,7 +78,7 @@ def score_in_parts(
     intervention: Intervention = UNCHANGED,
 ) -> Iterator[Score]:
     """The totals so far, each time with those of the first `detail` tokens that are new."""
-    info = model.info.with_applied(intervention.summary)
+    info = model.info.with_applied(intervention)
     parts = _parts(
         model, text, choose_protocol(model, window, stride), detail, report, intervention
     )

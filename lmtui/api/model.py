@@ -223,7 +223,7 @@ class Model:
     ) -> Provenance:
         """Each answer has its own seed, so only the first is named here."""
         return Provenance.of(
-            self.info.with_applied(intervention.summary),
+            self.info.with_applied(intervention),
             data={"prompt": sha256([request.ids for request in requests])},
             seeds=[request.settings.seed for request in requests[:1] if seeded],
         )
@@ -253,7 +253,7 @@ class Model:
 
 def load(model: str | Path = DEFAULT_MODEL, *, report: Report = ignore, **options: Any) -> Model:
     """Download, convert and load a model. The options are the fields of `ModelOptions`."""
-    return Model(ModelOptions(model=str(model), **options), report)
+    return Model(ModelOptions(model=str(model), **options).on_its_server(), report)
 
 
 def as_options(model: ModelName) -> ModelOptions:

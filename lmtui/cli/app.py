@@ -151,7 +151,7 @@ def _as_it_was(options: ModelOptions, model: ModelInfo) -> ModelOptions:
         return options
     # Flags such as --trust-remote-code were given for the session's model, not the default one.
     options = structs.replace(options, model=model.name).as_loaded(model)
-    if _is_typed("model", "backend", "quant", "device"):
+    if _is_typed("model", "backend", "quant", "device", "url"):
         return options
     quant = model.precision if model.precision in QUANTS else None
     return structs.replace(options.on(model.backend), quant=quant)

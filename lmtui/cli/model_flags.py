@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import click
+from click.core import ParameterSource
 from msgspec import structs
 
 from lmtui.cli.configured import Command, Decorator, configured, one_of, stack
@@ -49,8 +50,8 @@ MODEL_FLAGS = {
     "context": configured("context", type=int, help="The most tokens of prompt and answer."),
     "url": configured(
         "url",
-        help="For the server backend: an address, or several with commas. "
-        "The key goes in LMTUI_API_KEY.",
+        help="Use the server at this address, or several with commas. "
+        "Its key goes in LMTUI_API_KEY, as ADDRESS=KEY.",
     ),
     "tokenizer": click.option(
         "--tokenizer",
@@ -104,6 +105,7 @@ def model_options(*only: str, measures: bool = False) -> Decorator:
     """Gives the command `options`, a ModelOptions.
 
     The config file's `quant` is for chat, so a command that `measures` a model leaves it out.
+    A typed `--url` chooses the server backend, while a configured one only says where that is.
     """
     names = only or tuple(MODEL_FLAGS)
 
@@ -111,10 +113,14 @@ def model_options(*only: str, measures: bool = False) -> Decorator:
         @functools.wraps(command)
         def gathered(**values: Any) -> Any:
             given = {name: value for name in names if (value := values.pop(name)) is not None}
-            source = click.get_current_context().get_parameter_source("quant")
-            if measures and source is click.core.ParameterSource.DEFAULT:
+            source = click.get_current_context().get_parameter_source
+            if measures and source("quant") is ParameterSource.DEFAULT:
                 given.pop("quant", None)
-            return command(options=ModelOptions(**given), **values)
+            if source("url") is not ParameterSource.COMMANDLINE:
+                return command(options=ModelOptions(**given), **values)
+            if source("backend") is not ParameterSource.COMMANDLINE:
+                given.pop("backend", None)
+            return command(options=ModelOptions(**given).on_its_server(), **values)
 
         return stack(*(MODEL_FLAGS[name] for name in names))(gathered)
 

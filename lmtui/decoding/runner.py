@@ -190,7 +190,7 @@ class LocalRunner(Runner):
 class _Intervened(Runner):
     def __init__(self, runner: Runner, intervention: Intervention) -> None:
         self._runner, self._intervention = runner, intervention
-        self.info = structs.replace(runner.info, applied=intervention.summary)
+        self.info = runner.info.with_applied(intervention)
         self.tokenizer = runner.tokenizer
 
     def generate(self, requests: Sequence[Request]) -> Iterator[BeamStep | Token | Done]:

@@ -22,8 +22,8 @@ _ALWAYS_HASHED = {
 }
 """Any other field of `Design` or `Task` counts only where it is not at its default. A new field
 therefore leaves the names of the files on users' disks as they are."""
-_DESCRIPTIVE = {"source", "note", "parameters", "has_chat_template"}
-"""Fields of `Task` and `ModelInfo` that change no result."""
+_DESCRIPTIVE = {"source", "note", "parameters", "has_chat_template", "warnings", "steering_sha256"}
+"""Fields of `Task` and `ModelInfo` that change no result, or that the design holds too."""
 
 
 class Checkpoint:

@@ -42,7 +42,7 @@ class Inspector(Network):
     @property
     def info(self) -> ModelInfo:
         """The model, with what is applied to it."""
-        return self._info.with_applied(self.intervention.summary)
+        return self._info.with_applied(self.intervention)
 
     def provenance(self, *texts: object, seed: int | None = None) -> Provenance:
         return Provenance.of(self.info, data={"text": sha256(texts)}, seeds=[seed])

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from msgspec import UNSET, Struct, UnsetType, structs
 
@@ -10,6 +10,9 @@ from lmtui.errors import LmtuiError, check_utf8, did_you_mean, shortened
 from lmtui.files import user_path
 from lmtui.models.capabilities import AUTOMATIC, CAPABILITIES, Capabilities
 from lmtui.models.gguf_files import has_gguf_magic
+
+if TYPE_CHECKING:
+    from lmtui.backends.intervention import Intervention
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_MASKED_MODEL = "google-bert/bert-base-uncased"
@@ -108,6 +111,17 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
         if moved.capabilities.uses_gpu:
             return moved
         return structs.replace(moved, device=None, bits=None)
+
+    def on_its_server(self) -> Self:
+        """For an address that was given outright, which no local model may answer for."""
+        if not self.url:
+            return self
+        if self.backend not in ("auto", "server"):
+            raise LmtuiError(
+                f"--url names a server, but the backend '{self.backend}' runs the model here. "
+                "Leave out one of the two."
+            )
+        return structs.replace(self, backend="server")
 
     def unquantized(self) -> Self:
         """The options for measuring the model itself, unless they ask for a quantization."""
@@ -210,6 +224,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     """In either case, the adapter's commit or the hash of its files."""
     applied: str | UnsetType = UNSET
     """In a result: the steering vectors, and the heads that were off."""
+    steering_sha256: tuple[str, ...] | UnsetType = UNSET
+    """The hash of each of those vectors' files, since two may have one name."""
     stand_in_ids: bool | UnsetType = UNSET
     """For a server that gives no token ids: ours only spell a text, and a prompt's are words."""
     vision: bool | UnsetType = UNSET
@@ -270,6 +286,9 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
                 "which would read them as other text. Make the prompt again with this model."
             )
 
-    def with_applied(self, summary: str) -> Self:
-        """The model as a result names it, under an intervention with this summary."""
-        return structs.replace(self, applied=summary or UNSET)
+    def with_applied(self, intervention: "Intervention") -> Self:
+        """The model as a result names it, under this intervention."""
+        digests = tuple(each.digest for each in intervention.steering)
+        return structs.replace(
+            self, applied=intervention.summary or UNSET, steering_sha256=digests or UNSET
+        )

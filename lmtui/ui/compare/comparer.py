@@ -108,8 +108,8 @@ class Comparer(Controller[View]):
     def wake(self) -> None:
         """A score that an earlier run left stays, unless the model or its steering has changed."""
         score, loaded = self.measured.score, self.engine.info
-        applied = self.shared.applied.intervention.summary
-        is_stale = score is None or (score.model.applied or "") != applied
+        applied = self.shared.applied.intervention
+        is_stale = score is None or score.model != score.model.with_applied(applied)
         if score and loaded:
             is_stale |= score.model.summary != loaded.with_applied(applied).summary
             is_stale |= score.model.revision != loaded.revision
