@@ -10,23 +10,29 @@ from support import GPT2
 from lmtui.backends.rows import Rows, largest
 
 
-class MockServer(ThreadingHTTPServer):
+class LocalServer(ThreadingHTTPServer):
     daemon_threads = True
-    lock = threading.Lock()  # they all run one model
 
-    def __init__(self, engine, model, files=GPT2, ignores_seed=False):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.engine, self.model = engine, model
-        self.files, self.ignores_seed = files, ignores_seed
-        self.bodies, self.keys = [], []
-        self.faults = []
-        """What the next requests meet: a status, or "cut" for a stream that breaks."""
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def stop(self):
         self.shutdown()
         self.server_close()
+
+
+class MockServer(LocalServer):
+    lock = threading.Lock()  # they all run one model
+
+    def __init__(self, engine, model, files=GPT2, ignores_seed=False):
+        self.engine, self.model = engine, model
+        self.files, self.ignores_seed = files, ignores_seed
+        self.bodies, self.keys = [], []
+        self.faults = []
+        """What the next requests meet: a status, or "cut" for a stream that breaks."""
+        super().__init__(Handler)
 
     def entry(self, ids, top, token=None, temperature=1):
         """It decodes greedily, unless it ignores the seed."""

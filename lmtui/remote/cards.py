@@ -15,9 +15,14 @@ _MOST_NAMED = 12
 
 
 def read_cards(client: Client) -> list[Card] | None:
-    """None if the server has no such list."""
-    listing = client.ask("/v1/models")
-    return None if listing is None else list(listing["data"] or [])
+    """None if the server has no such list. The base that has it is used from then on."""
+    address = client.pool.current()
+    for base in address.bases:
+        address.base = base
+        if (listing := client.ask("/v1/models")) is not None:
+            return list(listing["data"] or [])
+    address.base = address.bases[0]
+    return None
 
 
 def base_of(card: Card, cards: list[Card]) -> Card:

@@ -1,7 +1,5 @@
 """From addresses and a model's name to the dialect that their engine speaks."""
 
-import math
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import PurePosixPath
 
@@ -12,7 +10,7 @@ from lmtui.errors import LmtuiError, warn
 from lmtui.models.catalog import ServedModel
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
 from lmtui.progress import Progress, Report
-from lmtui.remote import habits
+from lmtui.remote import fingerprints, habits
 from lmtui.remote.cards import (
     Card,
     base_of,
@@ -28,11 +26,11 @@ from lmtui.remote.gpu_servers import GpuServer, Sglang, Vllm
 from lmtui.remote.llama_server import LlamaServer
 from lmtui.remote.ollama import Ollama, is_ollama
 from lmtui.remote.openai_chat import OpenAiChat
+from lmtui.remote.openrouter import OpenRouter, is_openrouter
+from lmtui.remote.pool import concurrently
 from lmtui.text.tokenizer import Tokenizer
 
 _GPU_SERVERS: dict[str, type[GpuServer]] = {"vllm": Vllm, "sglang": Sglang}
-_REPLICA_TOLERANCE = 0.05
-"""How far a probability may differ between two machines that run the same weights."""
 
 
 def served_models(url: str, report: Report) -> list[ServedModel]:
@@ -53,35 +51,37 @@ def connect(options: ModelOptions, report: Report) -> Dialect:
     with ExitStack() as unused:
         clients = [unused.enter_context(closing(Client(url, report))) for url in options.urls]
         report(Progress(f"Connecting to {', '.join(client.host for client in clients)}"))
-        with ThreadPoolExecutor(len(clients)) as threads:
-            attempts = [threads.submit(_open, client, options, report) for client in clients]
-        failures = [each.exception() for each in attempts]
-        if all(failures):
-            attempts[0].result()
-        servers = []
-        for attempt, failure in zip(attempts, failures, strict=True):
-            if isinstance(failure, UnreachableError):
-                _warn(f"{failure} The other addresses take its work.")
-            else:
-                servers.append(attempt.result())
+
+        def attempt(client: Client) -> Dialect | UnreachableError:
+            try:
+                return _open(client, options, report)
+            except UnreachableError as error:
+                return error
+
+        attempts = concurrently(attempt, clients, len(clients))
+        servers = [each for each in attempts if isinstance(each, Dialect)]
+        for failure in (each for each in attempts if isinstance(each, UnreachableError)):
+            if not servers:
+                raise failure
+            warn(f"{failure} The other addresses take its work.")
         first, *others = servers
         with first.client.understood():
             for other in others:
                 _check_replica(first, other)
-            habits.examine(first)
         for other in others:
             first.client.pool.addresses += other.client.pool.addresses
             first.context = min(first.context, other.context)
+            first.most_candidates = min(first.most_candidates, other.most_candidates)
         unused.pop_all()
-    for client in clients:
-        if client is not first.client:
-            client.close()
+    for client in set(clients) - {each.client for each in servers}:
+        client.close()
     return first
 
 
 def _open(client: Client, options: ModelOptions, report: Report) -> Dialect:
     with client.understood():
         server = _dialect(client, options, report)
+        habits.examine(server)
     client.pool.current().slots = max(server.concurrency, 1)
     return server
 
@@ -111,11 +111,11 @@ def _dialect(client: Client, options: ModelOptions, report: Report) -> Dialect:
         except LmtuiError as error:
             if options.tokenizer:
                 raise
-            _warn(
-                f"Only chat works, until --tokenizer names the tokenizer of {card['id']}. {error}"
-            )
+            warn(f"Only chat works, until --tokenizer names the tokenizer of {card['id']}. {error}")
         else:
             return kind(client, card, tokenizer, name)
+    elif is_openrouter(card):
+        return OpenRouter.on_one_provider(client, card)
     elif is_ollama(client, cards):
         return Ollama(client, card, options.context)
     return OpenAiChat(client, card)
@@ -133,7 +133,7 @@ def _card_for_tokenizer(
     is_copy = PurePosixPath(own).name == PurePosixPath(options.model).name
     if not _opens(options.model, options, report) or (not is_copy and _opens(own, options, report)):
         return None
-    _warn(
+    warn(
         f"{client.host} has no model '{options.model}'. It runs {card['id']}, and -m gives only "
         "the tokenizer. Say that with --tokenizer."
     )
@@ -163,18 +163,10 @@ def _check_replica(first: Dialect, other: Dialect) -> None:
         first.build != other.build or first.tokenizer.chat_template != other.tokenizer.chat_template
     ):
         difference = f"two different files of {first.model}"
-    else:
-        ours, theirs = (dict(habits.first_draw(each, 1.0).top) for each in (first, other))
-        best = max(ours, key=ours.__getitem__)
-        p, q = math.exp(ours[best]), math.exp(theirs.get(best, -math.inf))
-        if abs(p - q) > _REPLICA_TOLERANCE:
-            difference = f"one token has {p:.0%} on the first and {q:.0%} on the second"
+    elif not fingerprints.matches(other, fingerprints.take(first)):
+        difference = "their probabilities differ"
     if difference:
         raise LmtuiError(
             f"{first.client.host} and {other.client.host} do not serve the same model "
             f"({difference}). Give --url only addresses that do."
         )
-
-
-def _warn(message: str) -> None:
-    warn(message)

@@ -19,6 +19,7 @@ SPARE_TOKENS = 4
 class Scored(NamedTuple):
     token: int
     logprob: float
+    """NaN if the server wrote the token without it."""
     top: list[tuple[int, float]]
     """The likeliest tokens and their log-probabilities, in any order."""
 
@@ -36,6 +37,10 @@ class Dialect(ABC):
     concurrency = 16
     build: object = None
     """Whatever tells two files of one model apart, such as two quantizations."""
+    most_candidates = MOST_LOGPROBS
+    """How many a request may ask for. `habits` finds that out."""
+    is_repeatable = True
+    """Whether a prompt gets the same probabilities each time."""
     is_raw = True
     """Whether its probabilities come before its sampler. `connecting` finds that out."""
     has_ids = True
@@ -66,7 +71,7 @@ class Dialect(ABC):
     def totals_by_step(self, group: Sequence[Continuation]) -> list[float]:
         """`totals`, from a request for each token that is not among an earlier one's candidates."""
         known: dict[tuple[int, ...], dict[int, float]] = {}
-        top = MOST_LOGPROBS if len(group) > 1 else 1
+        top = self.most_candidates if len(group) > 1 else 1
 
         def step(ids: list[int], given: int, at: int) -> float:
             found = known.setdefault(tuple(ids[given:at]), {})

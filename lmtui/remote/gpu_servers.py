@@ -9,7 +9,7 @@ from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.remote.cards import Card
 from lmtui.remote.client import Client
-from lmtui.remote.dialect import MOST_LOGPROBS, Dialect, Draws, Scored
+from lmtui.remote.dialect import Dialect, Draws, Scored
 from lmtui.text.tokenizer import Tokenizer
 
 _SAMPLE = "Steps:\n\n1. Mix the flour, 250 g of it."
@@ -97,7 +97,7 @@ class Vllm(GpuServer):
         return {
             "model": self.model,
             "prompt": ids,
-            "logprobs": min(top, MOST_LOGPROBS),
+            "logprobs": min(top, self.most_candidates),
             "return_tokens_as_token_ids": True,
         }
 
@@ -109,7 +109,7 @@ class Vllm(GpuServer):
             return
         columns = (logprobs[name][part] for name in ("tokens", "token_logprobs", "top_logprobs"))
         for token, logprob, listed in zip(*columns, strict=True):
-            if len(listed) > min(top, MOST_LOGPROBS):  # it adds this token, whatever its rank
+            if len(listed) > min(top, self.most_candidates):  # it adds this one, whatever its rank
                 del listed[token]
             yield Scored(number(token), logprob, [(number(t), v) for t, v in listed.items()])
 

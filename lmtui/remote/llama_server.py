@@ -12,7 +12,7 @@ from lmtui.decoding.runner import Continuation
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.remote.cards import Card, read_cards
-from lmtui.remote.client import ATTEMPTS, Body, Client
+from lmtui.remote.client import Body, Client
 from lmtui.remote.dialect import SPARE_TOKENS, Dialect, Draws, Scored
 from lmtui.text.detokenizer import spell_piece
 from lmtui.text.tokenizer import Tokenizer
@@ -58,16 +58,16 @@ class ServerTokenizer(Tokenizer):
 
 def _loaded_card(client: Client, name: str) -> Card:
     """The router lists a model's sizes a moment after it reports the model as loaded."""
-    for attempt in range(ATTEMPTS):
-        if attempt:
-            client.pause(attempt - 1)
+    retries = client.retries()
+    while True:
         card = next(each for each in read_cards(client) or () if each["id"] == name)
         if card.get("meta"):
             return card
-    raise LmtuiError(
-        f"The router at {client.host} does not tell the size of its models' "
-        "vocabularies. Update llama-server, or start it with one model."
-    )
+        if not retries.after_failure():
+            raise LmtuiError(
+                f"The router at {client.host} does not tell the size of its models' "
+                "vocabularies. Update llama-server, or start it with one model."
+            )
 
 
 class LlamaServer(Dialect):

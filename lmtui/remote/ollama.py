@@ -1,10 +1,13 @@
 """Ollama, through its native routes. Its OpenAI ones cut a long prompt short without a word, and
 cannot switch off its default repetition penalty."""
 
+import re
 from collections.abc import Sequence
 from contextlib import closing
 from functools import lru_cache
 
+from lmtui.clock import today
+from lmtui.decoding.events import Reason
 from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.remote.cards import Card
@@ -17,6 +20,7 @@ from lmtui.text.thinking import template_style
 
 _SAME_NAMES = ("temperature", "top_k", "top_p", "min_p", "presence_penalty", "frequency_penalty")
 _ASK = (Message("user", "hi"),)
+_DATE = r"\d{4}-\d\d-\d\d"
 
 
 def is_ollama(client: Client, cards: list[Card]) -> bool:
@@ -55,7 +59,7 @@ class Ollama(TextServer):
         if not running:  # one of its cloud's models
             raise self.no_logprobs()
         self.context = running[0]["context_length"]
-        self.build = running[0]["details"]["quantization_level"]
+        self.build = running[0]["digest"]
 
     def chunks(self, ids: list[int], settings: Settings, top: int) -> Chunks:
         if not (prompt := self.text_of(ids)):
@@ -72,8 +76,7 @@ class Ollama(TextServer):
             for event in events:
                 yield Chunk(event["response"], event.get("logprobs") or [])
                 if event["done"]:
-                    is_cut = event.get("done_reason") == "length"
-                    yield Chunk("", [], "context_full" if is_cut else "end")
+                    yield Chunk("", [], _ending(event, settings.max_tokens))
 
     def _render(self, messages: tuple[Message, ...], thinking: bool | None) -> str:
         body = self._body({"num_predict": 1}) | {"stream": False, "_debug_render_only": True}
@@ -91,9 +94,19 @@ class Ollama(TextServer):
         return {"model": self.model, "options": self._options | options, **whole}
 
 
+def _ending(event: Body, most_tokens: int) -> Reason:
+    if event.get("done_reason") != "length":
+        return "end"
+    return "max_tokens" if event.get("eval_count", 0) >= most_tokens else "context_full"
+
+
 class _ServedTemplate(ChatTemplate):
     def __init__(self, server: Ollama) -> None:
         self._server = server
+        sample = server.render(_ASK, None)
+        dated = re.search(rf"(?i)(.*(?:current date|today)\D{{1,12}}){_DATE}", sample)
+        self._date = dated and re.compile(f"(?<={re.escape(dated[1][-12:])}){_DATE}")
+        """Where the template prints the server's date. Ours takes its place."""
         super().__init__("", server.tokenizer)
         self.style = template_style(server.tokenizer.chat_template or "")
 
@@ -103,4 +116,5 @@ class _ServedTemplate(ChatTemplate):
         thinking: bool | None = None,
         generation_prompt: bool = True,
     ) -> str:
-        return self._server.render(tuple(messages), thinking)
+        text = self._server.render(tuple(messages), thinking)
+        return self._date.sub(today().isoformat(), text, count=1) if self._date else text

@@ -6,6 +6,7 @@ from contextlib import closing
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from lmtui.decoding.events import Reason
 from lmtui.decoding.settings import Settings, label
 from lmtui.errors import LmtuiError, warn
 from lmtui.remote import habits
@@ -27,25 +28,33 @@ _TEMPLATE = (
 _UNKNOWN_CONTEXT = 1_000_000
 _THINKING_ROOM = 4096
 _COUNT = "Count from one to five, in words."
-_EXTRAS = {"top_k": "top_k", "min_p": "min_p", "repetition_penalty": "repeat_penalty"}
+EXTRAS = {"top_k": "top_k", "min_p": "min_p", "repetition_penalty": "repeat_penalty"}
 """Settings that the OpenAI API lacks, by the names that most servers give them."""
-_PENALTIES = ("presence_penalty", "frequency_penalty")
+PENALTIES = ("presence_penalty", "frequency_penalty")
 
 
-class _Route(NamedTuple):
+class Route(NamedTuple):
     path: str
     streams: bool
 
 
-_CHAT, _RESPONSES = "/v1/chat/completions", "/v1/responses"
-_ROUTES = [_Route(path, streams) for streams in (True, False) for path in (_CHAT, _RESPONSES)]
-"""Servers differ in which of these carry log-probabilities. The first that does is used."""
+CHAT, _RESPONSES = "/v1/chat/completions", "/v1/responses"
+_ENDINGS: dict[str, Reason] = {
+    "length": "max_tokens",
+    "max_output_tokens": "max_tokens",
+    "content_filter": "content_filter",
+}
 
 
 class OpenAiChat(TextServer):
     engine = "OpenAI API"
     concurrency = 4
     seed_doubt = "ignores the seed, so a seed does not give the same text twice."
+    routes: tuple[Route, ...] = tuple(
+        Route(path, streams) for streams in (True, False) for path in (CHAT, _RESPONSES)
+    )
+    """Servers differ in which of these carry log-probabilities. The first that does is used."""
+    renames_extras = True
 
     def __init__(self, client: Client, card: Card) -> None:
         super().__init__(client)
@@ -58,18 +67,18 @@ class OpenAiChat(TextServer):
         self._continues = self._keeps_spaces = True
         self._find_route()
         if self._hides_thoughts:  # each answer follows other thoughts, so no two can be compared
-            self.is_raw = self._continues = False
+            self.is_raw = self.is_repeatable = self._continues = False
         else:
             self._try_going_on()
 
     def chunks(self, ids: list[int], settings: Settings, top: int) -> Chunks:
         path, streams = self._route
         body = self._body(self._messages(ids), settings, top) | {"stream": streams}
-        read = _read_chat if path == _CHAT else _read_response
+        read = _read_chat if path == CHAT else _read_response
         if not streams:
             if (reply := self.client.ask(path, body, patient=True)) is None:
                 raise RefusedError(f"{self.client.host} has no route {path}. Check --url.")
-            yield from read(reply)
+            yield from read(self.client.checked(reply))
             return
         with closing(self.client.events(path, body, patient=True)) as events:
             for event in events:
@@ -81,7 +90,7 @@ class OpenAiChat(TextServer):
     def check_settings(self, settings: Settings) -> None:
         super().check_settings(settings)
         for name in settings.changed():
-            if name in _EXTRAS or (name in _PENALTIES and self._route.path == _RESPONSES):
+            if name in EXTRAS or (name in PENALTIES and self._route.path == _RESPONSES):
                 told = f"The OpenAI API has no {label(name)}, so {self.client.host} may ignore it."
                 warn(told)
 
@@ -128,8 +137,9 @@ class OpenAiChat(TextServer):
         body: Body = {"model": self.model}
         body |= {"temperature": settings.temperature, "top_p": settings.top_p, "top_logprobs": top}
         for name, value in settings.changed().items():
-            if name in _EXTRAS or name in _PENALTIES:
-                body[name if self._is_gpu_server else _EXTRAS.get(name, name)] = value
+            if name in EXTRAS or name in PENALTIES:
+                renames = self.renames_extras and not self._is_gpu_server
+                body[EXTRAS.get(name, name) if renames else name] = value
         most = settings.max_tokens + (_THINKING_ROOM if self._hides_thoughts else 0)
         if self._route.path == _RESPONSES:
             body |= {"input": messages, "include": ["message.output_text.logprobs"], "store": False}
@@ -141,20 +151,20 @@ class OpenAiChat(TextServer):
 
     def _find_route(self) -> None:
         refusals = []
-        for route in _ROUTES:
+        for route in self.routes:
             self._route = route
             try:
                 if self._has_logprobs():
                     return
             except (RefusedError, BrokenStreamError) as error:
                 refusals.append(error)
-        raise refusals[0] if len(refusals) == len(_ROUTES) else self.no_logprobs()
+        raise refusals[0] if len(refusals) == len(self.routes) else self.no_logprobs()
 
     def _has_logprobs(self) -> bool:
         settings = Settings(temperature=0.0, max_tokens=16, seed=0)
         self._hides_thoughts = False
         for _ in range(2):  # the second time, with room for thoughts
-            with closing(self.chunks(self.prompt(_COUNT), settings, 5)) as chunks:
+            with closing(self.chunks(self.prompt(_COUNT), settings, habits.FEW)) as chunks:
                 for chunk in chunks:
                     if chunk.entries:
                         return bool(chunk.entries[0].get("top_logprobs"))
@@ -196,14 +206,17 @@ def _read_chat(event: dict[str, Any]) -> Iterator[Chunk]:
     """One event of a stream, or a whole reply."""
     for choice in event.get("choices") or ():
         delta = choice.get("delta") or choice.get("message") or {}
-        entries = (choice.get("logprobs") or {}).get("content") or []
+        logprobs = choice.get("logprobs") or {}
+        entries = logprobs.get("content") or logprobs.get("refusal") or []
         thought = delta.get("reasoning_content") or delta.get("reasoning") or ""
-        text = delta.get("content") or ""
+        text = delta.get("content") or delta.get("refusal") or ""
         if thought and text:  # a whole reply
             yield Chunk(thought, [], is_thought=True)
         yield Chunk(text or thought, entries, is_thought=not text)
         if reason := choice.get("finish_reason"):
-            yield Chunk("", [], "max_tokens" if reason == "length" else "end")
+            if reason == "error":
+                raise BrokenStreamError("the server reported a failure")
+            yield Chunk("", [], _ENDINGS.get(reason, "end"))
 
 
 def _read_response(event: dict[str, Any]) -> Iterator[Chunk]:
@@ -214,7 +227,7 @@ def _read_response(event: dict[str, Any]) -> Iterator[Chunk]:
     elif kind.startswith("response.reasoning") and kind.endswith(".delta"):
         yield Chunk(event["delta"], [], is_thought=True)
     elif kind in ("response.completed", "response.incomplete"):
-        yield Chunk("", [], "end" if kind == "response.completed" else "max_tokens")
+        yield Chunk("", [], "end" if kind == "response.completed" else _why_cut(event["response"]))
     elif kind in ("response.failed", "error"):
         raise BrokenStreamError("the server reported a failure")
     elif "output" in event:
@@ -222,4 +235,8 @@ def _read_response(event: dict[str, Any]) -> Iterator[Chunk]:
             for part in item.get("content") or ():
                 is_thought = item["type"] == "reasoning"
                 yield Chunk(part.get("text", ""), part.get("logprobs") or [], None, is_thought)
-        yield Chunk("", [], "max_tokens" if event.get("status") == "incomplete" else "end")
+        yield Chunk("", [], _why_cut(event) if event.get("status") == "incomplete" else "end")
+
+
+def _why_cut(response: dict[str, Any]) -> Reason:
+    return _ENDINGS.get((response.get("incomplete_details") or {}).get("reason", ""), "max_tokens")

@@ -1,28 +1,49 @@
 """The addresses that serve one model: which takes the next job, and which are lost."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar, copy_context
+from typing import TypeVar
 
-import httpx2
+from lmtui.remote.addresses import Address
 
+Job = TypeVar("Job")
+Outcome = TypeVar("Outcome")
 
-@dataclass(eq=False)
-class Address:
-    url: str
-    slots: int = 16
-    """How many requests it works on at once."""
-    busy: int = 0
-    is_lost: bool = False
-
-    @property
-    def host(self) -> str:
-        return host_of(self.url)
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
-def host_of(url: str) -> str:
-    return httpx2.URL(url).netloc.decode()
+def concurrently(
+    work: Callable[[Job], Outcome], jobs: Iterable[Job], threads: int
+) -> list[Outcome]:
+    """Runs the jobs in threads that share the caller's date and its record of warnings.
+
+    If one fails, or the caller is interrupted, the others stop waiting for their servers.
+    """
+    abandoned = threading.Event()
+
+    def run(job: Job) -> Outcome:
+        _abandoned.set(abandoned)
+        return work(job)
+
+    with ThreadPoolExecutor(threads) as executor:
+        try:
+            futures = [executor.submit(copy_context().run, run, job) for job in jobs]
+            for future in as_completed(futures):
+                future.result()
+        except BaseException:
+            abandoned.set()
+            executor.shutdown(cancel_futures=True)
+            raise
+    return [future.result() for future in futures]
+
+
+def check_wanted() -> None:
+    """Ends a job of `concurrently` whose outcome no one will read."""
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        raise CancelledError
 
 
 class Pool:
@@ -39,10 +60,10 @@ class Pool:
         return sum(each.slots for each in self.addresses)
 
     @contextmanager
-    def job(self) -> Iterator[None]:
-        """This thread's requests go to the least busy address, once one has a free slot."""
+    def job(self, address: Address | None = None) -> Iterator[None]:
+        """This thread's requests go to that address, or to the least busy once one has a slot."""
         with self._changed:
-            self._lease()
+            self._lease(address)
         try:
             yield
         finally:
@@ -53,7 +74,7 @@ class Pool:
         with self._changed:
             leased = self._leases.get(threading.get_ident())
             if leased is None:
-                return self._live()[0]
+                return self.live()[0]
             if leased.is_lost:
                 self._release()
                 return self._lease()
@@ -63,19 +84,20 @@ class Pool:
         """Returns whether another is left. If none is, all get a new chance with the next job."""
         with self._changed:
             address.is_lost = True
-            is_any_left = bool(self._live())
+            is_any_left = bool(self.live())
             if not is_any_left:
                 for each in self.addresses:
                     each.is_lost = False
             self._changed.notify_all()
             return is_any_left
 
-    def _live(self) -> list[Address]:
+    def live(self) -> list[Address]:
         return [each for each in self.addresses if not each.is_lost]
 
-    def _lease(self) -> Address:
-        self._changed.wait_for(lambda: any(each.busy < each.slots for each in self._live()))
-        address = min(self._live(), key=lambda each: each.busy / each.slots)
+    def _lease(self, address: Address | None = None) -> Address:
+        if address is None:
+            self._changed.wait_for(lambda: any(each.busy < each.slots for each in self.live()))
+            address = min(self.live(), key=lambda each: each.busy / each.slots)
         address.busy += 1
         self._leases[threading.get_ident()] = address
         return address

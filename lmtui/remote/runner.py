@@ -1,9 +1,7 @@
 """A server behind the runner's contract. What it cannot know is None, and never estimated."""
 
-import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain, groupby
 from time import perf_counter
@@ -18,42 +16,61 @@ from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Continuation, Runner
 from lmtui.decoding.sequence import SequenceState
 from lmtui.decoding.settings import PARAMETERS, Settings, label
-from lmtui.errors import LmtuiError, warn
+from lmtui.errors import LmtuiError, recording_warnings, warn
 from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.progress import Report
-from lmtui.remote.client import ATTEMPTS, BrokenStreamError
+from lmtui.remote import fingerprints
+from lmtui.remote.addresses import host_of
+from lmtui.remote.client import ATTEMPTS, BrokenStreamError, ModeratedError, RateLimitError
 from lmtui.remote.connecting import connect
-from lmtui.remote.dialect import Scored
-from lmtui.remote.pool import host_of
+from lmtui.remote.dialect import MOST_LOGPROBS, Scored
+from lmtui.remote.pool import concurrently
 from lmtui.text.detokenizer import spell_piece
 
 Result = TypeVar("Result")
+
+RESTART_SECONDS = 10.0
+"""After a pause this long, the server may have been started anew."""
 
 
 class ServerRunner(Runner):
     def __init__(self, options: ModelOptions, report: Report) -> None:
         options.check_backend()
-        self._server = server = connect(options, report)
+        with recording_warnings([]) as caveats:
+            self._server = server = connect(options, report)
         self._client, self.tokenizer = server.client, server.tokenizer
-        self._doubts_seed = bool(server.seed_doubt)
+        self._has_doubted_seed = False
+        """A chat hears of it once, and each batch of answers anew."""
         # By the addresses that were given, so that an experiment resumes while one is down.
         host, *others = map(host_of, options.urls)
+        with self._client.understood():
+            self._fingerprint, revision = fingerprints.recognize(server, host)
+        self._last_heard, self._failures = perf_counter(), self._client.failures
         kind = "raw" if server.is_raw else "post-sampler"
+        if not server.is_raw:
+            caveats.append(
+                f"The probabilities that {host} gives for what it writes may come after its "
+                "sampler, so they cannot be compared with the model's own."
+            )
+        few = server.most_candidates < MOST_LOGPROBS
+        listed = f"top {server.most_candidates} candidates only" if few else "top candidates only"
         self.info = ModelInfo(
             name=server.model,
-            revision=hashlib.sha1(f"{host} {server.model}".encode()).hexdigest(),
+            revision=revision,
             backend="server",
             device=f"{host} +{len(others)}" if others else host,
             precision=server.engine,
             context=min(server.context, options.context or server.context),
             has_chat_template=self.tokenizer.chat_template is not None,
             parameters=server.parameters,
-            note=", ".join([f"{kind} probabilities", "top candidates only", *server.limits]),
+            note=", ".join([f"{kind} probabilities", listed, *server.limits]),
             raw_probabilities=server.is_raw,
             stand_in_ids=UNSET if server.has_ids else True,
+            warnings=tuple(caveats) or UNSET,
         )
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Token | Done]:
+        self._has_doubted_seed &= len(requests) == 1
         for sample, request in enumerate(requests):
             for event in self._generate_one(request):
                 yield structs.replace(event, sample=sample)
@@ -61,15 +78,20 @@ class ServerRunner(Runner):
     def _generate_one(self, request: Request) -> Iterator[Token | Done]:
         self._check_settings(request.settings)
         sequence, times, started = self._sequence(request.seeded()), [], perf_counter()
-        held = None
+        held, has_gaps = None, False
         for drawn in self._draws(sequence, request.top):
             if not isinstance(drawn, Scored):
+                if drawn == "content_filter":
+                    warn(f"The content filter of {self._client.host} stopped an answer.")
                 text = sequence.end(drawn)
                 if held:  # it is no end token, so its text stays, as before a stop string
                     finish = "stop" if drawn == "end" else drawn
                     yield structs.replace(held, text=held.text + text, finish=finish)
                 break
             times.append(perf_counter() - started)
+            if math.isnan(drawn.logprob) and not has_gaps:
+                has_gaps = True
+                warn(f"{self._client.host} wrote some tokens without their probabilities.")
             if held:
                 yield held
             held = structs.replace(self._token(sequence, drawn, "drawn"), seconds=times[-1])
@@ -110,6 +132,7 @@ class ServerRunner(Runner):
             events = self._generate_one(structs.replace(request, top=1))
             return structs.replace(next(e for e in events if isinstance(e, Done)), sample=sample)
 
+        self._has_doubted_seed = False
         return self._concurrently(ending, enumerate(requests))
 
     def close(self) -> None:
@@ -123,16 +146,18 @@ class ServerRunner(Runner):
                     "Switch it off, or use --backend torch or llama."
                 )
         self._server.check_settings(settings)
-        if self._doubts_seed and settings.temperature:
-            self._doubts_seed = False  # once is enough
-            told = f"{self._client.host} {self._server.seed_doubt}"
-            warn(told)
+        if self._server.seed_doubt and settings.temperature and not self._has_doubted_seed:
+            self._has_doubted_seed = True
+            warn(f"{self._client.host} {self._server.seed_doubt}")
 
     def _draws(self, sequence: SequenceState, top: int) -> Iterator[Scored | Reason]:
-        """A stream that is cut short is asked for again, from where it broke."""
-        failures, spare = 0, len(self._client.pool.addresses) - 1
+        """A stream that is cut short is asked for again, from where it broke.
+
+        Only attempts that bring no token count as failures: Ollama ends any run of equal tokens.
+        """
+        retries, spare = self._client.retries(), len(self._client.pool.addresses) - 1
         while not sequence.reason:
-            start, cause = len(sequence.ids), "it sent no token"
+            start, cause, is_limited = len(sequence.ids), "it sent no token", False
             seed = int(sequence.position.random("server") * 2**31)
             settings = sequence.settings.replace(max_tokens=sequence.room, seed=seed)
             stream = self._server.sample(list(sequence.ids), settings, top)
@@ -142,18 +167,23 @@ class ServerRunner(Runner):
                         yield drawn
                         if sequence.reason:
                             return
-                if len(sequence.ids) > start:
-                    continue
+            except ModeratedError as error:
+                warn(str(error))
+                yield "content_filter"
+                return
             except BrokenStreamError as error:
-                cause = str(error)
-            if (failures := failures + 1) < ATTEMPTS:
-                self._client.pause(failures - 1)
+                cause, is_limited = str(error), isinstance(error, RateLimitError)
+            if len(sequence.ids) > start:
+                retries = self._client.retries()
+                continue
+            if retries.after_rate_limit() if is_limited else retries.after_failure():
                 continue
             address = self._client.pool.current()
-            told = f"The stream from {address.host} broke {ATTEMPTS} times ({cause})."
+            how = "met a lasting rate limit" if is_limited else f"broke {ATTEMPTS} times"
+            told = f"The stream from {address.host} {how} ({cause})."
             if not self._client.give_up(address, told) or not spare:
                 raise LmtuiError(f"{told} The text so far is kept. Check the server's log.")
-            failures, spare = 0, spare - 1
+            retries, spare = self._client.retries(), spare - 1
 
     def _sequence(self, request: Request) -> SequenceState:
         _check_unchanged(request.intervention)
@@ -172,7 +202,9 @@ class ServerRunner(Runner):
         candidates = []
         for token, value, rank in ranked:
             text, hex = spell_piece(self.tokenizer.piece(token))
-            candidates.append(Candidate(token, text, math.exp(value), None, None, rank, hex))
+            unscored = math.isnan(value)
+            p = 0.0 if unscored else math.exp(value)
+            candidates.append(Candidate(token, text, p, None, None, rank, hex, unscored=unscored))
         return Prediction(
             entropy_bits=None,
             rest=max(0.0, 1 - sum(each.p for each in candidates)),
@@ -189,8 +221,8 @@ class ServerRunner(Runner):
             **structs.asdict(prediction),
             id=own.id,
             text=sequence.add(own.id),
-            p=own.p,
-            logprob=scored.logprob,
+            p=None if own.unscored else own.p,
+            logprob=None if own.unscored else scored.logprob,
             rank=own.rank,
             origin=origin,
             finish=sequence.reason,
@@ -204,8 +236,25 @@ class ServerRunner(Runner):
             with pool.job(), self._client.understood():
                 return work(job)
 
-        with ThreadPoolExecutor(pool.slots) as threads:
-            return list(threads.map(on_one_address, jobs))
+        self._check_weights(paused=perf_counter() - self._last_heard > RESTART_SECONDS)
+        results = concurrently(on_one_address, jobs, pool.slots)
+        self._check_weights(paused=False)
+        self._last_heard = perf_counter()
+        return results
+
+    def _check_weights(self, paused: bool) -> None:
+        """After a pause or a failure, makes sure that the servers run the same weights still."""
+        client = self._client
+        if not paused and self._failures == client.failures:
+            return
+        for address in client.pool.live():
+            with client.pool.job(address), client.understood():
+                if not fingerprints.matches(self._server, self._fingerprint):
+                    raise LmtuiError(
+                        f"{client.host} now runs other weights under the name {self.info.name}. "
+                        "Load the model again to use them."
+                    )
+        self._failures = client.failures
 
 
 def _check_unchanged(intervention: Intervention) -> None:

@@ -1,5 +1,6 @@
 """A server that takes text, and gives tokens by their spelling, each with its top candidates."""
 
+import math
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Generator
@@ -9,14 +10,16 @@ from typing import Any, NamedTuple
 
 from lmtui.decoding.events import Reason
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError, shortened, warn
+from lmtui.errors import LmtuiError, shortened
 from lmtui.remote import habits
-from lmtui.remote.client import BrokenStreamError
+from lmtui.remote.client import BrokenStreamError, RefusedError
 from lmtui.remote.dialect import MOST_LOGPROBS, SPARE_TOKENS, Dialect, Draws, Scored
 from lmtui.remote.stand_ins import stand_in
 
 _LOST = "\N{REPLACEMENT CHARACTER}".encode()
 """What a server sends for a byte that is only part of a character."""
+_UNKNOWN = -9999.0
+"""What OpenAI sends for the log-probability of a token outside its top 20."""
 
 Entry = dict[str, Any]
 """A token in the OpenAI API's form: `token`, `bytes`, `logprob` and `top_logprobs`."""
@@ -45,19 +48,18 @@ class TextServer(Dialect):
             max_tokens=min(settings.max_tokens + SPARE_TOKENS, self.context)
         )
         held: list[Entry] = []
-        said, spelled = "", b""
-        with closing(self.chunks(ids, settings, min(top, MOST_LOGPROBS))) as chunks:
+        alignment = _Alignment(self.tokenizer.join(ids))
+        with closing(self.chunks(ids, settings, min(top, self.most_candidates))) as chunks:
             for chunk in chunks:
                 held += chunk.entries
-                said += "" if chunk.is_thought else chunk.text
+                alignment.said += b"" if chunk.is_thought else chunk.text.encode(errors="replace")
                 pieces = [_piece(entry) for entry in held]
-                if chunk.text or not any(map(_is_lost, pieces)):
-                    for entry, piece in zip(held, _restored(pieces, chunk.text), strict=True):
-                        spelled += piece
-                        yield _scored(entry, piece)
+                if held and (chunk.text or not any(map(_is_lost, pieces))):
+                    for piece, entry in alignment.place(_restored(pieces, chunk.text), held):
+                        yield from [_scored(entry, piece)] if entry else self._unscored(piece)
                     held = []
                 if chunk.ending:
-                    self._check_spelled(said.strip(), spelled, self.tokenizer.join(ids))
+                    yield from self._unscored(alignment.rest())
                     yield chunk.ending
                     return
         raise BrokenStreamError("it stopped before the answer's end")
@@ -67,12 +69,13 @@ class TextServer(Dialect):
         for seed, temperature in enumerate((1.0, *[self.hottest] * 3)):
             settings = Settings(temperature=temperature, max_tokens=1, seed=seed)
             for drawn in habits.draw(self, ids, settings, MOST_LOGPROBS):
-                ranked = sorted(drawn.top, key=lambda pair: -pair[1])
+                if not (ranked := sorted(drawn.top, key=lambda pair: -pair[1])):
+                    continue
                 token = also if also in dict(ranked) else ranked[0][0]
                 return Scored(token, dict(ranked)[token], ranked[:top])
         raise LmtuiError(
-            f"The model ends its answer here, and {self.client.host} gives no probabilities "
-            "for an ending."
+            f"{self.client.host} gives no probabilities here. It has none for an answer's end, "
+            "and it may have none for a character of several tokens."
         )
 
     def score(self, ids: list[int], given: int, top: int) -> list[Scored]:
@@ -123,18 +126,51 @@ class TextServer(Dialect):
             ) from None
 
     def no_logprobs(self) -> LmtuiError:
-        return LmtuiError(
+        return RefusedError(
             f"{self.client.host} answers, but sends no log-probabilities for {self.model}, and "
             "lmtui draws its bars from them. Update the server, or choose another model."
         )
 
-    def _check_spelled(self, said: str, spelled: bytes, prompt: bytes) -> None:
-        """Some servers repeat the answer's given start, so the prompt's end counts too."""
-        if said.encode() in prompt + spelled:
-            return
-        if not spelled:
-            raise self.no_logprobs()
-        warn(f"{self.client.host} wrote some text without its tokens, so it is missing here.")
+    def _unscored(self, text: bytes) -> list[Scored]:
+        words = self.tokenizer.encode(text.decode(errors="replace"))
+        return [Scored(word, math.nan, []) for word in words]
+
+
+class _Alignment:
+    """Matches a server's tokens with its text, to find the text that came without tokens."""
+
+    def __init__(self, prompt: bytes) -> None:
+        self.said = b""
+        """The text that no token has been matched with yet."""
+        self._unsaid = b""
+        """The tokens whose text has not come. A server holds some back, and leaves out markers."""
+        self._prompt = prompt
+
+    def place(self, pieces: list[bytes], entries: list[Entry]) -> list[tuple[bytes, Entry | None]]:
+        """The tokens, and with no entry the text before and between them."""
+        whole, tokens = b"".join(pieces), zip(pieces, entries, strict=True)
+        placed: list[tuple[bytes, Entry | None]] = []
+        if whole and self.said.endswith(whole):
+            self.said = self.said.removesuffix(whole)
+            placed = [(self.rest(), None), *tokens]
+        elif self.said.strip() in self._unsaid + whole:
+            placed, self.said, self._unsaid = [*tokens], b"", self._unsaid + whole
+        else:  # the text is what counts, so a token that it does not hold is left out
+            self.said = self.rest()
+            for piece, entry in tokens:
+                if piece and piece in self.said:
+                    before, _, self.said = self.said.partition(piece)
+                    placed += [(before, None), (piece, entry)]
+        self._prompt = b""
+        return placed
+
+    def rest(self) -> bytes:
+        """Takes the text that has no tokens. Some servers repeat an answer's given start."""
+        said, unsaid, self.said, self._unsaid = self.said, self._unsaid, b"", b""
+        bare = said.strip() or said
+        if bare in unsaid or self._prompt.rstrip().endswith(bare):
+            return b""
+        return said.removeprefix(unsaid)
 
 
 def _piece(entry: Entry) -> bytes:
@@ -147,7 +183,7 @@ def _is_lost(piece: bytes) -> bool:
 
 def _restored(pieces: list[bytes], text: str) -> list[bytes]:
     """Tokens that split a character come without their bytes, but the text has them."""
-    whole = text.encode()
+    whole = text.encode(errors="replace")
     if b"".join(pieces) == whole or not any(map(_is_lost, pieces)):
         return pieces
     lengths = [len(piece.replace(_LOST, b"?")) for piece in pieces]
@@ -157,12 +193,36 @@ def _restored(pieces: list[bytes], text: str) -> list[bytes]:
     return [bytes(islice(source, length)) for length in lengths]
 
 
+def _is_known(entry: Entry) -> bool:
+    return entry["logprob"] is not None and entry["logprob"] > _UNKNOWN
+
+
+def _is_last_piece(entry: Entry, listed: list[Entry]) -> bool:
+    """Whether the entry spells a whole character, but has the numbers of its last token alone.
+
+    llama-server, and so Ollama, sends nothing for a token that ends inside a character. The
+    candidates give it away: they are the ways to finish one.
+    """
+    piece = _piece(entry)
+    if piece.isascii() or _is_inside(piece) or piece in map(_piece, listed):
+        return False
+    twins = [each for each in listed if each["logprob"] == entry["logprob"]]
+    return any(_is_inside(_piece(each)) for each in twins or listed[:1])
+
+
+def _is_inside(piece: bytes) -> bool:
+    """Whether it starts inside a character."""
+    return piece.startswith(_LOST) or b"\x80" <= piece[:1] <= b"\xbf"
+
+
 def _scored(entry: Entry, piece: bytes) -> Scored:
     """`piece` holds the drawn token's true bytes."""
+    listed = sorted(filter(_is_known, entry["top_logprobs"] or ()), key=lambda e: -e["logprob"])
+    if _is_last_piece(entry, listed):
+        return Scored(stand_in(piece), math.nan, [])
     own, top = None, []
     twins: Counter[bytes] = Counter()
-    listed = [each for each in entry["top_logprobs"] or () if each["logprob"] is not None]
-    for each in sorted(listed, key=lambda each: -each["logprob"])[:MOST_LOGPROBS]:
+    for each in listed[:MOST_LOGPROBS]:
         is_own = own is None and (_piece(each), each["logprob"]) == (
             _piece(entry),
             entry["logprob"],
@@ -174,4 +234,4 @@ def _scored(entry: Entry, piece: bytes) -> Scored:
             own = top[-1][0]
     if own is None:
         own = stand_in(piece, twins[piece] if _is_lost(piece) else 0)
-    return Scored(own, entry["logprob"], top)
+    return Scored(own, entry["logprob"] if _is_known(entry) else dict(top).get(own, math.nan), top)

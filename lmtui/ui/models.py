@@ -77,7 +77,7 @@ async def pick_model(shared: Shared, now: ModelOptions, title: str = "Model") ->
     if isinstance(picked, _Server):
         return await on_server(shared, now, picked.url)
     if picked is _Other.SERVER:
-        hint = "As in http://localhost:8000. A key goes in the variable LMTUI_API_KEY."
+        hint = "As in http://localhost:8000. Its key goes in LMTUI_API_KEY, as ADDRESS=KEY."
         url = await shared.front.ask("The server's address", "http://", hint)
         return await on_server(shared, now, url.strip() or "http://")
     if picked is _Other.MODEL:

@@ -1,4 +1,5 @@
 import pytest
+from mock_chat import ChatServer
 from mock_servers import MockServer
 
 from lmtui.remote import client
@@ -16,6 +17,20 @@ def serve(exact):
 
     def start(engine, **habits):
         servers.append(MockServer(engine, exact, **habits))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def chat_server():
+    """Starts a mock of the OpenAI API, OpenRouter or Ollama."""
+    servers = []
+
+    def start(kind="openai", **habits):
+        servers.append(ChatServer(kind, **habits))
         return servers[-1]
 
     yield start

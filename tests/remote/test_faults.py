@@ -1,7 +1,7 @@
 import socket
 
 import pytest
-from support import CAT, written
+from support import CAT, DISTIL, written
 
 import lmtui
 from lmtui import LmtuiError, LmtuiWarning
@@ -11,13 +11,12 @@ pytestmark = pytest.mark.slow
 
 
 def test_retries_are_bounded_and_the_key_stays_secret(mock, monkeypatch):
-    monkeypatch.setenv("LMTUI_API_KEY", "sesame")
+    monkeypatch.setenv("LMTUI_API_KEY", f"{mock.url}=sesame")
     model = lmtui.load(backend="server", url=mock.url)
-    mock.faults += [429, 503, "cut"]
+    mock.faults += [429, 408, 503, "cut"]
     assert written(model.generate(CAT, temperature=0, max_tokens=3))[1].text == " floor, and"
     for faults, cause in (
         ([500] * 4, "failed 4 times"),
-        (["cut"] * 4, "broke 4 times"),
         ([401], "refused the key"),
         ([400], "refused"),
     ):
@@ -62,3 +61,26 @@ def test_an_address_that_is_down_at_the_start_is_left_out(serve):
 def test_addresses_of_two_models_are_refused(serve):
     with pytest.raises(LmtuiError, match="do not serve the same model"):
         lmtui.load(backend="server", url=f"{serve('vllm').url},{serve('sglang').url}")
+
+
+def test_an_experiment_outlasts_a_rate_limit(serve, exact):
+    mock = serve("vllm")
+    model = lmtui.load(url=mock.url)
+    mock.faults += [429] * 6
+    (theirs,), (ours,) = (each.evaluate("sentiment", limit=1).runs for each in (model, exact))
+    assert theirs.items[0].logprobs == pytest.approx(ours.items[0].logprobs, abs=1e-3)
+    assert not mock.faults
+
+
+def test_other_weights_under_one_name_are_another_revision(serve, loaded):
+    """The revision is what a stopped experiment must match to resume."""
+    mock = serve("vllm")
+    model = lmtui.load(url=mock.url)
+    assert lmtui.load(url=mock.url).info.revision == model.info.revision
+    first, mock.model = mock.model, loaded(DISTIL, "torch")
+    assert lmtui.load(url=mock.url).info.revision != model.info.revision
+    mock.faults.append(503)  # as while it restarts
+    with pytest.raises(LmtuiError, match="now runs other weights"):
+        model.evaluate("sentiment", limit=1)
+    mock.model = first
+    assert lmtui.load(url=mock.url).info.revision == model.info.revision

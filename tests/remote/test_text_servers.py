@@ -93,3 +93,10 @@ def test_the_responses_route_is_read_as_a_stream_and_whole():
     stream = [*_read_response(delta), *_read_response({"type": "response.completed"})]
     whole = {"output": [{"type": "message", "content": [{"text": "Hi", "logprobs": [entry]}]}]}
     assert stream == list(_read_response(whole)) and stream[0].entries == [entry]
+
+
+def test_ollama_writes_a_long_run_of_one_token(url):
+    served = lmtui.load("smol", url=url)
+    prompt = served.prompt("a" + " a" * 40, chat=False)
+    _, done = written(served.generate(prompt, temperature=0, max_tokens=140))
+    assert (done.text, done.reason) == (" a" * 140, "max_tokens")
