@@ -156,6 +156,7 @@ class Session:
             left_out=left_out,
             dropped=dropped,
             attachments=_locate(files, prompt.pieces[start:end]),
+            date=question.date if prompt.chat else "",
         )
         for token, piece in zip(prompt.ids[start:end], prompt.pieces[start:end], strict=True):
             text, hex = spell_piece(piece)

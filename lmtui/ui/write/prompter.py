@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
+from lmtui.clock import today
 from lmtui.errors import LmtuiError
 from lmtui.host import jobs
 from lmtui.host.engine import Engine
@@ -12,6 +13,7 @@ from lmtui.models.options import ModelInfo
 from lmtui.prompts.building import Question
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import Turn
+from lmtui.sessions.tree import Session
 from lmtui.text.attachments import AttachedFile, images_in, joined
 from lmtui.text.figures import count
 from lmtui.text.prompt import Prompt
@@ -96,8 +98,9 @@ class Prompter:
         asking = self._setup.asking
         is_chat = info.has_chat_template and asking.chat is not False
         history = branch.history() if is_chat else ()
+        text, date = joined(files, text), _date_of(branch.session)
         return structs.replace(
-            asking, text=joined(files, text), images=images_in(files), history=history
+            asking, text=text, images=images_in(files), history=history, date=date
         )
 
     async def _render(self, question: Question, dropped: int) -> Prompt:
@@ -142,6 +145,13 @@ class Prompter:
         if chosen is None:
             raise asyncio.CancelledError
         return chosen
+
+
+def _date_of(session: Session) -> str:
+    """The day of its first chat message. A template that printed a later one would change every
+    prompt from its start, and the model would have to read them again."""
+    dates = (node.date for node in session.nodes.values() if isinstance(node, Turn) and node.date)
+    return next(dates, today().isoformat())
 
 
 def _without_oldest(question: Question, dropped: int) -> Question:
