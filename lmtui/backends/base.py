@@ -44,6 +44,8 @@ class Backend(ABC):
     """The time of a pass of several tokens, in single steps: a base, and each further token."""
     short_rope_limit: int | None = None
     """For a model with LongRoPE, the longest text that takes its short factors."""
+    is_batch_invariant = False
+    """Whether a row of logits has the same bits, whatever else was in its pass."""
     note = ""
     """Why it runs slower than it might."""
     vision: Vision | None = None
@@ -104,7 +106,7 @@ class Backend(ABC):
         # A cache holds no logits, so the last token is read again even if it is there.
         self._rewind(min(common_prefix(self._ids, ids), len(ids) - 1))
         singles = 0
-        if answer_start is not None and self.precision != "fp32":
+        if answer_start is not None and self.precision != "fp32" and not self.is_batch_invariant:
             singles = len(ids) - max(answer_start - 1, len(self._ids), self.images_end(ids, under))
             singles = singles if singles <= _LONGEST_REPLAY + 1 else 1
         self._prefill(ids[: len(ids) - singles], report)
@@ -211,7 +213,7 @@ class Backend(ABC):
         self.reset()
 
     def make_repeatable(self) -> None:
-        """One token a pass. Rounding then depends neither on the cache nor on a batch."""
+        """Make rounding depend neither on the cache nor on a batch: here, by one token a pass."""
         self.chunk = self.max_sequences = 1
 
     def apply(self, intervention: Intervention) -> None:

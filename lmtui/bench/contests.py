@@ -7,6 +7,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from lmtui import machine
 from lmtui.analysis.results import sample_text
@@ -64,14 +65,27 @@ def _decoding(work: str, options: ModelOptions, rounds: int, report: Report) -> 
 
 def prefill(options: ModelOptions, rounds: int, report: Report) -> Ratio:
     with _on_llama(options, report) as (model, bare):
-        ids, backend = model.tokenizer.encode(sample_text() * 3)[:512], model.local.backend
-
-        def ours() -> float:
-            backend.reset()
-            return rate(partial(backend.logits, ids), len(ids))
-
+        ids = model.tokenizer.encode(sample_text() * 3)[:512]
+        ours = partial(_prefill_speed, model, ids)
         sides = (ours, partial(rate, partial(bare.read, ids), len(ids)))
         return alternate("prefill", "llama-cpp-python's defaults", sides, rounds, report)
+
+
+def repeatable(options: ModelOptions, rounds: int, report: Report) -> Ratio:
+    """The prefill of 512 tokens with `--repeatable`, beside that without."""
+    options = options.on("llama")
+    with (
+        Model(structs.replace(options, repeatable=True), report) as ours,
+        Model(options, report) as plain,
+    ):
+        ids = plain.tokenizer.encode(sample_text() * 3)[:512]
+        sides = (partial(_prefill_speed, ours, ids), partial(_prefill_speed, plain, ids))
+        return alternate("repeatable", "the usual prefill", sides, rounds, report)
+
+
+def _prefill_speed(model: Model, ids: list[int]) -> float:
+    model.local.backend.reset()
+    return rate(partial(model.local.backend.logits, ids), len(ids))
 
 
 def turns(options: ModelOptions, rounds: int, report: Report) -> Ratio:
@@ -155,5 +169,7 @@ def sampler(options: ModelOptions, rounds: int, report: Report) -> Ratio:
 _ROLES: tuple[Any, ...] = ("user", "assistant")
 CONTESTS: dict[str, Callable[[ModelOptions, int, Report], Ratio]] = {
     **{work: partial(_decoding, work) for work in ("prose", "copy", "edit")},
-    **{contest.__name__: contest for contest in (prefill, turns, batch, torch, sampler)},
+    **{
+        contest.__name__: contest for contest in (prefill, repeatable, turns, batch, torch, sampler)
+    },
 }

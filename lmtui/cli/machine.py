@@ -28,7 +28,9 @@ _DEFAULTS: dict[str, Any] = {
 
 @click.command()
 @click.argument(
-    "names", nargs=-1, metavar="[prose|copy|edit|prefill|turns|batch|torch|sampler]... | gpu"
+    "names",
+    nargs=-1,
+    metavar="[prose|copy|edit|prefill|repeatable|turns|batch|torch|sampler]... | gpu",
 )
 @click.option("--rounds", type=click.IntRange(1, 100), default=5, help="Runs of each side.")
 @flags.json_flag

@@ -167,15 +167,31 @@ def test_a_real_model_matches_at_300_positions(name):
     assert (np.exp(plain) * (plain - ours)).sum(axis=1).mean() < 2e-4
 
 
-def test_a_ready_made_file_with_long_rope_warns(saved, monkeypatch):
+def test_a_ready_made_file_keeps_to_its_short_rope_unless_asked(saved, monkeypatch):
     from lmtui.backends.llama.conversion.families import Phi3
 
+    describe = Phi3.describe
+
     def as_others_write_it(self, writer):
-        super(Phi3, self).describe(writer)
-        writer.add_rope_scaling_orig_ctx_len(64)
+        describe(self, writer)
+        writer.add_rope_scaling_orig_ctx_len(256)
+
+    def both_tables(self):
+        return {
+            f"rope_factors_{kind}.weight": np.array(self.rope[f"{kind}_factor"], np.float32)
+            for kind in ("short", "long")
+        }
 
     monkeypatch.setattr(Phi3, "_limits", lambda self: [])
     monkeypatch.setattr(Phi3, "describe", as_others_write_it)
-    saved("phi3", LONG_ROPE)
-    with pytest.warns(LmtuiWarning, match="up to 64 tokens"):
-        lmtui.load(lmtui.convert("model", quant="F16").path)
+    monkeypatch.setattr(Phi3, "extra_tensors", both_tables)
+    original = {"original_max_position_embeddings": 256}
+    rope = {"rope_parameters": LONG_ROPE["rope_parameters"] | original}
+    plain = saved("phi3", rope | original | {"max_position_embeddings": 1024})
+    path, wanted = lmtui.convert("model", quant="F16").path, reference(plain, IDS)
+    for context in (None, 200):
+        model = lmtui.load(path, context=context)
+        assert model.info.context == (context or 256)
+        np.testing.assert_allclose(logprobs(model), wanted, atol=0.04)
+    with pytest.warns(LmtuiWarning, match="up to 256 tokens"):
+        assert np.abs(logprobs(lmtui.load(path, context=300)) - wanted).max() > 0.1

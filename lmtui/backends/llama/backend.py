@@ -13,9 +13,10 @@ import numpy as np
 
 from lmtui.backends.base import MAX_SEQUENCES, Backend
 from lmtui.backends.control_vector import Array, Target
-from lmtui.backends.intervention import Head
+from lmtui.backends.intervention import UNCHANGED, Head
 from lmtui.backends.llama.ablation import Ablation
 from lmtui.backends.llama.graph import Watcher
+from lmtui.backends.llama.header import matrix_types
 from lmtui.backends.llama.native import GgufModel, take_error
 from lmtui.backends.llama.steering import set_control_vector, target_of
 from lmtui.backends.rows import Logits, Rows
@@ -25,12 +26,14 @@ from lmtui.errors import LmtuiError
 from lmtui.machine import default_threads
 
 _CHUNK = 128
-_DEFAULT_CONTEXT = 8192
+DEFAULT_CONTEXT = 8192
 """llama.cpp takes the memory for the whole context at once, so it is not the trained length."""
 _SPARE_SLOTS = 512
 """For tails. A long context has room of its own, so it gets none."""
 _RECURRENT_SEQUENCES = 4
 """Each takes a whole recurrent state, whose memory llama.cpp sets aside at the start."""
+_Q8_0, _BF16 = 8, 30
+"""ggml's numbers for those types."""
 _PREFIX = 0
 """The sequence that holds the prefix."""
 
@@ -54,10 +57,13 @@ class LlamaBackend(Backend):
         if causal == "false" or llama_cpp.llama_model_has_encoder(model.pointer):
             raise LmtuiError("This GGUF is not a causal language model, so it cannot write text.")
         trained = llama_cpp.llama_model_n_ctx_train(model.pointer)
-        context = min(context or _DEFAULT_CONTEXT, trained)
+        context = min(context or DEFAULT_CONTEXT, trained)
+        short_rope = model.short_rope_limit
         self.can_rewind = not model.is_recurrent
         self.max_sequences = MAX_SEQUENCES if self.can_rewind else _RECURRENT_SEQUENCES
-        slots = context + _SPARE_SLOTS if context < _DEFAULT_CONTEXT else context
+        slots = context + _SPARE_SLOTS if context < DEFAULT_CONTEXT else context
+        if short_rope and context <= short_rope:
+            slots = min(slots, short_rope)  # llama.cpp takes the long factors for a larger cache
 
         params = model.context_params()
         params.n_ctx = slots
@@ -76,6 +82,8 @@ class LlamaBackend(Backend):
         self._keeps_watcher = False
         self._added: dict[int, Array] = {}
         self._steerable: set[int] = set()
+        self._retired: int | None = None  # the sequence that holds the slots of ended tails
+        self._slots_taken = 0  # by tails, ended or not
         self._open_context(context)
         self._tree = TokenTree()
         self._forks: Forks[_Fork] | None = None
@@ -104,6 +112,29 @@ class LlamaBackend(Backend):
         self._free()
         self.model = self._ablation = None
 
+    def make_repeatable(self) -> None:
+        """At Q8_0 a pass of any size can give the same bits, so batches and speculation stay.
+
+        Attention has kernels of its own for large passes and for single tokens, but not with bf16
+        keys. Products with other types of matrix, such as an adapter's, depend on the pass's size.
+        Those at Q8_0 do on some CPUs, so they are tried.
+        """
+        params = self._params
+        has_flash_attention = params.flash_attn_type != llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        is_q8_0 = not self._switch_adapter and matrix_types(self._weights.path) == {_Q8_0}
+        if is_q8_0 and self.can_rewind and has_flash_attention:
+            params.type_k = _BF16
+            if self._weights.setting("attention.key_length_mla"):  # its values are its keys
+                params.type_v = _BF16
+            self._retired = params.n_seq_max
+            params.n_seq_max += 1
+            self.apply(UNCHANGED)
+            self.reset()
+            self._reopen_context()
+            self.is_batch_invariant = self._passes_agree()
+        if not self.is_batch_invariant:
+            super().make_repeatable()
+
     def keep_watcher(self, wanted: bool) -> None:
         """Whether the context has `watcher` even with no head off. A change empties the cache."""
         self._keeps_watcher = wanted
@@ -124,6 +155,11 @@ class LlamaBackend(Backend):
         assert self.model is not None
         return self.model
 
+    @property
+    def _branched(self) -> list[int]:
+        """The sequences that hold slots past the prefix."""
+        return [*self._tails, self._retired] if self._retired else [*self._tails]
+
     def _open_context(self, context: int) -> None:
         pointer = llama_cpp.llama_init_from_model(self._weights.pointer, self._params)
         if not pointer:
@@ -136,6 +172,20 @@ class LlamaBackend(Backend):
         self._batch = llama_cpp.llama_batch_init(_CHUNK, 0, MAX_SEQUENCES)
         self._free = weakref.finalize(self, _free, pointer, self._batch)
         self._free.atexit = False
+
+    def _reopen_context(self) -> None:
+        free_the_old = self._free
+        self._open_context(self.context)
+        free_the_old()
+        self.switch_adapter(self.intervention.adapter)
+
+    def _passes_agree(self) -> bool:
+        """Whether some tokens get the same logits one by one, in a small pass and in a full one."""
+        length = min(self.chunk, self.slots, self.vocabulary)
+        entries = [_Entry(at, at, (_PREFIX,), wanted=at < 6) for at in range(length)]
+        ways = [[each] for each in entries[:6]], [entries[:2], entries[2:6]], [entries]
+        first, *others = (self._probe(passes) for passes in ways)
+        return all(np.array_equal(first, other) for other in others)
 
     def _make_twin(self) -> Backend:
         twin = LlamaBackend(self._weights, self.context, self._params.n_threads)
@@ -164,11 +214,8 @@ class LlamaBackend(Backend):
         ablation = Ablation(self.name, self._weights) if wanted else None
         none = llama_cpp.ggml_backend_sched_eval_callback()
         self._params.cb_eval = ablation.watcher.callback if ablation else none
-        free_the_old = self._free
-        self._open_context(self.context)
-        free_the_old()
+        self._reopen_context()
         self._ablation = ablation
-        self.switch_adapter(self.intervention.adapter)
         if ablation:
             ablation.find_heads(self._probe)
 
@@ -190,11 +237,12 @@ class LlamaBackend(Backend):
                 )
             self._steerable.add(layer)
 
-    def _probe(self) -> Logits:
-        """A pass of one token through an empty cache, which leaves no trace."""
+    def _probe(self, passes: Sequence[list[_Entry]] = ()) -> Logits:
+        """Passes through an empty cache, which leave no trace. By default, one of one token."""
         counts = self.passes, self.tokens_read
         try:
-            return self._decode_chunk([_Entry(1, 0, (_PREFIX,), wanted=True)])
+            passes = passes or [[_Entry(1, 0, (_PREFIX,), wanted=True)]]
+            return np.concatenate([self._decode_chunk(entries) for entries in passes])
         finally:
             self.passes, self.tokens_read = counts
             self._clear()
@@ -219,6 +267,10 @@ class LlamaBackend(Backend):
     def _forward_tree(self, tails: list[Tail]) -> Rows:
         """Each leaf is one of llama.cpp's sequences, and a slot is in those of all its leaves."""
         step, start = self._tree.grow(tails), len(self._ids)
+        if self._retired and start + self._slots_taken + len(step.fresh) > self.slots:
+            self._truncate(start)  # which frees the slots of ended tails
+            step = self._tree.grow(tails)
+        self._slots_taken += len(step.fresh)
         first = len(step.depths) - len(step.fresh)
         parents = {slot.parent - first for slot in step.fresh}
         leaves = {
@@ -233,7 +285,7 @@ class LlamaBackend(Backend):
             for at in lineage:
                 members[at].append(sequence)
         for sequence in before.keys() - self._tails.keys():
-            self._remove(sequence)
+            self._retire(sequence)
 
         ends = set(step.ends)
         entries = [
@@ -273,6 +325,13 @@ class LlamaBackend(Backend):
 
     def _unused(self, taken: Collection[int]) -> int:
         return next(each for each in count(_PREFIX + 1) if each not in taken)
+
+    def _retire(self, sequence: int) -> None:
+        """Attention sums in the order of the slots. If a later token took a slot that an ended
+        tail had freed, that order would change, so a repeatable backend holds on to them."""
+        if self._retired:
+            llama_cpp.llama_memory_seq_cp(self._memory, sequence, self._retired, -1, -1)
+        self._remove(sequence)
 
     def _remove(self, sequence: int) -> None:
         llama_cpp.llama_memory_seq_rm(self._memory, sequence, -1, -1)
@@ -315,7 +374,7 @@ class LlamaBackend(Backend):
         if self._keeper is None:
             yield
             return
-        for sequence in (_PREFIX, *self._tails):
+        for sequence in (_PREFIX, *self._branched):
             llama_cpp.llama_memory_seq_cp(self._memory, sequence, self._keeper, -1, -1)
         try:
             yield
@@ -333,7 +392,7 @@ class LlamaBackend(Backend):
             self._checkpoints.add(len(self._ids), save)
 
     def _truncate(self, length: int) -> int:
-        for sequence in self._tails:
+        for sequence in self._branched:
             self._remove(sequence)
         self._forget_tails()
         if length == len(self._ids):
@@ -355,6 +414,7 @@ class LlamaBackend(Backend):
         self._tree = TokenTree()
         self._forks = None
         self._tails = {}
+        self._slots_taken = 0
 
 
 def _free(context: int, batch: llama_cpp.llama_batch) -> None:

@@ -11,6 +11,7 @@ from lmtui.backends.llama.native import take_error
 
 _HANDLE, _INDEX = ctypes.c_void_p, ctypes.c_int64
 _STRING = 8  # ggml's number for that type of value
+_NOT_MATRICES = ("norm", "position_embd", "rope_")
 
 
 class StoredTensor(NamedTuple):
@@ -72,6 +73,16 @@ def is_whole(path: Path) -> bool:
     if header is None or not header.tensors:
         return False
     return max(tensor.end for tensor in header.tensors) <= path.stat().st_size
+
+
+def matrix_types(path: Path) -> set[int]:
+    """The types of the weights that a pass multiplies by."""
+    header = read_header(path)
+    return {
+        tensor.kind
+        for tensor in (header.tensors if header else ())
+        if tensor.name.endswith(".weight") and not any(n in tensor.name for n in _NOT_MATRICES)
+    }
 
 
 def _find(file: int, key: bytes) -> int:

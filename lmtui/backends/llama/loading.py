@@ -4,7 +4,7 @@ from pathlib import Path
 
 import llama_cpp
 
-from lmtui.backends.llama.backend import LlamaBackend
+from lmtui.backends.llama.backend import DEFAULT_CONTEXT, LlamaBackend
 from lmtui.backends.llama.header import Header, read_header
 from lmtui.backends.llama.native import LIMIT_KEY, GgufModel
 from lmtui.errors import LmtuiError, warn
@@ -27,7 +27,8 @@ def load_llama(model: GgufModel, adapter: Adapter | None, options: ModelOptions)
         from lmtui.backends.llama.conversion.lora import load_lora  # gguf is slow to import
 
         load_lora(model, adapter, options.model)
-    backend = LlamaBackend(model, options.context, options.threads)
+    faithful = None if options.context else _faithful_context(model)
+    backend = LlamaBackend(model, options.context or faithful, options.threads)
     if adapter:
         backend.attach_adapter(backend.switch_adapter)
     limit, reason = int(model.setting("context_length") or 0), model.metadata(LIMIT_KEY)
@@ -36,6 +37,11 @@ def load_llama(model: GgufModel, adapter: Adapter | None, options: ModelOptions)
     elif departure := _departure(model, backend):
         backend.note = departure
         warn(f"{model.path.name}: {departure}.")
+    elif faithful:
+        backend.note = (
+            f"the context ends at {faithful:,} tokens: with a longer --context, llama.cpp gives "
+            "other numbers than PyTorch"
+        )
     return backend
 
 
@@ -52,18 +58,27 @@ def _companion(header: Header) -> str | None:
     return None
 
 
+def _faithful_context(model: GgufModel) -> int | None:
+    """The longest context with no `_departure`, if the usual default would have one."""
+    usual = min(DEFAULT_CONTEXT, int(model.setting("context_length") or 0))
+    limits = (model.short_rope_limit, _ignored_window(model))
+    return min((limit for limit in limits if limit and limit < usual), default=None)
+
+
+def _ignored_window(model: GgufModel) -> int:
+    is_ignored = model.architecture == "phi3"
+    return int(model.setting("attention.sliding_window") or 0) if is_ignored else 0
+
+
 def _departure(model: GgufModel, backend: LlamaBackend) -> str | None:
     """Where llama.cpp is known to run a ready-made file otherwise than transformers its source."""
-    if model.architecture != "phi3":
-        return None
-    original = int(model.setting("rope.scaling.original_context_length") or 0)
-    is_long = 0 < original < int(model.setting("context_length"))
-    if is_long and llama_cpp.llama_n_ctx_seq(backend.pointer) > original:
+    original = model.short_rope_limit
+    if original and llama_cpp.llama_n_ctx_seq(backend.pointer) > original:
         return (
             "at this context llama.cpp uses long RoPE from the first token, so a text of up to "
             f"{original:,} tokens gets other numbers than on PyTorch"
         )
-    if 0 < (window := int(model.setting("attention.sliding_window") or 0)) < backend.context:
+    if 0 < (window := _ignored_window(model)) < backend.context:
         return (
             f"llama.cpp ignores its sliding window, so a text past {window:,} tokens gets other "
             "numbers than on PyTorch"

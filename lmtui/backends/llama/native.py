@@ -15,6 +15,7 @@ from lmtui.models.gguf_files import has_gguf_magic
 LOG_ERROR = 4  # ggml's level; the Python package's own table of levels is wrong
 LIMIT_KEY = "lmtui.context_limit"
 """Says in a file that we converted why its context is shorter than the checkpoint's."""
+_LONG_ROPE = ("phi3", "phimoe", "minicpm", "minicpm3")
 
 _errors: deque[str] = deque(maxlen=8)
 
@@ -104,6 +105,14 @@ class GgufModel:
         scales = (ctypes.c_float * 1)(1.0)
         if llama_cpp.llama_set_adapters_lora(context, adapters, int(on), scales):
             raise LmtuiError(f"llama.cpp could not apply the adapter: {take_error()}.")
+
+    @property
+    def short_rope_limit(self) -> int | None:
+        """With long RoPE, the largest cache for which llama.cpp takes the short factors."""
+        if self.architecture not in _LONG_ROPE:
+            return None
+        original = int(self.setting("rope.scaling.original_context_length") or 0)
+        return original if 0 < original < int(self.setting("context_length")) else None
 
     @property
     def is_recurrent(self) -> bool:
