@@ -5,7 +5,9 @@ from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding import notation
 from lmtui.decoding.presets import apply_preset, presets
 from lmtui.decoding.settings import PARAMETERS, Settings, label
@@ -15,6 +17,7 @@ from lmtui.host.process import Callbacks
 from lmtui.models.options import QUANTS, ModelInfo, ModelOptions
 from lmtui.progress import Progress
 from lmtui.prompts.building import Question
+from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import ROOT, Turn
 from lmtui.ui.models import pick_model
 from lmtui.ui.shared import Activity, Shared
@@ -29,6 +32,15 @@ from lmtui.ui.write.writer import Writer
 class _Way(Enum):
     MODEL = auto()
     SETTING = auto()
+
+
+class _Conditions(NamedTuple):
+    """What an answer is written under."""
+
+    model: ModelInfo
+    settings: Settings
+    under: Intervention
+    has_older_sampler: bool = False
 
 
 class Versus:
@@ -105,7 +117,7 @@ class Versus:
         return None, apply_preset(chosen, way)
 
     async def _both(self, options: ModelOptions | None, settings: Settings, is_new: bool) -> None:
-        """The sides write in turn, with one seed, so that only their difference tells."""
+        """The sides write in turn, with one seed and steering, so only their difference tells."""
         document, session = self._document, self._document.session
         answer, question = document.branch.answer, document.branch.question
         assert answer is not None
@@ -123,24 +135,40 @@ class Versus:
         try:
             if is_new:
                 await self._write(first, self._writer, answer.turn.id)
+            ours = self._conditions_of(first, author, own)
             engine = await self._engine_for(options)
             info, start = await engine.ready(), answer.turn.id
-            first.title = _title(author, own, info, settings) or first.title
-            second.title = _title(info, settings, author, own) or "the same"
+            # Vectors and heads belong to one model, so another runs without.
+            under = ours.under if info.name == author.name else UNCHANGED
+            theirs = _Conditions(info, settings, under)
+            first.title = _title(ours, theirs) or first.title
+            second.title = _title(theirs, ours) or "the same"
             setup = replace(self._setup, chosen=settings, seed=seed)
             if options or not info.shares_ids_with(author):  # its chat template may differ too
                 _check_template(question, setup.asking)
                 setup.ask_like(question)
                 await Prompter(self._shared, engine, document, setup).ask_again(question)
                 start = session.head
-            rival = Writer(self._shared, engine, document, setup, Activity(self._shared))
+            rival = Writer(self._shared, engine, document, setup, Activity(self._shared), under)
             await self._write(second, rival, start)
         finally:
             second.is_waiting = False
             if engine is not self._shared.engine:
                 self._guest = None
                 await asyncio.shield(engine.release())
-        self._shared.say()
+        if ours.under.summary == self._shared.applied.intervention.summary:
+            self._shared.say()
+        else:
+            told = ours.under.summary or "no steering"
+            self._shared.say(f"The pair keeps to what its first answer had: {told}.")
+
+    def _conditions_of(self, side: Side, author: ModelInfo, settings: Settings) -> _Conditions:
+        session = self._document.session
+        tokens = Branch(session, side.tip).passages[-1].tokens
+        under = session.intervention_of(tokens[-1]) if tokens else self._shared.applied.intervention
+        lacks_noise = any(t.origin == "drawn" and not session.can_redraw(t) for t in tokens)
+        is_older = lacks_noise and not author.capabilities.is_remote
+        return _Conditions(author, settings, under, is_older)
 
     async def _engine_for(self, options: ModelOptions | None) -> Engine:
         """A second model runs in a process of its own, and gets the GPU to itself."""
@@ -176,12 +204,15 @@ def _check_template(question: Turn, asking: Question) -> None:
         raise LmtuiError("The few-shot template has changed since that answer. Send it again.")
 
 
-def _title(model: ModelInfo, settings: Settings, rival: ModelInfo, rivals: Settings) -> str:
+def _title(own: _Conditions, other: _Conditions) -> str:
     """All that sets one side apart from the other, and nothing else."""
+    model, rival, applied = own.model, other.model, own.under.summary
     parts = [
         model.short_name if model.short_name != rival.short_name else "",
         model.engine if model.engine != rival.engine else "",
-        _differences(settings, rivals),
+        _differences(own.settings, other.settings),
+        (applied or "unsteered") if applied != other.under.summary else "",
+        "an older sampler" if own.has_older_sampler else "",
     ]
     if not any(parts) and model.name != rival.name:
         return model.name

@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec import structs
 
+from lmtui.backends.intervention import Intervention
 from lmtui.decoding.events import ENDINGS, BeamStep, Origin, Reason, Token
 from lmtui.decoding.request import Request
 from lmtui.errors import LmtuiError
@@ -25,8 +26,16 @@ from lmtui.ui.write.setup import SPEEDS, Setup
 
 class Writer:
     def __init__(
-        self, shared: Shared, engine: Engine, document: Document, setup: Setup, work: Activity
+        self,
+        shared: Shared,
+        engine: Engine,
+        document: Document,
+        setup: Setup,
+        work: Activity,
+        under: Intervention | None = None,
     ) -> None:
+        """It writes `under` an intervention of its own, or else under the app's."""
+        self._under = under
         self._shared, self._front, self._engine = shared, shared.front, engine
         self._document, self._setup, self._work = document, setup, work
         self._aside = Activity(shared)
@@ -104,7 +113,7 @@ class Writer:
     def request_at(self, node: int) -> Request:
         setup, applied = self._setup, self._shared.applied
         branch = Branch(self._document.session, node)
-        request = branch.request(setup.effective, setup.top, applied.intervention)
+        request = branch.request(setup.effective, setup.top, self._under or applied.intervention)
         return structs.replace(request, unsteered=applied.compares)
 
     async def own_model(self) -> ModelInfo:

@@ -1,12 +1,15 @@
 """One message, answered two ways."""
 
+import numpy as np
 import pytest
 from driving import using
 from fake_model import ANSWER
 from support import CAT, SMOL
+from vectors import foreign_vector
 
 import lmtui
 from lmtui import Settings
+from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.sessions.branch import Branch
 
 
@@ -46,6 +49,29 @@ async def test_a_second_model_gets_the_same_prompt_and_is_freed(fake):
         assert first.ids() == second.ids() and second.model.precision == "F16"
         assert "1 · llama.cpp Q8_0" in user.screen and "2 · llama.cpp F16" in user.screen
         assert user.app.shared.engine.info.precision == "Q8_0" and not user.own.progress
+
+
+async def test_both_sides_are_steered_alike_unless_their_titles_say_otherwise(fake, fake_raw):
+    steered = Intervention.of(foreign_vector("mood.gguf", {1: np.full(32, 0.01)}))
+
+    def applied():
+        session = user.own.session
+        return [session.intervention_of(session.nodes[s.tip]) for s in user.own.document.pair]
+
+    async with using(fake) as user:
+        await user.ask("Hello")
+        user.app.shared.applied.set(steered)
+        await user.rest()
+        await user.ask("/versus top-k 3")
+        assert applied() == [UNCHANGED, UNCHANGED] and "no steering" in user.message
+        await user.press("escape", *"Again", "alt+v", *"one setting", "enter", *"top-k", "enter")
+        await user.ask("3")
+        assert applied() == [steered, steered] and "mood" not in user.own.document.pair[0].title
+        await user.press("escape")
+        await user.ask(f"/versus {fake_raw}")
+        first, second = user.own.document.pair
+        assert applied() == [steered, UNCHANGED]
+        assert "mood" in first.title and "unsteered" in second.title
 
 
 async def test_a_second_model_that_cannot_load_leaves_the_first_answer(fake, tmp_path):
