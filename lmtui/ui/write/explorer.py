@@ -195,7 +195,7 @@ class Explorer:
         if branch.images():
             raise LmtuiError(NOT_WITH_IMAGES)
         ids = branch.ids()
-        await self._writer.own_model()
+        (await self._writer.own_model()).check_reads(branch.model.vocabulary_key)
         self._writer.hold()
         (await self._front.go_to(Tab.INSPECT)).open_ids(ids)
 

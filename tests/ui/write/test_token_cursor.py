@@ -89,7 +89,7 @@ async def test_a_real_models_token_is_explained_and_replaced():
         await user.ask(CAT)
         assert user.answer == " floor, and the cat was still asleep."
         await user.press(*TO_MAT, "w")
-        await user.until("It falls on ·floor")
+        await user.until("Only ·floor is left")
         await user.press("escape", "2")
         await user.rest()
         assert user.answer.startswith(" bed")
