@@ -3,20 +3,25 @@
 from pathlib import Path
 from time import perf_counter
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
 
 class BareLlama:
-    """llama-cpp-python as it comes."""
+    """llama-cpp-python as it comes, on the same kernels as ours."""
 
     def __init__(self, path: Path, threads: int) -> None:
         import llama_cpp
 
+        from lmtui.backends.llama.native import model_params
+
         self._library = llama_cpp
-        self._llama = llama_cpp.Llama(
-            str(path), n_ctx=1024, n_threads=threads, n_threads_batch=threads, verbose=False
-        )
+        # `Llama` has no argument that keeps it off the kernels that crash.
+        with patch("llama_cpp.llama_cpp.llama_model_default_params", return_value=model_params()):
+            self._llama = llama_cpp.Llama(
+                str(path), n_ctx=1024, n_threads=threads, n_threads_batch=threads, verbose=False
+            )
 
     def read(self, ids: list[int]) -> None:
         self._llama.reset()

@@ -28,7 +28,7 @@ def test_fill_uses_bert_by_default(cli):
 
 @pytest.mark.slow
 def test_bench_times_each_work_that_is_named(cli, fake_raw):
-    works = ["prose", "torch", "sampler"]
+    works = ["prose", "repeatable", "torch", "sampler"]
     results = cli("bench", *works, "-m", fake_raw, "--rounds", 1, "--json").json["results"]
     assert [each["work"] for each in results if each["ratio"] > 0] == works
 

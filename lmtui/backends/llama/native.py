@@ -38,6 +38,15 @@ def take_error() -> str:
     return cause
 
 
+def model_params() -> Any:
+    """What to start from in loading a model."""
+    params = llama_cpp.llama_model_default_params()
+    params.n_gpu_layers = 0
+    # Built by GCC 12, the kernels for Intel's AMX load a bad tile configuration and crash.
+    params.use_extra_bufts = b"AMX_INT8 = 1" not in llama_cpp.llama_print_system_info()
+    return params
+
+
 class GgufModel:
     """A GGUF file, mapped into memory. It is freed with the last object that uses it."""
 
@@ -51,11 +60,8 @@ class GgufModel:
             )
         self.path = path
         self._adapter: Any = None
-        params = llama_cpp.llama_model_default_params()
-        params.n_gpu_layers = 0
+        params = model_params()
         params.vocab_only = vocab_only
-        # Built by GCC 12, the kernels for Intel's AMX load a bad tile configuration and crash.
-        params.use_extra_bufts = b"AMX_INT8 = 1" not in llama_cpp.llama_print_system_info()
         take_error()
         self.pointer = llama_cpp.llama_model_load_from_file(os.fsencode(path), params)
         if not self.pointer:
