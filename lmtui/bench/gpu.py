@@ -186,7 +186,9 @@ def _error(runner: LocalRunner, plain: Any, requests: list[Request]) -> float:
         ids = torch.tensor([request.ids + [token.id for token in tokens[:-1]]], device=plain.device)
         with torch.inference_mode():
             rows = plain(ids, use_cache=False).logits[0, -len(tokens) :].log_softmax(1)
-        gaps += [abs(t.logprob - float(row[t.id])) for t, row in zip(tokens, rows, strict=True)]
+        for token, row in zip(tokens, rows, strict=True):
+            assert token.logprob is not None  # only a server's may lack it
+            gaps.append(abs(token.logprob - float(row[token.id])))
     return max(gaps)
 
 

@@ -54,7 +54,9 @@ def _fault(tokens: Sequence[Token]) -> str | None:
 
 def _strayed(token: Token) -> float:
     plain = token.candidate.p_unsteered
-    return 0.0 if plain is None else token.logprob - math.log(max(plain, 1e-12))
+    if plain is None or token.logprob is None:
+        return 0.0
+    return token.logprob - math.log(max(plain, 1e-12))
 
 
 def warning_of_degradation(
