@@ -8,7 +8,8 @@ from common import SMOL
 from scipy.special import softmax
 
 import lmtui
-from lmtui.backends.noise import NoiseKey, winner
+from lmtui.backends.noise import winner
+from lmtui.backends.noise_key import NoiseKey
 
 POSITIONS, SEEDS = 256, 100
 

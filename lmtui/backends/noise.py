@@ -5,39 +5,13 @@ logits changes the winner only in a close race. The noise is a hash of its key a
 so it needs no state, and any tokens' noise can be computed alone, in NumPy or in PyTorch.
 """
 
-import hashlib
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-SPAN = 2**32
-"""`random_bits` are below this."""
-
-
-class NoiseKey(NamedTuple):
-    """All that the randomness at one place depends on. The prompt is no part of it."""
-
-    seed: int | None
-    turn: int
-    """How many answers came before this one; in an experiment, its row."""
-    place: int
-    """How many of the answer's tokens came before this one."""
-
-    @property
-    def stream(self) -> tuple[int, int]:
-        """The odd step and the start of the counter that `random_bits` scrambles."""
-        step, start = divmod(self._hash("draw"), SPAN)
-        return step | 1, start
-
-    def uniform(self, purpose: str) -> float:
-        """A number in [0, 1), independent of the noise and of that for any other purpose."""
-        return (self._hash(purpose) >> 11) / 2**53
-
-    def _hash(self, purpose: str) -> int:
-        text = f"{purpose} {self.seed} {self.turn} {self.place}"
-        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+from lmtui.backends.noise_key import SPAN, NoiseKey
 
 
 def gumbel(key: NoiseKey, ids: ArrayLike) -> NDArray[np.float64]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lmtui.backends.noise import NoiseKey
+from lmtui.backends.noise_key import NoiseKey
 
 Logits = NDArray[np.float32]
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from lmtui.backends.noise import NoiseKey
+from lmtui.backends.noise_key import NoiseKey
 from lmtui.result import Provenance, Result
 
 Origin = Literal["drawn", "chosen", "beam", "prompt"]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmtui.backends.noise import NoiseKey
+from lmtui.backends.noise_key import NoiseKey
 from lmtui.backends.rows import largest
 from lmtui.decoding.candidates import Candidates, Ints, nucleus
 from lmtui.decoding.settings import Settings

@@ -12,7 +12,8 @@ from support import SMOL, softmax, written
 
 import lmtui
 from lmtui.analysis.results import sample_text
-from lmtui.backends.noise import NoiseKey, gumbel, winner
+from lmtui.backends.noise import gumbel, winner
+from lmtui.backends.noise_key import NoiseKey
 from lmtui.text.prompt import Message
 
 UNLIKELY = 0.001

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import torch
 
-from lmtui.backends.noise import SPAN, random_bits
+from lmtui.backends.noise import random_bits
+from lmtui.backends.noise_key import SPAN
 from lmtui.backends.rows import Filters, Sampled
 
 

@@ -5,7 +5,8 @@ import json
 from driving import using
 
 from lmtui import Settings
-from lmtui.backends.noise import NoiseKey, gumbel
+from lmtui.backends.noise import gumbel
+from lmtui.backends.noise_key import NoiseKey
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.store import find_session
 
