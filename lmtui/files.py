@@ -7,6 +7,7 @@ import sys
 import tomllib
 import unicodedata
 import zlib
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from pathlib import Path
 from typing import Any
 
@@ -45,19 +46,27 @@ def check_not_a_stream(name: str | Path) -> None:
 
 def read_text(path: str | Path, megabytes: int) -> str:
     """A text file, gzipped or not, with LF line ends. The limit is on its unpacked size."""
+    from bs4.dammit import UnicodeDammit
+
     path = user_path(path)
     name = "Standard input" if path == STDIN else str(path)
     limit = megabytes * 1_000_000
     data = _read_bytes(path, limit + 1)
     if len(data) > limit:
         raise LmtuiError(f"{name} holds more than the limit of {megabytes} MB. Use a part of it.")
-    try:
-        text = data.decode()
-    except UnicodeDecodeError as error:
-        text = _guessed_text(name, data, error.start)
+    if data in (b"", BOM_UTF8, BOM_UTF16_LE, BOM_UTF16_BE):
+        return ""  # UnicodeDammit takes an empty text for a failure, and logs that
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
     if "\0" in text:
-        raise LmtuiError(f"{name} is a binary file, not text. Save it as UTF-8 text.")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise LmtuiError(
+            f"{name} is a binary file, not text: line {line:,} holds a NUL. Save it as UTF-8 text."
+        )
+    is_declared = decoded.original_encoding == decoded.detector.sniffed_encoding  # by a BOM
+    if not is_declared or decoded.contains_replacement_characters:
+        _report_strays(name, data, str(decoded.original_encoding))
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -90,24 +99,17 @@ def _read_bytes(path: Path, most: int) -> bytes:
         raise LmtuiError(f"Could not read {path}: {cause}. Check the file and its path.") from None
 
 
-def _guessed_text(name: str, data: bytes, first_stray: int) -> str:
-    """What ftfy makes of bytes that are not UTF-8."""
-    import ftfy
-
-    def mended(line: bytes) -> str:
-        text, encoding = ftfy.guess_bytes(line)
-        return text if encoding.startswith("utf") else ftfy.fix_encoding(text)
-
+def _report_strays(name: str, data: bytes, encoding: str) -> None:
+    """Warns of another encoding. Refuses UTF-8 with stray bytes, whose accents were garbled."""
     try:
-        text, encoding = ftfy.guess_bytes(data)
-        if encoding.startswith("utf") or "\0" in text:
-            return text
-        text = "".join(map(mended, data.splitlines(keepends=True)))  # sound lines stay as they are
+        data.decode()
     except UnicodeDecodeError as error:
-        raise LmtuiError(f"{name} is damaged UTF-16 ({error.reason}). Save it again.") from None
-    warn(
-        f"{name}, line {len(data[: first_stray + 1].splitlines()):,} is not UTF-8 (byte "
-        f"0x{data[first_stray]:02X}). Such bytes were read as {encoding.removeprefix('sloppy-')}. "
-        "If that garbles them, save the file as UTF-8."
-    )
-    return text
+        line = len(data[: error.start + 1].splitlines())
+        fault = f"{name}, line {line:,} is not UTF-8 (byte 0x{data[error.start]:02X})"
+        sound = data.decode(errors="ignore")
+        accents = len(sound) - len(sound.encode("ascii", "ignore"))
+        if 3 * accents >= len(data) - len(sound.encode()):  # more than would pass by chance
+            raise LmtuiError(
+                f"{fault}, though other text in it is. Mend that line, and save it as UTF-8."
+            ) from None
+        warn(f"{fault}, so it was read as {encoding}. If that garbles it, save it as UTF-8.")

@@ -109,16 +109,14 @@ def test_windows_1252_is_read_and_named():
     ],
     ids=["stray", "after a BOM", "old Mac line ends", "cut off", "not Windows-1252 either"],
 )
-def test_the_first_line_that_is_not_utf8_is_named(data, line):
-    _, (told,) = read(data)
-    assert f"line {line} is not UTF-8" in told and "were read as" in told
+def test_a_stray_byte_in_utf8_is_refused_with_its_line(data, line):
+    with pytest.raises(LmtuiError, match=f"line {line} is not UTF-8 .* though other text in it is"):
+        read(data)
 
 
-@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
-def test_one_stray_byte_garbles_nothing_else(start):
-    others = "Łódź ő ș\nПривет 你好 🦦\nMojibake looks like cafÃ©.\n"
-    text, _ = read(start + (others + MENU.replace("\n", " ")).encode() + b"\x964.")
-    assert text == others + MENU.replace("\n", " ") + "–4."
+def test_windows_1252_that_passes_for_utf8_in_one_place():
+    text = "„Schön groß“, sagte Jürgen, „aber für Mäuse zu süß.“"
+    assert read(text.encode("cp1252"))[0] == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -127,7 +125,7 @@ def test_unicode_that_looks_garbled_is_not_repaired(encoding):
 
 
 def test_utf16_that_was_cut_is_named():
-    with pytest.raises(LmtuiError, match="damaged UTF-16"):
+    with pytest.raises(LmtuiError, match="Save it as UTF-8"):
         read(MENU.encode("utf-16")[:-1])
 
 
