@@ -74,3 +74,7 @@ def embeddings_dir() -> Path:
 
 def log_file() -> Path:
     return platformdirs.user_log_path("lmtui") / "model.log"
+
+
+def hub_data_dir() -> Path:
+    return platformdirs.user_cache_path("lmtui") / "datasets"

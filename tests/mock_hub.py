@@ -6,7 +6,8 @@ import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from pathlib import PurePosixPath
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from huggingface_hub import constants, hf_api
 
@@ -14,7 +15,10 @@ _ROUTES = {
     "info": re.compile(
         r"/api/(models|datasets)/(?P<repo>[^/]+/[^/]+)(/revision/(?P<revision>[^/]+))?"
     ),
-    "tree": re.compile(r"/api/(models|datasets)/(?P<repo>[^/]+/[^/]+)/tree/(?P<revision>[^/]+)"),
+    "tree": re.compile(
+        r"/api/(models|datasets)/(?P<repo>[^/]+/[^/]+)/tree/(?P<revision>[^/]+)(/(?P<folder>.*))?"
+    ),
+    "paths": re.compile(r"/api/datasets/(?P<repo>[^/]+/[^/]+)/paths-info/(?P<revision>[^/]+)"),
     "file": re.compile(
         r"(/datasets)?/(?P<repo>[^/]+/[^/]+)/resolve/(?P<revision>[^/]+)/(?P<file>.+)"
     ),
@@ -35,6 +39,22 @@ class MockHub(ThreadingHTTPServer):
         self.commits[commit] = files
         self.refs.setdefault(repo, {}).update({branch: commit, commit: commit})
         return commit
+
+
+@contextmanager
+def serving_data(tmp_path, monkeypatch):
+    """The same for the datasets library."""
+    from datasets import config
+
+    with serving(tmp_path, monkeypatch) as server:
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+        monkeypatch.setattr(config, "HF_ENDPOINT", server.url)
+        template = server.url + "/datasets/{repo_id}/resolve/{revision}/{path}"
+        monkeypatch.setattr(config, "HUB_DATASETS_URL", template)
+        monkeypatch.setattr(config, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+        monkeypatch.setattr(config, "DOWNLOADED_DATASETS_PATH", tmp_path / "downloads")
+        yield server
 
 
 @contextmanager
@@ -64,7 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
                 return self._serve(kind, match)
         return self._refuse("RepoNotFound")
 
-    do_HEAD = do_GET
+    do_HEAD = do_POST = do_GET
 
     def _serve(self, kind, match):
         if (refs := self.server.refs.get(match["repo"])) is None:
@@ -73,13 +93,24 @@ class _Handler(BaseHTTPRequestHandler):
             return self._refuse("RevisionNotFound")
         files, headers = self.server.commits[commit], {"X-Repo-Commit": commit}
         if kind == "info":
-            return self._send(200, json.dumps({"id": match["repo"], "sha": commit}).encode(), {})
+            siblings = [{"rfilename": name} for name in files]
+            info = {"id": match["repo"], "sha": commit, "siblings": siblings}
+            return self._send(200, json.dumps(info).encode(), {})
         if kind == "tree":
+            folder = PurePosixPath(unquote(match["folder"] or ""))
+            is_deep = "recursive=true" in self.path.lower()
             tree = [
-                {"type": "file", "path": name, "size": len(data), "oid": _digest(data)}
-                for name, data in files.items()
+                entry
+                for path, entry in _entries(files).items()
+                if folder == path.parent or (is_deep and folder in path.parents)
             ]
-            return self._send(200, json.dumps(tree).encode(), {})
+            if tree or not match["folder"]:
+                return self._send(200, json.dumps(tree).encode(), {})
+            return self._send(404, b"", {"X-Error-Code": "EntryNotFound"})
+        if kind == "paths":
+            asked = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            found = [each for each in _entries(files).values() if each["path"] in asked["paths"]]
+            return self._send(200, json.dumps(found).encode(), {})
         if (data := files.get(unquote(match["file"]))) is None:
             return self._send(404, b"", headers | {"X-Error-Code": "EntryNotFound"})
         return self._send(200, data, headers | {"ETag": f'"{_digest(data)}"'})
@@ -92,11 +123,21 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(name, value)
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "HEAD":
             self.wfile.write(body)
 
     def log_message(self, *_):
         pass
+
+
+def _entries(files):
+    """The files and their folders, as the Hub lists them."""
+    entries = {}
+    for name, data in files.items():
+        for folder in (path := PurePosixPath(name)).parents[:-1]:
+            entries[folder] = {"type": "directory", "path": str(folder), "oid": _digest(b"")}
+        entries[path] = {"type": "file", "path": name, "size": len(data), "oid": _digest(data)}
+    return entries
 
 
 def _digest(data):

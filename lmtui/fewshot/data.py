@@ -4,22 +4,34 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 from pathlib import Path
 
 from lmtui.errors import LmtuiError, did_you_mean, shortened, warn
-from lmtui.fewshot import binary_tables, delimited, json_rows, label_lines
+from lmtui.fewshot import binary_tables, delimited, json_rows, label_lines, tidying, workbooks
 from lmtui.fewshot.header import UnclearColumnsError, find_header, is_header, lacks_index_cell
 from lmtui.fewshot.hub_data import HubData, is_hub_name
 from lmtui.fewshot.nesting import unnested
+from lmtui.fewshot.tidying import Table
 from lmtui.files import plain_key, read_text, user_path
-from lmtui.prompts.fields import as_published, as_row, as_text, column_of
+from lmtui.prompts.fields import (
+    Nested,
+    as_cell,
+    as_published,
+    as_row,
+    as_text,
+    column_of,
+    look_up,
+    right_answers,
+)
 from lmtui.prompts.task import Row, Task
 
 MAX_MEGABYTES = 100
 MAX_ROWS = 1_000_000
 _MAX_LINES = 3 * MAX_ROWS  # some of them may be empty
+_MAX_TEXT_MEGABYTES = 5 * MAX_MEGABYTES  # a passage counts in each row that it belongs to
+_NO_SPANS = Nested('{"text": [], "answer_start": []}')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 csv.field_size_limit(MAX_MEGABYTES * 1_000_000)
@@ -29,21 +41,35 @@ def read_rows(path: Path, task: Task) -> list[Row]:
     return task.checked_rows(placed_rows(path, task))
 
 
-def placed_rows(path: Path, task: Task) -> Iterator[tuple[str, Row]]:
-    """The rows of a task's file, not yet checked, each with its place as a message names it."""
+def placed_rows(path: Path, task: Task) -> Table:
+    """The rows of a task's file that have an answer, each with its place as a message names it."""
     pairs = ((task.test, task.test_labels), (task.train, task.train_labels))
     labels = next((own for data, own in pairs if data and own and Path(data) == path), None)
     elsewhere = (task.reasoning_key, task.answer_key if labels else None)
     needed = [field for field in task.fields if field not in elsewhere]
-    rows: Iterable[tuple[str, Row]] = read_table(path, needed, task.columns)
+    table = read_table(path, needed, task.columns)
     if labels:
-        rows = with_labels(path, list(rows), Path(labels), task.answer_key)
-    return ((f"{path}, {where}", row) for where, row in rows)
+        table = with_labels(path, table, Path(labels), task.answer_key)
+    table = answered(path, table, task.answer_key)
+    binary_tables.check_cells(path, len(table) * len(needed))
+    _fill_gaps(path, table, needed)
+    return [(f"{path}, {where}", row) for where, row in table]
 
 
-def with_labels(
-    path: Path, rows: Sequence[tuple[str, Row]], labels_file: Path, answer: str
-) -> list[tuple[str, Row]]:
+def answered(path: Path, table: Table, answer: str) -> Table:
+    """Without the rows that have no answer. If none has one, checking them will say so."""
+    kept, left_out = [], []
+    for where, row in table:
+        if right_answers(look_up(row, answer) or "")[0]:
+            kept.append((where, row))
+        else:
+            left_out.append(where)
+    if kept and left_out:
+        warn(f"{path}, {_some(left_out)}: left out, for an empty '{answer}'.")
+    return kept or table
+
+
+def with_labels(path: Path, rows: Table, labels_file: Path, answer: str) -> Table:
     labels = label_lines.read_labels(labels_file, answer, MAX_MEGABYTES)
     if len(labels) != len(rows):
         raise LmtuiError(
@@ -53,28 +79,72 @@ def with_labels(
     return [(at, row | {answer: label}) for (at, row), label in zip(rows, labels, strict=True)]
 
 
-def read_table(
-    path: Path, needed: Sequence[str] = (), names: Sequence[str] = ()
-) -> Iterator[tuple[str, Row]]:
+def read_table(path: Path, needed: Sequence[str] = (), names: Sequence[str] = ()) -> Table:
     """Each row that is not empty, with its place in the file. Every value stays text.
 
     The `needed` columns help to find the header. A file that has none takes `names`.
     """
-    files, count = files_of(path), 0
-    for file in files:
-        for where, row in _read_file(file, needed, [plain_key(name) for name in names]):
-            if any(row.values()):
-                count += 1
-                if count > MAX_ROWS:
-                    raise _too_many_rows(path)
-                yield (f"{file.name}, {where}" if len(files) > 1 else where), row
-    if not count:
+    table: Table = []
+    cells = size = 0
+    for where, row in _read_file(file_of(path), needed, [plain_key(name) for name in names]):
+        if any(row.values()):
+            table.append((where, row))
+            if len(table) > MAX_ROWS:
+                raise _too_many_rows(path)
+            binary_tables.check_cells(path, cells := cells + len(row))
+            size += sum(map(len, row.values()))
+            binary_tables.check_size(path, size, _MAX_TEXT_MEGABYTES)
+    if not table:
         raise LmtuiError(f"{path} has no rows of data.")
+    if tidying.ends_in_totals(table):
+        warn(f"{path}, {table.pop()[0]}: left out, as a row of totals.")
+    _check_formulas(path, table, needed)
+    tidying.restore_whole_numbers(table)
+    return table
+
+
+def file_of(path: Path) -> Path:
+    """The file itself; or for a split of a data set on the Hub, its copy in the cache."""
+    if is_hub_name(path):
+        return HubData(str(path)).fetch(MAX_MEGABYTES, MAX_ROWS)
+    return user_path(path)
 
 
 def files_of(path: Path) -> list[Path]:
-    """The file itself; or for a split of a data set on the Hub, its files in the cache."""
-    return HubData(str(path)).fetch(MAX_MEGABYTES) if is_hub_name(path) else [user_path(path)]
+    return [file_of(path)]
+
+
+def _fill_gaps(path: Path, table: Table, fields: Sequence[str]) -> None:
+    """A key that some rows lack is empty there. One that all lack is the task's mistake."""
+    gaps: dict[str, Table] = {}
+    for where, row in table:
+        for field in fields:
+            if look_up(row, field) is None:
+                gaps.setdefault(field, []).append((where, row))
+    for field, rows in gaps.items():
+        if len(rows) < len(table):
+            warn(f"{path}, {_some([where for where, _ in rows])}: no '{field}', so it is empty.")
+            for _, row in rows:
+                row[field] = ""
+
+
+def _check_formulas(path: Path, table: Table, needed: Sequence[str]) -> None:
+    """A guess, which needs fewer than two columns, may use any. Other columns are emptied."""
+    for where, row in table:
+        for name, cell in row.items():
+            if not isinstance(cell, workbooks.Uncomputed):
+                continue
+            if name in needed or len(needed) < 2:
+                raise LmtuiError(
+                    f"{path}, {where} has the formula {shortened(cell)} under '{name}', but not "
+                    "its value. Open the workbook in a spreadsheet program, and save it."
+                )
+            warn(f"{path}: the formulas under '{name}' have no values, and were read as empty.")
+            row[name] = ""
+
+
+def _some(places: Sequence[str]) -> str:
+    return places[0] + (f" and {len(places) - 1:,} more" if places[1:] else "")
 
 
 def _read_file(
@@ -84,7 +154,7 @@ def _read_file(
     if kind == "parquet":
         return _records(path, binary_tables.parquet_records(path, MAX_MEGABYTES), needed, names)
     if kind == "xlsx":
-        grid = binary_tables.xlsx_cells(path, needed, MAX_MEGABYTES, _MAX_LINES + 1)
+        grid = workbooks.xlsx_cells(path, needed, MAX_MEGABYTES, _MAX_LINES + 1)
         return _under_header(path, grid, needed, names, "Give each column a name, or clear it.")
     text = read_text(path, MAX_MEGABYTES)
     start = "".join(text[:1000].split())
@@ -112,9 +182,11 @@ def _records(
         if not isinstance(record, dict):
             grid.append([as_text(cell) for cell in record])
         elif any(isinstance(value, list) for value in record.values()):
-            yield from (
-                (at, as_row(each, as_published)) for at, each in unnested(where, record, columns)
-            )
+            for at, each in unnested(where, record, columns):
+                row = as_row(each, as_published)
+                if row.get("is_impossible") == "true" and row.get("answers") == "[]":  # SQuAD 2
+                    row["answers"] = _NO_SPANS
+                yield at, row
         else:
             yield where, as_row(record, as_published)
     yield from _under_header(path, grid, needed, names, advice="Give each row the same cells.")
@@ -135,9 +207,7 @@ def _whole_characters(
             record = json.loads(spelled)
         yield where, record
     if places:
-        others = f" and {len(places) - 1:,} more" if len(places) > 1 else ""
-        message = f"{path}, {places[0]}{others}: half of a character was read as U+FFFD."
-        warn(message)
+        warn(f"{path}, {_some(places)}: half of a character was read as U+FFFD.")
 
 
 def _delimited(
@@ -146,7 +216,7 @@ def _delimited(
     delimiter = delimited.find_delimiter(text, needed)
     grid = delimited.read_cells(path, text, delimiter, _MAX_LINES + 1)
     for cells in grid:
-        cells[:] = map(str.strip, cells)
+        cells[:] = map(as_cell, cells)
     advice = f"Put quotes around text that holds {delimiter!r}."
     return _under_header(path, grid, needed, names, advice)
 
@@ -159,6 +229,7 @@ def _under_header(
     if not any(map(any, grid)):
         return
     header, start = _header(path, grid, needed, names)
+    count = 0
     for at in range(start, len(grid)):
         cells = grid[at]
         if any(cells[len(header) :]):
@@ -167,7 +238,10 @@ def _under_header(
             )
         if start and cells == grid[start - 1]:  # files that were joined repeat their header
             continue
-        pairs = zip(header, cells, strict=False)
+        if not any(cells):
+            continue
+        binary_tables.check_cells(path, count := count + len(header))
+        pairs = zip(header, chain(cells, repeat("")), strict=False)  # a short row ends in gaps
         yield f"row {at + 1}", {name: cell for name, cell in pairs if name}
 
 
@@ -196,13 +270,14 @@ def _header(
 
 
 def _check_names(where: str, header: Sequence[str], needed: Sequence[str]) -> None:
+    known, wanted = set(header), set(needed)
     for column in needed:
-        if column not in header and column_of(column) not in header:
+        if column not in known and column_of(column) not in known:
             advice = did_you_mean(column, filter(None, header))
             raise LmtuiError(f"{where} has no column '{column}'. {advice}")
     is_guess = len(needed) < 2  # a task has two fields or more; a guess takes every column
     for name, count in Counter(filter(None, header)).items():
-        if count > 1 and (name in needed or is_guess):
+        if count > 1 and (name in wanted or is_guess):
             raise LmtuiError(f"{where} has two columns named '{name}'. Rename one.")
 
 

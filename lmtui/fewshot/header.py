@@ -7,6 +7,7 @@ from typing import Literal
 
 from lmtui.errors import LmtuiError
 from lmtui.files import plain_key
+from lmtui.prompts.fields import plain_label
 
 Grid = Sequence[Sequence[str]]
 
@@ -76,6 +77,8 @@ def is_header(first: Sequence[str], rows: Grid) -> bool:
     named = [(cell, values) for cell, values in columns if cell]
     if all(_is_usual_name(cell) for cell, _ in named):
         return True
+    if not any(values for _, values in named):  # it is the only row
+        return sum(_is_usual_name(cell) for cell, _ in named) > 1
     if any(_is_like_its_values(cell, values) for cell, values in named):
         return False
     if not first[0] and _are_numbers(columns[0][1]):  # the index of pandas and R
@@ -87,7 +90,7 @@ def is_header(first: Sequence[str], rows: Grid) -> bool:
 
 
 def are_classes(values: Sequence[str]) -> bool:
-    return len({value.casefold() for value in values}) <= len(values) / 2
+    return len(set(map(plain_label, set(values)))) <= len(values) / 2
 
 
 def _width(row: Sequence[str]) -> int:

@@ -47,12 +47,24 @@ def _values(path: Path, text: str) -> Iterator[Record]:
         except json.JSONDecodeError as error:
             # A line that was cut short is noticed only on the next one.
             place = line if is_lines else error.lineno
-            raise LmtuiError(f"{path}, line {place} is not valid JSON: {error.msg}.") from None
+            message = f"{path}, line {place} is not valid JSON: {error.msg}."
+            raise LmtuiError(message + _advice(text, error.pos)) from None
         except RecursionError:
             raise LmtuiError(f"{path}, line {line} is nested too deeply to read.") from None
         yield f"line {line}", value
         breaks = text.count("\n", start, end)
         line, is_lines = line + breaks, not breaks
+
+
+def _advice(text: str, at: int) -> str:
+    """For what people leave in JSON, where the parser stopped at it."""
+    if text.startswith("```", at):
+        return " Remove the code fence."
+    if text.startswith(("//", "/*", "#"), at):
+        return " JSON allows no comments."
+    if text.startswith(("]", "}"), at) and text[:at].rstrip().endswith(","):
+        return " Remove the comma after the last item."
+    return ""
 
 
 def _numbered(rows: list[Any]) -> Iterator[Record]:

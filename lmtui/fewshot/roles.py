@@ -3,13 +3,14 @@
 import json
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from lmtui.fewshot.header import ANSWER_NAMES, INPUT_NAMES, are_classes
 from lmtui.files import plain_key
-from lmtui.prompts.fields import Nested, Row, as_text, look_up
+from lmtui.prompts.fields import Nested, Row, as_text, look_up, plain_label
 
 _OTHER_ANSWER_NAMES = ("answers", "answerkey", "answer_key", "correct", "correct_answer", "gold")
 _ID_NAMES = ("id", "idx", "index", "_row", "qid", "ind")
@@ -18,6 +19,10 @@ _INDEX_NAMES = re.compile(r"x|x1|\.\.\.1|level_0|row|row\.names|rowid|column1")
 _OPTION_LISTS = ("choices", "options", "endings", "candidates")
 _OPTION = re.compile(r"(sol|solution|choice|option|opt|op|ending|answer|ans)_?(\d|[a-h])")
 _MOST_LABELS = 20
+_RAREST_KEY = 0.01
+"""The share of the rows that must have a key, for a guess to use it."""
+_CLOSING = re.compile(r"(\W|<[^<>]{0,30}>|\[/?\w+\]|\"role\": \"\w+\")*+")
+"""What may follow the answer in a text that was made for training."""
 
 
 class Roles(Struct, frozen=True, kw_only=True):
@@ -51,7 +56,12 @@ def opened_up(row: Row) -> Row:
 
 
 def content_columns(rows: list[Row]) -> list[str]:
-    return [name for name in rows[0] if _is_content(name, rows)]
+    """In the order of the fullest row, since any row may lack a key."""
+    counts = Counter(name for row in rows for name in row)
+    names = [n for n in {**max(rows, key=len), **counts} if counts[n] >= _RAREST_KEY * len(rows)]
+    if len(names) > 2 and _is_index(names[0], rows):
+        del names[0]
+    return list(filter(_can_be_field, names))
 
 
 def answer_column(columns: list[str], rows: list[Row]) -> str | None:
@@ -67,7 +77,8 @@ def answer_column(columns: list[str], rows: list[Row]) -> str | None:
 def option_columns(columns: list[str], rows: list[Row]) -> list[str]:
     """Those that look like a row's options. Whether the answers name them is not checked here."""
     for name in columns:
-        if name.rpartition(".")[2] in _OPTION_LISTS and rows[0][name].startswith(("[", "{")):
+        is_named = name.rpartition(".")[2] in _OPTION_LISTS
+        if is_named and any(value.startswith(("[", "{")) for value in column(name, rows)):
             return [name]
     numbered = [name for name in columns if _OPTION.fullmatch(name)]
     lettered = [name for name in columns if name in tuple("abcdefgh")]
@@ -76,13 +87,16 @@ def option_columns(columns: list[str], rows: list[Row]) -> list[str]:
 
 
 def classes_of(values: list[str]) -> list[str]:
-    """The classes of a column, each in its first spelling; none if it holds free text."""
-    if all(re.fullmatch(r"[A-Z]+:[a-z]+", value) for value in values):  # TREC's coarse:fine
+    """The classes of a column, each in its commonest spelling; none if it holds free text."""
+    if values and all(
+        re.fullmatch(r"[A-Z]+:[a-z]+", value) for value in values
+    ):  # TREC's coarse:fine
         return sorted({value.partition(":")[0] for value in values})
-    spellings = {value.casefold(): value for value in reversed(values) if value}
+    counts = Counter(filter(None, values)).most_common()
+    spellings = {plain_label(value): value for value, _ in reversed(counts)}
     are_few = 2 <= len(spellings) <= min(_MOST_LABELS, len(values) / 2)
     if are_few and not any(isinstance(value, Nested) for value in values):
-        return sorted(spellings.values())
+        return sorted(unicodedata.normalize("NFC", each) for each in spellings.values())
     return []
 
 
@@ -93,14 +107,37 @@ def column(name: str, rows: list[Row]) -> list[str]:
 
 def are_twins(first: str, second: str, rows: list[Row]) -> bool:
     """Whether two columns sort the rows into the same classes."""
-    left, right = column(first, rows), column(second, rows)
+    left, right = (list(map(plain_label, column(name, rows))) for name in (first, second))
     classes = len(set(zip(left, right, strict=True)))
     return are_classes(left) and 1 < classes == len(set(left)) == len(set(right))
 
 
+def is_whole_example(name: str, answer: str, inputs: list[str], rows: list[Row]) -> bool:
+    """Whether a column is a ready-made text, as Alpaca's is: another input, and then the answer."""
+
+    def is_whole(row: Row) -> bool:
+        text = row.get(name, "")
+
+        def spelled(value: str) -> str:
+            return (
+                json.dumps(value, ensure_ascii=False)[1:-1] if isinstance(text, Nested) else value
+            )
+
+        gold = spelled(look_up(row, answer) or "")
+        before, found, after = text.rpartition(gold or "\0")
+        if not found or not _CLOSING.fullmatch(after):
+            return False
+        return any(
+            spelled(row[each]) in before for each in inputs if each != name and row.get(each)
+        )
+
+    rows = rows[:: len(rows) // 100 + 1]
+    return sum(map(is_whole, rows)) >= 0.8 * len(rows)
+
+
 def _ends_in_answer(columns: list[str], rows: list[Row]) -> bool:
     """Of two columns the second is the answer, unless the first looks more like one."""
-    first, last = (column(name, rows) for name in columns)
+    first, last = (list(filter(None, column(name, rows))) for name in columns)
     if classes_of(last):
         return True
     return not classes_of(first) and columns[1] not in INPUT_NAMES
@@ -111,11 +148,12 @@ def _plain_number(value: str) -> str:
     return unicodedata.normalize("NFKC", whole[1]) if whole else value
 
 
-def _is_content(name: str, rows: list[Row]) -> bool:
-    """Whether a column can be a field of a pattern, and is no index."""
-    if name in _ID_NAMES or not any(map(str.isalnum, name)) or set(name) & set("{}:\"'"):
+def _can_be_field(name: str) -> bool:
+    return name not in _ID_NAMES and any(map(str.isalnum, name)) and not set(name) & set("{}:\"'")
+
+
+def _is_index(name: str, rows: list[Row]) -> bool:
+    if not _INDEX_NAMES.fullmatch(name):
         return False
-    if name != next(iter(rows[0])) or len(rows[0]) < 3 or not _INDEX_NAMES.fullmatch(name):
-        return True
     numbers = column(name, rows)
-    return all(numbers != [str(at) for at in range(n, n + len(rows))] for n in (0, 1))
+    return any(numbers == [str(at) for at in range(n, n + len(rows))] for n in (0, 1))

@@ -11,28 +11,38 @@ from msgspec import structs
 from lmtui.errors import LmtuiError, did_you_mean, shortened, warn
 from lmtui.fewshot import roles as guessing
 from lmtui.fewshot.binary_tables import class_names
-from lmtui.fewshot.data import MAX_MEGABYTES, files_of, placed_rows, read_table, with_labels
+from lmtui.fewshot.data import answered, file_of, placed_rows, read_table, with_labels
 from lmtui.fewshot.header import ANSWER_NAMES, UnclearColumnsError
-from lmtui.fewshot.hub_data import HubData, hub_name
+from lmtui.fewshot.hub_data import MAX_DOWNLOAD_MEGABYTES, HubData, hub_name
 from lmtui.fewshot.label_lines import labels_beside
 from lmtui.fewshot.leaks import PASSAGES
 from lmtui.fewshot.roles import Roles, names_in
 from lmtui.fewshot.task_file import library, load_task
+from lmtui.fewshot.tidying import Table
 from lmtui.files import plain_key, user_path
 from lmtui.prompts.choices import Choices, choice_fields
-from lmtui.prompts.fields import Nested, Row, column_of, look_up
+from lmtui.prompts.fields import (
+    UNANSWERABLE,
+    Nested,
+    Row,
+    column_of,
+    look_up,
+    plain_label,
+    right_answers,
+)
 from lmtui.prompts.task import Task
 from lmtui.text.figures import count
 from lmtui.text.visible import beginning
 
 Names = Sequence[str] | str
 """Of columns: a list, or one text with commas."""
-Table = list[tuple[str, Row]]
 
 _COMMON = 10
 _SHOWN = 200
 """Characters of each line, where a guessed task is described."""
-_TESTED_SPLITS: tuple[str, ...] = ("test", "validation", "dev", "train")
+_TESTED_SPLITS = ("test", "val", "dev", "eval")
+_SHOT_SPLITS = ("train", "dev", "val")
+"""How their names begin, as in validation_matched. The first that serves is taken."""
 _WORKED_ANSWER = re.compile(r"(?s).*#### *\S*\d\S*")
 
 
@@ -79,7 +89,7 @@ def open_task(
 def describe_guess(task: Task) -> str:
     """What was made of a data file: its columns, and its first prompt."""
     assert task.test is not None
-    table = list(placed_rows(Path(task.test), task))
+    table = placed_rows(Path(task.test), task)
     first = task.checked_rows(table)[0]
     name = hub_name(task.test) or Path(task.test).name
     lines = [
@@ -90,8 +100,8 @@ def describe_guess(task: Task) -> str:
     if task.test_labels:
         lines.append(f"The answers are those in {Path(task.test_labels).name}.")
     used = {*task.fields, *map(column_of, task.fields)}
-    if unused := [name for name in table[0][1] if name not in used]:
-        lines.append(f"Left out: {', '.join(unused)}")
+    if unused := list({name: None for _, row in table for name in row if name not in used}):
+        lines.append(f"Left out: {beginning(', '.join(unused), _SHOWN)}")
     lines.append("The first prompt, before any shots or chat template:")
     lines += [f"    {beginning(line, _SHOWN)}" for line in task.query(first).splitlines()[:12]]
     lines.append(f"Its answer: {beginning(task.word(first), _SHOWN)}")
@@ -99,7 +109,8 @@ def describe_guess(task: Task) -> str:
 
 
 def shown_inputs(task: Task) -> list[str]:
-    return [name for name in task.inputs if name not in choice_fields(task.choices)]
+    options = set(choice_fields(task.choices))
+    return [name for name in task.inputs if name not in options]
 
 
 def how_scored(task: Task) -> str:
@@ -128,15 +139,17 @@ class DataFile:
             self._test = str(self._path.resolve())
             table = self._read(roles)
         wanted = (roles.answer,) if roles.answer else (*ANSWER_NAMES, "answers")
-        if not name and not self._labels_file and set(wanted).isdisjoint(table[0][1]):
+        has_answers = any(key in row for _, row in table for key in wanted)
+        if not name and not self._labels_file and not has_answers:
             beside = labels_beside(Path(self._test))
             self._labels_file = str(beside) if beside else None
         if self._labels_file:
             self._labelled = roles.answer or "label"
             table = with_labels(self._path, table, Path(self._labels_file), self._labelled)
-        self._places = [f"{self._path}, {where}" for where, _ in table]
-        self.rows = [row | guessing.opened_up(row) for _, row in table]
-        self.columns = guessing.content_columns([guessing.opened_up(row) for _, row in table])
+        opened = [guessing.opened_up(row) for _, row in table]
+        self._table = [(at, row | more) for (at, row), more in zip(table, opened, strict=True)]
+        self.rows = [row for _, row in self._table]
+        self.columns = guessing.content_columns(opened)
         """Those that can be a task's fields."""
 
     def guess(self, roles: Roles) -> Task:
@@ -150,41 +163,59 @@ class DataFile:
         if options and roles.choices is None and set(options).isdisjoint(roles.inputs):
             with suppress(LmtuiError):  # the answers do not name them
                 return self._multiple_choice(answer, options, roles.inputs)
-        values = guessing.column(answer, self.rows)
+        table = answered(self._path, self._table, answer)
+        values = guessing.column(answer, [row for _, row in table])
         inputs = list(roles.inputs) or self._inputs(answer, others)
         if labels := self._labels(answer, values):
-            _warn_of_strays(self._places, values, labels)
+            _warn_of_strays(self._path, table, values, labels)
             return structs.replace(self._task(answer, inputs), labels=labels)
         if all(map(_WORKED_ANSWER.fullmatch, values)):
             return structs.replace(self._task(answer, inputs), metric="number")
         if isinstance(values[0], Nested) and '"answer_start"' in values[0]:
             asked = [name for name in inputs if name in (*PASSAGES, "question")]
-            return structs.replace(self._task(answer, roles.inputs or asked or inputs), metric="f1")
+            task = structs.replace(self._task(answer, roles.inputs or asked or inputs), metric="f1")
+            if any(right_answers(value) == [UNANSWERABLE] for value in values):
+                instruction = f"If the text does not hold the answer, write {UNANSWERABLE}."
+                return structs.replace(task, instruction=instruction)
+            return task
         return self._task(answer, inputs)
 
     def first_row(self, task: Task) -> Row:
         """How the answers name their options is settled by all the rows, and not by the first."""
-        rows = self.rows if task.choices else self.rows[:1]
-        return task.checked_rows(zip(self._places, rows, strict=False))[0]
+        table = answered(self._path, self._table, task.answer_key)[: None if task.choices else 1]
+        fields = task.fields
+        return task.checked_rows(
+            (f"{self._path}, {where}", {name: look_up(row, name) or "" for name in fields})
+            for where, row in table
+        )[0]
 
     def _read(self, roles: Roles) -> Table:
         needed = [roles.answer] if roles.answer and not self._labels_file else []
-        return list(read_table(self._path, needed, roles.columns))
+        return read_table(self._path, needed, roles.columns)
 
     def _read_split(self, data: HubData, roles: Roles) -> Table:
         """The test split, unless its answers are withheld, as they often are."""
-        usual = [each for each in _TESTED_SPLITS if each in data.splits]
-        for split in [data.split] if data.split else usual or list(data.splits):
+        usual = _splits_like(data, _TESTED_SPLITS)
+        training = _splits_like(data, ("train",))
+        others = [each for each in data.splits if each not in (*usual, *training)]
+        for split in [data.split] if data.split else [*usual, *training, *others]:
             self._test = data.name_of(split)
             self._path = Path(self._test)
             table = self._read(roles)
             rows = [row for _, row in table]
-            answer = roles.answer or guessing.answer_column(list(rows[0]), rows)
-            if not answer or not set(guessing.column(answer, rows)) <= {"", "-1"}:
+            answer = roles.answer or guessing.answer_column(guessing.content_columns(rows), rows)
+            if not answer or not set(guessing.column(answer, rows)) <= {"", "-1", "[]"}:
                 break
-        for other in ("train", "dev", "validation"):
-            if other in data.splits and other != split and data.fits(other, MAX_MEGABYTES):
-                self.train = self.train or data.name_of(other)
+        for other in _splits_like(data, _SHOT_SPLITS):
+            if other == split or self.train:
+                continue
+            if data.fits(other):
+                self.train = data.name_of(other)
+            else:
+                warn(
+                    f"{data.name_of(other)} is larger than the limit of "
+                    f"{MAX_DOWNLOAD_MEGABYTES:,} MB for a download, so no shots come from it."
+                )
         return table
 
     def _answer(self, roles: Roles) -> str:
@@ -214,19 +245,23 @@ class DataFile:
         )
 
     def _check_column(self, name: str) -> None:
-        if look_up(self.rows[0], name) is None:
+        if all(look_up(row, name) is None for row in self.rows):
             advice = did_you_mean(name, self.columns)
             raise LmtuiError(f"{self._path} has no column '{name}'. {advice}")
 
     def _inputs(self, answer: str, others: list[str]) -> list[str]:
-        """A column such as label_text spells the answer, and would give it away."""
+        """Without those that are empty, or give the answer away, as label_text does."""
         others = [name for name in others if name != column_of(answer)]
         return [
-            name for name in others if not guessing.are_twins(name, answer, self.rows)
+            name
+            for name in others
+            if any(row.get(name) for row in self.rows)
+            and not guessing.are_twins(name, answer, self.rows)
+            and not guessing.is_whole_example(name, answer, others, self.rows)
         ] or others
 
     def _labels(self, answer: str, values: list[str]) -> dict[str, str]:
-        names = class_names(files_of(self._path)[0], answer)
+        names = class_names(file_of(self._path), answer)
         if len(names) > 1:
             return {str(at): name.replace("_", " ") for at, name in enumerate(names)}
         classes = guessing.classes_of(values)
@@ -234,7 +269,7 @@ class DataFile:
 
     def _multiple_choice(self, answer: str, options: list[str], inputs: Sequence[str]) -> Task:
         choices: Choices = tuple(f"{{{name}}}" for name in options)
-        values = set(guessing.column(answer, self.rows))
+        values = set(guessing.column(answer, self.rows)) - {""}
         numbers = [str(at) for at in range(1, len(options) + 1)]
         if len(options) == 1:
             choices = options[0]
@@ -266,15 +301,21 @@ def _caption(name: str) -> str:
     return "Answer" if name == "answers" else column_of(name).replace("_", " ").capitalize()
 
 
-def _warn_of_strays(places: Sequence[str], values: list[str], labels: dict[str, str]) -> None:
-    """A total, a line of units or a slip would pass for a class of its own."""
-    counts = Counter(map(str.casefold, values))
+def _splits_like(data: HubData, beginnings: Sequence[str]) -> list[str]:
+    """With test before test_hard."""
+    names = sorted(data.splits, key=len)
+    return [name for start in beginnings for name in names if name.lower().startswith(start)]
+
+
+def _warn_of_strays(path: Path, table: Table, values: list[str], labels: dict[str, str]) -> None:
+    """A line of units or a slip would pass for a class of its own."""
+    counts = Counter(map(plain_label, values))
     if max(counts.values()) < _COMMON:
         return
-    for place, value in zip(places, values, strict=True):
-        if labels.get(value) == value and counts[value.casefold()] == 1:
+    for (where, _), value in zip(table, values, strict=True):
+        if labels.get(value) == value and counts[plain_label(value)] == 1:
             message = (
-                f"{place} is the only one with the label '{shortened(value)}'. "
+                f"{path}, {where} is the only one with the label '{shortened(value)}'. "
                 "If that is no class, mend or remove the row."
             )
             warn(message)

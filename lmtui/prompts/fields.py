@@ -15,6 +15,8 @@ Row = dict[str, str]
 UNANSWERABLE = "unanswerable"
 """The right answer where SQuAD 2 marks no span, as in lm-eval."""
 FIELD = re.compile(r"""\{\{|\}\}|\{([^{}\n:"']*\w[^{}\n:"']*)\}""")
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+"""From full-width letters to ASCII. NFKC would also take x² for x2."""
 _STEP = re.compile(r"\.([^.\[\]]+)|\[(\d+)\]")
 _PATH = re.compile(rf"([^.\[\]]+)((?:{_STEP.pattern})+)")
 
@@ -38,8 +40,9 @@ class _Object(dict[str, Any]):
 
 
 def plain_label(text: str) -> str:
-    """A label or an option, whatever its case, the spaces around it and its Unicode form."""
-    return unicodedata.normalize("NFC", text.strip().casefold())
+    """A label or an option, whatever its case, width, Unicode form, spaces around it or period."""
+    text = unicodedata.normalize("NFC", text.strip().translate(_NARROW).casefold())
+    return text[:-1] if text.endswith(".") and text[-2:-1].isalpha() else text
 
 
 def as_published(value: Any) -> str:
@@ -50,6 +53,12 @@ def as_published(value: Any) -> str:
     trimmed = Trimmed(text)
     trimmed.whole = value.replace("\r\n", "\n")
     return trimmed
+
+
+def as_cell(text: str) -> str:
+    """A table's cell loses the spaces around it, but a line end before it was put there."""
+    cell = text.strip().replace("\r\n", "\n")
+    return as_published(text) if cell and text.lstrip(" \r")[0] == "\n" else cell
 
 
 def untrimmed(text: str) -> str:

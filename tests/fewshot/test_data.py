@@ -68,12 +68,21 @@ def test_each_gives_the_same_rows(tmp_path, name):
         ('[{"text": "a", "label": NaN}]', "item 1 has an empty 'label'"),
         ('[{"text": "a", "label": 1}, 7]', "item 2 is not a JSON object"),
         ("a fine film,1\na dull mess,0", "--columns text,label"),
+        ('[{"text": "a", "label": 1},\n]', "comma after the last"),
+        ("text,label\na\0,1", "line 2 holds a NUL"),
         ("", "no rows"),
         ("\0\0\x01", "binary"),
     ],
 )
 def test_mistakes_are_named(tmp_path, text, cause):
     (path := tmp_path / "data.txt").write_text(text)
+    with pytest.raises(LmtuiError, match=cause):
+        read_rows(path, TASK)
+
+
+@pytest.mark.parametrize(("start", "cause"), [("```json", "code fence"), ("// mine", "comments")])
+def test_what_does_not_belong_in_json_is_named(tmp_path, start, cause):
+    (path := tmp_path / "data.json").write_text(f"{start}\n{json.dumps(ROWS)}")
     with pytest.raises(LmtuiError, match=cause):
         read_rows(path, TASK)
 

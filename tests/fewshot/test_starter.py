@@ -94,8 +94,8 @@ def test_one_and_one_point_zero_are_one_class():
     assert [row["label"] for row in read_rows(Path(task.test), task)] == [*"101010"]
 
 
-def test_a_total_under_the_labels_is_pointed_out():
-    with pytest.warns(LmtuiWarning, match="row 22 is the only one with the label '10'"):
+def test_a_total_under_the_labels_is_left_out():
+    with pytest.warns(LmtuiWarning, match="row 22: left out, as a row of totals"):
         guess("text,label\n" + "fine,1\ndull,0\n" * 10 + "Total,10")
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from lmtui.fewshot.data import files_of
+from lmtui.fewshot.data import file_of
 from lmtui.fewshot.header import UnclearColumnsError
 from lmtui.fewshot.hub_data import hub_name
 from lmtui.fewshot.roles import Roles, names_in
@@ -73,7 +73,7 @@ async def _fetch(shared: Shared, source: str) -> DataFile:
     def fetch() -> DataFile:
         data = DataFile(source, Roles())
         if data.train:
-            files_of(Path(data.train))  # now, so that drawing shots need not wait for it
+            file_of(Path(data.train))  # now, so that drawing shots need not wait for it
         return data
 
     shared.say(f"Fetching {source} from the Hub…")

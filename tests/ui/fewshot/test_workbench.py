@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from app_conditions import kill, without_a_model
 from driving import using
+from mock_hub import serving_data
 
 from lmtui import load_task, paths
 from lmtui.ui.fewshot.opening import task_to_open
@@ -232,6 +233,18 @@ async def test_an_unclear_answer_is_asked_for(bench):
         assert "Title: a b" in user.screen and "Kind: 1" in user.screen
         await user.press("enter")
         assert (user.own.task.answer, user.own.task.inputs) == ("kind", ["title", "body"])
+
+
+async def test_a_data_set_on_the_hub_is_fetched_and_its_columns_shown(bench, tmp_path, monkeypatch):
+    data = Path("pets.csv").read_bytes()
+    with serving_data(tmp_path, monkeypatch) as hub:
+        hub.push("owner/pets", {"test-1.csv": data, "test-2.csv": data, "train.csv": data})
+        async with bench() as user:
+            await open_file(user, "hf:owner/pets")
+            await user.until("Sound: hiss")
+            await user.press("enter")
+            assert user.own.task.test == "hf:owner/pets:default:test"
+            assert len(user.own.rows) == 8
 
 
 async def test_a_file_with_no_header_is_asked_about_and_keeps_its_first_row(bench):
