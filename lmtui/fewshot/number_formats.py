@@ -16,8 +16,8 @@ def as_shown(value: float | date | time | timedelta, number_format: str) -> str:
     sections = _sections(number_format)
     if isinstance(value, timedelta):
         minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
-        text = f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}"
-        return f"{text}:{seconds:02}" if "s" in number_format.lower() else text
+        span = f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}"
+        return f"{span}:{seconds:02}" if "s" in number_format.lower() else span
     if isinstance(value, date | time):
         return _moment(value, () if number_format in _LOCAL_DATES else sections[0])
     has_own_sign = value < 0 and len(sections) > 1

@@ -19,9 +19,10 @@ _INDEX_NAMES = re.compile(r"x|x1|\.\.\.1|level_0|row|row\.names|rowid|column1")
 _OPTION_LISTS = ("choices", "options", "endings", "candidates")
 _OPTION = re.compile(r"(sol|solution|choice|option|opt|op|ending|answer|ans)_?(\d|[a-h])")
 _MOST_LABELS = 20
+_MOST_PARTS = 10
 _RAREST_KEY = 0.01
 """The share of the rows that must have a key, for a guess to use it."""
-_CLOSING = re.compile(r"(\W|<[^<>]{0,30}>|\[/?\w+\]|\"role\": \"\w+\")*+")
+_CLOSING = re.compile(r"(<[^<>]{0,30}>|\[/?\w+\]|\"role\": \"\w+\"|\W)*+")
 """What may follow the answer in a text that was made for training."""
 
 
@@ -58,7 +59,8 @@ def opened_up(row: Row) -> Row:
 def content_columns(rows: list[Row]) -> list[str]:
     """In the order of the fullest row, since any row may lack a key."""
     counts = Counter(name for row in rows for name in row)
-    names = [n for n in {**max(rows, key=len), **counts} if counts[n] >= _RAREST_KEY * len(rows)]
+    fullest = max(rows, key=len)
+    names = [n for n in dict.fromkeys([*fullest, *counts]) if counts[n] >= _RAREST_KEY * len(rows)]
     if len(names) > 2 and _is_index(names[0], rows):
         del names[0]
     return list(filter(_can_be_field, names))
@@ -112,27 +114,23 @@ def are_twins(first: str, second: str, rows: list[Row]) -> bool:
     return are_classes(left) and 1 < classes == len(set(left)) == len(set(right))
 
 
-def is_whole_example(name: str, answer: str, inputs: list[str], rows: list[Row]) -> bool:
-    """Whether a column is a ready-made text, as Alpaca's is: another input, and then the answer."""
+def whole_examples(answer: str, inputs: list[str], rows: list[Row]) -> set[str]:
+    """The columns that are ready-made texts, as Alpaca's is: another input, and then the answer."""
+    rows, counts = rows[:: len(rows) // 100 + 1], Counter[str]()
+    for row in rows:
+        texts = {name: row[name] for name in inputs if row.get(name)}
+        longest = sorted(texts, key=lambda name: -len(texts[name]))[:_MOST_PARTS]
+        for name in longest:
+            parts = [texts[each] for each in longest if each != name]
+            counts[name] += _is_whole(texts[name], parts, look_up(row, answer) or "")
+    return {name for name, count in counts.items() if count >= 0.8 * len(rows)}
 
-    def is_whole(row: Row) -> bool:
-        text = row.get(name, "")
 
-        def spelled(value: str) -> str:
-            return (
-                json.dumps(value, ensure_ascii=False)[1:-1] if isinstance(text, Nested) else value
-            )
-
-        gold = spelled(look_up(row, answer) or "")
-        before, found, after = text.rpartition(gold or "\0")
-        if not found or not _CLOSING.fullmatch(after):
-            return False
-        return any(
-            spelled(row[each]) in before for each in inputs if each != name and row.get(each)
-        )
-
-    rows = rows[:: len(rows) // 100 + 1]
-    return sum(map(is_whole, rows)) >= 0.8 * len(rows)
+def _is_whole(text: str, parts: list[str], gold: str) -> bool:
+    if isinstance(text, Nested):
+        gold, *parts = (json.dumps(each, ensure_ascii=False)[1:-1] for each in (gold, *parts))
+    before, found, after = text.rpartition(gold or "\0")
+    return bool(found and _CLOSING.fullmatch(after)) and any(part in before for part in parts)
 
 
 def _ends_in_answer(columns: list[str], rows: list[Row]) -> bool:

@@ -252,12 +252,13 @@ class DataFile:
     def _inputs(self, answer: str, others: list[str]) -> list[str]:
         """Without those that are empty, or give the answer away, as label_text does."""
         others = [name for name in others if name != column_of(answer)]
+        whole = guessing.whole_examples(answer, others, self.rows)
         return [
             name
             for name in others
             if any(row.get(name) for row in self.rows)
             and not guessing.are_twins(name, answer, self.rows)
-            and not guessing.is_whole_example(name, answer, others, self.rows)
+            and name not in whole
         ] or others
 
     def _labels(self, answer: str, values: list[str]) -> dict[str, str]:

@@ -1,8 +1,10 @@
 """Data with gaps, formats and leftovers, as the model gets to see it."""
 
+import cProfile
 import json
 import tracemalloc
 import unicodedata
+import warnings
 from datetime import datetime, time
 from pathlib import Path
 
@@ -192,6 +194,26 @@ def test_styled_cells_in_the_last_column_cost_nothing():
     assert peak_megabytes(lambda: rows_of(name)) < 10  # padded rows would take 39
 
 
+def test_the_work_on_wide_rows_grows_with_their_width():
+    def calls(width):
+        cells = {f"k{at}": f"v{at}0" for at in range(width)}
+        name = saved("d.jsonl", "\n".join(json.dumps(cells | {"label": at % 2}) for at in range(4)))
+        with cProfile.Profile() as profile:
+            assert len(rows_of(name)[0]) == width + 1
+        return sum(each.callcount for each in profile.getstats())
+
+    calls(2)  # imports
+    assert calls(400) < 5 * calls(100)
+
+
+def test_a_ready_made_text_that_holds_the_answer_is_no_input():
+    rows = [
+        {"instruction": asked, "output": said, "text": f"### {asked}\n### Response: {said}</s>"}
+        for asked, said in (("Greet me.", "Hello."), ("Count.", "One, two."))
+    ]
+    assert open_task(saved("d.json", json.dumps(rows))).inputs == ["instruction"]
+
+
 def test_parquets_short_floats_and_bytes_are_spelled_as_people_would():
     short = pyarrow.array([0.1, 2.5], pyarrow.float32())
     name = as_parquet(question=["café".encode(), b"b"], answer=short)
@@ -213,7 +235,8 @@ def test_a_small_parquet_file_is_refused_before_it_unpacks(is_nested):
 def test_a_label_in_two_unicode_forms_is_one_class(loaded, fake):
     labels = ["été", "hiver", unicodedata.normalize("NFD", "été"), "hiver"] * 2
     text = "text,label\n" + "\n".join(f"t{at},{label}" for at, label in enumerate(labels))
-    (run,) = loaded(fake, "llama").evaluate(saved("d.csv", text)).runs
+    with warnings.catch_warnings(action="ignore"):  # the model always gives one answer
+        (run,) = loaded(fake, "llama").evaluate(saved("d.csv", text)).runs
     assert [item.gold for item in run.items] == ["été", "hiver"] * 4
 
 
