@@ -291,7 +291,8 @@ class _Job:
     def _ask(self, number: int) -> _Asked | None:
         row = self._data.test[number]
         places = self._draw.for_item(row)
-        if (query := self._grader.fit(self._shots(places), row)) is None:
+        in_file = self._data.file_indices[number] if self._data.file_indices else number
+        if (query := self._grader.fit(self._shots(places), row, in_file)) is None:
             return None
         return _Asked(number, places[len(places) - len(query.shots) :], query)
 

@@ -223,6 +223,7 @@ def search_outcome(found: Found, width: int) -> list[Line]:
         *grid(header, rows, width),
         *verdicts(found.comparisons, width),
         *paragraph(f"{chosen}, as {flat(task.example)}", width),
+        *paragraph(found.provenance.summary, width),
     ]
 
 
