@@ -44,9 +44,12 @@ def test_repeatable_mode_forgets_how_the_cache_was_filled():
         assert [(token.id, token.logprob) for token in tokens] == first
 
 
-@pytest.fixture(scope="module")
-def repeatable():
-    with lmtui.load(SMOL, backend="llama", quant="Q8_0", context=256, repeatable=True) as model:
+@pytest.fixture(scope="module", params=[SMOL, "distilbert/distilgpt2"])
+def repeatable(request):
+    """GPT-2's output layer stays in F16."""
+    with lmtui.load(
+        request.param, backend="llama", quant="Q8_0", context=256, repeatable=True
+    ) as model:
         yield model
 
 

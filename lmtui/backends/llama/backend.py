@@ -16,7 +16,7 @@ from lmtui.backends.control_vector import Array, Target
 from lmtui.backends.intervention import UNCHANGED, Head
 from lmtui.backends.llama.ablation import Ablation
 from lmtui.backends.llama.graph import Watcher
-from lmtui.backends.llama.header import matrix_types
+from lmtui.backends.llama.header import layer_matrix_types
 from lmtui.backends.llama.native import GgufModel, take_error
 from lmtui.backends.llama.steering import set_control_vector, target_of
 from lmtui.backends.rows import Logits, Rows
@@ -117,11 +117,11 @@ class LlamaBackend(Backend):
 
         Attention has kernels of its own for large passes and for single tokens, but not with bf16
         keys. Products with other types of matrix, such as an adapter's, depend on the pass's size.
-        Those at Q8_0 do on some CPUs, so they are tried.
+        Those at Q8_0 and the output layer's may, by the CPU and their shape, so they are tried.
         """
         params = self._params
         has_flash_attention = params.flash_attn_type != llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
-        is_q8_0 = not self._switch_adapter and matrix_types(self._weights.path) == {_Q8_0}
+        is_q8_0 = not self._switch_adapter and layer_matrix_types(self._weights.path) == {_Q8_0}
         if is_q8_0 and self.can_rewind and has_flash_attention:
             params.type_k = _BF16
             if self._weights.setting("attention.key_length_mla"):  # its values are its keys

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,6 @@ from lmtui.backends.llama.native import take_error
 
 _HANDLE, _INDEX = ctypes.c_void_p, ctypes.c_int64
 _STRING = 8  # ggml's number for that type of value
-_NOT_MATRICES = ("norm", "position_embd", "rope_")
 
 
 class StoredTensor(NamedTuple):
@@ -75,13 +75,13 @@ def is_whole(path: Path) -> bool:
     return max(tensor.end for tensor in header.tensors) <= path.stat().st_size
 
 
-def matrix_types(path: Path) -> set[int]:
-    """The types of the weights that a pass multiplies by."""
+def layer_matrix_types(path: Path) -> set[int]:
+    """The types of the weights that the layers multiply by."""
     header = read_header(path)
     return {
         tensor.kind
         for tensor in (header.tensors if header else ())
-        if tensor.name.endswith(".weight") and not any(n in tensor.name for n in _NOT_MATRICES)
+        if fnmatch(tensor.name, "blk.*.weight") and "norm" not in tensor.name
     }
 
 
