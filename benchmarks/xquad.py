@@ -1,9 +1,10 @@
 """Attribution and confidence on XQuAD, with SmolLM2-135M.
 
-python benchmarks/xquad.py xquad.en.json sources|confidence|speed [QUESTIONS] [BACKEND]
+python benchmarks/xquad.py xquad.en.json sources|confidence|headline|speed [QUESTIONS] [BACKEND]
 
 sources     how often the gold answer's top source is the sentence that holds it
-confidence  how well the entropy tells right answers from wrong, beside the mean log-probability
+confidence  how well the mean log-probability and the entropy tell right answers from wrong
+headline    the same for the mean log-probability alone, which needs few samples
 speed       attribution against one plain, uncached pass for each of the same masks
 
 A line of JSON for each question goes to standard error.
@@ -21,6 +22,8 @@ from common import SMOL
 
 import lmtui
 from lmtui.fewshot.metrics import contains
+
+LOWEST = -99.0
 
 
 def questions(path, count):
@@ -57,39 +60,42 @@ def auroc(scores, is_right):
     return float(np.mean((gaps > 0) + 0.5 * (gaps == 0)))
 
 
-def entropy(model, prompt, settings):
-    """Where every sample is an empty line, the doubt counts as greater than any other."""
+def measure(model, prompt, settings, samples):
+    """The greedy answer, and the scores. Where there is no answer, they are the lowest of all."""
     try:
-        return lmtui.confidence(model, prompt, chat=False, settings=settings).entropy_bits
+        result = lmtui.confidence(model, prompt, chat=False, settings=settings, samples=samples)
     except lmtui.LmtuiError as error:
         if "samples gave an answer" not in str(error):
             raise
-        return 99.0
+        return "", LOWEST, LOWEST
+    log(result=result)
+    mean = LOWEST if result.mean_logprob is None else result.mean_logprob
+    return result.greedy.text, mean, -result.entropy_bits
 
 
-def confidence(model, items):
+def confidence(model, items, samples=10, names=("mean log-probability", "entropy")):
     """The greedy answer is right if it holds the gold one."""
     rows, is_answered = [], []
     settings = lmtui.Settings(stop=("\n",), max_tokens=24, seed=0)
     for prompt, gold, _ in items:
-        *tokens, done = model.generate(model.prompt(prompt, chat=False), settings, temperature=0)
-        hot, cool = (entropy(model, prompt, settings.replace(temperature=t)) for t in (1.0, 0.5))
-        is_right = contains(done.text, gold)
-        mean = sum(token.logprob for token in tokens) / len(tokens)
-        rows.append((is_right, -hot, -cool, mean))
-        is_answered.append(bool(done.text.strip()))
-        log(right=is_right, mean=mean, greedy=done.text, gold=gold, entropies=[hot, cool])
+        greedy, *scores = measure(model, prompt, settings, samples)
+        rows.append((contains(greedy, gold), *scores))
+        is_answered.append(bool(greedy))
+        log(right=rows[-1][0], greedy=greedy, gold=gold, scores=scores)
     table = np.array(rows)
     answered = table[is_answered]
     print(f"{table[:, 0].sum():.0f} of {len(table)} greedy answers are right")
     print(f"{len(table) - len(answered)} are empty")
     draws = table[np.random.default_rng(0).integers(len(table), size=(2000, len(table)))]
-    names = ("entropy at temperature 1", "entropy at 0.5", "mean log-probability")
     for column, name in enumerate(names, 1):
         values = [auroc(each[:, column], each[:, 0] == 1) for each in (table, *draws)]
         low, high = np.nanpercentile(values[1:], (2.5, 97.5))
         print(f"AUROC of the {name}: {values[0]:.2f} (95% bootstrap {low:.2f} to {high:.2f})")
         print(f"  without the empty ones: {auroc(answered[:, column], answered[:, 0] == 1):.2f}")
+
+
+def headline(model, items):
+    confidence(model, items, samples=2, names=("mean log-probability",))
 
 
 def plain_pass(model, ids, given):
@@ -133,7 +139,7 @@ def speed(model, items):
 
 
 path, work, *rest = sys.argv[1:]
-with lmtui.load(SMOL, backend=rest[1] if rest[1:] else "llama", context=2048) as model:
+with lmtui.load(SMOL, backend=rest[1] if rest[1:] else "torch", context=2048) as model:
     print(model.info.summary)
-    run = {"sources": sources, "confidence": confidence, "speed": speed}[work]
+    run = {"sources": sources, "confidence": confidence, "headline": headline, "speed": speed}[work]
     run(model, questions(path, int(rest[0]) if rest else 100))

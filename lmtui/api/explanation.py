@@ -1,16 +1,17 @@
 """Why a model gave an answer, and how sure it is."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from lmtui.api.model import Model
+from lmtui.api.model import Model, ModelName, as_options
 from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.request import Request
 from lmtui.decoding.settings import Settings
-from lmtui.errors import check_keys
+from lmtui.errors import check_keys, recording_warnings
 from lmtui.explain import answers, attribution
 from lmtui.explain import confidence as sampling
 from lmtui.explain.parts import Part, question_parts
@@ -31,8 +32,9 @@ _GREEDY = Settings(temperature=0.0)
 class Attributor:
     """One answer to one prompt, whose sources can be weighed in several ways."""
 
-    def __init__(self, model: Model, subject: Subject) -> None:
-        self._model, self._subject = model, subject
+    def __init__(self, model: Model, subject: Subject, warnings: Sequence[str] = ()) -> None:
+        """`warnings` were raised while the prompt was made."""
+        self._model, self._subject, self._warnings = model, subject, warnings
 
     def attribute(
         self,
@@ -56,7 +58,9 @@ class Attributor:
 
     def estimates(self, options: Options) -> Iterator[Attribution]:
         """A result after each mask."""
-        return attribution.attribute(self._model.runner, self._subject, options)
+        for result in attribution.attribute(self._model.runner, self._subject, options):
+            warnings = dict.fromkeys([*self._warnings, *result.warnings])
+            yield structs.replace(result, warnings=list(warnings))
 
 
 def attributor(
@@ -73,13 +77,14 @@ def attributor(
     reasons = model.tokenizer.chat_template and asked.get("chat") is not False
     if answer is not None and reasons and model.tokenizer.chat.style:
         asked["thinking"] = False  # a given answer has no thoughts before it
-    built, parts, request = _ask(model, prompt, settings, intervention, **asked)
-    if answer is None:
-        subject = answers.written_answer(model.runner, request, parts)
-    else:
-        subject = answers.given_answer(model.tokenizer, request, parts, answer)
+    with recording_warnings([]) as raised:
+        built, parts, request = _ask(model, prompt, settings, intervention, **asked)
+        if answer is None:
+            subject = answers.written_answer(model.runner, request, parts)
+        else:
+            subject = answers.given_answer(model.tokenizer, request, parts, answer)
     notes = (*built.notes, *subject.notes)
-    return Attributor(model, structs.replace(subject, question=question, notes=notes))
+    return Attributor(model, structs.replace(subject, question=question, notes=notes), raised)
 
 
 def label_attributor(
@@ -91,14 +96,16 @@ def label_attributor(
     intervention: Intervention = UNCHANGED,
 ) -> Attributor:
     """For the label that the model gives a query, under the task's own examples."""
-    task = (task if isinstance(task, Task) else load_task(task)).with_checked_examples()
-    row = task.row_from(query) if isinstance(query, str) else as_row(query)
-    check_keys("The task's pattern", task.inputs, row, "field")
-    return Attributor(model, answers.chosen_label(model.runner, task, row, chat, intervention))
+    with recording_warnings([]) as raised:
+        task = (task if isinstance(task, Task) else load_task(task)).with_checked_examples()
+        row = task.row_from(query) if isinstance(query, str) else as_row(query)
+        check_keys("The task's pattern", task.inputs, row, "field")
+        subject = answers.chosen_label(model.runner, task, row, chat, intervention)
+    return Attributor(model, subject, raised)
 
 
 def attribute(
-    model: Model,
+    model: Model | ModelName,
     prompt: str,
     answer: str | None = None,
     *,
@@ -108,11 +115,12 @@ def attribute(
     **more: Any,
 ) -> Attribution:
     """The sources of an answer, strongest first. The other keywords are those of `attributor`."""
-    return attributor(model, prompt, answer, **more).attribute(by, method=method, masks=masks)
+    with _loaded(model, more) as loaded:
+        return attributor(loaded, prompt, answer, **more).attribute(by, method=method, masks=masks)
 
 
 def confidence(
-    model: Model,
+    model: Model | ModelName,
     prompt: str,
     answer: str | None = None,
     *,
@@ -122,14 +130,26 @@ def confidence(
     intervention: Intervention = UNCHANGED,
     **asked: Any,
 ) -> Confidence:
-    """Sampled answers, in groups that agree. The other keywords are those of `Model.prompt`."""
-    built, _, request = _ask(model, prompt, settings or Settings(), intervention, **asked)
-    results = sampling.confidence(
-        model.runner, request, built.message, samples, agreement, answer, model.report
-    )
-    for result in results:
-        model.report(Progress("Sampling", result.samples, samples, "answers"))
-    return structs.replace(result, notes=[*built.notes, *result.notes])
+    """The greedy answer's mean log-probability, and sampled answers in groups that agree.
+
+    The other keywords are those of `Model.prompt`.
+    """
+    with _loaded(model, asked) as loaded, recording_warnings([]):
+        built, _, request = _ask(loaded, prompt, settings or Settings(), intervention, **asked)
+        runner, report = loaded.runner, loaded.report
+        for result in sampling.confidence(
+            runner, request, built.message, samples, agreement, answer, report, built.notes
+        ):
+            report(Progress("Sampling", result.samples, samples, "answers"))
+    return result
+
+
+def _loaded(model: Model | ModelName, asked: Mapping[str, Any]) -> AbstractContextManager[Model]:
+    """A model that is only named is loaded unquantized, and closed afterwards."""
+    if isinstance(model, Model):
+        return nullcontext(model)
+    options = as_options(model).unquantized()
+    return Model(structs.replace(options, vision=True) if asked.get("images") else options)
 
 
 class _Asked(NamedTuple):
@@ -165,6 +185,7 @@ def _ask(
         prompt.ids,
         settings,
         vocabulary=prompt.vocabulary,
+        turn=prompt.turn,
         stop=prompt.stop,
         intervention=intervention,
     )

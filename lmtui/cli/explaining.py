@@ -27,7 +27,7 @@ asking = flags.stack(
     file_flag,
     flags.image_flags,
     flags.json_flag,
-    flags.model_options(),
+    flags.model_options(measures=True),
     flags.prompt_options,
     flags.settings_options,
 )
@@ -77,7 +77,7 @@ def attribute(
     if given["temperature"] is None and given["preset"] is None:
         settings = settings.replace(temperature=0.0)
     asked = _read(**asked)
-    with opened(for_images(options, asked["images"])) as (model, _):
+    with opened(for_images(options.unquantized(), asked["images"])) as (model, _):
         sources = attributor(model, answer=answer, question=question, settings=settings, **asked)
         result = sources.attribute(
             by, method=_METHODS.get(method or ""), masks=masks, seed=settings.seed or 0
@@ -89,9 +89,7 @@ def attribute(
     else:
         _show_attribution(result, inside, top, min(width(), _WIDEST))
         _show_regions(result, asked["images"])
-        note(f"{explanations.method(result)} · {model.info.summary}")
-    for line in dict.fromkeys(result.notes + (inside.notes if inside else [])):
-        note(line)
+        note(f"{explanations.method(result)} · {result.provenance.summary}")
 
 
 def _show_attribution(result: Attribution, inside: Attribution | None, top: int, room: int) -> None:
@@ -141,11 +139,11 @@ def confidence(
     as_json: bool,
     **asked: Any,
 ) -> None:
-    """Sample answers to PROMPT, and group those that agree."""
+    """Say how sure the model is of its answer to PROMPT, and how far samples agree."""
     from lmtui import api
 
     asked = _read(**asked)
-    with opened(for_images(options, asked["images"])) as (model, _):
+    with opened(for_images(options.unquantized(), asked["images"])) as (model, _):
         result = api.confidence(
             model, answer=answer, samples=samples, agreement=agreement, settings=settings, **asked
         )
@@ -153,15 +151,12 @@ def confidence(
         show_json(result)
     else:
         room = min(width(), _WIDEST)
-        summary = paragraph(explanations.entropy(result), room, "title")
         show_lines(
-            explanations.groups(result.groups, room), summary + explanations.agreement(result, room)
+            explanations.headline(result, room),
+            explanations.groups(result.groups, room),
+            paragraph(explanations.entropy(result), room) + explanations.agreement(result, room),
         )
-        note(
-            f"{explanations.sampling(result)} · seed {result.settings.seed} · {model.info.summary}"
-        )
-    for line in result.notes:
-        note(line)
+        note(f"{explanations.sampling(result)} · {result.provenance.summary}")
 
 
 def _read(

@@ -40,7 +40,7 @@ def given_answer(tokenizer: Tokenizer, request: Request, parts: list[Part], text
 
 def written_answer(runner: Runner, request: Request, parts: list[Part]) -> Subject:
     """Without its end token or stop string. Any thoughts before it become sources."""
-    tokenizer = runner.tokenizer
+    tokenizer, request = runner.tokenizer, request.seeded()
     tokens = [event for event in runner.generate([request]) if isinstance(event, Token)]
     ids = [token.id for token in tokens if token.finish != "end"]
     if tokens and tokens[-1].trim:
@@ -64,6 +64,7 @@ def written_answer(runner: Runner, request: Request, parts: list[Part]) -> Subje
         ids=request.ids + ids[:start],
         parts=parts,
         answer=ids[start:],
+        seed=request.settings.seed if request.settings.temperature else None,
         intervention=request.intervention,
     )
 

@@ -15,6 +15,7 @@ from lmtui.explain.layout import Layout
 from lmtui.explain.results import FEW_SOURCES, Attribution, Method, Source, Verdict
 from lmtui.explain.sources import Located, Splitter
 from lmtui.explain.subject import Options, Subject
+from lmtui.result import Provenance, measured, sha256
 from lmtui.text.tokenizer import common_prefix
 
 _HALVING = math.log(2)
@@ -29,6 +30,15 @@ _BATCH_TOKENS = 256
 def attribute(runner: Runner, subject: Subject, options: Options) -> Iterator[Attribution]:
     """A result after each mask. The last one is final."""
     _check(runner, subject, options)
+    provenance = Provenance.of(
+        runner.info.with_applied(subject.intervention.summary),
+        data={"prompt": sha256(runner.tokenizer.decode(subject.ids))},
+        seeds=[subject.seed, options.seed],
+    )
+    return measured(_estimates(runner, subject, options), provenance)
+
+
+def _estimates(runner: Runner, subject: Subject, options: Options) -> Iterator[Attribution]:
     images = subject.intervention.images
     layout = Layout(runner.tokenizer, subject.ids, subject.parts, keeps_turns=bool(images))
     splitter = Splitter(layout, subject.parts, subject.question)
@@ -65,6 +75,7 @@ def attribute(runner: Runner, subject: Subject, options: Options) -> Iterator[At
 
 
 def _check(runner: Runner, subject: Subject, options: Options) -> None:
+    runner.info.check_reads(subject.vocabulary)
     if not runner.info.raw_probabilities:
         raise LmtuiError(
             "This server reports probabilities after its sampler, so they cannot show what a "
@@ -206,6 +217,7 @@ class _Reporter:
             masks=estimate.done,
             total_masks=estimate.total,
             notes=notes,
+            warnings=notes,
         )
 
     def _verdict(self, estimate: Estimate, sources: list[Source]) -> Verdict:

@@ -1,8 +1,11 @@
-"""Confidence as semantic entropy (Kuhn et al. 2023): sample answers, and group those that agree."""
+"""Confidence: the greedy answer's mean log-probability, and how far sampled answers agree.
+
+Their agreement is measured as semantic entropy (Kuhn et al. 2023).
+"""
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
@@ -23,6 +26,7 @@ from lmtui.explain.results import (
 )
 from lmtui.explain.splitting import sentences
 from lmtui.progress import PULSE, Report, ignore
+from lmtui.result import Provenance, measured, sha256
 from lmtui.text.figures import count
 from lmtui.text.thinking import split_thinking
 from lmtui.text.tokenizer import Tokenizer
@@ -46,18 +50,54 @@ def confidence(
     agreement: Agreement,
     answer: str | None = None,
     report: Report = ignore,
+    notes: Sequence[str] = (),
 ) -> Iterator[Confidence]:
-    """A result as each sample ends. Sample n is written with the request's seed plus n."""
+    """A result as each answer ends. Sample n is written with the request's seed plus n.
+
+    `notes` are those on how the prompt was made.
+    """
     if not 2 <= samples <= MAX_SAMPLES:
         raise LmtuiError(f"samples must be from 2 to {MAX_SAMPLES}, not {samples:,}.")
     if agreement not in AGREEMENTS:
         raise LmtuiError(f"agreement must be one of {', '.join(AGREEMENTS)}, not '{agreement}'.")
-    settings, notes = _sampling(request.settings.seeded())
+    runner.info.check_reads(request.vocabulary)
+    settings, replaced = _sampling(request.settings.seeded())
     settings = with_short_answers(settings, runner.tokenizer, request.ids)
-    requests = [
-        structs.replace(request, settings=settings.next_seed(by=number), top=1)
-        for number in range(samples)
-    ]
+
+    def results() -> Iterator[Confidence]:
+        for greedy, drawn in _answers(runner, request, settings, samples, report):
+            groups = _groups(drawn, question, agreement, answer)
+            agreeing = sum(each.share for each in groups if each.has_answer)
+            told = [*notes, *replaced, *_caveats(greedy, drawn, agreement, settings)]
+            yield Confidence(
+                mean_logprob=greedy.mean_logprob if greedy and greedy.text else None,
+                greedy=greedy,
+                entropy_bits=_entropy_bits(groups, len(drawn)),
+                groups=groups,
+                agreement=agreement,
+                answer_share=None if answer is None else agreeing,
+                samples=len(drawn),
+                total_samples=samples,
+                settings=settings,
+                notes=told,
+                warnings=told,
+            )
+
+    provenance = Provenance.of(
+        runner.info.with_applied(request.intervention.summary),
+        data={"prompt": sha256(runner.tokenizer.decode(request.ids))},
+        seeds=[settings.seed],
+    )
+    return measured(results(), provenance)
+
+
+def _answers(
+    runner: Runner, request: Request, settings: Settings, samples: int, report: Report
+) -> Iterator[tuple[Sample | None, list[Sample]]]:
+    """The greedy answer and the samples so far, as each ends. They are written in one batch."""
+    likeliest = settings.replace(temperature=0.0, xtc_probability=0.0)
+    all_settings = [likeliest, *(settings.next_seed(by=number) for number in range(samples))]
+    requests = [structs.replace(request, settings=each, top=1) for each in all_settings]
     written: list[list[Token]] = [[] for _ in requests]
     ended: dict[int, Sample] = {}
     for event in runner.generate(requests):
@@ -67,24 +107,12 @@ def confidence(
         elif isinstance(event, Done):
             number = event.sample or 0
             ended[number] = _sample(event, written[number], runner.info.raw_probabilities)
-            so_far = [ended[number] for number in sorted(ended)]
-            groups = _groups([each for each in so_far if each.text], question, agreement, answer)
-            if not groups and len(ended) == samples:
+            if len(ended) == len(requests) and not any(each.text for each in ended.values()):
                 raise LmtuiError(
                     f"None of the {samples} samples gave an answer in {settings.max_tokens:,} "
                     "tokens. Raise max tokens, or switch thinking off."
                 )
-            agreeing = sum(each.share for each in groups if each.has_answer)
-            yield Confidence(
-                entropy_bits=sum(each.share * math.log2(1 / each.share) for each in groups),
-                groups=groups,
-                agreement=agreement,
-                answer_share=None if answer is None else agreeing,
-                samples=len(ended),
-                total_samples=samples,
-                settings=settings,
-                notes=[*notes, *_caveats(so_far, agreement, settings)],
-            )
+            yield ended.get(0), [ended[number] for number in sorted(ended) if number]
 
 
 def _sampling(settings: Settings) -> tuple[Settings, list[str]]:
@@ -97,41 +125,52 @@ def _sampling(settings: Settings) -> tuple[Settings, list[str]]:
 
 
 def _sample(done: Done, tokens: list[Token], has_raw_probabilities: bool) -> Sample:
-    mean = sum(each.logprob for each in tokens) / len(tokens) if tokens else None
+    """A token that a server gives no probability for is often unlikely, so it leaves no mean."""
+    known = [each.logprob for each in tokens if each.logprob is not None]
+    has_mean = has_raw_probabilities and 0 < len(known) == len(tokens)
     return Sample(
         text=split_thinking(done.text, opened=done.thinking is not None)[1].strip(),
         ids=[each.id for each in tokens],
         seed=done.seed,
-        mean_logprob=mean if has_raw_probabilities else None,
-        is_cut=done.reason in ("max_tokens", "context_full"),
+        mean_logprob=sum(known) / len(known) if has_mean else None,
+        is_cut=done.reason in ("max_tokens", "context_full", "content_filter"),
     )
 
 
 def _groups(
-    samples: list[Sample], question: str, agreement: Agreement, answer: str | None
+    drawn: list[Sample], question: str, agreement: Agreement, answer: str | None
 ) -> list[Group]:
     """The commonest and likeliest answers come first, so the groups form around those."""
-    times = Counter(each.text for each in samples)
-    samples = sorted(samples, key=lambda each: (-times[each.text], -(each.mean_logprob or 0)))
-    found = judging.group([each.text for each in samples], question, agreement)
-
-    def has_answer(text: str) -> bool:
-        return answer is not None and len(judging.group([answer, text], question, agreement)) == 1
-
+    times = Counter(each.text for each in drawn)
+    samples = [each for each in drawn if each.text]
+    samples.sort(key=lambda each: (-times[each.text], -(each.mean_logprob or 0)))
+    texts = [each.text for each in samples]
+    agree = judging.judge([*texts, answer or ""], question, agreement)
     return [
         Group(
             text=samples[members[0]].text,
-            share=len(members) / len(samples),
+            share=len(members) / len(drawn),
             samples=[samples[at] for at in members],
-            has_answer=has_answer(samples[members[0]].text),
+            has_answer=answer is not None and agree(members[0], len(texts)),
         )
-        for members in sorted(found, key=len, reverse=True)
+        for members in sorted(judging.cluster(len(texts), agree), key=len, reverse=True)
     ]
 
 
-def _caveats(samples: list[Sample], agreement: Agreement, settings: Settings) -> Iterator[str]:
+def _entropy_bits(groups: list[Group], samples: int) -> float:
+    """A sample that gave no answer counts as a group of its own."""
+    sizes = [len(each.samples) for each in groups]
+    sizes += [1] * (samples - sum(sizes))
+    return sum(size / samples * math.log2(samples / size) for size in sizes)
+
+
+def _caveats(
+    greedy: Sample | None, samples: list[Sample], agreement: Agreement, settings: Settings
+) -> Iterator[str]:
+    if greedy and greedy.text and greedy.mean_logprob is None:
+        yield "The server did not give the model's own probability for each token of the answer."
     if empty := sum(not each.text for each in samples):
-        yield f"{count(empty, 'sample')} gave no answer, and the shares leave that out."
+        yield f"{count(empty, 'sample')} gave no answer, which counts as agreeing with no other."
     cut = [each for each in samples if each.is_cut and each.text]
     if agreement == "words":  # only the first sentence is judged
         cut = [each for each in cut if len(sentences(each.text)) == 1]

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from lmtui.decoding.settings import Settings
 from lmtui.explain.parts import Kind
+from lmtui.result import Result
 from lmtui.text.images import Box
 
 Method = Literal["leave-one-out", "random masks"]
@@ -23,11 +24,15 @@ ANSWER_TOKENS = 48
 """The usual limit on an answer that is written only to be explained, or compared with others."""
 
 AGREEMENTS: dict[Agreement, str] = {
-    "words": "Answers agree if their first sentences share most key words, and no name, number or "
-    "negation differs.",
+    "words": "Answers agree if they give the number or name asked for, or share most key words.",
     "exact": "Answers agree if they are the same but for case, punctuation and articles.",
     "number": "Answers agree if the last number in them is the same.",
 }
+
+
+class _Explanation(Result, frozen=True, kw_only=True):
+    notes: list[str]
+    """Those of `warnings` that are about this answer, and not about the model or a file."""
 
 
 class Source(Struct, frozen=True, kw_only=True):
@@ -50,7 +55,7 @@ class Source(Struct, frozen=True, kw_only=True):
     """For a region: which of the prompt's images it is in, and where."""
 
 
-class Attribution(Struct, frozen=True, kw_only=True):
+class Attribution(_Explanation, frozen=True, kw_only=True):
     """It arrives several times, as the masks are measured."""
 
     answer: str
@@ -72,7 +77,6 @@ class Attribution(Struct, frozen=True, kw_only=True):
     """For random masks, how well the fit predicts masks that it was not given, from 0 to 1."""
     masks: int
     total_masks: int
-    notes: list[str]
 
     @property
     def is_final(self) -> bool:
@@ -96,7 +100,7 @@ class Sample(Struct, frozen=True, kw_only=True):
     """All that was written."""
     seed: int
     mean_logprob: float | None
-    """For each token. None on a server that reports no raw probabilities."""
+    """Of all its tokens. None if a server does not give the raw probability of each."""
     is_cut: bool
     """Whether it reached the limit on tokens, or the end of the context."""
 
@@ -107,27 +111,33 @@ class Group(Struct, frozen=True, kw_only=True):
     text: str
     """The commonest of them, which is also the first of `samples`."""
     share: float
+    """Of all the samples, with those that gave no answer."""
     samples: list[Sample]
     has_answer: bool = False
     """Whether the answer that was asked about agrees with its text."""
 
 
-class Confidence(Struct, frozen=True, kw_only=True):
-    """It arrives several times, as the samples end."""
+class Confidence(_Explanation, frozen=True, kw_only=True):
+    """It arrives several times, as the answers end."""
 
+    mean_logprob: float | None
+    """The greedy answer's, for each token: the nearer to 0, the surer the model is. None if that
+    answer is empty, or has no `mean_logprob`."""
+    greedy: Sample | None
+    """The answer that takes the likeliest token at each step. None only until it has ended."""
     entropy_bits: float
-    """Of the groups' shares: 0 if all agree, and log2 of the number of answers if none do."""
+    """Of the samples: 0 if all agree, and log2 of their number if none do. One that gave no answer
+    agrees with none."""
     groups: list[Group]
     """Largest first."""
     agreement: Agreement
     answer_share: float | None
-    """If an answer was asked about, the share of the groups that agree with it."""
+    """If an answer was asked about, the share of the samples that agree with it."""
     samples: int
     """How many have ended, counting those that gave no answer and are in no group."""
     total_samples: int
     settings: Settings
-    notes: list[str]
 
     @property
     def is_final(self) -> bool:
-        return self.samples == self.total_samples
+        return self.greedy is not None and self.samples == self.total_samples

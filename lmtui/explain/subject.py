@@ -13,6 +13,8 @@ from lmtui.explain.results import Method, Source, Unit
 class Subject(Struct, frozen=True, kw_only=True):
     ids: list[int]
     """All that comes before the answer."""
+    vocabulary: str = ""
+    """As in `Request`."""
     parts: list[Part]
     """The texts in those ids."""
     answer: list[int]
@@ -24,6 +26,8 @@ class Subject(Struct, frozen=True, kw_only=True):
     """The text in the newest message that asks. By default it is looked for."""
     intervention: Intervention = UNCHANGED
     notes: tuple[str, ...] = ()
+    seed: int | None = None
+    """The one that drew the answer, if it was drawn just now."""
 
 
 class Options(Struct, frozen=True, kw_only=True):

@@ -96,7 +96,7 @@ def method(result: Attribution) -> str:
 
 
 def groups(shown: Sequence[Group], width: int) -> list[Line]:
-    """A full bar is all the answers."""
+    """A full bar is all the samples."""
     bar_width = max(min(width // 5, 20), 3)
     lines = []
     for group in shown:
@@ -111,13 +111,28 @@ def groups(shown: Sequence[Group], width: int) -> list[Line]:
     return lines
 
 
+def headline(result: Confidence, width: int) -> list[Line]:
+    """The greedy answer's mean log-probability, and that answer."""
+    if (greedy := result.greedy) is None:
+        return []
+    if not greedy.text:
+        return paragraph("The greedy answer is empty.", width, "warn")
+    answer: Line = [("Greedy answer: ", "dim"), (fit(greedy.text, width - 15), "")]
+    if (mean := result.mean_logprob) is None:
+        return [answer]
+    told = f"Mean log-probability {mean:.2f} ({percent(math.exp(mean))} a token)"
+    return [*paragraph(told, width, "title"), answer]
+
+
 def entropy(result: Confidence) -> str:
+    samples = result.samples
+    told = f"entropy {result.entropy_bits:.2f} of {math.log2(max(samples, 1)):.2f} bits"
+    if result.answer_share is not None:
+        agreeing = round(result.answer_share * samples)
+        return f"{agreeing} of {samples} samples agree with this answer · {told}"
     answers = sum(len(group.samples) for group in result.groups)
-    most = math.log2(max(answers, 1))
-    told = f"entropy {result.entropy_bits:.2f} of {most:.2f} bits"
-    if result.answer_share is None:
-        return f"{told} · {count(answers, 'answer')} in {count(len(result.groups), 'group')}"
-    return f"{round(result.answer_share * answers)} of {answers} agree with this answer · {told}"
+    found = f"{count(answers, 'answer')} in {count(len(result.groups), 'group')}"
+    return f"{found}{f', and {samples - answers} blank' if answers < samples else ''} · {told}"
 
 
 def agreement(result: Confidence, width: int) -> list[Line]:

@@ -1,6 +1,12 @@
+import math
 from pathlib import Path
 
 import pytest
+
+
+@pytest.fixture
+def cli(cli):
+    return lambda *arguments: cli(*arguments, "-b", "llama")
 
 
 def test_attribute_gives_offsets_into_the_prompt_and_its_files(cli, fake):
@@ -24,4 +30,19 @@ def test_confidence(cli, fake):
     asked = ("confidence", "The cat sat on the", "--raw", "--samples", 20, "--seed", 1, "-m", fake)
     found = cli(*asked, "--stop", ",", "--stop", ".", "--json").json
     assert found["groups"][0]["text"] == "mat" and 1 < found["entropy_bits"] < 2.5
-    assert "Answers agree if" in cli(*asked).out
+    assert found["greedy"]["text"] == "mat"
+    assert found["mean_logprob"] == pytest.approx(math.log(0.5 * 0.8) / 2, abs=0.01)
+    lines = cli(*asked, "--stop", ",").out.splitlines()
+    assert lines[0].startswith("Mean log-probability -0.46 (63.") and lines[1].endswith(": mat")
+
+
+@pytest.mark.parametrize("command", ["attribute", "confidence"])
+def test_the_engine_and_the_warnings_reach_the_terminal_and_json(cli, fake, command):
+    Path("notes.txt").write_bytes("Il a gelé à Noël.".encode("cp1252"))
+    asked = (command, "The cat", "--file", "notes.txt", "--raw", "--answer", "sat", "-m", fake)
+    asked += ("--temperature", 0)
+    shown, found = cli(*asked), cli(*asked, "--json").json
+    assert "llama.cpp F16" in shown.err and found["provenance"]["models"][0]["precision"] == "F16"
+    assert "notes.txt" in found["warnings"][0] and found["notes"] == found["warnings"][1:] != []
+    assert all(shown.err.count(each) == 1 for each in found["warnings"][:2])
+    assert "llama.cpp Q8_0" in cli(*asked, "--quant", "Q8_0").err

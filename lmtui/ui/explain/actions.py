@@ -35,7 +35,7 @@ INQUIRY_ACTIONS: tuple[Action["WriteScreen"], ...] = (
     Action(
         "confidence",
         "alt+u",
-        "How sure is it? Sample the answer, and group those that agree",
+        "How sure is it? Score the greedy answer, and group samples that agree",
         lambda s: s.confidence(),
         synonyms="sure, uncertainty, semantic entropy, hallucination",
         argument=Argument("SAMPLES", lambda s, text: s.confidence(text)),

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from lmtui.explain.results import Confidence
+from lmtui.result import Result
 from lmtui.text.figures import bar
 from lmtui.ui.explain.weighing import Weighing
 from lmtui.views import explanations
@@ -36,22 +37,25 @@ def sources(weighing: Weighing, width: int) -> Listing:
         heading.append(
             _progress("Taking sources out", result.masks, result.total_masks, is_running)
         )
-    for note in result.notes:
-        heading += paragraph(f"! {note}", width, "warn")
-    return Listing(heading, explanations.sources(result, level.rows, width))
+    return Listing(
+        heading + _warnings(result, width), explanations.sources(result, level.rows, width)
+    )
 
 
 def groups(result: Confidence | None, total: int, is_running: bool, width: int) -> Listing:
     if result is None:
         return Listing([_progress("Sampling answers", 0, total, is_running)], [])
+    heading = explanations.headline(result, width)
     if result.is_final:
-        heading = paragraph(explanations.entropy(result), width, "title")
+        heading += paragraph(explanations.entropy(result), width)
     else:
-        heading = [_progress("Sampling answers", result.samples, total, is_running)]
-    heading += explanations.agreement(result, width)
-    for note in result.notes:
-        heading += paragraph(f"! {note}", width, "warn")
+        heading.append(_progress("Sampling answers", result.samples, total, is_running))
+    heading += _warnings(result, width) + explanations.agreement(result, width)
     return Listing(heading, explanations.groups(result.groups, width))
+
+
+def _warnings(result: Result, width: int) -> list[Line]:
+    return [line for each in result.warnings for line in paragraph(f"! {each}", width, "warn")]
 
 
 def _progress(label: str, done: int, total: int, is_running: bool) -> Line:

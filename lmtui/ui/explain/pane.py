@@ -5,6 +5,7 @@ from typing import Protocol
 
 from textual import events
 
+from lmtui.result import Result
 from lmtui.sessions.branch import join
 from lmtui.ui.explain import drawing
 from lmtui.ui.explain.drawing import Listing
@@ -104,14 +105,21 @@ class InquiryPane(ListingPane):
         if isinstance(shown, Sources):
             result = shown.weighing.level.result
             text = fit(join(shown.explained).strip() or "∎", self.size.width - 24).rstrip()
-            facts = [shown.under.summary, explanations.method(result) if result else ""]
+            facts = [shown.under.summary]
+            facts += [explanations.method(result), _engine(result)] if result else []
             self.entitle(f"Where “{text}” came from", " · ".join(filter(None, facts)))
             self.show_weighing(shown.weighing)
         else:
             facts = [shown.job.request.intervention.summary]
-            facts.append(explanations.sampling(shown.result) if shown.result else "")
+            if shown.result:
+                facts += [explanations.sampling(shown.result), _engine(shown.result)]
             self.entitle("How sure is it?", " · ".join(filter(None, facts)))
             state = (shown.result, shown.job.samples, shown.work.is_running)
             self.show(shown, state, lambda width: drawing.groups(*state, width))
         wanted = max(sum(map(len, self.listing)), _FEWEST_ROWS) + _BORDER
         self.styles.height = min(wanted, (self.app.size.height - 4) // 2)
+
+
+def _engine(result: Result) -> str:
+    """The header names the model."""
+    return result.provenance.models[0].engine

@@ -151,7 +151,7 @@ class Controls:
         if not (answer and answer.tokens and info.capabilities.full_logits) or settings.beams > 1:
             return
         await asyncio.sleep(_KEYS_AT_REST)  # it reads the whole answer again
-        tokens = [(t.token, t.settings if t.origin == "drawn" else None) for t in answer.tokens]
+        tokens = [(t.token, t.settings if session.can_redraw(t) else None) for t in answer.tokens]
         earlier = {key: session.settings[key] for _, key in tokens if key is not None}
         if settings.seed is None:
             settings = settings.replace(seed=session.settings[answer.tokens[-1].settings or 0].seed)

@@ -72,7 +72,9 @@ async def test_picking_a_group_opens_its_branch(fake_raw):
             ("mat", True),
             ("bed", False),
         ]
-        assert f"{len(groups[0].samples)} of 30 agree with this answer" in user.screen
+        assert f"{len(groups[0].samples)} of 30 samples agree with this answer" in user.screen
+        assert "Mean log-probability -0.4" in user.screen and "Greedy answer: mat" in user.screen
+        assert "! Your settings always give" in user.screen and "llama.cpp Q8_0 ─" in user.screen
         await user.press("down", "enter")
         await user.rest()
         assert user.answer == " bed" and "How sure is it?" in user.screen
