@@ -33,7 +33,7 @@ def heads(
     else:
         maps = (views.head_map(found, measure, intervention.ablated) for measure in views.Measure)
         show_lines([views.difference(found)], *(views.report(m, width()) for m in maps if m))
-        note(f"{found.model} · {found.engine}")
+        note(found.provenance.summary)
 
 
 @click.command()
@@ -73,4 +73,4 @@ def patch(
     if found.positions:
         maps.append(views.patched_positions(found))
     show_lines([views.difference(found)], *(views.report(each, width()) for each in maps))
-    note(f"{found.model} · {found.engine}")
+    note(found.provenance.summary)

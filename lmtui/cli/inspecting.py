@@ -23,17 +23,18 @@ if TYPE_CHECKING:
 
 on_torch = flags.stack(flags.json_flag, flags.model_options(*flags.TORCH_FLAGS))
 on_either = flags.stack(
-    flags.json_flag, intervention_options, flags.model_options(*flags.TORCH_FLAGS, "quant")
+    flags.json_flag,
+    intervention_options,
+    flags.model_options(*flags.TORCH_FLAGS, "quant", measures=True),
 )
 
 
 def open_inspector(options: ModelOptions, intervention: Intervention) -> "Inspector":
-    """`--quant` asks for llama.cpp. One from the config file is for chat, and does not."""
-    source = click.get_current_context().get_parameter_source("quant")
-    if options.backend == "auto" and source is click.core.ParameterSource.COMMANDLINE:
+    """`--quant` asks for llama.cpp. Without it, the model is unquantized on either backend."""
+    if options.backend == "auto" and options.quant:
         options = options.on("llama")
     with reporting() as report:
-        inspector = api.inspect(options, report=report)
+        inspector = api.inspect(options.unquantized(), report=report)
     inspector.run_under(intervention)
     return inspector
 

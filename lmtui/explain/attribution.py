@@ -15,6 +15,7 @@ from lmtui.explain.layout import Layout
 from lmtui.explain.results import FEW_SOURCES, Attribution, Method, Source, Verdict
 from lmtui.explain.sources import Located, Splitter
 from lmtui.explain.subject import Options, Subject
+from lmtui.models.rounding import rounding
 from lmtui.result import Provenance, measured, sha256
 from lmtui.text.tokenizer import common_prefix
 
@@ -31,7 +32,7 @@ def attribute(runner: Runner, subject: Subject, options: Options) -> Iterator[At
     """A result after each mask. The last one is final."""
     _check(runner, subject, options)
     provenance = Provenance.of(
-        runner.info.with_applied(subject.intervention.summary),
+        runner.info.with_applied(subject.intervention),
         data={"prompt": sha256(runner.tokenizer.decode(subject.ids))},
         seeds=[subject.seed, options.seed],
     )
@@ -178,6 +179,8 @@ class _Reporter:
         self._threshold = max(_HALVING, _NATS_PER_TOKEN * len(subject.answer))
         if subject.rivals:
             self._threshold = _LABEL_NATS
+        self._rounding = rounding(runner.info, len(subject.answer))
+        self._threshold = max(self._threshold, self._rounding)
         missing = (
             part.name
             for at, part in enumerate(subject.parts)
@@ -209,6 +212,7 @@ class _Reporter:
             question=question,
             verdict=self._verdict(estimate, sources) if is_final and not self._is_inside else None,
             threshold=self._threshold,
+            rounding=self._rounding,
             logprob=estimate.whole,
             logprob_without=estimate.bare,
             is_label=bool(self._subject.rivals),

@@ -84,7 +84,7 @@ def confidence(
             )
 
     provenance = Provenance.of(
-        runner.info.with_applied(request.intervention.summary),
+        runner.info.with_applied(request.intervention),
         data={"prompt": sha256(runner.tokenizer.decode(request.ids))},
         seeds=[settings.seed],
     )

@@ -67,6 +67,8 @@ class Attribution(_Explanation, frozen=True, kw_only=True):
     """None until the end, and for the inside of one source."""
     threshold: float
     """The score from which a source is said to matter."""
+    rounding: float = 0.0
+    """A smaller score may come from the engine's rounding alone. It never exceeds `threshold`."""
     logprob: float
     """The answer's log-probability. Among labels, its log-odds against all the others."""
     logprob_without: float | None

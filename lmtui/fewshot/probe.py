@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice, permutations
 
@@ -16,11 +16,15 @@ from lmtui.fewshot.lint import lint
 from lmtui.fewshot.prompt_analysis import PromptAnalysis
 from lmtui.fewshot.results import calibrate, shares
 from lmtui.fewshot.summary import thinking_note
+from lmtui.models.rounding import log_odds_apart, rounding
 from lmtui.prompts.choices import letter, option_texts
 from lmtui.prompts.task import Row, Task
 
 _ORDERS = 8
 _SHORT_ANSWER = 16
+_SHORT_PASS = 16
+_MARGIN = 2
+"""Two more readings seldom show the most that rounding can do."""
 
 
 def probe(
@@ -81,6 +85,7 @@ def probe(
             calibrated = calibrate(grade.logprobs, grader.label_bias(shots))
         analysis = structs.replace(analysis, calibrated=calibrated)
         chance = partial(_label_chance, grader, row, place)
+        tokens = len(encoded.labels[place])
     else:
         yield analysis
         if not target:
@@ -92,7 +97,12 @@ def probe(
             reasoning = (grade.output or "").rpartition(task.lead_in)[0]
         chance = partial(_text_chance, runner, direct, row, target, reasoning)
         analysis = structs.replace(analysis, p_target=chance(shots))
+        tokens = len(direct.encoder.text_ids(target))
     yield analysis
+    if shots:
+        moved = _moved_by_rereading(runner, encoded.ids, analysis.p_target, partial(chance, shots))
+        usual = rounding(runner.info, max(tokens, 1))
+        analysis = structs.replace(analysis, rounding=max(usual, _MARGIN * moved))
     without: list[float | None] = [None] * len(task.examples)
     for back in range(1, len(shots) + 1):  # from the last, which shares most with the cache
         without[-back] = chance([*shots[:-back], *shots[len(shots) - back + 1 :]])
@@ -101,6 +111,22 @@ def probe(
     for order in _shuffles(shots):
         analysis = structs.replace(analysis, orders=[*analysis.orders, chance(order)])
         yield analysis
+
+
+def _moved_by_rereading(
+    runner: Runner, ids: list[int], first: float, chance: Callable[[], float]
+) -> float:
+    """How far the log-odds move when the prompt is read whole, and with its end apart.
+
+    It shows a model that is more sensitive to rounding than most.
+    """
+    if runner.info.precision == "fp32" or runner.info.capabilities.is_remote:
+        return 0.0
+    readings = [first]
+    for cached in (1, max(len(ids) - _SHORT_PASS, 1)):
+        runner.read_afresh(ids, cached)
+        readings.append(chance())
+    return log_odds_apart(min(readings), max(readings))
 
 
 def _bar_names(task: Task, row: Row) -> list[str]:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from lmtui.decoding.events import Prediction
+from lmtui.models.rounding import log_odds_apart
 from lmtui.prompts.task import Task
 
 
@@ -48,3 +49,9 @@ class PromptAnalysis(Struct, frozen=True, kw_only=True):
     """The same with each shot left out. None for a shot that did not fit."""
     orders: list[float] = []
     """The same under shuffles of the shots."""
+    rounding: float = 0.0
+    """How far the engine's rounding alone can move the log-odds of these."""
+
+    def differ(self, first: float, second: float) -> bool:
+        """Whether two of its probabilities are further apart than rounding explains."""
+        return log_odds_apart(first, second) > self.rounding

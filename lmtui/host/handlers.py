@@ -27,10 +27,8 @@ from lmtui.host import jobs
 from lmtui.inspection.inspector import Inspector
 from lmtui.inspection.live import LiveLens
 from lmtui.inspection.masks import beside
-from lmtui.inspection.patching import patch
 from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.models.options import ModelOptions
-from lmtui.result import measured
 from lmtui.steering.calibration import strength_for
 from lmtui.steering.making import make_vector
 from lmtui.steering.task_vectors import TaskVectorExperiment
@@ -269,8 +267,9 @@ def _(job: jobs.MapHeads, model: Model) -> Events:
 @handle.register
 def _(job: jobs.PatchActivations, model: Model) -> Events:
     inspector = _inspector(model, None, job.intervention)
-    maps = patch(inspector, job.clean, job.corrupt, job.answer, job.versus, [job.by], model.report)
-    yield from measured(maps, inspector.provenance(job.clean, job.corrupt))
+    yield from inspector.patches(
+        job.clean, job.corrupt, job.answer, job.versus, [job.by], model.report
+    )
 
 
 @handle.register

@@ -15,9 +15,14 @@ from lmtui.progress import Progress, Report
 
 _RANDOM_TOKENS = 50
 _ID_RANGE = 1 << 18
+_ONE_HEAD = 1 / 3
+"""The share of a logit difference's rounding that one head's direct effect can have."""
 
 
-def head_map(network: Network, text: Text, answer: Word, versus: Word, report: Report) -> Heads:
+def head_map(
+    network: Network, text: Text, answer: Word, versus: Word, rounding: float, report: Report
+) -> Heads:
+    """`rounding` is that of the whole logit difference."""
     network.require_next_token()
     ids, view = network.ids_of(text), network.view
     require_heads(view)
@@ -42,6 +47,7 @@ def head_map(network: Network, text: Text, answer: Word, versus: Word, report: R
         warnings=[declined] if declined else [],
         induction=induction,
         previous_token=previous,
+        rounding=_ONE_HEAD * rounding,
         engine=network.engine,
     )
 

@@ -1,7 +1,7 @@
 """The Python API of the Inspect views. Each engine is imported only when it is the one in use."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, Self
@@ -25,6 +25,7 @@ from lmtui.inspection.results import (
 )
 from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.models.options import ModelInfo, ModelOptions
+from lmtui.models.rounding import rounding
 from lmtui.progress import Report, ignore
 from lmtui.result import Provenance, measure, measured, sha256
 from lmtui.text.tokenizer import Tokenizer
@@ -120,7 +121,8 @@ class Inspector(Network):
         """Each head's direct effect on the logit of `answer` less that of `versus`, and its
         induction and previous-token scores. The two default to the likeliest next tokens."""
         return measure(
-            lambda: heads.head_map(self, text, answer, versus, report), self.provenance(text)
+            lambda: heads.head_map(self, text, answer, versus, rounding(self.info), report),
+            self.provenance(text),
         )
 
     def patch(
@@ -137,8 +139,20 @@ class Inspector(Network):
 
         `answer` defaults to the clean text's likeliest next token, and `versus` to the other's.
         """
-        maps = patching.patch(self, clean, corrupt, answer, versus, by, report)
-        return deque(measured(maps, self.provenance(clean, corrupt)), 1)[0]
+        return deque(self.patches(clean, corrupt, answer, versus, by, report), 1)[0]
+
+    def patches(
+        self,
+        clean: Text,
+        corrupt: Text,
+        answer: Word,
+        versus: Word,
+        by: Sequence[str],
+        report: Report,
+    ) -> Iterator[Patching]:
+        """The same maps as they fill in."""
+        maps = patching.patch(self, clean, corrupt, answer, versus, by, rounding(self.info), report)
+        return measured(maps, self.provenance(clean, corrupt))
 
     def fill(self, text: str, *, top: int = 10, seed: int | None = None) -> Filled:
         """Guess each [MASK]. With a seed, mask 15% of the text at random and score the guesses."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from lmtui.errors import LmtuiError, did_you_mean
+from lmtui.errors import LmtuiError, did_you_mean, warn
 from lmtui.inspection.heads import choose_pair, require_heads
 from lmtui.inspection.network import Network, Text, Word
 from lmtui.inspection.results import PartialMap, Patching
@@ -33,6 +33,7 @@ def patch(
     answer: Word,
     versus: Word,
     by: Sequence[str],
+    rounding: float,
     report: Report,
 ) -> Iterator[Patching]:
     """The maps as they fill in. The last is complete."""
@@ -56,8 +57,13 @@ def patch(
         versus_id=second,
         clean=float(right[first] - right[second]),
         corrupt=float(wrong[first] - wrong[second]),
+        rounding=rounding,
         engine=network.engine,
     )
+    if abs(result.clean - result.corrupt) <= rounding:
+        warn(
+            "The two texts' logit differences are equal within rounding: there is no gap to close."
+        )
     cells: list[_Cell] = []
     if "head" in by:
         result = structs.replace(result, heads=_by_head(view, clean, cells))

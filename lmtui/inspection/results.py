@@ -133,6 +133,8 @@ class Heads(Result, frozen=True, kw_only=True):
     """On random tokens said twice, the attention to the token after the earlier copy."""
     previous_token: Map
     """On the same tokens, the attention to the token before."""
+    rounding: float = 0.0
+    """A smaller direct effect may come from the engine's rounding alone."""
     engine: str = ""
 
 
@@ -152,6 +154,8 @@ class Patching(Result, frozen=True, kw_only=True):
     """[layer][head], patched at every position."""
     positions: PartialMap | None = None
     """[layer][position] of the residual stream. Here the first row is layer 0, the embeddings."""
+    rounding: float = 0.0
+    """A cell that is nearer than this to `corrupt` may differ from it by rounding alone."""
     engine: str = ""
 
     def restored(self, difference: float) -> float:

@@ -36,13 +36,15 @@ def head_map(found: Heads, measure: Measure, off: Collection[Head] = ()) -> Laye
     if found.direct is None:
         return None
     meaning = f"Each head's own push to {_label(found.answer)} (+) or {_label(found.versus)} (-)."
-    return _by_head(measure, meaning, found.direct, _signed, _largest(found.direct), off)
+    shown = _by_head(measure, meaning, found.direct, _signed, _largest(found.direct), off)
+    return shown._replace(rounding=found.rounding)
 
 
 def patched_heads(found: Patching, off: Collection[Head] = ()) -> LayerMap:
     shares = _restored(found, found.heads or [])
     meaning = "How much of the gap closes when one head's output comes from the clean text."
-    return _by_head("Patching by head", meaning, shares, _percent, _largest(shares), off)
+    shown = _by_head("Patching by head", meaning, shares, _percent, _largest(shares), off)
+    return shown._replace(rounding=_rounding_share(found))
 
 
 def patched_positions(found: Patching) -> LayerMap:
@@ -60,6 +62,7 @@ def patched_positions(found: Patching) -> LayerMap:
         _percent,
         lambda place: f"{tokens[place[1]][:10]} @{layers[place[0]]}",
         _largest(shares),
+        rounding=_rounding_share(found),
     )
 
 
@@ -153,6 +156,10 @@ def _by_head(
 
 def _restored(found: Patching, rows: Sequence[Sequence[float | None]]) -> list[list[float | None]]:
     return [[None if cell is None else found.restored(cell) for cell in row] for row in rows]
+
+
+def _rounding_share(found: Patching) -> float:
+    return abs(found.restored(found.corrupt + found.rounding))
 
 
 def _largest(rows: Sequence[Sequence[float | None]]) -> float:

@@ -44,13 +44,14 @@ def sources(result: Attribution, shown: Sequence[Source], width: int) -> list[Li
     lines = []
     for source, place in zip(shown, places, strict=True):
         score, matters = source.score or 0.0, result.matters(source)
+        share = abs(score) / largest if abs(score) > result.rounding else 0.0
         colour = "bad" if score < 0 else "accent"
         line: Line = [
             (
                 "     … " if source.score is None else f"{_signed(score):>6} ",
                 "" if matters else "dim",
             ),
-            (_score_bar(abs(score) / largest, bar_width), colour if matters else "dim"),
+            (_score_bar(share, bar_width), colour if matters else "dim"),
             (f" {_tail(place, place_width)} " if place_width else " ", "dim"),
         ]
         room = width - bar_width - 8 - (place_width + 1 if place_width else 0)

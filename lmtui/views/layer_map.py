@@ -30,6 +30,8 @@ class LayerMap(NamedTuple):
     scale: float
     """The size at which the colour is full."""
     off: Collection[Place] = ()
+    rounding: float = 0.0
+    """A value below this may be the engine's rounding, so it is neither coloured nor ranked."""
 
     def cell_width(self, width: int) -> int:
         widest = min(max(6, 1 + max(map(cell_len, self.columns))), 9)
@@ -47,7 +49,7 @@ class LayerMap(NamedTuple):
             ((row, column), value)
             for row, values in enumerate(self.values)
             for column, value in enumerate(values)
-            if value is not None
+            if value is not None and abs(value) >= self.rounding
         ]
         return sorted(cells, key=lambda cell: -abs(cell[1]))
 
@@ -81,6 +83,8 @@ def whole(found: LayerMap, width: int) -> list[Line]:
 def legend(found: LayerMap, cell: int) -> str:
     scale = found.figure(found.scale).lstrip("+")
     faint = f"· is under {_FAINT:.0%} of {scale}"
+    if found.rounding > _FAINT * found.scale:
+        faint = f"· is within rounding, {found.figure(found.rounding).lstrip('+')}"
     return faint if cell >= _FIGURE else f"digits are tenths of {scale}; {faint}"
 
 
@@ -115,7 +119,7 @@ def _cell(found: LayerMap, place: Place, cell: int, is_cursor: bool) -> Span:
         text, role = "off" if cell > 3 else "×", "warn"
     elif value is None:
         text, role = "", "dim"
-    elif share < _FAINT:
+    elif share < _FAINT or abs(value) < found.rounding:
         text, role = "·", "dim"
     else:
         text, role = found.figure(value), shade(share, value < 0)

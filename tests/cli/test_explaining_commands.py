@@ -46,3 +46,18 @@ def test_the_engine_and_the_warnings_reach_the_terminal_and_json(cli, fake, comm
     assert "notes.txt" in found["warnings"][0] and found["notes"] == found["warnings"][1:] != []
     assert all(shown.err.count(each) == 1 for each in found["warnings"][:2])
     assert "llama.cpp Q8_0" in cli(*asked, "--quant", "Q8_0").err
+
+
+def test_a_score_within_rounding_never_matters(cli, fake):
+    asked = ("attribute", "It rained. Who sat?", "--answer", "The cat sat on the mat", "-m", fake)
+    coarse, fine = cli(*asked, "--quant", "Q8_0", "--json").json, cli(*asked, "--json").json
+    assert coarse["threshold"] == coarse["rounding"] == pytest.approx(0.3 * math.sqrt(6))
+    assert fine["rounding"] < fine["threshold"] == pytest.approx(math.log(2))
+
+
+def test_maps_are_unquantized_unless_asked_and_carry_their_warnings(cli, fake_raw):
+    asked = ("patch", "sat on the", "sat it the", "-m", fake_raw)
+    shown, found = cli(*asked), cli(*asked, "--quant", "Q8_0", "--json").json
+    assert "fake-raw on llama.cpp F16" in shown.err and "no gap to close" in shown.err
+    assert found["provenance"]["models"][0]["precision"] == "Q8_0"
+    assert "no gap to close" in found["warnings"][0]

@@ -39,3 +39,16 @@ def test_with_no_labels_it_follows_the_gold_answers_probability(exact):
 def test_each_flaw_is_found_and_its_fix_mends_it(exact, changes):
     (warning,) = next(probe(exact.runner, reviews(**changes), ROWS[0], None)).warnings
     assert not next(probe(exact.runner, warning.fixed, ROWS[0], None)).warnings
+
+
+def test_reading_the_prompt_in_other_passes_is_no_effect(smol):
+    shots = [{"text": f"Film {n} is fine, if long. " * 3, "label": str(n % 2)} for n in range(3)]
+    task, chances = reviews(examples=shots), []
+    for query in (ROWS[1], None):  # after a prompt that begins alike, and as after a restart
+        if query:
+            next(probe(smol.runner, task, query, False))
+        else:
+            smol.local.backend.reset()
+        analysis = next(each for each in probe(smol.runner, task, ROWS[0], False) if each.without)
+        chances.append(analysis.p_target)
+    assert not analysis.differ(*chances) and analysis.differ(0.2, 0.8)

@@ -54,6 +54,7 @@ class Inquirer:
         self._document, self._setup, self._writer = document, setup, writer
         self.shown: Sources | Samples | None = None
         document.on_show_text.append(self._close)
+        self._engine.listen(self._close)
 
     async def attribute(self, selected: range = range(0)) -> None:
         """The selection; else the word under the cursor; else all of the last answer."""
@@ -185,6 +186,7 @@ class Inquirer:
         context = Context(Branch(session, tokens[0].parent), self._setup.asking.template)
         subject = Subject(
             ids=request.ids,
+            vocabulary=request.vocabulary,
             parts=context.parts,
             answer=[node.token for node in tokens],
             text=join(tokens) or "∎",

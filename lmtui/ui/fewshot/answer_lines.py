@@ -33,6 +33,8 @@ def answer_lines(
         lines += _label_bars(analysis, width)
     if orders := analysis.orders:
         span = f"{percent(min(orders))} to {percent(max(orders))}"
+        if not analysis.differ(min(orders), max(orders)):
+            span += ", which is within rounding"
         told = f"In {count(len(orders), 'order')} of the shots, {analysis.target_name} gets {span}."
         lines += paragraph(told, width)
     if analysis.note:

@@ -15,7 +15,7 @@ from lmtui.views.lines import Line, fit
 _TITLE_WIDTH = 9
 _CHANCE_WIDTH = 8
 _NOTABLE = 0.01
-"""A smaller change in the answer's chance gets no arrow."""
+"""A smaller change in the answer's chance gets no arrow, nor does one within rounding."""
 
 
 class TaskList(OptionList, inherit_bindings=False):
@@ -150,16 +150,14 @@ def _shot_lines(whole: WholeTask, analysis: PromptAnalysis | None, width: int) -
         else:
             line = [("● ", "accent"), (text, ""), (word, "accent")]
         if analysis and (chance := without.get(at)) is not None:
-            line.append(_chance(chance, analysis.p_target))
+            line.append(_chance(chance, analysis))
         lines.append(line)
     return lines
 
 
-def _chance(without: float, now: float) -> tuple[str, str]:
+def _chance(without: float, analysis: PromptAnalysis) -> tuple[str, str]:
     """A shot without which the answer is likelier is the one to look at."""
-    arrow, role = " ", "dim"
-    if without - now >= _NOTABLE:
-        arrow, role = "↑", "warn"
-    elif now - without >= _NOTABLE:
-        arrow, role = "↓", ""
+    arrow, role, now = " ", "dim", analysis.p_target
+    if abs(without - now) >= _NOTABLE and analysis.differ(without, now):
+        arrow, role = ("↑", "warn") if without > now else ("↓", "")
     return f"{percent(without)}{arrow}".rjust(_CHANCE_WIDTH), role

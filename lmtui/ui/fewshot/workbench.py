@@ -57,6 +57,7 @@ class Workbench(Controller[View]):
         self._read_rows()
         self._show_query()
         shared.applied.listen(self._on_applied)
+        self.engine.listen(self._on_switch)
 
     @property
     def benches(self) -> Benches:
@@ -272,6 +273,11 @@ class Workbench(Controller[View]):
             self.analysis = structs.replace(self.analysis, without=[], orders=[], warnings=[])
         self._stale = self.analysis
         self._probe(delay)
+
+    def _on_switch(self) -> None:
+        """The bars are the old model's. Waking measures them again."""
+        self.probing.cancel()
+        self.analysis = None
 
     def _on_applied(self) -> None:
         self.analysis = None

@@ -7,6 +7,7 @@ from lmtui.backends.intervention import Head
 from lmtui.errors import LmtuiError
 from lmtui.host import jobs
 from lmtui.inspection.results import Heads, Patching
+from lmtui.models.options import ModelInfo
 from lmtui.ui.shared import Shared
 from lmtui.views import circuits as views
 from lmtui.views.circuits import Measure, PatchedBy
@@ -47,10 +48,10 @@ class Circuits:
         return next((place for place, _ in shown.strongest()), shown.nearest((0, 0)))
 
     async def heads(self, text: str) -> Heads:
-        answer, versus = self._pair(text)
-        job = jobs.MapHeads(text, answer, versus, self._shared.applied.intervention)
+        info, under = await self._shared.engine.ready(), self._shared.applied.intervention
+        job = jobs.MapHeads(text, *self._pair(text, info), under, info.vocabulary_key)
         found = await self._shared.engine.ask(job)
-        self._keep_pair(text, found)
+        self._keep_pair(text, info, found)
         return found
 
     async def patching(self, text: str) -> AsyncIterator[Patching]:
@@ -60,11 +61,14 @@ class Circuits:
                 "Type two lines of as many tokens: the clean text, and the corrupt one, in which "
                 "a word is changed so that the answer changes."
             )
-        answer, versus = self._pair(text)
+        info = await self._shared.engine.ready()
+        answer, versus = self._pair(text, info)
         under, by = self._shared.applied.intervention, self.by.name.lower()
-        job = jobs.PatchActivations(lines[0], lines[1], answer, versus, by, under)
+        job = jobs.PatchActivations(
+            lines[0], lines[1], answer, versus, by, under, info.vocabulary_key
+        )
         async for found in self._shared.engine.run(job):
-            self._keep_pair(text, found)
+            self._keep_pair(text, info, found)
             yield found
 
     def start_afresh(self) -> None:
@@ -132,9 +136,9 @@ class Circuits:
         self._typed, self._chosen = (answer, versus), (None, (None, None))
         self._ask_again()
 
-    def _pair(self, text: str) -> Pair:
+    def _pair(self, text: str, info: ModelInfo) -> Pair:
         subject, pair = self._chosen
-        return pair if subject == (text, self._shared.engine.options.model) else self._typed
+        return pair if subject == (text, info.name, info.vocabulary_key) else self._typed
 
-    def _keep_pair(self, text: str, found: Heads | Patching) -> None:
-        self._chosen = (text, self._shared.engine.options.model), (found.answer_id, found.versus_id)
+    def _keep_pair(self, text: str, info: ModelInfo, found: Heads | Patching) -> None:
+        self._chosen = (text, info.name, info.vocabulary_key), (found.answer_id, found.versus_id)

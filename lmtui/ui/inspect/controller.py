@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from msgspec import structs
+
 from lmtui.errors import LmtuiError
 from lmtui.host import jobs
 from lmtui.host.process import Unloaded
 from lmtui.host.wire import Job
 from lmtui.inspection.results import Attention, Similarity
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
+from lmtui.result import Result
 from lmtui.ui.controller import Controller
 from lmtui.ui.inspect.actions import MAPS, View
 from lmtui.ui.inspect.circuits import Circuits
@@ -28,6 +31,7 @@ _TEXTS: dict[str, str] = {
     View.MODEL: "",
 }
 _ON_A_SERVER = "This view looks inside the model, which a server does not allow."
+_OTHER_TOKENS = "The session's tokens are another model's, so Inspect is back on its own text."
 _WITH_A_CURSOR = (View.ATTENTION, View.LENS)
 _LAST = 10**6
 """A token or a layer past any other, which is shown as the last."""
@@ -49,11 +53,14 @@ class InspectController(Controller[View]):
         self.head = 1
         self.vector_layer = self.cursor = _LAST
         self._ids: list[int] | None = None
+        self._vocabulary = ""
+        """That of `_ids`."""
         self._seed: int | None = None
         self.offered = self.texts[self.view]
         self.circuits = Circuits(shared, lambda: self.found and self.found[0], self.wake)
         self._is_up = False
         shared.applied.listen(lambda: self.wake() if self._is_up else None)
+        self.engine.listen(self._on_switch)
 
     @property
     def state(self) -> str:
@@ -70,6 +77,11 @@ class InspectController(Controller[View]):
         places = (self.cursor, self.vector_layer, self.circuits.key)
         return (list(self.found), self.problem, self.detail, places)
 
+    @property
+    def results(self) -> list[Result]:
+        """Those of `found` that a model measured."""
+        return [each for each in self.found if isinstance(each, Result)]
+
     def open_view(self, view: View) -> None:
         self.found, self.problem, self.detail, self.cursor = [], "", False, _LAST
         self.offered = "" if self._ids and view in _WITH_A_CURSOR else self.texts[view]
@@ -78,8 +90,9 @@ class InspectController(Controller[View]):
         super().open_view(view)
 
     def open_ids(self, ids: list[int]) -> None:
-        """The tokens of a session, up to the one under its cursor."""
-        self._ids = ids
+        """The tokens of a session, up to the one under its cursor. They are the loaded model's."""
+        assert self.engine.info is not None
+        self._ids, self._vocabulary = ids, self.engine.info.vocabulary_key
         self.open_view(View.ATTENTION)
         self.front.focus_pane("main")
 
@@ -171,6 +184,10 @@ class InspectController(Controller[View]):
         self.masked, self.found = name.strip() or None, []
         self.wake()
 
+    def _on_switch(self) -> None:
+        self.work.cancel()
+        self.found = []
+
     def _keep(self, text: str) -> None:
         self._typed.set(self._typed.value | {self.view: text})
 
@@ -213,8 +230,13 @@ class InspectController(Controller[View]):
         self.found = [await self.engine.ask(jobs.Fill(text, self._seed, masked))]
 
     async def _look_inside(self, text: str) -> None:
-        if not (await self.engine.ready()).capabilities.inspects:
+        info = await self.engine.ready()
+        if not info.capabilities.inspects:
             raise LmtuiError(_ON_A_SERVER)
+        if self._ids and self.view in _WITH_A_CURSOR and not info.reads(self._vocabulary):
+            self._ids, self._vocabulary, self.cursor = None, "", _LAST
+            self.offered = text
+            self.shared.warn(_OTHER_TOKENS)
         if self.view is View.LENS:
             await self._look_through_lens(self._ids or text)
         elif self.view is View.ATTENTION:
@@ -236,23 +258,28 @@ class InspectController(Controller[View]):
         else:
             position = min(self.cursor, len(text) - 1)
             answer = text[position + 1] if position + 1 < len(text) else None
-        job = jobs.LookThroughLens(text, position, self.shared.applied.intervention, answer)
+        under = self.shared.applied.intervention
+        job = jobs.LookThroughLens(text, position, under, answer, self._vocabulary_of(text))
         self.found = [await self.engine.ask(job)]
 
     async def _attend(self, text: str | list[int]) -> None:
         under = self.shared.applied.intervention
+        job = jobs.Attend(text, self.layer, self.head, None, under, self._vocabulary_of(text))
         try:
-            causal = await self.engine.ask(jobs.Attend(text, self.layer, self.head, None, under))
+            causal = await self.engine.ask(job)
         except LmtuiError as error:
             if isinstance(error, Unloaded) or (self.layer, self.head) == (None, 1):
                 raise
             # The model may have changed, to one without that layer or head.
-            causal = await self.engine.ask(jobs.Attend(text, None, 1, None, under))
+            causal = await self.engine.ask(structs.replace(job, layer=None, head=1))
             self.layer, self.head = None, 1
         if self.masked and isinstance(text, str):
             await self._show_beside(causal, jobs.Attend(text, causal.layer, self.head, self.masked))
         else:
             self.found = [causal]
+
+    def _vocabulary_of(self, text: str | list[int]) -> str:
+        return "" if isinstance(text, str) else self._vocabulary
 
     async def _compare_vectors(self, text: str) -> None:
         word, *sentences = [line.strip() for line in text.splitlines() if line.strip()] or [""]

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from rich.cells import cell_len
 from textual.app import ComposeResult
 
+from lmtui.result import Provenance
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.inspect.controller import InspectController
 from lmtui.ui.inspect.displays import PANELS
@@ -38,14 +40,27 @@ class InspectScreen(BaseScreen):
             self.set_focus(self.board.focusable_part)
         elif self.focused is None:
             self.focus_field()
-        self.board.entitle(panel.title(own) if own.found else own.view, self._hint())
+        self.board.entitle(panel.title(own) if own.found else own.view, self._subtitle())
 
     def _display(self, width: int, height: int) -> Display:
         own = self.inspecting
         problem = paragraph(own.problem, width, "warn") if own.problem else []
         if not own.found:
             return Display(problem)
+        declined = getattr(own.found[0], "declined", "")  # it stands in place of its map
+        for warning in dict.fromkeys(text for each in own.results for text in each.warnings):
+            problem += paragraph(f"! {warning}", width, "warn") if warning != declined else []
         return PANELS[own.view].display(own, width, height - len(problem)).under(problem)
+
+    def _subtitle(self) -> str:
+        """What the view was measured on, as far as the keys leave room."""
+        models = Provenance.merged(each.provenance for each in self.inspecting.results).models
+        hint, room = self._hint(), self.board.size.width - 2
+        for shown in (models, models[:1]):
+            told = "   ".join(filter(None, [Provenance(models=shown).summary, hint]))
+            if cell_len(told) <= room:
+                return told
+        return hint
 
     def _hint(self) -> str:
         """It names a key only while that key would not be typed into the text."""

@@ -1,6 +1,7 @@
 """Changing the decoding settings, and showing what the change would have done."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 
 from lmtui.decoding import notation
@@ -19,6 +20,7 @@ from lmtui.ui.write.setup import Setup
 from lmtui.ui.write.writer import Writer
 
 _KEYS_AT_REST = 0.5
+_OTHER_TOKENS = "This model has other tokens, so the logit biases and bans were cleared."
 _ABOUT_PRESETS = "A named set of the sampler's settings."
 
 
@@ -42,6 +44,7 @@ class Controls:
         self._writer, self._explorer = writer, explorer
         self._presets = presets()
         self._rows: tuple[object, list[Row]] = (None, [])
+        self._engine.listen(self._on_switch)
 
     @property
     def preset(self) -> str:
@@ -97,14 +100,14 @@ class Controls:
         self._presets = presets()
 
     def favour(self, candidate: Candidate | None, amount: float = 1.0) -> None:
-        chosen, token = self._setup.chosen, _present(candidate)
+        chosen, token = self._setup.chosen, self._own(candidate)
         bias = chosen.bias | {token.id: chosen.bias.get(token.id, 0) + amount}
         self._apply(chosen.replace(bias={each: value for each, value in bias.items() if value}))
         self._shared.say(f"The logit of {token_label(token.piece)} gets {bias[token.id]:+g}.")
 
     def ban(self, candidate: Candidate | None) -> None:
         chosen = self._setup.chosen
-        self._apply(chosen.replace(ban=sorted(set(chosen.ban) ^ {_present(candidate).id})))
+        self._apply(chosen.replace(ban=sorted(set(chosen.ban) ^ {self._own(candidate).id})))
 
     def refresh(self) -> None:
         """What shapes the tokens has changed: it applies to the next one, or redraws the bars."""
@@ -112,6 +115,35 @@ class Controls:
             return
         if self._document.transcript.nodes and self._engine.state == "ready":
             self._writer.look(self._reconsider)
+
+    def _own(self, candidate: Candidate | None) -> Candidate:
+        """The candidate, if its id means the same to the loaded model."""
+        if candidate is None:
+            raise LmtuiError("There are no candidates yet. Send a message first.")
+        if info := self._engine.info:
+            author = Branch(self._document.session, self._explorer.spot.parent).model
+            info.check_reads(author.vocabulary_key)
+        return candidate
+
+    def _on_switch(self) -> None:
+        """Biases and bans are token ids, so they wait until the next model proves to share them."""
+        setup, before = self._setup, self._engine.info
+        bias, ban = setup.chosen.bias, setup.chosen.ban
+        if before is None or not (bias or ban):
+            return
+        setup.chosen = setup.chosen.replace(bias={}, ban=())
+
+        async def restore() -> None:
+            try:
+                with suppress(LmtuiError):  # whoever asked for the switch reports it
+                    await self._engine.ready()
+            finally:  # after a failed or cancelled load, the model is the one before
+                if (self._engine.info or before).reads(before.vocabulary_key):
+                    setup.chosen = setup.chosen.replace(bias=bias, ban=ban)
+                else:
+                    self._shared.warn(_OTHER_TOKENS)
+
+        self._shared.spawn(restore)
 
     def _row(self, name: str) -> Row:
         chosen, spec = self._setup.chosen, PARAMETERS[name]
@@ -176,9 +208,3 @@ def _quoted(piece: bytes) -> str:
 
 def _cycled(names: list[str], now: str, step: int) -> str:
     return names[(names.index(now) + step) % len(names)] if now in names else names[0]
-
-
-def _present(candidate: Candidate | None) -> Candidate:
-    if candidate is None:
-        raise LmtuiError("There are no candidates yet. Send a message first.")
-    return candidate

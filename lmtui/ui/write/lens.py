@@ -66,7 +66,8 @@ class Lens:
 
     async def _peek(self, rows: int) -> None:
         request = self._writer.request_at(self._document.session.head)
-        await self._run(jobs.PeekLens(request.ids, request.intervention, rows, 1))
+        job = jobs.PeekLens(request.ids, request.intervention, rows, 1, request.vocabulary)
+        await self._run(job)
 
     async def _read(self, spot: Spot, rows: int) -> None:
         await self._writer.own_model()

@@ -68,14 +68,12 @@ async def test_picking_a_group_opens_its_branch(fake_raw):
         await user.send("/confidence 30")
         await user.rest()
         groups = user.own.inquirer.shown.result.groups
-        assert [(group.text, group.has_answer) for group in groups[:2]] == [
-            ("mat", True),
-            ("bed", False),
-        ]
+        assert [group.text for group in groups if group.has_answer] == ["mat"] == [groups[0].text]
+        second = f" {groups[1].text}"
         assert f"{len(groups[0].samples)} of 30 samples agree with this answer" in user.screen
         assert "Mean log-probability -0.4" in user.screen and "Greedy answer: mat" in user.screen
         assert "! Your settings always give" in user.screen and "llama.cpp Q8_0 ─" in user.screen
         await user.press("down", "enter")
         await user.rest()
-        assert user.answer == " bed" and "How sure is it?" in user.screen
-        assert [leaf.passages[-1].text for leaf in user.leaves] == [" mat", " bed"]
+        assert user.answer == second and "How sure is it?" in user.screen
+        assert [leaf.passages[-1].text for leaf in user.leaves] == [" mat", second]

@@ -7,6 +7,7 @@ import pytest
 from app_conditions import kill, without_a_model
 from driving import using
 from mock_hub import serving_data
+from msgspec import structs
 
 from lmtui import load_task, paths
 from lmtui.ui.fewshot.opening import task_to_open
@@ -262,3 +263,13 @@ async def test_a_name_that_is_no_file_leaves_the_task_as_it_is(bench):
         for name in ("", "-", "/dev/null", "~data/x.csv", "n" * 300, "a\0b", "."):
             await open_file(user, name)
             assert user.app.shared.message[1] == "bad" and user.own.task.name == "pets"
+
+
+async def test_a_difference_within_rounding_gets_no_arrow(bench):
+    async with bench(model=True) as user:
+        await user.rest()
+        own = user.own
+        assert own.analysis.rounding >= 0.3 and "rounding." in user.screen
+        own.analysis = structs.replace(own.analysis, p_target=0.5, without=[0.514, 0.3])
+        await user.draw()
+        assert "51.4% " in user.screen and "30.0%↓" in user.screen

@@ -2,6 +2,7 @@
 
 import pytest
 from driving import using
+from msgspec import structs
 from random_models import causal_checkpoint
 from support import CAT
 
@@ -60,3 +61,16 @@ async def test_the_cursor_steps_over_a_layer_with_no_heads(tmp_path):
         await open_map(user, View.HEADS, "a cat")
         await user.press("up", "up", *["left"] * 3, "down")
         assert "3.1: " in user.screen and "no attention" in user.screen
+
+
+async def test_a_gap_within_rounding_is_warned_of_and_not_drawn(fake_raw):
+    async with using(fake_raw) as user:
+        await open_map(user, View.PATCHING, "sat on the\nsat it the")
+        assert "! The two texts' logit differences are equal within rounding" in user.screen
+        assert "fake-raw on llama.cpp Q8_0" in user.screen
+        user.own.found = [
+            structs.replace(user.own.found[0], clean=2, corrupt=0, heads=[[0.2, 0], [1, 0]])
+        ]
+        await user.draw()
+        assert "+50%" in user.screen and "+10%" not in user.screen
+        assert "· is within rounding, 15%" in user.screen
