@@ -190,5 +190,5 @@ def test_squads_exact_match_is_lm_evals_and_comes_with_f1():
 
     best = [max(theirs(answer, gold, "en") for gold in golds) for answer, golds in cases()]
     assert [item.score for item in scored("squad_em", list(cases())).items] == best
-    with_f1 = scored("f1", list(cases())).metrics
-    assert with_f1["exact"] < with_f1["squad_em"] == pytest.approx(sum(best) / len(best))
+    with_f1 = scored("f1", [("The U.S. Navy", ["US navy"])]).metrics
+    assert (with_f1["exact"], with_f1["squad_em"]) == (0, 1)

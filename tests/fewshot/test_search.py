@@ -161,3 +161,4 @@ def test_the_command_is_unquantized_unless_asked_and_records_its_warnings(cli, f
     assert done.json["provenance"]["models"][0]["precision"] == "F16"
     assert done.json["provenance"]["data_sha256"].keys() == {"test", "shots"}
     assert done.json["warnings"] and all(done.err.count(w) == 1 for w in done.json["warnings"])
+    assert "Q8_0" in cli(*command, "-q", "Q8_0").out

@@ -7,7 +7,7 @@ import fake_model
 import pytest
 
 import lmtui
-from lmtui import LmtuiError, Message, Task
+from lmtui import LmtuiError, LmtuiWarning, Message, Task
 
 WORKED = "Q: up\nA: Think!\nIt rose.\nSo it went up.\n\nQ: down\nA: Think!\nSo it went down."
 
@@ -56,6 +56,11 @@ def test_the_stop_is_the_first_mark_that_no_shown_answer_holds(model, changes, s
     assert model.prompt("night", template=task(**changes)).stop == (stop,)
 
 
+def test_empty_answers_are_counted(model):
+    with pytest.warns(LmtuiWarning, match="1 of 1 answers are empty"):
+        model.evaluate(task(extract=None))
+
+
 @pytest.mark.slow
 def test_a_real_model_follows_the_worked_answers_of_a_published_prompt(gpt2):
     worked = [f"Q: {word}\nA: Think.\nThe word is {word}.\nDone." for word in ("red", "cat", "sun")]
@@ -68,7 +73,7 @@ def test_a_real_model_follows_the_worked_answers_of_a_published_prompt(gpt2):
         extractive=True,
     )
     (run,) = gpt2.evaluate(own).runs
-    assert run.accuracy == 1 and all(item.output.endswith("Done.") for item in run.items)
+    assert run.accuracy == 1 and all(item.output.startswith("\nThe word is") for item in run.items)
 
 
 def test_a_pattern_that_backtracks_ends_with_a_message(model, monkeypatch):
@@ -83,6 +88,17 @@ def test_a_scored_answer_keeps_the_line_end_before_it(model):
     (run,) = model.evaluate(own).runs
     assert run.items[0].gold == "\nThe cat"
     assert run.metrics["perplexity"] == pytest.approx(1 / (0.99 * 0.9 * 0.7), rel=0.01)
+
+
+def test_each_row_has_noise_of_its_own_which_a_new_wording_keeps(model):
+    def sampled(example):
+        own = task(example=example, extract=None, test=[{"q": "same", "a": "no"}] * 3)
+        (run,) = model.evaluate(own, samples=6, temperature=1.0).runs
+        return [tuple(item.answers) for item in run.items]
+
+    first = sampled("Q: {q}\nA: {a}")
+    assert len(set(first)) == 3 and len(set(first[0])) > 1
+    assert sampled("Question: {q}\nAnswer: {a}") == first
 
 
 def test_a_chat_prompt_counts_the_answers_before_it(loaded, fake):
