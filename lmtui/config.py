@@ -8,7 +8,7 @@ from msgspec import Struct
 from lmtui import paths
 from lmtui.errors import LmtuiError, check_keys
 from lmtui.files import plain_key, read_text, read_toml, user_path
-from lmtui.storage import write_text
+from lmtui.storage import locked, write_text
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -46,12 +46,12 @@ def save_to_config(key: str, value: Any, table: str | None = None) -> None:
     """Set one key. The file's comments and other keys stay as they are."""
     import tomlkit
 
-    read_config()  # a file that cannot be read must not be written over
-    path = user_path(paths.config_file())
-    document = tomlkit.parse(read_text(path, megabytes=5) if path.exists() else "")
-    spelled = {plain_key(each): each for each in document}
-    if table is None:
-        document[spelled.get(key, key)] = value
-    else:
-        document.setdefault(spelled.get(table, table), tomlkit.table(True))[key] = value
-    write_text(path, tomlkit.dumps(document))
+    with locked(path := user_path(paths.config_file())):
+        read_config()  # a file that cannot be read must not be written over
+        document = tomlkit.parse(read_text(path, megabytes=5) if path.exists() else "")
+        spelled = {plain_key(each): each for each in document}
+        if table is None:
+            document[spelled.get(key, key)] = value
+        else:
+            document.setdefault(spelled.get(table, table), tomlkit.table(True))[key] = value
+        write_text(path, tomlkit.dumps(document))

@@ -16,14 +16,13 @@ from lmtui import paths, storage
 from lmtui.errors import LmtuiError, check_utf8, shortened
 from lmtui.files import STDIN, user_path
 from lmtui.tables import as_csv, as_json
+from lmtui.upgrades import VERSION
 
 Result = Literal["experiment", "harness", "score", "comparison"]
 Output = Literal[Result, "export", "figure", "table", "gguf", "vector", "task"]
 """What lmtui writes at a path of the user's choice."""
 Kind = Output | Literal["model", "session", "settings", "data", "text", "binary"]
 
-VERSION = 1
-"""Of the outputs' formats. It goes up when an older lmtui would misread one."""
 FIGURE_MARK = "A figure by lmtui"
 TABLE_MARKS = ("% A table by lmtui", "<!-- A table by lmtui -->")
 

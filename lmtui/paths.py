@@ -1,8 +1,46 @@
-"""The user's folders. On Linux they follow the XDG variables."""
+"""The user's folders, which on Linux follow the XDG variables; and the built-in tasks' folder."""
 
+import json
+import re
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import platformdirs
+
+BUILT_IN_PREFIX = "lmtui:"
+"""Stands for the built-in tasks' folder in a stored path, since an upgrade can move that."""
+PATH_KEYS = ("source", "train", "test", "train_labels", "test_labels")
+"""The fields of a task that hold paths."""
+_PATH_IN_JSON = re.compile(
+    rf'("(?:{"|".join(PATH_KEYS)})":\s*)("(?:/|{BUILT_IN_PREFIX})(?:[^"\\]|\\.)*+")'.encode()
+)
+
+
+@cache
+def built_in_dir() -> Path:
+    return Path(__file__).resolve().with_name("fewshot") / "templates"
+
+
+def stored_name(path: str) -> str:
+    """A path as a file stores it. Only a built-in task's and its data's change."""
+    inside = path.removeprefix(f"{built_in_dir()}/")
+    return path if inside == path else BUILT_IN_PREFIX + inside
+
+
+def stored_path(name: str) -> str:
+    """Undoes `stored_name`."""
+    inside = name.removeprefix(BUILT_IN_PREFIX)
+    return name if inside == name else f"{built_in_dir()}/{inside}"
+
+
+def with_paths_changed(data: bytes, change: Callable[[str], str]) -> bytes:
+    """JSON with each whole or built-in path of its tasks changed. The rest is not parsed."""
+
+    def replace(found: re.Match[bytes]) -> bytes:
+        return found[1] + json.dumps(change(json.loads(found[2])), ensure_ascii=False).encode()
+
+    return _PATH_IN_JSON.sub(replace, data)
 
 
 def own_folders() -> list[Path]:

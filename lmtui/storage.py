@@ -2,6 +2,7 @@
 
 Whatever lies in one of lmtui's own folders is readable by its owner alone, under any umask. A file
 anywhere else follows the umask. `lmtui.overwriting` decides what may be replaced there.
+What lmtui stores for itself is marked with its kind and version, and is upgraded as it is read.
 """
 
 import fcntl
@@ -10,17 +11,16 @@ import secrets
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 
-from lmtui import paths
+from lmtui import paths, upgrades
 from lmtui.errors import LmtuiError, check_utf8, shortened
 from lmtui.files import user_path
-from lmtui.tables import as_csv, as_json
 
 Record = TypeVar("Record")
 
@@ -28,6 +28,33 @@ PARTIAL = ".partial"
 """How the name of an unfinished file or folder ends."""
 _LOCK = ".lock"
 _WAIT_SECONDS = 10.0
+
+
+class _Mark(msgspec.Struct):
+    kind: str
+    version: int
+
+
+class _Marked(msgspec.Struct):
+    lmtui: _Mark
+    value: msgspec.Raw = msgspec.Raw()
+    """An output has none: its fields stand beside its mark."""
+
+
+def encoded(kind: str, value: object) -> bytes:
+    """A value as one line of JSON, under its mark."""
+    data = msgspec.json.encode({"lmtui": _Mark(kind, upgrades.VERSION), "value": value})
+    return paths.with_paths_changed(data, paths.stored_name)
+
+
+def decoded(kind: str, data: bytes, type: Any) -> Any:
+    """The value in marked JSON of any version so far. Raises msgspec's errors too."""
+    version = 0
+    with suppress(msgspec.ValidationError):
+        marked = msgspec.json.decode(data, type=_Marked)
+        version, data = marked.lmtui.version, bytes(marked.value) or data
+    data = upgrades.upgraded(kind, version, data)
+    return msgspec.json.decode(paths.with_paths_changed(data, paths.stored_path), type=type)
 
 
 def protect_own_folders() -> None:
@@ -265,12 +292,6 @@ def check_writable(path: Path) -> None:
             user_path(folder / part)  # under a missing folder, a name's length goes unchecked
     if not can_write:
         raise LmtuiError(f"{path} cannot be written. Choose another place.")
-
-
-def write_table(
-    path: Path, document: object, header: Sequence[str], rows: Iterable[Sequence[object]]
-) -> None:
-    write_text(path, as_json(document) if path.suffix.lower() == ".json" else as_csv(header, rows))
 
 
 def _own_root(path: Path) -> Path | None:

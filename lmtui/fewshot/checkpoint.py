@@ -1,7 +1,7 @@
 """The finished parts of an experiment, kept on disk until its results are safe."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from lmtui import paths
-from lmtui.errors import LmtuiError
+from lmtui import paths, storage, upgrades
 from lmtui.fewshot.design import ANSWER_TOKENS, Design
 from lmtui.fewshot.results import Run, Thinking
 from lmtui.models.options import ModelInfo
@@ -22,16 +21,25 @@ _ALWAYS_HASHED = {
 }
 """Any other field of `Design` or `Task` counts only where it is not at its default. A new field
 therefore leaves the names of the files on users' disks as they are."""
-_DESCRIPTIVE = {"source", "note", "parameters", "has_chat_template", "warnings", "steering_sha256"}
+_DESCRIPTIVE = {
+    *("source", "note", "parameters", "has_chat_template"),
+    *("vocabulary", "warnings", "steering_sha256"),
+}
 """Fields of `Task` and `ModelInfo` that change no result, or that the design holds too."""
 
 
 class Checkpoint:
-    """It only ever saves time, so a disk that cannot be written costs just the resuming."""
+    """It only ever saves time, so a disk that cannot be written costs just the resuming.
+
+    Until it is closed, no other instance can discard it.
+    """
 
     def __init__(self, design: Design, model: ModelInfo, hashes: dict[str, str]) -> None:
         identity = _identity(model, hashes)
         self._path = paths.experiments_dir() / f"{_name(design)}-{_hash(identity)}.jsonl"
+        self._lock: storage.Lock | None = None
+        with suppress(OSError):
+            self._lock = storage.Lock.take(storage.lock_file(self._path))
         self._parts: dict[tuple[int, Thinking | None, int], list[Run]] = {}
         # A file is known by what it holds, so the model's share of its name is free to change.
         for path in _files(design):
@@ -46,10 +54,13 @@ class Checkpoint:
         return self._parts.get((number, thinking, max_tokens), [])
 
     def write(self, part: Run) -> None:
-        with suppress(OSError):
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with self._path.open("ab") as file:
-                file.write(b"\n" + msgspec.json.encode(part))
+        with suppress(OSError), storage.open_to_append(self._path) as file:
+            file.write(b"\n" + msgspec.json.encode(part))
+
+    def close(self) -> None:
+        if self._lock:
+            self._lock.release()
+        self._lock = None
 
     def _take(self, part: Run) -> None:
         """Only a part that goes on where its run stands: two instances may both have written."""
@@ -68,11 +79,13 @@ def date_of(design: Design) -> str:
     return next((part.date for path in _files(design) for part in _read(path)), "")
 
 
-def discard(design: Design) -> None:
-    """The experiment is finished, on every model."""
+def discard(design: Design, is_done: Callable[[ModelInfo], bool]) -> None:
+    """Progress on other models stays, and so does that of an instance which is still running."""
     for path in _files(design):
-        with suppress(OSError):
-            path.unlink()
+        first, is_in_use = next(_read(path), None), storage.is_locked(storage.lock_file(path))
+        if not is_in_use and (first is None or is_done(first.model)):
+            with suppress(OSError):
+                path.unlink()
 
 
 def _files(design: Design) -> list[Path]:
@@ -80,13 +93,7 @@ def _files(design: Design) -> list[Path]:
 
 
 def _read(path: Path) -> Iterator[Run]:
-    with suppress(OSError), path.open("rb") as file:
-        for line in file:
-            try:
-                part = msgspec.json.decode(line, type=Run)
-            except (msgspec.DecodeError, UnicodeDecodeError, LmtuiError):  # torn by a kill
-                continue
-            yield part
+    return storage.read_records(path, Run)
 
 
 def _identity(model: ModelInfo, hashes: dict[str, str]) -> list[object]:
@@ -95,7 +102,8 @@ def _identity(model: ModelInfo, hashes: dict[str, str]) -> list[object]:
 
 
 def _name(design: Design) -> str:
-    return _hash(_hashed(design) | {"max_tokens": design.max_tokens or ANSWER_TOKENS})
+    fields = _hashed(design) | {"max_tokens": design.max_tokens or ANSWER_TOKENS}
+    return _hash(upgrades.as_first_hashed(fields))
 
 
 def _hashed(value: Any) -> Any:

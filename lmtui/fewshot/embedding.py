@@ -9,7 +9,8 @@ import safetensors.torch
 import torch
 import transformers
 
-from lmtui import paths
+from lmtui import paths, storage
+from lmtui.errors import LmtuiError
 from lmtui.models.source import Source
 from lmtui.progress import Progress, Report
 
@@ -36,9 +37,8 @@ class Embeddings:
             self._vectors = safetensors.torch.load(cached.read_bytes())["vectors"]
         except (OSError, safetensors.SafetensorError):
             self._vectors = self._embed_all(texts, report)
-            with suppress(OSError):  # the cache only saves time
-                cached.parent.mkdir(parents=True, exist_ok=True)
-                cached.write_bytes(safetensors.torch.save({"vectors": self._vectors}))
+            with suppress(LmtuiError):  # the cache only saves time
+                storage.write_bytes(cached, safetensors.torch.save({"vectors": self._vectors}))
 
     def rank(self, query: str) -> list[int]:
         cosines = self._vectors @ self._embed([query])[0]

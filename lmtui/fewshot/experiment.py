@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -21,7 +22,8 @@ from lmtui.fewshot.data import read_rows
 from lmtui.fewshot.design import MAX_ITEMS, Cell, Design, sample_places
 from lmtui.fewshot.formats import in_format
 from lmtui.fewshot.grading import Grade, Grader, Query, best_label, option_names
-from lmtui.fewshot.results import Item, Run, calibrate
+from lmtui.fewshot.rescoring import rescore
+from lmtui.fewshot.results import Item, Results, Run, calibrate
 from lmtui.fewshot.retrieval import Retriever
 from lmtui.fewshot.shots import Draw
 from lmtui.progress import Report, ignore
@@ -79,15 +81,16 @@ class Experiment:
     def run(self, runner: Runner) -> Iterator[Run]:
         """Each run in parts. What an interrupted sweep had finished comes first, at no cost."""
         raised = [*self._warnings, *(runner.info.warnings or ())]
-        parts = self._parts(runner.under(self.design.intervention))
-        while True:
-            with frozen_date(self._date), recording_warnings(raised):
-                part = next(parts, None)
-            if part is None:
-                return
-            yield structs.replace(part, warnings=list(dict.fromkeys([*raised, *part.warnings])))
+        with ExitStack() as held:
+            parts = self._parts(runner.under(self.design.intervention), held)
+            while True:
+                with frozen_date(self._date), recording_warnings(raised):
+                    part = next(parts, None)
+                if part is None:
+                    return
+                yield structs.replace(part, warnings=list(dict.fromkeys([*raised, *part.warnings])))
 
-    def _parts(self, runner: Runner) -> Iterator[Run]:
+    def _parts(self, runner: Runner, held: ExitStack) -> Iterator[Run]:
         design = self.design
         plan = self._plan(use_chat(runner.tokenizer, design.chat))
         facts = {
@@ -97,6 +100,8 @@ class Experiment:
             "left_out": design.size - len(plan),
         }
         checkpoints = [Checkpoint(design, runner.info, data.hashes) for data in self._data]
+        for checkpoint in checkpoints:
+            held.callback(checkpoint.close)
         scored: dict[str, list[Run]] = {}  # two conditions may share a run by chance
         priors: _Priors = {}
         for number, cell, prompts in plan:
@@ -104,7 +109,7 @@ class Experiment:
             checkpoint = checkpoints[cell.wording]
             if prompts not in scored:
                 kept = checkpoint.parts(number, job.thinking, job.room)
-                scored[prompts] = [part for part in kept if part.shot_rows == job.shot_rows]
+                scored[prompts] = [_graded_as_now(p) for p in kept if p.shot_rows == job.shot_rows]
             parts = scored[prompts]
             for part in parts:
                 yield structs.replace(job.adopt(part), **facts)
@@ -360,3 +365,11 @@ class _Job:
 def _sha256(rows: Sequence[object]) -> str:
     """Of the rows as they were read, so that the same data in another file format agrees."""
     return hashlib.sha256(msgspec.json.encode(rows, order="sorted")).hexdigest()
+
+
+def _graded_as_now(part: Run) -> Run:
+    """A run has one grader, even if a release that recorded no versions began it."""
+    task = part.template
+    if part.versions or task.kind != "text" or task.metric == "likelihood":
+        return part
+    return structs.replace(part, items=rescore(Results([part])).runs[0].items)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from lmtui.fewshot import relocating
 from lmtui.fewshot.comparisons import within
 from lmtui.fewshot.design import Design
 from lmtui.fewshot.results import (
@@ -16,6 +17,7 @@ from lmtui.fewshot.results import (
     provenance_of,
 )
 from lmtui.fewshot.summary import counted, majority_baseline, notes, summarize, warnings
+from lmtui.files import user_path
 from lmtui.overwriting import write_result
 from lmtui.prompts.task import FILE_KEYS
 
@@ -60,6 +62,9 @@ def as_document(design: Design, results: Results, method: Method = "raw") -> dic
 
 
 def save_results(design: Design, results: Results, path: Path) -> None:
+    shared = relocating.shared_from(user_path(path).parent)
+    design = relocating.design_with(design, shared)
+    results = Results(relocating.runs_with(results.runs, shared))
     scores = [f"logprob {label}" for label in design.task.labels]
     header = [*_HEADER, *scores, "prompt", *_AFTER_PROMPT]
     write_result(path, "experiment", as_document(design, results), header, _rows(design, results))

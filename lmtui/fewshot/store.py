@@ -1,29 +1,31 @@
 """Every finished experiment, kept in a file of two lines: its entry in the list, then all of it."""
 
+import atexit
 import re
 import secrets
-from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 from msgspec import Struct, structs
 
-from lmtui import paths
+from lmtui import paths, storage
 from lmtui.errors import LmtuiError, shortened
+from lmtui.fewshot import relocating
 from lmtui.fewshot.design import Design
 from lmtui.fewshot.results import Results, Run
 from lmtui.fewshot.summary import score_name, summarize
 from lmtui.files import read_text, user_path
 from lmtui.models.options import ModelInfo, ModelOptions
-from lmtui.prompts.task import FILE_KEYS
-from lmtui.storage import write_text
+from lmtui.overwriting import mark_of
+from lmtui.prompts import memory_rows
 
 LAST = "last"
 _ID = re.compile("[0-9a-f]{6}")
 _MOST_MEGABYTES = 2_000
-_Record = TypeVar("_Record", bound=Struct)
+_KIND = "experiment"
+_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
 class Entry(Struct, frozen=True, kw_only=True):
@@ -38,6 +40,10 @@ class Entry(Struct, frozen=True, kw_only=True):
     """The highest mean score of any of its conditions."""
     problem: str = ""
     """Why its file cannot be read."""
+
+
+class _Named(Struct):
+    id: str = ""
 
 
 class Saved(Struct, frozen=True, kw_only=True):
@@ -73,11 +79,8 @@ def keep(saved: Saved) -> Saved:
         metric=score_name(saved.design.task, "raw"),
         best=max((point.accuracy for point in points), default=0.0),
     )
-    try:
-        paths.results_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise LmtuiError(f"Could not write in {paths.results_dir()}: {error.strerror}.") from None
-    write_text(_path(id), msgspec.json.Encoder().encode_lines([entry, saved]).decode())
+    lines = [msgspec.json.encode(entry), storage.encoded(_KIND, saved), b""]
+    storage.write_bytes(_path(id), b"\n".join(lines))
     return saved
 
 
@@ -97,7 +100,7 @@ def read(source: str | Path) -> Saved:
     else:
         raise _unknown(source)
     try:
-        saved = msgspec.json.decode(text, type=Saved)
+        saved: Saved = storage.decoded(_KIND, text.encode(), Saved)
         saved.results.tally()
     except (msgspec.DecodeError, RecursionError, KeyError) as error:
         raise LmtuiError(
@@ -106,32 +109,42 @@ def read(source: str | Path) -> Saved:
         ) from None
     if not any(run.items for run in saved.runs):
         raise LmtuiError(f"{path} holds no scored item.")
+    if id:
+        return structs.replace(saved, id=id)
     # Options can allow remote code or name a server, so those of a stranger's file are not used.
-    return structs.replace(saved, id=id or "", models=saved.models if id else [])
+    found = relocating.found_from(path.parent) if mark_of(text) else str
+    design = relocating.design_with(saved.design, found)
+    return Saved(design=design, runs=relocating.runs_with(saved.runs, found))
 
 
 def delete(source: str) -> str:
     """Only what lmtui keeps can be deleted here, never an exported file. Returns its id."""
     if not (id := _kept_id(source)):
         raise _unknown(source)
-    try:
-        _path(id).unlink()
-    except OSError as error:
-        raise LmtuiError(f"Could not delete {_path(id)}: {error.strerror}.") from None
+    rows = memory_rows.named_in(_path(id))
+    storage.remove(_path(id))
+    for path in (paths.state_dir() / _KIND).glob("*.json"):  # the app's copies of its last one
+        with suppress(OSError, ValueError, msgspec.DecodeError):
+            if storage.decoded(_KIND, path.read_bytes(), _Named).id == id:
+                path.unlink()
+    _remove_unused(rows - memory_rows.IN_USE)
+    if rows & memory_rows.IN_USE:
+        atexit.register(_remove_unused, rows)
     return id
+
+
+def _remove_unused(rows: set[Path]) -> None:
+    for path in rows:
+        if not any(path in memory_rows.named_in(kept) for kept in path.parents[1].glob("*.jsonl")):
+            storage.remove(path)
 
 
 def _anchored(saved: Saved) -> Saved:
     """With absolute paths, so that it can be rerun from any folder."""
-    task = _with_absolute(saved.design.task, FILE_KEYS)
-    models = [_with_absolute(each, ("model", "adapter", "draft")) for each in saved.models]
-    return structs.replace(saved, design=structs.replace(saved.design, task=task), models=models)
-
-
-def _with_absolute(record: _Record, fields: Sequence[str]) -> _Record:
-    names = {field: name for field in fields if (name := getattr(record, field))}
-    found = {field: user_path(name).absolute() for field, name in names.items()}
-    return structs.replace(record, **{f: str(path) for f, path in found.items() if path.exists()})
+    design = relocating.design_with(saved.design, relocating.anchored)
+    fields = ("model", "adapter", "draft")
+    models = [relocating.changed(each, fields, relocating.anchored) for each in saved.models]
+    return structs.replace(saved, design=design, models=models)
 
 
 def _kept_id(source: str) -> str | None:
@@ -167,7 +180,7 @@ def _path(id: str) -> Path:
 
 def options_of(info: ModelInfo) -> ModelOptions:
     if info.backend == "torch":
-        engine = {"backend": "torch", "dtype": info.precision}
+        engine: dict[str, str | None] = {"backend": "torch", "dtype": _DTYPES.get(info.precision)}
     elif info.backend == "llama":
         engine = {"backend": "llama"}
         if not info.name.lower().endswith(".gguf"):

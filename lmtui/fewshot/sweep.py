@@ -51,4 +51,9 @@ class Sweep:
 
     def discard_checkpoints(self) -> None:
         """Call it once the results are safe. Until then, running the design again costs nothing."""
-        checkpoint.discard(self.design)
+        used = {_engine(run.model) for run in self.results.runs}
+        checkpoint.discard(self.design, lambda model: _engine(model) in used)
+
+
+def _engine(model: ModelInfo) -> tuple[str, ...]:
+    return model.name, model.short_name, model.engine

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from lmtui import paths
+from lmtui import paths, upgrades
 from lmtui.errors import LmtuiError, check_keys, did_you_mean, shortened
 from lmtui.fewshot.data import read_rows
 from lmtui.fewshot.hub_data import is_hub_name
@@ -14,7 +14,7 @@ from lmtui.files import STDIN, plain_key, read_toml, user_path
 from lmtui.prompts.fields import as_row, as_text
 from lmtui.prompts.task import FILE_KEYS, METRICS, Task
 
-BUILT_IN = Path(__file__).with_name("templates")
+BUILT_IN = paths.built_in_dir()
 KEYS = (
     *("description", "instruction", "example", "answer", "separator", "choices", "letters"),
     *("metric", "extract", "reasoning", "extractive", *FILE_KEYS, "columns"),
@@ -84,9 +84,11 @@ def with_shots(task: Task, shots: int | None) -> Task:
 
 def data_path(name: str, task_file: Path) -> str:
     """Where a data file is that a task file names."""
+    name = paths.stored_path(name)
     if is_hub_name(name):
         return name
-    return str(user_path(task_file.parent / user_path(name.replace("\\", "/"))).resolve())
+    path = user_path(task_file.parent / user_path(name.replace("\\", "/"))).resolve()
+    return str(path) if path.exists() else paths.stored_path(upgrades.built_in_name(str(path)))
 
 
 def from_table(table: dict[str, Any], path: Path) -> WholeTask:

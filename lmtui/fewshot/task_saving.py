@@ -11,6 +11,7 @@ import tomlkit
 from msgspec import structs
 from tomlkit.exceptions import TOMLKitError
 
+from lmtui import paths
 from lmtui.errors import LmtuiError
 from lmtui.fewshot.hub_data import is_hub_name
 from lmtui.fewshot.task_file import KEYS, OFF, WholeTask, data_path, from_table
@@ -72,9 +73,14 @@ def _set_keys(head: tomlkit.TOMLDocument, task: Task, path: Path) -> None:
         if value in (None, ()):
             del head[_spelling(head, key)]
         elif key in FILE_KEYS and not is_hub_name(value):
-            _set(head, key, os.path.relpath(Path(value).resolve(), path.parent.resolve()))
+            _set(head, key, _data_name(value, path))
         else:
             _set(head, key, _inline(value) if isinstance(value, dict) else value)
+
+
+def _data_name(data: str, task_file: Path) -> str:
+    name = paths.stored_name(whole := str(Path(data).resolve()))
+    return os.path.relpath(whole, task_file.parent.resolve()) if name == whole else name
 
 
 def _set_labels(head: Table, labels: dict[str, str]) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from lmtui import paths
+from lmtui import paths, storage
 from lmtui.errors import LmtuiError, OutOfMemoryError
 from lmtui.host.wire import Call, Event, Job, Reply, line, raw
 from lmtui.progress import Progress
@@ -63,10 +63,10 @@ class ModelProcess:
         with ExitStack() as stack:
             log = subprocess.DEVNULL
             with suppress(OSError):  # a read-only home costs only the log
-                path = paths.log_file()
-                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                mode = "wb" if path.exists() and path.stat().st_size > _LONGEST_LOG else "ab"
-                log = stack.enter_context(path.open(mode)).fileno()
+                file = stack.enter_context(storage.open_to_append(paths.log_file()))
+                if file.tell() > _LONGEST_LOG:
+                    file.truncate(0)
+                log = file.fileno()
             # In a session of its own it has no terminal to spoil, and gets none of its signals.
             child = await asyncio.create_subprocess_exec(
                 *COMMAND,

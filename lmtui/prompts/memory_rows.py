@@ -3,12 +3,17 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from lmtui import paths
 from lmtui.errors import LmtuiError
 from lmtui.storage import write_text
+
+IN_USE: set[Path] = set()
+"""The files that this process made. A task that it still holds may name one."""
 
 
 def as_file(rows: Any) -> str:
@@ -23,7 +28,17 @@ def as_file(rows: Any) -> str:
     text = "".join(json.dumps(dict(row), default=_plain) + "\n" for row in rows)
     path = paths.results_dir() / "rows" / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.jsonl"
     write_text(path, text)
+    IN_USE.add(path)
     return str(path)
+
+
+def named_in(experiment: Path) -> set[Path]:
+    """The files of rows that a kept experiment's file names."""
+    try:
+        names = re.findall(rb'/rows/([0-9a-f]{16}\.jsonl)"', experiment.read_bytes())
+    except OSError:
+        return set()
+    return {experiment.with_name("rows") / name.decode() for name in names}
 
 
 def _plain(value: Any) -> Any:

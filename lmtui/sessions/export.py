@@ -1,15 +1,22 @@
-"""A session in other formats. JSON holds every branch; the others hold the current one."""
+"""A session in other formats. JSON holds every branch; the others hold the current one.
+
+None holds anything of a deleted branch, or the path of a model or a vector.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import structs
+
+from lmtui.backends.intervention import Intervention
 from lmtui.errors import LmtuiError, did_you_mean
+from lmtui.models.options import ModelInfo
 from lmtui.sessions.branch import Branch, Passage
-from lmtui.sessions.records import FORMAT, TokenNode
-from lmtui.sessions.tree import Session
+from lmtui.sessions.records import FORMAT, ROOT, Node, TokenNode, Turn
+from lmtui.sessions.tree import Session, title_of
 from lmtui.sessions.view import out_of_view, view_note
 from lmtui.tables import as_csv, as_json
 from lmtui.text.detokenizer import decode_piece, leftover
@@ -57,6 +64,32 @@ def _blocks(branch: Branch) -> Iterator[_Block]:
             yield _Block(f"You, continued by {model}", shown, note)
 
 
+def _title(branch: Branch, others: Iterable[Node] = ()) -> str:
+    """A title that was made of a message which is left out gives way to the first that is not."""
+
+    def titles(nodes: Iterable[Node]) -> list[str]:
+        turns = (each for each in nodes if isinstance(each, Turn) and each.role == "user")
+        return [title_of(turn.text, turn.files) for turn in turns]
+
+    session = branch.session
+    shown = titles([*(each.turn for each in branch.passages), *others])
+    if session.title in shown or session.title not in titles(session.nodes.values()):
+        return session.title
+    return shown[0] if shown else ""
+
+
+def _without_paths(model: ModelInfo) -> ModelInfo:
+    names = {field: getattr(model, field) for field in ("name", "adapter", "base")}
+    whole = {field: name for field, name in names.items() if name and Path(name).is_absolute()}
+    return structs.replace(model, **{field: Path(name).name for field, name in whole.items()})
+
+
+def _by_file_name(applied: Intervention) -> Intervention:
+    return applied.with_steering(
+        structs.replace(each, path=Path(each.path).name) for each in applied.steering
+    )
+
+
 def _applied_to(session: Session, passage: Passage) -> str:
     """What steered an answer, to stand after the model's name."""
     summaries = [session.intervention_of(node).summary for node in passage.tokens]
@@ -93,7 +126,7 @@ def _markdown(branch: Branch) -> str:
     def one_line(text: str) -> str:
         return escaped(" ".join(prose(text).split()))
 
-    parts = [f"# {one_line(branch.session.title)}"]
+    parts = [f"# {one_line(_title(branch))}"]
     for speaker, passages, note in _blocks(branch):
         if note:
             parts.append(f"*{note}.*")
@@ -114,22 +147,40 @@ def _markdown(branch: Branch) -> str:
 
 
 def _json(branch: Branch) -> str:
-    session = branch.session
+    """Nodes keep their ids. Models and settings are numbered anew, without those that go unused."""
+    session, deleted = branch.session, set(branch.session.deleted)
+    kept: dict[int, Node] = {}
+    for node in session.nodes.values():
+        if node.id not in deleted and (node.parent in kept or node.parent == ROOT):
+            kept[node.id] = node
+    tokens = (node for node in kept.values() if isinstance(node, TokenNode))
+    models = _places(node.model for node in kept.values())
+    settings = _places(node.settings for node in tokens if node.settings is not None)
+
+    def renumbered(node: Node) -> Node:
+        if isinstance(node, Turn) or node.settings is None:
+            return structs.replace(node, model=models[node.model])
+        return structs.replace(node, model=models[node.model], settings=settings[node.settings])
+
     return as_json(
         {
             "format": FORMAT,
-            "title": session.title,
+            "title": _title(branch, kept.values()),
             "messages": [{"role": each.turn.role, "text": each.text} for each in branch.passages],
             "head": session.head,
             "out_of_view": sorted(out_of_view([each.turn for each in branch.passages])),
-            "models": session.models,
-            "settings": session.settings,
-            "interventions": session.interventions,
-            "names": session.names,
-            "deleted": session.deleted,
-            "nodes": list(session.nodes.values()),
+            "models": [_without_paths(session.models[at]) for at in models],
+            "settings": [session.settings[at] for at in settings],
+            "interventions": [_by_file_name(session.interventions[at]) for at in settings],
+            "names": {node: name for node, name in session.names.items() if node in kept},
+            "deleted": [],
+            "nodes": list(map(renumbered, kept.values())),
         }
     )
+
+
+def _places(numbers: Iterable[int]) -> dict[int, int]:
+    return {number: at for at, number in enumerate(sorted(set(numbers)))}
 
 
 def _csv(branch: Branch) -> str:
@@ -137,7 +188,7 @@ def _csv(branch: Branch) -> str:
     rows = []
     for number, (turn, tokens) in enumerate(branch.passages):
         for node in tokens:
-            model = branch.session.models[node.model]
+            model = _without_paths(branch.session.models[node.model])
             p = None if node.logprob is None else math.exp(node.logprob)
             token = (node.token, prose(node.text), node.piece.hex(), node.origin)
             scores = (p, node.logprob, node.rank or None, node.entropy_bits)
@@ -164,8 +215,13 @@ def _html(branch: Branch) -> str:
         "prose": prose,
     }
     page = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    used = {node.model for node in branch.session.lineage(branch.session.head)}
     return page.render(
-        session=branch.session, blocks=_blocks(branch), shown=shown, steps=SURPRISE_STEPS
+        title=_title(branch),
+        models=[branch.session.models[at] for at in sorted(used)],
+        blocks=_blocks(branch),
+        shown=shown,
+        steps=SURPRISE_STEPS,
     )
 
 

@@ -1,6 +1,5 @@
 """A session's file: JSON Lines, appended to as the session grows, by one process at a time."""
 
-import fcntl
 import os
 import secrets
 from datetime import datetime
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from lmtui import paths
+from lmtui import paths, storage
 from lmtui.errors import LmtuiError
 from lmtui.sessions.records import FORMAT, Head, Header, Record
 from lmtui.sessions.tree import Session
@@ -37,7 +36,7 @@ class Journal:
         self._header = b"" if saved else msgspec.json.encode(Header(FORMAT, created)) + b"\n"
         self._pending = bytearray()
         self._head: Head | None = None
-        self._file: int | None = None
+        self._file: storage.Lock | None = None
         session.on_record = self._add
 
     @classmethod
@@ -52,7 +51,7 @@ class Journal:
             if self._pending and self._file is None:
                 self._file = self._take_file()
             while self._pending and self._file is not None:
-                del self._pending[: os.write(self._file, self._pending)]
+                del self._pending[: os.write(self._file.descriptor, self._pending)]
         except OSError as error:
             folder = self.path.parent
             raise LmtuiError(
@@ -63,25 +62,17 @@ class Journal:
         """If the last records cannot be written, this fails, and the journal stays open."""
         self.flush()
         if self._file is not None:
-            os.close(self._file)
+            self._file.release()
         self._file = None
 
     def copy_to(self, folder: Path) -> None:
         """The whole session, with what could not be saved. Raises OSError."""
         self._write_head()
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        copy = folder / _new_path().name
-        with os.fdopen(os.open(copy, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            try:
-                if self._file is None:
-                    file.write(self._header + self._saved)
-                else:
-                    file.write(os.pread(self._file, os.fstat(self._file).st_size, 0))
-                file.write(self._pending)
-                file.flush()
-            except OSError:
-                copy.unlink()
-                raise
+        saved = self._header + self._saved
+        if self._file is not None:
+            saved = os.pread(self._file.descriptor, os.fstat(self._file.descriptor).st_size, 0)
+        with storage.replacing(folder / _new_path().name, private=True) as copy:
+            copy.write_bytes(saved + self._pending)
 
     def _add(self, record: Record) -> None:
         """Of several moves in a row, only the last is written."""
@@ -96,38 +87,33 @@ class Journal:
             self._pending += msgspec.json.encode(self._head) + b"\n"
         self._head = None
 
-    def _take_file(self) -> int:
+    def _take_file(self) -> storage.Lock:
         """A file that another instance holds, or has changed since, is theirs: we write a copy."""
         if self._saved:
-            file = try_lock(self.path)
-            if file is not None:
+            if held := try_lock(self.path):
+                file = held.descriptor
                 unread = os.pread(file, 1 << 24, len(self._saved))
                 if os.fstat(file).st_size >= len(self._saved) and b"\n" not in unread:
                     os.ftruncate(file, len(self._saved))  # drops a torn last line
-                    return file
-                os.close(file)
+                    return held
+                held.release()
             self.path = _new_path()
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
-        lock(file)
+        while self.path.exists() or not (held := storage.Lock.take(self.path, create=True)):
+            self.path = _new_path()
         self._pending[:0] = self._header + self._saved
-        return file
+        return held
 
 
 def read_session(path: Path) -> Session:
     return _read(path)[0]
 
 
-def try_lock(path: Path) -> int | None:
+def try_lock(path: Path) -> storage.Lock | None:
     """The file, open and ours alone, unless it is in use or cannot be written."""
     try:
-        file = os.open(path, os.O_RDWR | os.O_APPEND)
+        return storage.Lock.take(path)
     except OSError:
         return None
-    if lock(file):
-        return file
-    os.close(file)
-    return None
 
 
 def check_header(path: Path, line: bytes) -> None:
@@ -144,17 +130,6 @@ def check_header(path: Path, line: bytes) -> None:
             f"{path} has format {version.format}, and this lmtui reads up to format {FORMAT}. "
             "Update lmtui to open it. The file was left as it is."
         )
-
-
-def lock(file: int) -> bool:
-    """Lock an open file until it is closed. Returns False if another process has it."""
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:
-        pass  # a file system without locks; the check for changes still guards it
-    return True
 
 
 def _read(path: Path) -> tuple[Session, bytes]:

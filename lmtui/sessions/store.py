@@ -1,7 +1,6 @@
 """The saved sessions: finding, searching, renaming and deleting them."""
 
 import mmap
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -11,12 +10,13 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from lmtui import paths
+from lmtui import paths, storage
 from lmtui.errors import LmtuiError
 from lmtui.files import user_path
+from lmtui.sessions import history
 from lmtui.sessions.branch import join, outline
 from lmtui.sessions.journal import Journal, check_header, read_session, try_lock
-from lmtui.sessions.records import ModelUsed, Title
+from lmtui.sessions.records import ModelUsed, Title, Turn
 
 _OVERLAP = 64
 """How many tokens before a fork a search takes in, so that a phrase can span the fork."""
@@ -59,25 +59,29 @@ def find_session(name: str = "last") -> Path:
 
 
 def rename_session(path: Path, title: str) -> None:
-    os.close(_take(path))
+    _take(path).release()
     journal = Journal.open(path)
     journal.session.record(Title(title))
     journal.close()
 
 
 def delete_session(path: Path) -> None:
+    """Its messages leave the history too, and so do the commands that were given one of them."""
     with path.open("rb") as file:
         check_header(path, file.readline(10_000))
-    held = _take(path)
-    try:
-        path.unlink()
-    except OSError as error:
-        raise LmtuiError(f"Could not delete {path}: {error.strerror}.") from None
-    finally:
-        os.close(held)
+    with _take(path):
+        turns = storage.read_records(path, Turn)  # even those of a file that is too damaged to open
+        texts = {text.strip() for turn in turns for text in (turn.text, turn.system)} - {""}
+
+        def is_its_own(entry: str) -> bool:
+            argument = entry.partition(" ")[2] if entry.startswith("/") else ""
+            return entry.strip() in texts or argument.strip() in texts
+
+        history.forget(paths.state_dir(), is_its_own)
+        storage.remove(path)
 
 
-def _take(path: Path) -> int:
+def _take(path: Path) -> storage.Lock:
     if (file := try_lock(path)) is None:
         raise LmtuiError(f"{path.stem} is open in another lmtui, or is read-only. Close it there.")
     return file

@@ -134,8 +134,7 @@ class Session:
         The question's text is as it was typed. The prompt holds `files` too.
         """
         if not self.title:
-            words = question.text.split() or [file.name for file in files]
-            self.record(records.Title(" ".join(words)[:80] or "(empty prompt)"))
+            self.record(records.Title(title_of(question.text, files)))
         start, end = prompt.span
         keep, used = common_prefix(before, prompt.ids[:start]), self._model(model)
         task = question.template
@@ -266,6 +265,11 @@ class Session:
             bytes.fromhex(node.hex)
         if not known:
             raise LookupError(node.id)
+
+
+def title_of(text: str, files: Sequence[AttachedFile]) -> str:
+    """What a session is called after its first message."""
+    return " ".join(text.split() or [file.name for file in files])[:80] or "(empty prompt)"
 
 
 def _locate(files: Sequence[AttachedFile], pieces: list[bytes]) -> tuple[Attachment, ...]:

@@ -11,15 +11,13 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
-from lmtui import storage
+from lmtui import storage, upgrades
 from lmtui.errors import LmtuiError
 from lmtui.files import user_path
 
 Event = TypeVar("Event")
 STATE = "resume.state"
 """A safetensors file, under a name that no loader takes for a model's weights."""
-_VERSION = 2
-"""Version 1 has no setting `first`, and its limit took the first test rows."""
 
 
 @contextmanager
@@ -78,9 +76,8 @@ class RunState(Generic[Event]):
         """All that the run has reported. `kind` is their type, for msgspec."""
         self._path, self._settings, self.digests = folder / STATE, dict(settings), dict(digests)
         if self._path.exists() and (saved := self._read_header()).step:
-            self.is_upgraded = saved.version < _VERSION
-            if self.is_upgraded and "limit" in saved.settings:
-                saved.settings["first"] = None
+            self.is_upgraded = saved.version < upgrades.TRAINING_VERSION
+            saved.settings = upgrades.training_settings(saved.version, saved.settings)
             self._check_same(saved)
             self.step, self.events = saved.step, msgspec.convert(saved.events, list[kind])
 
@@ -104,7 +101,9 @@ class RunState(Generic[Event]):
         for number, weight in enumerate(_weights_of(optimizer)):
             for part, tensor in {"weight": weight, **optimizer.state.get(weight, {})}.items():
                 tensors[f"{number}.{part}"] = tensor.detach().contiguous()
-        header = _Header(self.step, self._settings, self.digests, self.events, _VERSION)
+        header = _Header(
+            self.step, self._settings, self.digests, self.events, upgrades.TRAINING_VERSION
+        )
         save_file(tensors, folder / STATE, {"run": msgspec.json.encode(header).decode()})
 
     def finish(self) -> None:
@@ -121,7 +120,7 @@ class RunState(Generic[Event]):
             ) from None
 
     def _check_same(self, saved: _Header[Any]) -> None:
-        if saved.version > _VERSION:
+        if saved.version > upgrades.TRAINING_VERSION:
             raise LmtuiError(f"A newer lmtui began the run in {self._path.parent}. Go on with it.")
         if saved.settings.keys() != self._settings.keys():
             differences = ["another kind of training"]

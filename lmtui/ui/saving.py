@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from lmtui import storage
 from lmtui.errors import LmtuiError
 from lmtui.files import user_path
 from lmtui.ui.controller import Controller
@@ -66,7 +67,7 @@ class Saver:
 
     def _copy_to(self, folder: Path) -> bool:
         """The copy is laid out as the data folder is. Returns whether it holds a session."""
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        storage.make_folder(folder, private=True)
         copied = [each.save_copy(folder) for each in self._controllers()]
         self._store.copy_to(folder / self._store.folder.name)
         return any(copied)

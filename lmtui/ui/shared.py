@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from lmtui import paths
+from lmtui import paths, storage
 from lmtui.errors import LmtuiError, OutOfMemoryError
 from lmtui.files import user_path
 from lmtui.host.engine import Engine
@@ -229,8 +229,8 @@ class Shared:
     def fault(self, error: BaseException) -> None:
         """A bug of ours must not cost the user the session."""
         log = paths.log_file()
-        with suppress(OSError), log.open("a", encoding="utf-8") as file:
-            traceback.print_exception(error, file=file)
+        with suppress(OSError), storage.open_to_append(log) as file:
+            file.write("".join(traceback.format_exception(error)).encode(errors="replace"))
         self.say(f"Unexpected {type(error).__name__}: {error}. See {log}.", "bad")
 
 

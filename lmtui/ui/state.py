@@ -1,10 +1,10 @@
 """Work in progress that is there again at the next start, however the app ended.
 
-Each piece has a folder, with one JSON file for each running instance that has changed it. An
-instance takes over the newest file that no other holds, so two never write over each other's work.
+Each piece has a folder, with one JSON file for each running instance that has changed it, so two
+never write over each other's work. An instance takes over the newest file that no other holds,
+and merges into it what other instances have left.
 """
 
-import os
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,20 +13,24 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from lmtui import storage, upgrades
 from lmtui.errors import LmtuiError
-from lmtui.sessions.journal import lock
 
 Value = TypeVar("Value")
 
 
 class Kept(Generic[Value]):
-    """One piece of state. While it equals its default, it has no file."""
+    """One piece of state. While it equals its default, it has no file.
+
+    Lists and dicts are merged, and so is any value with a method `merged(older)`. Of other values
+    the newest is taken, and the rest stay for later instances.
+    """
 
     def __init__(self, folder: Path, kind: Any, default: Value) -> None:
         self.value = default
         self._folder, self._kind, self._default = folder, kind, default
-        self._path = folder / f"{secrets.token_hex(8)}.json"
-        self._lock: int | None = None
+        self._locks: dict[Path, storage.Lock] = {}
+        """Of the files that this instance holds: its own, then those that were merged into it."""
         self._is_saved = True
 
     def set(self, value: Value) -> None:
@@ -34,68 +38,79 @@ class Kept(Generic[Value]):
         self.value, self._is_saved = value, False
 
     def restore(self, warn: Callable[[str], None]) -> None:
+        is_first = True
         for path in _newest_first(self._folder):
-            try:
-                held = _take_lock(path)
-            except OSError:
-                held = None  # a read-only folder can still be read
-            else:
-                if held is None:
-                    continue
-            try:
-                self.value = msgspec.json.decode(path.read_bytes(), type=self._kind)
-            except OSError:
-                pass  # its last holder removed it just now
-            except (ValueError, LmtuiError, RecursionError, msgspec.DecodeError) as error:
-                aside = path.with_suffix(".unreadable")
-                with suppress(OSError):
-                    path.rename(aside)
-                warn(f"Earlier work could not be restored ({error}). It is in {aside}.")
-            else:
-                self._path, self._lock = path, held
+            if not is_first and not _can_merge(self.value):
                 return
-            if held is not None:
-                os.close(held)
+            try:
+                if (lock := storage.Lock.take(storage.lock_file(path))) is None:
+                    continue
+            except OSError:
+                lock = None  # a read-only folder can still be read
+            if (value := self._read(path, warn)) is None:
+                if lock:
+                    lock.release()
+                continue
+            self.value = value if is_first else _merged(self.value, value)
+            if lock:
+                self._locks[path], self._is_saved = lock, is_first
+            is_first = False
 
     def save(self) -> None:
-        """If this fails, the next call tries again."""
+        """If this fails, the next call tries again. Raises OSError."""
         if self._is_saved:
             return
-        if self.value != self._default:
-            self._own_a_file()
-            _write(self._path, self.value)
-        elif self._lock is not None:
-            self._path.unlink(missing_ok=True)
+        own = None if self.value == self._default else self._own_file()
+        if own:
+            self._write(own)
+        for path in [each for each in self._locks if each != own]:
+            path.unlink(missing_ok=True)
+            self._locks.pop(path).release()
         self._is_saved = True
 
     def copy_to(self, folder: Path) -> None:
         if self.value != self._default:
-            _write(folder / self._path.name, self.value)
+            self._write(_new_file(folder))
 
     def close(self) -> None:
-        if self._lock is None:
-            return
-        with suppress(OSError):
-            if not self._path.exists():
-                self._path.with_suffix(".lock").unlink()
-        os.close(self._lock)
-        self._lock = None
+        while self._locks:
+            self._locks.popitem()[1].release()
 
-    def _own_a_file(self) -> None:
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        while self._lock is None:
-            self._lock = _take_lock(self._path)
-            if self._lock is None:
-                self._path = self._folder / f"{secrets.token_hex(8)}.json"
+    def _read(self, path: Path, warn: Callable[[str], None]) -> Value | None:
+        try:
+            value: Value = storage.decoded(self._folder.name, path.read_bytes(), self._kind)
+        except OSError:
+            return None  # its last holder removed it just now
+        except upgrades.NewerFormatError as error:
+            warn(str(error))
+            return None
+        except (ValueError, LmtuiError, RecursionError, msgspec.DecodeError) as error:
+            aside = path.with_suffix(".unreadable")
+            with suppress(OSError):
+                path.rename(aside)
+            warn(f"Earlier work could not be restored ({error}). It is in {aside}.")
+            return None
+        return value
+
+    def _write(self, path: Path) -> None:
+        with storage.replacing(path, private=True) as partial:
+            partial.write_bytes(storage.encoded(self._folder.name, self.value))
+
+    def _own_file(self) -> Path:
+        while not self._locks:
+            if lock := storage.Lock.take(storage.lock_file(path := _new_file(self._folder))):
+                self._locks[path] = lock
+        return next(iter(self._locks))
 
 
 class StateStore:
     def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
         self.folder, self._warn = folder, warn
         self._pieces: dict[str, Kept[Any]] = {}
+        upgrades.move_old_files(folder)
 
     def keep(self, name: str, kind: Any, default: Value) -> Kept[Value]:
-        """The piece of this name, as an earlier run left it. `kind` is its type, for msgspec."""
+        """The piece of this name, as earlier runs left it. `kind` is its type, for msgspec."""
         if name not in self._pieces:
             self._pieces[name] = Kept(self.folder / name, kind, default)
             self._pieces[name].restore(self._warn)
@@ -124,6 +139,22 @@ class StateStore:
             piece.close()
 
 
+def _can_merge(value: object) -> bool:
+    return isinstance(value, dict | list | tuple) or hasattr(value, "merged")
+
+
+def _merged(newer: Any, older: Any) -> Any:
+    if isinstance(newer, dict):
+        return older | newer
+    if isinstance(newer, list | tuple):
+        return type(newer)([*(each for each in older if each not in newer), *newer])
+    return newer.merged(older)
+
+
+def _new_file(folder: Path) -> Path:
+    return folder / f"{secrets.token_hex(8)}.json"
+
+
 def _newest_first(folder: Path) -> list[Path]:
     times = {}
     with suppress(OSError):
@@ -131,24 +162,3 @@ def _newest_first(folder: Path) -> list[Path]:
             with suppress(FileNotFoundError):
                 times[path] = path.stat().st_mtime_ns
     return sorted(times, key=times.__getitem__, reverse=True)
-
-
-def _take_lock(path: Path) -> int | None:
-    """The lock is a file of its own, because each save replaces the file that it guards."""
-    file = os.open(path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
-    if lock(file):
-        return file
-    os.close(file)
-    return None
-
-
-def _write(path: Path, value: object) -> None:
-    """The file is either as it was or complete, and only its owner can read it."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    try:
-        partial.touch(0o600)
-        partial.write_bytes(msgspec.json.encode(value))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

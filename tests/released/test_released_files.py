@@ -17,11 +17,12 @@ from lmtui import paths
 from lmtui.analysis.export import save_analysis
 from lmtui.config import read_config
 from lmtui.decoding.presets import presets
-from lmtui.fewshot import pending
 from lmtui.fewshot.export import save_results
 from lmtui.sessions.journal import read_session
 from lmtui.ui.keymap import SCREENS, actions_of, check_keymap
+from lmtui.ui.state import StateStore
 from lmtui.ui.themes import load_theme
+from lmtui.ui.unfinished import unfinished_experiment
 
 
 def install(name, path):
@@ -46,6 +47,10 @@ def assert_has_all_of(name, path):
             for point in points:  # rows that all agreed were given no error
                 point["item_error"] = point["item_error"] or 1 / (point["items"] + 1)
         old.pop("warnings", None)  # sentences for people
+        if name == "results.json":
+            old["design"]["limit"] = None  # it is now called first
+        if name == "export.json":
+            old = without_the_deleted_branch(old)
         assert like(new, old) == old
         return
     old, new = (
@@ -55,8 +60,13 @@ def assert_has_all_of(name, path):
     assert [row[: len(old[0])] for row in new] == old
 
 
+def without_the_deleted_branch(export):
+    nodes = [node for node in export["nodes"] if node["id"] < 14]
+    return export | {"deleted": [], "names": {"12": "café 2"}, "nodes": nodes}
+
+
 def released_design():
-    return msgspec.convert(released("results.json")["design"], lmtui.Design)
+    return lmtui.open_results(WRITTEN / "results.json").design
 
 
 def test_a_session_keeps_its_branches_names_and_settings():
@@ -127,8 +137,9 @@ def test_measures_decode_and_are_saved_with_all_their_fields(name, kind, suffix)
 
 def test_the_apps_interrupted_experiment_is_found():
     shutil.copytree(WRITTEN / "experiments", paths.experiments_dir())
-    interrupted = pending.read()
+    interrupted = unfinished_experiment(StateStore(paths.state_dir(), pytest.fail)).value
     assert interrupted.design == released_design()
+    assert (interrupted.design.first, interrupted.design.limit) == (3, None)
     options = lmtui.ModelOptions(model=GPT2, backend="llama", quant="F16", context=1024)
     assert interrupted.models == [options]
 
@@ -139,7 +150,7 @@ def test_an_unfinished_experiment_resumes_without_scoring_its_first_run_again(gp
     shutil.copy(WRITTEN / "reviews.csv", ".")
     logs = (json.loads(file.read_text()) for file in paths.experiments_dir().glob("*.jsonl"))
     (logged,) = (run for run in logs if run["model"]["backend"] == gpt2.info.backend)
-    first, second = gpt2.evaluate(released_design().task, shots=(1, 2), limit=3).runs
+    first, second = gpt2.evaluate(released_design().task, shots=(1, 2), first=3).runs
     assert first.seconds == logged["seconds"]  # a second scoring would take another time
     assert [item.logprobs for item in first.items] == [item["logprobs"] for item in logged["items"]]
     finished = released("results.json")["runs"][1]["items"]

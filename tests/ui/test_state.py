@@ -52,6 +52,24 @@ def test_two_instances_both_get_their_values_back(start):
     assert {start()[1].value, start()[1].value} == {"one", "two"}
 
 
+def test_lists_of_two_instances_become_one(tmp_path):
+    stores = [StateStore(tmp_path / "kept", pytest.fail) for _ in range(3)]
+    for store, servers in [(store, store.keep("servers", list[str], [])) for store in stores[:2]]:
+        leave(store, servers, ["both", str(stores.index(store))])
+    assert sorted(stores[2].keep("servers", list[str], []).value) == ["0", "1", "both"]
+    stores[2].save()
+    stores[2].close()
+    assert len(list((tmp_path / "kept" / "servers").iterdir())) == 1
+
+
+def test_a_newer_format_is_named_and_left_as_it_is(start, tmp_path):
+    leave(*start(), "one")
+    (file,) = tmp_path.rglob("*.json")
+    file.write_text(newer := file.read_text().replace('"version":1', '"version":99'))
+    leave(*start(), "two")
+    assert file.read_text() == newer and "Update lmtui" in start.warnings[0]
+
+
 def test_an_unreadable_file_is_set_aside_and_named(start, tmp_path):
     leave(*start(), "one")
     (file,) = tmp_path.rglob("*.json")

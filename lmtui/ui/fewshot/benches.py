@@ -6,6 +6,7 @@ from typing import Self
 
 from msgspec import Struct, structs
 
+from lmtui.errors import warn
 from lmtui.fewshot.hub_data import is_hub_name
 from lmtui.fewshot.task_file import WholeTask
 
@@ -62,6 +63,17 @@ class Bench(Struct, frozen=True, kw_only=True):
             return structs.replace(self, saved=whole, history=[whole])
         return structs.replace(self.changed(whole), saved=whole)
 
+    def merged(self, older: Self) -> Self:
+        """The same task as two instances left it. If both edited it, undo leads to the other's."""
+        if not older.is_edited or older.now in self.history:
+            return self
+        if not self.is_edited:
+            return older
+        warn(f"Two apps edited '{self.now.task.name}'. Undo leads back to the earlier one's edits.")
+        first, *later = self.history
+        half = _MOST_UNDOS // 2
+        return structs.replace(self, history=[first, *older.history[1:][-half:], *later[-half:]])
+
     def saved_as(self, path: Path, whole: WholeTask) -> Self:
         """`whole` is what the file now gives: the same task under the file's name."""
         own = {"name": whole.task.name, "source": whole.task.source}
@@ -80,6 +92,17 @@ class Benches(Struct, frozen=True, kw_only=True):
     def find(self, source: str) -> Bench | None:
         benches = filter(None, (self.current, *self.others))
         return next((each for each in benches if each.source == source), None)
+
+    def merged(self, older: Self) -> Self:
+        """With the edits that another instance left. The task that was edited last is current."""
+        benches: dict[str, Bench] = {}
+        for each in filter(None, (*older.others, older.current, *self.others, self.current)):
+            earlier = benches.pop(each.source, None)
+            benches[each.source] = each.merged(earlier) if earlier else each
+        currents = [benches[each.source] for each in (self.current, older.current) if each]
+        current = max(currents, key=lambda each: each.is_edited, default=None)
+        others = [each for each in benches.values() if each.is_edited and each is not current]
+        return structs.replace(self, current=current, others=others)
 
     def with_current(self, bench: Bench) -> Self:
         left = list(self.others)

@@ -31,6 +31,7 @@ from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.forms import Form
 from lmtui.ui.shared import Activity, Shared
 from lmtui.ui.state import Kept
+from lmtui.ui.unfinished import unfinished_experiment
 
 
 class Shown(Struct, frozen=True):
@@ -63,7 +64,8 @@ class Lab(Workbench):
         self._testing = Activity(shared)
         self._experimenting: object = None
         self._unsaved: Sweep | None = None
-        self._interrupted = pending.read()
+        self._unfinished = unfinished_experiment(shared.store)
+        self._interrupted = self._unfinished.value
 
     @property
     def results(self) -> Results:
@@ -100,7 +102,7 @@ class Lab(Workbench):
             self.shared.store.save()
             self._unsaved.discard_checkpoints()
             self._unsaved = None
-            pending.clear()
+            self._unfinished.set(None)
 
     async def run(self) -> None:
         if self.view is View.SEARCH:
@@ -198,8 +200,9 @@ class Lab(Workbench):
         if await self.shared.choose(title, {"Go on where it stopped": True, "Forget it": False}):
             await self.begin(interrupted)
         else:
-            checkpoint.discard(interrupted.design)
-            pending.clear()
+            names = [each.model for each in interrupted.models]
+            checkpoint.discard(interrupted.design, lambda model: model.name in names)
+            self._unfinished.set(None)
 
     async def _experiment(self, wanted: pending.Pending) -> None:
         """The last results stay on the screen until this has some, and on disk until it ends."""
@@ -212,7 +215,7 @@ class Lab(Workbench):
                 parts = self.shared.run_standalone(jobs.RunExperimentOn(design, options))
             async for part in parts:
                 if self.sweep is not sweep:
-                    pending.note(wanted)
+                    self._unfinished.set(wanted)
                     self._show(Shown(design, sweep.results), sweep)
                 sweep.add(part)
                 self.front.changed()

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from lmtui import paths
 from lmtui.decoding.settings import Settings
-from lmtui.fewshot import pending
 from lmtui.progress import Progress
 from lmtui.prompts.building import Question
 from lmtui.prompts.task import Task
@@ -17,6 +16,7 @@ from lmtui.text.attachments import AttachedFile
 from lmtui.ui.controller import Controller
 from lmtui.ui.explain.inquirer import Inquirer
 from lmtui.ui.shared import Shared
+from lmtui.ui.unfinished import unfinished_experiment
 from lmtui.ui.write.actions import View
 from lmtui.ui.write.branches import Branches
 from lmtui.ui.write.composer import Composer
@@ -154,7 +154,7 @@ class WriteController(Controller[View]):
             if last := next(store.saved_sessions(), None):
                 key = self.front.key_of("open")
                 self.shared.say(f"{key}, then enter, resumes '{last.title[:32]}'.", "dim")
-            if pending.exists():
+            if unfinished_experiment(self.shared.store).value:
                 key = self.front.key_of("fewshot")
                 told = f"An experiment was interrupted. {key} offers to go on with it."
                 self.shared.say(told, "warn")

@@ -111,7 +111,8 @@ class Library:
         else:
             await self._writer.own_model()
             request = self._writer.request_at(self._document.session.head)
-            pieces = await self._engine.ask(jobs.Detokenize(request.ids[: request.answer_start]))
+            ids = request.ids[: request.answer_start]
+            pieces = await self._engine.ask(jobs.Detokenize(ids, request.vocabulary))
         self._front.show(f"The exact prompt: {len(pieces):,} tokens", partial(exact_tokens, pieces))
 
     def _take_up(self, journal: Journal) -> None:

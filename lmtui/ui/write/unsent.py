@@ -9,6 +9,11 @@ class _Texts(Struct, frozen=True, omit_defaults=True):
     typed: str = ""
     sending: tuple[str, ...] = ()
 
+    def merged(self, older: "_Texts") -> "_Texts":
+        """What another instance left comes back to the field too."""
+        texts = dict.fromkeys((*older.sending, older.typed, *self.sending))
+        return _Texts(self.typed, tuple(each for each in texts if each and each != self.typed))
+
 
 class Unsent:
     def __init__(self, store: StateStore) -> None:

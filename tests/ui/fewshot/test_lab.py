@@ -9,7 +9,6 @@ from driving import using
 
 from lmtui import paths
 from lmtui.errors import LmtuiError
-from lmtui.fewshot import pending
 from lmtui.fewshot.sweep import Sweep
 
 SMALL = {"shots": "0 2", "seeds": "1", "limit": "4"}
@@ -30,6 +29,10 @@ def checkpoints():
     return list(paths.experiments_dir().glob("*.jsonl"))
 
 
+def notes():
+    return list(paths.state_dir().glob("unfinished-experiment/*.json"))
+
+
 async def test_a_finished_experiment_is_there_after_a_kill(lab, monkeypatch):
     async with lab() as user:
         await run(user)
@@ -40,7 +43,7 @@ async def test_a_finished_experiment_is_there_after_a_kill(lab, monkeypatch):
     async with lab() as user:
         await user.press("f8")
         assert user.own.results == results and user.screen.splitlines()[2:-2] == screen
-        assert not checkpoints() and not pending.exists()
+        assert not checkpoints() and not notes()
 
 
 async def test_the_sweep_is_there_after_a_kill(lab, monkeypatch):
@@ -65,9 +68,9 @@ async def test_checkpoints_stay_until_the_results_are_on_disk(lab):
     async with lab() as user:
         await run(user)
         await user.until("not being saved")
-        assert checkpoints() and pending.exists()
+        assert checkpoints() and notes()
         blocker.unlink()
-        await user.until(lambda: not checkpoints() and not pending.exists())
+        await user.until(lambda: not checkpoints() and not notes())
 
 
 async def test_a_run_that_cannot_start_leaves_the_last_results(lab):
@@ -76,7 +79,7 @@ async def test_a_run_that_cannot_start_leaves_the_last_results(lab):
         results = user.own.results
         await run(user, shots="500")
         assert user.app.shared.message[1] == "bad"
-        assert user.own.results is results and not pending.exists()
+        assert user.own.results is results and not notes()
 
 
 async def test_an_interrupted_experiment_is_marked_and_offered_again(lab, monkeypatch):

@@ -5,6 +5,8 @@ from pathlib import Path
 from driving import using
 from fake_model import ANSWER
 
+from lmtui.overwriting import write_output
+
 
 async def test_a_saved_session_is_found_by_its_text_and_opened(fake):
     async with using(fake) as user:
@@ -23,7 +25,7 @@ async def test_the_answer_is_copied(fake):
 
 
 async def test_an_export_asks_before_it_replaces_an_earlier_one(fake):
-    Path("out.txt").write_text("earlier")
+    write_output("out.txt", "export", "earlier")
     async with using(fake) as user:
         await user.ask("Hello")
         await user.press("alt+x", "ctrl+u", *"out.txt", "enter", "enter")
