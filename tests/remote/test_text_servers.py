@@ -6,7 +6,7 @@ from real_servers import llama_server, ollama
 from support import SMOL, written
 
 import lmtui
-from lmtui import LmtuiError, ModelOptions, Settings
+from lmtui import LmtuiError, LmtuiWarning, ModelOptions, Settings
 from lmtui.remote import connecting
 from lmtui.remote.openai_chat import _read_response
 from lmtui.sessions.journal import read_session
@@ -79,6 +79,9 @@ def test_any_chat_route_with_log_probabilities_gives_bars(unknown, loaded):
         assert odds(served.next(QUESTION, top=3)) == pytest.approx(ours, abs=5e-3)
         with pytest.raises(LmtuiError, match="only chat messages"):
             served.next(served.prompt("The cat", chat=False))
+        with pytest.warns(LmtuiWarning, match="without their probabilities"):
+            tokens, _ = written(served.generate("Repeat: 😊😊😊", temperature=0, max_tokens=12))
+        assert {token.p for token in tokens if "😊" in token.text} == {None}
 
 
 def test_a_chat_route_that_starts_a_new_answer_is_not_asked_to_go_on(unknown, url):
