@@ -23,6 +23,7 @@ from lmtui.models.options import DEFAULT_MODEL, ModelOptions
 from lmtui.progress import Report, ignore
 from lmtui.prompts.building import Question, build_prompt
 from lmtui.prompts.task import Task, TaskSource
+from lmtui.remote.keys import bind_bare_key
 from lmtui.result import Provenance, measured, sha256
 from lmtui.steering.degradation import warning_of_degradation
 from lmtui.text.attachments import with_files
@@ -253,7 +254,9 @@ class Model:
 
 def load(model: str | Path = DEFAULT_MODEL, *, report: Report = ignore, **options: Any) -> Model:
     """Download, convert and load a model. The options are the fields of `ModelOptions`."""
-    return Model(ModelOptions(model=str(model), **options).on_its_server(), report)
+    wanted = ModelOptions(model=str(model), **options).on_its_server()
+    bind_bare_key(wanted.urls)
+    return Model(wanted, report)
 
 
 def as_options(model: ModelName) -> ModelOptions:

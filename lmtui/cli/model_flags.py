@@ -16,6 +16,7 @@ from lmtui.models.options import (
     QUANTS,
     ModelOptions,
 )
+from lmtui.remote.keys import bind_bare_key
 
 MODEL_FLAGS = {
     "model": configured(
@@ -51,7 +52,7 @@ MODEL_FLAGS = {
     "url": configured(
         "url",
         help="Use the server at this address, or several with commas. "
-        "Its key goes in LMTUI_API_KEY, as ADDRESS=KEY.",
+        "Its key goes in LMTUI_API_KEY.",
     ),
     "tokenizer": click.option(
         "--tokenizer",
@@ -113,14 +114,17 @@ def model_options(*only: str, measures: bool = False) -> Decorator:
         @functools.wraps(command)
         def gathered(**values: Any) -> Any:
             given = {name: value for name in names if (value := values.pop(name)) is not None}
-            source = click.get_current_context().get_parameter_source
+            context = click.get_current_context()
+            source = context.get_parameter_source
             if measures and source("quant") is ParameterSource.DEFAULT:
                 given.pop("quant", None)
-            if source("url") is not ParameterSource.COMMANDLINE:
-                return command(options=ModelOptions(**given), **values)
-            if source("backend") is not ParameterSource.COMMANDLINE:
+            names_server = source("url") is ParameterSource.COMMANDLINE
+            if names_server and source("backend") is not ParameterSource.COMMANDLINE:
                 given.pop("backend", None)
-            return command(options=ModelOptions(**given).on_its_server(), **values)
+            options = ModelOptions(**given)
+            if not context.invoked_subcommand:  # which has flags of its own
+                bind_bare_key(options.urls)
+            return command(options=options.on_its_server() if names_server else options, **values)
 
         return stack(*(MODEL_FLAGS[name] for name in names))(gathered)
 

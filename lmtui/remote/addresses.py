@@ -10,8 +10,8 @@ import httpx2
 from lmtui.config import read_config
 from lmtui.errors import LmtuiError
 from lmtui.models.options import ModelOptions
+from lmtui.remote.keys import KEY_VARIABLE
 
-KEY_VARIABLE = "LMTUI_API_KEY"
 _VERSION = re.compile(r"/v\d\w*(/|$)")
 
 
@@ -59,8 +59,8 @@ def host_of(url: str) -> str:
 def _keys() -> dict[str, str]:
     """The keys, by the origin that each was given for.
 
-    The variable holds ADDRESS=KEY pairs between commas, or one bare key. That one is for the
-    addresses in LMTUI_URL, or else in the config file.
+    The variable holds ADDRESS=KEY pairs between commas, or one bare key. If `bind_bare_key` has
+    not given that one away, it is for the addresses in LMTUI_URL, or else in the config file.
     """
     text = os.environ.get(KEY_VARIABLE, "").strip()
     if not (text.isascii() and text.isprintable()):
@@ -71,7 +71,7 @@ def _keys() -> dict[str, str]:
         standing = ModelOptions(url=os.environ.get("LMTUI_URL") or read_config().url)
         return dict.fromkeys(map(_origin, standing.urls), text)
     keys = {}
-    for pair in filter(None, re.split(r"[,\s]+", text)):
+    for pair in re.split(r"[,\s]+(?=https?://)", text.strip(",")):
         if not (match := re.fullmatch(r"(https?://[\w.:\[\]-]+)(?:/[^=]*)?=(.+)", pair)):
             raise LmtuiError(
                 f"{KEY_VARIABLE} must look like http://HOST:PORT=KEY, with commas between several."

@@ -65,12 +65,18 @@ def test_each_key_goes_to_its_own_address(chat_server, monkeypatch):
     assert keys == [{"Bearer a=="}, {"Bearer b"}, {None}]
 
 
-def test_a_bare_key_is_for_the_configured_address_alone(chat_server, cli, monkeypatch):
-    own, other = chat_server(key="sesame"), chat_server(key="another")
-    monkeypatch.setenv("LMTUI_API_KEY", "sesame")
-    monkeypatch.setenv("LMTUI_URL", own.url)
-    assert cli("next", "hi", "-b", "server").status == 0
-    assert f"Set LMTUI_API_KEY={other.url}=KEY" in cli("next", "hi", "--url", other.url).err
+@pytest.mark.parametrize("start", ["flag", "variable", "python"])
+def test_a_bare_key_is_for_the_first_address_alone(chat_server, cli, monkeypatch, start):
+    own, other = chat_server(key="ses,ame="), chat_server(key="another")
+    monkeypatch.setenv("LMTUI_API_KEY", "ses,ame=")
+    monkeypatch.setenv("LMTUI_URL", own.url if start == "variable" else other.url)
+    if start == "python":
+        lmtui.load(url=own.url)
+    else:
+        flags = ["--url", f"{own.url}/v1"] if start == "flag" else []
+        assert cli("next", "hi", "-b", "server", *flags).status == 0
+    with pytest.raises(LmtuiError, match=f"Set LMTUI_API_KEY={other.url}=KEY"):
+        lmtui.load(url=other.url)
     assert set(other.keys) == {None}
 
 

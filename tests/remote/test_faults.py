@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_retries_are_bounded_and_the_key_stays_secret(mock, monkeypatch):
-    monkeypatch.setenv("LMTUI_API_KEY", f"{mock.url}=sesame")
+    monkeypatch.setenv("LMTUI_API_KEY", "sesame")
     model = lmtui.load(backend="server", url=mock.url)
     mock.faults += [429, 408, 503, "cut"]
     assert written(model.generate(CAT, temperature=0, max_tokens=3))[1].text == " floor, and"

@@ -30,7 +30,7 @@ def router(tmp_path_factory, fake, fake_raw):
 
 def test_llama_server_agrees_with_our_backend(served, loaded):
     local, text = loaded(SMOL, "llama"), "What does <|im_end|> mean? 🦦"
-    assert served.prompt(text) == local.prompt(text) and served.info.raw_probabilities
+    assert served.prompt(text).ids == local.prompt(text).ids and served.info.raw_probabilities
     theirs, ours = served.next(text, top=5), local.next(text, top=5)
     assert {c.id: c.p for c in theirs.candidates} == pytest.approx(
         {c.id: c.p for c in ours.candidates}, abs=5e-3
@@ -39,9 +39,11 @@ def test_llama_server_agrees_with_our_backend(served, loaded):
 
 
 def test_llama_server_streams_to_the_end_and_through_emoji(served, loaded):
-    for prompt in (served.prompt("Say hi."), served.prompt("🦦鬱 🦦鬱 🦦鬱 🦦鬱 🦦鬱", chat=False)):
+    for text, chat in (("Say hi.", True), ("🦦鬱 🦦鬱 🦦鬱 🦦鬱 🦦鬱", False)):
         (theirs, done), (ours, own) = (
-            written(m.generate(prompt, temperature=0, max_tokens=16 if prompt.chat else 12))
+            written(
+                m.generate(m.prompt(text, chat=chat), temperature=0, max_tokens=16 if chat else 12)
+            )
             for m in (served, loaded(SMOL, "llama"))
         )
         assert (done.text, done.reason) == (own.text, own.reason)

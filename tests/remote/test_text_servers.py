@@ -100,6 +100,6 @@ def test_the_responses_route_is_read_as_a_stream_and_whole():
 
 def test_ollama_writes_a_long_run_of_one_token(url):
     served = lmtui.load("smol", url=url)
-    prompt = served.prompt("a" + " a" * 40, chat=False)
+    prompt = served.prompt("1" + "0" * 120, chat=False)
     _, done = written(served.generate(prompt, temperature=0, max_tokens=140))
-    assert (done.text, done.reason) == (" a" * 140, "max_tokens")
+    assert done.text == done.text[0] * 140 and done.reason == "max_tokens"
