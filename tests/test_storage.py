@@ -116,9 +116,8 @@ async def test_a_torn_preference_blocks_no_other(fake_raw):
         file.write(torn := '{"prompt":"café'.encode()[:-1])
     async with using(fake_raw) as user:
         await user.ask("The cat sat on the")
-        await user.press("tab", "2")
-        await user.rest()
-        await user.press("p")
+        await user.ask(f"/versus ban {user.branch.answer.tokens[0].token}")
+        await user.press("tab", "p")
         assert "Preferred" in user.message
     assert [each.prompt for each in read_preferences(folder / "text.jsonl")] == [
         "a",
