@@ -16,5 +16,7 @@ with tempfile.TemporaryDirectory() as folder:
     )
     for model in ("distilbert/distilgpt2", "google-bert/bert-base-uncased"):
         output = Path(folder, Path(model).name)
-        seconds, _, table = timed(*LMTUI, "tune", task, "-m", model, "-o", output, "--steps", 60)
+        seconds, _, table = timed(
+            *LMTUI, "tune", task, "-m", model, "-o", output, "--steps", 60, "--first", 256
+        )
         print(f"{model}: {seconds:.0f} s in all\n{table}", flush=True)

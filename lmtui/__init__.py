@@ -56,9 +56,9 @@ if TYPE_CHECKING:
     from lmtui.text.images import read_image as read_image
     from lmtui.text.prompt import Message as Message
     from lmtui.text.prompt import Prompt as Prompt
-    from lmtui.tuning.plan import Plan as Plan
-    from lmtui.tuning.preferences import Preference as Preference
-    from lmtui.tuning.preferences import read_preferences as read_preferences
+    from lmtui.training.plan import Plan as Plan
+    from lmtui.training.preferences import Preference as Preference
+    from lmtui.training.preferences import read_preferences as read_preferences
 
 # Each name is imported when it is first used, so that the app starts without NumPy.
 _HOMES = {
@@ -104,8 +104,8 @@ _HOMES = {
     "progress": ("Progress",),
     "text.images": ("ImageFile", "read_image"),
     "text.prompt": ("Message", "Prompt"),
-    "tuning.plan": ("Plan",),
-    "tuning.preferences": ("Preference", "read_preferences"),
+    "training.plan": ("Plan",),
+    "training.preferences": ("Preference", "read_preferences"),
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

@@ -28,8 +28,7 @@ RESULT_MODULES = (
     "fewshot.search.plan",
     "steering.results",
     "explain.results",
-    "tuning.plan",
-    "pretraining.plan",
+    "training.results",
     "backends.llama.conversion.pipeline",
 )
 

@@ -21,8 +21,8 @@ from lmtui.config import read_config, save_to_config
 from lmtui.fewshot.experiment import Experiment
 from lmtui.prompts import memory_rows
 from lmtui.steering import library
-from lmtui.tuning import kept_preferences
-from lmtui.tuning.preferences import Preference, read_preferences
+from lmtui.training import kept_preferences
+from lmtui.training.preferences import Preference, read_preferences
 
 SESSION = Path(__file__).with_name("released") / "written" / "session.jsonl"
 TASK = 'example = "{sound}: {pet}"\nanswer = "pet"\ntest = "pets.csv"\n'

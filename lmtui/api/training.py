@@ -8,19 +8,22 @@ from lmtui.api.model import ModelName, as_options
 from lmtui.decoding.settings import Settings
 from lmtui.errors import check_keys, needing
 from lmtui.models.options import ModelOptions
-from lmtui.pretraining.plan import (
-    Pretrained,
-    Pretraining,
-    Preview,
-    Recipe,
-    Setup,
-    Snapshot,
-)
 from lmtui.progress import Progress, Report, ignore
 from lmtui.prompts.building import Question
 from lmtui.result import measure, measured
-from lmtui.tuning import gains as comparing
-from lmtui.tuning.plan import Gains, NotSavedError, Outcome, Plan, Step, Tuned
+from lmtui.training import gains as comparing
+from lmtui.training.plan import Plan, Pretraining, Recipe
+from lmtui.training.results import (
+    Gains,
+    NotSavedError,
+    Outcome,
+    Pretrained,
+    Preview,
+    Setup,
+    Snapshot,
+    Step,
+    Tuned,
+)
 
 
 def pretrain(
@@ -53,7 +56,7 @@ def pretraining_events(
 ) -> Iterator[Setup | Snapshot | Pretrained]:
     report(Progress("Starting PyTorch"))
     with needing("torch"):
-        from lmtui.pretraining.training import pretrain
+        from lmtui.training.pretraining import pretrain
     return measured(pretrain(plan, report))
 
 
@@ -69,7 +72,7 @@ def preview(
 
     `excerpt` is a text in which a BERT guesses at hidden tokens, and the default prompt.
     """
-    from lmtui.pretraining.preview import preview
+    from lmtui.training.preview import preview
 
     return preview(str(folder), prompt, seed, excerpt, report)
 
@@ -96,8 +99,8 @@ def tuning_events(
 ) -> Iterator[Step | Outcome | Tuned]:
     report(Progress("Starting PyTorch"))
     with needing("torch"):
-        from lmtui.tuning.training import train
-    return measured(train(options, plan, report))
+        from lmtui.training.tuning import tune
+    return measured(tune(options, plan, report))
 
 
 def gains(

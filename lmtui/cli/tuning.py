@@ -13,8 +13,9 @@ from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.files import read_text
 from lmtui.models.options import ModelOptions
-from lmtui.tuning.plan import NotSavedError, Plan, Tuned
-from lmtui.tuning.preferences import read_preferences
+from lmtui.training.plan import Plan
+from lmtui.training.preferences import read_preferences
+from lmtui.training.results import NotSavedError, Tuned
 from lmtui.views import experiments, training
 
 

@@ -110,10 +110,6 @@ def file_of(path: Path) -> Path:
     return user_path(path)
 
 
-def files_of(path: Path) -> list[Path]:
-    return [file_of(path)]
-
-
 def _fill_gaps(path: Path, table: Table, fields: Sequence[str]) -> None:
     """A key that some rows lack is empty there. One that all lack is the task's mistake."""
     gaps: dict[str, Table] = {}

@@ -37,13 +37,13 @@ from lmtui.inspection.results import (
 )
 from lmtui.models.catalog import CachedModel, ServedModel
 from lmtui.models.options import ModelInfo, ModelOptions
-from lmtui.pretraining.plan import Pretrained, Pretraining, Preview, Setup, Snapshot
 from lmtui.prompts.building import Question
 from lmtui.prompts.task import Row, Task
 from lmtui.steering.pairs import Pair
 from lmtui.steering.results import TaskVectorPlan, TaskVectorResult
 from lmtui.text.prompt import Prompt
-from lmtui.tuning.plan import Gains, Outcome, Plan, Step, Tuned
+from lmtui.training.plan import Plan, Pretraining
+from lmtui.training.results import Gains, Outcome, Pretrained, Preview, Setup, Snapshot, Step, Tuned
 
 
 class Load(Job[ModelInfo], frozen=True):

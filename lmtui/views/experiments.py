@@ -19,7 +19,7 @@ from lmtui.fewshot.summary import (
     summarize,
 )
 from lmtui.text.figures import count, millions
-from lmtui.tuning.plan import Outcome, Step
+from lmtui.training.results import Outcome, Step
 from lmtui.views.lines import Cell, Line, fit, flat, grid, length, paragraph, wrap
 from lmtui.views.plot import Axes, Series, plot
 

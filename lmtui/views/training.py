@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from lmtui.pretraining.plan import Preview, Setup, Snapshot, Validation
 from lmtui.text.figures import count, percent
 from lmtui.text.visible import token_label
-from lmtui.tuning.plan import Gain, Gains, Step
-from lmtui.tuning.preferences import COLUMNS, Preference
+from lmtui.training.preferences import COLUMNS, Preference
+from lmtui.training.results import Gain, Gains, Preview, Setup, Snapshot, Step, Validation
 from lmtui.views import experiments
 from lmtui.views.display import Table
 from lmtui.views.lines import Line, Span, beside, fit, grid, paragraph, wrap

@@ -3,8 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-from lmtui.pretraining.plan import turning_point, upturn_warning
 from lmtui.result import Result
+from lmtui.training.results import upturn_warning
 from lmtui.ui.train.actions import View
 from lmtui.ui.train.pretrainer import Pretrainer, Run
 from lmtui.ui.train.trainer import Trainer
@@ -47,8 +47,8 @@ def _notes(run: Run, is_running: bool, key: str) -> list[tuple[str, str]]:
     notes = []
     if run.result.warnings:
         notes += [(f"! {each}", "warn") for each in run.result.warnings]
-    elif best := turning_point(run.checkpoints):
-        notes.append((f"! {upturn_warning(best, run.checkpoints[-1])}", "warn"))
+    elif warning := upturn_warning(run.checkpoints):
+        notes.append((f"! {warning}", "warn"))
     if run.setup and run.validation:
         notes.append((training.validation_summary(run.setup, run.validation), ""))
         if summary := run.result.provenance.summary:

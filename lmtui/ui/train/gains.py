@@ -8,7 +8,7 @@ from lmtui.decoding.settings import Settings
 from lmtui.errors import LmtuiError
 from lmtui.files import user_path
 from lmtui.host import jobs
-from lmtui.tuning.plan import Gains
+from lmtui.training.results import Gains
 from lmtui.ui.shared import Activity
 from lmtui.ui.train.actions import View
 

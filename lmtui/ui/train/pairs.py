@@ -3,8 +3,8 @@
 from functools import partial
 
 from lmtui.errors import LmtuiError, shortened
-from lmtui.tuning import kept_preferences
-from lmtui.tuning.preferences import Preference
+from lmtui.training import kept_preferences
+from lmtui.training.preferences import Preference
 from lmtui.ui.shared import Shared
 from lmtui.views import training
 

@@ -10,17 +10,9 @@ from lmtui.analysis.results import sample_text
 from lmtui.errors import LmtuiError
 from lmtui.files import check_not_a_stream, read_text, user_path
 from lmtui.host import jobs
-from lmtui.pretraining.plan import (
-    MAX_MEGABYTES,
-    OBJECTIVES,
-    Pretraining,
-    Preview,
-    Recipe,
-    Setup,
-    Snapshot,
-    Validation,
-)
 from lmtui.result import Result
+from lmtui.training.plan import MAX_MEGABYTES, OBJECTIVES, Pretraining, Recipe
+from lmtui.training.results import Preview, Setup, Snapshot, Validation
 from lmtui.ui import forms
 from lmtui.ui.forms import Entry, Form, number
 from lmtui.ui.shared import Activity

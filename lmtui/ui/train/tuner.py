@@ -14,8 +14,9 @@ from lmtui.host import jobs
 from lmtui.models.options import DEFAULT_MASKED_MODEL
 from lmtui.result import Result
 from lmtui.text.figures import count
-from lmtui.tuning.plan import Outcome, Plan, Step, Tuned
-from lmtui.tuning.preferences import Preference, read_preferences
+from lmtui.training.plan import Plan
+from lmtui.training.preferences import Preference, read_preferences
+from lmtui.training.results import Outcome, Step, Tuned
 from lmtui.ui.actions import Tab
 from lmtui.ui.state import Kept
 from lmtui.ui.train.actions import View

@@ -6,8 +6,8 @@ from lmtui.sessions.branch import Branch, Passage
 from lmtui.sessions.tree import Session
 from lmtui.text.prompt import Message
 from lmtui.text.thinking import with_opening
-from lmtui.tuning import kept_preferences
-from lmtui.tuning.preferences import Preference
+from lmtui.training import kept_preferences
+from lmtui.training.preferences import Preference
 from lmtui.ui.shared import Shared
 from lmtui.ui.write.document import Document
 from lmtui.ui.write.versus import Versus

@@ -4,7 +4,7 @@ import pytest
 from app_conditions import kill, without_a_model
 
 from lmtui import LmtuiError
-from lmtui.tuning.plan import Outcome, Step
+from lmtui.training.results import Outcome, Step
 
 
 async def test_tunings_table_is_there_after_a_kill(train, monkeypatch):

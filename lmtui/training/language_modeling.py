@@ -1,13 +1,17 @@
 """The two ways to learn from bare text: predict the next token, or fill in hidden ones."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import transformers
+from torch.nn.functional import cross_entropy
 
-from lmtui.pretraining.plan import Recipe
+from lmtui.progress import PULSE, Report
+from lmtui.training.loop import Objective
+from lmtui.training.plan import Recipe
 
 IGNORED = -100
 """The target of a position that is not scored."""
@@ -21,7 +25,9 @@ class Batch(NamedTuple):
     """The token that is wanted at each position."""
 
 
-class Objective(ABC):
+class LanguageModeling(Objective):
+    """Cross-entropy on bare text, for a model that `new_model` makes from random weights."""
+
     window: int
     """How many tokens of the text make one row."""
 
@@ -38,12 +44,41 @@ class Objective(ABC):
     def for_validation(self, ids: torch.Tensor) -> Batch:
         """All of a text, in rows that do not overlap."""
 
+    def loss(self, batch: Batch) -> torch.Tensor:
+        return cross_entropy(*self._predict(batch))
+
+    def evaluate(self, batch: Batch, report: Report) -> tuple[float, float]:
+        """The mean loss, and the accuracy."""
+        loss, right = 0.0, 0
+        self.model.eval()
+        with torch.no_grad(), self.autocast():
+            for part in zip(*(each.split(self._recipe.batch) for each in batch), strict=True):
+                report(PULSE)
+                logits, targets = self._predict(Batch(*part))
+                loss += float(cross_entropy(logits, targets, reduction="sum"))
+                right += int((logits.argmax(dim=1) == targets).sum())
+        count = int((batch.targets != IGNORED).sum())
+        return loss / count, right / count
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        try:
+            self._tokenizer.save_pretrained(folder)
+        except Exception as error:  # the library raises nothing more specific for a full disk
+            raise OSError(str(error)) from None
+
+    def _predict(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        """Logits (positions, vocabulary) and targets (positions)."""
+        inputs, targets = (each.to(self.model.device) for each in batch)
+        logits = self.model(input_ids=inputs, use_cache=False).logits
+        return logits.float().flatten(0, 1), targets.flatten()
+
     def _random_rows(self, ids: torch.Tensor, length: int, random: torch.Generator) -> torch.Tensor:
         starts = torch.randint(len(ids) - length + 1, (self._recipe.batch,), generator=random)
         return ids.unfold(0, length, 1)[starts].long()
 
 
-class Causal(Objective):
+class Causal(LanguageModeling):
     def __init__(self, recipe: Recipe, tokenizer: Any) -> None:
         super().__init__(recipe, tokenizer)
         self.window = recipe.context + 1
@@ -75,7 +110,7 @@ class Causal(Objective):
         return Batch(rows[:, :-1], rows[:, 1:])
 
 
-class Masked(Objective):
+class Masked(LanguageModeling):
     def __init__(self, recipe: Recipe, tokenizer: Any) -> None:
         super().__init__(recipe, tokenizer)
         self.window = recipe.context - 2  # between [CLS] and [SEP]
@@ -125,7 +160,7 @@ class Masked(Objective):
         return Batch(inputs, pad(torch.where(is_chosen, rows, IGNORED), (1, 1), value=IGNORED))
 
 
-def objective_of(recipe: Recipe, tokenizer: Any) -> Objective:
+def objective_of(recipe: Recipe, tokenizer: Any) -> LanguageModeling:
     return Masked(recipe, tokenizer) if recipe.objective == "masked" else Causal(recipe, tokenizer)
 
 

@@ -1,4 +1,4 @@
-"""What to pretrain, and what pretraining reports. These are also the fields of `--json`."""
+"""What training reports. These are also the fields of `--json`."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -6,68 +6,79 @@ from typing import Literal
 from msgspec import Struct
 
 from lmtui.analysis.results import Guess
-from lmtui.errors import LmtuiError, check_utf8, did_you_mean
+from lmtui.errors import LmtuiError
 from lmtui.result import Result
-from lmtui.tuning.plan import check_ranges, check_seed_and_rate
 
-OBJECTIVES = ("causal", "masked")
-MAX_MEGABYTES = 100
-RECORD = "pretraining.json"
-_RANGES = {
-    "steps": (1, 1_000_000),
-    "batch": (1, 1024),
-    "vocabulary": (300, 65_000),
-    "layers": (1, 48),
-    "heads": (1, 64),
-    "width": (8, 4096),
-    "context": (8, 4096),
-}
+TUNING_RECORD = "tuning.json"
+PRETRAINING_RECORD = "pretraining.json"
 _NOISE = 0.02
 """In nats. A rise in validation loss that is smaller than this means nothing."""
 
 
-class Recipe(Struct, frozen=True, kw_only=True):
-    """The defaults are those of nanoGPT's recipe for a CPU."""
-
-    objective: str = "causal"
-    steps: int = 2000
-    batch: int = 12
-    learning_rate: float = 1e-3
-    seed: int = 0
-    vocabulary: int | None = None
-    """How many tokens BPE is to learn. By default each character is a token."""
-    layers: int = 4
-    heads: int = 4
-    width: int = 128
-    context: int = 64
-    dropout: float = 0.0
-
-    def __post_init__(self) -> None:
-        if self.objective not in OBJECTIVES:
-            advice = did_you_mean(self.objective, OBJECTIVES)
-            raise LmtuiError(f"There is no objective '{self.objective}'. {advice}")
-        check_ranges(self, _RANGES)
-        check_seed_and_rate(self.seed, self.learning_rate)
-        if self.width % self.heads:
-            raise LmtuiError(
-                f"The heads share out the width, and {self.heads} does not divide {self.width}."
-            )
-        if not 0 <= self.dropout < 1:
-            raise LmtuiError(f"dropout must be at least 0 and below 1, not {self.dropout}.")
+class Step(Struct, frozen=True, tag_field="event", tag="step"):
+    step: int
+    loss: float
+    held_out: float | None = None
+    """At each checkpoint: accuracy on some test rows, or for a text, perplexity."""
+    margin: float | None = None
+    """In DPO: the reward of the chosen answer less that of the rejected, over the batch."""
+    held_out_margin: float | None = None
 
 
-class Pretraining(Struct, frozen=True, kw_only=True):
+class Outcome(Struct, frozen=True, tag_field="event", tag="outcome"):
+    """One row of the table."""
+
+    method: str
+    score: float
+    """Accuracy, or for a text, perplexity."""
+    seconds: float = 0.0
+    """To score the test rows."""
+    prompt_tokens: float = 0.0
+    """For each test row."""
+    training_seconds: float = 0.0
+    shots: float = 0.0
+    """How many fitted in a prompt, on average."""
+
+
+class Tuned(Result, frozen=True, tag_field="event", tag="tuned"):
+    path: str
+    table: list[Outcome]
+    steps: list[Step]
+
+
+class Gain(Struct, frozen=True):
+    """A token, with its log-probability before tuning and after."""
+
+    id: int
     text: str
-    output: str
-    recipe: Recipe = Recipe()
-    device: str | None = None
-    threads: int | None = None
+    base: float
+    tuned: float
 
-    def __post_init__(self) -> None:
-        check_utf8(self.text, "The text")
-        check_ranges(self, {"threads": (1, 512)})
-        if len(self.text) > MAX_MEGABYTES * 1_000_000:
-            raise LmtuiError(f"The text is past the limit of {MAX_MEGABYTES} MB. Use a part of it.")
+    @property
+    def nats(self) -> float:
+        return self.tuned - self.base
+
+
+class Gains(Result, frozen=True, kw_only=True):
+    """One prompt, answered by a tuned model and by its base, and each answer scored by both."""
+
+    prompt: str
+    base_model: str
+    tuned_model: str
+    seed: int
+    base: list[Gain]
+    tuned: list[Gain]
+
+
+class NotSavedError(LmtuiError):
+    """Training ended, but its folder could not be written. The message says where the model is."""
+
+    def __init__(self, message: str, path: str = "") -> None:
+        super().__init__(message)
+        self.path = path
+        """The folder of the latest checkpoint, if any was written."""
+        self.tuned: Tuned | None = None
+        """The run's figures, which `lmtui.tune` adds."""
 
 
 class Setup(Struct, frozen=True, kw_only=True, tag_field="event", tag="setup"):
@@ -131,18 +142,18 @@ class Preview(Struct, frozen=True):
     """A GPT's continuation, or held-out text in which BERT has guessed at hidden tokens."""
 
 
-def turning_point(checkpoints: Sequence[Snapshot]) -> Snapshot | None:
-    """The best checkpoint, if validation loss has since turned upward, and twice in a row."""
+def best_checkpoint(checkpoints: Sequence[Snapshot]) -> Snapshot:
+    """The one with the lowest validation loss."""
+    return min(checkpoints, key=lambda each: each.validation_loss)
+
+
+def upturn_warning(checkpoints: Sequence[Snapshot]) -> str:
+    """A warning if the last two validation losses are above the best, and otherwise nothing."""
     if len(checkpoints) < 3:
-        return None
-    best = min(checkpoints, key=lambda each: each.validation_loss)
-    has_risen = all(
-        each.validation_loss > best.validation_loss + _NOISE for each in checkpoints[-2:]
-    )
-    return best if has_risen else None
-
-
-def upturn_warning(best: Snapshot, last: Snapshot) -> str:
+        return ""
+    best, last = best_checkpoint(checkpoints), checkpoints[-1]
+    if any(each.validation_loss <= best.validation_loss + _NOISE for each in checkpoints[-2:]):
+        return ""
     if (last.training_loss or 0) < (best.training_loss or 0):
         cause = "the model is learning its text by heart. Use more text, fewer steps or dropout"
     else:

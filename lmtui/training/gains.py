@@ -13,8 +13,8 @@ from lmtui.progress import Progress, Report
 from lmtui.prompts.building import Question, build_prompt
 from lmtui.result import Provenance, sha256
 from lmtui.text.tokenizer import same_vocabulary, vocabulary
-from lmtui.tuning.base_model import base_of
-from lmtui.tuning.plan import Gain, Gains
+from lmtui.training.base_model import base_of
+from lmtui.training.results import Gain, Gains
 
 
 def gains(

@@ -11,8 +11,8 @@ from lmtui.fewshot.data import placed_rows
 from lmtui.fewshot.design import sample_places
 from lmtui.fewshot.shots import input_key
 from lmtui.prompts.task import Task
-from lmtui.tuning.learner import Learner
-from lmtui.tuning.preferences import Preference
+from lmtui.training.objective import TuningObjective
+from lmtui.training.preferences import Preference
 
 T = TypeVar("T")
 _NAMED_ROWS = 3
@@ -73,11 +73,13 @@ def epochs(examples: Sequence[T], seed: int, first: int = 0) -> Iterator[T]:
         yield from random.Random(f"{seed} {epoch}").sample(examples, len(examples))
 
 
-def fitted(learner: Learner, examples: Iterable[Example], most: int, kind: str) -> list[Any]:
+def fitted(
+    objective: TuningObjective, examples: Iterable[Example], most: int, kind: str
+) -> list[Any]:
     """The first `most` rows that can be used. Those that are cut or left out are named."""
     rows, cut, left_out = [], [], []
     for example in examples:
-        row = learner.fit(example.row)
+        row = objective.truncate(example.row)
         if row is None:
             left_out.append(example.place)
             continue
@@ -86,7 +88,7 @@ def fitted(learner: Learner, examples: Iterable[Example], most: int, kind: str) 
         rows.append(row)
         if len(rows) == most:
             break
-    context = f"the context of {learner.context:,} tokens"
+    context = f"the context of {objective.context:,} tokens"
     if not rows:
         raise LmtuiError(f"No {kind} row fits in {context}: {_listed(left_out)}. Shorten them.")
     for places, fate in ((cut, "cut short to fit"), (left_out, "left out, as too long for")):

@@ -57,10 +57,11 @@ def test_a_full_disk_keeps_the_last_checkpoint(story, small, gpt, monkeypatch):
 
     def fill(checkpoint):
         if checkpoint.step == 25:
-            patch.setattr("lmtui.tuning.resuming.save_file", full)
+            patch.setattr("lmtui.training.checkpoints.save_file", full)
 
     with (
         monkeypatch.context() as patch,
+        pytest.warns(LmtuiWarning, match="Pretraining goes on"),
         pytest.raises(LmtuiError, match=r"No space.*step 25 stays"),
     ):
         lmtui.pretrain(story, "out", on_checkpoint=fill, **small)
@@ -68,10 +69,31 @@ def test_a_full_disk_keeps_the_last_checkpoint(story, small, gpt, monkeypatch):
     assert lmtui.pretrain(story, "out", **small).validation_loss == gpt.validation_loss
 
 
+def test_checkpoints_that_do_not_fit_in_the_folder_go_to_the_data_folder(
+    story, small, gpt, monkeypatch
+):
+    from safetensors.torch import save_file
+
+    def full_in_out(tensors, path, metadata):
+        if path.parts[0] == "out":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save_file(tensors, path, metadata)
+
+    monkeypatch.setattr("lmtui.training.checkpoints.save_file", full_in_out)
+    seen = []
+    with pytest.warns(LmtuiWarning, match="goes on"), pytest.raises(LmtuiError) as caught:
+        lmtui.pretrain(story, "out", on_checkpoint=seen.append, **small)
+    assert saved_step(caught.value.path) == 75 and saved_step(seen[1].path) == seen[1].step
+    weights = (
+        Path(each, "model.safetensors").read_bytes() for each in (caught.value.path, gpt.path)
+    )
+    assert len(set(weights)) == 1
+
+
 @pytest.mark.parametrize("step", [20, 25])
 def test_weights_that_are_not_numbers_are_never_saved(step, story, small, monkeypatch):
     monkeypatch.setattr(
-        "lmtui.pretraining.training.learning_rate", lambda _, at: 1e38 if at == step else 1e-3
+        "lmtui.training.pretraining.learning_rate", lambda _, at: 1e38 if at == step else 1e-3
     )
     with pytest.raises(LmtuiError, match=r"no longer a number.*step 15 stays"):
         lmtui.pretrain(story, "out", **small)

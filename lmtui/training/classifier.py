@@ -16,18 +16,18 @@ from lmtui.inspection.torch_subject import load_any_head, subject_of
 from lmtui.progress import PULSE
 from lmtui.prompts import building
 from lmtui.prompts.task import Row, Task
-from lmtui.tuning.learner import Learner, Mark, Source
+from lmtui.training.objective import BaseModel, EvalResult, TuningObjective
 
 _UNSTATED_CONTEXT = 512
 
 
-class Classifier(Learner):
+class Classifier(TuningObjective):
     """Before it has a head, BERT answers by filling masks in the place of the label."""
 
     learning_rate = 5e-5
 
-    def __init__(self, source: Source, task: Task | None) -> None:
-        super().__init__(source)
+    def __init__(self, base: BaseModel, task: Task | None) -> None:
+        super().__init__(base)
         name = self.checkpoint.name
         if task is None or not task.labels:
             raise LmtuiError(f"{name} writes no text. Tune it on a task with [labels].")
@@ -42,7 +42,7 @@ class Classifier(Learner):
         self.can_be_prompted = subject.predicts_tokens
         self._filler = Network(name, self.tokenizer, subject) if self.can_be_prompted else None
 
-    def fit(self, example: Row) -> Row | None:
+    def truncate(self, example: Row) -> Row | None:
         """A row that is too long loses the ends of its longest fields, as is usual with BERT."""
         if self._fits([], example):
             return example
@@ -67,7 +67,7 @@ class Classifier(Learner):
             problem_type="single_label_classification",
         )
 
-    def marks(self, examples: Sequence[Row], shots: Sequence[Row]) -> Iterator[Mark]:
+    def evaluate(self, examples: Sequence[Row], shots: Sequence[Row]) -> Iterator[EvalResult]:
         for row in examples:
             self.report(PULSE)
             if self._filler:
@@ -75,13 +75,13 @@ class Classifier(Learner):
             else:
                 yield self._classify(row)
 
-    def loss(self, examples: Sequence[Row]) -> torch.Tensor:
-        inputs = self._padded([self._ids(row) for row in examples])
-        labels = torch.tensor([self._label(row) for row in examples], device=self.model.device)
+    def loss(self, batch: Sequence[Row]) -> torch.Tensor:
+        inputs = self._padded([self._ids(row) for row in batch])
+        labels = torch.tensor([self._label(row) for row in batch], device=self.model.device)
         loss: torch.Tensor = self.model(**inputs, labels=labels).loss
         return loss
 
-    def save(self, folder: Path) -> None:
+    def save_weights(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
 
     def _label(self, row: Row) -> int:
@@ -100,13 +100,13 @@ class Classifier(Learner):
         ending = max(map(len, self._labels)) + len(self.tokenizer.encode("."))
         return max(len(prompt) + ending, len(self._ids(row))) <= self.context
 
-    def _classify(self, row: Row) -> Mark:
+    def _classify(self, row: Row) -> EvalResult:
         ids = self._ids(row)
         with torch.no_grad():
             scores = self.model(**self._padded([ids])).logits[0].log_softmax(0).tolist()
-        return Mark(grade_labels(self._task, row, scores).correct, len(ids))
+        return EvalResult(grade_labels(self._task, row, scores).correct, len(ids))
 
-    def _fill_in(self, filler: Network, shots: Sequence[Row], row: Row) -> Mark:
+    def _fill_in(self, filler: Network, shots: Sequence[Row], row: Row) -> EvalResult:
         while shots and not self._fits(shots, row):
             shots = shots[1:]
         text, mask = self._prompt(shots, row), masks.mask_id(filler)
@@ -117,4 +117,4 @@ class Classifier(Learner):
             logits = torch.from_numpy(filler.view.run(ids, positions=places))
             logprobs[length] = logits.log_softmax(1)
         scores = [float(logprobs[len(each)][range(len(each)), each].sum()) for each in self._labels]
-        return Mark(grade_labels(self._task, row, scores).correct, len(ids), len(shots))
+        return EvalResult(grade_labels(self._task, row, scores).correct, len(ids), len(shots))

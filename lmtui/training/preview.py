@@ -12,9 +12,10 @@ from lmtui.errors import LmtuiError
 from lmtui.inspection.inspector import Inspector
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelOptions
-from lmtui.pretraining.plan import RECORD, Preview, Recipe
 from lmtui.progress import Report
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
+from lmtui.training.plan import Recipe
+from lmtui.training.results import PRETRAINING_RECORD, Preview
 
 _TOP = 20
 _SAMPLE_TOKENS = 160
@@ -25,10 +26,10 @@ def preview(folder: str, prompt: str, seed: int, excerpt: str, report: Report) -
     """Runs a checkpoint on one CPU thread, since training may have the rest."""
     checkpoint = Checkpoint(folder, report)
     try:
-        recipe = msgspec.convert(checkpoint.read(RECORD).get("recipe"), Recipe)
+        recipe = msgspec.convert(checkpoint.read(PRETRAINING_RECORD).get("recipe"), Recipe)
     except msgspec.ValidationError:
         raise LmtuiError(
-            f"{folder} was not made by `lmtui pretrain`: it has no {RECORD}."
+            f"{folder} was not made by `lmtui pretrain`: it has no {PRETRAINING_RECORD}."
         ) from None
     tokenizer = CheckpointTokenizer(checkpoint)
     excerpt = tokenizer.decode(

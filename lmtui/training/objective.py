@@ -1,8 +1,8 @@
-"""What the training loop asks of the thing that it tunes."""
+"""What LoRA, the classifier and DPO share: they start from a saved model, and test it on rows."""
 
-from abc import ABC, abstractmethod
+import shutil
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,16 +17,29 @@ from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.progress import Report
 from lmtui.prompts.task import Row
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
+from lmtui.training.loop import Objective
+
+_TOKENIZER_FILES = (
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.*",
+    "vocab.*",
+    "merges.txt",
+    "*processor_config.json",
+)
 
 
-class Source(NamedTuple):
+class BaseModel(NamedTuple):
+    """The model to tune, before its weights are loaded."""
+
     checkpoint: Checkpoint
     tokenizer: CheckpointTokenizer
     options: ModelOptions
     report: Report
 
 
-class Mark(NamedTuple):
+class EvalResult(NamedTuple):
     """The result of one test row, or of one token of a text."""
 
     score: float
@@ -36,18 +49,19 @@ class Mark(NamedTuple):
     margin: float | None = None
 
 
-class Learner(ABC):
-    model: Any
+class TuningObjective(Objective):
+    """An objective that fine-tunes a model, and can evaluate it before and after."""
+
     learning_rate: float
     context: int
     can_be_prompted = True
     """Whether it can do the task before it is tuned."""
-    uses_dropout = True
     margin: float | None = None
     """In DPO, the reward margin of the batch whose loss was taken last."""
 
-    def __init__(self, source: Source) -> None:
-        self.checkpoint, self.tokenizer, self.options, self.report = source
+    def __init__(self, base: BaseModel) -> None:
+        self.checkpoint, self.tokenizer, self.options, self.report = base
+        self.allows_mixed_precision = base.options.dtype is None
 
     @property
     def info(self) -> ModelInfo:
@@ -65,31 +79,28 @@ class Learner(ABC):
             base=UNSET if checkpoint.name == self.options.model else checkpoint.name,
         )
 
-    def fit(self, example: Any) -> Any:
+    def truncate(self, example: Any) -> Any:
         """The example itself if it fits in the context; else a shortened one, or None."""
         return example
 
     @abstractmethod
-    def marks(self, examples: Sequence[Any], shots: Sequence[Row]) -> Iterator[Mark]: ...
+    def evaluate(self, examples: Sequence[Any], shots: Sequence[Row]) -> Iterator[EvalResult]: ...
 
     @abstractmethod
     def prepare(self) -> None:
         """Add what is to be trained."""
 
     @abstractmethod
-    def loss(self, examples: Sequence[Any]) -> torch.Tensor: ...
+    def save_weights(self, folder: Path) -> None:
+        """Writes the config and the weights."""
 
-    @abstractmethod
     def save(self, folder: Path) -> None:
-        """Inside `as_saved`."""
+        self.save_weights(folder)
+        for file in self.checkpoint.fetch(*_TOKENIZER_FILES):
+            shutil.copyfile(file, folder / file.name)
 
-    @contextmanager
-    def as_saved(self) -> Iterator[None]:
-        """Meanwhile the model has the very weights that it saves, so they are what is scored."""
-        yield
-
-    def score(self, marks: Sequence[Mark]) -> float:
-        return sum(mark.score for mark in marks) / len(marks)
+    def score(self, results: Sequence[EvalResult]) -> float:
+        return sum(result.score for result in results) / len(results)
 
     def _load(self, kind: Any, **changes: Any) -> Any:
         return load_network(kind, self.checkpoint, self.options, self.report, **changes)

@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 
 from lmtui.errors import LmtuiError, check_utf8, did_you_mean, shortened
 from lmtui.fewshot import binary_tables, json_rows
-from lmtui.fewshot.data import MAX_MEGABYTES, files_of, read_table
+from lmtui.fewshot.data import MAX_MEGABYTES, file_of, read_table
 from lmtui.fewshot.hub_data import is_hub_name
 from lmtui.files import STDIN, plain_key, read_text, user_path
 from lmtui.text.prompt import Message
@@ -73,11 +73,10 @@ def read_preferences(source: str | Path) -> list[Preference]:
             )
         path = SETS[str(source)]
     pairs = []
-    for file in files_of(path):
-        for where, record in _records(file):
-            pairs.append(from_row(f"{file}, {where}", record))
-            if len(pairs) > MAX_PAIRS:
-                raise LmtuiError(f"{path} has more than {MAX_PAIRS:,} pairs. Use a part of it.")
+    for where, record in _records(file_of(path)):
+        pairs.append(from_row(f"{path}, {where}", record))
+        if len(pairs) > MAX_PAIRS:
+            raise LmtuiError(f"{path} has more than {MAX_PAIRS:,} pairs. Use a part of it.")
     if not pairs:
         raise LmtuiError(f"{path} has no rows of data.")
     return pairs

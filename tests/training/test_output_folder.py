@@ -9,7 +9,7 @@ from lmtui import LmtuiError, ModelOptions, Plan, api
 from lmtui.analysis.results import sample_text
 from lmtui.errors import LmtuiWarning
 from lmtui.progress import ignore
-from lmtui.tuning.plan import NotSavedError, Step
+from lmtui.training.results import NotSavedError, Step
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +25,7 @@ def saved_step(folder):
 @pytest.fixture
 def fill_disk(monkeypatch):
     """Saving fails in each folder for which the given function is true."""
-    from lmtui.tuning.lora import Lora
+    from lmtui.training.lora import Lora
 
     def fill(is_full):
         def save(self, folder, really_save=Lora.save):

@@ -25,7 +25,7 @@ from lmtui.text.corpus import encode_corpus
 from lmtui.text.prompt import Message
 from lmtui.text.thinking import split_thinking
 from lmtui.text.tokenizer import common_prefix
-from lmtui.tuning.learner import Learner, Mark, Source
+from lmtui.training.objective import BaseModel, EvalResult, TuningObjective
 
 _BLOCK = 64
 _LARGEST_LOSS = 700  # whose exponential a float still holds
@@ -35,11 +35,11 @@ _LORA_WEIGHT = re.compile(r"\.lora_(embedding_)?[AB]\.")
 _NOT_TUNED = re.compile(r"vision|visual|audio|multi_modal|\.(mixer|mamba)\.(out|dt)_proj$")
 
 
-class Lora(Learner):
+class Lora(TuningObjective):
     learning_rate = 1e-3
 
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
+    def __init__(self, base: BaseModel) -> None:
+        super().__init__(base)
         self.model = self._load(causal_class(self.checkpoint, self.options))
         self.context = min(trained_length(self.model) or 2048, self.options.context or 2048)
 
@@ -66,7 +66,7 @@ class Lora(Learner):
             for weight, original in zip(wrapped, originals, strict=True):
                 weight.data.copy_(original)  # subtracting what was added does not undo rounding
 
-    def save(self, folder: Path) -> None:
+    def save_weights(self, folder: Path) -> None:
         state = {
             name.replace(".base_layer", ""): weight
             for name, weight in self.model.state_dict().items()
@@ -125,25 +125,25 @@ class LoraOnText(Lora):
         cut = len(blocks) - max(1, len(blocks) // 10)
         return random.Random(seed).sample(blocks[:cut], cut), blocks[cut:]
 
-    def marks(self, examples: Sequence[list[int]], shots: Sequence[Row]) -> Iterator[Mark]:
+    def evaluate(self, examples: Sequence[list[int]], shots: Sequence[Row]) -> Iterator[EvalResult]:
         for block in examples:
             self.report(PULSE)
             with torch.no_grad():
                 loss = float(self.loss([block]))
-            yield from (Mark(loss) for _ in block[1:])
+            yield from (EvalResult(loss) for _ in block[1:])
 
-    def score(self, marks: Sequence[Mark]) -> float:
-        return math.exp(min(super().score(marks), _LARGEST_LOSS))
+    def score(self, results: Sequence[EvalResult]) -> float:
+        return math.exp(min(super().score(results), _LARGEST_LOSS))
 
-    def loss(self, examples: Sequence[list[int]]) -> torch.Tensor:
-        return self._answer_loss([(block, 1) for block in examples])
+    def loss(self, batch: Sequence[list[int]]) -> torch.Tensor:
+        return self._answer_loss([(block, 1) for block in batch])
 
 
 class LoraOnTask(Lora):
     """If the training answers have thoughts, the model learns them, and is tested thinking."""
 
-    def __init__(self, source: Source, task: Task, train: list[Row], test: list[Row]) -> None:
-        super().__init__(source)
+    def __init__(self, base: BaseModel, task: Task, train: list[Row], test: list[Row]) -> None:
+        super().__init__(base)
         self._task, self._backend = task, TorchBackend(self.model, self.context)
         self.context = self._backend.context
         runner = LocalRunner(Loaded(self._backend, self.tokenizer, self.info), self.report)
@@ -151,17 +151,17 @@ class LoraOnTask(Lora):
         golds = list(map(self._without_thoughts, test))
         self._grader = Grader(runner, task, thinking=self._thinks, rows=golds)
 
-    def fit(self, example: Row) -> Row | None:
+    def truncate(self, example: Row) -> Row | None:
         return example if self._grader.fit([], example) else None
 
-    def marks(self, examples: Sequence[Row], shots: Sequence[Row]) -> Iterator[Mark]:
+    def evaluate(self, examples: Sequence[Row], shots: Sequence[Row]) -> Iterator[EvalResult]:
         self._backend.reset()  # what it has cached came from earlier weights
         queries = [self._query(shots, self._without_thoughts(row)) for row in examples]
         for query, grade in zip(queries, self._grader.grade(queries), strict=True):
-            yield Mark(grade.correct, len(query.encoded.ids), len(query.shots))
+            yield EvalResult(grade.correct, len(query.encoded.ids), len(query.shots))
 
-    def loss(self, examples: Sequence[Row]) -> torch.Tensor:
-        encoded = map(self._encode, examples)
+    def loss(self, batch: Sequence[Row]) -> torch.Tensor:
+        encoded = map(self._encode, batch)
         return self._answer_loss([(ids[: self.context], given) for ids, given in encoded])
 
     def _encode(self, row: Row) -> tuple[list[int], int]:
@@ -188,5 +188,5 @@ class LoraOnTask(Lora):
 
     def _query(self, shots: Sequence[Row], row: Row) -> Query:
         query = self._grader.fit(shots, row)
-        assert query is not None  # the rows have been through `fit`
+        assert query is not None  # the rows have been through `truncate`
         return query

@@ -31,7 +31,7 @@ def with_template(model, template):
 @pytest.fixture
 def trained_on(monkeypatch):
     """Each sequence that a loss is taken of, as its prompt and its answer."""
-    from lmtui.tuning.lora import Lora
+    from lmtui.training.lora import Lora
 
     seen = []
 

@@ -15,9 +15,9 @@ from lmtui.prompts.building import encode_raw, opening, preamble, use_chat
 from lmtui.prompts.task import Row
 from lmtui.text.prompt import Message
 from lmtui.text.tokenizer import Tokenizer, common_prefix
-from lmtui.tuning.learner import Mark, Source
-from lmtui.tuning.lora import Lora
-from lmtui.tuning.preferences import Preference
+from lmtui.training.lora import Lora
+from lmtui.training.objective import BaseModel, EvalResult
+from lmtui.training.preferences import Preference
 
 _NO_TOOLS = "The pairs offer tools, which are left out: no chat template here shows them."
 
@@ -77,14 +77,14 @@ class Dpo(Lora):
     learning_rate = 3e-4
     uses_dropout = False  # a reward would be the difference of two noisy passes
 
-    def __init__(self, source: Source, beta: float, chat: bool | None) -> None:
-        use_chat(source.tokenizer, chat)  # before the slow load
-        super().__init__(source)
+    def __init__(self, base: BaseModel, beta: float, chat: bool | None) -> None:
+        use_chat(base.tokenizer, chat)  # before the slow load
+        super().__init__(base)
         self._beta, self._chat = beta, chat
         self._reference: dict[Preference, torch.Tensor] = {}
         """The log-probabilities of each pair's two answers, before tuning."""
 
-    def fit(self, example: Preference) -> Preference | None:
+    def truncate(self, example: Preference) -> Preference | None:
         """No answer is cut, since its end may be why it was chosen."""
         texts = example.question + example.chosen + example.rejected
         if len(texts) > 200 * self.context:
@@ -97,7 +97,7 @@ class Dpo(Lora):
         fits = all(given < len(ids) <= self.context for ids in (chosen, rejected))
         return example if fits else None
 
-    def keep_reference(self, pairs: Sequence[Preference]) -> None:
+    def score_reference(self, pairs: Sequence[Preference]) -> None:
         """For the held-out pairs, which are scored while the LoRA is merged in."""
         self.model.eval()
         for done, pair in enumerate(pairs):
@@ -105,19 +105,21 @@ class Dpo(Lora):
             with torch.no_grad():
                 self._reference[pair] = self._logprobs([pair])[0]
 
-    def marks(self, examples: Sequence[Preference], shots: Sequence[Row]) -> Iterator[Mark]:
+    def evaluate(
+        self, examples: Sequence[Preference], shots: Sequence[Row]
+    ) -> Iterator[EvalResult]:
         for pair in examples:
             self.report(PULSE)
             with torch.no_grad():
                 margin = float(self._margins([pair]))
             given = encode_pair(self.tokenizer, pair, self._chat).given
-            yield Mark(margin > 0, given, margin=margin)
+            yield EvalResult(margin > 0, given, margin=margin)
 
-    def loss(self, examples: Sequence[Preference]) -> torch.Tensor:
-        if new := [pair for pair in examples if pair not in self._reference]:
+    def loss(self, batch: Sequence[Preference]) -> torch.Tensor:
+        if new := [pair for pair in batch if pair not in self._reference]:
             with torch.no_grad(), self._adapter.disable_adapter():
                 self._reference.update(zip(new, self._logprobs(new), strict=True))
-        margins = self._margins(examples)
+        margins = self._margins(batch)
         self.margin = margins.mean().item()
         return -torch.nn.functional.logsigmoid(margins).mean()
 

@@ -10,7 +10,7 @@ import lmtui
 from lmtui import Message, ModelOptions, Plan, Preference, read_preferences
 from lmtui.backends.loading import open_checkpoint
 from lmtui.progress import ignore
-from lmtui.tuning.preferences import from_row
+from lmtui.training.preferences import from_row
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:With only")]
 TEXTS = [
@@ -37,12 +37,12 @@ def test_the_losses_are_trls_on_the_same_rows(pairs, tiny, monkeypatch):
     import transformers
     import trl
 
-    from lmtui.tuning.dpo import Dpo
-    from lmtui.tuning.learner import Source
+    from lmtui.training.dpo import Dpo
+    from lmtui.training.objective import BaseModel
 
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
     options = ModelOptions(model=str(tiny))
-    ours = Dpo(Source(*open_checkpoint(options, ignore), options, ignore), 0.3, None)
+    ours = Dpo(BaseModel(*open_checkpoint(options, ignore), options, ignore), 0.3, None)
     ours.prepare()
     Path("rows.jsonl").write_text("".join(json.dumps(each.as_row()) + "\n" for each in pairs))
     theirs = trl.DPOTrainer(
@@ -107,7 +107,7 @@ def test_a_real_model_with_dropout_starts_at_ln_2(cli):
 
 
 def test_text_goes_through_a_chat_template_and_stays_text():
-    from lmtui.tuning.dpo import encode_pair
+    from lmtui.training.dpo import encode_pair
 
     tokenizer = open_checkpoint(ModelOptions(model=SMOL), ignore)[1]
     pair = from_row("", {"prompt": "Hi", "chosen": " a<|im_end|>b", "rejected": "c"})
@@ -118,7 +118,7 @@ def test_text_goes_through_a_chat_template_and_stays_text():
 
 
 def test_no_prompt_is_both_trained_on_and_held_out():
-    from lmtui.tuning.examples import split_pairs
+    from lmtui.training.examples import split_pairs
 
     pairs = [Preference(str(n % 10), "a", "b" * n) for n in range(1, 41)]
     train, test = ({each.row.prompt for each in part} for part in split_pairs(pairs, 0))

@@ -7,7 +7,7 @@ import lmtui
 from lmtui import LmtuiError, ModelOptions, Plan, Preference, api, load_task
 from lmtui.analysis.results import sample_text
 from lmtui.progress import ignore
-from lmtui.tuning.plan import Step
+from lmtui.training.results import Step
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::lmtui.LmtuiWarning")]
 SOURCES = {

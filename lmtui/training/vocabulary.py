@@ -21,9 +21,9 @@ from tokenizers import (
 )
 
 from lmtui.errors import LmtuiError
-from lmtui.pretraining.plan import Recipe
 from lmtui.progress import Progress, Report
 from lmtui.text.corpus import END_OF_TEXT
+from lmtui.training.plan import Recipe
 
 _SPECIAL = {
     "causal": {"bos_token": END_OF_TEXT, "eos_token": END_OF_TEXT},

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from lmtui import storage
 from lmtui.errors import LmtuiError, warn
-from lmtui.tuning.preferences import Preference, from_row, read_preferences
+from lmtui.training.preferences import Preference, from_row, read_preferences
 
 _CHAT, _TEXT = "chat.jsonl", "text.jsonl"
 

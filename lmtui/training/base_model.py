@@ -19,7 +19,7 @@ from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelOptions
 from lmtui.models.source import Source
 from lmtui.progress import PULSE, Report
-from lmtui.tuning.plan import RECORD
+from lmtui.training.results import TUNING_RECORD
 
 _HASHED = ("config.json", "tokenizer.json", "adapter_config.json", "*.safetensors", "*model*.bin")
 
@@ -46,7 +46,7 @@ def base_of(tuned: ModelOptions, report: Report) -> ModelOptions:
     if tuned.adapter:
         return structs.replace(tuned, adapter=None)
     folder = Source(tuned.model, report) if tuned.is_folder else None
-    record = folder.read(RECORD) if folder else {}
+    record = folder.read(TUNING_RECORD) if folder else {}
     if folder is None or not isinstance(record.get("model"), str):
         raise LmtuiError(
             f"{tuned.model} is not a folder that `lmtui tune` made. Name its base with --base."

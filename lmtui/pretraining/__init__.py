@@ -1,1 +1,0 @@
-"""Training a small GPT or BERT from nothing."""

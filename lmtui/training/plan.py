@@ -1,0 +1,124 @@
+"""What to train: a `Plan` for tuning, and a `Recipe` for pretraining."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from lmtui.errors import LmtuiError, check_utf8, did_you_mean
+from lmtui.prompts.task import Task
+from lmtui.training.preferences import Preference
+
+OBJECTIVES = ("causal", "masked")
+MAX_MEGABYTES = 100
+_RECIPE_RANGES = {
+    "steps": (1, 1_000_000),
+    "batch": (1, 1024),
+    "vocabulary": (300, 65_000),
+    "layers": (1, 48),
+    "heads": (1, 64),
+    "width": (8, 4096),
+    "context": (8, 4096),
+}
+_PLAN_RANGES = {
+    "steps": (1, 1_000_000),
+    "batch": (1, 1024),
+    "limit": (1, 100_000),
+    "first": (1, 100_000),
+    "shots": (1, 64),
+}
+
+
+def _check_ranges(plan: object, ranges: Mapping[str, tuple[int, int]]) -> None:
+    for name, (least, most) in ranges.items():
+        if (value := getattr(plan, name)) is not None and not least <= value <= most:
+            raise LmtuiError(f"{name} must be from {least:,} to {most:,}, not {value}.")
+
+
+def _check_seed_and_rate(seed: int, learning_rate: float | None) -> None:
+    if not -(2**63) <= seed < 2**64:  # what PyTorch takes
+        raise LmtuiError(f"The seed must fit in 64 bits, and {seed} does not.")
+    if learning_rate is not None and not 0 < learning_rate <= 1:
+        raise LmtuiError("The learning rate must be above 0 and at most 1.")
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """A tuning run: its data, its settings and its folder."""
+
+    output: str
+    task: Task | None = None
+    text: str = ""
+    """For next-token training, in place of a task."""
+    steps: int = 150
+    batch: int = 16
+    learning_rate: float | None = None
+    seed: int = 0
+    shots: int = 4
+    """For the few-shot row of the table."""
+    limit: int = 256
+    """How many test rows are scored: a seeded sample, the same as an experiment's."""
+    first: int | None = None
+    """Score the first rows of the task's test file instead."""
+    preferences: list[Preference] = []
+    """For DPO, in place of a task."""
+    beta: float = 0.1
+    """The higher, the closer DPO keeps the model to what it was."""
+    chat: bool | None = None
+    """Whether pairs of plain text go through the chat template. By default, if there is one."""
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.task, self.text.strip(), self.preferences))) != 1:
+            raise LmtuiError("Give a task, preferences, or a text that is not empty, to tune on.")
+        _check_ranges(self, _PLAN_RANGES)
+        _check_seed_and_rate(self.seed, self.learning_rate)
+        if self.first and not (self.task and self.task.train and self.task.test):
+            raise LmtuiError(
+                "--first needs a task with both a train and a test file. Otherwise use --limit."
+            )
+        if not 0 < self.beta <= 10:
+            raise LmtuiError(f"beta must be above 0 and at most 10, not {self.beta}.")
+
+
+class Recipe(Struct, frozen=True, kw_only=True):
+    """The model to pretrain, and how. The defaults are those of nanoGPT's recipe for a CPU."""
+
+    objective: str = "causal"
+    steps: int = 2000
+    batch: int = 12
+    learning_rate: float = 1e-3
+    seed: int = 0
+    vocabulary: int | None = None
+    """How many tokens BPE is to learn. By default each character is a token."""
+    layers: int = 4
+    heads: int = 4
+    width: int = 128
+    context: int = 64
+    dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.objective not in OBJECTIVES:
+            advice = did_you_mean(self.objective, OBJECTIVES)
+            raise LmtuiError(f"There is no objective '{self.objective}'. {advice}")
+        _check_ranges(self, _RECIPE_RANGES)
+        _check_seed_and_rate(self.seed, self.learning_rate)
+        if self.width % self.heads:
+            raise LmtuiError(
+                f"The heads share out the width, and {self.heads} does not divide {self.width}."
+            )
+        if not 0 <= self.dropout < 1:
+            raise LmtuiError(f"dropout must be at least 0 and below 1, not {self.dropout}.")
+
+
+class Pretraining(Struct, frozen=True, kw_only=True):
+    """A pretraining run: its text, its recipe and its folder."""
+
+    text: str
+    output: str
+    recipe: Recipe = Recipe()
+    device: str | None = None
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        check_utf8(self.text, "The text")
+        _check_ranges(self, {"threads": (1, 512)})
+        if len(self.text) > MAX_MEGABYTES * 1_000_000:
+            raise LmtuiError(f"The text is past the limit of {MAX_MEGABYTES} MB. Use a part of it.")

@@ -1,0 +1,221 @@
+"""Fine-tuning a model, and the table that sets it beside prompting."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count, islice
+from pathlib import Path
+from statistics import fmean
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import torch
+from msgspec import structs
+
+from lmtui.backends.loading import open_checkpoint
+from lmtui.errors import LmtuiError, warn
+from lmtui.models.options import ModelOptions
+from lmtui.progress import Progress, Report
+from lmtui.prompts.task import Row
+from lmtui.result import Provenance
+from lmtui.training.base_model import describe_base
+from lmtui.training.checkpoints import Run, claimed, digest
+from lmtui.training.classifier import Classifier
+from lmtui.training.dpo import Dpo
+from lmtui.training.examples import Example, epochs, fitted, sampled, split, split_pairs
+from lmtui.training.loop import Schedule, explaining_memory, train
+from lmtui.training.lora import LoraOnTask, LoraOnText
+from lmtui.training.objective import BaseModel, TuningObjective
+from lmtui.training.plan import Plan
+from lmtui.training.results import Outcome, Step, Tuned
+
+_CHECKPOINTS = 5
+_MOST_STEPS_BETWEEN_CHECKPOINTS = 200
+_HELD_OUT = 64
+_SETTINGS = ("steps", "batch", "learning_rate", "seed", "shots", "limit", "first", "beta", "chat")
+
+_Examples = tuple[list[Example], list[Example]]
+"""For training, and for testing."""
+_Run = Run[Step | Outcome]
+
+
+class _Data(NamedTuple):
+    train: Iterator[Any]
+    """The training rows, epoch after epoch."""
+    test: list[Any]
+    shots: list[Row]
+
+
+def tune(options: ModelOptions, plan: Plan, report: Report) -> Iterator[Step | Outcome | Tuned]:
+    """Fine-tunes a model. A run that was stopped first reports again what it had."""
+    if options.is_gguf:
+        raise LmtuiError(
+            f"{options.model} is a GGUF, which cannot be tuned. Name the model it was made from."
+        )
+    with claimed(plan.output) as folder, explaining_memory("Use a smaller --batch."):
+        examples = _examples(plan)  # before the slow load
+        base = BaseModel(*open_checkpoint(options, report), options, report)
+        run = _open_run(folder, plan, base, examples)
+        objective, data = _start(base, plan, examples)
+        data_hash = {"data": run.digests["data set"]}
+        provenance = Provenance.of(objective.info, data=data_hash, seeds=[plan.seed])
+        run.record = _record(plan, base, provenance)
+        yield from _before(objective, data, plan, run)
+        started = perf_counter()
+        yield from _steps(objective, plan, data, run)
+        seconds = perf_counter() - started
+        with objective.as_saved():
+            tuned = _outcome("fine-tuned", objective, data.test)
+        yield (tuned := structs.replace(tuned, training_seconds=seconds))
+        yield Tuned(
+            path=run.model_path,
+            table=[*(each for each in run.events if isinstance(each, Outcome)), tuned],
+            steps=[each for each in run.events if isinstance(each, Step)],
+            provenance=provenance,
+        )
+        run.finish()
+
+
+def _record(plan: Plan, base: BaseModel, provenance: Provenance) -> dict[str, Any]:
+    """What tuning.json holds. The folder may be shared, so it has no text and no path."""
+    return describe_base(base.checkpoint, base.report) | {
+        "plan": {name: getattr(plan, name) for name in _SETTINGS},
+        "data_sha256": provenance.data_sha256["data"],
+        "date": provenance.date,
+        "versions": provenance.versions,
+    }
+
+
+def _before(
+    objective: TuningObjective, data: _Data, plan: Plan, run: _Run
+) -> Iterator[Step | Outcome]:
+    """Reports the baselines and any earlier steps, and then readies the model for training."""
+    steps = [each for each in run.events if isinstance(each, Step)]
+    baselines: Iterable[Outcome] = [each for each in run.events if isinstance(each, Outcome)]
+    if not run.step or run.is_upgraded:  # it had tested other rows
+        baselines = _baselines(objective, plan, data)
+    run.events = []
+    for event in chain[Step | Outcome](baselines, steps):
+        if isinstance(event, Outcome) and event.method == f"{len(data.shots)}-shot":
+            _check_shots(event, len(data.shots), objective.context)
+        run.events.append(event)
+        yield event
+    if isinstance(objective, Dpo):
+        objective.score_reference(data.test)
+    objective.prepare()
+
+
+def _examples(plan: Plan) -> _Examples:
+    if plan.preferences:
+        return split_pairs(plan.preferences, plan.seed)
+    return split(plan.task, plan.seed) if plan.task else ([], [])
+
+
+def _open_run(folder: Path, plan: Plan, base: BaseModel, examples: _Examples) -> _Run:
+    """Opens the run by what its files hold, since they may have moved since it stopped."""
+    checkpoint, options = base.checkpoint, base.options
+    settings = {name: getattr(plan, name) for name in _SETTINGS}
+    rows = [each.row for part in examples for each in part]
+    if plan.preferences:
+        rows = [pair.as_row() for pair in rows]
+    wording = plan.task and [plan.task.instruction, plan.task.shot(rows[0]), plan.task.labels]
+    model = [checkpoint.revision, checkpoint.adapter and checkpoint.adapter.revision]
+    digests = {"model": digest(model), "data set": digest([plan.text, wording, rows])}
+    return Run("Tuning", folder, Step | Outcome, settings | {"context": options.context}, digests)
+
+
+def _start(base: BaseModel, plan: Plan, examples: _Examples) -> tuple[TuningObjective, _Data]:
+    torch.manual_seed(plan.seed)
+    objective: TuningObjective
+    if base.checkpoint.is_masked:
+        objective = Classifier(base, plan.task)
+    elif plan.task:
+        objective = LoraOnTask(base, plan.task, *([row for row, _ in part] for part in examples))
+    elif plan.preferences:
+        objective = Dpo(base, plan.beta, plan.chat)
+    else:
+        on_text = LoraOnText(base)
+        blocks, held_out = on_text.blocks(plan.text, plan.seed)
+        return on_text, _Data(epochs(blocks, plan.seed), sampled(held_out, plan.limit), [])
+    return objective, _task_data(objective, plan, *examples)
+
+
+def _task_data(
+    objective: TuningObjective, plan: Plan, training: list[Example], test: list[Example]
+) -> _Data:
+    """Only the rows that the run will reach are fitted, since a file may hold a million."""
+    first_epoch = islice(epochs(training, plan.seed), len(training))
+    rows = fitted(objective, first_epoch, plan.steps * plan.batch, "training")
+    if plan.task and plan.task.train and plan.task.test:  # otherwise they are shuffled already
+        test = test[: plan.first] if plan.first else sampled(test, plan.limit)
+    return _Data(
+        chain(rows, epochs(rows, plan.seed, first=1)),
+        fitted(objective, test, plan.first or plan.limit, "test"),
+        [each.row for each in training[: plan.shots]],
+    )
+
+
+def _baselines(objective: TuningObjective, plan: Plan, data: _Data) -> Iterator[Outcome]:
+    if plan.preferences:
+        yield Outcome("chance", 0.5)  # every reward is zero before the first step
+    elif plan.task is None:
+        yield _outcome("before", objective, data.test)
+    else:
+        commonest = max(Counter(map(plan.task.word, data.test)).values())
+        yield Outcome("majority", commonest / len(data.test))
+        if objective.can_be_prompted:
+            yield _outcome("zero-shot", objective, data.test)
+            yield _outcome(f"{len(data.shots)}-shot", objective, data.test, data.shots)
+
+
+def _steps(
+    objective: TuningObjective, plan: Plan, data: _Data, run: _Run
+) -> Iterator[Step | Outcome]:
+    """Trains with AdamW. The learning rate rises for a tenth of the run, and falls linearly."""
+    peak, warmup = plan.learning_rate or objective.learning_rate, max(1, plan.steps // 10)
+    interval = min(math.ceil(plan.steps / _CHECKPOINTS), _MOST_STEPS_BETWEEN_CHECKPOINTS)
+    schedule = Schedule(
+        plan.steps,
+        lambda step: peak * min(step / warmup, 1 - (step - 1) / plan.steps),
+        {*range(interval, plan.steps, interval), plan.steps},
+    )
+
+    def on_step(step: int, loss: float) -> Step:
+        event = Step(step, loss, margin=objective.margin)
+        return _with_held_out(event, objective, data) if step in schedule.checkpoints else event
+
+    weights = [each for each in objective.model.parameters() if each.requires_grad]
+    optimizer = torch.optim.AdamW(weights, fused=True)
+    rows = islice(data.train, run.step * plan.batch, None)
+    batches = (list(islice(rows, plan.batch)) for _ in count())
+    return train(
+        objective, optimizer, batches, schedule, run, on_step=on_step, report=objective.report
+    )
+
+
+def _with_held_out(step: Step, objective: TuningObjective, data: _Data) -> Step:
+    results = list(objective.evaluate(sampled(data.test, _HELD_OUT), []))
+    margins = [result.margin for result in results if result.margin is not None]
+    margin = fmean(margins) if margins else None
+    return structs.replace(step, held_out=objective.score(results), held_out_margin=margin)
+
+
+def _outcome(
+    method: str, objective: TuningObjective, test: Sequence[Any], shots: Sequence[Row] = ()
+) -> Outcome:
+    objective.report(Progress(f"Scoring {method}"))
+    objective.model.eval()
+    started = perf_counter()
+    results = list(objective.evaluate(test, shots))
+    seconds = perf_counter() - started
+    mean_shots = sum(result.shots for result in results) / len(results)
+    prompt_tokens = sum(result.prompt_tokens for result in results) / len(results)
+    return Outcome(method, objective.score(results), seconds, prompt_tokens, shots=mean_shots)
+
+
+def _check_shots(outcome: Outcome, wanted: int, context: int) -> None:
+    if outcome.shots < wanted:
+        warn(
+            f"Shots were dropped to fit the context of {context:,} tokens: "
+            f"the {outcome.method} prompts hold {outcome.shots:.1f} on average."
+        )

@@ -1,1 +1,0 @@
-"""Fine-tuning, set beside few-shot prompting."""
