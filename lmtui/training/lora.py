@@ -168,7 +168,8 @@ class LoraOnTask(Lora):
         """A row's prompt and answer, and the length of the prompt."""
         task = self._task
         if self._thinks:
-            messages = [*opening(task, []), Message("user", task.query(row))]
+            query = task.query(row).rstrip("\n")  # the turn's end parts it from the answer
+            messages = [*opening(task, []), Message("user", query)]
             prompt, ids = self.tokenizer.chat.encode_with_thoughts(messages, task.response(row))
             return ids, common_prefix(prompt, ids)
         encoded = self._query([], row).encoded

@@ -80,11 +80,11 @@ def test_an_end_of_text_mark_in_a_text_is_one_token(tiny_causal):
 def test_an_answers_own_thoughts_follow_the_prompt(template, answer, tiny_causal, trained_on):
     write_rows("train.jsonl", [{"q": "1+1", "a": answer}])
     write_rows("test.jsonl", [{"q": "0+2", "a": answer}])
-    Path("task.toml").write_text(TASK)
+    Path("task.toml").write_text(TASK.replace("{q}=", "{q}\\n"))
     plan = Plan(task=load_task("task.toml"), output="out", steps=1, batch=1, shots=1)
     lmtui.tune(with_template(tiny_causal, TEMPLATES[template]), plan)
     ((prompt, learned),) = trained_on
-    assert (prompt + learned).endswith(f"assistant\n{THOUGHTS}</s>")
+    assert (prompt + learned).endswith(f"1+1</s>\n<|im_start|>assistant\n{THOUGHTS}</s>")
     assert learned.startswith("One" if template == "always_open" else "<think>")
 
 
