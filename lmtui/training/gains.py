@@ -55,9 +55,11 @@ def gains(
             base_info, tuned_info, data={"prompt": sha256(question.text)}, seeds=[settings.seed]
         ),
         seed=settings.seed,
-        base=[Gain(t.id, _text(t), t.logprob, now) for t, now in zip(by_base, after, strict=True)],
+        base=[
+            Gain(t.id, _text(t), _logprob(t), now) for t, now in zip(by_base, after, strict=True)
+        ],
         tuned=[
-            Gain(t.id, _text(t), was, t.logprob) for t, was in zip(by_tuned, before, strict=True)
+            Gain(t.id, _text(t), was, _logprob(t)) for t, was in zip(by_tuned, before, strict=True)
         ],
     )
 
@@ -68,7 +70,12 @@ def _tokens(events: Iterable[object]) -> list[Token]:
 
 def _scores(runner: LocalRunner, request: Request, tokens: list[Token]) -> list[float]:
     forced = runner.teacher_force(request, [each.id for each in tokens], "prompt")
-    return [each.logprob for each in forced]
+    return list(map(_logprob, forced))
+
+
+def _logprob(token: Token) -> float:
+    assert token.logprob is not None  # only a server leaves it out
+    return token.logprob
 
 
 def _text(token: Token) -> str:

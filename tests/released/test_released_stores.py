@@ -16,7 +16,7 @@ from lmtui.fewshot.experiment import Experiment
 from lmtui.sessions.journal import read_session
 from lmtui.sessions.store import find_session
 from lmtui.steering.library import vectors_of
-from lmtui.tuning import kept_preferences
+from lmtui.training import kept_preferences
 from lmtui.ui.state import StateStore
 from lmtui.ui.unfinished import unfinished_experiment
 
