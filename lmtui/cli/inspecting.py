@@ -30,8 +30,9 @@ on_either = flags.stack(
 
 
 def open_inspector(options: ModelOptions, intervention: Intervention) -> "Inspector":
-    """`--quant` asks for llama.cpp. Without it, the model is unquantized on either backend."""
-    if options.backend == "auto" and options.quant:
+    """A typed `--quant` asks for llama.cpp. With none, either backend runs it unquantized."""
+    source = click.get_current_context().get_parameter_source("quant")
+    if options.backend == "auto" and source is click.core.ParameterSource.COMMANDLINE:
         options = options.on("llama")
     with reporting() as report:
         inspector = api.inspect(options.unquantized(), report=report)
