@@ -5,7 +5,7 @@ They never change. The paths in them lie under /tmp/release, which must be a cop
     PYTHONPATH=/tmp/release:/tmp/release/tests python -P tests/released/write_stores.py
 """
 
-import asyncio
+import asyncio  # noqa: I001 (these are the release's modules)
 import os
 import shutil
 from contextlib import suppress
