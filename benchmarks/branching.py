@@ -8,8 +8,8 @@ from common import GPT2, show
 from transformers import AutoModelForCausalLM
 
 import lmtui
-from lmtui.analysis.results import sample_text
 from lmtui.bench.timing import alternate, rate
+from lmtui.comparison.results import sample_text
 from lmtui.decoding.request import Request
 
 PLAIN = AutoModelForCausalLM.from_pretrained(GPT2)

@@ -7,7 +7,7 @@ from common import SMOL, show
 
 import lmtui
 from lmtui.bench.timing import alternate, rate
-from lmtui.machine import default_threads
+from lmtui.util.machine import default_threads
 
 PATH, IDS, THREADS = lmtui.convert(SMOL).path, list(range(1000, 1512)), default_threads()
 CHANGES = {

@@ -14,9 +14,10 @@ from common import GPT2, SMOL, show
 import lmtui
 from lmtui.bench.timing import alternate, rate
 from lmtui.decoding.events import Token
+from lmtui.decoding.jobs import Generate
 from lmtui.decoding.request import Request
-from lmtui.host import jobs
 from lmtui.host.engine import Engine
+from lmtui.interpret.jobs import CloseLens, PeekLens, ReadLens
 
 CLEAN = "When John and Mary went to the shops, John gave the bag to"
 CORRUPT = "When John and Mary went to the shops, Mary gave the bag to"
@@ -33,14 +34,14 @@ async def write(engine, tokens, with_lens, frames):
         asked = 0
         while True:
             if asked != (asked := len(ids)):
-                job = jobs.PeekLens(list(ids), request.intervention, ROWS, 1)
+                job = PeekLens(list(ids), intervention=request.intervention, rows=ROWS, top=1)
                 lenses.extend([lens async for lens in engine.run(job)])
             await asyncio.sleep(FRAME_SECONDS)
 
-    opening = jobs.ReadLens(request, None, ROWS, 1) if with_lens else jobs.CloseLens()
+    opening = ReadLens(request, None, ROWS, 1) if with_lens else CloseLens()
     [each async for each in engine.run(opening)]
     painter = asyncio.create_task(paint() if with_lens else asyncio.sleep(0))
-    async for event in engine.run(jobs.Generate([request])):
+    async for event in engine.run(Generate([request])):
         if isinstance(event, Token):
             ids.append(event.id)
             times.append(perf_counter())

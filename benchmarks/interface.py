@@ -21,11 +21,11 @@ os.environ["XDG_DATA_HOME"] = tempfile.mkdtemp()
 from driving import Terminal
 
 import lmtui
-from lmtui.analysis.results import sample_text
+from lmtui.comparison.results import sample_text
 from lmtui.decoding.request import Request
-from lmtui.prompts.building import Question
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.tree import Session
+from lmtui.tasks.building import Question
 
 SIZE = (120, 40)
 EMPTY = """

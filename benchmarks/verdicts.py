@@ -11,7 +11,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from lmtui.fewshot.significance import crossed_test
+from lmtui.eval.significance import crossed_test
 
 SIMULATIONS = 1_000
 SPREADS = {"small": 0.05, "large": 0.5}

@@ -21,7 +21,7 @@ import numpy as np
 from common import SMOL
 
 import lmtui
-from lmtui.fewshot.metrics import contains
+from lmtui.eval.metrics import contains
 
 LOWEST = -99.0
 

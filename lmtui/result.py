@@ -8,9 +8,9 @@ from typing import Self, TypeVar
 
 from msgspec import Struct, structs
 
-from lmtui.clock import today
-from lmtui.errors import recorded_warnings, recording_warnings, warn
 from lmtui.models.options import ModelInfo
+from lmtui.util.clock import today
+from lmtui.util.errors import recorded_warnings, recording_warnings, warn
 
 _ENGINES = {"torch": ("torch", "transformers"), "llama": ("llama-cpp-python",)}
 
@@ -89,13 +89,16 @@ def measure(compute: Callable[[], R], provenance: Provenance | None = None) -> R
     return result
 
 
-def measured(events: Iterable[Event], provenance: Provenance | None = None) -> Iterator[Event]:
+def measured(
+    events: Iterable[Event], provenance: Provenance | None = None, default: Provenance | None = None
+) -> Iterator[Event]:
     """Stamps each `Result` among the events with the provenance and all warnings so far.
 
     Those are the ones given to `warn` earlier in the command or job, while the events were made,
     and while the models loaded.
-    With no provenance given, each result keeps its own. In the end the last result's warnings are
-    raised, if they have not been, so that Python, the terminal and the app all show them.
+    With no provenance given, each result keeps its own, or gets `default` if it has none. In the
+    end the last result's warnings are raised, if they have not been,
+    so that Python, the terminal and the app all show them.
     """
     raised = recorded_warnings()
     last: Result | None = None
@@ -108,7 +111,8 @@ def measured(events: Iterable[Event], provenance: Provenance | None = None) -> I
                 except StopIteration:
                     break
             if isinstance(event, Result):
-                last = event = _stamped(event, provenance or event.provenance, raised)
+                own = event.provenance if event.provenance.models or not default else default
+                last = event = _stamped(event, provenance or own, raised)
             yield event
     finally:
         with suppress(AttributeError):

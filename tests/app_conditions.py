@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from lmtui import paths
 from lmtui.host.engine import Engine
+from lmtui.util import paths
 
 
 async def kill(user, monkeypatch):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from lmtui import Task
-from lmtui.fewshot.results import Item, Run
+from lmtui.eval.results import Item, Run
 from lmtui.models.options import ModelInfo
 
 ROWS = [

@@ -55,8 +55,8 @@ _CONTROL_TOKENS = [
 def marker_tokenizer(folder, template):
     """The fake model's tokenizer, with every style's markers but `<think>` as control tokens."""
     from lmtui.models.checkpoint import Checkpoint
-    from lmtui.progress import ignore
     from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
+    from lmtui.util.progress import ignore
 
     fake_model(folder, template)
     core = Tokenizer.from_file(str(folder / "tokenizer.json"))

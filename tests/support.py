@@ -12,7 +12,7 @@ from lmtui.decoding.events import Done, Token
 from lmtui.decoding.request import Request
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelInfo
-from lmtui.progress import ignore
+from lmtui.util.progress import ignore
 
 GPT2 = "openai-community/gpt2"
 DISTIL = "distilbert/distilgpt2"

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import lmtui
-from lmtui import paths
-from lmtui.analysis.results import sample_text
+from lmtui.comparison.results import sample_text
 from lmtui.ui.themes import load_theme
+from lmtui.util import paths
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

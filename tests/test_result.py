@@ -12,9 +12,9 @@ from support import CAT, DISTIL, GPT2, SMOL, plain_model
 from vectors import foreign_vector, random_directions
 
 import lmtui
-from lmtui import paths
-from lmtui.errors import warn
 from lmtui.result import Provenance, Result, measured, sha256
+from lmtui.util import paths
+from lmtui.util.errors import warn
 
 
 @pytest.fixture(autouse=True)

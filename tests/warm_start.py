@@ -12,12 +12,12 @@ import socket
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from lmtui import paths
 from lmtui.host import server
 from lmtui.host.process import ModelProcess
+from lmtui.util import paths
 
 _PRELOADED = [
-    *("lmtui.host.server", "lmtui.host.handlers", "lmtui.host.standalone"),
+    *("lmtui.host.server", "lmtui.api", "lmtui.decoding.jobs", "lmtui.tasks.jobs"),
     *("lmtui.backends.llama.backend", "lmtui.text.chat"),
 ]
 

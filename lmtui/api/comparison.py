@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from lmtui.analysis import comparison
-from lmtui.analysis.race import race as run_race
-from lmtui.analysis.results import Comparison, FreeRun, Ladder, Side
 from lmtui.api.model import ModelName, as_options
 from lmtui.backends.intervention import Ablate, Intervention, Steer
+from lmtui.comparison import comparison
+from lmtui.comparison.race import race as run_race
+from lmtui.comparison.results import Comparison, FreeRun, Ladder, Side
 from lmtui.decoding.events import Token
-from lmtui.inspection.results import Drift
+from lmtui.interpret.results import Drift
 from lmtui.models.options import QUANTS
-from lmtui.progress import Report, ignore
+from lmtui.util.progress import Report, ignore
 
 
 def compare(
@@ -40,7 +40,7 @@ def drift(
     report: Report = ignore,
 ) -> Drift:
     """How far the second model's residual stream is from the first's, layer by layer."""
-    from lmtui.inspection.drift import drift
+    from lmtui.comparison.drift import drift
 
     return drift(text, *_sides(first, second, steer, ablate), report)
 

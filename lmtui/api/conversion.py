@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from msgspec import structs
 
 from lmtui.backends import loading
-from lmtui.errors import LmtuiError
-from lmtui.files import user_path
 from lmtui.models.catalog import converted_path
 from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, ModelOptions
-from lmtui.overwriting import check_output
-from lmtui.progress import Report, ignore
-from lmtui.storage import copy_file
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import user_path
+from lmtui.util.overwriting import check_output
+from lmtui.util.progress import Report, ignore
+from lmtui.util.storage import copy_file
 
 if TYPE_CHECKING:
     from lmtui.backends.llama.conversion.pipeline import GgufFile

@@ -6,16 +6,16 @@ from typing import Any, Self
 
 from msgspec import structs
 
-from lmtui.errors import warn
-from lmtui.fewshot import comparisons, export, rescoring, store
-from lmtui.fewshot.design import Design
-from lmtui.fewshot.reports import figures, saving, tables
-from lmtui.fewshot.results import Method, Results, provenance_of
-from lmtui.fewshot.significance import Difference
-from lmtui.fewshot.summary import Point, checked_method, summarize, warnings
-from lmtui.files import user_path
-from lmtui.overwriting import check_output
+from lmtui.eval import comparisons, export, rescoring, store
+from lmtui.eval.design import Design
+from lmtui.eval.reports import figures, saving, tables
+from lmtui.eval.results import Method, Results, provenance_of
+from lmtui.eval.significance import Difference
+from lmtui.eval.summary import Point, checked_method, summarize, warnings
 from lmtui.result import Provenance
+from lmtui.util.errors import warn
+from lmtui.util.files import user_path
+from lmtui.util.overwriting import check_output
 
 
 class Evaluation(Results, kw_only=True):
@@ -24,7 +24,7 @@ class Evaluation(Results, kw_only=True):
     """Its name in `list_results`, if it is kept."""
 
     @classmethod
-    def of(cls, saved: store.Saved, raised: Collection[str] = ()) -> Self:
+    def of(cls, saved: store.SavedExperiment, raised: Collection[str] = ()) -> Self:
         """Raises its warnings, but for those that were `raised` while it ran."""
         evaluation = cls(saved.runs, design=saved.design, id=saved.id)
         for each in evaluation.warnings:
@@ -71,7 +71,9 @@ class Evaluation(Results, kw_only=True):
 
     def rescore(self, metric: str | None = None, extract: str | None = None) -> Self:
         """The same answers under another metric or pattern. It needs no model, and is not kept."""
-        return self.of(rescored(store.Saved(design=self.design, runs=self.runs), metric, extract))
+        return self.of(
+            rescored(store.SavedExperiment(design=self.design, runs=self.runs), metric, extract)
+        )
 
     def __repr__(self) -> str:
         return self.table().partition("\n\n")[2]
@@ -83,9 +85,11 @@ class Evaluation(Results, kw_only=True):
         return checked_method(self.design.task, method)
 
 
-def rescored(saved: store.Saved, metric: str | None, extract: str | None) -> store.Saved:
+def rescored(
+    saved: store.SavedExperiment, metric: str | None, extract: str | None
+) -> store.SavedExperiment:
     """What is None stays as it was."""
     runs = rescoring.rescore(saved.results, metric, extract).runs
     pattern = saved.design.extract if extract is None else extract
     design = structs.replace(saved.design, metric=metric or saved.design.metric, extract=pattern)
-    return store.Saved(design=design, runs=runs, models=saved.models)
+    return store.SavedExperiment(design=design, runs=runs, models=saved.models)

@@ -9,15 +9,15 @@ from msgspec import structs
 
 from lmtui.api.evaluation import Evaluation
 from lmtui.api.model import Model, ModelName, as_options
-from lmtui.errors import LmtuiError, check_keys, recording_warnings
-from lmtui.fewshot.design import Design
-from lmtui.fewshot.experiment import Experiment
-from lmtui.fewshot.starter import open_task
-from lmtui.fewshot.sweep import Sweep
+from lmtui.eval.design import Design
+from lmtui.eval.experiment import Experiment
+from lmtui.eval.sweep import Sweep
 from lmtui.models.options import ModelOptions
-from lmtui.progress import Report, ignore
-from lmtui.prompts.memory_rows import as_file
-from lmtui.prompts.task import Task, TaskSource
+from lmtui.tasks.memory_rows import as_file
+from lmtui.tasks.starter import open_task
+from lmtui.tasks.task import Task, TaskSource
+from lmtui.util.errors import LmtuiError, check_keys, recording_warnings
+from lmtui.util.progress import Report, ignore
 
 COLUMN_ARGUMENTS = ("answer", "columns")
 

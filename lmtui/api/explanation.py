@@ -11,20 +11,28 @@ from lmtui.api.model import Model, ModelName, as_options
 from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.request import Request
 from lmtui.decoding.settings import Settings
-from lmtui.errors import check_keys, recording_warnings
-from lmtui.explain import answers, attribution
-from lmtui.explain import confidence as sampling
-from lmtui.explain.parts import Part, question_parts
-from lmtui.explain.results import SAMPLES, Agreement, Attribution, Confidence, Method, Source, Unit
-from lmtui.explain.subject import Options, Subject
-from lmtui.fewshot.task_file import load_task, with_shots
-from lmtui.progress import Progress
-from lmtui.prompts.building import Question
-from lmtui.prompts.fields import as_row
-from lmtui.prompts.task import Task
+from lmtui.interpret import confidence as sampling
+from lmtui.interpret.attribution import answers, attribution
+from lmtui.interpret.attribution.parts import Part, question_parts
+from lmtui.interpret.attribution.results import (
+    SAMPLES,
+    Agreement,
+    Attribution,
+    Confidence,
+    Method,
+    Source,
+    Unit,
+)
+from lmtui.interpret.attribution.subject import AttributionOptions, AttributionTarget
+from lmtui.tasks.building import Question
+from lmtui.tasks.fields import as_row
+from lmtui.tasks.task import Task
+from lmtui.tasks.task_file import load_task, with_shots
 from lmtui.text.attachments import AttachedFile, joined, read_files
 from lmtui.text.images import ImageSource, read_images
 from lmtui.text.prompt import Prompt
+from lmtui.util.errors import check_keys, recording_warnings
+from lmtui.util.progress import Progress
 
 _GREEDY = Settings(temperature=0.0)
 
@@ -32,7 +40,9 @@ _GREEDY = Settings(temperature=0.0)
 class Attributor:
     """One answer to one prompt, whose sources can be weighed in several ways."""
 
-    def __init__(self, model: Model, subject: Subject, warnings: Sequence[str] = ()) -> None:
+    def __init__(
+        self, model: Model, subject: AttributionTarget, warnings: Sequence[str] = ()
+    ) -> None:
         """`warnings` were raised while the prompt was made."""
         self._model, self._subject, self._warnings = model, subject, warnings
 
@@ -45,7 +55,7 @@ class Attributor:
         masks: int | None = None,
         seed: int = 0,
     ) -> Attribution:
-        options = Options(by=by, within=within, method=method, masks=masks, seed=seed)
+        options = AttributionOptions(by=by, within=within, method=method, masks=masks, seed=seed)
         for result in self.estimates(options):
             self._model.report(
                 Progress("Weighing sources", result.masks, result.total_masks, "masks")
@@ -56,7 +66,7 @@ class Attributor:
         """The sentences of a file or a turn; or the words of a sentence or a shot."""
         return self.attribute(None, within=source)
 
-    def estimates(self, options: Options) -> Iterator[Attribution]:
+    def estimates(self, options: AttributionOptions) -> Iterator[Attribution]:
         """A result after each mask."""
         for result in attribution.attribute(self._model.runner, self._subject, options):
             warnings = dict.fromkeys([*self._warnings, *result.warnings])

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from lmtui.api.model import ModelName, as_options
-from lmtui.errors import needing
-from lmtui.inspection.results import Anatomy, Split
-from lmtui.inspection.tokens import split_text
+from lmtui.interpret.results import Anatomy, Split
+from lmtui.interpret.tokens import split_text
 from lmtui.models.options import DEFAULT_MODEL
-from lmtui.progress import Report, ignore
+from lmtui.util.errors import needing
+from lmtui.util.progress import Report, ignore
 
 if TYPE_CHECKING:
-    from lmtui.inspection.inspector import Inspector
+    from lmtui.interpret.inspector import Inspector
 
 
 def tokens(
@@ -23,7 +23,7 @@ def tokens(
 
 def inspect(model: ModelName = DEFAULT_MODEL, *, report: Report = ignore) -> "Inspector":
     """Load a causal or a masked model to look inside it: on PyTorch, unless llama.cpp is named."""
-    from lmtui.inspection.inspector import Inspector
+    from lmtui.interpret.inspector import Inspector
 
     return Inspector.open(as_options(model), report)
 
@@ -31,5 +31,5 @@ def inspect(model: ModelName = DEFAULT_MODEL, *, report: Report = ignore) -> "In
 def anatomy(model: ModelName = DEFAULT_MODEL, *, report: Report = ignore) -> Anatomy:
     """A model's shape and its parameters by part. No weights are loaded."""
     with needing("torch"):
-        from lmtui.inspection.anatomy import anatomy
+        from lmtui.interpret.anatomy import anatomy
     return anatomy(as_options(model), report)

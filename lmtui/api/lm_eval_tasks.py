@@ -8,14 +8,15 @@ from msgspec import structs
 
 from lmtui.api.model import Model, ModelName, as_options
 from lmtui.backends.intervention import UNCHANGED, Intervention
-from lmtui.errors import check_keys
-from lmtui.fewshot.harness.plan import (
+from lmtui.eval.harness.plan import (
     HarnessPlan,
     HarnessResults,
     ShortContextError,
     check_installed,
 )
-from lmtui.progress import Report, ignore
+from lmtui.jobs import LoadedModel
+from lmtui.util.errors import check_keys
+from lmtui.util.progress import Report, ignore
 
 
 def harness(
@@ -32,20 +33,23 @@ def harness(
 
 
 def run_harness(
-    plan: HarnessPlan, model: Model | ModelName, report: Report, under: Intervention = UNCHANGED
+    plan: HarnessPlan,
+    model: LoadedModel | ModelName,
+    report: Report,
+    under: Intervention = UNCHANGED,
 ) -> HarnessResults:
     check_installed()
-    from lmtui.fewshot.harness.running import Harness
+    from lmtui.eval.harness.running import Harness
 
     tasks = Harness(plan, report)
-    options = model.options if isinstance(model, Model) else as_options(model).unquantized()
+    options = model.options if isinstance(model, LoadedModel) else as_options(model).unquantized()
 
-    def run(own: Model) -> HarnessResults:
+    def run(own: LoadedModel) -> HarnessResults:
         is_remote = own.info.capabilities.is_remote
         trained = 0 if is_remote else own.local.backend.trained_context
         return tasks.run(own.runner.under(under), report, trained, may_cut=bool(options.context))
 
-    if isinstance(model, Model):
+    if isinstance(model, LoadedModel):
         return run(model)
     context = options.context
     while True:  # only lm-eval's requests tell how long a context they need

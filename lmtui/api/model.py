@@ -2,76 +2,40 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from msgspec import structs
 
-from lmtui.analysis import contrast, perplexity
-from lmtui.analysis.results import Continuation, Score
 from lmtui.api.evaluation import Evaluation
-from lmtui.backends import loading
 from lmtui.backends.intervention import Ablate, Intervention, Steer
-from lmtui.backends.vision import needs_pytorch
+from lmtui.comparison import contrast, perplexity
+from lmtui.comparison.results import Continuation, Score
+from lmtui.decoding.degradation import warning_of_degradation
 from lmtui.decoding.events import BeamStep, Done, Next, Token
 from lmtui.decoding.request import TOP, Request
-from lmtui.decoding.runner import LocalRunner, Runner
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError, recorded_warnings, recording_warnings
-from lmtui.fewshot.search.plan import Found
-from lmtui.fewshot.task_file import load_task, with_shots
+from lmtui.eval.search.plan import Found
+from lmtui.jobs import LoadedModel
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
-from lmtui.progress import Report, ignore
-from lmtui.prompts.building import Question, build_prompt
-from lmtui.prompts.task import Task, TaskSource
 from lmtui.remote.keys import bind_bare_key
 from lmtui.result import Provenance, measured, sha256
-from lmtui.steering.degradation import warning_of_degradation
+from lmtui.tasks.building import Question
+from lmtui.tasks.jobs import render
+from lmtui.tasks.task import Task, TaskSource
+from lmtui.tasks.task_file import load_task, with_shots
 from lmtui.text.attachments import with_files
 from lmtui.text.images import ImageSource, read_images
 from lmtui.text.prompt import Message, Prompt
+from lmtui.util.errors import LmtuiError, recorded_warnings, recording_warnings
+from lmtui.util.progress import Report, ignore
 
 MAX_SAMPLES = 10_000
 
 ModelName = str | Path | ModelOptions
 
 
-class Model:
+class Model(LoadedModel):
     """A loaded model. Use it from one thread at a time."""
-
-    def __init__(self, options: ModelOptions, report: Report = ignore) -> None:
-        self._runner: Runner | None
-        if options.capabilities.is_remote:
-            from lmtui.remote.runner import ServerRunner
-
-            self._runner = ServerRunner(options, report)
-        else:
-            self._runner = LocalRunner(loading.load(options, report), report)
-        self.options, self.report = options, report
-        self.info, self.tokenizer = self._runner.info, self._runner.tokenizer
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        if self._runner:
-            self._runner.close()
-        self._runner = None
-
-    @property
-    def runner(self) -> Runner:
-        if self._runner is None:
-            raise LmtuiError("This model was closed. Load it again.")
-        return self._runner
-
-    @property
-    def local(self) -> loading.Loaded:
-        """The backend and the tokenizer, for work on whole rows of logits."""
-        if not isinstance(runner := self.runner, LocalRunner):
-            raise LmtuiError(loading.NEEDS_LOGITS)
-        return runner.model
 
     def prompt(
         self,
@@ -108,13 +72,7 @@ class Model:
         return prompt if turn is None else structs.replace(prompt, turn=turn)
 
     def render(self, question: Question) -> Prompt:
-        vision = None
-        if question.all_images:
-            if not isinstance(self.runner, LocalRunner):
-                raise LmtuiError(needs_pytorch(self.info.capabilities.title))
-            vision = self.local.backend.require_vision()
-        prompt = build_prompt(self.tokenizer, question, vision)
-        return structs.replace(prompt, vocabulary=self.info.vocabulary_key)
+        return render(self, question)
 
     def next(
         self,

@@ -5,12 +5,12 @@ from typing import Any
 
 from lmtui.api.experiments import COLUMN_ARGUMENTS, make_task
 from lmtui.api.model import Model, ModelName, as_options
-from lmtui.errors import check_keys
-from lmtui.fewshot.search.optimizer import Optimizer
-from lmtui.fewshot.search.plan import Found, Search
-from lmtui.fewshot.search.saving import check_winner_path, save_winner
-from lmtui.progress import Report, ignore
-from lmtui.prompts.task import TaskSource
+from lmtui.eval.search.optimizer import Optimizer
+from lmtui.eval.search.plan import Found, Search
+from lmtui.eval.search.saving import check_winner_path, save_winner
+from lmtui.tasks.task import TaskSource
+from lmtui.util.errors import check_keys
+from lmtui.util.progress import Report, ignore
 
 
 def optimize(

@@ -4,18 +4,18 @@ from pathlib import Path
 
 from lmtui.api.evaluation import Evaluation
 from lmtui.api.experiments import run_experiment
-from lmtui.errors import LmtuiError, warn
-from lmtui.fewshot import comparisons, store
-from lmtui.fewshot.results import Method, Results, Run, as_run
-from lmtui.fewshot.significance import Difference
-from lmtui.fewshot.summary import checked_method, warnings_of_sides
-from lmtui.progress import Report, ignore
+from lmtui.eval import comparisons, store
+from lmtui.eval.results import Method, Results, Run, as_run
+from lmtui.eval.significance import Difference
+from lmtui.eval.summary import checked_method, warnings_of_sides
+from lmtui.util.errors import LmtuiError, warn
+from lmtui.util.progress import Report, ignore
 
 Source = str | Path
 """An id from `list_results`, "last", or a file that was exported as JSON."""
 
 
-def list_results() -> list[store.Entry]:
+def list_results() -> list[store.HistoryEntry]:
     """Every finished experiment, the newest first."""
     return store.entries()
 

@@ -10,19 +10,19 @@ from msgspec import structs
 
 from lmtui.api.model import Model, ModelName, as_options
 from lmtui.backends import control_vector
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.starter import open_task
-from lmtui.inspection.inspector import Inspector
+from lmtui.interpret.inspector import Inspector
+from lmtui.interpret.steering.making import make_vector
+from lmtui.interpret.steering.pairs import Pairs, pairs_path, read_pairs
+from lmtui.interpret.steering.results import USUAL_ROWS, TaskVectorPlan, TaskVectorResult, Vector
+from lmtui.interpret.steering.task_vectors import TaskVectorExperiment
 from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
-from lmtui.overwriting import check_output, write_output
-from lmtui.progress import Report, ignore
-from lmtui.prompts.task import Task
 from lmtui.result import Provenance, measure, sha256
-from lmtui.steering.making import make_vector
-from lmtui.steering.pairs import Pairs, pairs_path, read_pairs
-from lmtui.steering.results import USUAL_ROWS, TaskVectorPlan, TaskVectorResult, Vector
-from lmtui.steering.task_vectors import TaskVectorExperiment
+from lmtui.tasks.starter import open_task
+from lmtui.tasks.task import Task
+from lmtui.util.errors import LmtuiError
+from lmtui.util.overwriting import check_output, write_output
+from lmtui.util.progress import Report, ignore
 
 
 def vector(

@@ -6,11 +6,9 @@ from typing import Any
 
 from lmtui.api.model import ModelName, as_options
 from lmtui.decoding.settings import Settings
-from lmtui.errors import check_keys, needing
 from lmtui.models.options import ModelOptions
-from lmtui.progress import Progress, Report, ignore
-from lmtui.prompts.building import Question
 from lmtui.result import measure, measured
+from lmtui.tasks.building import Question
 from lmtui.training import gains as comparing
 from lmtui.training.plan import Plan, Pretraining, Recipe
 from lmtui.training.results import (
@@ -24,6 +22,8 @@ from lmtui.training.results import (
     Step,
     Tuned,
 )
+from lmtui.util.errors import check_keys, needing
+from lmtui.util.progress import Progress, Report, ignore
 
 
 def pretrain(

@@ -8,14 +8,14 @@ from itertools import groupby, islice
 import numpy as np
 from msgspec import structs
 
-from lmtui.backends.control_vector import Array, Target, offsets
+from lmtui.backends.control_vector import Array, SteeringTarget, offsets
 from lmtui.backends.intervention import UNCHANGED, Head, Intervention
 from lmtui.backends.rows import Logits, Rows
 from lmtui.backends.token_tree import Tail, packs, tree_size
 from lmtui.backends.vision import Vision
-from lmtui.errors import LmtuiError
-from lmtui.progress import PULSE, Progress, Report, ignore
 from lmtui.text.tokenizer import common_prefix
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import PULSE, Progress, Report, ignore
 
 MAX_SEQUENCES = 32
 """The most sequences in one batch."""
@@ -389,7 +389,7 @@ class Backend(ABC):
 
     @property
     @abstractmethod
-    def target(self) -> Target:
+    def target(self) -> SteeringTarget:
         """What a steering vector has to fit."""
 
     @abstractmethod

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmtui.backends.intervention import Steering, read_vector_file
-from lmtui.errors import LmtuiError
+from lmtui.util.errors import LmtuiError
 
 Array = NDArray[np.float32]
 
@@ -34,7 +34,7 @@ _SAME_FAMILY = {
 """Where transformers and llama.cpp have different names for one model's architecture."""
 
 
-class Target(NamedTuple):
+class SteeringTarget(NamedTuple):
     """The model that a vector is for. Zero or empty stands for what is not known."""
 
     name: str
@@ -48,7 +48,7 @@ class Target(NamedTuple):
 class ControlVector(NamedTuple):
     directions: dict[int, Array]
     """By the layer, from 1, after which each is added."""
-    target: Target
+    target: SteeringTarget
 
     @property
     def is_scaled(self) -> bool:
@@ -56,7 +56,7 @@ class ControlVector(NamedTuple):
         return bool(self.target.layers)
 
 
-def offsets(steering: Sequence[Steering], target: Target) -> dict[int, Array]:
+def offsets(steering: Sequence[Steering], target: SteeringTarget) -> dict[int, Array]:
     """What the vectors together add to the residual stream, by layer from 1."""
     total: dict[int, Array] = {}
     for each in steering:
@@ -95,7 +95,7 @@ def read(path: Path) -> ControlVector:
         reader = gguf.GGUFReader(path)
         keys: dict[str, Any] = {name: field.contents() for name, field in reader.fields.items()}
         tensors = {tensor.name: np.array(tensor.data) for tensor in reader.tensors}
-        target = Target(
+        target = SteeringTarget(
             name=str(keys.get("lmtui.model", "")),
             layers=int(keys.get("lmtui.model_layers", 0)),
             width=max((values.size for values in tensors.values()), default=0),
@@ -142,7 +142,7 @@ def _load(path: str, digest: str) -> ControlVector:
     return read(Path(path))
 
 
-def _check_fit(name: str, vector: ControlVector, model: Target) -> None:
+def _check_fit(name: str, vector: ControlVector, model: SteeringTarget) -> None:
     if reason := _misfit(vector, model):
         made_for = vector.target.name or "another model"
         raise LmtuiError(
@@ -151,7 +151,7 @@ def _check_fit(name: str, vector: ControlVector, model: Target) -> None:
         )
 
 
-def _misfit(vector: ControlVector, model: Target) -> str | None:
+def _misfit(vector: ControlVector, model: SteeringTarget) -> str | None:
     own, last = vector.target, max(vector.directions)
     if own.width != model.width:
         return f"its width is {own.width:,}, and the model's is {model.width:,}"

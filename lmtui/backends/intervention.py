@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self
 
 from msgspec import UNSET, Struct, UnsetType, structs
 
-from lmtui.errors import LmtuiError, shortened
-from lmtui.files import user_path
 from lmtui.text.images import ImageFile
+from lmtui.util.errors import LmtuiError, shortened
+from lmtui.util.files import user_path
 
 MAX_STRENGTH = 1e4
 _MAX_VECTOR_BYTES = 64 << 20

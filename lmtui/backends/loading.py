@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 
 from msgspec import UNSET, structs
 
-from lmtui import machine
 from lmtui.backends.base import Backend
 from lmtui.backends.vision import needs_pytorch, text_only
-from lmtui.errors import LmtuiError, UnsupportedModelError, needing, recording_warnings
-from lmtui.files import user_path
 from lmtui.models.adapter import Adapter
 from lmtui.models.catalog import converted_path
 from lmtui.models.checkpoint import Checkpoint, open_adapter
 from lmtui.models.hub import Repo, fetch_gguf
 from lmtui.models.options import DEFAULT_QUANT, ModelInfo, ModelOptions
 from lmtui.models.source import fingerprint
-from lmtui.progress import Progress, Report
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer, adopt_chat_format
 from lmtui.text.tokenizer import Tokenizer, same_vocabulary, vocabulary, vocabulary_hash
+from lmtui.util import machine
+from lmtui.util.errors import LmtuiError, UnsupportedModelError, needing, recording_warnings
+from lmtui.util.files import user_path
+from lmtui.util.progress import Progress, Report
 
 NEEDS_LOGITS = (
     "This needs the model's whole distribution, and a server gives only its top candidates. "
@@ -28,7 +28,7 @@ NEEDS_LOGITS = (
 )
 
 
-class Loaded(NamedTuple):
+class LocalModel(NamedTuple):
     backend: Backend
     tokenizer: Tokenizer
     info: ModelInfo
@@ -36,13 +36,13 @@ class Loaded(NamedTuple):
     drafter: Backend | None = None
 
 
-def load(options: ModelOptions, report: Report) -> Loaded:
+def load(options: ModelOptions, report: Report) -> LocalModel:
     with recording_warnings([]) as raised:
         model = _load(options, report)
     return model._replace(info=structs.replace(model.info, warnings=tuple(raised) or UNSET))
 
 
-def _load(options: ModelOptions, report: Report) -> Loaded:
+def _load(options: ModelOptions, report: Report) -> LocalModel:
     name = choose_backend(options)
     tokenizer: Tokenizer
     base, has_vision = None, False
@@ -77,7 +77,7 @@ def _load(options: ModelOptions, report: Report) -> Loaded:
         vision=backend.vision is not None if has_vision else UNSET,
     )
     drafter = _load_drafter(options, info, tokenizer, report) if options.draft else None
-    return Loaded(backend, tokenizer, info, options.speculation, drafter)
+    return LocalModel(backend, tokenizer, info, options.speculation, drafter)
 
 
 def describe(
@@ -118,7 +118,7 @@ def _why_no_images(options: ModelOptions, backend: str, has_vision: bool) -> str
 
 
 @contextmanager
-def for_a_while(options: ModelOptions, report: Report) -> Iterator[Loaded]:
+def for_a_while(options: ModelOptions, report: Report) -> Iterator[LocalModel]:
     """One of several models that take turns in memory. It does not speculate."""
     model = load(structs.replace(options, draft=None, speculation=False), report)
     with closing(model.backend):

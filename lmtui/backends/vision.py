@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from lmtui.errors import LmtuiError
 from lmtui.text.images import ImageFile
+from lmtui.util.errors import LmtuiError
 
 EXAMPLE_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _FEWEST_PLACEHOLDERS = 16

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from lmtui import machine
-from lmtui.analysis.results import sample_text
 from lmtui.api import Model
 from lmtui.backends.loading import gguf_of, open_checkpoint, open_tokenizer
 from lmtui.bench.peers import BareLlama, transformers_generate
 from lmtui.bench.timing import Ratio, alternate, rate
+from lmtui.comparison.results import sample_text
 from lmtui.decoding.events import Done
-from lmtui.decoding.processors import Position
+from lmtui.decoding.processors import StepContext
 from lmtui.decoding.sampler import Distribution
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError, needing
 from lmtui.models.options import ModelOptions
-from lmtui.progress import Report
 from lmtui.text.prompt import Message
+from lmtui.util import machine
+from lmtui.util.errors import LmtuiError, needing
+from lmtui.util.progress import Report
 
 _TOKENS = 96
 _PROSE = "The harbour was quiet that morning, and"
@@ -156,7 +156,7 @@ def sampler(options: ModelOptions, rounds: int, report: Report) -> Ratio:
 
     def ours() -> None:
         for at, row in enumerate(rows):
-            distribution = Distribution(row, Position(Settings(**_SAMPLED), tokenizer, [0] * at))
+            distribution = Distribution(row, StepContext(Settings(**_SAMPLED), tokenizer, [0] * at))
             distribution.predict(10, distribution.draw())
 
     sides = (

@@ -8,7 +8,7 @@ import torch
 import transformers
 from msgspec import Struct
 
-from lmtui.backends.loading import Loaded
+from lmtui.backends.loading import LocalModel
 from lmtui.backends.pytorch.backend import TorchBackend
 from lmtui.backends.pytorch.capture import CudaGraphs
 from lmtui.backends.pytorch.kernels import use_fast_kernels
@@ -20,9 +20,9 @@ from lmtui.decoding.events import Token
 from lmtui.decoding.request import Request
 from lmtui.decoding.runner import LocalRunner
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
 from lmtui.models.options import ModelInfo
-from lmtui.progress import Progress, Report, ignore
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Progress, Report, ignore
 
 _PROMPT, _LONG_PROMPT, _TOKENS, _BATCH = 32, 4000, 128, 32
 _TOLERANCES = {"fp32": 2e-3, "bf16": 0.15}
@@ -175,7 +175,7 @@ def _runner(model: Any, mode: str, speculates: bool = False) -> LocalRunner:
         has_chat_template=False,
     )
     tokenizer = NumberTokenizer(backend.vocabulary)
-    return LocalRunner(Loaded(backend, tokenizer, info, speculates), ignore)
+    return LocalRunner(LocalModel(backend, tokenizer, info, speculates), ignore)
 
 
 def _error(runner: LocalRunner, plain: Any, requests: list[Request]) -> float:

@@ -6,7 +6,7 @@ from time import perf_counter
 
 from msgspec import Struct
 
-from lmtui.progress import Progress, Report, ignore
+from lmtui.util.progress import Progress, Report, ignore
 
 Speed = Callable[[], float]
 

@@ -9,20 +9,20 @@ from msgspec import structs
 
 from lmtui.cli.options import text_argument
 from lmtui.cli.prompting import has_piped_text, read_shown
-from lmtui.config import read_config
 from lmtui.decoding.presets import presets
 from lmtui.decoding.settings import PARAMETERS, Settings
-from lmtui.errors import LmtuiError, showing_warnings
-from lmtui.fewshot.task_file import load_task, with_shots
+from lmtui.interpret.steering.library import kept
 from lmtui.models.options import QUANTS, ModelInfo, ModelOptions
-from lmtui.prompts.building import Question
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import Turn
 from lmtui.sessions.store import find_session
-from lmtui.steering.library import kept
+from lmtui.tasks.building import Question
+from lmtui.tasks.task_file import load_task, with_shots
 from lmtui.text.attachments import PIPED, AttachedFile, images_in, mentions, read_files
 from lmtui.text.images import is_image
+from lmtui.util.config import read_config
+from lmtui.util.errors import LmtuiError, showing_warnings
 
 if TYPE_CHECKING:
     from lmtui.ui.app import Launch

@@ -7,7 +7,7 @@ from lmtui.cli import options as flags
 from lmtui.cli.inspecting import on_either, open_inspector
 from lmtui.cli.output import note, reporting, show_json, show_lines, width
 from lmtui.models.options import ModelOptions
-from lmtui.views import circuits as views
+from lmtui.render import circuits as views
 
 
 @click.command()

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from lmtui import paths
-from lmtui.config import read_config
+from lmtui.util import paths
+from lmtui.util.config import read_config
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]

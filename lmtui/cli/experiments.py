@@ -12,14 +12,14 @@ from lmtui.cli import options as flags
 from lmtui.cli.applying import intervention_options
 from lmtui.cli.output import note, reporting, then_saving
 from lmtui.cli.result_output import note_kept, show_results
-from lmtui.errors import LmtuiError
-from lmtui.fewshot import checkpoint, export
-from lmtui.fewshot.design import RETRIEVALS, THINKING_TOKENS, VARIANTS, VOTE_TEMPERATURE, Design
-from lmtui.fewshot.results import METHODS, Method, Results, methods_of
-from lmtui.fewshot.starter import describe_guess, is_data_file, open_task
+from lmtui.eval import checkpoint, export
+from lmtui.eval.design import RETRIEVALS, THINKING_TOKENS, VARIANTS, VOTE_TEMPERATURE, Design
+from lmtui.eval.results import METHODS, Method, Results, methods_of
 from lmtui.models.options import ModelOptions
-from lmtui.overwriting import check_output
-from lmtui.prompts.task import METRICS, Task
+from lmtui.tasks.starter import describe_guess, is_data_file, open_task
+from lmtui.tasks.task import METRICS, Task
+from lmtui.util.errors import LmtuiError
+from lmtui.util.overwriting import check_output
 
 _POSITIVE = click.IntRange(1)
 

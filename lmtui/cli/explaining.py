@@ -11,13 +11,13 @@ from lmtui.cli import options as flags
 from lmtui.cli.output import note, opened, show_json, show_lines, width
 from lmtui.cli.prompting import file_flag, for_images, read_prompt_parts, read_shown, read_template
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
-from lmtui.explain import results
-from lmtui.explain.results import Agreement, Attribution, Method, Unit
+from lmtui.interpret.attribution import results
+from lmtui.interpret.attribution.results import Agreement, Attribution, Method, Unit
 from lmtui.models.options import ModelOptions
+from lmtui.render import explanations, pictures
+from lmtui.render.lines import Line, paragraph
 from lmtui.text.images import ImageFile
-from lmtui.views import explanations, pictures
-from lmtui.views.lines import Line, paragraph
+from lmtui.util.errors import LmtuiError
 
 _METHODS: dict[str, Method] = {"leave-one-out": "leave-one-out", "masks": "random masks"}
 _WIDEST = 120

@@ -6,11 +6,11 @@ import click
 
 from lmtui.cli import options as flags
 from lmtui.cli.output import add_row, note, reporting, show, show_json, table
-from lmtui.errors import LmtuiError
 from lmtui.models.catalog import converted_files, remove_converted
 from lmtui.models.options import ModelOptions
-from lmtui.progress import file_size
 from lmtui.text.figures import count
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import file_size
 
 
 @click.command()

@@ -9,10 +9,10 @@ from msgspec import structs
 
 from lmtui.cli import options as flags
 from lmtui.cli.output import reporting, show_json, show_lines, then_saving, width
-from lmtui.fewshot.harness.plan import HarnessPlan, HarnessResults, HarnessScore
+from lmtui.eval.harness.plan import HarnessPlan, HarnessResults, HarnessScore
 from lmtui.models.options import ModelOptions
-from lmtui.overwriting import check_output, write_result
-from lmtui.views.harness import harness_table
+from lmtui.render.harness import harness_table
+from lmtui.util.overwriting import check_output, write_result
 
 
 @click.command()

@@ -12,14 +12,14 @@ from lmtui.cli import options as flags
 from lmtui.cli.applying import intervention_options
 from lmtui.cli.output import note, reporting, show_json, show_lines, width
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
+from lmtui.render import attention as heat
+from lmtui.render import bars
+from lmtui.render import inspection as views
+from lmtui.render.lines import Line
 from lmtui.result import Result
-from lmtui.views import attention as heat
-from lmtui.views import bars
-from lmtui.views import inspection as views
-from lmtui.views.lines import Line
 
 if TYPE_CHECKING:
-    from lmtui.inspection.inspector import Inspector
+    from lmtui.interpret.inspector import Inspector
 
 on_torch = flags.stack(flags.json_flag, flags.model_options(*flags.TORCH_FLAGS))
 on_either = flags.stack(
@@ -172,7 +172,7 @@ def fill(
         masked = structs.replace(options, model=name)
         found = api.inspect(masked, report=report).fill(text, top=top, seed=seed)
         if vs_model:
-            from lmtui.inspection.masks import beside
+            from lmtui.interpret.masks import beside
 
             with api.Model(masked.with_model(vs_model).on("torch"), report) as causal:
                 found = beside(found, causal.runner, top)

@@ -7,13 +7,13 @@ import click
 from click.shell_completion import get_completion_class
 from msgspec import structs
 
-from lmtui import paths
 from lmtui.cli import options as flags
 from lmtui.cli.output import add_row, note, reporting, show, show_json, table
-from lmtui.config import read_config
 from lmtui.decoding.presets import presets
-from lmtui.errors import check_keys, needing
 from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, ModelOptions
+from lmtui.util import paths
+from lmtui.util.config import read_config
+from lmtui.util.errors import check_keys, needing
 
 _DEFAULTS: dict[str, Any] = {
     "model": DEFAULT_MODEL,
@@ -78,7 +78,7 @@ def _bench_gpu(options: ModelOptions, as_json: bool) -> None:
 @flags.json_flag
 def doctor(as_json: bool) -> None:
     """Check the libraries, GPUs, terminal and folders."""
-    from lmtui.doctor import examine
+    from lmtui.cli.doctor import examine
 
     findings = list(examine())
     if as_json:

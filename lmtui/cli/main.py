@@ -13,8 +13,14 @@ import click
 
 from lmtui.cli import options as flags
 from lmtui.cli.applying import intervention_options
-from lmtui.errors import LmtuiError, check_utf8, recording_warnings, shortened, showing_warnings
-from lmtui.storage import protect_own_folders
+from lmtui.util.errors import (
+    LmtuiError,
+    check_utf8,
+    recording_warnings,
+    shortened,
+    showing_warnings,
+)
+from lmtui.util.storage import protect_own_folders
 
 _LARGEST_NUMBER = 2**63 - 1
 _COMMANDS = {

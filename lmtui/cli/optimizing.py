@@ -9,10 +9,10 @@ import click
 from lmtui.cli import options as flags
 from lmtui.cli.experiments import column_flags, open_shown
 from lmtui.cli.output import note, opened, show_json, show_lines, then_saving, width
-from lmtui.fewshot.search.plan import BUDGET, PARTS, REPORT_ROWS, Found, Search
-from lmtui.fewshot.search.saving import check_winner_path, save_winner
+from lmtui.eval.search.plan import BUDGET, PARTS, REPORT_ROWS, Found, Search
+from lmtui.eval.search.saving import check_winner_path, save_winner
 from lmtui.models.options import ModelOptions
-from lmtui.views import experiments as views
+from lmtui.render import experiments as views
 
 
 @click.command()
@@ -39,7 +39,7 @@ def optimize(
     search = Search(task=open_shown(task, **about_columns), **fields)
     if output:
         output = check_winner_path(search.task, output)
-    from lmtui.fewshot.search.optimizer import Optimizer
+    from lmtui.eval.search.optimizer import Optimizer
 
     optimizer = Optimizer(search)
     with opened(options.unquantized()) as (model, report):

@@ -18,8 +18,8 @@ from lmtui.cli.model_flags import model_options as model_options
 from lmtui.decoding import notation
 from lmtui.decoding.presets import SAMPLING, apply_preset
 from lmtui.decoding.settings import PARAMETERS, TYPES, Settings, is_list
-from lmtui.errors import check_utf8
-from lmtui.files import STDIN, read_text
+from lmtui.util.errors import check_utf8
+from lmtui.util.files import STDIN, read_text
 
 json_flag = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON for a program to read."

@@ -14,12 +14,12 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from lmtui.errors import LmtuiError
 from lmtui.models.options import ModelOptions
-from lmtui.progress import Progress
+from lmtui.render.lines import Line, flat
+from lmtui.render.scale import LEVELS
 from lmtui.text.visible import prose
-from lmtui.views.lines import Line, flat
-from lmtui.views.scale import LEVELS
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Progress
 
 if TYPE_CHECKING:
     from lmtui.api import Model

@@ -6,11 +6,11 @@ import click
 
 from lmtui.cli import options as flags
 from lmtui.cli.output import note, reporting, show_json, show_lines, width
-from lmtui.files import read_text
+from lmtui.render import training as views
+from lmtui.render.lines import paragraph
 from lmtui.training.plan import MAX_MEGABYTES, OBJECTIVES, Recipe
 from lmtui.training.results import Snapshot
-from lmtui.views import training as views
-from lmtui.views.lines import paragraph
+from lmtui.util.files import read_text
 
 
 @click.command()

@@ -14,12 +14,12 @@ from msgspec import structs
 
 from lmtui.cli.options import text_argument
 from lmtui.cli.output import reporting, warn
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.task_file import load_task, with_shots
 from lmtui.models.options import ModelOptions
-from lmtui.prompts.task import Task
+from lmtui.tasks.task import Task
+from lmtui.tasks.task_file import load_task, with_shots
 from lmtui.text.attachments import AttachedFile, joined, read_files
 from lmtui.text.images import ImageFile, read_images
+from lmtui.util.errors import LmtuiError
 
 file_flag = click.option(
     "--file",

@@ -1,15 +1,15 @@
 """Printing an experiment, whether it has just run or was kept."""
 
 from lmtui.cli.output import note, show_json, show_lines, width
-from lmtui.errors import warn
-from lmtui.fewshot import comparisons, summary
-from lmtui.fewshot.export import as_document
-from lmtui.fewshot.results import NORMALIZATION, Method, Run, provenance_of
-from lmtui.fewshot.store import Saved
-from lmtui.views import experiments as views
+from lmtui.eval import comparisons, summary
+from lmtui.eval.export import as_document
+from lmtui.eval.results import NORMALIZATION, Method, Run, provenance_of
+from lmtui.eval.store import SavedExperiment
+from lmtui.render import experiments as views
+from lmtui.util.errors import warn
 
 
-def show_results(saved: Saved, method: Method, as_json: bool) -> None:
+def show_results(saved: SavedExperiment, method: Method, as_json: bool) -> None:
     if as_json:
         show_json(as_document(saved.design, saved.results, method) | {"id": saved.id})
     else:
@@ -20,7 +20,7 @@ def show_results(saved: Saved, method: Method, as_json: bool) -> None:
         warn(each)
 
 
-def note_kept(saved: Saved) -> None:
+def note_kept(saved: SavedExperiment) -> None:
     if saved.id:
         note(f"Kept as {saved.id}: `lmtui results show {saved.id}` shows it again.")
 

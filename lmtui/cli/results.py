@@ -8,14 +8,14 @@ from lmtui.cli import options as flags
 from lmtui.cli.experiments import run_and_show
 from lmtui.cli.output import add_row, note, show, show_bytes, show_json, show_lines, table, width
 from lmtui.cli.result_output import note_kept, show_results
-from lmtui.errors import LmtuiError, warn
-from lmtui.fewshot import comparisons, export, store
-from lmtui.fewshot.reports import saving, tables
-from lmtui.fewshot.results import METHODS, Method, Run, as_run, provenance_of
-from lmtui.fewshot.summary import checked_method, run_titles, warnings, warnings_of_sides
-from lmtui.overwriting import check_output
-from lmtui.prompts.task import METRICS
-from lmtui.views import experiments as views
+from lmtui.eval import comparisons, export, store
+from lmtui.eval.reports import saving, tables
+from lmtui.eval.results import METHODS, Method, Run, as_run, provenance_of
+from lmtui.eval.summary import checked_method, run_titles, warnings, warnings_of_sides
+from lmtui.render import experiments as views
+from lmtui.tasks.task import METRICS
+from lmtui.util.errors import LmtuiError, warn
+from lmtui.util.overwriting import check_output
 
 _source = click.argument("experiment", default=store.LAST)
 _method = click.option(

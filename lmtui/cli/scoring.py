@@ -8,18 +8,6 @@ import click
 from msgspec import structs
 
 from lmtui import api
-from lmtui.analysis.export import save_analysis
-from lmtui.analysis.results import (
-    MAX_COMPARED_TOKENS,
-    MAX_TEXT_MEGABYTES,
-    Comparison,
-    Continuation,
-    FreeRun,
-    Ladder,
-    Score,
-    Side,
-)
-from lmtui.analysis.windows import check_protocol, check_text
 from lmtui.api.comparison import free_run
 from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
@@ -34,16 +22,28 @@ from lmtui.cli.output import (
     warn,
     width,
 )
+from lmtui.comparison.export import save_analysis
+from lmtui.comparison.results import (
+    MAX_COMPARED_TOKENS,
+    MAX_TEXT_MEGABYTES,
+    Comparison,
+    Continuation,
+    FreeRun,
+    Ladder,
+    Score,
+    Side,
+)
+from lmtui.comparison.windows import check_protocol, check_text
 from lmtui.decoding.presets import apply_preset
 from lmtui.decoding.settings import Settings
-from lmtui.files import read_text
 from lmtui.models.capabilities import CAPABILITIES
 from lmtui.models.options import QUANTS, ModelOptions
-from lmtui.overwriting import Output, check_output
+from lmtui.render import scores as views
+from lmtui.render.circuits import drift_summary, drift_table
+from lmtui.render.lines import beside, grid, wrap
 from lmtui.text.doubt import doubt
-from lmtui.views import scores as views
-from lmtui.views.circuits import drift_summary, drift_table
-from lmtui.views.lines import beside, grid, wrap
+from lmtui.util.files import read_text
+from lmtui.util.overwriting import Output, check_output
 
 _HEAT_MAP = 300
 measuring = flags.stack(

@@ -6,12 +6,12 @@ import click
 
 from lmtui.cli import options as flags
 from lmtui.cli.output import add_row, note, show, show_bytes, show_json, table
-from lmtui.files import STDIN
-from lmtui.overwriting import check_output, write_output
 from lmtui.sessions import store
 from lmtui.sessions.export import FORMATS, format_of
 from lmtui.sessions.export import export as render
 from lmtui.sessions.journal import read_session
+from lmtui.util.files import STDIN
+from lmtui.util.overwriting import check_output, write_output
 
 
 @click.command()

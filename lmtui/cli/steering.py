@@ -10,11 +10,11 @@ import click
 from lmtui.cli import options as flags
 from lmtui.cli.experiments import column_flags, open_shown
 from lmtui.cli.output import note, reporting, show, show_json, show_lines, width
+from lmtui.interpret.steering.results import FEWEST_SHOTS, USUAL_ROWS, USUAL_SHOTS
 from lmtui.models.options import ModelOptions
-from lmtui.prompts.task import METRICS
-from lmtui.steering.results import FEWEST_SHOTS, USUAL_ROWS, USUAL_SHOTS
+from lmtui.render import task_vectors as views
+from lmtui.tasks.task import METRICS
 from lmtui.text.figures import count
-from lmtui.views import task_vectors as views
 
 _PLOT_HEIGHT = 18
 

@@ -5,18 +5,18 @@ from typing import Any
 
 import click
 
-from lmtui.analysis.results import MAX_TEXT_MEGABYTES
 from lmtui.cli import options as flags
 from lmtui.cli.experiments import column_flags, open_shown
 from lmtui.cli.output import note, reporting, show_json, show_lines, width
+from lmtui.comparison.results import MAX_TEXT_MEGABYTES
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
-from lmtui.files import read_text
 from lmtui.models.options import ModelOptions
+from lmtui.render import experiments, training
 from lmtui.training.plan import Plan
 from lmtui.training.preferences import read_preferences
 from lmtui.training.results import NotSavedError, Tuned
-from lmtui.views import experiments, training
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import read_text
 
 
 @click.command()

@@ -23,11 +23,11 @@ from lmtui.cli.prompting import (
 from lmtui.decoding.events import ENDINGS, Done, Token
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelOptions
+from lmtui.render import bars
 from lmtui.text.doubt import doubt
 from lmtui.text.figures import count
 from lmtui.text.prompt import Prompt
 from lmtui.text.visible import prose
-from lmtui.views import bars
 
 if TYPE_CHECKING:
     from lmtui.api import Model

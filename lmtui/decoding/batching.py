@@ -9,15 +9,15 @@ from msgspec import structs
 
 from lmtui.backends.base import Backend
 from lmtui.backends.intervention import Intervention
-from lmtui.backends.loading import Loaded
+from lmtui.backends.loading import LocalModel
 from lmtui.backends.token_tree import Tail, tree_size
 from lmtui.decoding import beams, generation
 from lmtui.decoding.events import BeamStep, Done, Origin, Token
 from lmtui.decoding.request import Request
 from lmtui.decoding.sequence import SequenceState
 from lmtui.decoding.tokens import add_token, draw_tokens
-from lmtui.progress import PULSE, Report
 from lmtui.text.tokenizer import common_prefix
+from lmtui.util.progress import PULSE, Report
 
 _HEADROOM = 32
 """A sequence joins the batch only while each in it has room for this many more tokens."""
@@ -32,7 +32,7 @@ class _Running(NamedTuple):
 
 
 def generate(
-    model: Loaded, requests: Sequence[Request], report: Report
+    model: LocalModel, requests: Sequence[Request], report: Report
 ) -> Iterator[BeamStep | Token | Done]:
     """Requests under the same intervention share passes. A beam search is a batch of its own."""
     groups: dict[tuple[Intervention, Tail], list[_Running]] = {}
@@ -60,7 +60,7 @@ def generate(
 
 
 def teacher_force(
-    model: Loaded,
+    model: LocalModel,
     request: Request,
     continuations: Sequence[list[int]],
     origin: Origin,

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec import structs
 
-from lmtui.backends.loading import Loaded
+from lmtui.backends.loading import LocalModel
 from lmtui.backends.rows import largest
 from lmtui.decoding import generation
 from lmtui.decoding.candidates import Floats
@@ -17,7 +17,7 @@ from lmtui.decoding.processors import ADJUSTMENTS
 from lmtui.decoding.request import Request
 from lmtui.decoding.sampler import raw_candidates
 from lmtui.decoding.sequence import SequenceState
-from lmtui.progress import Report, ignore
+from lmtui.util.progress import Report, ignore
 
 
 class _Path(NamedTuple):
@@ -35,7 +35,7 @@ class _Offer(NamedTuple):
     token: int
 
 
-def search(model: Loaded, request: Request, report: Report = ignore) -> Iterator[BeamStep]:
+def search(model: LocalModel, request: Request, report: Report = ignore) -> Iterator[BeamStep]:
     """One event per token. The last holds only finished beams, best first."""
     root, under = generation.start(model, request)
     settings = request.settings
@@ -76,7 +76,7 @@ def search(model: Loaded, request: Request, report: Report = ignore) -> Iterator
 
 
 def generate_by_beams(
-    model: Loaded, request: Request, report: Report = ignore
+    model: LocalModel, request: Request, report: Report = ignore
 ) -> Iterator[BeamStep | Token | Done]:
     """The search, then the tokens of its best beam."""
     beams: list[Beam] = []

@@ -10,8 +10,8 @@ from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
 from lmtui.decoding.candidates import Mask
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
 from lmtui.text.tokenizer import Tokenizer
+from lmtui.util.errors import LmtuiError
 
 # Unbounded whitespace would let a model that is unsure write blanks until it runs out of tokens.
 _JSON_LAYOUT = {"whitespace_pattern": r" |\n[ \t]{0,16}"}

@@ -7,17 +7,17 @@ from time import perf_counter
 from msgspec import structs
 
 from lmtui.backends.intervention import Intervention
-from lmtui.backends.loading import Loaded
+from lmtui.backends.loading import LocalModel
 from lmtui.backends.rows import Rows
 from lmtui.decoding.events import Done, Origin, Token
 from lmtui.decoding.request import Request
 from lmtui.decoding.sequence import SequenceState
 from lmtui.decoding.speculation import DraftModel, PromptLookup, Proposer
 from lmtui.decoding.tokens import add_token, draw_tokens
-from lmtui.progress import Report, ignore
+from lmtui.util.progress import Report, ignore
 
 
-def start(model: Loaded, request: Request) -> tuple[SequenceState, Intervention]:
+def start(model: LocalModel, request: Request) -> tuple[SequenceState, Intervention]:
     """A request's sequence, and what all of it runs under, given the length that it may reach."""
     model.backend.check_length(len(request.ids))
     sequence = SequenceState(model.tokenizer, model.info, request.seeded())
@@ -25,7 +25,9 @@ def start(model: Loaded, request: Request) -> tuple[SequenceState, Intervention]
     return sequence, model.backend.resolve(request.intervention, longest)
 
 
-def generate(model: Loaded, request: Request, report: Report = ignore) -> Iterator[Token | Done]:
+def generate(
+    model: LocalModel, request: Request, report: Report = ignore
+) -> Iterator[Token | Done]:
     """Sample until the answer ends. The caller may stop anywhere."""
     backend = model.backend
     sequence, under = start(model, request)
@@ -50,7 +52,7 @@ def generate(model: Loaded, request: Request, report: Report = ignore) -> Iterat
 
 
 def teacher_force(
-    model: Loaded,
+    model: LocalModel,
     sequence: SequenceState,
     tokens: Sequence[int],
     origin: Origin,
@@ -88,7 +90,7 @@ def _verify(
     return tokens
 
 
-def _proposer(model: Loaded, sequence: SequenceState) -> Proposer | None:
+def _proposer(model: LocalModel, sequence: SequenceState) -> Proposer | None:
     if not model.speculates or not model.backend.can_rewind or model.backend.chunk == 1:
         return None
     if model.drafter and not sequence.request.intervention.images:  # which it could not see

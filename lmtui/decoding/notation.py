@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from lmtui.decoding.settings import PARAMETERS, TYPES, Settings, is_list, label
-from lmtui.errors import LmtuiError
-from lmtui.files import read_text
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import read_text
 
 _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\\\": "\\"}
 

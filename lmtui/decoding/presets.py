@@ -4,11 +4,11 @@ from typing import Any
 
 import msgspec
 
-from lmtui import paths
-from lmtui.config import read_config, save_to_config
 from lmtui.decoding.settings import PARAMETERS, Settings
-from lmtui.errors import LmtuiError, check_keys, did_you_mean
-from lmtui.files import plain_key
+from lmtui.util import paths
+from lmtui.util.config import read_config, save_to_config
+from lmtui.util.errors import LmtuiError, check_keys, did_you_mean
+from lmtui.util.files import plain_key
 
 BUILT_IN = {
     "greedy": Settings(temperature=0.0),

@@ -22,7 +22,7 @@ _DRY_MAX_PENALTY = 1e30
 _DRY_MAX_REPEAT = 256
 
 
-class Position(NamedTuple):
+class StepContext(NamedTuple):
     """All that a step may depend on. So a rewind needs to restore nothing else."""
 
     settings: Settings
@@ -49,7 +49,7 @@ class Position(NamedTuple):
         return self.key.uniform(purpose)
 
 
-Processor = Callable[[Candidates, Position], Candidates]
+Processor = Callable[[Candidates, StepContext], Candidates]
 PROCESSORS: dict[str, Processor] = {}
 ADJUSTMENTS = ("bias", "penalties", "n-gram", "dry")
 """The steps that apply to beam search too, which does not sample."""
@@ -60,13 +60,13 @@ def processor(name: str) -> Callable[[Processor], Processor]:
 
 
 @processor("bias")
-def bias(candidates: Candidates, at: Position) -> Candidates:
+def bias(candidates: Candidates, at: StepContext) -> Candidates:
     amounts = at.settings.bias
     return candidates.add(list(amounts), list(amounts.values())) if amounts else candidates
 
 
 @processor("penalties")
-def penalties(candidates: Candidates, at: Position) -> Candidates:
+def penalties(candidates: Candidates, at: StepContext) -> Candidates:
     settings = at.settings
     scale = settings.repetition_penalty
     if scale == 1 and not settings.presence_penalty and not settings.frequency_penalty:
@@ -79,7 +79,7 @@ def penalties(candidates: Candidates, at: Position) -> Candidates:
 
 
 @processor("n-gram")
-def no_repeat_ngram(candidates: Candidates, at: Position) -> Candidates:
+def no_repeat_ngram(candidates: Candidates, at: StepContext) -> Candidates:
     size = at.settings.no_repeat_ngram
     if not 0 < size <= len(at.ids):
         return candidates
@@ -88,7 +88,7 @@ def no_repeat_ngram(candidates: Candidates, at: Position) -> Candidates:
 
 
 @processor("dry")
-def dry(candidates: Candidates, at: Position) -> Candidates:
+def dry(candidates: Candidates, at: StepContext) -> Candidates:
     """Penalize the token that would extend a repeat, exponentially in the repeat's length."""
     settings = at.settings
     if not settings.dry_multiplier:
@@ -115,7 +115,7 @@ def dry(candidates: Candidates, at: Position) -> Candidates:
 
 
 @processor("temperature")
-def temperature(candidates: Candidates, at: Position) -> Candidates:
+def temperature(candidates: Candidates, at: StepContext) -> Candidates:
     value = at.settings.temperature
     if value < GREEDY_BELOW:
         return candidates.keep(np.atleast_1d(candidates.top))
@@ -127,7 +127,7 @@ def temperature(candidates: Candidates, at: Position) -> Candidates:
 
 
 @processor("top-n-sigma")
-def top_n_sigma(candidates: Candidates, at: Position) -> Candidates:
+def top_n_sigma(candidates: Candidates, at: StepContext) -> Candidates:
     if not (sigmas := at.settings.top_n_sigma):
         return candidates
     return candidates.keep(
@@ -137,13 +137,13 @@ def top_n_sigma(candidates: Candidates, at: Position) -> Candidates:
 
 
 @processor("top-k")
-def top_k(candidates: Candidates, at: Position) -> Candidates:
+def top_k(candidates: Candidates, at: StepContext) -> Candidates:
     count = at.settings.top_k
     return candidates.keep(np.sort(largest(candidates.scores, count))) if count else candidates
 
 
 @processor("top-p")
-def top_p(candidates: Candidates, at: Position) -> Candidates:
+def top_p(candidates: Candidates, at: StepContext) -> Candidates:
     return (
         candidates.keep(nucleus(candidates.p, at.settings.top_p))
         if at.settings.top_p < 1
@@ -152,7 +152,7 @@ def top_p(candidates: Candidates, at: Position) -> Candidates:
 
 
 @processor("min-p")
-def min_p(candidates: Candidates, at: Position) -> Candidates:
+def min_p(candidates: Candidates, at: StepContext) -> Candidates:
     return (
         candidates.keep(candidates.p >= share * candidates.p[candidates.top])
         if (share := at.settings.min_p)
@@ -161,7 +161,7 @@ def min_p(candidates: Candidates, at: Position) -> Candidates:
 
 
 @processor("typical")
-def typical(candidates: Candidates, at: Position) -> Candidates:
+def typical(candidates: Candidates, at: StepContext) -> Candidates:
     """Keep the tokens whose surprise is nearest to the expected surprise."""
     if at.settings.typical_p == 1:
         return candidates
@@ -173,7 +173,7 @@ def typical(candidates: Candidates, at: Position) -> Candidates:
 
 
 @processor("xtc")
-def xtc(candidates: Candidates, at: Position) -> Candidates:
+def xtc(candidates: Candidates, at: StepContext) -> Candidates:
     """Exclude the top choices: of the likely tokens, keep only the least likely."""
     chance = at.settings.xtc_probability
     if not chance:
@@ -185,7 +185,7 @@ def xtc(candidates: Candidates, at: Position) -> Candidates:
 
 
 @processor("mirostat")
-def mirostat(candidates: Candidates, at: Position) -> Candidates:
+def mirostat(candidates: Candidates, at: StepContext) -> Candidates:
     if not at.settings.mirostat_tau:
         return candidates
     floor = min(
@@ -194,7 +194,7 @@ def mirostat(candidates: Candidates, at: Position) -> Candidates:
     return candidates.keep(candidates.scores >= np.float32(floor))
 
 
-def next_mu(at: Position, p_sampled: float) -> float | None:
+def next_mu(at: StepContext, p_sampled: float) -> float | None:
     """Mirostat's state after a token. One that it would have cut teaches it nothing."""
     settings = at.settings
     if not settings.mirostat_tau:

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from lmtui.backends.loading import Loaded
+from lmtui.backends.loading import LocalModel
 from lmtui.backends.rows import largest
 from lmtui.decoding.candidates import Floats
 from lmtui.decoding.events import Candidate, Change
@@ -13,20 +13,20 @@ from lmtui.decoding.request import Request
 from lmtui.decoding.sampler import Distribution
 from lmtui.decoding.sequence import SequenceState
 from lmtui.decoding.settings import Settings
-from lmtui.progress import Report, ignore
+from lmtui.util.progress import Report, ignore
 
 _BLOCK = 16
 """Small, so that the job gives way at once to one that the user is waiting for."""
 
 
-def next_distribution(model: Loaded, request: Request, report: Report = ignore) -> Distribution:
+def next_distribution(model: LocalModel, request: Request, report: Report = ignore) -> Distribution:
     row = model.backend.last_row(request.ids, report, request.intervention, request.answer_start)
     sequence = SequenceState(model.tokenizer, model.info, request)
     return sequence.apply_samplers(row.numpy()[0])
 
 
 def search_vocabulary(
-    model: Loaded, distribution: Distribution, query: str, count: int
+    model: LocalModel, distribution: Distribution, query: str, count: int
 ) -> list[Candidate]:
     """The tokens that hold `query` or have it as their id: the word itself, then the likeliest."""
     tokenizer, wanted = model.tokenizer, query.encode().lower()
@@ -42,7 +42,7 @@ def search_vocabulary(
 
 
 def first_change(
-    model: Loaded,
+    model: LocalModel,
     request: Request,
     written: Sequence[tuple[int, Settings | None]],
     report: Report = ignore,

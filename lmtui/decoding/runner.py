@@ -8,14 +8,14 @@ from typing import NamedTuple
 from msgspec import structs
 
 from lmtui.backends.intervention import UNCHANGED, Intervention
-from lmtui.backends.loading import Loaded
+from lmtui.backends.loading import LocalModel
 from lmtui.decoding import batching, generation, queries, unsteered
 from lmtui.decoding.events import BeamStep, Done, Origin, Prediction, Token
 from lmtui.decoding.request import Request
 from lmtui.decoding.sequence import SequenceState
 from lmtui.models.options import ModelInfo
-from lmtui.progress import Report
 from lmtui.text.tokenizer import Tokenizer, common_prefix
+from lmtui.util.progress import Report
 
 Continuation = tuple[list[int], int]
 """Ids, and how many of them are given. The rest are scored."""
@@ -99,7 +99,7 @@ class Runner(ABC):
 
 
 class LocalRunner(Runner):
-    def __init__(self, model: Loaded, report: Report) -> None:
+    def __init__(self, model: LocalModel, report: Report) -> None:
         self.model, self.info, self.tokenizer = model, model.info, model.tokenizer
         self._report = report
 

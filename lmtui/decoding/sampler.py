@@ -10,9 +10,9 @@ from lmtui.backends.noise import gumbel, winner
 from lmtui.backends.rows import largest
 from lmtui.decoding.candidates import Candidates, Floats, Ints, Mask
 from lmtui.decoding.events import Candidate, Entrant, Explanation, Prediction, Stage
-from lmtui.decoding.processors import GREEDY_BELOW, PROCESSORS, Position
-from lmtui.errors import LmtuiError
+from lmtui.decoding.processors import GREEDY_BELOW, PROCESSORS, StepContext
 from lmtui.text.detokenizer import spell_piece
+from lmtui.util.errors import LmtuiError
 
 _IMPOSSIBLE = np.float32(-1e30)
 """Stands in for minus infinity, which would turn the entropy into NaN."""
@@ -24,7 +24,7 @@ class Distribution:
     def __init__(
         self,
         row: Floats,
-        at: Position,
+        at: StepContext,
         allowed: Mask | None = None,
         steps: Iterable[str] | None = None,
     ) -> None:

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Self
 from lmtui.decoding import stops
 from lmtui.decoding.candidates import Floats
 from lmtui.decoding.events import Done, Reason
-from lmtui.decoding.processors import Position, next_mu
+from lmtui.decoding.processors import StepContext, next_mu
 from lmtui.decoding.request import Request
 from lmtui.decoding.sampler import Distribution
 from lmtui.decoding.settings import PARAMETERS
-from lmtui.errors import LmtuiError
 from lmtui.models.options import ModelInfo
 from lmtui.text.detokenizer import decode_piece, leftover
 from lmtui.text.thinking import opens_thinking, split_thinking
 from lmtui.text.tokenizer import Tokenizer
+from lmtui.util.errors import LmtuiError
 
 if TYPE_CHECKING:
     from lmtui.decoding.constraints import Constraint
@@ -56,9 +56,9 @@ class SequenceState:
         self.reason: Reason | None = self._limit()
 
     @property
-    def position(self) -> Position:
+    def position(self) -> StepContext:
         turn, start = self.request.turn, self.request.answer_start
-        return Position(self.settings, self.tokenizer, self.ids, self.mu, turn, start)
+        return StepContext(self.settings, self.tokenizer, self.ids, self.mu, turn, start)
 
     @property
     def room(self) -> int:

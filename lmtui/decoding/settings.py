@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, Self, get_origin, get_type_hints
 
 from msgspec import Struct, structs
 
-from lmtui.errors import LmtuiError, did_you_mean
+from lmtui.util.errors import LmtuiError, did_you_mean
 
 ORDERS = {
     "transformers": (
@@ -23,7 +23,7 @@ MAX_PATTERN_CHARACTERS = 100_000
 _MANY = 10_000_000
 
 
-class Group(StrEnum):
+class SettingGroup(StrEnum):
     """The headings of the settings pane, in order."""
 
     SAMPLING = "Sampling"
@@ -50,7 +50,7 @@ class ParameterSpec(NamedTuple):
     """False for what belongs to the task at hand, or to one model's ids."""
     at_default: str | None = "off"
     """The word shown for its starting value, or None to show the value itself."""
-    group: Group = Group.OTHER_SAMPLERS
+    group: SettingGroup = SettingGroup.OTHER_SAMPLERS
     slider: tuple[float, float] | None = None
     """For a main setting, the useful part of its range, which its slider covers."""
 
@@ -68,7 +68,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             on_server=True,
             on_device=True,
             at_default=None,
-            group=Group.SAMPLING,
+            group=SettingGroup.SAMPLING,
             slider=(0, 2),
         ),
     ] = 1.0
@@ -82,7 +82,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             "top-k",
             on_server=True,
             on_device=True,
-            group=Group.SAMPLING,
+            group=SettingGroup.SAMPLING,
             slider=(0, 50),
         ),
     ] = 0
@@ -96,7 +96,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             "top-p",
             on_server=True,
             on_device=True,
-            group=Group.SAMPLING,
+            group=SettingGroup.SAMPLING,
             slider=(0, 1),
         ),
     ] = 1.0
@@ -110,7 +110,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             "min-p",
             on_server=True,
             on_device=True,
-            group=Group.SAMPLING,
+            group=SettingGroup.SAMPLING,
             slider=(0, 0.5),
         ),
     ] = 0.0
@@ -122,7 +122,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             100,
             0.05,
             on_server=True,
-            group=Group.REPETITION,
+            group=SettingGroup.REPETITION,
             slider=(1, 2),
         ),
     ] = 1.0
@@ -137,7 +137,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             on_device=True,
             in_presets=False,
             at_default="random",
-            group=Group.ANSWER,
+            group=SettingGroup.ANSWER,
         ),
     ] = None
     max_tokens: Annotated[
@@ -151,7 +151,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             on_device=True,
             in_presets=False,
             at_default=None,
-            group=Group.ANSWER,
+            group=SettingGroup.ANSWER,
         ),
     ] = 512
     stop: Annotated[
@@ -161,7 +161,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             on_server=True,
             on_device=True,
             in_presets=False,
-            group=Group.ANSWER,
+            group=SettingGroup.ANSWER,
         ),
     ] = ()
     beams: Annotated[
@@ -171,7 +171,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             1,
             MAX_BEAMS,
             1,
-            group=Group.BEAMS,
+            group=SettingGroup.BEAMS,
         ),
     ] = 1
     length_penalty: Annotated[
@@ -182,7 +182,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             10,
             0.1,
             at_default=None,
-            group=Group.BEAMS,
+            group=SettingGroup.BEAMS,
         ),
     ] = 1.0
     regex: Annotated[
@@ -190,7 +190,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
         ParameterSpec(
             "The answer must match this regular expression.",
             in_presets=False,
-            group=Group.CONSTRAINTS,
+            group=SettingGroup.CONSTRAINTS,
         ),
     ] = ""
     json_schema: Annotated[
@@ -199,13 +199,13 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             "The answer must be JSON that fits this schema.",
             label="JSON schema",
             in_presets=False,
-            group=Group.CONSTRAINTS,
+            group=SettingGroup.CONSTRAINTS,
         ),
     ] = ""
     choices: Annotated[
         tuple[str, ...],
         ParameterSpec(
-            "The answer must be one of these.", in_presets=False, group=Group.CONSTRAINTS
+            "The answer must be one of these.", in_presets=False, group=SettingGroup.CONSTRAINTS
         ),
     ] = ()
     typical_p: Annotated[
@@ -236,7 +236,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             100,
             0.1,
             on_server=True,
-            group=Group.REPETITION,
+            group=SettingGroup.REPETITION,
         ),
     ] = 0.0
     frequency_penalty: Annotated[
@@ -247,7 +247,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             100,
             0.1,
             on_server=True,
-            group=Group.REPETITION,
+            group=SettingGroup.REPETITION,
         ),
     ] = 0.0
     penalty_window: Annotated[
@@ -258,7 +258,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             _MANY,
             16,
             at_default="all",
-            group=Group.REPETITION,
+            group=SettingGroup.REPETITION,
         ),
     ] = 0
     no_repeat_ngram: Annotated[
@@ -269,7 +269,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             1000,
             1,
             "no-repeat n-gram",
-            group=Group.REPETITION,
+            group=SettingGroup.REPETITION,
         ),
     ] = 0
     dry_multiplier: Annotated[
@@ -280,7 +280,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             100,
             0.1,
             "DRY multiplier",
-            group=Group.REPETITION,
+            group=SettingGroup.REPETITION,
         ),
     ] = 0.0
     dry_base: Annotated[
@@ -292,7 +292,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             0.05,
             "DRY base",
             at_default=None,
-            group=Group.REPETITION,
+            group=SettingGroup.REPETITION,
         ),
     ] = 1.75
     dry_allowed_length: Annotated[
@@ -304,7 +304,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             1,
             "DRY allowed length",
             at_default=None,
-            group=Group.REPETITION,
+            group=SettingGroup.REPETITION,
         ),
     ] = 2
     xtc_probability: Annotated[
@@ -337,7 +337,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             "Add to a token's logit, as ID=AMOUNT.",
             on_server=True,
             in_presets=False,
-            group=Group.CONSTRAINTS,
+            group=SettingGroup.CONSTRAINTS,
         ),
     ] = {}
     ban: Annotated[
@@ -346,7 +346,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             "Never draw the token with this id.",
             on_server=True,
             in_presets=False,
-            group=Group.CONSTRAINTS,
+            group=SettingGroup.CONSTRAINTS,
         ),
     ] = ()
     order: Annotated[

@@ -17,8 +17,8 @@ from lmtui.backends.intervention import Intervention
 from lmtui.backends.rows import Logits, Rows
 from lmtui.decoding.events import BeamStep, Done, Prediction, Token
 from lmtui.decoding.request import Request
-from lmtui.progress import Report
 from lmtui.text.tokenizer import common_prefix
+from lmtui.util.progress import Report
 
 Predicted = TypeVar("Predicted", bound=Prediction)
 Event = BeamStep | Token | Done

@@ -8,12 +8,12 @@ from typing import Literal
 
 from msgspec import structs
 
-from lmtui.errors import LmtuiError
 from lmtui.host.jobs import Load
 from lmtui.host.process import UNHEARD, Callbacks, ModelProcess, Unloaded
-from lmtui.host.wire import Event, Job
+from lmtui.jobs import Event, Job
 from lmtui.models.options import ModelInfo, ModelOptions
-from lmtui.progress import Progress
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Progress
 
 State = Literal["unloaded", "loading", "ready", "failed"]
 

@@ -12,10 +12,11 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from lmtui import paths, storage
-from lmtui.errors import LmtuiError, OutOfMemoryError
-from lmtui.host.wire import Call, Event, Job, Reply, line, raw
-from lmtui.progress import Progress
+from lmtui.host.wire import Call, Reply, line
+from lmtui.jobs import BaseJob, Event
+from lmtui.util import paths, storage
+from lmtui.util.errors import LmtuiError, OutOfMemoryError
+from lmtui.util.progress import Progress
 
 COMMAND = [sys.executable, "-P", "-m", "lmtui.host.server"]
 
@@ -86,15 +87,15 @@ class ModelProcess:
     def has_queue(self) -> bool:
         return len(self._jobs.keys() - self._asides) > 1
 
-    async def run(self, job: Job[Event]) -> AsyncGenerator[Event, None]:
+    async def run(self, job: BaseJob[Event]) -> AsyncGenerator[Event, None]:
         """Leaving the loop early, or cancelling its task, cancels the job."""
         if self.failure:
             raise self.failure
-        number, decode = next(self._ids), job.decoder().decode
+        number, decode = next(self._ids), msgspec.json.Decoder(job.event_type()).decode
         replies = self._jobs[number] = asyncio.Queue()
-        if job.is_aside:
+        if job.out_of_band:
             self._asides.add(number)
-        self._send(Call(number, raw(job), job.is_aside))
+        self._send(Call.of(number, job))
         ended = False
         try:
             while reply := await replies.get():
@@ -108,7 +109,7 @@ class ModelProcess:
         finally:
             del self._jobs[number]
             self._asides.discard(number)
-            if not job.is_aside:
+            if not job.out_of_band:
                 self.progress = None
             if not ended and not self.failure:
                 self._send(Call(number))
@@ -139,7 +140,7 @@ class ModelProcess:
             await asyncio.wait_for(self._child.wait(), 1)
         self._kill()  # along with anything that it started
         status = await self._child.wait()
-        self.failure = self.failure or LmtuiError(_obituary(status))
+        self.failure = self.failure or LmtuiError(_exit_message(status))
         for replies in self._jobs.values():
             replies.put_nowait(None)
         self._on_change()
@@ -164,7 +165,7 @@ class ModelProcess:
             os.killpg(self.pid, signal.SIGKILL)
 
 
-def _obituary(status: int) -> str:
+def _exit_message(status: int) -> str:
     if status >= 0:
         return f"The model process ended with status {status}. Its log is {paths.log_file()}."
     number = signal.Signals(-status)

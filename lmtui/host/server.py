@@ -9,18 +9,16 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, BinaryIO, Union
+from typing import Any, BinaryIO
 
 import msgspec
 
-from lmtui import machine
-from lmtui.errors import LmtuiError, OutOfMemoryError, recording_warnings, showing_warnings
-from lmtui.host import jobs
-from lmtui.host.wire import Call, Job, Reply, line, raw
-from lmtui.progress import Progress
-
-if TYPE_CHECKING:
-    from lmtui.api import Model
+from lmtui.host.jobs import Load
+from lmtui.host.wire import Call, Reply, line, raw
+from lmtui.jobs import BaseJob, Job, LoadedModel, StandaloneJob
+from lmtui.util import machine
+from lmtui.util.errors import LmtuiError, OutOfMemoryError, recording_warnings, showing_warnings
+from lmtui.util.progress import Progress
 
 _UNWIND_SECONDS = 1.0
 """How long a job gets to clean up after itself, once the app is gone."""
@@ -34,7 +32,7 @@ class _Cancelled(BaseException):
 
 class Server:
     def __init__(self, calls: BinaryIO, replies: BinaryIO) -> None:
-        self._model: Model | None = None
+        self._model: LoadedModel | None = None
         self._inbox: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
         # Unbounded, so that an app which is slow to read never holds the model up.
         self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -43,13 +41,12 @@ class Server:
         self._closing = False
         self._current = 0
         self._reported = ("", 0.0)
-        self._decode = msgspec.json.Decoder(Union[*Job.__subclasses__()]).decode
         threading.Thread(target=self._listen, args=[calls], daemon=True).start()
         threading.Thread(target=self._speak, args=[replies], daemon=True).start()
 
     def serve(self) -> None:
         while (call := self._next_call()) and not self._closing:
-            if call.is_aside:
+            if call.out_of_band:
                 self._answer_asides()
             else:
                 self._reported = ("", 0.0)
@@ -58,7 +55,7 @@ class Server:
     def _answer(self, call: Call) -> None:
         outer, self._current = self._current, call.id
         try:
-            self._do(self._decode(call.job))
+            self._do(call.decode())
         except _Cancelled:
             pass
         except (OutOfMemoryError, MemoryError) as error:
@@ -87,35 +84,31 @@ class Server:
                     break
         return self._inbox.get()
 
-    def _use_idle_time(self, model: "Model") -> bool:
+    def _use_idle_time(self, model: LoadedModel) -> bool:
         try:
             return model.runner.use_idle_time()
         except Exception:  # it only gains speed, so it must not cost the model
             traceback.print_exc()
             return False
 
-    def _do(self, job: Job[Any]) -> None:
+    def _do(self, job: BaseJob[Any]) -> None:
         self._check_cancelled()
         with showing_warnings(lambda text: self._send("warning", text)), recording_warnings([]):
             for event in self._run(job):
                 if event is not None:
                     self._send("event", event)
                 self._check_cancelled()
-                if not job.is_aside:
+                if not job.out_of_band:
                     self._answer_asides()
 
-    def _run(self, job: Job[Any]) -> Iterator[object]:
-        from lmtui.api import Model
-        from lmtui.host.handlers import handle
-        from lmtui.host.standalone import run_standalone
-
-        if isinstance(job, jobs.Load):
-            self._model = Model(job.options, self._report)
+    def _run(self, job: BaseJob[Any]) -> Iterator[object]:
+        if isinstance(job, Load):
+            self._model = LoadedModel(job.options, self._report)
             return iter([self._model.info])
-        if self._model is None:
-            return run_standalone(job, self._report)
-        self._model.info.check_reads(getattr(getattr(job, "request", job), "vocabulary", ""))
-        return handle(job, self._model)
+        if isinstance(job, StandaloneJob):
+            return job.events(self._report)
+        assert isinstance(job, Job) and self._model, "the job needs a loaded model"
+        return self._model.events(job)
 
     def _report(self, progress: Progress) -> None:
         self._check_cancelled()
@@ -136,10 +129,10 @@ class Server:
         try:
             for text in calls:
                 call = msgspec.json.decode(text, type=Call)
-                if bytes(call.job) == b"null":
+                if not call.kind:
                     self._cancelled.add(call.id)
                 else:
-                    if call.is_aside:
+                    if call.out_of_band:
                         self._asides.append(call)
                     self._inbox.put(call)  # for an aside, this only wakes an idle server
         finally:

@@ -1,31 +1,32 @@
 """What passes between the app and the model process: one JSON object on each line."""
 
-from typing import ClassVar, Generic, Literal, TypeVar, get_args
+from importlib import import_module
+from typing import Any, Literal, Self
 
 import msgspec
 from msgspec import Raw, Struct
 
-Event = TypeVar("Event")
-
-
-class Job(Struct, Generic[Event], frozen=True, tag_field="job", tag=True):
-    """Work for the model process. Its type's parameter is what it sends back."""
-
-    is_aside: ClassVar[bool] = False
-    """Whether it runs between the events of the job in progress, and so waits for none."""
-
-    @classmethod
-    def decoder(cls) -> "msgspec.json.Decoder[Event]":
-        (event,) = get_args(cls.__orig_bases__[0])  # type: ignore[attr-defined]
-        return msgspec.json.Decoder(event)
+from lmtui.jobs import BaseJob
 
 
 class Call(Struct, frozen=True):
     """A job to run after those before it. A call with no job cancels the one with its id."""
 
     id: int
+    kind: str = ""
+    """The job's class, as `module:name`."""
     job: Raw = Raw(b"null")
-    is_aside: bool = False
+    out_of_band: bool = False
+
+    @classmethod
+    def of(cls, number: int, job: BaseJob[Any]) -> Self:
+        kind = f"{type(job).__module__}:{type(job).__name__}"
+        return cls(number, kind, raw(job), job.out_of_band)
+
+    def decode(self) -> BaseJob[Any]:
+        module, name = self.kind.split(":")
+        job: BaseJob[Any] = msgspec.json.decode(self.job, type=getattr(import_module(module), name))
+        return job
 
 
 class Reply(Struct, frozen=True):

@@ -1,1 +1,1 @@
-"""Looking inside a model: its tokens, vectors, attention and shape."""
+"""Hook points on a model's own forward pass, on either backend."""

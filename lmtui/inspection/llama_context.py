@@ -10,8 +10,8 @@ import numpy as np
 
 from lmtui.backends.llama.graph import Chooser, Watcher
 from lmtui.backends.llama.native import GgufModel, take_error
-from lmtui.errors import LmtuiError
 from lmtui.inspection.view import Array
+from lmtui.util.errors import LmtuiError
 
 
 class WatchedContext:

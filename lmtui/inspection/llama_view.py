@@ -11,9 +11,9 @@ import numpy as np
 from lmtui.backends.llama.ggml import COMPUTE, Tensor
 from lmtui.backends.llama.graph import Node, Traced, Visit, head_outputs
 from lmtui.backends.llama.native import GgufModel
-from lmtui.errors import LmtuiError
 from lmtui.inspection.llama_context import WatchedContext
-from lmtui.inspection.view import Array, Hook, Hooks, Point, Site, Tap, View, probe_ids
+from lmtui.inspection.view import Array, Hook, HookedModel, Hooks, Point, Site, Tap, probe_ids
+from lmtui.util.errors import LmtuiError
 
 _CONTEXT_STEP = 256
 _EMBEDDINGS = "token_embd.weight"
@@ -21,7 +21,7 @@ _RESIDUAL_NAMES = ("l_out", "layer_out", "post_moe", "post_ffn")
 """The first that a layer has is the one. llama.cpp counts layers from 0."""
 
 
-class LlamaView(View):
+class HookedLlamaModel(HookedModel):
     def __init__(self, name: str, model: GgufModel, threads: int) -> None:
         self._model, self._threads = model, threads
         self._context = WatchedContext(model, _CONTEXT_STEP, threads)

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lmtui.analysis.results import Guess
-from lmtui.backends.control_vector import Target, offsets
+from lmtui.backends.control_vector import SteeringTarget, offsets
 from lmtui.backends.intervention import UNCHANGED, Intervention
-from lmtui.errors import LmtuiError, check_utf8, shortened, warn
-from lmtui.inspection.results import MAX_INSPECTED_TOKENS
-from lmtui.inspection.view import Array, View
+from lmtui.comparison.results import Guess
+from lmtui.inspection.view import Array, HookedModel
+from lmtui.interpret.results import MAX_INSPECTED_TOKENS
 from lmtui.models.capabilities import NOT_WITH_IMAGES
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
 from lmtui.text.tokenizer import Tokenizer
+from lmtui.util.errors import LmtuiError, check_utf8, shortened, warn
 
 _MOST_CHARACTERS_A_TOKEN = 100
 
@@ -27,13 +27,13 @@ Word = str | int | None
 """One token, by its spelling or its id. None leaves the choice to the model."""
 
 
-class Subject(NamedTuple):
+class ModelHandle(NamedTuple):
     """What a backend gives for inspection."""
 
     model: Any
     """The transformers model, or the GGUF model."""
-    open_view: Callable[[], View]
-    target: Callable[[], Target]
+    open_view: Callable[[], HookedModel]
+    target: Callable[[], SteeringTarget]
     """What a steering vector has to fit."""
     engine: str
     context: int
@@ -51,9 +51,9 @@ class Encoding(NamedTuple):
     special_tokens_mask: list[int]
 
 
-class Network:
+class InspectedModel:
     def __init__(
-        self, name: str, tokenizer: Tokenizer, subject: Subject, adapter: str | None = None
+        self, name: str, tokenizer: Tokenizer, subject: ModelHandle, adapter: str | None = None
     ) -> None:
         self.name, self.tokenizer = name, tokenizer
         self.model, self._engine, self._adapter = subject.model, subject.engine, adapter
@@ -70,7 +70,7 @@ class Network:
         self._open_view, self._target = subject.open_view, subject.target
 
     @cached_property
-    def view(self) -> View:
+    def view(self) -> HookedModel:
         return self._open_view()
 
     @property

@@ -8,18 +8,18 @@ import transformers
 from lmtui.backends.pytorch.hooks import InterventionHooks
 from lmtui.backends.pytorch.kernels import use_fast_kernels
 from lmtui.backends.pytorch.loading import causal_class, load_network, trained_length
-from lmtui.errors import LmtuiError
-from lmtui.inspection.network import Subject
-from lmtui.inspection.torch_view import TorchView
+from lmtui.inspection.network import ModelHandle
+from lmtui.inspection.torch_view import HookedTorchModel
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelOptions
-from lmtui.progress import Report
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Report
 
 _PRECISION = {"torch.float32": "fp32", "torch.bfloat16": "bf16", "torch.float16": "fp16"}
 _OTHER_HEADS = ("TokenClassification", "QuestionAnswering", "MultipleChoice")
 
 
-def load_subject(checkpoint: Checkpoint, options: ModelOptions, report: Report) -> Subject:
+def load_subject(checkpoint: Checkpoint, options: ModelOptions, report: Report) -> ModelHandle:
     model = load_any_head(kind_of(checkpoint, options), checkpoint, options, report)
     use_fast_kernels(model)
     return subject_of(checkpoint.name, model, causal=not checkpoint.is_masked)
@@ -35,10 +35,10 @@ def load_any_head(kind: Any, checkpoint: Checkpoint, options: ModelOptions, repo
     return load_network(transformers.AutoModel, checkpoint, options, report)
 
 
-def subject_of(name: str, model: Any, *, causal: bool) -> Subject:
-    return Subject(
+def subject_of(name: str, model: Any, *, causal: bool) -> ModelHandle:
+    return ModelHandle(
         model,
-        partial(TorchView, name, model),
+        partial(HookedTorchModel, name, model),
         lambda: InterventionHooks(name, model).target,
         engine=f"PyTorch {_PRECISION[str(model.dtype)]}",
         context=usable_length(model),

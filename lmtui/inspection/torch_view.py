@@ -19,8 +19,18 @@ from lmtui.backends.pytorch.layers import (
     find_layout,
     hidden_state,
 )
-from lmtui.errors import OutOfMemoryError
-from lmtui.inspection.view import Array, Hook, Hooks, Patch, Point, Site, Tap, View, probe_ids
+from lmtui.inspection.view import (
+    Array,
+    Hook,
+    HookedModel,
+    Hooks,
+    Patch,
+    Point,
+    Site,
+    Tap,
+    probe_ids,
+)
+from lmtui.util.errors import OutOfMemoryError
 
 _BATCH_TOKENS = 512
 """The most that a batch of patches reads in one pass."""
@@ -28,7 +38,7 @@ _BATCH_KEYS = 4096
 """The most that it holds in its KV cache, the copies of the shared opening included."""
 
 
-class TorchView(View):
+class HookedTorchModel(HookedModel):
     """For a model with no language-modelling head, its final hidden states stand in for logits."""
 
     def __init__(self, name: str, model: Any, prepare: Callable[[], None] = lambda: None) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmtui.backends.intervention import Head, check_heads
-from lmtui.errors import LmtuiError
+from lmtui.util.errors import LmtuiError
 
 Array = NDArray[np.float32]
 
@@ -75,7 +75,7 @@ class _AllReadError(Exception):
     """Ends a pass that has nothing more to give."""
 
 
-class View(ABC):
+class HookedModel(ABC):
     def __init__(
         self,
         name: str,

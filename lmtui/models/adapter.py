@@ -5,9 +5,9 @@ from pathlib import Path
 
 import regex
 
-from lmtui.errors import LmtuiError
-from lmtui.models.source import Source
-from lmtui.progress import Report
+from lmtui.models.source import ModelSource
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Report
 
 CONFIG = "adapter_config.json"
 SAFETENSORS = "adapter_model.safetensors"
@@ -25,7 +25,7 @@ _NOT_A_PLAIN_ADDITION = (
 )
 
 
-class Adapter(Source):
+class Adapter(ModelSource):
     """Constructing one refuses what neither backend could apply and take off again."""
 
     def __init__(

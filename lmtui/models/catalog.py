@@ -8,11 +8,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from lmtui import paths
-from lmtui.errors import LmtuiError
 from lmtui.models.gguf_files import files_of_quant, model_files, quant_in_name
 from lmtui.models.options import QUANTS
-from lmtui.storage import is_locked, lock_file
+from lmtui.util import paths
+from lmtui.util.errors import LmtuiError
+from lmtui.util.storage import is_locked, lock_file
 
 _CONVERTER_VERSION = 2
 """Raised when the converter's output changes, so that older files are not reused."""

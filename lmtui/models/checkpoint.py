@@ -5,13 +5,13 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, Self
 
-from lmtui.errors import LmtuiError
 from lmtui.models import adapter
 from lmtui.models.adapter import Adapter
 from lmtui.models.gguf_files import model_files, quant_in_name
 from lmtui.models.options import ModelOptions
-from lmtui.models.source import Source
-from lmtui.progress import Report
+from lmtui.models.source import ModelSource
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Report
 
 _DESCRIPTION = (
     "config.json",
@@ -29,7 +29,7 @@ _ENCODERS = re.compile(
 """Model types that read in both directions, whatever head they are given."""
 
 
-class Checkpoint(Source):
+class Checkpoint(ModelSource):
     """Opening one gets its small files. Weights are fetched only when something needs them."""
 
     adapter: Adapter | None = None
@@ -55,7 +55,7 @@ class Checkpoint(Source):
         name, revision, refresh = options.model, options.revision, options.refresh
         # A folder has no revisions, so with an adapter's folder the revision is its base's.
         own_revision = None if options.is_folder else revision
-        named = Source(name, report, own_revision, refresh)
+        named = ModelSource(name, report, own_revision, refresh)
         if adapter.CONFIG not in named.files:
             checkpoint = cls(name, report, revision)
             checkpoint.adapter = open_adapter(options, report)

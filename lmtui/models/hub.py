@@ -11,9 +11,9 @@ import huggingface_hub
 from huggingface_hub import errors
 from tqdm import tqdm
 
-from lmtui.errors import LmtuiError
 from lmtui.models.gguf_files import files_of_quant, model_files
-from lmtui.progress import Progress, Report
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Progress, Report
 
 
 class Repo:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec import UNSET, Struct, UnsetType, structs
 
-from lmtui.errors import LmtuiError, check_utf8, did_you_mean, shortened
-from lmtui.files import user_path
 from lmtui.models.capabilities import AUTOMATIC, CAPABILITIES, Capabilities
 from lmtui.models.gguf_files import has_gguf_magic
+from lmtui.util.errors import LmtuiError, check_utf8, did_you_mean, shortened
+from lmtui.util.files import user_path
 
 if TYPE_CHECKING:
     from lmtui.backends.intervention import Intervention

@@ -7,13 +7,13 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from lmtui.errors import LmtuiError
-from lmtui.files import user_path
 from lmtui.models.hub import Repo
-from lmtui.progress import Report
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import user_path
+from lmtui.util.progress import Report
 
 
-class Source:
+class ModelSource:
     """Opening one lists its files. Each is fetched only when something needs it."""
 
     def __init__(

@@ -7,10 +7,10 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
-from lmtui.config import read_config
-from lmtui.errors import LmtuiError
 from lmtui.models.options import ModelOptions
 from lmtui.remote.keys import KEY_VARIABLE
+from lmtui.util.config import read_config
+from lmtui.util.errors import LmtuiError
 
 _VERSION = re.compile(r"/v\d\w*(/|$)")
 

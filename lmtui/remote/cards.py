@@ -3,10 +3,10 @@
 from pathlib import PurePosixPath
 from typing import Any
 
-from lmtui.errors import LmtuiError, did_you_mean, shortened
 from lmtui.models.catalog import ServedModel
 from lmtui.models.options import DEFAULT_MODEL
 from lmtui.remote.client import Client
+from lmtui.util.errors import LmtuiError, did_you_mean, shortened
 
 Card = dict[str, Any]
 """An entry of /v1/models."""

@@ -10,10 +10,10 @@ from typing import Any
 
 import httpx2
 
-from lmtui.errors import LmtuiError, warn
-from lmtui.progress import PULSE, Progress, Report
 from lmtui.remote.addresses import Address
 from lmtui.remote.pool import Pool, check_wanted
+from lmtui.util.errors import LmtuiError, warn
+from lmtui.util.progress import PULSE, Progress, Report
 
 ATTEMPTS = 4
 FIRST_WAIT = 0.5

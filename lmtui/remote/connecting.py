@@ -6,10 +6,8 @@ from pathlib import PurePosixPath
 from msgspec import structs
 
 from lmtui.backends.loading import open_checkpoint
-from lmtui.errors import LmtuiError, warn
 from lmtui.models.catalog import ServedModel
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
-from lmtui.progress import Progress, Report
 from lmtui.remote import fingerprints, habits
 from lmtui.remote.cards import (
     Card,
@@ -29,6 +27,8 @@ from lmtui.remote.openai_chat import OpenAiChat
 from lmtui.remote.openrouter import OpenRouter, is_openrouter
 from lmtui.remote.pool import concurrently
 from lmtui.text.tokenizer import Tokenizer
+from lmtui.util.errors import LmtuiError, warn
+from lmtui.util.progress import Progress, Report
 
 _GPU_SERVERS: dict[str, type[GpuServer]] = {"vllm": Vllm, "sglang": Sglang}
 

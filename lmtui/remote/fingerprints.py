@@ -5,13 +5,13 @@ import math
 from contextlib import suppress
 from statistics import fmean
 
-from lmtui import paths
-from lmtui.clock import frozen_date
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
 from lmtui.remote import habits
 from lmtui.remote.dialect import Dialect
-from lmtui.storage import append_record, read_records
+from lmtui.util import paths
+from lmtui.util.clock import frozen_date
+from lmtui.util.errors import LmtuiError
+from lmtui.util.storage import append_record, read_records
 
 Fingerprint = list[dict[str, float]]
 """For each test prompt, the probabilities of the likeliest next tokens, by their bytes in hex."""

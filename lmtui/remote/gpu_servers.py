@@ -6,11 +6,11 @@ from typing import Any
 
 from lmtui.decoding.runner import Continuation
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
 from lmtui.remote.cards import Card
 from lmtui.remote.client import Client
 from lmtui.remote.dialect import Dialect, Draws, Scored
 from lmtui.text.tokenizer import Tokenizer
+from lmtui.util.errors import LmtuiError
 
 _SAMPLE = "Steps:\n\n1. Mix the flour, 250 g of it."
 _STEP_COST = 32

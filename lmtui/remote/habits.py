@@ -5,9 +5,9 @@ from contextlib import closing
 from itertools import islice
 
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
 from lmtui.remote.client import BrokenStreamError, RateLimitError, RefusedError
 from lmtui.remote.dialect import MOST_LOGPROBS, Dialect, Scored
+from lmtui.util.errors import LmtuiError
 
 _STEPS = "Steps:\n\n1. Mix the"
 _OPEN_ENDED = "Write a strange poem, with no title, about"

@@ -10,12 +10,12 @@ from urllib.parse import urlencode
 
 from lmtui.decoding.runner import Continuation
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
 from lmtui.remote.cards import Card, read_cards
 from lmtui.remote.client import Body, Client
 from lmtui.remote.dialect import SPARE_TOKENS, Dialect, Draws, Scored
 from lmtui.text.detokenizer import spell_piece
 from lmtui.text.tokenizer import Tokenizer
+from lmtui.util.errors import LmtuiError
 
 _MARKER = re.compile(r"<[^<>\s]{1,60}>|\[[A-Z_/]{2,30}\]")
 _FALLBACK_TEMPLATE = "aa586b9f0ec1c258982de52e2acbd0d79d675958"

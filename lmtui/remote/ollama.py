@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import lru_cache
 
-from lmtui.clock import today
 from lmtui.decoding.events import Reason
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
 from lmtui.remote.cards import Card
 from lmtui.remote.client import Body, Client, RefusedError
 from lmtui.remote.stand_ins import StandInTokenizer
@@ -17,6 +15,8 @@ from lmtui.remote.text_server import Chunk, Chunks, TextServer
 from lmtui.text.chat import ChatTemplate
 from lmtui.text.prompt import Message
 from lmtui.text.thinking import template_style
+from lmtui.util.clock import today
+from lmtui.util.errors import LmtuiError
 
 _SAME_NAMES = ("temperature", "top_k", "top_p", "min_p", "presence_penalty", "frequency_penalty")
 _ASK = (Message("user", "hi"),)

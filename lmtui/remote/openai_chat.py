@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from lmtui.decoding.events import Reason
 from lmtui.decoding.settings import Settings, label
-from lmtui.errors import LmtuiError, warn
 from lmtui.remote import habits
 from lmtui.remote.cards import Card
 from lmtui.remote.client import Body, BrokenStreamError, Client, RefusedError
@@ -16,6 +15,7 @@ from lmtui.remote.dialect import Scored
 from lmtui.remote.stand_ins import StandInTokenizer, control
 from lmtui.remote.text_server import Chunk, Chunks, TextServer
 from lmtui.text.prompt import Message
+from lmtui.util.errors import LmtuiError, warn
 
 _MARKERS = {role: f"<|{role}|>" for role in ("system", "user", "assistant")}
 _ROLES = {control(marker): role for role, marker in _MARKERS.items()}

@@ -3,11 +3,11 @@
 from typing import Self
 
 from lmtui.decoding.settings import Settings, label
-from lmtui.errors import LmtuiError
 from lmtui.remote.cards import Card
 from lmtui.remote.client import Body, BrokenStreamError, Client, RefusedError
 from lmtui.remote.openai_chat import CHAT, EXTRAS, PENALTIES, OpenAiChat, Route
 from lmtui.remote.text_server import TextServer
+from lmtui.util.errors import LmtuiError
 
 _PRECISIONS = ("fp32", "bf16", "fp16", "fp8", "int8", "fp6", "fp4", "int4")
 _SAMPLER = ("temperature", "top_p", *EXTRAS, *PENALTIES)

@@ -16,9 +16,7 @@ from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Continuation, Runner
 from lmtui.decoding.sequence import SequenceState
 from lmtui.decoding.settings import PARAMETERS, Settings, label
-from lmtui.errors import LmtuiError, recording_warnings, warn
 from lmtui.models.options import ModelInfo, ModelOptions
-from lmtui.progress import Report
 from lmtui.remote import fingerprints
 from lmtui.remote.addresses import host_of
 from lmtui.remote.client import ATTEMPTS, BrokenStreamError, ModeratedError, RateLimitError
@@ -26,6 +24,8 @@ from lmtui.remote.connecting import connect
 from lmtui.remote.dialect import MOST_LOGPROBS, Scored
 from lmtui.remote.pool import concurrently
 from lmtui.text.detokenizer import spell_piece
+from lmtui.util.errors import LmtuiError, recording_warnings, warn
+from lmtui.util.progress import Report
 
 Result = TypeVar("Result")
 

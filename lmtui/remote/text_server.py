@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from lmtui.decoding.events import Reason
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError, shortened
 from lmtui.remote import habits
 from lmtui.remote.client import BrokenStreamError, RefusedError
 from lmtui.remote.dialect import MOST_LOGPROBS, SPARE_TOKENS, Dialect, Draws, Scored
 from lmtui.remote.stand_ins import stand_in
+from lmtui.util.errors import LmtuiError, shortened
 
 _LOST = "\N{REPLACEMENT CHARACTER}".encode()
 """What a server sends for a byte that is only part of a character."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from lmtui import storage
+from lmtui.util import storage
 
 KIND = "history"
 _MOST_ENTRIES = 500

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from lmtui import paths, storage
-from lmtui.errors import LmtuiError
-from lmtui.sessions.records import FORMAT, Head, Header, Record
+from lmtui.sessions.records import FORMAT, HeadRecord, Record, SessionHeader
 from lmtui.sessions.tree import Session
+from lmtui.util import paths, storage
+from lmtui.util.errors import LmtuiError
 
 MAX_MEGABYTES = 1000
 
@@ -33,9 +33,9 @@ class Journal:
         created = datetime.now().astimezone().isoformat(timespec="seconds")
         self._saved = saved
         """What the file held when it was read, in whole lines."""
-        self._header = b"" if saved else msgspec.json.encode(Header(FORMAT, created)) + b"\n"
+        self._header = b"" if saved else msgspec.json.encode(SessionHeader(FORMAT, created)) + b"\n"
         self._pending = bytearray()
-        self._head: Head | None = None
+        self._head: HeadRecord | None = None
         self._file: storage.Lock | None = None
         session.on_record = self._add
 
@@ -76,7 +76,7 @@ class Journal:
 
     def _add(self, record: Record) -> None:
         """Of several moves in a row, only the last is written."""
-        if isinstance(record, Head):
+        if isinstance(record, HeadRecord):
             self._head = record
             return
         self._write_head()

@@ -20,21 +20,21 @@ _NO_BARS = Raw(b"null")
 _read_bars = msgspec.json.Decoder(Prediction | None).decode
 
 
-class Line(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
+class BaseRecord(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
     pass
 
 
-class Header(Line, tag="session"):
+class SessionHeader(BaseRecord, tag="session"):
     format: int
     created: str
 
 
-class ModelUsed(Line, tag="model"):
+class ModelUsed(BaseRecord, tag="model"):
     id: int
     model: ModelInfo
 
 
-class SettingsUsed(Line, tag="settings"):
+class SettingsUsed(BaseRecord, tag="settings"):
     id: int
     settings: Settings
     intervention: Intervention = UNCHANGED
@@ -53,7 +53,7 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     """It comes before the message's tokens, so its stretch is empty."""
 
 
-class Turn(Line, kw_only=True, tag="turn"):
+class Turn(BaseRecord, kw_only=True, tag="turn"):
     """The start of a message or of its answer. Its tokens are its descendants."""
 
     id: int
@@ -94,7 +94,7 @@ class Turn(Line, kw_only=True, tag="turn"):
         return images_in(self.files)
 
 
-class TokenNode(Line, kw_only=True, tag="token", gc=False):
+class TokenNode(BaseRecord, kw_only=True, tag="token", gc=False):
     id: int
     parent: int
     token: int
@@ -131,31 +131,41 @@ class TokenNode(Line, kw_only=True, tag="token", gc=False):
         return prediction
 
 
-class Score(TokenNode, kw_only=True, tag="score", gc=False):
+class ScoreRecord(TokenNode, kw_only=True, tag="score", gc=False):
     """A token of the prompt again, now with its probability and bars."""
 
 
-class Head(Line, tag="head"):
+class HeadRecord(BaseRecord, tag="head"):
     """The end of the branch on the screen, when it is not the newest node."""
 
     node: int
 
 
-class Name(Line, tag="name"):
+class NameRecord(BaseRecord, tag="name"):
     node: int
     name: str
 
 
-class Deletion(Line, tag="delete"):
+class Deletion(BaseRecord, tag="delete"):
     """Hides a node and all below it, or brings them back."""
 
     node: int
     undo: bool = False
 
 
-class Title(Line, tag="title"):
+class TitleRecord(BaseRecord, tag="title"):
     title: str
 
 
 Node = Turn | TokenNode
-Record = ModelUsed | SettingsUsed | Turn | TokenNode | Score | Head | Name | Deletion | Title
+Record = (
+    ModelUsed
+    | SettingsUsed
+    | Turn
+    | TokenNode
+    | ScoreRecord
+    | HeadRecord
+    | NameRecord
+    | Deletion
+    | TitleRecord
+)

@@ -10,19 +10,19 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from lmtui import paths, storage
-from lmtui.errors import LmtuiError
-from lmtui.files import user_path
 from lmtui.sessions import history
 from lmtui.sessions.branch import join, outline
 from lmtui.sessions.journal import Journal, check_header, read_session, try_lock
-from lmtui.sessions.records import ModelUsed, Title, Turn
+from lmtui.sessions.records import ModelUsed, TitleRecord, Turn
+from lmtui.util import paths, storage
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import user_path
 
 _OVERLAP = 64
 """How many tokens before a fork a search takes in, so that a phrase can span the fork."""
 
 
-class Saved(Struct, frozen=True):
+class SessionSummary(Struct, frozen=True):
     id: str
     title: str
     model: str
@@ -33,7 +33,7 @@ class Saved(Struct, frozen=True):
     """Why it cannot be opened."""
 
 
-def saved_sessions(search: str = "") -> Iterator[Saved]:
+def saved_sessions(search: str = "") -> Iterator[SessionSummary]:
     """Newest first. A search looks in the titles and in the text of every branch."""
     for path in _files():
         with suppress(FileNotFoundError):  # deleted by another instance meanwhile
@@ -61,7 +61,7 @@ def find_session(name: str = "last") -> Path:
 def rename_session(path: Path, title: str) -> None:
     _take(path).release()
     journal = Journal.open(path)
-    journal.session.record(Title(title))
+    journal.session.record(TitleRecord(title))
     journal.close()
 
 
@@ -96,7 +96,7 @@ def _files() -> list[Path]:
     return sorted(times, key=times.__getitem__, reverse=True)
 
 
-def _summary(path: Path) -> Saved:
+def _summary(path: Path) -> SessionSummary:
     """Without parsing the tokens, which are nearly all of the file."""
     status, title, model, problem = path.stat(), "", "", None
     try:
@@ -108,15 +108,15 @@ def _summary(path: Path) -> Saved:
                 return data[start : data.find(b"\n", start + 1)] if start > 0 else b""
 
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
-                title = msgspec.json.decode(last("title"), type=Title).title
+                title = msgspec.json.decode(last("title"), type=TitleRecord).title
                 model = msgspec.json.decode(last("model"), type=ModelUsed).model.short_name
     except (LmtuiError, OSError, ValueError) as error:
         problem = str(error)
     modified = datetime.fromtimestamp(status.st_mtime).astimezone().isoformat(timespec="seconds")
-    return Saved(path.stem, title, model, modified, status.st_size, str(path), problem)
+    return SessionSummary(path.stem, title, model, modified, status.st_size, str(path), problem)
 
 
-def _holds(saved: Saved, wanted: str) -> bool:
+def _holds(saved: SessionSummary, wanted: str) -> bool:
     if wanted in f"{saved.title}\n{saved.model}\n{saved.id}".casefold():
         return True
     try:

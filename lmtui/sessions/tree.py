@@ -10,9 +10,9 @@ from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.events import Prediction, Reason, Token
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
-from lmtui.prompts.building import Question
 from lmtui.sessions import records
 from lmtui.sessions.records import ROOT, Attachment, Node, Record, TokenNode, Turn
+from lmtui.tasks.building import Question
 from lmtui.text.attachments import AttachedFile
 from lmtui.text.detokenizer import spell_piece
 from lmtui.text.prompt import Prompt
@@ -81,7 +81,7 @@ class Session:
     def apply(self, record: Record) -> None:
         """Raises LookupError for a record that refers to something that is not there."""
         match record:
-            case records.Score():
+            case records.ScoreRecord():
                 node = self.nodes[record.id]
                 self._check(record)
                 if isinstance(node, TokenNode):
@@ -99,15 +99,15 @@ class Session:
             case records.SettingsUsed():
                 self.settings.append(record.settings)
                 self.interventions.append(record.intervention)
-            case records.Head():
+            case records.HeadRecord():
                 self.head = ROOT if record.node == ROOT else self.nodes[record.node].id
-            case records.Name():
+            case records.NameRecord():
                 self.names[record.node] = record.name
             case records.Deletion():
                 self.deleted = [node for node in self.deleted if node != record.node]
                 if not record.undo:
                     self.deleted.append(self.nodes[record.node].id)
-            case records.Title():
+            case records.TitleRecord():
                 self.title = record.title
 
     def record(self, record: Record) -> None:
@@ -116,7 +116,7 @@ class Session:
 
     def move_to(self, node: int) -> None:
         if node != self.head:
-            self.record(records.Head(node))
+            self.record(records.HeadRecord(node))
 
     def add_question(
         self,
@@ -134,7 +134,7 @@ class Session:
         The question's text is as it was typed. The prompt holds `files` too.
         """
         if not self.title:
-            self.record(records.Title(title_of(question.text, files)))
+            self.record(records.TitleRecord(title_of(question.text, files)))
         start, end = prompt.span
         keep, used = common_prefix(before, prompt.ids[:start]), self._model(model)
         task = question.template
@@ -228,7 +228,7 @@ class Session:
         fields: dict[str, Any] = (
             structs.asdict(node) | _scores(token) | {"model": self._model(model)}
         )
-        self.record(records.Score(**fields))
+        self.record(records.ScoreRecord(**fields))
 
     def delete(self, node: int) -> None:
         on_screen = any(each.id == node for each in self.lineage(self.head))

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from lmtui.errors import LmtuiError
-from lmtui.files import STDIN, read_text, user_path
 from lmtui.text.images import ImageFile, is_image, read_image
 from lmtui.text.prompt import MAX_PROMPT_CHARACTERS
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import STDIN, read_text, user_path
 
 MAX_MEGABYTES = 8
 PIPED = "Standard input"

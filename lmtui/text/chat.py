@@ -12,12 +12,12 @@ from typing import Any, Literal, NoReturn
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from lmtui.clock import today
-from lmtui.errors import LmtuiError
 from lmtui.text.images import Placeholders, expanded
 from lmtui.text.prompt import Message
 from lmtui.text.thinking import Style, opening_style, opens_thinking, split_thinking, template_style
 from lmtui.text.tokenizer import Tokenizer
+from lmtui.util.clock import today
+from lmtui.util.errors import LmtuiError
 
 _MASK = f"q{secrets.token_hex(8)}q"
 """Put inside a typed control token, it hides that token from the tokenizer."""

@@ -10,10 +10,9 @@ from typing import Any
 
 import tokenizers
 
-from lmtui.errors import LmtuiError
 from lmtui.models.adapter import Adapter
 from lmtui.models.checkpoint import Checkpoint
-from lmtui.models.source import Source
+from lmtui.models.source import ModelSource
 from lmtui.text.declared_tokens import (
     adapter_settings,
     adapter_tokens,
@@ -21,6 +20,7 @@ from lmtui.text.declared_tokens import (
     named_tokens,
 )
 from lmtui.text.tokenizer import Tokenizer
+from lmtui.util.errors import LmtuiError
 
 BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
@@ -142,7 +142,7 @@ def _read(checkpoint: Checkpoint) -> tokenizers.Tokenizer:
         raise LmtuiError(f"Could not read {path}: {error}. Get the model again.") from None
 
 
-def _chat_template(source: Source, settings: dict[str, Any]) -> str | None:
+def _chat_template(source: ModelSource, settings: dict[str, Any]) -> str | None:
     if "chat_template.jinja" in source.files:
         return source.read_text("chat_template.jinja")
     template = settings.get("chat_template")

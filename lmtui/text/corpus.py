@@ -2,8 +2,8 @@
 
 import re
 
-from lmtui.errors import warn
 from lmtui.text.tokenizer import Tokenizer
+from lmtui.util.errors import warn
 
 END_OF_TEXT = "<|endoftext|>"
 _USUAL_MARKS = (END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>")

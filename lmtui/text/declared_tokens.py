@@ -5,9 +5,9 @@ from typing import Any
 import tokenizers
 from tokenizers import AddedToken
 
-from lmtui.errors import LmtuiError
 from lmtui.models.adapter import Adapter
-from lmtui.models.source import Source
+from lmtui.models.source import ModelSource
+from lmtui.util.errors import LmtuiError
 
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
@@ -23,7 +23,7 @@ def named_tokens(settings: dict[str, Any]) -> dict[str, str]:
 
 
 def add_declared_tokens(
-    core: tokenizers.Tokenizer, source: Source, settings: dict[str, Any]
+    core: tokenizers.Tokenizer, source: ModelSource, settings: dict[str, Any]
 ) -> frozenset[int]:
     """Give `core` each token at its declared id. Returns the ids that were skipped to reach them.
 
@@ -95,7 +95,7 @@ def check_embedded(adapter: Adapter, rows: int) -> None:
 
 
 def _declarations(
-    source: Source, settings: dict[str, Any], control: set[str]
+    source: ModelSource, settings: dict[str, Any], control: set[str]
 ) -> dict[int, AddedToken]:
     declared = {}
     table = settings.get("added_tokens_decoder") or {}
@@ -113,7 +113,7 @@ def _declarations(
     return declared
 
 
-def _not_by_id(source: Source, error: Exception) -> LmtuiError:
+def _not_by_id(source: ModelSource, error: Exception) -> LmtuiError:
     return LmtuiError(
         f"The added tokens of {source.name} are not listed by id ({error!r}). "
         "Check its tokenizer_config.json and added_tokens.json."

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, Union
 
 from msgspec import Struct, structs
 
-from lmtui.errors import LmtuiError, shortened
-from lmtui.files import STDIN, user_path
+from lmtui.util.errors import LmtuiError, shortened
+from lmtui.util.files import STDIN, user_path
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -12,14 +12,14 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from lmtui import paths, storage
-from lmtui.errors import LmtuiError
 from lmtui.models.adapter import Adapter
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelOptions
-from lmtui.models.source import Source
-from lmtui.progress import PULSE, Report
+from lmtui.models.source import ModelSource
 from lmtui.training.results import TUNING_RECORD
+from lmtui.util import paths, storage
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import PULSE, Report
 
 _HASHED = ("config.json", "tokenizer.json", "adapter_config.json", "*.safetensors", "*model*.bin")
 
@@ -45,7 +45,7 @@ def base_of(tuned: ModelOptions, report: Report) -> ModelOptions:
     """The model without its adapter, or the one that `lmtui tune` started from."""
     if tuned.adapter:
         return structs.replace(tuned, adapter=None)
-    folder = Source(tuned.model, report) if tuned.is_folder else None
+    folder = ModelSource(tuned.model, report) if tuned.is_folder else None
     record = folder.read(TUNING_RECORD) if folder else {}
     if folder is None or not isinstance(record.get("model"), str):
         raise LmtuiError(
@@ -62,7 +62,7 @@ def base_of(tuned: ModelOptions, report: Report) -> ModelOptions:
     return structs.replace(base, adapter=_adapter_of(folder, record, report))
 
 
-def _adapter_of(tuned: Source, record: dict[str, Any], report: Report) -> str | None:
+def _adapter_of(tuned: ModelSource, record: dict[str, Any], report: Report) -> str | None:
     name: str | None = record.get("adapter")
     if name and "adapter_sha256" in record:
         return _find(tuned, name, record["adapter_sha256"], report)
@@ -72,7 +72,7 @@ def _adapter_of(tuned: Source, record: dict[str, Any], report: Report) -> str | 
     return name
 
 
-def _find(tuned: Source, name: str, sha256: str, report: Report) -> str:
+def _find(tuned: ModelSource, name: str, sha256: str, report: Report) -> str:
     """The folder with that hash: where it was when it was tuned, or beside the tuned one."""
     places = storage.read_records(_places_file(), _Place)
     noted = [Path(each.folder) for each in places if each.sha256 == sha256]
@@ -80,7 +80,7 @@ def _find(tuned: Source, name: str, sha256: str, report: Report) -> str:
         each for each in dict.fromkeys([*noted, tuned.folder.parent / name]) if each.is_dir()
     ]
     for folder in folders:
-        if _hash(Source(str(folder), report), report) == sha256:
+        if _hash(ModelSource(str(folder), report), report) == sha256:
             return str(folder)
     if folders:
         raise _changed(str(folders[0]), tuned)
@@ -89,18 +89,18 @@ def _find(tuned: Source, name: str, sha256: str, report: Report) -> str:
     )
 
 
-def _changed(name: str, tuned: Source) -> LmtuiError:
+def _changed(name: str, tuned: ModelSource) -> LmtuiError:
     return LmtuiError(
         f"{name} has changed since {tuned.name} was tuned from it. "
         "Name a copy of the original with --base."
     )
 
 
-def _shared_name(source: Source) -> str:
+def _shared_name(source: ModelSource) -> str:
     return source.folder.name if source.is_local else source.name
 
 
-def _note_place(source: Source, report: Report) -> str:
+def _note_place(source: ModelSource, report: Report) -> str:
     """Notes where a folder lies, and returns its hash."""
     place = _Place(_hash(source, report), str(source.folder))
     with suppress(LmtuiError), storage.editing_records(_places_file(), _Place) as places:
@@ -108,7 +108,7 @@ def _note_place(source: Source, report: Report) -> str:
     return place.sha256
 
 
-def _hash(source: Source, report: Report) -> str:
+def _hash(source: ModelSource, report: Report) -> str:
     whole = hashlib.sha256()
     for name in source.files:
         if any(fnmatch(name, pattern) for pattern in _HASHED):

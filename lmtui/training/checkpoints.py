@@ -13,11 +13,11 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
-from lmtui import paths, storage, upgrades
-from lmtui.errors import LmtuiError, warn
-from lmtui.files import user_path
-from lmtui.tables import as_json
 from lmtui.training.results import NotSavedError
+from lmtui.util import paths, storage, upgrades
+from lmtui.util.errors import LmtuiError, warn
+from lmtui.util.files import user_path
+from lmtui.util.tables import as_json
 
 Event = TypeVar("Event", bound=msgspec.Struct)
 STATE = "resume.state"

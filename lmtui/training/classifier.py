@@ -8,15 +8,15 @@ import torch
 import transformers
 from msgspec import structs
 
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.grading import grade_labels
-from lmtui.inspection import masks
-from lmtui.inspection.network import Network, encode_marked
+from lmtui.eval.grading import grade_labels
+from lmtui.inspection.network import InspectedModel, encode_marked
 from lmtui.inspection.torch_subject import load_any_head, subject_of
-from lmtui.progress import PULSE
-from lmtui.prompts import building
-from lmtui.prompts.task import Row, Task
+from lmtui.interpret import masks
+from lmtui.tasks import building
+from lmtui.tasks.task import Row, Task
 from lmtui.training.objective import BaseModel, EvalResult, TuningObjective
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import PULSE
 
 _UNSTATED_CONTEXT = 512
 
@@ -40,7 +40,9 @@ class Classifier(TuningObjective):
         subject = subject_of(name, self.model, causal=False)
         self.context = min(subject.context or _UNSTATED_CONTEXT, self.options.context or 2048)
         self.can_be_prompted = subject.predicts_tokens
-        self._filler = Network(name, self.tokenizer, subject) if self.can_be_prompted else None
+        self._filler = (
+            InspectedModel(name, self.tokenizer, subject) if self.can_be_prompted else None
+        )
 
     def truncate(self, example: Row) -> Row | None:
         """A row that is too long loses the ends of its longest fields, as is usual with BERT."""
@@ -106,7 +108,7 @@ class Classifier(TuningObjective):
             scores = self.model(**self._padded([ids])).logits[0].log_softmax(0).tolist()
         return EvalResult(grade_labels(self._task, row, scores).correct, len(ids))
 
-    def _fill_in(self, filler: Network, shots: Sequence[Row], row: Row) -> EvalResult:
+    def _fill_in(self, filler: InspectedModel, shots: Sequence[Row], row: Row) -> EvalResult:
         while shots and not self._fits(shots, row):
             shots = shots[1:]
         text, mask = self._prompt(shots, row), masks.mask_id(filler)

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import torch
 
-from lmtui.errors import LmtuiError, warn
-from lmtui.progress import PULSE, Progress
-from lmtui.prompts.building import encode_raw, opening, preamble, use_chat
-from lmtui.prompts.task import Row
+from lmtui.tasks.building import encode_raw, opening, preamble, use_chat
+from lmtui.tasks.task import Row
 from lmtui.text.prompt import Message
 from lmtui.text.tokenizer import Tokenizer, common_prefix
 from lmtui.training.lora import Lora
 from lmtui.training.objective import BaseModel, EvalResult
 from lmtui.training.preferences import Preference
+from lmtui.util.errors import LmtuiError, warn
+from lmtui.util.progress import PULSE, Progress
 
 _NO_TOOLS = "The pairs offer tools, which are left out: no chat template here shows them."
 

@@ -6,13 +6,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from lmtui.errors import LmtuiError, warn
-from lmtui.fewshot.data import placed_rows
-from lmtui.fewshot.design import sample_places
-from lmtui.fewshot.shots import input_key
-from lmtui.prompts.task import Task
+from lmtui.data.reading import placed_rows
+from lmtui.eval.design import sample_places
+from lmtui.eval.shots import input_key
+from lmtui.tasks.task import Task
 from lmtui.training.objective import TuningObjective
 from lmtui.training.preferences import Preference
+from lmtui.util.errors import LmtuiError, warn
 
 T = TypeVar("T")
 _NAMED_ROWS = 3

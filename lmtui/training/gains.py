@@ -7,14 +7,14 @@ from lmtui.decoding.events import Token
 from lmtui.decoding.request import Request
 from lmtui.decoding.runner import LocalRunner
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
 from lmtui.models.options import ModelOptions
-from lmtui.progress import Progress, Report
-from lmtui.prompts.building import Question, build_prompt
 from lmtui.result import Provenance, sha256
+from lmtui.tasks.building import Question, build_prompt
 from lmtui.text.tokenizer import same_vocabulary, vocabulary
 from lmtui.training.base_model import base_of
 from lmtui.training.results import Gain, Gains
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Progress, Report
 
 
 def gains(

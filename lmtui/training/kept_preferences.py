@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from lmtui import storage
-from lmtui.errors import LmtuiError, warn
 from lmtui.training.preferences import Preference, from_row, read_preferences
+from lmtui.util import storage
+from lmtui.util.errors import LmtuiError, warn
 
 _CHAT, _TEXT = "chat.jsonl", "text.jsonl"
 

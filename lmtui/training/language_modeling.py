@@ -9,9 +9,9 @@ import torch
 import transformers
 from torch.nn.functional import cross_entropy
 
-from lmtui.progress import PULSE, Report
 from lmtui.training.loop import Objective
 from lmtui.training.plan import Recipe
+from lmtui.util.progress import PULSE, Report
 
 IGNORED = -100
 """The target of a position that is not scored."""

@@ -11,9 +11,9 @@ import torch
 from msgspec import structs
 
 from lmtui.backends.pytorch.placement import choose_dtype
-from lmtui.errors import LmtuiError, OutOfMemoryError
-from lmtui.progress import Progress, Report
 from lmtui.training.checkpoints import Event, Run
+from lmtui.util.errors import LmtuiError, OutOfMemoryError
+from lmtui.util.progress import Progress, Report
 
 _MAX_GRADIENT_NORM = 1.0
 

@@ -11,21 +11,21 @@ import peft
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from lmtui.backends.loading import Loaded
+from lmtui.backends.loading import LocalModel
 from lmtui.backends.pytorch.backend import TorchBackend
 from lmtui.backends.pytorch.loading import causal_class, trained_length
 from lmtui.decoding.runner import LocalRunner
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.grading import Grader, Query
+from lmtui.eval.grading import Grader, Query
 from lmtui.inspection.torch_view import logits_at
-from lmtui.progress import PULSE
-from lmtui.prompts.building import opening
-from lmtui.prompts.task import Row, Task
+from lmtui.tasks.building import opening
+from lmtui.tasks.task import Row, Task
 from lmtui.text.corpus import encode_corpus
 from lmtui.text.prompt import Message
 from lmtui.text.thinking import split_thinking
 from lmtui.text.tokenizer import common_prefix
 from lmtui.training.objective import BaseModel, EvalResult, TuningObjective
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import PULSE
 
 _BLOCK = 64
 _LARGEST_LOSS = 700  # whose exponential a float still holds
@@ -146,7 +146,7 @@ class LoraOnTask(Lora):
         super().__init__(base)
         self._task, self._backend = task, TorchBackend(self.model, self.context)
         self.context = self._backend.context
-        runner = LocalRunner(Loaded(self._backend, self.tokenizer, self.info), self.report)
+        runner = LocalRunner(LocalModel(self._backend, self.tokenizer, self.info), self.report)
         self._thinks = any(map(self._has_thoughts, train))
         golds = list(map(self._without_thoughts, test))
         self._grader = Grader(runner, task, thinking=self._thinks, rows=golds)

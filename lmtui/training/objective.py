@@ -14,10 +14,10 @@ from lmtui.backends.pytorch.loading import load_network
 from lmtui.backends.pytorch.quantized import precision_of
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelInfo, ModelOptions
-from lmtui.progress import Report
-from lmtui.prompts.task import Row
+from lmtui.tasks.task import Row
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
 from lmtui.training.loop import Objective
+from lmtui.util.progress import Report
 
 _TOKENIZER_FILES = (
     "tokenizer*",

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from lmtui.errors import LmtuiError, check_utf8, did_you_mean
-from lmtui.prompts.task import Task
+from lmtui.tasks.task import Task
 from lmtui.training.preferences import Preference
+from lmtui.util.errors import LmtuiError, check_utf8, did_you_mean
 
 OBJECTIVES = ("causal", "masked")
 MAX_MEGABYTES = 100

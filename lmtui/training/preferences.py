@@ -12,13 +12,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from lmtui.errors import LmtuiError, check_utf8, did_you_mean, shortened
-from lmtui.fewshot import binary_tables, json_rows
-from lmtui.fewshot.data import MAX_MEGABYTES, file_of, read_table
-from lmtui.fewshot.hub_data import is_hub_name
-from lmtui.files import STDIN, plain_key, read_text, user_path
+from lmtui.data import binary_tables, json_rows
+from lmtui.data.hub_data import is_hub_name
+from lmtui.data.reading import MAX_MEGABYTES, file_of, read_table
 from lmtui.text.prompt import Message
 from lmtui.text.thinking import THINK
+from lmtui.util.errors import LmtuiError, check_utf8, did_you_mean, shortened
+from lmtui.util.files import STDIN, plain_key, read_text, user_path
 
 MAX_PAIRS = 200_000
 SETS = {path.stem: path for path in sorted((Path(__file__).parent / "sets").glob("*.csv"))}

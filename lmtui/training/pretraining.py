@@ -12,13 +12,10 @@ from typing import Any
 import torch
 from msgspec import structs
 
-from lmtui import machine
 from lmtui.backends.pytorch import loading  # noqa: F401 (it keeps transformers quiet)
 from lmtui.backends.pytorch.placement import candidate_devices, place
-from lmtui.errors import LmtuiError, OutOfMemoryError, warn
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelInfo
-from lmtui.progress import Progress, Report, file_size
 from lmtui.result import Provenance
 from lmtui.text.corpus import END_OF_TEXT
 from lmtui.training.checkpoints import Run, claimed, digest, history_path
@@ -27,6 +24,9 @@ from lmtui.training.loop import Schedule, explaining_memory, train
 from lmtui.training.plan import Pretraining, Recipe
 from lmtui.training.results import Pretrained, Setup, Snapshot, best_checkpoint, upturn_warning
 from lmtui.training.vocabulary import encode, learn_tokenizer, load_tokenizer
+from lmtui.util import machine
+from lmtui.util.errors import LmtuiError, OutOfMemoryError, warn
+from lmtui.util.progress import Progress, Report, file_size
 
 _SAMPLED_TOKENS = 8192
 """How much of the held-out text each checkpoint reads."""

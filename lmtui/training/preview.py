@@ -2,20 +2,20 @@
 
 import msgspec
 
-from lmtui.analysis.results import Guess, sample_text
 from lmtui.backends.loading import for_a_while
+from lmtui.comparison.results import Guess, sample_text
 from lmtui.decoding.events import Token
 from lmtui.decoding.request import Request
 from lmtui.decoding.runner import LocalRunner
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
-from lmtui.inspection.inspector import Inspector
+from lmtui.interpret.inspector import Inspector
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelOptions
-from lmtui.progress import Report
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
 from lmtui.training.plan import Recipe
 from lmtui.training.results import PRETRAINING_RECORD, Preview
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Report
 
 _TOP = 20
 _SAMPLE_TOKENS = 160

@@ -5,9 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from lmtui.analysis.results import Guess
-from lmtui.errors import LmtuiError
+from lmtui.comparison.results import Guess
 from lmtui.result import Result
+from lmtui.util.errors import LmtuiError
 
 TUNING_RECORD = "tuning.json"
 PRETRAINING_RECORD = "pretraining.json"

@@ -13,11 +13,9 @@ import torch
 from msgspec import structs
 
 from lmtui.backends.loading import open_checkpoint
-from lmtui.errors import LmtuiError, warn
 from lmtui.models.options import ModelOptions
-from lmtui.progress import Progress, Report
-from lmtui.prompts.task import Row
 from lmtui.result import Provenance
+from lmtui.tasks.task import Row
 from lmtui.training.base_model import describe_base
 from lmtui.training.checkpoints import Run, claimed, digest
 from lmtui.training.classifier import Classifier
@@ -28,6 +26,8 @@ from lmtui.training.lora import LoraOnTask, LoraOnText
 from lmtui.training.objective import BaseModel, TuningObjective
 from lmtui.training.plan import Plan
 from lmtui.training.results import Outcome, Step, Tuned
+from lmtui.util.errors import LmtuiError, warn
+from lmtui.util.progress import Progress, Report
 
 _CHECKPOINTS = 5
 _MOST_STEPS_BETWEEN_CHECKPOINTS = 200

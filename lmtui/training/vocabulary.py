@@ -20,10 +20,10 @@ from tokenizers import (
     trainers,
 )
 
-from lmtui.errors import LmtuiError
-from lmtui.progress import Progress, Report
 from lmtui.text.corpus import END_OF_TEXT
 from lmtui.training.plan import Recipe
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Progress, Report
 
 _SPECIAL = {
     "causal": {"bos_token": END_OF_TEXT, "eos_token": END_OF_TEXT},

@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from lmtui.errors import LmtuiError
+from lmtui.util.errors import LmtuiError
 
 if TYPE_CHECKING:
     from lmtui.ui.screen import BaseScreen
@@ -25,7 +25,7 @@ class Tab(StrEnum):
 
 
 class BaseView(StrEnum):
-    """A screen's `actions` module lists its views as `View`. Each one's value is its title."""
+    """A screen's `actions` module lists its views in `VIEWS`. Each one's value is its title."""
 
 
 class Argument(NamedTuple, Generic[S]):

@@ -14,9 +14,8 @@ from textual import events
 from textual.app import App
 
 from lmtui.backends.intervention import UNCHANGED, Intervention
-from lmtui.config import save_to_config
-from lmtui.errors import LmtuiError, showing_warnings
 from lmtui.models.options import ModelOptions
+from lmtui.render.lines import Line
 from lmtui.text.figures import count
 from lmtui.ui import terminal
 from lmtui.ui.actions import Action, BaseView, Outcome, Tab
@@ -29,11 +28,12 @@ from lmtui.ui.models import Models
 from lmtui.ui.saving import Saver
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.screens import Screens
-from lmtui.ui.shared import Choice, Menu, Shared, Work
+from lmtui.ui.shared import AppContext, Choice, Menu, Work
 from lmtui.ui.themes import Theme, load_theme, theme_files
 from lmtui.ui.tour import Tour
 from lmtui.ui.widgets.field import MAX_PASTE, Field
-from lmtui.views.lines import Line
+from lmtui.util.config import save_to_config
+from lmtui.util.errors import LmtuiError, showing_warnings
 
 _SAVE_SECONDS = 0.25
 _ECHO_SECONDS = 0.015
@@ -76,7 +76,7 @@ class Lmtui(App[None], inherit_bindings=False):
         self._is_quitting = self._is_interrupted = False
         self._while_mounted = ExitStack()
         self.input = InputQueue(self, self._dispatch)
-        self.shared = Shared(launch.options, self)
+        self.shared = AppContext(launch.options, self)
         self.shared.applied.intervention = launch.intervention
         self.screens = Screens(self)
         self.opened = self.screens.own

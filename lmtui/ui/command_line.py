@@ -3,12 +3,12 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from lmtui.errors import LmtuiError
 from lmtui.ui.commands import Commands, parse
 from lmtui.ui.completion import Completion, complete_command, complete_path
-from lmtui.ui.history import History
+from lmtui.ui.history import InputHistory
 from lmtui.ui.widgets.choices import ChoiceList
 from lmtui.ui.widgets.field import Field
+from lmtui.util.errors import LmtuiError
 
 if TYPE_CHECKING:
     from lmtui.ui.screen import BaseScreen
@@ -35,8 +35,8 @@ class CommandLine:
         return Commands(self._screen.NAME, self._screen.actions)
 
     @cached_property
-    def history(self) -> History:
-        return History(self._screen.shared)
+    def history(self) -> InputHistory:
+        return InputHistory(self._screen.shared)
 
     @property
     def is_completing(self) -> bool:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from lmtui.render.lines import Line
 from lmtui.ui import fuzzy
 from lmtui.ui.actions import Action, Argument, Tab
 from lmtui.ui.keymap import SCREENS, key_label, own_actions
 from lmtui.ui.shared import Choice, Menu
-from lmtui.views.lines import Line
 
 if TYPE_CHECKING:
     from lmtui.ui.screen import BaseScreen

@@ -5,8 +5,8 @@ import re
 from itertools import islice
 from typing import Any, NamedTuple
 
+from lmtui.render.lines import Line
 from lmtui.ui.commands import Commands, describe, parse
-from lmtui.views.lines import Line
 
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))\Z')
 _LONGEST_PATH = 1024

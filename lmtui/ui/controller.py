@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from lmtui.progress import Progress
 from lmtui.ui.actions import BaseView
-from lmtui.ui.shared import Activity, Shared
+from lmtui.ui.shared import Activity, AppContext
+from lmtui.util.progress import Progress
 
 V = TypeVar("V", bound=BaseView)
 
@@ -15,7 +15,7 @@ class Controller(Generic[V]):
     view: V
     """Only a screen that has views has this."""
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: AppContext) -> None:
         self.shared, self.front, self.engine = shared, shared.front, shared.engine
         self.work = Activity(shared)
         if self.VIEWS:

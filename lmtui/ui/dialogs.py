@@ -12,12 +12,12 @@ from textual.geometry import Size
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
+from lmtui.render.lines import Line, length, plain
 from lmtui.ui import fuzzy
-from lmtui.ui.shared import Activity, Choice, Menu, Shared
+from lmtui.ui.shared import Activity, AppContext, Choice, Menu
 from lmtui.ui.widgets.choices import ChoiceList
 from lmtui.ui.widgets.field import Field
 from lmtui.ui.widgets.pane import Sheet, app_of, literal
-from lmtui.views.lines import Line, length, plain
 
 _WIDEST = 108
 _MARGINS = 6
@@ -74,7 +74,7 @@ class Dialog(ModalScreen[Any]):
 
 
 class Picker(Dialog):
-    def __init__(self, menu: Menu, shared: Shared) -> None:
+    def __init__(self, menu: Menu, shared: AppContext) -> None:
         super().__init__()
         self._menu, self._shared, self._choices = menu, shared, menu.choices
         self._list = ChoiceList("list", lambda: self._pick("enter"))

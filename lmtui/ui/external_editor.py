@@ -7,9 +7,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from lmtui.errors import LmtuiError
-from lmtui.files import read_text
 from lmtui.text.attachments import MAX_MEGABYTES
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import read_text
 
 
 def edit_externally(text: str) -> str:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
+from lmtui.render.lines import Line
+from lmtui.render.markdown import CodeBlock, MarkdownDocument
+from lmtui.render.runs import Styled, TextRun, Wrapped, inserted, ornament, verbatim
 from lmtui.text.visible import prose
-from lmtui.views.lines import Line
-from lmtui.views.markdown import CodeBlock, Document
-from lmtui.views.runs import Run, Styled, Wrapped, inserted, ornament, verbatim
 
 _KEPT_LINES = 400
 _NOTE = "warn italic"
@@ -25,14 +25,14 @@ class Kind(Enum):
     """The end token, whose last character is a mark that is never copied."""
 
 
-class Position(NamedTuple):
+class FlowPosition(NamedTuple):
     """A line of the source, and one of the rows that it wraps into."""
 
     line: int
     row: int
 
 
-START = Position(0, 0)
+START = FlowPosition(0, 0)
 Place = tuple[int, int]
 """A line, and an offset in its shown text."""
 
@@ -55,7 +55,7 @@ class Flow:
         self._pictures: dict[int, Callable[[], Line]] = {}
         """By line, what is drawn in place of its text."""
         self._width, self._is_raw = 80, False
-        self._document = Document(self._markdown_of)
+        self._document = MarkdownDocument(self._markdown_of)
         self._wrapped: dict[int, Wrapped] = {}
         self._outgrown: dict[int, Wrapped] = {}
         self._parts: dict[int, dict[int, list[_Part]]] = {}
@@ -120,26 +120,26 @@ class Flow:
             self._revealed = line
 
     @property
-    def end(self) -> Position:
+    def end(self) -> FlowPosition:
         line = len(self._lines) - 1
-        return Position(line, len(self._wrap(line).rows) - 1)
+        return FlowPosition(line, len(self._wrap(line).rows) - 1)
 
     def line_of(self, index: int) -> int:
         return bisect_right(self._lines, self._starts[min(index, len(self.texts))]) - 1
 
-    def position_of(self, index: int) -> Position:
+    def position_of(self, index: int) -> FlowPosition:
         index = min(index, len(self.texts) - 1)
         line = self.line_of(index)
         if rows := [at for at in self._pictures if line <= at < self.line_of(index + 1)]:
-            return Position(max(rows), 0)  # so that all of its picture comes into sight
+            return FlowPosition(max(rows), 0)  # so that all of its picture comes into sight
         wrapped, offset = self._wrap(line), self._starts[index] - self._lines[line]
         text = self.texts[index].partition("\n")[0]
         if text.strip():
             offset += len(text) - len(text.lstrip())
         found = wrapped.find(offset)
-        return Position(line, wrapped.row_at(len(wrapped.text) if found is None else found))
+        return FlowPosition(line, wrapped.row_at(len(wrapped.text) if found is None else found))
 
-    def step(self, start: Position, rows: int) -> Position:
+    def step(self, start: FlowPosition, rows: int) -> FlowPosition:
         """Some rows further on, or back for a negative number, but within the text."""
         if start.line >= len(self._lines):
             start = self.end
@@ -150,24 +150,26 @@ class Flow:
             row += len(self._wrap(line).rows)
         while row >= (count := len(self._wrap(line).rows)) and line + 1 < len(self._lines):
             line, row = line + 1, row - count
-        return Position(line, max(0, min(row, count - 1)))
+        return FlowPosition(line, max(0, min(row, count - 1)))
 
-    def positions(self, start: Position = START) -> Iterator[Position]:
+    def positions(self, start: FlowPosition = START) -> Iterator[FlowPosition]:
         for line in range(start.line, len(self._lines)):
             first = start.row if line == start.line else 0
-            yield from (Position(line, row) for row in range(first, len(self._wrap(line).rows)))
+            yield from (FlowPosition(line, row) for row in range(first, len(self._wrap(line).rows)))
 
-    def rows_before(self, position: Position) -> float:
+    def rows_before(self, position: FlowPosition) -> float:
         """An estimate for the scrollbar, which needs nothing to be wrapped."""
         return position.line + self._lines[position.line] / self._width + position.row
 
-    def position_after(self, rows: float) -> Position:
+    def position_after(self, rows: float) -> FlowPosition:
         """The inverse of `rows_before`."""
         lines = range(len(self._lines))
-        line = max(bisect_right(lines, rows, key=lambda n: self.rows_before(Position(n, 0))) - 1, 0)
-        return self.step(Position(line, 0), int(rows - self.rows_before(Position(line, 0))))
+        line = max(
+            bisect_right(lines, rows, key=lambda n: self.rows_before(FlowPosition(n, 0))) - 1, 0
+        )
+        return self.step(FlowPosition(line, 0), int(rows - self.rows_before(FlowPosition(line, 0))))
 
-    def index_at(self, position: Position, column: int) -> int | None:
+    def index_at(self, position: FlowPosition, column: int) -> int | None:
         found = None
         for token, text, _ in self._row(position):
             found = found if token is None else token
@@ -195,7 +197,7 @@ class Flow:
             position, target = target, self.step(target, -1 if rows > 0 else 1)
         return 0 if rows > 0 else self.beside(len(self.texts), -1)
 
-    def line(self, position: Position, role: Callable[[int], str], cursor: int | None) -> Line:
+    def line(self, position: FlowPosition, role: Callable[[int], str], cursor: int | None) -> Line:
         """A row. A token's role is laid over its Markdown style, so that doubt always shows."""
         if draw := self._pictures.get(position.line):
             return draw()
@@ -214,7 +216,7 @@ class Flow:
             line.insert(max(before, default=0), (stand_in, "cursor"))
         return line
 
-    def extent(self, position: Position) -> tuple[int, int]:
+    def extent(self, position: FlowPosition) -> tuple[int, int]:
         """How many characters of margin a row has, and where it starts in its line's text."""
         wrapped = self._wrap(position.line)
         row = wrapped.rows[position.row]
@@ -246,7 +248,7 @@ class Flow:
         blocks = self._document.code_blocks(len(self._lines))
         return [block._replace(text=prose(block.text)) for block in blocks if block.text.strip()]
 
-    def _runs_between(self, start: Place, end: Place | None) -> Iterator[tuple[int, list[Run]]]:
+    def _runs_between(self, start: Place, end: Place | None) -> Iterator[tuple[int, list[TextRun]]]:
         last = len(self._lines) - 1
         for line in range(start[0], min(end[0], last) + 1 if end else last + 1):
             wrapped, (first, final) = self._wrap(line), self._span_of(line)
@@ -258,7 +260,7 @@ class Flow:
             runs = wrapped.between(start[1] if line == start[0] else 0, stop)
             yield line, [run for run in runs if run.style != _NOTE]
 
-    def _lacks(self, index: int, position: Position) -> bool:
+    def _lacks(self, index: int, position: FlowPosition) -> bool:
         """Whether a token belongs on a row, and has no text there."""
         if index >= len(self.texts) or self.line_of(index) != position.line:
             return False
@@ -318,14 +320,14 @@ class Flow:
             self._wrapped[line] = Wrapped(self._styled(line), self._width, self._outgrown.get(line))
         return self._wrapped[line]
 
-    def _row(self, position: Position) -> list[_Part]:
+    def _row(self, position: FlowPosition) -> list[_Part]:
         wrapped = self._wrap(position.line)
         rows = self._parts.setdefault(position.line, {})
         if position.row not in rows:
             rows[position.row] = list(self._split(wrapped, position))
         return rows[position.row]
 
-    def _split(self, wrapped: Wrapped, position: Position) -> Iterator[_Part]:
+    def _split(self, wrapped: Wrapped, position: FlowPosition) -> Iterator[_Part]:
         """A row's runs, cut where tokens meet."""
         start, end, indent = wrapped.rows[position.row]
         base = self._lines[position.line]

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from lmtui.errors import LmtuiError
-from lmtui.prompts.task import Task
-from lmtui.ui.shared import Choice, Menu, Shared
-from lmtui.views.lines import fit
+from lmtui.render.lines import fit
+from lmtui.tasks.task import Task
+from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.util.errors import LmtuiError
 
 _YES, _NO = ("yes", "y", "true", "on"), ("no", "n", "false", "off", "")
 
 
-class Entry(NamedTuple):
+class FormEntry(NamedTuple):
     usual: str
     hint: str
     parse: Callable[[str], object]
@@ -20,7 +20,7 @@ class Entry(NamedTuple):
 
 
 class Form:
-    def __init__(self, shared: Shared, name: str, entries: Mapping[str, Entry]) -> None:
+    def __init__(self, shared: AppContext, name: str, entries: Mapping[str, FormEntry]) -> None:
         self._front, self._name, self._entries = shared.front, name, entries
         usual = {name: entry.usual for name, entry in entries.items()}
         self._kept = shared.store.keep(name, dict[str, str], usual)

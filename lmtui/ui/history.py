@@ -2,17 +2,17 @@
 
 from contextlib import suppress
 
-from lmtui.errors import LmtuiError
 from lmtui.sessions import history
-from lmtui.ui.shared import Choice, Menu, Shared
+from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.util.errors import LmtuiError
 
 _LONGEST_ENTRY = 20_000
 """A longer message is in its session, and would make every save of the history slow."""
 _FORGET = "alt+x"
 
 
-class History:
-    def __init__(self, shared: Shared) -> None:
+class InputHistory:
+    def __init__(self, shared: AppContext) -> None:
         self._shared, self._folder = shared, shared.scratch or shared.store.folder
         self._waiting = shared.store.keep(history.KIND, list[str], list[str]())
         """Entries that are not in the shared history yet, because it could not be written."""

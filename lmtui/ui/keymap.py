@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from textual import events
 from textual.keys import Keys
 
-from lmtui import paths
-from lmtui.errors import LmtuiError, check_keys
 from lmtui.ui.actions import EVERYWHERE, IN_A_CHAT, Action, BaseView, Tab
+from lmtui.util import paths
+from lmtui.util.errors import LmtuiError, check_keys
 
 if TYPE_CHECKING:
     from lmtui.ui.screen import BaseScreen
@@ -39,7 +39,7 @@ def shared_actions() -> list[Action[Any]]:
 
 
 def views_of(screen: Tab) -> list[BaseView]:
-    return list(import_module(f"lmtui.ui.{screen}.actions").View)
+    return list(import_module(f"lmtui.ui.{screen}.actions").VIEWS)
 
 
 def own_actions(screen: str) -> list[Action[Any]]:

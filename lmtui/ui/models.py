@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from lmtui import machine
 from lmtui.host.jobs import ListModels, ListServedModels
 from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, QUANTS, ModelOptions
-from lmtui.progress import file_size
+from lmtui.render.lines import fit
 from lmtui.ui.dialogs import matching
-from lmtui.ui.shared import Choice, Menu, Shared
-from lmtui.ui.state import Kept
-from lmtui.views.lines import fit
+from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.ui.state import Persisted
+from lmtui.util import machine
+from lmtui.util.progress import file_size
 
 _SUGGESTED = (DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
 _MOST_SERVERS = 8
@@ -29,12 +29,12 @@ class _Server(NamedTuple):
     url: str
 
 
-def known_servers(shared: Shared) -> Kept[list[str]]:
+def known_servers(shared: AppContext) -> Persisted[list[str]]:
     """Those that have answered, the latest first. None is contacted until it is chosen."""
     return shared.store.keep("servers", list[str], list[str]())
 
 
-async def on_server(shared: Shared, now: ModelOptions, url: str) -> ModelOptions:
+async def on_server(shared: AppContext, now: ModelOptions, url: str) -> ModelOptions:
     """If the server has several models, the user chooses among them."""
     served = await shared.helper.ask(ListServedModels(url))
     name = served[0].name if served else DEFAULT_MODEL
@@ -49,7 +49,7 @@ async def on_server(shared: Shared, now: ModelOptions, url: str) -> ModelOptions
     return structs.replace(moved, url=url, tokenizer=tokenizer, adapter=None, revision=None)
 
 
-async def pick_model(shared: Shared, now: ModelOptions, title: str = "Model") -> ModelOptions:
+async def pick_model(shared: AppContext, now: ModelOptions, title: str = "Model") -> ModelOptions:
     cached = {model.name: model for model in await shared.helper.ask(ListModels())}
     choices = []
     for name in dict.fromkeys([now.model, *cached, *_SUGGESTED]):
@@ -101,7 +101,7 @@ async def pick_model(shared: Shared, now: ModelOptions, title: str = "Model") ->
 
 
 class Models:
-    def __init__(self, shared: Shared, on_loaded: Callable[[], None]) -> None:
+    def __init__(self, shared: AppContext, on_loaded: Callable[[], None]) -> None:
         self._shared, self._engine, self._on_loaded = shared, shared.engine, on_loaded
         self._cached: list[str] | None = None
         shared.on_out_of_memory = self._offer_rescue

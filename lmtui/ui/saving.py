@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from lmtui import storage
-from lmtui.errors import LmtuiError
-from lmtui.files import user_path
 from lmtui.ui.controller import Controller
-from lmtui.ui.shared import Choice, Menu, Shared
+from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.util import storage
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import user_path
 
 _WAYS_OUT = (
     Choice([("Save it in another folder, and quit", "")], True),
@@ -19,7 +19,7 @@ _WAYS_OUT = (
 
 class Saver:
     def __init__(
-        self, shared: Shared, controllers: Callable[[], Iterable[Controller[Any]]]
+        self, shared: AppContext, controllers: Callable[[], Iterable[Controller[Any]]]
     ) -> None:
         self._shared, self._controllers = shared, controllers
         self._store = shared.store

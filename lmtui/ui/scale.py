@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from rich.color import Color, blend_rgb
 from rich.style import Style
 
-from lmtui.views.scale import LEVELS
+from lmtui.render.scale import LEVELS
 
 if TYPE_CHECKING:
     from lmtui.ui.themes import Theme

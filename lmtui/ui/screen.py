@@ -14,17 +14,17 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.widgets import Static
 
-from lmtui.progress import file_size
+from lmtui.render.lines import Line, fit, length, paragraph, wrap
 from lmtui.text.figures import bar
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.command_line import CommandLine
 from lmtui.ui.controller import Controller
 from lmtui.ui.keymap import SCREENS, key_label
-from lmtui.ui.shared import Shared
+from lmtui.ui.shared import AppContext
 from lmtui.ui.widgets.field import Field
 from lmtui.ui.widgets.navigation import ActionFooter, ActionTab, TabRow
 from lmtui.ui.widgets.pane import Pane, app_of, literal
-from lmtui.views.lines import Line, fit, length, paragraph, wrap
+from lmtui.util.progress import file_size
 
 if TYPE_CHECKING:
     from lmtui.ui.app import Lmtui
@@ -43,7 +43,7 @@ class BaseScreen(Screen[None]):
     field: Field
 
     def __init__(
-        self, shared: Shared, controller: Controller[Any], actions: Sequence[Action[Any]]
+        self, shared: AppContext, controller: Controller[Any], actions: Sequence[Action[Any]]
     ) -> None:
         super().__init__()
         self.shared, self.controller, self.actions = shared, controller, actions

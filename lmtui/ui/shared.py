@@ -10,23 +10,23 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from lmtui import paths, storage
-from lmtui.errors import LmtuiError, OutOfMemoryError
-from lmtui.files import user_path
 from lmtui.host.engine import Engine
-from lmtui.host.helper import Helper
+from lmtui.host.pool import WorkerPool
 from lmtui.host.process import Callbacks, Unloaded
-from lmtui.host.wire import Event, Job
+from lmtui.jobs import Event, StandaloneJob
 from lmtui.models.options import ModelOptions
-from lmtui.progress import Progress
+from lmtui.render.lines import Line
 from lmtui.ui.actions import Tab
 from lmtui.ui.applied import Applied
 from lmtui.ui.state import StateStore
-from lmtui.views.lines import Line
+from lmtui.util import paths, storage
+from lmtui.util.errors import LmtuiError, OutOfMemoryError
+from lmtui.util.files import user_path
+from lmtui.util.progress import Progress
 
 if TYPE_CHECKING:
-    from lmtui.overwriting import Output
     from lmtui.ui.dialogs import Dialog
+    from lmtui.util.overwriting import Output
 
 _READING_SECONDS = 5.0
 
@@ -54,7 +54,7 @@ class Menu(NamedTuple):
     """As `search`, for what needs no waiting."""
 
 
-class Front(Protocol):
+class AppProtocol(Protocol):
     """What controllers ask of the app."""
 
     def changed(self) -> None:
@@ -94,11 +94,11 @@ class Front(Protocol):
     def copy_to_clipboard(self, text: str) -> None: ...
 
 
-class Shared:
-    def __init__(self, options: ModelOptions, front: Front) -> None:
+class AppContext:
+    def __init__(self, options: ModelOptions, front: AppProtocol) -> None:
         self.front = front
         callbacks = Callbacks(front.changed, self.warn, front.release_input)
-        self.engine, self.helper = Engine(options, callbacks), Helper(callbacks)
+        self.engine, self.helper = Engine(options, callbacks), WorkerPool(callbacks)
         self.message = ("", "")
         """The status line's text and role."""
         self.unsaved = ""
@@ -159,7 +159,7 @@ class Shared:
         task.add_done_callback(self._finished)
         return task
 
-    async def run_standalone(self, job: Job[Event]) -> AsyncIterator[Event]:
+    async def run_standalone(self, job: StandaloneJob[Event]) -> AsyncIterator[Event]:
         """A job that loads its own models. It gets the GPU to itself."""
         if self.engine.info and self.engine.info.device.startswith(("cuda", "mps")):
             await self.engine.release()
@@ -177,7 +177,7 @@ class Shared:
         reads: Sequence[str | Path | None] = (),
     ) -> Path:
         """It asks again if the path holds another kind of file, and confirms a replacement."""
-        from lmtui.overwriting import check_output
+        from lmtui.util.overwriting import check_output
 
         text = suggestion
         while True:
@@ -237,7 +237,7 @@ class Shared:
 class Activity:
     """One piece of work at a time. Starting another cancels it."""
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: AppContext) -> None:
         self._shared = shared
         self._task: asyncio.Task[None] | None = None
 

@@ -13,13 +13,13 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from lmtui import storage, upgrades
-from lmtui.errors import LmtuiError
+from lmtui.util import storage, upgrades
+from lmtui.util.errors import LmtuiError
 
 Value = TypeVar("Value")
 
 
-class Kept(Generic[Value]):
+class Persisted(Generic[Value]):
     """One piece of state. While it equals its default, it has no file.
 
     Lists and dicts are merged, and so is any value with a method `merged(older)`. Of other values
@@ -106,13 +106,13 @@ class Kept(Generic[Value]):
 class StateStore:
     def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
         self.folder, self._warn = folder, warn
-        self._pieces: dict[str, Kept[Any]] = {}
+        self._pieces: dict[str, Persisted[Any]] = {}
         upgrades.move_old_files(folder)
 
-    def keep(self, name: str, kind: Any, default: Value) -> Kept[Value]:
+    def keep(self, name: str, kind: Any, default: Value) -> Persisted[Value]:
         """The piece of this name, as earlier runs left it. `kind` is its type, for msgspec."""
         if name not in self._pieces:
-            self._pieces[name] = Kept(self.folder / name, kind, default)
+            self._pieces[name] = Persisted(self.folder / name, kind, default)
             self._pieces[name].restore(self._warn)
         return self._pieces[name]
 

@@ -17,8 +17,8 @@ from textual.color import Color
 from textual.drivers.linux_driver import LinuxDriver
 from textual.filter import LineFilter
 
+from lmtui.render.plot import ASCII_FORMS
 from lmtui.ui.terminal_input import InputParser
-from lmtui.views.plot import ASCII_FORMS
 
 
 class Link(NamedTuple):

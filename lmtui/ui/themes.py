@@ -11,10 +11,10 @@ from rich.errors import StyleSyntaxError
 from rich.style import Style
 from textual import theme as textual
 
-from lmtui import paths
-from lmtui.errors import LmtuiError, check_keys, did_you_mean
-from lmtui.files import plain_key, read_toml
 from lmtui.ui.scale import scale_styles
+from lmtui.util import paths
+from lmtui.util.errors import LmtuiError, check_keys, did_you_mean
+from lmtui.util.files import plain_key, read_toml
 
 _PACKAGE = Path(__file__).parents[1]
 _BUILT_IN = (_PACKAGE / "themes") if (_PACKAGE / "themes").is_dir() else _PACKAGE.parent / "themes"

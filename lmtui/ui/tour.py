@@ -5,9 +5,9 @@ It has screens of its own, which are never saved, so it leaves the user's as the
 
 from typing import TYPE_CHECKING
 
-from lmtui.errors import LmtuiError, check_keys
 from lmtui.ui.actions import BaseView
 from lmtui.ui.lessons import LESSONS, Stop
+from lmtui.util.errors import LmtuiError, check_keys
 
 if TYPE_CHECKING:
     from lmtui.ui.app import Lmtui

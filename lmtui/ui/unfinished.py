@@ -1,9 +1,9 @@
 """The note of the experiment that the app is running, so that a later start can go on with it."""
 
-from lmtui.fewshot.pending import Pending
-from lmtui.ui.state import Kept, StateStore
+from lmtui.eval.pending import Pending
+from lmtui.ui.state import Persisted, StateStore
 
 
-def unfinished_experiment(store: StateStore) -> Kept[Pending | None]:
+def unfinished_experiment(store: StateStore) -> Persisted[Pending | None]:
     """That of an app which is still open belongs to it, and is not found."""
     return store.keep("unfinished-experiment", Pending | None, None)

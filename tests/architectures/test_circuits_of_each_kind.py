@@ -7,7 +7,7 @@ from random_models import ATTENDING, CAUSAL
 
 import lmtui
 from lmtui import LmtuiError
-from lmtui.inspection.view import Point, Site, View
+from lmtui.inspection.view import HookedModel, Point, Site
 
 pytestmark = pytest.mark.slow
 IDS = [40, 7, 99, 180, 7, 63, 250, 12, 99, 31]
@@ -98,7 +98,7 @@ def test_patching_in_batches_equals_a_pass_for_each(kind, checkpoint_of, monkeyp
     view.apply({2: np.linspace(-1, 1, 32, dtype=np.float32)}, [])
     fast = inspector.patch(IDS, OTHER_IDS, by=by, **PAIR)
     assert view._can_resume
-    monkeypatch.setattr(type(view), "patched", View.patched)
+    monkeypatch.setattr(type(view), "patched", HookedModel.patched)
     plain = inspector.patch(IDS, OTHER_IDS, by=by, **PAIR)
     assert_allclose(fast.positions, plain.positions, atol=1e-3)
     for found, wanted in zip(fast.heads or [], plain.heads or [], strict=True):

@@ -18,7 +18,7 @@ import lmtui
 from lmtui import LmtuiError
 from lmtui.backends.intervention import Intervention
 from lmtui.backends.pytorch.backend import TorchBackend
-from lmtui.errors import OutOfMemoryError
+from lmtui.util.errors import OutOfMemoryError
 
 pytestmark = pytest.mark.slow
 

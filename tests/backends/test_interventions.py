@@ -10,8 +10,8 @@ from vectors import foreign_vector, random_directions, steered_logits
 import lmtui
 from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.runner import LocalRunner
-from lmtui.errors import LmtuiError
-from lmtui.progress import ignore
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import ignore
 
 pytestmark = pytest.mark.slow
 

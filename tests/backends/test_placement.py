@@ -3,10 +3,11 @@
 import pytest
 import torch
 
-from lmtui import LmtuiError, LmtuiWarning, machine
+from lmtui import LmtuiError, LmtuiWarning
 from lmtui.backends.pytorch.placement import candidate_devices, place
-from lmtui.errors import OutOfMemoryError
-from lmtui.machine import Gpu
+from lmtui.util import machine
+from lmtui.util.errors import OutOfMemoryError
+from lmtui.util.machine import Gpu
 
 pytestmark = pytest.mark.slow
 GB = 10**9

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lmtui import paths
+from lmtui.util import paths
 
 
 def configure(text):

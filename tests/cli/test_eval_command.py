@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from lmtui import LmtuiError, paths
-from lmtui.fewshot.grading import Grader
+from lmtui import LmtuiError
+from lmtui.eval.grading import Grader
+from lmtui.util import paths
 
 DATA = "text,label\nfine,1\ndull,0\nfun,1\nslow,0\n"
 TASK = 'example = "{text} is {label}"\nanswer = "label"\ntest = "../test.csv"\ntrain = "../%s"\n'
@@ -79,7 +80,7 @@ def test_a_result_outlives_a_failed_save(evaluate, monkeypatch):
         raise LmtuiError(f"Could not write {path}: No space left on device.")
 
     with monkeypatch.context() as patch:
-        patch.setattr("lmtui.storage.write_bytes", full_disk)
+        patch.setattr("lmtui.util.storage.write_bytes", full_disk)
         failed = evaluate("test.csv", "-o", "out.json")
     assert failed.status and "50.0%" in failed.out and "The scores are kept" in failed.err
     monkeypatch.delattr(Grader, "grade")  # so that nothing can be scored again

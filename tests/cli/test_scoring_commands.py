@@ -9,7 +9,7 @@ import pytest
 from fake_model import ANSWER
 
 from lmtui.cli import scoring
-from lmtui.errors import LmtuiError
+from lmtui.util.errors import LmtuiError
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from fake_model import END_ID
 
-from lmtui import paths
+from lmtui.util import paths
 
 SESSION = Path(__file__).parents[1] / "released/written/session.jsonl"
 needs_a_full_device = pytest.mark.skipif(not Path("/dev/full").exists(), reason="Linux has it")

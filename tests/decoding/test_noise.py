@@ -11,9 +11,9 @@ from scipy.stats import chi2_contingency, chisquare
 from support import SMOL, softmax, written
 
 import lmtui
-from lmtui.analysis.results import sample_text
 from lmtui.backends.noise import gumbel, winner
 from lmtui.backends.noise_key import NoiseKey
+from lmtui.comparison.results import sample_text
 from lmtui.text.prompt import Message
 
 UNLIKELY = 0.001

@@ -15,7 +15,7 @@ from support import softmax
 from lmtui import LmtuiError, Settings
 from lmtui.backends.rows import largest
 from lmtui.decoding.candidates import nucleus
-from lmtui.decoding.processors import Position, next_mu
+from lmtui.decoding.processors import StepContext, next_mu
 from lmtui.decoding.sampler import Distribution
 
 pytestmark = pytest.mark.slow
@@ -31,7 +31,7 @@ def row_of(seed):
 
 def weigh(row, ids=(0,), **settings):
     return Distribution(
-        np.asarray(row, np.float32), Position(Settings(**settings), LETTERS, list(ids))
+        np.asarray(row, np.float32), StepContext(Settings(**settings), LETTERS, list(ids))
     )
 
 
@@ -135,7 +135,7 @@ def test_dry_as_in_llama_cpp(loaded, tiny, seed, ids):
 def test_mirostat_as_in_llama_cpp(seed):
     theirs = by_llama(row_of(seed), [], llama_cpp.llama_sampler_init_mirostat_v2(0, 3.0, 0.1))
     assert_same(ours(row_of(seed), mirostat_tau=3.0), theirs)
-    assert next_mu(Position(Settings(mirostat_tau=3.0), LETTERS, []), 0.5) == pytest.approx(6.2)
+    assert next_mu(StepContext(Settings(mirostat_tau=3.0), LETTERS, []), 0.5) == pytest.approx(6.2)
 
 
 @given(seeds, st.floats(0, 0.9999), st.floats(0.2, 6), st.booleans())

@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 from support import request_for
 
 from lmtui import LmtuiError, ModelOptions, Settings
-from lmtui.host import jobs, process
+from lmtui.decoding.jobs import Generate, Predict
+from lmtui.host import process
 from lmtui.host.engine import Engine
-from lmtui.host.helper import Helper
+from lmtui.host.jobs import ListModels
+from lmtui.host.pool import WorkerPool
 from lmtui.host.wire import Reply, line, raw
 
 ENDLESS = Settings(seed=1, ban=(END_ID,), max_tokens=4000)
@@ -28,7 +30,7 @@ main()
 """
 WARNING_SERVER = """
 import warnings
-from lmtui.errors import LmtuiWarning
+from lmtui.util.errors import LmtuiWarning
 from lmtui.host.server import Server, main
 Server._run = lambda self, job: warnings.warn("Mind the gap.", LmtuiWarning) or [[]]
 main()
@@ -65,12 +67,10 @@ def test_any_text_crosses_the_wire_on_one_line(text, number):
 async def test_200_rapid_cancels_leave_the_cache_sound(engine, tiny, backend):
     """On random weights, since the fake model's logits do not depend on its cache."""
     await engine.switch(ModelOptions(model=str(tiny), backend=backend, quant="F16"))
-    probe = jobs.Predict(request_for([5, 6, 7], ENDLESS))
+    probe = Predict(request_for([5, 6, 7], ENDLESS))
     before = await engine.ask(probe)
     for number in range(200):
-        task = asyncio.create_task(
-            engine.ask(jobs.Generate([request_for([5, 100 + number], ENDLESS)]))
-        )
+        task = asyncio.create_task(engine.ask(Generate([request_for([5, 100 + number], ENDLESS)])))
         await asyncio.sleep(number % 4 / 400)
         task.cancel()
     assert (await engine.ask(probe)).entropy_bits == pytest.approx(before.entropy_bits, abs=1e-3)
@@ -79,7 +79,7 @@ async def test_200_rapid_cancels_leave_the_cache_sound(engine, tiny, backend):
 @pytest.mark.parametrize("stage", ["loading", "idle", "writing"])
 async def test_a_death_is_named_and_the_next_job_reloads(engine, stage):
     limit = 1 if stage == "idle" else None
-    events = engine.run(jobs.Generate([request_for([5], ENDLESS)], limit, pace=0.05))
+    events = engine.run(Generate([request_for([5], ENDLESS)], limit, pace=0.05))
     first = asyncio.ensure_future(anext(events))
     await until(lambda: engine.process)
     if stage != "loading":
@@ -94,12 +94,12 @@ async def test_a_death_is_named_and_the_next_job_reloads(engine, stage):
                 pass
     await until(lambda: engine.state == "failed")
     assert "SIGILL" in engine.problem and "--rebuild" in engine.problem
-    assert (await engine.ask(jobs.Predict(request_for([5], ENDLESS)))).candidates
+    assert (await engine.ask(Predict(request_for([5], ENDLESS)))).candidates
 
 
 async def test_a_job_that_unloading_cuts_short_does_not_pass_for_finished(engine, monkeypatch):
     monkeypatch.setattr(process, "COMMAND", [sys.executable, "-c", LINGERING_SERVER])
-    events = engine.run(jobs.Generate([request_for([5], ENDLESS)], pace=0.05))
+    events = engine.run(Generate([request_for([5], ENDLESS)], pace=0.05))
     await anext(events)
     await engine.release()
     with pytest.raises(process.Unloaded):
@@ -125,6 +125,6 @@ async def test_a_model_that_fails_to_load_gives_way_to_the_last(engine, fake):
 async def test_a_warning_in_the_model_process_reaches_the_app(monkeypatch):
     monkeypatch.setattr(process, "COMMAND", [sys.executable, "-c", WARNING_SERVER])
     heard = []
-    helper = Helper(process.Callbacks(on_warning=heard.append))
-    assert await helper.ask(jobs.ListModels()) == [] and heard == ["Mind the gap."]
+    helper = WorkerPool(process.Callbacks(on_warning=heard.append))
+    assert await helper.ask(ListModels()) == [] and heard == ["Mind the gap."]
     await helper.close()

@@ -4,8 +4,8 @@ from vision_models import noise, shapes
 
 import lmtui
 from lmtui.backends.intervention import Intervention
+from lmtui.render.pictures import thumbnail
 from lmtui.text.images import Box
-from lmtui.views.pictures import thumbnail
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ import lmtui
 from lmtui import LmtuiError, ModelOptions
 from lmtui.backends.intervention import Intervention
 from lmtui.decoding.request import Request
-from lmtui.progress import ignore
+from lmtui.util.progress import ignore
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("own_cache")]
 BOTH = pytest.mark.parametrize("backend", ["torch", "llama"])

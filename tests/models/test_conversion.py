@@ -7,9 +7,9 @@ from tiny_checkpoints import EYES, IDS, TEXT, checkpoint, edit_json, load, logpr
 
 import lmtui
 from lmtui import LmtuiError
-from lmtui.analysis.results import sample_text
 from lmtui.backends.llama.conversion.families import architecture_of
-from lmtui.errors import LmtuiWarning, UnsupportedModelError
+from lmtui.comparison.results import sample_text
+from lmtui.util.errors import LmtuiWarning, UnsupportedModelError
 
 pytestmark = pytest.mark.slow
 

@@ -9,9 +9,10 @@ import gguf
 import pytest
 
 import lmtui
-from lmtui import LmtuiError, paths
+from lmtui import LmtuiError
 from lmtui.models.options import QUANTS
-from lmtui.storage import locked
+from lmtui.util import paths
+from lmtui.util.storage import locked
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 

@@ -19,8 +19,8 @@ from tokenizers import (
 import lmtui
 from lmtui import ModelOptions
 from lmtui.backends.loading import open_tokenizer
-from lmtui.progress import ignore
 from lmtui.text.corpus import encode_corpus
+from lmtui.util.progress import ignore
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ from tiny_checkpoints import edit_json
 import lmtui
 from lmtui import LmtuiError, ModelOptions
 from lmtui.backends.loading import open_tokenizer
-from lmtui.progress import ignore
+from lmtui.util.progress import ignore
 
 
 @pytest.fixture

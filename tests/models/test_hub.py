@@ -13,7 +13,7 @@ import lmtui
 from lmtui import LmtuiError, ModelOptions
 from lmtui.models.catalog import cached_models
 from lmtui.models.checkpoint import Checkpoint
-from lmtui.progress import ignore
+from lmtui.util.progress import ignore
 
 NAME = "owner/model"
 

@@ -5,7 +5,7 @@ import pytest
 from tiny_checkpoints import EYES, checkpoint, edit_json, load, logprobs, reference
 
 from lmtui import LmtuiError
-from lmtui.errors import OutOfMemoryError
+from lmtui.util.errors import OutOfMemoryError
 
 pytestmark = pytest.mark.slow
 
@@ -92,7 +92,7 @@ def test_pickles_need_a_flag_that_a_draft_model_does_not_inherit(model, fake):
 
 
 def test_the_memory_estimate_can_be_overridden(model, monkeypatch):
-    monkeypatch.setattr("lmtui.machine.free_memory", lambda: 1000)
+    monkeypatch.setattr("lmtui.util.machine.free_memory", lambda: 1000)
     with pytest.raises(OutOfMemoryError):
         load(model, "torch")
     assert load(model, "torch", memory_estimate=0).next("hi").candidates
@@ -104,7 +104,7 @@ def test_a_quantized_checkpoint_is_estimated_by_its_files(model):
     from lmtui import ModelOptions
     from lmtui.backends.pytorch import loading
     from lmtui.models.checkpoint import Checkpoint
-    from lmtui.progress import ignore
+    from lmtui.util.progress import ignore
 
     (model / "model.safetensors").write_bytes(bytes(5000))
     edit_json(model / "config.json", quantization_config={"quant_method": "awq", "bits": 4})

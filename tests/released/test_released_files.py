@@ -13,16 +13,16 @@ from support import GPT2
 from surface import WRITTEN, released
 
 import lmtui
-from lmtui import paths
-from lmtui.analysis.export import save_analysis
-from lmtui.config import read_config
+from lmtui.comparison.export import save_analysis
 from lmtui.decoding.presets import presets
-from lmtui.fewshot.export import save_results
+from lmtui.eval.export import save_results
 from lmtui.sessions.journal import read_session
 from lmtui.ui.keymap import SCREENS, actions_of, check_keymap
 from lmtui.ui.state import StateStore
 from lmtui.ui.themes import load_theme
 from lmtui.ui.unfinished import unfinished_experiment
+from lmtui.util import paths
+from lmtui.util.config import read_config
 
 
 def install(name, path):

@@ -6,7 +6,7 @@ import pytest
 import surface
 from surface import released
 
-from lmtui import paths
+from lmtui.util import paths
 
 _CHANGED = {
     # It is the first layer that attends: the one that the release numbered 1 on any model.

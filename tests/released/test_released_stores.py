@@ -11,14 +11,14 @@ from msgspec import structs
 from support import DISTIL
 
 import lmtui
-from lmtui import paths, upgrades
-from lmtui.fewshot.experiment import Experiment
+from lmtui.eval.experiment import Experiment
+from lmtui.interpret.steering.library import vectors_of
 from lmtui.sessions.journal import read_session
 from lmtui.sessions.store import find_session
-from lmtui.steering.library import vectors_of
 from lmtui.training import kept_preferences
 from lmtui.ui.state import StateStore
 from lmtui.ui.unfinished import unfinished_experiment
+from lmtui.util import paths, upgrades
 
 STORED = Path(__file__).with_name("stored")
 RECIPE = {"layers": 1, "heads": 1, "width": 8, "context": 64, "steps": 8}

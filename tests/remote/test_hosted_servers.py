@@ -10,9 +10,9 @@ from support import written
 
 import lmtui
 from lmtui import LmtuiError, LmtuiWarning
-from lmtui.clock import frozen_date
 from lmtui.remote import client
 from lmtui.sessions.journal import read_session
+from lmtui.util.clock import frozen_date
 
 GAPS = [said("One"), said(" rare", -9999.0), (" bare", []), said(" end")]
 

@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 from support import request_for
 
 from lmtui import LmtuiError, Settings
-from lmtui.prompts.building import Question
 from lmtui.sessions import store
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.export import export
 from lmtui.sessions.journal import Journal, read_session
-from lmtui.sessions.records import Title
+from lmtui.sessions.records import TitleRecord
 from lmtui.sessions.tree import Session
+from lmtui.tasks.building import Question
 from lmtui.text.chat import ChatTemplate
 
 HOSTILE = "=1+1 <script>alert(1)</script> ``` \x1b[2J 🦦"
@@ -114,7 +114,7 @@ def test_a_newer_format_is_refused_and_untouched(saved):
 def test_two_instances_never_share_a_file(saved):
     journals = [Journal.open(saved), Journal.open(saved)]
     for journal, title in zip(journals, "ab", strict=True):
-        journal.session.record(Title(title))
+        journal.session.record(TitleRecord(title))
         journal.flush()
     assert [read_session(journal.path).title for journal in journals] == ["a", "b"]
 
@@ -146,7 +146,7 @@ def test_a_journal_that_could_not_close_goes_on_in_its_own_file(model):
 @pytest.mark.parametrize("room", [0, 5])
 def test_a_copy_holds_what_the_full_disk_refused(saved, tmp_path, room):
     journal = Journal.open(saved)
-    journal.session.record(Title("kept"))
+    journal.session.record(TitleRecord("kept"))
     with disk_with_room_for(room):
         journal.flush()
     journal.copy_to(tmp_path / "elsewhere")

@@ -8,8 +8,8 @@ from support import DISTIL, SMOL, plain_logprobs
 import lmtui
 from lmtui import LmtuiWarning, ModelOptions
 from lmtui.backends.loading import open_tokenizer
-from lmtui.progress import ignore
 from lmtui.text.corpus import encode_corpus
+from lmtui.util.progress import ignore
 
 pytestmark = pytest.mark.slow
 CORPUS = "The ferry left at six.\n<|endoftext|>\nA crow found a key.<|endoftext|>Rain came."

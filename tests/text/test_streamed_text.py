@@ -11,7 +11,7 @@ from support import GPT2, info_of, request_for
 from lmtui import LmtuiError, ModelOptions, Settings
 from lmtui.backends.loading import open_tokenizer
 from lmtui.decoding.sequence import SequenceState
-from lmtui.progress import ignore
+from lmtui.util.progress import ignore
 
 pytestmark = pytest.mark.slow
 

@@ -6,8 +6,8 @@ from support import BERT
 
 import lmtui
 from lmtui import LmtuiError, ModelOptions, Plan, api, load_task
-from lmtui.progress import ignore
-from lmtui.prompts.building import preamble
+from lmtui.tasks.building import preamble
+from lmtui.util.progress import ignore
 
 pytestmark = pytest.mark.slow
 

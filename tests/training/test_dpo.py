@@ -9,8 +9,8 @@ from support import DISTIL, SMOL, plain_logprobs
 import lmtui
 from lmtui import Message, ModelOptions, Plan, Preference, read_preferences
 from lmtui.backends.loading import open_checkpoint
-from lmtui.progress import ignore
 from lmtui.training.preferences import from_row
+from lmtui.util.progress import ignore
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:With only")]
 TEXTS = [

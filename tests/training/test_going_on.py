@@ -5,9 +5,9 @@ from msgspec import structs
 
 import lmtui
 from lmtui import LmtuiError, ModelOptions, Plan, Preference, api, load_task
-from lmtui.analysis.results import sample_text
-from lmtui.progress import ignore
+from lmtui.comparison.results import sample_text
 from lmtui.training.results import Step
+from lmtui.util.progress import ignore
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::lmtui.LmtuiWarning")]
 SOURCES = {

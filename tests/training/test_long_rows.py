@@ -6,7 +6,7 @@ import pytest
 
 import lmtui
 from lmtui import LmtuiError, Plan, load_task
-from lmtui.errors import LmtuiWarning
+from lmtui.util.errors import LmtuiWarning
 
 pytestmark = pytest.mark.slow
 TASK = """

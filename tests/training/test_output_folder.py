@@ -6,10 +6,10 @@ import pytest
 
 import lmtui
 from lmtui import LmtuiError, ModelOptions, Plan, api
-from lmtui.analysis.results import sample_text
-from lmtui.errors import LmtuiWarning
-from lmtui.progress import ignore
+from lmtui.comparison.results import sample_text
 from lmtui.training.results import NotSavedError, Step
+from lmtui.util.errors import LmtuiWarning
+from lmtui.util.progress import ignore
 
 pytestmark = pytest.mark.slow
 
@@ -91,4 +91,4 @@ def test_a_run_outlives_a_checkpoint_that_fails(tiny_causal, fill_disk):
     fill_disk(lambda folder: failures and failures.pop())
     with pytest.warns(LmtuiWarning, match="Tuning goes on"):
         lmtui.tune(tiny_causal, plan_for("out", steps=2))
-    assert saved_step("out") == 2 and not list(lmtui.paths.tuned_dir().iterdir())
+    assert saved_step("out") == 2 and not list(lmtui.util.paths.tuned_dir().iterdir())

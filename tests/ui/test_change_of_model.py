@@ -4,7 +4,7 @@ from driving import using
 from support import CAT
 
 from lmtui import ModelOptions, Settings
-from lmtui.ui.inspect.actions import View
+from lmtui.ui.inspect.actions import InspectView
 
 
 async def switch(user, model):
@@ -50,14 +50,14 @@ async def test_inspect_keeps_a_sessions_tokens_only_for_their_vocabulary(fake_ra
         await switch(user, fake)
         assert user.own.found[0].tokens == tokens and "fake on llama.cpp Q8_0" in user.screen
         await switch(user, tiny)
-        assert "".join(user.own.found[0].tokens) == user.own.texts[View.ATTENTION]
+        assert "".join(user.own.found[0].tokens) == user.own.texts[InspectView.ATTENTION]
         assert "another model's" in user.screen
 
 
 async def test_the_map_of_heads_chooses_its_answers_again(fake_raw, tiny):
     async with using(fake_raw) as user:
         await user.press("f5")
-        user.own.open_view(View.HEADS)
+        user.own.open_view(InspectView.HEADS)
         await user.rest()
         before = user.own.found[0]
         await switch(user, tiny)

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from lmtui.render import highlight
+from lmtui.render.lines import length, plain
 from lmtui.ui.flow import Flow, Kind
-from lmtui.views import highlight
-from lmtui.views.lines import length, plain
 
 PIECES = [
     *("```", "```py", "~~~", "\n", "\n\n", " ", "    ", "\t", "*", "**", "`", "> ", "- ", "1. "),

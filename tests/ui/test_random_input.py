@@ -15,11 +15,11 @@ from app_conditions import kill
 from driving import click_events, key_event, mouse_event, using
 from textual import events
 
-from lmtui import paths
 from lmtui.sessions.export import export
 from lmtui.sessions.journal import read_session
 from lmtui.ui.dialogs import Dialog
 from lmtui.ui.keymap import SCREENS
+from lmtui.util import paths
 
 EVENTS = int(os.environ.get("FUZZ_EVENTS", 60))
 SEED = os.environ.get("FUZZ_SEED", "0")

@@ -7,10 +7,10 @@ import pytest
 from driving import using
 from fake_model import ANSWER
 
-from lmtui import paths
 from lmtui.sessions.export import export
 from lmtui.sessions.journal import read_session
 from lmtui.sessions.store import find_session
+from lmtui.util import paths
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from textual import events
 from textual._context import visible_screen_stack
 
 from lmtui import Settings
-from lmtui.errors import LmtuiWarning
+from lmtui.util.errors import LmtuiWarning
 
 
 @pytest.mark.slow

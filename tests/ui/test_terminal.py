@@ -12,10 +12,10 @@ from driving import PATIENCE, Terminal
 from fake_model import END_ID, fake_adapter
 from support import CAT, GPT2
 
-from lmtui import paths
 from lmtui.sessions.journal import read_session
 from lmtui.sessions.store import find_session
 from lmtui.ui.terminal import copy_through_tmux
+from lmtui.util import paths
 
 pytestmark = pytest.mark.slow  # each starts the program and its model process afresh
 

@@ -2,9 +2,10 @@ import pytest
 from driving import using
 from rich.style import Style
 
-from lmtui import LmtuiError, paths
-from lmtui.config import read_config
+from lmtui import LmtuiError
 from lmtui.ui.themes import load_theme, theme_files
+from lmtui.util import paths
+from lmtui.util.config import read_config
 
 
 def luminance(colour):

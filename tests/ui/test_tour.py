@@ -1,8 +1,8 @@
 import pytest
 from driving import using
 
-from lmtui import paths
 from lmtui.ui.lessons import LESSONS
+from lmtui.util import paths
 
 STOPS = [stop for lesson in LESSONS.values() for stop in lesson.stops]
 

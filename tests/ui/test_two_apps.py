@@ -9,8 +9,8 @@ from app_conditions import without_a_model
 from driving import using
 from msgspec import structs
 
-from lmtui import paths
-from lmtui.fewshot.sweep import Sweep
+from lmtui.eval.sweep import Sweep
+from lmtui.util import paths
 
 FEWSHOT = {"screen": "fewshot"}
 

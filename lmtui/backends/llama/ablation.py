@@ -11,7 +11,7 @@ from lmtui.backends.intervention import Head, check_heads
 from lmtui.backends.llama.ggml import Tensor
 from lmtui.backends.llama.graph import Node, Traced, Visit, Watcher, head_outputs
 from lmtui.backends.llama.native import GgufModel
-from lmtui.errors import LmtuiError
+from lmtui.util.errors import LmtuiError
 
 
 class Ablation:

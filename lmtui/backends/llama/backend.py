@@ -12,7 +12,7 @@ import llama_cpp
 import numpy as np
 
 from lmtui.backends.base import MAX_SEQUENCES, Backend
-from lmtui.backends.control_vector import Array, Target
+from lmtui.backends.control_vector import Array, SteeringTarget
 from lmtui.backends.intervention import UNCHANGED, Head
 from lmtui.backends.llama.ablation import Ablation
 from lmtui.backends.llama.graph import Watcher
@@ -22,8 +22,8 @@ from lmtui.backends.llama.steering import set_control_vector, target_of
 from lmtui.backends.rows import Logits, Rows
 from lmtui.backends.states import Checkpoints, Forks
 from lmtui.backends.token_tree import Tail, TokenTree
-from lmtui.errors import LmtuiError
-from lmtui.machine import default_threads
+from lmtui.util.errors import LmtuiError
+from lmtui.util.machine import default_threads
 
 _CHUNK = 128
 DEFAULT_CONTEXT = 8192
@@ -103,7 +103,7 @@ class LlamaBackend(Backend):
         self.trained_context = trained
 
     @cached_property
-    def target(self) -> Target:
+    def target(self) -> SteeringTarget:
         return target_of(self.name, self._weights)
 
     def close(self) -> None:

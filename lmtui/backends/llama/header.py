@@ -23,7 +23,7 @@ class StoredTensor(NamedTuple):
     """Where its bytes end in the file."""
 
 
-class Header(NamedTuple):
+class GgufHeader(NamedTuple):
     architecture: str
     kind: str
     """`model`, `adapter`, `mmproj` and so on. Older files do not say."""
@@ -35,7 +35,7 @@ class _ReadOptions(ctypes.Structure):
     _fields_ = [("no_alloc", ctypes.c_bool), ("ctx", ctypes.c_void_p)]
 
 
-def read_header(path: Path) -> Header | None:
+def read_header(path: Path) -> GgufHeader | None:
     """None if the header cannot be read."""
     read = _function("init_from_file", _HANDLE, ctypes.c_char_p, _ReadOptions)
     if not path.is_file():
@@ -57,7 +57,7 @@ def read_header(path: Path) -> Header | None:
         )
         for at in range(_function("get_n_tensors", _INDEX, _HANDLE)(file))
     ]
-    header = Header(
+    header = GgufHeader(
         _string(file, b"general.architecture"),
         _string(file, b"general.type"),
         _find(file, b"split.count") >= 0,

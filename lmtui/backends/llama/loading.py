@@ -5,11 +5,11 @@ from pathlib import Path
 import llama_cpp
 
 from lmtui.backends.llama.backend import DEFAULT_CONTEXT, LlamaBackend
-from lmtui.backends.llama.header import Header, read_header
+from lmtui.backends.llama.header import GgufHeader, read_header
 from lmtui.backends.llama.native import LIMIT_KEY, GgufModel
-from lmtui.errors import LmtuiError, warn
 from lmtui.models.adapter import Adapter
 from lmtui.models.options import ModelOptions
+from lmtui.util.errors import LmtuiError, warn
 
 _DRAFTING_HEADS = ("eagle3", "dflash", "gemma4-assistant")
 
@@ -45,7 +45,7 @@ def load_llama(model: GgufModel, adapter: Adapter | None, options: ModelOptions)
     return backend
 
 
-def _companion(header: Header) -> str | None:
+def _companion(header: GgufHeader) -> str | None:
     if header.kind == "adapter":
         return "an adapter"
     if header.architecture == "clip":

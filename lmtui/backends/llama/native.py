@@ -9,8 +9,8 @@ from typing import Any
 
 import llama_cpp
 
-from lmtui.errors import LmtuiError
 from lmtui.models.gguf_files import has_gguf_magic
+from lmtui.util.errors import LmtuiError
 
 LOG_ERROR = 4  # ggml's level; the Python package's own table of levels is wrong
 LIMIT_KEY = "lmtui.context_limit"

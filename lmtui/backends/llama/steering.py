@@ -11,15 +11,15 @@ from lmtui.backends.control_vector import (
     FINGERPRINT_WIDTH,
     FIRST_LAYER,
     Array,
-    Target,
+    SteeringTarget,
 )
 from lmtui.backends.llama.header import read_header
 from lmtui.backends.llama.native import GgufModel, take_error
-from lmtui.errors import LmtuiError
+from lmtui.util.errors import LmtuiError
 
 
-def target_of(name: str, model: GgufModel) -> Target:
-    return Target(
+def target_of(name: str, model: GgufModel) -> SteeringTarget:
+    return SteeringTarget(
         name,
         layers=llama_cpp.llama_model_n_layer(model.pointer),
         width=llama_cpp.llama_model_n_embd(model.pointer),

@@ -6,8 +6,8 @@ from itertools import groupby
 import llama_cpp
 
 from lmtui.backends.llama.native import GgufModel
-from lmtui.errors import LmtuiError
 from lmtui.text.tokenizer import Tokenizer, encode_after_anchor
+from lmtui.util.errors import LmtuiError
 
 SPACE_KEY = "lmtui.prepend_scheme"
 """Says in a file that we converted where SentencePiece puts a space before text:

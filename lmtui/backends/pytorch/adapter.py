@@ -9,11 +9,11 @@ import peft
 import safetensors.torch
 import torch
 
-from lmtui.errors import LmtuiError
 from lmtui.models.adapter import PREFIX, SAFETENSORS, Adapter
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.weight_names import text_weight_name
 from lmtui.text.declared_tokens import check_embedded
+from lmtui.util.errors import LmtuiError
 
 Weights = dict[str, torch.Tensor]
 

@@ -17,7 +17,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import eager_mask, sdpa_mask
 
 
-class Layout(NamedTuple):
+class AttentionLayout(NamedTuple):
     """Where the tokens of one pass lie in the cache, and what they see."""
 
     positions: torch.Tensor
@@ -31,14 +31,14 @@ class Layout(NamedTuple):
 
 
 class _Active(threading.local):
-    layout: Layout | None = None
+    layout: AttentionLayout | None = None
 
 
 _active = _Active()
 
 
 @contextmanager
-def using(layout: Layout | None) -> Iterator[None]:
+def using(layout: AttentionLayout | None) -> Iterator[None]:
     _active.layout = layout
     try:
         yield

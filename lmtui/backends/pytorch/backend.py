@@ -10,7 +10,7 @@ import torch
 from transformers import PreTrainedModel
 
 from lmtui.backends.base import MAX_SEQUENCES, Backend
-from lmtui.backends.control_vector import Array, Target
+from lmtui.backends.control_vector import Array, SteeringTarget
 from lmtui.backends.intervention import UNCHANGED, Head, Intervention
 from lmtui.backends.pytorch.capture import CapturedSteps, Recorder
 from lmtui.backends.pytorch.compilation import Compilation
@@ -24,8 +24,8 @@ from lmtui.backends.pytorch.stateful import StatefulPasses
 from lmtui.backends.pytorch.vision import TorchVision
 from lmtui.backends.rows import Logits, Rows
 from lmtui.backends.token_tree import Tail
-from lmtui.errors import LmtuiError, OutOfMemoryError
-from lmtui.progress import PULSE, Progress, Report
+from lmtui.util.errors import LmtuiError, OutOfMemoryError
+from lmtui.util.progress import PULSE, Progress, Report
 
 Result = TypeVar("Result")
 
@@ -139,7 +139,7 @@ class TorchBackend(Backend):
         self._key_recordings()
 
     @property
-    def target(self) -> Target:
+    def target(self) -> SteeringTarget:
         return self._intervention_hooks().target
 
     def _intervention_hooks(self) -> InterventionHooks:

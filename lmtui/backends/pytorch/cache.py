@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from transformers.cache_utils import Cache, DynamicLayer
 
-from lmtui.backends.pytorch.attention import Layout
+from lmtui.backends.pytorch.attention import AttentionLayout
 
 _SMALLEST = 256
 _SLACK = 8
@@ -40,7 +40,7 @@ class KvCache(Cache):  # type: ignore[misc]
                 buffer[:, :, start : start + len(places)] = buffer.index_select(2, index)
         self.set_length(start + len(places))
 
-    def arrange(self, layout: Layout | None) -> None:
+    def arrange(self, layout: AttentionLayout | None) -> None:
         """Have each pass write where `layout` says, in place of at the end."""
         for layer in self.layers:
             layer.layout = layout
@@ -58,7 +58,7 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
         self.buffers: list[torch.Tensor] = []
         """Keys and values, each (batch, heads, room, width)."""
         self.length = 0
-        self.layout: Layout | None = None
+        self.layout: AttentionLayout | None = None
 
     @property
     def room(self) -> int:

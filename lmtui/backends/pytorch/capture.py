@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from lmtui.backends.base import MAX_SEQUENCES
-from lmtui.backends.pytorch.attention import Layout
+from lmtui.backends.pytorch.attention import AttentionLayout
 from lmtui.backends.pytorch.cache import KvCache, span_for
 from lmtui.backends.pytorch.forward import Forward
 from lmtui.backends.pytorch.fusion import FusedLayers
@@ -144,10 +144,10 @@ class CapturedSteps:
             slots = inputs[0] + places[:queries]
             if shape.is_tree:
                 key_positions = inputs[1 + queries :]
-                layout = Layout(key_positions[slots], slots, key_positions, sees)
+                layout = AttentionLayout(key_positions[slots], slots, key_positions, sees)
             else:
                 positions = slots.clamp(max=last_position)  # padding may lie past the context
-                layout = Layout(positions, slots, places, places <= slots[:, None])
+                layout = AttentionLayout(positions, slots, places, places <= slots[:, None])
             with self.fused.in_use() if self.fused and self.may_fuse else nullcontext():
                 return self._forward.in_layout(inputs[1 : 1 + queries], cache, layout, 0).float()
 

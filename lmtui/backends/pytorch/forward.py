@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from lmtui.backends.pytorch.attention import Layout, using
+from lmtui.backends.pytorch.attention import AttentionLayout, using
 from lmtui.backends.pytorch.cache import KvCache
 
 _CACHE_ARGUMENTS = ("cache", "past_key_values")
@@ -59,7 +59,11 @@ class Forward:
         return logits, getattr(output, self.cache_argument or "cache", None)
 
     def in_layout(
-        self, tokens: torch.Tensor, cache: KvCache, layout: Layout, keep: int | torch.Tensor
+        self,
+        tokens: torch.Tensor,
+        cache: KvCache,
+        layout: AttentionLayout,
+        keep: int | torch.Tensor,
     ) -> torch.Tensor:
         """The logits, (kept, vocabulary), of tokens that lie in the cache as `layout` says."""
         no_padding = torch.ones_like(layout.key_positions, dtype=torch.bool)[None]

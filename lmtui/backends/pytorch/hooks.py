@@ -11,10 +11,15 @@ from typing import Any
 
 import torch
 
-from lmtui.backends.control_vector import FINGERPRINT_TOKENS, FINGERPRINT_WIDTH, Array, Target
+from lmtui.backends.control_vector import (
+    FINGERPRINT_TOKENS,
+    FINGERPRINT_WIDTH,
+    Array,
+    SteeringTarget,
+)
 from lmtui.backends.intervention import Head, check_heads
 from lmtui.backends.pytorch.layers import Layer, find_layout, hidden_state
-from lmtui.errors import LmtuiError
+from lmtui.util.errors import LmtuiError
 
 
 class InterventionHooks:
@@ -34,10 +39,10 @@ class InterventionHooks:
             return find_layout(self._name, self._model, ids).layers
 
     @cached_property
-    def target(self) -> Target:
+    def target(self) -> SteeringTarget:
         table, config = self._model.get_input_embeddings().weight, self._model.config
         rows = table[[token % len(table) for token in FINGERPRINT_TOKENS], :FINGERPRINT_WIDTH]
-        return Target(
+        return SteeringTarget(
             self._name,
             layers=len(self.layers),
             width=self.layers[0].width,

@@ -10,8 +10,8 @@ import transformers
 from msgspec import structs
 from PIL import Image
 
-from lmtui.errors import LmtuiError
 from lmtui.text.images import ImageFile
+from lmtui.util.errors import LmtuiError
 
 Tensors = dict[str, torch.Tensor]
 

@@ -11,7 +11,7 @@ from torch.nn import Module, ModuleList
 from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
-from lmtui.errors import LmtuiError
+from lmtui.util.errors import LmtuiError
 
 
 @dataclass
@@ -35,20 +35,20 @@ class Layer:
 
 
 @dataclass
-class Layout:
+class ModelLayout:
     body: Any
     """The innermost model that holds the layers. It ends at the final norm."""
     layers: list[Layer] = field(default_factory=list)
 
 
-def find_layout(name: str, model: Any, ids: torch.Tensor) -> Layout:
+def find_layout(name: str, model: Any, ids: torch.Tensor) -> ModelLayout:
     stack = _find_stack(name, model, ids)
     bodies = [
         module
         for module in model.modules()
         if isinstance(module, PreTrainedModel) and any(each is stack for each in module.modules())
     ]
-    layout = Layout(bodies[-1])
+    layout = ModelLayout(bodies[-1])
     watcher = _Watcher(layout.layers, ids.shape[1])
     with ExitStack() as hooks, eager_attention(layout.body) as options:
         for layer in stack:

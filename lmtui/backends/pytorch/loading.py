@@ -13,7 +13,6 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from lmtui import machine
 from lmtui.backends.pytorch import quantized
 from lmtui.backends.pytorch.backend import TorchBackend
 from lmtui.backends.pytorch.capture import CudaGraphs
@@ -22,11 +21,12 @@ from lmtui.backends.pytorch.image_inputs import open_processor
 from lmtui.backends.pytorch.kernels import use_fast_kernels
 from lmtui.backends.pytorch.placement import candidate_devices, choose_dtype, place
 from lmtui.backends.pytorch.vision import TorchVision, takes_images
-from lmtui.errors import LmtuiError, OutOfMemoryError
 from lmtui.models import adapter
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelOptions
-from lmtui.progress import Progress, Report
+from lmtui.util import machine
+from lmtui.util.errors import LmtuiError, OutOfMemoryError
+from lmtui.util.progress import Progress, Report
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()

@@ -7,7 +7,7 @@ import torch
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from lmtui.backends.pytorch.attention import Layout
+from lmtui.backends.pytorch.attention import AttentionLayout
 from lmtui.backends.pytorch.cache import KvCache
 from lmtui.backends.pytorch.capture import CapturedSteps
 from lmtui.backends.pytorch.forward import Forward
@@ -56,7 +56,9 @@ class PackedPasses:
         device, first = self._forward.device, len(positions) - len(tokens)
         on_device = torch.from_numpy(positions).to(device)
         slots = torch.arange(first, len(positions), device=device)
-        layout = Layout(on_device[first:], slots, on_device, torch.from_numpy(sees).to(device))
+        layout = AttentionLayout(
+            on_device[first:], slots, on_device, torch.from_numpy(sees).to(device)
+        )
         # An index on the CPU fits the last layer's states, whichever card they are on.
         keep = torch.tensor(step.ends)
         batch = torch.tensor(tokens, device=device)

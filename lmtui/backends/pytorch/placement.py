@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import torch
 
-from lmtui import machine
-from lmtui.errors import LmtuiError, OutOfMemoryError, warn
-from lmtui.machine import Gpu
-from lmtui.progress import file_size
+from lmtui.util import machine
+from lmtui.util.errors import LmtuiError, OutOfMemoryError, warn
+from lmtui.util.machine import Gpu
+from lmtui.util.progress import file_size
 
 _OVERHEAD = 1_000_000_000
 """What a card needs besides the weights and the cache: CUDA itself, and a pass's activations."""

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 import transformers
 
-from lmtui.errors import LmtuiError
 from lmtui.models.checkpoint import Checkpoint
+from lmtui.util.errors import LmtuiError
 
 _DTYPE_NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
 _BITS_A_WEIGHT = {8: 8.05, 4: 4.5}

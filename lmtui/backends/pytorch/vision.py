@@ -14,8 +14,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from lmtui.backends.pytorch.image_inputs import ImageInputs, Tensors, pieces, uncovered
 from lmtui.backends.vision import Vision
-from lmtui.progress import PULSE, Progress, Report
 from lmtui.text.images import ImageFile, read_image
+from lmtui.util.progress import PULSE, Progress, Report
 
 _CACHE_BYTES = 512 << 20
 _PROBE_ROWS = 3

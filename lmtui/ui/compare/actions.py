@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from lmtui.ui.compare.screen import CompareScreen
 
 
-class View(BaseView):
+class CompareView(BaseView):
     SCORE = "Score"
     CONTRAST = "Text vs model"
     SAME_TOKENS = "A/B score"
@@ -42,7 +42,7 @@ ACTIONS: tuple[Action["CompareScreen"], ...] = (
         lambda s: s.comparer.take(s.board.row),
         "switch to it",
         "main-table",
-        (View.LADDER,),
+        (CompareView.LADDER,),
     ),
     Action("run", "ctrl+r", "Run this view", lambda s: s.comparer.run(), "run"),
     Action(
@@ -51,7 +51,12 @@ ACTIONS: tuple[Action["CompareScreen"], ...] = (
         "Choose the models A and B",
         lambda s: s.comparer.settings(),
         "choose A, B",
-        views=(View.SAME_TOKENS, View.FREE_RUNNING, View.LAYERS, View.LADDER),
+        views=(
+            CompareView.SAME_TOKENS,
+            CompareView.FREE_RUNNING,
+            CompareView.LAYERS,
+            CompareView.LADDER,
+        ),
         synonyms="sides",
     ),
     Action(
@@ -70,3 +75,5 @@ ACTIONS: tuple[Action["CompareScreen"], ...] = (
         synonyms="save",
     ),
 )
+
+VIEWS = tuple(CompareView)

@@ -5,8 +5,17 @@ from typing import Any
 
 from msgspec import structs
 
-from lmtui.analysis.export import Analysis, save_analysis
-from lmtui.analysis.results import (
+from lmtui.backends.intervention import UNCHANGED
+from lmtui.comparison.export import Analysis, save_analysis
+from lmtui.comparison.jobs import (
+    Compare,
+    CompareLayers,
+    Contrast,
+    QuantizationSweep,
+    Race,
+    ScoreText,
+)
+from lmtui.comparison.results import (
     MAX_TEXT_MEGABYTES,
     FreeRun,
     Ladder,
@@ -15,43 +24,41 @@ from lmtui.analysis.results import (
     divergence,
     sample_text,
 )
-from lmtui.backends.intervention import UNCHANGED
 from lmtui.decoding.events import Token
 from lmtui.decoding.presets import apply_preset, presets
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError, showing_warnings
-from lmtui.files import check_not_a_stream, read_text, user_path
-from lmtui.host import jobs
-from lmtui.inspection.results import Drift
+from lmtui.interpret.results import Drift
 from lmtui.models.options import DEFAULT_QUANT, ModelOptions
-from lmtui.overwriting import Output
 from lmtui.sessions.branch import Branch, join
 from lmtui.ui.actions import Tab
-from lmtui.ui.compare.actions import View
+from lmtui.ui.compare.actions import CompareView
 from lmtui.ui.compare.heat_map import HeatMap
-from lmtui.ui.compare.state import SAMPLE, TYPED, Measured, Setup
+from lmtui.ui.compare.state import SAMPLE, TYPED, CompareSetup, Measured
 from lmtui.ui.controller import Controller
 from lmtui.ui.models import pick_model
-from lmtui.ui.shared import Shared
+from lmtui.ui.shared import AppContext
+from lmtui.util.errors import LmtuiError, showing_warnings
+from lmtui.util.files import check_not_a_stream, read_text, user_path
+from lmtui.util.overwriting import Output
 
 SIDES = ("A", "B")
 _SHOWN_TOKENS = 50_000
 _PROMPT_WORDS = 24
 
 
-class Comparer(Controller[View]):
-    VIEWS = tuple(View)
+class CompareController(Controller[CompareView]):
+    VIEWS = tuple(CompareView)
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: AppContext) -> None:
         super().__init__(shared)
-        self._setup = shared.store.keep("compare", Setup, Setup())
+        self._setup = shared.store.keep("compare", CompareSetup, CompareSetup())
         self._measured = shared.store.keep("compared", Measured, Measured(text=sample_text()))
         self._chosen = list(self.setup.sides)
         self.offered = self.setup.typed
         self._show_results()
 
     @property
-    def setup(self) -> Setup:
+    def setup(self) -> CompareSetup:
         return self._setup.value
 
     @property
@@ -60,7 +67,7 @@ class Comparer(Controller[View]):
 
     @property
     def heat(self) -> HeatMap:
-        return self._disagreement if self.view is View.SAME_TOKENS else self._surprise
+        return self._disagreement if self.view is CompareView.SAME_TOKENS else self._surprise
 
     @property
     def sides(self) -> list[ModelOptions]:
@@ -113,7 +120,7 @@ class Comparer(Controller[View]):
         if score and loaded:
             is_stale |= score.model.summary != loaded.with_applied(applied).summary
             is_stale |= score.model.revision != loaded.revision
-        if self.view is View.SCORE and is_stale and not self.work.is_running:
+        if self.view is CompareView.SCORE and is_stale and not self.work.is_running:
             self.run()
 
     def edited(self, text: str) -> None:
@@ -127,12 +134,12 @@ class Comparer(Controller[View]):
 
     def run(self) -> None:
         works = {
-            View.SCORE: self._score,
-            View.CONTRAST: self._contrast,
-            View.SAME_TOKENS: self._compare,
-            View.FREE_RUNNING: self._run_freely,
-            View.LAYERS: self._compare_layers,
-            View.LADDER: self._sweep_quantizations,
+            CompareView.SCORE: self._score,
+            CompareView.CONTRAST: self._contrast,
+            CompareView.SAME_TOKENS: self._compare,
+            CompareView.FREE_RUNNING: self._run_freely,
+            CompareView.LAYERS: self._compare_layers,
+            CompareView.LADDER: self._sweep_quantizations,
         }
         self.work.start(works[self.view])
 
@@ -154,7 +161,7 @@ class Comparer(Controller[View]):
         self.heat.jump(-1)
 
     async def take(self, row: int) -> None:
-        if self.view is View.LADDER and row < len(self.measured.rungs):
+        if self.view is CompareView.LADDER and row < len(self.measured.rungs):
             model = self.measured.rungs[row].second.model
             options = structs.replace(self.engine.options, adapter=None, revision=None)
             options = options.as_loaded(model)
@@ -182,8 +189,7 @@ class Comparer(Controller[View]):
     async def export(self) -> None:
         if (result := self.result) is None:
             raise LmtuiError(
-                f"Run {View.SCORE}, {View.SAME_TOKENS}, {View.FREE_RUNNING}, {View.LAYERS} or "
-                f"{View.LADDER} to its end first; those can be exported."
+                "Run this view to its end first. Every view but the contrast can be exported."
             )
         kind: Output = "score" if isinstance(result, Score) else "comparison"
         reads = [self.measured.path, self.engine.options.model, *(s.model for s in self.sides)]
@@ -200,11 +206,11 @@ class Comparer(Controller[View]):
     def result(self) -> Analysis | Drift | None:
         """What the open view has finished measuring."""
         measured = self.measured
-        if self.view is View.SCORE:
+        if self.view is CompareView.SCORE:
             return measured.score
-        if self.view is View.SAME_TOKENS:
+        if self.view is CompareView.SAME_TOKENS:
             return measured.comparison
-        if self.view is View.FREE_RUNNING:
+        if self.view is CompareView.FREE_RUNNING:
             if not all(measured.free_run):
                 return None
             return FreeRun(
@@ -213,9 +219,9 @@ class Comparer(Controller[View]):
                 provenance=measured.free_provenance,
                 warnings=measured.free_warnings,
             )
-        if self.view is View.LAYERS:
+        if self.view is CompareView.LAYERS:
             return measured.drift
-        if self.view is View.LADDER and measured.rungs:
+        if self.view is CompareView.LADDER and measured.rungs:
             return Ladder.of(measured.rungs)
         return None
 
@@ -281,7 +287,9 @@ class Comparer(Controller[View]):
 
     async def _score(self) -> None:
         heat = HeatMap()
-        job = jobs.ScoreText(self.measured.text, _SHOWN_TOKENS, self.shared.applied.intervention)
+        job = ScoreText(
+            self.measured.text, _SHOWN_TOKENS, intervention=self.shared.applied.intervention
+        )
         async for part in self.engine.run(job):
             heat.extend(part.tokens)
             self.partial_score, self._surprise = part, heat
@@ -290,7 +298,10 @@ class Comparer(Controller[View]):
         self._keep(score=structs.replace(part, tokens=heat.tokens))
 
     async def _contrast(self) -> None:
-        texts, job = [], jobs.Contrast(self.measured.text, 0, self.shared.applied.intervention)
+        texts, job = (
+            [],
+            Contrast(self.measured.text, 0, intervention=self.shared.applied.intervention),
+        )
         async for each in self.engine.run(job):
             texts.append(each)
             self._keep(continuations=list(texts), continued_by=each.provenance.models[0].summary)
@@ -298,7 +309,7 @@ class Comparer(Controller[View]):
     async def _compare(self) -> None:
         first, second, measured = self._side(0), self._side(1), self.measured
         ids = measured.ids if measured.ids_model == first.options.model else None
-        job = jobs.Compare(measured.text, first, second, ids, measured.vocabulary)
+        job = Compare(measured.text, first, second, ids, measured.vocabulary)
         async for result in self.shared.run_standalone(job):
             self._disagreement = HeatMap(result.tokens)
             self._keep(comparison=result)
@@ -313,7 +324,7 @@ class Comparer(Controller[View]):
         )
         titles = (f"{self.side_title(0)} · {names[0]}", f"{self.side_title(1)} · {names[1]}")
         written: tuple[list[Token], list[Token]] = ([], [])
-        async for step in self.shared.run_standalone(jobs.Race(prompt, first, second)):
+        async for step in self.shared.run_standalone(Race(prompt, first, second)):
             if isinstance(step, FreeRun):
                 self.partial_run = None
                 self._keep(
@@ -327,12 +338,12 @@ class Comparer(Controller[View]):
                 self.partial_run, self.partial_titles = written, titles
 
     async def _compare_layers(self) -> None:
-        job = jobs.CompareLayers(self.measured.text, self._side(0), self._side(1))
+        job = CompareLayers(self.measured.text, self._side(0), self._side(1))
         async for drift in self.shared.run_standalone(job):
             self._keep(drift=drift)
 
     async def _sweep_quantizations(self) -> None:
-        rungs, job = [], jobs.QuantizationSweep(self.measured.text, self._side(0))
+        rungs, job = [], QuantizationSweep(self.measured.text, self._side(0))
         async for rung in self.shared.run_standalone(job):
             rungs.append(rung)
             self._keep(rungs=list(rungs))

@@ -3,51 +3,51 @@
 import math
 from functools import partial
 
-from lmtui.analysis.results import ComparedToken, Comparison, ScoredToken, divergence
+from lmtui.comparison.results import ComparedToken, Comparison, ScoredToken, divergence
+from lmtui.render import bars
+from lmtui.render import scores as views
+from lmtui.render.circuits import drift_sides, drift_summary, drift_table
+from lmtui.render.display import ClickTarget, Display
+from lmtui.render.lines import Line, beside, fit, paragraph, wrap
 from lmtui.text.figures import percent
 from lmtui.text.visible import beginning, token_label
-from lmtui.ui.compare.actions import View
-from lmtui.ui.compare.comparer import SIDES, Comparer
-from lmtui.views import bars
-from lmtui.views import scores as views
-from lmtui.views.circuits import drift_sides, drift_summary, drift_table
-from lmtui.views.display import Display, Target
-from lmtui.views.lines import Line, beside, fit, paragraph, wrap
+from lmtui.ui.compare.actions import CompareView
+from lmtui.ui.compare.comparer import SIDES, CompareController
 
 _PURPOSES = {
-    View.SCORE: "see how well the model predicts this text.",
-    View.CONTRAST: "set this text beside the model's own continuations of its opening.",
-    View.SAME_TOKENS: "have A and B score this text, and see where they disagree.",
-    View.FREE_RUNNING: "have A and B write from one prompt, with the same random draws.",
-    View.LAYERS: "see in which layers B drifts from A, on the opening of this text.",
-    View.LADDER: "convert and measure every quantization of A. It takes a few minutes.",
+    CompareView.SCORE: "see how well the model predicts this text.",
+    CompareView.CONTRAST: "set this text beside the model's own continuations of its opening.",
+    CompareView.SAME_TOKENS: "have A and B score this text, and see where they disagree.",
+    CompareView.FREE_RUNNING: "have A and B write from one prompt, with the same random draws.",
+    CompareView.LAYERS: "see in which layers B drifts from A, on the opening of this text.",
+    CompareView.LADDER: "convert and measure every quantization of A. It takes a few minutes.",
 }
 _TITLES = {
-    View.CONTRAST: "The text, and what the model writes",
-    View.FREE_RUNNING: "One prompt, the same random draws",
-    View.LAYERS: "Where B drifts from A",
-    View.LADDER: "What each quantization costs",
+    CompareView.CONTRAST: "The text, and what the model writes",
+    CompareView.FREE_RUNNING: "One prompt, the same random draws",
+    CompareView.LAYERS: "Where B drifts from A",
+    CompareView.LADDER: "What each quantization costs",
 }
 
 
-def titles(own: Comparer) -> tuple[str, str]:
+def titles(own: CompareController) -> tuple[str, str]:
     measured, model = own.measured, ""
-    if own.view is View.CONTRAST:
+    if own.view is CompareView.CONTRAST:
         model = measured.continued_by
-    elif own.view is View.LAYERS and (drift := measured.drift):
+    elif own.view is CompareView.LAYERS and (drift := measured.drift):
         model = "A: {}  B: {}".format(*drift_sides(drift))
-    elif own.view is View.LADDER and measured.rungs:
+    elif own.view is CompareView.LADDER and measured.rungs:
         model = f"against {measured.rungs[0].first.model.summary}"
     return _TITLES.get(own.view, own.view), model
 
 
-def results(own: Comparer, width: int, height: int) -> Display:
+def results(own: CompareController, width: int, height: int) -> Display:
     """For a view that has no heat map, or none yet."""
     notes = _notes(own, width)
     return _results(own, width, height - len(notes)).under(notes)
 
 
-def beside_map(own: Comparer, width: int) -> Display:
+def beside_map(own: CompareController, width: int) -> Display:
     """The totals, and the token under the cursor."""
     token = own.heat.tokens[own.heat.cursor]
     if isinstance(token, ScoredToken):
@@ -55,40 +55,40 @@ def beside_map(own: Comparer, width: int) -> Display:
     return Display(_about_compared(own, token, width)).under(_notes(own, width))
 
 
-def _results(own: Comparer, width: int, height: int) -> Display:
+def _results(own: CompareController, width: int, height: int) -> Display:
     measured = own.measured
-    if own.view is View.CONTRAST and any(each.tokens for each in measured.continuations):
+    if own.view is CompareView.CONTRAST and any(each.tokens for each in measured.continuations):
         return Display(views.contrast(measured.continuations, width, height))
-    if own.view is View.SAME_TOKENS and (comparison := measured.comparison):
+    if own.view is CompareView.SAME_TOKENS and (comparison := measured.comparison):
         return Display([*views.comparison(comparison, width), [], *_sides(comparison, width)])
-    if own.view is View.FREE_RUNNING and any(own.partial_run or measured.free_run):
+    if own.view is CompareView.FREE_RUNNING and any(own.partial_run or measured.free_run):
         return Display(_free_run(own, width))
-    if own.view is View.LAYERS and (drift := measured.drift):
+    if own.view is CompareView.LAYERS and (drift := measured.drift):
         return Display(drift_summary(drift, width), drift_table(drift, width - 1))
-    if own.view is View.LADDER and (rungs := measured.rungs):
+    if own.view is CompareView.LADDER and (rungs := measured.rungs):
         plot = views.ladder_plot(rungs, min(width, 110), min(height - len(rungs) - 4, 21))
         return Display(table=views.ladder_table(rungs), after=[[], *plot])
     return Display([] if own.work.is_running else _invitation(own, width)[:height])
 
 
-def _notes(own: Comparer, width: int) -> list[Line]:
-    results = own.measured.continuations if own.view is View.CONTRAST else [own.result]
+def _notes(own: CompareController, width: int) -> list[Line]:
+    results = own.measured.continuations if own.view is CompareView.CONTRAST else [own.result]
     notes = [*own.measured.notes, *(note for each in results if each for note in each.warnings)]
     if isinstance(own.result, Comparison):
         notes += own.result.mismatches
     return [line for note in dict.fromkeys(notes) for line in paragraph(f"! {note}", width, "warn")]
 
 
-def _invitation(own: Comparer, width: int) -> list[Line]:
+def _invitation(own: CompareController, width: int) -> list[Line]:
     key_of = own.front.key_of
     lines = [*paragraph(f"Press {key_of('run')} to {_PURPOSES[own.view]}", width, ""), []]
-    if own.view not in (View.SCORE, View.CONTRAST):
+    if own.view not in (CompareView.SCORE, CompareView.CONTRAST):
         lines += [[(own.side_title(number), f"series{number}")] for number in (0, 1)]
         lines += [[(f"{key_of('settings')} chooses others.", "dim")], []]
     return lines + paragraph(beginning(own.measured.text, 600), width)
 
 
-def _about_scored(own: Comparer, token: ScoredToken, width: int) -> Display:
+def _about_scored(own: CompareController, token: ScoredToken, width: int) -> Display:
     score, lines = own.partial_score or own.measured.score, []
     assert score is not None
     if own.partial_score and not own.work.is_running:
@@ -99,13 +99,13 @@ def _about_scored(own: Comparer, token: ScoredToken, width: int) -> Display:
         lines.append([(token_label(token.piece), "accent title"), (told, "accent")])
         lines += [*bars.guesses(token.candidates, width, token.id), []]
     targets = [
-        Target(row, range(width), partial(own.move_to_index, each.index))
+        ClickTarget(row, range(width), partial(own.move_to_index, each.index))
         for row, each in enumerate(score.surprising, 1)
     ]
     return Display(views.surprising(score, width), targets=targets).under(lines)
 
 
-def _about_compared(own: Comparer, token: ComparedToken, width: int) -> list[Line]:
+def _about_compared(own: CompareController, token: ComparedToken, width: int) -> list[Line]:
     comparison = own.measured.comparison
     assert comparison is not None
     lines = views.comparison(comparison, width)
@@ -116,7 +116,7 @@ def _about_compared(own: Comparer, token: ComparedToken, width: int) -> list[Lin
     return [*lines, [], *_sides(comparison, width)]
 
 
-def _free_run(own: Comparer, width: int) -> list[Line]:
+def _free_run(own: CompareController, width: int) -> list[Line]:
     written, names, half = own.measured.free_run, own.measured.free_titles, width // 2
     if own.partial_run:
         written, names = own.partial_run, own.partial_titles

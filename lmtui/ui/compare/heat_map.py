@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lmtui.analysis.results import ComparedToken, ScoredToken
+from lmtui.comparison.results import ComparedToken, ScoredToken
+from lmtui.render.lines import Line
+from lmtui.render.scale import shade
 from lmtui.text.detokenizer import decode_piece
 from lmtui.text.doubt import bits
 from lmtui.ui.flow import Flow
-from lmtui.views.lines import Line
-from lmtui.views.scale import shade
 
 HeatToken = ScoredToken | ComparedToken
 _FIRST_CURSOR = 7

@@ -8,11 +8,11 @@ from textual.app import ComposeResult
 
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.compare import displays
-from lmtui.ui.compare.actions import View
-from lmtui.ui.compare.comparer import Comparer
+from lmtui.ui.compare.actions import CompareView
+from lmtui.ui.compare.comparer import CompareController
 from lmtui.ui.compare.heat_map import DISAGREEMENT, SURPRISE, heat_of
 from lmtui.ui.screen import BaseScreen
-from lmtui.ui.shared import Shared
+from lmtui.ui.shared import AppContext
 from lmtui.ui.widgets.board import Board
 from lmtui.ui.widgets.flow_pane import FlowPane
 
@@ -20,11 +20,11 @@ from lmtui.ui.widgets.flow_pane import FlowPane
 class CompareScreen(BaseScreen):
     NAME = Tab.COMPARE
     DEFAULT_CSS = "#totals-board { width: 50%; max-width: 56; }"
-    comparer: Comparer
+    comparer: CompareController
     board: Board
 
-    def __init__(self, shared: Shared, actions: Sequence[Action[Any]]) -> None:
-        self.comparer = Comparer(shared)
+    def __init__(self, shared: AppContext, actions: Sequence[Action[Any]]) -> None:
+        self.comparer = CompareController(shared)
         super().__init__(shared, self.comparer, actions)
         self._text = FlowPane("text", lambda: self.comparer.heat.cursor, self.comparer.move_to)
         self._side, self.board = Board("totals"), Board("main")
@@ -37,7 +37,7 @@ class CompareScreen(BaseScreen):
         own = self.comparer
         advice = f"Type or paste a text of your own, or open one with {self._key('open')}"
         self.field.hint(f"Text: {own.measured.source}", advice)
-        has_map = own.view in (View.SCORE, View.SAME_TOKENS) and bool(own.heat.tokens)
+        has_map = own.view in (CompareView.SCORE, CompareView.SAME_TOKENS) and bool(own.heat.tokens)
         self._text.display = self._side.display = has_map
         self.board.display = not has_map
         if self.focused is None or not all(
@@ -52,11 +52,11 @@ class CompareScreen(BaseScreen):
 
     def _draw_map(self) -> None:
         own, heat = self.comparer, self.comparer.heat
-        scale = SURPRISE if own.view is View.SCORE else DISAGREEMENT
+        scale = SURPRISE if own.view is CompareView.SCORE else DISAGREEMENT
         self._text.entitle(scale.title, "tab to pick a token" if self.focused is self.field else "")
         self._text.show(heat.flow, lambda at: scale.role(heat_of(heat.tokens[at])), [scale.legend])
         score, model = own.partial_score or own.measured.score, ""
-        if own.view is View.SCORE and score:
+        if own.view is CompareView.SCORE and score:
             model = f"{score.model.short_name} · {score.model.precision}"
         elif comparison := own.measured.comparison:
             sides = comparison.provenance.models

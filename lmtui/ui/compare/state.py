@@ -2,16 +2,16 @@
 
 from msgspec import Struct
 
-from lmtui.analysis.results import Comparison, Continuation, Score
+from lmtui.comparison.results import Comparison, Continuation, Score
 from lmtui.decoding.events import Token
-from lmtui.inspection.results import Drift
+from lmtui.interpret.results import Drift
 from lmtui.models.options import ModelOptions
 from lmtui.result import Provenance
 
 SAMPLE, TYPED = "model-written sample", "typed"
 
 
-class Setup(Struct, frozen=True, kw_only=True):
+class CompareSetup(Struct, frozen=True, kw_only=True):
     """The small part, which changes with each key."""
 
     typed: str = ""

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from lmtui.explain.results import Confidence
+from lmtui.interpret.attribution.results import Confidence
+from lmtui.render import explanations
+from lmtui.render.lines import Line, fit, paragraph
 from lmtui.result import Result
 from lmtui.text.figures import bar
-from lmtui.ui.explain.weighing import Weighing
-from lmtui.views import explanations
-from lmtui.views.lines import Line, fit, paragraph
+from lmtui.ui.explain.weighing import AttributionRun
 
 _PROGRESS_CELLS = 16
 
@@ -19,7 +19,7 @@ class Listing(NamedTuple):
     rows: list[Line]
 
 
-def sources(weighing: Weighing, width: int) -> Listing:
+def sources(weighing: AttributionRun, width: int) -> Listing:
     level, result = weighing.level, weighing.level.result
     heading: list[Line] = []
     if within := level.options.within:

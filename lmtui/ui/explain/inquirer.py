@@ -6,25 +6,32 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from lmtui.backends.intervention import Intervention
-from lmtui.errors import LmtuiError
-from lmtui.explain.results import AGREEMENTS, MAX_SAMPLES, SAMPLES, Agreement, Confidence
-from lmtui.explain.subject import Options, Subject
-from lmtui.host import jobs
+from lmtui.decoding.jobs import TeacherForceMany
+from lmtui.interpret.attribution.jobs import Attribute, MeasureConfidence
+from lmtui.interpret.attribution.results import (
+    AGREEMENTS,
+    MAX_SAMPLES,
+    SAMPLES,
+    Agreement,
+    Confidence,
+)
+from lmtui.interpret.attribution.subject import AttributionOptions, AttributionTarget
 from lmtui.sessions.branch import Branch, Passage, join
 from lmtui.sessions.records import Node, TokenNode, Turn
 from lmtui.text.images import Box, ImageFile
 from lmtui.text.thinking import split_thinking
 from lmtui.ui.explain.passages import Context, Scope, Spelled
-from lmtui.ui.explain.weighing import Weighing
-from lmtui.ui.shared import Activity, Shared
-from lmtui.ui.write.document import Document
-from lmtui.ui.write.setup import Setup
+from lmtui.ui.explain.weighing import AttributionRun
+from lmtui.ui.shared import Activity, AppContext
+from lmtui.ui.write.document import WriteState
+from lmtui.ui.write.setup import WriteSetup
 from lmtui.ui.write.writer import Writer
+from lmtui.util.errors import LmtuiError
 
 
 @dataclass
 class Sources:
-    weighing: Weighing
+    weighing: AttributionRun
     context: Context
     explained: list[TokenNode]
     anchor: TokenNode
@@ -41,15 +48,17 @@ class Sources:
 @dataclass
 class Samples:
     work: Activity
-    job: jobs.MeasureConfidence
+    job: MeasureConfidence
     root: int
     """The turn that the answers begin at."""
     result: Confidence | None = None
     chosen: int = 0
 
 
-class Inquirer:
-    def __init__(self, shared: Shared, document: Document, setup: Setup, writer: Writer) -> None:
+class ExplainController:
+    def __init__(
+        self, shared: AppContext, document: WriteState, setup: WriteSetup, writer: Writer
+    ) -> None:
         self._shared, self._front, self._engine = shared, shared.front, shared.engine
         self._document, self._setup, self._writer = document, setup, writer
         self.shown: Sources | Samples | None = None
@@ -128,7 +137,7 @@ class Inquirer:
         root = answer.turn.id
         self._sample(
             root,
-            jobs.MeasureConfidence(
+            MeasureConfidence(
                 self._writer.request_at(root),
                 Branch(self._document.session, root).question.message,
                 count,
@@ -163,7 +172,7 @@ class Inquirer:
         async def work() -> None:
             info = await writer.own_model()
             session.move_to(shown.root)
-            events = self._engine.run(jobs.TeacherForceMany(request, "drawn", [sample.ids]))
+            events = self._engine.run(TeacherForceMany(request, "drawn", [sample.ids]))
             await writer.add_branches(info, events, [request])
             if session.finish_at(session.head) is None:
                 await writer.write()
@@ -184,7 +193,7 @@ class Inquirer:
             tokens = Spelled(next(p for p in passages if anchor in p.tokens)).around(anchor, scope)
         request = self._writer.request_at(tokens[0].parent)
         context = Context(Branch(session, tokens[0].parent), self._setup.asking.template)
-        subject = Subject(
+        subject = AttributionTarget(
             ids=request.ids,
             vocabulary=request.vocabulary,
             parts=context.parts,
@@ -192,11 +201,11 @@ class Inquirer:
             text=join(tokens) or "∎",
             intervention=request.intervention,
         )
-        weighing = Weighing(self._shared, lambda options: jobs.Attribute(subject, options))
+        weighing = AttributionRun(self._shared, lambda options: Attribute(subject, options))
         self._show(Sources(weighing, context, list(tokens), anchor, scope, request.intervention))
-        weighing.open(Options())
+        weighing.open(AttributionOptions())
 
-    def _sample(self, root: int, job: jobs.MeasureConfidence) -> None:
+    def _sample(self, root: int, job: MeasureConfidence) -> None:
         shown = Samples(Activity(self._shared), job, root)
 
         async def work() -> None:

@@ -5,21 +5,21 @@ from itertools import groupby
 
 from textual.app import ComposeResult
 
-from lmtui.errors import LmtuiError
-from lmtui.explain.parts import Part, opening_parts, query_parts
-from lmtui.explain.results import Source
-from lmtui.explain.subject import Options
-from lmtui.host import jobs
-from lmtui.prompts.fields import Row
-from lmtui.prompts.task import Task
+from lmtui.interpret.attribution.jobs import AttributeLabel
+from lmtui.interpret.attribution.parts import Part, opening_parts, query_parts
+from lmtui.interpret.attribution.results import Source
+from lmtui.interpret.attribution.subject import AttributionOptions
+from lmtui.render import explanations
+from lmtui.render.lines import Line, Span, fit, flat, wrap
+from lmtui.render.scale import shade
+from lmtui.tasks.fields import Row
+from lmtui.tasks.task import Task
 from lmtui.ui.dialogs import Dialog
 from lmtui.ui.explain.pane import ListingPane
-from lmtui.ui.explain.weighing import Level, Weighing
-from lmtui.ui.shared import Shared
+from lmtui.ui.explain.weighing import AttributionRun, Level
+from lmtui.ui.shared import AppContext
 from lmtui.ui.widgets.pane import Pane, literal
-from lmtui.views import explanations
-from lmtui.views.lines import Line, Span, fit, flat, wrap
-from lmtui.views.scale import shade
+from lmtui.util.errors import LmtuiError
 
 _KEYS = "↑↓ choose  enter its words  ← back  a all words  esc close"
 _FEWEST_ROWS = 8
@@ -32,11 +32,11 @@ class LabelDialog(Dialog):
     LabelDialog #lit { margin-bottom: 1; }
     """
 
-    def __init__(self, shared: Shared, task: Task, row: Row, chat: bool | None) -> None:
+    def __init__(self, shared: AppContext, task: Task, row: Row, chat: bool | None) -> None:
         super().__init__()
         under = shared.applied.intervention
-        self.weighing = Weighing(
-            shared, lambda how: jobs.AttributeLabel(task, row, chat, how, under)
+        self.weighing = AttributionRun(
+            shared, lambda how: AttributeLabel(task, row, chat, how, intervention=under)
         )
         parts = [*opening_parts(task, task.examples), *query_parts(task, row, "query", "query")]
         self._texts = dict(_texts(parts))
@@ -51,7 +51,7 @@ class LabelDialog(Dialog):
             yield from (self._lit, self._list)
 
     def on_mount(self) -> None:
-        self.weighing.open(Options(by="sentence"))
+        self.weighing.open(AttributionOptions(by="sentence"))
 
     def on_unmount(self) -> None:
         self.weighing.work.cancel()
@@ -66,7 +66,7 @@ class LabelDialog(Dialog):
 
     def action_all_words(self) -> None:
         if self.weighing.level.options.by != "word":
-            self.weighing.open(Options(by="word"))
+            self.weighing.open(AttributionOptions(by="word"))
 
     def draw(self) -> None:
         if not self.weighing.levels:
@@ -104,7 +104,7 @@ class LabelDialog(Dialog):
         return lines[top : top + height]
 
 
-async def explain_label(shared: Shared, task: Task, row: Row | None, chat: bool | None) -> None:
+async def explain_label(shared: AppContext, task: Task, row: Row | None, chat: bool | None) -> None:
     if row is None:
         raise LmtuiError("Type a query first, or take a test row.")
     await shared.front.open(LabelDialog(shared, task, row, chat))

@@ -5,15 +5,15 @@ from typing import Protocol
 
 from textual import events
 
+from lmtui.render import explanations
+from lmtui.render.lines import Line, fit
 from lmtui.result import Result
 from lmtui.sessions.branch import join
 from lmtui.ui.explain import drawing
 from lmtui.ui.explain.drawing import Listing
 from lmtui.ui.explain.inquirer import Samples, Sources
-from lmtui.ui.explain.weighing import Weighing
+from lmtui.ui.explain.weighing import AttributionRun
 from lmtui.ui.widgets.pane import Pane
-from lmtui.views import explanations
-from lmtui.views.lines import Line, fit
 
 _MARK = 2
 _BORDER = 2
@@ -37,7 +37,7 @@ class ListingPane(Pane, can_focus=True):
     def listing(self) -> Listing:
         return self._built[1]
 
-    def show_weighing(self, weighing: Weighing) -> None:
+    def show_weighing(self, weighing: AttributionRun) -> None:
         level = weighing.level
         key = (level.options, level.result, weighing.problem, weighing.work.is_running)
         self.show(level, key, lambda width: drawing.sources(weighing, width))

@@ -8,16 +8,16 @@ from typing import Self
 
 from msgspec import structs
 
-from lmtui.errors import LmtuiError
-from lmtui.explain.parts import Kind, Part, answer_parts, opening_parts, query_parts
-from lmtui.explain.results import Source
-from lmtui.fewshot.task_file import load_task, with_shots
-from lmtui.prompts.task import Task
+from lmtui.interpret.attribution.parts import Kind, Part, answer_parts, opening_parts, query_parts
+from lmtui.interpret.attribution.results import Source
 from lmtui.sessions.branch import Branch, Passage
 from lmtui.sessions.records import TokenNode, Turn
 from lmtui.sessions.view import out_of_view
+from lmtui.tasks.task import Task
+from lmtui.tasks.task_file import load_task, with_shots
 from lmtui.text.detokenizer import decode_piece
 from lmtui.text.thinking import split_thinking
+from lmtui.util.errors import LmtuiError
 
 
 class Scope(StrEnum):
@@ -51,7 +51,9 @@ class Spelled:
         return self.tokens[first : bisect_left(self._starts, end)]
 
     def around(self, node: TokenNode, scope: Scope) -> list[TokenNode]:
-        from lmtui.explain import splitting  # late, or it would hold up the first frame
+        from lmtui.interpret.attribution import (
+            splitting,  # late, or it would hold up the first frame
+        )
 
         if scope is Scope.ANSWER:
             answer = split_thinking(self.text, self.turn.thinking)[1] or self.text

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from lmtui.errors import LmtuiError
-from lmtui.explain.results import Attribution, Source
-from lmtui.explain.subject import Options
-from lmtui.host.wire import Job
-from lmtui.ui.shared import Activity, Shared
+from lmtui.interpret.attribution.results import Attribution, Source
+from lmtui.interpret.attribution.subject import AttributionOptions
+from lmtui.jobs import Job
+from lmtui.ui.shared import Activity, AppContext
+from lmtui.util.errors import LmtuiError
 
 
 @dataclass
 class Level:
-    options: Options
+    options: AttributionOptions
     result: Attribution | None = None
     chosen: int = 0
 
@@ -38,8 +38,10 @@ class Level:
         return self.result.strengths() if self.result else []
 
 
-class Weighing:
-    def __init__(self, shared: Shared, job: Callable[[Options], Job[Attribution]]) -> None:
+class AttributionRun:
+    def __init__(
+        self, shared: AppContext, job: Callable[[AttributionOptions], Job[Attribution]]
+    ) -> None:
         self._shared, self._job = shared, job
         self.work = Activity(shared)
         self.levels: list[Level] = []
@@ -49,7 +51,7 @@ class Weighing:
     def level(self) -> Level:
         return self.levels[-1]
 
-    def open(self, options: Options) -> None:
+    def open(self, options: AttributionOptions) -> None:
         self.levels.append(Level(options))
         self._start()
 
@@ -59,7 +61,7 @@ class Weighing:
             return
         if source.unit == "word":
             raise LmtuiError("A word is the smallest source.")
-        self.open(Options(within=source))
+        self.open(AttributionOptions(within=source))
 
     def back(self) -> None:
         if len(self.levels) > 1:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from lmtui.ui.fewshot.screen import FewShotScreen
 
 
-class View(BaseView):
+class FewShotView(BaseView):
     WORKBENCH = "Workbench"
     RESULTS = "Results"
     SEARCH = "Search"
@@ -116,7 +116,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         "Why this label? Weigh the query's words and the shots",
         lambda s: s.explain_label(),
         "why",
-        views=(View.WORKBENCH,),
+        views=(FewShotView.WORKBENCH,),
         slash="sources",
         synonyms="attribute, attribution, saliency",
     ),
@@ -128,7 +128,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.lab.next_method(),
         "method",
         "results",
-        (View.RESULTS,),
+        (FewShotView.RESULTS,),
         slash="method",
     ),
     Action(
@@ -138,7 +138,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.items.mistakes(),
         "mistakes",
         "results",
-        (View.RESULTS,),
+        (FewShotView.RESULTS,),
         synonyms="errors",
     ),
     Action(
@@ -148,7 +148,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.items.flips(),
         "flips",
         "results",
-        (View.RESULTS,),
+        (FewShotView.RESULTS,),
     ),
     Action(
         "open_run",
@@ -157,7 +157,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.items.open_run(),
         "to workbench",
         "results",
-        (View.RESULTS,),
+        (FewShotView.RESULTS,),
     ),
     Action(
         "compare_runs",
@@ -166,7 +166,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.items.compare(),
         "compare",
         "results",
-        (View.RESULTS,),
+        (FewShotView.RESULTS,),
         synonyms="significance, p-value, mcnemar",
     ),
     Action(
@@ -176,7 +176,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.exporting.save_figure(),
         "figure",
         "results",
-        (View.RESULTS,),
+        (FewShotView.RESULTS,),
         synonyms="plot, chart",
     ),
     Action(
@@ -186,7 +186,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.exporting.save_table(),
         "table",
         "results",
-        (View.RESULTS,),
+        (FewShotView.RESULTS,),
     ),
     Action(
         "open_winner",
@@ -195,7 +195,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.lab.searcher.open_winner(),
         "open the winner",
         "search",
-        (View.SEARCH,),
+        (FewShotView.SEARCH,),
     ),
     Action(
         "reopen",
@@ -204,7 +204,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.lab.history.reopen(s.experiment),
         "show",
         "history-table",
-        (View.HISTORY,),
+        (FewShotView.HISTORY,),
     ),
     Action(
         "compare_experiments",
@@ -213,7 +213,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.lab.history.compare(s.experiment),
         "compare",
         "history-table",
-        (View.HISTORY,),
+        (FewShotView.HISTORY,),
     ),
     Action(
         "rescore",
@@ -222,7 +222,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.lab.history.rescore(s.experiment),
         "rescore",
         "history-table",
-        (View.HISTORY,),
+        (FewShotView.HISTORY,),
     ),
     Action(
         "rerun",
@@ -231,7 +231,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.lab.history.rerun(s.experiment),
         "rerun",
         "history-table",
-        (View.HISTORY,),
+        (FewShotView.HISTORY,),
     ),
     Action(
         "delete_experiment",
@@ -240,7 +240,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.lab.history.delete(s.experiment),
         "delete",
         "history-table",
-        (View.HISTORY,),
+        (FewShotView.HISTORY,),
     ),
     Action(
         "step",
@@ -248,7 +248,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         "Take the next test row as the query",
         lambda s: s.lab.step(),
         "next row",
-        views=(View.WORKBENCH,),
+        views=(FewShotView.WORKBENCH,),
     ),
     Action("step_back", "", "Take the previous test row as the query", lambda s: s.lab.step_back()),
     Action(
@@ -265,7 +265,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         "Search for a better prompt",
         lambda s: s.lab.searcher.optimize(),
         "optimize",
-        views=(View.WORKBENCH, View.SEARCH),
+        views=(FewShotView.WORKBENCH, FewShotView.SEARCH),
         synonyms="improve, best prompt",
     ),
     Action(
@@ -330,3 +330,5 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         synonyms="lora",
     ),
 )
+
+VIEWS = tuple(FewShotView)

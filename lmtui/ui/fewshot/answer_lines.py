@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from lmtui.fewshot.prompt_analysis import PromptAnalysis
-from lmtui.fewshot.results import shares
-from lmtui.prompts.choices import letter
-from lmtui.prompts.task import Task
+from lmtui.eval.prompt_analysis import PromptAnalysis
+from lmtui.eval.results import shares
+from lmtui.render.lines import Cell, Line, fit, grid, paragraph
+from lmtui.tasks.choices import letter
+from lmtui.tasks.task import Task
 from lmtui.text.figures import bar, count, percent
 from lmtui.text.visible import token_label
-from lmtui.views.lines import Cell, Line, fit, grid, paragraph
 
 _PICKS = {
     "acc": "likeliest",

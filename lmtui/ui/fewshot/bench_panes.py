@@ -1,11 +1,11 @@
 """The workbench's two panes and its field, drawn from its state."""
 
+from lmtui.render.lines import Line, fit, paragraph
 from lmtui.ui.fewshot.answer_lines import answer_lines
 from lmtui.ui.fewshot.task_list import TaskList
 from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.widgets.field import Field
 from lmtui.ui.widgets.pane import Sheet
-from lmtui.views.lines import Line, fit, paragraph
 
 
 class BenchPanes:

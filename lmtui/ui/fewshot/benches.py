@@ -6,9 +6,9 @@ from typing import Self
 
 from msgspec import Struct, structs
 
-from lmtui.errors import warn
-from lmtui.fewshot.hub_data import is_hub_name
-from lmtui.fewshot.task_file import WholeTask
+from lmtui.data.hub_data import is_hub_name
+from lmtui.tasks.task_file import WholeTask
+from lmtui.util.errors import warn
 
 _MOST_UNDOS = 50
 

@@ -9,15 +9,15 @@ from textual.app import ComposeResult
 from textual.coordinate import Coordinate
 from textual.widgets import DataTable, Static
 
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.roles import Roles
-from lmtui.fewshot.starter import DataFile, how_scored, shown_inputs
-from lmtui.prompts.choices import choice_fields
-from lmtui.prompts.task import Task
+from lmtui.data.roles import Roles
+from lmtui.render.lines import Line, fit, paragraph
+from lmtui.tasks.choices import choice_fields
+from lmtui.tasks.starter import DataFile, how_scored, shown_inputs
+from lmtui.tasks.task import Task
 from lmtui.text.figures import count
 from lmtui.ui.dialogs import Dialog
 from lmtui.ui.widgets.pane import app_of, text_of
-from lmtui.views.lines import Line, fit, paragraph
+from lmtui.util.errors import LmtuiError
 
 _NAME_WIDTH = 24
 _PREVIEW_LINES = 8

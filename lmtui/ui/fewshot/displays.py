@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from lmtui.fewshot.results import Method, Run
-from lmtui.fewshot.significance import Difference
-from lmtui.fewshot.summary import grouped, notes, run_titles, score_name, warnings
-from lmtui.ui.fewshot.actions import View
+from lmtui.eval.results import Method, Run
+from lmtui.eval.significance import Difference
+from lmtui.eval.summary import grouped, notes, run_titles, score_name, warnings
+from lmtui.render import experiments as views
+from lmtui.render.display import Contents, Display, Table
+from lmtui.render.lines import Line, paragraph
+from lmtui.render.task_vectors import task_vector
+from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.fewshot.lab import Lab
 from lmtui.ui.fewshot.searcher import Searching
-from lmtui.views import experiments as views
-from lmtui.views.display import Contents, Display, Table
-from lmtui.views.lines import Line, paragraph
-from lmtui.views.task_vectors import task_vector
 
 Size = tuple[int, int]
 
@@ -100,10 +100,10 @@ def _task_vector(lab: Lab) -> Contents:
 
 
 VIEWS = {
-    View.RESULTS: _results,
-    View.SEARCH: _search,
-    View.HISTORY: _history,
-    View.TASK_VECTOR: _task_vector,
+    FewShotView.RESULTS: _results,
+    FewShotView.SEARCH: _search,
+    FewShotView.HISTORY: _history,
+    FewShotView.TASK_VECTOR: _task_vector,
 }
 
 

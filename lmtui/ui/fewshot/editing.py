@@ -4,15 +4,15 @@ import random
 from collections.abc import Iterable
 from pathlib import Path
 
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.data import read_rows
-from lmtui.prompts.choices import letter, option_texts
-from lmtui.prompts.task import Row, Task
+from lmtui.data.reading import read_rows
+from lmtui.render.lines import fit
+from lmtui.tasks.choices import letter, option_texts
+from lmtui.tasks.task import Row, Task
 from lmtui.ui.fewshot.opening import ask_columns
 from lmtui.ui.fewshot.task_keys import KEYS, SWITCHES, scoring_keys, switched, with_key
 from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.shared import Choice, Menu
-from lmtui.views.lines import fit
+from lmtui.util.errors import LmtuiError
 
 _PARTS = 3
 """The lines above the shots: the instruction, the pattern, and how answers are scored."""

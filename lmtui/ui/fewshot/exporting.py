@@ -1,11 +1,11 @@
 """Saving the experiment on the screen: its items, its figure or its table."""
 
-from lmtui.errors import LmtuiError
-from lmtui.fewshot import export
-from lmtui.fewshot.reports import saving
-from lmtui.host import jobs
-from lmtui.ui.fewshot.actions import View
+from lmtui.eval import export
+from lmtui.eval.jobs import SaveReport
+from lmtui.eval.reports import saving
+from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.fewshot.lab import Lab
+from lmtui.util.errors import LmtuiError
 
 
 class Exporting:
@@ -13,7 +13,7 @@ class Exporting:
         self._lab, self._shared, self._front = lab, lab.shared, lab.front
 
     async def export(self) -> None:
-        if self._lab.view is not View.RESULTS:
+        if self._lab.view is not FewShotView.RESULTS:
             await self._lab.library.save_task()
             return
         shown = self._lab.require_results()
@@ -47,6 +47,6 @@ class Exporting:
         if path.is_file():
             await self._shared.confirm(f"{path} exists", "Replace it")
         self._front.release_input()
-        job = jobs.SaveReport(shown.results.runs, self._lab.method, str(path.absolute()))
+        job = SaveReport(shown.results.runs, self._lab.method, str(path.absolute()))
         await self._shared.helper.ask(job)
         self._shared.say(f"Saved {path}.", "good")

@@ -3,10 +3,10 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from lmtui.fewshot.harness.plan import HarnessPlan, HarnessResults, check_installed
-from lmtui.host import jobs
-from lmtui.views.harness import harness_table
-from lmtui.views.lines import Line, paragraph
+from lmtui.eval.harness.plan import HarnessPlan, HarnessResults, check_installed
+from lmtui.eval.jobs import RunHarness
+from lmtui.render.harness import harness_table
+from lmtui.render.lines import Line, paragraph
 
 if TYPE_CHECKING:
     from lmtui.ui.fewshot.workbench import Workbench
@@ -26,7 +26,9 @@ async def run_harness(bench: "Workbench", names: str = "") -> None:
 
 
 async def _run(bench: "Workbench", plan: HarnessPlan) -> None:
-    async for results in bench.engine.run(jobs.RunHarness(plan, bench.shared.applied.intervention)):
+    async for results in bench.engine.run(
+        RunHarness(plan, intervention=bench.shared.applied.intervention)
+    ):
         bench.front.show(f"lm-eval on {results.model.short_name}", partial(_lines, results))
 
 

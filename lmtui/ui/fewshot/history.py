@@ -4,25 +4,25 @@ import asyncio
 from functools import partial
 from typing import TYPE_CHECKING
 
-from lmtui.errors import LmtuiError
-from lmtui.fewshot import comparisons, store
-from lmtui.fewshot.pending import Pending
-from lmtui.fewshot.results import Run, as_run, methods_of
-from lmtui.fewshot.summary import warnings_of_sides
-from lmtui.files import check_not_a_stream
-from lmtui.host import jobs
-from lmtui.prompts.task import METRICS
+from lmtui.eval import comparisons, store
+from lmtui.eval.jobs import Rescore
+from lmtui.eval.pending import Pending
+from lmtui.eval.results import Run, as_run, methods_of
+from lmtui.eval.summary import warnings_of_sides
+from lmtui.render import experiments as views
+from lmtui.tasks.task import METRICS
 from lmtui.ui.shared import Choice, Menu
-from lmtui.views import experiments as views
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import check_not_a_stream
 
 if TYPE_CHECKING:
     from lmtui.ui.fewshot.lab import Lab
 
 
-class History:
+class ExperimentHistory:
     def __init__(self, lab: "Lab") -> None:
         self._lab, self._shared, self._front = lab, lab.shared, lab.front
-        self.entries: list[store.Entry] = []
+        self.entries: list[store.HistoryEntry] = []
 
     def refresh(self) -> None:
         self.entries = store.entries()
@@ -71,7 +71,7 @@ class History:
         hint = "A regular expression that finds the answer. Empty takes the whole text."
         extract = await self._front.ask("The pattern", task.extract or "", hint)
         self._front.release_input()
-        await self.reopen(await self._shared.helper.ask(jobs.Rescore(saved.id, metric, extract)))
+        await self.reopen(await self._shared.helper.ask(Rescore(saved.id, metric, extract)))
 
     async def rerun(self, id: str | None) -> None:
         saved = await self._read(id)
@@ -84,7 +84,7 @@ class History:
         self._lab.forget(id)
         self.refresh()
 
-    async def _read(self, source: str | None) -> store.Saved:
+    async def _read(self, source: str | None) -> store.SavedExperiment:
         return await asyncio.to_thread(store.read, self._chosen(source))
 
     def _chosen(self, source: str | None) -> str:

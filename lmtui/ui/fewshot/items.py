@@ -5,15 +5,15 @@ from contextlib import suppress
 from msgspec import structs
 
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.results import Item, Run
-from lmtui.fewshot.store import options_of
-from lmtui.fewshot.summary import flips, mistakes, run_titles
-from lmtui.prompts.task import FILE_KEYS, Task
+from lmtui.eval.results import Item, Run
+from lmtui.eval.store import options_of
+from lmtui.eval.summary import flips, mistakes, run_titles
+from lmtui.render.lines import fit
+from lmtui.tasks.task import FILE_KEYS, Task
 from lmtui.ui.actions import Tab
 from lmtui.ui.fewshot.lab import Lab
 from lmtui.ui.shared import Choice, Menu
-from lmtui.views.lines import fit
+from lmtui.util.errors import LmtuiError
 
 _THINKING = {"on": True, "off": False, "skipped": False}
 """The switch that gives Write the prompt that a run had."""

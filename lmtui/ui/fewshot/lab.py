@@ -7,31 +7,31 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from lmtui.errors import LmtuiError
-from lmtui.fewshot import checkpoint, comparisons, pending
-from lmtui.fewshot.design import Design
-from lmtui.fewshot.results import Method, Results, methods_of
-from lmtui.fewshot.significance import Difference
-from lmtui.fewshot.store import Saved
-from lmtui.fewshot.sweep import Sweep
-from lmtui.fewshot.task_file import WholeTask
-from lmtui.host import jobs
-from lmtui.progress import Progress
-from lmtui.prompts.task import Task
+from lmtui.eval import checkpoint, comparisons, pending
+from lmtui.eval.design import Design
+from lmtui.eval.jobs import RunExperiment, RunExperimentOn
+from lmtui.eval.results import Method, Results, methods_of
+from lmtui.eval.significance import Difference
+from lmtui.eval.store import SavedExperiment
+from lmtui.eval.sweep import Sweep
+from lmtui.tasks.task import Task
+from lmtui.tasks.task_file import WholeTask
 from lmtui.ui.actions import Tab
-from lmtui.ui.fewshot.actions import View
+from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.fewshot.benches import Bench
-from lmtui.ui.fewshot.history import History
-from lmtui.ui.fewshot.library import Library
+from lmtui.ui.fewshot.history import ExperimentHistory
+from lmtui.ui.fewshot.library import TaskLibrary
 from lmtui.ui.fewshot.opening import Opened
 from lmtui.ui.fewshot.searcher import Searcher
 from lmtui.ui.fewshot.sweep_form import ENTRIES, experiment_of
 from lmtui.ui.fewshot.task_vectors import TaskVectors
 from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.forms import Form
-from lmtui.ui.shared import Activity, Shared
-from lmtui.ui.state import Kept
+from lmtui.ui.shared import Activity, AppContext
+from lmtui.ui.state import Persisted
 from lmtui.ui.unfinished import unfinished_experiment
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Progress
 
 
 class Shown(Struct, frozen=True):
@@ -43,19 +43,21 @@ class Shown(Struct, frozen=True):
 
 
 class Lab(Workbench):
-    library: Library
+    library: TaskLibrary
     searcher: Searcher
-    history: History
+    history: ExperimentHistory
     task_vectors: TaskVectors
 
-    def __init__(self, shared: Shared, task: Opened | str | None) -> None:
+    def __init__(self, shared: AppContext, task: Opened | str | None) -> None:
         super().__init__(shared, task)
         self.method: Method = "raw"
-        self.library = Library(self)
-        self.searcher, self.history = Searcher(self), History(self)
+        self.library = TaskLibrary(self)
+        self.searcher, self.history = Searcher(self), ExperimentHistory(self)
         self.form = Form(shared, "sweep", ENTRIES)
         self.task_vectors = TaskVectors(self)
-        self._finished: Kept[Shown | None] = shared.store.keep("experiment", Shown | None, None)
+        self._finished: Persisted[Shown | None] = shared.store.keep(
+            "experiment", Shown | None, None
+        )
         self.shown: Shown | None = self._finished.value
         self.comparisons: list[Difference] | None = None
         """Those of the shown experiment, once they are worked out."""
@@ -90,9 +92,9 @@ class Lab(Workbench):
         if interrupted := self._interrupted:
             self._interrupted = None
             self.front.act(partial(self._offer, interrupted))
-        if self.view is View.HISTORY:
+        if self.view is FewShotView.HISTORY:
             self.history.refresh()
-        elif self.view is View.RESULTS and self.comparisons is None:
+        elif self.view is FewShotView.RESULTS and self.comparisons is None:
             self._compare()
         super().wake()
 
@@ -105,9 +107,9 @@ class Lab(Workbench):
             self._unfinished.set(None)
 
     async def run(self) -> None:
-        if self.view is View.SEARCH:
+        if self.view is FewShotView.SEARCH:
             await self.searcher.optimize()
-        elif self.view is View.TASK_VECTOR:
+        elif self.view is FewShotView.TASK_VECTOR:
             await self.task_vectors.run()
         else:
             await self.begin(self._wanted())
@@ -116,14 +118,14 @@ class Lab(Workbench):
         await (await self.front.go_to(Tab.TRAIN)).tuner.tune()
 
     async def settings(self) -> None:
-        if self.view is View.SEARCH:
+        if self.view is FewShotView.SEARCH:
             await self.searcher.settings()
             return
         await self.form.edit(self.task)
         await self.begin(self._wanted())
 
     async def open(self) -> None:
-        if self.view is View.HISTORY:
+        if self.view is FewShotView.HISTORY:
             await self.history.open_file()
         else:
             await self.library.open()
@@ -132,7 +134,7 @@ class Lab(Workbench):
         if self.work.is_running and not self.is_experimenting:
             title = "A job is running on this screen"
             await self.shared.confirm(title, "Stop it, and run the experiment")
-        self.start(partial(self._experiment, wanted), View.RESULTS)
+        self.start(partial(self._experiment, wanted), FewShotView.RESULTS)
         self._experimenting = self.work.task
 
     def next_method(self) -> None:
@@ -146,13 +148,13 @@ class Lab(Workbench):
             raise LmtuiError(f"No experiment has run. Press {self.front.key_of('run')}.")
         return self.shown
 
-    async def show_saved(self, saved: Saved) -> None:
+    async def show_saved(self, saved: SavedExperiment) -> None:
         if self.is_experimenting:
             await self.shared.confirm("An experiment is running", "Stop it, and open this one")
             self.work.cancel()
         self._finished.set(shown := Shown(saved.design, saved.results, saved.id))
         self._show(shown, None)
-        self.open_view(View.RESULTS)
+        self.open_view(FewShotView.RESULTS)
 
     def forget(self, id: str) -> None:
         """An experiment that was deleted leaves the Results view too."""
@@ -210,9 +212,9 @@ class Lab(Workbench):
         self._unsaved = None
         for options in wanted.models:
             if options == self.engine.options:
-                parts = self.engine.run(jobs.RunExperiment(design))
+                parts = self.engine.run(RunExperiment(design))
             else:
-                parts = self.shared.run_standalone(jobs.RunExperimentOn(design, options))
+                parts = self.shared.run_standalone(RunExperimentOn(design, options))
             async for part in parts:
                 if self.sweep is not sweep:
                     self._unfinished.set(wanted)

@@ -3,22 +3,22 @@
 from contextlib import suppress
 from pathlib import Path
 
-from lmtui import paths
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.starter import is_data_file
-from lmtui.fewshot.task_file import BUILT_IN, library, load_whole
-from lmtui.fewshot.task_saving import save_task
-from lmtui.files import read_text
-from lmtui.prompts.task import FILE_KEYS
+from lmtui.tasks.starter import is_data_file
+from lmtui.tasks.task import FILE_KEYS
+from lmtui.tasks.task_file import BUILT_IN, library, load_whole
+from lmtui.tasks.task_saving import save_task
 from lmtui.ui.fewshot.benches import Bench
 from lmtui.ui.fewshot.opening import read_source
 from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.shared import Choice, Menu
+from lmtui.util import paths
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import read_text
 
 _DISCARD = "alt+x"
 
 
-class Library:
+class TaskLibrary:
     def __init__(self, bench: Workbench) -> None:
         self._bench, self._shared, self._front = bench, bench.shared, bench.front
 

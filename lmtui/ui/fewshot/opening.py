@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from lmtui.fewshot.data import file_of
-from lmtui.fewshot.header import UnclearColumnsError
-from lmtui.fewshot.hub_data import hub_name
-from lmtui.fewshot.roles import Roles, names_in
-from lmtui.fewshot.starter import DataFile, is_data_file, open_task
-from lmtui.fewshot.task_file import WholeTask, find_task, load_whole
-from lmtui.files import check_not_a_stream, plain_key, user_path
-from lmtui.prompts.task import Task
+from lmtui.data.header import UnclearColumnsError
+from lmtui.data.hub_data import hub_name
+from lmtui.data.reading import file_of
+from lmtui.data.roles import Roles, names_in
+from lmtui.tasks.starter import DataFile, is_data_file, open_task
+from lmtui.tasks.task import Task
+from lmtui.tasks.task_file import WholeTask, find_task, load_whole
 from lmtui.ui.fewshot.columns_dialog import ColumnsDialog
-from lmtui.ui.shared import Shared
+from lmtui.ui.shared import AppContext
+from lmtui.util.files import check_not_a_stream, plain_key, user_path
 
 
 class Opened(NamedTuple):
@@ -39,7 +39,7 @@ def task_to_open(source: str) -> Opened | str:
         return source
 
 
-async def read_asking(shared: Shared, source: str) -> Opened:
+async def read_asking(shared: AppContext, source: str) -> Opened:
     """The columns of data are shown first, for the user to say which is what."""
     check_not_a_stream(source)
     if not is_data_file(source):
@@ -53,7 +53,7 @@ async def read_asking(shared: Shared, source: str) -> Opened:
     return _opened_data(source, await shared.front.open(ColumnsDialog(name, data, guess)))
 
 
-async def ask_columns(shared: Shared, task: Task) -> Task:
+async def ask_columns(shared: AppContext, task: Task) -> Task:
     """The task with other roles for its columns. It has no shots, since its fields differ."""
     assert task.test is not None
     roles = Roles(answer=task.answer_key, columns=task.columns, labels_file=task.test_labels)
@@ -69,7 +69,7 @@ def _opened_data(source: str, task: Task) -> Opened:
     return Opened(user_path(hub_name(source) or source), WholeTask(task))
 
 
-async def _fetch(shared: Shared, source: str) -> DataFile:
+async def _fetch(shared: AppContext, source: str) -> DataFile:
     def fetch() -> DataFile:
         data = DataFile(source, Roles())
         if data.train:
@@ -83,7 +83,7 @@ async def _fetch(shared: Shared, source: str) -> DataFile:
     return data
 
 
-async def _read_data(shared: Shared, source: str) -> DataFile:
+async def _read_data(shared: AppContext, source: str) -> DataFile:
     try:
         return DataFile(source, Roles())
     except UnclearColumnsError as error:
@@ -96,7 +96,7 @@ async def _read_data(shared: Shared, source: str) -> DataFile:
     return DataFile(source, Roles(columns=names_in(await _ask_names(shared, len(cells), first))))
 
 
-async def _ask_names(shared: Shared, count: int, first: str) -> str:
+async def _ask_names(shared: AppContext, count: int, first: str) -> str:
     text, hint = "", f"Name all {count} in order, between commas. The first row: {first}"
     while True:
         text = await shared.front.ask("The columns", text, hint)

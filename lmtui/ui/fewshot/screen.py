@@ -6,10 +6,11 @@ from typing import Any
 from textual.app import ComposeResult
 from textual.widget import Widget
 
+from lmtui.render.display import Contents
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.explain.label_dialog import explain_label
 from lmtui.ui.fewshot import displays
-from lmtui.ui.fewshot.actions import View
+from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.fewshot.bench_panes import BenchPanes
 from lmtui.ui.fewshot.editing import Editing
 from lmtui.ui.fewshot.exporting import Exporting
@@ -17,9 +18,8 @@ from lmtui.ui.fewshot.items import Items
 from lmtui.ui.fewshot.lab import Lab
 from lmtui.ui.fewshot.opening import Opened
 from lmtui.ui.screen import BaseScreen
-from lmtui.ui.shared import Shared
+from lmtui.ui.shared import AppContext
 from lmtui.ui.widgets.board import Board
-from lmtui.views.display import Contents
 
 
 class FewShotScreen(BaseScreen):
@@ -30,7 +30,7 @@ class FewShotScreen(BaseScreen):
     exporting: Exporting
 
     def __init__(
-        self, shared: Shared, actions: Sequence[Action[Any]], task: Opened | str | None = None
+        self, shared: AppContext, actions: Sequence[Action[Any]], task: Opened | str | None = None
     ) -> None:
         self.lab = Lab(shared, task)
         self.items, self.editing = Items(self.lab), Editing(self.lab)
@@ -50,7 +50,7 @@ class FewShotScreen(BaseScreen):
     @property
     def experiment(self) -> str | None:
         """The chosen one's id, in History."""
-        entries, row = self.lab.history.entries, self._boards[View.HISTORY].row
+        entries, row = self.lab.history.entries, self._boards[FewShotView.HISTORY].row
         return entries[row].id if row < len(entries) else None
 
     async def explain_label(self) -> None:
@@ -61,7 +61,7 @@ class FewShotScreen(BaseScreen):
         for own, board in self._boards.items():
             board.display = own is view
         panes: dict[Widget, bool] = dict.fromkeys(
-            (self._bench.task, self._bench.answer, self.field), view is View.WORKBENCH
+            (self._bench.task, self._bench.answer, self.field), view is FewShotView.WORKBENCH
         )
         if view in self._boards:
             for pane in panes:

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, structs
 
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.search.plan import BUDGET, PARTS, REPORT_ROWS, Found, Search, Trial
-from lmtui.host import jobs
+from lmtui.eval.jobs import Optimize
+from lmtui.eval.search.plan import BUDGET, PARTS, REPORT_ROWS, Found, Search, Trial
 from lmtui.ui import forms
-from lmtui.ui.fewshot.actions import View
-from lmtui.ui.forms import Entry, Form, number
-from lmtui.ui.state import Kept
+from lmtui.ui.fewshot.actions import FewShotView
+from lmtui.ui.forms import Form, FormEntry, number
+from lmtui.ui.state import Persisted
+from lmtui.util.errors import LmtuiError
 
 if TYPE_CHECKING:
     from lmtui.ui.fewshot.lab import Lab
@@ -22,12 +22,12 @@ def _word_sets(text: str) -> list[list[str]]:
 
 
 _ENTRIES = {
-    "shots": Entry("", "How many. Empty: as many as now, or 4.", number),
-    "budget": Entry(str(BUDGET), "How many items to score while choosing.", number),
-    "limit": Entry(str(REPORT_ROWS), "How many unseen rows test the winner.", number),
-    "seed": Entry("0", "For the split and the candidates.", number),
-    "vary": Entry(" ".join(PARTS), f"Any of {' '.join(PARTS)}.", forms.any_of(*PARTS)),
-    "words": Entry(
+    "shots": FormEntry("", "How many. Empty: as many as now, or 4.", number),
+    "budget": FormEntry(str(BUDGET), "How many items to score while choosing.", number),
+    "limit": FormEntry(str(REPORT_ROWS), "How many unseen rows test the winner.", number),
+    "seed": FormEntry("0", "For the split and the candidates.", number),
+    "vary": FormEntry(" ".join(PARTS), f"Any of {' '.join(PARTS)}.", forms.any_of(*PARTS)),
+    "words": FormEntry(
         "", "More label words, a set on each line: bad, good", _word_sets, lambda t: bool(t.labels)
     ),
 }
@@ -45,7 +45,9 @@ class Searcher:
     def __init__(self, lab: "Lab") -> None:
         self._lab, self._front = lab, lab.front
         self.form = Form(lab.shared, "search", _ENTRIES)
-        self._kept: Kept[Searching | None] = lab.shared.store.keep("found", Searching | None, None)
+        self._kept: Persisted[Searching | None] = lab.shared.store.keep(
+            "found", Searching | None, None
+        )
         self._task: object = None
         self._has_news = False
 
@@ -71,7 +73,7 @@ class Searcher:
         search = Search(task=lab.task, chat=benches.chat, thinking=benches.thinking, **fields)
         if lab.work.is_running:
             await lab.shared.confirm("A job is running on this screen", "Stop it, and search")
-        lab.start(partial(self._run, search), View.SEARCH)
+        lab.start(partial(self._run, search), FewShotView.SEARCH)
         self._task, self._has_news = lab.work.task, False
 
     def open_winner(self) -> None:
@@ -83,7 +85,7 @@ class Searcher:
     async def _run(self, search: Search) -> None:
         """The last search stays until this one has scored a prompt."""
         now = Searching(search)
-        job = jobs.Optimize(search, self._lab.shared.applied.intervention)
+        job = Optimize(search, intervention=self._lab.shared.applied.intervention)
         async for event in self._lab.engine.run(job):
             if isinstance(event, Trial):
                 now.trials.append(event)

@@ -3,15 +3,15 @@
 from typing import Any
 
 from lmtui.backends.intervention import Intervention
-from lmtui.fewshot.design import RETRIEVALS, VARIANTS, Design
-from lmtui.fewshot.pending import Pending
-from lmtui.fewshot.task_file import load_task
-from lmtui.files import check_not_a_stream
+from lmtui.eval.design import RETRIEVALS, VARIANTS, Design
+from lmtui.eval.pending import Pending
 from lmtui.models.options import ModelOptions
-from lmtui.prompts.task import METRICS, Task
+from lmtui.tasks.task import METRICS, Task
+from lmtui.tasks.task_file import load_task
 from lmtui.ui import forms
 from lmtui.ui.fewshot.benches import Benches
-from lmtui.ui.forms import Entry, Form, number, yes_or_no
+from lmtui.ui.forms import Form, FormEntry, number, yes_or_no
+from lmtui.util.files import check_not_a_stream
 
 
 def _seeds(text: str) -> int | tuple[int, ...] | None:
@@ -39,29 +39,31 @@ def _writes(task: Task) -> bool:
 
 
 ENTRIES = {
-    "shots": Entry("", "Empty: your own shots. 0 4 8 sweeps those sizes.", forms.numbers),
-    "seeds": Entry("3", "How many draws of each size; or seeds: 1 2 3.", _seeds),
-    "retrieve": Entry(
+    "shots": FormEntry("", "Empty: your own shots. 0 4 8 sweeps those sizes.", forms.numbers),
+    "seeds": FormEntry("3", "How many draws of each size; or seeds: 1 2 3.", _seeds),
+    "retrieve": FormEntry(
         "", "Each item's nearest shots: bm25 or embedding.", forms.one_of(*RETRIEVALS)
     ),
-    "balanced": Entry(
+    "balanced": FormEntry(
         "no", "yes draws equally from each class.", yes_or_no, lambda t: bool(t.labels)
     ),
-    "orders": Entry("1", "How many orders of the shots.", number),
-    "formats": Entry("1", "How many formats: separators, case, spacing.", number),
-    "limit": Entry("64", "How many test rows to sample. Empty is all.", number),
-    "limit_seed": Entry("", "The seed of that sample. Empty is 0.", number),
-    "first": Entry("", "Takes so many rows from the top, and no sample.", number),
-    "variants": Entry("gold", f"Shots' labels: {' '.join(VARIANTS)}.", forms.any_of(*VARIANTS)),
-    "rotate": Entry("no", "yes also rotates the options.", yes_or_no, lambda t: t.can_rotate),
-    "metric": Entry("", f"One of {' '.join(METRICS)}.", forms.one_of(*METRICS), _is_open),
-    "extract": Entry(
+    "orders": FormEntry("1", "How many orders of the shots.", number),
+    "formats": FormEntry("1", "How many formats: separators, case, spacing.", number),
+    "limit": FormEntry("64", "How many test rows to sample. Empty is all.", number),
+    "limit_seed": FormEntry("", "The seed of that sample. Empty is 0.", number),
+    "first": FormEntry("", "Takes so many rows from the top, and no sample.", number),
+    "variants": FormEntry("gold", f"Shots' labels: {' '.join(VARIANTS)}.", forms.any_of(*VARIANTS)),
+    "rotate": FormEntry("no", "yes also rotates the options.", yes_or_no, lambda t: t.can_rotate),
+    "metric": FormEntry("", f"One of {' '.join(METRICS)}.", forms.one_of(*METRICS), _is_open),
+    "extract": FormEntry(
         "", "A pattern for the answer, as in #### (.*)", lambda t: t or None, _is_text
     ),
-    "samples": Entry("1", "Takes the majority of so many answers.", number, _is_text),
-    "max_tokens": Entry("", "Room for an answer. Empty follows the gold ones.", number, _writes),
-    "templates": Entry("", "Other wordings: a task file on each line.", _templates),
-    "models": Entry("", "Other models, one on each line.", forms.lines),
+    "samples": FormEntry("1", "Takes the majority of so many answers.", number, _is_text),
+    "max_tokens": FormEntry(
+        "", "Room for an answer. Empty follows the gold ones.", number, _writes
+    ),
+    "templates": FormEntry("", "Other wordings: a task file on each line.", _templates),
+    "models": FormEntry("", "Other models, one on each line.", forms.lines),
 }
 
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.roles import names_in
-from lmtui.prompts.choices import LISTING, Choices
-from lmtui.prompts.fields import fields_of
-from lmtui.prompts.task import METRICS, Task
+from lmtui.data.roles import names_in
+from lmtui.tasks.choices import LISTING, Choices
+from lmtui.tasks.fields import fields_of
+from lmtui.tasks.task import METRICS, Task
+from lmtui.util.errors import LmtuiError
 
 
 class Key(NamedTuple):

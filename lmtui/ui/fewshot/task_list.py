@@ -4,13 +4,13 @@ from textual import events
 from textual.widgets import OptionList
 from textual.widgets.option_list import Option
 
-from lmtui.fewshot.prompt_analysis import PromptAnalysis
-from lmtui.fewshot.task_file import WholeTask
-from lmtui.prompts.choices import choice_fields
-from lmtui.prompts.task import Task
+from lmtui.eval.prompt_analysis import PromptAnalysis
+from lmtui.render.lines import Line, fit
+from lmtui.tasks.choices import choice_fields
+from lmtui.tasks.task import Task
+from lmtui.tasks.task_file import WholeTask
 from lmtui.text.figures import count, percent
 from lmtui.ui.widgets.pane import app_of, literal, text_of
-from lmtui.views.lines import Line, fit
 
 _TITLE_WIDTH = 9
 _CHANCE_WIDTH = 8

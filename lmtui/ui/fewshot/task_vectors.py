@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from lmtui.errors import LmtuiError
-from lmtui.host import jobs
+from lmtui.interpret.steering.jobs import TryTaskVector
+from lmtui.interpret.steering.results import USUAL_ROWS, TaskVectorPlan, TaskVectorResult
 from lmtui.models.capabilities import NEEDS_WEIGHTS
-from lmtui.steering.results import USUAL_ROWS, TaskVectorPlan, TaskVectorResult
-from lmtui.ui.fewshot.actions import View
+from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.fewshot.workbench import Workbench
-from lmtui.ui.state import Kept
+from lmtui.ui.state import Persisted
+from lmtui.util.errors import LmtuiError
 
 _MOST_ROWS = 10_000
 
@@ -16,7 +16,7 @@ _MOST_ROWS = 10_000
 class TaskVectors:
     def __init__(self, bench: Workbench) -> None:
         self._bench, self._shared = bench, bench.shared
-        self._kept: Kept[TaskVectorResult | None] = bench.shared.store.keep(
+        self._kept: Persisted[TaskVectorResult | None] = bench.shared.store.keep(
             "task-vector", TaskVectorResult | None, None
         )
 
@@ -32,9 +32,9 @@ class TaskVectors:
             await self._shared.confirm("A job is running on this screen", "Stop it, and go on")
         limit = await self._shared.ask_number("How many test rows?", USUAL_ROWS, _MOST_ROWS)
         plan = TaskVectorPlan(task=bench.task, limit=limit, chat=bench.benches.chat)
-        bench.start(partial(self._run, plan), View.TASK_VECTOR)
+        bench.start(partial(self._run, plan), FewShotView.TASK_VECTOR)
 
     async def _run(self, plan: TaskVectorPlan) -> None:
-        async for result in self._bench.engine.run(jobs.TryTaskVector(plan)):
+        async for result in self._bench.engine.run(TryTaskVector(plan)):
             self._kept.set(result)
             self._bench.front.changed()

@@ -7,30 +7,30 @@ from typing import Any
 
 from msgspec import structs
 
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.data import read_rows
-from lmtui.fewshot.prompt_analysis import PromptAnalysis
-from lmtui.fewshot.starter import is_data_file
-from lmtui.fewshot.task_file import BUILT_IN, WholeTask, load_whole
-from lmtui.files import user_path
-from lmtui.host import jobs
-from lmtui.prompts.task import Row, Task
+from lmtui.data.reading import read_rows
+from lmtui.eval.jobs import Probe
+from lmtui.eval.prompt_analysis import PromptAnalysis
+from lmtui.render.documents import exact_tokens
+from lmtui.tasks.starter import is_data_file
+from lmtui.tasks.task import Row, Task
+from lmtui.tasks.task_file import BUILT_IN, WholeTask, load_whole
 from lmtui.ui.actions import Tab
 from lmtui.ui.controller import Controller
-from lmtui.ui.fewshot.actions import View
+from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.fewshot.benches import Bench, Benches
 from lmtui.ui.fewshot.opening import Opened, read_asking, read_source
-from lmtui.ui.shared import Activity, Shared, Work
-from lmtui.views.documents import exact_tokens
+from lmtui.ui.shared import Activity, AppContext, Work
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import user_path
 
 _FIRST_TASK = BUILT_IN / "sentiment.toml"
 _THINKING = {None: "as an experiment has it by default", True: "on", False: "off"}
 
 
-class Workbench(Controller[View]):
-    VIEWS = tuple(View)
+class Workbench(Controller[FewShotView]):
+    VIEWS = tuple(FewShotView)
 
-    def __init__(self, shared: Shared, task: Opened | str | None) -> None:
+    def __init__(self, shared: AppContext, task: Opened | str | None) -> None:
         """`task` is a string for a data file whose columns have to be asked about."""
         super().__init__(shared)
         self.probing = Activity(shared)
@@ -97,7 +97,7 @@ class Workbench(Controller[View]):
         if source := self._to_open:
             self._to_open = None
             self.front.act(partial(self.open_source, source))
-        if self.view is View.WORKBENCH:
+        if self.view is FewShotView.WORKBENCH:
             self._probe()
 
     def leave(self) -> None:
@@ -113,11 +113,11 @@ class Workbench(Controller[View]):
         self._take_typed_query()
         self._forget(delay=0.15)
 
-    def start(self, work: Work, view: View) -> None:
+    def start(self, work: Work, view: FewShotView) -> None:
         """A long job, in the view that shows it. The workbench's bars wait until it has ended."""
 
         def ended(_: object) -> None:
-            if self.view is View.WORKBENCH and self.front.has_focus_in(
+            if self.view is FewShotView.WORKBENCH and self.front.has_focus_in(
                 Tab.FEWSHOT, "field", "prompt"
             ):
                 self._probe()
@@ -153,7 +153,7 @@ class Workbench(Controller[View]):
             self.rows, self.problem = rows, ""
         self.analysis, self.line = None, 0
         self._show_query()
-        self.open_view(View.WORKBENCH)
+        self.open_view(FewShotView.WORKBENCH)
 
     def change(self, task: Task, off: frozenset[int] | None = None) -> None:
         """If the test rows do not fit the changed task, this refuses."""
@@ -194,7 +194,7 @@ class Workbench(Controller[View]):
         self._put(structs.replace(self.bench, place=place, typed=""))
         self._show_query()
         self.analysis = None
-        self.open_view(View.WORKBENCH)
+        self.open_view(FewShotView.WORKBENCH)
 
     def step_back(self) -> None:
         self.step(-1)
@@ -281,7 +281,7 @@ class Workbench(Controller[View]):
 
     def _on_applied(self) -> None:
         self.analysis = None
-        if self.front.is_on(Tab.FEWSHOT) and self.view is View.WORKBENCH:
+        if self.front.is_on(Tab.FEWSHOT) and self.view is FewShotView.WORKBENCH:
             self._probe()
 
     def _probe(self, delay: float = 0.0) -> None:
@@ -298,7 +298,7 @@ class Workbench(Controller[View]):
         with suppress(LmtuiError):  # a typed query has no answer
             row = task.checked(query, "The query")
         benches, under = self.benches, self.shared.applied.intervention
-        job = jobs.Probe(task, row, benches.chat, benches.thinking, self.max_tokens, under)
+        job = Probe(task, row, benches.chat, benches.thinking, self.max_tokens, intervention=under)
         try:
             async for analysis in self.engine.run(job):
                 self.analysis = analysis

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from lmtui.ui.inspect.screen import InspectScreen
 
 
-class View(BaseView):
+class InspectView(BaseView):
     TOKENS = "Tokens"
     VECTORS = "Vectors"
     ATTENTION = "Attention"
@@ -22,7 +22,7 @@ class View(BaseView):
 
 
 _RESULTS = "main main-table"
-MAPS = (View.HEADS, View.PATCHING)
+MAPS = (InspectView.HEADS, InspectView.PATCHING)
 
 
 def _on_a_map(
@@ -54,7 +54,7 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
         lambda s: s.inspecting.next_token(),
         "token",
         _RESULTS,
-        (View.ATTENTION, View.LENS),
+        (InspectView.ATTENTION, InspectView.LENS),
     ),
     Action(
         "previous_token",
@@ -71,7 +71,7 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
         lambda s: s.inspecting.next_layer(),
         "layer",
         _RESULTS,
-        (View.ATTENTION, View.VECTORS),
+        (InspectView.ATTENTION, InspectView.VECTORS),
     ),
     Action(
         "previous_layer",
@@ -88,7 +88,7 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
         lambda s: s.inspecting.next_head(),
         "head",
         _RESULTS,
-        (View.ATTENTION,),
+        (InspectView.ATTENTION,),
     ),
     Action(
         "previous_head", ",", "Previous head", lambda s: s.inspecting.previous_head(), "", _RESULTS
@@ -138,7 +138,7 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
         "Show bytes; in Attention, all the heads; on a map, the next map",
         lambda s: s.inspecting.settings(),
         "detail",
-        views=(View.TOKENS, View.ATTENTION, *MAPS),
+        views=(InspectView.TOKENS, InspectView.ATTENTION, *MAPS),
         slash="detail",
     ),
     Action(
@@ -147,7 +147,7 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
         "In Fill-mask, mask 15% at random and score the guesses",
         lambda s: s.inspecting.run(),
         "mask 15%",
-        views=(View.FILL_MASK,),
+        views=(InspectView.FILL_MASK,),
     ),
     Action(
         "switch_backend",
@@ -166,3 +166,5 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
         synonyms="bert",
     ),
 )
+
+VIEWS = tuple(InspectView)

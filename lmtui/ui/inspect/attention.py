@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from lmtui.inspection.results import Attention
+from lmtui.interpret.results import Attention
+from lmtui.render import attention as views
+from lmtui.render.display import ClickTarget, Display
+from lmtui.render.lines import Line, beside, fit
 from lmtui.ui.inspect.controller import InspectController
-from lmtui.views import attention as views
-from lmtui.views.display import Display, Target
-from lmtui.views.lines import Line, beside, fit
 
 _ROOM_FOR_NUMBERS = 22
 _NAME = 6
@@ -17,7 +17,7 @@ _NAME = 6
 def attention(own: InspectController, width: int, height: int) -> Display:
     first: Attention = own.found[0]
     lines: Sequence[Line] = []
-    targets: list[Target] = []
+    targets: list[ClickTarget] = []
     if height >= _ROOM_FOR_NUMBERS:
         heads = range(1, first.heads + 1)
         for numbers in (
@@ -47,7 +47,7 @@ def _numbers(
             lines.append([(fit("" if row else name, _NAME), "dim")])
         lines[row].append((f"{number:>3} ", "cursor" if number == chosen else ""))
         left = _NAME + 4 * column
-        targets.append(Target(row, range(left, left + 4), partial(choose, number)))
+        targets.append(ClickTarget(row, range(left, left + 4), partial(choose, number)))
     return Display(lines, targets=targets)
 
 
@@ -64,7 +64,7 @@ def _column(own: InspectController, found: Attention, width: int, height: int) -
     room = max(height - len(shaded) - len(title), 3)
     lines = views.heat_map(found, cursor, width, room)
     targets = [
-        Target(row, range(width), partial(own.choose_token, token))
+        ClickTarget(row, range(width), partial(own.choose_token, token))
         for row, token in enumerate(views.rows_in_view(found, cursor, room), 1)
     ]
     if len(lines) < room:
@@ -85,5 +85,5 @@ def _overview(own: InspectController, found: Attention, width: int, height: int)
     for at in range(found.heads):
         top, left = at // across * tall, at % across * size
         choose = partial(own.choose_head, at + 1)
-        targets += [Target(top + row, range(left, left + size), choose) for row in range(tall)]
+        targets += [ClickTarget(top + row, range(left, left + size), choose) for row in range(tall)]
     return Display(views.overview(found, width, cell), targets=targets)

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
-from lmtui.inspection.results import Heads, Patching
+from lmtui.interpret.results import Heads, Patching
+from lmtui.render import layer_map
+from lmtui.render.circuits import Measure, PatchedBy, difference
+from lmtui.render.display import ClickTarget, Display
+from lmtui.render.layer_map import MARGIN, LayerMap, Place
+from lmtui.render.lines import Line, beside, fit, length, paragraph, plain
 from lmtui.ui.inspect.circuits import Circuits
 from lmtui.ui.inspect.controller import InspectController
-from lmtui.views import layer_map
-from lmtui.views.circuits import Measure, PatchedBy, difference
-from lmtui.views.display import Display, Target
-from lmtui.views.layer_map import MARGIN, LayerMap, Place
-from lmtui.views.lines import Line, beside, fit, length, paragraph, plain
 
 Kind = TypeVar("Kind", Measure, PatchedBy)
 _RANKING = 28
@@ -50,13 +50,13 @@ def display(own: InspectController, width: int, height: int) -> Display:
 
 def _tabs(
     kinds: Iterable[Kind], chosen: Kind, choose: Callable[[Kind], None]
-) -> tuple[Line, list[Target]]:
+) -> tuple[Line, list[ClickTarget]]:
     line: Line = []
     targets = []
     for kind in kinds:
         start = length(line)
         line += [(kind.value, "accent title tile" if kind is chosen else "dim"), ("  ", "")]
-        targets.append(Target(0, range(start, length(line)), partial(choose, kind)))
+        targets.append(ClickTarget(0, range(start, length(line)), partial(choose, kind)))
     return line, targets
 
 
@@ -72,7 +72,7 @@ def _map(circuits: Circuits, shown: LayerMap, cursor: Place, width: int, height:
     columns = _window(len(shown.columns), (width - MARGIN) // cell, cursor[1])
     lines = layer_map.draw(shown, cell, rows, columns, cursor)
     targets = [
-        Target(y, range(x, x + cell), partial(circuits.choose, (row, column)))
+        ClickTarget(y, range(x, x + cell), partial(circuits.choose, (row, column)))
         for y, row in enumerate(rows, 1)
         for x, column in zip(range(MARGIN, width, cell), columns, strict=False)
     ]
@@ -82,7 +82,7 @@ def _map(circuits: Circuits, shown: LayerMap, cursor: Place, width: int, height:
         ranked = layer_map.ranking(shown, len(rows), width - left)
         lines = beside([lines, [[("Strongest", "dim")], *ranked]], left)
         targets += [
-            Target(y, range(left, width), partial(circuits.choose, place))
+            ClickTarget(y, range(left, width), partial(circuits.choose, place))
             for y, (place, _) in enumerate(shown.strongest()[: len(ranked)], 1)
         ]
     if len(lines) + len(note) < height:

@@ -4,21 +4,23 @@ import re
 from collections.abc import AsyncIterator, Callable
 
 from lmtui.backends.intervention import Head
-from lmtui.errors import LmtuiError
-from lmtui.host import jobs
-from lmtui.inspection.results import Heads, Patching
+from lmtui.interpret.jobs import MapHeads, PatchActivations
+from lmtui.interpret.results import Heads, Patching
 from lmtui.models.options import ModelInfo
-from lmtui.ui.shared import Shared
-from lmtui.views import circuits as views
-from lmtui.views.circuits import Measure, PatchedBy
-from lmtui.views.layer_map import LayerMap, Place
+from lmtui.render import circuits as views
+from lmtui.render.circuits import Measure, PatchedBy
+from lmtui.render.layer_map import LayerMap, Place
+from lmtui.ui.shared import AppContext
+from lmtui.util.errors import LmtuiError
 
 Pair = tuple[str | int | None, str | int | None]
 _NO_HEAD = "The cursor is not on a head."
 
 
 class Circuits:
-    def __init__(self, shared: Shared, shown: Callable[[], object], ask_again: Callable[[], None]):
+    def __init__(
+        self, shared: AppContext, shown: Callable[[], object], ask_again: Callable[[], None]
+    ):
         self._shared, self._shown, self._ask_again = shared, shown, ask_again
         self.measure, self.by = Measure.DIRECT, PatchedBy.HEAD
         self._place: Place | None = None
@@ -49,7 +51,9 @@ class Circuits:
 
     async def heads(self, text: str) -> Heads:
         info, under = await self._shared.engine.ready(), self._shared.applied.intervention
-        job = jobs.MapHeads(text, *self._pair(text, info), under, info.vocabulary_key)
+        job = MapHeads(
+            text, *self._pair(text, info), intervention=under, vocabulary=info.vocabulary_key
+        )
         found = await self._shared.engine.ask(job)
         self._keep_pair(text, info, found)
         return found
@@ -64,8 +68,14 @@ class Circuits:
         info = await self._shared.engine.ready()
         answer, versus = self._pair(text, info)
         under, by = self._shared.applied.intervention, self.by.name.lower()
-        job = jobs.PatchActivations(
-            lines[0], lines[1], answer, versus, by, under, info.vocabulary_key
+        job = PatchActivations(
+            lines[0],
+            lines[1],
+            answer,
+            versus,
+            by,
+            intervention=under,
+            vocabulary=info.vocabulary_key,
         )
         async for found in self._shared.engine.run(job):
             self._keep_pair(text, info, found)

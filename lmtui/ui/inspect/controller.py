@@ -4,43 +4,51 @@ from typing import Any
 
 from msgspec import structs
 
-from lmtui.errors import LmtuiError
-from lmtui.host import jobs
 from lmtui.host.process import Unloaded
-from lmtui.host.wire import Job
-from lmtui.inspection.results import Attention, Similarity
+from lmtui.interpret.jobs import (
+    Attend,
+    CompareVectors,
+    Fill,
+    FindNeighbours,
+    LookThroughLens,
+    SplitText,
+    Summarize,
+)
+from lmtui.interpret.results import Attention, Similarity
+from lmtui.jobs import Job
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
 from lmtui.result import Result
 from lmtui.ui.controller import Controller
-from lmtui.ui.inspect.actions import MAPS, View
+from lmtui.ui.inspect.actions import MAPS, InspectView
 from lmtui.ui.inspect.circuits import Circuits
-from lmtui.ui.shared import Shared
+from lmtui.ui.shared import AppContext
+from lmtui.util.errors import LmtuiError
 
 _NAMES = "When John and Mary went to the shops, {} gave the bag to"
 _TEXTS: dict[str, str] = {
-    View.TOKENS: "Unbelievably, the lighthouse costs $1,250.",
-    View.VECTORS: (
+    InspectView.TOKENS: "Unbelievably, the lighthouse costs $1,250.",
+    InspectView.VECTORS: (
         "bank\nThe bank approved my loan.\nHe sat by the river "
         "bank.\nThe bank was closed on Sunday."
     ),
-    View.ATTENTION: "The cat slept because it was tired.",
-    View.LENS: "The capital of France is",
-    View.HEADS: _NAMES.format("John"),
-    View.PATCHING: "\n".join(map(_NAMES.format, ("John", "Mary"))),
-    View.FILL_MASK: "Every evening our old [MASK] sat on the mat and purred.",
-    View.MODEL: "",
+    InspectView.ATTENTION: "The cat slept because it was tired.",
+    InspectView.LENS: "The capital of France is",
+    InspectView.HEADS: _NAMES.format("John"),
+    InspectView.PATCHING: "\n".join(map(_NAMES.format, ("John", "Mary"))),
+    InspectView.FILL_MASK: "Every evening our old [MASK] sat on the mat and purred.",
+    InspectView.MODEL: "",
 }
 _ON_A_SERVER = "This view looks inside the model, which a server does not allow."
 _OTHER_TOKENS = "The session's tokens are another model's, so Inspect is back on its own text."
-_WITH_A_CURSOR = (View.ATTENTION, View.LENS)
+_WITH_A_CURSOR = (InspectView.ATTENTION, InspectView.LENS)
 _LAST = 10**6
 """A token or a layer past any other, which is shown as the last."""
 
 
-class InspectController(Controller[View]):
-    VIEWS = tuple(View)
+class InspectController(Controller[InspectView]):
+    VIEWS = tuple(InspectView)
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: AppContext) -> None:
         super().__init__(shared)
         self._typed = shared.store.keep("inspect", dict[str, str], dict[str, str]())
         self.masked: str | None = DEFAULT_MASKED_MODEL
@@ -82,7 +90,7 @@ class InspectController(Controller[View]):
         """Those of `found` that a model measured."""
         return [each for each in self.found if isinstance(each, Result)]
 
-    def open_view(self, view: View) -> None:
+    def open_view(self, view: InspectView) -> None:
         self.found, self.problem, self.detail, self.cursor = [], "", False, _LAST
         self.offered = "" if self._ids and view in _WITH_A_CURSOR else self.texts[view]
         if self._ids and view in _WITH_A_CURSOR:
@@ -93,18 +101,18 @@ class InspectController(Controller[View]):
         """The tokens of a session, up to the one under its cursor. They are the loaded model's."""
         assert self.engine.info is not None
         self._ids, self._vocabulary = ids, self.engine.info.vocabulary_key
-        self.open_view(View.ATTENTION)
+        self.open_view(InspectView.ATTENTION)
         self.front.focus_pane("main")
 
     def open_head(self) -> None:
         """The attention of the head under a map's cursor, on that map's text."""
         self.layer, self.head = self.circuits.head()
         text = self.texts[self.view]
-        if self.view is View.PATCHING:
+        if self.view is InspectView.PATCHING:
             text = text.strip().splitlines()[0]
-        self._typed.set(self._typed.value | {View.ATTENTION: text})
+        self._typed.set(self._typed.value | {InspectView.ATTENTION: text})
         self._ids = None
-        self.open_view(View.ATTENTION)
+        self.open_view(InspectView.ATTENTION)
 
     def wake(self, delay: float = 0.0) -> None:
         self._is_up = True
@@ -120,16 +128,16 @@ class InspectController(Controller[View]):
         self._keep(text)
         self._ids, self._seed, self.cursor = None, None, _LAST
         self.circuits.start_afresh()
-        self.wake(0.02 if self.view is View.TOKENS else 0.25)
+        self.wake(0.02 if self.view is InspectView.TOKENS else 0.25)
 
     def run(self) -> None:
-        if self.view is View.FILL_MASK:
+        if self.view is InspectView.FILL_MASK:
             self._seed = (self._seed or 0) + 1
         self.wake()
 
     def settings(self) -> None:
         if self.view in MAPS:
-            self.circuits.next_map(is_patching=self.view is View.PATCHING)
+            self.circuits.next_map(is_patching=self.view is InspectView.PATCHING)
         else:
             self.detail = not self.detail
 
@@ -137,7 +145,7 @@ class InspectController(Controller[View]):
         self.circuits.move(0, step)
         if self.view in _WITH_A_CURSOR and self.found:
             self.cursor = _moved(self.cursor, step, last=len(self.found[0].tokens) - 1)
-            if self.view is View.LENS:
+            if self.view is InspectView.LENS:
                 self.wake(0.05)
 
     def choose_token(self, place: int) -> None:
@@ -169,7 +177,7 @@ class InspectController(Controller[View]):
         self.next_layer(-1)
 
     def next_head(self, step: int = 1) -> None:
-        if self.view is View.ATTENTION and self.found:
+        if self.view is InspectView.ATTENTION and self.found:
             self.choose_head((self.head + step - 1) % self.found[0].heads + 1)
 
     def previous_head(self) -> None:
@@ -194,11 +202,11 @@ class InspectController(Controller[View]):
     async def _look(self) -> None:
         self.problem, text = "", self.texts[self.view]
         try:
-            if self.view is View.MODEL:
-                self.found = [await self.shared.helper.ask(jobs.Summarize(self.engine.options))]
-            elif self.view is View.TOKENS:
+            if self.view is InspectView.MODEL:
+                self.found = [await self.shared.helper.ask(Summarize(self.engine.options))]
+            elif self.view is InspectView.TOKENS:
                 await self._split(text)
-            elif self.view is View.FILL_MASK:
+            elif self.view is InspectView.FILL_MASK:
                 await self._fill(text)
             else:
                 await self._look_inside(text)
@@ -208,14 +216,14 @@ class InspectController(Controller[View]):
     async def _split(self, text: str) -> None:
         """The first answer does not wait for the masked model's tokenizer to download."""
         ask, causal = self.shared.helper.ask, self.engine.options
-        alone = await ask(jobs.SplitText(text, [causal]))
+        alone = await ask(SplitText(text, [causal]))
         if not self.found or not self.masked:
             self.found = [alone]
             self.front.changed()
         if self.masked:
             try:
                 models = [causal, ModelOptions(model=self.masked)]
-                self.found = [await ask(jobs.SplitText(text, models))]
+                self.found = [await ask(SplitText(text, models))]
             except LmtuiError as error:
                 self.found, self.problem = [alone], str(error)
 
@@ -223,11 +231,11 @@ class InspectController(Controller[View]):
         masked = self.masked or DEFAULT_MASKED_MODEL
         if self._seed is not None and "[mask]" in text.lower():
             # Random masks need whole text, so the typed ones take their best guesses.
-            filled = await self.engine.ask(jobs.Fill(text, None, masked))
+            filled = await self.engine.ask(Fill(text, None, masked))
             text = "".join(mask.before + mask.filler for mask in filled.masks) + filled.after
             self.offered = text
             self._keep(text)
-        self.found = [await self.engine.ask(jobs.Fill(text, self._seed, masked))]
+        self.found = [await self.engine.ask(Fill(text, self._seed, masked))]
 
     async def _look_inside(self, text: str) -> None:
         info = await self.engine.ready()
@@ -237,13 +245,13 @@ class InspectController(Controller[View]):
             self._ids, self._vocabulary, self.cursor = None, "", _LAST
             self.offered = text
             self.shared.warn(_OTHER_TOKENS)
-        if self.view is View.LENS:
+        if self.view is InspectView.LENS:
             await self._look_through_lens(self._ids or text)
-        elif self.view is View.ATTENTION:
+        elif self.view is InspectView.ATTENTION:
             await self._attend(self._ids or text)
-        elif self.view is View.HEADS:
+        elif self.view is InspectView.HEADS:
             self.found = [await self.circuits.heads(text)]
-        elif self.view is View.PATCHING:
+        elif self.view is InspectView.PATCHING:
             async for so_far in self.circuits.patching(text):
                 self.found = [so_far]
                 self.front.changed()
@@ -259,12 +267,21 @@ class InspectController(Controller[View]):
             position = min(self.cursor, len(text) - 1)
             answer = text[position + 1] if position + 1 < len(text) else None
         under = self.shared.applied.intervention
-        job = jobs.LookThroughLens(text, position, under, answer, self._vocabulary_of(text))
+        job = LookThroughLens(
+            text, position, intervention=under, answer=answer, vocabulary=self._vocabulary_of(text)
+        )
         self.found = [await self.engine.ask(job)]
 
     async def _attend(self, text: str | list[int]) -> None:
         under = self.shared.applied.intervention
-        job = jobs.Attend(text, self.layer, self.head, None, under, self._vocabulary_of(text))
+        job = Attend(
+            text,
+            self.layer,
+            self.head,
+            None,
+            intervention=under,
+            vocabulary=self._vocabulary_of(text),
+        )
         try:
             causal = await self.engine.ask(job)
         except LmtuiError as error:
@@ -274,7 +291,7 @@ class InspectController(Controller[View]):
             causal = await self.engine.ask(structs.replace(job, layer=None, head=1))
             self.layer, self.head = None, 1
         if self.masked and isinstance(text, str):
-            await self._show_beside(causal, jobs.Attend(text, causal.layer, self.head, self.masked))
+            await self._show_beside(causal, Attend(text, causal.layer, self.head, self.masked))
         else:
             self.found = [causal]
 
@@ -286,10 +303,10 @@ class InspectController(Controller[View]):
 
         def job(masked: str | None) -> Job[Any]:
             if sentences:
-                return jobs.CompareVectors(
-                    word, sentences, masked, self.shared.applied.intervention
+                return CompareVectors(
+                    word, sentences, masked, intervention=self.shared.applied.intervention
                 )
-            return jobs.FindNeighbours(word, masked)
+            return FindNeighbours(word, masked)
 
         causal = await self.engine.ask(job(None))
         if self.masked:

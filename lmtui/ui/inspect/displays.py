@@ -4,14 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from lmtui.inspection.results import Neighbours
+from lmtui.interpret.results import Neighbours
+from lmtui.render import inspection as views
+from lmtui.render.display import Display
+from lmtui.render.lines import beside, paragraph
 from lmtui.ui.inspect import circuit_maps
-from lmtui.ui.inspect.actions import View
+from lmtui.ui.inspect.actions import InspectView
 from lmtui.ui.inspect.attention import attention
 from lmtui.ui.inspect.controller import InspectController
-from lmtui.views import inspection as views
-from lmtui.views.display import Display
-from lmtui.views.lines import beside, paragraph
 
 
 class Panel(NamedTuple):
@@ -67,28 +67,32 @@ _HEAD = ("previous_head", "next_head", "head")
 _CELL = ("map_up", "map_down", "cell")
 
 PANELS = {
-    View.TOKENS: Panel(_tokens, lambda own: "The text in tokens, with each one's id under it"),
-    View.VECTORS: Panel(
+    InspectView.TOKENS: Panel(
+        _tokens, lambda own: "The text in tokens, with each one's id under it"
+    ),
+    InspectView.VECTORS: Panel(
         _vectors,
         _vectors_title,
         "A word, then a sentence on each line (^j); or the word alone",
         (_LAYER,),
     ),
-    View.ATTENTION: Panel(
+    InspectView.ATTENTION: Panel(
         attention,
         lambda own: f"Attention: layer {own.found[0].layer}, head {own.found[0].head}",
         keys=(_TOKEN, _LAYER, _HEAD),
     ),
-    View.LENS: Panel(
+    InspectView.LENS: Panel(
         _lens, lambda own: "Logit lens: the next token, as each layer would guess", keys=(_TOKEN,)
     ),
-    View.HEADS: Panel(circuit_maps.display, circuit_maps.title, keys=(_CELL,)),
-    View.PATCHING: Panel(
+    InspectView.HEADS: Panel(circuit_maps.display, circuit_maps.title, keys=(_CELL,)),
+    InspectView.PATCHING: Panel(
         circuit_maps.display,
         circuit_maps.title,
         "The clean text, and on a second line (^j) the corrupt one",
         (_CELL,),
     ),
-    View.FILL_MASK: Panel(_fill_mask, lambda own: "Guesses for each gap", "Text with [MASK]"),
-    View.MODEL: Panel(_model, lambda own: "The model's shape and size", ""),
+    InspectView.FILL_MASK: Panel(
+        _fill_mask, lambda own: "Guesses for each gap", "Text with [MASK]"
+    ),
+    InspectView.MODEL: Panel(_model, lambda own: "The model's shape and size", ""),
 }

@@ -6,15 +6,15 @@ from typing import Any
 from rich.cells import cell_len
 from textual.app import ComposeResult
 
+from lmtui.render.display import Display
+from lmtui.render.lines import paragraph
 from lmtui.result import Provenance
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.inspect.controller import InspectController
 from lmtui.ui.inspect.displays import PANELS
 from lmtui.ui.screen import BaseScreen
-from lmtui.ui.shared import Shared
+from lmtui.ui.shared import AppContext
 from lmtui.ui.widgets.board import Board
-from lmtui.views.display import Display
-from lmtui.views.lines import paragraph
 
 
 class InspectScreen(BaseScreen):
@@ -22,7 +22,7 @@ class InspectScreen(BaseScreen):
     inspecting: InspectController
     board: Board
 
-    def __init__(self, shared: Shared, actions: Sequence[Action[Any]]) -> None:
+    def __init__(self, shared: AppContext, actions: Sequence[Action[Any]]) -> None:
         self.inspecting = InspectController(shared)
         super().__init__(shared, self.inspecting, actions)
         self.board = Board("main")

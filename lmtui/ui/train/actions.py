@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from lmtui.ui.train.screen import TrainScreen
 
 
-class View(BaseView):
+class TrainView(BaseView):
     PRETRAIN = "Pretrain"
     TUNING = "Fine-tune"
     PREFERENCES = "Preferences"
@@ -30,7 +30,7 @@ ACTIONS: tuple[Action["TrainScreen"], ...] = (
         "Start this view's training, or go on with it",
         lambda s: s.trainer.run(),
         "train",
-        views=(View.PRETRAIN, View.TUNING, View.PREFERENCES),
+        views=(TrainView.PRETRAIN, TrainView.TUNING, TrainView.PREFERENCES),
     ),
     Action(
         "settings",
@@ -38,7 +38,7 @@ ACTIONS: tuple[Action["TrainScreen"], ...] = (
         "Choose the text and the recipe; in Before and after, the tuned model",
         lambda s: s.trainer.settings(),
         "set up",
-        views=(View.PRETRAIN, View.GAINS),
+        views=(TrainView.PRETRAIN, TrainView.GAINS),
         synonyms="recipe",
     ),
     Action(
@@ -48,7 +48,7 @@ ACTIONS: tuple[Action["TrainScreen"], ...] = (
         lambda s: s.trainer.pretrainer.step(-1),
         "earlier",
         "field",
-        when=lambda s: s.trainer.view is View.PRETRAIN and s.field.is_on_first_row,
+        when=lambda s: s.trainer.view is TrainView.PRETRAIN and s.field.is_on_first_row,
     ),
     Action(
         "later_checkpoint",
@@ -57,7 +57,7 @@ ACTIONS: tuple[Action["TrainScreen"], ...] = (
         lambda s: s.trainer.pretrainer.step(1),
         "later",
         "field",
-        when=lambda s: s.trainer.view is View.PRETRAIN and s.field.is_on_last_row,
+        when=lambda s: s.trainer.view is TrainView.PRETRAIN and s.field.is_on_last_row,
     ),
     Action(
         "use_trained",
@@ -65,7 +65,7 @@ ACTIONS: tuple[Action["TrainScreen"], ...] = (
         "Load the trained model, for every screen",
         lambda s: s.trainer.use(s.shell.models.load),
         "use it",
-        views=(View.PRETRAIN, View.TUNING),
+        views=(TrainView.PRETRAIN, TrainView.TUNING),
     ),
     Action(
         "show_preference",
@@ -74,7 +74,7 @@ ACTIONS: tuple[Action["TrainScreen"], ...] = (
         lambda s: s.trainer.pairs.show(s.board.row),
         "read",
         "main-table",
-        (View.PREFERENCES,),
+        (TrainView.PREFERENCES,),
     ),
     Action(
         "delete_preference",
@@ -83,6 +83,8 @@ ACTIONS: tuple[Action["TrainScreen"], ...] = (
         lambda s: s.trainer.pairs.delete(s.board.row),
         "delete",
         "main-table",
-        (View.PREFERENCES,),
+        (TrainView.PREFERENCES,),
     ),
 )
+
+VIEWS = tuple(TrainView)

@@ -3,14 +3,14 @@
 from functools import partial
 from pathlib import Path
 
+from lmtui.render import bars, experiments, training
+from lmtui.render.display import Contents, Display
+from lmtui.render.lines import Line, beside, fit, paragraph
 from lmtui.result import Result
 from lmtui.training.results import upturn_warning
-from lmtui.ui.train.actions import View
+from lmtui.ui.train.actions import TrainView
 from lmtui.ui.train.pretrainer import Pretrainer, Run
 from lmtui.ui.train.trainer import Trainer
-from lmtui.views import bars, experiments, training
-from lmtui.views.display import Contents, Display
-from lmtui.views.lines import Line, beside, fit, paragraph
 
 _SAMPLE_ROWS = 4
 _WIDEST_BARS = 44
@@ -28,7 +28,7 @@ def _caveats(result: Result, width: int) -> list[Line]:
 
 def _pretraining(trainer: Trainer) -> Contents:
     own, key_of = trainer.pretrainer, trainer.front.key_of
-    run, is_running = own.last, trainer.is_training(View.PRETRAIN)
+    run, is_running = own.last, trainer.is_training(TrainView.PRETRAIN)
     if run is None or run.setup is None:
         told = (
             f"Press {key_of('run')} to train a small GPT from nothing, or {key_of('settings')} to "
@@ -82,7 +82,7 @@ def _pretraining_display(
 
 
 def _tuning(trainer: Trainer) -> Contents:
-    last, is_running = trainer.tuner.last, trainer.is_training(View.TUNING)
+    last, is_running = trainer.tuner.last, trainer.is_training(TrainView.TUNING)
     if not last.outcomes:
         told = (
             f"Press {trainer.front.key_of('run')} to fine-tune a model on the workbench's task, "
@@ -148,8 +148,8 @@ def _gains(trainer: Trainer) -> Contents:
 
 
 VIEWS = {
-    View.PRETRAIN: _pretraining,
-    View.TUNING: _tuning,
-    View.PREFERENCES: _preferences,
-    View.GAINS: _gains,
+    TrainView.PRETRAIN: _pretraining,
+    TrainView.TUNING: _tuning,
+    TrainView.PREFERENCES: _preferences,
+    TrainView.GAINS: _gains,
 }

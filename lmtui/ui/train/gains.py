@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
-from lmtui.files import user_path
-from lmtui.host import jobs
+from lmtui.training.jobs import MeasureGains
 from lmtui.training.results import Gains
 from lmtui.ui.shared import Activity
-from lmtui.ui.train.actions import View
+from lmtui.ui.train.actions import TrainView
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import user_path
 
 if TYPE_CHECKING:
     from lmtui.ui.train.trainer import Trainer
@@ -38,11 +38,11 @@ class BeforeAndAfter:
     def take_up(self, folder: str, prompt: str = "") -> None:
         """It answers once its view is opened. A prompt of the user's own stays."""
         self._kept.set(Compared(folder))
-        self._trainer.set_prompt(View.GAINS, self._trainer.prompt(View.GAINS) or prompt)
+        self._trainer.set_prompt(TrainView.GAINS, self._trainer.prompt(TrainView.GAINS) or prompt)
         self._is_due = True
 
     def wake(self) -> None:
-        if self._is_due and self._trainer.prompt(View.GAINS):
+        if self._is_due and self._trainer.prompt(TrainView.GAINS):
             self.answer()
 
     async def choose_model(self) -> None:
@@ -52,7 +52,7 @@ class BeforeAndAfter:
         self.wake()
 
     def answer(self) -> None:
-        folder, prompt = self.last.folder, self._trainer.prompt(View.GAINS)
+        folder, prompt = self.last.folder, self._trainer.prompt(TrainView.GAINS)
         if not folder:
             key = self._shared.front.key_of("settings")
             raise LmtuiError(f"Fine-tune a model first, or press {key} to name one.")
@@ -61,7 +61,7 @@ class BeforeAndAfter:
         options = self._shared.engine.options.with_model(folder).on("torch")
 
         async def work() -> None:
-            job = jobs.MeasureGains(prompt, options, _SETTINGS)
+            job = MeasureGains(prompt, options, _SETTINGS)
             async for gains in self._shared.run_standalone(job):
                 self._kept.set(Compared(folder, gains))
 

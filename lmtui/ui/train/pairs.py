@@ -2,15 +2,15 @@
 
 from functools import partial
 
-from lmtui.errors import LmtuiError, shortened
+from lmtui.render import training
 from lmtui.training import kept_preferences
 from lmtui.training.preferences import Preference
-from lmtui.ui.shared import Shared
-from lmtui.views import training
+from lmtui.ui.shared import AppContext
+from lmtui.util.errors import LmtuiError, shortened
 
 
 class Pairs:
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: AppContext) -> None:
         self._shared = shared
         self.listed: list[Preference] = []
         self.problem = ""

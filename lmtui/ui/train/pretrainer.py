@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import Struct, structs
 
-from lmtui.analysis.results import sample_text
-from lmtui.errors import LmtuiError
-from lmtui.files import check_not_a_stream, read_text, user_path
-from lmtui.host import jobs
+from lmtui.comparison.results import sample_text
 from lmtui.result import Result
+from lmtui.training.jobs import Pretrain, PreviewCheckpoint
 from lmtui.training.plan import MAX_MEGABYTES, OBJECTIVES, Pretraining, Recipe
 from lmtui.training.results import Preview, Setup, Snapshot, Validation
 from lmtui.ui import forms
-from lmtui.ui.forms import Entry, Form, number
+from lmtui.ui.forms import Form, FormEntry, number
 from lmtui.ui.shared import Activity
-from lmtui.ui.state import Kept
-from lmtui.ui.train.actions import View
+from lmtui.ui.state import Persisted
+from lmtui.ui.train.actions import TrainView
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import check_not_a_stream, read_text, user_path
 
 if TYPE_CHECKING:
     from lmtui.ui.train.trainer import Trainer
@@ -34,12 +34,14 @@ _HINTS = {
     "seed": "For the first weights and the order of the data.",
 }
 _ENTRIES = {
-    "text": Entry("", "The file to learn from. Empty is a short sample.", str),
-    "objective": Entry("causal", "causal for a GPT, masked for a BERT.", forms.one_of(*OBJECTIVES)),
-    "vocabulary": Entry("", "How many BPE tokens. Empty is characters.", number),
-    **{name: Entry(str(getattr(_USUAL, name)), hint, number) for name, hint in _HINTS.items()},
-    "learning_rate": Entry(f"{_USUAL.learning_rate:g}", "At its peak.", forms.decimal),
-    "dropout": Entry("0", "The share of activations that training drops.", forms.decimal),
+    "text": FormEntry("", "The file to learn from. Empty is a short sample.", str),
+    "objective": FormEntry(
+        "causal", "causal for a GPT, masked for a BERT.", forms.one_of(*OBJECTIVES)
+    ),
+    "vocabulary": FormEntry("", "How many BPE tokens. Empty is characters.", number),
+    **{name: FormEntry(str(getattr(_USUAL, name)), hint, number) for name, hint in _HINTS.items()},
+    "learning_rate": FormEntry(f"{_USUAL.learning_rate:g}", "At its peak.", forms.decimal),
+    "dropout": FormEntry("0", "The share of activations that training drops.", forms.decimal),
 }
 
 
@@ -61,7 +63,9 @@ class Run(Struct, kw_only=True):
 class Pretrainer:
     def __init__(self, trainer: "Trainer") -> None:
         self._trainer, self._shared = trainer, trainer.shared
-        self._kept: Kept[Run | None] = trainer.shared.store.keep("pretraining", Run | None, None)
+        self._kept: Persisted[Run | None] = trainer.shared.store.keep(
+            "pretraining", Run | None, None
+        )
         self.form = Form(trainer.shared, "recipe", _ENTRIES)
         self._looking = Activity(trainer.shared)
         self._chosen: int | None = None
@@ -113,11 +117,9 @@ class Pretrainer:
     async def _keep_up(self) -> None:
         done = None
         while checkpoint := self.checkpoint:
-            prompt = self._trainer.prompt(View.PRETRAIN)
+            prompt = self._trainer.prompt(TrainView.PRETRAIN)
             excerpt = self.last.setup.excerpt if self.last and self.last.setup else ""
-            if done == (
-                done := jobs.PreviewCheckpoint(checkpoint.path, prompt, self._seed, excerpt)
-            ):
+            if done == (done := PreviewCheckpoint(checkpoint.path, prompt, self._seed, excerpt)):
                 return
             try:
                 self.shown, self.unshown = (checkpoint, await self._shared.helper.ask(done)), ""
@@ -148,12 +150,12 @@ class Pretrainer:
             device=options.device,
             threads=options.threads,
         )
-        self._trainer.start(partial(self._train, run, plan), View.PRETRAIN)
+        self._trainer.start(partial(self._train, run, plan), TrainView.PRETRAIN)
 
     async def _train(self, run: Run, plan: Pretraining) -> None:
         """The last run stays on the screen until this one has begun."""
         try:
-            async for event in self._shared.run_standalone(jobs.Pretrain(plan)):
+            async for event in self._shared.run_standalone(Pretrain(plan)):
                 if isinstance(event, Setup):
                     run.setup, self._chosen, self.shown = event, None, None
                 elif isinstance(event, Snapshot):

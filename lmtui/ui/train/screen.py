@@ -7,15 +7,15 @@ from textual.app import ComposeResult
 
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.screen import BaseScreen
-from lmtui.ui.shared import Shared
+from lmtui.ui.shared import AppContext
 from lmtui.ui.train import displays
-from lmtui.ui.train.actions import View
+from lmtui.ui.train.actions import TrainView
 from lmtui.ui.train.trainer import Trainer
 from lmtui.ui.widgets.board import Board
 
 _FIELD_HINTS = {
-    View.PRETRAIN: "Type the start of a text, and the bars follow",
-    View.GAINS: "Type a prompt for both models",
+    TrainView.PRETRAIN: "Type the start of a text, and the bars follow",
+    TrainView.GAINS: "Type a prompt for both models",
 }
 
 
@@ -24,7 +24,7 @@ class TrainScreen(BaseScreen):
     trainer: Trainer
     board: Board
 
-    def __init__(self, shared: Shared, actions: Sequence[Action[Any]]) -> None:
+    def __init__(self, shared: AppContext, actions: Sequence[Action[Any]]) -> None:
         self.trainer = Trainer(shared)
         super().__init__(shared, self.trainer, actions)
         self.board = Board("main")

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import Struct, structs
 
-from lmtui.analysis.results import MAX_TEXT_MEGABYTES
-from lmtui.errors import LmtuiError
-from lmtui.files import check_not_a_stream, read_text
-from lmtui.host import jobs
+from lmtui.comparison.results import MAX_TEXT_MEGABYTES
 from lmtui.models.options import DEFAULT_MASKED_MODEL
 from lmtui.result import Result
 from lmtui.text.figures import count
+from lmtui.training.jobs import Tune
 from lmtui.training.plan import Plan
 from lmtui.training.preferences import Preference, read_preferences
 from lmtui.training.results import Outcome, Step, Tuned
 from lmtui.ui.actions import Tab
-from lmtui.ui.state import Kept
-from lmtui.ui.train.actions import View
+from lmtui.ui.state import Persisted
+from lmtui.ui.train.actions import TrainView
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import check_not_a_stream, read_text
 
 if TYPE_CHECKING:
     from lmtui.ui.train.trainer import Trainer
@@ -50,8 +50,8 @@ class Tuner:
     def __init__(self, trainer: "Trainer") -> None:
         self._trainer, self._shared, self._front = trainer, trainer.shared, trainer.front
         self._kept = self._shared.store.keep("tuning", Tuning, Tuning())
-        self._unfinished: Kept[jobs.Tune | None] = self._shared.store.keep(
-            "unfinished-tuning", jobs.Tune | None, None
+        self._unfinished: Persisted[Tune | None] = self._shared.store.keep(
+            "unfinished-tuning", Tune | None, None
         )
 
     @property
@@ -77,7 +77,7 @@ class Tuner:
         steps = await self._shared.ask_number("Training steps", usual, 1_000_000)
         folder = await self._shared.ask_model_folder(f"{name}-tuned")
         plan = Plan(steps=steps, output=folder, **fields)
-        self._begin(jobs.Tune(options.with_model(model).on("torch"), plan), name)
+        self._begin(Tune(options.with_model(model).on("torch"), plan), name)
 
     async def _choose_subject(self, model: str) -> tuple[str, _Subject]:
         task, own = self._front.controller_of(Tab.FEWSHOT).task, Path(model).name
@@ -110,11 +110,11 @@ class Tuner:
             pairs = read_preferences(name)
         return Path(name).stem, {"preferences": pairs, "batch": _PAIRS_A_STEP}
 
-    def _begin(self, job: jobs.Tune, subject: str) -> None:
+    def _begin(self, job: Tune, subject: str) -> None:
         tuning = Tuning(subject=subject, model=job.options.model)
-        self._trainer.start(partial(self._run, job, tuning), View.TUNING)
+        self._trainer.start(partial(self._run, job, tuning), TrainView.TUNING)
 
-    async def _run(self, job: jobs.Tune, tuning: Tuning) -> None:
+    async def _run(self, job: Tune, tuning: Tuning) -> None:
         """The last run's table stays until this one has a row."""
         try:
             async for event in self._shared.run_standalone(job):
@@ -137,5 +137,5 @@ class Tuner:
         if job.options.model != DEFAULT_MASKED_MODEL:
             pairs = job.plan.preferences
             self._trainer.gains.take_up(job.plan.output, pairs[-1].question if pairs else "")
-            use = f"The view '{View.GAINS}' sets it beside its base"
+            use = f"The view '{TrainView.GAINS}' sets it beside its base"
         self._shared.say(f"Saved {Path(job.plan.output).name}. {use}.", "good")

@@ -8,17 +8,17 @@ from textual.containers import Vertical
 from textual.widget import Widget
 from textual.widgets import DataTable
 
+from lmtui.render.display import ClickTarget, Display, Table
+from lmtui.render.lines import Cell, Line, flat
 from lmtui.ui.widgets.pane import Sheet, app_of, literal, style_of
-from lmtui.views.display import Display, Table, Target
-from lmtui.views.lines import Cell, Line, flat
 
 
 class Report(Sheet):
     """A sheet with places that a click chooses."""
 
-    _targets: Sequence[Target] = ()
+    _targets: Sequence[ClickTarget] = ()
 
-    def put(self, lines: Sequence[Line], targets: Sequence[Target] = ()) -> None:
+    def put(self, lines: Sequence[Line], targets: Sequence[ClickTarget] = ()) -> None:
         self._lines, self._targets = list(lines), targets
         self.show(self._lines)
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from rich.text import Text
 from textual.widgets import OptionList
 
+from lmtui.render.lines import Line, flat
 from lmtui.ui.widgets.pane import app_of, style_of
-from lmtui.views.lines import Line, flat
 
 _LONGEST_SPAN = 300
 

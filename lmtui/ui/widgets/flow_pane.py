@@ -11,9 +11,9 @@ from textual.scrollbar import ScrollBar, ScrollTo
 from textual.selection import Selection
 from textual.strip import Strip
 
-from lmtui.ui.flow import START, Flow, Place, Position
+from lmtui.render.lines import Line, highlighted
+from lmtui.ui.flow import START, Flow, FlowPosition, Place
 from lmtui.ui.widgets.pane import Pane
-from lmtui.views.lines import Line, highlighted
 
 
 class FlowPane(Pane, can_focus=True):
@@ -33,7 +33,7 @@ class FlowPane(Pane, can_focus=True):
         self._cursor: int | None = None
         self._top, self._height = START, 1
         self._scrolled = False
-        self._rows: list[Position] = []
+        self._rows: list[FlowPosition] = []
         self._extents: list[tuple[int, int]] = []
         self._bar, self._thumb = ScrollBar(), (0, 0, 0)
 
@@ -158,7 +158,7 @@ class FlowPane(Pane, can_focus=True):
             if index is not None:
                 self._on_move(index)
 
-    def _place_thumb(self, bottom: Position) -> None:
+    def _place_thumb(self, bottom: FlowPosition) -> None:
         """The bar is repainted only when its thumb moves by a whole cell, to spare a slow link."""
         bar, height = self._bar, self._height
         bar.display = bottom != START

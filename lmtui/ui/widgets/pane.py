@@ -17,8 +17,8 @@ from textual.selection import Selection
 from textual.strip import Strip
 from textual.widget import Widget
 
+from lmtui.render.lines import Line, Span, flat, highlighted, length
 from lmtui.ui.themes import Theme
-from lmtui.views.lines import Line, Span, flat, highlighted, length
 
 if TYPE_CHECKING:
     from lmtui.ui.app import Lmtui

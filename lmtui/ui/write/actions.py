@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from lmtui.ui.write.screen import WriteScreen
 
 
-class View(BaseView):
+class WriteView(BaseView):
     """This screen has one view, which needs no tab."""
 
 
@@ -276,3 +276,5 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
     ),
     *map(_setter, PARAMETERS),
 )
+
+VIEWS = tuple(WriteView)

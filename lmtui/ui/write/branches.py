@@ -2,22 +2,24 @@
 
 from msgspec import structs
 
-from lmtui.errors import LmtuiError
-from lmtui.host import jobs
-from lmtui.sessions.records import ROOT, Name
+from lmtui.decoding.jobs import Generate, SearchBeams, TeacherForceMany
+from lmtui.render import bars
+from lmtui.sessions.records import ROOT, NameRecord
 from lmtui.ui.actions import Tab
-from lmtui.ui.shared import Choice, Menu, Shared
-from lmtui.ui.write.document import NO_TEXT, BeamSearch, Document, Side
-from lmtui.ui.write.setup import Setup
+from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.ui.write.document import NO_TEXT, BeamSearch, VersusSide, WriteState
+from lmtui.ui.write.setup import WriteSetup
 from lmtui.ui.write.writer import Writer
-from lmtui.views import bars
+from lmtui.util.errors import LmtuiError
 
 _SAMPLE_TOKENS = 32
 _LOOKAHEAD_BEAMS = 8
 
 
 class Branches:
-    def __init__(self, shared: Shared, document: Document, setup: Setup, writer: Writer) -> None:
+    def __init__(
+        self, shared: AppContext, document: WriteState, setup: WriteSetup, writer: Writer
+    ) -> None:
         self._shared, self._front, self._engine = shared, shared.front, shared.engine
         self._document, self._setup, self._writer = document, setup, writer
 
@@ -40,7 +42,7 @@ class Branches:
                 document.search = BeamSearch()  # its beams may have grown from there
             elif deed is Deed.NAME:
                 name = await self._front.ask("Name the branch", session.names.get(node, ""))
-                session.record(Name(node, name))
+                session.record(NameRecord(node, name))
             elif deed is Deed.COMPARE:
                 self._compare(node)
                 return
@@ -60,7 +62,7 @@ class Branches:
                 self._setup.next_seed()
                 settings = self._setup.effective.replace(beams=1)
                 requests.append(structs.replace(request, settings=settings))
-            events = self._engine.run(jobs.Generate(requests, _SAMPLE_TOKENS))
+            events = self._engine.run(Generate(requests, _SAMPLE_TOKENS))
             await writer.add_branches(info, events, requests)
             self._offer_tree()
 
@@ -78,11 +80,11 @@ class Branches:
             settings = request.settings.replace(
                 beams=_LOOKAHEAD_BEAMS, length_penalty=0.0, max_tokens=request.spent + depth
             )
-            search = jobs.SearchBeams(structs.replace(request, settings=settings))
+            search = SearchBeams(structs.replace(request, settings=settings))
             steps = [step async for step in self._engine.run(search)]
             if steps:
                 best_last = [beam.ids for beam in reversed(steps[-1].beams)]
-                events = self._engine.run(jobs.TeacherForceMany(request, "beam", best_last))
+                events = self._engine.run(TeacherForceMany(request, "beam", best_last))
                 await writer.add_branches(info, events, [request] * len(best_last))
             self._offer_tree()
 
@@ -107,7 +109,10 @@ class Branches:
     def _compare(self, node: int) -> None:
         """Each side's cursor starts where the two part."""
         session = self._document.session
-        sides = Side("the current branch", session.head), Side("the other", session.tip(node))
+        sides = (
+            VersusSide("the current branch", session.head),
+            VersusSide("the other", session.tip(node)),
+        )
         paths = [[each.id for each in session.lineage(side.tip)][::-1] for side in sides]
         common = sum(a == b for a, b in zip(*paths, strict=False))
         if common == len(paths[1]) or not paths[0]:

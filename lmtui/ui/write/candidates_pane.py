@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from lmtui.decoding.events import Beam, Candidate, Prediction
 from lmtui.decoding.settings import Settings
+from lmtui.render import bars
+from lmtui.render.lines import fit, paragraph
 from lmtui.sessions.records import TokenNode, Turn
 from lmtui.sessions.tree import Session
 from lmtui.text.figures import percent
 from lmtui.ui.widgets.pane import Sheet
-from lmtui.ui.write.explorer import Spot
-from lmtui.views import bars
-from lmtui.views.lines import fit, paragraph
+from lmtui.ui.write.explorer import CursorPosition
 
 OTHER_ROWS = 4
 """The text before, the header, all the other tokens, and the facts."""
@@ -44,7 +44,7 @@ class CandidatesPane(Sheet):
         self,
         title: str,
         session: Session,
-        spot: Spot,
+        spot: CursorPosition,
         settings: Settings,
         more: Sequence[bars.Column] = (),
     ) -> None:
@@ -70,7 +70,7 @@ class CandidatesPane(Sheet):
         self.show(lines, range(len(lead) + 1, len(lead) + 1 + len(self._listed)))
 
 
-def _sampler_title(session: Session, spot: Spot, now: Settings) -> str:
+def _sampler_title(session: Session, spot: CursorPosition, now: Settings) -> str:
     """A token keeps the chances that it was written with. One of a prompt has none."""
     if spot.is_fresh or spot.node is None:
         return "sampler"
@@ -89,7 +89,7 @@ def _follows_one_token(session: Session, parent: int) -> bool:
     return isinstance(before, Turn) and not before.keep and not before.lead
 
 
-def _text_before(session: Session, spot: Spot) -> str:
+def _text_before(session: Session, spot: CursorPosition) -> str:
     """Back to the start of its turn. A raw answer reaches back into its prompt."""
     pieces: list[bytes] = []
     for node in session.lineage(spot.parent):

@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 from functools import partial
 
-from lmtui.errors import LmtuiError, shortened
 from lmtui.sessions.records import ROOT, Turn
 from lmtui.text.attachments import AttachedFile, mentions, unknown_paths
-from lmtui.ui.shared import Shared, Work
-from lmtui.ui.write.document import Document
+from lmtui.ui.shared import AppContext, Work
+from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.prompter import Prompter
-from lmtui.ui.write.setup import Setup, random_seed
+from lmtui.ui.write.setup import WriteSetup, random_seed
 from lmtui.ui.write.tray import Tray
 from lmtui.ui.write.unsent import Unsent
 from lmtui.ui.write.writer import Writer
+from lmtui.util.errors import LmtuiError, shortened
 
 
 class Composer:
     def __init__(
         self,
-        shared: Shared,
-        document: Document,
-        setup: Setup,
+        shared: AppContext,
+        document: WriteState,
+        setup: WriteSetup,
         writer: Writer,
         prompter: Prompter,
         tray: Tray,

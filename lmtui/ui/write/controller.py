@@ -3,41 +3,41 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from lmtui import paths
 from lmtui.decoding.settings import Settings
-from lmtui.progress import Progress
-from lmtui.prompts.building import Question
-from lmtui.prompts.task import Task
 from lmtui.sessions import store
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import ROOT
 from lmtui.sessions.tree import Session
+from lmtui.tasks.building import Question
+from lmtui.tasks.task import Task
 from lmtui.text.attachments import AttachedFile
 from lmtui.ui.controller import Controller
-from lmtui.ui.explain.inquirer import Inquirer
-from lmtui.ui.shared import Shared
+from lmtui.ui.explain.inquirer import ExplainController
+from lmtui.ui.shared import AppContext
 from lmtui.ui.unfinished import unfinished_experiment
-from lmtui.ui.write.actions import View
+from lmtui.ui.write.actions import WriteView
 from lmtui.ui.write.branches import Branches
 from lmtui.ui.write.composer import Composer
 from lmtui.ui.write.controls import Controls
-from lmtui.ui.write.document import Document
+from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.explorer import Explorer
-from lmtui.ui.write.lens import Lens
-from lmtui.ui.write.library import Library
+from lmtui.ui.write.lens import LensController
+from lmtui.ui.write.library import SessionLibrary
 from lmtui.ui.write.prompter import Prompter
-from lmtui.ui.write.setup import Setup
-from lmtui.ui.write.shaping import Shaping
+from lmtui.ui.write.setup import WriteSetup
+from lmtui.ui.write.shaping import PromptOptions
 from lmtui.ui.write.steerer import Steerer
 from lmtui.ui.write.tray import Tray
 from lmtui.ui.write.versus import Versus
 from lmtui.ui.write.writer import Writer
+from lmtui.util import paths
+from lmtui.util.progress import Progress
 
 
-class WriteController(Controller[View]):
+class WriteController(Controller[WriteView]):
     def __init__(
         self,
-        shared: Shared,
+        shared: AppContext,
         settings: Settings | None = None,
         asking: Question | None = None,
         journal: Journal | None = None,
@@ -45,8 +45,8 @@ class WriteController(Controller[View]):
         tiled: bool = True,
     ) -> None:
         super().__init__(shared)
-        self.document = document = Document(journal or Journal(Session()))
-        self.setup = setup = Setup(settings or Settings(), asking or Question(text=""))
+        self.document = document = WriteState(journal or Journal(Session()))
+        self.setup = setup = WriteSetup(settings or Settings(), asking or Question(text=""))
         setup.take_seed_from(document.session)
         prompter = Prompter(shared, shared.engine, document, setup)
         self.writer = writer = Writer(shared, shared.engine, document, setup, self.work)
@@ -55,13 +55,13 @@ class WriteController(Controller[View]):
         self.composer = composer = Composer(shared, document, setup, writer, prompter, tray)
         self.explorer = explorer = Explorer(shared, document, writer, composer)
         self.controls = Controls(shared, document, setup, writer, explorer)
-        self.lens = Lens(shared, document, writer, explorer)
+        self.lens = LensController(shared, document, writer, explorer)
         self.steerer = Steerer(shared, writer, self.controls)
-        self.shaping = Shaping(shared, setup, writer)
+        self.shaping = PromptOptions(shared, setup, writer)
         self.branches = Branches(shared, document, setup, writer)
-        self.library = Library(shared, document, setup, writer, prompter, tray)
+        self.library = SessionLibrary(shared, document, setup, writer, prompter, tray)
         self.versus = Versus(shared, document, setup, writer, composer)
-        self.inquirer = Inquirer(shared, document, setup, writer)
+        self.inquirer = ExplainController(shared, document, setup, writer)
         self._files, self._is_new = files, True
 
     @property

@@ -6,25 +6,25 @@ from functools import partial
 
 from lmtui.decoding import notation
 from lmtui.decoding.events import Candidate
+from lmtui.decoding.jobs import FindChange
 from lmtui.decoding.presets import apply_preset, preset_name, presets, save_preset
-from lmtui.decoding.settings import ORDERS, PARAMETERS, TYPES, Group, Settings, label
-from lmtui.errors import LmtuiError
-from lmtui.host import jobs
+from lmtui.decoding.settings import ORDERS, PARAMETERS, TYPES, SettingGroup, Settings, label
 from lmtui.sessions.branch import Branch
 from lmtui.text.visible import token_label
-from lmtui.ui.shared import Front, Shared
-from lmtui.ui.write.document import Document
+from lmtui.ui.shared import AppContext, AppProtocol
+from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.explorer import Explorer
-from lmtui.ui.write.rows import Row, Slider
-from lmtui.ui.write.setup import Setup
+from lmtui.ui.write.rows import SettingRow, Slider
+from lmtui.ui.write.setup import WriteSetup
 from lmtui.ui.write.writer import Writer
+from lmtui.util.errors import LmtuiError
 
 _KEYS_AT_REST = 0.5
 _OTHER_TOKENS = "This model has other tokens, so the logit biases and bans were cleared."
 _ABOUT_PRESETS = "A named set of the sampler's settings."
 
 
-async def ask_setting(front: Front, settings: Settings, name: str) -> Settings:
+async def ask_setting(front: AppProtocol, settings: Settings, name: str) -> Settings:
     """`settings` with another value for one of them. It asks until the value is good."""
     text, hint = notation.spell(name, getattr(settings, name)), PARAMETERS[name].help
     while True:
@@ -37,13 +37,18 @@ async def ask_setting(front: Front, settings: Settings, name: str) -> Settings:
 
 class Controls:
     def __init__(
-        self, shared: Shared, document: Document, setup: Setup, writer: Writer, explorer: Explorer
+        self,
+        shared: AppContext,
+        document: WriteState,
+        setup: WriteSetup,
+        writer: Writer,
+        explorer: Explorer,
     ) -> None:
         self._shared, self._front, self._engine = shared, shared.front, shared.engine
         self._document, self._setup = document, setup
         self._writer, self._explorer = writer, explorer
         self._presets = presets()
-        self._rows: tuple[object, list[Row]] = (None, [])
+        self._rows: tuple[object, list[SettingRow]] = (None, [])
         self._engine.listen(self._on_switch)
 
     @property
@@ -52,12 +57,16 @@ class Controls:
             return name
         return "none" if preset_name(self._setup.chosen, {"none": Settings()}) else "custom"
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[SettingRow]:
         key = (self._setup.chosen, self._engine.options, self._presets)
         if self._rows[0] != key:
             nudge, edit = partial(self.nudge, "preset"), partial(self.edit_setting, "preset")
-            rows = [Row(Group.SAMPLING, "preset", self.preset, _ABOUT_PRESETS, False, nudge, edit)]
-            for group in Group:
+            rows = [
+                SettingRow(
+                    SettingGroup.SAMPLING, "preset", self.preset, _ABOUT_PRESETS, False, nudge, edit
+                )
+            ]
+            for group in SettingGroup:
                 rows += [self._row(n) for n, spec in PARAMETERS.items() if spec.group is group]
             self._rows = (key, rows)
         return self._rows[1]
@@ -145,7 +154,7 @@ class Controls:
 
         self._shared.spawn(restore)
 
-    def _row(self, name: str) -> Row:
+    def _row(self, name: str) -> SettingRow:
         chosen, spec = self._setup.chosen, PARAMETERS[name]
         value, is_changed = getattr(chosen, name), name in chosen.changed()
         shown, slider = notation.show(name, value), None
@@ -154,7 +163,9 @@ class Controls:
         elif spec.slider:
             slider = Slider(value, *spec.slider, spec.step, partial(self._slide, name))
         nudge, edit = partial(self.nudge, name), partial(self.edit_setting, name)
-        return Row(spec.group, label(name), shown, spec.help, is_changed, nudge, edit, slider)
+        return SettingRow(
+            spec.group, label(name), shown, spec.help, is_changed, nudge, edit, slider
+        )
 
     def _slide(self, name: str, value: float) -> None:
         self._apply(self._allowed(name).replace(**{name: TYPES[name](value)}))
@@ -190,9 +201,7 @@ class Controls:
         under = self._shared.applied.intervention
         request = Branch(session, answer.turn.id).request(settings, intervention=under)
         same_logits = all(session.intervention_of(each) == under for each in answer.tokens)
-        async for change in self._engine.run(
-            jobs.FindChange(request, tokens, earlier, same_logits)
-        ):
+        async for change in self._engine.run(FindChange(request, tokens, earlier, same_logits)):
             node = answer.tokens[change.index]
             document.changed_from = node.id
             old = f"the highlighted {_quoted(node.piece)}"

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from lmtui.backends.intervention import Intervention
 from lmtui.decoding.events import Beam, Prediction
-from lmtui.errors import LmtuiError
 from lmtui.sessions.branch import Branch, Passage
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import ROOT, TokenNode
 from lmtui.ui.write.transcript import Transcript
+from lmtui.util.errors import LmtuiError
 
 NO_TEXT = "There is no text yet. Type a message, and send it."
 _MOST_WEIGHED = 1024
@@ -17,7 +17,7 @@ _MOST_WEIGHED = 1024
 
 
 @dataclass
-class Side:
+class VersusSide:
     """One of two branches that are set side by side."""
 
     title: str
@@ -38,7 +38,7 @@ class BeamSearch:
     is_running: bool = False
 
 
-class Document:
+class WriteState:
     def __init__(self, journal: Journal) -> None:
         self.is_raw = False
         self.on_show_text: list[Callable[[], None]] = []
@@ -58,7 +58,7 @@ class Document:
         self.folded: set[int] = set()
         """The branches that are folded in the tree."""
         self._closest_call: tuple[int, TokenNode | None] = (ROOT, None)
-        self.pair: tuple[Side, Side] | None = None
+        self.pair: tuple[VersusSide, VersusSide] | None = None
         self.show_text()
 
     @property
@@ -124,7 +124,7 @@ class Document:
         for put_away in self.on_show_text:
             put_away()
 
-    def end_of(self, side: Side) -> int:
+    def end_of(self, side: VersusSide) -> int:
         return self.session.head if side.is_writing else side.tip
 
 

@@ -5,27 +5,27 @@ from typing import NamedTuple
 
 from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.events import Candidate, Prediction
+from lmtui.decoding.jobs import Explain, SearchVocabulary, TeacherForce
 from lmtui.decoding.settings import Settings
-from lmtui.errors import LmtuiError
-from lmtui.host import jobs
 from lmtui.models.capabilities import NOT_WITH_IMAGES
+from lmtui.render import bars
+from lmtui.render.lines import fit
 from lmtui.sessions.branch import Branch, join
 from lmtui.sessions.records import ROOT, TokenNode
 from lmtui.text.doubt import doubt
 from lmtui.text.figures import percent
 from lmtui.text.visible import token_label
 from lmtui.ui.actions import Tab
-from lmtui.ui.shared import Choice, Menu, Shared
+from lmtui.ui.shared import AppContext, Choice, Menu
 from lmtui.ui.write.composer import Composer
-from lmtui.ui.write.document import NO_TEXT, Document
+from lmtui.ui.write.document import NO_TEXT, WriteState
 from lmtui.ui.write.setup import FEWEST_CANDIDATES
 from lmtui.ui.write.transcript import SHADINGS
 from lmtui.ui.write.writer import Writer
-from lmtui.views import bars
-from lmtui.views.lines import fit
+from lmtui.util.errors import LmtuiError
 
 
-class Spot(NamedTuple):
+class CursorPosition(NamedTuple):
     """The place that the bars show."""
 
     parent: int
@@ -40,7 +40,7 @@ class Spot(NamedTuple):
 
 class Explorer:
     def __init__(
-        self, shared: Shared, document: Document, writer: Writer, composer: Composer
+        self, shared: AppContext, document: WriteState, writer: Writer, composer: Composer
     ) -> None:
         self._shared, self._front, self._engine = shared, shared.front, shared.engine
         self._document, self._writer, self._composer = document, writer, composer
@@ -56,7 +56,7 @@ class Explorer:
         return document.closest_call
 
     @property
-    def spot(self) -> Spot:
+    def spot(self) -> CursorPosition:
         document = self._document
         head, peek = document.session.head, document.peek
         node, last = document.cursor or self.resting, document.session.nodes.get(head)
@@ -65,10 +65,12 @@ class Explorer:
             node = last
         parent = node.parent if node else head
         if peek and peek[0] == parent:
-            return Spot(parent, node, peek[1], is_fresh=True, under=peek[2])
+            return CursorPosition(parent, node, peek[1], is_fresh=True, under=peek[2])
         if node is None:
-            return Spot(parent, None, None)
-        return Spot(parent, node, node.prediction, under=document.session.intervention_of(node))
+            return CursorPosition(parent, None, None)
+        return CursorPosition(
+            parent, node, node.prediction, under=document.session.intervention_of(node)
+        )
 
     def move_to(self, place: int) -> None:
         """A heading is stepped over, in the direction of travel."""
@@ -142,7 +144,9 @@ class Explorer:
     async def begin_answer(self) -> None:
         self._somewhere()
         turn = Branch(self._document.session, self._document.session.head).passages[-1].turn
-        self._branch(Spot(turn.id, None, None), [], await self._front.ask("Begin the answer with"))
+        self._branch(
+            CursorPosition(turn.id, None, None), [], await self._front.ask("Begin the answer with")
+        )
 
     async def search(self) -> None:
         writer, spot = self._writer, self._somewhere()
@@ -150,7 +154,7 @@ class Explorer:
 
         async def find(query: str) -> list[Choice]:
             await writer.own_model()
-            job = jobs.SearchVocabulary(writer.request_at(spot.parent), query)
+            job = SearchVocabulary(writer.request_at(spot.parent), query)
             return [
                 Choice(
                     [
@@ -177,7 +181,7 @@ class Explorer:
         settings = self._document.session.settings[node.settings or 0]
         under = self._document.session.intervention_of(node)
         request = Branch(self._document.session, node.parent).request(settings, intervention=under)
-        why = await self._engine.ask(jobs.Explain(request, node.token))
+        why = await self._engine.ask(Explain(request, node.token))
         drawing = partial(bars.explanation, why, node.piece, self._other_sampler(node))
         self._front.show(f"Why {token_label(node.piece)}", drawing)
 
@@ -199,7 +203,7 @@ class Explorer:
         self._writer.hold()
         (await self._front.go_to(Tab.INSPECT)).open_ids(ids)
 
-    def _somewhere(self) -> Spot:
+    def _somewhere(self) -> CursorPosition:
         if self._document.session.head == ROOT:
             raise LmtuiError(NO_TEXT)
         return self.spot
@@ -212,7 +216,7 @@ class Explorer:
             raise LmtuiError(f"Put the cursor on a token first: press {key} in the field.")
         return node
 
-    def _branch(self, spot: Spot, tokens: list[int], text: str) -> None:
+    def _branch(self, spot: CursorPosition, tokens: list[int], text: str) -> None:
         writer, session = self._writer, self._document.session
         passage, limit = Branch(session, spot.parent).passages[-1], 0 if writer.paused else None
         if passage.turn.role == "user" and (
@@ -265,7 +269,7 @@ class Explorer:
             tokens := [each for each in tokens if each.logprob is None and each.origin == "prompt"]
         ):
             return
-        job = jobs.TeacherForce(
+        job = TeacherForce(
             Branch(session, tokens[0].parent).request(Settings(), FEWEST_CANDIDATES),
             "prompt",
             [t.token for t in tokens],

@@ -2,15 +2,15 @@
 
 from functools import partial
 
-from lmtui.errors import LmtuiError
-from lmtui.host import jobs
 from lmtui.host.process import Unloaded
-from lmtui.inspection.results import TokenLens
+from lmtui.interpret.jobs import CloseLens, PeekLens, ReadLens
+from lmtui.interpret.results import TokenLens
 from lmtui.sessions.records import ROOT
-from lmtui.ui.shared import Activity, Shared, Work
-from lmtui.ui.write.document import Document
-from lmtui.ui.write.explorer import Explorer, Spot
+from lmtui.ui.shared import Activity, AppContext, Work
+from lmtui.ui.write.document import WriteState
+from lmtui.ui.write.explorer import CursorPosition, Explorer
 from lmtui.ui.write.writer import Writer
+from lmtui.util.errors import LmtuiError
 
 _NO_TEXT = "Each layer's guess at the next token appears here, as the model writes."
 _NO_MODEL = "The lens needs the model, which is not loaded."
@@ -19,9 +19,9 @@ _FIRST_TOKEN = "Nothing comes before this token, so no layer guessed at it."
 _BUSY = "This token's lens comes when the model stops writing."
 
 
-class Lens:
+class LensController:
     def __init__(
-        self, shared: Shared, document: Document, writer: Writer, explorer: Explorer
+        self, shared: AppContext, document: WriteState, writer: Writer, explorer: Explorer
     ) -> None:
         self._shared, self._engine = shared, shared.engine
         self._document, self._writer, self._explorer = document, writer, explorer
@@ -35,7 +35,7 @@ class Lens:
         self.is_on, self._asked, self.shown = not self.is_on, None, _NO_TEXT
         if not self.is_on and self._engine.state == "ready":
             self._work.cancel()
-            self._shared.spawn(partial(self._run, jobs.CloseLens()))
+            self._shared.spawn(partial(self._run, CloseLens()))
 
     def painted(self, rows: int) -> None:
         """A frame had room for `rows` layers. There is at most one question on its way."""
@@ -54,7 +54,7 @@ class Lens:
             ask = partial(self._peek, rows) if is_writing else partial(self._read, spot, rows)
             self._work.start(partial(self._showing_errors, ask))
 
-    def _why_not(self, spot: Spot) -> str:
+    def _why_not(self, spot: CursorPosition) -> str:
         info = self._engine.info
         if self._document.session.head == ROOT:
             return _NO_TEXT
@@ -66,17 +66,23 @@ class Lens:
 
     async def _peek(self, rows: int) -> None:
         request = self._writer.request_at(self._document.session.head)
-        job = jobs.PeekLens(request.ids, request.intervention, rows, 1, request.vocabulary)
+        job = PeekLens(
+            request.ids,
+            intervention=request.intervention,
+            rows=rows,
+            top=1,
+            vocabulary=request.vocabulary,
+        )
         await self._run(job)
 
-    async def _read(self, spot: Spot, rows: int) -> None:
+    async def _read(self, spot: CursorPosition, rows: int) -> None:
         await self._writer.own_model()
         request = self._writer.request_at(spot.parent)
         if not request.ids:
             raise LmtuiError(_FIRST_TOKEN)
-        await self._run(jobs.ReadLens(request, spot.node.token if spot.node else None, rows, 1))
+        await self._run(ReadLens(request, spot.node.token if spot.node else None, rows, 1))
 
-    async def _run(self, job: jobs.ReadLens | jobs.PeekLens | jobs.CloseLens) -> None:
+    async def _run(self, job: ReadLens | PeekLens | CloseLens) -> None:
         async for found in self._engine.run(job):
             self.shown = found
 

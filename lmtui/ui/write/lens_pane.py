@@ -1,13 +1,13 @@
 """The live lens's pane."""
 
+from lmtui.render.lines import paragraph
+from lmtui.render.token_lens import token_lens
 from lmtui.ui.widgets.pane import Pane
-from lmtui.ui.write.lens import Lens
-from lmtui.views.lines import paragraph
-from lmtui.views.token_lens import token_lens
+from lmtui.ui.write.lens import LensController
 
 
 class LensPane(Pane):
-    def draw(self, lens: Lens) -> None:
+    def draw(self, lens: LensController) -> None:
         width, height = self.size
         if isinstance(found := lens.shown, str):
             self.entitle("Lens")

@@ -6,31 +6,31 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from lmtui import paths
-from lmtui.errors import LmtuiError
-from lmtui.host import jobs
+from lmtui.decoding.jobs import Detokenize
+from lmtui.render.documents import exact_tokens
+from lmtui.render.lines import fit
 from lmtui.sessions import store
 from lmtui.sessions.journal import Journal
-from lmtui.sessions.records import ROOT, Title
+from lmtui.sessions.records import ROOT, TitleRecord
 from lmtui.sessions.tree import Session
 from lmtui.text.figures import count
 from lmtui.text.visible import prose
-from lmtui.ui.shared import Choice, Menu, Shared
-from lmtui.ui.write.document import Document
+from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.prompter import Prompter
-from lmtui.ui.write.setup import Setup
+from lmtui.ui.write.setup import WriteSetup
 from lmtui.ui.write.tray import Tray
 from lmtui.ui.write.writer import Writer
-from lmtui.views.documents import exact_tokens
-from lmtui.views.lines import fit
+from lmtui.util import paths
+from lmtui.util.errors import LmtuiError
 
 
-class Library:
+class SessionLibrary:
     def __init__(
         self,
-        shared: Shared,
-        document: Document,
-        setup: Setup,
+        shared: AppContext,
+        document: WriteState,
+        setup: WriteSetup,
         writer: Writer,
         prompter: Prompter,
         tray: Tray,
@@ -67,7 +67,7 @@ class Library:
             if key == "ctrl+r":
                 title = await self._front.ask("Rename the session", saved.title)
                 if is_open:
-                    self._document.session.record(Title(title))
+                    self._document.session.record(TitleRecord(title))
                 else:
                     store.rename_session(path, title)
             else:
@@ -77,8 +77,8 @@ class Library:
                 store.delete_session(path)
 
     async def export(self) -> None:
-        from lmtui.overwriting import write_output
         from lmtui.sessions.export import export, format_of
+        from lmtui.util.overwriting import write_output
 
         hint = "End it in .html, .md, .txt, .json or .csv."
         path = await self._shared.ask_new_path(
@@ -112,7 +112,7 @@ class Library:
             await self._writer.own_model()
             request = self._writer.request_at(self._document.session.head)
             ids = request.ids[: request.answer_start]
-            pieces = await self._engine.ask(jobs.Detokenize(ids, request.vocabulary))
+            pieces = await self._engine.ask(Detokenize(ids, request.vocabulary))
         self._front.show(f"The exact prompt: {len(pieces):,} tokens", partial(exact_tokens, pieces))
 
     def _take_up(self, journal: Journal) -> None:

@@ -2,23 +2,23 @@
 
 import math
 
+from lmtui.render import bars
+from lmtui.render.lines import Line, paragraph
 from lmtui.sessions.records import ROOT, TokenNode, Turn
 from lmtui.text.figures import count
 from lmtui.ui.widgets.flow_pane import FlowPane
-from lmtui.ui.write.document import Document, Side
+from lmtui.ui.write.document import VersusSide, WriteState
 from lmtui.ui.write.transcript import Transcript
-from lmtui.views import bars
-from lmtui.views.lines import Line, paragraph
 
 
 class PairPane(FlowPane):
     def __init__(self, id: str, number: int) -> None:
         super().__init__(id, self._place, self._move)
         self._number = number
-        self._side = Side("")
+        self._side = VersusSide("")
         self._transcript: Transcript | None = None
 
-    def show_side(self, document: Document, side: Side, shading: str) -> None:
+    def show_side(self, document: WriteState, side: VersusSide, shading: str) -> None:
         self._side, end = side, document.end_of(side)
         self.entitle(f"{self._number} · {side.title}")
         if end == ROOT:

@@ -1,19 +1,19 @@
 """Preferring one branch to another, as a pair that DPO can learn from."""
 
-from lmtui.errors import LmtuiError
-from lmtui.prompts.building import preamble
 from lmtui.sessions.branch import Branch, Passage
 from lmtui.sessions.tree import Session
+from lmtui.tasks.building import preamble
 from lmtui.text.prompt import Message
 from lmtui.text.thinking import with_opening
 from lmtui.training import kept_preferences
 from lmtui.training.preferences import Preference
-from lmtui.ui.shared import Shared
-from lmtui.ui.write.document import Document
+from lmtui.ui.shared import AppContext
+from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.versus import Versus
+from lmtui.util.errors import LmtuiError
 
 
-def prefer(shared: Shared, document: Document, versus: Versus, side: int) -> None:
+def prefer(shared: AppContext, document: WriteState, versus: Versus, side: int) -> None:
     """Of two answers side by side, `side`; or else this branch, to the nearest other one."""
     session = document.session
     if document.pair:

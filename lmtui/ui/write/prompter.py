@@ -5,21 +5,21 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from lmtui.clock import today
-from lmtui.errors import LmtuiError
-from lmtui.host import jobs
 from lmtui.host.engine import Engine
 from lmtui.models.options import ModelInfo
-from lmtui.prompts.building import Question
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import Turn
 from lmtui.sessions.tree import Session
+from lmtui.tasks.building import Question
+from lmtui.tasks.jobs import FindLeftOut, Render
 from lmtui.text.attachments import AttachedFile, images_in, joined
 from lmtui.text.figures import count
 from lmtui.text.prompt import Prompt
-from lmtui.ui.shared import Choice, Menu, Shared
-from lmtui.ui.write.document import Document
-from lmtui.ui.write.setup import Setup
+from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.ui.write.document import WriteState
+from lmtui.ui.write.setup import WriteSetup
+from lmtui.util.clock import today
+from lmtui.util.errors import LmtuiError
 
 _LEAST_ROOM = 1 / 8
 """The share of the context under which an answer is short of room."""
@@ -28,7 +28,9 @@ _ROOM_MADE = 1 / 4
 
 
 class Prompter:
-    def __init__(self, shared: Shared, engine: Engine, document: Document, setup: Setup) -> None:
+    def __init__(
+        self, shared: AppContext, engine: Engine, document: WriteState, setup: WriteSetup
+    ) -> None:
         self._shared, self._engine = shared, engine
         self._document, self._setup = document, setup
 
@@ -42,8 +44,8 @@ class Prompter:
         if file.image:
             await self._model_for([file])
             question = Question(text="", images=(file.image,), chat=False)
-            return len((await self._engine.ask(jobs.Render(question))).ids)
-        prompt = await self._engine.ask(jobs.Render(Question(text=file.block, chat=False)))
+            return len((await self._engine.ask(Render(question))).ids)
+        prompt = await self._engine.ask(Render(Question(text=file.block, chat=False)))
         return prompt.span[1] - prompt.span[0]
 
     async def add_question(
@@ -72,7 +74,7 @@ class Prompter:
         await self._check_fits(len(prompt.ids) + written, files, info)
         places = list(range(dropped))
         if (sent := _without_oldest(question, dropped)).history:
-            places += [dropped + at for at in await self._engine.ask(jobs.FindLeftOut(sent))]
+            places += [dropped + at for at in await self._engine.ask(FindLeftOut(sent))]
         conversation = branch.conversation()
         left_out = tuple(conversation[at].turn.id for at in places)
         typed = structs.replace(question, text=text)
@@ -104,7 +106,7 @@ class Prompter:
         )
 
     async def _render(self, question: Question, dropped: int) -> Prompt:
-        return await self._engine.ask(jobs.Render(_without_oldest(question, dropped)))
+        return await self._engine.ask(Render(_without_oldest(question, dropped)))
 
     async def _check_fits(
         self, length: int, files: Sequence[AttachedFile], info: ModelInfo

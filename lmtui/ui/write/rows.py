@@ -23,7 +23,7 @@ class Slider(NamedTuple):
         return round(self.low + steps * self.step, 6)
 
 
-class Row(NamedTuple):
+class SettingRow(NamedTuple):
     group: str
     """Its heading. Rows of one group must follow each other."""
     label: str

@@ -8,35 +8,35 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 
 from lmtui.decoding.events import Candidate
+from lmtui.render import bars
+from lmtui.render.lines import Line, fit
 from lmtui.text.figures import count
 from lmtui.ui.actions import Action, Tab
-from lmtui.ui.explain.inquirer import Inquirer
+from lmtui.ui.explain.inquirer import ExplainController
 from lmtui.ui.explain.pane import InquiryPane
 from lmtui.ui.screen import BaseScreen
-from lmtui.ui.shared import Shared
+from lmtui.ui.shared import AppContext
 from lmtui.ui.widgets.pane import Pane, literal
 from lmtui.ui.write.branches import Branches
 from lmtui.ui.write.candidates_pane import OTHER_ROWS, CandidatesPane
 from lmtui.ui.write.composer import Composer
 from lmtui.ui.write.controller import WriteController
 from lmtui.ui.write.controls import Controls
-from lmtui.ui.write.document import Document
-from lmtui.ui.write.explorer import Explorer, Spot
-from lmtui.ui.write.lens import Lens
+from lmtui.ui.write.document import WriteState
+from lmtui.ui.write.explorer import CursorPosition, Explorer
+from lmtui.ui.write.lens import LensController
 from lmtui.ui.write.lens_pane import LensPane
-from lmtui.ui.write.library import Library
+from lmtui.ui.write.library import SessionLibrary
 from lmtui.ui.write.pair_pane import PairPane
-from lmtui.ui.write.rows import Row
+from lmtui.ui.write.rows import SettingRow
 from lmtui.ui.write.settings_pane import SettingsPane
 from lmtui.ui.write.setup import MOST_CANDIDATES
-from lmtui.ui.write.shaping import Shaping
+from lmtui.ui.write.shaping import PromptOptions
 from lmtui.ui.write.steerer import Steerer
 from lmtui.ui.write.text_pane import TextPane
 from lmtui.ui.write.tray import Cost, Tray
 from lmtui.ui.write.versus import Versus
 from lmtui.ui.write.writer import Writer
-from lmtui.views import bars
-from lmtui.views.lines import Line, fit
 
 _NO_BARS = (
     "The likeliest next tokens appear here. Each has two bars: the model's own probability, "
@@ -48,7 +48,7 @@ _ROOM_FOR_ALL = 120
 """In fewer columns, the lens takes the place of the side panes, and the bars become a strip."""
 
 
-class Layout(StrEnum):
+class PaneLayout(StrEnum):
     """What there is of the side panes."""
 
     WHOLE = "whole"
@@ -68,21 +68,21 @@ class WriteScreen(BaseScreen):
     WriteScreen #body #right.beside-lens {{ width: 36%; }}
     WriteScreen.tall #body #decoding {{ height: 2fr; }}
     """
-    document: Document
+    document: WriteState
     writer: Writer
     composer: Composer
     tray: Tray
     explorer: Explorer
     controls: Controls
     steerer: Steerer
-    shaping: Shaping
+    shaping: PromptOptions
     branches: Branches
-    lens: Lens
-    library: Library
+    lens: LensController
+    library: SessionLibrary
     versus: Versus
-    inquirer: Inquirer
+    inquirer: ExplainController
 
-    def __init__(self, shared: Shared, actions: Sequence[Action[Any]], **opening: Any) -> None:
+    def __init__(self, shared: AppContext, actions: Sequence[Action[Any]], **opening: Any) -> None:
         self._own = own = WriteController(shared, **opening)
         self.document, self.writer, self.composer = own.document, own.writer, own.composer
         self.tray, self.explorer, self.controls = own.tray, own.explorer, own.controls
@@ -91,7 +91,7 @@ class WriteScreen(BaseScreen):
         self.lens = own.lens
         self.inquirer, self._inquiry = own.inquirer, InquiryPane()
         super().__init__(shared, own, actions)
-        self._arrangement = shared.store.keep("side-panes", Layout, Layout.WHOLE)
+        self._arrangement = shared.store.keep("side-panes", PaneLayout, PaneLayout.WHOLE)
         self._text = TextPane(own.document, own.explorer, shared.front.key_of)
         self._sides = PairPane("first", 1), PairPane("second", 2)
         self._bars, self._settings = CandidatesPane(), SettingsPane()
@@ -99,7 +99,7 @@ class WriteScreen(BaseScreen):
         self._lens = LensPane("lens")
         self._strip, self._files = Pane("strip"), Pane("tray")
         self._told = ""
-        self._right.display = self._arrangement.value is Layout.WHOLE
+        self._right.display = self._arrangement.value is PaneLayout.WHOLE
         for pane in (*self._sides, self._lens):
             pane.display = False
 
@@ -115,7 +115,7 @@ class WriteScreen(BaseScreen):
         return self._bars.candidate
 
     @property
-    def setting(self) -> Row:
+    def setting(self) -> SettingRow:
         """The chosen one."""
         return self._settings.row
 
@@ -124,13 +124,13 @@ class WriteScreen(BaseScreen):
         """Of two answers, the one that has the focus: 1 or 2."""
         return 2 if self.focused is self._sides[1] else 1
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[SettingRow]:
         """All that the settings pane lists. Steering comes first once it is in use."""
         if self.steerer.is_in_use:
             return [*self.steerer.rows(), *self.controls.rows()]
         return [*self.controls.rows(), *self.steerer.rows()]
 
-    def columns(self, spot: Spot) -> list[bars.Column]:
+    def columns(self, spot: CursorPosition) -> list[bars.Column]:
         """Further lengths for each candidate's row."""
         return []
 
@@ -160,11 +160,11 @@ class WriteScreen(BaseScreen):
         self.set_focus(self._settings)
 
     def next_layout(self) -> None:
-        layouts = list(Layout)
+        layouts = list(PaneLayout)
         self._arrangement.set(layouts[(layouts.index(self._arrangement.value) + 1) % len(layouts)])
         if self._right.has_focus_within:
             self.focus_field()
-        if self._arrangement.value is Layout.AWAY:
+        if self._arrangement.value is PaneLayout.AWAY:
             self.shared.say(
                 f"{self.shared.front.key_of('side_panes')} brings the bars back.", "dim"
             )
@@ -220,14 +220,16 @@ class WriteScreen(BaseScreen):
     @property
     def _has_strip(self) -> bool:
         layout = self._arrangement.value
-        is_strip = layout is Layout.STRIP or (layout is Layout.WHOLE and self._lens.display)
+        is_strip = layout is PaneLayout.STRIP or (layout is PaneLayout.WHOLE and self._lens.display)
         return is_strip and not self._right.display and not self.document.pair
 
     def _arrange(self) -> None:
         """The focus goes to two answers when they come up, and back to the field when they go."""
         is_pair, was_pair = self.document.pair is not None, self._sides[0].display
         is_in_use = self.focused in self._right.children
-        self._right.display = not is_pair and (self._arrangement.value is Layout.WHOLE or is_in_use)
+        self._right.display = not is_pair and (
+            self._arrangement.value is PaneLayout.WHOLE or is_in_use
+        )
         self._place_lens(is_pair, is_in_use)
         if is_pair == was_pair:
             return

@@ -6,9 +6,9 @@ from itertools import groupby
 
 from textual import events
 
+from lmtui.render.lines import Line, fit, paragraph
 from lmtui.ui.widgets.pane import Pane, app_of
-from lmtui.ui.write.rows import Row
-from lmtui.views.lines import Line, fit, paragraph
+from lmtui.ui.write.rows import SettingRow
 
 _VALUE_WIDTH = 5
 _HELP_ROWS = 2
@@ -20,7 +20,7 @@ _MAIN = ("temperature", "top-p")
 class SettingsPane(Pane, can_focus=True):
     def __init__(self) -> None:
         super().__init__("decoding")
-        self._rows: Sequence[Row] = ()
+        self._rows: Sequence[SettingRow] = ()
         self._chosen = self._top = 0
         self._follows = True
         self._on_screen: list[int | None] = []
@@ -28,10 +28,12 @@ class SettingsPane(Pane, can_focus=True):
         self._dragged: int | None = None
 
     @property
-    def row(self) -> Row:
+    def row(self) -> SettingRow:
         return self._rows[self._chosen]
 
-    def show(self, rows: Sequence[Row], preset: str, go_to: Row | None = None) -> None:
+    def show(
+        self, rows: Sequence[SettingRow], preset: str, go_to: SettingRow | None = None
+    ) -> None:
         """The choice stays on its row when others come or go."""
         names = [(row.group, row.label) for row in rows]
         wanted = go_to or (self.row if self._rows else rows[0])

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from lmtui.decoding.settings import Settings
-from lmtui.prompts.building import Question
 from lmtui.sessions.records import Turn
 from lmtui.sessions.tree import Session
+from lmtui.tasks.building import Question
 
 FULL_SPEED = "full speed"
 SPEEDS = {FULL_SPEED: 0.0, "10 tokens/s": 0.1, "3 tokens/s": 1 / 3, "1 token/s": 1.0}
@@ -21,7 +21,7 @@ def random_seed() -> int:
 
 
 @dataclass
-class Setup:
+class WriteSetup:
     chosen: Settings
     asking: Question
     """How the next message is sent: its system prompt, template and mode."""

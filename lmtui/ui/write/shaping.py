@@ -4,16 +4,16 @@ from pathlib import Path
 
 from msgspec import structs
 
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.task_file import library, load_task, with_shots
-from lmtui.host import jobs
-from lmtui.prompts.building import Question
-from lmtui.prompts.task import Task
+from lmtui.render.lines import fit
+from lmtui.tasks.building import Question
+from lmtui.tasks.jobs import Render
+from lmtui.tasks.task import Task
+from lmtui.tasks.task_file import library, load_task, with_shots
 from lmtui.text.figures import count
-from lmtui.ui.shared import Activity, Choice, Menu, Shared
-from lmtui.ui.write.setup import FULL_SPEED, SPEEDS, Setup
+from lmtui.ui.shared import Activity, AppContext, Choice, Menu
+from lmtui.ui.write.setup import FULL_SPEED, SPEEDS, WriteSetup
 from lmtui.ui.write.writer import Writer
-from lmtui.views.lines import fit
+from lmtui.util.errors import LmtuiError
 
 _MOST_SHOTS = 16
 _NEXT_THINKING = {
@@ -23,8 +23,8 @@ _NEXT_THINKING = {
 }
 
 
-class Shaping:
-    def __init__(self, shared: Shared, setup: Setup, writer: Writer) -> None:
+class PromptOptions:
+    def __init__(self, shared: AppContext, setup: WriteSetup, writer: Writer) -> None:
         self._shared, self._front, self._engine = shared, shared.front, shared.engine
         self._setup, self._writer = setup, writer
         self._last_system = shared.store.keep("system-prompt", str, "")
@@ -133,5 +133,5 @@ class Shaping:
             structs.replace(asking, text=filled),
             Question(text=filled, chat=asking.chat, system=asking.system, thinking=asking.thinking),
         )
-        with_it, without = [len((await ask(jobs.Render(each))).ids) for each in questions]
+        with_it, without = [len((await ask(Render(each))).ids) for each in questions]
         self._cost = with_it - without

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from lmtui.backends.intervention import Head, Intervention, Steering
-from lmtui.errors import LmtuiError, shortened
-from lmtui.host import jobs
+from lmtui.decoding.jobs import TryIntervention
 from lmtui.host.process import Unloaded
+from lmtui.interpret.steering.jobs import MeasureVector
 from lmtui.ui.actions import Tab
-from lmtui.ui.shared import Activity, Shared
+from lmtui.ui.shared import Activity, AppContext
 from lmtui.ui.write.controls import Controls
-from lmtui.ui.write.rows import Row, Slider
+from lmtui.ui.write.rows import SettingRow, Slider
 from lmtui.ui.write.vector_sources import Source, VectorSources
 from lmtui.ui.write.writer import Writer
+from lmtui.util.errors import LmtuiError, shortened
 
 GROUP = "Steering"
 _REACH = 2
@@ -37,7 +38,7 @@ class _Fader:
 
 
 class Steerer:
-    def __init__(self, shared: Shared, writer: Writer, controls: Controls) -> None:
+    def __init__(self, shared: AppContext, writer: Writer, controls: Controls) -> None:
         self._shared, self._front, self._engine = shared, shared.front, shared.engine
         self._writer, self._controls, self._applied = writer, controls, shared.applied
         self._sources = VectorSources(shared)
@@ -53,18 +54,22 @@ class Steerer:
     def is_in_use(self) -> bool:
         return bool(self._faders or self._applied.intervention.ablated)
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[SettingRow]:
         rows = [self._slider_row(fader) for fader in self._faders.values()]
         if heads := self._applied.intervention.ablated:
             names = " ".join(map(str, heads))
-            rows.append(Row(GROUP, "heads off", names, _ABOUT_HEADS, True, self._hint, self.ablate))
-        rows.append(Row(GROUP, "add a vector…", "", _ABOUT_VECTORS, False, self._hint, self.add))
+            rows.append(
+                SettingRow(GROUP, "heads off", names, _ABOUT_HEADS, True, self._hint, self.ablate)
+            )
+        rows.append(
+            SettingRow(GROUP, "add a vector…", "", _ABOUT_VECTORS, False, self._hint, self.add)
+        )
         if self.is_in_use:
             shown, toggle = "on" if self._applied.compares else "off", self.toggle_plain
-            rows.append(Row(GROUP, "plain bars", shown, _ABOUT_PLAIN, False, toggle, toggle))
+            rows.append(SettingRow(GROUP, "plain bars", shown, _ABOUT_PLAIN, False, toggle, toggle))
         return rows
 
-    def take_newest(self) -> Row | None:
+    def take_newest(self) -> SettingRow | None:
         """A slider that was just added, for the pane to go to."""
         fader, self._newest = self._newest, None
         return self._slider_row(fader) if fader else None
@@ -111,7 +116,7 @@ class Steerer:
         if heads:
             self._check_backend()
             self._writer.hold()
-            await self._engine.ask(jobs.TryIntervention(Intervention().with_ablated(heads)))
+            await self._engine.ask(TryIntervention(intervention=Intervention().with_ablated(heads)))
         self._applied.set(self._applied.intervention.with_ablated(heads))
         if heads and was_writing:
             self._writer.go_on()
@@ -130,11 +135,11 @@ class Steerer:
     def stop(self) -> None:
         self._adding.cancel()
 
-    def _slider_row(self, fader: _Fader) -> Row:
+    def _slider_row(self, fader: _Fader) -> SettingRow:
         vector, reach = fader.vector, _REACH * fader.unit
         move = partial(self._move, fader)
         slider = Slider(vector.strength, -reach, reach, fader.unit / _STEPS, move)
-        return Row(
+        return SettingRow(
             GROUP,
             vector.label,
             f"{vector.strength:+g}" if vector.strength else "0",
@@ -227,7 +232,7 @@ class Steerer:
 
     async def _measure_one(self, fader: _Fader) -> None:
         info = await self._engine.ready()
-        useful = await self._engine.ask(jobs.MeasureVector(fader.vector))
+        useful = await self._engine.ask(MeasureVector(fader.vector))
         fader.unit, fader.measured_on = _round_number(useful), info.revision
 
     def _check_backend(self) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
+from lmtui.render.lines import Line, grid, paragraph, wrap
 from lmtui.sessions.records import TokenNode
 from lmtui.text.doubt import bits
 from lmtui.text.figures import sparkline
 from lmtui.ui.widgets.flow_pane import FlowPane
-from lmtui.ui.write.document import Document
+from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.explorer import Explorer
-from lmtui.views.lines import Line, grid, paragraph, wrap
 
 _WELCOME = "Type below and press {}. Each token is shaded by how much it surprised the model:"
 _FIRST_STEPS = {
@@ -25,7 +25,7 @@ _TALLEST_BITS = 12
 
 class TextPane(FlowPane):
     def __init__(
-        self, document: Document, explorer: Explorer, key_of: Callable[[str], str]
+        self, document: WriteState, explorer: Explorer, key_of: Callable[[str], str]
     ) -> None:
         super().__init__("text", self._in_sight, explorer.move_to)
         self.pointed: list[int] = []

@@ -7,6 +7,10 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from lmtui.render import pictures
+from lmtui.render.lines import Line, flat
+from lmtui.render.markdown import CodeBlock
+from lmtui.render.scale import shade
 from lmtui.sessions.changes import change_note
 from lmtui.sessions.records import Node, TokenNode, Turn
 from lmtui.sessions.tree import Session
@@ -17,10 +21,6 @@ from lmtui.text.figures import count
 from lmtui.text.images import ImageFile
 from lmtui.text.thinking import Scan
 from lmtui.ui.flow import Flow, Kind
-from lmtui.views import pictures
-from lmtui.views.lines import Line, flat
-from lmtui.views.markdown import CodeBlock
-from lmtui.views.scale import shade
 
 _PROBABILITIES, _ENTROPIES, _RANKS = (0.75, 0.5, 0.25, 0.05), (1.5, 3, 5, 8), (2, 3, 6, 21)
 SHADINGS = {

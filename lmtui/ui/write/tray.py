@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lmtui.errors import LmtuiError
-from lmtui.files import check_not_a_stream
 from lmtui.text.attachments import AttachedFile, mentions, read_attachment
 from lmtui.text.figures import count
-from lmtui.ui.shared import Activity, Shared
+from lmtui.ui.shared import Activity, AppContext
 from lmtui.ui.write.prompter import Prompter
 from lmtui.ui.write.writer import Writer
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import check_not_a_stream
 
 _TYPING_PAUSE = 0.2
 
@@ -24,7 +24,7 @@ class Cost(NamedTuple):
 
 
 class Tray:
-    def __init__(self, shared: Shared, writer: Writer, prompter: Prompter) -> None:
+    def __init__(self, shared: AppContext, writer: Writer, prompter: Prompter) -> None:
         self._shared, self._writer, self._prompter = shared, writer, prompter
         self._held = shared.store.keep(
             "attachments", tuple[AttachedFile, ...], tuple[AttachedFile, ...]()

@@ -10,13 +10,13 @@ from textual.app import ComposeResult
 from textual.widgets import Tree
 from textual.widgets.tree import TreeNode
 
+from lmtui.render.lines import Line, fit, length
 from lmtui.sessions.branch import Stretch, join, outline
 from lmtui.sessions.records import ROOT, Node, TokenNode, Turn
 from lmtui.sessions.tree import Session
 from lmtui.text.figures import percent
 from lmtui.ui.dialogs import Dialog
 from lmtui.ui.widgets.pane import app_of, style_of
-from lmtui.views.lines import Line, fit, length
 
 _INDENT, _ICON = 3, 2
 _DEEPEST = 100

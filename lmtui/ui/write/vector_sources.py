@@ -8,14 +8,14 @@ from pathlib import Path
 from msgspec import structs
 
 from lmtui.backends.intervention import Steering, split_layers
-from lmtui.errors import LmtuiError, did_you_mean
-from lmtui.files import check_not_a_stream, user_path
-from lmtui.host import jobs
+from lmtui.interpret.steering import library
+from lmtui.interpret.steering.jobs import MakeVector
+from lmtui.interpret.steering.pairs import ABOUT_SETS, SETS, ContrastPair, parse_typed, read_pairs
 from lmtui.models.gguf_files import has_gguf_magic
-from lmtui.steering import library
-from lmtui.steering.pairs import ABOUT_SETS, SETS, Pair, parse_typed, read_pairs
-from lmtui.ui.shared import Choice, Menu, Shared
-from lmtui.views.lines import fit
+from lmtui.render.lines import fit
+from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.util.errors import LmtuiError, did_you_mean
+from lmtui.util.files import check_not_a_stream, user_path
 
 Source = Callable[[], Awaitable[Steering]]
 """Gives the vector. It may take the model some time."""
@@ -27,7 +27,7 @@ _HOW_TO_TYPE = (
 
 
 class VectorSources:
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: AppContext) -> None:
         self._shared, self._front, self._engine = shared, shared.front, shared.engine
         self._typed = shared.store.keep("typed-pairs", str, "")
 
@@ -107,6 +107,6 @@ class VectorSources:
             return as_it_is
         return partial(self._make, path.stem, await asyncio.to_thread(read_pairs, path))
 
-    async def _make(self, name: str, pairs: list[Pair]) -> Steering:
-        data = await self._engine.ask(jobs.MakeVector(pairs))
+    async def _make(self, name: str, pairs: list[ContrastPair]) -> Steering:
+        data = await self._engine.ask(MakeVector(pairs))
         return library.store(self._model, name, data)

@@ -11,22 +11,22 @@ from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding import notation
 from lmtui.decoding.presets import apply_preset, presets
 from lmtui.decoding.settings import PARAMETERS, Settings, label
-from lmtui.errors import LmtuiError
 from lmtui.host.engine import Engine
 from lmtui.host.process import Callbacks
 from lmtui.models.options import QUANTS, ModelInfo, ModelOptions
-from lmtui.progress import Progress
-from lmtui.prompts.building import Question
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import ROOT, Turn
+from lmtui.tasks.building import Question
 from lmtui.ui.models import pick_model
-from lmtui.ui.shared import Activity, Shared
+from lmtui.ui.shared import Activity, AppContext
 from lmtui.ui.write.composer import Composer
 from lmtui.ui.write.controls import ask_setting
-from lmtui.ui.write.document import Document, Side
+from lmtui.ui.write.document import VersusSide, WriteState
 from lmtui.ui.write.prompter import Prompter
-from lmtui.ui.write.setup import Setup
+from lmtui.ui.write.setup import WriteSetup
 from lmtui.ui.write.writer import Writer
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Progress
 
 
 class _Way(Enum):
@@ -45,7 +45,12 @@ class _Conditions(NamedTuple):
 
 class Versus:
     def __init__(
-        self, shared: Shared, document: Document, setup: Setup, writer: Writer, composer: Composer
+        self,
+        shared: AppContext,
+        document: WriteState,
+        setup: WriteSetup,
+        writer: Writer,
+        composer: Composer,
     ) -> None:
         self._shared, self._document, self._setup = shared, document, setup
         self._writer, self._composer = writer, composer
@@ -126,8 +131,8 @@ class Versus:
             own = session.settings[answer.tokens[-1].settings or 0]
             seed = seed if own.seed is None else own.seed
         author = session.models[session.nodes[session.head].model]
-        first = Side(_differences(own, settings) or author.short_name, session.head)
-        second = Side(_differences(settings, own) or "the same", is_waiting=True)
+        first = VersusSide(_differences(own, settings) or author.short_name, session.head)
+        second = VersusSide(_differences(settings, own) or "the same", is_waiting=True)
         if options:
             second.title = f"{Path(options.model).name} {options.quant or ''}"
         document.pair = (first, second)
@@ -162,7 +167,9 @@ class Versus:
             told = ours.under.summary or "no steering"
             self._shared.say(f"The pair keeps to what its first answer had: {told}.")
 
-    def _conditions_of(self, side: Side, author: ModelInfo, settings: Settings) -> _Conditions:
+    def _conditions_of(
+        self, side: VersusSide, author: ModelInfo, settings: Settings
+    ) -> _Conditions:
         session = self._document.session
         tokens = Branch(session, side.tip).passages[-1].tokens
         under = session.intervention_of(tokens[-1]) if tokens else self._shared.applied.intervention
@@ -183,7 +190,7 @@ class Versus:
         self._guest = Engine(options, callbacks)
         return self._guest
 
-    async def _write(self, side: Side, writer: Writer, start: int) -> None:
+    async def _write(self, side: VersusSide, writer: Writer, start: int) -> None:
         document, session = self._document, self._document.session
         pair = document.pair
         session.move_to(start)

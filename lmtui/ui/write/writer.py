@@ -8,29 +8,29 @@ from functools import partial
 from msgspec import structs
 
 from lmtui.backends.intervention import Intervention
+from lmtui.decoding.degradation import DegradationWatch
 from lmtui.decoding.events import ENDINGS, BeamStep, Origin, Reason, Token
+from lmtui.decoding.jobs import Generate, Predict, TeacherForce
 from lmtui.decoding.request import Request
-from lmtui.errors import LmtuiError
-from lmtui.host import jobs
 from lmtui.host.engine import Engine
 from lmtui.host.process import Unloaded
 from lmtui.models.options import ModelInfo
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import ROOT
-from lmtui.steering.degradation import DegradationWatch
-from lmtui.ui.shared import Activity, Shared, Work
-from lmtui.ui.write.document import NO_TEXT, BeamSearch, Document
+from lmtui.ui.shared import Activity, AppContext, Work
+from lmtui.ui.write.document import NO_TEXT, BeamSearch, WriteState
 from lmtui.ui.write.prompter import Prompter
-from lmtui.ui.write.setup import SPEEDS, Setup
+from lmtui.ui.write.setup import SPEEDS, WriteSetup
+from lmtui.util.errors import LmtuiError
 
 
 class Writer:
     def __init__(
         self,
-        shared: Shared,
+        shared: AppContext,
         engine: Engine,
-        document: Document,
-        setup: Setup,
+        document: WriteState,
+        setup: WriteSetup,
         work: Activity,
         under: Intervention | None = None,
     ) -> None:
@@ -163,9 +163,7 @@ class Writer:
         request = structs.replace(self.request_at(start), settings=settings)
         watch = DegradationWatch(request.intervention)
         is_first = True
-        async for event in self._engine.run(
-            jobs.Generate([request], limit, SPEEDS[setup.speed_name])
-        ):
+        async for event in self._engine.run(Generate([request], limit, SPEEDS[setup.speed_name])):
             if isinstance(event, BeamStep):
                 self._document.search = BeamSearch(start, event.beams, is_running=True)
             elif isinstance(event, Token):
@@ -191,7 +189,7 @@ class Writer:
         info, settings, ended = await self._engine.ready(), self._setup.effective, False
         session = self._document.session
         self.check_open(session.head)
-        job = jobs.TeacherForce(self.request_at(session.head), origin, list(tokens), text)
+        job = TeacherForce(self.request_at(session.head), origin, list(tokens), text)
         async for token in self._engine.run(job):
             session.add_token(token, info, settings, intervention=job.request.intervention)
             ended = token.finish is not None
@@ -212,7 +210,7 @@ class Writer:
                 self._front.changed()
 
     async def predict(self, node: int, also: int | None = None) -> None:
-        job = jobs.Predict(self.request_at(node), also)
+        job = Predict(self.request_at(node), also)
         self._document.peek = (node, await self._engine.ask(job), job.request.intervention)
         self._front.changed()
 

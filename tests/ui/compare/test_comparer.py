@@ -10,7 +10,7 @@ from fake_model import ANSWER
 
 from lmtui import ModelOptions
 from lmtui.backends.intervention import Head
-from lmtui.ui.compare.actions import View
+from lmtui.ui.compare.actions import CompareView
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def compare(fake_raw):
 async def run_view(user, view, text=ANSWER):
     model = user.app.shared.engine.options.model
     user.own._chosen = [ModelOptions(model=model, quant=quant) for quant in ("F16", "Q8_0")]
-    user.own.view = View(view)
+    user.own.view = CompareView(view)
     await user.press("ctrl+u")
     await user.paste(text)
     await user.press("enter")
@@ -125,7 +125,7 @@ async def test_a_name_that_is_no_file_leaves_the_text_as_it_is(compare):
 @pytest.mark.slow
 async def test_a_rung_of_the_ladder_becomes_the_loaded_model(compare):
     async with compare() as user:
-        user.own.view = View.LADDER
+        user.own.view = CompareView.LADDER
         await user.send(ANSWER)
         await user.rest()
         await user.press("tab", "end", "enter")

@@ -7,9 +7,9 @@ import pytest
 from app_conditions import kill, without_a_model
 from driving import using
 
-from lmtui import paths
-from lmtui.errors import LmtuiError
-from lmtui.fewshot.sweep import Sweep
+from lmtui.eval.sweep import Sweep
+from lmtui.util import paths
+from lmtui.util.errors import LmtuiError
 
 SMALL = {"shots": "0 2", "seeds": "1", "limit": "4"}
 

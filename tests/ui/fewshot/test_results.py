@@ -8,8 +8,8 @@ from experiments import reviews, run_of
 from msgspec import structs
 
 import lmtui
-from lmtui.prompts.building import preamble
-from lmtui.ui.fewshot.actions import View
+from lmtui.tasks.building import preamble
+from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.fewshot.items import _for_write
 
 
@@ -34,7 +34,7 @@ async def test_the_curated_shots_are_run_and_a_sweeps_run_becomes_them(lab):
         await user.until("score the same")
         drawn = user.own.results.runs[1]
         await user.press("w", "down", "enter")
-        assert user.own.view is View.WORKBENCH and user.own.form["shots"] == ""
+        assert user.own.view is FewShotView.WORKBENCH and user.own.form["shots"] == ""
         assert user.own.task.examples == [drawn.examples[place] for place in drawn.shot_rows]
         await user.command("undo")
         assert user.own.task == own
@@ -47,7 +47,7 @@ async def test_one_key_searches_and_the_winner_opens(lab):
         await user.rest()
         assert "unseen rows" in user.screen
         await user.press("enter")
-        assert user.own.view is View.WORKBENCH
+        assert user.own.view is FewShotView.WORKBENCH
         assert user.own.task == user.own.searcher.last.found.task
 
 
@@ -59,7 +59,7 @@ async def test_history_reopens_compares_reruns_and_deletes(lab):
         await user.press("f8", "f8", "down", "c", "enter")
         await user.until(f"{newer} and {older} score the same on 2 rows")
         await user.press("escape", "enter")
-        await user.until(lambda: user.own.view is View.RESULTS)
+        await user.until(lambda: user.own.view is FewShotView.RESULTS)
         assert user.own.shown.id == older
         await user.press("t", "enter")
         await user.rest()

@@ -9,8 +9,9 @@ from driving import using
 from mock_hub import serving_data
 from msgspec import structs
 
-from lmtui import load_task, paths
+from lmtui import load_task
 from lmtui.ui.fewshot.opening import task_to_open
+from lmtui.util import paths
 
 TASK = """\
 # Pets, by their sound.

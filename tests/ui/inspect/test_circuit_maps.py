@@ -7,7 +7,7 @@ from random_models import causal_checkpoint
 from support import CAT
 
 from lmtui.backends.intervention import Head
-from lmtui.ui.inspect.actions import View
+from lmtui.ui.inspect.actions import InspectView
 
 
 async def open_map(user, view, text=None):
@@ -24,7 +24,7 @@ async def open_map(user, view, text=None):
 
 async def test_a_head_goes_off_and_on_under_the_cursor(fake_raw):
     async with using(fake_raw) as user:
-        await open_map(user, View.HEADS, CAT)
+        await open_map(user, InspectView.HEADS, CAT)
         assert "·mat against ·bed" in user.screen
         await user.press("down", "right", "space")
         await user.rest()
@@ -37,7 +37,7 @@ async def test_a_head_goes_off_and_on_under_the_cursor(fake_raw):
 
 async def test_the_answers_can_be_chosen(fake_raw):
     async with using(fake_raw) as user:
-        await open_map(user, View.HEADS, CAT)
+        await open_map(user, InspectView.HEADS, CAT)
         await user.press("v", *"roof floor", "enter")
         await user.until("·roof against ·floor: logit difference -1.")
         await user.press("v", *"xyzzy", "enter")
@@ -46,7 +46,7 @@ async def test_the_answers_can_be_chosen(fake_raw):
 
 async def test_patching_by_position_finds_the_token_that_decides(fake_raw):
     async with using(fake_raw) as user:
-        await open_map(user, View.PATCHING, "sat on the\nsat on it")
+        await open_map(user, InspectView.PATCHING, "sat on the\nsat on it")
         await user.press("ctrl+g")
         await user.until("·the @in: +100%")
         await user.press("space")
@@ -58,14 +58,14 @@ async def test_the_cursor_steps_over_a_layer_with_no_heads(tmp_path):
     layers = ["full_attention", "conv", "full_attention"]
     hybrid = causal_checkpoint(tmp_path / "lfm", "hybrid", layer_types=layers)
     async with using(hybrid, backend="torch") as user:
-        await open_map(user, View.HEADS, "a cat")
+        await open_map(user, InspectView.HEADS, "a cat")
         await user.press("up", "up", *["left"] * 3, "down")
         assert "3.1: " in user.screen and "no attention" in user.screen
 
 
 async def test_a_gap_within_rounding_is_warned_of_and_not_drawn(fake_raw):
     async with using(fake_raw) as user:
-        await open_map(user, View.PATCHING, "sat on the\nsat it the")
+        await open_map(user, InspectView.PATCHING, "sat on the\nsat it the")
         assert "! The two texts' logit differences are equal within rounding" in user.screen
         assert "fake-raw on llama.cpp Q8_0" in user.screen
         user.own.found = [

@@ -6,7 +6,7 @@ from driving import drag, using, where
 from random_models import causal_checkpoint, encoder_checkpoint
 from support import CAT
 
-from lmtui.ui.inspect.actions import View
+from lmtui.ui.inspect.actions import InspectView
 from lmtui.ui.inspect.controller import InspectController
 
 
@@ -16,7 +16,7 @@ async def inspecting(model, view, masked=None, **options):
     async with using(model, **options) as user:
         user.app.controller_of("inspect").masked = masked and str(masked)
         await user.press("f5")
-        user.own.open_view(View(view))
+        user.own.open_view(InspectView(view))
         await user.rest()
         await user.press("tab")
         yield user
@@ -100,7 +100,7 @@ async def test_no_keys_or_texts_raise_in_any_view(fake_raw, tmp_path):
     texts = ["a", "[MASK]", "cat\n\ncat 🦦\ncat", "\u200b", "[/b] \x1b[31m<s>", "x " * 70]
     async with inspecting(fake_raw, "Tokens", masked=bert) as user:
         for view in InspectController.VIEWS[:-1]:
-            user.own.open_view(View(view))
+            user.own.open_view(InspectView(view))
             for text in texts:
                 user.own.edited(text)
                 user.own.wake()

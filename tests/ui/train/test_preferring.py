@@ -3,7 +3,8 @@ import json
 from driving import using
 from fake_model import ANSWER
 
-from lmtui import Settings, paths
+from lmtui import Settings
+from lmtui.util import paths
 
 OTHER = "The cat sat on the bed."
 

@@ -5,7 +5,7 @@ from driving import GREEDY, using
 from fake_model import CONTINUATION
 from support import CAT
 
-from lmtui.host import jobs
+from lmtui.interpret.jobs import PeekLens, ReadLens
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def asked(monkeypatch):
     sent, run = [], Engine.run
 
     def watched(engine, job):
-        if isinstance(job, jobs.ReadLens | jobs.PeekLens):
+        if isinstance(job, ReadLens | PeekLens):
             sent.append(job)
         return run(engine, job)
 

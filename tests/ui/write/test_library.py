@@ -5,7 +5,7 @@ from pathlib import Path
 from driving import using
 from fake_model import ANSWER
 
-from lmtui.overwriting import write_output
+from lmtui.util.overwriting import write_output
 
 
 async def test_a_saved_session_is_found_by_its_text_and_opened(fake):

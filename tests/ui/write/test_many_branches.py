@@ -7,7 +7,7 @@ from support import CAT, SMOL
 
 import lmtui
 from lmtui import Settings
-from lmtui.host import jobs
+from lmtui.decoding.jobs import SearchBeams, TeacherForceMany
 from lmtui.sessions.journal import Journal
 
 TO_MAT = ("tab", "end", *["left"] * 8)
@@ -87,7 +87,7 @@ async def test_lookahead_adds_the_likeliest_continuations_in_one_job(fake):
         sent = watch_jobs(user)
         await user.press(*TO_MAT, "f", "ctrl+u", "2", "enter")
         await user.until("Branches (")
-        assert [type(job) for job in sent] == [jobs.SearchBeams, jobs.TeacherForceMany]
+        assert [type(job) for job in sent] == [SearchBeams, TeacherForceMany]
         assert user.answer == f"{CAT} mat,"
         assert {f"{CAT} {end}" for end in ("bed.", "floor.", "mat.", "roof.")} < set(answers(user))
 

@@ -3,10 +3,10 @@
 from driving import click_events, drag, using, where
 from msgspec import structs
 
+from lmtui.render.lines import plain
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import Attachment
 from lmtui.ui.write.transcript import Transcript, shaded_lines
-from lmtui.views.lines import plain
 
 CODE = "def f():\n\treturn 1"
 MARKDOWN = f"Use **this**:\n```python\n{CODE}\n```\nor\n```sh\nls\n```"

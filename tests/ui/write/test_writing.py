@@ -11,7 +11,7 @@ from msgspec import structs
 from support import CAT, SMOL
 
 from lmtui import ModelOptions, Settings
-from lmtui.errors import OutOfMemoryError
+from lmtui.util.errors import OutOfMemoryError
 
 
 async def test_a_message_is_answered_with_its_bars(fake):

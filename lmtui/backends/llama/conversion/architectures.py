@@ -5,9 +5,9 @@ from typing import Any
 
 import gguf
 
-from lmtui.backends.llama.conversion.layout import Layout, Tensor
+from lmtui.backends.llama.conversion.layout import Tensor, TensorLayout
 from lmtui.backends.llama.native import LIMIT_KEY
-from lmtui.errors import UnsupportedModelError
+from lmtui.util.errors import UnsupportedModelError
 
 
 class Architecture(ABC):
@@ -32,8 +32,8 @@ class Architecture(ABC):
         self._require("is_causal", True, None)
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.arch, self.layers, self.head_width, self.query_scale)
+    def layout(self) -> TensorLayout:
+        return TensorLayout(self.arch, self.layers, self.head_width, self.query_scale)
 
     @abstractmethod
     def describe(self, writer: gguf.GGUFWriter) -> None: ...

@@ -8,7 +8,7 @@ import numpy as np
 
 from lmtui.backends.llama.conversion.architectures import Architecture, Rotary, rope_table
 from lmtui.backends.llama.conversion.layout import QUERY_SCALE_KEY, Tensor
-from lmtui.errors import UnsupportedModelError
+from lmtui.util.errors import UnsupportedModelError
 
 _TANH_GELUS = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast")
 

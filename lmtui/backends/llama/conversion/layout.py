@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from lmtui.errors import UnsupportedModelError
+from lmtui.util.errors import UnsupportedModelError
 
 Tensor = NDArray[np.float32]
 
@@ -31,7 +31,7 @@ _NAMES = {
 _ROTATES_NEIGHBOURS = ("granite_swa", "llama", "smollm3")
 
 
-class Layout:
+class TensorLayout:
     """It holds for a model's weights and for a LoRA's B matrices, which have the same rows."""
 
     def __init__(self, arch: str, layers: int, head_width: int, query_scale: float = 1.0) -> None:

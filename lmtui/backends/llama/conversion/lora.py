@@ -8,13 +8,13 @@ import gguf
 import llama_cpp
 import numpy as np
 
-from lmtui.backends.llama.conversion.layout import QUERY_SCALE_KEY, Layout, Tensor
+from lmtui.backends.llama.conversion.layout import QUERY_SCALE_KEY, Tensor, TensorLayout
 from lmtui.backends.llama.conversion.weights import open_safetensors, stored_weight
 from lmtui.backends.llama.native import GgufModel
-from lmtui.errors import LmtuiError, UnsupportedModelError
 from lmtui.models.adapter import PREFIX, SAFETENSORS, Adapter
 from lmtui.models.weight_names import text_weight_name
 from lmtui.text.declared_tokens import check_embedded
+from lmtui.util.errors import LmtuiError, UnsupportedModelError
 
 _MATRIX = re.compile(r"(.+)\.lora_([AB])\.weight")
 _TORCH_ONLY = (
@@ -51,15 +51,15 @@ def load_lora(model: GgufModel, adapter: Adapter, model_name: str) -> None:
         ) from None
 
 
-def _layout_of(model: GgufModel) -> Layout:
+def _layout_of(model: GgufModel) -> TensorLayout:
     """From the file itself, so that a ready-made GGUF takes an adapter too."""
     heads = int(model.setting("attention.head_count").partition(",")[0] or 1)
     width = model.setting("attention.key_length") or int(model.setting("embedding_length")) // heads
     scale = float(model.metadata(QUERY_SCALE_KEY) or 1)
-    return Layout(model.architecture, int(model.setting("block_count")), int(width), scale)
+    return TensorLayout(model.architecture, int(model.setting("block_count")), int(width), scale)
 
 
-def _convert(adapter: Adapter, layout: Layout, model_name: str) -> dict[str, Tensor]:
+def _convert(adapter: Adapter, layout: TensorLayout, model_name: str) -> dict[str, Tensor]:
     tensors = {}
     for module, (name, pair) in _matrices(adapter).items():
         if ".experts" in name:

@@ -11,17 +11,17 @@ import gguf
 from msgspec import Struct
 
 from lmtui.backends.llama.conversion.families import architecture_of
-from lmtui.backends.llama.conversion.quantizer import Recipe, quantize
+from lmtui.backends.llama.conversion.quantizer import QuantizationRecipe, quantize
 from lmtui.backends.llama.conversion.vocabulary import Vocabulary
 from lmtui.backends.llama.conversion.writer import write_f16
 from lmtui.backends.llama.header import is_whole, read_header
 from lmtui.backends.llama.native import GgufModel
-from lmtui.errors import LmtuiError, UnsupportedModelError
 from lmtui.models.catalog import SCRATCH, converted_path
 from lmtui.models.checkpoint import Checkpoint
-from lmtui.progress import Progress, Report
-from lmtui.storage import locked, make_folder
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
+from lmtui.util.errors import LmtuiError, UnsupportedModelError
+from lmtui.util.progress import Progress, Report
+from lmtui.util.storage import locked, make_folder
 
 
 class GgufFile(Struct, frozen=True):
@@ -68,7 +68,12 @@ def converted(
                 _verify(f16, vocabulary)
             finished = scratch / f"{quant}.partial"
             if quant != "F16":
-                quantize(f16, finished, Recipe(quant, threads, architecture.fragile_output), report)
+                quantize(
+                    f16,
+                    finished,
+                    QuantizationRecipe(quant, threads, architecture.fragile_output),
+                    report,
+                )
             finished.replace(target)
     return target
 

@@ -11,19 +11,19 @@ from typing import NamedTuple
 import llama_cpp
 
 from lmtui.backends.llama.native import LOG_ERROR
-from lmtui.errors import LmtuiError
-from lmtui.progress import Progress, Report
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Progress, Report
 
 _STEP = re.compile(rb"\[ *(\d+)/ *(\d+)\]")
 
 
-class Recipe(NamedTuple):
+class QuantizationRecipe(NamedTuple):
     quant: str
     threads: int
     spare_output: bool
 
 
-def quantize(source: Path, target: Path, recipe: Recipe, report: Report) -> None:
+def quantize(source: Path, target: Path, recipe: QuantizationRecipe, report: Report) -> None:
     quant = recipe.quant
     command = [sys.executable, "-P", "-m", __name__, str(source), str(target), json.dumps(recipe)]
     last_words = b""
@@ -46,7 +46,7 @@ def quantize(source: Path, target: Path, recipe: Recipe, report: Report) -> None
         raise LmtuiError(f"Quantizing to {quant} failed ({cause}). Check the free disk space.")
 
 
-def _main(source: str, target: str, recipe: Recipe) -> int:
+def _main(source: str, target: str, recipe: QuantizationRecipe) -> int:
     @llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
     def relay(level: int, text: bytes, _: object) -> None:
         try:
@@ -66,4 +66,4 @@ def _main(source: str, target: str, recipe: Recipe) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(_main(sys.argv[1], sys.argv[2], Recipe(*json.loads(sys.argv[3]))))
+    sys.exit(_main(sys.argv[1], sys.argv[2], QuantizationRecipe(*json.loads(sys.argv[3]))))

@@ -8,8 +8,8 @@ import gguf
 
 from lmtui.backends.llama.native import GgufModel
 from lmtui.backends.llama.tokenizer import SPACE_KEY, GgufTokenizer
-from lmtui.errors import UnsupportedModelError
 from lmtui.text.checkpoint_tokenizer import BYTE_TOKEN, CheckpointTokenizer
+from lmtui.util.errors import UnsupportedModelError
 
 # llama.cpp has its splitting rules built in, and picks one by name. Each is known here by how it
 # cuts one string.

@@ -12,9 +12,9 @@ from gguf.utility import LocalTensor, SafetensorsLocal
 
 from lmtui.backends.llama.conversion.architectures import Architecture
 from lmtui.backends.llama.conversion.layout import Tensor
-from lmtui.errors import LmtuiError, UnsupportedModelError
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.weight_names import text_weight_name
+from lmtui.util.errors import LmtuiError, UnsupportedModelError
 
 EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 _SOURCE_TYPES = ("F32", "F16", "BF16")

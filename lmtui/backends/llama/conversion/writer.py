@@ -9,9 +9,9 @@ import numpy as np
 from lmtui.backends.llama.conversion.architectures import Architecture
 from lmtui.backends.llama.conversion.vocabulary import Vocabulary
 from lmtui.backends.llama.conversion.weights import EMBEDDING, Weight, find_weights
-from lmtui.errors import UnsupportedModelError
 from lmtui.models.checkpoint import Checkpoint
-from lmtui.progress import Progress, Report
+from lmtui.util.errors import UnsupportedModelError
+from lmtui.util.progress import Progress, Report
 
 
 def write_f16(

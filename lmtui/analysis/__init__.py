@@ -1,1 +1,0 @@
-"""Scoring a text, and comparing two models on it."""

@@ -1,0 +1,1 @@
+"""Perplexity, and two models or quantizations side by side."""

@@ -1,0 +1,1 @@
+"""Reading tables and data sets, from files and from the Hub."""

@@ -1,0 +1,162 @@
+"""The jobs that write tokens and ask about their distributions."""
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from lmtui.decoding.events import (
+    BeamStep,
+    Candidate,
+    Change,
+    Done,
+    Explanation,
+    Origin,
+    Prediction,
+    Token,
+)
+from lmtui.decoding.request import Request
+from lmtui.decoding.settings import Settings
+from lmtui.jobs import Job, LoadedModel
+
+if TYPE_CHECKING:
+    from lmtui.decoding.runner import Runner
+
+_NAP = 0.02
+_SEARCH_RESULTS = 50
+
+
+class Detokenize(Job[list[bytes]], frozen=True):
+    ids: list[int]
+    vocabulary: str = ""
+
+    def run(self, model: LoadedModel) -> Iterator[list[bytes]]:
+        yield [model.tokenizer.piece(token) for token in self.ids]
+
+
+class Generate(Job[Token | BeamStep | Done], frozen=True):
+    requests: list[Request]
+    limit: int | None = None
+    """Pause each request after this many tokens. One that is paused sends no `Done`."""
+    pace: float = 0.0
+    """The fewest seconds between tokens."""
+
+    def run(self, model: LoadedModel) -> Iterator[Token | BeamStep | Done | None]:
+        due = time.monotonic()
+        for event in _generate(model.runner, self.requests, self.limit):
+            while not isinstance(event, Done) and (wait := due - time.monotonic()) > 0:
+                time.sleep(min(wait, _NAP))
+                yield None
+            due = time.monotonic() + self.pace
+            yield event
+
+
+class TeacherForce(Job[Token], frozen=True):
+    """Add the given tokens, then the given text, each token with its bars."""
+
+    request: Request
+    origin: Origin
+    tokens: list[int] = []
+    text: str = ""
+
+    def run(self, model: LoadedModel) -> Iterator[Token]:
+        typed = model.tokenizer.encode_continuation(self.text) if self.text else []
+        yield from model.runner.teacher_force(self.request, self.tokens + typed, self.origin)
+
+
+class TeacherForceMany(Job[Token], frozen=True):
+    """Several continuations of one request. A token's `sample` says which it belongs to."""
+
+    request: Request
+    origin: Origin
+    continuations: list[list[int]]
+
+    def run(self, model: LoadedModel) -> Iterator[Token]:
+        yield from model.runner.teacher_force_many(self.request, self.continuations, self.origin)
+
+
+class Predict(Job[Prediction], frozen=True):
+    request: Request
+    also: int | None = None
+
+    def run(self, model: LoadedModel) -> Iterator[Prediction]:
+        yield model.runner.predict(self.request, self.also)
+
+
+class SearchBeams(Job[BeamStep], frozen=True):
+    request: Request
+
+    def run(self, model: LoadedModel) -> Iterator[BeamStep]:
+        from lmtui.decoding import beams
+
+        yield from beams.search(model.local, self.request, model.report)
+
+
+class SearchVocabulary(Job[list[Candidate]], frozen=True):
+    request: Request
+    query: str
+
+    def run(self, model: LoadedModel) -> Iterator[list[Candidate]]:
+        from lmtui.decoding import queries
+
+        distribution = queries.next_distribution(model.local, self.request, model.report)
+        yield queries.search_vocabulary(model.local, distribution, self.query, _SEARCH_RESULTS)
+
+
+class Explain(Job[Explanation], frozen=True):
+    request: Request
+    token: int
+
+    def run(self, model: LoadedModel) -> Iterator[Explanation]:
+        from lmtui.decoding import queries
+
+        yield queries.next_distribution(model.local, self.request, model.report).explain(
+            self.token, 12
+        )
+
+
+class FindChange(Job[Change], frozen=True):
+    request: Request
+    tokens: list[tuple[int, int | None]]
+    """Each with the key, in `earlier`, of the settings that drew it."""
+    earlier: dict[int, Settings]
+    same_logits: bool = True
+    """Whether they were all written under the request's intervention."""
+
+    def run(self, model: LoadedModel) -> Iterator[Change | None]:
+        from lmtui.decoding import queries
+
+        written = [
+            (token, None if key is None else self.earlier[key]) for token, key in self.tokens
+        ]
+        yield from queries.first_change(
+            model.local, self.request, written, model.report, self.same_logits
+        )
+
+
+class TryIntervention(Job[bool], frozen=True):
+    """It fails if the model cannot run under it."""
+
+    def run(self, model: LoadedModel) -> Iterator[bool]:
+        model.local.backend.apply(self.intervention)
+        yield True
+
+
+def _generate(
+    runner: "Runner", requests: list[Request], limit: int | None
+) -> Iterator[Token | BeamStep | Done]:
+    """A pause is a lower `max_tokens`, which frees its place in the batch, but is no ending."""
+    requests, paused = list(requests), set()
+    for sample, request in enumerate(requests):
+        if limit is not None and request.spent + limit < request.settings.max_tokens:
+            settings = request.settings.replace(max_tokens=request.spent + limit)
+            requests[sample] = structs.replace(request, settings=settings)
+            paused.add(sample)
+    for event in runner.generate(requests):
+        if event.sample not in paused:
+            yield event
+        elif isinstance(event, Token) and event.finish == "max_tokens":
+            yield structs.replace(event, finish=None)
+        elif not isinstance(event, Done) or event.reason != "max_tokens":
+            yield event

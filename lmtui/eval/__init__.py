@@ -1,0 +1,1 @@
+"""Experiments: grading, statistics, reports, the prompt search and lm-eval's tasks."""

@@ -1,0 +1,267 @@
+"""The design of an experiment: what is swept, and over which values."""
+
+import datetime
+import math
+import operator
+import random
+from collections.abc import Iterable, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, get_args
+
+from msgspec import Struct, structs
+
+from lmtui.backends.intervention import Head, Intervention, Steering
+from lmtui.tasks.task import Task
+from lmtui.tasks.task_file import load_task
+from lmtui.util.errors import LmtuiError, check_keys
+
+Variant = Literal["gold", "random", "flipped", "symbols"]
+VARIANTS: tuple[Variant, ...] = get_args(Variant)
+Retrieval = Literal["bm25", "embedding"]
+RETRIEVALS: tuple[Retrieval, ...] = get_args(Retrieval)
+ANSWER_TOKENS = 32
+"""The least room that a generated answer gets by default."""
+VOTE_TEMPERATURE = 0.7
+MAX_SAMPLES = 256
+THINKING_TOKENS = 1_024
+MAX_RUNS = 2_000
+MAX_SHOTS = 10_000
+MAX_ITEMS = 2_000_000
+"""Over all the runs of one experiment."""
+_COUNTS = ("orders", "formats", "samples", "limit", "first", "max_tokens", "thinking_tokens")
+_OPTIONAL = ("limit", "first", "max_tokens", "limit_seed")
+
+
+def sample_places(rows: int, limit: int | None, seed: int = 0) -> list[int]:
+    """The places of a seeded sample of `limit` among so many rows, in the file's order.
+
+    It is what a limit means everywhere: the first rows of a sorted file are all of one kind.
+    """
+    if limit is None or limit >= rows:
+        return list(range(rows))
+    return sorted(random.Random(seed).sample(range(rows), limit))
+
+
+class Cell(NamedTuple):
+    """One run's place in the sweep."""
+
+    template: Task
+    variant: Variant
+    shots: int | None
+    seed: int
+    order: int
+    wording: int = 0
+    """The template's place: 0 for the task's own."""
+    format: int = 0
+    retrieve: Retrieval | None = None
+
+
+class Design(Struct, frozen=True, kw_only=True):
+    """Where a field is a tuple, a script may give any sequence, or one value alone. A task may be
+    given by its name or its path."""
+
+    task: Task
+    shots: tuple[int, ...] | None = None
+    """How many to draw. With none, the task's own examples are used as they are."""
+    seeds: int | tuple[int, ...] = 1
+    """How many draws, which take the seeds from 0; or the seeds themselves."""
+    orders: int = 1
+    """For each draw: its own order, then shuffles of it."""
+    variants: tuple[Variant, ...] = ("gold",)
+    templates: tuple[Task, ...] = ()
+    """Other wordings of the task. Each takes the task's shots and test rows if it has none."""
+    balanced: bool = False
+    limit: int | None = None
+    """How many test rows to sample."""
+    first: int | None = None
+    """How many test rows to take from the top instead, as published protocols do."""
+    chat: bool | None = None
+    max_tokens: int | None = None
+    """For answers that are generated. By default it follows the longest gold answer."""
+    thinking: bool | None = None
+    """Whether a reasoning model thinks first. By default it does not before labels are scored, and
+    does as its chat template has it before an answer is generated."""
+    thinking_tokens: int = THINKING_TOKENS
+    """What it may spend on its thoughts, beside `max_tokens`."""
+    retrieve: Retrieval | None = None
+    """How each item's shots are found, if they are not drawn at random."""
+    formats: int = 1
+    """For each prompt: its own format, then equivalent ones."""
+    limit_seed: int | None = None
+    """The seed of that sample. With a `limit`, it is 0 unless it is given."""
+    metric: str | None = None
+    extract: str | None = None
+    """Both take the place of the task's own."""
+    samples: int = 1
+    """With more than one, the answer is the majority's, of so many drawn at `temperature`."""
+    temperature: float = VOTE_TEMPERATURE
+    rotate: bool = False
+    """Also ask each row with its options in every other rotation, to show position bias."""
+    steer: tuple[Steering, ...] = ()
+    ablate: tuple[Head, ...] = ()
+    """Both apply to every run. A script gives them as it does to `Model.generate`."""
+    date: str | None = None
+    """The day that chat templates see, as YYYY-MM-DD. By default, the day when the sweep began."""
+
+    def __post_init__(self) -> None:
+        self._take_python_values()
+        if not self.task.test:
+            raise LmtuiError(f"The task '{self.task.name}' has no test data. Add test = \"FILE\".")
+        check_keys("The list of variants", self.variants, VARIANTS, "variant")
+        for name in _COUNTS:
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise LmtuiError(f"{name} must be at least 1, not {value}.")
+        if self.shots == () or not all(0 <= count <= MAX_SHOTS for count in self.shots or ()):
+            raise LmtuiError(f"Give numbers of shots from 0 to {MAX_SHOTS:,}, such as 0,4,8.")
+        if not self.task.labels and (self.balanced or {"flipped", "symbols"} & {*self.variants}):
+            raise LmtuiError("Balanced, flipped and symbol shots need a task with [labels].")
+        self._check_draws()
+        self._check_scoring()
+        try:
+            datetime.date.fromisoformat(self.date or "2000-01-01")
+        except (TypeError, ValueError):
+            raise LmtuiError(f"date must be text such as 2025-01-31, not {self.date!r}.") from None
+        if self.size > MAX_RUNS:
+            raise LmtuiError(
+                f"The sweep has {self.size:,} runs, and the limit is {MAX_RUNS:,}. Split it."
+            )
+        for other in self.templates:
+            self._check_template(other)
+
+    @property
+    def size(self) -> int:
+        """How many runs each model gets at most: those with the same prompts are run once."""
+        lists = (self.variants, self.shots or (None,), (self.task, *self.templates))
+        seeds = self.seeds if isinstance(self.seeds, int) else len(self.seeds)
+        return math.prod(map(len, lists)) * seeds * self.orders * self.formats
+
+    @property
+    def seed_values(self) -> Sequence[int]:
+        return range(self.seeds) if isinstance(self.seeds, int) else self.seeds
+
+    @property
+    def intervention(self) -> Intervention:
+        return Intervention.of(self.steer, self.ablate)
+
+    def cells(self) -> list[Cell]:
+        axes = (self.variants, self.shots or (None,), self.seed_values, range(self.orders))
+        return [
+            Cell(template, *values, wording, form, self.retrieve)
+            for wording, template in enumerate((self.task, *self.templates))
+            for values in product(*axes)
+            for form in range(self.formats)
+        ]
+
+    def _check_draws(self) -> None:
+        if isinstance(self.seeds, int) and self.seeds < 1:
+            raise LmtuiError(f"seeds must be at least 1, not {self.seeds}.")
+        if not self.seed_values or self.seed_values[0] < 0 or (self.limit_seed or 0) < 0:
+            raise LmtuiError("Give seeds as a count, or as whole numbers from 0, such as 1,2,3.")
+        if self.limit_seed is not None and self.limit is None:
+            raise LmtuiError("A seed for the sample of test rows needs its size: add --limit.")
+        if self.limit is not None and self.first is not None:
+            raise LmtuiError("Give --limit for a sample of the test rows or --first, not both.")
+        if self.retrieve is None:
+            return
+        check_keys("The experiment", [self.retrieve], RETRIEVALS, "way to retrieve")
+        if self.shots is None:
+            raise LmtuiError("Say how many shots to retrieve, as in --shots 4.")
+        if self.balanced or len(self.seed_values) > 1:
+            raise LmtuiError("Retrieved shots are not drawn, so they take no seeds or balancing.")
+
+    def _check_scoring(self) -> None:
+        for task in (self.task, *self.templates):
+            if self.samples > 1 and task.kind != "text":
+                raise LmtuiError("A majority vote is for a task whose answers are generated.")
+            if self.thinking and task.reasoning:
+                raise LmtuiError("The task has its own reasoning field, so leave out --thinking.")
+            if self.rotate and not task.can_rotate:
+                raise LmtuiError(
+                    "Rotation needs choices that are plain fields, and an example that shows "
+                    "them, as {choices} does. Options that the model never sees have no position."
+                )
+        if self.samples > MAX_SAMPLES:
+            raise LmtuiError(f"The limit is {MAX_SAMPLES} samples, not {self.samples:,}.")
+        if not isinstance(self.temperature, int | float) or not 0 < self.temperature <= 5:
+            raise LmtuiError(f"temperature must be above 0, and at most 5: not {self.temperature}.")
+
+    def _take_python_values(self) -> None:
+        from lmtui.tasks.starter import open_task  # late, or it would hold up the first frame
+
+        task: Any = self.task
+        values: dict[str, Any] = {
+            "task": open_task(task) if isinstance(task, str | Path) else task,
+            "variants": tuple(dict.fromkeys(_several(self.variants))) or ("gold",),
+            "templates": tuple(
+                load_task(each) if isinstance(each, str | Path) else each
+                for each in _several(self.templates)
+            ),
+        }
+        if not all(isinstance(each, Task) for each in (values["task"], *values["templates"])):
+            raise LmtuiError("Give each task as a Task, a path, or a template's name.")
+        if self.shots is not None:  # a count given twice would pass for two draws that agree
+            counts = (_whole("shots", each) for each in _several(self.shots))
+            values["shots"] = tuple(dict.fromkeys(counts))
+        own = _scored_as(values["task"], self.metric, self.extract)
+        values["task"] = own
+        values["templates"] = tuple(
+            _scored_as(each, own.metric, self.extract or each.extract or own.extract)
+            for each in values["templates"]
+        )
+        if isinstance(self.seeds, Iterable):
+            values["seeds"] = tuple(sorted({_whole("seeds", each) for each in self.seeds}))
+        else:
+            values["seeds"] = _whole("seeds", self.seeds)
+        for name in (*_COUNTS, "limit_seed"):
+            if name not in _OPTIONAL or getattr(self, name) is not None:
+                values[name] = _whole(name, getattr(self, name))
+        if self.limit is not None:
+            values.setdefault("limit_seed", 0)
+        for name in ("chat", "thinking", "balanced", "rotate"):
+            if (value := getattr(self, name)) not in (None, True, False):
+                raise LmtuiError(f"{name} must be True or False, not {value!r}.")
+            values[name] = None if value is None and name in ("chat", "thinking") else bool(value)
+        values |= {"steer": self.intervention.steering, "ablate": self.intervention.ablated}
+        for name, value in values.items():
+            structs.force_setattr(self, name, value)
+
+    def _check_template(self, other: Task) -> None:
+        task = self.task
+        if other.answer_key != task.answer_key or not set(other.fields) <= set(task.fields):
+            raise LmtuiError(
+                f"The template '{other.name}' uses the fields {', '.join(other.fields)}, "
+                f"but the task has {', '.join(task.fields)}. Give them the same fields."
+            )
+        if other.choices != task.choices or (other.metric or "exact") != (task.metric or "exact"):
+            raise LmtuiError(
+                f"The template '{other.name}' must have the task's choices and metric."
+            )
+        if other.labels.keys() != task.labels.keys():
+            raise LmtuiError(
+                f"The template '{other.name}' must have a word for each of the task's labels: "
+                f"{', '.join(task.labels) or 'none'}."
+            )
+
+
+def _scored_as(task: Task, metric: str | None, extract: str | None) -> Task:
+    """An empty `extract` takes the task's own away."""
+    if metric:
+        task = structs.replace(task, metric=metric)
+    return task if extract is None else structs.replace(task, extract=extract)
+
+
+def _several(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _whole(name: str, value: Any) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise LmtuiError(f"{name} takes a whole number, not {value!r}.") from None
+    if number >= 2**63:
+        raise LmtuiError(f"{name} is too large: the limit is {2**63 - 1:,}.")
+    return number

@@ -1,0 +1,110 @@
+"""What `lmtui harness` is asked for, and what it reports. None of this needs lm-eval."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, structs
+
+from lmtui.models.options import ModelInfo
+from lmtui.result import Result
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import user_path
+
+
+class HarnessPlan(Struct, frozen=True, kw_only=True):
+    tasks: tuple[str, ...]
+    """lm-eval's names of tasks, groups or tags; or task files in its YAML."""
+    shots: int | None = None
+    """By default, each task's own number."""
+    fixed_shots: bool = False
+    """Whether every row gets the first examples, which are then read once, and not its own draw."""
+    seed: int = 1234
+    """For the draws of shots, and for sampling. The default is lm-eval's."""
+    limit: int | None = None
+    """The first so many rows of each task, as in lm-eval."""
+    max_tokens: int | None = None
+    chat: bool = False
+    system: str = ""
+    include_path: str | None = None
+    """A folder of further task files."""
+    keep_samples: bool = False
+    """Whether the results hold each row's requests, responses and scores."""
+    run_generated_code: bool = False
+    """Whether a task such as HumanEval may run the code that the model writes."""
+    run_task_code: bool = False
+    """Whether task files other than lm-eval's own may run Python, as `!function` does."""
+
+    def __post_init__(self) -> None:
+        given: Any = self.tasks
+        if isinstance(given, str | Path):
+            given = [given]
+        names = [name.strip() for each in given for name in str(each).split(",") if name.strip()]
+        if not names:
+            raise LmtuiError("Name one of lm-eval's tasks, such as piqa, or a task file in YAML.")
+        structs.force_setattr(self, "tasks", tuple(map(_checked_task, dict.fromkeys(names))))
+        for name, least in (("shots", 0), ("seed", 0), ("limit", 1), ("max_tokens", 1)):
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, int) or value < least):
+                raise LmtuiError(f"{name} takes a whole number from {least}, not {value!r}.")
+        if self.include_path is not None:
+            if not (folder := user_path(self.include_path)).is_dir():
+                raise LmtuiError(f"{folder} is not a folder of task files.")
+            structs.force_setattr(self, "include_path", str(folder))
+
+    @property
+    def files(self) -> list[Path]:
+        return [Path(name) for name in self.tasks if _is_file_name(name)]
+
+
+class HarnessScore(Struct, frozen=True, kw_only=True):
+    task: str
+    metric: str
+    filter: str
+    """How the answer was taken from the text: none, or a name such as strict-match."""
+    value: float
+    stderr: float | None
+    shots: int | None
+    rows: int | None
+    """A group has neither."""
+
+
+class HarnessResults(Result, frozen=True, kw_only=True):
+    plan: HarnessPlan
+    model: ModelInfo
+    lm_eval_version: str
+    scores: list[HarnessScore]
+    results: dict[str, dict[str, Any]]
+    """The same, as lm-eval itself lays them out."""
+    samples: dict[str, list[dict[str, Any]]] = {}
+    seconds: float
+
+
+class ShortContextError(LmtuiError):
+    """A request fits the model, but not the context that it was loaded with by default."""
+
+    def __init__(self, needed: int, context: int) -> None:
+        super().__init__(
+            f"The tasks need a context of {needed:,} tokens, and the model was loaded with "
+            f"{context:,}. Load it with --context {needed}."
+        )
+        self.needed = needed
+
+
+def check_installed() -> None:
+    if find_spec("lm_eval") is None:
+        raise LmtuiError("This needs lm-eval. Install it with: pip install 'lmtui[harness]'")
+
+
+def _is_file_name(name: str) -> bool:
+    return name.lower().endswith((".yaml", ".yml"))
+
+
+def _checked_task(name: str) -> str:
+    if name.lower().endswith(".toml"):
+        raise LmtuiError(f"{name} is a task of lmtui's own. Run it with `lmtui eval`.")
+    if not _is_file_name(name):
+        return name
+    if not (path := user_path(name)).is_file():
+        raise LmtuiError(f"There is no task file {name}.")
+    return str(path.resolve())

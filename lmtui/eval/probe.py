@@ -1,0 +1,167 @@
+"""One query under one prompt, and how much each shot and their order matter to it."""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice, permutations
+
+from msgspec import structs
+
+from lmtui.decoding.request import Request
+from lmtui.decoding.runner import Runner
+from lmtui.eval.grading import Grader, Query, option_names
+from lmtui.eval.prompt_analysis import PromptAnalysis
+from lmtui.eval.results import calibrate, shares
+from lmtui.eval.summary import thinking_note
+from lmtui.models.rounding import log_odds_apart, rounding
+from lmtui.tasks.choices import letter, option_texts
+from lmtui.tasks.lint import lint
+from lmtui.tasks.task import Row, Task
+from lmtui.util.errors import LmtuiError
+
+_ORDERS = 8
+_SHORT_ANSWER = 16
+_SHORT_PASS = 16
+_MARGIN = 2
+"""Two more readings seldom show the most that rounding can do."""
+
+
+def probe(
+    runner: Runner,
+    task: Task,
+    row: Row,
+    chat: bool | None,
+    thinking: bool | None = None,
+    max_tokens: int | None = None,
+) -> Iterator[PromptAnalysis]:
+    if task.kind == "likelihood":  # what the model writes is shown, beside the gold's probability
+        task = structs.replace(task, metric=None)
+    names, tokenizer = option_names(task, row), runner.tokenizer
+    if task.choices and (len(names) < 2 or not all(names)):
+        raise LmtuiError("The query needs two options or more. In a list, put | between them.")
+    grader = Grader(runner, task, chat=chat, thinking=thinking, max_tokens=max_tokens, rows=[row])
+    if (query := grader.fit(task.examples, row)) is None:
+        raise LmtuiError("The query does not fit in the context, even with no shots. Shorten it.")
+    shots, encoded = query.shots, query.encoded
+    top = runner.predict(Request.after(encoded.ids, top=5))
+    (grade,) = grader.grade([query])
+    if task.answer_key in row:
+        target = names[task.gold_place(row)] if names else task.word(row)
+    else:
+        target = grade.predicted if grade.answer is None else grade.answer.strip()
+    analysis = PromptAnalysis(
+        pieces=[tokenizer.piece(token) for token in encoded.ids],
+        labels=_bar_names(task, row),
+        label_pieces=[[tokenizer.piece(token) for token in each] for each in encoded.labels],
+        chat=grader.encoder.chat,
+        note=thinking_note("The model", grader.encoder.thinking, task),
+        warnings=lint(task, row, encoded),
+        top=top,
+        logprobs=grade.logprobs,
+        output=grade.output if task.reasoning else grade.answer,
+        cut=grade.cut,
+        score=grade.score,
+        target=target,
+        target_name=_target_name(task, row, target),
+    )
+    if names:
+        place = names.index(target)
+        bar = analysis.labels[place]
+        analysis = structs.replace(analysis, target=bar, p_target=shares(grade.logprobs)[place])
+        if task.answer_key in row:
+            analysis = structs.replace(analysis, gold=place)
+        if task.choices:
+            best = {"acc": grade.predicted, "acc_norm": grade.normalized_predicted or ""}
+            picks = {metric: names.index(name) for metric, name in best.items()}
+            analysis = structs.replace(analysis, picks=picks)
+        yield analysis
+        if task.choices:
+            pairs = zip(grade.logprobs, grader.option_priors([row])[0], strict=True)
+            calibrated = shares([given - alone for given, alone in pairs])
+            picks = analysis.picks | {"acc_pmi": calibrated.index(max(calibrated))}
+            analysis = structs.replace(analysis, picks=picks)
+        else:
+            calibrated = calibrate(grade.logprobs, grader.label_bias(shots))
+        analysis = structs.replace(analysis, calibrated=calibrated)
+        chance = partial(_label_chance, grader, row, place)
+        tokens = len(encoded.labels[place])
+    else:
+        yield analysis
+        if not target:
+            return
+        # The probability of a text is taken where the answer goes, with no thoughts before it.
+        direct = Grader(runner, task, chat=chat, thinking=False)
+        reasoning = None
+        if task.reasoning:  # the answer's probability is taken after what the model reasoned
+            reasoning = (grade.output or "").rpartition(task.lead_in)[0]
+        chance = partial(_text_chance, runner, direct, row, target, reasoning)
+        analysis = structs.replace(analysis, p_target=chance(shots))
+        tokens = len(direct.encoder.text_ids(target))
+    yield analysis
+    if shots:
+        moved = _moved_by_rereading(runner, encoded.ids, analysis.p_target, partial(chance, shots))
+        usual = rounding(runner.info, max(tokens, 1))
+        analysis = structs.replace(analysis, rounding=max(usual, _MARGIN * moved))
+    without: list[float | None] = [None] * len(task.examples)
+    for back in range(1, len(shots) + 1):  # from the last, which shares most with the cache
+        without[-back] = chance([*shots[:-back], *shots[len(shots) - back + 1 :]])
+        analysis = structs.replace(analysis, without=list(without))
+        yield analysis
+    for order in _shuffles(shots):
+        analysis = structs.replace(analysis, orders=[*analysis.orders, chance(order)])
+        yield analysis
+
+
+def _moved_by_rereading(
+    runner: Runner, ids: list[int], first: float, chance: Callable[[], float]
+) -> float:
+    """How far the log-odds move when the prompt is read whole, and with its end apart.
+
+    It shows a model that is more sensitive to rounding than most.
+    """
+    if runner.info.precision == "fp32" or runner.info.capabilities.is_remote:
+        return 0.0
+    readings = [first]
+    for cached in (1, max(len(ids) - _SHORT_PASS, 1)):
+        runner.read_afresh(ids, cached)
+        readings.append(chance())
+    return log_odds_apart(min(readings), max(readings))
+
+
+def _bar_names(task: Task, row: Row) -> list[str]:
+    if task.choices:
+        return [f"{letter(at)}. {text}" for at, text in enumerate(option_texts(task.choices, row))]
+    return option_names(task, row)
+
+
+def _target_name(task: Task, row: Row, target: str) -> str:
+    if task.choices:
+        return f"option {letter(option_names(task, row).index(target))}"
+    if len(target) <= _SHORT_ANSWER and "\n" not in target:
+        return f"'{target}'"
+    return "the gold answer" if task.answer_key in row else "this answer"
+
+
+def _label_chance(grader: Grader, row: Row, place: int, shots: Sequence[Row]) -> float:
+    (grade,) = grader.grade([Query(row, list(shots), grader.encoder.encode(shots, row))])
+    return shares(grade.logprobs)[place]
+
+
+def _text_chance(
+    runner: Runner, grader: Grader, row: Row, text: str, reasoning: str | None, shots: Sequence[Row]
+) -> float:
+    ids = grader.encoder.encode(shots, row, reasoning).ids
+    if reasoning is None:
+        answer = grader.encoder.text_ids(text)
+    else:
+        answer = runner.tokenizer.encode_continuation(grader.encoder.answer_gap + text)
+    return math.exp(runner.logprobs([((ids + answer)[: runner.info.context], len(ids))])[0])
+
+
+def _shuffles(shots: list[Row]) -> list[Sequence[Row]]:
+    if len(shots) < 2:
+        return []
+    if len(shots) <= 3:
+        return list(islice(permutations(shots), _ORDERS))
+    return [random.Random(seed).sample(shots, len(shots)) for seed in range(_ORDERS)]

@@ -1,0 +1,253 @@
+"""What an experiment reports. These are also the fields of `lmtui eval --json`."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+from msgspec import Struct, structs
+
+from lmtui.eval import metrics
+from lmtui.eval.cautions import add_cautions
+from lmtui.eval.design import ANSWER_TOKENS, Design, Retrieval, Variant
+from lmtui.eval.titles import Wording, model_titles, template_titles
+from lmtui.models.options import ModelInfo
+from lmtui.result import Provenance
+from lmtui.tasks.task import Row, Task
+from lmtui.text.thinking import THINK, split_thinking
+
+Method = Literal["raw", "normalized", "calibrated", "batch"]
+"""For labels: as they are, per token, and after contextual or batch calibration. For choices, the
+first three are lm-eval's acc, acc_norm and acc_pmi."""
+METHODS: tuple[Method, ...] = get_args(Method)
+NORMALIZATION = "NFKC, lower case, single spaces, no closing punctuation, 1.0 as 1"
+
+Thinking = Literal["on", "off", "skipped", "unavailable"]
+"""What became of a reasoning model's thoughts: it wrote them before its answer; its chat template
+had them switched off; we wrote an empty block in their place; or a switch that the design asked
+for does not exist."""
+
+
+class Item(Struct, frozen=True, kw_only=True, gc=False):
+    index: int
+    """Its place among the test rows, from 0."""
+    file_index: int | None = None
+    """Its place among all the file's rows, if the test rows are a sample."""
+    row: Row
+    gold: str
+    predicted: str
+    normalized_predicted: str | None = None
+    calibrated_predicted: str | None = None
+    batch_predicted: str | None = None
+    logprobs: dict[str, float] = {}
+    """Of each label or option; for the metric likelihood, of the gold answer."""
+    score: float | None = None
+    """From 0 to 1: by the task's metric, or whether the likeliest option is the gold one."""
+    rotations: list[int] = []
+    """The place of the option that was chosen, with the options moved on by 0, 1, 2... places."""
+    answers: list[str] = []
+    """Each sample's answer, without thoughts or reasoning."""
+    tie: bool = False
+    output: str | None = None
+    """What the model wrote, with any thoughts, before it was normalized."""
+    cut: bool = False
+    """Whether that was cut short, by the limit on tokens or by the context."""
+    shots: int
+    """How many shots its prompt really had."""
+    shot_rows: list[int] | None = None
+    """Which, if they are not the run's."""
+    prompt_tokens: int
+    prompt_keep: int
+    prompt_rest: str
+    """Its exact prompt is the first `prompt_keep` characters of the run's, then this."""
+
+    def answer(self, method: Method) -> str:
+        others = {
+            "normalized": self.normalized_predicted,
+            "calibrated": self.calibrated_predicted,
+            "batch": self.batch_predicted,
+        }
+        return others.get(method) or self.predicted
+
+    def value(self, method: Method) -> float:
+        """What it adds to its run's score: 0 or 1, or between them for f1, chrf and bleu."""
+        if self.score is None or len(self.logprobs) > 1:  # each method picks its own option
+            return float(self.answer(method) == self.gold)
+        return self.score
+
+    def is_right(self, method: Method) -> bool:
+        return self.value(method) == 1
+
+    @property
+    def written(self) -> list[str]:
+        """`answers`, also for results that were saved without them."""
+        output = self.output or ""
+        was_opened = THINK.close in output and THINK.open not in output  # by the prompt
+        return self.answers or [split_thinking(output, was_opened)[1]]
+
+
+class Run(Struct, kw_only=True, tag_field="event", tag="run"):
+    """One prompt on all the test rows. While it runs, it arrives in parts."""
+
+    number: int
+    """Its place in the sweep of its model."""
+    model: ModelInfo
+    model_title: str = ""
+    template: Task
+    template_title: str = ""
+    """Both titles differ from those of every other model and template of the experiment."""
+    wording: int = 0
+    """Which template it is: 0 for the task's own, and from 1 for the design's others."""
+    variant: Variant
+    shots: int
+    seed: int
+    order: int
+    format: int = 0
+    retrieve: Retrieval | None = None
+    chat: bool
+    max_tokens: int = ANSWER_TOKENS
+    """The room that a generated answer had."""
+    thinking: Thinking | None = None
+    shot_rows: list[int]
+    """The shots, as places in the rows that they were drawn from."""
+    examples: dict[int, Row]
+    """Those rows as the model saw them, and any that stood in for one."""
+    prompt: str
+    """The exact prompt of the first item."""
+    data_sha256: dict[str, str]
+    date: str = ""
+    """The day that chat templates saw."""
+    versions: dict[str, str] = {}
+    warnings: list[str] = []
+    """Those that were raised while its data was read, its model loaded and its items scored."""
+    cautions: list[str] = []
+    """Signs that the scores mislead. The last run of each model and wording has those of all."""
+    planned: int = 0
+    """How many items its model's whole sweep has."""
+    left_out: int = 0
+    """How many runs that sweep leaves out, because they have another's very prompts."""
+    total: int
+    accuracy: float = 0.0
+    normalized_accuracy: float | None = None
+    calibrated_accuracy: float | None = None
+    metrics: dict[str, float] = {}
+    seconds: float = 0.0
+    skipped: list[int] = []
+    """The test rows that do not fit in the context even with no shots."""
+    items: list[Item] = []
+
+    @property
+    def done(self) -> int:
+        return len(self.items) + len(self.skipped)
+
+    def score(self, method: Method) -> float:
+        """The mean of its items' values."""
+        return sum(item.value(method) for item in self.items) / (len(self.items) or 1)
+
+    def repeats(self, other: "Run") -> bool:
+        """Whether one model gave the same answers to the same prompts in both."""
+
+        def outcome(run: Run) -> list[object]:
+            return [(i.prompt_rest, i.gold, i.predicted, i.value("raw")) for i in run.items]
+
+        is_alike = self.prompt == other.prompt and self.model == other.model
+        return is_alike and outcome(self) == outcome(other)
+
+    def prompt_of(self, item: Item) -> str:
+        return self.prompt[: item.prompt_keep] + item.prompt_rest
+
+    def task_for(self, item: Item) -> Task:
+        """The template with the very shots that this item had."""
+        places = self.shot_rows if item.shot_rows is None else item.shot_rows
+        return self.template.with_examples([self.examples[place] for place in places])
+
+
+class Results(Struct):
+    runs: list[Run] = []
+
+    def add(self, part: Run) -> Run:
+        """Take in a part of a run. The parts of a run come together, and in order."""
+        last = self.runs[-1] if self.runs else None
+        is_open = last is not None and last.done < last.total
+        if last and is_open and (last.number, last.model) == (part.number, part.model):
+            last.items += part.items
+            last.skipped += part.skipped
+            last.examples |= part.examples
+            last.seconds += part.seconds
+            last.warnings = list(dict.fromkeys([*last.warnings, *part.warnings]))
+        else:
+            last = structs.replace(
+                part, items=[*part.items], skipped=[*part.skipped], examples={**part.examples}
+            )
+            self.runs.append(last)
+        return last
+
+    def tally(self) -> None:
+        """Bring each run's metrics, titles and cautions up to date."""
+        for run, titles in zip(self.runs, titles_of(self.runs), strict=True):
+            run.model_title, run.template_title = titles
+            run.accuracy = run.score("raw")
+            if run.template.labels:
+                _calibrate_batch(run)
+            if "normalized" in methods_of(run.template):
+                run.normalized_accuracy = run.score("normalized")
+                run.calibrated_accuracy = run.score("calibrated")
+            run.metrics = metrics.of_run(run)
+        add_cautions(self.runs)
+
+
+def provenance_of(runs: Sequence[Run]) -> Provenance:
+    """What the runs were measured on. A wording that has data of its own is named with it."""
+    hashes: dict[str, str] = {}
+    for run, (_, template) in zip(runs, titles_of(runs), strict=True):
+        for role, value in run.data_sha256.items():
+            if hashes.setdefault(role, value) != value:
+                hashes[f"{role} of {template}"] = value
+    return Provenance(
+        models=tuple(dict.fromkeys(run.model for run in runs)),
+        data_sha256=hashes,
+        seeds=tuple(sorted({run.seed for run in runs if run.shots})),
+        date=runs[0].date if runs else "",
+        versions={name: version for run in runs for name, version in run.versions.items()},
+    )
+
+
+def as_run(design: Design, runs: Sequence[Run]) -> Design:
+    """The design for a rerun: with the date that these runs' chat templates saw."""
+    return structs.replace(design, date=runs[0].date or design.date)
+
+
+def methods_of(task: Task) -> tuple[Method, ...]:
+    return {"labels": METHODS, "choices": METHODS[:3]}.get(task.kind, METHODS[:1])
+
+
+def _calibrate_batch(run: Run) -> None:
+    """Zhou et al. 2023: take from each label's log-probability its mean over the test rows."""
+    words = list(run.template.labels.values())
+    if not run.items or not all(item.logprobs for item in run.items):
+        return
+    bias = {word: statistics.fmean(item.logprobs[word] for item in run.items) for word in words}
+    for at, item in enumerate(run.items):
+        scores = [item.logprobs[word] - bias[word] for word in words]
+        if (best := words[scores.index(max(scores))]) != item.batch_predicted:
+            run.items[at] = structs.replace(item, batch_predicted=best)
+
+
+def titles_of(runs: Sequence[Run]) -> list[tuple[str, str]]:
+    """For each run, the titles of its model and its template. Equal titles mean the same one."""
+    own = {run.wording: run.template for run in runs if not run.format}
+    unformatted = [own.get(r.wording, r.template) if r.format else r.template for r in runs]
+    wordings = [Wording.of(r.wording, each) for r, each in zip(runs, unformatted, strict=True)]
+    models, templates = model_titles(run.model for run in runs), template_titles(wordings)
+    return [(models[run.model], templates[each]) for run, each in zip(runs, wordings, strict=True)]
+
+
+def shares(logprobs: Sequence[float]) -> list[float]:
+    """Probabilities that add up to 1."""
+    weights = [math.exp(value - max(logprobs)) for value in logprobs]
+    return [weight / sum(weights) for weight in weights]
+
+
+def calibrate(logprobs: Sequence[float], bias: Sequence[float]) -> list[float]:
+    pairs = zip(logprobs, bias, strict=True)
+    return shares([value - math.log(max(share, 1e-300)) for value, share in pairs])

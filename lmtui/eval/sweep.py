@@ -1,0 +1,61 @@
+"""An experiment over its models, from its first part to the saving of its results."""
+
+from collections.abc import Sequence
+
+from lmtui.eval import checkpoint, store
+from lmtui.eval.design import Design
+from lmtui.eval.results import Results, Run
+from lmtui.models.options import ModelInfo, ModelOptions
+from lmtui.util.errors import LmtuiError, warn
+from lmtui.util.progress import Progress
+
+
+class Sweep:
+    """It takes in the parts that `Experiment.run` yields, here or in a model's process."""
+
+    def __init__(self, design: Design, models: Sequence[ModelOptions]) -> None:
+        self.design = design
+        self.results = Results()
+        self.done = 0
+        self.total = 0
+        """Both count items. The total is known once the first part has come."""
+        self._models = list(models)
+        self._planned: dict[ModelInfo, int] = {}
+        self._finished: set[tuple[ModelInfo, int]] = set()
+
+    @property
+    def progress(self) -> Progress:
+        return Progress("Running the experiment", self.done, self.total, "items")
+
+    def add(self, part: Run) -> None:
+        self.done += part.done
+        self._planned[part.model] = part.planned
+        to_come = len(self._models) - len(self._planned)
+        self.total = sum(self._planned.values()) + to_come * part.planned
+        key = (part.model, part.number)
+        if key in self._finished:  # one model, named twice, would seem not to vary between runs
+            return
+        run = self.results.add(part)
+        if run.done == run.total:
+            self._finished.add(key)
+
+    def finish(self, keep: bool = True) -> store.SavedExperiment:
+        """The whole experiment. It has an id if it was kept."""
+        self.results.tally()
+        saved = store.SavedExperiment(
+            design=self.design, runs=self.results.runs, models=self._models
+        )
+        try:
+            return store.keep(saved) if keep else saved
+        except LmtuiError as error:
+            warn(f"The experiment is not kept. {error}")
+            return saved
+
+    def discard_checkpoints(self) -> None:
+        """Call it once the results are safe. Until then, running the design again costs nothing."""
+        used = {_engine(run.model) for run in self.results.runs}
+        checkpoint.discard(self.design, lambda model: _engine(model) in used)
+
+
+def _engine(model: ModelInfo) -> tuple[str, ...]:
+    return model.name, model.short_name, model.engine

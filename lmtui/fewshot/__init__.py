@@ -1,1 +1,0 @@
-"""Task files, and the prompts built from them."""

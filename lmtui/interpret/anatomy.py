@@ -1,0 +1,57 @@
+"""A model's shape, from its config alone. No weights are loaded."""
+
+import inspect
+import re
+
+import transformers
+
+from lmtui.backends.pytorch.loading import cached_per_token, skeleton
+from lmtui.inspection.torch_subject import kind_of, usable_length
+from lmtui.interpret.results import Anatomy
+from lmtui.models.checkpoint import Checkpoint
+from lmtui.models.options import ModelOptions
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Report
+
+# A weight belongs to the first part that its name matches.
+_PARTS = {
+    "vision and audio": r"vision|visual|audio|multi_modal|connector",
+    "norms": r"norm|\.ln_",
+    "output": r"lm_head|embed_out|^cls\.|classifier|pooler|^score\.|qa_outputs|project_out",
+    "embeddings": r"embed|\.wte\.|\.wpe\.|project_in",
+    "recurrent": r"linear_attn|mamba|\.conv\.|\.mixer\.(?![qkvo]_proj|up_|down_|gate|\w*experts)",
+    "attention": r"attn|attention|\.[qkvo]_proj",
+    "feed-forward": r"mlp|intermediate|\d\.output\.|ffn|feed_forward|\.fc\d|moe|\.mixer\.",
+    "other": r"",
+}
+
+
+def anatomy(options: ModelOptions, report: Report) -> Anatomy:
+    if options.is_gguf:
+        raise LmtuiError(
+            f"{options.model} is a GGUF, which has no config.json to take the shape from. "
+            "Name the model that it was made from."
+        )
+    checkpoint = Checkpoint.of(options, report)
+    names = checkpoint.config.get("architectures") or ()
+    is_bare = checkpoint.is_masked and any(str(name).endswith("Model") for name in names)
+    kind = transformers.AutoModel if is_bare else kind_of(checkpoint, options)
+    model = skeleton(kind, checkpoint, options)
+    model.tie_weights()
+    config, parts = model.config.get_text_config(), dict.fromkeys(_PARTS, 0)
+    for name, weight in model.named_parameters():
+        part = next(part for part, sign in _PARTS.items() if re.search(sign, name, re.IGNORECASE))
+        parts[part] += weight.numel()
+    arguments = inspect.signature(model.forward).parameters.keys()
+    has_cache = not checkpoint.is_masked and arguments & {"cache", "past_key_values"}
+    return Anatomy(
+        checkpoint.name,
+        layers=config.num_hidden_layers,
+        width=config.hidden_size,
+        heads=getattr(config, "num_attention_heads", 0),
+        parameters=sum(parts.values()),
+        vocabulary=config.vocab_size,
+        context=usable_length(model),
+        parts=dict(sorted(((p, n) for p, n in parts.items() if n), key=lambda each: -each[1])),
+        kv_bytes_per_token=2 * cached_per_token(model) if has_cache else 0,
+    )

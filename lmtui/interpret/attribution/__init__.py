@@ -1,0 +1,1 @@
+"""Context attribution: which parts of a prompt an answer depends on."""

@@ -1,0 +1,138 @@
+"""Where a prompt's parts lie among its tokens, and the prompt with some of them taken out.
+
+Tokens are removed, and nothing is tokenized again, so what stays is exactly what the model saw.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmtui.interpret.attribution.parts import Part
+from lmtui.interpret.attribution.splitting import Span, stripped, words
+from lmtui.text.detokenizer import decode_piece
+from lmtui.text.tokenizer import Tokenizer
+
+Places = NDArray[np.intp]
+"""Indices into the ids."""
+
+_ROLES = ("system", "user", "assistant", "model")
+_MOST_TRIES = 32
+
+
+class PromptLayout:
+    def __init__(
+        self, tokenizer: Tokenizer, ids: list[int], parts: Sequence[Part], keeps_turns: bool = False
+    ) -> None:
+        """With `keeps_turns`, one that loses all its text keeps its markers, and any image."""
+        self._tokenizer, self._ids, self._parts = tokenizer, np.array(ids), parts
+        texts, pending = [], b""
+        for token in ids:
+            text, pending = decode_piece(pending, tokenizer.piece(token))
+            texts.append(text)
+        self._text = "".join(texts)
+        self._starts = [0, *accumulate(map(len, texts))]
+        # A token belongs where its first letter is, so that " The" goes with the next sentence.
+        self._anchors = [
+            start + (len(text) - len(text.lstrip()) if text.strip() else 0)
+            for start, text in zip(self._starts, texts, strict=False)
+        ]
+        self._is_blank = np.array([text.isspace() for text in texts])
+        self._is_control = np.array([token in tokenizer.special_ids for token in ids])
+        self._found: dict[int, tuple[int, dict[int, int]]] = {}
+        limit = len(self._text)
+        for index in reversed(range(len(parts))):
+            if parts[index].text.strip() and (found := self._locate(parts[index].text, limit)):
+                self._found[index], limit = found[1:], found[0]
+        self._exchanges = [] if keeps_turns else list(self._find_exchanges())
+
+    def has(self, part: int) -> bool:
+        return part in self._found
+
+    def is_continued(self, part: int) -> bool:
+        """Whether the model goes on from its last word, with no chat markers between."""
+        end = self._offset(part, len(self._parts[part].text.rstrip()))
+        answer = "".join(each.text for each in self._parts[part:] if each.kind == "answer")
+        return self._text[end:].strip() == answer.strip()
+
+    def places(self, part: int, span: Span) -> Places:
+        """The tokens of a stretch of a part. Control tokens are never among them."""
+        start, end = (self._offset(part, at) for at in stripped(self._parts[part].text, *span))
+        first, last = bisect_left(self._anchors, start), bisect_left(self._anchors, end)
+        if 0 < first < last and self._text[self._starts[first - 1] : start] == " ":
+            first -= 1  # a space that is a token of its own, as before a digit
+        places = np.arange(first, last)
+        return np.compress(~self._is_control[places], places)
+
+    def without(self, removed: Iterable[Places]) -> list[int]:
+        is_kept = np.ones(len(self._ids), bool)
+        for places in removed:
+            is_kept[places] = False
+        for content, whole in self._exchanges:
+            if not is_kept[content].any():
+                is_kept[whole] = False
+        return list(self._ids[is_kept].tolist()) or self._nothing()
+
+    def _nothing(self) -> list[int]:
+        bos = self._tokenizer.bos_id
+        return self._tokenizer.encode("\n") if bos is None else [bos]
+
+    def _offset(self, part: int, at: int) -> int:
+        shift, moved = self._found[part]
+        if not moved:
+            return shift + at
+        known = sorted(moved)
+        after = known[min(bisect_left(known, at), len(known) - 1)]
+        return shift + moved[after] - (after - at)
+
+    def _locate(self, text: str, limit: int) -> tuple[int, int, dict[int, int]] | None:
+        """Where it begins, what to add to its offsets, and any that the tokenizer has moved."""
+        if (at := self._last(text.strip(), limit)) >= 0:
+            return at, at - (len(text) - len(text.lstrip())), {}
+        # A tokenizer may normalize a text, or drop a character that it has no token for.
+        seen, moved, done = "", {}, len(text) - len(text.lstrip())
+        for start, end in words(text):
+            seen += self._as_seen(text[done:start])
+            moved[start] = len(seen)
+            seen += self._as_seen(text[start:end])
+            moved[end], done = len(seen), end
+        at = self._last(seen, limit) if seen else -1
+        return (at, at, moved) if at >= 0 else None
+
+    def _as_seen(self, text: str) -> str:
+        return self._tokenizer.decode(self._tokenizer.encode_continuation(text)) if text else ""
+
+    def _last(self, text: str, limit: int) -> int:
+        """A short message can also be found inside the chat template's own words."""
+        last = at = self._text.rfind(text, 0, limit)
+        for _ in range(_MOST_TRIES):
+            if at < 0 or not self._is_markup(text, at):
+                break
+            at = self._text.rfind(text, 0, at + len(text) - 1)
+        return at if at >= 0 and not self._is_markup(text, at) else last
+
+    def _is_markup(self, text: str, at: int) -> bool:
+        token = bisect_left(self._starts, at + 1) - 1
+        follows_control = token > 0 and self._is_control[token - 1] and self._starts[token] == at
+        edges = (self._text[max(edge - 1, 0) : edge + 1] for edge in (at, at + len(text)))
+        splits_a_word = any(len(two) == 2 and two.isascii() and two.isalpha() for two in edges)
+        is_in_control = self._is_control[token] and at + len(text) <= self._starts[token + 1]
+        return bool(is_in_control or splits_a_word or (follows_control and text in _ROLES))
+
+    def _find_exchanges(self) -> Iterable[tuple[Places, slice]]:
+        """Each reaches from its first word to the next one's, and so has one set of markers."""
+        places = {at: self.places(at, (0, len(self._parts[at].text))) for at in sorted(self._found)}
+        content: list[Places] = []
+        exchange, start = None, 0
+        for at, own in places.items():
+            part = self._parts[at]
+            if not len(own):
+                continue
+            if part.exchange != exchange:
+                if content:
+                    yield np.concatenate(content), slice(start, own[0])
+                exchange, start, content = part.exchange, own[0], []
+            if exchange is not None and part.kind != "pattern":
+                content.append(own[~self._is_blank[own]])

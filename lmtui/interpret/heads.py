@@ -1,0 +1,105 @@
+"""The map of all heads: each one's direct effect, induction score and previous-token score."""
+
+from functools import lru_cache, partial
+from itertools import islice
+
+import numpy as np
+
+from lmtui.backends.intervention import Intervention
+from lmtui.inspection.network import InspectedModel, Text, Word, largest
+from lmtui.inspection.view import Array, HookedModel, Point, Site
+from lmtui.interpret.direct import NotLinearError, direct_effects
+from lmtui.interpret.results import Heads, Map
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Progress, Report
+
+_RANDOM_TOKENS = 50
+_ID_RANGE = 1 << 18
+_ONE_HEAD = 1 / 3
+"""The share of a logit difference's rounding that one head's direct effect can have."""
+
+
+def head_map(
+    network: InspectedModel, text: Text, answer: Word, versus: Word, rounding: float, report: Report
+) -> Heads:
+    """`rounding` is that of the whole logit difference."""
+    network.require_next_token()
+    ids, view = network.ids_of(text), network.view
+    require_heads(view)
+    (logits,) = view.run(ids)
+    first, second = choose_pair(network, ids, (answer, logits), (versus, logits))
+    try:
+        direct, declined = direct_effects(view, ids, first, second, report), ""
+    except NotLinearError as error:
+        direct, declined = None, f"There are no direct effects. {error} Patching works."
+    report(Progress("Scoring the heads on random tokens"))
+    induction, previous = _scores(network, network.intervention)
+    return Heads(
+        model=network.name,
+        tokens=list(map(network.name_of, ids)),
+        answer=network.name_of(first),
+        versus=network.name_of(second),
+        answer_id=first,
+        versus_id=second,
+        logit_difference=float(logits[first] - logits[second]),
+        direct=direct,
+        declined=declined,
+        warnings=[declined] if declined else [],
+        induction=induction,
+        previous_token=previous,
+        rounding=_ONE_HEAD * rounding,
+        engine=network.engine,
+    )
+
+
+def require_heads(view: HookedModel) -> None:
+    for layer in view.attending or [1]:
+        view.require(Point(Site.HEADS, layer))
+
+
+def choose_pair(network: InspectedModel, ids: list[int], *sides: tuple[Word, Array]) -> list[int]:
+    """A token for each side: the word given, or else the likeliest by its logits that is free."""
+    tokens = [None if word is None else network.token_of(word, ids) for word, _ in sides]
+    if tokens[0] is not None and tokens[0] == tokens[1]:
+        raise LmtuiError(
+            f"Both answers are {network.name_of(tokens[0])!r}. Set one token against another."
+        )
+    chosen: list[int] = []
+    for token, (_, logits) in zip(tokens, sides, strict=True):
+        if np.isnan(logits).any():
+            raise LmtuiError("The model gives logits that are not numbers. Try another dtype.")
+        if token is None:
+            best = largest(logits[: network.tokenizer.size], 2)
+            token = next(each for each in best if each not in tokens + chosen)
+        chosen.append(token)
+    return chosen
+
+
+def repeated_tokens(network: InspectedModel) -> tuple[list[int], int]:
+    """Distinct random tokens, twice over, and how many there are. They are the same each time."""
+    tokenizer = network.tokenizer
+    size = min(tokenizer.size, network.view.vocabulary)
+    # The order does not depend on the size, which a GGUF's padding changes.
+    shuffled = np.random.RandomState(0).permutation(_ID_RANGE)
+    ids = (int(token) for token in shuffled[shuffled < size])
+    ordinary = (t for t in ids if t not in tokenizer.special_ids and tokenizer.piece(t))
+    chosen = list(islice(ordinary, min(_RANDOM_TOKENS, (network.limit - 1) // 2)))
+    return tokenizer.start_ids + chosen * 2, len(chosen)
+
+
+@lru_cache(maxsize=1)
+def _scores(network: InspectedModel, _: Intervention) -> tuple[Map, Map]:
+    """They do not depend on the user's text."""
+    view, (ids, period) = network.view, repeated_tokens(network)
+    induction: Map = [[] for _ in range(view.layers)]
+    previous: Map = [[] for _ in range(view.layers)]
+    second = np.arange(len(ids) - period, len(ids))
+    both = np.arange(len(ids) - 2 * period + 1, len(ids))
+
+    def score(layer: int, weights: Array) -> None:
+        induction[layer - 1] = weights[second, :, second - period + 1].mean(axis=0).tolist()
+        previous[layer - 1] = weights[both, :, both - 1].mean(axis=0).tolist()
+
+    hooks = {Point(Site.WEIGHTS, layer): partial(score, layer) for layer in view.attending}
+    view.run(ids, hooks, range(len(ids)) if view.is_trimmed(hooks) else [-1])
+    return induction, previous

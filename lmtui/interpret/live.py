@@ -1,0 +1,141 @@
+"""The lens of a text as it is written. It reads the passes that write it, and adds none."""
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+
+from lmtui.backends.base import Backend
+from lmtui.backends.intervention import Intervention
+from lmtui.backends.rows import Rows
+from lmtui.decoding.request import Request
+from lmtui.inspection.network import InspectedModel
+from lmtui.inspection.view import Array, Point, Site
+from lmtui.interpret.lens import lens_rows
+from lmtui.interpret.results import TokenLens
+from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Report
+
+SHARE_OF_TIME = 0.12
+"""The most that it takes while the model writes. Frames that come sooner get nothing new."""
+_LONGEST_TAP = 0.05
+"""Seconds. A pass that took more extra than this was longer, as a prompt's is."""
+_CACHE_BYTES = 64 << 20
+_CHECKED_LOGITS = 512
+_LAG = 32
+"""How many tokens a frame may be behind the model. A reading further on is of another text."""
+
+_Key = tuple[object, ...]
+
+
+class _Reading(NamedTuple):
+    states: Array
+    """(layers, width), from the first layer."""
+    logits: Array
+    """The first few that the same pass gave, to check the states against."""
+
+
+class LiveLens:
+    """Until it is closed, the backend's passes can be tapped, which slows llama.cpp a little."""
+
+    def __init__(self, network: InspectedModel, backend: Backend) -> None:
+        network.require_next_token()
+        self._network, self._backend, self._view = network, backend, network.view
+        self._view.require(Point(Site.RESIDUAL, self._view.layers))
+        self._tap = self._view.tap(backend)
+        self._readings: dict[_Key, _Reading] = {}  # oldest first
+        self._wanted: int | None = None
+        """The length of the text whose pass `at` waits for."""
+        self._is_armed = False
+        """Whether a frame has asked for the next pass that is due."""
+        self._fresh: tuple[int, _Key] | None = None
+        """The length and the key of the text whose reading no frame has shown."""
+        self._due = 0.0
+        self._tap_seconds = self._pass_seconds = 0.0
+        backend.observer = self._observe
+
+    def close(self) -> None:
+        self._backend.observer = None
+        self._tap.close()
+
+    def at(
+        self, request: Request, token: int | None, rows: int, top: int, report: Report
+    ) -> TokenLens:
+        """How `token` formed after the request's text. None stands for the likeliest."""
+        ids, under = request.ids, request.intervention
+        if (key := _key(ids, under)) not in self._readings:
+            self._backend.forget_row(ids)
+            self._wanted = len(ids)
+            try:
+                self._backend.last_row(ids, report, under, request.answer_start)
+            finally:
+                self._wanted = self._fresh = None
+        self._readings[key] = self._readings.pop(key)
+        return self._lens(len(ids), self._readings[key], token, rows, top)
+
+    def peek(self, ids: list[int], under: Intervention, rows: int, top: int) -> TokenLens | None:
+        """While `ids` are being written: the lens of a late one, if there is a new one to show.
+
+        It asks for the next pass to be read, and never runs one itself.
+        """
+        if not self._fresh:
+            self._is_armed = True
+            return None
+        length, key = self._fresh
+        if 0 <= length - len(ids) < _LAG:
+            return None  # the caller has yet to hear which token it was
+        self._fresh, self._is_armed = None, True
+        if key != _key(ids[:length], under) or key not in self._readings:
+            return None
+        started = perf_counter()
+        found = self._lens(length, self._readings[key], ids[length], rows, top)
+        cost = perf_counter() - started + self._tap_seconds
+        self._due = started + cost / SHARE_OF_TIME
+        return found
+
+    def _observe(self, ids: list[int], keep: int, run: Callable[[], Rows]) -> Rows:
+        """Of several rows, only the first is sure to stay: the others follow draft tokens."""
+        started = perf_counter()
+        if len(ids) != self._wanted and not (self._is_armed and started >= self._due):
+            rows = run()
+            self._pass_seconds = perf_counter() - started
+            return rows
+        with self._tap.reading(keep) as states:
+            rows = run()
+        extra = perf_counter() - started - self._pass_seconds
+        self._tap_seconds = min(max(extra, 0), _LONGEST_TAP)
+        ids = ids[: len(ids) - keep + 1]
+        key = _key(ids, self._backend.intervention)
+        logits = rows.row(0).numpy()[0, :_CHECKED_LOGITS].copy()
+        self._readings[key] = _Reading(np.array(states), logits)
+        if len(self._readings) * self._readings[key].states.nbytes > _CACHE_BYTES:
+            del self._readings[next(iter(self._readings))]
+        self._is_armed, self._fresh = False, (len(ids), key)
+        return rows
+
+    def _lens(
+        self, index: int, reading: _Reading, token: int | None, rows: int, top: int
+    ) -> TokenLens:
+        network, layers = self._network, spread(self._view.layers, rows)
+        if len(reading.states) != self._view.layers:
+            raise LmtuiError(f"{network.name} does not expose its layers while it writes.")
+        logits = self._view.unembed(reading.states[[layer - 1 for layer in layers]])
+        self._view.compare(Site.RESIDUAL, logits[-1, :_CHECKED_LOGITS], reading.logits)
+        if token is None:
+            token = int(logits[-1, : network.tokenizer.size].argmax())
+        self._view.check_ids([token])
+        found = lens_rows(network, layers, logits, token, top)
+        return TokenLens(index, token, network.name_of(token), self._view.layers, found)
+
+
+def spread(layers: int, rows: int) -> list[int]:
+    """As many layers as there are rows. They lie closer towards the last, where answers form."""
+    rows = max(min(rows, layers), 1)
+    left_out, span = layers - rows, rows * rows
+    return [layers - back - left_out * back * back // span for back in reversed(range(rows))]
+
+
+def _key(ids: list[int], under: Intervention) -> _Key:
+    """A hash stands for the text, or the keys would take more memory than the readings."""
+    return len(ids), hash(tuple(ids)), under.adapter, under.steering, under.ablated

@@ -1,0 +1,175 @@
+"""Perplexities and comparisons."""
+
+import math
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+
+from lmtui.comparison.results import CandidatePair, Comparison, Continuation, Score
+from lmtui.decoding.events import Token
+from lmtui.eval.titles import model_titles
+from lmtui.render.display import Table
+from lmtui.render.lines import Line, Span, fit, flat, grid, paragraph
+from lmtui.render.plot import Axes, Series, plot
+from lmtui.text.doubt import doubt
+from lmtui.text.figures import bar, percent, sparkline
+from lmtui.text.visible import token_label
+from lmtui.util.progress import file_size
+
+_SOURCES = 4
+"""Room is kept for all of a contrast's texts, so that nothing moves as they arrive."""
+
+
+def totals(score: Score, width: int) -> list[Line]:
+    rows = [
+        (("perplexity", "dim"), (f"{score.perplexity:,.3f}", "title")),
+        (("bits per byte", "dim"), f"{score.bits_per_byte:.4f}"),
+        (("scored tokens", "dim"), f"{score.scored_tokens:,}"),
+    ]
+    return grid(("", ">"), rows, width) + paragraph(score.protocol.summary, width)
+
+
+def surprising(score: Score, width: int) -> list[Line]:
+    rows = [
+        (token_label(t.piece), percent(math.exp(t.logprob or 0)), f"{t.rank:,}", f"{t.index:,}")
+        for t in score.surprising
+    ]
+    return grid(("most surprising", ">chance", ">rank", ">token"), rows, width)
+
+
+def contrast(texts: Sequence[Continuation], width: int, height: int = 1000) -> list[Line]:
+    """Each token under a bar of its probability. The first screenful has some of every text."""
+    opening = flat(texts[0].opening).strip()
+    lines = [[(fit("A bar is the model's probability of the token under it.", width), "dim")]]
+    if len(opening) > width - 8:
+        opening = f"…{opening[9 - width :]}"
+    lines.append([("After: ", "dim"), (opening, "")])
+    rows = [_token_rows(each, width) for each in texts]
+    room, longest = (height - len(lines)) // _SOURCES - 1, max(map(len, rows))
+    has_gaps = room >= 4
+    room -= has_gaps
+    levels = min(max(room // longest - 1, 1 if room < 6 else 2), 3)
+    at_once = max(room // (levels + 1), 1)
+    for start in range(0, longest, at_once):
+        for number, (each, own) in enumerate(zip(texts, rows, strict=True)):
+            if start >= len(own):
+                continue
+            if has_gaps or (start and not number):
+                lines.append([])
+            told = f" · perplexity {each.perplexity:.1f} · repetition {each.repetition:.0%}"
+            role = f"series{number}"
+            lines.append(
+                [(each.source, f"title {role}"), (", continued" if start else told, "dim")]
+            )
+            for row in own[start : start + at_once]:
+                lines += [[(_bars(row, level, levels), role)] for level in range(levels)[::-1]]
+                lines.append([("".join(word for word, _ in row), "")])
+    return lines
+
+
+def _token_rows(text: Continuation, width: int) -> list[list[tuple[str, float]]]:
+    rows: list[list[tuple[str, float]]] = [[]]
+    used = 0
+    for token, p in zip(text.tokens, text.p, strict=False):
+        word = flat(token)
+        if not cell_len(word.strip()):  # a space, or part of a character, still needs a bar
+            word += "·"
+        if cell_len(word) > width:
+            word = fit(word, width)
+        if used + cell_len(word) > width:
+            rows.append([])
+            used = 0
+        rows[-1].append((word, p))
+        used += cell_len(word)
+    return rows
+
+
+def _bars(row: Sequence[tuple[str, float]], level: int, levels: int) -> str:
+    """One level of the bars, each as wide as its token less the space before it."""
+    cells = []
+    for word, p in row:
+        height = p * levels - level
+        block = sparkline([height], 1) if height > 0 or not level else " "
+        cells.append((block * cell_len(word.lstrip())).rjust(cell_len(word)))
+    return "".join(cells)
+
+
+def comparison(result: Comparison, width: int) -> list[Line]:
+    lines: list[Line] = []
+    if result.mean_kl is not None:
+        figures = [
+            (("mean KL, nats", "dim"), (f"{result.mean_kl:.3g}", "title")),
+            (("median · 99th pct", "dim"), f"{result.median_kl:.2g} · {result.p99_kl:.2g}"),
+            (("same top token", "dim"), f"{result.top1_agreement:.1%}"),
+        ]
+        lines += grid(("", ""), figures, width)
+    sides = (result.first, result.second)
+    rows = [
+        (("perplexity", "dim"), *(f"{side.perplexity:,.2f}" for side in sides)),
+        (("bits per byte", "dim"), *(f"{side.bits_per_byte:.4f}" for side in sides)),
+        (("tokens/s", "dim"), *(f"{side.decode_tokens_per_s:.1f}" for side in sides)),
+        (("weights", "dim"), *(file_size(side.weight_bytes) for side in sides)),
+    ]
+    titles = (f">{name} {side.model.precision}" for name, side in zip("AB", sides, strict=True))
+    return (
+        lines + grid(("", *titles), rows, width) + paragraph(result.first.protocol.summary, width)
+    )
+
+
+def side_titles(result: Comparison) -> list[str]:
+    """Two models of one short name, such as runA/final and runB/final, get their folders."""
+    models = (result.first.model, result.second.model)
+    titles = model_titles(models)
+    return [f"{titles[m].replace(f' {m.engine}', '')} · {m.engine} · {m.device}" for m in models]
+
+
+def pairs(some: Sequence[CandidatePair], own: int, width: int) -> list[Line]:
+    room = max((width - 26) // 2, 1)
+    lines: list[Line] = [[(f"{'A':>17}{'B':>{room + 7}}", "dim")]]
+    for each in some:
+        line = [(fit(token_label(each.text.encode()), 11), "title" if each.id == own else "")]
+        for p, role in ((each.first, "series0"), (each.second, "series1")):
+            line += [(f"{percent(p):>6} ", ""), (bar(p, room), role)]
+        lines.append(line)
+    return lines
+
+
+def free_text(tokens: Sequence[Token], divergence: int | None) -> list[Span]:
+    """One side's text, shaded: dim as far as both sides agree, and marked where they part."""
+    spans = []
+    for at, token in enumerate(tokens):
+        if at == divergence:
+            spans.append((token.text, "cursor"))
+        elif divergence is not None and at < divergence:
+            spans.append((token.text, f"dim heat{doubt(token.logprob)}"))
+        else:
+            spans.append((token.text, f"heat{doubt(token.logprob)}"))
+    return spans
+
+
+def ladder_table(rungs: Sequence[Comparison]) -> Table:
+    rows = [
+        (
+            rung.second.model.precision,
+            f"{rung.second.bits_per_weight:.2f}",
+            file_size(rung.second.weight_bytes),
+            f"{rung.second.decode_tokens_per_s:.1f}",
+            f"{rung.mean_kl or 0:.3g}",
+            f"{rung.top1_agreement or 0:.1%}",
+            f"{rung.second.perplexity:,.2f}",
+        )
+        for rung in rungs
+    ]
+    header = ("quant", ">bits/weight", ">size", ">tokens/s", ">mean KL", ">same top", ">perplexity")
+    return Table(header, rows)
+
+
+def ladder_plot(rungs: Sequence[Comparison], width: int, height: int) -> list[Line]:
+    points = [(r.second.bits_per_weight, math.log10(max(r.mean_kl or 0, 1e-7))) for r in rungs]
+    axes = Axes(x="{:.1f}".format, y=lambda y: f"{10**y:.0e}")
+    return plot(
+        [Series("mean KL (lower is closer), against bits per weight", sorted(points))],
+        width,
+        height,
+        axes,
+    )

@@ -1,0 +1,1 @@
+"""Task files, and the prompts that are built from them."""

@@ -1,0 +1,212 @@
+"""From what a person asks to the ids that the model gets: raw or chat, with or without shots."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec import Struct, structs
+
+from lmtui.tasks.task import Row, Task
+from lmtui.text.images import ImageFile, Placeholders, check_count
+from lmtui.text.prompt import MAX_PROMPT_CHARACTERS, Message, Prompt
+from lmtui.text.tokenizer import Tokenizer, common_prefix
+from lmtui.util.clock import frozen_date
+from lmtui.util.errors import LmtuiError
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    text: str
+    history: tuple[Message, ...] = ()
+    system: str = ""
+    chat: bool | None = None
+    """By default, chat where the model has a chat template."""
+    template: Task | None = None
+    special_tokens: bool = False
+    """Whether the spelling of a control token is that token, and not text."""
+    thinking: bool | None = None
+    """Whether a reasoning model thinks first. By default, as its chat template has it."""
+    images: tuple[ImageFile, ...] = ()
+    """They come before the text."""
+    date: str = ""
+    """The day that a chat template prints, as YYYY-MM-DD. By default, today."""
+
+    @property
+    def all_images(self) -> tuple[ImageFile, ...]:
+        """With those of the earlier messages."""
+        return (*(image for each in self.history for image in each.images), *self.images)
+
+
+def build_prompt(
+    tokenizer: Tokenizer, question: Question, vision: Placeholders | None = None
+) -> Prompt:
+    """A question with images needs the model's `vision`."""
+    _check(question.text, question.system, *(each.content for each in question.history))
+    task = question.template.with_checked_examples() if question.template else None
+    chat = use_chat(tokenizer, question.chat)
+    message = task.query(task.row_from(question.text)) if task else question.text
+    shots = task.examples if task else []
+    before = [*opening(task, shots, question.system), *question.history]
+    images = question.all_images if chat else question.images
+    check_count(len(images))
+    if images and vision is None:
+        raise LmtuiError("Images cannot go into this prompt.")
+    vision, special = vision if images else None, question.special_tokens
+
+    def encode(text: str) -> list[int]:
+        if chat:
+            messages = [*before, Message("user", text, question.images)]
+            with frozen_date(question.date):
+                return encode_chat(tokenizer, messages, special, question.thinking, vision=vision)
+        whole = preamble(task, shots, question.system) + text
+        if vision:
+            shown = encode_raw(tokenizer, "".join(map(vision.expansion, images)), special=True)
+            return shown + tokenizer.encode(whole, special=special)
+        return encode_raw(tokenizer, whole, special)
+
+    ids = encode(message)
+    if chat:
+        notes = _chat_notes(tokenizer, [*before, Message("user", message)], question.thinking)
+    else:
+        notes = _raw_notes(tokenizer, message, question.thinking)
+    return Prompt(
+        ids=ids,
+        pieces=[tokenizer.piece(token) for token in ids],
+        message=message,
+        span=_span(ids, encode),
+        chat=chat,
+        turn=sum(each.role == "assistant" for each in question.history),
+        stop=stop_strings(task) if task and not chat else (),
+        notes=tuple(notes),
+        images=images,
+    )
+
+
+def _chat_notes(
+    tokenizer: Tokenizer, messages: list[Message], thinking: bool | None
+) -> Iterator[str]:
+    if messages[0].role == "system" and not tokenizer.chat.has_system_role:
+        yield "This chat template has no system role, so that text opens the first message."
+    if thinking is None:
+        return
+    switch = tokenizer.chat.switch(messages, thinking)
+    if switch == "none":
+        yield "This chat template has no thinking switch, so the model answers as it always does."
+    elif switch == "prefill":
+        block = "an open" if thinking else "an empty"
+        yield f"This chat template has no thinking switch, so the answer starts with {block} block."
+
+
+def _raw_notes(tokenizer: Tokenizer, message: str, thinking: bool | None) -> Iterator[str]:
+    if message.endswith(" ") and tokenizer.joins_spaces:
+        yield "The prompt ends in a space. Words carry their own, so this misleads the model."
+    if thinking is not None:
+        yield "A raw prompt has no thinking switch: that belongs to a chat template."
+
+
+def use_chat(tokenizer: Tokenizer, wanted: bool | None) -> bool:
+    if wanted and tokenizer.chat_template is None:
+        raise LmtuiError("This model has no chat template. Use raw mode, or an instruct model.")
+    return tokenizer.chat_template is not None if wanted is None else wanted
+
+
+def preamble(task: Task | None, shots: Sequence[Row], system: str = "") -> str:
+    """All that comes before the query in a raw prompt."""
+    if task is None:
+        return f"{system}\n\n" if system else ""
+    parts = [system, task.instruction, *map(task.shot, shots)]
+    return "".join(part + task.separator for part in parts if part)
+
+
+def opening(task: Task | None, shots: Sequence[Row], system: str = "") -> list[Message]:
+    """All that comes before the conversation in a chat: the system message, and shots as turns."""
+    system = "\n\n".join(filter(None, (system, task.instruction if task else "")))
+    messages = [Message("system", system)] if system else []
+    for row in shots:
+        assert task is not None
+        messages += [Message("user", task.query(row)), Message("assistant", task.response(row))]
+    return messages
+
+
+def encode_raw(tokenizer: Tokenizer, text: str, special: bool = False) -> list[int]:
+    ids = tokenizer.encode(text, special=special)
+    if ids[:1] != tokenizer.start_ids[:1]:  # typed already, it must not come twice
+        ids = tokenizer.start_ids + ids
+    if not ids and tokenizer.bos_id is not None:
+        return [tokenizer.bos_id]
+    return ids
+
+
+def encode_chat(
+    tokenizer: Tokenizer,
+    messages: list[Message],
+    special: bool = False,
+    thinking: bool | None = None,
+    prefill: str = "",
+    vision: Placeholders | None = None,
+) -> list[int]:
+    if tokenizer.adds_space:  # an answer begins with a space, which the template adds again
+        messages = [
+            structs.replace(each, content=each.content.removeprefix(" ")) for each in messages
+        ]
+    return tokenizer.chat.encode(
+        messages, special=special, thinking=thinking, prefill=prefill, vision=vision
+    )
+
+
+def stop_strings(task: Task) -> tuple[str, ...]:
+    """What ends an answer in a raw prompt: the earliest mark that no answer in the prompt holds.
+
+    That is the end of its line, the end of the example, or the heading of the next query. A
+    model that is to reason, or to write around its answer, and is shown none gets the last.
+    """
+    ending, heading = task.ending, _heading_line(task)
+    shown = [*worked_answers(task), *map(task.response, task.examples)]
+    is_free = not shown and bool(task.extract or task.reasoning)
+    shown.append(task.lead_in)
+    if "\n" not in ending:
+        return (ending,) if ending else ()
+    if not is_free and not any("\n" in answer for answer in shown):
+        return (ending[: ending.index("\n") + 1],)
+    if heading and (is_free or any(ending in answer for answer in shown)):
+        return ("\n" + heading,)
+    return (ending,)
+
+
+def worked_answers(task: Task) -> list[str]:
+    """The answers of examples that are written out before the query, in the query's own form.
+
+    Published prompts, such as BIG-Bench-Hard's, come as one text with their shots in it.
+    """
+    heading, cue = _heading_line(task), task.cue
+    if not cue.strip() or not task.separator or not (heading or "\n" in cue):
+        return []
+    text = f"\n{task.instruction}{task.separator}{task.heading}"
+    blocks = text.split("\n" + heading)[1:] if heading else text.split(task.separator)
+    answers = [block.partition(cue)[2] for block in blocks if cue in block]
+    if answers:  # more of the instruction may follow the last
+        answers[-1] = answers[-1].partition(task.separator)[0]
+    return [answer.rstrip().removesuffix(task.ending.rstrip()) for answer in answers]
+
+
+def _heading_line(task: Task) -> str:
+    """The words that begin each query, without any examples that are written out before them."""
+    own = task.heading.rstrip().rpartition(task.separator or "\n")[2]
+    return own.strip().partition("\n")[0]
+
+
+def _span(ids: list[int], encode: Callable[[str], list[int]]) -> tuple[int, int]:
+    """The message is the stretch of `ids` that changes when other text takes its place."""
+    others = [encode("A"), encode("0")]
+    start = min(common_prefix(ids, other) for other in others)
+    after = min(common_prefix(ids[start:][::-1], other[start:][::-1]) for other in others)
+    return start, len(ids) - after
+
+
+def _check(*texts: str) -> None:
+    if (length := sum(map(len, texts))) > MAX_PROMPT_CHARACTERS:
+        raise LmtuiError(
+            f"The prompt has {length:,} characters, and the limit is {MAX_PROMPT_CHARACTERS:,}. "
+            "Shorten it."
+        )
+    try:
+        "".join(texts).encode()
+    except UnicodeEncodeError:
+        raise LmtuiError("The prompt holds bytes that are not UTF-8. Convert it first.") from None

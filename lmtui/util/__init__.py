@@ -1,0 +1,1 @@
+"""What every tier needs: errors, paths, progress, the config and storage."""

@@ -1,0 +1,89 @@
+"""The version of what lmtui stores, and every step that brings an older file up to it.
+
+To change a format so that older files would be misread, raise `VERSION` and add a step to `_STEPS`.
+A step works on JSON, before any type is applied. Files with no mark are of version 0.
+Sessions have a format number of their own, and have needed no step.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from lmtui.util import paths
+from lmtui.util.errors import LmtuiError
+
+VERSION = 1
+TRAINING_VERSION = 2
+"""Of the state from which a stopped training run goes on."""
+
+_OLD_BUILT_IN = "fewshot/templates"
+"""Where the package kept its tasks when files named them by their whole path."""
+_IN_OLD_BUILT_IN = re.compile(f".*/lmtui/{_OLD_BUILT_IN}/(.+)")
+
+
+class NewerFormatError(LmtuiError):
+    """The file is sound, and must be left as it is."""
+
+
+def upgraded(kind: str, version: int, data: bytes) -> bytes:
+    """A stored value's JSON, as this version would have written it."""
+    if version > VERSION:
+        raise NewerFormatError(
+            f"A newer lmtui saved the {kind}, in format {version}, and this one reads up to "
+            f"format {VERSION}. Update lmtui to open it. The file was left as it is."
+        )
+    for step in _STEPS[max(version, 0) :]:
+        data = step(kind, data)
+    return data
+
+
+def training_settings(version: int, settings: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 has no setting `first`."""
+    return settings | {"first": None} if version < 2 and "limit" in settings else settings
+
+
+def move_old_files(state: Path) -> None:
+    """All apps once shared one note of an unfinished experiment. Now it is a piece of state."""
+    if (old := state.with_name(paths.experiments_dir().name) / "pending.json").is_file():
+        with suppress(OSError):
+            (folder := state / "unfinished-experiment").mkdir(0o700, parents=True, exist_ok=True)
+            old.rename(folder / old.name)
+
+
+def built_in_name(path: str) -> str:
+    """A path into the tasks of an earlier installation, as it is stored now. Others stay."""
+    found = _IN_OLD_BUILT_IN.fullmatch(path)
+    is_ours = found and (paths.built_in_dir() / found[1]).is_file()
+    return paths.BUILT_IN_PREFIX + found[1] if found and is_ours else path
+
+
+def as_first_hashed(design: dict[str, Any]) -> dict[str, Any]:
+    """A design's fields as version 0 spelled them, since their hash names a checkpoint's file."""
+    old = f"{Path(__file__).resolve().parents[1]}/{_OLD_BUILT_IN}/"
+    for task in (design["task"], *design["templates"]):
+        for key in paths.PATH_KEYS:
+            if (name := paths.stored_name(task.get(key) or "")).startswith(paths.BUILT_IN_PREFIX):
+                task[key] = old + name.removeprefix(paths.BUILT_IN_PREFIX)
+    if "first" in design:
+        design["limit"] = design.pop("first")
+    return design
+
+
+def _from_0(kind: str, data: bytes) -> bytes:
+    """Built-in tasks get their stored names. A limit with no seed took the first rows."""
+    data = paths.with_paths_changed(data, built_in_name)
+    if kind not in ("experiment", "unfinished-experiment"):
+        return data
+    fields = msgspec.json.decode(data, type=dict[str, Any])
+    design = fields.get("design")
+    if isinstance(design, dict) and design.get("limit") and design.get("limit_seed") is None:
+        design["first"], design["limit"] = design["limit"], None
+    return msgspec.json.encode(fields)
+
+
+_STEPS: list[Callable[[str, bytes], bytes]] = [_from_0]
+"""The step at each place takes a file from that version to the next."""

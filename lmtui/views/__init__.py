@@ -1,1 +1,0 @@
-"""Results as lines of text, for the commands and the app alike. Nothing here has state."""
