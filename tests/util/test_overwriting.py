@@ -8,7 +8,7 @@ import pytest
 from lmtui.util.errors import LmtuiError
 from lmtui.util.overwriting import check_output
 
-WRITTEN = Path(__file__).with_name("released") / "written"
+WRITTEN = (Path(__file__).parents[1] / "released") / "written"
 OUTPUTS = {
     "experiment": ["results.json", "results.csv"],
     "score": ["score.json", "score.csv"],

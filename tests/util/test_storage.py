@@ -24,7 +24,7 @@ from lmtui.training.preferences import Preference, read_preferences
 from lmtui.util import paths, storage
 from lmtui.util.config import read_config, save_to_config
 
-SESSION = Path(__file__).with_name("released") / "written" / "session.jsonl"
+SESSION = (Path(__file__).parents[1] / "released") / "written" / "session.jsonl"
 TASK = 'example = "{sound}: {pet}"\nanswer = "pet"\ntest = "pets.csv"\n'
 LABELS = '[labels]\ncat = "cat"\ndog = "dog"\n'
 ROWS = [{"sound": "a private purr", "pet": "cat"}, {"sound": "woof", "pet": "dog"}]
