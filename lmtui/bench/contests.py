@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from lmtui.api import Model
+from lmtui.api.model import Model
 from lmtui.backends.loading import gguf_of, open_checkpoint, open_tokenizer
 from lmtui.bench.peers import BareLlama, transformers_generate
 from lmtui.bench.timing import Ratio, alternate, rate

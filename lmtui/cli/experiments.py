@@ -9,7 +9,6 @@ import click
 
 from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
-from lmtui.cli.applying import intervention_options
 from lmtui.cli.output import note, reporting, then_saving
 from lmtui.cli.result_output import note_kept, show_results
 from lmtui.eval import checkpoint, export
@@ -79,7 +78,7 @@ def _seeds(context: click.Context, option: click.Parameter, text: str) -> int | 
 @flags.thinking_flag
 @flags.json_flag
 @flags.model_options(measures=True)
-@intervention_options
+@flags.intervention_options
 def evaluate(
     options: ModelOptions,
     intervention: Intervention,

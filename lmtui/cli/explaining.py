@@ -69,7 +69,7 @@ def attribute(
     **asked: Any,
 ) -> None:
     """Find the sentences of PROMPT that an answer depends on."""
-    from lmtui.api import attributor
+    from lmtui.api.explanation import attributor
 
     if masks and method == "leave-one-out":
         raise LmtuiError("--masks counts random masks, and --method leave-one-out has none.")
@@ -140,11 +140,11 @@ def confidence(
     **asked: Any,
 ) -> None:
     """Say how sure the model is of its answer to PROMPT, and how far samples agree."""
-    from lmtui import api
+    import lmtui
 
     asked = _read(**asked)
     with opened(for_images(options.unquantized(), asked["images"])) as (model, _):
-        result = api.confidence(
+        result = lmtui.confidence(
             model, answer=answer, samples=samples, agreement=agreement, settings=settings, **asked
         )
     if as_json:

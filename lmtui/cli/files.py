@@ -19,10 +19,10 @@ from lmtui.util.progress import file_size
 @flags.model_options()
 def convert(options: ModelOptions, output: Path | None, as_json: bool) -> None:
     """Convert a model to a quantized GGUF file for llama.cpp."""
-    from lmtui import api
+    import lmtui
 
     with reporting() as report:
-        file = api.convert(output=output, report=report, **flags.as_keywords(options))
+        file = lmtui.convert(output=output, report=report, **flags.as_keywords(options))
     if as_json:
         show_json(file)
         return

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec import structs
 
-from lmtui import api
+import lmtui
 from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
-from lmtui.cli.applying import intervention_options
 from lmtui.cli.output import note, reporting, show_json, show_lines, width
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
 from lmtui.render import attention as heat
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 on_torch = flags.stack(flags.json_flag, flags.model_options(*flags.TORCH_FLAGS))
 on_either = flags.stack(
     flags.json_flag,
-    intervention_options,
+    flags.intervention_options,
     flags.model_options(*flags.TORCH_FLAGS, "quant", measures=True),
 )
 
@@ -35,7 +34,7 @@ def open_inspector(options: ModelOptions, intervention: Intervention) -> "Inspec
     if options.backend == "auto" and source is click.core.ParameterSource.COMMANDLINE:
         options = options.on("llama")
     with reporting() as report:
-        inspector = api.inspect(options.unquantized(), report=report)
+        inspector = lmtui.inspect(options.unquantized(), report=report)
     inspector.run_under(intervention)
     return inspector
 
@@ -62,7 +61,7 @@ def tokens(
 ) -> None:
     """Split TEXT into a model's tokens, words and characters."""
     with reporting() as report:
-        found = api.tokens(flags.text_argument(text), [options, *others], report=report)
+        found = lmtui.tokens(flags.text_argument(text), [options, *others], report=report)
     _show({"splits": found}, as_json, lambda: views.splits(found, width(), with_bytes))
 
 
@@ -170,11 +169,11 @@ def fill(
     text = flags.text_argument(text)
     with reporting() as report:
         masked = structs.replace(options, model=name)
-        found = api.inspect(masked, report=report).fill(text, top=top, seed=seed)
+        found = lmtui.inspect(masked, report=report).fill(text, top=top, seed=seed)
         if vs_model:
             from lmtui.interpret.masks import beside
 
-            with api.Model(masked.with_model(vs_model).on("torch"), report) as causal:
+            with lmtui.Model(masked.with_model(vs_model).on("torch"), report) as causal:
                 found = beside(found, causal.runner, top)
     _show(found, as_json, lambda: views.filled(found, vs_model or "", width(), top))
 
@@ -186,7 +185,7 @@ def classify(options: ModelOptions, text: str, as_json: bool) -> None:
     """Label TEXT with a BERT model that `tune` has given a head."""
     text = flags.text_argument(text)
     with reporting() as report:
-        found = api.inspect(options, report=report).classify(text)
+        found = lmtui.inspect(options, report=report).classify(text)
     _show(found, as_json, lambda: bars.guesses(found.labels, min(width(), 60))[:-1])
 
 
@@ -195,5 +194,5 @@ def classify(options: ModelOptions, text: str, as_json: bool) -> None:
 def model(options: ModelOptions, as_json: bool) -> None:
     """A model's shape and parameters, beside GPT-1, 2 and 3."""
     with reporting() as report:
-        found = api.anatomy(options, report=report)
+        found = lmtui.anatomy(options, report=report)
     _show(found, as_json, lambda: views.anatomy(found, width()))

@@ -12,7 +12,6 @@ from typing import Any
 import click
 
 from lmtui.cli import options as flags
-from lmtui.cli.applying import intervention_options
 from lmtui.util.errors import (
     LmtuiError,
     check_utf8,
@@ -130,7 +129,7 @@ class _Commands(click.Group):
     "idle_minutes", type=click.FloatRange(0), help="Free an idle GPU then; 0 is never."
 )
 @flags.model_options()
-@intervention_options
+@flags.intervention_options
 @flags.prompt_options
 @flags.settings_options
 def lmtui(**values: Any) -> None:

@@ -1,25 +1,218 @@
-"""The options that commands share. A flag wins over its variable, which wins over the config."""
+"""The flags that commands share. A flag wins over its variable, which wins over the config file.
+
+Each of `model_options`, `intervention_options` and `settings_options` adds a group of flags, and
+gives the command one value made from them. `prompting.prompt_argument` does so for a prompt.
+"""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
+from msgspec import structs
 
-from lmtui.cli.configured import Command, Decorator
-from lmtui.cli.configured import configured as configured
-from lmtui.cli.configured import one_of as one_of
-from lmtui.cli.configured import stack as stack
-from lmtui.cli.configured import variable as variable
-from lmtui.cli.model_flags import MODEL_FLAGS as MODEL_FLAGS
-from lmtui.cli.model_flags import TORCH_FLAGS as TORCH_FLAGS
-from lmtui.cli.model_flags import as_keywords as as_keywords
-from lmtui.cli.model_flags import model_options as model_options
+from lmtui.backends.intervention import Intervention
 from lmtui.decoding import notation
 from lmtui.decoding.presets import SAMPLING, apply_preset
 from lmtui.decoding.settings import PARAMETERS, TYPES, Settings, is_list
+from lmtui.models.options import (
+    BACKENDS,
+    DEFAULT_MODEL,
+    DEFAULT_QUANT,
+    DTYPES,
+    QUANTS,
+    ModelOptions,
+)
+from lmtui.remote.keys import bind_bare_key
+from lmtui.util import paths
+from lmtui.util.config import read_config
 from lmtui.util.errors import check_utf8
 from lmtui.util.files import STDIN, read_text
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+
+def variable(name: str) -> str:
+    """Returns the name of the environment variable for an option."""
+    return f"LMTUI_{name.upper()}"
+
+
+class _Configured(click.Option):
+    def get_error_hint(self, ctx: click.Context | None) -> str:
+        """Names the place that a bad value came from."""
+        source = ctx and ctx.get_parameter_source(self.name or "")
+        if source is ParameterSource.DEFAULT:
+            return f"'{self.name}' in {paths.config_file()}"
+        if source is ParameterSource.ENVIRONMENT:
+            return str(self.envvar)
+        return super().get_error_hint(ctx)
+
+
+def configured(name: str, *short: str, **attributes: Any) -> Decorator:
+    """Adds an option that the environment or the config file can supply."""
+    return click.option(
+        *short,
+        f"--{name.replace('_', '-')}",
+        cls=_Configured,
+        envvar=variable(name),
+        default=lambda: getattr(read_config(), name),
+        **attributes,
+    )
+
+
+def one_of(*choices: str) -> dict[str, Any]:
+    """Returns the attributes of a choice that is typed in any case, and shown in its own."""
+    return {"type": click.Choice(choices, case_sensitive=False), "metavar": "|".join(choices)}
+
+
+def stack(*decorators: Decorator) -> Decorator:
+    """Joins decorators into one. The help lists their flags in this order."""
+    return lambda command: functools.reduce(lambda f, each: each(f), reversed(decorators), command)
+
+
+MODEL_FLAGS = {
+    "model": configured(
+        "model", "-m", help=f"Hub id, folder, GGUF file or owner/repo:QUANT [{DEFAULT_MODEL}]"
+    ),
+    "adapter": click.option(
+        "--adapter", metavar="FOLDER", help="A PEFT LoRA: a folder or a Hub id."
+    ),
+    "revision": click.option("--revision", help="A branch, tag or commit of the model on the Hub."),
+    "refresh": click.option(
+        "--refresh", is_flag=True, help="Ask the Hub for a newer commit than the cached one."
+    ),
+    "backend": configured(
+        "backend", "-b", **one_of(*BACKENDS), help="auto is PyTorch on a GPU, or else llama.cpp."
+    ),
+    "quant": configured("quant", "-q", **one_of(*QUANTS), help=f"For llama.cpp [{DEFAULT_QUANT}]"),
+    "device": configured("device", help="For PyTorch: auto, cpu, mps, cuda or cuda:N."),
+    "dtype": configured("dtype", **one_of(*DTYPES), help="For PyTorch; chosen to suit the device."),
+    "bits": click.option(
+        "--bits",
+        type=int,
+        metavar="8|4",
+        help="For PyTorch: quantize a model that does not fit, with bitsandbytes.",
+    ),
+    "memory_estimate": click.option(
+        "--memory-estimate",
+        type=float,
+        metavar="GB",
+        help="For PyTorch: what the model needs, in place of our estimate. 0 skips the check.",
+    ),
+    "threads": configured("threads", type=int, help="CPU threads; by default those allowed, to 8."),
+    "context": configured("context", type=int, help="The most tokens of prompt and answer."),
+    "url": configured(
+        "url",
+        help="Use the server at this address, or several with commas. "
+        "Its key goes in LMTUI_API_KEY.",
+    ),
+    "tokenizer": click.option(
+        "--tokenizer",
+        metavar="MODEL",
+        help="For vLLM and SGLang, where only the server has the model's files.",
+    ),
+    "speculation": click.option(
+        "--speculation/--no-speculation",
+        default=True,
+        help="Speculative decoding by prompt lookup.",
+    ),
+    "draft": click.option(
+        "--draft", metavar="MODEL", help="A small model that drafts the tokens instead."
+    ),
+    "repeatable": click.option(
+        "--repeatable",
+        is_flag=True,
+        help="Round in one way whatever the cache or the batch, so that a seed always gives the "
+        "same text. Slower.",
+    ),
+    "compile": click.option(
+        "--compile/--no-compile",
+        default=None,
+        help="On a GPU, fuse the decode step while loading, or never. By default the app does "
+        "so in the background.",
+    ),
+    "trust_remote_code": click.option(
+        "--trust-remote-code", is_flag=True, help="Let the model run code of its own."
+    ),
+    "allow_pickle": click.option(
+        "--allow-pickle", is_flag=True, help="Load pickled weights, which can run code."
+    ),
+}
+
+TORCH_FLAGS = (
+    "model",
+    "adapter",
+    "revision",
+    "refresh",
+    "backend",
+    "device",
+    "dtype",
+    "memory_estimate",
+    "threads",
+    "trust_remote_code",
+    "allow_pickle",
+)
+
+
+def model_options(*only: str, measures: bool = False) -> Decorator:
+    """Gives the command `options`, a ModelOptions.
+
+    The config file's `quant` is for chat, so a command that `measures` a model leaves it out.
+    A typed `--url` chooses the server backend, while a configured one only says where that is.
+    """
+    names = only or tuple(MODEL_FLAGS)
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gathered(**values: Any) -> Any:
+            given = {name: value for name in names if (value := values.pop(name)) is not None}
+            context = click.get_current_context()
+            source = context.get_parameter_source
+            if measures and source("quant") is ParameterSource.DEFAULT:
+                given.pop("quant", None)
+            names_server = source("url") is ParameterSource.COMMANDLINE
+            if names_server and source("backend") is not ParameterSource.COMMANDLINE:
+                given.pop("backend", None)
+            options = ModelOptions(**given)
+            if not context.invoked_subcommand:  # which has flags of its own
+                bind_bare_key(options.urls)
+            return command(options=options.on_its_server() if names_server else options, **values)
+
+        return stack(*(MODEL_FLAGS[name] for name in names))(gathered)
+
+    return decorate
+
+
+def as_keywords(options: ModelOptions) -> dict[str, Any]:
+    return structs.asdict(options)
+
+
+def intervention_options(command: Command) -> Command:
+    """Gives the command `intervention`, made from --steer and --ablate."""
+
+    @functools.wraps(command)
+    def gathered(steer: tuple[str, ...], ablate: tuple[str, ...], **values: Any) -> Any:
+        return command(intervention=Intervention.of(steer, ablate), **values)
+
+    return stack(
+        click.option(
+            "--steer",
+            multiple=True,
+            metavar="FILE.gguf[@LAYERS][:STRENGTH]",
+            help="Add this steering vector, in all its layers or as in @11-20. "
+            "Repeat it to mix several.",
+        ),
+        click.option(
+            "--ablate",
+            multiple=True,
+            metavar="LAYER.HEAD",
+            help="Switch this attention head off, counting from 1. Repeat it for more.",
+        ),
+    )(gathered)
+
 
 json_flag = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON for a program to read."
@@ -56,7 +249,7 @@ def settings_options(command: Command) -> Command:
         if context.parent is None:  # the app, which starts with a preset unless told what to do
             if not preset and given.keys().isdisjoint(SAMPLING):
                 preset = "balanced"
-        elif context.get_parameter_source("preset") is not click.core.ParameterSource.COMMANDLINE:
+        elif context.get_parameter_source("preset") is not ParameterSource.COMMANDLINE:
             preset = None  # a command has no filter that its flags do not show
         base = apply_preset(Settings(), preset) if preset else Settings()
         return command(settings=base.replace(**given), **values)
@@ -76,7 +269,7 @@ prompt_options = stack(
 
 
 def text_argument(value: str) -> str:
-    """The text itself, or standard input for `-`, without the line end that `echo` adds."""
+    """Returns the text itself, or standard input for `-`, without the line end that `echo` adds."""
     if value != "-":
         check_utf8(value, "The text")
         return value
@@ -84,6 +277,7 @@ def text_argument(value: str) -> str:
 
 
 def numbers(_: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    """Parses a flag's value such as 0,4,8."""
     if text is None:
         return None
     try:

@@ -22,7 +22,7 @@ from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import Progress
 
 if TYPE_CHECKING:
-    from lmtui.api import Model
+    from lmtui.api.model import Model
 
 STYLES = {
     **{"dim": "dim", "title": "bold", "accent": "cyan", "bar": "cyan", "tile": "underline"},
@@ -188,7 +188,7 @@ def reporting() -> Iterator[Reporter]:
 
 @contextmanager
 def opened(options: ModelOptions) -> Iterator[tuple["Model", Reporter]]:
-    from lmtui.api import Model
+    from lmtui.api.model import Model
 
     with reporting() as reporter, Model(options, reporter) as model:
         yield model, reporter

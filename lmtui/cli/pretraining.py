@@ -37,7 +37,7 @@ def pretrain(
     recipe = {name: value for name, value in given.items() if value is not None}
     Recipe(**recipe)  # a mistake is told before PyTorch starts
     text = read_text(source, MAX_MEGABYTES)
-    from lmtui import api
+    import lmtui
 
     with reporting() as report:
 
@@ -45,7 +45,7 @@ def pretrain(
             report.clear()
             note(views.checkpoint_line(checkpoint))
 
-        done = api.pretrain(
+        done = lmtui.pretrain(
             text,
             output,
             device=device,
@@ -61,7 +61,7 @@ def pretrain(
     show_lines(
         paragraph(views.setup_line(done.setup), room),
         views.loss_curves(done.setup, done.checkpoints, (room, 9)),
-        views.sample(api.preview(done.path, excerpt=done.setup.excerpt), room),
+        views.sample(lmtui.preview(done.path, excerpt=done.setup.excerpt), room),
         paragraph(views.validation_summary(done.setup, done.validation), room, ""),
     )
     note(done.provenance.summary)

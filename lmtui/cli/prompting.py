@@ -1,6 +1,7 @@
 """A command's prompt: its argument, its files and standard input."""
 
 import fcntl
+import functools
 import os
 import select
 import stat
@@ -8,11 +9,12 @@ import struct
 import termios
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import click
 from msgspec import structs
 
-from lmtui.cli.options import text_argument
+from lmtui.cli.options import Command, image_flags, prompt_options, stack, text_argument
 from lmtui.cli.output import reporting, warn
 from lmtui.models.options import ModelOptions
 from lmtui.tasks.task import Task
@@ -28,6 +30,28 @@ file_flag = click.option(
     metavar="PATH",
     help="Put this file before the prompt; - is standard input. Repeat it for more.",
 )
+
+
+def prompt_argument(command: Command) -> Command:
+    """Adds PROMPT, --file, --image and the prompt's options.
+
+    The command gets `prompt`, the text, and `asked`, the keywords of `Model.prompt`. The files,
+    the images and the template are read here, so that a mistake shows before the model loads.
+    """
+
+    @functools.wraps(command)
+    def gathered(prompt: str, **values: Any) -> Any:
+        files, images, tiles = (values.pop(name) for name in ("files", "images", "tiles"))
+        text, attached = read_prompt_parts(prompt, files)
+        asked = {
+            "files": attached,
+            "images": read_shown(images, tiles, [prompt, *files]),
+            "template": read_template(values.pop("template"), values.pop("shots")),
+            **{name: values.pop(name) for name in ("system", "chat", "special_tokens", "thinking")},
+        }
+        return command(prompt=text, asked=asked, **values)
+
+    return stack(click.argument("prompt"), file_flag, image_flags, prompt_options)(gathered)
 
 
 def read_shown(images: Sequence[str], tiles: bool, others: Sequence[str]) -> tuple[ImageFile, ...]:

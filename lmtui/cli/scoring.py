@@ -7,11 +7,10 @@ from typing import Any
 import click
 from msgspec import structs
 
-from lmtui import api
+import lmtui
 from lmtui.api.comparison import free_run
 from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
-from lmtui.cli.applying import intervention_options
 from lmtui.cli.output import (
     note,
     opened,
@@ -53,7 +52,7 @@ measuring = flags.stack(
     click.option("-o", "--output", type=flags.PATH, help="Save each token, as .json or .csv."),
     flags.json_flag,
     flags.model_options(measures=True),
-    intervention_options,
+    flags.intervention_options,
 )
 
 
@@ -139,9 +138,9 @@ def compare(
             )
             result = free_run(text.removesuffix("\n"), *sides, None, report)
         elif given["ladder"]:
-            result = api.ladder(text, options, report=report, **sizes, **_applied(intervention))
+            result = lmtui.ladder(text, options, report=report, **sizes, **_applied(intervention))
         else:
-            result = api.compare(
+            result = lmtui.compare(
                 text, first, second, report=report, **sizes, **_applied(intervention)
             )
     with then_saving(output, partial(save_analysis, result)):
@@ -165,7 +164,7 @@ def _compare_layers(
     as_json: bool,
 ) -> None:
     with reporting() as report:
-        found = api.drift(text, first, second, report=report, **_applied(intervention))
+        found = lmtui.drift(text, first, second, report=report, **_applied(intervention))
     with then_saving(output, found.save):
         if as_json:
             show_json(found)

@@ -62,11 +62,11 @@ def tune(
         plan = Plan(text=read_text(source, MAX_TEXT_MEGABYTES), **fields)
     else:
         plan = Plan(task=open_shown(source, answer, columns), **fields)
-    from lmtui import api
+    import lmtui
 
     try:
         with reporting() as report:
-            tuned = api.tune(options, plan, report=report)
+            tuned = lmtui.tune(options, plan, report=report)
     except NotSavedError as error:
         if error.tuned:
             _show(error.tuned, as_json)
@@ -95,10 +95,10 @@ def gains(
 ) -> None:
     """Set a tuned model's answer beside its base's, with what each token gained or lost."""
     text, other = flags.text_argument(prompt), options.with_model(base) if base else None
-    from lmtui import api
+    import lmtui
 
     with reporting() as report:
-        found = api.gains(text, options, other, settings, chat=chat, system=system, report=report)
+        found = lmtui.gains(text, options, other, settings, chat=chat, system=system, report=report)
     if as_json:
         show_json(found)
     else:

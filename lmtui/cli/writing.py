@@ -11,7 +11,6 @@ from rich.text import Text
 
 from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
-from lmtui.cli.applying import intervention_options
 from lmtui.cli.output import STYLES, note, opened, printing, show, show_json, show_lines, width
 from lmtui.cli.prompting import (
     file_flag,
@@ -30,7 +29,7 @@ from lmtui.text.prompt import Prompt
 from lmtui.text.visible import prose
 
 if TYPE_CHECKING:
-    from lmtui.api import Model
+    from lmtui.api.model import Model
 
 
 continuing = flags.stack(
@@ -40,7 +39,7 @@ continuing = flags.stack(
     flags.top_flag(10),
     flags.json_flag,
     flags.model_options(),
-    intervention_options,
+    flags.intervention_options,
     flags.prompt_options,
     flags.settings_options,
 )

@@ -59,11 +59,11 @@ class RunExperimentOn(StandaloneJob[Run], frozen=True):
     options: ModelOptions
 
     def run(self, report: Report) -> Iterator[Run]:
-        from lmtui import api
+        from lmtui.api.model import Model
         from lmtui.eval.experiment import Experiment
 
         experiment = Experiment(self.design, report)
-        with api.Model(self.options, report) as model:
+        with Model(self.options, report) as model:
             yield from experiment.run(model.runner)
 
 

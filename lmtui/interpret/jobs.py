@@ -152,18 +152,18 @@ class SplitText(StandaloneJob[list[Split]], frozen=True):
     models: list[ModelOptions]
 
     def run(self, report: Report) -> Iterator[list[Split]]:
-        from lmtui import api
+        from lmtui.api.inspection import tokens
 
-        yield api.tokens(self.text, self.models, report=report)
+        yield tokens(self.text, self.models, report=report)
 
 
 class Summarize(StandaloneJob[Anatomy], frozen=True):
     options: ModelOptions
 
     def run(self, report: Report) -> Iterator[Anatomy]:
-        from lmtui import api
+        from lmtui.api.inspection import anatomy
 
-        yield api.anatomy(self.options, report=report)
+        yield anatomy(self.options, report=report)
 
 
 def inspector_of(model: LoadedModel, masked: str | None = None) -> "Inspector":

@@ -15,9 +15,9 @@ class Tune(StandaloneJob[Step | Outcome | Tuned], frozen=True):
     plan: Plan
 
     def run(self, report: Report) -> Iterator[Step | Outcome | Tuned]:
-        from lmtui import api
+        from lmtui.api.training import tuning_events
 
-        yield from api.tuning_events(self.options, self.plan, report)
+        yield from tuning_events(self.options, self.plan, report)
 
 
 class Pretrain(StandaloneJob[Setup | Snapshot | Pretrained], frozen=True):
@@ -36,10 +36,10 @@ class PreviewCheckpoint(StandaloneJob[Preview], frozen=True):
     excerpt: str
 
     def run(self, report: Report) -> Iterator[Preview]:
-        from lmtui import api
+        from lmtui.api.training import preview
 
         # With no report, since training has the status line.
-        yield api.preview(self.folder, self.prompt, seed=self.seed, excerpt=self.excerpt)
+        yield preview(self.folder, self.prompt, seed=self.seed, excerpt=self.excerpt)
 
 
 class MeasureGains(StandaloneJob[Gains], frozen=True):
@@ -48,6 +48,6 @@ class MeasureGains(StandaloneJob[Gains], frozen=True):
     settings: Settings
 
     def run(self, report: Report) -> Iterator[Gains]:
-        from lmtui import api
+        from lmtui.api.training import gains
 
-        yield api.gains(self.prompt, self.options, None, self.settings, report=report)
+        yield gains(self.prompt, self.options, None, self.settings, report=report)

@@ -4,7 +4,8 @@ import pytest
 from msgspec import structs
 
 import lmtui
-from lmtui import LmtuiError, ModelOptions, Plan, Preference, api, load_task
+from lmtui import LmtuiError, ModelOptions, Plan, Preference, load_task
+from lmtui.api.training import tuning_events
 from lmtui.comparison.results import sample_text
 from lmtui.training.results import Step
 from lmtui.util.progress import ignore
@@ -18,7 +19,7 @@ SOURCES = {
 
 
 def stop_after(step, model, plan):
-    events = api.tuning_events(ModelOptions(model=str(model)), plan, ignore)
+    events = tuning_events(ModelOptions(model=str(model)), plan, ignore)
     next(each for each in events if isinstance(each, Step) and each.step == step)
     events.close()
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import lmtui
-from lmtui import LmtuiError, ModelOptions, Plan, api
+from lmtui import LmtuiError, ModelOptions, Plan
+from lmtui.api.training import tuning_events
 from lmtui.comparison.results import sample_text
 from lmtui.training.results import NotSavedError, Step
 from lmtui.util.errors import LmtuiWarning
@@ -40,7 +41,7 @@ def fill_disk(monkeypatch):
 
 def test_stopping_keeps_the_last_checkpoint(tiny_causal):
     options = ModelOptions(model=str(tiny_causal))
-    for event in api.tuning_events(options, plan_for("kept", steps=10), ignore):
+    for event in tuning_events(options, plan_for("kept", steps=10), ignore):
         if isinstance(event, Step) and event.step == 5:
             break
     assert saved_step("kept") == 4
