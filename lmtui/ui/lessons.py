@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from lmtui.decoding.settings import Settings
 from lmtui.ui.actions import BaseView, Tab
-from lmtui.ui.compare.actions import CompareView as Compare
-from lmtui.ui.fewshot.actions import FewShotView as FewShot
-from lmtui.ui.inspect.actions import InspectView as Inspect
-from lmtui.ui.train.actions import TrainView as Train
+from lmtui.ui.views import CompareView as Compare
+from lmtui.ui.views import FewShotView as FewShot
+from lmtui.ui.views import InspectView as Inspect
+from lmtui.ui.views import TrainView as Train
 
 
 class Writing(NamedTuple):

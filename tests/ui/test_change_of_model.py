@@ -4,7 +4,7 @@ from driving import using
 from support import CAT
 
 from lmtui import ModelOptions, Settings
-from lmtui.ui.inspect.actions import InspectView
+from lmtui.ui.views import InspectView
 
 
 async def switch(user, model):

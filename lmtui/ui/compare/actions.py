@@ -1,20 +1,12 @@
-"""The Compare screen's views and actions."""
+"""The Compare screen's actions."""
 
 from typing import TYPE_CHECKING
 
-from lmtui.ui.actions import Action, BaseView
+from lmtui.ui.actions import Action
+from lmtui.ui.views import CompareView
 
 if TYPE_CHECKING:
     from lmtui.ui.compare.screen import CompareScreen
-
-
-class CompareView(BaseView):
-    SCORE = "Score"
-    CONTRAST = "Text vs model"
-    SAME_TOKENS = "A/B score"
-    FREE_RUNNING = "A/B write"
-    LAYERS = "A/B layers"
-    LADDER = "Quantizations"
 
 
 ACTIONS: tuple[Action["CompareScreen"], ...] = (

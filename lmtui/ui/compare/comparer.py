@@ -31,12 +31,12 @@ from lmtui.interpret.results import Drift
 from lmtui.models.options import DEFAULT_QUANT, ModelOptions
 from lmtui.sessions.branch import Branch, join
 from lmtui.ui.actions import Tab
-from lmtui.ui.compare.actions import CompareView
 from lmtui.ui.compare.heat_map import HeatMap
 from lmtui.ui.compare.state import SAMPLE, TYPED, CompareSetup, Measured
 from lmtui.ui.controller import Controller
 from lmtui.ui.models import pick_model
 from lmtui.ui.shared import AppContext
+from lmtui.ui.views import CompareView
 from lmtui.util.errors import LmtuiError, showing_warnings
 from lmtui.util.files import check_not_a_stream, read_text, user_path
 from lmtui.util.overwriting import Output

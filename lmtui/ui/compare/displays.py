@@ -11,8 +11,8 @@ from lmtui.render.display import ClickTarget, Display
 from lmtui.render.lines import Line, beside, fit, paragraph, wrap
 from lmtui.text.figures import percent
 from lmtui.text.visible import beginning, token_label
-from lmtui.ui.compare.actions import CompareView
 from lmtui.ui.compare.comparer import SIDES, CompareController
+from lmtui.ui.views import CompareView
 
 _PURPOSES = {
     CompareView.SCORE: "see how well the model predicts this text.",

@@ -8,11 +8,11 @@ from textual.app import ComposeResult
 
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.compare import displays
-from lmtui.ui.compare.actions import CompareView
 from lmtui.ui.compare.comparer import CompareController
 from lmtui.ui.compare.heat_map import DISAGREEMENT, SURPRISE, heat_of
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import AppContext
+from lmtui.ui.views import CompareView
 from lmtui.ui.widgets.board import Board
 from lmtui.ui.widgets.flow_pane import FlowPane
 

@@ -1,20 +1,13 @@
-"""The Few-shot screen's views and actions."""
+"""The Few-shot screen's actions."""
 
 from typing import TYPE_CHECKING
 
-from lmtui.ui.actions import Action, Argument, BaseView
+from lmtui.ui.actions import Action, Argument
 from lmtui.ui.fewshot.harness import run_harness
+from lmtui.ui.views import FewShotView
 
 if TYPE_CHECKING:
     from lmtui.ui.fewshot.screen import FewShotScreen
-
-
-class FewShotView(BaseView):
-    WORKBENCH = "Workbench"
-    RESULTS = "Results"
-    SEARCH = "Search"
-    HISTORY = "History"
-    TASK_VECTOR = "Task vector"
 
 
 ACTIONS: tuple[Action["FewShotScreen"], ...] = (

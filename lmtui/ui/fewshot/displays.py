@@ -9,9 +9,9 @@ from lmtui.render import experiments as views
 from lmtui.render.display import Contents, Display, Table
 from lmtui.render.lines import Line, paragraph
 from lmtui.render.task_vectors import task_vector
-from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.fewshot.lab import Lab
 from lmtui.ui.fewshot.searcher import Searching
+from lmtui.ui.views import FewShotView
 
 Size = tuple[int, int]
 

@@ -3,8 +3,8 @@
 from lmtui.eval import export
 from lmtui.eval.jobs import SaveReport
 from lmtui.eval.reports import saving
-from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.fewshot.lab import Lab
+from lmtui.ui.views import FewShotView
 from lmtui.util.errors import LmtuiError
 
 

@@ -17,7 +17,6 @@ from lmtui.eval.sweep import Sweep
 from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import WholeTask
 from lmtui.ui.actions import Tab
-from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.fewshot.benches import Bench
 from lmtui.ui.fewshot.history import ExperimentHistory
 from lmtui.ui.fewshot.library import TaskLibrary
@@ -30,6 +29,7 @@ from lmtui.ui.forms import Form
 from lmtui.ui.shared import Activity, AppContext
 from lmtui.ui.state import Persisted
 from lmtui.ui.unfinished import unfinished_experiment
+from lmtui.ui.views import FewShotView
 from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import Progress
 

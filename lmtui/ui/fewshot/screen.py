@@ -10,7 +10,6 @@ from lmtui.render.display import Contents
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.explain.label_dialog import explain_label
 from lmtui.ui.fewshot import displays
-from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.fewshot.bench_panes import BenchPanes
 from lmtui.ui.fewshot.editing import Editing
 from lmtui.ui.fewshot.exporting import Exporting
@@ -19,6 +18,7 @@ from lmtui.ui.fewshot.lab import Lab
 from lmtui.ui.fewshot.opening import Opened
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import AppContext
+from lmtui.ui.views import FewShotView
 from lmtui.ui.widgets.board import Board
 
 

@@ -8,9 +8,9 @@ from msgspec import Struct, structs
 from lmtui.eval.jobs import Optimize
 from lmtui.eval.search.plan import BUDGET, PARTS, REPORT_ROWS, Found, Search, Trial
 from lmtui.ui import forms
-from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.forms import Form, FormEntry, number
 from lmtui.ui.state import Persisted
+from lmtui.ui.views import FewShotView
 from lmtui.util.errors import LmtuiError
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from functools import partial
 from lmtui.interpret.steering.jobs import TryTaskVector
 from lmtui.interpret.steering.results import USUAL_ROWS, TaskVectorPlan, TaskVectorResult
 from lmtui.models.capabilities import NEEDS_WEIGHTS
-from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.state import Persisted
+from lmtui.ui.views import FewShotView
 from lmtui.util.errors import LmtuiError
 
 _MOST_ROWS = 10_000

@@ -16,10 +16,10 @@ from lmtui.tasks.task import Row, Task
 from lmtui.tasks.task_file import BUILT_IN, WholeTask, load_whole
 from lmtui.ui.actions import Tab
 from lmtui.ui.controller import Controller
-from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.fewshot.benches import Bench, Benches
 from lmtui.ui.fewshot.opening import Opened, read_asking, read_source
 from lmtui.ui.shared import Activity, AppContext, Work
+from lmtui.ui.views import FewShotView
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import user_path
 

@@ -1,28 +1,17 @@
-"""The Inspect screen's views and actions."""
+"""The Inspect screen's actions."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from lmtui.ui.actions import Action, Argument, BaseView, Outcome
+from lmtui.ui.actions import Action, Argument, Outcome
+from lmtui.ui.views import MAPS, InspectView
 
 if TYPE_CHECKING:
     from lmtui.ui.inspect.circuits import Circuits
     from lmtui.ui.inspect.screen import InspectScreen
 
 
-class InspectView(BaseView):
-    TOKENS = "Tokens"
-    VECTORS = "Vectors"
-    ATTENTION = "Attention"
-    LENS = "Lens"
-    HEADS = "Heads"
-    PATCHING = "Patching"
-    FILL_MASK = "Fill-mask"
-    MODEL = "Model"
-
-
 _RESULTS = "main main-table"
-MAPS = (InspectView.HEADS, InspectView.PATCHING)
 
 
 def _on_a_map(

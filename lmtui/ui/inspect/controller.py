@@ -19,9 +19,9 @@ from lmtui.jobs import Job
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
 from lmtui.result import Result
 from lmtui.ui.controller import Controller
-from lmtui.ui.inspect.actions import MAPS, InspectView
 from lmtui.ui.inspect.circuits import Circuits
 from lmtui.ui.shared import AppContext
+from lmtui.ui.views import MAPS, InspectView
 from lmtui.util.errors import LmtuiError
 
 _NAMES = "When John and Mary went to the shops, {} gave the bag to"

@@ -9,9 +9,9 @@ from lmtui.render import inspection as views
 from lmtui.render.display import Display
 from lmtui.render.lines import beside, paragraph
 from lmtui.ui.inspect import circuit_maps
-from lmtui.ui.inspect.actions import InspectView
 from lmtui.ui.inspect.attention import attention
 from lmtui.ui.inspect.controller import InspectController
+from lmtui.ui.views import InspectView
 
 
 class Panel(NamedTuple):

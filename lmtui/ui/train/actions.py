@@ -1,18 +1,12 @@
-"""The Train screen's views and actions."""
+"""The Train screen's actions."""
 
 from typing import TYPE_CHECKING
 
-from lmtui.ui.actions import Action, BaseView
+from lmtui.ui.actions import Action
+from lmtui.ui.views import TrainView
 
 if TYPE_CHECKING:
     from lmtui.ui.train.screen import TrainScreen
-
-
-class TrainView(BaseView):
-    PRETRAIN = "Pretrain"
-    TUNING = "Fine-tune"
-    PREFERENCES = "Preferences"
-    GAINS = "Before and after"
 
 
 ACTIONS: tuple[Action["TrainScreen"], ...] = (

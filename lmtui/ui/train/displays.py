@@ -8,9 +8,9 @@ from lmtui.render.display import Contents, Display
 from lmtui.render.lines import Line, beside, fit, paragraph
 from lmtui.result import Result
 from lmtui.training.results import upturn_warning
-from lmtui.ui.train.actions import TrainView
 from lmtui.ui.train.pretrainer import Pretrainer, Run
 from lmtui.ui.train.trainer import Trainer
+from lmtui.ui.views import TrainView
 
 _SAMPLE_ROWS = 4
 _WIDEST_BARS = 44

@@ -8,7 +8,7 @@ from lmtui.decoding.settings import Settings
 from lmtui.training.jobs import MeasureGains
 from lmtui.training.results import Gains
 from lmtui.ui.shared import Activity
-from lmtui.ui.train.actions import TrainView
+from lmtui.ui.views import TrainView
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import user_path
 

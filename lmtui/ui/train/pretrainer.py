@@ -15,7 +15,7 @@ from lmtui.ui import forms
 from lmtui.ui.forms import Form, FormEntry, number
 from lmtui.ui.shared import Activity
 from lmtui.ui.state import Persisted
-from lmtui.ui.train.actions import TrainView
+from lmtui.ui.views import TrainView
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import check_not_a_stream, read_text, user_path
 

@@ -9,8 +9,8 @@ from lmtui.ui.actions import Action, Tab
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.shared import AppContext
 from lmtui.ui.train import displays
-from lmtui.ui.train.actions import TrainView
 from lmtui.ui.train.trainer import Trainer
+from lmtui.ui.views import TrainView
 from lmtui.ui.widgets.board import Board
 
 _FIELD_HINTS = {

@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 
 from lmtui.ui.controller import Controller
 from lmtui.ui.shared import AppContext, Work
-from lmtui.ui.train.actions import TrainView
 from lmtui.ui.train.gains import BeforeAndAfter
 from lmtui.ui.train.pairs import Pairs
 from lmtui.ui.train.pretrainer import Pretrainer
 from lmtui.ui.train.tuner import Tuner
+from lmtui.ui.views import TrainView
 from lmtui.util.errors import LmtuiError
 
 

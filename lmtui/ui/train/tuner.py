@@ -17,7 +17,7 @@ from lmtui.training.preferences import Preference, read_preferences
 from lmtui.training.results import Outcome, Step, Tuned
 from lmtui.ui.actions import Tab
 from lmtui.ui.state import Persisted
-from lmtui.ui.train.actions import TrainView
+from lmtui.ui.views import TrainView
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import check_not_a_stream, read_text
 

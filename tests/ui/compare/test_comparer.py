@@ -10,7 +10,7 @@ from fake_model import ANSWER
 
 from lmtui import ModelOptions
 from lmtui.backends.intervention import Head
-from lmtui.ui.compare.actions import CompareView
+from lmtui.ui.views import CompareView
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from msgspec import structs
 
 import lmtui
 from lmtui.tasks.building import preamble
-from lmtui.ui.fewshot.actions import FewShotView
 from lmtui.ui.fewshot.items import _for_write
+from lmtui.ui.views import FewShotView
 
 
 @pytest.fixture

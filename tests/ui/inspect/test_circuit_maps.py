@@ -7,7 +7,7 @@ from random_models import causal_checkpoint
 from support import CAT
 
 from lmtui.backends.intervention import Head
-from lmtui.ui.inspect.actions import InspectView
+from lmtui.ui.views import InspectView
 
 
 async def open_map(user, view, text=None):

@@ -6,8 +6,8 @@ from driving import drag, using, where
 from random_models import causal_checkpoint, encoder_checkpoint
 from support import CAT
 
-from lmtui.ui.inspect.actions import InspectView
 from lmtui.ui.inspect.controller import InspectController
+from lmtui.ui.views import InspectView
 
 
 @asynccontextmanager
