@@ -93,7 +93,7 @@ class LoadedModel:
 
     @property
     def runner(self) -> "Runner":
-        return self._plain_runner.under(self.intervention)
+        return self._plain_runner.with_intervention(self.intervention)
 
     @property
     def local(self) -> "LocalModel":

@@ -47,7 +47,9 @@ def run_harness(
     def run(own: LoadedModel) -> HarnessResults:
         is_remote = own.info.capabilities.is_remote
         trained = 0 if is_remote else own.local.backend.trained_context
-        return tasks.run(own.runner.under(under), report, trained, may_cut=bool(options.context))
+        return tasks.run(
+            own.runner.with_intervention(under), report, trained, may_cut=bool(options.context)
+        )
 
     if isinstance(model, LoadedModel):
         return run(model)

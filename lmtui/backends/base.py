@@ -73,24 +73,24 @@ class Backend(ABC):
         self.observer: Callable[[list[int], int, Callable[[], Rows]], Rows] | None = None
         """Runs each pass that adds to the prefix, given the new prefix and the rows to keep."""
         self._switch_adapter: Callable[[bool], None] | None = None
-        self._twin: Backend | None = None
+        self._forked: Backend | None = None
         self._ids: list[int] = []  # the prefix
         self._has_tails = False
         self._images_end = 0  # in the prefix, which is never cut before it
         self._rows: dict[tuple[int, ...], Rows] = {}  # the latest last rows, oldest first
 
     def logits(
-        self, ids: list[int], report: Report = ignore, under: Intervention = UNCHANGED
+        self, ids: list[int], report: Report = ignore, intervention: Intervention = UNCHANGED
     ) -> Logits:
         """The row of logits for the token that follows `ids`. It must not be changed."""
-        row: Logits = self.last_row(ids, report, under).numpy()[0]
+        row: Logits = self.last_row(ids, report, intervention).numpy()[0]
         return row
 
     def last_row(
         self,
         ids: list[int],
         report: Report = ignore,
-        under: Intervention = UNCHANGED,
+        intervention: Intervention = UNCHANGED,
         answer_start: int | None = None,
     ) -> Rows:
         """The same, left on the model's device.
@@ -98,7 +98,7 @@ class Backend(ABC):
         With `answer_start`, an answer that is not cached is read the way that it was written, a
         token at a time, so that going on with it rounds as an unbroken run would.
         """
-        self._begin(len(ids), under)
+        self._begin(len(ids), intervention)
         key = tuple(ids)
         if (row := self._rows.pop(key, None)) is not None:
             self._rows[key] = row
@@ -107,7 +107,9 @@ class Backend(ABC):
         self._rewind(min(common_prefix(self._ids, ids), len(ids) - 1))
         singles = 0
         if answer_start is not None and self.precision != "fp32" and not self.is_batch_invariant:
-            singles = len(ids) - max(answer_start - 1, len(self._ids), self.images_end(ids, under))
+            singles = len(ids) - max(
+                answer_start - 1, len(self._ids), self.images_end(ids, intervention)
+            )
             singles = singles if singles <= _LONGEST_REPLAY + 1 else 1
         self._prefill(ids[: len(ids) - singles], report)
         for length in range(len(self._ids), len(ids)):
@@ -121,17 +123,19 @@ class Backend(ABC):
         ids: list[int],
         start: int,
         report: Report = ignore,
-        under: Intervention = UNCHANGED,
+        intervention: Intervention = UNCHANGED,
         block: int | None = None,
     ) -> Iterator[Rows]:
         """The rows after ids[:start], ids[:start + 1] and so on to all of `ids`, in blocks."""
         self.check_length(start)
         block = min(block or self.chunk, self.chunk)
-        if start == self.images_end(ids, under):  # its last token cannot be read alone
-            yield self.last_row(ids[:start], report, under)
+        if start == self.images_end(ids, intervention):  # its last token cannot be read alone
+            yield self.last_row(ids[:start], report, intervention)
             start += 1
         for done in range(start - 1, len(ids), block):
-            self._begin(len(ids), under)  # the caller may have used the backend between blocks
+            self._begin(
+                len(ids), intervention
+            )  # the caller may have used the backend between blocks
             self._sync(ids[:done], report)
             tokens = ids[done : done + block]
             yield self._append(tokens, keep=len(tokens))
@@ -141,7 +145,7 @@ class Backend(ABC):
         prefix: list[int],
         tails: Sequence[Sequence[int]],
         report: Report = ignore,
-        under: Intervention = UNCHANGED,
+        intervention: Intervention = UNCHANGED,
     ) -> Iterator[Rows]:
         """One row for each `prefix + tail`, in as few passes as the cache allows.
 
@@ -149,7 +153,7 @@ class Backend(ABC):
         of one token each.
         """
         self.check_length(len(prefix) + min(map(len, tails)))
-        self._begin(len(prefix) + max(map(len, tails)), under)
+        self._begin(len(prefix) + max(map(len, tails)), intervention)
         if not all(tails):
             prefix, tails = prefix[:-1], [(prefix[-1], *tail) for tail in tails]
         return self._after(prefix, [tuple(tail) for tail in tails], report)
@@ -159,9 +163,9 @@ class Backend(ABC):
         prefix: list[int],
         tails: Sequence[Sequence[int]],
         report: Report = ignore,
-        under: Intervention = UNCHANGED,
+        intervention: Intervention = UNCHANGED,
     ) -> Logits:
-        blocks = self.rows_after(prefix, tails, report, under)
+        blocks = self.rows_after(prefix, tails, report, intervention)
         return np.concatenate([rows.numpy() for rows in blocks])
 
     def logprobs_after(
@@ -169,7 +173,7 @@ class Backend(ABC):
         prefix: list[int],
         picks: Sequence[tuple[list[int], int]],
         report: Report = ignore,
-        under: Intervention = UNCHANGED,
+        intervention: Intervention = UNCHANGED,
     ) -> list[tuple[float, bool]]:
         """For each tail and token, the token's log-probability after `prefix + tail`, and whether
         it is the likeliest there."""
@@ -180,7 +184,7 @@ class Backend(ABC):
         for pack in packs(list(wanted), self.chunk):
             report(PULSE)
             tails = iter(pack)
-            for rows in self.rows_after(prefix, pack, report, under):
+            for rows in self.rows_after(prefix, pack, report, intervention):
                 own = list(islice(tails, len(rows)))
                 pairs = [(at, token) for at, tail in enumerate(own) for token in wanted[tail]]
                 values, best = rows.logprobs(*zip(*pairs, strict=True)), rows.argmax()
@@ -194,12 +198,16 @@ class Backend(ABC):
             return structs.replace(intervention, long_rope=True)
         return intervention
 
-    def images_end(self, ids: list[int], under: Intervention) -> int:
+    def images_end(self, ids: list[int], intervention: Intervention) -> int:
         """How many of `ids` are read in one pass, so that the model sees each image whole.
 
         It is 0 if there is no image, or if `ids` end before the last one does.
         """
-        return self.require_vision().end_of_images(ids, under.images) if under.images else 0
+        return (
+            self.require_vision().end_of_images(ids, intervention.images)
+            if intervention.images
+            else 0
+        )
 
     def require_vision(self) -> Vision:
         if self.vision is None:
@@ -233,16 +241,16 @@ class Backend(ABC):
         """Do work that makes later passes quicker. Returns whether any is left for another call."""
         return False
 
-    def twin(self, adapter: bool) -> "Backend":
+    def forked(self, adapter: bool) -> "Backend":
         """The same weights with a cache of its own, so that two interventions can take turns.
 
         It is to be run with the adapter as given here, since the two may share that switch.
         """
-        if self._twin is None:
+        if self._forked is None:
             self.apply(structs.replace(self.intervention, adapter=True))  # as its checks assume
-            self._twin = self._make_twin()
+            self._forked = self._fork()
         self.apply(structs.replace(self.intervention, adapter=adapter))
-        return self._twin
+        return self._forked
 
     def check_length(self, length: int) -> None:
         if length == 0:
@@ -291,13 +299,13 @@ class Backend(ABC):
 
     def _after_images(self, texts: list[list[int]], report: Report) -> Iterator[Rows]:
         """Texts that part before their images. Only those that agree up to there share a pass."""
-        under = self.intervention
-        for head, group in groupby(texts, lambda ids: ids[: self.images_end(ids, under)]):
+        intervention = self.intervention
+        for head, group in groupby(texts, lambda ids: ids[: self.images_end(ids, intervention)]):
             own = list(group)
             if head and head not in own:
                 yield from self._after(head, [tuple(ids[len(head) :]) for ids in own], report)
             else:
-                yield from (self.last_row(ids, report, under) for ids in own)
+                yield from (self.last_row(ids, report, intervention) for ids in own)
 
     def _fits(self, prefix: list[int], tails: list[Tail]) -> bool:
         room = self.slots - len(prefix)
@@ -401,7 +409,7 @@ class Backend(ABC):
         """Add these after their layers, and zero these heads. If it refuses, nothing changes."""
 
     @abstractmethod
-    def _make_twin(self) -> "Backend": ...
+    def _fork(self) -> "Backend": ...
 
     @abstractmethod
     def _forward(self, tokens: list[int], keep: int) -> Rows:

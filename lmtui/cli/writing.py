@@ -69,7 +69,7 @@ def next_token(
         show_json(result)
     else:
         raw = model.info.raw_probabilities
-        room, columns = min(width(), 80), bars.columns(result, raw, under=intervention)
+        room, columns = min(width(), 80), bars.columns(result, raw, intervention=intervention)
         show_lines(bars.candidates(result, result.candidates, None, room, columns, inset=False))
         known = result.entropy_bits is not None
         entropy = f"entropy {result.entropy_bits:.2f} bits" if known else model.info.note

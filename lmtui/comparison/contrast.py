@@ -28,7 +28,7 @@ def contrast(
     model: LocalModel, text: str, seed: int, report: Report, intervention: Intervention = UNCHANGED
 ) -> Iterator[Continuation]:
     """The text's own rest, then three as long: the model is not allowed to end."""
-    runner = LocalRunner(model, report).under(intervention)
+    runner = LocalRunner(model, report).with_intervention(intervention)
     provenance = Provenance.of(runner.info, data={"text": sha256(text)}, seeds=[seed])
     return measured(_continuations(model, runner, text, seed, report), provenance)
 

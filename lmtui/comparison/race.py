@@ -20,7 +20,7 @@ def race(
     written: tuple[list[Token], list[Token]] = ([], [])
     for number, side in enumerate((first, second)):
         with for_a_while(side.options, report) as model:
-            runner = LocalRunner(model, report).under(side.intervention)
+            runner = LocalRunner(model, report).with_intervention(side.intervention)
             models.append(runner.info)
             built = build_prompt(model.tokenizer, Question(text=prompt, chat=chat))
             chat = built.chat

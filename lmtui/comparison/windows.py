@@ -81,6 +81,8 @@ def window_rows(
     """Blocks of rows, each with the index of the token that its first row predicts."""
     lead = start_ids[:1]
     read, index = lead + ids[window.begin : window.end - 1], window.first
-    for rows in model.backend.rows(read, len(lead) + window.first - window.begin, under=under):
+    for rows in model.backend.rows(
+        read, len(lead) + window.first - window.begin, intervention=under
+    ):
         yield index, rows
         index += len(rows)

@@ -38,18 +38,18 @@ def generate(
     groups: dict[tuple[Intervention, Tail], list[_Running]] = {}
     alone: list[int] = []
     for sample, request in enumerate(requests):
-        sequence, under = generation.start(model, request)
+        sequence, intervention = generation.start(model, request)
         if request.settings.beams > 1 or sequence.reason or model.backend.max_sequences == 1:
             alone.append(sample)
         else:
             # All that comes up to an image's end is read as one, so a batch must share it.
-            head = tuple(request.ids[: model.backend.images_end(request.ids, under)])
-            groups.setdefault((under, head), []).append(_Running(sample, sequence, []))
-    for (under, _), group in groups.items():
+            head = tuple(request.ids[: model.backend.images_end(request.ids, intervention)])
+            groups.setdefault((intervention, head), []).append(_Running(sample, sequence, []))
+    for (intervention, _), group in groups.items():
         longest = len(_shared_prefix(group)) + _LONGEST_TAIL * model.backend.chunk
         batched = [each for each in group if len(each.sequence.ids) <= longest]
         if len(batched) > 1:
-            yield from _decode(model.backend, batched, under, report)
+            yield from _decode(model.backend, batched, intervention, report)
             group = [each for each in group if len(each.sequence.request.ids) > longest]
         alone += [each.sample for each in group]
     for sample in sorted(alone):
@@ -69,14 +69,14 @@ def teacher_force(
     """All the continuations advance together. Their tokens come out one continuation at a time."""
     backend, longest = model.backend, max(map(len, continuations), default=0)
     backend.check_length(len(request.ids) + longest)
-    under = backend.resolve(request.intervention, len(request.ids) + longest - 1)
+    intervention = backend.resolve(request.intervention, len(request.ids) + longest - 1)
     sequences = [SequenceState(model.tokenizer, model.info, request) for _ in continuations]
     written: list[list[Token]] = [[] for _ in continuations]
     for depth in range(longest):
         report(PULSE)
         live = [sample for sample, tokens in enumerate(continuations) if depth < len(tokens)]
         tails = [continuations[sample][:depth] for sample in live]
-        rows = backend.logits_after(request.ids, tails, report, under)
+        rows = backend.logits_after(request.ids, tails, report, intervention)
         for sample, row in zip(live, rows, strict=True):
             token = add_token(sequences[sample], row, origin, continuations[sample][depth])
             written[sample].append(structs.replace(token, sample=sample))
@@ -85,7 +85,7 @@ def teacher_force(
 
 
 def _decode(
-    backend: Backend, group: list[_Running], under: Intervention, report: Report
+    backend: Backend, group: list[_Running], intervention: Intervention, report: Report
 ) -> Iterator[Token | Done]:
     prefix, waiting = _shared_prefix(group), deque(group)
     running: list[_Running] = []
@@ -93,7 +93,7 @@ def _decode(
         started = perf_counter()
         _schedule(backend, len(prefix), running, waiting)
         tokens: list[Token] = []
-        for rows in backend.rows_after(prefix, _tails(running, len(prefix)), report, under):
+        for rows in backend.rows_after(prefix, _tails(running, len(prefix)), report, intervention):
             sequences = [each.sequence for each in running[len(tokens) : len(tokens) + len(rows)]]
             tokens += draw_tokens(sequences, rows)
         seconds = (perf_counter() - started) / len(tokens)

@@ -37,7 +37,7 @@ class _Offer(NamedTuple):
 
 def search(model: LocalModel, request: Request, report: Report = ignore) -> Iterator[BeamStep]:
     """One event per token. The last holds only finished beams, best first."""
-    root, under = generation.start(model, request)
+    root, intervention = generation.start(model, request)
     settings = request.settings
     start, width = len(request.ids), settings.beams
     live = [] if root.reason else [_Path(root, 0.0, 0.0, 0)]
@@ -59,7 +59,7 @@ def search(model: LocalModel, request: Request, report: Report = ignore) -> Iter
 
     while live:
         tails = [path.sequence.ids[start:] for path in live]
-        rows = model.backend.logits_after(request.ids, tails, report, under)
+        rows = model.backend.logits_after(request.ids, tails, report, intervention)
         # So many that `width` stay alive even if every end token is among them.
         count = width * max(2, 1 + len(model.tokenizer.end_ids))
         offers = [o for at, row in enumerate(rows) for o in _offers(live[at], at, row, count)]
@@ -86,9 +86,9 @@ def generate_by_beams(
         beams = step.beams
         yield step
         started = perf_counter()
-    sequence, under = generation.start(model, request)
+    sequence, intervention = generation.start(model, request)
     best = beams[0].ids if beams else []
-    yield from generation.teacher_force(model, sequence, best, "beam", report, under)
+    yield from generation.teacher_force(model, sequence, best, "beam", report, intervention)
     done = structs.replace(sequence.finish([]), beams=beams)
     if times:
         done = structs.replace(done, tokens_per_s=max(len(best) - 1, 1) / sum(times[1:] or times))

@@ -47,9 +47,9 @@ class Constraint:
         return self._matcher.is_stopped()
 
     def copy(self) -> Self:
-        twin = copy.copy(self)
-        twin._matcher = self._matcher.deep_copy()
-        return twin
+        copied = copy.copy(self)
+        copied._matcher = self._matcher.deep_copy()
+        return copied
 
     def _check(self, problem: str) -> None:
         if self._matcher.is_error():

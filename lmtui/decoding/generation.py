@@ -30,7 +30,7 @@ def generate(
 ) -> Iterator[Token | Done]:
     """Sample until the answer ends. The caller may stop anywhere."""
     backend = model.backend
-    sequence, under = start(model, request)
+    sequence, intervention = start(model, request)
     proposer = _proposer(model, sequence)
     times: list[float] = []
     while not sequence.reason:
@@ -38,9 +38,11 @@ def generate(
         # Nothing is proposed past the first token, so that stepping costs one remembered row.
         drafts = proposer.propose(sequence) if proposer and times else []
         if drafts:
-            rows = next(backend.rows(sequence.ids + drafts, len(sequence.ids), report, under))
+            rows = next(
+                backend.rows(sequence.ids + drafts, len(sequence.ids), report, intervention)
+            )
         else:
-            rows = backend.last_row(sequence.ids, report, under, request.answer_start)
+            rows = backend.last_row(sequence.ids, report, intervention, request.answer_start)
         tokens = _verify(sequence, rows, drafts, proposer)
         times += [(perf_counter() - started) / len(tokens)] * len(tokens)
         for token in tokens:
@@ -57,20 +59,20 @@ def teacher_force(
     tokens: Sequence[int],
     origin: Origin,
     report: Report = ignore,
-    under: Intervention | None = None,
+    intervention: Intervention | None = None,
 ) -> Iterator[Token]:
     """Add given tokens to a sequence, each with the distribution at its place."""
     backend, given = model.backend, len(sequence.ids)
-    under = under or sequence.request.intervention
+    intervention = intervention or sequence.request.intervention
     backend.check_length(given + len(tokens))
     if not tokens:
         return
     if len(tokens) > 1:
-        blocks = backend.rows([*sequence.ids, *tokens[:-1]], given, report, under)
+        blocks = backend.rows([*sequence.ids, *tokens[:-1]], given, report, intervention)
         rows = chain.from_iterable(block.numpy() for block in blocks)
     else:
         answer_start = sequence.request.answer_start
-        rows = chain(backend.last_row(sequence.ids, report, under, answer_start).numpy())
+        rows = chain(backend.last_row(sequence.ids, report, intervention, answer_start).numpy())
     for token, row in zip(tokens, rows, strict=True):
         yield add_token(sequence, row, origin, token)
 

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.backends.loading import LocalModel
-from lmtui.decoding import batching, generation, queries, unsteered
+from lmtui.decoding import baseline, batching, generation, queries
 from lmtui.decoding.events import BeamStep, Done, Origin, Prediction, Token
 from lmtui.decoding.request import Request
 from lmtui.decoding.sequence import SequenceState
@@ -93,7 +93,7 @@ class Runner(ABC):
         endings = {event.sample: event for event in events if isinstance(event, Done)}
         return [endings[sample] for sample in range(len(requests))]
 
-    def under(self, intervention: Intervention) -> "Runner":
+    def with_intervention(self, intervention: Intervention) -> "Runner":
         """This model with these vectors and heads in everything that it is asked."""
         return _Intervened(self, intervention) if intervention.summary else self
 
@@ -106,21 +106,21 @@ class LocalRunner(Runner):
     def generate(self, requests: Sequence[Request]) -> Iterator[BeamStep | Token | Done]:
         events = batching.generate(self.model, requests, self._report)
         if any(request.compares for request in requests):
-            return unsteered.beside_stream(self.model.backend, requests, events, self._report)
+            return baseline.add_to_stream(self.model.backend, requests, events, self._report)
         return events
 
     def predict(self, request: Request, also: int | None = None) -> Prediction:
         distribution = queries.next_distribution(self.model, request, self._report)
         found = distribution.predict(request.top, also)
         if request.compares:
-            return unsteered.beside_prediction(self.model.backend, request, found, self._report)
+            return baseline.add_to_prediction(self.model.backend, request, found, self._report)
         return found
 
     def teacher_force(self, request: Request, tokens: list[int], origin: Origin) -> Iterator[Token]:
         sequence = SequenceState(self.tokenizer, self.info, request)
         found = generation.teacher_force(self.model, sequence, tokens, origin, self._report)
         if request.compares:
-            return unsteered.beside_forced(self.model.backend, request, tokens, found, self._report)
+            return baseline.add_to_forced(self.model.backend, request, tokens, found, self._report)
         return found
 
     def teacher_force_many(
@@ -129,7 +129,7 @@ class LocalRunner(Runner):
         found = batching.teacher_force(self.model, request, continuations, origin, self._report)
         if request.compares and continuations:
             requests = [request] * len(continuations)
-            events = unsteered.beside_stream(self.model.backend, requests, found, self._report)
+            events = baseline.add_to_stream(self.model.backend, requests, found, self._report)
             return (event for event in events if isinstance(event, Token))
         return found
 
@@ -143,16 +143,16 @@ class LocalRunner(Runner):
     ) -> list[Likelihood]:
         groups: dict[Intervention, list[int]] = {}
         for number, (ids, _) in enumerate(continuations):
-            under = self.model.backend.resolve(intervention, len(ids) - 1)
-            groups.setdefault(under, []).append(number)
+            resolved = self.model.backend.resolve(intervention, len(ids) - 1)
+            groups.setdefault(resolved, []).append(number)
         totals: dict[int, Likelihood] = {}
-        for under, numbers in groups.items():
-            values = self._score([continuations[number] for number in numbers], under)
+        for resolved, numbers in groups.items():
+            values = self._score([continuations[number] for number in numbers], resolved)
             totals.update(zip(numbers, values, strict=True))
         return [totals[number] for number in range(len(continuations))]
 
     def _score(
-        self, continuations: Sequence[Continuation], under: Intervention
+        self, continuations: Sequence[Continuation], intervention: Intervention
     ) -> list[Likelihood]:
         """What they all share is read once, and the rest is packed into few passes."""
         first = continuations[0][0]
@@ -162,7 +162,9 @@ class LocalRunner(Runner):
             for ids, given in continuations
             for at in range(given, len(ids))
         ]
-        values = iter(self.model.backend.logprobs_after(first[:shared], picks, self._report, under))
+        values = iter(
+            self.model.backend.logprobs_after(first[:shared], picks, self._report, intervention)
+        )
         scored = [list(islice(values, len(ids) - given)) for ids, given in continuations]
         return [
             Likelihood(sum(value for value, _ in own), all(is_top for _, is_top in own))
@@ -173,10 +175,10 @@ class LocalRunner(Runner):
         self, ids: list[int], first: int, intervention: Intervention = UNCHANGED
     ) -> None:
         backend = self.model.backend
-        under = backend.resolve(intervention, len(ids))
+        intervention = backend.resolve(intervention, len(ids))
         backend.reset()
-        if (end := backend.images_end(ids, under) + first) < len(ids):
-            backend.last_row(ids[:end], self._report, under)
+        if (end := backend.images_end(ids, intervention) + first) < len(ids):
+            backend.last_row(ids[:end], self._report, intervention)
 
     def use_idle_time(self) -> bool:
         return self.model.backend.use_idle_time()

@@ -51,8 +51,8 @@ class SequenceState:
         if any(settings.constraint):
             from lmtui.decoding import constraints
 
-            under = self.ids[len(self.ids) - request.constrained :]
-            self._constraint = constraints.Constraint(tokenizer, settings, under)
+            intervention = self.ids[len(self.ids) - request.constrained :]
+            self._constraint = constraints.Constraint(tokenizer, settings, intervention)
         self.reason: Reason | None = self._limit()
 
     @property
@@ -122,10 +122,10 @@ class SequenceState:
         )
 
     def copy(self) -> Self:
-        twin = copy.copy(self)
-        twin.ids = list(self.ids)
-        twin._constraint = self._constraint.copy() if self._constraint else None
-        return twin
+        copied = copy.copy(self)
+        copied.ids = list(self.ids)
+        copied._constraint = self._constraint.copy() if self._constraint else None
+        return copied
 
     def _limit(self) -> Reason | None:
         if self._constraint and self._constraint.is_complete:

@@ -113,11 +113,11 @@ class DraftModel(Proposer):
         self._record(None if draft is None else draft == ids[-1])
 
     def _propose(self, sequence: SequenceState, length: int) -> list[int]:
-        twin = sequence.copy()
-        for _ in range(min(length, self._small.context - len(twin.ids))):
-            distribution = twin.apply_samplers(self._small.logits(twin.ids))
+        copied = sequence.copy()
+        for _ in range(min(length, self._small.context - len(copied.ids))):
+            distribution = copied.apply_samplers(self._small.logits(copied.ids))
             token = distribution.draw()
-            twin.add(token, distribution.candidates([token], [0])[0].p_sampled)
-            if twin.reason:
+            copied.add(token, distribution.candidates([token], [0])[0].p_sampled)
+            if copied.reason:
                 break
-        return twin.ids[len(sequence.ids) :]
+        return copied.ids[len(sequence.ids) :]

@@ -82,7 +82,7 @@ class Experiment:
         """Each run in parts. What an interrupted sweep had finished comes first, at no cost."""
         raised = [*self._warnings, *(runner.info.warnings or ())]
         with ExitStack() as held:
-            parts = self._parts(runner.under(self.design.intervention), held)
+            parts = self._parts(runner.with_intervention(self.design.intervention), held)
             while True:
                 with frozen_date(self._date), recording_warnings(raised):
                     part = next(parts, None)

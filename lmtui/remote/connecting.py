@@ -8,7 +8,7 @@ from msgspec import structs
 from lmtui.backends.loading import open_checkpoint
 from lmtui.models.catalog import ServedModel
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
-from lmtui.remote import fingerprints, habits
+from lmtui.remote import fingerprints, probing
 from lmtui.remote.cards import (
     Card,
     base_of,
@@ -81,7 +81,7 @@ def connect(options: ModelOptions, report: Report) -> Dialect:
 def _open(client: Client, options: ModelOptions, report: Report) -> Dialect:
     with client.understood():
         server = _dialect(client, options, report)
-        habits.examine(server)
+        probing.probe_server(server)
     client.pool.current().slots = max(server.concurrency, 1)
     return server
 

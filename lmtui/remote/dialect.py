@@ -38,7 +38,7 @@ class Dialect(ABC):
     build: object = None
     """Whatever tells two files of one model apart, such as two quantizations."""
     most_candidates = MOST_LOGPROBS
-    """How many a request may ask for. `habits` finds that out."""
+    """How many a request may ask for. `probing` finds that out."""
     is_repeatable = True
     """Whether a prompt gets the same probabilities each time."""
     is_raw = True

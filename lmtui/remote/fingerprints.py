@@ -6,7 +6,7 @@ from contextlib import suppress
 from statistics import fmean
 
 from lmtui.decoding.settings import Settings
-from lmtui.remote import habits
+from lmtui.remote import probing
 from lmtui.remote.dialect import Dialect
 from lmtui.util import paths
 from lmtui.util.clock import frozen_date
@@ -27,7 +27,7 @@ def take(server: Dialect) -> Fingerprint:
     fingerprint = []
     with frozen_date("2025-01-01"):
         for text in _PROMPTS if server.is_repeatable else ():
-            drawn = habits.draw(server, server.prompt(text), Settings(max_tokens=1, seed=0))
+            drawn = probing.draw(server, server.prompt(text), Settings(max_tokens=1, seed=0))
             top = drawn[0].top if drawn else []
             odds = {server.tokenizer.piece(token).hex(): math.exp(value) for token, value in top}
             fingerprint.append({piece: round(p, 4) for piece, p in odds.items()})

@@ -10,7 +10,7 @@ from lmtui.decoding.events import Reason
 from lmtui.decoding.settings import Settings
 from lmtui.remote.cards import Card
 from lmtui.remote.client import Body, Client, RefusedError
-from lmtui.remote.stand_ins import StandInTokenizer
+from lmtui.remote.synthetic_ids import SyntheticTokenizer
 from lmtui.remote.text_server import Chunk, Chunks, TextServer
 from lmtui.text.chat import ChatTemplate
 from lmtui.text.prompt import Message
@@ -49,7 +49,7 @@ class Ollama(TextServer):
         self._can_think = "thinking" in shown.get("capabilities", ())
         self._options = {"num_ctx": context} if context else {}
         self.render = lru_cache(maxsize=32)(self._render)
-        self.tokenizer = StandInTokenizer()
+        self.tokenizer = SyntheticTokenizer()
         asked = self.render(_ASK, None)  # this loads the model
         if asked.strip() != _ASK[0].content:
             samples = [self.render(_ASK, thinking) for thinking in (True, False)]

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from lmtui.decoding.events import Reason
 from lmtui.decoding.settings import Settings, label
-from lmtui.remote import habits
+from lmtui.remote import probing
 from lmtui.remote.cards import Card
 from lmtui.remote.client import Body, BrokenStreamError, Client, RefusedError
 from lmtui.remote.dialect import Scored
-from lmtui.remote.stand_ins import StandInTokenizer, control
+from lmtui.remote.synthetic_ids import SyntheticTokenizer, control
 from lmtui.remote.text_server import Chunk, Chunks, TextServer
 from lmtui.text.prompt import Message
 from lmtui.util.errors import LmtuiError, warn
@@ -60,7 +60,7 @@ class OpenAiChat(TextServer):
         super().__init__(client)
         self.model = card["id"]
         self.context = card.get("max_model_len") or card.get("context_length") or _UNKNOWN_CONTEXT
-        self.tokenizer = StandInTokenizer(tuple(_MARKERS.values()))
+        self.tokenizer = SyntheticTokenizer(tuple(_MARKERS.values()))
         self.tokenizer.chat_template = _TEMPLATE
         self._is_gpu_server = card.get("owned_by") in ("vllm", "sglang")
         self._hides_thoughts = False
@@ -164,7 +164,7 @@ class OpenAiChat(TextServer):
         settings = Settings(temperature=0.0, max_tokens=16, seed=0)
         self._hides_thoughts = False
         for _ in range(2):  # the second time, with room for thoughts
-            with closing(self.chunks(self.prompt(_COUNT), settings, habits.FEW)) as chunks:
+            with closing(self.chunks(self.prompt(_COUNT), settings, probing.FEW)) as chunks:
                 for chunk in chunks:
                     if chunk.entries:
                         return bool(chunk.entries[0].get("top_logprobs"))
@@ -177,7 +177,7 @@ class OpenAiChat(TextServer):
     def _try_going_on(self) -> None:
         """Given an answer's start, one server goes on from it, and another begins a new answer."""
         prompt, greedy = self.prompt(_COUNT), Settings(temperature=0.0, max_tokens=6, seed=0)
-        answer = habits.draw(self, prompt, greedy)
+        answer = probing.draw(self, prompt, greedy)
         pieces = [self.tokenizer.piece(each.token) for each in answer]
         cuts = [
             at
@@ -195,7 +195,7 @@ class OpenAiChat(TextServer):
     def _gives(self, ids: list[int], wanted: Scored) -> bool:
         """Whether that token has about the same probability after `ids`."""
         try:
-            drawn = habits.draw(self, ids, Settings(temperature=0.0, max_tokens=1, seed=0))
+            drawn = probing.draw(self, ids, Settings(temperature=0.0, max_tokens=1, seed=0))
         except (RefusedError, BrokenStreamError):
             return False
         found = dict(drawn[0].top).get(wanted.token, -math.inf) if drawn else -math.inf

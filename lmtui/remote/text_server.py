@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from lmtui.decoding.events import Reason
 from lmtui.decoding.settings import Settings
-from lmtui.remote import habits
+from lmtui.remote import probing
 from lmtui.remote.client import BrokenStreamError, RefusedError
 from lmtui.remote.dialect import MOST_LOGPROBS, SPARE_TOKENS, Dialect, Draws, Scored
-from lmtui.remote.stand_ins import stand_in
+from lmtui.remote.synthetic_ids import synthetic_id
 from lmtui.util.errors import LmtuiError, shortened
 
 _LOST = "\N{REPLACEMENT CHARACTER}".encode()
@@ -68,7 +68,7 @@ class TextServer(Dialect):
         """It reports a position only if it writes a token there, and an end token is not one."""
         for seed, temperature in enumerate((1.0, *[self.hottest] * 3)):
             settings = Settings(temperature=temperature, max_tokens=1, seed=seed)
-            for drawn in habits.draw(self, ids, settings, MOST_LOGPROBS):
+            for drawn in probing.draw(self, ids, settings, MOST_LOGPROBS):
                 if not (ranked := sorted(drawn.top, key=lambda pair: -pair[1])):
                     continue
                 token = also if also in dict(ranked) else ranked[0][0]
@@ -206,8 +206,8 @@ def _is_last_piece(entry: Entry, listed: list[Entry]) -> bool:
     piece = _piece(entry)
     if piece.isascii() or _is_inside(piece) or piece in map(_piece, listed):
         return False
-    twins = [each for each in listed if each["logprob"] == entry["logprob"]]
-    return any(_is_inside(_piece(each)) for each in twins or listed[:1])
+    duplicates = [each for each in listed if each["logprob"] == entry["logprob"]]
+    return any(_is_inside(_piece(each)) for each in duplicates or listed[:1])
 
 
 def _is_inside(piece: bytes) -> bool:
@@ -219,19 +219,19 @@ def _scored(entry: Entry, piece: bytes) -> Scored:
     """`piece` holds the drawn token's true bytes."""
     listed = sorted(filter(_is_known, entry["top_logprobs"] or ()), key=lambda e: -e["logprob"])
     if _is_last_piece(entry, listed):
-        return Scored(stand_in(piece), math.nan, [])
+        return Scored(synthetic_id(piece), math.nan, [])
     own, top = None, []
-    twins: Counter[bytes] = Counter()
+    duplicates: Counter[bytes] = Counter()
     for each in listed[:MOST_LOGPROBS]:
         is_own = own is None and (_piece(each), each["logprob"]) == (
             _piece(entry),
             entry["logprob"],
         )
         spelling = piece if is_own else _piece(each)
-        top.append((stand_in(spelling, twins[spelling]), each["logprob"]))
-        twins[spelling] += 1
+        top.append((synthetic_id(spelling, duplicates[spelling]), each["logprob"]))
+        duplicates[spelling] += 1
         if is_own:
             own = top[-1][0]
     if own is None:
-        own = stand_in(piece, twins[piece] if _is_lost(piece) else 0)
+        own = synthetic_id(piece, duplicates[piece] if _is_lost(piece) else 0)
     return Scored(own, entry["logprob"] if _is_known(entry) else dict(top).get(own, math.nan), top)

@@ -47,14 +47,16 @@ def columns(
     prediction: Prediction,
     raw: bool = True,
     sampler: str = "sampler",
-    under: Intervention = UNCHANGED,
+    intervention: Intervention = UNCHANGED,
 ) -> list[Column]:
     """The model's probabilities; the plain model's if known; the sampler's if known and titled."""
     some = prediction.candidates
     known = {each.id: each.p for each in some if not each.unscored}
     own = [Column("model" if raw else "server", known, "bar", prediction.rest)]
-    if under.summary:
-        own = [own[0]._replace(title="steered" if under.steering else "ablated", role="good")]
+    if intervention.summary:
+        own = [
+            own[0]._replace(title="steered" if intervention.steering else "ablated", role="good")
+        ]
     if plain := {each.id: each.p_unsteered for each in some if each.p_unsteered is not None}:
         own.insert(0, Column("plain", plain, "bar", max(1 - sum(plain.values()), _A_TRACE)))
     if prediction.kept is None or not sampler:

@@ -197,13 +197,13 @@ class Session:
         if parent is None:
             parent = self.head
         for child in self.children(parent):
-            twin = self.nodes[child]
+            sibling = self.nodes[child]
             if (
-                isinstance(twin, TokenNode)
-                and (twin.token, twin.model, twin.origin) == (token.id, used, token.origin)
-                and twin.finish == token.finish
-                and self.settings[twin.settings or 0].replace(seed=settings.seed) == settings
-                and self.intervention_of(twin) == intervention
+                isinstance(sibling, TokenNode)
+                and (sibling.token, sibling.model, sibling.origin) == (token.id, used, token.origin)
+                and sibling.finish == token.finish
+                and self.settings[sibling.settings or 0].replace(seed=settings.seed) == settings
+                and self.intervention_of(sibling) == intervention
             ):
                 self.move_to(child)
                 return

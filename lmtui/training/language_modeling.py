@@ -141,9 +141,9 @@ class Masked(LanguageModeling):
         rows = self._random_rows(ids, length, random)
         others = ids[torch.randint(len(ids), rows.shape, generator=random)]
         draws = torch.rand(rows.shape, generator=random)
-        stand_ins = torch.where(draws < 0.1, rows, others)
-        stand_ins[draws >= 0.2] = self._tokenizer.mask_token_id
-        return self._hide(rows, stand_ins, random)
+        replacements = torch.where(draws < 0.1, rows, others)
+        replacements[draws >= 0.2] = self._tokenizer.mask_token_id
+        return self._hide(rows, replacements, random)
 
     def for_validation(self, ids: torch.Tensor) -> Batch:
         """Every chosen token is masked, so that copying earns nothing."""
@@ -151,11 +151,13 @@ class Masked(LanguageModeling):
         masks = torch.full_like(rows, self._tokenizer.mask_token_id)
         return self._hide(rows, masks, torch.Generator().manual_seed(0))
 
-    def _hide(self, rows: torch.Tensor, stand_ins: torch.Tensor, random: torch.Generator) -> Batch:
+    def _hide(
+        self, rows: torch.Tensor, replacements: torch.Tensor, random: torch.Generator
+    ) -> Batch:
         places = torch.rand(rows.shape, generator=random).argsort(dim=1)
         is_chosen = places < max(1, round(_HIDDEN_SHARE * rows.shape[1]))
         pad = torch.nn.functional.pad
-        inputs = pad(torch.where(is_chosen, stand_ins, rows), (1, 1))
+        inputs = pad(torch.where(is_chosen, replacements, rows), (1, 1))
         inputs[:, 0], inputs[:, -1] = self._tokenizer.cls_token_id, self._tokenizer.sep_token_id
         return Batch(inputs, pad(torch.where(is_chosen, rows, IGNORED), (1, 1), value=IGNORED))
 

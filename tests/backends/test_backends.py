@@ -53,7 +53,7 @@ def test_nothing_cached_outlives_a_change_of_intervention(loaded, tiny):
     with head.register_forward_hook(lambda module, inputs, logits: logits * scale["now"]):
         backend.attach_adapter(lambda is_on: scale.update(now=2.0 if is_on else 1.0))
         adapted = backend.logits([5, 6])
-        bare = backend.logits([5, 6], under=Intervention(adapter=False))
+        bare = backend.logits([5, 6], intervention=Intervention(adapter=False))
         np.testing.assert_allclose(adapted, 2 * bare, atol=1e-5)
         np.testing.assert_allclose(backend.logits([5, 6]), adapted)
 

@@ -6,7 +6,7 @@ from exercising import exercise
 from shapes import assert_plain, backend_for, random_model
 
 from lmtui.backends.pytorch.backend import TorchBackend
-from lmtui.backends.pytorch.compilation import stand_in
+from lmtui.backends.pytorch.compilation import placeholder_model
 from lmtui.backends.pytorch.kernels import use_fast_kernels
 
 pytestmark = pytest.mark.slow
@@ -57,11 +57,11 @@ def test_our_own_kernels_do_not_make_each_layer_compile_anew():
 
 def test_a_stand_in_gives_the_same_graphs_in_one_layers_memory():
     model = random_model("llama")
-    twin = stand_in(type(model), model.config, model.dtype, model.device)
-    first, second = twin.model.layers
+    placeholder = placeholder_model(type(model), model.config, model.dtype, model.device)
+    first, second = placeholder.model.layers
     assert first.mlp.up_proj.weight is second.mlp.up_proj.weight
     backend = backend_for("llama")
-    assert fused(type(backend)(twin)).graphs == fused(backend).graphs
+    assert fused(type(backend)(placeholder)).graphs == fused(backend).graphs
 
 
 def test_a_compiler_that_is_wrong_leaves_the_captured_step():

@@ -32,14 +32,14 @@ def vector(tmp_path):
 def test_ablation_gives_the_known_logit_differences(gpt2):
     backend, ids = gpt2.local.backend, gpt2.tokenizer.encode(CLEAN)
     for heads, expected in (("10.10", 2.663), ("9.7", 2.021), ("11.8", 3.686), ((), 2.873)):
-        row = backend.logits(ids, under=Intervention.of(ablate=heads))
+        row = backend.logits(ids, intervention=Intervention.of(ablate=heads))
         tolerance = 0.01 if gpt2.info.backend == "torch" else 0.05
         assert row[MARY] - row[JOHN] == pytest.approx(expected, abs=tolerance)
 
 
 def test_mixed_vectors_give_the_probabilities_of_hooks_on_transformers(gpt2, tmp_path):
     first, second = random_directions([1, 5, 11], 768, 1), random_directions([5], 768, 1, seed=1)
-    under = Intervention.of(
+    intervention = Intervention.of(
         {
             foreign_vector(tmp_path / "a.gguf", first, "gpt2"): 0.5,
             foreign_vector(tmp_path / "b.gguf", second, "gpt2"): -2,
@@ -50,8 +50,10 @@ def test_mixed_vectors_give_the_probabilities_of_hooks_on_transformers(gpt2, tmp
     expected = softmax(steered_logits(model, model.transformer.h, CAT_IDS, total))
     backend = gpt2.local.backend
     assert np.abs(softmax(backend.logits(CAT_IDS)) - expected).max() > 0.02
-    backend.logits(CAT_IDS[:-1], under=under)
-    np.testing.assert_allclose(softmax(backend.logits(CAT_IDS, under=under)), expected, atol=2e-3)
+    backend.logits(CAT_IDS[:-1], intervention=intervention)
+    np.testing.assert_allclose(
+        softmax(backend.logits(CAT_IDS, intervention=intervention)), expected, atol=2e-3
+    )
 
 
 def test_no_cache_outlives_a_change(small, tiny, vector):
@@ -66,12 +68,15 @@ def test_no_cache_outlives_a_change(small, tiny, vector):
         Intervention.of(ablate="1.3"),
         Intervention.of(ablate=["1.4", "2.1"]),
     ]
-    firsts = [TorchBackend(plain_model(tiny)).logits(ids, under=under) for under in changes]
+    firsts = [
+        TorchBackend(plain_model(tiny)).logits(ids, intervention=intervention)
+        for intervention in changes
+    ]
     assert len({row.round(1).tobytes() for row in firsts}) == len(changes)
     for at in (0, 1, 2, 1, 3, 4, 5, 3, 0, 5, 2, 0):
-        row = backend.logits(ids, under=changes[at])
+        row = backend.logits(ids, intervention=changes[at])
         np.testing.assert_allclose(row, firsts[at], atol=0.03)
-        rows = backend.logits_after(ids[:-2], [ids[-2:], [7]], under=changes[at])
+        rows = backend.logits_after(ids[:-2], [ids[-2:], [7]], intervention=changes[at])
         np.testing.assert_allclose(rows[0], firsts[at], atol=0.03)
 
 
@@ -79,14 +84,14 @@ def test_speculation_writes_what_plain_decoding_writes_under_each_strength(
     small, vector, monkeypatch
 ):
     plain = LocalRunner(small.local._replace(speculates=False), ignore)
-    unsteered = small.local.backend.twin(adapter=True)
+    unsteered = small.local.backend.forked(adapter=True)
     monkeypatch.setattr(unsteered, "weight_bytes", 0)  # or drafting would not be worth its cost
     drafting = LocalRunner(small.local._replace(speculates=True, drafter=unsteered), ignore)
     settings, texts = lmtui.Settings(temperature=0.0, max_tokens=12), set()
     drafts = 0
     for strength in (0, 3, -3):
-        under = Intervention.of({vector: strength})
-        request = request_for([5, 6, 7] * 4, settings, intervention=under)
+        intervention = Intervention.of({vector: strength})
+        request = request_for([5, 6, 7] * 4, settings, intervention=intervention)
         _, done = written(drafting.generate([request]))
         assert done.text == written(plain.generate([request]))[1].text
         texts.add(done.text)
@@ -101,17 +106,21 @@ def test_a_captured_step_follows_strengths_and_heads_without_new_recordings(tmp_
     path = foreign_vector(tmp_path / "v.gguf", directions)
     counts = []
     for strength in (0, 1, -2, 0, 0.5):
-        under = Intervention.of({path: strength})
+        intervention = Intervention.of({path: strength})
         expected = steered_logits(model, model.model.layers, ids, directions, strength)
-        np.testing.assert_allclose(backend.logits(ids, under=under), expected, atol=1e-3)
+        np.testing.assert_allclose(
+            backend.logits(ids, intervention=intervention), expected, atol=1e-3
+        )
         counts.append(backend.captured.recordings)
     assert counts[0] < counts[1] == counts[-1]
 
     eager, rows = backend_for("llama"), []
     for head in ("1.1", "1.2"):
-        under = Intervention.of(ablate=head)
-        rows.append(backend.logits(ids, under=under))
-        np.testing.assert_allclose(rows[-1], eager.logits(ids, under=under), atol=1e-3)
+        intervention = Intervention.of(ablate=head)
+        rows.append(backend.logits(ids, intervention=intervention))
+        np.testing.assert_allclose(
+            rows[-1], eager.logits(ids, intervention=intervention), atol=1e-3
+        )
     assert not np.allclose(*rows, atol=1e-2)
     assert backend.captured.recordings == counts[-1] + 1
 
@@ -119,28 +128,30 @@ def test_a_captured_step_follows_strengths_and_heads_without_new_recordings(tmp_
 def test_the_model_is_clean_between_passes():
     backend, ids = backend_for("llama"), [10, 11, 12]
     before = plain_logits(backend.model, ids)
-    assert not np.allclose(backend.logits(ids, under=Intervention.of(ablate="1.1")), before[-1])
+    assert not np.allclose(
+        backend.logits(ids, intervention=Intervention.of(ablate="1.1")), before[-1]
+    )
     np.testing.assert_array_equal(plain_logits(backend.model, ids), before)
 
 
 def test_a_recurrent_model_is_steered_but_has_no_heads(tmp_path):
     backend, ids = backend_for("mamba"), [10, 11, 12]
     directions = random_directions([1], backend.target.width)
-    under = Intervention.of(foreign_vector(tmp_path / "v.gguf", directions, "mamba"))
+    intervention = Intervention.of(foreign_vector(tmp_path / "v.gguf", directions, "mamba"))
     expected = steered_logits(backend.model, backend.model.backbone.layers, ids, directions)
-    backend.logits(ids[:-1], under=under)
-    np.testing.assert_allclose(backend.logits(ids, under=under), expected, atol=1e-3)
+    backend.logits(ids[:-1], intervention=intervention)
+    np.testing.assert_allclose(backend.logits(ids, intervention=intervention), expected, atol=1e-3)
     with pytest.raises(LmtuiError, match="finds no separate heads"):
-        backend.logits(ids, under=Intervention.of(ablate="1.1"))
+        backend.logits(ids, intervention=Intervention.of(ablate="1.1"))
 
 
 @pytest.mark.parametrize(("head", "why"), [("3.1", "layers from 1 to 2"), ("2.9", "from 1 to 8")])
 def test_a_refused_head_leaves_the_backend_as_it_was(small, vector, head, why):
-    backend, ids, under = small.local.backend, [5, 6, 7], Intervention.of(vector)
-    before = backend.logits(ids, under=under).copy()
+    backend, ids, intervention = small.local.backend, [5, 6, 7], Intervention.of(vector)
+    before = backend.logits(ids, intervention=intervention).copy()
     with pytest.raises(LmtuiError, match=f"Head {head} of .* {why}"):
-        backend.logits(ids, under=Intervention.of({vector: 5}, head))
-    np.testing.assert_allclose(backend.logits(ids, under=under), before, atol=1e-4)
+        backend.logits(ids, intervention=Intervention.of({vector: 5}, head))
+    np.testing.assert_allclose(backend.logits(ids, intervention=intervention), before, atol=1e-4)
 
 
 @pytest.mark.parametrize("samples", [1, 3])
@@ -160,10 +171,10 @@ def test_candidates_have_their_unsteered_probability(small, tiny, vector, sample
 
 def test_the_comparison_reads_each_token_once_more_and_no_oftener(small, vector):
     backend, prompt = small.local.backend, small.prompt("A text that is new", chat=False)
-    twin = backend.twin(adapter=True)
-    before = backend.tokens_read + twin.tokens_read
+    fork = backend.forked(adapter=True)
+    before = backend.tokens_read + fork.tokens_read
     list(small.generate(prompt, steer=vector, unsteered=True, max_tokens=6, seed=0))
-    assert backend.tokens_read + twin.tokens_read - before <= 2 * (len(prompt.ids) + 6)
+    assert backend.tokens_read + fork.tokens_read - before <= 2 * (len(prompt.ids) + 6)
 
 
 def test_a_vector_is_limited_to_some_layers(gpt2, tmp_path):

@@ -77,10 +77,10 @@ def test_texts_that_part_before_the_image_or_end_in_it_are_scored_as_if_alone(se
     model = seeing(kind).model
     prompts = [model.prompt("Hi", system=system, images=FIRST) for system in ("", "Be", "Bee")]
     prompts.append(model.prompt("", images=FIRST, chat=False))
-    under = Intervention(images=prompts[0].images)
+    intervention = Intervention(images=prompts[0].images)
     wanted = [([*each.ids, 70, 71, 72], len(each.ids)) for each in prompts]
-    alone = [model.runner.logprobs([each], under)[0] for each in wanted]
-    assert model.runner.logprobs(wanted, under) == pytest.approx(alone, abs=1e-4)
+    alone = [model.runner.logprobs([each], intervention)[0] for each in wanted]
+    assert model.runner.logprobs(wanted, intervention) == pytest.approx(alone, abs=1e-4)
     assert len(set(np.round(alone, 3))) == 4
     request = model._request(prompts[-1], Settings(), 2, Intervention(), False)
     forced = model.runner.teacher_force(request, [70, 71, 72], "chosen")
@@ -92,7 +92,7 @@ def test_a_captured_step_takes_the_positions_that_follow_an_image(seeing):
     with lmtui.load(own.folder, vision=True) as model:
         model.local.backend.capture(lambda step: step)
         tokens, _ = written(model.generate(model.prompt("Hi", images=FIRST), max_tokens=3, seed=1))
-        assert model.local.backend.captured.under[-1] < 0
+        assert model.local.backend.captured.hooks_key[-1] < 0
     assert_as_plain(own.plain, plain_inputs(own.folder, [("user", "Hi", [FIRST])]), tokens)
 
 
@@ -116,7 +116,7 @@ def test_the_unsteered_model_sees_the_image_too(seeing):
 def test_a_pass_that_is_cancelled_leaves_no_damage(seeing):
     own, image = seeing(), read_image(noise(seed=9))
     prompt = own.model.prompt("Hi", images=image)
-    under = Intervention(images=prompt.images)
+    intervention = Intervention(images=prompt.images)
 
     def cancelling_in(label):
         reports = []
@@ -130,7 +130,7 @@ def test_a_pass_that_is_cancelled_leaves_no_damage(seeing):
 
     for label in ("Encoding the image", "Reading the image"):
         with pytest.raises(KeyboardInterrupt):
-            own.backend.logits(prompt.ids, cancelling_in(label), under)
+            own.backend.logits(prompt.ids, cancelling_in(label), intervention)
     tokens, _ = written(own.model.generate(prompt, max_tokens=1))
     assert_as_plain(own.plain, plain_inputs(own.folder, [("user", "Hi", [image.pixels()])]), tokens)
 

@@ -14,8 +14,8 @@ def test_a_regions_score_is_what_covering_it_costs(seeing):
 
     def logprob(shown, answer):
         prompt = model.prompt("Hi", images=shown)
-        under = Intervention(images=prompt.images)
-        return model.runner.logprobs([(prompt.ids + answer, len(prompt.ids))], under)[0]
+        intervention = Intervention(images=prompt.images)
+        return model.runner.logprobs([(prompt.ids + answer, len(prompt.ids))], intervention)[0]
 
     sources = lmtui.attributor(model, "Hi", " x", images=image)
     strongest = sources.attribute("region").sources[0]

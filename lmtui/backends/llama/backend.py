@@ -107,8 +107,8 @@ class LlamaBackend(Backend):
         return target_of(self.name, self._weights)
 
     def close(self) -> None:
-        if self._twin:
-            self._twin.close()
+        if self._forked:
+            self._forked.close()
         self._free()
         self.model = self._ablation = None
 
@@ -187,11 +187,11 @@ class LlamaBackend(Backend):
         first, *others = (self._probe(passes) for passes in ways)
         return all(np.array_equal(first, other) for other in others)
 
-    def _make_twin(self) -> Backend:
-        twin = LlamaBackend(self._weights, self.context, self._params.n_threads)
+    def _fork(self) -> Backend:
+        fork = LlamaBackend(self._weights, self.context, self._params.n_threads)
         if self._switch_adapter:
-            twin.attach_adapter(twin.switch_adapter)
-        return twin
+            fork.attach_adapter(fork.switch_adapter)
+        return fork
 
     def _intervene(self, added: dict[int, Array], heads: tuple[Head, ...]) -> None:
         had_ablation = self._ablation is not None

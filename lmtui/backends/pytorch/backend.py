@@ -155,22 +155,22 @@ class TorchBackend(Backend):
             now, hooks = self.intervention, self._hooks
             steered, ablated = (hooks.steered, hooks.ablated) if hooks else ((), ())
             shift = self._run.position_shift
-            self.captured.under = (now.adapter, now.long_rope, steered, ablated, shift)
+            self.captured.hooks_key = (now.adapter, now.long_rope, steered, ablated, shift)
             self.captured.may_fuse = not ablated
 
-    def _make_twin(self) -> Backend:
-        twin = TorchBackend(self.model, self.context)
-        twin.name, twin.vision = self.name, self.vision
+    def _fork(self) -> Backend:
+        fork = TorchBackend(self.model, self.context)
+        fork.name, fork.vision = self.name, self.vision
         if self.captured:
-            twin.capture(self.captured.recorder)
-        return twin
+            fork.capture(self.captured.recorder)
+        return fork
 
     def close(self) -> None:
         if self.compilation:
             self.compilation.cancel()
         self.reset()
-        if self._twin:
-            self._twin.close()
+        if self._forked:
+            self._forked.close()
         self._hooks = self.vision = None
         self.model = self._run = self._passes = None  # type: ignore[assignment]
         torch.cuda.empty_cache()
@@ -182,13 +182,15 @@ class TorchBackend(Backend):
         return self._guarded(lambda: self._passes.branch(self._ids, tails))
 
     def _pass_over_images(self, ids: list[int], report: Report) -> Callable[[], Rows]:
-        vision, under = self.vision, self.intervention
+        vision, intervention = self.vision, self.intervention
         assert vision is not None
         self._prepare_for_tails()  # later, it would cost the cache that this pass fills
         if not vision.is_checked:
             self._check_vision(vision, report)
         with vision.pulsing(report):
-            encode = partial(vision.arguments, ids, under.images, under.adapter, report)
+            encode = partial(
+                vision.arguments, ids, intervention.images, intervention.adapter, report
+            )
             arguments = self._within_memory(encode)
 
         def read() -> Rows:
@@ -210,8 +212,10 @@ class TorchBackend(Backend):
             with self._checking():
                 vision.is_checked = True  # or the probe would check itself
                 ids, image, plain = vision.probe(report)
-                self.context, under = len(ids), Intervention(images=(image,))
-                rows = self.rows(ids, len(ids) - len(plain) + 1, lambda _: report(PULSE), under)
+                self.context, intervention = len(ids), Intervention(images=(image,))
+                rows = self.rows(
+                    ids, len(ids) - len(plain) + 1, lambda _: report(PULSE), intervention
+                )
                 found = Rows(np.concatenate([each.numpy() for each in rows]))
                 if self._agrees(found, TensorRows(plain).log_softmax()):
                     fault = None

@@ -53,7 +53,7 @@ class _Shape(NamedTuple):
     span: int
     """How many slots of the cache it attends to."""
     is_tree: bool
-    under: object
+    hooks_key: object
     """Whatever else the recording depends on."""
 
 
@@ -75,7 +75,7 @@ class CapturedSteps:
         self, forward: Forward, recorder: Recorder, fused: FusedLayers | None = None
     ) -> None:
         self.recordings = 0
-        self.under: object = None
+        self.hooks_key: object = None
         """What is applied to the model. A recording is replayed only under what it was made."""
         self.fused = fused
         self.may_fuse = True
@@ -108,7 +108,7 @@ class CapturedSteps:
     ) -> torch.Tensor:
         """Tokens are padded to a power of two. The padding lands in slots that are not in use."""
         queries = 1 << (len(tokens) - 1).bit_length()
-        shape = _Shape(queries, span_for(first + queries), sees is not None, self.under)
+        shape = _Shape(queries, span_for(first + queries), sees is not None, self.hooks_key)
         cache.reserve(shape.span)
         if self._memory != (cache, cache.room):
             self._memory, self._recordings = (cache, cache.room), {}

@@ -45,7 +45,7 @@ class Compilation:
             self._process.join()
 
 
-def stand_in(kind: Any, config: Any, dtype: torch.dtype, device: torch.device) -> Any:
+def placeholder_model(kind: Any, config: Any, dtype: torch.dtype, device: torch.device) -> Any:
     """A model whose layers compile to the same code, in the memory of one layer."""
     config = copy.deepcopy(config)
     config.get_text_config().update({"vocab_size": _VOCABULARY, "pad_token_id": 0})
@@ -75,7 +75,7 @@ def _compile(kind: Any, config: Any, dtype: torch.dtype, device: torch.device) -
     from lmtui.backends.pytorch.kernels import use_fast_kernels
 
     os.nice(10)
-    model = stand_in(kind, config, dtype, device)
+    model = placeholder_model(kind, config, dtype, device)
     use_fast_kernels(model)
     backend = TorchBackend(model)
     backend.capture(lambda step: step)

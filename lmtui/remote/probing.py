@@ -17,7 +17,7 @@ _LEAST_MASS = 1e-6
 """The likeliest of a million tokens has at least this probability."""
 
 
-def examine(server: Dialect) -> None:
+def probe_server(server: Dialect) -> None:
     """Sets `most_candidates` and `is_raw`. Clears `seed_doubt` if a seed repeats its text."""
     server.most_candidates = next((n for n in (MOST_LOGPROBS, 10) if _allows(server, n)), FEW)
     if server.is_raw:

@@ -24,24 +24,24 @@ Predicted = TypeVar("Predicted", bound=Prediction)
 Event = BeamStep | Token | Done
 
 
-def beside_prediction(
+def add_to_prediction(
     backend: Backend, request: Request, prediction: Prediction, report: Report
 ) -> Prediction:
-    twin, under = _twin(backend, request)
-    return _beside(prediction, twin.logits(request.ids, report, under))
+    fork, intervention = _fork_for(backend, request)
+    return _with_baseline(prediction, fork.logits(request.ids, report, intervention))
 
 
-def beside_forced(
+def add_to_forced(
     backend: Backend, request: Request, ids: list[int], tokens: Iterable[Token], report: Report
 ) -> Iterator[Token]:
     """The tokens are known ahead, so they are read in blocks."""
-    twin, under = _twin(backend, request)
-    blocks = twin.rows([*request.ids, *ids[:-1]], len(request.ids), report, under)
+    fork, intervention = _fork_for(backend, request)
+    blocks = fork.rows([*request.ids, *ids[:-1]], len(request.ids), report, intervention)
     rows = chain.from_iterable(block.numpy() for block in blocks)
-    return (_beside(token, row) for token, row in zip(tokens, rows, strict=False))
+    return (_with_baseline(token, row) for token, row in zip(tokens, rows, strict=False))
 
 
-def beside_stream(
+def add_to_stream(
     backend: Backend, requests: Sequence[Request], events: Iterable[Event], report: Report
 ) -> Iterator[Event]:
     """The tokens of one step of a batch wait for each other, so that they share a pass too."""
@@ -58,12 +58,12 @@ def beside_stream(
                 groups.setdefault(requests[sample].intervention, []).append(sample)
         for samples in groups.values():
             started = perf_counter()
-            twin, under = _twin(backend, requests[samples[0]])
+            fork, intervention = _fork_for(backend, requests[samples[0]])
             tails = [texts[sample][shared:] for sample in samples]
-            rows = twin.logits_after(texts[0][:shared], tails, report, under)
+            rows = fork.logits_after(texts[0][:shared], tails, report, intervention)
             seconds = (perf_counter() - started) / len(samples)
             for sample, row in zip(samples, rows, strict=True):
-                token = _beside(held[sample], row)
+                token = _with_baseline(held[sample], row)
                 held[sample] = structs.replace(token, seconds=token.seconds + seconds)
                 times[sample].append(seconds)
         for sample in list(held):
@@ -93,12 +93,14 @@ def _slowed(done: Done, times: list[float]) -> Done:
     )
 
 
-def _twin(backend: Backend, request: Request) -> tuple[Backend, Intervention]:
-    under = Intervention(adapter=request.intervention.adapter, images=request.intervention.images)
-    return backend.twin(under.adapter), under
+def _fork_for(backend: Backend, request: Request) -> tuple[Backend, Intervention]:
+    intervention = Intervention(
+        adapter=request.intervention.adapter, images=request.intervention.images
+    )
+    return backend.forked(intervention.adapter), intervention
 
 
-def _beside(prediction: Predicted, row: Logits) -> Predicted:
+def _with_baseline(prediction: Predicted, row: Logits) -> Predicted:
     ids = [candidate.id for candidate in prediction.candidates]
     logprobs = Rows(row[None]).logprobs([0] * len(ids), ids)
     candidates = [

@@ -13,24 +13,24 @@ _ENDS = (
 """How the common families spell their end tokens, which such a server lists as plain text."""
 
 
-def stand_in(piece: bytes, twin: int = 0) -> int:
-    """Negative, unlike any real id. `twin` tells apart tokens that the server spells alike."""
-    return -int.from_bytes(bytes([1 + twin]) + piece)
+def synthetic_id(piece: bytes, duplicate: int = 0) -> int:
+    """Negative, unlike any real id. `duplicate` tells apart tokens that the server spells alike."""
+    return -int.from_bytes(bytes([1 + duplicate]) + piece)
 
 
 def control(spelling: str) -> int:
     """A marker of our own, which no text and no server's token can be taken for."""
-    return stand_in(spelling.encode(), _CONTROL - 1)
+    return synthetic_id(spelling.encode(), _CONTROL - 1)
 
 
-class StandInTokenizer(Tokenizer):
+class SyntheticTokenizer(Tokenizer):
     """It cuts text into words. The server cuts it anew, into tokens that we never learn."""
 
     def __init__(self, controls: tuple[str, ...] = ()) -> None:
         self.size, self.bos_id, self.start_ids = 0, None, []
         self.chat_template, self.named_tokens = None, {}
         self.special_ids = frozenset(map(control, controls))
-        self.end_ids = frozenset(stand_in(spelling.encode()) for spelling in _ENDS)
+        self.end_ids = frozenset(synthetic_id(spelling.encode()) for spelling in _ENDS)
         self._controls = re.compile(f"({'|'.join(map(re.escape, controls)) or '(?!)'})")
 
     def encode(self, text: str, *, special: bool = False) -> list[int]:
@@ -39,7 +39,7 @@ class StandInTokenizer(Tokenizer):
             if at % 2:
                 ids.append(control(part))
             else:
-                ids += [stand_in(word.encode()) for word in _WORD.findall(part)]
+                ids += [synthetic_id(word.encode()) for word in _WORD.findall(part)]
         return ids
 
     def piece(self, token: int) -> bytes:
