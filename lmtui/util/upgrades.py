@@ -76,12 +76,26 @@ def as_first_hashed(design: dict[str, Any]) -> dict[str, Any]:
 def _from_0(kind: str, data: bytes) -> bytes:
     """Built-in tasks get their stored names. A limit with no seed took the first rows."""
     data = paths.with_paths_changed(data, built_in_name)
+    if kind == "compared":
+        return _with_sources_renamed(data)
     if kind not in ("experiment", "unfinished-experiment"):
         return data
     fields = msgspec.json.decode(data, type=dict[str, Any])
     design = fields.get("design")
     if isinstance(design, dict) and design.get("limit") and design.get("limit_seed") is None:
         design["first"], design["limit"] = design["limit"], None
+    return msgspec.json.encode(fields)
+
+
+def _with_sources_renamed(data: bytes) -> bytes:
+    """Gives Compare's sample and its given text the names that they now have on the screen."""
+    fields = msgspec.json.decode(data, type=dict[str, Any])
+    if fields.get("source") == "our sample" and not fields.get("path"):
+        fields["source"] = "model-written sample"
+    continuations = fields.get("continuations")
+    for each in continuations if isinstance(continuations, list) else ():
+        if isinstance(each, dict) and each.get("source") == "human":
+            each["source"] = "given text"
     return msgspec.json.encode(fields)
 
 
