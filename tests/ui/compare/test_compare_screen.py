@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from app_conditions import kill, without_a_model
+from app_conditions import kill
 from driving import using
 from fake_model import ANSWER
 
@@ -147,15 +147,12 @@ async def test_compare_measures_under_what_is_applied_and_says_so(compare):
         assert "given text" in user.screen and "human" not in user.screen.lower()
 
 
-async def test_the_releases_names_for_the_sample_and_the_given_text_are_upgraded(
-    compare, monkeypatch
-):
+async def test_the_releases_names_for_the_sample_and_the_given_text_are_upgraded(compare):
     given = {"source": "human", "opening": "The", "text": " cat", "p": [0.5], "tokens": [" cat"]}
     given |= {"perplexity": 2.0, "repetition": 0.0}
     stored = {"text": "The cat", "source": "our sample", "continuations": [given]}
     (folder := paths.state_dir() / "compared").mkdir(parents=True)
     (folder / "old.json").write_text(json.dumps(stored))
-    without_a_model(monkeypatch)
     async with compare() as user:
         await user.press("f8")
         assert "Text: model-written sample" in user.screen and "given text" in user.screen
