@@ -2,6 +2,9 @@
 
 It is a real checkpoint, which both backends load, and making it needs no download and no PyTorch.
 Its next token depends on the last token alone: no layer adds anything to the residual stream.
+
+One direction of that stream favours " bed". Head 2.1 writes along it and head 2.2 against it, so
+they cancel until one is ablated. `fake_vector` steers along it, and `pushed_odds` gives the result.
 """
 
 import json
@@ -9,6 +12,7 @@ import json
 import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from vectors import foreign_vector
 
 START, END = "<|im_start|>", "<|im_end|>"
 START_ID, END_ID = 0, 1
@@ -55,7 +59,12 @@ TEMPLATE = (
     "{% if enable_thinking %}<think>{% endif %}{% endif %}"
 )
 
+HEAD_PUSH = 0.25
+"""How far ablating head 2.2 pushes towards " bed", and ablating 2.1 away from it."""
+
 _WIDTH = 32
+_BED, _BED_LOGIT = _WIDTH - 1, 8.0
+"""The direction that favours " bed", and its weight in the output layer."""
 
 
 def fake_model(folder, template=TEMPLATE, context=CONTEXT):
@@ -108,6 +117,22 @@ def fake_adapter(folder, base):
     return folder
 
 
+def fake_vector(path):
+    """Writes a steering vector that pushes by `HEAD_PUSH` towards " bed", at strength 1."""
+    return foreign_vector(path, {1: HEAD_PUSH * np.eye(_WIDTH)[_BED]})
+
+
+def pushed_odds(last, push):
+    """Returns what becomes of `ODDS[last]` under a push towards " bed"."""
+    size, listed = _tokenizer().get_vocab_size(), ODDS[last]
+    unlisted = (1 - sum(listed.values())) / (size - len(listed))
+    logits = {word: np.log(p / unlisted) for word, p in listed.items()}
+    logits[" bed"] = logits.get(" bed", 0) + push * _BED_LOGIT
+    weights = {word: np.exp(logit / np.hypot(1, push)) for word, logit in logits.items()}
+    total = sum(weights.values()) + size - len(weights)
+    return {word: float(weights[word] / total) for word in listed}
+
+
 def _tokenizer():
     """Every byte is a token, and so is each word of the text with each of its beginnings."""
     splitter = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -136,6 +161,7 @@ def _weights(tokenizer):
         for word, p in following.items():
             (token,) = tokenizer.encode(word).ids
             output[token, column] = np.log(p / unlisted)
+    output[tokenizer.encode(" bed").ids, _BED] = _BED_LOGIT
     weights = {
         "model.embed_tokens.weight": np.eye(_WIDTH)[columns],
         "model.norm.weight": np.full(_WIDTH, _WIDTH**-0.5),  # undoes the norm's scaling
@@ -149,4 +175,14 @@ def _weights(tokenizer):
             weights[f"{layer}.{name}_proj.weight"] = random.normal(0, 0.2, square)
         for name in ("self_attn.o", "mlp.down"):
             weights[f"{layer}.{name}_proj.weight"] = np.zeros(square)
+    _add_opposed_heads(weights)
     return {name: weight.astype(np.float32) for name, weight in weights.items()}
+
+
+def _add_opposed_heads(weights):
+    """Both attend alike and read 1 from every token, so they cancel exactly in any precision."""
+    q, k, v, o = (weights[f"model.layers.1.self_attn.{name}_proj.weight"] for name in "qkvo")
+    second = _WIDTH // 2
+    q[second:], k[second:] = q[:second], k[:second]
+    v[[0, second]] = _WIDTH**-0.5
+    o[_BED, [0, second]] = HEAD_PUSH, -HEAD_PUSH
