@@ -8,7 +8,7 @@ from common import GPT2, show
 from transformers import AutoModelForCausalLM
 
 import lmtui
-from lmtui.bench.timing import alternate, rate
+from lmtui.bench.peers import alternate, rate
 from lmtui.comparison.results import sample_text
 from lmtui.decoding.request import Request
 

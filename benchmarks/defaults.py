@@ -6,7 +6,7 @@ import llama_cpp
 from common import SMOL, show
 
 import lmtui
-from lmtui.bench.timing import alternate, rate
+from lmtui.bench.peers import alternate, rate
 from lmtui.util.machine import default_threads
 
 PATH, IDS, THREADS = lmtui.convert(SMOL).path, list(range(1000, 1512)), default_threads()

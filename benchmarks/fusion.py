@@ -61,7 +61,7 @@ def rows(backend, ids):
 
 
 def compile_in_background(model):
-    compilation, started = Compilation(model), perf_counter()
+    compilation, started = Compilation(model, TorchBackend), perf_counter()
     while compilation.is_running():
         sleep(0.1)
     if not compilation.has_succeeded:

@@ -12,7 +12,7 @@ from time import perf_counter
 from common import GPT2, SMOL, show
 
 import lmtui
-from lmtui.bench.timing import alternate, rate
+from lmtui.bench.peers import alternate, rate
 from lmtui.decoding.events import Token
 from lmtui.decoding.jobs import Generate
 from lmtui.decoding.request import Request

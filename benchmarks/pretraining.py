@@ -15,7 +15,7 @@ from common import show
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import lmtui
-from lmtui.bench.timing import alternate, rate
+from lmtui.bench.peers import alternate, rate
 
 STEPS = 200
 

@@ -44,7 +44,7 @@ def beside_transformers(part):
     from transformers import AutoModelForCausalLM
 
     import lmtui
-    from lmtui.bench.timing import alternate, rate
+    from lmtui.bench.peers import alternate, rate
 
     ours, theirs = lmtui.load(GPT2, backend="torch"), AutoModelForCausalLM.from_pretrained(GPT2)
     ids = ours.tokenizer.encode(part)

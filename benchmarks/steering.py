@@ -7,7 +7,7 @@ from pathlib import Path
 from common import SMOL, show
 
 import lmtui
-from lmtui.bench.timing import alternate
+from lmtui.bench.peers import alternate
 
 PROMPT, ROUNDS = "Describe a walk in the park.", 9
 VECTOR = Path(tempfile.mkdtemp(), "mood.gguf")

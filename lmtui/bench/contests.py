@@ -11,8 +11,7 @@ from msgspec import structs
 
 from lmtui.api.model import Model
 from lmtui.backends.loading import gguf_of, open_checkpoint, open_tokenizer
-from lmtui.bench.peers import BareLlama, transformers_generate
-from lmtui.bench.timing import Ratio, alternate, rate
+from lmtui.bench.peers import BareLlama, Ratio, alternate, rate, transformers_generate
 from lmtui.comparison.results import sample_text
 from lmtui.decoding.events import Done
 from lmtui.decoding.processors import StepContext

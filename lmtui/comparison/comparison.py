@@ -31,8 +31,7 @@ from lmtui.comparison.results import (
 )
 from lmtui.comparison.windows import Window
 from lmtui.result import Provenance, measure, sha256
-from lmtui.text.detokenizer import spell_piece
-from lmtui.text.tokenizer import same_vocabulary, vocabulary
+from lmtui.text.tokenizer import same_vocabulary, spell_piece, vocabulary
 from lmtui.util import paths
 from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import Progress, Report

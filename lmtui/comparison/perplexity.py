@@ -13,8 +13,7 @@ from lmtui.backends.rows import Rows
 from lmtui.comparison.results import Guess, Score, ScoredToken, ScoringProtocol
 from lmtui.comparison.windows import choose_protocol, encode_text, window_rows, windows
 from lmtui.result import Provenance, measured, sha256
-from lmtui.text.detokenizer import spell_piece
-from lmtui.text.tokenizer import Tokenizer
+from lmtui.text.tokenizer import Tokenizer, spell_piece
 from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import Progress, Report
 

@@ -11,7 +11,7 @@ from lmtui.backends.rows import largest
 from lmtui.decoding.candidates import Candidates, Floats, Ints, Mask
 from lmtui.decoding.events import Candidate, Entrant, Explanation, Prediction, Stage
 from lmtui.decoding.processors import GREEDY_BELOW, PROCESSORS, StepContext
-from lmtui.text.detokenizer import spell_piece
+from lmtui.text.tokenizer import spell_piece
 from lmtui.util.errors import LmtuiError
 
 _IMPOSSIBLE = np.float32(-1e30)

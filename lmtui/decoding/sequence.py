@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Self
 
-from lmtui.decoding import stops
 from lmtui.decoding.candidates import Floats
 from lmtui.decoding.events import Done, Reason
 from lmtui.decoding.processors import StepContext, next_mu
@@ -12,9 +11,8 @@ from lmtui.decoding.request import Request
 from lmtui.decoding.sampler import Distribution
 from lmtui.decoding.settings import PARAMETERS
 from lmtui.models.options import ModelInfo
-from lmtui.text.detokenizer import decode_piece, leftover
 from lmtui.text.thinking import opens_thinking, split_thinking
-from lmtui.text.tokenizer import Tokenizer
+from lmtui.text.tokenizer import Tokenizer, decode_piece, leftover
 from lmtui.util.errors import LmtuiError
 
 if TYPE_CHECKING:
@@ -40,7 +38,7 @@ class SequenceState:
         self._spent = request.spent
         self._stops = (*settings.stop, *request.stop)
         written, self._pending = decode_piece(b"", tokenizer.join(self.ids[request.answer_start :]))
-        self._held = stops.possible_start(written, self._stops)
+        self._held = possible_start(written, self._stops)
         for token in (*settings.ban, *settings.bias):
             if not 0 <= token < tokenizer.size:
                 raise LmtuiError(
@@ -82,7 +80,7 @@ class SequenceState:
             self._pending, b"" if is_end else self.tokenizer.piece(token)
         )
         text = self._held + fresh
-        safe, stopped = stops.scan(text, self._stops)
+        safe, stopped = scan_for_stops(text, self._stops)
         if stopped:
             self.reason = "stop"
         else:
@@ -133,3 +131,17 @@ class SequenceState:
         if len(self.ids) >= self._context:
             return "context_full"
         return "max_tokens" if self._spent >= self.settings.max_tokens else None
+
+
+def scan_for_stops(text: str, stops: Sequence[str]) -> tuple[int, bool]:
+    """How much of `text` is certainly before any stop string, and whether one was found."""
+    if found := [at for stop in stops if (at := text.find(stop)) >= 0]:
+        return min(found), True
+    return len(text) - len(possible_start(text, stops)), False
+
+
+def possible_start(text: str, stops: Sequence[str]) -> str:
+    """The longest end of `text` that more text could turn into a stop string."""
+    longest = min(len(text), max(map(len, stops), default=1) - 1)
+    ends = (text[-length:] for length in range(longest, 0, -1))
+    return next((end for end in ends if any(s.startswith(end) and s != end for s in stops)), "")

@@ -10,7 +10,7 @@ from lmtui.decoding.candidates import Floats
 from lmtui.decoding.events import Candidate, Origin, Prediction, Token
 from lmtui.decoding.processors import ADJUSTMENTS, GREEDY_BELOW
 from lmtui.decoding.sequence import SequenceState
-from lmtui.text.detokenizer import spell_piece
+from lmtui.text.tokenizer import spell_piece
 
 
 def draw_tokens(sequences: Sequence[SequenceState], rows: Rows) -> list[Token]:

@@ -181,7 +181,7 @@ def _torch_subject(loaded: loading.LocalModel) -> ModelHandle:
 def _llama_subject(loaded: loading.LocalModel) -> ModelHandle:
     import llama_cpp
 
-    from lmtui.backends.llama.steering import target_of
+    from lmtui.backends.llama.interventions import target_of
     from lmtui.inspection.llama_view import HookedLlamaModel
 
     backend: Any = loaded.backend

@@ -8,7 +8,7 @@ from lmtui.backends.loading import open_tokenizer
 from lmtui.interpret.results import MAX_SPLIT_CHARACTERS, Piece, Split
 from lmtui.models.options import ModelOptions
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
-from lmtui.text.detokenizer import spell_piece
+from lmtui.text.tokenizer import spell_piece
 from lmtui.util.errors import LmtuiError, check_utf8
 from lmtui.util.progress import Report
 

@@ -1,6 +1,7 @@
 """A PEFT LoRA adapter: its files, and what both backends need to know of its config."""
 
 import math
+import re
 from pathlib import Path
 
 import regex
@@ -22,6 +23,10 @@ _NOT_A_PLAIN_ADDITION = (
     "kasa_config",
     "layer_replication",
     "megatron_config",
+)
+_LANGUAGE_MODEL = re.compile(r"(?:model\.)?(?:language_model|text_model)\.(?:model\.)?(.+)")
+_OTHER_SENSES = re.compile(
+    r"(?:model\.)?(?:vision_|visual|audio_|embed_vision|embed_audio|multi_modal_|connector)"
 )
 
 
@@ -106,3 +111,10 @@ class Adapter(ModelSource):
                 f"The adapter {self.name} sets {key} to {value!r}, and lmtui applies only a LoRA "
                 "that adds to a language model's weights. Load it with PEFT, and save it merged."
             )
+
+
+def text_weight_name(name: str) -> str | None:
+    """The name that a text-only model gives a weight, or None for one that text never reaches."""
+    if inner := _LANGUAGE_MODEL.fullmatch(name):
+        return inner[1] if inner[1].startswith("lm_head.") else f"model.{inner[1]}"
+    return None if _OTHER_SENSES.match(name) else name

@@ -23,8 +23,7 @@ from lmtui.remote.dialect import Dialect
 from lmtui.remote.gpu_servers import GpuServer, Sglang, Vllm
 from lmtui.remote.llama_server import LlamaServer
 from lmtui.remote.ollama import Ollama, is_ollama
-from lmtui.remote.openai_chat import OpenAiChat
-from lmtui.remote.openrouter import OpenRouter, is_openrouter
+from lmtui.remote.openai_chat import OpenAiChat, OpenRouter, is_openrouter
 from lmtui.remote.pool import concurrently
 from lmtui.text.tokenizer import Tokenizer
 from lmtui.util.errors import LmtuiError, warn

@@ -13,8 +13,7 @@ from lmtui.decoding.settings import Settings
 from lmtui.remote.cards import Card, read_cards
 from lmtui.remote.client import Body, Client
 from lmtui.remote.dialect import SPARE_TOKENS, Dialect, Draws, Scored
-from lmtui.text.detokenizer import spell_piece
-from lmtui.text.tokenizer import Tokenizer
+from lmtui.text.tokenizer import Tokenizer, spell_piece
 from lmtui.util.errors import LmtuiError
 
 _MARKER = re.compile(r"<[^<>\s]{1,60}>|\[[A-Z_/]{2,30}\]")

@@ -23,7 +23,7 @@ from lmtui.remote.client import ATTEMPTS, BrokenStreamError, ModeratedError, Rat
 from lmtui.remote.connecting import connect
 from lmtui.remote.dialect import MOST_LOGPROBS, Scored
 from lmtui.remote.pool import concurrently
-from lmtui.text.detokenizer import spell_piece
+from lmtui.text.tokenizer import spell_piece
 from lmtui.util.errors import LmtuiError, recording_warnings, warn
 from lmtui.util.progress import Report
 

@@ -14,12 +14,12 @@ from msgspec import structs
 from lmtui.backends.intervention import Intervention
 from lmtui.models.options import ModelInfo
 from lmtui.sessions.branch import Branch, Passage
+from lmtui.sessions.notes import out_of_view, view_note
 from lmtui.sessions.records import FORMAT, ROOT, Node, TokenNode, Turn
 from lmtui.sessions.tree import Session, title_of
-from lmtui.sessions.view import out_of_view, view_note
-from lmtui.text.detokenizer import decode_piece, leftover
 from lmtui.text.doubt import SURPRISE_STEPS, doubt
 from lmtui.text.figures import percent
+from lmtui.text.tokenizer import decode_piece, leftover
 from lmtui.text.visible import prose, token_label
 from lmtui.util.errors import LmtuiError, did_you_mean
 from lmtui.util.tables import as_csv, as_json

@@ -14,10 +14,9 @@ from lmtui.sessions import records
 from lmtui.sessions.records import ROOT, Attachment, Node, Record, TokenNode, Turn
 from lmtui.tasks.building import Question
 from lmtui.text.attachments import AttachedFile
-from lmtui.text.detokenizer import spell_piece
 from lmtui.text.prompt import Prompt
 from lmtui.text.thinking import opens_thinking
-from lmtui.text.tokenizer import common_prefix
+from lmtui.text.tokenizer import common_prefix, spell_piece
 
 _RECENT_SETTINGS = 64
 

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, Protocol
 
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -15,7 +15,6 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from lmtui.text.images import Placeholders, expanded
 from lmtui.text.prompt import Message
 from lmtui.text.thinking import Style, opening_style, opens_thinking, split_thinking, template_style
-from lmtui.text.tokenizer import Tokenizer
 from lmtui.util.clock import today
 from lmtui.util.errors import LmtuiError
 
@@ -29,8 +28,20 @@ start of the answer, or not at all, since the model has neither."""
 _ASK = Message("user", "hi")
 
 
+class ChatTokenizer(Protocol):
+    """What a chat template needs of the tokenizer that owns it."""
+
+    special_ids: frozenset[int]
+    end_ids: frozenset[int]
+    named_tokens: dict[str, str]
+
+    def encode(self, text: str, *, special: bool = False) -> list[int]: ...
+    def encode_continuation(self, text: str) -> list[int]: ...
+    def decode(self, ids: list[int]) -> str: ...
+
+
 class ChatTemplate:
-    def __init__(self, source: str, tokenizer: Tokenizer) -> None:
+    def __init__(self, source: str, tokenizer: ChatTokenizer) -> None:
         self._tokenizer = tokenizer
         self._template = _compile(source)
         spellings = [tokenizer.decode([token]) for token in tokenizer.special_ids]

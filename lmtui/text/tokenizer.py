@@ -1,5 +1,6 @@
 """What lmtui needs of a tokenizer, wherever it comes from."""
 
+import codecs
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -98,3 +99,21 @@ def vocabulary_hash(tokenizer: Tokenizer) -> str:
 def same_vocabulary(first: list[bytes], second: list[bytes]) -> bool:
     """Whether ids mean the same in both. A GGUF may add padding, which has no text."""
     return all(a == b for a, b in zip_longest(first, second, fillvalue=b""))
+
+
+def decode_piece(pending: bytes, piece: bytes) -> tuple[str, bytes]:
+    """The characters that `piece` completes, and the bytes that are still incomplete."""
+    data = pending + piece
+    text, used = codecs.utf_8_decode(data, "backslashreplace", False)
+    return text, data[used:]
+
+
+def leftover(pending: bytes) -> str:
+    """Bytes whose character never arrived, as `\\xNN`."""
+    return pending.decode(errors="backslashreplace")
+
+
+def spell_piece(piece: bytes) -> tuple[str, str]:
+    """A token as text for JSON, and its bytes in hex if that text does not give them back."""
+    text = piece.decode(errors="backslashreplace")
+    return text, "" if text.encode() == piece else piece.hex()

@@ -19,11 +19,17 @@ from lmtui.models.options import ModelInfo
 from lmtui.result import Provenance
 from lmtui.text.corpus import END_OF_TEXT
 from lmtui.training.checkpoints import Run, claimed, digest, history_path
-from lmtui.training.language_modeling import IGNORED, Batch, objective_of
+from lmtui.training.language_modeling import (
+    IGNORED,
+    Batch,
+    encode,
+    learn_tokenizer,
+    load_tokenizer,
+    objective_of,
+)
 from lmtui.training.loop import Schedule, explaining_memory, train
 from lmtui.training.plan import Pretraining, Recipe
 from lmtui.training.results import Pretrained, Setup, Snapshot, best_checkpoint, upturn_warning
-from lmtui.training.vocabulary import encode, learn_tokenizer, load_tokenizer
 from lmtui.util import machine
 from lmtui.util.errors import LmtuiError, OutOfMemoryError, warn
 from lmtui.util.progress import Progress, Report, file_size

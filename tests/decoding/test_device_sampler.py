@@ -8,7 +8,7 @@ from support import info_of
 
 from lmtui import LmtuiError, Settings
 from lmtui.backends.rows import Rows
-from lmtui.bench.random_models import NumberTokenizer
+from lmtui.bench.gpu import NumberTokenizer
 from lmtui.decoding.request import Request
 from lmtui.decoding.sequence import SequenceState
 from lmtui.decoding.tokens import draw_tokens
@@ -29,7 +29,7 @@ def on_device(logits):
     """The CPU stands in for the device, and the whole row may not be read."""
     import torch
 
-    from lmtui.backends.pytorch import sampling
+    from lmtui.backends.pytorch import rows as sampling
 
     class DeviceRows(Rows):
         def sample(self, *given):

@@ -18,7 +18,7 @@ def short_plan(output, task="sentiment"):
 
 
 def test_before_it_has_a_head_bert_answers_by_filling_a_mask(bert):
-    from lmtui.training.examples import split
+    from lmtui.training.tuning import split
 
     task = load_task("sentiment")
     plan = Plan(task=task, output="head", limit=6)

@@ -118,7 +118,7 @@ def test_text_goes_through_a_chat_template_and_stays_text():
 
 
 def test_no_prompt_is_both_trained_on_and_held_out():
-    from lmtui.training.examples import split_pairs
+    from lmtui.training.tuning import split_pairs
 
     pairs = [Preference(str(n % 10), "a", "b" * n) for n in range(1, 41)]
     train, test = ({each.row.prompt for each in part} for part in split_pairs(pairs, 0))

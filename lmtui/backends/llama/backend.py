@@ -14,11 +14,10 @@ import numpy as np
 from lmtui.backends.base import MAX_SEQUENCES, Backend
 from lmtui.backends.control_vector import Array, SteeringTarget
 from lmtui.backends.intervention import UNCHANGED, Head
-from lmtui.backends.llama.ablation import Ablation
 from lmtui.backends.llama.graph import Watcher
 from lmtui.backends.llama.header import layer_matrix_types
+from lmtui.backends.llama.interventions import Ablation, set_control_vector, target_of
 from lmtui.backends.llama.native import GgufModel, take_error
-from lmtui.backends.llama.steering import set_control_vector, target_of
 from lmtui.backends.rows import Logits, Rows
 from lmtui.backends.states import Checkpoints, Forks
 from lmtui.backends.token_tree import Tail, TokenTree

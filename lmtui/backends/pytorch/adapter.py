@@ -9,9 +9,8 @@ import peft
 import safetensors.torch
 import torch
 
-from lmtui.models.adapter import PREFIX, SAFETENSORS, Adapter
+from lmtui.models.adapter import PREFIX, SAFETENSORS, Adapter, text_weight_name
 from lmtui.models.checkpoint import Checkpoint
-from lmtui.models.weight_names import text_weight_name
 from lmtui.text.declared_tokens import check_embedded
 from lmtui.util.errors import LmtuiError
 

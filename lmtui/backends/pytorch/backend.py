@@ -3,27 +3,29 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from transformers import PreTrainedModel
+from transformers import DynamicCache, PreTrainedModel
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from lmtui.backends.base import MAX_SEQUENCES, Backend
 from lmtui.backends.control_vector import Array, SteeringTarget
 from lmtui.backends.intervention import UNCHANGED, Head, Intervention
+from lmtui.backends.pytorch.attention import AttentionLayout
+from lmtui.backends.pytorch.cache import KvCache
 from lmtui.backends.pytorch.capture import CapturedSteps, Recorder
 from lmtui.backends.pytorch.compilation import Compilation
 from lmtui.backends.pytorch.forward import Forward
 from lmtui.backends.pytorch.fusion import Compiler, FusedLayers
 from lmtui.backends.pytorch.hooks import InterventionHooks
-from lmtui.backends.pytorch.packed import PackedPasses, can_pack
 from lmtui.backends.pytorch.quantized import precision_of
 from lmtui.backends.pytorch.rows import TensorRows
 from lmtui.backends.pytorch.stateful import StatefulPasses
 from lmtui.backends.pytorch.vision import TorchVision
 from lmtui.backends.rows import Logits, Rows
-from lmtui.backends.token_tree import Tail
+from lmtui.backends.token_tree import Tail, TokenTree
 from lmtui.util.errors import LmtuiError, OutOfMemoryError
 from lmtui.util.progress import PULSE, Progress, Report
 
@@ -340,3 +342,67 @@ class TorchBackend(Backend):
             self.context, self.tokens_read, self.passes, intervention = before
             self.apply(intervention)
             self.reset()
+
+
+def can_pack(forward: Forward) -> bool:
+    """Whether it is worth trying. The backend also checks the logits before it relies on this."""
+    model = forward.model
+    layers = {type(layer) for layer in DynamicCache(config=model.config).layers}
+    return (
+        layers <= {DynamicLayer, DynamicSlidingWindowLayer}
+        and forward.cache_argument is not None
+        and "position_ids" in forward.arguments
+        and not getattr(model, "_is_stateful", False)
+        # Older models make masks and biases of their own, from places in the cache.
+        and getattr(model, "_supports_attention_backend", False)
+    )
+
+
+class PackedPasses:
+    can_rewind = True
+
+    def __init__(self, forward: Forward) -> None:
+        self.captured: CapturedSteps | None = None
+        self._forward = forward
+        self._cache = KvCache(len(DynamicCache(config=forward.model.config).layers))
+        self._tree = TokenTree()
+
+    def extend(self, ids: list[int], tokens: list[int], keep: int, **images: Any) -> torch.Tensor:
+        if self.captured and not images and self.captured.takes(self._cache, len(tokens)):
+            return self.captured.extend(self._cache, tokens, len(ids))[-keep:].clone()
+        batch = torch.tensor([tokens], device=self._forward.device)
+        return self._forward(batch, self._cache, keep, **images)[0][0]
+
+    def branch(self, ids: list[int], tails: list[Tail]) -> torch.Tensor:
+        step, start = self._tree.grow(tails), len(ids)
+        if step.kept is not None:
+            self._cache.gather(start, [start + slot for slot in step.kept])
+        tokens = [slot.token for slot in step.fresh]
+        positions = np.append(np.arange(start), start + step.depths)
+        sees = np.pad(step.sees, ((0, 0), (start, 0)), constant_values=True)
+        if self.captured and self.captured.takes(self._cache, len(tokens)):
+            return self.captured.branch(self._cache, tokens, positions, sees)[step.ends]
+
+        device, first = self._forward.device, len(positions) - len(tokens)
+        on_device = torch.from_numpy(positions).to(device)
+        slots = torch.arange(first, len(positions), device=device)
+        layout = AttentionLayout(
+            on_device[first:], slots, on_device, torch.from_numpy(sees).to(device)
+        )
+        # An index on the CPU fits the last layer's states, whichever card they are on.
+        keep = torch.tensor(step.ends)
+        batch = torch.tensor(tokens, device=device)
+        logits = self._forward.in_layout(batch, self._cache, layout, keep)
+        self._forward.on_pass(len(tokens))
+        self._cache.set_length(len(positions))
+        return logits
+
+    def truncate(self, ids: list[int], length: int) -> int:
+        self._tree = TokenTree()
+        self._cache.set_length(length)
+        return length
+
+    def free(self) -> None:
+        self._cache = KvCache(len(self._cache.layers))
+        if self.captured:
+            self.captured.forget()

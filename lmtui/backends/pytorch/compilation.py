@@ -9,10 +9,13 @@ import multiprocessing
 import os
 import re
 import sys
+from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any
 
 import torch
+
+from lmtui.backends.pytorch.kernels import use_fast_kernels
 
 _ROOM = 4_000_000_000
 """Free bytes that a card needs besides one layer's, so that the model itself never runs short."""
@@ -20,8 +23,8 @@ _VOCABULARY = 512
 
 
 class Compilation:
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, model: Any, make_backend: Callable[[Any], Any]) -> None:
+        self._model, self._make_backend = model, make_backend
         self._process: BaseProcess | None = None
 
     def is_running(self) -> bool:
@@ -30,7 +33,7 @@ class Compilation:
         if self._process is None and _has_room(model):
             self._process = multiprocessing.get_context("spawn").Process(
                 target=_compile,
-                args=(type(model), model.config, model.dtype, model.device),
+                args=(self._make_backend, type(model), model.config, model.dtype, model.device),
             )
             self._process.start()
         return self._process is not None and self._process.is_alive()
@@ -70,14 +73,17 @@ def _has_room(model: Any) -> bool:
     return bool(torch.cuda.mem_get_info(model.device)[0] > layer + _ROOM)
 
 
-def _compile(kind: Any, config: Any, dtype: torch.dtype, device: torch.device) -> None:
-    from lmtui.backends.pytorch.backend import TorchBackend
-    from lmtui.backends.pytorch.kernels import use_fast_kernels
-
+def _compile(
+    make_backend: Callable[[Any], Any],
+    kind: Any,
+    config: Any,
+    dtype: torch.dtype,
+    device: torch.device,
+) -> None:
     os.nice(10)
     model = placeholder_model(kind, config, dtype, device)
     use_fast_kernels(model)
-    backend = TorchBackend(model)
+    backend = make_backend(model)
     backend.capture(lambda step: step)
     backend.fuse()
     sys.exit(backend.note or 0)

@@ -68,7 +68,7 @@ def load_torch(checkpoint: Checkpoint, options: ModelOptions, report: Report) ->
             backend.fuse()
         elif options.compile is None and not (switch or options.bits or checkpoint.quantization):
             # The stand-in that is compiled has only the plain layers that a config describes.
-            backend.compilation = Compilation(model)
+            backend.compilation = Compilation(model, TorchBackend)
     return backend
 
 

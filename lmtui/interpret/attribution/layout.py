@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from lmtui.interpret.attribution.parts import Part
 from lmtui.interpret.attribution.splitting import Span, stripped, words
-from lmtui.text.detokenizer import decode_piece
-from lmtui.text.tokenizer import Tokenizer
+from lmtui.text.tokenizer import Tokenizer, decode_piece
 
 Places = NDArray[np.intp]
 """Indices into the ids."""

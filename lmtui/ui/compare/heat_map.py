@@ -7,8 +7,8 @@ from typing import NamedTuple
 from lmtui.comparison.results import ComparedToken, ScoredToken
 from lmtui.render.lines import Line
 from lmtui.render.scale import shade
-from lmtui.text.detokenizer import decode_piece
 from lmtui.text.doubt import bits
+from lmtui.text.tokenizer import decode_piece
 from lmtui.ui.flow import Flow
 
 HeatToken = ScoredToken | ComparedToken

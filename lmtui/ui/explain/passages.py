@@ -11,12 +11,12 @@ from msgspec import structs
 from lmtui.interpret.attribution.parts import Kind, Part, answer_parts, opening_parts, query_parts
 from lmtui.interpret.attribution.results import Source
 from lmtui.sessions.branch import Branch, Passage
+from lmtui.sessions.notes import out_of_view
 from lmtui.sessions.records import TokenNode, Turn
-from lmtui.sessions.view import out_of_view
 from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import load_task, with_shots
-from lmtui.text.detokenizer import decode_piece
 from lmtui.text.thinking import split_thinking
+from lmtui.text.tokenizer import decode_piece
 from lmtui.util.errors import LmtuiError
 
 

@@ -11,15 +11,14 @@ from lmtui.render import pictures
 from lmtui.render.lines import Line, flat
 from lmtui.render.markdown import CodeBlock
 from lmtui.render.scale import shade
-from lmtui.sessions.changes import change_note
+from lmtui.sessions.notes import change_note, out_of_view, view_note
 from lmtui.sessions.records import Node, TokenNode, Turn
 from lmtui.sessions.tree import Session
-from lmtui.sessions.view import out_of_view, view_note
-from lmtui.text.detokenizer import decode_piece, leftover
 from lmtui.text.doubt import SURPRISE_STEPS, doubt
 from lmtui.text.figures import count
 from lmtui.text.images import ImageFile
 from lmtui.text.thinking import Scan
+from lmtui.text.tokenizer import decode_piece, leftover
 from lmtui.ui.flow import Flow, Kind
 
 _PROBABILITIES, _ENTROPIES, _RANKS = (0.75, 0.5, 0.25, 0.05), (1.5, 3, 5, 8), (2, 3, 6, 21)

@@ -11,8 +11,7 @@ import numpy as np
 from lmtui.backends.llama.conversion.layout import QUERY_SCALE_KEY, Tensor, TensorLayout
 from lmtui.backends.llama.conversion.weights import open_safetensors, stored_weight
 from lmtui.backends.llama.native import GgufModel
-from lmtui.models.adapter import PREFIX, SAFETENSORS, Adapter
-from lmtui.models.weight_names import text_weight_name
+from lmtui.models.adapter import PREFIX, SAFETENSORS, Adapter, text_weight_name
 from lmtui.text.declared_tokens import check_embedded
 from lmtui.util.errors import LmtuiError, UnsupportedModelError
 

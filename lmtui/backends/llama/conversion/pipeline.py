@@ -1,27 +1,38 @@
 """Convert a checkpoint once per revision and quantization, and never leave half a file."""
 
+import json
+import math
+import os
+import re
 import shutil
 import struct
+import subprocess
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import gguf
+import llama_cpp
+import numpy as np
 from msgspec import Struct
 
+from lmtui.backends.llama.conversion.architectures import Architecture
 from lmtui.backends.llama.conversion.families import architecture_of
-from lmtui.backends.llama.conversion.quantizer import QuantizationRecipe, quantize
 from lmtui.backends.llama.conversion.vocabulary import Vocabulary
-from lmtui.backends.llama.conversion.writer import write_f16
+from lmtui.backends.llama.conversion.weights import EMBEDDING, Weight, find_weights
 from lmtui.backends.llama.header import is_whole, read_header
-from lmtui.backends.llama.native import GgufModel
+from lmtui.backends.llama.native import LOG_ERROR, GgufModel
 from lmtui.models.catalog import SCRATCH, converted_path
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
 from lmtui.util.errors import LmtuiError, UnsupportedModelError
 from lmtui.util.progress import Progress, Report
 from lmtui.util.storage import locked, make_folder
+
+_STEP = re.compile(rb"\[ *(\d+)/ *(\d+)\]")
 
 
 class GgufFile(Struct, frozen=True):
@@ -126,3 +137,102 @@ def _refusal(checkpoint: Checkpoint, cause: str) -> UnsupportedModelError:
         f"{checkpoint.name} cannot be converted for llama.cpp: {cause}. Use a ready-made GGUF "
         "(-m owner/repo:Q4_K_M, or -m model.gguf), or run it with --backend torch."
     )
+
+
+def write_f16(
+    checkpoint: Checkpoint,
+    architecture: Architecture,
+    vocabulary: Vocabulary,
+    path: Path,
+    report: Report,
+) -> None:
+    weights = find_weights(checkpoint, architecture)
+    extra = architecture.extra_tensors()
+    writer = gguf.GGUFWriter(path, architecture.arch)
+    writer.add_name(vocabulary.model_name(Path(checkpoint.name).name or "model"))
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_block_count(architecture.layers)
+    architecture.describe(writer)
+    vocabulary.describe(writer, rows=weights[EMBEDDING].shape[0])
+
+    for target, table in extra.items():
+        writer.add_tensor_info(target, table.shape, table.dtype, table.nbytes)
+    for target, weight in weights.items():
+        dtype = _stored_type(target, weight)
+        writer.add_tensor_info(
+            target, weight.shape, dtype, math.prod(weight.shape) * dtype.itemsize
+        )
+    try:
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        for table in extra.values():
+            writer.write_tensor_data(table)
+        for done, (target, weight) in enumerate(weights.items()):
+            report(Progress("Converting to GGUF", done, len(weights), "tensors"))
+            try:
+                with np.errstate(over="raise"):
+                    values = np.ascontiguousarray(weight.read(), _stored_type(target, weight))
+            except FloatingPointError:
+                raise UnsupportedModelError(f"{target} holds a number too large for F16") from None
+            writer.write_tensor_data(values)
+    finally:
+        writer.close()
+
+
+def _stored_type(target: str, weight: Weight) -> np.dtype[np.floating]:
+    """llama.cpp wants norms, biases, positions and the experts' router in F32."""
+    is_exact = target.endswith(("position_embd.weight", "ffn_gate_inp.weight"))
+    return np.dtype(np.float32 if is_exact or len(weight.shape) == 1 else np.float16)
+
+
+class QuantizationRecipe(NamedTuple):
+    quant: str
+    threads: int
+    spare_output: bool
+
+
+def quantize(source: Path, target: Path, recipe: QuantizationRecipe, report: Report) -> None:
+    quant = recipe.quant
+    command = [sys.executable, "-P", "-m", __name__, str(source), str(target), json.dumps(recipe)]
+    last_words = b""
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as process:
+        try:
+            for line in process.stdout or ():
+                if step := _STEP.match(line):
+                    report(
+                        Progress(f"Quantizing to {quant}", int(step[1]), int(step[2]), "tensors")
+                    )
+                else:
+                    last_words = line.strip() or last_words
+        except BaseException:
+            process.kill()
+            raise
+    if process.returncode:
+        cause = last_words.decode(errors="replace") or f"status {process.returncode}"
+        raise LmtuiError(f"Quantizing to {quant} failed ({cause}). Check the free disk space.")
+
+
+def _main(source: str, target: str, recipe: QuantizationRecipe) -> int:
+    @llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
+    def relay(level: int, text: bytes, _: object) -> None:
+        try:
+            if level == LOG_ERROR or _STEP.match(text):
+                os.write(1, text + b"\n")
+        except BrokenPipeError:
+            os._exit(1)  # the parent is gone
+
+    llama_cpp.llama_log_set(relay, None)
+    params = llama_cpp.llama_model_quantize_default_params()
+    params.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{recipe.quant}")
+    params.nthread = recipe.threads
+    params.quantize_output_tensor = not recipe.spare_output
+    if recipe.spare_output:  # where the two are tied, the embedding is the output layer
+        params.token_embedding_type = llama_cpp.GGML_TYPE_F16
+    return int(llama_cpp.llama_model_quantize(os.fsencode(source), os.fsencode(target), params))
+
+
+if __name__ == "__main__":
+    sys.exit(_main(sys.argv[1], sys.argv[2], QuantizationRecipe(*json.loads(sys.argv[3]))))

@@ -12,8 +12,8 @@ from gguf.utility import LocalTensor, SafetensorsLocal
 
 from lmtui.backends.llama.conversion.architectures import Architecture
 from lmtui.backends.llama.conversion.layout import Tensor
+from lmtui.models.adapter import text_weight_name
 from lmtui.models.checkpoint import Checkpoint
-from lmtui.models.weight_names import text_weight_name
 from lmtui.util.errors import LmtuiError, UnsupportedModelError
 
 EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"

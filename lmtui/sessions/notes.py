@@ -1,14 +1,43 @@
-"""What changed between two tokens that a model wrote: the model, a setting, or the steering."""
+"""The notes between the turns of a branch: what the model can see, and what has changed."""
+
+from collections.abc import Sequence
 
 from lmtui.decoding import notation
 from lmtui.decoding.settings import PARAMETERS, label
-from lmtui.sessions.records import TokenNode
+from lmtui.sessions.records import TokenNode, Turn
 from lmtui.sessions.tree import Session
+from lmtui.text.figures import count
 
 _UNMARKED = ("seed", "max_tokens")
 """Each answer has a seed of its own, and the length shapes no token."""
 _MOST_SETTINGS = 4
 _LONGEST_VALUE = 24
+
+
+def out_of_view(turns: Sequence[Turn]) -> set[int]:
+    """The ids of the turns that the prompt of the last message does not hold.
+
+    A raw prompt stands alone, and a chat reaches back only as far as the last raw turn.
+    """
+    last = max((at for at, turn in enumerate(turns) if turn.role == "user"), default=None)
+    if last is None:
+        return set()
+    start = last
+    while turns[last].chat and start > 0 and turns[start - 1].chat:
+        start -= 1
+    return {turn.id for turn in turns[:start]} | set(turns[last].left_out)
+
+
+def view_note(earlier: Sequence[Turn], turn: Turn) -> str:
+    """What to say before a message at which more of the text passed out of the model's view."""
+    if turn.role != "user" or not earlier:
+        return ""
+    if not turn.chat or not earlier[-1].chat:
+        return "The model sees nothing above"
+    before = next((each.left_out for each in reversed(earlier) if each.role == "user"), ())
+    if set(turn.left_out) - set(before):
+        return f"The model no longer sees {count(len(turn.left_out), 'turn')} above"
+    return ""
 
 
 def change_note(session: Session, earlier: TokenNode, later: TokenNode) -> str:
