@@ -26,7 +26,7 @@ async def film(user, frames):
         frames.append((capture(user.app), count * FRAME_MS))
 
     async def watch():
-        while user.app.shared._tasks:
+        while user.workers:
             await asyncio.sleep(FRAME_MS / 1000)
             await hold()
 

@@ -34,7 +34,7 @@ PATIENCE = 180
 class User:
     def __init__(self, app, pilot):
         self.app, self.pilot, self.faults = app, pilot, []
-        app.shared.fault = self.faults.append
+        app.context.fault = self.faults.append
 
     @property
     def own(self):
@@ -47,8 +47,13 @@ class User:
         )
 
     @property
+    def workers(self):
+        """The work in progress."""
+        return [each for each in self.app.workers if each.group != "input"]
+
+    @property
     def message(self):
-        return self.app.shared.message[0]
+        return self.app.context.message[0]
 
     @property
     def branch(self):
@@ -132,11 +137,11 @@ class User:
     async def rest(self):
         """Until no work is left. Work that waits in a dialog never ends."""
         await self.settle()
-        await self.until(lambda: not self.app.shared._tasks)
+        await self.until(lambda: not self.workers)
 
     async def until_saved(self):
         """Until the app's own timer has next saved its work."""
-        store, saves = self.app.shared.store, []
+        store, saves = self.app.context.store, []
         with patch.object(store, "save", lambda save=store.save: saves.append(save())):
             await self.until(lambda: saves)
 

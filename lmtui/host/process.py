@@ -104,6 +104,7 @@ class ModelProcess:
                 if reply.kind != "event":
                     kind = OutOfMemoryError if reply.kind == "out_of_memory" else LmtuiError
                     raise kind(msgspec.json.decode(reply.body))
+                self._on_change()  # the frame comes after the caller has taken the event in
                 yield decode(reply.body)
             raise self.failure or Unloaded()
         finally:

@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from rich.console import RenderableType
 from rich.text import Text
 from textual import events
 from textual.app import App
+from textual.worker import Worker, get_current_worker
 
 from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.models.options import ModelOptions
@@ -19,16 +20,17 @@ from lmtui.render.lines import Line
 from lmtui.text.figures import count
 from lmtui.ui import terminal
 from lmtui.ui.actions import Action, BaseView, Outcome, Tab
+from lmtui.ui.context import AppContext, Choice, Menu
 from lmtui.ui.controller import Controller
 from lmtui.ui.dialogs import Dialog, Editor, Picker, Viewer
 from lmtui.ui.help import help_page
 from lmtui.ui.input_queue import InputQueue
 from lmtui.ui.keymap import SCREENS, key_index, key_label
+from lmtui.ui.messages import Message, Query, Reply
 from lmtui.ui.models import Models
 from lmtui.ui.saving import Saver
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.screens import Screens
-from lmtui.ui.shared import AppContext, Choice, Menu, Work
 from lmtui.ui.themes import Theme, load_theme, theme_files
 from lmtui.ui.tour import Tour
 from lmtui.ui.widgets.field import MAX_PASTE, Field
@@ -76,13 +78,13 @@ class Lmtui(App[None], inherit_bindings=False):
         self._is_quitting = self._is_interrupted = False
         self._while_mounted = ExitStack()
         self.input = InputQueue(self, self._dispatch)
-        self.shared = AppContext(launch.options, self)
-        self.shared.applied.intervention = launch.intervention
+        self.context = AppContext(launch.options, self)
+        self.context.applied.intervention = launch.intervention
         self.screens = Screens(self)
         self.opened = self.screens.own
-        self._saver = Saver(self.shared, lambda: [s.controller for s in self.opened.values()])
-        self._dialog_texts = self.shared.store.keep("dialogs", dict[str, str], dict[str, str]())
-        self.models = Models(self.shared, lambda: self.base.controller.wake())
+        self._saver = Saver(self.context, lambda: [s.controller for s in self.opened.values()])
+        self._dialog_texts = self.context.store.persist("dialogs", dict[str, str], dict[str, str]())
+        self.models = Models(self.context, lambda: self.base.controller.wake())
         self.tour = Tour(self)
         few_colours = self.console.color_system == "standard" or self.no_color
         self.apply_theme(launch.theme or load_theme("16-colour" if few_colours else "dark"))
@@ -97,15 +99,15 @@ class Lmtui(App[None], inherit_bindings=False):
 
     async def on_mount(self) -> None:
         for text in self.launch.warnings:
-            self.shared.warn(text)
+            self.context.warn(text)
         loop = asyncio.get_running_loop()
 
         def warn_from_any_thread(text: str) -> None:
-            loop.call_soon_threadsafe(self.shared.warn, text)
+            loop.call_soon_threadsafe(self.context.warn, text)
 
         self._while_mounted.enter_context(showing_warnings(warn_from_any_thread))
         await self.go_to(self.launch.screen)
-        self.run_worker(self.input.run())
+        self.run_worker(self.input.run(), group="input")
         self.set_interval(_SAVE_SECONDS, self._saver.save)
         self.set_interval(1, lambda: self.models.free_if_idle(self.launch.idle_minutes))
         if not self.is_headless:
@@ -113,7 +115,7 @@ class Lmtui(App[None], inherit_bindings=False):
 
     async def on_unmount(self) -> None:
         self._saver.save()
-        await self.shared.close()
+        await self.context.close()
         self._saver.save()  # what the cancelled work left behind
         self._saver.close()
         self._while_mounted.close()
@@ -182,7 +184,7 @@ class Lmtui(App[None], inherit_bindings=False):
     def _forget_interrupt(self) -> None:
         if self._is_interrupted:
             self._is_interrupted = False
-            self.shared.say()
+            self.context.say()
 
     def _catch_up(self, key: str | None) -> None:
         """Panes learn their rows and the focus by drawing, so input must not run ahead of it.
@@ -196,7 +198,7 @@ class Lmtui(App[None], inherit_bindings=False):
 
     def perform(self, action: Action[Any], argument: str = "") -> None:
         screen = self.base
-        self.shared.clear_messages()
+        self.context.clear_messages()
         if action.then_type:
             screen.focus_field()
         if argument and action.argument:
@@ -209,19 +211,17 @@ class Lmtui(App[None], inherit_bindings=False):
         self.perform(action, argument)
 
     def attempt(self, deed: Callable[[], Outcome]) -> None:
-        """Its errors go to the status line."""
-        try:
-            outcome = deed()
-        except LmtuiError as error:
-            self.shared.say(str(error), "bad")
-        except Exception as error:
-            self.shared.fault(error)
-        else:
-            if outcome is not None:
-                self.act(lambda: outcome)
+        self.act(deed)
 
-    def act(self, work: Work) -> None:
-        self.input.hold(self.shared.spawn(work))
+    def act(self, deed: Callable[[], Outcome]) -> None:
+        with self.context.showing_errors():
+            if (outcome := deed()) is not None:
+                self.input.hold(self.context.start_worker(lambda: outcome))
+        self.changed()
+
+    def on_worker_state_changed(self, event: Worker.StateChanged) -> None:
+        if event.worker.is_finished:
+            self.input.release(event.worker)
 
     def release_input(self) -> None:
         self.input.release_soon()
@@ -229,9 +229,11 @@ class Lmtui(App[None], inherit_bindings=False):
     def stop(self) -> Outcome:
         controller = self.base.controller
         is_in_pane = self.base.field.display and self.focused is not self.base.field
-        if self.shared.engine.state == "loading" and (controller.work.is_running or not is_in_pane):
-            self.shared.engine.cancel_loading()
-            self.shared.say("Loading was cancelled.")
+        if self.context.engine.state == "loading" and (
+            controller.work.is_running or not is_in_pane
+        ):
+            self.context.engine.cancel_loading()
+            self.context.say("Loading was cancelled.")
         elif not controller.work.is_running:
             if self.tour.is_running and not is_in_pane:
                 return self.tour.end()
@@ -251,15 +253,15 @@ class Lmtui(App[None], inherit_bindings=False):
             return None
         if self.base.controller.work.is_running:
             self.stop()
-            self.shared.say(f"Stopped. {again}" if field is None or not field.text else "Stopped.")
+            self.context.say(f"Stopped. {again}" if field is None or not field.text else "Stopped.")
         elif field and field.text:
             self.base.command_line.clear()
             self.base.focus_field()
-            self.shared.say(f"Cleared; ^y brings it back. {again}")
+            self.context.say(f"Cleared; ^y brings it back. {again}")
         elif was_pressed:
             return self.leave()
         else:
-            self.shared.say(again)
+            self.context.say(again)
         self._is_interrupted = True
         return None
 
@@ -287,7 +289,7 @@ class Lmtui(App[None], inherit_bindings=False):
     def on_text_selected(self) -> None:
         if text := self.screen.get_selected_text():
             self.copy_to_clipboard(text)
-            self.shared.say(f"Sent {count(len(text), 'character')} to your clipboard.")
+            self.context.say(f"Sent {count(len(text), 'character')} to your clipboard.")
             self.base.focus_field()
 
     async def leave(self) -> None:
@@ -298,7 +300,7 @@ class Lmtui(App[None], inherit_bindings=False):
             farewell = await self._saver.save_before_quitting()
         finally:
             self._is_quitting = False
-        if not farewell and not self.shared.unsaved:
+        if not farewell and not self.context.unsaved:
             commands = (each.controller.resume_command() for each in self.opened.values())
             if command := next(filter(None, commands), ""):
                 farewell = f"To go on with this chat: {command}"
@@ -327,7 +329,7 @@ class Lmtui(App[None], inherit_bindings=False):
                 choices.append(Choice([(f"{name:<16}", ""), (theme.description, "dim")], theme))
             except LmtuiError as error:
                 choices.append(Choice([(f"{name:<16}", ""), ("broken", "bad")], before))
-                self.shared.say(str(error), "bad")
+                self.context.say(str(error), "bad")
         start = next((at for at, each in enumerate(choices) if each.value.name == before.name), 0)
         try:
             before, _ = await self.pick(Menu("Theme", choices, start, preview=self.apply_theme))
@@ -349,7 +351,7 @@ class Lmtui(App[None], inherit_bindings=False):
             self._schedule(self._painted + self._link.frame_seconds - time.monotonic())
 
     async def pick(self, menu: Menu) -> tuple[Any, str]:
-        picked: tuple[Any, str] = await self._answer(Picker(menu, self.shared))
+        picked: tuple[Any, str] = await self._answer(Picker(menu, self.context))
         return picked
 
     async def open(self, dialog: Dialog) -> Any:
@@ -376,6 +378,14 @@ class Lmtui(App[None], inherit_bindings=False):
         self.call_after_refresh(self._wake, shown.controller)
         self.changed()
         return shown.controller
+
+    async def send(self, message: Message) -> None:
+        await self.go_to(message.TO)
+        if outcome := self.screens.get(message.TO).controller.receive(message):
+            await outcome
+
+    def reply_to(self, query: Query[Reply]) -> Reply:
+        return cast(Reply, self.screens.get(query.TO).controller.reply(query))
 
     async def go_to_view(self, screen: Tab, view: BaseView) -> None:
         (await self.go_to(screen)).open_view(view)
@@ -406,8 +416,7 @@ class Lmtui(App[None], inherit_bindings=False):
     async def _answer(self, dialog: Dialog, when_left: Callable[[], None] = lambda: None) -> Any:
         """Input goes to the dialog, and then waits for what the asker does with its answer."""
         answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        asker = asyncio.current_task()
-        assert asker is not None
+        asker = get_current_worker()
 
         def settle(result: Any) -> None:
             when_left()
@@ -420,8 +429,7 @@ class Lmtui(App[None], inherit_bindings=False):
                 answer.set_result(result)
 
         dialog.when_left = settle
-        with self._context():
-            self.push_screen(dialog)
+        self.push_screen(dialog)
         self.input.release(asker)
         return await answer
 

@@ -36,7 +36,7 @@ class CommandLine:
 
     @cached_property
     def history(self) -> InputHistory:
-        return InputHistory(self._screen.shared)
+        return InputHistory(self._screen.context)
 
     @property
     def is_completing(self) -> bool:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from lmtui.render.lines import Line
 from lmtui.ui import fuzzy
 from lmtui.ui.actions import Action, Argument, Tab
+from lmtui.ui.context import Choice, Menu
 from lmtui.ui.keymap import SCREENS, key_label, own_actions
-from lmtui.ui.shared import Choice, Menu
 
 if TYPE_CHECKING:
     from lmtui.ui.screen import BaseScreen

@@ -1,10 +1,11 @@
 """What the app asks of each screen's controller."""
 
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from lmtui.ui.actions import BaseView
-from lmtui.ui.shared import Activity, AppContext
+from lmtui.ui.actions import BaseView, Outcome
+from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.messages import Message, Query
 from lmtui.util.progress import Progress
 
 V = TypeVar("V", bound=BaseView)
@@ -15,9 +16,9 @@ class Controller(Generic[V]):
     view: V
     """Only a screen that has views has this."""
 
-    def __init__(self, shared: AppContext) -> None:
-        self.shared, self.front, self.engine = shared, shared.front, shared.engine
-        self.work = Activity(shared)
+    def __init__(self, context: AppContext) -> None:
+        self.context, self.app, self.engine = context, context.app, context.engine
+        self.work = WorkerGroup(context)
         if self.VIEWS:
             self.view = self.VIEWS[0]
         self.offered: str | None = None
@@ -36,6 +37,14 @@ class Controller(Generic[V]):
         """The field's text was sent. Returns whether the field should be emptied."""
         return False
 
+    def receive(self, message: Message) -> Outcome:
+        """Acts on a message from another screen. This screen is already up."""
+        raise NotImplementedError(message)
+
+    def reply(self, query: Query[Any]) -> object:
+        """Answers another screen's query."""
+        raise NotImplementedError(query)
+
     def take_offer(self, typed: str) -> str | None:
         """Text to replace what the field holds, if there is any."""
         offered, self.offered = self.offered, None
@@ -51,7 +60,7 @@ class Controller(Generic[V]):
         """Another screen is coming up. What only feeds this one should give up the model."""
 
     def save(self) -> None:
-        """For work that is not in `shared.store`. Called often, and before the app ends.
+        """For work that is not in `context.store`. Called often, and before the app ends.
 
         An LmtuiError from it is shown until a call succeeds.
         """
@@ -66,7 +75,7 @@ class Controller(Generic[V]):
 
     def open_view(self, view: V) -> None:
         self.view = view
-        self.shared.say()
+        self.context.say()
         self.wake()
 
     def next_view(self, step: int = 1) -> None:
@@ -75,5 +84,5 @@ class Controller(Generic[V]):
 
     def stop(self) -> None:
         if self.work.is_running:
-            self.shared.say("Stopped.")
+            self.context.say("Stopped.")
         self.work.cancel()

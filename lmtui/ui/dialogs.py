@@ -1,6 +1,5 @@
 """The three dialogs: a list to pick from, a text to edit, and a page to read."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -11,10 +10,11 @@ from textual.containers import Vertical
 from textual.geometry import Size
 from textual.screen import ModalScreen
 from textual.widgets import Static
+from textual.worker import Worker
 
 from lmtui.render.lines import Line, length, plain
 from lmtui.ui import fuzzy
-from lmtui.ui.shared import Activity, AppContext, Choice, Menu
+from lmtui.ui.context import AppContext, Choice, Menu, WorkerGroup
 from lmtui.ui.widgets.choices import ChoiceList
 from lmtui.ui.widgets.field import Field
 from lmtui.ui.widgets.pane import Sheet, app_of, literal
@@ -49,7 +49,7 @@ class Dialog(ModalScreen[Any]):
             self.dismiss()
             self.when_left(result)
 
-    def awaited_by(self, key: str) -> list[asyncio.Task[None]]:
+    def awaited_by(self, key: str) -> list[Worker[None]]:
         """Work that must end before this key means anything."""
         return []
 
@@ -74,11 +74,11 @@ class Dialog(ModalScreen[Any]):
 
 
 class Picker(Dialog):
-    def __init__(self, menu: Menu, shared: AppContext) -> None:
+    def __init__(self, menu: Menu, context: AppContext) -> None:
         super().__init__()
-        self._menu, self._shared, self._choices = menu, shared, menu.choices
+        self._menu, self.context, self._choices = menu, context, menu.choices
         self._list = ChoiceList("list", lambda: self._pick("enter"))
-        self._empty, self._search = Static(id="empty"), Activity(shared)
+        self._empty, self._search = Static(id="empty"), WorkerGroup(context)
         self._typed, self._previewed = "", menu.start
         self._width = 64 if menu.search else 24
         """It never shrinks, so that the box holds still while the list is narrowed down."""
@@ -103,10 +103,10 @@ class Picker(Dialog):
             self._search.start(self._find)
         self._show(self._choices, self._menu.start)
 
-    def awaited_by(self, key: str) -> list[asyncio.Task[None]]:
+    def awaited_by(self, key: str) -> list[Worker[None]]:
         needs_list = key in ("enter", "up", "down", "pageup", "pagedown", *self._menu.keys)
-        if needs_list and self._search.task:
-            return [self._search.task]
+        if needs_list and self._search.worker:
+            return [self._search.worker]
         return []
 
     def draw(self) -> None:
@@ -127,7 +127,7 @@ class Picker(Dialog):
             self._key(event.key)
 
     def on_option_list_option_highlighted(self) -> None:
-        self._shared.front.changed()
+        self.context.app.changed()
 
     def on_unmount(self) -> None:
         self._search.cancel()
@@ -163,7 +163,7 @@ class Picker(Dialog):
         self._list.show(lines, start)
         self._width = max([self._width, *map(length, lines)])
         self.draw()
-        self._shared.front.changed()
+        self.context.app.changed()
 
 
 def matching(choices: Sequence[Choice], text: str) -> list[Choice]:

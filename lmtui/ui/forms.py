@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lmtui.render.lines import fit
 from lmtui.tasks.task import Task
-from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.ui.context import AppContext, Choice, Menu
 from lmtui.util.errors import LmtuiError
 
 _YES, _NO = ("yes", "y", "true", "on"), ("no", "n", "false", "off", "")
@@ -20,10 +20,10 @@ class FormEntry(NamedTuple):
 
 
 class Form:
-    def __init__(self, shared: AppContext, name: str, entries: Mapping[str, FormEntry]) -> None:
-        self._front, self._name, self._entries = shared.front, name, entries
+    def __init__(self, context: AppContext, name: str, entries: Mapping[str, FormEntry]) -> None:
+        self._app, self._name, self._entries = context.app, name, entries
         usual = {name: entry.usual for name, entry in entries.items()}
-        self._kept = shared.store.keep(name, dict[str, str], usual)
+        self._kept = context.store.persist(name, dict[str, str], usual)
 
     def __getitem__(self, name: str) -> str:
         return self._kept.value.get(name, self._entries[name].usual)
@@ -42,7 +42,7 @@ class Form:
         while True:
             choices = [self._choice(name) for name in names]
             menu = Menu(f"The {self._name}", choices, at, {"ctrl+r": "run"}, typing=False)
-            name, key = await self._front.pick(menu)
+            name, key = await self._app.pick(menu)
             if key != "enter":
                 return
             at = names.index(name)
@@ -64,7 +64,7 @@ class Form:
     async def _edit_entry(self, name: str) -> None:
         text, hint = self[name], self._entries[name].hint
         while True:
-            text = (await self._front.ask(name, text, hint)).strip()
+            text = (await self._app.ask(name, text, hint)).strip()
             try:
                 self._parsed(name, text)
             except LmtuiError as error:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from lmtui.sessions import history
-from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.ui.context import AppContext, Choice, Menu
 from lmtui.util.errors import LmtuiError
 
 _LONGEST_ENTRY = 20_000
@@ -12,9 +12,9 @@ _FORGET = "alt+x"
 
 
 class InputHistory:
-    def __init__(self, shared: AppContext) -> None:
-        self._shared, self._folder = shared, shared.scratch or shared.store.folder
-        self._waiting = shared.store.keep(history.KIND, list[str], list[str]())
+    def __init__(self, context: AppContext) -> None:
+        self._context, self._folder = context, context.scratch or context.store.folder
+        self._waiting = context.store.persist(history.KIND, list[str], list[str]())
         """Entries that are not in the shared history yet, because it could not be written."""
         self._recalled: list[str] = []
         """The entries as they were when the field left the new message."""
@@ -48,13 +48,13 @@ class InputHistory:
         while entries := self._entries():
             choices = [Choice([(text, "")], text) for text in reversed(entries)]
             menu = Menu("Earlier messages", choices, keys={_FORGET: "forget"})
-            text, key = await self._shared.front.pick(menu)
+            text, key = await self._context.app.pick(menu)
             if key != _FORGET:
                 return self._go(entries, len(entries) - entries.index(text), typed)
             self._waiting.set([each for each in self._waiting.value if each != text])
             self._back, self._edits = 0, {}
             history.forget(self._folder, text.__eq__)
-        self._shared.say("There are no earlier messages.")
+        self._context.say("There are no earlier messages.")
         return typed
 
     def _go(self, entries: list[str], back: int, typed: str) -> str:

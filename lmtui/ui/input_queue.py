@@ -15,6 +15,9 @@ from typing import Any
 from textual import events
 from textual.app import App
 from textual.dom import DOMNode
+from textual.worker import NoActiveWorker, Worker, get_current_worker
+
+from lmtui.ui.context import is_active
 
 _GRACE_SECONDS = 0.5
 """How long input still waits for an action that has turned to the model."""
@@ -27,8 +30,8 @@ class InputQueue:
     def __init__(self, app: App[None], dispatch: Callable[[events.Event], Awaitable[None]]) -> None:
         self._app, self._dispatch = app, dispatch
         self._events: deque[events.Event] = deque()
-        self._holders: dict[asyncio.Task[Any], float] = {}
-        """The tasks that input waits for, each until its deadline."""
+        self._holders: dict[Worker[Any], float] = {}
+        """The workers that input waits for, each until its deadline."""
         self._changed = asyncio.Event()
         self._drained_screen: DOMNode | None = None
         self._is_dispatching = False
@@ -45,20 +48,20 @@ class InputQueue:
         self._events.append(event)
         self._changed.set()
 
-    def hold(self, task: asyncio.Task[Any]) -> None:
-        """Input waits until the task ends or is released, since it may be opening a dialog."""
-        self._holders[task] = math.inf
-        task.add_done_callback(self.release)
+    def hold(self, worker: Worker[Any]) -> None:
+        """Makes input wait until the worker ends or is released: it may be opening a dialog."""
+        self._holders[worker] = math.inf
 
-    def release(self, task: asyncio.Task[Any]) -> None:
-        self._holders.pop(task, None)
+    def release(self, worker: Worker[Any]) -> None:
+        self._holders.pop(worker, None)
         self._changed.set()
 
     def release_soon(self) -> None:
-        """The current task has begun something that may take long."""
-        task = asyncio.current_task()
-        if task is not None and task in self._holders:
-            self._holders[task] = min(self._holders[task], time.monotonic() + _GRACE_SECONDS)
+        """Stops waiting for the current worker, which has begun something that may take long."""
+        with suppress(NoActiveWorker):
+            if (worker := get_current_worker()) in self._holders:
+                deadline = time.monotonic() + _GRACE_SECONDS
+                self._holders[worker] = min(self._holders[worker], deadline)
 
     async def run(self) -> None:
         while True:
@@ -74,13 +77,13 @@ class InputQueue:
                 await self.drain()
             self._is_dispatching = False
 
-    async def wait_for(self, pending: Callable[[], list[asyncio.Task[Any]]]) -> bool:
-        """Wait until no task is pending. Returns False if the user gave up on them."""
+    async def wait_for(self, pending: Callable[[], list[Worker[Any]]]) -> bool:
+        """Wait until no worker is pending. Returns False if the user gave up on them."""
         started = time.monotonic()
-        while tasks := pending():
+        while workers := pending():
             if time.monotonic() > started + PATIENCE_SECONDS and self._skip_to_giving_up():
-                for task in tasks:
-                    task.cancel()
+                for worker in workers:
+                    worker.cancel()
                 return False
             await self._wait_for_change(0.02)
         return True
@@ -98,9 +101,9 @@ class InputQueue:
                 await _handled_all(node)
         self._drained_screen = screen
 
-    def _pending_holders(self) -> list[asyncio.Task[Any]]:
+    def _pending_holders(self) -> list[Worker[Any]]:
         now = time.monotonic()
-        return [task for task, deadline in self._holders.items() if now < deadline]
+        return [each for each, until in self._holders.items() if now < until and is_active(each)]
 
     def _skip_to_giving_up(self) -> bool:
         """The keys before that one were meant for a dialog which will now not open."""

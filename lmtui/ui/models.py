@@ -9,8 +9,8 @@ from msgspec import structs
 from lmtui.host.jobs import ListModels, ListServedModels
 from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, QUANTS, ModelOptions
 from lmtui.render.lines import fit
+from lmtui.ui.context import AppContext, Choice, Menu
 from lmtui.ui.dialogs import matching
-from lmtui.ui.shared import AppContext, Choice, Menu
 from lmtui.ui.state import Persisted
 from lmtui.util import machine
 from lmtui.util.progress import file_size
@@ -29,28 +29,28 @@ class _Server(NamedTuple):
     url: str
 
 
-def known_servers(shared: AppContext) -> Persisted[list[str]]:
+def known_servers(context: AppContext) -> Persisted[list[str]]:
     """Those that have answered, the latest first. None is contacted until it is chosen."""
-    return shared.store.keep("servers", list[str], list[str]())
+    return context.store.persist("servers", list[str], list[str]())
 
 
-async def on_server(shared: AppContext, now: ModelOptions, url: str) -> ModelOptions:
+async def on_server(context: AppContext, now: ModelOptions, url: str) -> ModelOptions:
     """If the server has several models, the user chooses among them."""
-    served = await shared.helper.ask(ListServedModels(url))
+    served = await context.pool.ask(ListServedModels(url))
     name = served[0].name if served else DEFAULT_MODEL
     if len(served) > 1:
         choices = [
             Choice([(fit(each.name, 44), ""), (f" {each.fact}", "dim")], each.name)
             for each in served
         ]
-        name, _ = await shared.front.pick(Menu(f"The models of {url}", choices))
+        name, _ = await context.app.pick(Menu(f"The models of {url}", choices))
     tokenizer = now.tokenizer if now.url == url else None
     moved = now.with_model(name).on("server")
     return structs.replace(moved, url=url, tokenizer=tokenizer, adapter=None, revision=None)
 
 
-async def pick_model(shared: AppContext, now: ModelOptions, title: str = "Model") -> ModelOptions:
-    cached = {model.name: model for model in await shared.helper.ask(ListModels())}
+async def pick_model(context: AppContext, now: ModelOptions, title: str = "Model") -> ModelOptions:
+    cached = {model.name: model for model in await context.pool.ask(ListModels())}
     choices = []
     for name in dict.fromkeys([now.model, *cached, *_SUGGESTED]):
         if name in cached:
@@ -60,7 +60,7 @@ async def pick_model(shared: AppContext, now: ModelOptions, title: str = "Model"
         else:
             fact = "to download"
         choices.append(Choice([(fit(name, 44), ""), (f" {fact}", "dim")], name))
-    for url in dict.fromkeys(filter(None, [now.url, *known_servers(shared).value])):
+    for url in dict.fromkeys(filter(None, [now.url, *known_servers(context).value])):
         choices.append(Choice([(fit(url, 44), ""), (" server", "dim")], _Server(url)))
     choices += [Choice([(other.value, "accent")], other) for other in _Other]
 
@@ -73,15 +73,15 @@ async def pick_model(shared: AppContext, now: ModelOptions, title: str = "Model"
             return [*found, Choice([(f"Load {name}", "accent")], name)]
         return found
 
-    picked, _ = await shared.front.pick(Menu(title, choices, match=match))
+    picked, _ = await context.app.pick(Menu(title, choices, match=match))
     if isinstance(picked, _Server):
-        return await on_server(shared, now, picked.url)
+        return await on_server(context, now, picked.url)
     if picked is _Other.SERVER:
         hint = "As in http://localhost:8000. Its key goes in LMTUI_API_KEY, as ADDRESS=KEY."
-        url = await shared.front.ask("The server's address", "http://", hint)
-        return await on_server(shared, now, url.strip() or "http://")
+        url = await context.app.ask("The server's address", "http://", hint)
+        return await on_server(context, now, url.strip() or "http://")
     if picked is _Other.MODEL:
-        picked = await shared.front.ask(title, "", "owner/name, owner/repo:Q4_K_M, or a path")
+        picked = await context.app.ask(title, "", "owner/name, owner/repo:Q4_K_M, or a path")
     name = picked.strip()
     options = now.with_model(name)
     if options.is_gguf:
@@ -96,21 +96,21 @@ async def pick_model(shared: AppContext, now: ModelOptions, title: str = "Model"
     can = now.capabilities
     on_torch = can.uses_gpu and (not can.quantizes or machine.has_gpu())
     start = 0 if on_torch else 1 + QUANTS.index(now.quant or DEFAULT_QUANT)
-    chosen: ModelOptions = await shared.choose(f"Run {name} on", ways, start)
+    chosen: ModelOptions = await context.choose(f"Run {name} on", ways, start)
     return chosen
 
 
 class Models:
-    def __init__(self, shared: AppContext, on_loaded: Callable[[], None]) -> None:
-        self._shared, self._engine, self._on_loaded = shared, shared.engine, on_loaded
+    def __init__(self, context: AppContext, on_loaded: Callable[[], None]) -> None:
+        self._context, self._engine, self._on_loaded = context, context.engine, on_loaded
         self._cached: list[str] | None = None
-        shared.on_out_of_memory = self._offer_rescue
+        context.on_out_of_memory = self._offer_rescue
 
     async def switch(self, options: ModelOptions) -> None:
-        self._shared.say()
+        self._context.say()
         await self._engine.switch(options)
         if options.url and options.capabilities.is_remote:
-            servers = known_servers(self._shared)
+            servers = known_servers(self._context)
             servers.set(list(dict.fromkeys([options.url, *servers.value]))[:_MOST_SERVERS])
         self._on_loaded()
 
@@ -118,15 +118,15 @@ class Models:
         """For completion. The cache is listed meanwhile, for the next key."""
         if self._cached is None:
             self._cached = []
-            self._shared.spawn(self._list_cached)
-        servers = known_servers(self._shared).value
+            self._context.spawn(self._list_cached)
+        servers = known_servers(self._context).value
         return list(dict.fromkeys([*self._cached, *_SUGGESTED, *servers]))
 
     async def load(self, name: str) -> None:
         """A model on the backend in use, where that can run it, or a server."""
         now = self._engine.options
         if name.startswith(_SCHEMES):
-            await self.switch(await on_server(self._shared, now, name))
+            await self.switch(await on_server(self._context, now, name))
             return
         options = now.with_model(name)
         if not await self._is_served(name):
@@ -141,17 +141,17 @@ class Models:
         now = self._engine.options
         if not (now.url and now.capabilities.is_remote and self._engine.state == "ready"):
             return False
-        served = await self._shared.helper.ask(ListServedModels(now.url))
+        served = await self._context.pool.ask(ListServedModels(now.url))
         return any(each.name == name for each in served)
 
     async def _list_cached(self) -> None:
-        self._cached = [model.name for model in await self._shared.helper.ask(ListModels())]
+        self._cached = [model.name for model in await self._context.pool.ask(ListModels())]
 
     async def switch_backend(self) -> None:
         await self.switch(self._engine.other_backend())
 
     async def choose_model(self) -> None:
-        await self.switch(await pick_model(self._shared, self._engine.options))
+        await self.switch(await pick_model(self._context, self._engine.options))
 
     async def choose_device(self) -> None:
         devices = {"auto: the freest card": "auto"}
@@ -162,26 +162,26 @@ class Models:
         title = "Device for PyTorch"
         if len(devices) == 1:
             title += " (no NVIDIA card is visible)"
-        device = await self._shared.choose(title, devices | {"cpu": "cpu"})
+        device = await self._context.choose(title, devices | {"cpu": "cpu"})
         await self.switch(structs.replace(self._engine.options, backend="torch", device=device))
 
     async def free(self) -> None:
         if self._engine.state in ("unloaded", "failed"):
             await self.switch(self._engine.options)
             return
-        await self._shared.helper.close()
+        await self._context.pool.close()
         await self._engine.release()
-        self._shared.say("The model's memory is free. The next request loads it again.")
+        self._context.say("The model's memory is free. The next request loads it again.")
 
     def free_if_idle(self, minutes: float) -> None:
         info = self._engine.info
         on_gpu = info is not None and info.device.startswith(("cuda", "mps"))
         if on_gpu and minutes and self._engine.idle_seconds > 60 * minutes:
-            self._shared.spawn(self._free_idle)
+            self._context.spawn(self._free_idle)
 
     async def _free_idle(self) -> None:
         await self._engine.release()
-        self._shared.say("The GPU was idle, so it was freed. The next request loads the model.")
+        self._context.say("The GPU was idle, so it was freed. The next request loads the model.")
 
     def _offer_rescue(self) -> None:
         async def offer() -> None:
@@ -191,6 +191,6 @@ class Models:
                 f"Try a context of {shorter:,} tokens": structs.replace(options, context=shorter),
                 "Use llama.cpp on the CPU": options.on("llama"),
             }
-            await self.switch(await self._shared.choose("Out of memory. Your text is kept.", ways))
+            await self.switch(await self._context.choose("Out of memory. Your text is kept.", ways))
 
-        self._shared.spawn(offer)
+        self._context.spawn(offer)

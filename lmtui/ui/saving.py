@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from lmtui.ui.context import AppContext, Choice, Menu
 from lmtui.ui.controller import Controller
-from lmtui.ui.shared import AppContext, Choice, Menu
 from lmtui.util import storage
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import user_path
@@ -19,39 +19,39 @@ _WAYS_OUT = (
 
 class Saver:
     def __init__(
-        self, shared: AppContext, controllers: Callable[[], Iterable[Controller[Any]]]
+        self, context: AppContext, controllers: Callable[[], Iterable[Controller[Any]]]
     ) -> None:
-        self._shared, self._controllers = shared, controllers
-        self._store = shared.store
+        self._context, self._controllers = context, controllers
+        self._store = context.store
         """The user's own, even while the tour has put another in its place."""
 
     def save(self) -> None:
         """A failure is shown until a later call succeeds."""
-        shared, problem = self._shared, ""
+        context, problem = self._context, ""
         for save in (*(each.save for each in self._controllers()), self._store.save):
             try:
                 save()
             except LmtuiError as error:
                 problem = problem or f"{error} lmtui keeps trying; quitting offers another place."
-        if problem != shared.unsaved:
-            shared.unsaved = problem
-            shared.front.changed()
+        if problem != context.unsaved:
+            context.unsaved = problem
+            context.app.changed()
 
     def close(self) -> None:
         self._store.close()
 
     async def save_before_quitting(self) -> str:
         """Returns what to tell the user once the app has closed, if anything."""
-        front = self._shared.front
+        app = self._context.app
         self.save()
-        if not self._shared.unsaved:
+        if not self._context.unsaved:
             return ""
-        wants_copy, _ = await front.pick(Menu("Your work is not saved", _WAYS_OUT, typing=False))
+        wants_copy, _ = await app.pick(Menu("Your work is not saved", _WAYS_OUT, typing=False))
         if not wants_copy:
             return ""
         text, hint = str(Path.cwd()), "A folder on a disk with room. Its lmtui/ gets your work."
         while True:
-            text = (await front.ask("Save your work in", text, hint)).strip()
+            text = (await app.ask("Save your work in", text, hint)).strip()
             try:
                 folder = user_path(text).resolve()
                 has_session = self._copy_to(folder / "lmtui")

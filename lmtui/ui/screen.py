@@ -18,9 +18,9 @@ from lmtui.render.lines import Line, fit, length, paragraph, wrap
 from lmtui.text.figures import bar
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.command_line import CommandLine
+from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
 from lmtui.ui.keymap import SCREENS, key_label
-from lmtui.ui.shared import AppContext
 from lmtui.ui.widgets.field import Field
 from lmtui.ui.widgets.navigation import ActionFooter, ActionTab, TabRow
 from lmtui.ui.widgets.pane import Pane, app_of, literal
@@ -43,10 +43,10 @@ class BaseScreen(Screen[None]):
     field: Field
 
     def __init__(
-        self, shared: AppContext, controller: Controller[Any], actions: Sequence[Action[Any]]
+        self, context: AppContext, controller: Controller[Any], actions: Sequence[Action[Any]]
     ) -> None:
         super().__init__()
-        self.shared, self.controller, self.actions = shared, controller, actions
+        self.context, self.controller, self.actions = context, controller, actions
         self.command_line = CommandLine(self)
         self.field = self.command_line.field
         self._model = Pane("model", lambda x, y: self.shell.perform(self.action("choose_model")))
@@ -126,7 +126,7 @@ class BaseScreen(Screen[None]):
         facts = self._draw_model()
         if self._views:
             self._views.active = self.controller.view.name
-        guide = self.shared.guide
+        guide = self.context.guide
         self._fill(self._guide, paragraph(guide, width - 2, "accent") if guide else [])
         self._fill(self._warnings, self._warning_lines(width - 2)[:4])
         self._fill(self._status, self._status_lines(facts, width - 2)[:4])
@@ -152,7 +152,7 @@ class BaseScreen(Screen[None]):
         return TabRow("views", tabs)
 
     def _describe_model(self) -> tuple[str, list[str]]:
-        engine, options = self.shared.engine, self.shared.engine.options
+        engine, options = self.context.engine, self.context.engine.options
         if engine.state == "ready" and engine.info:
             return engine.info.short_name, [engine.info.engine, engine.info.device]
         name = Path(options.model).name
@@ -179,24 +179,24 @@ class BaseScreen(Screen[None]):
         return [fact for fact in left_over if fact != "cpu"]
 
     def _warning_lines(self, width: int) -> list[Line]:
-        lines = paragraph(self.shared.unsaved, width, "bad") if self.shared.unsaved else []
-        for text in reversed(self.shared.warnings):
+        lines = paragraph(self.context.unsaved, width, "bad") if self.context.unsaved else []
+        for text in reversed(self.context.warnings):
             lines += paragraph(text, width, "warn")
         return lines
 
     def _status_lines(self, facts: list[str], width: int) -> list[Line]:
-        engine, (text, role) = self.shared.engine, self.shared.message
+        engine, (text, role) = self.context.engine, self.context.message
         figures = [*facts, *self.figures()]
         if engine.state == "ready" and engine.process and engine.process.memory:
             figures.append(file_size(engine.process.memory))
         left: Line = [(text, role)]
-        if progress := self.controller.progress or self.shared.progress:
+        if progress := self.controller.progress or self.context.progress:
             told = " · ".join(filter(None, (progress.label, progress.amount)))
             left, figures = [(told, "")], []
             if progress.total:
                 left[:0] = [(bar(progress.done / progress.total, 12), "bar tile"), (" ", "")]
         elif engine.problem and text in ("", engine.problem):
-            again, other = map(self.shared.front.key_of, ("free", "choose_model"))
+            again, other = map(self.context.app.key_of, ("free", "choose_model"))
             left = [(f"{engine.problem} {again} loads it again; {other} chooses another.", "bad")]
         elif self.controller.work.is_running and engine.process and engine.process.has_queue:
             left = [("Another screen is using the model too. Jobs run in turn.", "warn")]

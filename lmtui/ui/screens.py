@@ -22,7 +22,7 @@ class Screens:
     """Each is one of Textual's modes, and is built when it is first needed."""
 
     def __init__(self, app: "Lmtui") -> None:
-        self._app, self._store, self._applied = app, app.shared.store, app.shared.applied
+        self._app, self._store, self._applied = app, app.context.store, app.context.applied
         self.own: dict[Tab, BaseScreen] = {}
         self._scratch: dict[Tab, BaseScreen] | None = None
         self._by_mode: dict[str, BaseScreen] = {}
@@ -44,7 +44,7 @@ class Screens:
         if tab not in screens:
             kind = import_module(f"lmtui.ui.{tab}.screen").SCREEN
             opening = launch.opening.get(tab, {}) if self._scratch is None else {}
-            screens[tab] = kind(self._app.shared, actions_of(tab, launch.keys), **opening)
+            screens[tab] = kind(self._app.context, actions_of(tab, launch.keys), **opening)
             self._by_mode[self._mode(tab)] = screens[tab]
         return screens[tab]
 
@@ -57,22 +57,22 @@ class Screens:
 
     def enter_scratch(self) -> None:
         """From now on, screens are fresh ones whose work goes to a store that nobody saves."""
-        shared, self._left, self._scratch = self._app.shared, self.current.NAME, {}
-        shared.store = StateStore(self._store.folder / secrets.token_hex(8), shared.warn)
-        shared.applied = Applied(shared.front.changed)
-        shared.scratch = Path(tempfile.mkdtemp(prefix="lmtui-tour-"))
+        context, self._left, self._scratch = self._app.context, self.current.NAME, {}
+        context.store = StateStore(self._store.folder / secrets.token_hex(8), context.warn)
+        context.applied = Applied(context.app.changed)
+        context.scratch = Path(tempfile.mkdtemp(prefix="lmtui-tour-"))
         for tab in SCREENS:
             self._app.add_mode(self._mode(tab), partial(self.get, tab))
 
     async def leave_scratch(self) -> None:
         modes, screens = [self._mode(tab) for tab in SCREENS], list(self.in_use.values())
-        shared, self._scratch = self._app.shared, None
-        shared.store, shared.applied = self._store, self._applied
+        context, self._scratch = self._app.context, None
+        context.store, context.applied = self._store, self._applied
         await self._app.go_to(self._left)
         for screen in screens:
             screen.controller.stop()
-        shared.drop_scratch()
-        shared.say()
+        context.drop_scratch()
+        context.say()
         for mode in modes:
             await self._app.remove_mode(mode)
             self._by_mode.pop(mode, None)

@@ -109,7 +109,7 @@ class StateStore:
         self._pieces: dict[str, Persisted[Any]] = {}
         upgrades.move_old_files(folder)
 
-    def keep(self, name: str, kind: Any, default: Value) -> Persisted[Value]:
+    def persist(self, name: str, kind: Any, default: Value) -> Persisted[Value]:
         """The piece of this name, as earlier runs left it. `kind` is its type, for msgspec."""
         if name not in self._pieces:
             self._pieces[name] = Persisted(self.folder / name, kind, default)

@@ -22,7 +22,7 @@ class Tour:
     names: tuple[str, ...] = tuple(LESSONS)
 
     def __init__(self, app: "Lmtui") -> None:
-        self._app, self._shared = app, app.shared
+        self._app, self._context = app, app.context
         self._at: int | None = None
         self._steps: list[tuple[str, Stop]] = []
         """Each with its lesson's title."""
@@ -41,10 +41,10 @@ class Tour:
         else:
             await self.end()
             key_of = self._app.key_of
-            self._shared.say(f"That was the tour. {key_of('lesson')} repeats a part of it.")
+            self._context.say(f"That was the tour. {key_of('lesson')} repeats a part of it.")
 
     async def lesson(self, name: str = "") -> None:
-        name = name or await self._shared.choose(
+        name = name or await self._context.choose(
             "Lessons", {v.title: k for k, v in LESSONS.items()}
         )
         check_keys("The tour", [name.lower()], LESSONS, "lesson")
@@ -57,14 +57,14 @@ class Tour:
 
     async def end(self) -> None:
         if self._at is not None:
-            self._at, self._shared.guide = None, ""
+            self._at, self._context.guide = None, ""
             await self._app.screens.leave_scratch()
-            if self._shared.engine.options != self._options:
+            if self._context.engine.options != self._options:
                 await self._app.models.switch(self._options)
 
     async def _begin(self, *names: str) -> None:
         if self._at is None:
-            self._options = self._shared.engine.options
+            self._options = self._context.engine.options
             self._app.screens.enter_scratch()
         self._steps = [(LESSONS[n].title, stop) for n in names for stop in LESSONS[n].stops]
         await self._show(0)
@@ -73,13 +73,13 @@ class Tour:
         app, (title, stop), self._at = self._app, self._steps[at], at
         controller = await app.go_to(stop.screen)
         keys = {each.name: app.key_of(each.name) for each in app.base.actions}
-        self._shared.guide = (
+        self._context.guide = (
             f"Tour {at + 1}/{len(self._steps)} · {title}: {stop.text.format_map(keys)}"
         )
         if isinstance(stop.scene, BaseView):
             controller.open_view(stop.scene)
             return
-        info = await self._shared.engine.ready()
+        info = await self._context.engine.ready()
         if self._at == at:  # the user may have moved on while the model loaded
             prompt = _QUESTION if info.has_chat_template else _OPENING
             controller.demonstrate(prompt, *stop.scene)

@@ -6,4 +6,4 @@ from lmtui.ui.state import Persisted, StateStore
 
 def unfinished_experiment(store: StateStore) -> Persisted[Pending | None]:
     """That of an app which is still open belongs to it, and is not found."""
-    return store.keep("unfinished-experiment", Pending | None, None)
+    return store.persist("unfinished-experiment", Pending | None, None)

@@ -100,7 +100,7 @@ async def test_the_picker_lists_a_servers_models(router, fake):
         await user.ask("Hello")
         assert user.answer == ANSWER and "server llama-server" in user.screen
         await user.ask("/model base")
-        assert user.app.shared.engine.info.summary.startswith("base · server")
+        assert user.app.context.engine.info.summary.startswith("base · server")
 
 
 def test_llama_server_is_steered_by_our_vector_as_we_are(loaded, tmp_path):

@@ -34,8 +34,8 @@ async def test_an_earlier_turn_of_another_model_is_not_weighed(fake, tiny):
         await user.ask("Again")
         user.own.document.cursor = first
         for ask in (user.own.inquirer.attribute, user.own.inquirer.confidence):
-            user.app.shared.say()
-            user.app.shared.spawn(ask)
+            user.app.context.say()
+            user.app.context.spawn(ask)
             await user.rest()
             assert "another vocabulary" in user.message or "wrote this" in user.message
 

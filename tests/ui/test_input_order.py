@@ -6,8 +6,8 @@ from driving import using
 from textual import events
 
 from lmtui.ui import input_queue
+from lmtui.ui.context import Choice, Menu
 from lmtui.ui.dialogs import Dialog
-from lmtui.ui.shared import Choice, Menu
 
 
 async def test_editing_keys_keep_their_place_among_characters(fake):
@@ -72,7 +72,7 @@ async def test_typing_does_not_wait_for_a_model_to_load(fake, monkeypatch):
     monkeypatch.setattr("lmtui.host.process.ModelProcess.start", lambda _: asyncio.Event().wait())
     async with using(fake) as user:
         await user.press("f9", *"Hello")
-        assert (user.app.base.field.text, user.app.shared.engine.state) == ("Hello", "loading")
+        assert (user.app.base.field.text, user.app.context.engine.state) == ("Hello", "loading")
 
 
 async def test_a_paste_goes_to_the_field_from_any_pane(fake):

@@ -62,7 +62,7 @@ class Monkey:
     def __init__(self, user, chance, folder, home):
         self.user, self.app, self.chance, self.home = user, user.app, chance, home
         self.log, self.performed = [], set()
-        ask, say, perform = self.app.ask, self.app.shared.say, self.app.perform
+        ask, say, perform = self.app.ask, self.app.context.say, self.app.perform
 
         def note_and_perform(action, argument=""):
             self.performed.add(f"{self.app.base.NAME}.{action.name}")
@@ -77,7 +77,7 @@ class Monkey:
                 user.faults.append(AssertionError(f"{text}\n{paths.log_file().read_text()}"))
             say(text, role)
 
-        self.app.ask, self.app.shared.say = ask_inside_folder, say_no_fault
+        self.app.ask, self.app.context.say = ask_inside_folder, say_no_fault
         self.app.perform, self.app.leave = note_and_perform, lambda: None
 
     async def play(self, count):
@@ -134,7 +134,7 @@ class Monkey:
 
     async def _let_work_run(self):
         """Long enough for most jobs on the fake model to end. The others are interrupted."""
-        tasks = self.app.shared._tasks
+        tasks = self.workers
         if tasks and not isinstance(self.app.screen, Dialog):
             await asyncio.wait(tasks, timeout=1.5)
             await self.user.settle()
@@ -142,7 +142,7 @@ class Monkey:
     async def come_to_rest(self):
         while isinstance(self.app.screen, Dialog):
             await self.user.press("escape")
-        for task in list(self.app.shared._tasks):
+        for task in list(self.workers):
             task.cancel()
         await self.app.tour.end()
         await self.user.rest()

@@ -134,4 +134,4 @@ async def test_facts_about_the_model_move_down_before_its_name_is_cut(fake):
     async with using(fake, size=(72, 24)) as user:
         await user.until("llama.cpp")
         top, *_, status, _ = user.screen.splitlines()
-        assert top.endswith(user.app.shared.engine.info.short_name) and "llama.cpp" in status
+        assert top.endswith(user.app.context.engine.info.short_name) and "llama.cpp" in status

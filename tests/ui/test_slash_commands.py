@@ -76,7 +76,7 @@ async def test_a_command_takes_an_argument(fake):
 async def test_a_bad_argument_is_refused_and_can_be_recalled(fake):
     async with using(fake) as user:
         await user.press(*"/temperature hot", "enter")
-        assert user.app.shared.message[1] == "bad" and "hot" in user.message
+        assert user.app.context.message[1] == "bad" and "hot" in user.message
         await user.press("up")
         assert user.app.base.field.text == "/temperature hot"
 
@@ -149,4 +149,4 @@ async def test_the_model_picker_takes_a_name_that_it_does_not_list(fake, fake_ra
         await user.until("to convert")
         await user.press("enter")
         await user.rest()
-        assert user.app.shared.engine.options.model == str(fake_raw)
+        assert user.app.context.engine.options.model == str(fake_raw)

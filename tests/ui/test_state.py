@@ -10,7 +10,7 @@ def start(tmp_path):
 
     def start():
         store = StateStore(tmp_path / "kept", warnings.append)
-        return store, store.keep("note", str, "")
+        return store, store.persist("note", str, "")
 
     start.warnings = warnings = []
     return start
@@ -54,9 +54,11 @@ def test_two_instances_both_get_their_values_back(start):
 
 def test_lists_of_two_instances_become_one(tmp_path):
     stores = [StateStore(tmp_path / "kept", pytest.fail) for _ in range(3)]
-    for store, servers in [(store, store.keep("servers", list[str], [])) for store in stores[:2]]:
+    for store, servers in [
+        (store, store.persist("servers", list[str], [])) for store in stores[:2]
+    ]:
         leave(store, servers, ["both", str(stores.index(store))])
-    assert sorted(stores[2].keep("servers", list[str], []).value) == ["0", "1", "both"]
+    assert sorted(stores[2].persist("servers", list[str], []).value) == ["0", "1", "both"]
     stores[2].save()
     stores[2].close()
     assert len(list((tmp_path / "kept" / "servers").iterdir())) == 1

@@ -22,7 +22,7 @@ async def test_each_step_sets_up_its_screen():
                 stop.screen != "fewshot"
             ):  # the workbench's measurements are long, and tested elsewhere
                 await user.rest()
-            assert stop.screen == user.app.base.NAME and user.app.shared.message[1] != "bad"
+            assert stop.screen == user.app.base.NAME and user.app.context.message[1] != "bad"
         await user.press("f10")
         await user.until("That was the tour")
 
@@ -53,10 +53,10 @@ async def test_a_model_that_was_tried_in_the_tour_is_put_back(fake, fake_raw):
     async with using(fake) as user:
         await user.press("f10", "f10", *f"/model {fake_raw}", "enter")
         await user.rest()
-        assert user.app.shared.engine.options.model == str(fake_raw)
+        assert user.app.context.engine.options.model == str(fake_raw)
         await user.click(user.screen.splitlines()[-1].index("end tour"), 23)
         await user.rest()
-        assert user.app.shared.engine.options.model == str(fake) and "Tour" not in user.screen
+        assert user.app.context.engine.options.model == str(fake) and "Tour" not in user.screen
 
 
 async def test_one_lesson_keeps_neither_its_preferences_nor_what_it_applied(fake):
@@ -68,9 +68,9 @@ async def test_one_lesson_keeps_neither_its_preferences_nor_what_it_applied(fake
         await user.press("tab", "2")
         await user.rest()
         await user.press("p", "f10")
-        scratch = user.app.shared.scratch
+        scratch = user.app.context.scratch
         assert len(user.own.pairs.listed) == 1
         await user.press("f10")
         await user.rest()
-        assert not user.app.shared.applied.intervention.ablated
+        assert not user.app.context.applied.intervention.ablated
         assert not scratch.exists() and not paths.preferences_dir().exists()

@@ -33,9 +33,9 @@ from lmtui.sessions.branch import Branch, join
 from lmtui.ui.actions import Tab
 from lmtui.ui.compare.heat_map import HeatMap
 from lmtui.ui.compare.state import SAMPLE, TYPED, CompareSetup, Measured
+from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
 from lmtui.ui.models import pick_model
-from lmtui.ui.shared import AppContext
 from lmtui.ui.views import CompareView
 from lmtui.util.errors import LmtuiError, showing_warnings
 from lmtui.util.files import check_not_a_stream, read_text, user_path
@@ -49,10 +49,10 @@ _PROMPT_WORDS = 24
 class CompareController(Controller[CompareView]):
     VIEWS = tuple(CompareView)
 
-    def __init__(self, shared: AppContext) -> None:
-        super().__init__(shared)
-        self._setup = shared.store.keep("compare", CompareSetup, CompareSetup())
-        self._measured = shared.store.keep("compared", Measured, Measured(text=sample_text()))
+    def __init__(self, context: AppContext) -> None:
+        super().__init__(context)
+        self._setup = context.store.persist("compare", CompareSetup, CompareSetup())
+        self._measured = context.store.persist("compared", Measured, Measured(text=sample_text()))
         self._chosen = list(self.setup.sides)
         self.offered = self.setup.typed
         self._show_results()
@@ -87,7 +87,7 @@ class CompareController(Controller[CompareView]):
             self.heat,
             self.heat.cursor,
             self.sides,
-            self.shared.applied.intervention,
+            self.context.applied.intervention,
         )
 
     def side_title(self, number: int) -> str:
@@ -109,13 +109,13 @@ class CompareController(Controller[CompareView]):
         """Steering and ablations belong to the loaded model, so another model runs without."""
         options = self.sides[number]
         is_loaded = options.model == self.engine.options.model
-        applied = self.shared.applied.intervention if is_loaded else UNCHANGED
+        applied = self.context.applied.intervention if is_loaded else UNCHANGED
         return Side(options, intervention=structs.replace(applied, adapter=True))
 
     def wake(self) -> None:
         """A score that an earlier run left stays, unless the model or its steering has changed."""
         score, loaded = self.measured.score, self.engine.info
-        applied = self.shared.applied.intervention
+        applied = self.context.applied.intervention
         is_stale = score is None or score.model != score.model.with_applied(applied)
         if score and loaded:
             is_stale |= score.model.summary != loaded.with_applied(applied).summary
@@ -150,7 +150,7 @@ class CompareController(Controller[CompareView]):
         """To a token by its number in the text, if the map reaches that far."""
         place = next((n for n, each in enumerate(self.heat.tokens) if each.index == index), None)
         if place is None:
-            self.shared.say(f"Only the first {_SHOWN_TOKENS:,} tokens are shown.")
+            self.context.say(f"Only the first {_SHOWN_TOKENS:,} tokens are shown.")
         else:
             self.move_to(place)
 
@@ -166,14 +166,14 @@ class CompareController(Controller[CompareView]):
             options = structs.replace(self.engine.options, adapter=None, revision=None)
             options = options.as_loaded(model)
             await self.engine.switch(options.on(model.backend, model.precision))
-            self.shared.say(f"Now on {model.summary}.", "good")
+            self.context.say(f"Now on {model.summary}.", "good")
 
     async def settings(self) -> None:
         while True:
             rows = {self.side_title(number): (self._pick_model, number) for number in (0, 1)}
             for number, preset in enumerate(self.setup.presets):
                 rows[f"{SIDES[number]}'s preset: {preset}"] = (self._pick_preset, number)
-            pick, number = await self.shared.choose("The two sides", rows)
+            pick, number = await self.context.choose("The two sides", rows)
             await pick(number)
 
     async def open(self) -> None:
@@ -182,7 +182,7 @@ class CompareController(Controller[CompareView]):
             "The session in Write": self._from_session,
             "The model-written sample": self._from_sample,
         }
-        way = await self.shared.choose("Take the text from", ways)
+        way = await self.context.choose("Take the text from", ways)
         self._take(await way())
         self.wake()
 
@@ -193,14 +193,14 @@ class CompareController(Controller[CompareView]):
             )
         kind: Output = "score" if isinstance(result, Score) else "comparison"
         reads = [self.measured.path, self.engine.options.model, *(s.model for s in self.sides)]
-        path = await self.shared.ask_new_path(
+        path = await self.context.ask_new_path(
             "Export to", f"{kind}.json", "End it in .json or .csv.", kind, reads
         )
         if isinstance(result, Drift):
             result.save(path)
         else:
             save_analysis(result, path)
-        self.shared.say(f"Saved {path}.", "good")
+        self.context.say(f"Saved {path}.", "good")
 
     @property
     def result(self) -> Analysis | Drift | None:
@@ -227,17 +227,17 @@ class CompareController(Controller[CompareView]):
 
     async def _pick_model(self, number: int) -> None:
         title = f"Side {SIDES[number]}"
-        self._chosen[number] = await pick_model(self.shared, self.sides[number], title)
+        self._chosen[number] = await pick_model(self.context, self.sides[number], title)
         first, second = map(_without_trust, self._chosen)
         self._setup.set(structs.replace(self.setup, sides=(first, second)))
 
     async def _pick_preset(self, number: int) -> None:
         names = list(self.setup.presets)
-        names[number] = await self.shared.choose("Preset", {name: name for name in presets()})
+        names[number] = await self.context.choose("Preset", {name: name for name in presets()})
         self._setup.set(structs.replace(self.setup, presets=tuple(names)))
 
     async def _from_file(self) -> Measured:
-        name = (await self.front.ask("Open", "", "A text file.")).strip()
+        name = (await self.app.ask("Open", "", "A text file.")).strip()
         check_not_a_stream(name)
         notes: list[str] = []
         with showing_warnings(notes.append):
@@ -248,7 +248,7 @@ class CompareController(Controller[CompareView]):
         return Measured(text=text, source=path.name, path=str(path.resolve()), notes=notes)
 
     async def _from_session(self) -> Measured:
-        session = self.front.controller_of(Tab.WRITE).session
+        session = self.app.controller_of(Tab.WRITE).session
         if not session.head:
             raise LmtuiError("The session is empty. Write something first.")
         branch = Branch(session, session.head)
@@ -274,7 +274,7 @@ class CompareController(Controller[CompareView]):
 
     def _keep(self, **results: Any) -> None:
         self._measured.set(structs.replace(self.measured, **results))
-        self.front.changed()
+        self.app.changed()
 
     def _show_results(self) -> None:
         score, comparison = self.measured.score, self.measured.comparison
@@ -288,19 +288,19 @@ class CompareController(Controller[CompareView]):
     async def _score(self) -> None:
         heat = HeatMap()
         job = ScoreText(
-            self.measured.text, _SHOWN_TOKENS, intervention=self.shared.applied.intervention
+            self.measured.text, _SHOWN_TOKENS, intervention=self.context.applied.intervention
         )
         async for part in self.engine.run(job):
             heat.extend(part.tokens)
             self.partial_score, self._surprise = part, heat
-            self.front.changed()
+            self.app.changed()
         self.partial_score = None
         self._keep(score=structs.replace(part, tokens=heat.tokens))
 
     async def _contrast(self) -> None:
         texts, job = (
             [],
-            Contrast(self.measured.text, 0, intervention=self.shared.applied.intervention),
+            Contrast(self.measured.text, 0, intervention=self.context.applied.intervention),
         )
         async for each in self.engine.run(job):
             texts.append(each)
@@ -310,7 +310,7 @@ class CompareController(Controller[CompareView]):
         first, second, measured = self._side(0), self._side(1), self.measured
         ids = measured.ids if measured.ids_model == first.options.model else None
         job = Compare(measured.text, first, second, ids, measured.vocabulary)
-        async for result in self.shared.run_standalone(job):
+        async for result in self.context.run_standalone(job):
             self._disagreement = HeatMap(result.tokens)
             self._keep(comparison=result)
 
@@ -324,7 +324,7 @@ class CompareController(Controller[CompareView]):
         )
         titles = (f"{self.side_title(0)} · {names[0]}", f"{self.side_title(1)} · {names[1]}")
         written: tuple[list[Token], list[Token]] = ([], [])
-        async for step in self.shared.run_standalone(Race(prompt, first, second)):
+        async for step in self.context.run_standalone(Race(prompt, first, second)):
             if isinstance(step, FreeRun):
                 self.partial_run = None
                 self._keep(
@@ -339,12 +339,12 @@ class CompareController(Controller[CompareView]):
 
     async def _compare_layers(self) -> None:
         job = CompareLayers(self.measured.text, self._side(0), self._side(1))
-        async for drift in self.shared.run_standalone(job):
+        async for drift in self.context.run_standalone(job):
             self._keep(drift=drift)
 
     async def _sweep_quantizations(self) -> None:
         rungs, job = [], QuantizationSweep(self.measured.text, self._side(0))
-        async for rung in self.shared.run_standalone(job):
+        async for rung in self.context.run_standalone(job):
             rungs.append(rung)
             self._keep(rungs=list(rungs))
 

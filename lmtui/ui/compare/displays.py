@@ -80,7 +80,7 @@ def _notes(own: CompareController, width: int) -> list[Line]:
 
 
 def _invitation(own: CompareController, width: int) -> list[Line]:
-    key_of = own.front.key_of
+    key_of = own.app.key_of
     lines = [*paragraph(f"Press {key_of('run')} to {_PURPOSES[own.view]}", width, ""), []]
     if own.view not in (CompareView.SCORE, CompareView.CONTRAST):
         lines += [[(own.side_title(number), f"series{number}")] for number in (0, 1)]

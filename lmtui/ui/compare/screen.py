@@ -10,8 +10,8 @@ from lmtui.ui.actions import Action, Tab
 from lmtui.ui.compare import displays
 from lmtui.ui.compare.comparer import CompareController
 from lmtui.ui.compare.heat_map import DISAGREEMENT, SURPRISE, heat_of
+from lmtui.ui.context import AppContext
 from lmtui.ui.screen import BaseScreen
-from lmtui.ui.shared import AppContext
 from lmtui.ui.views import CompareView
 from lmtui.ui.widgets.board import Board
 from lmtui.ui.widgets.flow_pane import FlowPane
@@ -23,12 +23,12 @@ class CompareScreen(BaseScreen):
     comparer: CompareController
     board: Board
 
-    def __init__(self, shared: AppContext, actions: Sequence[Action[Any]]) -> None:
-        self.comparer = CompareController(shared)
-        super().__init__(shared, self.comparer, actions)
+    def __init__(self, context: AppContext, actions: Sequence[Action[Any]]) -> None:
+        self.comparer = CompareController(context)
+        super().__init__(context, self.comparer, actions)
         self._text = FlowPane("text", lambda: self.comparer.heat.cursor, self.comparer.move_to)
         self._side, self.board = Board("totals"), Board("main")
-        self._key = shared.front.key_of
+        self._key = context.app.key_of
 
     def compose_body(self) -> ComposeResult:
         yield from (self._text, self._side, self.board)

@@ -20,9 +20,9 @@ from lmtui.sessions.branch import Branch, Passage, join
 from lmtui.sessions.records import Node, TokenNode, Turn
 from lmtui.text.images import Box, ImageFile
 from lmtui.text.thinking import split_thinking
+from lmtui.ui.context import AppContext, WorkerGroup
 from lmtui.ui.explain.passages import Context, Scope, Spelled
 from lmtui.ui.explain.weighing import AttributionRun
-from lmtui.ui.shared import Activity, AppContext
 from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.setup import WriteSetup
 from lmtui.ui.write.writer import Writer
@@ -41,13 +41,13 @@ class Sources:
     under: Intervention
 
     @property
-    def work(self) -> Activity:
+    def work(self) -> WorkerGroup:
         return self.weighing.work
 
 
 @dataclass
 class Samples:
-    work: Activity
+    work: WorkerGroup
     job: MeasureConfidence
     root: int
     """The turn that the answers begin at."""
@@ -57,9 +57,9 @@ class Samples:
 
 class ExplainController:
     def __init__(
-        self, shared: AppContext, document: WriteState, setup: WriteSetup, writer: Writer
+        self, context: AppContext, document: WriteState, setup: WriteSetup, writer: Writer
     ) -> None:
-        self._shared, self._front, self._engine = shared, shared.front, shared.engine
+        self._context, self._app, self._engine = context, context.app, context.engine
         self._document, self._setup, self._writer = document, setup, writer
         self.shown: Sources | Samples | None = None
         document.on_show_text.append(self._close)
@@ -201,17 +201,17 @@ class ExplainController:
             text=join(tokens) or "∎",
             intervention=request.intervention,
         )
-        weighing = AttributionRun(self._shared, lambda options: Attribute(subject, options))
+        weighing = AttributionRun(self._context, lambda options: Attribute(subject, options))
         self._show(Sources(weighing, context, list(tokens), anchor, scope, request.intervention))
         weighing.open(AttributionOptions())
 
     def _sample(self, root: int, job: MeasureConfidence) -> None:
-        shown = Samples(Activity(self._shared), job, root)
+        shown = Samples(WorkerGroup(self._context), job, root)
 
         async def work() -> None:
             async for result in self._engine.run(job):
                 shown.result = result
-                self._front.changed()
+                self._app.changed()
 
         self._show(shown)
         shown.work.start(work)

@@ -14,10 +14,10 @@ from lmtui.render.lines import Line, Span, fit, flat, wrap
 from lmtui.render.scale import shade
 from lmtui.tasks.fields import Row
 from lmtui.tasks.task import Task
+from lmtui.ui.context import AppContext
 from lmtui.ui.dialogs import Dialog
 from lmtui.ui.explain.pane import ListingPane
 from lmtui.ui.explain.weighing import AttributionRun, Level
-from lmtui.ui.shared import AppContext
 from lmtui.ui.widgets.pane import Pane, literal
 from lmtui.util.errors import LmtuiError
 
@@ -32,11 +32,11 @@ class LabelDialog(Dialog):
     LabelDialog #lit { margin-bottom: 1; }
     """
 
-    def __init__(self, shared: AppContext, task: Task, row: Row, chat: bool | None) -> None:
+    def __init__(self, context: AppContext, task: Task, row: Row, chat: bool | None) -> None:
         super().__init__()
-        under = shared.applied.intervention
+        under = context.applied.intervention
         self.weighing = AttributionRun(
-            shared, lambda how: AttributeLabel(task, row, chat, how, intervention=under)
+            context, lambda how: AttributeLabel(task, row, chat, how, intervention=under)
         )
         parts = [*opening_parts(task, task.examples), *query_parts(task, row, "query", "query")]
         self._texts = dict(_texts(parts))
@@ -104,10 +104,12 @@ class LabelDialog(Dialog):
         return lines[top : top + height]
 
 
-async def explain_label(shared: AppContext, task: Task, row: Row | None, chat: bool | None) -> None:
+async def explain_label(
+    context: AppContext, task: Task, row: Row | None, chat: bool | None
+) -> None:
     if row is None:
         raise LmtuiError("Type a query first, or take a test row.")
-    await shared.front.open(LabelDialog(shared, task, row, chat))
+    await context.app.open(LabelDialog(context, task, row, chat))
 
 
 def _texts(parts: Sequence[Part]) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lmtui.interpret.attribution.results import Attribution, Source
 from lmtui.interpret.attribution.subject import AttributionOptions
 from lmtui.jobs import Job
-from lmtui.ui.shared import Activity, AppContext
+from lmtui.ui.context import AppContext, WorkerGroup
 from lmtui.util.errors import LmtuiError
 
 
@@ -40,10 +40,10 @@ class Level:
 
 class AttributionRun:
     def __init__(
-        self, shared: AppContext, job: Callable[[AttributionOptions], Job[Attribution]]
+        self, context: AppContext, job: Callable[[AttributionOptions], Job[Attribution]]
     ) -> None:
-        self._shared, self._job = shared, job
-        self.work = Activity(shared)
+        self._context, self._job = context, job
+        self.work = WorkerGroup(context)
         self.levels: list[Level] = []
         self.problem = ""
 
@@ -75,9 +75,9 @@ class AttributionRun:
 
         async def work() -> None:
             try:
-                async for result in self._shared.engine.run(self._job(level.options)):
+                async for result in self._context.engine.run(self._job(level.options)):
                     level.result = result
-                    self._shared.front.changed()
+                    self._context.app.changed()
             except LmtuiError as error:
                 self.problem = str(error)
                 raise

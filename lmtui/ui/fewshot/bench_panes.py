@@ -10,7 +10,7 @@ from lmtui.ui.widgets.pane import Sheet
 
 class BenchPanes:
     def __init__(self, bench: Workbench, field: Field) -> None:
-        self._bench, self._field, self._key = bench, field, bench.front.key_of
+        self._bench, self._field, self._key = bench, field, bench.app.key_of
         self.task, self.answer = TaskList("prompt"), Sheet("side")
 
     @property
@@ -31,7 +31,7 @@ class BenchPanes:
             switches.append("raw prompt")
         if bench.benches.thinking is not None:
             switches.append("thinking on" if bench.benches.thinking else "thinking off")
-        if applied := bench.shared.applied.intervention.summary:
+        if applied := bench.context.applied.intervention.summary:
             switches.append(applied)
         self.answer.entitle("Answer", ", ".join(switches))
         self.answer.show(self._answer_lines())

@@ -20,8 +20,8 @@ def _results(lab: Lab) -> Contents:
     def build(width: int, height: int) -> Display:
         if not lab.results.runs:
             told = (
-                f"Press {lab.front.key_of('run')} to run this task on its test rows, with the "
-                f"shots that it has now. {lab.front.key_of('settings')} sets a sweep of other "
+                f"Press {lab.app.key_of('run')} to run this task on its test rows, with the "
+                f"shots that it has now. {lab.app.key_of('settings')} sets a sweep of other "
                 "shots, orders, formats or models."
             )
             return Display(paragraph(told, width))
@@ -51,9 +51,9 @@ def _search(lab: Lab) -> Contents:
         if last:
             return Display(_search_lines(last, searcher.is_running, (width, height)))
         told = (
-            f"Press {lab.front.key_of('optimize')} to search for better shots, order, label words "
+            f"Press {lab.app.key_of('optimize')} to search for better shots, order, label words "
             "and format. The winner is then tested on rows that the search never saw. "
-            f"{lab.front.key_of('settings')} sets the budget."
+            f"{lab.app.key_of('settings')} sets the budget."
         )
         return Display(paragraph(told, width))
 
@@ -68,8 +68,8 @@ def _history(lab: Lab) -> Contents:
     def build(width: int, height: int) -> Display:
         if not entries:
             told = (
-                f"Every experiment that finishes is kept here. {lab.front.key_of('run')} runs one, "
-                f"and {lab.front.key_of('open')} opens results that were exported as JSON."
+                f"Every experiment that finishes is kept here. {lab.app.key_of('run')} runs one, "
+                f"and {lab.app.key_of('open')} opens results that were exported as JSON."
             )
             return Display(paragraph(told, width))
         return Display(table=Table(views.ENTRY_COLUMNS, views.entry_rows(entries, width)))
@@ -85,7 +85,7 @@ def _task_vector(lab: Lab) -> Contents:
         if last:
             return Display(task_vector(last, width, height))
         told = (
-            f"Press {lab.front.key_of('run')} to take the effect of this task's shots as "
+            f"Press {lab.app.key_of('run')} to take the effect of this task's shots as "
             "one hidden state, and put it into a prompt with no shots. The plot shows in which "
             "layers that does the shots' work."
         )
@@ -94,7 +94,7 @@ def _task_vector(lab: Lab) -> Contents:
     if last is None:
         return Contents(lab.whole.name, "", None, None, build)
     facts = [last.model.short_name, "chat prompts" if last.chat else "raw prompts"]
-    if lab.shared.applied.intervention.summary:
+    if lab.context.applied.intervention.summary:
         facts.append("without steering or ablation")
     return Contents(f"{last.task}: accuracy by layer", " · ".join(facts), last.task, last, build)
 

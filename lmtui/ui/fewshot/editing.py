@@ -8,10 +8,10 @@ from lmtui.data.reading import read_rows
 from lmtui.render.lines import fit
 from lmtui.tasks.choices import letter, option_texts
 from lmtui.tasks.task import Row, Task
+from lmtui.ui.context import Choice, Menu
 from lmtui.ui.fewshot.opening import ask_columns
 from lmtui.ui.fewshot.task_keys import KEYS, SWITCHES, scoring_keys, switched, with_key
 from lmtui.ui.fewshot.workbench import Workbench
-from lmtui.ui.shared import Choice, Menu
 from lmtui.util.errors import LmtuiError
 
 _PARTS = 3
@@ -20,7 +20,7 @@ _PARTS = 3
 
 class Editing:
     def __init__(self, bench: Workbench) -> None:
-        self._bench, self._shared, self._front = bench, bench.shared, bench.front
+        self._bench, self._context, self._app = bench, bench.context, bench.app
 
     async def edit_row(self, line: int) -> None:
         if line < _PARTS - 1:
@@ -37,7 +37,7 @@ class Editing:
     def relabel(self, line: int) -> None:
         at, task = self._shot(line), self._bench.whole
         if not (labels := task.stored_values(task.examples[at])):
-            key = self._front.key_of("edit_row")
+            key = self._app.key_of("edit_row")
             raise LmtuiError(f"This task has no labels. Press {key} to edit the answer.")
         following = labels[(labels.index(task.examples[at][task.answer_key]) + 1) % len(labels)]
         self._set_shots(at, [task.examples[at] | {task.answer_key: following}])
@@ -49,10 +49,10 @@ class Editing:
         task = self._bench.whole
         pool = read_rows(Path(task.train), task) if task.train else self._bench.rows
         if not pool:
-            key = self._front.key_of("add_shot")
+            key = self._app.key_of("add_shot")
             raise LmtuiError(f"This task has no data to draw from. Press {key} to type a shot.")
         usual, most = min(4, len(pool)), min(256, len(pool))
-        count = await self._shared.ask_number("How many shots?", usual, most)
+        count = await self._context.ask_number("How many shots?", usual, most)
         self._set_shots(len(task.examples), random.sample(pool, count))
 
     def remove_shot(self, line: int) -> None:
@@ -90,7 +90,7 @@ class Editing:
             shown = ("yes" if value else "no") if name in SWITCHES else KEYS[name].show(value)
             line = [(f"{name:<11}", ""), (fit(shown or "–", 16) + " ", "accent")]
             choices.append(Choice([*line, (KEYS[name].meaning, "dim")], name))
-        name, _ = await self._front.pick(Menu("How answers are scored", choices, typing=False))
+        name, _ = await self._app.pick(Menu("How answers are scored", choices, typing=False))
         if name in SWITCHES:
             self._bench.change(switched(task, name))
         else:
@@ -98,15 +98,15 @@ class Editing:
 
     async def edit_columns(self) -> None:
         if not (task := self._bench.whole).test:
-            raise LmtuiError(f"This task has no data. Open some with {self._front.key_of('open')}.")
-        if (changed := await ask_columns(self._shared, task)) != task:
+            raise LmtuiError(f"This task has no data. Open some with {self._app.key_of('open')}.")
+        if (changed := await ask_columns(self._context, task)) != task:
             self._bench.change(changed, frozenset())
 
     async def _edit_key(self, name: str) -> None:
         task, hint = self._bench.whole, KEYS[name].hint
         text = KEYS[name].show(getattr(task, name))
         while True:
-            text = await self._front.ask(name.capitalize(), text, hint)
+            text = await self._app.ask(name.capitalize(), text, hint)
             try:
                 self._bench.change(with_key(task, name, text))
                 return
@@ -123,7 +123,7 @@ class Editing:
         for field in task.fields:
             if field == task.answer_key and task.labels:
                 start = list(task.labels).index(row[field]) if row else 0
-                values[field] = await self._shared.choose(field, _label_titles(task), start)
+                values[field] = await self._context.choose(field, _label_titles(task), start)
             elif field != task.answer_key or not task.choices:
                 values[field] = await self._ask_field(field, row.get(field, ""))
         if task.choices:
@@ -138,14 +138,14 @@ class Editing:
         titles = [f"{letter(at)}. {text}" for at, text in enumerate(texts)]
         options = dict(zip(titles, task.stored_values(values), strict=True))
         start = task.gold_place(before) if before else 0
-        value: str = await self._shared.choose("Which option is right?", options, start)
+        value: str = await self._context.choose("Which option is right?", options, start)
         return value
 
     async def _ask_field(self, field: str, text: str) -> str:
         """An empty answer is asked for again, or else the fields typed before it would be lost."""
-        text = (await self._front.ask(field, text)).strip()
+        text = (await self._app.ask(field, text)).strip()
         while not text and field == self._bench.whole.answer_key:
-            text = (await self._front.ask(field, "", "A shot needs its answer.")).strip()
+            text = (await self._app.ask(field, "", "A shot needs its answer.")).strip()
         return text
 
     def _set_shots(self, at: int, rows: list[Row]) -> None:

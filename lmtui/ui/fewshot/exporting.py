@@ -10,7 +10,7 @@ from lmtui.util.errors import LmtuiError
 
 class Exporting:
     def __init__(self, lab: Lab) -> None:
-        self._lab, self._shared, self._front = lab, lab.shared, lab.front
+        self._lab, self._context, self._app = lab, lab.context, lab.app
 
     async def export(self) -> None:
         if self._lab.view is not FewShotView.RESULTS:
@@ -19,11 +19,11 @@ class Exporting:
         shown = self._lab.require_results()
         reads = [*export.inputs(shown.design), *{run.model.name for run in shown.results.runs}]
         suggestion = f"{shown.design.task.name}-results.json"
-        path = await self._shared.ask_new_path(
+        path = await self._context.ask_new_path(
             "Export to", suggestion, "End it in .json or .csv.", "experiment", reads
         )
         export.save_results(shown.design, shown.results, path)
-        self._shared.say(f"Saved {path}.", "good")
+        self._context.say(f"Saved {path}.", "good")
 
     async def save_figure(self) -> None:
         await self._save_report("figure", saving.FIGURES)
@@ -38,15 +38,15 @@ class Exporting:
         text = f"{shown.design.task.name}-{kind}{suffixes[0]}"
         hint = f"End it in one of {', '.join(suffixes)}."
         while True:
-            text = (await self._front.ask(f"Save the {kind} as", text, hint)).strip()
+            text = (await self._app.ask(f"Save the {kind} as", text, hint)).strip()
             try:
                 path = saving.check_report_path(text, suffixes)
                 break
             except LmtuiError as error:
                 hint = str(error)
         if path.is_file():
-            await self._shared.confirm(f"{path} exists", "Replace it")
-        self._front.release_input()
+            await self._context.confirm(f"{path} exists", "Replace it")
+        self._app.release_input()
         job = SaveReport(shown.results.runs, self._lab.method, str(path.absolute()))
-        await self._shared.helper.ask(job)
-        self._shared.say(f"Saved {path}.", "good")
+        await self._context.pool.ask(job)
+        self._context.say(f"Saved {path}.", "good")

@@ -11,8 +11,8 @@ from lmtui.eval.summary import flips, mistakes, run_titles
 from lmtui.render.lines import fit
 from lmtui.tasks.task import FILE_KEYS, Task
 from lmtui.ui.actions import Tab
+from lmtui.ui.context import Choice, Menu
 from lmtui.ui.fewshot.lab import Lab
-from lmtui.ui.shared import Choice, Menu
 from lmtui.util.errors import LmtuiError
 
 _THINKING = {"on": True, "off": False, "skipped": False}
@@ -70,7 +70,7 @@ class Items:
         ]
         if len(runs) == 1:
             return runs[0]
-        picked: Run = (await self._lab.front.pick(Menu(title, choices)))[0]
+        picked: Run = (await self._lab.app.pick(Menu(title, choices)))[0]
         return picked
 
     async def _open_item(self, title: str, run: Run, found: list[tuple[Item, str]]) -> None:
@@ -85,12 +85,12 @@ class Items:
             )
             line = [(fit(other, 11), "dim"), verdict, (_query(run, item), "")]
             choices.append(Choice(line, item))
-        item, _ = await lab.front.pick(Menu(f"{title}. Enter opens it in Write", choices))
+        item, _ = await lab.app.pick(Menu(f"{title}. Enter opens it in Write", choices))
         await self._offer_model(run)
         room = run.max_tokens
         if run.thinking == "on":
             room += lab.require_results().design.thinking_tokens
-        writer = await lab.front.go_to(Tab.WRITE)
+        writer = await lab.app.go_to(Tab.WRITE)
         writer.open_item(
             *_for_write(run, item),
             None if run.chat else False,  # Write's model may have no chat template
@@ -104,7 +104,7 @@ class Items:
         if all(getattr(loaded, each) == getattr(wanted, each) for each in _MODEL_FACTS):
             return
         ways = {f"Load {wanted.short_name} ({wanted.engine})": True, "Keep the loaded model": False}
-        if await self._lab.shared.choose("That run was on another model", ways):
+        if await self._lab.context.choose("That run was on another model", ways):
             await engine.switch(options_of(wanted))
 
 

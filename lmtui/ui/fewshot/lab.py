@@ -17,6 +17,7 @@ from lmtui.eval.sweep import Sweep
 from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import WholeTask
 from lmtui.ui.actions import Tab
+from lmtui.ui.context import AppContext, WorkerGroup
 from lmtui.ui.fewshot.benches import Bench
 from lmtui.ui.fewshot.history import ExperimentHistory
 from lmtui.ui.fewshot.library import TaskLibrary
@@ -26,7 +27,6 @@ from lmtui.ui.fewshot.sweep_form import ENTRIES, experiment_of
 from lmtui.ui.fewshot.task_vectors import TaskVectors
 from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.forms import Form
-from lmtui.ui.shared import Activity, AppContext
 from lmtui.ui.state import Persisted
 from lmtui.ui.unfinished import unfinished_experiment
 from lmtui.ui.views import FewShotView
@@ -48,14 +48,14 @@ class Lab(Workbench):
     history: ExperimentHistory
     task_vectors: TaskVectors
 
-    def __init__(self, shared: AppContext, task: Opened | str | None) -> None:
-        super().__init__(shared, task)
+    def __init__(self, context: AppContext, task: Opened | str | None) -> None:
+        super().__init__(context, task)
         self.method: Method = "raw"
         self.library = TaskLibrary(self)
         self.searcher, self.history = Searcher(self), ExperimentHistory(self)
-        self.form = Form(shared, "sweep", ENTRIES)
+        self.form = Form(context, "sweep", ENTRIES)
         self.task_vectors = TaskVectors(self)
-        self._finished: Persisted[Shown | None] = shared.store.keep(
+        self._finished: Persisted[Shown | None] = context.store.persist(
             "experiment", Shown | None, None
         )
         self.shown: Shown | None = self._finished.value
@@ -63,10 +63,10 @@ class Lab(Workbench):
         """Those of the shown experiment, once they are worked out."""
         self.sweep: Sweep | None = None
         """The one that was started last, until it has finished."""
-        self._testing = Activity(shared)
+        self._testing = WorkerGroup(context)
         self._experimenting: object = None
         self._unsaved: Sweep | None = None
-        self._unfinished = unfinished_experiment(shared.store)
+        self._unfinished = unfinished_experiment(context.store)
         self._interrupted = self._unfinished.value
 
     @property
@@ -91,7 +91,7 @@ class Lab(Workbench):
     def wake(self) -> None:
         if interrupted := self._interrupted:
             self._interrupted = None
-            self.front.act(partial(self._offer, interrupted))
+            self.app.act(partial(self._offer, interrupted))
         if self.view is FewShotView.HISTORY:
             self.history.refresh()
         elif self.view is FewShotView.RESULTS and self.comparisons is None:
@@ -101,7 +101,7 @@ class Lab(Workbench):
     def save(self) -> None:
         """An experiment's checkpoints go only once its results are on disk."""
         if self._unsaved:
-            self.shared.store.save()
+            self.context.store.save()
             self._unsaved.discard_checkpoints()
             self._unsaved = None
             self._unfinished.set(None)
@@ -115,7 +115,7 @@ class Lab(Workbench):
             await self.begin(self._wanted())
 
     async def tune(self) -> None:
-        await (await self.front.go_to(Tab.TRAIN)).tuner.tune()
+        await (await self.app.go_to(Tab.TRAIN)).tuner.tune()
 
     async def settings(self) -> None:
         if self.view is FewShotView.SEARCH:
@@ -133,7 +133,7 @@ class Lab(Workbench):
     async def begin(self, wanted: pending.Pending) -> None:
         if self.work.is_running and not self.is_experimenting:
             title = "A job is running on this screen"
-            await self.shared.confirm(title, "Stop it, and run the experiment")
+            await self.context.confirm(title, "Stop it, and run the experiment")
         self.start(partial(self._experiment, wanted), FewShotView.RESULTS)
         self._experimenting = self.work.task
 
@@ -145,12 +145,12 @@ class Lab(Workbench):
 
     def require_results(self) -> Shown:
         if not self.shown or not self.shown.results.runs:
-            raise LmtuiError(f"No experiment has run. Press {self.front.key_of('run')}.")
+            raise LmtuiError(f"No experiment has run. Press {self.app.key_of('run')}.")
         return self.shown
 
     async def show_saved(self, saved: SavedExperiment) -> None:
         if self.is_experimenting:
-            await self.shared.confirm("An experiment is running", "Stop it, and open this one")
+            await self.context.confirm("An experiment is running", "Stop it, and open this one")
             self.work.cancel()
         self._finished.set(shown := Shown(saved.design, saved.results, saved.id))
         self._show(shown, None)
@@ -172,11 +172,11 @@ class Lab(Workbench):
         self._keep(chat=chat, thinking=thinking)
         self.form.update({"shots": "", "retrieve": ""})  # the next experiment is of this prompt
         self.resume(bench.changed(WholeTask(task)) if is_edit else bench)
-        undo = f" In the task's pane, {self.front.key_of('undo')} undoes that." if is_edit else ""
-        self.shared.say(f"{what} is on the workbench.{undo}", "good")
+        undo = f" In the task's pane, {self.app.key_of('undo')} undoes that." if is_edit else ""
+        self.context.say(f"{what} is on the workbench.{undo}", "good")
 
     def _wanted(self) -> pending.Pending:
-        under = self.shared.applied.intervention
+        under = self.context.applied.intervention
         return experiment_of(self.form, self.task, self.benches, self.engine.options, under)
 
     def _show(self, shown: Shown | None, sweep: Sweep | None) -> None:
@@ -199,7 +199,7 @@ class Lab(Workbench):
 
     async def _offer(self, interrupted: pending.Pending) -> None:
         title = f"The experiment on '{interrupted.design.task.name}' was interrupted"
-        if await self.shared.choose(title, {"Go on where it stopped": True, "Forget it": False}):
+        if await self.context.choose(title, {"Go on where it stopped": True, "Forget it": False}):
             await self.begin(interrupted)
         else:
             names = [each.model for each in interrupted.models]
@@ -214,13 +214,13 @@ class Lab(Workbench):
             if options == self.engine.options:
                 parts = self.engine.run(RunExperiment(design))
             else:
-                parts = self.shared.run_standalone(RunExperimentOn(design, options))
+                parts = self.context.run_standalone(RunExperimentOn(design, options))
             async for part in parts:
                 if self.sweep is not sweep:
                     self._unfinished.set(wanted)
                     self._show(Shown(design, sweep.results), sweep)
                 sweep.add(part)
-                self.front.changed()
+                self.app.changed()
         self._finished.set(shown := Shown(design, sweep.results, sweep.finish().id))
         self._show(shown, None)
         self._unsaved = sweep

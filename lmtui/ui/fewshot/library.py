@@ -7,10 +7,10 @@ from lmtui.tasks.starter import is_data_file
 from lmtui.tasks.task import FILE_KEYS
 from lmtui.tasks.task_file import BUILT_IN, library, load_whole
 from lmtui.tasks.task_saving import save_task
+from lmtui.ui.context import Choice, Menu
 from lmtui.ui.fewshot.benches import Bench
 from lmtui.ui.fewshot.opening import read_source
 from lmtui.ui.fewshot.workbench import Workbench
-from lmtui.ui.shared import Choice, Menu
 from lmtui.util import paths
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import read_text
@@ -20,7 +20,7 @@ _DISCARD = "alt+x"
 
 class TaskLibrary:
     def __init__(self, bench: Workbench) -> None:
-        self._bench, self._shared, self._front = bench, bench.shared, bench.front
+        self._bench, self._context, self._app = bench, bench.context, bench.app
 
     async def template(self) -> None:
         """The library's tasks, after any others that have edits."""
@@ -36,7 +36,7 @@ class TaskLibrary:
                 line.append((f"  {_short(source)}", "dim"))
             choices.append(Choice(line, source))
         keys = {_DISCARD: "drop its edits"} if edited else {}
-        source, key = await self._front.pick(Menu("Task", choices, keys=keys))
+        source, key = await self._app.pick(Menu("Task", choices, keys=keys))
         if key == _DISCARD and source in edited:
             await self._discard(edited[source])
         elif source in named:
@@ -46,7 +46,7 @@ class TaskLibrary:
 
     async def open(self) -> None:
         hint = "A task file; CSV, JSON, Parquet or xlsx data; or a Hub data set, as owner/name."
-        source = (await self._front.ask("Open", "", hint)).strip()
+        source = (await self._app.ask("Open", "", hint)).strip()
         await self._bench.open_source(source)
 
     async def save_task(self) -> None:
@@ -61,7 +61,7 @@ class TaskLibrary:
             suggestion = str(paths.templates_dir() / f"{task.name}.toml")
             hint = "In this folder, Write lists it as a template."
         while True:
-            path = await self._shared.ask_new_path(
+            path = await self._context.ask_new_path(
                 "Save the task as",
                 suggestion,
                 hint,
@@ -77,10 +77,10 @@ class TaskLibrary:
                 old = read_text(source, megabytes=5)
         save_task(bench.now, path, old)
         self._bench.mark_saved(path)
-        self._shared.say(f"Saved {path}.", "good")
+        self._context.say(f"Saved {path}.", "good")
 
     async def _discard(self, bench: Bench) -> None:
-        await self._shared.confirm(f"Drop the edits to '{bench.now.task.name}'?", "Drop them")
+        await self._context.confirm(f"Drop the edits to '{bench.now.task.name}'?", "Drop them")
         self._bench.resume(bench.changed(bench.saved))
 
 

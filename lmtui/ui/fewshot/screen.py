@@ -8,6 +8,7 @@ from textual.widget import Widget
 
 from lmtui.render.display import Contents
 from lmtui.ui.actions import Action, Tab
+from lmtui.ui.context import AppContext
 from lmtui.ui.explain.label_dialog import explain_label
 from lmtui.ui.fewshot import displays
 from lmtui.ui.fewshot.bench_panes import BenchPanes
@@ -17,7 +18,6 @@ from lmtui.ui.fewshot.items import Items
 from lmtui.ui.fewshot.lab import Lab
 from lmtui.ui.fewshot.opening import Opened
 from lmtui.ui.screen import BaseScreen
-from lmtui.ui.shared import AppContext
 from lmtui.ui.views import FewShotView
 from lmtui.ui.widgets.board import Board
 
@@ -30,12 +30,12 @@ class FewShotScreen(BaseScreen):
     exporting: Exporting
 
     def __init__(
-        self, shared: AppContext, actions: Sequence[Action[Any]], task: Opened | str | None = None
+        self, context: AppContext, actions: Sequence[Action[Any]], task: Opened | str | None = None
     ) -> None:
-        self.lab = Lab(shared, task)
+        self.lab = Lab(context, task)
         self.items, self.editing = Items(self.lab), Editing(self.lab)
         self.exporting = Exporting(self.lab)
-        super().__init__(shared, self.lab, actions)
+        super().__init__(context, self.lab, actions)
         self._bench = BenchPanes(self.lab, self.field)
         self._boards = {view: Board(view.name.lower()) for view in displays.VIEWS}
 
@@ -54,7 +54,7 @@ class FewShotScreen(BaseScreen):
         return entries[row].id if row < len(entries) else None
 
     async def explain_label(self) -> None:
-        await explain_label(self.shared, self.lab.task, self.lab.query, self.lab.benches.chat)
+        await explain_label(self.context, self.lab.task, self.lab.query, self.lab.benches.chat)
 
     def draw_body(self) -> None:
         view = self.lab.view

@@ -43,9 +43,9 @@ class Searching(Struct, frozen=True):
 
 class Searcher:
     def __init__(self, lab: "Lab") -> None:
-        self._lab, self._front = lab, lab.front
-        self.form = Form(lab.shared, "search", _ENTRIES)
-        self._kept: Persisted[Searching | None] = lab.shared.store.keep(
+        self._lab, self._app = lab, lab.app
+        self.form = Form(lab.context, "search", _ENTRIES)
+        self._kept: Persisted[Searching | None] = lab.context.store.persist(
             "found", Searching | None, None
         )
         self._task: object = None
@@ -72,20 +72,20 @@ class Searcher:
         fields: dict[str, Any] = self.form.values(lab.task)
         search = Search(task=lab.task, chat=benches.chat, thinking=benches.thinking, **fields)
         if lab.work.is_running:
-            await lab.shared.confirm("A job is running on this screen", "Stop it, and search")
+            await lab.context.confirm("A job is running on this screen", "Stop it, and search")
         lab.start(partial(self._run, search), FewShotView.SEARCH)
         self._task, self._has_news = lab.work.task, False
 
     def open_winner(self) -> None:
         if not self.last or not self.last.found:
-            raise LmtuiError(f"No search has finished. Press {self._front.key_of('optimize')}.")
+            raise LmtuiError(f"No search has finished. Press {self._app.key_of('optimize')}.")
         search = self.last.search
         self._lab.adopt(self.last.found.task, search.chat, search.thinking, "The winner")
 
     async def _run(self, search: Search) -> None:
         """The last search stays until this one has scored a prompt."""
         now = Searching(search)
-        job = Optimize(search, intervention=self._lab.shared.applied.intervention)
+        job = Optimize(search, intervention=self._lab.context.applied.intervention)
         async for event in self._lab.engine.run(job):
             if isinstance(event, Trial):
                 now.trials.append(event)
@@ -93,4 +93,4 @@ class Searcher:
                 now = structs.replace(now, found=event)
             self._kept.set(now)
             self._has_news = True
-            self._front.changed()
+            self._app.changed()

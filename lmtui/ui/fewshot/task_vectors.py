@@ -15,8 +15,8 @@ _MOST_ROWS = 10_000
 
 class TaskVectors:
     def __init__(self, bench: Workbench) -> None:
-        self._bench, self._shared = bench, bench.shared
-        self._kept: Persisted[TaskVectorResult | None] = bench.shared.store.keep(
+        self._bench, self._context = bench, bench.context
+        self._kept: Persisted[TaskVectorResult | None] = bench.context.store.persist(
             "task-vector", TaskVectorResult | None, None
         )
 
@@ -29,12 +29,12 @@ class TaskVectors:
         if not bench.engine.options.capabilities.inspects:
             raise LmtuiError(NEEDS_WEIGHTS)
         if bench.work.is_running:
-            await self._shared.confirm("A job is running on this screen", "Stop it, and go on")
-        limit = await self._shared.ask_number("How many test rows?", USUAL_ROWS, _MOST_ROWS)
+            await self._context.confirm("A job is running on this screen", "Stop it, and go on")
+        limit = await self._context.ask_number("How many test rows?", USUAL_ROWS, _MOST_ROWS)
         plan = TaskVectorPlan(task=bench.task, limit=limit, chat=bench.benches.chat)
         bench.start(partial(self._run, plan), FewShotView.TASK_VECTOR)
 
     async def _run(self, plan: TaskVectorPlan) -> None:
         async for result in self._bench.engine.run(TryTaskVector(plan)):
             self._kept.set(result)
-            self._bench.front.changed()
+            self._bench.app.changed()

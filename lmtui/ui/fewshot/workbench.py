@@ -15,10 +15,10 @@ from lmtui.tasks.starter import is_data_file
 from lmtui.tasks.task import Row, Task
 from lmtui.tasks.task_file import BUILT_IN, WholeTask, load_whole
 from lmtui.ui.actions import Tab
+from lmtui.ui.context import AppContext, Work, WorkerGroup
 from lmtui.ui.controller import Controller
 from lmtui.ui.fewshot.benches import Bench, Benches
 from lmtui.ui.fewshot.opening import Opened, read_asking, read_source
-from lmtui.ui.shared import Activity, AppContext, Work
 from lmtui.ui.views import FewShotView
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import user_path
@@ -30,10 +30,10 @@ _THINKING = {None: "as an experiment has it by default", True: "on", False: "off
 class Workbench(Controller[FewShotView]):
     VIEWS = tuple(FewShotView)
 
-    def __init__(self, shared: AppContext, task: Opened | str | None) -> None:
+    def __init__(self, context: AppContext, task: Opened | str | None) -> None:
         """`task` is a string for a data file whose columns have to be asked about."""
-        super().__init__(shared)
-        self.probing = Activity(shared)
+        super().__init__(context)
+        self.probing = WorkerGroup(context)
         self.analysis: PromptAnalysis | None = None
         self._stale: PromptAnalysis | None = None
         """The bars of the prompt before, which stay only while the next are on their way."""
@@ -43,7 +43,7 @@ class Workbench(Controller[FewShotView]):
         """Why the task's test rows could not be read."""
         self.line: int | None = None
         """A line for the list to choose."""
-        self._kept = shared.store.keep("workbench", Benches, Benches())
+        self._kept = context.store.persist("workbench", Benches, Benches())
         self._to_open = task if isinstance(task, str) else None
         self.bench = Bench.opened(_FIRST_TASK, load_whole(_FIRST_TASK))
         last = self.benches.current
@@ -56,7 +56,7 @@ class Workbench(Controller[FewShotView]):
             self._put(self.refreshed(last))
         self._read_rows()
         self._show_query()
-        shared.applied.listen(self._on_applied)
+        context.applied.listen(self._on_applied)
         self.engine.listen(self._on_switch)
 
     @property
@@ -96,7 +96,7 @@ class Workbench(Controller[FewShotView]):
     def wake(self) -> None:
         if source := self._to_open:
             self._to_open = None
-            self.front.act(partial(self.open_source, source))
+            self.app.act(partial(self.open_source, source))
         if self.view is FewShotView.WORKBENCH:
             self._probe()
 
@@ -117,7 +117,7 @@ class Workbench(Controller[FewShotView]):
         """A long job, in the view that shows it. The workbench's bars wait until it has ended."""
 
         def ended(_: object) -> None:
-            if self.view is FewShotView.WORKBENCH and self.front.has_focus_in(
+            if self.view is FewShotView.WORKBENCH and self.app.has_focus_in(
                 Tab.FEWSHOT, "field", "prompt"
             ):
                 self._probe()
@@ -129,7 +129,7 @@ class Workbench(Controller[FewShotView]):
         self.open_view(view)
 
     async def open_source(self, source: str) -> None:
-        self.take_up(await read_asking(self.shared, source))
+        self.take_up(await read_asking(self.context, source))
 
     def take_up(self, opened: Opened) -> None:
         """If its test rows cannot be read, this refuses, and the present task stays."""
@@ -142,7 +142,7 @@ class Workbench(Controller[FewShotView]):
             try:
                 return self._bench_for(read_source(bench.source))
             except LmtuiError as error:
-                self.shared.warn(f"{error} The workbench has the task as it was before.")
+                self.context.warn(f"{error} The workbench has the task as it was before.")
         return bench
 
     def resume(self, bench: Bench, rows: list[Row] | None = None) -> None:
@@ -186,7 +186,7 @@ class Workbench(Controller[FewShotView]):
 
     def step(self, by: int = 1) -> None:
         if not self.rows:
-            key = self.front.key_of("open")
+            key = self.app.key_of("open")
             raise LmtuiError(
                 f"This task has no test rows. Type a query, or open a data file with {key}."
             )
@@ -206,7 +206,7 @@ class Workbench(Controller[FewShotView]):
         title = f"{len(analysis.pieces):,} tokens sent"
         if labels:
             title += ", then each label's"
-        self.front.show(
+        self.app.show(
             title, lambda width: exact_tokens(analysis.pieces, width) + exact_tokens(labels, width)
         )
 
@@ -219,11 +219,11 @@ class Workbench(Controller[FewShotView]):
     def toggle_thinking(self) -> None:
         thinking = {None: True, True: False, False: None}[self.benches.thinking]
         self._keep(thinking=thinking)
-        self.shared.say(f"A reasoning model's thinking is {_THINKING[thinking]}.")
+        self.context.say(f"A reasoning model's thinking is {_THINKING[thinking]}.")
         self._forget()
 
     async def use_in_write(self) -> None:
-        writer = await self.front.go_to(Tab.WRITE)
+        writer = await self.app.go_to(Tab.WRITE)
         writer.open_item(self.task, "", self.benches.chat, self.benches.thinking)
 
     def _bench_for(self, opened: Opened) -> Bench:
@@ -231,7 +231,7 @@ class Workbench(Controller[FewShotView]):
         if (known := self.benches.find(fresh.source)) is None:
             return fresh
         if known.is_edited and known.saved != opened.whole:
-            self.shared.warn(
+            self.context.warn(
                 f"{opened.path.name} now gives another task than the one that you edited here. "
                 "This is the new one; undo brings back yours."
             )
@@ -265,7 +265,7 @@ class Workbench(Controller[FewShotView]):
             try:
                 self.query = self.whole.row_from(self.bench.typed)
             except LmtuiError as error:
-                self.shared.say(str(error), "dim")
+                self.context.say(str(error), "dim")
 
     def _forget(self, delay: float = 0.0) -> None:
         """The bars stay until the new ones come, but what was measured for each shot is stale."""
@@ -281,7 +281,7 @@ class Workbench(Controller[FewShotView]):
 
     def _on_applied(self) -> None:
         self.analysis = None
-        if self.front.is_on(Tab.FEWSHOT) and self.view is FewShotView.WORKBENCH:
+        if self.app.is_on(Tab.FEWSHOT) and self.view is FewShotView.WORKBENCH:
             self._probe()
 
     def _probe(self, delay: float = 0.0) -> None:
@@ -290,19 +290,19 @@ class Workbench(Controller[FewShotView]):
             self.analysis = None
         else:
             self.probing.start(partial(self._analyse, self.query), delay)
-        self.front.changed()
+        self.app.changed()
 
     async def _analyse(self, query: Row) -> None:
         task = self.task
         row = {field: query[field] for field in task.inputs}
         with suppress(LmtuiError):  # a typed query has no answer
             row = task.checked(query, "The query")
-        benches, under = self.benches, self.shared.applied.intervention
+        benches, under = self.benches, self.context.applied.intervention
         job = Probe(task, row, benches.chat, benches.thinking, self.max_tokens, intervention=under)
         try:
             async for analysis in self.engine.run(job):
                 self.analysis = analysis
-                self.front.changed()
+                self.app.changed()
         except LmtuiError:
             self._drop_stale_bars()
             raise

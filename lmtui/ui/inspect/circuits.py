@@ -10,7 +10,7 @@ from lmtui.models.options import ModelInfo
 from lmtui.render import circuits as views
 from lmtui.render.circuits import Measure, PatchedBy
 from lmtui.render.layer_map import LayerMap, Place
-from lmtui.ui.shared import AppContext
+from lmtui.ui.context import AppContext
 from lmtui.util.errors import LmtuiError
 
 Pair = tuple[str | int | None, str | int | None]
@@ -19,9 +19,9 @@ _NO_HEAD = "The cursor is not on a head."
 
 class Circuits:
     def __init__(
-        self, shared: AppContext, shown: Callable[[], object], ask_again: Callable[[], None]
+        self, context: AppContext, shown: Callable[[], object], ask_again: Callable[[], None]
     ):
-        self._shared, self._shown, self._ask_again = shared, shown, ask_again
+        self._context, self._shown, self._ask_again = context, shown, ask_again
         self.measure, self.by = Measure.DIRECT, PatchedBy.HEAD
         self._place: Place | None = None
         self._typed: Pair = (None, None)
@@ -30,11 +30,11 @@ class Circuits:
 
     @property
     def key(self) -> object:
-        return (self.measure, self.by, self._place, self._shared.applied.intervention)
+        return (self.measure, self.by, self._place, self._context.applied.intervention)
 
     @property
     def map(self) -> LayerMap | None:
-        found, off = self._shown(), self._shared.applied.intervention.ablated
+        found, off = self._shown(), self._context.applied.intervention.ablated
         if isinstance(found, Heads):
             return views.head_map(found, self.measure, off)
         if isinstance(found, Patching):
@@ -50,11 +50,11 @@ class Circuits:
         return next((place for place, _ in shown.strongest()), shown.nearest((0, 0)))
 
     async def heads(self, text: str) -> Heads:
-        info, under = await self._shared.engine.ready(), self._shared.applied.intervention
+        info, under = await self._context.engine.ready(), self._context.applied.intervention
         job = MapHeads(
             text, *self._pair(text, info), intervention=under, vocabulary=info.vocabulary_key
         )
-        found = await self._shared.engine.ask(job)
+        found = await self._context.engine.ask(job)
         self._keep_pair(text, info, found)
         return found
 
@@ -65,9 +65,9 @@ class Circuits:
                 "Type two lines of as many tokens: the clean text, and the corrupt one, in which "
                 "a word is changed so that the answer changes."
             )
-        info = await self._shared.engine.ready()
+        info = await self._context.engine.ready()
         answer, versus = self._pair(text, info)
-        under, by = self._shared.applied.intervention, self.by.name.lower()
+        under, by = self._context.applied.intervention, self.by.name.lower()
         job = PatchActivations(
             lines[0],
             lines[1],
@@ -77,7 +77,7 @@ class Circuits:
             intervention=under,
             vocabulary=info.vocabulary_key,
         )
-        async for found in self._shared.engine.run(job):
+        async for found in self._context.engine.run(job):
             self._keep_pair(text, info, found)
             yield found
 
@@ -121,22 +121,22 @@ class Circuits:
         return views.head_at(self._place)
 
     def toggle_head(self) -> None:
-        head, applied = self.head(), self._shared.applied
+        head, applied = self.head(), self._context.applied
         applied.toggle_head(head)
         if head in applied.intervention.ablated:
-            self._shared.say(f"Head {head} is off: here, in the chat and in experiments.", "warn")
+            self._context.say(f"Head {head} is off: here, in the chat and in experiments.", "warn")
         else:
-            self._shared.say(f"Head {head} is on again.", "good")
+            self._context.say(f"Head {head} is on again.", "good")
 
     def all_heads_on(self) -> None:
-        applied = self._shared.applied
+        applied = self._context.applied
         applied.set(applied.intervention.with_ablated(()))
-        self._shared.say("Every head is on.", "good")
+        self._context.say("Every head is on.", "good")
 
     async def ask_for_answers(self) -> None:
         hint = 'Two words, such as Mary John. Each gets a space first, unless it is in "quotes". '
         hint += "With none, the model chooses."
-        self.set_answers(await self._shared.front.ask("One answer against another", "", hint))
+        self.set_answers(await self._context.app.ask("One answer against another", "", hint))
 
     def set_answers(self, text: str) -> None:
         words = [quoted or f" {bare}" for quoted, bare in re.findall(r'"([^"]+)"|(\S+)', text)]

@@ -18,9 +18,9 @@ from lmtui.interpret.results import Attention, Similarity
 from lmtui.jobs import Job
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
 from lmtui.result import Result
+from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
 from lmtui.ui.inspect.circuits import Circuits
-from lmtui.ui.shared import AppContext
 from lmtui.ui.views import MAPS, InspectView
 from lmtui.util.errors import LmtuiError
 
@@ -48,9 +48,9 @@ _LAST = 10**6
 class InspectController(Controller[InspectView]):
     VIEWS = tuple(InspectView)
 
-    def __init__(self, shared: AppContext) -> None:
-        super().__init__(shared)
-        self._typed = shared.store.keep("inspect", dict[str, str], dict[str, str]())
+    def __init__(self, context: AppContext) -> None:
+        super().__init__(context)
+        self._typed = context.store.persist("inspect", dict[str, str], dict[str, str]())
         self.masked: str | None = DEFAULT_MASKED_MODEL
         self.found: list[Any] = []
         """This view's result for the causal model, then for the masked one."""
@@ -65,9 +65,9 @@ class InspectController(Controller[InspectView]):
         """That of `_ids`."""
         self._seed: int | None = None
         self.offered = self.texts[self.view]
-        self.circuits = Circuits(shared, lambda: self.found and self.found[0], self.wake)
+        self.circuits = Circuits(context, lambda: self.found and self.found[0], self.wake)
         self._is_up = False
-        shared.applied.listen(lambda: self.wake() if self._is_up else None)
+        context.applied.listen(lambda: self.wake() if self._is_up else None)
         self.engine.listen(self._on_switch)
 
     @property
@@ -102,7 +102,7 @@ class InspectController(Controller[InspectView]):
         assert self.engine.info is not None
         self._ids, self._vocabulary = ids, self.engine.info.vocabulary_key
         self.open_view(InspectView.ATTENTION)
-        self.front.focus_pane("main")
+        self.app.focus_pane("main")
 
     def open_head(self) -> None:
         """The attention of the head under a map's cursor, on that map's text."""
@@ -184,7 +184,7 @@ class InspectController(Controller[InspectView]):
         self.next_head(-1)
 
     async def choose_masked(self) -> None:
-        name = await self.front.ask(
+        name = await self.app.ask(
             "Masked model",
             self.masked or DEFAULT_MASKED_MODEL,
             "A Hub id or a folder. Empty is none.",
@@ -203,7 +203,7 @@ class InspectController(Controller[InspectView]):
         self.problem, text = "", self.texts[self.view]
         try:
             if self.view is InspectView.MODEL:
-                self.found = [await self.shared.helper.ask(Summarize(self.engine.options))]
+                self.found = [await self.context.pool.ask(Summarize(self.engine.options))]
             elif self.view is InspectView.TOKENS:
                 await self._split(text)
             elif self.view is InspectView.FILL_MASK:
@@ -215,11 +215,11 @@ class InspectController(Controller[InspectView]):
 
     async def _split(self, text: str) -> None:
         """The first answer does not wait for the masked model's tokenizer to download."""
-        ask, causal = self.shared.helper.ask, self.engine.options
+        ask, causal = self.context.pool.ask, self.engine.options
         alone = await ask(SplitText(text, [causal]))
         if not self.found or not self.masked:
             self.found = [alone]
-            self.front.changed()
+            self.app.changed()
         if self.masked:
             try:
                 models = [causal, ModelOptions(model=self.masked)]
@@ -244,7 +244,7 @@ class InspectController(Controller[InspectView]):
         if self._ids and self.view in _WITH_A_CURSOR and not info.reads(self._vocabulary):
             self._ids, self._vocabulary, self.cursor = None, "", _LAST
             self.offered = text
-            self.shared.warn(_OTHER_TOKENS)
+            self.context.warn(_OTHER_TOKENS)
         if self.view is InspectView.LENS:
             await self._look_through_lens(self._ids or text)
         elif self.view is InspectView.ATTENTION:
@@ -254,7 +254,7 @@ class InspectController(Controller[InspectView]):
         elif self.view is InspectView.PATCHING:
             async for so_far in self.circuits.patching(text):
                 self.found = [so_far]
-                self.front.changed()
+                self.app.changed()
         else:
             await self._compare_vectors(text)
 
@@ -266,14 +266,14 @@ class InspectController(Controller[InspectView]):
         else:
             position = min(self.cursor, len(text) - 1)
             answer = text[position + 1] if position + 1 < len(text) else None
-        under = self.shared.applied.intervention
+        under = self.context.applied.intervention
         job = LookThroughLens(
             text, position, intervention=under, answer=answer, vocabulary=self._vocabulary_of(text)
         )
         self.found = [await self.engine.ask(job)]
 
     async def _attend(self, text: str | list[int]) -> None:
-        under = self.shared.applied.intervention
+        under = self.context.applied.intervention
         job = Attend(
             text,
             self.layer,
@@ -304,7 +304,7 @@ class InspectController(Controller[InspectView]):
         def job(masked: str | None) -> Job[Any]:
             if sentences:
                 return CompareVectors(
-                    word, sentences, masked, intervention=self.shared.applied.intervention
+                    word, sentences, masked, intervention=self.context.applied.intervention
                 )
             return FindNeighbours(word, masked)
 
@@ -317,7 +317,7 @@ class InspectController(Controller[InspectView]):
     async def _show_beside(self, causal: object, masked_job: Job[Any]) -> None:
         """The masked model's last result keeps its place meanwhile, so that nothing jumps."""
         self.found = [causal, *(each for each in self.found[1:] if type(each) is type(causal))]
-        self.front.changed()
+        self.app.changed()
         try:
             self.found = [causal, await self.engine.ask(masked_job)]
         except LmtuiError as error:

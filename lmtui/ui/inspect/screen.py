@@ -10,10 +10,10 @@ from lmtui.render.display import Display
 from lmtui.render.lines import paragraph
 from lmtui.result import Provenance
 from lmtui.ui.actions import Action, Tab
+from lmtui.ui.context import AppContext
 from lmtui.ui.inspect.controller import InspectController
 from lmtui.ui.inspect.displays import PANELS
 from lmtui.ui.screen import BaseScreen
-from lmtui.ui.shared import AppContext
 from lmtui.ui.widgets.board import Board
 
 
@@ -22,9 +22,9 @@ class InspectScreen(BaseScreen):
     inspecting: InspectController
     board: Board
 
-    def __init__(self, shared: AppContext, actions: Sequence[Action[Any]]) -> None:
-        self.inspecting = InspectController(shared)
-        super().__init__(shared, self.inspecting, actions)
+    def __init__(self, context: AppContext, actions: Sequence[Action[Any]]) -> None:
+        self.inspecting = InspectController(context)
+        super().__init__(context, self.inspecting, actions)
         self.board = Board("main")
 
     def compose_body(self) -> ComposeResult:
@@ -64,7 +64,7 @@ class InspectScreen(BaseScreen):
 
     def _hint(self) -> str:
         """It names a key only while that key would not be typed into the text."""
-        keys, key_of = PANELS[self.inspecting.view].keys, self.shared.front.key_of
+        keys, key_of = PANELS[self.inspecting.view].keys, self.context.app.key_of
         if not keys:
             return ""
         if self.focused is self.field:

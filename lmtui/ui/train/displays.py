@@ -27,7 +27,7 @@ def _caveats(result: Result, width: int) -> list[Line]:
 
 
 def _pretraining(trainer: Trainer) -> Contents:
-    own, key_of = trainer.pretrainer, trainer.front.key_of
+    own, key_of = trainer.pretrainer, trainer.app.key_of
     run, is_running = own.last, trainer.is_training(TrainView.PRETRAIN)
     if run is None or run.setup is None:
         told = (
@@ -85,7 +85,7 @@ def _tuning(trainer: Trainer) -> Contents:
     last, is_running = trainer.tuner.last, trainer.is_training(TrainView.TUNING)
     if not last.outcomes:
         told = (
-            f"Press {trainer.front.key_of('run')} to fine-tune a model on the workbench's task, "
+            f"Press {trainer.app.key_of('run')} to fine-tune a model on the workbench's task, "
             "and set it beside zero-shot and few-shot prompts; or on a text, or on preferences."
         )
         return _advice("Fine-tuning", "Loading the model…" if is_running else told)
@@ -118,7 +118,7 @@ def _preferences(trainer: Trainer) -> Contents:
     if not pairs:
         told = (
             "In Write, make a second branch or answer, and press p on the better one. Each such "
-            f"choice is kept here. {trainer.front.key_of('run')} teaches them to the model by DPO, "
+            f"choice is kept here. {trainer.app.key_of('run')} teaches them to the model by DPO, "
             "or else lmtui's own pairs that prefer short answers."
         )
         return _advice(title, told)
@@ -126,7 +126,7 @@ def _preferences(trainer: Trainer) -> Contents:
     def build(width: int, height: int) -> Display:
         return Display(table=training.preference_table(pairs, width))
 
-    return Contents(title, str(trainer.shared.preferences_dir), len(pairs), pairs, build)
+    return Contents(title, str(trainer.context.preferences_dir), len(pairs), pairs, build)
 
 
 def _gains(trainer: Trainer) -> Contents:
@@ -134,7 +134,7 @@ def _gains(trainer: Trainer) -> Contents:
     if trainer.gains.work.is_running:
         return _advice(title, "Both models answer, and each scores the other's answer…")
     if (gains := last.gains) is None:
-        told = f"Fine-tune a model first, or press {trainer.front.key_of('settings')} to name one."
+        told = f"Fine-tune a model first, or press {trainer.app.key_of('settings')} to name one."
         if last.folder:
             told = f"Type a prompt. {Path(last.folder).name} and its base will both answer it."
         return _advice(title, told)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from lmtui.decoding.settings import Settings
 from lmtui.training.jobs import MeasureGains
 from lmtui.training.results import Gains
-from lmtui.ui.shared import Activity
+from lmtui.ui.context import WorkerGroup
 from lmtui.ui.views import TrainView
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import user_path
@@ -26,9 +26,9 @@ class Compared(Struct, frozen=True):
 
 class BeforeAndAfter:
     def __init__(self, trainer: "Trainer") -> None:
-        self._trainer, self._shared = trainer, trainer.shared
-        self._kept = trainer.shared.store.keep("gains", Compared, Compared())
-        self.work = Activity(trainer.shared)
+        self._trainer, self._context = trainer, trainer.context
+        self._kept = trainer.context.store.persist("gains", Compared, Compared())
+        self.work = WorkerGroup(trainer.context)
         self._is_due = False
 
     @property
@@ -47,22 +47,22 @@ class BeforeAndAfter:
 
     async def choose_model(self) -> None:
         hint = "A folder that was fine-tuned here or by `lmtui tune`."
-        name = await self._shared.front.ask("The tuned model", self.last.folder, hint)
+        name = await self._context.app.ask("The tuned model", self.last.folder, hint)
         self.take_up(str(user_path(name.strip()).resolve()))
         self.wake()
 
     def answer(self) -> None:
         folder, prompt = self.last.folder, self._trainer.prompt(TrainView.GAINS)
         if not folder:
-            key = self._shared.front.key_of("settings")
+            key = self._context.app.key_of("settings")
             raise LmtuiError(f"Fine-tune a model first, or press {key} to name one.")
         if not prompt.strip():
             raise LmtuiError("Type a prompt for both models.")
-        options = self._shared.engine.options.with_model(folder).on("torch")
+        options = self._context.engine.options.with_model(folder).on("torch")
 
         async def work() -> None:
             job = MeasureGains(prompt, options, _SETTINGS)
-            async for gains in self._shared.run_standalone(job):
+            async for gains in self._context.run_standalone(job):
                 self._kept.set(Compared(folder, gains))
 
         self._is_due = False

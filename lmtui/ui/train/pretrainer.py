@@ -12,8 +12,8 @@ from lmtui.training.jobs import Pretrain, PreviewCheckpoint
 from lmtui.training.plan import MAX_MEGABYTES, OBJECTIVES, Pretraining, Recipe
 from lmtui.training.results import Preview, Setup, Snapshot, Validation
 from lmtui.ui import forms
+from lmtui.ui.context import WorkerGroup
 from lmtui.ui.forms import Form, FormEntry, number
-from lmtui.ui.shared import Activity
 from lmtui.ui.state import Persisted
 from lmtui.ui.views import TrainView
 from lmtui.util.errors import LmtuiError
@@ -62,12 +62,12 @@ class Run(Struct, kw_only=True):
 
 class Pretrainer:
     def __init__(self, trainer: "Trainer") -> None:
-        self._trainer, self._shared = trainer, trainer.shared
-        self._kept: Persisted[Run | None] = trainer.shared.store.keep(
+        self._trainer, self._context = trainer, trainer.context
+        self._kept: Persisted[Run | None] = trainer.context.store.persist(
             "pretraining", Run | None, None
         )
-        self.form = Form(trainer.shared, "recipe", _ENTRIES)
-        self._looking = Activity(trainer.shared)
+        self.form = Form(trainer.context, "recipe", _ENTRIES)
+        self._looking = WorkerGroup(trainer.context)
         self._chosen: int | None = None
         """Among the checkpoints. With none, it follows the latest."""
         self._seed = 0
@@ -89,7 +89,7 @@ class Pretrainer:
         await self._trainer.make_way()
         if (last := self.last) and last.checkpoints and not last.validation:
             ways = {f"Go on from step {last.checkpoints[-1].step:,}": True, "Start anew": False}
-            if await self._shared.choose("The last run did not finish", ways):
+            if await self._context.choose("The last run did not finish", ways):
                 self._begin(Run(source=last.source, folder=last.folder, recipe=last.recipe))
                 return
         await self._start_anew()
@@ -122,17 +122,17 @@ class Pretrainer:
             if done == (done := PreviewCheckpoint(checkpoint.path, prompt, self._seed, excerpt)):
                 return
             try:
-                self.shown, self.unshown = (checkpoint, await self._shared.helper.ask(done)), ""
+                self.shown, self.unshown = (checkpoint, await self._context.pool.ask(done)), ""
             except LmtuiError as error:
                 self.shown, self.unshown = None, str(error)
-            self._shared.front.changed()
+            self._context.app.changed()
 
     async def _start_anew(self) -> None:
         values: dict[str, Any] = self.form.values()
         source = values.pop("text")
         source = str(user_path(source).resolve()) if source else ""
         recipe = Recipe(**values)
-        folder = await self._shared.ask_model_folder(
+        folder = await self._context.ask_model_folder(
             "gpt" if recipe.objective == "causal" else "bert"
         )
         self._begin(Run(source=source, folder=folder, recipe=recipe))
@@ -142,7 +142,7 @@ class Pretrainer:
         if run.source:
             check_not_a_stream(run.source)
             text = read_text(run.source, MAX_MEGABYTES)
-        options = self._shared.engine.options
+        options = self._context.engine.options
         plan = Pretraining(
             text=text,
             output=run.folder,
@@ -155,7 +155,7 @@ class Pretrainer:
     async def _train(self, run: Run, plan: Pretraining) -> None:
         """The last run stays on the screen until this one has begun."""
         try:
-            async for event in self._shared.run_standalone(Pretrain(plan)):
+            async for event in self._context.run_standalone(Pretrain(plan)):
                 if isinstance(event, Setup):
                     run.setup, self._chosen, self.shown = event, None, None
                 elif isinstance(event, Snapshot):
@@ -169,4 +169,4 @@ class Pretrainer:
             if self.last is run:
                 self._kept.set(structs.replace(run, problem=str(error)))
             raise
-        self._shared.say(f"Saved {run.folder}.", "good")
+        self._context.say(f"Saved {run.folder}.", "good")

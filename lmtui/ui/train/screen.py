@@ -6,8 +6,8 @@ from typing import Any
 from textual.app import ComposeResult
 
 from lmtui.ui.actions import Action, Tab
+from lmtui.ui.context import AppContext
 from lmtui.ui.screen import BaseScreen
-from lmtui.ui.shared import AppContext
 from lmtui.ui.train import displays
 from lmtui.ui.train.trainer import Trainer
 from lmtui.ui.views import TrainView
@@ -24,9 +24,9 @@ class TrainScreen(BaseScreen):
     trainer: Trainer
     board: Board
 
-    def __init__(self, shared: AppContext, actions: Sequence[Action[Any]]) -> None:
-        self.trainer = Trainer(shared)
-        super().__init__(shared, self.trainer, actions)
+    def __init__(self, context: AppContext, actions: Sequence[Action[Any]]) -> None:
+        self.trainer = Trainer(context)
+        super().__init__(context, self.trainer, actions)
         self.board = Board("main")
 
     def compose_body(self) -> ComposeResult:

@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
+from lmtui.ui.context import AppContext, Work
 from lmtui.ui.controller import Controller
-from lmtui.ui.shared import AppContext, Work
 from lmtui.ui.train.gains import BeforeAndAfter
 from lmtui.ui.train.pairs import Pairs
 from lmtui.ui.train.pretrainer import Pretrainer
@@ -19,12 +19,12 @@ class Trainer(Controller[TrainView]):
     pairs: Pairs
     gains: BeforeAndAfter
 
-    def __init__(self, shared: AppContext) -> None:
-        super().__init__(shared)
+    def __init__(self, context: AppContext) -> None:
+        super().__init__(context)
         self._training: TrainView | None = None
-        self._prompts = shared.store.keep("train-prompts", dict[str, str], dict[str, str]())
+        self._prompts = context.store.persist("train-prompts", dict[str, str], dict[str, str]())
         self.pretrainer, self.tuner = Pretrainer(self), Tuner(self)
-        self.pairs, self.gains = Pairs(shared), BeforeAndAfter(self)
+        self.pairs, self.gains = Pairs(context), BeforeAndAfter(self)
         self.offered = self.prompt(self.view)
 
     def prompt(self, view: TrainView) -> str:
@@ -38,7 +38,7 @@ class Trainer(Controller[TrainView]):
 
     async def make_way(self) -> None:
         if self.work.is_running:
-            await self.shared.confirm("A model is training", "Stop it; it can go on later")
+            await self.context.confirm("A model is training", "Stop it; it can go on later")
 
     def start(self, work: Work, view: TrainView) -> None:
         self._training = view
@@ -94,6 +94,6 @@ class Trainer(Controller[TrainView]):
         if self.view is TrainView.PRETRAIN:
             folder = checkpoint.path if (checkpoint := self.pretrainer.checkpoint) else ""
         if not folder:
-            raise LmtuiError(f"No model has been trained here. Press {self.front.key_of('run')}.")
+            raise LmtuiError(f"No model has been trained here. Press {self.app.key_of('run')}.")
         await load(folder)
-        self.shared.say(f"Every screen now uses {folder}.", "good")
+        self.context.say(f"Every screen now uses {folder}.", "good")

@@ -48,9 +48,9 @@ class Tuning(Struct, kw_only=True):
 
 class Tuner:
     def __init__(self, trainer: "Trainer") -> None:
-        self._trainer, self._shared, self._front = trainer, trainer.shared, trainer.front
-        self._kept = self._shared.store.keep("tuning", Tuning, Tuning())
-        self._unfinished: Persisted[Tune | None] = self._shared.store.keep(
+        self._trainer, self._context, self._app = trainer, trainer.context, trainer.app
+        self._kept = self._context.store.persist("tuning", Tuning, Tuning())
+        self._unfinished: Persisted[Tune | None] = self._context.store.persist(
             "unfinished-tuning", Tune | None, None
         )
 
@@ -65,35 +65,35 @@ class Tuner:
                 f"Go on with {self.last.subject} from its checkpoint": True,
                 "Start anew": False,
             }
-            if await self._shared.choose("The last run did not finish", ways):
+            if await self._context.choose("The last run did not finish", ways):
                 self._begin(job, self.last.subject)
                 return
-        options = self._shared.engine.options
+        options = self._context.engine.options
         if on_preferences:
             model, (name, fields) = options.model, await self._pairs()
         else:
             model, (name, fields) = await self._choose_subject(options.model)
         usual = 20 if "preferences" in fields else 60
-        steps = await self._shared.ask_number("Training steps", usual, 1_000_000)
-        folder = await self._shared.ask_model_folder(f"{name}-tuned")
+        steps = await self._context.ask_number("Training steps", usual, 1_000_000)
+        folder = await self._context.ask_model_folder(f"{name}-tuned")
         plan = Plan(steps=steps, output=folder, **fields)
         self._begin(Tune(options.with_model(model).on("torch"), plan), name)
 
     async def _choose_subject(self, model: str) -> tuple[str, _Subject]:
-        task, own = self._front.controller_of(Tab.FEWSHOT).task, Path(model).name
+        task, own = self._app.controller_of(Tab.FEWSHOT).task, Path(model).name
         ways = {f"On the task {task.name}: LoRA on {own}": "task"}
         if task.labels:
             ways[f"On the task {task.name}: a classification head on BERT"] = "head"
         ways[f"On a text file: LoRA on {own}"] = "text"
         ways[f"On preferences: DPO on {own}"] = "pairs"
-        way = await self._shared.choose("Fine-tune", ways)
+        way = await self._context.choose("Fine-tune", ways)
         if way in ("task", "head"):
             return DEFAULT_MASKED_MODEL if way == "head" else model, (task.name, {"task": task})
         return model, await self._text() if way == "text" else await self._pairs()
 
     async def _text(self) -> _Subject:
         hint = "The model learns to continue it. Its last tenth is held out."
-        name = (await self._front.ask("The text file", "", hint)).strip()
+        name = (await self._app.ask("The text file", "", hint)).strip()
         check_not_a_stream(name)
         return Path(name).stem, {"text": read_text(name, MAX_TEXT_MEGABYTES)}
 
@@ -103,9 +103,9 @@ class Tuner:
         ways = {f"Your own {count(len(pairs), 'pair')}": "preferences"} if pairs else {}
         ways["lmtui's pairs that prefer short answers"] = "short-answers"
         ways["A file with prompt, chosen and rejected…"] = ""
-        name = await self._shared.choose("Learn which preferences?", ways)
+        name = await self._context.choose("Learn which preferences?", ways)
         if name != "preferences":
-            name = name or (await self._front.ask("The file of pairs")).strip()
+            name = name or (await self._app.ask("The file of pairs")).strip()
             check_not_a_stream(name)
             pairs = read_preferences(name)
         return Path(name).stem, {"preferences": pairs, "batch": _PAIRS_A_STEP}
@@ -117,7 +117,7 @@ class Tuner:
     async def _run(self, job: Tune, tuning: Tuning) -> None:
         """The last run's table stays until this one has a row."""
         try:
-            async for event in self._shared.run_standalone(job):
+            async for event in self._context.run_standalone(job):
                 if isinstance(event, Step):
                     tuning.steps.append(event)
                 elif isinstance(event, Tuned):
@@ -138,4 +138,4 @@ class Tuner:
             pairs = job.plan.preferences
             self._trainer.gains.take_up(job.plan.output, pairs[-1].question if pairs else "")
             use = f"The view '{TrainView.GAINS}' sets it beside its base"
-        self._shared.say(f"Saved {Path(job.plan.output).name}. {use}.", "good")
+        self._context.say(f"Saved {Path(job.plan.output).name}. {use}.", "good")

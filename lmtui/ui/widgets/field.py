@@ -106,7 +106,7 @@ class Field(ShellArea):
         if len(event.text) + len(self.text) > MAX_PASTE:
             event.prevent_default()
             told = f"That paste is over the limit of {MAX_PASTE:,} characters. Use a file."
-            app_of(self).shared.say(told, "bad")
+            app_of(self).context.say(told, "bad")
 
     def on_text_area_changed(self) -> None:
         if (text := self.text) != self._known:

@@ -6,7 +6,7 @@ from lmtui.decoding.jobs import Generate, SearchBeams, TeacherForceMany
 from lmtui.render import bars
 from lmtui.sessions.records import ROOT, NameRecord
 from lmtui.ui.actions import Tab
-from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.ui.context import AppContext, Choice, Menu
 from lmtui.ui.write.document import NO_TEXT, BeamSearch, VersusSide, WriteState
 from lmtui.ui.write.setup import WriteSetup
 from lmtui.ui.write.writer import Writer
@@ -18,9 +18,9 @@ _LOOKAHEAD_BEAMS = 8
 
 class Branches:
     def __init__(
-        self, shared: AppContext, document: WriteState, setup: WriteSetup, writer: Writer
+        self, context: AppContext, document: WriteState, setup: WriteSetup, writer: Writer
     ) -> None:
-        self._shared, self._front, self._engine = shared, shared.front, shared.engine
+        self._context, self._app, self._engine = context, context.app, context.engine
         self._document, self._setup, self._writer = document, setup, writer
 
     async def tree(self) -> None:
@@ -30,7 +30,7 @@ class Branches:
         self._writer.stop()
         node = ROOT
         while True:
-            node, deed = await self._front.open(TreeDialog(session, document.folded, node))
+            node, deed = await self._app.open(TreeDialog(session, document.folded, node))
             if deed is Deed.UNDO:
                 node = session.undelete() or ROOT
                 if node != ROOT and session.head == ROOT:
@@ -41,7 +41,7 @@ class Branches:
                 session.delete(node)
                 document.search = BeamSearch()  # its beams may have grown from there
             elif deed is Deed.NAME:
-                name = await self._front.ask("Name the branch", session.names.get(node, ""))
+                name = await self._app.ask("Name the branch", session.names.get(node, ""))
                 session.record(NameRecord(node, name))
             elif deed is Deed.COMPARE:
                 self._compare(node)
@@ -52,7 +52,7 @@ class Branches:
 
     async def samples(self) -> None:
         writer, session, root = self._writer, self._document.session, self._root()
-        count = await self._shared.ask_number("How many continuations?", 4, 64)
+        count = await self._context.ask_number("How many continuations?", 4, 64)
 
         async def work() -> None:
             session.move_to(root)
@@ -71,7 +71,7 @@ class Branches:
     async def lookahead(self) -> None:
         """A beam search finds the likeliest continuations, and each becomes a branch."""
         writer, session, root = self._writer, self._document.session, self._root()
-        depth = await self._shared.ask_number("How many tokens of lookahead?", 4, 64)
+        depth = await self._context.ask_number("How many tokens of lookahead?", 4, 64)
 
         async def work() -> None:
             session.move_to(root)
@@ -93,11 +93,11 @@ class Branches:
     async def choose_beam(self) -> None:
         writer, search = self._writer, self._document.search
         if not search.beams:
-            key = self._front.key_of("settings")
+            key = self._app.key_of("settings")
             raise LmtuiError(f"No beam search has run. Set beams above 1 in Settings ({key}).")
         lines = bars.beams(search.beams, 68)
         choices = [Choice(line, beam) for line, beam in zip(lines, search.beams, strict=True)]
-        beam, _ = await self._front.pick(Menu("Beams", choices, typing=False))
+        beam, _ = await self._app.pick(Menu("Beams", choices, typing=False))
 
         async def work() -> None:
             await writer.own_model()
@@ -125,10 +125,10 @@ class Branches:
 
     def _offer_tree(self) -> None:
         """If the user has moved on, the tree would take their typing for its commands."""
-        if self._front.has_focus_in(Tab.WRITE, "text", "candidates"):
-            self._front.act(self.tree)
+        if self._app.has_focus_in(Tab.WRITE, "text", "candidates"):
+            self._app.act(self.tree)
         else:
-            self._shared.say("The new branches are in the tree: /tree shows it.")
+            self._context.say("The new branches are in the tree: /tree shows it.")
 
     def _root(self) -> int:
         """New branches take the place of the cursor's token, or of one that ended the answer."""

@@ -5,7 +5,7 @@ from functools import partial
 
 from lmtui.sessions.records import ROOT, Turn
 from lmtui.text.attachments import AttachedFile, mentions, unknown_paths
-from lmtui.ui.shared import AppContext, Work
+from lmtui.ui.context import AppContext, Work
 from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.prompter import Prompter
 from lmtui.ui.write.setup import WriteSetup, random_seed
@@ -18,15 +18,15 @@ from lmtui.util.errors import LmtuiError, shortened
 class Composer:
     def __init__(
         self,
-        shared: AppContext,
+        context: AppContext,
         document: WriteState,
         setup: WriteSetup,
         writer: Writer,
         prompter: Prompter,
         tray: Tray,
     ) -> None:
-        self._shared, self._document, self._setup, self._writer = shared, document, setup, writer
-        self._unsent = Unsent(shared.store)
+        self._context, self._document, self._setup, self._writer = context, document, setup, writer
+        self._unsent = Unsent(context.store)
         self._prompter, self._tray = prompter, tray
 
     def has_message(self, text: str) -> bool:
@@ -49,7 +49,7 @@ class Composer:
         if self.has_message(text):
             files = self._tray.files_for(text, self._tray.held)
             for name in unknown_paths(text, [file.name for file in files])[:1]:
-                self._shared.warn(f"No file is named {shortened(name)}, so it was sent as text.")
+                self._context.warn(f"No file is named {shortened(name)}, so it was sent as text.")
             self.ask(text, head, files=files, then=then)
         elif head != ROOT and not self._writer.is_running:
             self._writer.go_on()
@@ -95,7 +95,7 @@ class Composer:
     async def edit(self, turn: Turn) -> None:
         """It keeps its files as they were then, but for one whose `@path` is deleted."""
         hint = "The old one stays, as a branch."
-        text = await self._shared.front.ask("Edit the message", turn.text, hint)
+        text = await self._context.app.ask("Edit the message", turn.text, hint)
         names = [file.name for file in turn.files]
         deleted = set(mentions(turn.text, names)) - set(mentions(text, names))
         kept = [file for file in turn.files if file.name not in deleted]
@@ -104,7 +104,7 @@ class Composer:
                 files = self._tray.files_for(text, kept)
                 break
             except LmtuiError as error:
-                text = await self._shared.front.ask("Edit the message", text, str(error))
+                text = await self._context.app.ask("Edit the message", text, str(error))
         self.ask(text, turn.parent, files=files, editing=turn)
 
     def regenerate(self) -> None:

@@ -11,9 +11,9 @@ from lmtui.sessions.tree import Session
 from lmtui.tasks.building import Question
 from lmtui.tasks.task import Task
 from lmtui.text.attachments import AttachedFile
+from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
 from lmtui.ui.explain.inquirer import ExplainController
-from lmtui.ui.shared import AppContext
 from lmtui.ui.unfinished import unfinished_experiment
 from lmtui.ui.write.actions import WriteView
 from lmtui.ui.write.branches import Branches
@@ -37,31 +37,31 @@ from lmtui.util.progress import Progress
 class WriteController(Controller[WriteView]):
     def __init__(
         self,
-        shared: AppContext,
+        context: AppContext,
         settings: Settings | None = None,
         asking: Question | None = None,
         journal: Journal | None = None,
         files: Sequence[AttachedFile] = (),
         tiled: bool = True,
     ) -> None:
-        super().__init__(shared)
+        super().__init__(context)
         self.document = document = WriteState(journal or Journal(Session()))
         self.setup = setup = WriteSetup(settings or Settings(), asking or Question(text=""))
         setup.take_seed_from(document.session)
-        prompter = Prompter(shared, shared.engine, document, setup)
-        self.writer = writer = Writer(shared, shared.engine, document, setup, self.work)
-        self.tray = tray = Tray(shared, writer, prompter)
+        prompter = Prompter(context, context.engine, document, setup)
+        self.writer = writer = Writer(context, context.engine, document, setup, self.work)
+        self.tray = tray = Tray(context, writer, prompter)
         tray.tiled = tiled
-        self.composer = composer = Composer(shared, document, setup, writer, prompter, tray)
-        self.explorer = explorer = Explorer(shared, document, writer, composer)
-        self.controls = Controls(shared, document, setup, writer, explorer)
-        self.lens = LensController(shared, document, writer, explorer)
-        self.steerer = Steerer(shared, writer, self.controls)
-        self.shaping = PromptOptions(shared, setup, writer)
-        self.branches = Branches(shared, document, setup, writer)
-        self.library = SessionLibrary(shared, document, setup, writer, prompter, tray)
-        self.versus = Versus(shared, document, setup, writer, composer)
-        self.inquirer = ExplainController(shared, document, setup, writer)
+        self.composer = composer = Composer(context, document, setup, writer, prompter, tray)
+        self.explorer = explorer = Explorer(context, document, writer, composer)
+        self.controls = Controls(context, document, setup, writer, explorer)
+        self.lens = LensController(context, document, writer, explorer)
+        self.steerer = Steerer(context, writer, self.controls)
+        self.shaping = PromptOptions(context, setup, writer)
+        self.branches = Branches(context, document, setup, writer)
+        self.library = SessionLibrary(context, document, setup, writer, prompter, tray)
+        self.versus = Versus(context, document, setup, writer, composer)
+        self.inquirer = ExplainController(context, document, setup, writer)
         self._files, self._is_new = files, True
 
     @property
@@ -70,7 +70,7 @@ class WriteController(Controller[WriteView]):
 
     @property
     def state(self) -> str:
-        key_of = self.front.key_of
+        key_of = self.app.key_of
         if self.writer.is_running:
             return f"Writing… {key_of('stop')} stops"
         if self.document.pair:
@@ -150,11 +150,11 @@ class WriteController(Controller[WriteView]):
         if text := self.setup.asking.text:
             self.composer.ask(text, self.session.head, files=self._files)
         elif self.session.head == ROOT and not self.work.is_running:
-            self.shared.spawn(self.engine.ready)
+            self.context.spawn(self.engine.ready)
             if last := next(store.saved_sessions(), None):
-                key = self.front.key_of("open")
-                self.shared.say(f"{key}, then enter, resumes '{last.title[:32]}'.", "dim")
-            if unfinished_experiment(self.shared.store).value:
-                key = self.front.key_of("fewshot")
+                key = self.app.key_of("open")
+                self.context.say(f"{key}, then enter, resumes '{last.title[:32]}'.", "dim")
+            if unfinished_experiment(self.context.store).value:
+                key = self.app.key_of("fewshot")
                 told = f"An experiment was interrupted. {key} offers to go on with it."
-                self.shared.say(told, "warn")
+                self.context.say(told, "warn")

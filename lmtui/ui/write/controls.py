@@ -11,7 +11,7 @@ from lmtui.decoding.presets import apply_preset, preset_name, presets, save_pres
 from lmtui.decoding.settings import ORDERS, PARAMETERS, TYPES, SettingGroup, Settings, label
 from lmtui.sessions.branch import Branch
 from lmtui.text.visible import token_label
-from lmtui.ui.shared import AppContext, AppProtocol
+from lmtui.ui.context import AppContext, AppProtocol
 from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.explorer import Explorer
 from lmtui.ui.write.rows import SettingRow, Slider
@@ -24,11 +24,11 @@ _OTHER_TOKENS = "This model has other tokens, so the logit biases and bans were 
 _ABOUT_PRESETS = "A named set of the sampler's settings."
 
 
-async def ask_setting(front: AppProtocol, settings: Settings, name: str) -> Settings:
+async def ask_setting(app: AppProtocol, settings: Settings, name: str) -> Settings:
     """`settings` with another value for one of them. It asks until the value is good."""
     text, hint = notation.spell(name, getattr(settings, name)), PARAMETERS[name].help
     while True:
-        text = await front.ask(label(name), text, hint)
+        text = await app.ask(label(name), text, hint)
         try:
             return settings.replace(**{name: notation.parse(name, text)})
         except LmtuiError as error:
@@ -38,13 +38,13 @@ async def ask_setting(front: AppProtocol, settings: Settings, name: str) -> Sett
 class Controls:
     def __init__(
         self,
-        shared: AppContext,
+        context: AppContext,
         document: WriteState,
         setup: WriteSetup,
         writer: Writer,
         explorer: Explorer,
     ) -> None:
-        self._shared, self._front, self._engine = shared, shared.front, shared.engine
+        self._context, self._app, self._engine = context, context.app, context.engine
         self._document, self._setup = document, setup
         self._writer, self._explorer = writer, explorer
         self._presets = presets()
@@ -80,31 +80,31 @@ class Controls:
         elif PARAMETERS[name].step:
             self._apply(notation.nudge(chosen, name, step))
         else:
-            key = self._front.key_of("edit_setting")
-            self._shared.say(f"Press {key} to type the {label(name)}.")
+            key = self._app.key_of("edit_setting")
+            self._context.say(f"Press {key} to type the {label(name)}.")
 
     async def edit_setting(self, name: str) -> None:
         chosen = self._allowed(name)
         if name == "preset":
-            preset = await self._shared.choose("Preset", {p: p for p in self._presets})
+            preset = await self._context.choose("Preset", {p: p for p in self._presets})
             self._apply(apply_preset(chosen, preset))
         else:
-            self._apply(await ask_setting(self._front, chosen, name))
+            self._apply(await ask_setting(self._app, chosen, name))
 
     def set_setting(self, name: str, text: str) -> None:
         chosen = self._allowed(name)
         if name == "preset":
             self._apply(apply_preset(chosen, text))
-            self._shared.say(f"The preset is {text}.")
+            self._context.say(f"The preset is {text}.")
             return
         value = notation.parse(name, text)
         self._apply(chosen.replace(**{name: value}))
-        self._shared.say(f"Set {label(name)} to {notation.show(name, value)}.")
+        self._context.say(f"Set {label(name)} to {notation.show(name, value)}.")
 
     async def keep_preset(self) -> None:
-        name = (await self._front.ask("Name the preset")).strip()
+        name = (await self._app.ask("Name the preset")).strip()
         if name in self._presets:
-            await self._shared.confirm(f"There is a preset '{name}'", "Replace it")
+            await self._context.confirm(f"There is a preset '{name}'", "Replace it")
         save_preset(name, self._setup.chosen)
         self._presets = presets()
 
@@ -112,7 +112,7 @@ class Controls:
         chosen, token = self._setup.chosen, self._own(candidate)
         bias = chosen.bias | {token.id: chosen.bias.get(token.id, 0) + amount}
         self._apply(chosen.replace(bias={each: value for each, value in bias.items() if value}))
-        self._shared.say(f"The logit of {token_label(token.piece)} gets {bias[token.id]:+g}.")
+        self._context.say(f"The logit of {token_label(token.piece)} gets {bias[token.id]:+g}.")
 
     def ban(self, candidate: Candidate | None) -> None:
         chosen = self._setup.chosen
@@ -150,9 +150,9 @@ class Controls:
                 if (self._engine.info or before).reads(before.vocabulary_key):
                     setup.chosen = setup.chosen.replace(bias=bias, ban=ban)
                 else:
-                    self._shared.warn(_OTHER_TOKENS)
+                    self._context.warn(_OTHER_TOKENS)
 
-        self._shared.spawn(restore)
+        self._context.spawn(restore)
 
     def _row(self, name: str) -> SettingRow:
         chosen, spec = self._setup.chosen, PARAMETERS[name]
@@ -198,7 +198,7 @@ class Controls:
         earlier = {key: session.settings[key] for _, key in tokens if key is not None}
         if settings.seed is None:
             settings = settings.replace(seed=session.settings[answer.tokens[-1].settings or 0].seed)
-        under = self._shared.applied.intervention
+        under = self._context.applied.intervention
         request = Branch(session, answer.turn.id).request(settings, intervention=under)
         same_logits = all(session.intervention_of(each) == under for each in answer.tokens)
         async for change in self._engine.run(FindChange(request, tokens, earlier, same_logits)):
@@ -208,7 +208,7 @@ class Controls:
             told = f"the answer would end before {old}"
             if change.instead:
                 told = f"{old} would be {_quoted(change.instead.piece)}"
-            self._shared.say(f"With these settings, {told}.", "warn")
+            self._context.say(f"With these settings, {told}.", "warn")
 
 
 def _quoted(piece: bytes) -> str:

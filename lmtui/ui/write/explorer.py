@@ -16,7 +16,7 @@ from lmtui.text.doubt import doubt
 from lmtui.text.figures import percent
 from lmtui.text.visible import token_label
 from lmtui.ui.actions import Tab
-from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.ui.context import AppContext, Choice, Menu
 from lmtui.ui.write.composer import Composer
 from lmtui.ui.write.document import NO_TEXT, WriteState
 from lmtui.ui.write.setup import FEWEST_CANDIDATES
@@ -40,9 +40,9 @@ class CursorPosition(NamedTuple):
 
 class Explorer:
     def __init__(
-        self, shared: AppContext, document: WriteState, writer: Writer, composer: Composer
+        self, context: AppContext, document: WriteState, writer: Writer, composer: Composer
     ) -> None:
-        self._shared, self._front, self._engine = shared, shared.front, shared.engine
+        self._context, self._app, self._engine = context, context.app, context.engine
         self._document, self._writer, self._composer = document, writer, composer
         self.shading = "surprise"
 
@@ -84,13 +84,13 @@ class Explorer:
                 if node.logprob is None and node.origin == "prompt":
                     self._writer.look(partial(self._score_prompt, node), delay=0.05)
                 break
-        self._front.changed()
+        self._app.changed()
 
     def explore(self) -> None:
         """The cursor starts on the token that the bars show."""
         transcript, node = self._document.transcript, self._document.cursor or self.resting
         self.move_to(transcript.places[node.id] if node else len(transcript.nodes) - 1)
-        self._front.focus_pane("text")
+        self._app.focus_pane("text")
 
     def next_doubt(self, step: int = 1) -> None:
         transcript, node = self._document.transcript, self.token()
@@ -99,7 +99,7 @@ class Explorer:
             if isinstance(each := nodes[place], TokenNode) and doubt(each.logprob) >= 2:
                 self.move_to(place)
                 return
-        self._shared.say("No token that way had a probability under 1 in 16.")
+        self._context.say("No token that way had a probability under 1 in 16.")
 
     def previous_doubt(self) -> None:
         self.next_doubt(-1)
@@ -111,7 +111,7 @@ class Explorer:
         writer.stop()
         self._document.session.move_to(self._document.session.tip(siblings[at]))
         self.move_to(self._document.transcript.places[siblings[at]])
-        self._shared.say(f"Branch {at + 1} of {len(siblings)} at this token.")
+        self._context.say(f"Branch {at + 1} of {len(siblings)} at this token.")
 
     def previous_branch(self) -> None:
         self.next_branch(-1)
@@ -138,14 +138,14 @@ class Explorer:
         self._branch(
             spot,
             [],
-            await self._front.ask("Type from here", spot.node.text if spot.node else "", hint),
+            await self._app.ask("Type from here", spot.node.text if spot.node else "", hint),
         )
 
     async def begin_answer(self) -> None:
         self._somewhere()
         turn = Branch(self._document.session, self._document.session.head).passages[-1].turn
         self._branch(
-            CursorPosition(turn.id, None, None), [], await self._front.ask("Begin the answer with")
+            CursorPosition(turn.id, None, None), [], await self._app.ask("Begin the answer with")
         )
 
     async def search(self) -> None:
@@ -166,7 +166,7 @@ class Explorer:
                 for c in await self._engine.ask(job)
             ]
 
-        found, _ = await self._front.pick(Menu("Vocabulary: text, or #id", [], search=find))
+        found, _ = await self._app.pick(Menu("Vocabulary: text, or #id", [], search=find))
         self._branch(spot, [found.id], found.text)
 
     async def edit_message(self) -> None:
@@ -183,7 +183,7 @@ class Explorer:
         request = Branch(self._document.session, node.parent).request(settings, intervention=under)
         why = await self._engine.ask(Explain(request, node.token))
         drawing = partial(bars.explanation, why, node.piece, self._other_sampler(node))
-        self._front.show(f"Why {token_label(node.piece)}", drawing)
+        self._app.show(f"Why {token_label(node.piece)}", drawing)
 
     def _other_sampler(self, node: TokenNode) -> str:
         """What drew a token, if the race cannot explain it."""
@@ -201,7 +201,7 @@ class Explorer:
         ids = branch.ids()
         (await self._writer.own_model()).check_reads(branch.model.vocabulary_key)
         self._writer.hold()
-        (await self._front.go_to(Tab.INSPECT)).open_ids(ids)
+        (await self._app.go_to(Tab.INSPECT)).open_ids(ids)
 
     def _somewhere(self) -> CursorPosition:
         if self._document.session.head == ROOT:
@@ -212,7 +212,7 @@ class Explorer:
         """The one that the bars show."""
         node = self._somewhere().node or self._document.session.nodes[self._document.session.head]
         if not isinstance(node, TokenNode):
-            key = self._front.key_of("explore")
+            key = self._app.key_of("explore")
             raise LmtuiError(f"Put the cursor on a token first: press {key} in the field.")
         return node
 
@@ -223,7 +223,7 @@ class Explorer:
             passage.turn.chat or not writer.request_at(spot.parent).ids
         ):
             if passage.turn.template or passage.turn.attachments:
-                key = self._front.key_of("edit_message")
+                key = self._app.key_of("edit_message")
                 raise LmtuiError(f"This message has a template or a file. Press {key} to edit it.")
             rest = self._tokens_from(spot.node)[1:] if spot.node else []
             edited = join(passage.tokens) + text + join(rest)
@@ -277,4 +277,4 @@ class Explorer:
         waiting = iter(tokens)
         async for token in self._engine.run(job):
             session.add_score(next(waiting), token, info)
-            self._front.changed()
+            self._app.changed()

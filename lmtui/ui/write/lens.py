@@ -6,7 +6,7 @@ from lmtui.host.process import Unloaded
 from lmtui.interpret.jobs import CloseLens, PeekLens, ReadLens
 from lmtui.interpret.results import TokenLens
 from lmtui.sessions.records import ROOT
-from lmtui.ui.shared import Activity, AppContext, Work
+from lmtui.ui.context import AppContext, Work, WorkerGroup
 from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.explorer import CursorPosition, Explorer
 from lmtui.ui.write.writer import Writer
@@ -21,11 +21,11 @@ _BUSY = "This token's lens comes when the model stops writing."
 
 class LensController:
     def __init__(
-        self, shared: AppContext, document: WriteState, writer: Writer, explorer: Explorer
+        self, context: AppContext, document: WriteState, writer: Writer, explorer: Explorer
     ) -> None:
-        self._shared, self._engine = shared, shared.engine
+        self._context, self._engine = context, context.engine
         self._document, self._writer, self._explorer = document, writer, explorer
-        self._work = Activity(shared)
+        self._work = WorkerGroup(context)
         self._asked: object = None
         self.is_on = False
         self.shown: TokenLens | str = _NO_TEXT
@@ -35,21 +35,21 @@ class LensController:
         self.is_on, self._asked, self.shown = not self.is_on, None, _NO_TEXT
         if not self.is_on and self._engine.state == "ready":
             self._work.cancel()
-            self._shared.spawn(partial(self._run, CloseLens()))
+            self._context.spawn(partial(self._run, CloseLens()))
 
     def painted(self, rows: int) -> None:
         """A frame had room for `rows` layers. There is at most one question on its way."""
         spot, is_writing = self._explorer.spot, self._writer.is_running
         wanted = (
             (self._document.session, spot.parent, spot.node and spot.node.id, rows, is_writing),
-            (self._engine.process, self._engine.state, self._shared.applied.intervention),
+            (self._engine.process, self._engine.state, self._context.applied.intervention),
         )
         if not self.is_on or self._work.is_running or wanted == self._asked:
             return
         self._asked = wanted
         if note := self._why_not(spot):
             self.shown = note
-            self._shared.front.changed()
+            self._context.app.changed()
         else:
             ask = partial(self._peek, rows) if is_writing else partial(self._read, spot, rows)
             self._work.start(partial(self._showing_errors, ask))

@@ -15,7 +15,7 @@ from lmtui.sessions.records import ROOT, TitleRecord
 from lmtui.sessions.tree import Session
 from lmtui.text.figures import count
 from lmtui.text.visible import prose
-from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.ui.context import AppContext, Choice, Menu
 from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.prompter import Prompter
 from lmtui.ui.write.setup import WriteSetup
@@ -28,14 +28,14 @@ from lmtui.util.errors import LmtuiError
 class SessionLibrary:
     def __init__(
         self,
-        shared: AppContext,
+        context: AppContext,
         document: WriteState,
         setup: WriteSetup,
         writer: Writer,
         prompter: Prompter,
         tray: Tray,
     ) -> None:
-        self._shared, self._front, self._engine = shared, shared.front, shared.engine
+        self._context, self._app, self._engine = context, context.app, context.engine
         self._document, self._setup = document, setup
         self._writer, self._prompter, self._tray = writer, prompter, tray
 
@@ -54,10 +54,10 @@ class SessionLibrary:
             with suppress(LmtuiError):  # the status line says so already
                 self._document.journal.flush()
             if not (choices := await _find("")):
-                self._shared.say("No session is saved yet. One starts with your first message.")
+                self._context.say("No session is saved yet. One starts with your first message.")
                 return
             keys = {"ctrl+r": "rename", "alt+x": "delete"}
-            saved, key = await self._front.pick(Menu("Sessions", choices, keys=keys, search=_find))
+            saved, key = await self._app.pick(Menu("Sessions", choices, keys=keys, search=_find))
             path = Path(saved.path)
             is_open = path == self._document.journal.path
             if key == "enter":
@@ -65,13 +65,13 @@ class SessionLibrary:
                     self._take_up(await asyncio.to_thread(Journal.open, path))
                 return
             if key == "ctrl+r":
-                title = await self._front.ask("Rename the session", saved.title)
+                title = await self._app.ask("Rename the session", saved.title)
                 if is_open:
                     self._document.session.record(TitleRecord(title))
                 else:
                     store.rename_session(path, title)
             else:
-                await self._shared.confirm(f"Delete '{saved.title}' for good?", "Delete it")
+                await self._context.confirm(f"Delete '{saved.title}' for good?", "Delete it")
                 if is_open:
                     self.new()
                 store.delete_session(path)
@@ -81,7 +81,7 @@ class SessionLibrary:
         from lmtui.util.overwriting import write_output
 
         hint = "End it in .html, .md, .txt, .json or .csv."
-        path = await self._shared.ask_new_path(
+        path = await self._context.ask_new_path(
             "Export to",
             f"{self._document.journal.path.stem}.html",
             hint,
@@ -89,19 +89,19 @@ class SessionLibrary:
             [self._document.journal.path],
         )
         write_output(path, "export", export(self._document.session, format_of(path)))
-        self._shared.say(f"Saved {path}.", "good")
+        self._context.say(f"Saved {path}.", "good")
 
     def copy(self) -> None:
-        self._front.copy_to_clipboard(prose(self._document.passage().text))
-        key = self._front.key_of("export")
-        self._shared.say(f"Sent to your clipboard. If it did not arrive, {key} saves a file.")
+        self._app.copy_to_clipboard(prose(self._document.passage().text))
+        key = self._app.key_of("export")
+        self._context.say(f"Sent to your clipboard. If it did not arrive, {key} saves a file.")
 
     def copy_code(self) -> None:
         if (code := self._document.transcript.code_at(self._document.place)) is None:
             raise LmtuiError("There is no block of code in the text.")
-        self._front.copy_to_clipboard(code)
+        self._app.copy_to_clipboard(code)
         lines = count(len(code.splitlines()), "line")
-        self._shared.say(f"Sent {lines} of code to your clipboard.")
+        self._context.say(f"Sent {lines} of code to your clipboard.")
 
     async def exact(self, typed: str) -> None:
         """Of what is typed, if anything is; otherwise of the last answer."""
@@ -113,7 +113,7 @@ class SessionLibrary:
             request = self._writer.request_at(self._document.session.head)
             ids = request.ids[: request.answer_start]
             pieces = await self._engine.ask(Detokenize(ids, request.vocabulary))
-        self._front.show(f"The exact prompt: {len(pieces):,} tokens", partial(exact_tokens, pieces))
+        self._app.show(f"The exact prompt: {len(pieces):,} tokens", partial(exact_tokens, pieces))
 
     def _take_up(self, journal: Journal) -> None:
         self._document.journal.close()  # if it cannot be saved, this refuses, and it stays open
@@ -122,7 +122,7 @@ class SessionLibrary:
         self._setup.take_seed_from(journal.session)
         if last := journal.session.last_settings():
             self._setup.chosen = last.replace(seed=self._setup.chosen.seed)
-            self._shared.applied.set(journal.session.last_intervention())
+            self._context.applied.set(journal.session.last_intervention())
         if journal.session.head != ROOT:
             self._setup.ask_like(self._document.branch.question)
 

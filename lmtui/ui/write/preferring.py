@@ -7,13 +7,13 @@ from lmtui.text.prompt import Message
 from lmtui.text.thinking import with_opening
 from lmtui.training import kept_preferences
 from lmtui.training.preferences import Preference
-from lmtui.ui.shared import AppContext
+from lmtui.ui.context import AppContext
 from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.versus import Versus
 from lmtui.util.errors import LmtuiError
 
 
-def prefer(shared: AppContext, document: WriteState, versus: Versus, side: int) -> None:
+def prefer(context: AppContext, document: WriteState, versus: Versus, side: int) -> None:
     """Of two answers side by side, `side`; or else this branch, to the nearest other one."""
     session = document.session
     if document.pair:
@@ -21,13 +21,13 @@ def prefer(shared: AppContext, document: WriteState, versus: Versus, side: int) 
     else:
         chosen, rejected = session.head, _nearest_other(session, document.here())
     pair, is_cut = preference(Branch(session, chosen), Branch(session, rejected))
-    kept_preferences.add(shared.preferences_dir, pair)
+    kept_preferences.add(context.preferences_dir, pair)
     if document.pair:
         versus.keep(side)
     if is_cut:
-        shared.say("Preferred. An answer is unfinished, so DPO will take it to end there.", "warn")
+        context.say("Preferred. An answer is unfinished, so DPO will take it to end there.", "warn")
     else:
-        shared.say("Preferred. /train-preferences lists your choices.", "good")
+        context.say("Preferred. /train-preferences lists your choices.", "good")
 
 
 def preference(chosen: Branch, rejected: Branch) -> tuple[Preference, bool]:

@@ -15,7 +15,7 @@ from lmtui.tasks.jobs import FindLeftOut, Render
 from lmtui.text.attachments import AttachedFile, images_in, joined
 from lmtui.text.figures import count
 from lmtui.text.prompt import Prompt
-from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.ui.context import AppContext, Choice, Menu
 from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.setup import WriteSetup
 from lmtui.util.clock import today
@@ -29,9 +29,9 @@ _ROOM_MADE = 1 / 4
 
 class Prompter:
     def __init__(
-        self, shared: AppContext, engine: Engine, document: WriteState, setup: WriteSetup
+        self, context: AppContext, engine: Engine, document: WriteState, setup: WriteSetup
     ) -> None:
-        self._shared, self._engine = shared, engine
+        self._context, self._engine = context, engine
         self._document, self._setup = document, setup
 
     async def preview(self, text: str, files: Sequence[AttachedFile]) -> Prompt:
@@ -80,7 +80,7 @@ class Prompter:
         typed = structs.replace(question, text=text)
         session.add_question(parent, branch.ids(), typed, prompt, info, left_out, dropped, files)
         if prompt.notes:
-            self._shared.say(" ".join(prompt.notes), "warn")
+            self._context.say(" ".join(prompt.notes), "warn")
 
     async def ask_again(self, turn: Turn, written: int = 0) -> None:
         """The same message as a new branch, with no more of the conversation than it had."""
@@ -143,7 +143,7 @@ class Prompter:
             left = f"  the answer stops after {count(room - before, 'token')}"
             choices.append(Choice([("Keep them", ""), (left, "dim")], dropped))
         choices.append(Choice([("Cancel", "")], None))
-        chosen: int | None = (await self._shared.front.pick(Menu(title, choices, typing=False)))[0]
+        chosen: int | None = (await self._context.app.pick(Menu(title, choices, typing=False)))[0]
         if chosen is None:
             raise asyncio.CancelledError
         return chosen

@@ -12,10 +12,10 @@ from lmtui.render import bars
 from lmtui.render.lines import Line, fit
 from lmtui.text.figures import count
 from lmtui.ui.actions import Action, Tab
+from lmtui.ui.context import AppContext
 from lmtui.ui.explain.inquirer import ExplainController
 from lmtui.ui.explain.pane import InquiryPane
 from lmtui.ui.screen import BaseScreen
-from lmtui.ui.shared import AppContext
 from lmtui.ui.widgets.pane import Pane, literal
 from lmtui.ui.write.branches import Branches
 from lmtui.ui.write.candidates_pane import OTHER_ROWS, CandidatesPane
@@ -82,17 +82,17 @@ class WriteScreen(BaseScreen):
     versus: Versus
     inquirer: ExplainController
 
-    def __init__(self, shared: AppContext, actions: Sequence[Action[Any]], **opening: Any) -> None:
-        self._own = own = WriteController(shared, **opening)
+    def __init__(self, context: AppContext, actions: Sequence[Action[Any]], **opening: Any) -> None:
+        self._own = own = WriteController(context, **opening)
         self.document, self.writer, self.composer = own.document, own.writer, own.composer
         self.tray, self.explorer, self.controls = own.tray, own.explorer, own.controls
         self.shaping, self.branches = own.shaping, own.branches
         self.library, self.versus, self.steerer = own.library, own.versus, own.steerer
         self.lens = own.lens
         self.inquirer, self._inquiry = own.inquirer, InquiryPane()
-        super().__init__(shared, own, actions)
-        self._arrangement = shared.store.keep("side-panes", PaneLayout, PaneLayout.WHOLE)
-        self._text = TextPane(own.document, own.explorer, shared.front.key_of)
+        super().__init__(context, own, actions)
+        self._arrangement = context.store.persist("side-panes", PaneLayout, PaneLayout.WHOLE)
+        self._text = TextPane(own.document, own.explorer, context.app.key_of)
         self._sides = PairPane("first", 1), PairPane("second", 2)
         self._bars, self._settings = CandidatesPane(), SettingsPane()
         self._right = Vertical(self._bars, self._settings, id="right")
@@ -136,7 +136,7 @@ class WriteScreen(BaseScreen):
 
     def labels(self, room: int) -> list[str]:
         """What shapes the next answer, for the field's title."""
-        if applied := self.shared.applied.intervention.summary:
+        if applied := self.context.applied.intervention.summary:
             applied = fit(applied, room // 2).rstrip()
             return [*self.shaping.labels(room - len(applied) - 3), applied]
         return self.shaping.labels(room)
@@ -165,8 +165,8 @@ class WriteScreen(BaseScreen):
         if self._right.has_focus_within:
             self.focus_field()
         if self._arrangement.value is PaneLayout.AWAY:
-            self.shared.say(
-                f"{self.shared.front.key_of('side_panes')} brings the bars back.", "dim"
+            self.context.say(
+                f"{self.context.app.key_of('side_panes')} brings the bars back.", "dim"
             )
 
     async def answer_twice(self, rival: str = "") -> None:
@@ -176,7 +176,7 @@ class WriteScreen(BaseScreen):
     def prefer(self) -> None:
         from lmtui.ui.write.preferring import prefer
 
-        prefer(self.shared, self.document, self.versus, self.side)
+        prefer(self.context, self.document, self.versus, self.side)
 
     async def attribute(self) -> None:
         await self._inquire(self.inquirer.attribute(self._text.selected))
@@ -191,7 +191,7 @@ class WriteScreen(BaseScreen):
         self.set_focus(self._inquiry)
 
     def figures(self) -> list[str]:
-        writer, info, figures = self.writer, self.shared.engine.info, []
+        writer, info, figures = self.writer, self.context.engine.info, []
         if info:
             figures.append(f"context {self.document.transcript.seen[-1]:,}/{info.context:,}")
         if writer.tokens_per_s:
@@ -275,7 +275,7 @@ class WriteScreen(BaseScreen):
             pane.show_spot(
                 title, document.session, spot, self._own.setup.chosen, self.columns(spot)
             )
-        elif spot.node and not self.writer.is_looking and self.shared.engine.state == "ready":
+        elif spot.node and not self.writer.is_looking and self.context.engine.state == "ready":
             pane.show_note(_FIRST_TOKEN)
         elif self.writer.is_running and document.session.nodes:
             pane.show_note("Waiting for the first token…")

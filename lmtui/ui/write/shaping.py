@@ -10,7 +10,7 @@ from lmtui.tasks.jobs import Render
 from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import library, load_task, with_shots
 from lmtui.text.figures import count
-from lmtui.ui.shared import Activity, AppContext, Choice, Menu
+from lmtui.ui.context import AppContext, Choice, Menu, WorkerGroup
 from lmtui.ui.write.setup import FULL_SPEED, SPEEDS, WriteSetup
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError
@@ -24,11 +24,11 @@ _NEXT_THINKING = {
 
 
 class PromptOptions:
-    def __init__(self, shared: AppContext, setup: WriteSetup, writer: Writer) -> None:
-        self._shared, self._front, self._engine = shared, shared.front, shared.engine
+    def __init__(self, context: AppContext, setup: WriteSetup, writer: Writer) -> None:
+        self._context, self._app, self._engine = context, context.app, context.engine
         self._setup, self._writer = setup, writer
-        self._last_system = shared.store.keep("system-prompt", str, "")
-        self._pricing = Activity(shared)
+        self._last_system = context.store.persist("system-prompt", str, "")
+        self._pricing = WorkerGroup(context)
         self._cost: int | None = None
         """What the template adds to a prompt, in tokens, once the model has told."""
 
@@ -63,7 +63,7 @@ class PromptOptions:
                 about = ("broken: pick it to see why", "bad")
             choices.append(Choice([(f"{name:<16} ", ""), about], name))
         start = 0 if self._setup.asking.template else 1
-        name, _ = await self._front.pick(Menu("Few-shot template", choices, start))
+        name, _ = await self._app.pick(Menu("Few-shot template", choices, start))
         await self.template_named(name or "none")
 
     def template_names(self) -> list[str]:
@@ -76,7 +76,7 @@ class PromptOptions:
         task = load_task(name)
         most = min(len(task.examples), _MOST_SHOTS) or (_MOST_SHOTS if task.train else 0)
         counts = dict.fromkeys([len(task.examples) or most, *range(most, -1, -1)])
-        shots = await self._shared.choose("Shots", {count(n, "shot"): n for n in counts})
+        shots = await self._context.choose("Shots", {count(n, "shot"): n for n in counts})
         self.use_template(with_shots(task, shots))
 
     def use_template(self, task: Task | None) -> None:
@@ -88,13 +88,13 @@ class PromptOptions:
         hint = "It applies from the next message. Leave it empty for none."
         if last and not now:
             hint = "None is set. This is the one that you used last."
-        self.set_system_prompt(await self._front.ask("System prompt", now or last, hint))
+        self.set_system_prompt(await self._app.ask("System prompt", now or last, hint))
 
     def set_system_prompt(self, text: str) -> None:
         self._change(system=text)
         self._last_system.set(text)
-        again = self._front.key_of("run")
-        self._shared.say(f"It applies to the next message. {again} asks the last again.")
+        again = self._app.key_of("run")
+        self._context.say(f"It applies to the next message. {again} asks the last again.")
 
     async def toggle_chat(self) -> None:
         if not (await self._engine.ready()).has_chat_template:
@@ -104,13 +104,13 @@ class PromptOptions:
     def toggle_thinking(self) -> None:
         thinking, told = _NEXT_THINKING[self._setup.asking.thinking]
         self._change(thinking=thinking)
-        again = self._front.key_of("run")
-        self._shared.say(f"Thinking is {told} for the next message. {again} asks the last again.")
+        again = self._app.key_of("run")
+        self._context.say(f"Thinking is {told} for the next message. {again} asks the last again.")
 
     def next_speed(self) -> None:
         names = list(SPEEDS)
         self._setup.speed_name = names[(names.index(self._setup.speed_name) + 1) % len(names)]
-        self._shared.say(f"Writing at {self._setup.speed_name}.")
+        self._context.say(f"Writing at {self._setup.speed_name}.")
         self._writer.reissue()
 
     def reprice(self) -> None:

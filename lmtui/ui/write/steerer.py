@@ -9,7 +9,7 @@ from lmtui.decoding.jobs import TryIntervention
 from lmtui.host.process import Unloaded
 from lmtui.interpret.steering.jobs import MeasureVector
 from lmtui.ui.actions import Tab
-from lmtui.ui.shared import Activity, AppContext
+from lmtui.ui.context import AppContext, WorkerGroup
 from lmtui.ui.write.controls import Controls
 from lmtui.ui.write.rows import SettingRow, Slider
 from lmtui.ui.write.vector_sources import Source, VectorSources
@@ -38,12 +38,12 @@ class _Fader:
 
 
 class Steerer:
-    def __init__(self, shared: AppContext, writer: Writer, controls: Controls) -> None:
-        self._shared, self._front, self._engine = shared, shared.front, shared.engine
-        self._writer, self._controls, self._applied = writer, controls, shared.applied
-        self._sources = VectorSources(shared)
+    def __init__(self, context: AppContext, writer: Writer, controls: Controls) -> None:
+        self._context, self._app, self._engine = context, context.app, context.engine
+        self._writer, self._controls, self._applied = writer, controls, context.applied
+        self._sources = VectorSources(context)
         self._faders: dict[str, _Fader] = {}  # by key
-        self._adding, self._measuring = Activity(shared), Activity(shared)
+        self._adding, self._measuring = WorkerGroup(context), WorkerGroup(context)
         self._newest: _Fader | None = None
         self._is_behind = False
         """Whether the bars are from before a change that was made on another screen."""
@@ -87,7 +87,7 @@ class Steerer:
         if text == "off":
             self._faders = {}
             self._apply()
-            self._shared.say("No vector is applied.")
+            self._context.say("No vector is applied.")
             return
         self._check_backend()
         name, strength = _name_and_strength(text)
@@ -101,7 +101,7 @@ class Steerer:
         text = " ".join(map(str, self._applied.intervention.ablated))
         hint = "As LAYER.HEAD, counting from 1: 6.6 7.10. Leave it empty for none."
         while True:
-            text = await self._front.ask("Heads to switch off", text, hint)
+            text = await self._app.ask("Heads to switch off", text, hint)
             try:
                 await self.ablate_named(text)
                 return
@@ -157,7 +157,7 @@ class Steerer:
     async def _edit(self, fader: _Fader) -> None:
         text = f"{fader.vector.strength:g}"
         hint = f"Leave it empty to remove the slider. The vector is in {fader.vector.path}"
-        while text := (await self._front.ask(fader.vector.label, text, hint)).strip():
+        while text := (await self._app.ask(fader.vector.label, text, hint)).strip():
             try:
                 self._move(fader, float(text))
                 return
@@ -175,11 +175,11 @@ class Steerer:
     def _apply(self) -> None:
         vectors = [fader.vector for fader in self._faders.values()]
         self._applied.set(self._applied.intervention.with_steering(vectors))
-        self._front.changed()
+        self._app.changed()
 
     def _on_change(self) -> None:
         self._take_applied()
-        self._is_behind = not (self._writer.is_running or self._front.is_on(Tab.WRITE))
+        self._is_behind = not (self._writer.is_running or self._app.is_on(Tab.WRITE))
         if self._is_behind:
             return
         if self._engine.state == "ready" and not self._writer.is_running:
@@ -207,9 +207,9 @@ class Steerer:
             self._move(fader, fader.unit if strength is None else strength)
             self._newest = fader
             keys = "← and →"
-            if not self._front.has_focus_in(Tab.WRITE, "decoding"):
-                keys = f"{self._front.key_of('settings')}, then {keys},"
-            self._shared.say(f"Steering with {fader.vector}. {keys} change the strength.")
+            if not self._app.has_focus_in(Tab.WRITE, "decoding"):
+                keys = f"{self._app.key_of('settings')}, then {keys},"
+            self._context.say(f"Steering with {fader.vector}. {keys} change the strength.")
             if was_writing:
                 self._writer.go_on()
 
@@ -228,7 +228,7 @@ class Steerer:
             except LmtuiError as error:
                 self._faders.pop(key, None)
                 self._apply()
-                self._shared.warn(f"{error} It was taken off.")
+                self._context.warn(f"{error} It was taken off.")
 
     async def _measure_one(self, fader: _Fader) -> None:
         info = await self._engine.ready()
@@ -243,7 +243,7 @@ class Steerer:
             )
 
     def _hint(self, step: int) -> None:
-        self._shared.say(f"Press {self._front.key_of('edit_setting')} for this.")
+        self._context.say(f"Press {self._app.key_of('edit_setting')} for this.")
 
 
 def _key(vector: Steering) -> str:

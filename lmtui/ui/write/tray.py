@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lmtui.text.attachments import AttachedFile, mentions, read_attachment
 from lmtui.text.figures import count
-from lmtui.ui.shared import Activity, AppContext
+from lmtui.ui.context import AppContext, WorkerGroup
 from lmtui.ui.write.prompter import Prompter
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError
@@ -24,13 +24,13 @@ class Cost(NamedTuple):
 
 
 class Tray:
-    def __init__(self, shared: AppContext, writer: Writer, prompter: Prompter) -> None:
-        self._shared, self._writer, self._prompter = shared, writer, prompter
-        self._held = shared.store.keep(
+    def __init__(self, context: AppContext, writer: Writer, prompter: Prompter) -> None:
+        self._context, self._writer, self._prompter = context, writer, prompter
+        self._held = context.store.persist(
             "attachments", tuple[AttachedFile, ...], tuple[AttachedFile, ...]()
         )
         self._mentioned: list[str] = []
-        self._pricing = Activity(shared)
+        self._pricing = WorkerGroup(context)
         self.costs: dict[str, Cost] = {}
         """By each file's name."""
         self.tiled = True
@@ -63,7 +63,7 @@ class Tray:
 
     async def attach(self, path: str = "") -> None:
         hint = "A text or an image, for your next message. Typing @ and a path does the same."
-        path = path or (await self._shared.front.ask("Attach a file", "", hint)).strip()
+        path = path or (await self._context.app.ask("Attach a file", "", hint)).strip()
         self.hold([self._read(path)])
 
     async def detach(self) -> None:
@@ -71,13 +71,13 @@ class Tray:
             raise LmtuiError("No file is waiting to be sent. To take out an @path, delete it.")
         file = self.held[0]
         if len(self.held) > 1:
-            file = await self._shared.choose("Take out", {each.name: each for each in self.held})
+            file = await self._context.choose("Take out", {each.name: each for each in self.held})
         self.release([file])
 
     def toggle_tiles(self) -> None:
         self.tiled = not self.tiled
         told = "in tiles: slower, with more detail" if self.tiled else "whole: quicker, and coarser"
-        self._shared.say(f"The model reads the next images {told}.")
+        self._context.say(f"The model reads the next images {told}.")
         self.reprice()
 
     def reprice(self, delay: float = 0.0) -> None:
@@ -86,7 +86,7 @@ class Tray:
         self._pricing.cancel()
         if names:
             self._pricing.start(self._price, delay)
-        self._shared.front.changed()
+        self._context.app.changed()
 
     async def _price(self) -> None:
         held, files = {file.name: file for file in self.held}, []
@@ -96,14 +96,14 @@ class Tray:
                 self.costs[name] = self.costs[name]._replace(size=_size_of(file))
             except LmtuiError as error:
                 self.costs[name] = Cost(problem=str(error))
-            self._shared.front.changed()
+            self._context.app.changed()
         for file in files:
             await self._writer.wait()
             try:
                 self.costs[file.name] = Cost(_size_of(file), await self._prompter.tokens_in(file))
             except LmtuiError as error:
                 self.costs[file.name] = Cost(problem=f"{file.name}: {error}")
-            self._shared.front.changed()
+            self._context.app.changed()
 
     def _read(self, name: str) -> AttachedFile:
         check_not_a_stream(name)

@@ -17,7 +17,7 @@ class _Texts(Struct, frozen=True, omit_defaults=True):
 
 class Unsent:
     def __init__(self, store: StateStore) -> None:
-        self._kept = store.keep("message", _Texts, _Texts())
+        self._kept = store.persist("message", _Texts, _Texts())
         self._typed = ""
         """The field's text."""
         self._sending: list[str] = []

@@ -13,7 +13,7 @@ from lmtui.interpret.steering.jobs import MakeVector
 from lmtui.interpret.steering.pairs import ABOUT_SETS, SETS, ContrastPair, parse_typed, read_pairs
 from lmtui.models.gguf_files import has_gguf_magic
 from lmtui.render.lines import fit
-from lmtui.ui.shared import AppContext, Choice, Menu
+from lmtui.ui.context import AppContext, Choice, Menu
 from lmtui.util.errors import LmtuiError, did_you_mean
 from lmtui.util.files import check_not_a_stream, user_path
 
@@ -27,9 +27,9 @@ _HOW_TO_TYPE = (
 
 
 class VectorSources:
-    def __init__(self, shared: AppContext) -> None:
-        self._shared, self._front, self._engine = shared, shared.front, shared.engine
-        self._typed = shared.store.keep("typed-pairs", str, "")
+    def __init__(self, context: AppContext) -> None:
+        self._context, self._app, self._engine = context, context.app, context.engine
+        self._typed = context.store.persist("typed-pairs", str, "")
 
     def names(self) -> list[str]:
         return list(dict.fromkeys([*SETS, *library.vectors_of(self._model)]))
@@ -45,7 +45,7 @@ class VectorSources:
             ("Open a file…", "of pairs, or a control-vector GGUF", self._ask_file),
         ]
         choices = [Choice([(fit(name, 16), ""), (text, "dim")], way) for name, text, way in ways]
-        way, _ = await self._front.pick(Menu("Steer with", choices))
+        way, _ = await self._app.pick(Menu("Steer with", choices))
         source: Source = await way()
         return source
 
@@ -78,19 +78,19 @@ class VectorSources:
     async def _ask_pairs(self) -> Source:
         hint = _HOW_TO_TYPE
         while True:
-            self._typed.set(await self._front.ask("Contrasting pairs", self._typed.value, hint))
+            self._typed.set(await self._app.ask("Contrasting pairs", self._typed.value, hint))
             try:
                 pairs = parse_typed(self._typed.value)
                 break
             except LmtuiError as error:
                 hint = f"{error}\n{_HOW_TO_TYPE}"
-        name = await self._front.ask("Name the vector", "", "For its slider.")
+        name = await self._app.ask("Name the vector", "", "For its slider.")
         return partial(self._make, name, pairs)
 
     async def _ask_file(self) -> Source:
         text, hint = "", "A data file with the columns positive and negative, or a GGUF vector."
         while True:
-            text = (await self._front.ask("Open", text, hint)).strip()
+            text = (await self._app.ask("Open", text, hint)).strip()
             try:
                 return await self._file(user_path(text))
             except LmtuiError as error:

@@ -17,8 +17,8 @@ from lmtui.models.options import QUANTS, ModelInfo, ModelOptions
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import ROOT, Turn
 from lmtui.tasks.building import Question
+from lmtui.ui.context import AppContext, WorkerGroup
 from lmtui.ui.models import pick_model
-from lmtui.ui.shared import Activity, AppContext
 from lmtui.ui.write.composer import Composer
 from lmtui.ui.write.controls import ask_setting
 from lmtui.ui.write.document import VersusSide, WriteState
@@ -46,13 +46,13 @@ class _Conditions(NamedTuple):
 class Versus:
     def __init__(
         self,
-        shared: AppContext,
+        context: AppContext,
         document: WriteState,
         setup: WriteSetup,
         writer: Writer,
         composer: Composer,
     ) -> None:
-        self._shared, self._document, self._setup = shared, document, setup
+        self._context, self._document, self._setup = context, document, setup
         self._writer, self._composer = writer, composer
         self._guest: Engine | None = None
         """The second model, for as long as it writes."""
@@ -85,7 +85,7 @@ class Versus:
             raise LmtuiError("That side has no answer yet.")
         self._writer.stop()
         document.session.move_to(tip)
-        self._shared.say(f"Kept answer {number}. The other is a branch in the tree.")
+        self._context.say(f"Kept answer {number}. The other is a branch in the tree.")
 
     def names(self) -> list[str]:
         """For completion."""
@@ -93,7 +93,7 @@ class Versus:
 
     def _named(self, text: str) -> tuple[ModelOptions | None, Settings]:
         """A preset, a quantization, a setting with its value, or else a model."""
-        now, chosen = self._shared.engine.options, self._setup.chosen
+        now, chosen = self._context.engine.options, self._setup.chosen
         word, _, value = text.partition(" ")
         if (name := word.replace("-", "_")) in PARAMETERS:
             if not value:
@@ -107,18 +107,18 @@ class Versus:
         return (options.on("llama") if options.is_gguf else options), chosen
 
     async def _choose_rival(self) -> tuple[ModelOptions | None, Settings]:
-        shared, chosen = self._shared, self._setup.chosen
+        context, chosen = self._context, self._setup.chosen
         ways: dict[str, _Way | str] = {
             "Another model or quantization…": _Way.MODEL,
             "Another value of one setting…": _Way.SETTING,
             **{f"The {name} preset": name for name in presets()},
         }
-        way = await shared.choose("Side by side with", ways)
+        way = await context.choose("Side by side with", ways)
         if way is _Way.MODEL:
-            return await pick_model(shared, shared.engine.options, "The second model"), chosen
+            return await pick_model(context, context.engine.options, "The second model"), chosen
         if way is _Way.SETTING:
-            name = await shared.choose("Setting", {label(name): name for name in PARAMETERS})
-            return None, await ask_setting(shared.front, chosen, name)
+            name = await context.choose("Setting", {label(name): name for name in PARAMETERS})
+            return None, await ask_setting(context.app, chosen, name)
         return None, apply_preset(chosen, way)
 
     async def _both(self, options: ModelOptions | None, settings: Settings, is_new: bool) -> None:
@@ -136,7 +136,7 @@ class Versus:
         if options:
             second.title = f"{Path(options.model).name} {options.quant or ''}"
         document.pair = (first, second)
-        engine = self._shared.engine
+        engine = self._context.engine
         try:
             if is_new:
                 await self._write(first, self._writer, answer.turn.id)
@@ -152,41 +152,45 @@ class Versus:
             if options or not info.shares_ids_with(author):  # its chat template may differ too
                 _check_template(question, setup.asking)
                 setup.ask_like(question)
-                await Prompter(self._shared, engine, document, setup).ask_again(question)
+                await Prompter(self._context, engine, document, setup).ask_again(question)
                 start = session.head
-            rival = Writer(self._shared, engine, document, setup, Activity(self._shared), under)
+            rival = Writer(
+                self._context, engine, document, setup, WorkerGroup(self._context), under
+            )
             await self._write(second, rival, start)
         finally:
             second.is_waiting = False
-            if engine is not self._shared.engine:
+            if engine is not self._context.engine:
                 self._guest = None
                 await asyncio.shield(engine.release())
-        if ours.under.summary == self._shared.applied.intervention.summary:
-            self._shared.say()
+        if ours.under.summary == self._context.applied.intervention.summary:
+            self._context.say()
         else:
             told = ours.under.summary or "no steering"
-            self._shared.say(f"The pair keeps to what its first answer had: {told}.")
+            self._context.say(f"The pair keeps to what its first answer had: {told}.")
 
     def _conditions_of(
         self, side: VersusSide, author: ModelInfo, settings: Settings
     ) -> _Conditions:
         session = self._document.session
         tokens = Branch(session, side.tip).passages[-1].tokens
-        under = session.intervention_of(tokens[-1]) if tokens else self._shared.applied.intervention
+        under = (
+            session.intervention_of(tokens[-1]) if tokens else self._context.applied.intervention
+        )
         lacks_noise = any(t.origin == "drawn" and not session.can_redraw(t) for t in tokens)
         is_older = lacks_noise and not author.capabilities.is_remote
         return _Conditions(author, settings, under, is_older)
 
     async def _engine_for(self, options: ModelOptions | None) -> Engine:
         """A second model runs in a process of its own, and gets the GPU to itself."""
-        shared = self._shared
-        if options is None or options == shared.engine.options:
-            return shared.engine
+        context = self._context
+        if options is None or options == context.engine.options:
+            return context.engine
         options.check_backend()
-        info = shared.engine.info
+        info = context.engine.info
         if info and info.device.startswith(("cuda", "mps")) and options.capabilities.uses_gpu:
-            await shared.engine.release()
-        callbacks = Callbacks(shared.front.changed, shared.warn, shared.front.release_input)
+            await context.engine.release()
+        callbacks = Callbacks(context.app.changed, context.warn, context.app.release_input)
         self._guest = Engine(options, callbacks)
         return self._guest
 

@@ -17,7 +17,7 @@ from lmtui.host.process import Unloaded
 from lmtui.models.options import ModelInfo
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import ROOT
-from lmtui.ui.shared import Activity, AppContext, Work
+from lmtui.ui.context import AppContext, Work, WorkerGroup
 from lmtui.ui.write.document import NO_TEXT, BeamSearch, WriteState
 from lmtui.ui.write.prompter import Prompter
 from lmtui.ui.write.setup import SPEEDS, WriteSetup
@@ -27,22 +27,22 @@ from lmtui.util.errors import LmtuiError
 class Writer:
     def __init__(
         self,
-        shared: AppContext,
+        context: AppContext,
         engine: Engine,
         document: WriteState,
         setup: WriteSetup,
-        work: Activity,
+        work: WorkerGroup,
         under: Intervention | None = None,
     ) -> None:
         """It writes `under` an intervention of its own, or else under the app's."""
         self._under = under
-        self._shared, self._front, self._engine = shared, shared.front, engine
+        self._context, self._app, self._engine = context, context.app, engine
         self._document, self._setup, self._work = document, setup, work
-        self._aside = Activity(shared)
+        self._aside = WorkerGroup(context)
         self._recent: deque[Token] = deque(maxlen=64)
         self._limit: int | None = None
         self._is_drawing = False
-        self._prompter = Prompter(shared, engine, document, setup)
+        self._prompter = Prompter(context, engine, document, setup)
         self.paused = False
 
     @property
@@ -111,7 +111,7 @@ class Writer:
         return is_drawing
 
     def request_at(self, node: int) -> Request:
-        setup, applied = self._setup, self._shared.applied
+        setup, applied = self._setup, self._context.applied
         branch = Branch(self._document.session, node)
         request = branch.request(setup.effective, setup.top, self._under or applied.intervention)
         return structs.replace(request, unsteered=applied.compares)
@@ -124,7 +124,7 @@ class Writer:
             raise asyncio.CancelledError  # the text went away while the model loaded
         author = self._document.branch.model
         if not author.shares_ids_with(info):
-            key_of = self._front.key_of
+            key_of = self._app.key_of
             raise LmtuiError(
                 f"{author.short_name} wrote this. Load it with {key_of('choose_model')}, "
                 f"or press {key_of('send')} to go on with this model."
@@ -139,7 +139,7 @@ class Writer:
             try:
                 info = await self.adopt()
                 if session.finish_at(session.head) == "end":
-                    self._shared.say(self._past_the_end(), "dim")
+                    self._context.say(self._past_the_end(), "dim")
                     return
                 if limit != 0:
                     await self._make_room(info)
@@ -170,7 +170,7 @@ class Writer:
                 self._document.search.is_running = False
                 session.add_token(event, info, settings, intervention=request.intervention)
                 if warning := watch.add(event):
-                    self._shared.say(warning, "warn")
+                    self._context.say(warning, "warn")
                 if event.finish:
                     self._is_drawing = False  # or else a change just now would write on
                 if not is_first:  # the first token's time includes the prefill
@@ -179,7 +179,7 @@ class Writer:
             else:
                 self._tell_ending(event.reason)
                 return True
-            self._front.changed()
+            self._app.changed()
         return False
 
     async def teacher_force(
@@ -207,12 +207,12 @@ class Writer:
                 session.add_token(event, info, request.settings, tip, request.intervention)
                 tips[event.sample] = session.head
                 session.move_to(tips[-1])
-                self._front.changed()
+                self._app.changed()
 
     async def predict(self, node: int, also: int | None = None) -> None:
         job = Predict(self.request_at(node), also)
         self._document.peek = (node, await self._engine.ask(job), job.request.intervention)
-        self._front.changed()
+        self._app.changed()
 
     async def adopt(self) -> ModelInfo:
         """Another model has other ids, so it is asked afresh and given the answer so far."""
@@ -241,21 +241,21 @@ class Writer:
                 await self.teacher_force(tokens)
 
     def _tell_ending(self, reason: Reason) -> None:
-        key_of, ending = self._front.key_of, ENDINGS[reason]
+        key_of, ending = self._app.key_of, ENDINGS[reason]
         if reason == "context_full":
             if _can_drop(self._document.branch):
                 advice = f"Press {key_of('send')} to drop the oldest turns and go on."
             else:
                 advice = "There is no earlier turn to drop. Send a new message."
-            self._shared.say(f"{ending}. {advice}", "warn")
-        elif not self._shared.message[0]:  # a note on the prompt matters more
+            self._context.say(f"{ending}. {advice}", "warn")
+        elif not self._context.message[0]:  # a note on the prompt matters more
             advice = f"Press {key_of('explore')} to explore it."
             if reason == "max_tokens":
                 advice = f"Press {key_of('send')} to go on."
-            self._shared.say(f"{ending}. {advice}", "dim")
+            self._context.say(f"{ending}. {advice}", "dim")
 
     def _past_the_end(self) -> str:
-        key = self._front.key_of("explore")
+        key = self._app.key_of("explore")
         return f"The model ended its answer. To go on, press {key} and take another token for ∎."
 
 

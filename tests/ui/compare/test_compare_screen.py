@@ -20,7 +20,7 @@ def compare(fake_raw):
 
 
 async def run_view(user, view, text=ANSWER):
-    model = user.app.shared.engine.options.model
+    model = user.app.context.engine.options.model
     user.own._chosen = [ModelOptions(model=model, quant=quant) for quant in ("F16", "Q8_0")]
     user.own.view = CompareView(view)
     await user.press("ctrl+u")
@@ -64,7 +64,7 @@ async def test_a_result_and_the_typed_text_are_there_after_a_kill(
         await user.rest()
         assert user.own.measured == measured
         assert body(user) == lines
-        assert user.app.shared.engine.state == "unloaded"
+        assert user.app.context.engine.state == "unloaded"
 
 
 async def test_a_result_keeps_its_own_titles_when_the_sides_change(compare):
@@ -119,7 +119,7 @@ async def test_a_name_that_is_no_file_leaves_the_text_as_it_is(compare):
     async with compare() as user:
         for name in ("", "-", "/dev/null", "~data/x.txt", "n" * 300, "."):
             await open_file(user, name)
-            assert user.app.shared.message[1] == "bad"
+            assert user.app.context.message[1] == "bad"
             assert user.own.measured.source == "model-written sample"
 
 
@@ -131,12 +131,12 @@ async def test_a_rung_of_the_ladder_becomes_the_loaded_model(compare):
         await user.rest()
         await user.press("tab", "end", "enter")
         await user.until("Now on")
-        assert user.app.shared.engine.info.precision == "Q4_0"
+        assert user.app.context.engine.info.precision == "Q4_0"
 
 
 async def test_compare_measures_under_what_is_applied_and_says_so(compare):
     async with compare() as user:
-        user.app.shared.applied.toggle_head(Head(1, 2))
+        user.app.context.applied.toggle_head(Head(1, 2))
         await run_view(user, "Score")
         assert user.own.measured.score.model.applied == "head 1.2 off"
         await run_view(user, "A/B score")

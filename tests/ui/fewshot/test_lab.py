@@ -78,7 +78,7 @@ async def test_a_run_that_cannot_start_leaves_the_last_results(lab):
         await run(user)
         results = user.own.results
         await run(user, shots="500")
-        assert user.app.shared.message[1] == "bad"
+        assert user.app.context.message[1] == "bad"
         assert user.own.results is results and not notes()
 
 

@@ -15,7 +15,7 @@ async def test_harness_asks_before_it_stops_a_running_job(fake):
         await user.press("enter")
         await user.until("Stop it, and run the tasks")
         await user.press("enter")
-        assert user.own.work.task is running and not running.done()
+        assert user.own.work.task is running and running.is_running
         user.own.work.cancel()
 
 

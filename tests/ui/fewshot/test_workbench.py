@@ -263,7 +263,7 @@ async def test_a_name_that_is_no_file_leaves_the_task_as_it_is(bench):
     async with bench() as user:
         for name in ("", "-", "/dev/null", "~data/x.csv", "n" * 300, "a\0b", "."):
             await open_file(user, name)
-            assert user.app.shared.message[1] == "bad" and user.own.task.name == "pets"
+            assert user.app.context.message[1] == "bad" and user.own.task.name == "pets"
 
 
 async def test_a_difference_within_rounding_gets_no_arrow(bench):

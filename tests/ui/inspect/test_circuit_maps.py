@@ -28,11 +28,11 @@ async def test_a_head_goes_off_and_on_under_the_cursor(fake_raw):
         assert "·mat against ·bed" in user.screen
         await user.press("down", "right", "space")
         await user.rest()
-        assert user.app.shared.applied.intervention.ablated == (Head(2, 2),)
+        assert user.app.context.applied.intervention.ablated == (Head(2, 2),)
         assert "2.2: off" in user.screen and user.own.found[0].engine.endswith("head 2.2 off")
         await user.press("0", "enter")
         await user.until("layer 2, head 2")
-        assert not user.app.shared.applied.intervention.ablated
+        assert not user.app.context.applied.intervention.ablated
 
 
 async def test_the_answers_can_be_chosen(fake_raw):

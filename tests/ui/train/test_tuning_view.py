@@ -14,7 +14,7 @@ async def test_tunings_table_is_there_after_a_kill(train, monkeypatch):
 
     without_a_model(monkeypatch)
     async with train() as user:
-        user.app.shared.run_standalone = tune
+        user.app.context.run_standalone = tune
         await user.press("f8", "ctrl+r", "enter", "enter", "enter")
         await user.rest()
         await kill(user, monkeypatch)
@@ -30,7 +30,7 @@ async def test_where_a_model_went_after_a_failed_save_stays_with_its_table(train
 
     without_a_model(monkeypatch)
     async with train() as user:
-        user.app.shared.run_standalone = tune
+        user.app.context.run_standalone = tune
         await user.press("f8", "ctrl+r", "enter", "enter", "enter")
         await user.rest()
         await user.press("f8", "f7")
@@ -60,7 +60,7 @@ async def test_a_run_that_was_cut_off_is_offered_again(train, monkeypatch):
     without_a_model(monkeypatch)
     for keys in (("enter", "enter", "enter"), ("enter",)):
         async with train() as user:
-            user.app.shared.run_standalone = tune
+            user.app.context.run_standalone = tune
             await user.press("f8", "ctrl+r", *keys)
             await user.rest()
             await kill(user, monkeypatch)

@@ -18,7 +18,7 @@ def answers(user):
 
 
 def watch_jobs(user):
-    engine, sent = user.app.shared.engine, []
+    engine, sent = user.app.context.engine, []
     run = engine.run
     engine.run = lambda job: sent.append(job) or run(job)
     return sent
@@ -63,7 +63,7 @@ async def test_a_reopened_session_has_its_branches_and_bars_without_a_model(fake
     async with using(fake, journal=Journal.open(path)) as user:
         await user.rest()
         assert len(user.leaves) == 2 and "entropy" in user.screen
-        assert user.app.shared.engine.process is None
+        assert user.app.context.engine.process is None
 
 
 async def test_samples_are_one_job_and_each_is_what_its_seed_writes_alone(fake_raw):

@@ -118,7 +118,7 @@ async def test_a_change_of_setting_is_marked_where_it_took_effect(fake):
 async def test_a_change_of_quantization_is_marked(fake):
     async with using(fake, size=(120, 40)) as user:
         await user.ask("one")
-        engine = user.app.shared.engine
+        engine = user.app.context.engine
         await engine.switch(engine.options.on("llama", "F16"))
         await user.ask("two")
         assert "‹llama.cpp Q8_0 → llama.cpp F16›" in user.screen

@@ -48,7 +48,7 @@ async def test_a_second_model_gets_the_same_prompt_and_is_freed(fake):
         first, second = (Branch(user.own.session, s.tip) for s in user.own.document.pair)
         assert first.ids() == second.ids() and second.model.precision == "F16"
         assert "1 · llama.cpp Q8_0" in user.screen and "2 · llama.cpp F16" in user.screen
-        assert user.app.shared.engine.info.precision == "Q8_0" and not user.own.progress
+        assert user.app.context.engine.info.precision == "Q8_0" and not user.own.progress
 
 
 async def test_both_sides_are_steered_alike_unless_their_titles_say_otherwise(fake, fake_raw):
@@ -60,7 +60,7 @@ async def test_both_sides_are_steered_alike_unless_their_titles_say_otherwise(fa
 
     async with using(fake) as user:
         await user.ask("Hello")
-        user.app.shared.applied.set(steered)
+        user.app.context.applied.set(steered)
         await user.rest()
         await user.ask("/versus top-k 3")
         assert applied() == [UNCHANGED, UNCHANGED] and "no steering" in user.message

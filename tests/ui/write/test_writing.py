@@ -65,7 +65,7 @@ async def test_a_switch_of_backend_in_mid_answer_keeps_the_text(fake):
     async with using(fake) as user:
         await user.press("alt+s", "alt+s", *"Hello", "enter")
         await user.until("The cat")
-        old = user.app.shared.engine.process.pid
+        old = user.app.context.engine.process.pid
         await user.press("ctrl+l", "alt+s", "alt+s")
         await user.rest()
         backends = [user.own.session.models[t.model].backend for t in user.branch.answer.tokens]
@@ -84,7 +84,7 @@ async def test_a_message_too_long_for_the_context_is_refused_and_kept(fake):
 async def test_a_dead_model_process_is_named_and_can_be_loaded_again(fake):
     async with using(fake) as user:
         await user.rest()
-        os.kill(user.app.shared.engine.process.pid, signal.SIGKILL)
+        os.kill(user.app.context.engine.process.pid, signal.SIGKILL)
         await user.until("SIGKILL")
         await user.command("free")
         await user.until("llama.cpp Q8_0")
@@ -105,7 +105,7 @@ async def test_running_out_of_memory_offers_a_shorter_context(fake, monkeypatch)
 
 async def test_an_idle_gpu_is_freed_and_the_next_request_reloads(fake):
     async with using(fake) as user:
-        engine = user.app.shared.engine
+        engine = user.app.context.engine
         engine.info = structs.replace(await engine.ready(), device="cuda:0")
         user.app.models.free_if_idle(1e-9)
         await user.until("was freed")

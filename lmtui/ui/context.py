@@ -1,14 +1,25 @@
 """What the controllers of all screens share. None of them knows a widget."""
 
 import asyncio
+import itertools
 import shutil
 import time
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import aclosing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+
+from textual.worker import Worker
 
 from lmtui.host.engine import Engine
 from lmtui.host.pool import WorkerPool
@@ -16,8 +27,9 @@ from lmtui.host.process import Callbacks, Unloaded
 from lmtui.jobs import Event, StandaloneJob
 from lmtui.models.options import ModelOptions
 from lmtui.render.lines import Line
-from lmtui.ui.actions import Tab
+from lmtui.ui.actions import Outcome, Tab
 from lmtui.ui.applied import Applied
+from lmtui.ui.messages import Message, Query, Reply
 from lmtui.ui.state import StateStore
 from lmtui.util import paths, storage
 from lmtui.util.errors import LmtuiError, OutOfMemoryError
@@ -25,11 +37,12 @@ from lmtui.util.files import user_path
 from lmtui.util.progress import Progress
 
 if TYPE_CHECKING:
-    from lmtui.ui.dialogs import Dialog
     from lmtui.util.overwriting import Output
 
 _READING_SECONDS = 5.0
+_GROUP_NUMBERS = itertools.count()
 
+Value = TypeVar("Value")
 Work = Callable[[], Coroutine[Any, Any, Any]]
 
 
@@ -63,12 +76,20 @@ class AppProtocol(Protocol):
     async def pick(self, menu: Menu) -> tuple[Any, str]:
         """The value and the key that picked it. Dismissing a dialog cancels whoever awaits it."""
 
-    async def open(self, dialog: "Dialog") -> Any:
+    async def open(self, dialog: Any) -> Any:
         """Any other dialog's result."""
 
     async def ask(self, title: str, text: str = "", hint: str = "") -> str: ...
 
     def show(self, title: str, lines: Callable[[int], list[Line]]) -> None: ...
+
+    async def send(self, message: Message) -> None:
+        """Shows the screen that the message is for, and waits until its controller has acted."""
+
+    def reply_to(self, query: Query[Reply]) -> Reply:
+        """Returns the answer of another screen's controller."""
+
+    def run_worker(self, work: Work, *, group: str, exclusive: bool) -> Worker[None]: ...
 
     async def go_to(self, screen: Tab) -> Any:
         """Returns that screen's controller."""
@@ -85,7 +106,7 @@ class AppProtocol(Protocol):
     def key_of(self, action: str) -> str:
         """How to ask for an action of this screen, under the user's keys."""
 
-    def act(self, work: Work) -> None:
+    def act(self, deed: Callable[[], Outcome]) -> None:
         """Do what the user has asked for. Their later input waits, since it may open a dialog."""
 
     def release_input(self) -> None:
@@ -95,10 +116,10 @@ class AppProtocol(Protocol):
 
 
 class AppContext:
-    def __init__(self, options: ModelOptions, front: AppProtocol) -> None:
-        self.front = front
-        callbacks = Callbacks(front.changed, self.warn, front.release_input)
-        self.engine, self.helper = Engine(options, callbacks), WorkerPool(callbacks)
+    def __init__(self, options: ModelOptions, app: AppProtocol) -> None:
+        self.app = app
+        callbacks = Callbacks(app.changed, self.warn, app.release_input)
+        self.engine, self.pool = Engine(options, callbacks), WorkerPool(callbacks)
         self.message = ("", "")
         """The status line's text and role."""
         self.unsaved = ""
@@ -106,17 +127,16 @@ class AppContext:
         self.warnings: dict[str, float] = {}
         """Each with the time that it came. The status line would be overwritten too soon."""
         self.store = StateStore(paths.state_dir(), self.warn)
-        self.applied = Applied(front.changed)
+        self.applied = Applied(app.changed)
         self.guide = ""
         """The tour's current step."""
         self.scratch: Path | None = None
         """During the tour, the folder that takes the models and preferences that are made."""
         self.on_out_of_memory: Callable[[], None] = lambda: None
-        self._tasks: set[asyncio.Task[None]] = set()
 
     @property
     def progress(self) -> Progress | None:
-        others = (process.progress for process in self.helper.processes)
+        others = (process.progress for process in self.pool.processes)
         return self.engine.progress or next(filter(None, others), None)
 
     @property
@@ -130,11 +150,11 @@ class AppContext:
 
     def say(self, text: str = "", role: str = "") -> None:
         self.message = (text, role)
-        self.front.changed()
+        self.app.changed()
 
     def warn(self, text: str) -> None:
         self.warnings[text] = time.monotonic()
-        self.front.changed()
+        self.app.changed()
 
     def clear_messages(self) -> None:
         """The user has done something else. Warnings stay until there was time to read them."""
@@ -142,31 +162,59 @@ class AppContext:
         self.warnings = {text: when for text, when in self.warnings.items() if when > since}
         self.say()
 
-    def spawn(self, work: Work) -> asyncio.Task[None]:
-        """Its errors go to the status line."""
+    def spawn(self, work: Work) -> None:
+        WorkerGroup(self).start(work)
 
-        async def guarded() -> None:
+    def start_worker(self, work: Work, group: str = "") -> Worker[None]:
+        """Starts the worker of a `WorkerGroup` or of an action. It replaces any in its group."""
+
+        async def run() -> None:
             try:
-                await work()
-            except Unloaded:
-                pass
-            except LmtuiError as error:
-                self.say(str(error), "bad")
-                if isinstance(error, OutOfMemoryError):
-                    self.on_out_of_memory()
+                with self.showing_errors():
+                    await work()
+            finally:
+                self.app.changed()
 
-        self._tasks.add(task := asyncio.create_task(guarded()))
-        task.add_done_callback(self._finished)
-        return task
+        self.app.changed()
+        return self.app.run_worker(run, group=group, exclusive=bool(group))
+
+    @contextmanager
+    def showing_errors(self) -> Iterator[None]:
+        """Puts an error on the status line, in place of raising it."""
+        try:
+            yield
+        except Unloaded:
+            pass
+        except LmtuiError as error:
+            self.say(str(error), "bad")
+            if isinstance(error, OutOfMemoryError):
+                self.on_out_of_memory()
+        except Exception as error:
+            self.fault(error)
 
     async def run_standalone(self, job: StandaloneJob[Event]) -> AsyncIterator[Event]:
         """A job that loads its own models. It gets the GPU to itself."""
         if self.engine.info and self.engine.info.device.startswith(("cuda", "mps")):
             await self.engine.release()
-        async with aclosing(self.helper.run(job)) as events:
+        async with aclosing(self.pool.run(job)) as events:
             async for event in events:
                 yield event
-                self.front.changed()
+
+    async def ask_until_valid(
+        self,
+        title: str,
+        parse: Callable[[str], Awaitable[Value] | Value],
+        text: str = "",
+        hint: str = "",
+    ) -> Value:
+        """Returns what `parse` makes of the answer. Its LmtuiError is shown, and asks again."""
+        while True:
+            text = await self.app.ask(title, text, hint)
+            try:
+                parsed = parse(text)
+                return await parsed if isinstance(parsed, Awaitable) else parsed
+            except LmtuiError as error:
+                hint = str(error)
 
     async def ask_new_path(
         self,
@@ -179,14 +227,10 @@ class AppContext:
         """It asks again if the path holds another kind of file, and confirms a replacement."""
         from lmtui.util.overwriting import check_output
 
-        text = suggestion
-        while True:
-            text = (await self.front.ask(title, text, hint)).strip() or suggestion
-            try:
-                path = check_output(text, kind, reads, asks=True)
-                break
-            except LmtuiError as error:
-                hint = str(error)
+        def check(text: str) -> Path:
+            return check_output(text.strip() or suggestion, kind, reads, asks=True)
+
+        path = await self.ask_until_valid(title, check, suggestion, hint)
         if path.is_file():
             await self.confirm(f"{path} exists", "Replace it")
         return path
@@ -196,35 +240,30 @@ class AppContext:
         usual = f"{stem}-{datetime.now():%H%M%S}"
         if self.scratch:
             return str(self.scratch / usual)
-        name = (await self.front.ask("Save the model in", usual, "A new folder.")).strip()
+        name = (await self.app.ask("Save the model in", usual, "A new folder.")).strip()
         return str(user_path(name or usual).resolve())
 
     async def confirm(self, title: str, deed: str) -> None:
         choices = [Choice([("Cancel", "")], False), Choice([(deed, "bad")], True)]
-        if not (await self.front.pick(Menu(title, choices, typing=False)))[0]:
+        if not (await self.app.pick(Menu(title, choices, typing=False)))[0]:
             raise asyncio.CancelledError
 
     async def choose(self, title: str, choices: Mapping[str, Any], start: int = 0) -> Any:
         listed = [Choice([(text, "")], value) for text, value in choices.items()]
-        return (await self.front.pick(Menu(title, listed, start)))[0]
+        return (await self.app.pick(Menu(title, listed, start)))[0]
 
     async def ask_number(self, title: str, usual: int, most: int) -> int:
-        text = (await self.front.ask(title, str(usual), f"From 1 to {most:,}")).strip()
-        if not text.isdecimal() or len(text) > 12 or not 1 <= int(text) <= most:
-            raise LmtuiError(f"Give a whole number from 1 to {most:,}, not '{text}'.")
-        return int(text)
+        def parse(text: str) -> int:
+            text = text.strip()
+            if not text.isdecimal() or len(text) > 12 or not 1 <= int(text) <= most:
+                raise LmtuiError(f"Give a whole number from 1 to {most:,}, not '{text}'.")
+            return int(text)
+
+        return await self.ask_until_valid(title, parse, str(usual), f"From 1 to {most:,}")
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(self.engine.release(), self.helper.close())
+        await asyncio.gather(self.engine.release(), self.pool.close())
         self.drop_scratch()
-
-    def _finished(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self.fault(error)
-        self.front.changed()
 
     def fault(self, error: BaseException) -> None:
         """A bug of ours must not cost the user the session."""
@@ -234,32 +273,62 @@ class AppContext:
         self.say(f"Unexpected {type(error).__name__}: {error}. See {log}.", "bad")
 
 
-class Activity:
-    """One piece of work at a time. Starting another cancels it."""
+class WorkerGroup:
+    """Runs background work, one piece at a time: starting another cancels the one before.
 
-    def __init__(self, shared: AppContext) -> None:
-        self._shared = shared
-        self._task: asyncio.Task[None] | None = None
+    Errors go to the status line. The screen is repainted when the work starts and ends, and after
+    each event of a job, so the work only has to change its controller's state.
+    """
+
+    def __init__(self, context: AppContext, busy: str = "A job is running on this screen") -> None:
+        """`busy` is the title of the question that `make_way` asks."""
+        self._context, self._busy = context, busy
+        self._name = f"group-{next(_GROUP_NUMBERS)}"
+        self._worker: Worker[None] | None = None
+        self._label: object = None
 
     @property
-    def task(self) -> asyncio.Task[None] | None:
-        """The work, while it runs."""
-        return None if self._task is None or self._task.done() else self._task
+    def worker(self) -> Worker[None] | None:
+        """Textual's worker, while it runs."""
+        return self._worker if self._worker and is_active(self._worker) else None
+
+    @property
+    def task(self) -> Worker[None] | None:
+        return self.worker
 
     @property
     def is_running(self) -> bool:
-        return self.task is not None
+        return self.worker is not None
 
-    def start(self, work: Work, delay: float = 0.0) -> None:
+    @property
+    def label(self) -> object:
+        """What the running work was started as, or None if nothing runs."""
+        return self._label if self.is_running else None
+
+    def start(self, work: Work, delay: float = 0.0, label: object = None) -> None:
+        """Starts `work` after `delay` seconds, and cancels what was running."""
+
         async def after_delay() -> None:
             await asyncio.sleep(delay)
             await work()
 
-        self.cancel()
-        self._task = self._shared.spawn(after_delay if delay else work)
-        self._shared.front.changed()
+        self._worker = self._context.start_worker(after_delay if delay else work, self._name)
+        self._label = label
+
+    async def make_way(self, deed: str) -> None:
+        """Asks whether running work may be replaced. If not, the caller is cancelled.
+
+        `deed` is the choice that agrees, such as "Stop it, and search". The work runs on until
+        the next `start` or `cancel`.
+        """
+        if self.is_running:
+            await self._context.confirm(self._busy, deed)
 
     def cancel(self) -> None:
-        if self._task:
-            self._task.cancel()
-        self._task = None
+        if self._worker:
+            self._worker.cancel()
+        self._worker = None
+
+
+def is_active(worker: Worker[Any]) -> bool:
+    return not (worker.is_finished or worker.is_cancelled)

@@ -1,0 +1,71 @@
+"""What one screen may say to another. Screens import these, and never each other."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar
+
+from lmtui.decoding.settings import Settings
+from lmtui.sessions.tree import Session
+from lmtui.tasks.task import Task
+from lmtui.ui.actions import Tab
+
+Reply = TypeVar("Reply")
+
+
+class Message:
+    """`app.send` shows the screen `TO`, and hands this to its controller's `receive`."""
+
+    TO: ClassVar[Tab]
+
+
+class Query(Generic[Reply]):
+    """`app.reply_to` gets the answer from the controller of `TO`, whose screen stays hidden."""
+
+    TO: ClassVar[Tab]
+
+
+@dataclass(frozen=True)
+class OpenItem(Message):
+    """Puts a task's prompt in Write. With a `text`, that query is paused before its answer."""
+
+    TO = Tab.WRITE
+    task: Task
+    text: str
+    chat: bool | None
+    thinking: bool | None = None
+    settings: Settings | None = None
+
+
+@dataclass(frozen=True)
+class Demonstrate(Message):
+    """Starts a new conversation for a step of the tour, and generates up to `limit` tokens."""
+
+    TO = Tab.WRITE
+    text: str
+    settings: Settings
+    limit: int | None = None
+
+
+@dataclass(frozen=True)
+class InspectTokens(Message):
+    """Shows the attention among token ids of the loaded model."""
+
+    TO = Tab.INSPECT
+    ids: list[int]
+
+
+class StartTuning(Message):
+    """Asks what to fine-tune on, and starts."""
+
+    TO = Tab.TRAIN
+
+
+class CurrentSession(Query[Session]):
+    """Asks for the session that is open in Write."""
+
+    TO = Tab.WRITE
+
+
+class CurrentTask(Query[Task]):
+    """Asks for the task that is on the workbench."""
+
+    TO = Tab.FEWSHOT
