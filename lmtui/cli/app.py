@@ -62,7 +62,7 @@ def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) ->
             _take_keys_from_the_terminal()
         task = None
         if flags["task"]:
-            from lmtui.ui.fewshot.opening import task_to_open
+            from lmtui.ui.fewshot.document import task_to_open
 
             task = task_to_open(flags["task"])
     applied = flags["intervention"]

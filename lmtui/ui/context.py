@@ -17,7 +17,7 @@ from collections.abc import (
 from contextlib import aclosing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, overload
 
 from textual.worker import Worker
 
@@ -200,6 +200,16 @@ class AppContext:
             async for event in events:
                 yield event
 
+    @overload
+    async def ask_until_valid(
+        self, title: str, parse: Callable[[str], Awaitable[Value]], text: str = "", hint: str = ""
+    ) -> Value: ...
+
+    @overload
+    async def ask_until_valid(
+        self, title: str, parse: Callable[[str], Value], text: str = "", hint: str = ""
+    ) -> Value: ...
+
     async def ask_until_valid(
         self,
         title: str,
@@ -286,6 +296,9 @@ class WorkerGroup:
         self._name = f"group-{next(_GROUP_NUMBERS)}"
         self._worker: Worker[None] | None = None
         self._label: object = None
+        self.on_start: Callable[[], None] = lambda: None
+        self.on_end: Callable[[], None] = lambda: None
+        """Called once a piece of work has finished, failed or been cancelled."""
 
     @property
     def worker(self) -> Worker[None] | None:
@@ -308,12 +321,17 @@ class WorkerGroup:
     def start(self, work: Work, delay: float = 0.0, label: object = None) -> None:
         """Starts `work` after `delay` seconds, and cancels what was running."""
 
-        async def after_delay() -> None:
-            await asyncio.sleep(delay)
-            await work()
+        async def run() -> None:
+            try:
+                if delay:
+                    await asyncio.sleep(delay)
+                await work()
+            finally:
+                asyncio.get_running_loop().call_soon(self.on_end)  # when `is_running` is false
 
-        self._worker = self._context.start_worker(after_delay if delay else work, self._name)
+        self._worker = self._context.start_worker(run, self._name)
         self._label = label
+        self.on_start()
 
     async def make_way(self, deed: str) -> None:
         """Asks whether running work may be replaced. If not, the caller is cancelled.

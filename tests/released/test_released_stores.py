@@ -96,15 +96,21 @@ async def test_every_screen_has_its_work(monkeypatch):
         lab = await user.app.go_to("fewshot")
         await user.until("was interrupted")
         await user.press("escape")
-        assert lab.off and lab.bench.source == str(paths.built_in_dir() / "sentiment.toml")
-        assert lab.rows and len(lab.results.runs[0].items) == 2 and lab.form["shots"] == "0 2"
-        assert lab.searcher.last.found.task.test == lab.task.test
+        assert lab.document.off and lab.document.draft.source == str(
+            paths.built_in_dir() / "sentiment.toml"
+        )
+        assert (
+            lab.document.rows
+            and len(lab.results.runs[0].items) == 2
+            and lab.results.form["shots"] == "0 2"
+        )
+        assert lab.search.last.found.task.test == lab.document.task.test
         compare = await user.app.go_to("compare")
         await user.settle()
         assert compare.measured.text == "The cat sat down." and compare.measured.score.tokens
         train = await user.app.go_to("train")
         await user.settle()
-        assert train.pretrainer.last.validation and train.tuner.last.steps
+        assert train.pretraining.last.validation and train.tuning.last.steps
         assert not list(paths.state_dir().rglob("*.unreadable"))
 
 

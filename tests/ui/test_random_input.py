@@ -162,10 +162,15 @@ def work_in(app):
     typed = app.opened["write"].field.text
     return {
         "message": write.take_offer(typed) or typed,
-        "tasks": (lab.bench, lab.benches.others, lab.benches.chat, lab.benches.thinking),
-        "experiment": (lab.form._kept.value, lab._finished.value),
-        "search": (lab.searcher._kept.value, lab.task_vectors._kept.value),
-        "training": (train.tuner.last, train.pretrainer.last, train._prompts.value),
+        "tasks": (
+            lab.document.draft,
+            lab.document.drafts.others,
+            lab.document.drafts.chat,
+            lab.document.drafts.thinking,
+        ),
+        "experiment": (lab.results.form._kept.value, lab.results._finished.value),
+        "search": (lab.search.last, lab.task_vectors.last),
+        "training": (train.tuning.last, train.pretraining.last, train._prompts.value),
         "comparison": (compare.setup, compare.measured),
         "inspected": inspect.texts,
     }
@@ -193,7 +198,7 @@ async def test_random_input_raises_nothing_and_loses_nothing(fake, screen, tmp_p
                 await user.press(*"Hello", "enter")
                 await user.rest()
             lab = user.app.controller_of("fewshot")
-            lab.form.update({"shots": "0 1", "seeds": "1", "limit": "2"})  # a short sweep
+            lab.results.form.update({"shots": "0 1", "seeds": "1", "limit": "2"})  # a short sweep
             await user.app.go_to(screen)
             try:
                 await monkey.play(min(left, ROUND))

@@ -125,7 +125,7 @@ async def test_a_running_experiment_is_not_called_interrupted(fake, monkeypatch)
 
         await user.rest()
         user.own.engine.run = stalling
-        user.own.form.update({"shots": "0 2", "seeds": "1", "limit": "4"})
+        user.own.results.form.update({"shots": "0 2", "seeds": "1", "limit": "4"})
         await user.press("ctrl+r")
         await user.until(lambda: isinstance(user.own.sweep, Sweep))
 

@@ -184,7 +184,7 @@ def test_a_deleted_experiment_takes_its_rows_along(model):
 
 async def test_a_deleted_experiment_leaves_the_apps_state(fake, cli):
     async with using(fake, launch={"screen": "fewshot"}) as user:
-        user.own.form.update({"shots": "0", "seeds": "1", "limit": "2"})
+        user.own.results.form.update({"shots": "0", "seeds": "1", "limit": "2"})
         await user.press("ctrl+r")
         await user.rest()
     assert b"logprobs" in stored()

@@ -11,7 +11,8 @@ from lmtui.render.display import ClickTarget, Display
 from lmtui.render.lines import Line, beside, fit, paragraph, wrap
 from lmtui.text.figures import percent
 from lmtui.text.visible import beginning, token_label
-from lmtui.ui.compare.comparer import SIDES, CompareController
+from lmtui.ui.compare.controller import CompareController
+from lmtui.ui.compare.sides import SIDES
 from lmtui.ui.views import CompareView
 
 _PURPOSES = {
@@ -42,13 +43,13 @@ def titles(own: CompareController) -> tuple[str, str]:
 
 
 def results(own: CompareController, width: int, height: int) -> Display:
-    """For a view that has no heat map, or none yet."""
+    """Returns the display of a view that has no heat map, or none yet."""
     notes = _notes(own, width)
     return _results(own, width, height - len(notes)).under(notes)
 
 
 def beside_map(own: CompareController, width: int) -> Display:
-    """The totals, and the token under the cursor."""
+    """Returns the totals, and the token under the cursor."""
     token = own.heat.tokens[own.heat.cursor]
     if isinstance(token, ScoredToken):
         return _about_scored(own, token, width).under(_notes(own, width))
@@ -83,7 +84,7 @@ def _invitation(own: CompareController, width: int) -> list[Line]:
     key_of = own.app.key_of
     lines = [*paragraph(f"Press {key_of('run')} to {_PURPOSES[own.view]}", width, ""), []]
     if own.view not in (CompareView.SCORE, CompareView.CONTRAST):
-        lines += [[(own.side_title(number), f"series{number}")] for number in (0, 1)]
+        lines += [[(own.sides.title(number), f"series{number}")] for number in (0, 1)]
         lines += [[(f"{key_of('settings')} chooses others.", "dim")], []]
     return lines + paragraph(beginning(own.measured.text, 600), width)
 
@@ -133,6 +134,6 @@ def _free_run(own: CompareController, width: int) -> list[Line]:
 
 
 def _sides(comparison: Comparison, width: int) -> list[Line]:
-    """From the result itself, since the sides may have been changed after it was measured."""
+    """Names the sides as the result has them, since they may have been changed since."""
     names = views.side_titles(comparison)
     return [[(fit(f"{SIDES[n]}: {names[n]}", width), f"series{n}")] for n in (0, 1)]

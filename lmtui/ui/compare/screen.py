@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.compare import displays
-from lmtui.ui.compare.comparer import CompareController
+from lmtui.ui.compare.controller import CompareController
 from lmtui.ui.compare.heat_map import DISAGREEMENT, SURPRISE, heat_of
 from lmtui.ui.context import AppContext
 from lmtui.ui.screen import BaseScreen
@@ -20,13 +20,12 @@ from lmtui.ui.widgets.flow_pane import FlowPane
 class CompareScreen(BaseScreen):
     NAME = Tab.COMPARE
     DEFAULT_CSS = "#totals-board { width: 50%; max-width: 56; }"
-    comparer: CompareController
+    controller: CompareController
     board: Board
 
     def __init__(self, context: AppContext, actions: Sequence[Action[Any]]) -> None:
-        self.comparer = CompareController(context)
-        super().__init__(context, self.comparer, actions)
-        self._text = FlowPane("text", lambda: self.comparer.heat.cursor, self.comparer.move_to)
+        super().__init__(context, CompareController(context), actions)
+        self._text = FlowPane("text", lambda: self.controller.heat.cursor, self.controller.move_to)
         self._side, self.board = Board("totals"), Board("main")
         self._key = context.app.key_of
 
@@ -34,7 +33,7 @@ class CompareScreen(BaseScreen):
         yield from (self._text, self._side, self.board)
 
     def draw_body(self) -> None:
-        own = self.comparer
+        own = self.controller
         advice = f"Type or paste a text of your own, or open one with {self._key('open')}"
         self.field.hint(f"Text: {own.measured.source}", advice)
         has_map = own.view in (CompareView.SCORE, CompareView.SAME_TOKENS) and bool(own.heat.tokens)
@@ -48,10 +47,10 @@ class CompareScreen(BaseScreen):
             self._draw_map()
         else:
             self.board.entitle(*displays.titles(own))
-            self.board.show(own.view, own.shown, partial(displays.results, own))
+            self.board.show(own.view, own.display_key, partial(displays.results, own))
 
     def _draw_map(self) -> None:
-        own, heat = self.comparer, self.comparer.heat
+        own, heat = self.controller, self.controller.heat
         scale = SURPRISE if own.view is CompareView.SCORE else DISAGREEMENT
         self._text.entitle(scale.title, "tab to pick a token" if self.focused is self.field else "")
         self._text.show(heat.flow, lambda at: scale.role(heat_of(heat.tokens[at])), [scale.legend])
@@ -62,7 +61,7 @@ class CompareScreen(BaseScreen):
             sides = comparison.provenance.models
             model = " and ".join(dict.fromkeys(each.applied for each in sides if each.applied))
         self._side.entitle("Whole text", model)
-        self._side.show(own.view, own.shown, lambda width, _: displays.beside_map(own, width))
+        self._side.show(own.view, own.display_key, lambda width, _: displays.beside_map(own, width))
 
 
 SCREEN = CompareScreen

@@ -1,41 +1,126 @@
-"""The actions that change the workbench's task. `line` is the one that is chosen in its list."""
+"""The actions that change the workbench's task."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import structs
 
 from lmtui.data.reading import read_rows
+from lmtui.data.roles import Roles, names_in
+from lmtui.eval.prompt_analysis import PromptAnalysis
 from lmtui.render.lines import fit
-from lmtui.tasks.choices import letter, option_texts
-from lmtui.tasks.task import Row, Task
-from lmtui.ui.context import Choice, Menu
-from lmtui.ui.fewshot.opening import ask_columns
-from lmtui.ui.fewshot.task_keys import KEYS, SWITCHES, scoring_keys, switched, with_key
-from lmtui.ui.fewshot.workbench import Workbench
+from lmtui.tasks.choices import LISTING, Choices, letter, option_texts
+from lmtui.tasks.fields import fields_of
+from lmtui.tasks.starter import DataFile
+from lmtui.tasks.task import METRICS, Row, Task
+from lmtui.ui.context import AppContext, Choice, Menu
+from lmtui.ui.fewshot.columns_dialog import ColumnsDialog
+from lmtui.ui.fewshot.document import TaskDocument
 from lmtui.util.errors import LmtuiError
 
 _PARTS = 3
 """The lines above the shots: the instruction, the pattern, and how answers are scored."""
+_NOT_COLUMNS = (
+    "name",
+    "source",
+    "description",
+    "instruction",
+    "separator",
+    "train",
+    "train_labels",
+)
+"""What a task keeps when its columns get other roles. Its shots go, since their fields differ."""
 
 
-class Editing:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench, self._context, self._app = bench, bench.context, bench.app
+class _Key(NamedTuple):
+    """A key of the task file, as the user types it."""
+
+    meaning: str
+    hint: str
+    show: Callable[[Any], str] = lambda value: value or ""
+    parse: Callable[[str], Any] = str
+
+
+def _show_pairs(values: dict[str, str]) -> str:
+    return "\n".join(f"{value} = {word}" for value, word in values.items())
+
+
+def _parse_pairs(text: str) -> dict[str, str]:
+    pairs = {}
+    for line in filter(str.strip, text.splitlines()):
+        value, _, word = map(str.strip, line.partition("="))
+        if value in pairs:
+            raise LmtuiError(f"The value '{value}' has two lines. Give it one word.")
+        pairs[value] = word or value
+    return pairs
+
+
+def _show_choices(choices: Choices) -> str:
+    if isinstance(choices, dict):
+        return _show_pairs(choices)
+    return choices if isinstance(choices, str) else "\n".join(choices)
+
+
+def _parse_choices(text: str) -> Choices:
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if lines and all("=" in line.partition("{")[0] for line in lines):
+        return _parse_pairs(text)
+    if len(lines) == 1:
+        lines = [name.strip() for name in names_in(lines[0])]
+    if len(lines) == 1:
+        return lines[0]
+    return tuple(line if fields_of(line) else f"{{{line}}}" for line in lines)
+
+
+_KEYS = {
+    "instruction": _Key("", "It stands before the shots."),
+    "example": _Key("", "Fields go in braces. The query is this pattern up to the answer's field."),
+    "labels": _Key(
+        "Fixed words to choose among",
+        "One on each line: the stored value, =, and its word. With none, answers are generated.",
+        _show_pairs,
+        _parse_pairs,
+    ),
+    "choices": _Key(
+        "Each row's own options",
+        "A column on each line, or the one column that holds their list. Empty is none.",
+        _show_choices,
+        _parse_choices,
+    ),
+    "letters": _Key("Show the options, and score A, B, C", ""),
+    "metric": _Key("How a written answer is matched", f"One of: {', '.join(METRICS)}."),
+    "extract": _Key("A pattern that finds the answer", "A regular expression, such as #### (.*)"),
+    "reasoning": _Key(
+        "A field that the model writes first",
+        "It stands before the answer in the pattern: {steps} The answer is {answer}.",
+    ),
+    "extractive": _Key("The answer is meant to be in the query", ""),
+}
+_SWITCHES = ("letters", "extractive")
+
+
+class TaskEditor:
+    """Edits the open task. `line` is the one that is chosen in the task's list."""
+
+    def __init__(self, context: AppContext, document: TaskDocument) -> None:
+        self._context, self._app, self._document = context, context.app, document
 
     async def edit_row(self, line: int) -> None:
         if line < _PARTS - 1:
             await self._edit_key(("instruction", "example")[line])
         elif line < _PARTS:
-            await (self._edit_key("labels") if self._bench.whole.labels else self.edit_scoring())
+            await (self._edit_key("labels") if self._document.whole.labels else self.edit_scoring())
         else:
             at = self._shot(line)
-            self._set_shots(at, [await self._ask_shot(self._bench.whole.examples[at])])
+            self._set_shots(at, [await self._ask_shot(self._document.whole.examples[at])])
 
     def toggle_shot(self, line: int) -> None:
-        self._bench.change(self._bench.whole, self._bench.off ^ {self._shot(line)})
+        self._document.edit(self._document.whole, self._document.off ^ {self._shot(line)})
 
     def relabel(self, line: int) -> None:
-        at, task = self._shot(line), self._bench.whole
+        at, task = self._shot(line), self._document.whole
         if not (labels := task.stored_values(task.examples[at])):
             key = self._app.key_of("edit_row")
             raise LmtuiError(f"This task has no labels. Press {key} to edit the answer.")
@@ -43,11 +128,11 @@ class Editing:
         self._set_shots(at, [task.examples[at] | {task.answer_key: following}])
 
     async def add_shot(self) -> None:
-        self._set_shots(len(self._bench.whole.examples), [await self._ask_shot({})])
+        self._set_shots(len(self._document.whole.examples), [await self._ask_shot({})])
 
     async def draw_shots(self) -> None:
-        task = self._bench.whole
-        pool = read_rows(Path(task.train), task) if task.train else self._bench.rows
+        task = self._document.whole
+        pool = read_rows(Path(task.train), task) if task.train else self._document.rows
         if not pool:
             key = self._app.key_of("add_shot")
             raise LmtuiError(f"This task has no data to draw from. Press {key} to type a shot.")
@@ -57,69 +142,71 @@ class Editing:
 
     def remove_shot(self, line: int) -> None:
         removed = self._shot(line)
-        self._arrange(at for at in range(len(self._bench.whole.examples)) if at != removed)
+        self._arrange(at for at in range(len(self._document.whole.examples)) if at != removed)
 
-    def move_down(self, line: int, by: int = 1) -> None:
-        at, order = self._shot(line), list(range(len(self._bench.whole.examples)))
-        if 0 <= at + by < len(order):
-            order.insert(at + by, order.pop(at))
-            self._arrange(order)
-            self._bench.line = line + by
+    def move_shot(self, line: int, by: int) -> int:
+        """Moves a shot up or down, and returns the line that it is then on."""
+        at, order = self._shot(line), list(range(len(self._document.whole.examples)))
+        if not 0 <= at + by < len(order):
+            return line
+        order.insert(at + by, order.pop(at))
+        self._arrange(order)
+        return line + by
 
-    def move_up(self, line: int) -> None:
-        self.move_down(line, -1)
-
-    def fix(self) -> None:
-        bench = self._bench
-        if not bench.analysis or not bench.analysis.warnings:
+    def fix(self, analysis: PromptAnalysis | None) -> None:
+        """Applies the fix that the first warning offers."""
+        if not analysis or not analysis.warnings:
             raise LmtuiError("There is no warning to fix.")
-        fixed, shots = bench.analysis.warnings[0].fixed, bench.whole.examples
+        fixed, shots = analysis.warnings[0].fixed, self._document.whole.examples
         # The shots that the fix leaves are some of those that are on, in their order.
-        left, off = list(fixed.examples), set(bench.off)
+        left, off = list(fixed.examples), set(self._document.off)
         for at in reversed(range(len(shots))):
             if at not in off and left[-1:] == [shots[at]]:
                 left.pop()
             else:
                 off.add(at)
-        bench.change(fixed.with_examples(shots), frozenset(off))
+        self._document.edit(fixed.with_examples(shots), frozenset(off))
 
     async def edit_scoring(self) -> None:
-        task, choices = self._bench.whole, []
-        for name in scoring_keys(task):
+        task, choices = self._document.whole, []
+        for name in _scoring_keys(task):
             value = getattr(task, name)
-            shown = ("yes" if value else "no") if name in SWITCHES else KEYS[name].show(value)
+            shown = ("yes" if value else "no") if name in _SWITCHES else _KEYS[name].show(value)
             line = [(f"{name:<11}", ""), (fit(shown or "–", 16) + " ", "accent")]
-            choices.append(Choice([*line, (KEYS[name].meaning, "dim")], name))
+            choices.append(Choice([*line, (_KEYS[name].meaning, "dim")], name))
         name, _ = await self._app.pick(Menu("How answers are scored", choices, typing=False))
-        if name in SWITCHES:
-            self._bench.change(switched(task, name))
+        if name in _SWITCHES:
+            self._document.edit(_switched(task, name))
         else:
             await self._edit_key(name)
 
     async def edit_columns(self) -> None:
-        if not (task := self._bench.whole).test:
+        task = self._document.whole
+        if not (test := task.test):
             raise LmtuiError(f"This task has no data. Open some with {self._app.key_of('open')}.")
-        if (changed := await ask_columns(self._context, task)) != task:
-            self._bench.change(changed, frozenset())
+        roles = Roles(answer=task.answer_key, columns=task.columns, labels_file=task.test_labels)
+        dialog = ColumnsDialog(Path(test).name, DataFile(test, roles), task)
+        if (new := await self._app.open(dialog)) is not task:
+            changed = structs.replace(new, **{name: getattr(task, name) for name in _NOT_COLUMNS})
+            if changed != task:
+                self._document.edit(changed, frozenset())
 
     async def _edit_key(self, name: str) -> None:
-        task, hint = self._bench.whole, KEYS[name].hint
-        text = KEYS[name].show(getattr(task, name))
-        while True:
-            text = await self._app.ask(name.capitalize(), text, hint)
-            try:
-                self._bench.change(with_key(task, name, text))
-                return
-            except LmtuiError as error:
-                hint = str(error)
+        task, key = self._document.whole, _KEYS[name]
+        await self._context.ask_until_valid(
+            name.capitalize(),
+            lambda text: self._document.edit(_with_key(task, name, text)),
+            key.show(getattr(task, name)),
+            key.hint,
+        )
 
     def _shot(self, line: int) -> int:
-        if not 0 <= (at := line - _PARTS) < len(self._bench.whole.examples):
+        if not 0 <= (at := line - _PARTS) < len(self._document.whole.examples):
             raise LmtuiError("Choose a shot first: press tab, then down.")
         return at
 
     async def _ask_shot(self, row: Row) -> Row:
-        task, values = self._bench.whole, {}
+        task, values = self._document.whole, {}
         for field in task.fields:
             if field == task.answer_key and task.labels:
                 start = list(task.labels).index(row[field]) if row else 0
@@ -131,7 +218,7 @@ class Editing:
         return task.checked(row | values, "The shot")
 
     async def _ask_option(self, values: Row, before: Row) -> str:
-        task = self._bench.whole
+        task = self._document.whole
         texts = option_texts(task.choices, values)
         if len(texts) < 2:
             raise LmtuiError("A shot needs two options or more. In a list, put | between them.")
@@ -142,28 +229,58 @@ class Editing:
         return value
 
     async def _ask_field(self, field: str, text: str) -> str:
-        """An empty answer is asked for again, or else the fields typed before it would be lost."""
-        text = (await self._app.ask(field, text)).strip()
-        while not text and field == self._bench.whole.answer_key:
-            text = (await self._app.ask(field, "", "A shot needs its answer.")).strip()
-        return text
+        def check(typed: str) -> str:
+            if not typed.strip() and field == self._document.whole.answer_key:
+                raise LmtuiError("A shot needs its answer.")
+            return typed.strip()
+
+        return await self._context.ask_until_valid(field, check, text)
 
     def _set_shots(self, at: int, rows: list[Row]) -> None:
-        """In place of the shot at `at`, or after the last."""
-        task = self._bench.whole
-        self._bench.change(
+        """Puts `rows` in place of the shot at `at`, or after the last."""
+        task = self._document.whole
+        self._document.edit(
             task.with_examples([*task.examples[:at], *rows, *task.examples[at + 1 :]])
         )
 
     def _arrange(self, places: Iterable[int]) -> None:
-        """Keep these shots, in this order, each still on or off."""
-        task, order = self._bench.whole, list(places)
-        off = frozenset(new for new, old in enumerate(order) if old in self._bench.off)
-        self._bench.change(task.with_examples([task.examples[old] for old in order]), off)
+        """Keeps these shots, in this order, each still on or off."""
+        task, order = self._document.whole, list(places)
+        off = frozenset(new for new, old in enumerate(order) if old in self._document.off)
+        self._document.edit(task.with_examples([task.examples[old] for old in order]), off)
 
 
 def _label_titles(task: Task) -> dict[str, str]:
-    """Two labels may have one word, until the user fixes that."""
+    """Returns the labels by title. Two may have one word, until the user fixes that."""
     if len(set(task.labels.values())) == len(task.labels):
         return {word: value for value, word in task.labels.items()}
     return {f"{word} ({value})": value for value, word in task.labels.items()}
+
+
+def _scoring_keys(task: Task) -> list[str]:
+    """Returns the keys that mean something for this kind of task."""
+    if task.choices:
+        return ["choices", "letters", "reasoning", "extractive"]
+    if task.labels:
+        return ["labels", "choices", "reasoning", "extractive"]
+    return ["metric", "extract", "reasoning", "extractive", "labels", "choices"]
+
+
+def _with_key(task: Task, name: str, text: str) -> Task:
+    value = _KEYS[name].parse(text if name in ("instruction", "example") else text.strip())
+    changes: dict[str, Any] = {}
+    if name in ("labels", "choices") and value:  # it takes the place of any other way to score
+        changes = {"labels": {}, "choices": (), "metric": None, "extract": None}
+    if name in ("labels", "choices") and not (name == "choices" and value):
+        changes["letters"] = False
+    return structs.replace(task, **changes | {name: value}).with_checked_examples()
+
+
+def _switched(task: Task, name: str) -> Task:
+    """Flips a switch. Letters need the options in the prompt, so those are put in too."""
+    changes: dict[str, Any] = {name: not getattr(task, name)}
+    if changes.get("letters") and not task.can_rotate and LISTING not in fields_of(task.example):
+        start = task.example.rfind("\n", 0, len(task.query_pattern))
+        if start > 0:
+            changes["example"] = f"{task.example[:start]}\n{{{LISTING}}}{task.example[start:]}"
+    return structs.replace(task, **changes)

@@ -1,41 +1,51 @@
-"""The experiments that are kept: reopening, comparing, rescoring, rerunning and deleting them."""
+"""The History view: reopening, comparing, rescoring, rerunning and deleting experiments."""
 
 import asyncio
-from functools import partial
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from lmtui.eval import comparisons, store
+from lmtui.eval import store
 from lmtui.eval.jobs import Rescore
 from lmtui.eval.pending import Pending
-from lmtui.eval.results import Run, as_run, methods_of
-from lmtui.eval.summary import warnings_of_sides
+from lmtui.eval.results import as_run
 from lmtui.render import experiments as views
+from lmtui.render.display import Contents, Display, Table
+from lmtui.render.lines import paragraph
 from lmtui.tasks.task import METRICS
-from lmtui.ui.context import Choice, Menu
+from lmtui.ui.context import AppContext, Choice, Menu
+from lmtui.ui.fewshot.results import ResultsController
+from lmtui.ui.fewshot.runs import show_paired_tests
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import check_not_a_stream
 
-if TYPE_CHECKING:
-    from lmtui.ui.fewshot.lab import Lab
 
+class HistoryController:
+    """Acts on the chosen experiment, whose `id` is None if the list is empty."""
 
-class ExperimentHistory:
-    def __init__(self, lab: "Lab") -> None:
-        self._lab, self._context, self._app = lab, lab.context, lab.app
+    def __init__(
+        self, context: AppContext, results: ResultsController, show_results: Callable[[], None]
+    ) -> None:
+        self._context, self._app = context, context.app
+        self._results, self._show_results = results, show_results
         self.entries: list[store.HistoryEntry] = []
 
     def refresh(self) -> None:
         self.entries = store.entries()
-        self._app.changed()
+
+    def contents(self) -> Contents:
+        # With another list, a cursor that stayed on its row would be on another experiment.
+        ids = [entry.id for entry in self.entries]
+        return Contents("Every experiment", "", ids, None, self._display)
 
     async def reopen(self, source: str | None) -> None:
-        saved = await self._read(source)
-        await self._lab.show_saved(saved)
+        await self._results.open(await self._read(source))
+        self._show_results()
 
     async def open_file(self) -> None:
-        name = (await self._app.ask("Open results", "", "A file exported as JSON.")).strip()
-        check_not_a_stream(name)
-        await self.reopen(name)
+        async def read(name: str) -> None:
+            check_not_a_stream(name.strip())
+            await self.reopen(name.strip())
+
+        await self._context.ask_until_valid("Open results", read, hint="A file exported as JSON.")
 
     async def compare(self, id: str | None) -> None:
         second = await self._read(id)
@@ -47,16 +57,8 @@ class ExperimentHistory:
         if not choices:
             raise LmtuiError("There is no other experiment to compare it with.")
         first = await self._read((await self._app.pick(Menu(f"Test {id} against", choices)))[0])
-        await self.show_tests((first.id, second.id), first.runs, second.runs)
-
-    async def show_tests(self, names: tuple[str, str], first: list[Run], second: list[Run]) -> None:
-        method = self._lab.method
-        if any(method not in methods_of(runs[0].template) for runs in (first, second)):
-            method = "raw"
-        tests = await asyncio.to_thread(comparisons.between, names, first, second, method)
-        warned = warnings_of_sides(names, first, second, method)
-        page = partial(views.comparison_page, tests, [*first, *second], warned)
-        self._app.show(f"Paired tests, {method}", page)
+        names, method = (first.id, second.id), self._results.method
+        await show_paired_tests(self._context, names, first.runs, second.runs, method)
 
     async def rescore(self, id: str | None) -> None:
         saved = await self._read(id)
@@ -69,20 +71,33 @@ class ExperimentHistory:
         start = known.index(task.metric or "exact")
         metric = await self._context.choose("The metric", {name: name for name in known}, start)
         hint = "A regular expression that finds the answer. Empty takes the whole text."
-        extract = await self._app.ask("The pattern", task.extract or "", hint)
-        self._app.release_input()
-        await self.reopen(await self._context.pool.ask(Rescore(saved.id, metric, extract)))
+
+        async def grade(extract: str) -> str:
+            self._app.release_input()
+            return await self._context.pool.ask(Rescore(saved.id, metric, extract))
+
+        usual = task.extract or ""
+        await self.reopen(await self._context.ask_until_valid("The pattern", grade, usual, hint))
 
     async def rerun(self, id: str | None) -> None:
         saved = await self._read(id)
-        await self._lab.begin(Pending(as_run(saved.design, saved.runs), saved.options))
+        await self._results.start(Pending(as_run(saved.design, saved.runs), saved.options))
 
     async def delete(self, id: str | None) -> None:
         id = self._chosen(id)
         await self._context.confirm(f"Delete the experiment {id} for good?", "Delete it")
         store.delete(id)
-        self._lab.forget(id)
+        self._results.forget(id)
         self.refresh()
+
+    def _display(self, width: int, height: int) -> Display:
+        if not self.entries:
+            told = (
+                f"Every experiment that finishes is kept here. {self._app.key_of('run')} runs one, "
+                f"and {self._app.key_of('open')} opens results that were exported as JSON."
+            )
+            return Display(paragraph(told, width))
+        return Display(table=Table(views.ENTRY_COLUMNS, views.entry_rows(self.entries, width)))
 
     async def _read(self, source: str | None) -> store.SavedExperiment:
         return await asyncio.to_thread(store.read, self._chosen(source))

@@ -5,7 +5,11 @@ from functools import partial
 from lmtui.interpret.steering.jobs import TryTaskVector
 from lmtui.interpret.steering.results import USUAL_ROWS, TaskVectorPlan, TaskVectorResult
 from lmtui.models.capabilities import NEEDS_WEIGHTS
-from lmtui.ui.fewshot.workbench import Workbench
+from lmtui.render.display import Contents, Display
+from lmtui.render.lines import paragraph
+from lmtui.render.task_vectors import task_vector
+from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.fewshot.document import TaskDocument
 from lmtui.ui.state import Persisted
 from lmtui.ui.views import FewShotView
 from lmtui.util.errors import LmtuiError
@@ -13,28 +17,44 @@ from lmtui.util.errors import LmtuiError
 _MOST_ROWS = 10_000
 
 
-class TaskVectors:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench, self._context = bench, bench.context
-        self._kept: Persisted[TaskVectorResult | None] = bench.context.store.persist(
+class TaskVectorController:
+    def __init__(self, context: AppContext, document: TaskDocument, jobs: WorkerGroup) -> None:
+        self._context, self._document, self._jobs = context, document, jobs
+        self._last: Persisted[TaskVectorResult | None] = context.store.persist(
             "task-vector", TaskVectorResult | None, None
         )
 
     @property
     def last(self) -> TaskVectorResult | None:
-        return self._kept.value
+        return self._last.value
 
     async def run(self) -> None:
-        bench = self._bench
-        if not bench.engine.options.capabilities.inspects:
+        if not self._context.engine.options.capabilities.inspects:
             raise LmtuiError(NEEDS_WEIGHTS)
-        if bench.work.is_running:
-            await self._context.confirm("A job is running on this screen", "Stop it, and go on")
+        await self._jobs.make_way("Stop it, and go on")
         limit = await self._context.ask_number("How many test rows?", USUAL_ROWS, _MOST_ROWS)
-        plan = TaskVectorPlan(task=bench.task, limit=limit, chat=bench.benches.chat)
-        bench.start(partial(self._run, plan), FewShotView.TASK_VECTOR)
+        plan = TaskVectorPlan(task=self._document.task, limit=limit, chat=self._document.chat)
+        self._jobs.start(partial(self._run, plan), label=FewShotView.TASK_VECTOR)
+
+    def contents(self) -> Contents:
+        if (last := self.last) is None:
+            return Contents(self._document.whole.name, "", None, None, self._display)
+        facts = [last.model.short_name, "chat prompts" if last.chat else "raw prompts"]
+        if self._context.applied.intervention.summary:
+            facts.append("without steering or ablation")
+        title = f"{last.task}: accuracy by layer"
+        return Contents(title, " · ".join(facts), last.task, last, self._display)
+
+    def _display(self, width: int, height: int) -> Display:
+        if self.last:
+            return Display(task_vector(self.last, width, height))
+        told = (
+            f"Press {self._context.app.key_of('run')} to take the effect of this task's shots as "
+            "one hidden state, and put it into a prompt with no shots. The plot shows in which "
+            "layers that does the shots' work."
+        )
+        return Display(paragraph(told, width))
 
     async def _run(self, plan: TaskVectorPlan) -> None:
-        async for result in self._bench.engine.run(TryTaskVector(plan)):
-            self._kept.set(result)
-            self._bench.app.changed()
+        async for result in self._context.engine.run(TryTaskVector(plan)):
+            self._last.set(result)

@@ -1,5 +1,6 @@
 """What each view of the Train screen shows."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -8,12 +9,26 @@ from lmtui.render.display import Contents, Display
 from lmtui.render.lines import Line, beside, fit, paragraph
 from lmtui.result import Result
 from lmtui.training.results import upturn_warning
-from lmtui.ui.train.pretrainer import Pretrainer, Run
-from lmtui.ui.train.trainer import Trainer
+from lmtui.ui.train.controller import TrainController
+from lmtui.ui.train.pretraining import PretrainingController, PretrainingRun
+from lmtui.ui.train.tuning import GainsController, PreferencesController, TuningController
 from lmtui.ui.views import TrainView
 
+KeyOf = Callable[[str], str]
 _SAMPLE_ROWS = 4
 _WIDEST_BARS = 44
+
+
+def contents(own: TrainController) -> Contents:
+    """Returns what the open view shows."""
+    key_of = own.app.key_of
+    if own.view is TrainView.PRETRAIN:
+        return _pretraining(own.pretraining, key_of)
+    if own.view is TrainView.TUNING:
+        return _tuning(own.tuning, key_of)
+    if own.view is TrainView.PREFERENCES:
+        return _preferences(own.preferences, key_of, own.context.preferences_dir)
+    return _gains(own.gains, key_of)
 
 
 def _advice(title: str, told: str, role: str = "dim") -> Contents:
@@ -26,9 +41,8 @@ def _caveats(result: Result, width: int) -> list[Line]:
     return lines + paragraph(summary, width) if summary else lines
 
 
-def _pretraining(trainer: Trainer) -> Contents:
-    own, key_of = trainer.pretrainer, trainer.app.key_of
-    run, is_running = own.last, trainer.is_training(TrainView.PRETRAIN)
+def _pretraining(own: PretrainingController, key_of: KeyOf) -> Contents:
+    run, is_running = own.last, own.is_running
     if run is None or run.setup is None:
         told = (
             f"Press {key_of('run')} to train a small GPT from nothing, or {key_of('settings')} to "
@@ -38,12 +52,12 @@ def _pretraining(trainer: Trainer) -> Contents:
     kind = "GPT" if run.recipe.objective == "causal" else "BERT"
     title = f"A {kind} on {Path(run.source).name or 'the sample text'}"
     notes = _notes(run, is_running, key_of("run"))
-    key = (len(run.checkpoints), own.checkpoint, own.shown, own.unshown, notes)
+    key = (len(run.checkpoints), own.checkpoint, own.preview, own.preview_problem, notes)
     build = partial(_pretraining_display, own, run, notes)
     return Contents(title, training.setup_line(run.setup), run.folder, key, build)
 
 
-def _notes(run: Run, is_running: bool, key: str) -> list[tuple[str, str]]:
+def _notes(run: PretrainingRun, is_running: bool, key: str) -> list[tuple[str, str]]:
     notes = []
     if run.result.warnings:
         notes += [(f"! {each}", "warn") for each in run.result.warnings]
@@ -59,7 +73,11 @@ def _notes(run: Run, is_running: bool, key: str) -> list[tuple[str, str]]:
 
 
 def _pretraining_display(
-    own: Pretrainer, run: Run, notes: list[tuple[str, str]], width: int, height: int
+    own: PretrainingController,
+    run: PretrainingRun,
+    notes: list[tuple[str, str]],
+    width: int,
+    height: int,
 ) -> Display:
     foot = [line for text, role in notes for line in paragraph(text, width, role)]
     if own.checkpoint is None or run.setup is None:
@@ -68,10 +86,10 @@ def _pretraining_display(
     side = min(width * 2 // 5, _WIDEST_BARS)
     size = (width - side - 2, rows)
     curves = training.loss_curves(run.setup, run.checkpoints, size, own.checkpoint.step)
-    right: list[Line] = paragraph(own.unshown or "Opening the checkpoint…", side)
+    right: list[Line] = paragraph(own.preview_problem or "Opening the checkpoint…", side)
     text: list[Line] = []
-    if own.shown:
-        checkpoint, preview = own.shown
+    if own.preview:
+        checkpoint, preview = own.preview
         lead = bars.lead_in(preview.prompt, side)
         if run.recipe.objective == "masked":
             lead = [(fit(preview.prompt, side), "dim italic")]
@@ -81,11 +99,11 @@ def _pretraining_display(
     return Display([*beside([curves, right], width - side), *foot, *text[:room]])
 
 
-def _tuning(trainer: Trainer) -> Contents:
-    last, is_running = trainer.tuner.last, trainer.is_training(TrainView.TUNING)
+def _tuning(own: TuningController, key_of: KeyOf) -> Contents:
+    last, is_running = own.last, own.is_running
     if not last.outcomes:
         told = (
-            f"Press {trainer.app.key_of('run')} to fine-tune a model on the workbench's task, "
+            f"Press {key_of('run')} to fine-tune a model on the workbench's task, "
             "and set it beside zero-shot and few-shot prompts; or on a text, or on preferences."
         )
         return _advice("Fine-tuning", "Loading the model…" if is_running else told)
@@ -111,14 +129,14 @@ def _tuning(trainer: Trainer) -> Contents:
     return Contents(last.subject, "", None, key, build)
 
 
-def _preferences(trainer: Trainer) -> Contents:
-    pairs, title = trainer.pairs.listed, "Your preferences"
-    if trainer.pairs.problem:
-        return _advice(title, trainer.pairs.problem, "bad")
+def _preferences(own: PreferencesController, key_of: KeyOf, folder: Path) -> Contents:
+    pairs, title = own.pairs, "Your preferences"
+    if own.problem:
+        return _advice(title, own.problem, "bad")
     if not pairs:
         told = (
             "In Write, make a second branch or answer, and press p on the better one. Each such "
-            f"choice is kept here. {trainer.app.key_of('run')} teaches them to the model by DPO, "
+            f"choice is kept here. {key_of('run')} teaches them to the model by DPO, "
             "or else lmtui's own pairs that prefer short answers."
         )
         return _advice(title, told)
@@ -126,15 +144,15 @@ def _preferences(trainer: Trainer) -> Contents:
     def build(width: int, height: int) -> Display:
         return Display(table=training.preference_table(pairs, width))
 
-    return Contents(title, str(trainer.context.preferences_dir), len(pairs), pairs, build)
+    return Contents(title, str(folder), len(pairs), pairs, build)
 
 
-def _gains(trainer: Trainer) -> Contents:
-    last, title = trainer.gains.last, "The base model beside the tuned one"
-    if trainer.gains.work.is_running:
+def _gains(own: GainsController, key_of: KeyOf) -> Contents:
+    last, title = own.last, "The base model beside the tuned one"
+    if own.work.is_running:
         return _advice(title, "Both models answer, and each scores the other's answer…")
     if (gains := last.gains) is None:
-        told = f"Fine-tune a model first, or press {trainer.app.key_of('settings')} to name one."
+        told = f"Fine-tune a model first, or press {key_of('settings')} to name one."
         if last.folder:
             told = f"Type a prompt. {Path(last.folder).name} and its base will both answer it."
         return _advice(title, told)
@@ -145,11 +163,3 @@ def _gains(trainer: Trainer) -> Contents:
         None,
         lambda width, _: Display([*training.gains(gains, width), *_caveats(gains, width)]),
     )
-
-
-VIEWS = {
-    TrainView.PRETRAIN: _pretraining,
-    TrainView.TUNING: _tuning,
-    TrainView.PREFERENCES: _preferences,
-    TrainView.GAINS: _gains,
-}

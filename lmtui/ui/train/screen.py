@@ -9,7 +9,7 @@ from lmtui.ui.actions import Action, Tab
 from lmtui.ui.context import AppContext
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.train import displays
-from lmtui.ui.train.trainer import Trainer
+from lmtui.ui.train.controller import TrainController
 from lmtui.ui.views import TrainView
 from lmtui.ui.widgets.board import Board
 
@@ -21,20 +21,19 @@ _FIELD_HINTS = {
 
 class TrainScreen(BaseScreen):
     NAME = Tab.TRAIN
-    trainer: Trainer
+    controller: TrainController
     board: Board
 
     def __init__(self, context: AppContext, actions: Sequence[Action[Any]]) -> None:
-        self.trainer = Trainer(context)
-        super().__init__(context, self.trainer, actions)
+        super().__init__(context, TrainController(context), actions)
         self.board = Board("main")
 
     def compose_body(self) -> ComposeResult:
         yield self.board
 
     def draw_body(self) -> None:
-        view, had_field = self.trainer.view, self.field.display
-        contents = displays.VIEWS[view](self.trainer)
+        view, had_field = self.controller.view, self.field.display
+        contents = displays.contents(self.controller)
         self.board.entitle(contents.title, contents.subtitle)
         self.board.show(contents.subject, contents.key, contents.build)
         self.field.display = view in _FIELD_HINTS

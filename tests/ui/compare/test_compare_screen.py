@@ -21,7 +21,7 @@ def compare(fake_raw):
 
 async def run_view(user, view, text=ANSWER):
     model = user.app.context.engine.options.model
-    user.own._chosen = [ModelOptions(model=model, quant=quant) for quant in ("F16", "Q8_0")]
+    user.own.sides.chosen = [ModelOptions(model=model, quant=quant) for quant in ("F16", "Q8_0")]
     user.own.view = CompareView(view)
     await user.press("ctrl+u")
     await user.paste(text)
@@ -70,7 +70,7 @@ async def test_a_result_and_the_typed_text_are_there_after_a_kill(
 async def test_a_result_keeps_its_own_titles_when_the_sides_change(compare):
     async with compare() as user:
         await run_view(user, "A/B score")
-        user.own._chosen[1] = ModelOptions(model="another", quant="Q4_0")
+        user.own.sides.chosen[1] = ModelOptions(model="another", quant="Q4_0")
         await user.resize(120, 40)
         assert "B: fake-raw · llama.cpp Q8_0" in user.screen
 

@@ -6,7 +6,7 @@ import pytest
 from app_conditions import without_a_model
 from driving import using
 
-from lmtui.ui.fewshot.opening import task_to_open
+from lmtui.ui.fewshot.document import task_to_open
 
 QUIZ = """\
 where,x,y,z,key,note
@@ -39,7 +39,7 @@ async def test_the_bars_are_the_rows_own_options(fake_raw):
         await user.press("ctrl+n")
         await user.rest()
         assert "✓ A. roof" in user.screen and "C. bed" in user.screen
-        assert user.own.analysis.picks["acc"] == 2
+        assert user.own.workbench.analysis.picks["acc"] == 2
 
 
 async def test_letters_put_the_options_in_the_prompt_and_a_shot_is_asked_for_by_option(
@@ -52,14 +52,14 @@ async def test_letters_put_the_options_in_the_prompt_and_a_shot_is_asked_for_by_
         for text in ("Sky?", "red", "blue", ""):
             await user.send(text)
         await user.press("down", "enter")
-        task = user.own.task
+        task = user.own.document.task
         assert task.shot(task.examples[0]) == "Where: Sky?\nA. red\nB. blue\nAnswer: B"
         await user.press("end", "l")
-        assert user.own.task.word(user.own.task.examples[0]) == "A"
+        assert user.own.document.task.word(user.own.document.task.examples[0]) == "A"
         await user.press("c", "down", "down", "down", "x", "enter")
-        assert user.own.task.choices == ("{x}", "{y}")
+        assert user.own.document.task.choices == ("{x}", "{y}")
         await user.press("u")
-        assert len(user.own.task.examples) == 1
+        assert len(user.own.document.task.examples) == 1
 
 
 async def test_a_written_answer_is_judged_by_the_metric_that_is_set(fake_raw):

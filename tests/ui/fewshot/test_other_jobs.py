@@ -9,13 +9,13 @@ async def test_harness_asks_before_it_stops_a_running_job(fake):
     async with using(fake, launch={"screen": "fewshot"}) as user:
         await user.rest()
         user.own.work.start(asyncio.Event().wait)
-        running = user.own.work.task
+        running = user.own.work.worker
         await user.send("/harness piqa")
         await user.until("how many rows")
         await user.press("enter")
         await user.until("Stop it, and run the tasks")
         await user.press("enter")
-        assert user.own.work.task is running and running.is_running
+        assert user.own.work.worker is running and running.is_running
         user.own.work.cancel()
 
 

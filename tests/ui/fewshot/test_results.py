@@ -9,7 +9,7 @@ from msgspec import structs
 
 import lmtui
 from lmtui.tasks.building import preamble
-from lmtui.ui.fewshot.items import _for_write
+from lmtui.ui.fewshot.runs import Prompt, _for_write
 from lmtui.ui.views import FewShotView
 
 
@@ -19,14 +19,14 @@ def lab(fake):
 
 
 async def run(user, **form):
-    user.own.form.update({"limit": "4"} | form)
+    user.own.results.form.update({"limit": "4"} | form)
     await user.press("ctrl+r")
     await user.rest()
 
 
 async def test_the_curated_shots_are_run_and_a_sweeps_run_becomes_them(lab):
     async with lab() as user:
-        own = user.own.task
+        own = user.own.document.task
         await run(user)
         (curated,) = user.own.results.runs
         assert curated.task_for(curated.items[0]).examples == own.examples
@@ -34,21 +34,23 @@ async def test_the_curated_shots_are_run_and_a_sweeps_run_becomes_them(lab):
         await user.until("score the same")
         drawn = user.own.results.runs[1]
         await user.press("w", "down", "enter")
-        assert user.own.view is FewShotView.WORKBENCH and user.own.form["shots"] == ""
-        assert user.own.task.examples == [drawn.examples[place] for place in drawn.shot_rows]
+        assert user.own.view is FewShotView.WORKBENCH and user.own.results.form["shots"] == ""
+        assert user.own.document.task.examples == [
+            drawn.examples[place] for place in drawn.shot_rows
+        ]
         await user.command("undo")
-        assert user.own.task == own
+        assert user.own.document.task == own
 
 
 async def test_one_key_searches_and_the_winner_opens(lab):
     async with lab() as user:
-        user.own.searcher.form.update({"budget": "32", "shots": "1"})
+        user.own.search.form.update({"budget": "32", "shots": "1"})
         await user.press("alt+p")
         await user.rest()
         assert "unseen rows" in user.screen
         await user.press("enter")
         assert user.own.view is FewShotView.WORKBENCH
-        assert user.own.task == user.own.searcher.last.found.task
+        assert user.own.document.task == user.own.search.last.found.task
 
 
 async def test_history_reopens_compares_reruns_and_deletes(lab):
@@ -60,7 +62,7 @@ async def test_history_reopens_compares_reruns_and_deletes(lab):
         await user.until(f"{newer} and {older} score the same on 2 rows")
         await user.press("escape", "enter")
         await user.until(lambda: user.own.view is FewShotView.RESULTS)
-        assert user.own.shown.id == older
+        assert user.own.results.experiment.id == older
         await user.press("t", "enter")
         await user.rest()
         assert "toprule" in Path("sentiment-table.tex").read_text()
@@ -74,7 +76,7 @@ async def test_history_reopens_compares_reruns_and_deletes(lab):
 async def test_results_show_their_cautions_and_the_engine_of_the_header(lab):
     async with lab() as user:
         rows = [{"text": "very bad", "label": "0"}, {"text": "very good", "label": "1"}]
-        user.own.adopt(reviews(rows), None, None, "A task")
+        user.own.adopt(Prompt(reviews(rows), None, None, "A task"))
         await run(user)
         await user.until("In 2 of 2 test rows the gold answer is in the query")
         assert user.own.results.runs[0].model.engine == "llama.cpp Q8_0"

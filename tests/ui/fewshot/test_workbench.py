@@ -10,7 +10,7 @@ from mock_hub import serving_data
 from msgspec import structs
 
 from lmtui import load_task
-from lmtui.ui.fewshot.opening import task_to_open
+from lmtui.ui.fewshot.document import task_to_open
 from lmtui.util import paths
 
 TASK = """\
@@ -64,19 +64,22 @@ async def open_file(user, name):
 async def test_switching_off_a_shot_takes_it_out_of_the_prompt(bench):
     async with bench(model=True) as user:
         await user.rest()
-        assert b"purr" in b"".join(user.own.analysis.pieces)
+        assert b"purr" in b"".join(user.own.workbench.analysis.pieces)
         await user.press(*FIRST_SHOT, "space")
         await user.rest()
-        assert b"purr" not in b"".join(user.own.analysis.pieces)
+        assert b"purr" not in b"".join(user.own.workbench.analysis.pieces)
         assert "○ purr" in user.screen and "calibrated" in user.screen
 
 
 async def test_a_shot_stays_off_when_it_is_moved_or_another_is_deleted(bench):
     async with bench() as user:
         await user.press(*FIRST_SHOT, "space", "]")
-        assert user.own.off == {1}
+        assert user.own.document.off == {1}
         await user.press("up", "d")
-        assert (user.own.off, user.own.whole.examples) == ({0}, [{"sound": "purr", "pet": "c"}])
+        assert (user.own.document.off, user.own.document.whole.examples) == (
+            {0},
+            [{"sound": "purr", "pet": "c"}],
+        )
 
 
 async def test_a_burst_of_deletions_stops_at_the_last_shot(bench):
@@ -90,7 +93,7 @@ async def test_the_fix_switches_off_the_shot_that_is_the_query(bench):
         await user.press("ctrl+u", *"woof")
         await user.until("among the shots")
         await user.press("ctrl+x")
-        assert user.own.off == {1}
+        assert user.own.document.off == {1}
 
 
 async def test_bars_do_not_stay_for_a_query_that_could_not_be_scored(bench):
@@ -105,31 +108,33 @@ async def test_a_screen_that_is_left_gives_up_the_model(bench):
     async with bench(model=True) as user:
         lab = user.own
         await user.press("ctrl+n", "f2")
-        assert not lab.probing.is_running
+        assert not lab.workbench.work.is_running
 
 
 async def test_the_thinking_switch_reaches_the_prompt(bench):
     async with bench(model=True) as user:
         await user.press("f12")
         await user.rest()
-        assert b"<think>" in user.own.analysis.pieces and "thinking on" in user.screen
+        assert b"<think>" in user.own.workbench.analysis.pieces and "thinking on" in user.screen
         await user.press("f12")
         await user.rest()
-        assert b"<think>" not in user.own.analysis.pieces and "thinking off" in user.screen
+        assert (
+            b"<think>" not in user.own.workbench.analysis.pieces and "thinking off" in user.screen
+        )
 
 
 @pytest.mark.parametrize("again", [None, "pets.toml"], ids=["alone", "with --task"])
 async def test_edits_and_the_query_are_there_after_a_kill(bench, monkeypatch, again):
     async with bench() as user:
         await user.press("ctrl+u", *"yap", *FIRST_SHOT, "space", "down", "l", "f12")
-        edited = user.own.bench.now
+        edited = user.own.document.draft.now
         await kill(user, monkeypatch)
     async with bench(again) as user:
         await user.settle()
-        assert (user.own.bench.now, user.app.base.field.text) == (edited, "yap")
-        assert user.own.benches.thinking is True and "edited" in user.screen
+        assert (user.own.document.draft.now, user.app.base.field.text) == (edited, "yap")
+        assert user.own.document.drafts.thinking is True and "edited" in user.screen
         await user.press("tab", "u", "u")
-        assert user.own.task == load_task("pets.toml")
+        assert user.own.document.task == load_task("pets.toml")
 
 
 async def test_edits_outlive_their_data_file(bench, monkeypatch):
@@ -139,14 +144,14 @@ async def test_edits_outlive_their_data_file(bench, monkeypatch):
     Path("pets.csv").unlink()
     async with bench(None) as user:
         await user.until("Could not read")
-        assert user.own.off == {0}
+        assert user.own.document.off == {0}
 
 
 async def test_a_file_that_changed_between_runs_is_read_again(bench):
     async with bench():
         Path("pets.toml").write_text(TASK.replace("woof", "yelp"))
     async with bench(None) as user:
-        assert user.own.task == load_task("pets.toml")
+        assert user.own.document.task == load_task("pets.toml")
 
 
 async def test_saving_says_when_the_file_has_changed_meanwhile(bench):
@@ -161,8 +166,8 @@ async def test_undo_does_not_cross_into_the_task_before(bench):
         await user.press(*FIRST_SHOT, "space")
         await open_file(user, "topic")
         await user.press("u")
-        assert user.own.task == load_task("topic") and "no change to undo" in user.message
-        assert set(user.own.rows[0]) == set(user.own.task.fields)
+        assert user.own.document.task == load_task("topic") and "no change to undo" in user.message
+        assert set(user.own.document.rows[0]) == set(user.own.document.task.fields)
 
 
 @pytest.mark.parametrize("keys", [("alt+o", *"pets.toml"), ("ctrl+t", *"pets")])
@@ -171,13 +176,16 @@ async def test_opening_another_task_keeps_the_edits(bench, keys):
         await user.press(*FIRST_SHOT, "space")
         await open_file(user, "topic")
         await user.press(*keys, "enter")
-        assert user.own.off == {0} and user.own.rows[0] == {"sound": "hiss", "pet": "c"}
+        assert user.own.document.off == {0} and user.own.document.rows[0] == {
+            "sound": "hiss",
+            "pet": "c",
+        }
 
 
 async def test_edits_can_be_dropped(bench):
     async with bench() as user:
         await user.press(*FIRST_SHOT, "space", "ctrl+t", "alt+x", "down", "enter")
-        assert not user.own.bench.is_edited
+        assert not user.own.document.draft.is_edited
 
 
 async def test_a_file_changed_elsewhere_wins_and_undo_brings_back_the_edits(bench):
@@ -186,9 +194,12 @@ async def test_a_file_changed_elsewhere_wins_and_undo_brings_back_the_edits(benc
         Path("more.csv").write_text("sound,pet\nhowl,d\n")
         Path("pets.toml").write_text(TASK.replace("pets.csv", "more.csv"))
         await open_file(user, "pets.toml")
-        assert (user.own.off, len(user.own.rows)) == (set(), 1) and "undo brings" in user.screen
+        assert (user.own.document.off, len(user.own.document.rows)) == (
+            set(),
+            1,
+        ) and "undo brings" in user.screen
         await user.press("u")
-        assert (user.own.off, len(user.own.rows)) == ({0}, 4)
+        assert (user.own.document.off, len(user.own.document.rows)) == ({0}, 4)
 
 
 async def test_undoing_a_new_pattern_brings_back_its_rows(bench):
@@ -206,7 +217,7 @@ async def test_saving_offers_the_tasks_own_file_and_keeps_all_of_it(bench):
         await user.press(*FIRST_SHOT, "space", "alt+x", "enter")
         assert Path("pets.toml").read_text() == TASK and "Replace it" in user.screen
         await user.press("down", "enter")
-        assert not user.own.bench.is_edited
+        assert not user.own.document.draft.is_edited
     assert Path("pets.toml").read_text() == TASK.replace('"c"\n', '"c"\nswitched_off = true\n')
 
 
@@ -234,7 +245,10 @@ async def test_an_unclear_answer_is_asked_for(bench):
         await user.press("a")
         assert "Title: a b" in user.screen and "Kind: 1" in user.screen
         await user.press("enter")
-        assert (user.own.task.answer, user.own.task.inputs) == ("kind", ["title", "body"])
+        assert (user.own.document.task.answer, user.own.document.task.inputs) == (
+            "kind",
+            ["title", "body"],
+        )
 
 
 async def test_a_data_set_on_the_hub_is_fetched_and_its_columns_shown(bench, tmp_path, monkeypatch):
@@ -245,8 +259,8 @@ async def test_a_data_set_on_the_hub_is_fetched_and_its_columns_shown(bench, tmp
             await open_file(user, "hf:owner/pets")
             await user.until("Sound: hiss")
             await user.press("enter")
-            assert user.own.task.test == "hf:owner/pets:default:test"
-            assert len(user.own.rows) == 8
+            assert user.own.document.task.test == "hf:owner/pets:default:test"
+            assert len(user.own.document.rows) == 8
 
 
 async def test_a_file_with_no_header_is_asked_about_and_keeps_its_first_row(bench):
@@ -255,7 +269,7 @@ async def test_a_file_with_no_header_is_asked_about_and_keeps_its_first_row(benc
         await user.until("The first row of bare.csv")
         await user.press("enter", *"label,text", "enter", "enter", "alt+x")
         await user.send("bare.toml")
-        assert len(user.own.rows) == 4
+        assert len(user.own.document.rows) == 4
     assert load_task("bare.toml").columns == ("label", "text")
 
 
@@ -263,14 +277,16 @@ async def test_a_name_that_is_no_file_leaves_the_task_as_it_is(bench):
     async with bench() as user:
         for name in ("", "-", "/dev/null", "~data/x.csv", "n" * 300, "a\0b", "."):
             await open_file(user, name)
-            assert user.app.context.message[1] == "bad" and user.own.task.name == "pets"
+            assert user.app.context.message[1] == "bad" and user.own.document.task.name == "pets"
 
 
 async def test_a_difference_within_rounding_gets_no_arrow(bench):
     async with bench(model=True) as user:
         await user.rest()
         own = user.own
-        assert own.analysis.rounding >= 0.3 and "rounding." in user.screen
-        own.analysis = structs.replace(own.analysis, p_target=0.5, without=[0.514, 0.3])
+        assert own.workbench.analysis.rounding >= 0.3 and "rounding." in user.screen
+        own.workbench.analysis = structs.replace(
+            own.workbench.analysis, p_target=0.5, without=[0.514, 0.3]
+        )
         await user.draw()
         assert "51.4% " in user.screen and "30.0%↓" in user.screen

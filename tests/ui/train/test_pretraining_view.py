@@ -7,18 +7,18 @@ SMALL = {"steps": "40", "layers": "1", "width": "32", "context": "16", "learning
 @pytest.mark.slow
 async def test_the_bars_follow_the_prompt_and_the_checkpoint_and_outlive_a_kill(train, monkeypatch):
     async with train() as user:
-        own = user.own.pretrainer
+        own = user.own.pretraining
         own.form.update(SMALL)
         await user.press("ctrl+r")
         await user.send("small")
         await user.press(*"of th")
         await user.rest()
-        checkpoint, sharp = own.shown
+        checkpoint, sharp = own.preview
         assert (checkpoint.step, sharp.prompt, sharp.candidates[0].text) == (40, "of th", "e")
         assert "On all held-out text" in user.screen and "step 40 · training" in user.screen
         await user.press(*["up"] * 9)
         await user.rest()
-        checkpoint, flat = own.shown
+        checkpoint, flat = own.preview
         assert checkpoint.step == 0 and flat.candidates[0].p < 0.1 < sharp.candidates[0].p
         await user.press(*["down"] * 9, "alt+o")
         await user.rest()
@@ -31,9 +31,9 @@ async def test_the_bars_follow_the_prompt_and_the_checkpoint_and_outlive_a_kill(
 
 async def test_a_recipe_that_cannot_work_is_refused_before_it_starts(train):
     async with train() as user:
-        user.own.pretrainer.form.update({"heads": "5"})
+        user.own.pretraining.form.update({"heads": "5"})
         await user.press("ctrl+r")
         assert "5 does not divide 128" in user.message
-        user.own.pretrainer.form.update({"heads": "4", "text": "missing.txt"})
+        user.own.pretraining.form.update({"heads": "4", "text": "missing.txt"})
         await user.press("ctrl+r", "enter")
         assert "missing.txt" in user.message and not user.own.work.is_running

@@ -20,7 +20,7 @@ async def test_tunings_table_is_there_after_a_kill(train, monkeypatch):
         await kill(user, monkeypatch)
     async with train() as user:
         await user.press("f8")
-        assert "87.5%" in user.screen and "sentiment-tuned" in user.own.tuner.last.folder
+        assert "87.5%" in user.screen and "sentiment-tuned" in user.own.tuning.last.folder
 
 
 async def test_where_a_model_went_after_a_failed_save_stays_with_its_table(train, monkeypatch):

@@ -20,7 +20,7 @@ def lab(fake):
 
 
 async def run(user, **form):
-    user.own.form.update(SMALL | form)
+    user.own.results.form.update(SMALL | form)
     await user.press("ctrl+r")
     await user.rest()
 
@@ -36,13 +36,16 @@ def notes():
 async def test_a_finished_experiment_is_there_after_a_kill(lab, monkeypatch):
     async with lab() as user:
         await run(user)
-        results, screen = user.own.results, user.screen.splitlines()[2:-2]
+        results, screen = user.own.results.experiment.results, user.screen.splitlines()[2:-2]
         assert [run.done for run in results.runs] == [4, 4]
         await kill(user, monkeypatch)
     without_a_model(monkeypatch)
     async with lab() as user:
         await user.press("f8")
-        assert user.own.results == results and user.screen.splitlines()[2:-2] == screen
+        assert (
+            user.own.results.experiment.results == results
+            and user.screen.splitlines()[2:-2] == screen
+        )
         assert not checkpoints() and not notes()
 
 
@@ -52,14 +55,14 @@ async def test_the_sweep_is_there_after_a_kill(lab, monkeypatch):
         await user.press("ctrl+g", "enter", "ctrl+u", *"1 5", "enter", "escape")
         await kill(user, monkeypatch)
     async with lab() as user:
-        assert user.own.form["shots"] == "1 5"
+        assert user.own.results.form["shots"] == "1 5"
 
 
 async def test_a_wrong_entry_of_the_sweep_is_asked_for_again(lab, monkeypatch):
     without_a_model(monkeypatch)
     async with lab() as user:
         await user.press("ctrl+g", "down", "enter", *" x", "enter")
-        assert "seeds takes whole numbers" in user.screen and user.own.form["seeds"] == "3"
+        assert "seeds takes whole numbers" in user.screen and user.own.results.form["seeds"] == "3"
 
 
 async def test_checkpoints_stay_until_the_results_are_on_disk(lab):
@@ -76,10 +79,10 @@ async def test_checkpoints_stay_until_the_results_are_on_disk(lab):
 async def test_a_run_that_cannot_start_leaves_the_last_results(lab):
     async with lab() as user:
         await run(user)
-        results = user.own.results
+        results = user.own.results.experiment.results
         await run(user, shots="500")
         assert user.app.context.message[1] == "bad"
-        assert user.own.results is results and not notes()
+        assert user.own.results.experiment.results is results and not notes()
 
 
 async def test_an_interrupted_experiment_is_marked_and_offered_again(lab, monkeypatch):

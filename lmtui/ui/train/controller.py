@@ -1,49 +1,38 @@
-"""The Train screen as the app sees it. One run trains at a time."""
+"""The Train screen's controller. One run trains at a time."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-from lmtui.ui.context import AppContext, Work
+from lmtui.ui.actions import Outcome
+from lmtui.ui.context import AppContext, WorkerGroup
 from lmtui.ui.controller import Controller
-from lmtui.ui.train.gains import BeforeAndAfter
-from lmtui.ui.train.pairs import Pairs
-from lmtui.ui.train.pretrainer import Pretrainer
-from lmtui.ui.train.tuner import Tuner
+from lmtui.ui.messages import Message, StartTuning
+from lmtui.ui.train.pretraining import PretrainingController
+from lmtui.ui.train.tuning import GainsController, PreferencesController, TuningController
 from lmtui.ui.views import TrainView
 from lmtui.util.errors import LmtuiError
 
 
-class Trainer(Controller[TrainView]):
+class TrainController(Controller[TrainView]):
     VIEWS = tuple(TrainView)
-    pretrainer: Pretrainer
-    tuner: Tuner
-    pairs: Pairs
-    gains: BeforeAndAfter
 
     def __init__(self, context: AppContext) -> None:
         super().__init__(context)
-        self._training: TrainView | None = None
+        self.work = WorkerGroup(context, busy="A model is training")
+        self.work.on_start = self._show_training
         self._prompts = context.store.persist("train-prompts", dict[str, str], dict[str, str]())
-        self.pretrainer, self.tuner = Pretrainer(self), Tuner(self)
-        self.pairs, self.gains = Pairs(context), BeforeAndAfter(self)
+        prompt = partial(self.prompt, TrainView.PRETRAIN)
+        self.pretraining = PretrainingController(context, self.work, prompt)
+        self.preferences = PreferencesController(context)
+        self.gains = GainsController(context, self._prompts)
+        self.tuning = TuningController(context, self.work, self.preferences, self.gains)
         self.offered = self.prompt(self.view)
 
     def prompt(self, view: TrainView) -> str:
         return self._prompts.value.get(view, "")
 
-    def set_prompt(self, view: TrainView, text: str) -> None:
-        self._prompts.set(self._prompts.value | {view: text})
-
-    def is_training(self, view: TrainView) -> bool:
-        return self.work.is_running and self._training is view
-
-    async def make_way(self) -> None:
-        if self.work.is_running:
-            await self.context.confirm("A model is training", "Stop it; it can go on later")
-
-    def start(self, work: Work, view: TrainView) -> None:
-        self._training = view
-        self.work.start(work)
-        self.open_view(view)
+    def receive(self, message: Message) -> Outcome:
+        return self.tuning.run() if isinstance(message, StartTuning) else super().receive(message)
 
     def open_view(self, view: TrainView) -> None:
         self.offered = self.prompt(view)
@@ -51,20 +40,20 @@ class Trainer(Controller[TrainView]):
 
     def wake(self) -> None:
         if self.view is TrainView.PRETRAIN:
-            self.pretrainer.look()
+            self.pretraining.update_preview()
         elif self.view is TrainView.PREFERENCES:
-            self.pairs.refresh()
+            self.preferences.refresh()
         elif self.view is TrainView.GAINS:
             self.gains.wake()
 
     def edited(self, text: str) -> None:
-        self.set_prompt(self.view, text)
+        self._prompts.set(self._prompts.value | {self.view: text})
         if self.view is TrainView.PRETRAIN:
-            self.pretrainer.look()
+            self.pretraining.update_preview()
 
     def submit(self, text: str) -> bool:
         if self.view is TrainView.PRETRAIN:
-            self.pretrainer.sample_again()
+            self.pretraining.sample_again()
         elif self.view is TrainView.GAINS:
             self.gains.answer()
         return False
@@ -75,25 +64,29 @@ class Trainer(Controller[TrainView]):
 
     async def run(self) -> None:
         if self.view is TrainView.PRETRAIN:
-            await self.pretrainer.run()
+            await self.pretraining.run()
         elif self.view is TrainView.GAINS:
             self.gains.answer()
         else:
-            await self.tuner.tune(on_preferences=self.view is TrainView.PREFERENCES)
+            await self.tuning.run(on_preferences=self.view is TrainView.PREFERENCES)
 
     async def settings(self) -> None:
         if self.view is TrainView.PRETRAIN:
-            await self.pretrainer.set_up()
+            await self.pretraining.set_up()
         elif self.view is TrainView.GAINS:
             await self.gains.choose_model()
         else:
             await self.run()
 
     async def use(self, load: Callable[[str], Awaitable[None]]) -> None:
-        folder = self.tuner.last.folder
+        folder = self.tuning.last.folder
         if self.view is TrainView.PRETRAIN:
-            folder = checkpoint.path if (checkpoint := self.pretrainer.checkpoint) else ""
+            folder = checkpoint.path if (checkpoint := self.pretraining.checkpoint) else ""
         if not folder:
             raise LmtuiError(f"No model has been trained here. Press {self.app.key_of('run')}.")
         await load(folder)
         self.context.say(f"Every screen now uses {folder}.", "good")
+
+    def _show_training(self) -> None:
+        if isinstance(view := self.work.label, TrainView):
+            self.open_view(view)

@@ -1,7 +1,8 @@
-"""Pretraining a small model, and looking at its checkpoints as they come."""
+"""The Pretrain view: training a small model, and previewing its checkpoints as they come."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
@@ -12,16 +13,14 @@ from lmtui.training.jobs import Pretrain, PreviewCheckpoint
 from lmtui.training.plan import MAX_MEGABYTES, OBJECTIVES, Pretraining, Recipe
 from lmtui.training.results import Preview, Setup, Snapshot, Validation
 from lmtui.ui import forms
-from lmtui.ui.context import WorkerGroup
+from lmtui.ui.context import AppContext, WorkerGroup
 from lmtui.ui.forms import Form, FormEntry, number
 from lmtui.ui.state import Persisted
 from lmtui.ui.views import TrainView
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import check_not_a_stream, read_text, user_path
 
-if TYPE_CHECKING:
-    from lmtui.ui.train.trainer import Trainer
-
+_STOP = "Stop it; it can go on later"
 _TYPING_PAUSE = 0.15
 _USUAL = Recipe()
 _HINTS = {
@@ -45,7 +44,7 @@ _ENTRIES = {
 }
 
 
-class Run(Struct, kw_only=True):
+class PretrainingRun(Struct, kw_only=True):
     """A pretraining run, as far as it has come."""
 
     source: str
@@ -60,24 +59,28 @@ class Run(Struct, kw_only=True):
     problem: str = ""
 
 
-class Pretrainer:
-    def __init__(self, trainer: "Trainer") -> None:
-        self._trainer, self._context = trainer, trainer.context
-        self._kept: Persisted[Run | None] = trainer.context.store.persist(
-            "pretraining", Run | None, None
+class PretrainingController:
+    def __init__(self, context: AppContext, jobs: WorkerGroup, prompt: Callable[[], str]) -> None:
+        self._context, self._jobs, self._prompt = context, jobs, prompt
+        self._last: Persisted[PretrainingRun | None] = context.store.persist(
+            "pretraining", PretrainingRun | None, None
         )
-        self.form = Form(trainer.context, "recipe", _ENTRIES)
-        self._looking = WorkerGroup(trainer.context)
+        self.form = Form(context, "recipe", _ENTRIES)
+        self._previewing = WorkerGroup(context)
         self._chosen: int | None = None
-        """Among the checkpoints. With none, it follows the latest."""
+        """The index of the chosen checkpoint. None follows the latest."""
         self._seed = 0
-        self.shown: tuple[Snapshot, Preview] | None = None
-        self.unshown = ""
+        self.preview: tuple[Snapshot, Preview] | None = None
+        self.preview_problem = ""
         """Why the chosen checkpoint has no preview."""
 
     @property
-    def last(self) -> Run | None:
-        return self._kept.value
+    def last(self) -> PretrainingRun | None:
+        return self._last.value
+
+    @property
+    def is_running(self) -> bool:
+        return self._jobs.label is TrainView.PRETRAIN
 
     @property
     def checkpoint(self) -> Snapshot | None:
@@ -86,46 +89,50 @@ class Pretrainer:
         return self.last.checkpoints[-1 if self._chosen is None else self._chosen]
 
     async def run(self) -> None:
-        await self._trainer.make_way()
+        await self._jobs.make_way(_STOP)
         if (last := self.last) and last.checkpoints and not last.validation:
             ways = {f"Go on from step {last.checkpoints[-1].step:,}": True, "Start anew": False}
             if await self._context.choose("The last run did not finish", ways):
-                self._begin(Run(source=last.source, folder=last.folder, recipe=last.recipe))
+                self._begin(
+                    PretrainingRun(source=last.source, folder=last.folder, recipe=last.recipe)
+                )
                 return
         await self._start_anew()
 
     async def set_up(self) -> None:
         await self.form.edit()
-        await self._trainer.make_way()
+        await self._jobs.make_way(_STOP)
         await self._start_anew()
 
     def step(self, by: int) -> None:
         if self.last and self.checkpoint:
             at = max(self.last.checkpoints.index(self.checkpoint) + by, 0)
             self._chosen = at if at < len(self.last.checkpoints) - 1 else None
-            self.look()
+            self.update_preview()
 
     def sample_again(self) -> None:
         self._seed += 1
-        self.look()
+        self.update_preview()
 
-    def look(self) -> None:
-        """One preview runs at a time, and the next is of whatever is wanted by then."""
-        if self.checkpoint and not self._looking.is_running:
-            self._looking.start(self._keep_up, _TYPING_PAUSE)
+    def update_preview(self) -> None:
+        """Previews the chosen checkpoint. If a preview is running, this one follows it."""
+        if self.checkpoint and not self._previewing.is_running:
+            self._previewing.start(self._preview_until_current, _TYPING_PAUSE)
 
-    async def _keep_up(self) -> None:
+    async def _preview_until_current(self) -> None:
         done = None
         while checkpoint := self.checkpoint:
-            prompt = self._trainer.prompt(TrainView.PRETRAIN)
+            prompt = self._prompt()
             excerpt = self.last.setup.excerpt if self.last and self.last.setup else ""
             if done == (done := PreviewCheckpoint(checkpoint.path, prompt, self._seed, excerpt)):
                 return
             try:
-                self.shown, self.unshown = (checkpoint, await self._context.pool.ask(done)), ""
+                self.preview, self.preview_problem = (
+                    (checkpoint, await self._context.pool.ask(done)),
+                    "",
+                )
             except LmtuiError as error:
-                self.shown, self.unshown = None, str(error)
-            self._context.app.changed()
+                self.preview, self.preview_problem = None, str(error)
 
     async def _start_anew(self) -> None:
         values: dict[str, Any] = self.form.values()
@@ -135,9 +142,9 @@ class Pretrainer:
         folder = await self._context.ask_model_folder(
             "gpt" if recipe.objective == "causal" else "bert"
         )
-        self._begin(Run(source=source, folder=folder, recipe=recipe))
+        self._begin(PretrainingRun(source=source, folder=folder, recipe=recipe))
 
-    def _begin(self, run: Run) -> None:
+    def _begin(self, run: PretrainingRun) -> None:
         text = sample_text()
         if run.source:
             check_not_a_stream(run.source)
@@ -150,23 +157,23 @@ class Pretrainer:
             device=options.device,
             threads=options.threads,
         )
-        self._trainer.start(partial(self._train, run, plan), TrainView.PRETRAIN)
+        self._jobs.start(partial(self._train, run, plan), label=TrainView.PRETRAIN)
 
-    async def _train(self, run: Run, plan: Pretraining) -> None:
-        """The last run stays on the screen until this one has begun."""
+    async def _train(self, run: PretrainingRun, plan: Pretraining) -> None:
+        """Trains. The last run stays on the screen until this one has begun."""
         try:
             async for event in self._context.run_standalone(Pretrain(plan)):
                 if isinstance(event, Setup):
-                    run.setup, self._chosen, self.shown = event, None, None
+                    run.setup, self._chosen, self.preview = event, None, None
                 elif isinstance(event, Snapshot):
                     run.checkpoints.append(event)
                 else:
                     run.validation = event.validation
                     run.result = Result(provenance=event.provenance, warnings=event.warnings)
-                self._kept.set(run)
-                self.look()
+                self._last.set(run)
+                self.update_preview()
         except LmtuiError as error:
             if self.last is run:
-                self._kept.set(structs.replace(run, problem=str(error)))
+                self._last.set(structs.replace(run, problem=str(error)))
             raise
         self._context.say(f"Saved {run.folder}.", "good")

@@ -1,0 +1,88 @@
+"""The text that the Compare screen measures, with its results, and where it comes from."""
+
+from msgspec import Struct
+
+from lmtui.comparison.results import (
+    MAX_TEXT_MEGABYTES,
+    Comparison,
+    Continuation,
+    Score,
+    sample_text,
+)
+from lmtui.decoding.events import Token
+from lmtui.interpret.results import Drift
+from lmtui.result import Provenance
+from lmtui.sessions.branch import Branch, join
+from lmtui.sessions.tree import Session
+from lmtui.ui.context import AppContext
+from lmtui.ui.messages import CurrentSession
+from lmtui.util.errors import LmtuiError, showing_warnings
+from lmtui.util.files import check_not_a_stream, read_text, user_path
+
+SAMPLE, TYPED = "model-written sample", "typed"
+
+
+class MeasuredText(Struct, frozen=True, kw_only=True):
+    """A text and its results. Each names its models, since the loaded one may be another by now."""
+
+    text: str
+    source: str = SAMPLE
+    """Its title on the screen."""
+    path: str | None = None
+    ids: list[int] | None = None
+    """A session's own tokens, which tokenizing its text again might not give."""
+    ids_model: str = ""
+    vocabulary: str = ""
+    """The name and the vocabulary of the model that made those ids."""
+    notes: list[str] = []
+    """Warnings from reading it."""
+    score: Score | None = None
+    continuations: list[Continuation] = []
+    continued_by: str = ""
+    comparison: Comparison | None = None
+    free_run: tuple[list[Token], list[Token]] = ([], [])
+    free_titles: tuple[str, str] = ("", "")
+    free_provenance: Provenance = Provenance()
+    free_warnings: list[str] = []
+    drift: Drift | None = None
+    rungs: list[Comparison] = []
+
+
+async def choose_text(context: AppContext) -> MeasuredText:
+    """Asks for a text: a file, the session in Write, or the sample."""
+    ways = {
+        "A file…": "file",
+        "The session in Write": "session",
+        "The model-written sample": SAMPLE,
+    }
+    way = await context.choose("Take the text from", ways)
+    if way == "file":
+        return await context.ask_until_valid("Open", _from_file, hint="A text file.")
+    if way == "session":
+        return _from_session(context.app.reply_to(CurrentSession()))
+    return MeasuredText(text=sample_text())
+
+
+def _from_file(name: str) -> MeasuredText:
+    check_not_a_stream(name := name.strip())
+    notes: list[str] = []
+    with showing_warnings(notes.append):
+        text = read_text(name, MAX_TEXT_MEGABYTES)
+    if not text.strip():
+        raise LmtuiError(f"{name} is empty.")
+    path = user_path(name)
+    return MeasuredText(text=text, source=path.name, path=str(path.resolve()), notes=notes)
+
+
+def _from_session(session: Session) -> MeasuredText:
+    if not session.head:
+        raise LmtuiError("The session is empty. Write something first.")
+    branch = Branch(session, session.head)
+    text = "".join(join(each.tokens) for each in branch.passages)
+    return MeasuredText(
+        text=text,
+        source="the session",
+        ids=branch.ids(),
+        ids_model=branch.model.name,
+        vocabulary=branch.model.vocabulary_key,
+    )

@@ -1,0 +1,133 @@
+"""Choosing, opening and saving the workbench's task."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+
+from lmtui.data.header import UnclearColumnsError
+from lmtui.data.hub_data import hub_name
+from lmtui.data.reading import file_of
+from lmtui.data.roles import Roles, names_in
+from lmtui.tasks.starter import DataFile, is_data_file
+from lmtui.tasks.task import FILE_KEYS
+from lmtui.tasks.task_file import BUILT_IN, library, load_whole
+from lmtui.tasks.task_saving import save_task
+from lmtui.ui.context import AppContext, Choice, Menu
+from lmtui.ui.fewshot.columns_dialog import ColumnsDialog
+from lmtui.ui.fewshot.document import LoadedTask, TaskDocument, read_source
+from lmtui.util import paths
+from lmtui.util.errors import LmtuiError
+from lmtui.util.files import check_not_a_stream, plain_key, read_text
+from lmtui.util.overwriting import check_output
+
+_DISCARD = "alt+x"
+
+
+class TaskFiles:
+    def __init__(self, context: AppContext, document: TaskDocument) -> None:
+        self._context, self._document = context, document
+
+    async def choose(self) -> None:
+        """Offers the library's tasks, after any others that have edits."""
+        document = self._document
+        drafts = (document.draft, *reversed(document.drafts.others))
+        edited = {each.source: each for each in drafts if each.is_edited}
+        named = {str(path.resolve()): name for name, path in library().items()}
+        choices = []
+        for source in [*(each for each in edited if each not in named), *named]:
+            line = [(named.get(source) or edited[source].now.task.name, "")]
+            if source in edited:
+                line.append(("  edited", "warn"))
+            if source not in named:
+                line.append((f"  {Path(*Path(source).parts[-3:])}", "dim"))
+            choices.append(Choice(line, source))
+        keys = {_DISCARD: "drop its edits"} if edited else {}
+        source, key = await self._context.app.pick(Menu("Task", choices, keys=keys))
+        if key == _DISCARD and (draft := edited.get(source)):
+            await self._context.confirm(f"Drop the edits to '{draft.now.task.name}'?", "Drop them")
+            document.resume(draft.changed(draft.saved))
+        elif source in named:
+            document.open(read_source(named[source]))
+        else:
+            document.resume(document.refreshed(edited[source]))
+
+    async def ask_to_open(self) -> None:
+        hint = "A task file; CSV, JSON, Parquet or xlsx data; or a Hub data set, as owner/name."
+        await self._context.ask_until_valid("Open", lambda text: self.open(text.strip()), hint=hint)
+
+    async def open(self, source: str) -> None:
+        """Opens a task or data. The columns of data are shown first, for the user to assign."""
+        check_not_a_stream(source)
+        if not is_data_file(source):
+            self._document.open(read_source(source))
+            return
+        data = await (self._fetch(source) if hub_name(source) else self._read_data(source))
+        try:
+            guess = data.guess(Roles())
+        except UnclearColumnsError:
+            guess = None
+        dialog = ColumnsDialog(hub_name(source) or Path(source).name, data, guess)
+        self._document.open(LoadedTask.of_data(source, await self._context.app.open(dialog)))
+
+    async def save(self) -> None:
+        draft, task = self._document.draft, self._document.whole
+        source, is_task_file = Path(draft.source), not is_data_file(draft.source)
+        if is_task_file and source.parent != BUILT_IN.resolve():
+            suggestion, hint = draft.source, "The file that it came from. Its comments stay."
+            with suppress(LmtuiError):
+                if draft.has_file and load_whole(source) != draft.saved:
+                    hint = "This file has changed since you opened it. Saving undoes that."
+        else:
+            suggestion = str(paths.templates_dir() / f"{task.name}.toml")
+            hint = "In this folder, Write lists it as a template."
+
+        def check(text: str) -> Path:
+            reads = [getattr(task, key) for key in FILE_KEYS]
+            path = check_output(text.strip() or suggestion, "task", reads, asks=True)
+            if is_data_file(path):
+                raise LmtuiError("End a task's name in .toml, or it would open as data.")
+            return path
+
+        path = await self._context.ask_until_valid("Save the task as", check, suggestion, hint)
+        if path.is_file():
+            await self._context.confirm(f"{path} exists", "Replace it")
+        old = ""
+        if is_task_file and draft.has_file:
+            with suppress(LmtuiError):  # the edits matter more than the comments
+                old = read_text(source, megabytes=5)
+        save_task(draft.now, path, old)
+        self._document.mark_saved(path)
+        self._context.say(f"Saved {path}.", "good")
+
+    async def _fetch(self, source: str) -> DataFile:
+        def fetch() -> DataFile:
+            data = DataFile(source, Roles())
+            if data.train:
+                file_of(Path(data.train))  # now, so that drawing shots need not wait for it
+            return data
+
+        self._context.say(f"Fetching {source} from the Hub…")
+        self._context.app.release_input()
+        data = await asyncio.to_thread(fetch)
+        self._context.say()
+        return data
+
+    async def _read_data(self, source: str) -> DataFile:
+        try:
+            return DataFile(source, Roles())
+        except UnclearColumnsError as error:
+            cells = error.cells
+        first = " | ".join(cell[:40] for cell in cells)
+        ways = {"It is data: name the columns": False, "It is the header": True}
+        if await self._context.choose(f"The first row of {Path(source).name}: {first}", ways):
+            named = next(filter(None, map(plain_key, reversed(cells))))
+            return DataFile(source, Roles(answer=named))  # naming one confirms the header
+        hint = f"Name all {len(cells)} in order, between commas. The first row: {first}"
+
+        def check(text: str) -> str:
+            if len(names := text.split(",")) != len(cells) or not all(map(str.strip, names)):
+                raise LmtuiError(hint)
+            return text
+
+        names = await self._context.ask_until_valid("The columns", check, hint=hint)
+        return DataFile(source, Roles(columns=names_in(names)))

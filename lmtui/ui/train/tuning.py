@@ -1,0 +1,255 @@
+"""The views Fine-tune, Preferences, and Before and after."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from lmtui.comparison.results import MAX_TEXT_MEGABYTES
+from lmtui.decoding.settings import Settings
+from lmtui.models.options import DEFAULT_MASKED_MODEL
+from lmtui.render import training
+from lmtui.result import Result
+from lmtui.text.figures import count
+from lmtui.training import kept_preferences
+from lmtui.training.jobs import MeasureGains, Tune
+from lmtui.training.plan import Plan
+from lmtui.training.preferences import Preference, read_preferences
+from lmtui.training.results import Gains, Outcome, Step, Tuned
+from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.messages import CurrentTask
+from lmtui.ui.state import Persisted
+from lmtui.ui.views import TrainView
+from lmtui.util.errors import LmtuiError, shortened
+from lmtui.util.files import check_not_a_stream, read_text, user_path
+
+_GREEDY = Settings(temperature=0.0, max_tokens=64)
+"""For both models, so that their answers differ only by the tuning."""
+_PAIRS_A_STEP = 4
+
+_Subject = tuple[str, dict[str, Any]]
+"""Its name, and the fields of `Plan` that give it."""
+
+
+class PreferencesController:
+    """Lists the preferences that the user has given in Write."""
+
+    def __init__(self, context: AppContext) -> None:
+        self._context = context
+        self.pairs: list[Preference] = []
+        self.problem = ""
+
+    def refresh(self) -> None:
+        try:
+            self.pairs, self.problem = kept_preferences.read(self._context.preferences_dir), ""
+        except LmtuiError as error:
+            self.pairs, self.problem = [], str(error)
+
+    def show(self, row: int) -> None:
+        self._context.app.show("A preference", partial(training.preference, self._at(row)))
+
+    async def delete(self, row: int) -> None:
+        pair = self._at(row)
+        await self._context.confirm(
+            f"Delete the pair for '{shortened(pair.question)}'?", "Delete it"
+        )
+        kept_preferences.remove(self._context.preferences_dir, pair)
+        self.refresh()
+
+    def _at(self, row: int) -> Preference:
+        if row >= len(self.pairs):
+            raise LmtuiError("No preference is kept yet.")
+        return self.pairs[row]
+
+
+class GainsState(Struct, frozen=True):
+    folder: str = ""
+    gains: Gains | None = None
+
+
+class GainsController:
+    """Sets a tuned model beside its base, on one prompt."""
+
+    def __init__(self, context: AppContext, prompts: Persisted[dict[str, str]]) -> None:
+        self._context, self._prompts = context, prompts
+        self._last = context.store.persist("gains", GainsState, GainsState())
+        self.work = WorkerGroup(context)
+        self._is_due = False
+
+    @property
+    def last(self) -> GainsState:
+        return self._last.value
+
+    @property
+    def _prompt(self) -> str:
+        return self._prompts.value.get(TrainView.GAINS, "")
+
+    def select(self, folder: str, prompt: str = "") -> None:
+        """Selects a model, which answers once the view is open. A prompt of the user's stays."""
+        self._last.set(GainsState(folder))
+        self._prompts.set(self._prompts.value | {TrainView.GAINS: self._prompt or prompt})
+        self._is_due = True
+
+    def wake(self) -> None:
+        if self._is_due and self._prompt:
+            self.answer()
+
+    async def choose_model(self) -> None:
+        def check(name: str) -> str:
+            if not name.strip() or not os.path.isdir(path := user_path(name.strip())):  # noqa: PTH112
+                raise LmtuiError(f"'{name.strip()}' is not a folder.")
+            return str(path.resolve())
+
+        title, hint = "The tuned model", "A folder that was fine-tuned here or by `lmtui tune`."
+        self.select(await self._context.ask_until_valid(title, check, self.last.folder, hint))
+        self.wake()
+
+    def answer(self) -> None:
+        folder, prompt = self.last.folder, self._prompt
+        if not folder:
+            key = self._context.app.key_of("settings")
+            raise LmtuiError(f"Fine-tune a model first, or press {key} to name one.")
+        if not prompt.strip():
+            raise LmtuiError("Type a prompt for both models.")
+        options = self._context.engine.options.with_model(folder).on("torch")
+
+        async def work() -> None:
+            job = MeasureGains(prompt, options, _GREEDY)
+            async for gains in self._context.run_standalone(job):
+                self._last.set(GainsState(folder, gains))
+
+        self._is_due = False
+        self.work.start(work)
+
+
+class TuningRun(Struct, kw_only=True):
+    """A tuning run, as far as it has come."""
+
+    subject: str = ""
+    """The name of the task, the text or the pairs."""
+    model: str = ""
+    steps: list[Step] = []
+    outcomes: list[Outcome] = []
+    result: Result = msgspec.field(default_factory=Result)
+    """What it was measured on, and its warnings."""
+    folder: str = ""
+    """Where the tuned model is, once it is saved."""
+    problem: str = ""
+    """Why it ended early. After a failed save, this says where the model went."""
+
+
+class TuningController:
+    def __init__(
+        self,
+        context: AppContext,
+        jobs: WorkerGroup,
+        preferences: PreferencesController,
+        gains: GainsController,
+    ) -> None:
+        self._context, self._jobs = context, jobs
+        self._preferences, self._gains = preferences, gains
+        self._last = self._context.store.persist("tuning", TuningRun, TuningRun())
+        self._unfinished: Persisted[Tune | None] = self._context.store.persist(
+            "unfinished-tuning", Tune | None, None
+        )
+
+    @property
+    def last(self) -> TuningRun:
+        return self._last.value
+
+    @property
+    def is_running(self) -> bool:
+        return self._jobs.label is TrainView.TUNING
+
+    async def run(self, on_preferences: bool = False) -> None:
+        await self._jobs.make_way("Stop it; it can go on later")
+        if (job := self._unfinished.value) and not on_preferences:
+            ways = {
+                f"Go on with {self.last.subject} from its checkpoint": True,
+                "Start anew": False,
+            }
+            if await self._context.choose("The last run did not finish", ways):
+                self._begin(job, self.last.subject)
+                return
+        options = self._context.engine.options
+        if on_preferences:
+            model, (name, fields) = options.model, await self._pairs()
+        else:
+            model, (name, fields) = await self._choose_subject(options.model)
+        usual = 20 if "preferences" in fields else 60
+        steps = await self._context.ask_number("Training steps", usual, 1_000_000)
+        folder = await self._context.ask_model_folder(f"{name}-tuned")
+        plan = Plan(steps=steps, output=folder, **fields)
+        self._begin(Tune(options.with_model(model).on("torch"), plan), name)
+
+    async def _choose_subject(self, model: str) -> tuple[str, _Subject]:
+        task, own = self._context.app.reply_to(CurrentTask()), Path(model).name
+        ways = {f"On the task {task.name}: LoRA on {own}": "task"}
+        if task.labels:
+            ways[f"On the task {task.name}: a classification head on BERT"] = "head"
+        ways[f"On a text file: LoRA on {own}"] = "text"
+        ways[f"On preferences: DPO on {own}"] = "pairs"
+        way = await self._context.choose("Fine-tune", ways)
+        if way in ("task", "head"):
+            return DEFAULT_MASKED_MODEL if way == "head" else model, (task.name, {"task": task})
+        return model, await self._text() if way == "text" else await self._pairs()
+
+    async def _text(self) -> _Subject:
+        hint = "The model learns to continue it. Its last tenth is held out."
+        return await self._context.ask_until_valid("The text file", _text_subject, hint=hint)
+
+    async def _pairs(self) -> _Subject:
+        self._preferences.refresh()
+        pairs = self._preferences.pairs
+        ways = {f"Your own {count(len(pairs), 'pair')}": "preferences"} if pairs else {}
+        ways["lmtui's pairs that prefer short answers"] = "short-answers"
+        ways["A file with prompt, chosen and rejected…"] = ""
+        name = await self._context.choose("Learn which preferences?", ways)
+        if name == "preferences":
+            return name, {"preferences": pairs, "batch": _PAIRS_A_STEP}
+        if name:
+            return _pairs_subject(name)
+        return await self._context.ask_until_valid("The file of pairs", _pairs_subject)
+
+    def _begin(self, job: Tune, subject: str) -> None:
+        tuning = TuningRun(subject=subject, model=job.options.model)
+        self._jobs.start(partial(self._run, job, tuning), label=TrainView.TUNING)
+
+    async def _run(self, job: Tune, tuning: TuningRun) -> None:
+        """Trains. The last run's table stays until this one has a row."""
+        try:
+            async for event in self._context.run_standalone(job):
+                if isinstance(event, Step):
+                    tuning.steps.append(event)
+                elif isinstance(event, Tuned):
+                    tuning.result = Result(provenance=event.provenance, warnings=event.warnings)
+                else:
+                    tuning.outcomes.append(event)
+                if self.last is not tuning:
+                    self._unfinished.set(job)
+                self._last.set(tuning)
+        except LmtuiError as error:
+            if self.last is tuning:
+                self._last.set(structs.replace(tuning, problem=str(error)))
+            raise
+        self._last.set(structs.replace(tuning, folder=job.plan.output))
+        self._unfinished.set(None)
+        use = "`lmtui classify` uses it"
+        if job.options.model != DEFAULT_MASKED_MODEL:
+            pairs = job.plan.preferences
+            self._gains.select(job.plan.output, pairs[-1].question if pairs else "")
+            use = f"The view '{TrainView.GAINS}' sets it beside its base"
+        self._context.say(f"Saved {Path(job.plan.output).name}. {use}.", "good")
+
+
+def _text_subject(name: str) -> _Subject:
+    check_not_a_stream(name := name.strip())
+    return Path(name).stem, {"text": read_text(name, MAX_TEXT_MEGABYTES)}
+
+
+def _pairs_subject(name: str) -> _Subject:
+    check_not_a_stream(name := name.strip())
+    return Path(name).stem, {"preferences": read_preferences(name), "batch": _PAIRS_A_STEP}
