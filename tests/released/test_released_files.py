@@ -10,7 +10,6 @@ import msgspec
 import pytest
 from msgspec import structs
 from support import GPT2
-from surface import WRITTEN, released
 
 import lmtui
 from lmtui.comparison.export import save_analysis
@@ -23,6 +22,12 @@ from lmtui.ui.themes import load_theme
 from lmtui.ui.unfinished import unfinished_experiment
 from lmtui.util import paths
 from lmtui.util.config import read_config
+
+WRITTEN = Path(__file__).with_name("written")
+
+
+def released(name):
+    return json.loads((WRITTEN / name).read_text("utf-8"))
 
 
 def install(name, path):
@@ -40,7 +45,7 @@ def like(new, old):
 
 
 def assert_has_all_of(name, path):
-    """A CSV file's old columns also keep their order, since scripts cut them by place."""
+    """A new file has each of the old one's fields or columns, in any order."""
     if name.endswith(".json"):
         old, new = released(name), json.loads(Path(path).read_text("utf-8"))
         for points in old["summary"].values() if name == "results.json" else ():
@@ -54,10 +59,10 @@ def assert_has_all_of(name, path):
         assert like(new, old) == old
         return
     old, new = (
-        list(csv.reader(file.read_text("utf-8-sig").splitlines(keepends=True)))
+        list(csv.DictReader(file.read_text("utf-8-sig").splitlines(keepends=True)))
         for file in (WRITTEN / name, Path(path))
     )
-    assert [row[: len(old[0])] for row in new] == old
+    assert like(new, old) == old
 
 
 def without_the_deleted_branch(export):

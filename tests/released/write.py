@@ -6,21 +6,21 @@ With RELEASE as a checkout of that commit, in an empty folder:
 """
 
 import asyncio
-import json
 import os
 import shutil
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-import surface
 from click.testing import CliRunner
 from msgspec import structs
-from support import CAT, GPT2, SMALL, tiny_model
-from surface import WRITTEN
+from support import CAT, GPT2
 
 import lmtui
 from lmtui import paths
+from lmtui.cli.main import lmtui as root
+
+WRITTEN = Path(__file__).with_name("written")
 
 
 def write_task():
@@ -104,26 +104,8 @@ def write_measures():
             run(command, "short.txt", "-m", GPT2, "-qF16", "-o", WRITTEN / f"{command}.{suffix}")
 
 
-def write_surface():
-    inspector = import_module("lmtui.inspection.inspector").Inspector
-    methods = surface.describe("Inspector", inspector)
-    own = {f"Inspector.{name}" for name in vars(inspector)}
-    dump("inspector.json", {name: methods[name] for name in methods if name in own})
-    dump("api.json", surface.api())
-    dump("flags.json", surface.flags())
-    surface.lay_out(paths.sessions_dir())
-    models = surface.tiny_berts(Path.cwd())
-    models["causal"] = tiny_model(Path.cwd() / "causal", "llama", **SMALL)
-    fields = {}
-    for name, arguments in surface.COMMANDS.items():
-        output = run(*(each.format(**models) for each in arguments), "--json")
-        lines = [output] if name == "export" else output.splitlines()
-        fields[name] = sorted(surface.json_fields([json.loads(line) for line in lines]))
-    dump("fields.json", fields)
-
-
 def run(*arguments):
-    result = CliRunner().invoke(surface.root, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(root, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
 
@@ -131,11 +113,6 @@ def run(*arguments):
 def keep(*names):
     for name in names:
         shutil.copy(name, WRITTEN)
-
-
-def dump(name, table):
-    lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in table.items())
-    (WRITTEN / name).write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":
@@ -146,4 +123,3 @@ if __name__ == "__main__":
     asyncio.run(write_session())
     write_experiments()
     write_measures()
-    write_surface()
