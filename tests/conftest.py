@@ -100,7 +100,6 @@ def cli(monkeypatch, capfd):
     def run(*arguments):
         capfd.readouterr()
         monkeypatch.setattr(sys, "argv", ["lmtui", *map(str, arguments)])
-        monkeypatch.setattr("signal.signal", lambda *_: None)
         with pytest.raises(SystemExit) as ending:
             main()
         out, err = capfd.readouterr()

@@ -1,6 +1,7 @@
 """Opening the app. Mistakes in the flags and files show before the screen is taken."""
 
 import os
+import signal
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,8 @@ def open_app(options: ModelOptions, settings: Settings, **flags: Any) -> None:
     from lmtui.ui.app import Lmtui
 
     app = Lmtui(launch)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # asyncio replaces no other handler
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     app.run()
     sys.exit(app.return_code)
 

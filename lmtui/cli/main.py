@@ -5,7 +5,10 @@ import gc
 import os
 import signal
 import sys
-from contextlib import suppress
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
@@ -145,13 +148,10 @@ def main() -> None:
     atexit.register(gc.freeze)  # the last collection takes a second once PyTorch is loaded
     _stand_in_for_closed_streams()
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that no partial file is left
-        if signal.getsignal(ending) is not signal.SIG_IGN:
-            signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         _check_encoding()
         protect_own_folders()
-        with showing_warnings(_warn), recording_warnings([]):
+        with showing_warnings(_warn), recording_warnings([]), _ending_on_signals():
             status = _run()
     except click.ClickException as error:
         with suppress(OSError):
@@ -164,6 +164,54 @@ def main() -> None:
         status = 128 + signal.SIGINT
     _flush_standard_error()
     sys.exit(status)
+
+
+class _Interrupted(KeyboardInterrupt):
+    """Ctrl+C. Unlike its base, it can have a weak reference."""
+
+
+class _Terminated(SystemExit):
+    """SIGTERM or SIGHUP."""
+
+
+@contextmanager
+def _ending_on_signals() -> Iterator[None]:
+    """Makes Ctrl+C, SIGTERM and SIGHUP unwind the command, so that no partial file is left.
+
+    Python drops an exception that is raised in a finalizer, or in a callback from C such as
+    llama.cpp's log. So if a signal's exception is freed before it gets here, the signal is sent
+    again. One that the parent had us ignore, as `nohup` does, stays ignored.
+    """
+    received: list[int] = []
+    undo = ExitStack()
+
+    def send_again(number: int) -> None:
+        timer = threading.Timer(0.02, signal.pthread_kill, (threading.main_thread().ident, number))
+        undo.callback(timer.cancel)
+        timer.start()  # at once, it would be raised in this finalizer
+
+    def exception_for(number: int) -> BaseException:
+        received.append(number)
+        error = _Interrupted() if number == signal.SIGINT else _Terminated(128 + number)
+        undo.callback(weakref.finalize(error, send_again, number).detach)
+        return error
+
+    def handle(number: int, _: object) -> None:
+        raise exception_for(number)  # a variable would keep it alive, through its traceback
+
+    def on_dropped(dropped: Any) -> None:
+        if not isinstance(dropped.exc_value, _Interrupted | _Terminated):
+            usual_hook(dropped)
+
+    with undo:
+        for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(ending) is not signal.SIG_IGN:
+                undo.callback(signal.signal, ending, signal.signal(ending, handle))
+        usual_hook, sys.unraisablehook = sys.unraisablehook, on_dropped
+        undo.callback(setattr, sys, "unraisablehook", usual_hook)
+        yield
+    if received:
+        sys.exit(128 + received[0])
 
 
 def _run() -> Any:

@@ -99,11 +99,60 @@ def test_a_closed_pipe_and_ctrl_c_end_quietly(cli, fake_raw, ending):
         # A shell's background job ignores SIGINT, and its children would too.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        while b'"token"' not in process.stdout.readline():  # an import can swallow a signal
+        while b'"token"' not in process.stdout.readline():
             assert process.poll() is None
         if ending == "pipe":
             process.stdout.close()
         else:
             process.send_signal(signal.SIGINT)
             process.stdout.read()
-        assert not process.stderr.read().strip() and process.wait() != 0
+        assert not process.stderr.read().strip() and process.wait() == (
+            1 if ending == "pipe" else 130
+        )
+
+
+LOSING = """
+import ctypes, signal, time
+from lmtui.cli import main
+
+def send(*_):
+    signal.raise_signal(signal.{name})
+
+class Doomed:
+    __del__ = send
+
+def swallow():
+    try:
+        send()
+    except BaseException:
+        pass
+
+def work():
+    try:
+        {where}
+        time.sleep(20)
+    finally:
+        time.sleep(0.1)  # a second signal would cut this short
+        print("cleaned up")
+    print("went on")
+
+signal.signal(signal.{name}, signal.SIG_DFL)
+main._run = lambda: main.click.command()(work)([], standalone_mode=False)
+main.main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("where", "name"),
+    [
+        ("ctypes.CFUNCTYPE(None)(send)()", "SIGINT"),
+        ("Doomed()", "SIGTERM"),
+        ("swallow()", "SIGINT"),
+        ("send()", "SIGHUP"),
+    ],
+)
+def test_a_signal_ends_a_command_even_where_python_drops_its_exception(where, name):
+    script = LOSING.format(where=where, name=name)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr.strip()) == ("cleaned up\n", "")
+    assert done.returncode == 128 + getattr(signal, name)
