@@ -25,7 +25,7 @@ from lmtui.util.errors import (
 from lmtui.util.storage import protect_own_folders
 
 _LARGEST_NUMBER = 2**63 - 1
-_COMMANDS = {
+COMMANDS = {
     "next": "writing:next_token",
     "generate": "writing:generate",
     "attribute": "explaining:attribute",
@@ -81,12 +81,12 @@ class _Commands(click.Group):
     """Imports a command only when it is the one that runs."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in COMMANDS:
             return None
-        module, name = _COMMANDS[cmd_name].split(":")
+        module, name = COMMANDS[cmd_name].split(":")
         command: click.Command = getattr(import_module(f"lmtui.cli.{module}"), name)
         return _with_bounded_numbers(command)
 
@@ -94,7 +94,7 @@ class _Commands(click.Group):
         # Options before the command's name would otherwise be dropped without a word.
         typed = click.core.ParameterSource.COMMANDLINE
         early = [each for each in self.params if ctx.get_parameter_source(each.name or "") is typed]
-        if early and args[0] in _COMMANDS and not ctx.resilient_parsing:
+        if early and args[0] in COMMANDS and not ctx.resilient_parsing:
             ctx.fail(
                 f"Put {early[0].opts[-1]} after the command: lmtui {args[0]} {early[0].opts[-1]} …"
             )

@@ -39,7 +39,7 @@ def warn(message: str) -> None:
     for recorded in _recorders.get():
         if message not in recorded:
             recorded.append(message)
-    warnings.warn(message, LmtuiWarning, stacklevel=2)
+    warnings.warn(message, LmtuiWarning, stacklevel=2)  # noqa: TID251
 
 
 @contextmanager
