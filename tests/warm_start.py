@@ -17,7 +17,7 @@ from lmtui.host.process import ModelProcess
 from lmtui.util import paths
 
 _PRELOADED = [
-    *("lmtui.host.server", "lmtui.api.model", "lmtui.decoding.jobs", "lmtui.tasks.jobs"),
+    *("lmtui.host.server", "lmtui.api.model", "lmtui.decoding.jobs", "lmtui.tasks.building"),
     *("lmtui.backends.llama.backend", "lmtui.text.chat"),
 ]
 

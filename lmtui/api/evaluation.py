@@ -4,11 +4,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Self
 
-from msgspec import structs
-
-from lmtui.eval import comparisons, export, rescoring, store
+from lmtui.eval import comparisons, export, reports, store
 from lmtui.eval.design import Design
-from lmtui.eval.reports import figures, saving, tables
+from lmtui.eval.rescoring import rescored
 from lmtui.eval.results import Method, Results, provenance_of
 from lmtui.eval.significance import Difference
 from lmtui.eval.summary import Point, checked_method, summarize, warnings
@@ -50,21 +48,23 @@ class Evaluation(Results, kw_only=True):
         """Paired tests between its models and wordings; with one of each, its variants or shots."""
         return comparisons.within(self.runs, self._checked(method))
 
-    def records(self, method: Method = "raw", *, per: tables.Unit = "item") -> list[dict[str, Any]]:
+    def records(
+        self, method: Method = "raw", *, per: reports.Unit = "item"
+    ) -> list[dict[str, Any]]:
         """Flat rows for `pandas.DataFrame`: one per "item", "run" or "point"."""
-        return tables.records(self.runs, self._checked(method), per)
+        return reports.records(self.runs, self._checked(method), per)
 
-    def table(self, format: tables.Format = "markdown", method: Method = "raw") -> str:
-        return tables.table(self.runs, self._checked(method), format)
+    def table(self, format: reports.Format = "markdown", method: Method = "raw") -> str:
+        return reports.table(self.runs, self._checked(method), format)
 
     def figure(self, method: Method = "raw") -> Any:
         """A matplotlib `Figure`."""
-        return figures.draw(self.runs, self._checked(method))
+        return reports.draw(self.runs, self._checked(method))
 
     def save(self, path: str | Path, method: Method = "raw") -> Path:
         """The items as .json or .csv, the figure as .svg, .pdf or .png, a table as .tex or .md."""
         if user_path(path).suffix.lower() not in (".json", ".csv"):
-            return saving.save_report(self.runs, self._checked(method), path)
+            return reports.save_report(self.runs, self._checked(method), path)
         path = check_output(path, "experiment", export.inputs(self.design))
         export.save_results(self.design, self, path)
         return path
@@ -83,13 +83,3 @@ class Evaluation(Results, kw_only=True):
 
     def _checked(self, method: Method) -> Method:
         return checked_method(self.design.task, method)
-
-
-def rescored(
-    saved: store.SavedExperiment, metric: str | None, extract: str | None
-) -> store.SavedExperiment:
-    """What is None stays as it was."""
-    runs = rescoring.rescore(saved.results, metric, extract).runs
-    pattern = saved.design.extract if extract is None else extract
-    design = structs.replace(saved.design, metric=metric or saved.design.metric, extract=pattern)
-    return store.SavedExperiment(design=design, runs=runs, models=saved.models)

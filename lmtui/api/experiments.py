@@ -1,25 +1,39 @@
-"""Few-shot experiments."""
+"""Few-shot experiments and their history, the search for a prompt, and lm-eval's tasks."""
 
+import copy
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from lmtui.api.evaluation import Evaluation
 from lmtui.api.model import Model, ModelName, as_options
+from lmtui.backends.intervention import Ablate, Intervention, Steer
+from lmtui.eval import comparisons, store
 from lmtui.eval.design import Design
-from lmtui.eval.experiment import Experiment
-from lmtui.eval.sweep import Sweep
+from lmtui.eval.harness.plan import (
+    HarnessPlan,
+    HarnessResults,
+    ShortContextError,
+)
+from lmtui.eval.results import Method, Results, Run, as_run
+from lmtui.eval.search import Found, Search, check_winner_path, save_winner
+from lmtui.eval.significance import Difference
+from lmtui.eval.summary import checked_method, warnings_of_sides
+from lmtui.eval.sweep import RunExperiment, Sweep
+from lmtui.jobs import LoadedModel
 from lmtui.models.options import ModelOptions
 from lmtui.tasks.memory_rows import as_file
 from lmtui.tasks.starter import open_task
 from lmtui.tasks.task import Task, TaskSource
-from lmtui.util.errors import LmtuiError, check_keys, recording_warnings
+from lmtui.util.errors import LmtuiError, check_keys, recording_warnings, warn
 from lmtui.util.progress import Report, ignore
 
 COLUMN_ARGUMENTS = ("answer", "columns")
+Source = str | Path
+"""An id from `list_results`, "last", or a file that was exported as JSON."""
 
 
 def evaluate(
@@ -51,17 +65,87 @@ def run_experiment(
 
 
 def run_sweep(design: Design, models: Sequence[Model | ModelOptions], report: Report) -> Sweep:
-    """The checkpoints stay, for a caller that has yet to save the results."""
+    """Runs a design on each model. Its checkpoints stay until the caller has saved the results."""
     if not models:
         raise LmtuiError("Give at least one model.")
-    experiment = Experiment(design, report)
+    job = RunExperiment(design)
+    job.prepare(report)
     sweep = Sweep(design, [each.options if isinstance(each, Model) else each for each in models])
     for each in models:
-        with nullcontext(each) if isinstance(each, Model) else Model(each, report) as model:
-            for part in experiment.run(model.runner):
+        with _opened(each, report) as model:
+            for part in filter(None, model.events(job)):
                 sweep.add(part)
                 report(sweep.progress)
     return sweep
+
+
+def optimize(
+    task: TaskSource,
+    model: Model | ModelName,
+    *,
+    output: str | Path | None = None,
+    steer: Steer = (),
+    ablate: Ablate = (),
+    report: Report = ignore,
+    **fields: Any,
+) -> Found:
+    """Searches for a better prompt. `output` gets the winner, as a task file.
+
+    The other keywords are the fields of `Search`.
+    """
+    known = (*_keywords(Search, "task"), *COLUMN_ARGUMENTS)
+    check_keys("The search", fields, known, "argument")
+    about_columns = {name: fields.pop(name) for name in COLUMN_ARGUMENTS if name in fields}
+    intervention = Intervention.of(steer, ablate)
+    search = Search(task=make_task(task, **about_columns), intervention=intervention, **fields)
+    path = check_winner_path(search.task, output) if output else None
+    found = run_search(search, model, report)
+    if path:
+        save_winner(found, path)
+    return found
+
+
+def run_search(search: Search, model: Model | ModelName, report: Report) -> Found:
+    search.prepare()
+    with _opened(_for_measuring(model), report) as own:
+        found = own.result(search)
+    assert isinstance(found, Found)
+    return found
+
+
+def harness(
+    tasks: Sequence[str | Path] | str | Path,
+    model: Model | ModelName,
+    *,
+    steer: Steer = (),
+    ablate: Ablate = (),
+    report: Report = ignore,
+    **fields: Any,
+) -> HarnessResults:
+    """Runs tasks of lm-evaluation-harness. The other keywords are the fields of `HarnessPlan`."""
+    check_keys("The harness", fields, _keywords(HarnessPlan, "tasks"), "argument")
+    fields |= {"tasks": tasks, "intervention": Intervention.of(steer, ablate)}
+    return run_harness(HarnessPlan(**fields), model, report)
+
+
+def run_harness(plan: HarnessPlan, model: Model | ModelName, report: Report) -> HarnessResults:
+    """Runs a plan. A model that is given by name is loaded again if its context is too short."""
+    plan.prepare(report)
+    wanted = _for_measuring(model)
+    context = None
+    while True:  # only lm-eval's requests tell how long a context they need
+        source = wanted
+        if context and isinstance(wanted, ModelOptions):
+            source = structs.replace(wanted, context=context)
+        with _opened(source, report) as own:
+            if isinstance(wanted, ModelOptions):
+                own.options = wanted  # only a context that the user chose may cut a prompt
+            try:
+                return own.result(plan)
+            except ShortContextError as error:
+                if isinstance(wanted, Model) or error.needed == context:
+                    raise
+                context = error.needed
 
 
 def make_design(task: TaskSource, fields: dict[str, Any]) -> Design:
@@ -84,3 +168,63 @@ def make_task(
     if isinstance(task, str | Path):
         return open_task(task, answer=answer, columns=columns or ())
     return structs.replace(open_task(as_file(task), answer=answer), name="rows")
+
+
+def list_results() -> list[store.HistoryEntry]:
+    """Every finished experiment, the newest first."""
+    return store.entries()
+
+
+def open_results(source: Source = store.LAST) -> Evaluation:
+    return Evaluation.of(store.read(source))
+
+
+def delete_results(id: str) -> None:
+    store.delete(id)
+
+
+def rerun(source: Source = store.LAST, *, report: Report = ignore) -> Evaluation:
+    """The same design on the same models, with the data as it is now."""
+    saved = store.read(source)
+    return run_experiment(as_run(saved.design, saved.runs), saved.options, report)
+
+
+def compare_results(
+    first: Results | Run | Source, second: Results | Run | Source, method: Method = "raw"
+) -> list[Difference]:
+    """Paired tests of the second against the first, on the rows that they share."""
+    before, after = _runs(first), _runs(second)
+    for runs in (before, after):
+        checked_method(runs[0].template, method)
+    names = ("first", "second")
+    tests = comparisons.between(names, before, after, method)
+    for each in warnings_of_sides(names, before, after, method):
+        warn(each)
+    return tests
+
+
+def _runs(given: Results | Run | Source) -> list[Run]:
+    if isinstance(given, Run):
+        return [given]
+    runs = given.runs if isinstance(given, Results) else store.read(given).runs
+    if not runs:
+        raise LmtuiError("These results hold no run.")
+    return runs
+
+
+def _for_measuring(model: Model | ModelName) -> Model | ModelOptions:
+    return model if isinstance(model, Model) else as_options(model).unquantized()
+
+
+def _opened(model: Model | ModelOptions, report: Report) -> AbstractContextManager[LoadedModel]:
+    """Loads a model for a while, or lends one that is loaded. Its progress goes to `report`."""
+    if isinstance(model, ModelOptions):
+        return Model(model, report)
+    lent = copy.copy(model)
+    lent.report = report
+    return nullcontext(lent)
+
+
+def _keywords(job: type[Struct], argument: str) -> list[str]:
+    own = [name for name in job.__struct_fields__ if name not in (argument, "intervention")]
+    return [*own, "steer", "ablate"]

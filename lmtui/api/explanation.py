@@ -9,6 +9,7 @@ from msgspec import structs
 
 from lmtui.api.model import Model, ModelName, as_options
 from lmtui.backends.intervention import UNCHANGED, Intervention
+from lmtui.data.fields import as_row
 from lmtui.decoding.request import Request
 from lmtui.decoding.settings import Settings
 from lmtui.interpret import confidence as sampling
@@ -25,7 +26,6 @@ from lmtui.interpret.attribution.results import (
 )
 from lmtui.interpret.attribution.subject import AttributionOptions, AttributionTarget
 from lmtui.tasks.building import Question
-from lmtui.tasks.fields import as_row
 from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import load_task, with_shots
 from lmtui.text.attachments import AttachedFile, joined, read_files

@@ -14,13 +14,12 @@ from lmtui.decoding.degradation import warning_of_degradation
 from lmtui.decoding.events import BeamStep, Done, Next, Token
 from lmtui.decoding.request import TOP, Request
 from lmtui.decoding.settings import Settings
-from lmtui.eval.search.plan import Found
+from lmtui.eval.search import Found
 from lmtui.jobs import LoadedModel
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
 from lmtui.remote.keys import bind_bare_key
 from lmtui.result import Provenance, measured, sha256
-from lmtui.tasks.building import Question
-from lmtui.tasks.jobs import render
+from lmtui.tasks.building import Question, render
 from lmtui.tasks.task import Task, TaskSource
 from lmtui.tasks.task_file import load_task, with_shots
 from lmtui.text.attachments import with_files
@@ -173,7 +172,7 @@ class Model(LoadedModel):
 
     def optimize(self, task: TaskSource, **search: Any) -> Found:
         """Search for a better prompt. The keyword arguments are those of `lmtui.optimize`."""
-        from lmtui.api.optimizing import optimize  # it imports this module
+        from lmtui.api.experiments import optimize  # it imports this module
 
         return optimize(task, self, report=self.report, **search)
 

@@ -9,15 +9,25 @@ import click
 
 from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
-from lmtui.cli.output import note, reporting, then_saving
-from lmtui.cli.result_output import note_kept, show_results
-from lmtui.eval import checkpoint, export
+from lmtui.cli.output import note, reporting, show_json, show_lines, then_saving, width
+from lmtui.eval import checkpoint, comparisons, export, summary
 from lmtui.eval.design import RETRIEVALS, THINKING_TOKENS, VARIANTS, VOTE_TEMPERATURE, Design
-from lmtui.eval.results import METHODS, Method, Results, methods_of
+from lmtui.eval.export import as_document
+from lmtui.eval.results import (
+    METHODS,
+    NORMALIZATION,
+    Method,
+    Results,
+    Run,
+    methods_of,
+    provenance_of,
+)
+from lmtui.eval.store import SavedExperiment
 from lmtui.models.options import ModelOptions
+from lmtui.render import experiments as views
 from lmtui.tasks.starter import describe_guess, is_data_file, open_task
 from lmtui.tasks.task import METRICS, Task
-from lmtui.util.errors import LmtuiError
+from lmtui.util.errors import LmtuiError, warn
 from lmtui.util.overwriting import check_output
 
 _POSITIVE = click.IntRange(1)
@@ -74,6 +84,7 @@ def _seeds(context: click.Context, option: click.Parameter, text: str) -> int | 
 @click.option("--vs-model", "others", multiple=True, help="Also run this model.")
 @click.option("--method", **flags.one_of(*METHODS), default="raw", help="The scores to show.")
 @click.option("-o", "--output", type=flags.PATH, help="Save every item, as .json or .csv.")
+@click.option("--system", default="", help="The system prompt, before the task's instruction.")
 @flags.chat_flag
 @flags.thinking_flag
 @flags.json_flag
@@ -130,3 +141,35 @@ def _save(design: Design, results: Results, path: Path) -> None:
         raise LmtuiError(
             f"{error} The scores are kept: run the same command with another -o to save them."
         ) from None
+
+
+def show_results(saved: SavedExperiment, method: Method, as_json: bool) -> None:
+    if as_json:
+        show_json(as_document(saved.design, saved.results, method) | {"id": saved.id})
+    else:
+        _show_runs(saved.runs, method)
+    for each in summary.notes(saved.runs):
+        note(each)
+    for each in summary.warnings(saved.runs, method):
+        warn(each)
+
+
+def note_kept(saved: SavedExperiment) -> None:
+    if saved.id:
+        note(f"Kept as {saved.id}: `lmtui results show {saved.id}` shows it again.")
+
+
+def _show_runs(runs: list[Run], method: Method) -> None:
+    size = (min(width(), 90), 11)
+    blocks = [views.accuracy_table(runs, method, width()), views.metrics_table(runs, width())]
+    if len(summary.grouped(runs)) > 1:
+        blocks.append(views.accuracy_plot(runs, method, size))
+    if len({run.model.parameters for run in runs}) > 1:
+        blocks.append(views.accuracy_plot(runs, method, size, by_size=True))
+    if len(runs) == 1:
+        blocks.append(views.confusion_table(runs[0], method, width()))
+    show_lines(*blocks, views.verdicts(comparisons.within(runs, method), width()))
+    note(provenance_of(runs).summary)
+    note("by item: the standard error over test rows · by prompt: the deviation over runs")
+    if runs[0].template.kind == "text":
+        note(f"Answers are matched in this form: {NORMALIZATION}.")

@@ -11,7 +11,7 @@ from lmtui.cli import options as flags
 from lmtui.cli.output import reporting, show_json, show_lines, then_saving, width
 from lmtui.eval.harness.plan import HarnessPlan, HarnessResults, HarnessScore
 from lmtui.models.options import ModelOptions
-from lmtui.render.harness import harness_table
+from lmtui.render.experiments import harness_table
 from lmtui.util.overwriting import check_output, write_result
 
 
@@ -31,12 +31,13 @@ from lmtui.util.overwriting import check_output, write_result
 @click.option("-o", "--output", type=flags.PATH, help="Save the results, as .json or .csv.")
 @flags.json_flag
 @flags.model_options(measures=True)
+@flags.intervention_options
 def harness(options: ModelOptions, output: Path | None, as_json: bool, **fields: Any) -> None:
     """Run lm-eval's TASKS, by name or as YAML files, on one of our backends."""
     plan = HarnessPlan(**fields)
     if output:
         output = check_output(output, "harness", [*plan.files, options.model, options.adapter])
-    from lmtui.api.lm_eval_tasks import run_harness
+    from lmtui.api.experiments import run_harness
 
     with reporting() as report:
         results = run_harness(plan, options, report)

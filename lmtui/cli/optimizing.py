@@ -8,9 +8,16 @@ import click
 
 from lmtui.cli import options as flags
 from lmtui.cli.experiments import column_flags, open_shown
-from lmtui.cli.output import note, opened, show_json, show_lines, then_saving, width
-from lmtui.eval.search.plan import BUDGET, PARTS, REPORT_ROWS, Found, Search
-from lmtui.eval.search.saving import check_winner_path, save_winner
+from lmtui.cli.output import note, reporting, show_json, show_lines, then_saving, width
+from lmtui.eval.search import (
+    BUDGET,
+    PARTS,
+    REPORT_ROWS,
+    Found,
+    Search,
+    check_winner_path,
+    save_winner,
+)
 from lmtui.models.options import ModelOptions
 from lmtui.render import experiments as views
 
@@ -25,10 +32,12 @@ from lmtui.render import experiments as views
 @click.option("--seed", type=click.IntRange(0), default=0, help="For the split and the candidates.")
 @click.option("--vary", default=",".join(PARTS), help=f"What to search: {','.join(PARTS)}.")
 @click.option("--words", multiple=True, help="Also try these label words, as in bad,good.")
+@click.option("--system", default="", help="The system prompt, before the task's instruction.")
 @flags.chat_flag
 @flags.thinking_flag
 @flags.json_flag
 @flags.model_options(measures=True)
+@flags.intervention_options
 def optimize(
     options: ModelOptions, task: str, output: Path | None, as_json: bool, **fields: Any
 ) -> None:
@@ -39,11 +48,10 @@ def optimize(
     search = Search(task=open_shown(task, **about_columns), **fields)
     if output:
         output = check_winner_path(search.task, output)
-    from lmtui.eval.search.optimizer import Optimizer
+    from lmtui.api.experiments import run_search
 
-    optimizer = Optimizer(search)
-    with opened(options.unquantized()) as (model, report):
-        found = optimizer.finish(model.runner, report)
+    with reporting() as report:
+        found = run_search(search, options, report)
     with then_saving(output, partial(save_winner, found)):
         _show(found, as_json)
     if not output:

@@ -5,11 +5,9 @@ from pathlib import Path
 import click
 
 from lmtui.cli import options as flags
-from lmtui.cli.experiments import run_and_show
+from lmtui.cli.experiments import note_kept, run_and_show, show_results
 from lmtui.cli.output import add_row, note, show, show_bytes, show_json, show_lines, table, width
-from lmtui.cli.result_output import note_kept, show_results
-from lmtui.eval import comparisons, export, store
-from lmtui.eval.reports import saving, tables
+from lmtui.eval import comparisons, export, reports, store
 from lmtui.eval.results import METHODS, Method, Run, as_run, provenance_of
 from lmtui.eval.summary import checked_method, run_titles, warnings, warnings_of_sides
 from lmtui.render import experiments as views
@@ -99,7 +97,7 @@ def rescore(experiment: str, metric: str | None, extract: str | None, as_json: b
     """Grade generated answers again, with no model. That is kept as a new experiment."""
     if metric is None and extract is None:
         raise LmtuiError("Say what to change, with --metric or --extract.")
-    from lmtui.api.evaluation import rescored
+    from lmtui.eval.rescoring import rescored
 
     saved = store.keep(rescored(store.read(experiment), metric, extract))
     show_results(saved, "raw", as_json)
@@ -123,8 +121,8 @@ def rerun(experiment: str, method: Method, as_json: bool) -> None:
 @flags.json_flag
 def figure(experiment: str, output: Path, method: Method, as_json: bool) -> None:
     """Draw the scores against shots, with the paired tests as its caption."""
-    saving.check_report_path(output, saving.FIGURES)
-    path = saving.save_report(_runs(experiment, method), method, output)
+    reports.check_report_path(output, reports.FIGURES)
+    path = reports.save_report(_runs(experiment, method), method, output)
     if as_json:
         show_json({"path": str(path)})
     else:
@@ -133,22 +131,24 @@ def figure(experiment: str, output: Path, method: Method, as_json: bool) -> None
 
 @results.command("table")
 @_source
-@click.option("-f", "--format", "kind", **flags.one_of(*tables.FORMATS), help="For printing.")
+@click.option("-f", "--format", "kind", **flags.one_of(*reports.FORMATS), help="For printing.")
 @click.option("-o", "--output", type=flags.PATH, help="Write a .tex, .md or .csv file instead.")
 @_method
 @flags.json_flag
 def summary_table(
-    experiment: str, kind: tables.Format | None, output: Path | None, method: Method, as_json: bool
+    experiment: str, kind: reports.Format | None, output: Path | None, method: Method, as_json: bool
 ) -> None:
     """Print the summary as Markdown, LaTeX or CSV."""
     runs = _runs(experiment, method)
     if output:
-        named = saving.TABLES[saving.check_report_path(output, list(saving.TABLES)).suffix.lower()]
+        named = reports.TABLES[
+            reports.check_report_path(output, list(reports.TABLES)).suffix.lower()
+        ]
         if kind not in (None, named):
             raise LmtuiError(f"The name {output} asks for {named}, and --format for {kind}.")
         kind = named
-        saving.save_report(runs, method, output)
-    text = tables.table(runs, method, kind or "markdown")
+        reports.save_report(runs, method, output)
+    text = reports.table(runs, method, kind or "markdown")
     if as_json:
         show_json({"table": text})
     elif output:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from lmtui.tasks.fields import plain_label
+from lmtui.data.fields import plain_label
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import plain_key
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,8 @@ _DECODER = json.JSONDecoder(
 )
 _SPACE = re.compile(r"\s*")
 _DEEPEST_KEY = 3
+_QUESTIONS = frozenset({"question", "query"})
+_DEEPEST = 4
 
 
 def read_records(path: Path, text: str, needed: Sequence[str]) -> Iterator[Record]:
@@ -147,3 +149,37 @@ def _are(values: Any, kind: type) -> bool:
 
 def _is_collection(value: Any) -> bool:
     return isinstance(value, list | dict)
+
+
+def unnested(where: str, record: dict[str, Any], needed: Collection[str]) -> Iterator[Record]:
+    """A row for each item of the inner lists that have the `needed` columns which the record
+    lacks, with the columns of all that is around it. With none needed, a row for each question."""
+    keys = set(map(plain_key, record))
+    missing = set(needed) - keys
+    has_all = not missing if needed else not keys.isdisjoint(_QUESTIONS)
+    path = None if has_all else _path_to(record, missing, _DEEPEST)
+    yield from _inner_rows(where, record, path or [])
+
+
+def _path_to(record: dict[str, Any], missing: set[str], depth: int) -> list[str] | None:
+    for key, items in record.items() if depth else ():
+        for item in items[:20] if isinstance(items, list) else ():
+            if not isinstance(item, dict):
+                break
+            keys = set(map(plain_key, item))
+            is_row = missing <= keys if missing else not keys.isdisjoint(_QUESTIONS)
+            if is_row:
+                return [key]
+            if rest := _path_to(item, missing - keys, depth - 1):
+                return [key, *rest]
+    return None
+
+
+def _inner_rows(where: str, record: dict[str, Any], path: list[str]) -> Iterator[Record]:
+    items = record.get(path[0]) if path else None
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        yield where, record
+        return
+    around = {key: value for key, value in record.items() if key != path[0]}
+    for at, item in enumerate(items, 1):
+        yield from _inner_rows(f"{where}, {path[0]} {at}", around | item, path[1:])

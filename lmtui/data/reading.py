@@ -2,19 +2,18 @@
 
 import csv
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, repeat
 from pathlib import Path
 
-from lmtui.data import binary_tables, delimited, json_rows, label_lines, tidying, workbooks
-from lmtui.data.header import UnclearColumnsError, find_header, is_header, lacks_index_cell
-from lmtui.data.hub_data import HubData, is_hub_name
-from lmtui.data.nesting import unnested
-from lmtui.data.tidying import Table
-from lmtui.tasks.fields import (
+from lmtui.data import binary_tables, delimited, json_rows, label_lines, workbooks
+from lmtui.data.fields import (
     Nested,
+    Row,
     as_cell,
     as_published,
     as_row,
@@ -23,7 +22,9 @@ from lmtui.tasks.fields import (
     look_up,
     right_answers,
 )
-from lmtui.tasks.task import Row, Task
+from lmtui.data.header import UnclearColumnsError, find_header, is_header, lacks_index_cell
+from lmtui.data.hub_data import HubData, is_hub_name
+from lmtui.data.json_rows import unnested
 from lmtui.util.errors import LmtuiError, did_you_mean, shortened, warn
 from lmtui.util.files import plain_key, read_text, user_path
 
@@ -35,25 +36,14 @@ _NO_SPANS = Nested('{"text": [], "answer_start": []}')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 csv.field_size_limit(MAX_MEGABYTES * 1_000_000)
+Table = list[tuple[str, Row]]
+"""Rows, each with its place in the file."""
 
-
-def read_rows(path: Path, task: Task) -> list[Row]:
-    return task.checked_rows(placed_rows(path, task))
-
-
-def placed_rows(path: Path, task: Task) -> Table:
-    """The rows of a task's file that have an answer, each with its place as a message names it."""
-    pairs = ((task.test, task.test_labels), (task.train, task.train_labels))
-    labels = next((own for data, own in pairs if data and own and Path(data) == path), None)
-    elsewhere = (task.reasoning_key, task.answer_key if labels else None)
-    needed = [field for field in task.fields if field not in elsewhere]
-    table = read_table(path, needed, task.columns)
-    if labels:
-        table = with_labels(path, table, Path(labels), task.answer_key)
-    table = answered(path, table, task.answer_key)
-    binary_tables.check_cells(path, len(table) * len(needed))
-    _fill_gaps(path, table, needed)
-    return [(f"{path}, {where}", row) for where, row in table]
+_WHOLE = re.compile(r"-?\d+(\.0)?")
+_TOTAL = re.compile(
+    r"(grand |sub)?(totals?|sum|count|average|mean)|totale|summe|gesamt|ergebnis|итого|合计|合計"
+)
+_FORMULA = re.compile(r"=(sum|subtotal|count|average)", re.IGNORECASE)
 
 
 def answered(path: Path, table: Table, answer: str) -> Table:
@@ -96,10 +86,10 @@ def read_table(path: Path, needed: Sequence[str] = (), names: Sequence[str] = ()
             binary_tables.check_size(path, size, _MAX_TEXT_MEGABYTES)
     if not table:
         raise LmtuiError(f"{path} has no rows of data.")
-    if tidying.ends_in_totals(table):
+    if ends_in_totals(table):
         warn(f"{path}, {table.pop()[0]}: left out, as a row of totals.")
     _check_formulas(path, table, needed)
-    tidying.restore_whole_numbers(table)
+    restore_whole_numbers(table)
     return table
 
 
@@ -110,7 +100,7 @@ def file_of(path: Path) -> Path:
     return user_path(path)
 
 
-def _fill_gaps(path: Path, table: Table, fields: Sequence[str]) -> None:
+def fill_gaps(path: Path, table: Table, fields: Sequence[str]) -> None:
     """A key that some rows lack is empty there. One that all lack is the task's mistake."""
     gaps: dict[str, Table] = {}
     for where, row in table:
@@ -301,3 +291,57 @@ def _no_header(path: Path, place: int, first: list[str], needed: Sequence[str]) 
 
 def _too_many_rows(path: Path) -> LmtuiError:
     return LmtuiError(f"{path} has more than {MAX_ROWS:,} rows. Use a part of it.")
+
+
+def restore_whole_numbers(table: Table) -> None:
+    """pandas writes a column of whole numbers as 7.0, once it has had a gap."""
+    columns = {name for _, row in table for name, value in row.items() if value.endswith(".0")}
+    for _, row in table if columns else ():
+        columns -= {n for n in row if n in columns and row[n] and not _WHOLE.fullmatch(row[n])}
+    for _, row in table if columns else ():
+        row.update({name: row[name].removesuffix(".0") for name in row if name in columns})
+
+
+def ends_in_totals(table: Table) -> bool:
+    """Whether the last row has only a word such as Total, and figures that sum up their columns.
+
+    A row such as total,partial or sum,3 is data, unless 3 is the sum.
+    """
+    if len(table) < 3:
+        return False
+    *rows, last = (row for _, row in table)
+    cells = {name: value for name, value in last.items() if value}
+    words = [name for name in cells if _TOTAL.fullmatch(cells[name].casefold().rstrip(": "))]
+    figures = [name for name in cells if name not in words]
+    lacks_cells = len(cells) < len(rows[0]) and all(
+        row.get(name) for name in rows[0] for row in rows
+    )
+    if len(words) > 1 or not (words or lacks_cells):
+        return False
+    return all(
+        _sums_up(cells[name], [row.get(name, "") for row in rows], bool(words)) for name in figures
+    )
+
+
+def _sums_up(figure: str, cells: list[str], is_named: bool) -> bool:
+    """A figure with no name must be the sum. One that has a name may be a count or a mean."""
+    if _FORMULA.match(figure):
+        return True
+    for point in ".,":
+        with suppress(ValueError):
+            given = _number(figure, point)
+            if is_named and given == sum(map(bool, cells)):
+                return True
+            numbers = [_number(cell, point) for cell in cells if cell]
+            total = sum(numbers)
+            if math.isclose(given, total, abs_tol=0.011) and given not in numbers:
+                return True
+            is_mean = math.isclose(given, total / max(len(numbers), 1), abs_tol=0.011)
+            if is_named and (is_mean or given == total):
+                return True
+    return False
+
+
+def _number(cell: str, point: str) -> float:
+    digits = re.sub(r"[\s$€£%,]" if point == "." else r"[\s$€£%.]", "", cell)
+    return float(digits.replace(point, "."))

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from lmtui.data.fields import Nested, Row, as_text, look_up, plain_label
 from lmtui.data.header import ANSWER_NAMES, INPUT_NAMES, are_classes
-from lmtui.tasks.fields import Nested, Row, as_text, look_up, plain_label
 from lmtui.util.files import plain_key
 
+PASSAGES = ("context", "passage", "paragraph", "document", "article", "story")
+"""Fields that make a task extractive: a question about a passage has its answer there."""
 _OTHER_ANSWER_NAMES = ("answers", "answerkey", "answer_key", "correct", "correct_answer", "gold")
 _ID_NAMES = ("id", "idx", "index", "_row", "qid", "ind")
 _INDEX_NAMES = re.compile(r"x|x1|\.\.\.1|level_0|row|row\.names|rowid|column1")

@@ -12,6 +12,8 @@ from typing import Any, Literal, NamedTuple, get_args
 from msgspec import Struct, structs
 
 from lmtui.backends.intervention import Head, Intervention, Steering
+from lmtui.models.options import ModelOptions
+from lmtui.tasks.building import check_system
 from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import load_task
 from lmtui.util.errors import LmtuiError, check_keys
@@ -82,6 +84,8 @@ class Design(Struct, frozen=True, kw_only=True):
     thinking: bool | None = None
     """Whether a reasoning model thinks first. By default it does not before labels are scored, and
     does as its chat template has it before an answer is generated."""
+    system: str = ""
+    """It comes before the instruction of every wording."""
     thinking_tokens: int = THINKING_TOKENS
     """What it may spend on its thoughts, beside `max_tokens`."""
     retrieve: Retrieval | None = None
@@ -116,6 +120,7 @@ class Design(Struct, frozen=True, kw_only=True):
             raise LmtuiError(f"Give numbers of shots from 0 to {MAX_SHOTS:,}, such as 0,4,8.")
         if not self.task.labels and (self.balanced or {"flipped", "symbols"} & {*self.variants}):
             raise LmtuiError("Balanced, flipped and symbol shots need a task with [labels].")
+        check_system(self.system)
         self._check_draws()
         self._check_scoring()
         try:
@@ -242,6 +247,13 @@ class Design(Struct, frozen=True, kw_only=True):
                 f"The template '{other.name}' must have a word for each of the task's labels: "
                 f"{', '.join(task.labels) or 'none'}."
             )
+
+
+class Pending(Struct, frozen=True):
+    """An experiment that is to be run, or to go on."""
+
+    design: Design
+    models: list[ModelOptions]
 
 
 def _scored_as(task: Task, metric: str | None, extract: str | None) -> Task:

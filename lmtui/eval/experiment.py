@@ -8,13 +8,11 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from time import perf_counter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 from msgspec import structs
 
-from lmtui.data.reading import read_rows
-from lmtui.decoding.runner import Runner
 from lmtui.eval import metrics
 from lmtui.eval.checkpoint import ExperimentLog, date_of
 from lmtui.eval.design import MAX_ITEMS, Cell, Design, sample_places
@@ -25,11 +23,16 @@ from lmtui.eval.results import Item, Results, Run, calibrate
 from lmtui.eval.retrieval import Retriever
 from lmtui.eval.shots import Draw
 from lmtui.result import Provenance
-from lmtui.tasks.building import use_chat
+from lmtui.tasks.building import use_chat, with_system
 from lmtui.tasks.task import Row, Task
+from lmtui.tasks.task_file import read_rows
 from lmtui.util.clock import frozen_date, today
 from lmtui.util.errors import LmtuiError, recorded_warnings, recording_warnings, warn
 from lmtui.util.progress import Report, ignore
+
+if TYPE_CHECKING:
+    from lmtui.decoding.runner import Runner
+
 
 _BATCH = 32
 _Priors = dict[tuple[str, ...], list[float]]
@@ -78,7 +81,7 @@ class Experiment:
             widest = max(own, key=lambda cell: cell.shots or 0)
             Draw(data.pool, widest, design.balanced).for_item(data.test[0])  # it has enough shots
 
-    def run(self, runner: Runner) -> Iterator[Run]:
+    def run(self, runner: "Runner") -> Iterator[Run]:
         """Each run in parts. What an interrupted sweep had finished comes first, at no cost."""
         raised = [*self._warnings, *(runner.info.warnings or ())]
         with ExitStack() as held:
@@ -90,7 +93,7 @@ class Experiment:
                     return
                 yield structs.replace(part, warnings=list(dict.fromkeys([*raised, *part.warnings])))
 
-    def _parts(self, runner: Runner, held: ExitStack) -> Iterator[Run]:
+    def _parts(self, runner: "Runner", held: ExitStack) -> Iterator[Run]:
         design = self.design
         plan = self._plan(use_chat(runner.tokenizer, design.chat))
         facts = {
@@ -122,6 +125,7 @@ class Experiment:
         """The sweep without the runs, and the whole conditions, that repeat an earlier one."""
         conditions: dict[Hashable, dict[str, _Planned]] = {}
         for number, cell in enumerate(self.design.cells()):
+            cell = cell._replace(template=with_system(cell.template, self.design.system, chat))
             own = conditions.setdefault((cell.wording, cell.variant, cell.shots), {})
             prompts = self._prompts(cell, chat)
             own.setdefault(prompts, _Planned(number, cell, prompts))
@@ -202,7 +206,13 @@ class _Job:
     """One run."""
 
     def __init__(
-        self, design: Design, data: _Data, runner: Runner, number: int, cell: Cell, priors: _Priors
+        self,
+        design: Design,
+        data: _Data,
+        runner: "Runner",
+        number: int,
+        cell: Cell,
+        priors: _Priors,
     ) -> None:
         self._design, self._data, self._runner = design, data, runner
         self._number, self._cell = number, cell

@@ -6,7 +6,7 @@ Experiments, the workbench, the search, task vectors and fine-tuning's tests all
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct, structs
@@ -14,14 +14,20 @@ from msgspec import Struct, structs
 from lmtui.decoding.events import Done
 from lmtui.decoding.request import Request
 from lmtui.decoding.settings import Settings
-from lmtui.eval import metrics, scoring
+from lmtui.eval import metrics
 from lmtui.eval.design import ANSWER_TOKENS, THINKING_TOKENS, VOTE_TEMPERATURE
 from lmtui.eval.encoding import EncodedQuery, Encoder
-from lmtui.eval.scoring import GradedModel
+from lmtui.eval.results import shares
+from lmtui.models.options import ModelInfo
 from lmtui.tasks.building import encode_chat, stop_strings, use_chat, worked_answers
 from lmtui.tasks.task import Row, Task
 from lmtui.text.prompt import Message
 from lmtui.text.thinking import Style, opening_style, split_thinking
+from lmtui.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from lmtui.decoding.runner import Continuation, Likelihood
+
 
 _CONTENT_FREE = ("N/A", "", "[MASK]")
 _MARKER_TOKENS = 24
@@ -30,7 +36,20 @@ _REASONING_TOKENS = 128
 _MEASURED = 50
 """How many of the longest gold answers are counted in tokens."""
 
-_observed_styles: WeakKeyDictionary[GradedModel, Style | None] = WeakKeyDictionary()
+_observed_styles: WeakKeyDictionary["GradedModel", Style | None] = WeakKeyDictionary()
+
+
+class GradedModel(Protocol):
+    """The part of a `Runner` that grading needs."""
+
+    info: ModelInfo
+    tokenizer: Tokenizer
+
+    def logprobs(self, continuations: Sequence["Continuation"]) -> list[float]: ...
+
+    def likelihoods(self, continuations: Sequence["Continuation"]) -> list["Likelihood"]: ...
+
+    def complete(self, requests: Sequence[Request]) -> list[Done]: ...
 
 
 class Query(NamedTuple):
@@ -176,14 +195,14 @@ class Grader:
 
     def option_priors(self, rows: Sequence[Row]) -> list[list[float]]:
         """The log-probability of each row's options with no prompt, which acc_pmi subtracts."""
-        return scoring.label_logprobs(self._runner, list(map(self.encoder.unconditional, rows)))
+        return label_logprobs(self._runner, list(map(self.encoder.unconditional, rows)))
 
     def label_bias(self, shots: Sequence[Row]) -> list[float]:
         """Contextual calibration (Zhao et al. 2021): the labels' shares for an empty query."""
         rows = [dict.fromkeys(self.task.inputs, text) for text in _CONTENT_FREE]
         queries = [self.fit(shots, row) for row in rows if shots or self.task.query(row).strip()]
         vectors = [grade.logprobs for grade in self.grade([each for each in queries if each])]
-        return scoring.mean_shares(vectors or [[0.0] * len(self.task.labels)])
+        return mean_shares(vectors or [[0.0] * len(self.task.labels)])
 
     @property
     def _after_reasoning(self) -> int:
@@ -215,7 +234,7 @@ class Grader:
 
     def _classify(self, queries: Sequence[Query]) -> list[Grade]:
         task, grades = self.task, []
-        found = scoring.label_logprobs(self._runner, [query.encoded for query in queries])
+        found = label_logprobs(self._runner, [query.encoded for query in queries])
         for (row, _, encoded, _), logprobs in zip(queries, found, strict=True):
             lengths = map(len, task.options(row)) if task.choices else map(len, encoded.labels)
             means = [value / length for value, length in zip(logprobs, lengths, strict=True)]
@@ -322,3 +341,17 @@ def observed_style(runner: GradedModel) -> Style | None:
         request = Request.after(ids, Settings(temperature=0.0, max_tokens=5))
         _observed_styles[runner] = opening_style(runner.complete([request])[0].text)
     return _observed_styles[runner]
+
+
+def label_logprobs(runner: GradedModel, queries: Sequence[EncodedQuery]) -> list[list[float]]:
+    """For each query, the log-probability of each whole label."""
+    wanted = [(each.ids + label, len(each.ids)) for each in queries for label in each.labels]
+    values = iter(runner.logprobs(wanted) if wanted else ())
+    return [[next(values) for _ in each.labels] for each in queries]
+
+
+def mean_shares(logprobs: Sequence[Sequence[float]]) -> list[float]:
+    """Each label's mean probability over several queries, as a share of all the labels'."""
+    top = max(map(max, logprobs))
+    totals = [sum(math.exp(v - top) for v in label) for label in zip(*logprobs, strict=True)]
+    return shares([math.log(max(total, 1e-300)) for total in totals])

@@ -6,13 +6,12 @@ from contextlib import suppress
 
 from msgspec import structs
 
+from lmtui.data.roles import PASSAGES
 from lmtui.eval import metrics
 from lmtui.tasks.choices import choice_fields, option_texts
 from lmtui.tasks.task import Row, Task
 from lmtui.util.errors import LmtuiError
 
-PASSAGES = ("context", "passage", "paragraph", "document", "article", "story")
-"""Fields that make a task extractive: a question about a passage has its answer there."""
 _SHORTEST_TELLING = 4
 
 

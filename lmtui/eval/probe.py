@@ -5,20 +5,28 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice, permutations
+from typing import TYPE_CHECKING
 
-from msgspec import structs
+from msgspec import Struct, structs
 
+from lmtui.decoding.events import Prediction
 from lmtui.decoding.request import Request
-from lmtui.decoding.runner import Runner
+from lmtui.eval.encoding import EncodedQuery
 from lmtui.eval.grading import Grader, Query, option_names
-from lmtui.eval.prompt_analysis import PromptAnalysis
+from lmtui.eval.leaks import leaking_field, remedy
 from lmtui.eval.results import calibrate, shares
+from lmtui.eval.shots import input_key
 from lmtui.eval.summary import thinking_note
+from lmtui.jobs import Job, LoadedModel
 from lmtui.models.rounding import log_odds_apart, rounding
 from lmtui.tasks.choices import letter, option_texts
-from lmtui.tasks.lint import lint
 from lmtui.tasks.task import Row, Task
+from lmtui.text.figures import count
 from lmtui.util.errors import LmtuiError
+
+if TYPE_CHECKING:
+    from lmtui.decoding.runner import Runner
+
 
 _ORDERS = 8
 _SHORT_ANSWER = 16
@@ -27,8 +35,70 @@ _MARGIN = 2
 """Two more readings seldom show the most that rounding can do."""
 
 
+class LintWarning(Struct, frozen=True):
+    message: str
+    remedy: str
+    fixed: Task
+    """The task with the remedy applied."""
+
+
+class PromptAnalysis(Struct, frozen=True, kw_only=True):
+    """It arrives several times, as each slower part is filled in."""
+
+    pieces: list[bytes]
+    """The exact tokens of the prompt."""
+    labels: list[str] = []
+    """The names of the bars: the task's labels, or the query's own options."""
+    label_pieces: list[list[bytes]]
+    chat: bool
+    note: str = ""
+    """For a reasoning model, how its answer was found."""
+    warnings: list[LintWarning]
+    top: Prediction
+    logprobs: list[float] = []
+    """Of each whole label."""
+    calibrated: list[float] = []
+    output: str | None = None
+    """For a task with no labels, the greedy answer, without any thoughts."""
+    cut: bool = False
+    score: float | None = None
+    """That answer's, by the task's metric, if the query has a gold one."""
+    gold: int | None = None
+    """The right one's place among the labels."""
+    picks: dict[str, int] = {}
+    """For multiple choice, the place of the option that each metric takes."""
+    target_name: str = ""
+    """A short way to speak of the target."""
+    target: str | None = None
+    """The answer whose probability the rest follows: the gold one, or else the model's."""
+    p_target: float = 0.0
+    """Its share among the labels; with no labels, its own probability."""
+    without: list[float | None] = []
+    """The same with each shot left out. None for a shot that did not fit."""
+    orders: list[float] = []
+    """The same under shuffles of the shots."""
+    rounding: float = 0.0
+    """How far the engine's rounding alone can move the log-odds of these."""
+
+    def differ(self, first: float, second: float) -> bool:
+        """Whether two of its probabilities are further apart than rounding explains."""
+        return log_odds_apart(first, second) > self.rounding
+
+
+class Probe(Job[PromptAnalysis], frozen=True):
+    task: Task
+    row: Row
+    chat: bool | None
+    thinking: bool | None = None
+    max_tokens: int | None = None
+
+    def run(self, model: LoadedModel) -> Iterator[PromptAnalysis]:
+        runner = model.runner
+        yield from probe(runner, self.task, self.row, self.chat, self.thinking, self.max_tokens)
+
+
 def probe(
-    runner: Runner,
+    runner: "Runner",
     task: Task,
     row: Row,
     chat: bool | None,
@@ -114,7 +184,7 @@ def probe(
 
 
 def _moved_by_rereading(
-    runner: Runner, ids: list[int], first: float, chance: Callable[[], float]
+    runner: "Runner", ids: list[int], first: float, chance: Callable[[], float]
 ) -> float:
     """How far the log-odds move when the prompt is read whole, and with its end apart.
 
@@ -149,7 +219,12 @@ def _label_chance(grader: Grader, row: Row, place: int, shots: Sequence[Row]) ->
 
 
 def _text_chance(
-    runner: Runner, grader: Grader, row: Row, text: str, reasoning: str | None, shots: Sequence[Row]
+    runner: "Runner",
+    grader: Grader,
+    row: Row,
+    text: str,
+    reasoning: str | None,
+    shots: Sequence[Row],
 ) -> float:
     ids = grader.encoder.encode(shots, row, reasoning).ids
     if reasoning is None:
@@ -165,3 +240,53 @@ def _shuffles(shots: list[Row]) -> list[Sequence[Row]]:
     if len(shots) <= 3:
         return list(islice(permutations(shots), _ORDERS))
     return [random.Random(seed).sample(shots, len(shots)) for seed in range(_ORDERS)]
+
+
+def lint(task: Task, row: Row, encoded: EncodedQuery) -> list[LintWarning]:
+    return [
+        *_spacing(task, encoded),
+        *_collisions(task, encoded),
+        *_shots(task, row, encoded),
+        *_leak(task, row),
+    ]
+
+
+def _spacing(task: Task, encoded: EncodedQuery) -> Iterator[LintWarning]:
+    if len(task.gap) > 1:
+        message = "Extra spaces before the answer become a token of their own."
+        yield LintWarning(message, "keep one", task.with_gap(" "))
+    if task.example.endswith(" "):
+        fixed = structs.replace(task, example=task.example.rstrip(" "))
+        yield LintWarning(
+            "The pattern ends in a space, which trails every shot.", "remove it", fixed
+        )
+    if encoded.merged and not task.gap:
+        message = "One token runs from the query into the label, so both are scored from before it."
+        yield LintWarning(message, "add a space", task.with_gap(" "))
+
+
+def _collisions(task: Task, encoded: EncodedQuery) -> Iterator[LintWarning]:
+    labels = dict(task.labels)
+    for at, (label, tokens) in enumerate(zip(task.labels, encoded.labels, strict=False)):
+        if tokens in encoded.labels[:at]:
+            labels[label] = f"{labels[label]} {label}"
+            message = f"Two labels are both '{task.labels[label]}', so they always tie."
+            yield LintWarning(
+                message, f"call one '{labels[label]}'", structs.replace(task, labels=labels)
+            )
+            return
+
+
+def _leak(task: Task, row: Row) -> Iterator[LintWarning]:
+    if task.kind == "text" and task.answer_key in row and (field := leaking_field(task, row)):
+        yield LintWarning(f"The gold answer is in the query, in '{field}'.", *remedy(task, field))
+
+
+def _shots(task: Task, row: Row, encoded: EncodedQuery) -> Iterator[LintWarning]:
+    others = [shot for shot in task.examples if input_key(task, shot) != input_key(task, row)]
+    if len(others) < len(task.examples):
+        message = "The query is among the shots, so its answer is in the prompt."
+        yield LintWarning(message, "switch that shot off", task.with_examples(others))
+    if dropped := len(task.examples) - encoded.shots:
+        message = f"The context has no room for the first {count(dropped, 'shot')}."
+        yield LintWarning(message, "switch them off", task.with_examples(task.examples[dropped:]))

@@ -1,12 +1,37 @@
 """Grading stored answers again, under another metric or pattern. It needs no model."""
 
+from collections.abc import Iterator
+
 from msgspec import structs
 
-from lmtui.eval import metrics
+from lmtui.eval import metrics, store
 from lmtui.eval.grading import grade_text
 from lmtui.eval.results import Item, Results, Run
+from lmtui.jobs import StandaloneJob
 from lmtui.tasks.task import Task
 from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Report
+
+
+class Rescore(StandaloneJob[str], frozen=True):
+    """Keeps a kept experiment again, graded anew, and gives the new one's id."""
+
+    id: str
+    metric: str
+    extract: str
+
+    def run(self, report: Report) -> Iterator[str]:
+        yield store.keep(rescored(store.read(self.id), self.metric, self.extract)).id
+
+
+def rescored(
+    saved: store.SavedExperiment, metric: str | None, extract: str | None
+) -> store.SavedExperiment:
+    """What is None stays as it was."""
+    runs = rescore(saved.results, metric, extract).runs
+    pattern = saved.design.extract if extract is None else extract
+    design = structs.replace(saved.design, metric=metric or saved.design.metric, extract=pattern)
+    return store.SavedExperiment(design=design, runs=runs, models=saved.models)
 
 
 def rescore(results: Results, metric: str | None = None, extract: str | None = None) -> Results:

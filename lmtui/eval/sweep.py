@@ -1,17 +1,48 @@
 """An experiment over its models, from its first part to the saving of its results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from lmtui.eval import checkpoint, store
 from lmtui.eval.design import Design
+from lmtui.eval.experiment import Experiment
 from lmtui.eval.results import Results, Run
+from lmtui.jobs import Job, LoadedModel, StandaloneJob
 from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.util.errors import LmtuiError, warn
-from lmtui.util.progress import Progress
+from lmtui.util.progress import Progress, Report
+
+
+class RunExperiment(Job[Run], frozen=True, dict=True):
+    """Runs an experiment on one model, and gives each of its runs in parts."""
+
+    design: Design
+
+    def run(self, model: LoadedModel) -> Iterator[Run]:
+        return self.prepare(model.report).run(model.runner)
+
+    def prepare(self, report: Report) -> Experiment:
+        """Reads and checks the data, once. Call it to see mistakes before a model loads."""
+        if "experiment" not in vars(self):
+            vars(self)["experiment"] = Experiment(self.design, report)
+        experiment: Experiment = vars(self)["experiment"]
+        return experiment
+
+
+class RunExperimentOn(StandaloneJob[Run], frozen=True):
+    """Loads a model, and runs an experiment on it."""
+
+    design: Design
+    options: ModelOptions
+
+    def run(self, report: Report) -> Iterator[Run | None]:
+        job = RunExperiment(self.design)
+        job.prepare(report)
+        with LoadedModel(self.options, report) as model:
+            yield from model.events(job)
 
 
 class Sweep:
-    """It takes in the parts that `Experiment.run` yields, here or in a model's process."""
+    """Gathers the parts that `RunExperiment` gives on each model, and saves the results."""
 
     def __init__(self, design: Design, models: Sequence[ModelOptions]) -> None:
         self.design = design

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
+from lmtui.eval.harness.plan import HarnessResults
 from lmtui.eval.results import Method, Run, provenance_of
-from lmtui.eval.search.plan import Found, Trial
+from lmtui.eval.search import Found, Trial
 from lmtui.eval.significance import Difference
 from lmtui.eval.store import HistoryEntry
 from lmtui.eval.summary import (
@@ -27,6 +28,7 @@ _KINDS = ("model", "template", "variant")
 _UNLIMITED = 10_000
 _TESTS = {"mcnemar": "exact McNemar", "t": "paired t", "crossed": "rows and draws"}
 ENTRY_COLUMNS = ("id", "when", "task", "models", ">runs", ">rows", ">best")
+_HEADER = ("task", ">shots", ">rows", "metric", ">value", ">std. error")
 
 
 def entry_cells(entry: HistoryEntry) -> list[str]:
@@ -254,3 +256,18 @@ def loss_plot(steps: Sequence[Step], width: int, height: int) -> list[Line]:
 
 def _varying(points: Sequence[Point], kinds: Sequence[str]) -> list[str]:
     return [kind for kind in kinds if len({getattr(point, kind) for point in points}) > 1]
+
+
+def harness_table(results: HarnessResults, width: int) -> list[Line]:
+    rows: list[list[Cell]] = [
+        [
+            each.task,
+            "" if each.shots is None else str(each.shots),
+            "" if each.rows is None else f"{each.rows:,}",
+            each.metric if each.filter == "none" else f"{each.metric}, {each.filter}",
+            (f"{each.value:.4f}", "accent"),
+            "" if each.stderr is None else f"{each.stderr:.4f}",
+        ]
+        for each in results.scores
+    ]
+    return [*grid(_HEADER, rows, width), *paragraph(results.provenance.summary, width)]

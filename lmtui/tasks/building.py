@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct, structs
 
+from lmtui.jobs import Job, LoadedModel
 from lmtui.tasks.task import Row, Task
 from lmtui.text.images import ImageFile, Placeholders, check_count
 from lmtui.text.prompt import MAX_PROMPT_CHARACTERS, Message, Prompt
@@ -32,6 +33,42 @@ class Question(Struct, frozen=True, kw_only=True):
     def all_images(self) -> tuple[ImageFile, ...]:
         """With those of the earlier messages."""
         return (*(image for each in self.history for image in each.images), *self.images)
+
+
+class Render(Job[Prompt], frozen=True):
+    question: Question
+
+    def run(self, model: LoadedModel) -> Iterator[Prompt]:
+        yield render(model, self.question)
+
+
+class FindLeftOut(Job[list[int]], frozen=True):
+    """The places, in the question's history, of the messages that the chat template drops."""
+
+    question: Question
+
+    def run(self, model: LoadedModel) -> Iterator[list[int]]:
+        """Each message is replaced by a marker, which the prompt then holds or lacks."""
+        history = self.question.history
+        markers = [f"earlier{at}message" for at in range(len(history))]
+        marked = tuple(
+            Message(each.role, text) for each, text in zip(history, markers, strict=True)
+        )
+        text = render(model, structs.replace(self.question, history=marked, images=())).text
+        yield [at for at, marker in enumerate(markers) if marker not in text]
+
+
+def render(model: LoadedModel, question: Question) -> Prompt:
+    """Builds the exact prompt that this model gets for a question."""
+    vision = None
+    if question.all_images:
+        from lmtui.backends.vision import needs_pytorch
+
+        if model.info.capabilities.is_remote:
+            raise LmtuiError(needs_pytorch(model.info.capabilities.title))
+        vision = model.local.backend.require_vision()
+    prompt = build_prompt(model.tokenizer, question, vision)
+    return structs.replace(prompt, vocabulary=model.info.vocabulary_key)
 
 
 def build_prompt(
@@ -105,6 +142,18 @@ def use_chat(tokenizer: Tokenizer, wanted: bool | None) -> bool:
     if wanted and tokenizer.chat_template is None:
         raise LmtuiError("This model has no chat template. Use raw mode, or an instruct model.")
     return tokenizer.chat_template is not None if wanted is None else wanted
+
+
+def with_system(task: Task, system: str, chat: bool) -> Task:
+    """Returns a task whose instruction begins with the system prompt, as `build_prompt` puts it."""
+    between = "\n\n" if chat else task.separator
+    return structs.replace(task, instruction=between.join(filter(None, (system, task.instruction))))
+
+
+def check_system(system: object) -> None:
+    if not isinstance(system, str):
+        raise LmtuiError(f"system must be text, not {system!r}.")
+    _check(system)
 
 
 def preamble(task: Task | None, shots: Sequence[Row], system: str = "") -> str:

@@ -7,7 +7,7 @@ import string
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lmtui.tasks.fields import (
+from lmtui.data.fields import (
     Row,
     as_published,
     as_text,

@@ -10,15 +10,7 @@ from msgspec import structs
 
 from lmtui.data import roles as guessing
 from lmtui.data.binary_tables import class_names
-from lmtui.data.header import ANSWER_NAMES, UnclearColumnsError
-from lmtui.data.hub_data import MAX_DOWNLOAD_MEGABYTES, HubData, hub_name
-from lmtui.data.label_lines import labels_beside
-from lmtui.data.reading import answered, file_of, placed_rows, read_table, with_labels
-from lmtui.data.roles import Roles, names_in
-from lmtui.data.tidying import Table
-from lmtui.eval.leaks import PASSAGES
-from lmtui.tasks.choices import Choices, choice_fields
-from lmtui.tasks.fields import (
+from lmtui.data.fields import (
     UNANSWERABLE,
     Nested,
     Row,
@@ -27,8 +19,14 @@ from lmtui.tasks.fields import (
     plain_label,
     right_answers,
 )
+from lmtui.data.header import ANSWER_NAMES, UnclearColumnsError
+from lmtui.data.hub_data import MAX_DOWNLOAD_MEGABYTES, HubData, hub_name
+from lmtui.data.label_lines import labels_beside
+from lmtui.data.reading import Table, answered, file_of, read_table, with_labels
+from lmtui.data.roles import PASSAGES, Roles, names_in
+from lmtui.tasks.choices import Choices, choice_fields
 from lmtui.tasks.task import Task
-from lmtui.tasks.task_file import library, load_task
+from lmtui.tasks.task_file import library, load_task, placed_rows
 from lmtui.text.figures import count
 from lmtui.text.visible import beginning
 from lmtui.util.errors import LmtuiError, did_you_mean, shortened, warn

@@ -10,9 +10,7 @@ from typing import Any, Literal, Self, get_args
 
 from msgspec import Struct, structs
 
-from lmtui.tasks import choices as multiple_choice
-from lmtui.tasks.choices import LISTING, Choices, choice_fields, option_texts
-from lmtui.tasks.fields import (
+from lmtui.data.fields import (
     FIELD,
     as_text,
     fields_of,
@@ -23,7 +21,9 @@ from lmtui.tasks.fields import (
     split_at,
     untrimmed,
 )
-from lmtui.tasks.fields import Row as Row
+from lmtui.data.fields import Row as Row
+from lmtui.tasks import choices as multiple_choice
+from lmtui.tasks.choices import LISTING, Choices, choice_fields, option_texts
 from lmtui.tasks.memory_rows import as_file
 from lmtui.util.errors import LmtuiError, check_keys, did_you_mean
 from lmtui.util.files import plain_key

@@ -6,9 +6,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
+from lmtui.data.binary_tables import check_cells
+from lmtui.data.fields import Row, as_row, as_text
 from lmtui.data.hub_data import is_hub_name
-from lmtui.data.reading import read_rows
-from lmtui.tasks.fields import as_row, as_text
+from lmtui.data.reading import Table, answered, fill_gaps, read_table, with_labels
 from lmtui.tasks.task import FILE_KEYS, METRICS, Task
 from lmtui.util import paths, upgrades
 from lmtui.util.errors import LmtuiError, check_keys, did_you_mean, shortened
@@ -80,6 +81,26 @@ def with_shots(task: Task, shots: int | None) -> Task:
             f"The template '{task.name}' has from 0 to {len(rows)} shots, not {shots}."
         )
     return task.with_examples(rows[:shots])
+
+
+def read_rows(path: Path, task: Task) -> list[Row]:
+    """Returns the checked rows of one of a task's data files."""
+    return task.checked_rows(placed_rows(path, task))
+
+
+def placed_rows(path: Path, task: Task) -> Table:
+    """The rows of a task's file that have an answer, each with its place as a message names it."""
+    pairs = ((task.test, task.test_labels), (task.train, task.train_labels))
+    labels = next((own for data, own in pairs if data and own and Path(data) == path), None)
+    elsewhere = (task.reasoning_key, task.answer_key if labels else None)
+    needed = [field for field in task.fields if field not in elsewhere]
+    table = read_table(path, needed, task.columns)
+    if labels:
+        table = with_labels(path, table, Path(labels), task.answer_key)
+    table = answered(path, table, task.answer_key)
+    check_cells(path, len(table) * len(needed))
+    fill_gaps(path, table, needed)
+    return [(f"{path}, {where}", row) for where, row in table]
 
 
 def data_path(name: str, task_file: Path) -> str:

@@ -2,38 +2,81 @@
 
 import difflib
 import os
+import re
 import tomllib
+from collections import Counter
 from collections.abc import MutableMapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomlkit
 from msgspec import structs
 from tomlkit.exceptions import TOMLKitError
 
+from lmtui.data.fields import as_row, as_text
 from lmtui.data.hub_data import is_hub_name
-from lmtui.tasks.fields import as_row, as_text
 from lmtui.tasks.task import FILE_KEYS, Row, Task
 from lmtui.tasks.task_file import KEYS, OFF, WholeTask, data_path, from_table
-from lmtui.tasks.task_layout import Sections, join, split
 from lmtui.util import paths
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import plain_key, user_path
 from lmtui.util.overwriting import write_output
 
+_STRING = r'''"""(?:\\.|[^\\])*?"{3,5}|"(?:\\.|[^"\\\n])*"''' + r"""|'''.*?'{3,5}|'[^'\n]*'"""
+_HEADER = r"""(?:^[ \t]*\#[^\n]*\n)*+^[ \t]*\[\[?[ \t"']*(?P<name>examples|labels)[ \t"']*\]"""
+_TOKEN = re.compile(rf"{_HEADER}|{_STRING}|\#[^\n]*", re.DOTALL | re.MULTILINE | re.IGNORECASE)
+_COMMENT = re.compile(rf"{_STRING}|(\#[^\n]*)", re.DOTALL)
 Table = MutableMapping[str, Any]
 _DEFAULTS = {field.name: field.default for field in structs.fields(Task)}
+
+
+class Sections(NamedTuple):
+    """A task file's text in sections, so that it can be changed without losing its comments.
+
+    tomlkit keeps comments, but gives one that stands above a table to the table before. A shot that
+    is moved must take its own along, so each shot is edited as a document of its own.
+    """
+
+    head: str
+    """The keys and [labels]."""
+    shots: list[str]
+    """Each [[examples]] table, with the comments just above it."""
+
+
+def _split_sections(text: str) -> Sections:
+    headers = [match for match in _TOKEN.finditer(text) if match["name"]]
+    ends = [*(match.start() for match in headers), len(text)]
+    head, shots = text[: ends[0]], []
+    for header, end in zip(headers, ends[1:], strict=True):
+        section = text[header.start() : end]
+        if header["name"].lower() == "examples":
+            shots.append(section)
+        else:
+            head += section
+    return Sections(head, shots)
+
+
+def _join_sections(sections: Sections, old: str) -> str:
+    """The comments of `old` that have lost their place, with a deleted shot say, go last."""
+    parts = [part.strip("\n") for part in (sections.head, *sections.shots)]
+    lost = _comments(old) - _comments("\n".join(parts))
+    parts.append("\n".join(lost.elements()))
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _comments(text: str) -> Counter[str]:
+    return Counter(filter(None, _COMMENT.findall(text)))
 
 
 def save_task(whole: WholeTask, path: Path, old: str = "") -> None:
     """Writes a task at a path that `check_output` has passed. `old` is its earlier file's text."""
     path = user_path(path)
     try:
-        text = join(_edited(split(old), whole, path), old)
+        text = _join_sections(_edited(_split_sections(old), whole, path), old)
     except (TOMLKitError, LmtuiError, ValueError):  # a layout that cannot be edited in place
         text = ""
     if not _reads_as(text, whole, path):
-        text = join(_edited(split(""), whole, path), old)
+        text = _join_sections(_edited(_split_sections(""), whole, path), old)
         if not _reads_as(text, whole, path):
             raise LmtuiError(f"The task would not read back from {path}, so it was not saved.")
     write_output(path, "task", text, asked=True)

@@ -14,12 +14,12 @@ import torch
 from msgspec import structs
 
 from lmtui.backends.loading import open_checkpoint
-from lmtui.data.reading import placed_rows
 from lmtui.eval.design import sample_places
 from lmtui.eval.shots import input_key
 from lmtui.models.options import ModelOptions
 from lmtui.result import Provenance
 from lmtui.tasks.task import Row, Task
+from lmtui.tasks.task_file import placed_rows
 from lmtui.training.base_model import describe_base
 from lmtui.training.checkpoints import Run, claimed, digest
 from lmtui.training.classifier import Classifier

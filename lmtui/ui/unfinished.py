@@ -1,6 +1,6 @@
 """The note of the experiment that the app is running, so that a later start can go on with it."""
 
-from lmtui.eval.pending import Pending
+from lmtui.eval.design import Pending
 from lmtui.ui.state import Persisted, StateStore
 
 

@@ -10,8 +10,8 @@ from msgspec import structs
 from saved_tables import FORMS
 
 from lmtui import LmtuiError, Task
-from lmtui.data.reading import read_rows
 from lmtui.tasks.starter import open_task
+from lmtui.tasks.task_file import read_rows
 from lmtui.util.errors import LmtuiWarning
 
 TASK = Task(

@@ -11,9 +11,8 @@ from mock_hub import serving_data
 from lmtui import LmtuiError, load_task
 from lmtui.data import hub_data
 from lmtui.data import reading as data
-from lmtui.data.reading import read_rows
 from lmtui.tasks.starter import open_task
-from lmtui.tasks.task_file import WholeTask
+from lmtui.tasks.task_file import WholeTask, read_rows
 from lmtui.tasks.task_saving import save_task
 from lmtui.util.errors import LmtuiWarning
 

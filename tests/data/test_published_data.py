@@ -9,9 +9,8 @@ import pytest
 from msgspec import structs
 
 from lmtui import LmtuiError, Task, load_task
-from lmtui.data.reading import read_rows
 from lmtui.tasks.starter import describe_guess, open_task
-from lmtui.tasks.task_file import WholeTask
+from lmtui.tasks.task_file import WholeTask, read_rows
 from lmtui.tasks.task_saving import save_task
 from lmtui.util.errors import LmtuiWarning
 

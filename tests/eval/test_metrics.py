@@ -9,10 +9,10 @@ from experiments import run_of
 from msgspec import structs
 
 from lmtui import Results, Task
+from lmtui.data.fields import as_row
 from lmtui.eval import metrics
 from lmtui.eval.grading import grade_text
 from lmtui.eval.rescoring import rescore
-from lmtui.tasks.fields import as_row
 
 WORDS = ["the", "a", "Cat", "cat,", "sat", "on", "mat.", "dog's", "42", "red", "café", "ran"]
 TASK = Task(example="Q: {q}\nA: {gold}", answer="gold")

@@ -10,9 +10,8 @@ from fake_model import ANSWER
 import lmtui
 from lmtui import LmtuiError, LmtuiWarning
 from lmtui.eval import grading
-from lmtui.eval.search.halving import Standing, cost, estimate, schedule
-from lmtui.eval.search.optimizer import Optimizer
-from lmtui.eval.search.plan import Search
+from lmtui.eval.halving import Standing, cost, estimate, schedule
+from lmtui.eval.search import Optimizer, Search
 
 WORDS = {"0": "negative", "1": "positive"}
 

@@ -15,8 +15,8 @@ from openpyxl.styles import Font
 from pyarrow import parquet
 
 from lmtui import LmtuiError
-from lmtui.data.reading import read_rows
 from lmtui.tasks.starter import open_task
+from lmtui.tasks.task_file import read_rows
 from lmtui.util.errors import LmtuiWarning
 
 pytestmark = pytest.mark.filterwarnings("error::lmtui.util.errors.LmtuiWarning")

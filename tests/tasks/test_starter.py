@@ -6,8 +6,8 @@ import pytest
 
 from lmtui import LmtuiError
 from lmtui.data.header import UnclearColumnsError
-from lmtui.data.reading import read_rows
 from lmtui.tasks.starter import describe_guess, open_task
+from lmtui.tasks.task_file import read_rows
 from lmtui.util.errors import LmtuiWarning
 
 NEWS = (

@@ -1,18 +1,49 @@
 """What `lmtui harness` is asked for, and what it reports. None of this needs lm-eval."""
 
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, structs
 
+from lmtui.jobs import Job, LoadedModel
 from lmtui.models.options import ModelInfo
 from lmtui.result import Result
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import user_path
+from lmtui.util.progress import Report
+
+if TYPE_CHECKING:
+    from lmtui.eval.harness.running import Harness
 
 
-class HarnessPlan(Struct, frozen=True, kw_only=True):
+class HarnessScore(Struct, frozen=True, kw_only=True):
+    task: str
+    metric: str
+    filter: str
+    """How the answer was taken from the text: none, or a name such as strict-match."""
+    value: float
+    stderr: float | None
+    shots: int | None
+    rows: int | None
+    """A group has neither."""
+
+
+class HarnessResults(Result, frozen=True, kw_only=True):
+    plan: "HarnessPlan"
+    model: ModelInfo
+    lm_eval_version: str
+    scores: list[HarnessScore]
+    results: dict[str, dict[str, Any]]
+    """The same, as lm-eval itself lays them out."""
+    samples: dict[str, list[dict[str, Any]]] = {}
+    seconds: float
+
+
+class HarnessPlan(Job[HarnessResults], frozen=True, kw_only=True, dict=True):
+    """Runs tasks of lm-evaluation-harness."""
+
     tasks: tuple[str, ...]
     """lm-eval's names of tasks, groups or tags; or task files in its YAML."""
     shots: int | None = None
@@ -52,32 +83,24 @@ class HarnessPlan(Struct, frozen=True, kw_only=True):
                 raise LmtuiError(f"{folder} is not a folder of task files.")
             structs.force_setattr(self, "include_path", str(folder))
 
+    def run(self, model: LoadedModel) -> Iterator[HarnessResults]:
+        tasks = self.prepare(model.report)
+        trained = 0 if model.info.capabilities.is_remote else model.local.backend.trained_context
+        yield tasks.run(model.runner, model.report, trained, may_cut=bool(model.options.context))
+
+    def prepare(self, report: Report) -> "Harness":
+        """Loads the tasks and their data, once. Call it to see mistakes before a model loads."""
+        check_installed()
+        from lmtui.eval.harness.running import Harness
+
+        if "harness" not in vars(self):
+            vars(self)["harness"] = Harness(self, report)
+        harness: Harness = vars(self)["harness"]
+        return harness
+
     @property
     def files(self) -> list[Path]:
         return [Path(name) for name in self.tasks if _is_file_name(name)]
-
-
-class HarnessScore(Struct, frozen=True, kw_only=True):
-    task: str
-    metric: str
-    filter: str
-    """How the answer was taken from the text: none, or a name such as strict-match."""
-    value: float
-    stderr: float | None
-    shots: int | None
-    rows: int | None
-    """A group has neither."""
-
-
-class HarnessResults(Result, frozen=True, kw_only=True):
-    plan: HarnessPlan
-    model: ModelInfo
-    lm_eval_version: str
-    scores: list[HarnessScore]
-    results: dict[str, dict[str, Any]]
-    """The same, as lm-eval itself lays them out."""
-    samples: dict[str, list[dict[str, Any]]] = {}
-    seconds: float
 
 
 class ShortContextError(LmtuiError):

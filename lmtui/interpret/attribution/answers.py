@@ -3,6 +3,7 @@
 import regex
 
 from lmtui.backends.intervention import UNCHANGED, Intervention
+from lmtui.data.fields import Row
 from lmtui.decoding.events import Token
 from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Runner
@@ -11,7 +12,6 @@ from lmtui.eval.grading import Grader
 from lmtui.interpret.attribution.parts import Part, opening_parts, query_parts
 from lmtui.interpret.attribution.subject import AttributionTarget
 from lmtui.tasks.building import stop_strings
-from lmtui.tasks.fields import Row
 from lmtui.tasks.task import Task
 from lmtui.text.prompt import MAX_PROMPT_CHARACTERS
 from lmtui.text.thinking import opens_thinking, split_thinking

@@ -6,8 +6,8 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from lmtui.data.fields import FIELD, Row, split_at
 from lmtui.tasks.building import Question
-from lmtui.tasks.fields import FIELD, Row, split_at
 from lmtui.tasks.task import Task
 from lmtui.text.attachments import AttachedFile
 from lmtui.text.thinking import split_thinking

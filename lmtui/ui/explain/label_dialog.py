@@ -5,6 +5,7 @@ from itertools import groupby
 
 from textual.app import ComposeResult
 
+from lmtui.data.fields import Row
 from lmtui.interpret.attribution.jobs import AttributeLabel
 from lmtui.interpret.attribution.parts import Part, opening_parts, query_parts
 from lmtui.interpret.attribution.results import Source
@@ -12,7 +13,6 @@ from lmtui.interpret.attribution.subject import AttributionOptions
 from lmtui.render import explanations
 from lmtui.render.lines import Line, Span, fit, flat, wrap
 from lmtui.render.scale import shade
-from lmtui.tasks.fields import Row
 from lmtui.tasks.task import Task
 from lmtui.ui.context import AppContext
 from lmtui.ui.dialogs import Dialog

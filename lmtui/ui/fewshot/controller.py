@@ -3,10 +3,11 @@
 from functools import partial
 from typing import Any
 
+from msgspec import structs
+
 from lmtui.eval.harness.plan import HarnessPlan, HarnessResults, check_installed
-from lmtui.eval.jobs import RunHarness
 from lmtui.render.display import Contents
-from lmtui.render.harness import harness_table
+from lmtui.render.experiments import harness_table
 from lmtui.render.lines import Line, paragraph
 from lmtui.ui.actions import Tab
 from lmtui.ui.context import AppContext
@@ -139,7 +140,7 @@ class FewShotController(Controller[FewShotView]):
         self.work.start(partial(self._run_harness, HarnessPlan(tasks=tasks, limit=limit)))
 
     async def _run_harness(self, plan: HarnessPlan) -> None:
-        job = RunHarness(plan, intervention=self.context.applied.intervention)
+        job = structs.replace(plan, intervention=self.context.applied.intervention)
         async for results in self.engine.run(job):
             title = f"lm-eval on {results.model.short_name}"
             self.app.show(title, partial(_harness_lines, results))

@@ -10,10 +10,9 @@ from msgspec import Struct, structs
 
 from lmtui.data.header import UnclearColumnsError
 from lmtui.data.hub_data import hub_name, is_hub_name
-from lmtui.data.reading import read_rows
 from lmtui.tasks.starter import is_data_file, open_task
 from lmtui.tasks.task import Row, Task
-from lmtui.tasks.task_file import BUILT_IN, WholeTask, find_task, load_whole
+from lmtui.tasks.task_file import BUILT_IN, WholeTask, find_task, load_whole, read_rows
 from lmtui.ui.context import AppContext
 from lmtui.util.errors import LmtuiError, warn
 from lmtui.util.files import user_path

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from lmtui.data.reading import read_rows
+from lmtui.data.fields import fields_of
 from lmtui.data.roles import Roles, names_in
-from lmtui.eval.prompt_analysis import PromptAnalysis
+from lmtui.eval.probe import PromptAnalysis
 from lmtui.render.lines import fit
 from lmtui.tasks.choices import LISTING, Choices, letter, option_texts
-from lmtui.tasks.fields import fields_of
 from lmtui.tasks.starter import DataFile
 from lmtui.tasks.task import METRICS, Row, Task
+from lmtui.tasks.task_file import read_rows
 from lmtui.ui.context import AppContext, Choice, Menu
 from lmtui.ui.fewshot.columns_dialog import ColumnsDialog
 from lmtui.ui.fewshot.document import TaskDocument

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 
 from lmtui.eval import store
-from lmtui.eval.jobs import Rescore
-from lmtui.eval.pending import Pending
+from lmtui.eval.design import Pending
+from lmtui.eval.rescoring import Rescore
 from lmtui.eval.results import as_run
 from lmtui.render import experiments as views
 from lmtui.render.display import Contents, Display, Table

@@ -6,16 +6,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from lmtui.eval import checkpoint, comparisons, export
-from lmtui.eval.design import RETRIEVALS, VARIANTS, Design
-from lmtui.eval.jobs import RunExperiment, RunExperimentOn, SaveReport
-from lmtui.eval.pending import Pending
-from lmtui.eval.reports import saving
+from lmtui.eval import checkpoint, comparisons, export, reports
+from lmtui.eval.design import RETRIEVALS, VARIANTS, Design, Pending
+from lmtui.eval.reports import SaveReport
 from lmtui.eval.results import Method, Run, methods_of
 from lmtui.eval.significance import Difference
 from lmtui.eval.store import SavedExperiment
 from lmtui.eval.summary import grouped, notes, run_titles, score_name, warnings
-from lmtui.eval.sweep import Sweep
+from lmtui.eval.sweep import RunExperiment, RunExperimentOn, Sweep
 from lmtui.render import experiments as views
 from lmtui.render.display import Contents, Display
 from lmtui.render.lines import Line, paragraph
@@ -206,10 +204,10 @@ class ResultsController:
         self._context.say(f"Saved {path}.", "good")
 
     async def save_figure(self) -> None:
-        await self._save_report("figure", saving.FIGURES)
+        await self._save_report("figure", reports.FIGURES)
 
     async def save_table(self) -> None:
-        await self._save_report("table", tuple(saving.TABLES))
+        await self._save_report("table", tuple(reports.TABLES))
 
     def contents(self) -> Contents:
         title, subtitle = self._document.whole.name, ""
@@ -246,7 +244,7 @@ class ResultsController:
             raise LmtuiError(f"The experiment is unfinished, so its {kind} would mislead.")
         path = await self._context.ask_until_valid(
             f"Save the {kind} as",
-            lambda text: saving.check_report_path(text.strip(), suffixes),
+            lambda text: reports.check_report_path(text.strip(), suffixes),
             f"{experiment.design.task.name}-{kind}{suffixes[0]}",
             f"End it in one of {', '.join(suffixes)}.",
         )

@@ -5,8 +5,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from lmtui.eval.jobs import Optimize
-from lmtui.eval.search.plan import BUDGET, PARTS, REPORT_ROWS, Found, Search, Trial
+from lmtui.eval.search import BUDGET, PARTS, REPORT_ROWS, Found, Search, Trial
 from lmtui.render import experiments as views
 from lmtui.render.display import Contents, Display
 from lmtui.render.lines import paragraph
@@ -113,7 +112,7 @@ class SearchController:
     async def _run(self, search: Search) -> None:
         """Runs it. The last search stays on the screen until this one has scored a prompt."""
         progress = SearchProgress(search)
-        job = Optimize(search, intervention=self._context.applied.intervention)
+        job = structs.replace(search, intervention=self._context.applied.intervention)
         async for event in self._context.engine.run(job):
             if isinstance(event, Trial):
                 progress.trials.append(event)

@@ -6,8 +6,7 @@ from functools import partial
 
 from msgspec import structs
 
-from lmtui.eval.jobs import Probe
-from lmtui.eval.prompt_analysis import PromptAnalysis
+from lmtui.eval.probe import Probe, PromptAnalysis
 from lmtui.render.documents import exact_tokens
 from lmtui.tasks.task import Row
 from lmtui.ui.context import AppContext, WorkerGroup

@@ -7,7 +7,7 @@ from textual import events
 from textual.widgets import OptionList
 from textual.widgets.option_list import Option
 
-from lmtui.eval.prompt_analysis import PromptAnalysis
+from lmtui.eval.probe import PromptAnalysis
 from lmtui.eval.results import shares
 from lmtui.render.lines import Cell, Line, fit, grid, paragraph
 from lmtui.tasks.choices import choice_fields, letter

@@ -10,8 +10,7 @@ from lmtui.models.options import ModelInfo
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import Turn
 from lmtui.sessions.tree import Session
-from lmtui.tasks.building import Question
-from lmtui.tasks.jobs import FindLeftOut, Render
+from lmtui.tasks.building import FindLeftOut, Question, Render
 from lmtui.text.attachments import AttachedFile, images_in, joined
 from lmtui.text.figures import count
 from lmtui.text.prompt import Prompt

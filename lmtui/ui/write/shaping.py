@@ -5,8 +5,7 @@ from pathlib import Path
 from msgspec import structs
 
 from lmtui.render.lines import fit
-from lmtui.tasks.building import Question
-from lmtui.tasks.jobs import Render
+from lmtui.tasks.building import Question, Render
 from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import library, load_task, with_shots
 from lmtui.text.figures import count

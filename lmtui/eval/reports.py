@@ -1,21 +1,39 @@
-"""The summary of an experiment as LaTeX, Markdown, CSV and HTML, and its items as records."""
+"""An experiment's results for a paper or a notebook: tables, records and figures."""
 
 import html
+import io
 import re
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from lmtui.eval.comparisons import within
 from lmtui.eval.results import Item, Method, Run, provenance_of, titles_of
-from lmtui.eval.summary import Point, grouped, notes, score_name, summarize, warnings
+from lmtui.eval.summary import (
+    Point,
+    counted,
+    error_bars,
+    grouped,
+    majority_baseline,
+    notes,
+    score_name,
+    summarize,
+    warnings,
+)
+from lmtui.jobs import StandaloneJob
 from lmtui.text.visible import prose
-from lmtui.util.errors import check_keys
-from lmtui.util.overwriting import TABLE_MARKS
+from lmtui.util.errors import LmtuiError, check_keys
+from lmtui.util.files import user_path
+from lmtui.util.overwriting import FIGURE_MARK, TABLE_MARKS, check_output, write_output
+from lmtui.util.progress import Report
 from lmtui.util.tables import as_csv
 
 Format = Literal["markdown", "latex", "csv", "html"]
 FORMATS: tuple[Format, ...] = get_args(Format)
 Unit = Literal["item", "run", "point"]
+FIGURES = (".svg", ".pdf", ".png")
+TABLES: dict[str, Format] = {".tex": "latex", ".md": "markdown", ".csv": "csv"}
 _RUN_FIELDS = ("variant", "shots", "retrieve", "seed", "order", "format")
 _LATEX_MARK, _MARKDOWN_MARK = TABLE_MARKS
 _CSV_HEADER = (
@@ -39,6 +57,35 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "*": "{*}",
     "±": r"$\pm$",
 }
+_MARKERS = "osD^vP*X"
+_MOST_CLAIMS = 4
+_STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42}
+"""A name with dollar signs stays a name, and a PDF's fonts are of the kind that journals take."""
+
+
+class SaveReport(StandaloneJob[str], frozen=True):
+    """A figure or a table, by the file's name."""
+
+    runs: list[Run]
+    method: Method
+    path: str
+
+    def run(self, report: Report) -> Iterator[str]:
+        yield str(save_report(self.runs, self.method, self.path))
+
+
+def check_report_path(name: str | Path, suffixes: Sequence[str] = (*FIGURES, *TABLES)) -> Path:
+    path = user_path(name)
+    if path.suffix.lower() not in suffixes:
+        raise LmtuiError(f"End the name of {path} in one of {', '.join(suffixes)}, for its format.")
+    return check_output(path, "table" if path.suffix.lower() in TABLES else "figure")
+
+
+def save_report(runs: Sequence[Run], method: Method, name: str | Path) -> Path:
+    path = check_report_path(name)
+    if (suffix := path.suffix.lower()) in TABLES:
+        return write_output(path, "table", table(runs, method, TABLES[suffix]))
+    return write_output(path, "figure", render(runs, method, suffix[1:]))
 
 
 def table(runs: Sequence[Run], method: Method, kind: Format) -> str:
@@ -172,3 +219,69 @@ def _html(cells: list[list[str]], names: int, verdicts: list[str], foot: list[st
 
 def _one_line(text: str) -> str:
     return " ".join(prose(text).split())
+
+
+def render(runs: Sequence[Run], method: Method, kind: str) -> bytes:
+    figure, output = draw(runs, method), io.BytesIO()
+    import matplotlib
+
+    with matplotlib.rc_context(_STYLE):
+        figure.savefig(output, format=kind, dpi=200, metadata={"Creator": FIGURE_MARK})
+    return output.getvalue()
+
+
+def draw(runs: Sequence[Run], method: Method) -> Any:
+    """A matplotlib Figure of the score against shots, over its tests, warnings and engines."""
+    try:
+        import matplotlib
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise LmtuiError("Figures need matplotlib: pip install 'lmtui[figures]'.") from None
+    points, task = summarize(runs, method), runs[0].template
+    errors, by_prompt = error_bars(points)
+    caption = _caption(runs, method, by_prompt)
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(6.4, 3.8 + 0.14 * len(caption)), layout="constrained")
+        axes = figure.subplots()
+        handles = _draw_series(axes, points, errors)
+        if task.labels:
+            level = 100 * majority_baseline(counted(runs)[0])
+            handles["majority"] = axes.axhline(level, color="grey", linestyle="--", linewidth=1)
+        shots = f"shots, retrieved by {points[0].retrieve}" if points[0].retrieve else "shots"
+        axes.set(title=prose(task.name), xlabel=shots, ylabel=f"{score_name(task, method)} (%)")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(handles.values(), handles, frameon=False, fontsize=8)
+        figure.supxlabel("\n".join(caption), x=0.02, ha="left", fontsize=7.5)
+    return figure
+
+
+def _draw_series(axes: Any, points: Sequence[Point], errors: list[float]) -> dict[str, Any]:
+    kinds = [k for k in ("template", "variant") if len({getattr(p, k) for p in points}) > 1]
+    series: dict[str, list[tuple[Point, float]]] = {}
+    for point, error in sorted(zip(points, errors, strict=True), key=lambda each: each[0].shots):
+        name = ", ".join([point.model, *(getattr(point, kind) for kind in kinds)])
+        series.setdefault(prose(name), []).append((point, error))
+    counts = sorted({point.shots for point in points})
+    span = counts[-1] - counts[0] or 8
+    handles = {}
+    for number, (name, own) in enumerate(series.items()):
+        shift = (number - (len(series) - 1) / 2) * span / 60  # so that no bar hides another
+        handles[name] = axes.errorbar(
+            [point.shots + shift for point, _ in own],
+            [100 * point.accuracy for point, _ in own],
+            [100 * error for _, error in own],
+            marker=_MARKERS[number % len(_MARKERS)],
+            capsize=3,
+        )
+    axes.set_xticks(counts)
+    axes.margins(x=0.05 if len(counts) > 1 else 1)
+    return handles
+
+
+def _caption(runs: Sequence[Run], method: Method, by_prompt: bool) -> list[str]:
+    bars = "standard deviation over prompts" if by_prompt else "standard error over test rows"
+    claims = [each.verdict for each in within(runs, method)]
+    if len(claims) > _MOST_CLAIMS:
+        claims[_MOST_CLAIMS:] = [f"{len(claims) - _MOST_CLAIMS} more comparisons are in the table."]
+    sentences = [f"Bars: one {bars}.", *claims, *footnotes(runs, method)]
+    return [line for each in sentences for line in textwrap.wrap(prose(each), 108)]
