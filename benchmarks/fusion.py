@@ -15,6 +15,7 @@ import torch
 import torch._inductor.config
 
 import lmtui
+from lmtui.backends.pytorch.backend import TorchBackend
 from lmtui.backends.pytorch.compilation import Compilation
 
 ROUNDS, STEPS = 5, 24

@@ -8,7 +8,8 @@ from msgspec import structs
 from lmtui.backends import loading
 from lmtui.models.catalog import converted_path
 from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, ModelOptions
-from lmtui.util.errors import LmtuiError
+from lmtui.util.arguments import checks_arguments
+from lmtui.util.errors import LmtuiError, check_keys
 from lmtui.util.files import user_path
 from lmtui.util.overwriting import check_output
 from lmtui.util.progress import Report, ignore
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from lmtui.backends.llama.conversion.pipeline import GgufFile
 
 
+@checks_arguments
 def convert(
     model: str | Path = DEFAULT_MODEL,
     output: str | Path | None = None,
@@ -25,7 +27,8 @@ def convert(
     report: Report = ignore,
     **options: Any,
 ) -> "GgufFile":
-    """A model as a GGUF file: in our cache, and also at `output` if that is given."""
+    """Converts a model to a GGUF file: in our cache, and also at `output` if that is given."""
+    check_keys("convert", options, ModelOptions.__struct_fields__, "argument")
     wanted = ModelOptions(model=str(model), **options)
     if wanted.is_gguf:
         raise LmtuiError(f"{model} is a GGUF already. Give the model that it was made from.")

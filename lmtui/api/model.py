@@ -1,5 +1,6 @@
 """A loaded model."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.comparison import contrast, perplexity
 from lmtui.comparison.results import Continuation, Score
 from lmtui.decoding.degradation import warning_of_degradation
-from lmtui.decoding.events import BeamStep, Done, Next, Token
+from lmtui.decoding.events import Done, Next, Token
+from lmtui.decoding.jobs import Generate, Predict
 from lmtui.decoding.request import TOP, Request
 from lmtui.decoding.settings import Settings
 from lmtui.eval.search import Found
@@ -22,10 +24,11 @@ from lmtui.result import Provenance, measured, sha256
 from lmtui.tasks.building import Question, render
 from lmtui.tasks.task import Task, TaskSource
 from lmtui.tasks.task_file import load_task, with_shots
-from lmtui.text.attachments import with_files
+from lmtui.text.attachments import AttachedFile, with_files
 from lmtui.text.images import ImageSource, read_images
 from lmtui.text.prompt import Message, Prompt
-from lmtui.util.errors import LmtuiError, recorded_warnings, recording_warnings
+from lmtui.util.arguments import check_type, checks_arguments
+from lmtui.util.errors import LmtuiError, check_keys, recorded_warnings, recording_warnings
 from lmtui.util.progress import Report, ignore
 
 MAX_SAMPLES = 10_000
@@ -47,25 +50,26 @@ class Model(LoadedModel):
         shots: int | None = None,
         special_tokens: bool = False,
         thinking: bool | None = None,
-        files: Sequence[str | Path] = (),
+        files: Sequence[str | Path | AttachedFile] = (),
         images: ImageSource | Sequence[ImageSource] = (),
         turn: int | None = None,
     ) -> Prompt:
-        """Exactly what the model is given for `text`.
+        """Returns exactly what the model is given for `text`.
 
         `turn` is how many answers came before, by default those in `history`. Give it if the
         history was trimmed, or if raw text goes on from an answer.
         """
-        task = load_task(template) if isinstance(template, str | Path) else template
-        question = Question(
-            text=with_files(text, files),
-            history=tuple(history),
+        question = make_question(
+            text,
+            history=history,
             system=system,
             chat=chat,
-            template=task and with_shots(task, shots),
+            template=template,
+            shots=shots,
             special_tokens=special_tokens,
             thinking=thinking,
-            images=read_images(images),
+            files=files,
+            images=images,
         )
         prompt = self.render(question)
         return prompt if turn is None else structs.replace(prompt, turn=turn)
@@ -73,6 +77,7 @@ class Model(LoadedModel):
     def render(self, question: Question) -> Prompt:
         return render(self, question)
 
+    @checks_arguments
     def next(
         self,
         prompt: str | Prompt,
@@ -84,12 +89,16 @@ class Model(LoadedModel):
         ablate: Ablate = (),
         **changes: Any,
     ) -> Next:
-        """The likeliest next tokens. Keyword arguments change single settings."""
+        """Returns the likeliest next tokens.
+
+        The other keyword arguments are those of `prompt`, and single settings.
+        """
+        prompt, changes = self._as_prompt(prompt, changes)
         settings = (settings or Settings()).replace(**changes)
         intervention = Intervention.of(steer, ablate, adapter)
         request = self._request(prompt, settings, top, intervention, unsteered=True)
         with recording_warnings(recorded_warnings()) as raised:
-            prediction = self.runner.predict(request)
+            prediction = self.result(Predict(request))
         return Next(
             **structs.asdict(prediction),
             prompt_ids=request.ids,
@@ -97,6 +106,7 @@ class Model(LoadedModel):
             warnings=list(dict.fromkeys([*(self.info.warnings or ()), *raised])),
         )
 
+    @checks_arguments
     def generate(
         self,
         prompt: str | Prompt,
@@ -110,20 +120,22 @@ class Model(LoadedModel):
         unsteered: bool = False,
         **changes: Any,
     ) -> Iterator[Token | Done]:
-        """A `Token` for each token as it is drawn, then one `Done`, for each sample.
+        """Yields a `Token` for each token as it is drawn, then one `Done`, for each sample.
 
         Sample n is written with the seed plus n. The samples' events interleave. With `unsteered`,
-        each candidate also has its probability without `steer` and `ablate`.
+        each candidate also has its probability without `steer` and `ablate`. The other keyword
+        arguments are those of `prompt`, and single settings.
         """
         if not 1 <= samples <= MAX_SAMPLES:
             raise LmtuiError(f"samples must be from 1 to {MAX_SAMPLES:,}, not {samples}.")
+        prompt, changes = self._as_prompt(prompt, changes)
         settings = (settings or Settings()).replace(**changes).seeded()
-        prompt = self.prompt(prompt) if isinstance(prompt, str) else prompt
         jobs = [(prompt, settings.next_seed(by=number)) for number in range(samples)]
         return self.generate_many(
             jobs, top=top, adapter=adapter, steer=steer, ablate=ablate, unsteered=unsteered
         )
 
+    @checks_arguments
     def generate_many(
         self,
         jobs: Sequence[tuple[str | Prompt, Settings]],
@@ -134,13 +146,18 @@ class Model(LoadedModel):
         ablate: Ablate = (),
         unsteered: bool = False,
     ) -> Iterator[Token | Done]:
-        """Answer several prompts in one batch, each under its own settings."""
-        intervention = Intervention.of(steer, ablate, adapter)
+        """Answers several prompts in one batch, each under its own settings."""
+        jobs, intervention = list(jobs), Intervention.of(steer, ablate, adapter)
+        if not all(isinstance(job, tuple | list) and len(job) == 2 for job in jobs):
+            raise LmtuiError("generate_many takes a list of pairs of a prompt and its settings.")
         requests = [self._request(*job, top, intervention, unsteered) for job in jobs]
-        events = (each for each in self.runner.generate(requests) if not isinstance(each, BeamStep))
+        events = (
+            each for each in self.events(Generate(requests)) if isinstance(each, Token | Done)
+        )
         watched = warning_of_degradation(events, intervention) if intervention.steering else events
         return measured(watched, self._provenance(requests, intervention))
 
+    @checks_arguments
     def score(
         self,
         text: str,
@@ -156,6 +173,7 @@ class Model(LoadedModel):
             self.local, text, window, stride, tokens, self.report, Intervention.of(steer, ablate)
         )
 
+    @checks_arguments
     def contrast(
         self, text: str, *, seed: int = 0, steer: Steer = (), ablate: Ablate = ()
     ) -> list[Continuation]:
@@ -176,10 +194,21 @@ class Model(LoadedModel):
 
         return optimize(task, self, report=self.report, **search)
 
+    def _as_prompt(
+        self, prompt: str | Prompt, keywords: dict[str, Any]
+    ) -> tuple[Prompt, dict[str, Any]]:
+        """Builds the prompt with the keywords that belong to it, and returns the rest too."""
+        asked, rest = split_keywords(keywords)
+        if isinstance(prompt, str):
+            return self.prompt(prompt, **asked), rest
+        if asked:
+            raise LmtuiError(f"This Prompt is built already. Give {min(asked)}= to Model.prompt.")
+        return prompt, rest
+
     def _provenance(
         self, requests: Sequence[Request], intervention: Intervention, seeded: bool = True
     ) -> Provenance:
-        """Each answer has its own seed, so only the first is named here."""
+        """Returns the provenance of these requests, which names only the first one's seed."""
         return Provenance.of(
             self.info.with_applied(intervention),
             data={"prompt": sha256([request.ids for request in requests])},
@@ -194,6 +223,8 @@ class Model(LoadedModel):
         intervention: Intervention,
         unsteered: bool,
     ) -> Request:
+        check_type("prompt", prompt, str | Prompt)
+        check_type("settings", settings, Settings)
         if top < 1:
             raise LmtuiError(f"top must be at least 1, not {top}.")
         prompt = self.prompt(prompt) if isinstance(prompt, str) else prompt
@@ -209,12 +240,56 @@ class Model(LoadedModel):
         )
 
 
+@checks_arguments
 def load(model: str | Path = DEFAULT_MODEL, *, report: Report = ignore, **options: Any) -> Model:
-    """Download, convert and load a model. The options are the fields of `ModelOptions`."""
+    """Downloads, converts and loads a model. The options are the fields of `ModelOptions`."""
+    check_keys("load", options, ModelOptions.__struct_fields__, "argument")
+    options = {
+        name: str(each) if isinstance(each, Path) else each for name, each in options.items()
+    }
     wanted = ModelOptions(model=str(model), **options).on_its_server()
     bind_bare_key(wanted.urls)
     return Model(wanted, report)
 
 
 def as_options(model: ModelName) -> ModelOptions:
+    """Returns the options that a model's name stands for."""
+    check_type("model", model, ModelName)
     return model if isinstance(model, ModelOptions) else ModelOptions(model=str(model))
+
+
+@checks_arguments
+def make_question(
+    text: str,
+    *,
+    history: Sequence[Message] = (),
+    system: str = "",
+    chat: bool | None = None,
+    template: Task | str | Path | None = None,
+    shots: int | None = None,
+    special_tokens: bool = False,
+    thinking: bool | None = None,
+    files: Sequence[str | Path | AttachedFile] = (),
+    images: ImageSource | Sequence[ImageSource] = (),
+) -> Question:
+    """Reads the files, images and template of a prompt. No model is needed yet."""
+    for message in (history := tuple(history)):
+        check_type("Each message of history", message, Message)
+    task = load_task(template) if isinstance(template, str | Path) else template
+    return Question(
+        text=with_files(text, files),
+        history=history,
+        system=system,
+        chat=chat,
+        template=task and with_shots(task, shots),
+        special_tokens=special_tokens,
+        thinking=thinking,
+        images=read_images(images),
+    )
+
+
+def split_keywords(keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns those that `make_question` takes, and the rest."""
+    names = inspect.signature(make_question).parameters.keys() - {"text"}
+    asked = {name: value for name, value in keywords.items() if name in names}
+    return asked, {name: value for name, value in keywords.items() if name not in names}

@@ -1,31 +1,30 @@
 """Pretraining and tuning a model, and seeing what tuning has changed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lmtui.api.model import ModelName, as_options
+from lmtui.api.model import ModelName, as_options, make_question, split_keywords
+from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.decoding.settings import Settings
-from lmtui.models.options import ModelOptions
-from lmtui.result import measure, measured
-from lmtui.tasks.building import Question
-from lmtui.training import gains as comparing
-from lmtui.training.plan import Plan, Pretraining, Recipe
+from lmtui.training.gains import MeasureGains
+from lmtui.training.plan import Plan, Recipe
+from lmtui.training.preview import PreviewCheckpoint
 from lmtui.training.results import (
     Gains,
     NotSavedError,
-    Outcome,
     Pretrained,
     Preview,
-    Setup,
     Snapshot,
-    Step,
     Tuned,
 )
-from lmtui.util.errors import check_keys, needing
-from lmtui.util.progress import Progress, Report, ignore
+from lmtui.training.train import Pretrain, Tune
+from lmtui.util.arguments import checks_arguments
+from lmtui.util.errors import check_keys
+from lmtui.util.progress import Report, ignore
 
 
+@checks_arguments
 def pretrain(
     text: str,
     output: str | Path,
@@ -36,55 +35,50 @@ def pretrain(
     on_checkpoint: Callable[[Snapshot], None] = lambda checkpoint: None,
     **recipe: Any,
 ) -> Pretrained:
-    """Train a new model on a text. The other keyword arguments are the fields of `Recipe`.
+    """Trains a new model on a text. The other keyword arguments are the fields of `Recipe`.
 
     If `output` holds the same run unfinished, that goes on.
     """
     check_keys("pretrain", recipe, Recipe.__struct_fields__, "argument")
-    plan = Pretraining(
+    job = Pretrain(
         text=text, output=str(output), recipe=Recipe(**recipe), device=device, threads=threads
     )
-    for event in pretraining_events(plan, report):
+    for event in job.events(report):
         if isinstance(event, Snapshot):
             on_checkpoint(event)
     assert isinstance(event, Pretrained)
     return event
 
 
-def pretraining_events(
-    plan: Pretraining, report: Report
-) -> Iterator[Setup | Snapshot | Pretrained]:
-    report(Progress("Starting PyTorch"))
-    with needing("torch"):
-        from lmtui.training.pretraining import pretrain
-    return measured(pretrain(plan, report))
-
-
+@checks_arguments
 def preview(
     folder: str | Path,
     prompt: str = "",
     *,
     seed: int = 0,
     excerpt: str = "",
+    steer: Steer = (),
+    ablate: Ablate = (),
     report: Report = ignore,
 ) -> Preview:
-    """The bars and a sample of a pretrained model, or of one of its checkpoints.
+    """Returns the candidates and a sample of a pretrained model, or of one of its checkpoints.
 
     `excerpt` is a text in which a BERT guesses at hidden tokens, and the default prompt.
     """
-    from lmtui.training.preview import preview
+    intervention = Intervention.of(steer, ablate)
+    job = PreviewCheckpoint(str(folder), prompt, seed, excerpt, intervention, quiet=False)
+    return job.result(report)
 
-    return preview(str(folder), prompt, seed, excerpt, report)
 
-
+@checks_arguments
 def tune(model: ModelName, plan: Plan, *, report: Report = ignore) -> Tuned:
-    """Fine-tune a model into the plan's output folder.
+    """Fine-tunes a model into the plan's output folder.
 
     If that cannot be written in the end, the error's `tuned` holds the run's figures.
     """
     tuned = None
     try:
-        for event in tuning_events(as_options(model), plan, report):
+        for event in Tune(as_options(model), plan).events(report):
             if isinstance(event, Tuned):
                 tuned = event
     except NotSavedError as error:
@@ -94,28 +88,29 @@ def tune(model: ModelName, plan: Plan, *, report: Report = ignore) -> Tuned:
     return tuned
 
 
-def tuning_events(
-    options: ModelOptions, plan: Plan, report: Report
-) -> Iterator[Step | Outcome | Tuned]:
-    report(Progress("Starting PyTorch"))
-    with needing("torch"):
-        from lmtui.training.tuning import tune
-    return measured(tune(options, plan, report))
-
-
+@checks_arguments
 def gains(
     prompt: str,
     tuned: ModelName,
     base: ModelName | None = None,
     settings: Settings | None = None,
     *,
-    chat: bool | None = None,
-    system: str = "",
+    steer: Steer = (),
+    ablate: Ablate = (),
     report: Report = ignore,
-    **changes: Any,
+    **keywords: Any,
 ) -> Gains:
-    """Both models answer, and both score each answer. A tuned folder knows its own base."""
-    question = Question(text=prompt, chat=chat, system=system)
-    settings = (settings or Settings()).replace(**changes)
-    other = None if base is None else as_options(base)
-    return measure(lambda: comparing.gains(question, as_options(tuned), other, settings, report))
+    """Has a tuned model and its base answer a prompt, and score both answers.
+
+    A tuned folder knows its own base. `steer` and `ablate` apply to both models. The other
+    keyword arguments are those of `Model.prompt`, and single settings.
+    """
+    asked, changes = split_keywords(keywords)
+    job = MeasureGains(
+        make_question(prompt, **asked),
+        as_options(tuned),
+        (settings or Settings()).replace(**changes),
+        None if base is None else as_options(base),
+        Intervention.of(steer, ablate),
+    )
+    return job.result(report)

@@ -351,7 +351,7 @@ class Backend(ABC):
     def _take_pass(self, tokens: list[int], keep: int, run: Callable[[], Rows]) -> Rows:
         with self._emptied_on_failure():
             rows = self.observer(self._ids + tokens, keep, run) if self.observer else run()
-        self._ids += tokens
+            self._ids += tokens
         self._rows[tuple(self._ids)] = rows.last()
         if len(self._rows) > _REMEMBERED_ROWS:
             del self._rows[next(iter(self._rows))]
@@ -360,12 +360,13 @@ class Backend(ABC):
     def _rewind(self, length: int) -> None:
         if length == len(self._ids) and not self._has_tails:
             return
-        self._has_tails = False
-        least = max(self._images_end, 1)
-        kept = self._truncate(length) if length >= least else 0
-        del self._ids[kept:]
-        if kept < least:
-            self._empty()
+        with self._emptied_on_failure():
+            self._has_tails = False
+            least = max(self._images_end, 1)
+            kept = self._truncate(length) if length >= least else 0
+            del self._ids[kept:]
+            if kept < least:
+                self._empty()
 
     def _check_ids(self, tokens: Sequence[int]) -> None:
         if not 0 <= min(tokens) <= max(tokens) < self.vocabulary:
@@ -381,7 +382,7 @@ class Backend(ABC):
         try:
             yield
         except BaseException:
-            self._empty()  # a pass that fails halfway leaves the layers at different lengths
+            self._empty()  # a failure or a Ctrl+C halfway leaves the cache and `_ids` apart
             raise
 
     def _count_pass(self, tokens: int) -> None:

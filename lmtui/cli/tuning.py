@@ -5,9 +5,11 @@ from typing import Any
 
 import click
 
+from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
 from lmtui.cli.experiments import column_flags, open_shown
 from lmtui.cli.output import note, reporting, show_json, show_lines, width
+from lmtui.cli.prompting import prompt_argument
 from lmtui.comparison.results import MAX_TEXT_MEGABYTES
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelOptions
@@ -77,28 +79,36 @@ def tune(
 
 
 @click.command()
-@click.argument("prompt")
+@prompt_argument
 @click.option("--base", metavar="MODEL", help="By default, the one that the model was tuned from.")
-@flags.chat_flag
-@click.option("--system", default="", help="The system prompt.")
 @flags.json_flag
 @flags.model_options(*flags.TORCH_FLAGS, "quant")
+@flags.intervention_options
 @flags.settings_options
 def gains(
     options: ModelOptions,
     settings: Settings,
     prompt: str,
     base: str | None,
-    chat: bool | None,
-    system: str,
+    asked: dict[str, Any],
+    intervention: Intervention,
     as_json: bool,
 ) -> None:
     """Set a tuned model's answer beside its base's, with what each token gained or lost."""
-    text, other = flags.text_argument(prompt), options.with_model(base) if base else None
+    other = options.with_model(base) if base else None
     import lmtui
 
     with reporting() as report:
-        found = lmtui.gains(text, options, other, settings, chat=chat, system=system, report=report)
+        found = lmtui.gains(
+            prompt,
+            options,
+            other,
+            settings,
+            steer=intervention.steering,
+            ablate=intervention.ablated,
+            report=report,
+            **asked,
+        )
     if as_json:
         show_json(found)
     else:

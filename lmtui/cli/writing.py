@@ -13,11 +13,8 @@ from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
 from lmtui.cli.output import STYLES, note, opened, printing, show, show_json, show_lines, width
 from lmtui.cli.prompting import (
-    file_flag,
     for_images,
-    read_prompt,
-    read_shown,
-    read_template,
+    prompt_argument,
 )
 from lmtui.decoding.events import ENDINGS, Done, Token
 from lmtui.decoding.settings import Settings
@@ -33,14 +30,11 @@ if TYPE_CHECKING:
 
 
 continuing = flags.stack(
-    click.argument("prompt"),
-    file_flag,
-    flags.image_flags,
+    prompt_argument,
     flags.top_flag(10),
     flags.json_flag,
     flags.model_options(),
     flags.intervention_options,
-    flags.prompt_options,
     flags.settings_options,
 )
 
@@ -53,13 +47,13 @@ def next_token(
     intervention: Intervention,
     top: int,
     as_json: bool,
-    **asked: Any,
+    prompt: str,
+    asked: dict[str, Any],
 ) -> None:
     """List the likeliest tokens after PROMPT."""
-    asked = _read(**asked)
     with opened(for_images(options, asked["images"])) as (model, _):
         result = model.next(
-            _prompt(model, asked),
+            _prompt(model, prompt, asked),
             settings,
             top=top,
             steer=intervention.steering,
@@ -104,13 +98,13 @@ def generate(
     turn: int,
     unsteered: bool,
     as_json: bool,
-    **asked: Any,
+    prompt: str,
+    asked: dict[str, Any],
 ) -> None:
     """Stream an answer to PROMPT, or its continuation."""
-    asked = _read(**asked)
     with opened(for_images(options, asked["images"])) as (model, reporter):
         events = model.generate(
-            structs.replace(_prompt(model, asked), turn=turn),
+            structs.replace(_prompt(model, prompt, asked), turn=turn),
             settings,
             top=top,
             samples=samples,
@@ -128,23 +122,8 @@ def generate(
                 _show_ending(event, _what_ran(model, intervention), samples)
 
 
-def _read(
-    prompt: str,
-    files: tuple[str, ...],
-    images: tuple[str, ...],
-    tiles: bool,
-    template: str | None,
-    shots: int | None,
-    **rest: Any,
-) -> dict[str, Any]:
-    """The arguments of `Model.prompt`, read before the model loads so that mistakes show early."""
-    task = read_template(template, shots)
-    shown = read_shown(images, tiles, [prompt, *files])
-    return {"text": read_prompt(prompt, files), "images": shown, "template": task, **rest}
-
-
-def _prompt(model: "Model", asked: dict[str, Any]) -> Prompt:
-    prompt = model.prompt(**asked)
+def _prompt(model: "Model", text: str, asked: dict[str, Any]) -> Prompt:
+    prompt = model.prompt(text, **asked)
     for line in prompt.notes:
         note(line)
     return prompt

@@ -1,11 +1,13 @@
 """The decoding settings. Their one description feeds the panel, the flags and the docs."""
 
 import secrets
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, Any, NamedTuple, Self, get_origin, get_type_hints
 
 from msgspec import Struct, structs
 
+from lmtui.util.arguments import check_type
 from lmtui.util.errors import LmtuiError, did_you_mean
 
 ORDERS = {
@@ -360,6 +362,8 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     def __post_init__(self) -> None:
         for name, spec in PARAMETERS.items():
             value = getattr(self, name)
+            if type(value) is not TYPES[name]:
+                check_type(name, value, TYPES[name])
             if spec.step and value is not None and not spec.low <= value <= spec.high:
                 span = f"from {spec.low:,.15g} to {spec.high:,}"
                 raise LmtuiError(f"{label(name)} must be {span}, not {value}. {spec.help}")
@@ -399,9 +403,9 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     def replace(self, **changes: Any) -> Self:
         for name in changes.keys() - PARAMETERS.keys():
             raise LmtuiError(f"There is no setting '{name}'. {did_you_mean(name, PARAMETERS)}")
-        for name in (name for name in changes if get_origin(TYPES[name]) is tuple):
-            value = changes[name]
-            changes[name] = (value,) if isinstance(value, str | int) else tuple(value)
+        for name, value in changes.items():
+            if get_origin(TYPES[name]) is tuple and isinstance(value, str | int | Iterable):
+                changes[name] = (value,) if isinstance(value, str | int) else tuple(value)
         return structs.replace(self, **changes)
 
     def seeded(self) -> Self:

@@ -8,6 +8,7 @@ from msgspec import UNSET, Struct, UnsetType, structs
 
 from lmtui.models.capabilities import AUTOMATIC, CAPABILITIES, Capabilities
 from lmtui.models.gguf_files import has_gguf_magic
+from lmtui.util.arguments import check_fields
 from lmtui.util.errors import LmtuiError, check_utf8, did_you_mean, shortened
 from lmtui.util.files import user_path
 
@@ -68,6 +69,7 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     keeps a vision encoder that would otherwise be left on disk."""
 
     def __post_init__(self) -> None:
+        check_fields(self)
         if not self.model.strip():
             raise LmtuiError("The model's name is empty. Give a Hub id, a folder or a GGUF file.")
         check_utf8(self.model, "The model's name")

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from lmtui.tasks.task import Task
 from lmtui.training.preferences import Preference
-from lmtui.util.errors import LmtuiError, check_utf8, did_you_mean
+from lmtui.util.arguments import check_fields
+from lmtui.util.errors import LmtuiError, did_you_mean
 
 OBJECTIVES = ("causal", "masked")
 MAX_MEGABYTES = 100
@@ -28,7 +29,8 @@ _PLAN_RANGES = {
 }
 
 
-def _check_ranges(plan: object, ranges: Mapping[str, tuple[int, int]]) -> None:
+def check_ranges(plan: object, ranges: Mapping[str, tuple[int, int]]) -> None:
+    """Raises an error for the first field that lies outside its least and most."""
     for name, (least, most) in ranges.items():
         if (value := getattr(plan, name)) is not None and not least <= value <= most:
             raise LmtuiError(f"{name} must be from {least:,} to {most:,}, not {value}.")
@@ -66,9 +68,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     """Whether pairs of plain text go through the chat template. By default, if there is one."""
 
     def __post_init__(self) -> None:
+        check_fields(self)
         if sum(map(bool, (self.task, self.text.strip(), self.preferences))) != 1:
             raise LmtuiError("Give a task, preferences, or a text that is not empty, to tune on.")
-        _check_ranges(self, _PLAN_RANGES)
+        check_ranges(self, _PLAN_RANGES)
         _check_seed_and_rate(self.seed, self.learning_rate)
         if self.first and not (self.task and self.task.train and self.task.test):
             raise LmtuiError(
@@ -95,10 +98,11 @@ class Recipe(Struct, frozen=True, kw_only=True):
     dropout: float = 0.0
 
     def __post_init__(self) -> None:
+        check_fields(self)
         if self.objective not in OBJECTIVES:
             advice = did_you_mean(self.objective, OBJECTIVES)
             raise LmtuiError(f"There is no objective '{self.objective}'. {advice}")
-        _check_ranges(self, _RECIPE_RANGES)
+        check_ranges(self, _RECIPE_RANGES)
         _check_seed_and_rate(self.seed, self.learning_rate)
         if self.width % self.heads:
             raise LmtuiError(
@@ -106,19 +110,3 @@ class Recipe(Struct, frozen=True, kw_only=True):
             )
         if not 0 <= self.dropout < 1:
             raise LmtuiError(f"dropout must be at least 0 and below 1, not {self.dropout}.")
-
-
-class Pretraining(Struct, frozen=True, kw_only=True):
-    """A pretraining run: its text, its recipe and its folder."""
-
-    text: str
-    output: str
-    recipe: Recipe = Recipe()
-    device: str | None = None
-    threads: int | None = None
-
-    def __post_init__(self) -> None:
-        check_utf8(self.text, "The text")
-        _check_ranges(self, {"threads": (1, 512)})
-        if len(self.text) > MAX_MEGABYTES * 1_000_000:
-            raise LmtuiError(f"The text is past the limit of {MAX_MEGABYTES} MB. Use a part of it.")

@@ -28,7 +28,7 @@ from lmtui.training.language_modeling import (
     objective_of,
 )
 from lmtui.training.loop import Schedule, explaining_memory, train
-from lmtui.training.plan import Pretraining, Recipe
+from lmtui.training.plan import Recipe
 from lmtui.training.results import Pretrained, Setup, Snapshot, best_checkpoint, upturn_warning
 from lmtui.util import machine
 from lmtui.util.errors import LmtuiError, OutOfMemoryError, warn
@@ -39,12 +39,15 @@ _SAMPLED_TOKENS = 8192
 _SMALLER = "Use a smaller --batch, --context, --width or --layers."
 
 
-def pretrain(plan: Pretraining, report: Report) -> Iterator[Setup | Snapshot | Pretrained]:
+def pretrain(
+    text: str, output: str, recipe: Recipe, device: str | None, threads: int | None, report: Report
+) -> Iterator[Setup | Snapshot | Pretrained]:
     """Pretrains a model. A run that was stopped first reports again the checkpoints that it had."""
-    with claimed(plan.output) as folder, explaining_memory(_SMALLER):
-        settings, digests = structs.asdict(plan.recipe), {"text": digest(plan.text)}
+    with claimed(output) as folder, explaining_memory(_SMALLER):
+        settings, digests = structs.asdict(recipe), {"text": digest(text)}
         run = Run[Snapshot]("Pretraining", folder, Snapshot, settings, digests, keeps_history=True)
-        yield from _Pretrainer(plan, run, report).events()
+        torch.set_num_threads(threads or machine.default_threads())
+        yield from _Pretrainer(text, recipe, device, run, report).events()
         run.finish()
 
 
@@ -65,15 +68,16 @@ def checkpoint_steps(steps: int) -> set[int]:
 
 
 class _Pretrainer:
-    def __init__(self, plan: Pretraining, run: Run[Snapshot], report: Report) -> None:
-        self._recipe = recipe = plan.recipe
+    def __init__(
+        self, text: str, recipe: Recipe, device: str | None, run: Run[Snapshot], report: Report
+    ) -> None:
+        self._recipe = recipe
         self._run, self._report = run, report
         rate, due = partial(learning_rate, recipe), checkpoint_steps(recipe.steps)
         self._schedule = Schedule(recipe.steps, rate, due)
         self._recent_losses = deque[float](maxlen=10)
-        torch.set_num_threads(plan.threads or machine.default_threads())
-        self._read(plan.text)
-        self._device = self._choose_device(plan.device)
+        self._read(text)
+        self._device = self._choose_device(device)
         torch.manual_seed(recipe.seed)
         self._objective.model = self._objective.new_model().to(self._device)
         self._setup = self._describe()

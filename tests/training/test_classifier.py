@@ -6,9 +6,8 @@ from support import BERT
 
 import lmtui
 from lmtui import LmtuiError, ModelOptions, Plan, load_task
-from lmtui.api.training import tuning_events
 from lmtui.tasks.building import preamble
-from lmtui.util.progress import ignore
+from lmtui.training.train import Tune
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +21,7 @@ def test_before_it_has_a_head_bert_answers_by_filling_a_mask(bert):
 
     task = load_task("sentiment")
     plan = Plan(task=task, output="head", limit=6)
-    _, zero_shot = islice(tuning_events(ModelOptions(model=BERT), plan, ignore), 2)
+    _, zero_shot = islice(Tune(ModelOptions(model=BERT), plan).events(), 2)
     right = 0
     for row, _ in split(task, plan.seed)[1][:6]:
         (mask,) = bert.fill(f"{preamble(task, [])}{task.query(row)} [MASK].", top=30_000).masks

@@ -5,10 +5,9 @@ from msgspec import structs
 
 import lmtui
 from lmtui import LmtuiError, ModelOptions, Plan, Preference, load_task
-from lmtui.api.training import tuning_events
 from lmtui.comparison.results import sample_text
 from lmtui.training.results import Step
-from lmtui.util.progress import ignore
+from lmtui.training.train import Tune
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::lmtui.LmtuiWarning")]
 SOURCES = {
@@ -19,7 +18,7 @@ SOURCES = {
 
 
 def stop_after(step, model, plan):
-    events = tuning_events(ModelOptions(model=str(model)), plan, ignore)
+    events = Tune(ModelOptions(model=str(model)), plan).events()
     next(each for each in events if isinstance(each, Step) and each.step == step)
     events.close()
 

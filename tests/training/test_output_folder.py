@@ -6,11 +6,10 @@ import pytest
 
 import lmtui
 from lmtui import LmtuiError, ModelOptions, Plan
-from lmtui.api.training import tuning_events
 from lmtui.comparison.results import sample_text
 from lmtui.training.results import NotSavedError, Step
+from lmtui.training.train import Tune
 from lmtui.util.errors import LmtuiWarning
-from lmtui.util.progress import ignore
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +40,7 @@ def fill_disk(monkeypatch):
 
 def test_stopping_keeps_the_last_checkpoint(tiny_causal):
     options = ModelOptions(model=str(tiny_causal))
-    for event in tuning_events(options, plan_for("kept", steps=10), ignore):
+    for event in Tune(options, plan_for("kept", steps=10)).events():
         if isinstance(event, Step) and event.step == 5:
             break
     assert saved_step("kept") == 4

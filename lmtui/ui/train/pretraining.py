@@ -9,9 +9,10 @@ from msgspec import Struct, structs
 
 from lmtui.comparison.results import sample_text
 from lmtui.result import Result
-from lmtui.training.jobs import Pretrain, PreviewCheckpoint
-from lmtui.training.plan import MAX_MEGABYTES, OBJECTIVES, Pretraining, Recipe
+from lmtui.training.plan import MAX_MEGABYTES, OBJECTIVES, Recipe
+from lmtui.training.preview import PreviewCheckpoint
 from lmtui.training.results import Preview, Setup, Snapshot, Validation
+from lmtui.training.train import Pretrain
 from lmtui.ui import forms
 from lmtui.ui.context import AppContext, WorkerGroup
 from lmtui.ui.forms import Form, FormEntry, number
@@ -150,7 +151,7 @@ class PretrainingController:
             check_not_a_stream(run.source)
             text = read_text(run.source, MAX_MEGABYTES)
         options = self._context.engine.options
-        plan = Pretraining(
+        plan = Pretrain(
             text=text,
             output=run.folder,
             recipe=run.recipe,
@@ -159,10 +160,10 @@ class PretrainingController:
         )
         self._jobs.start(partial(self._train, run, plan), label=TrainView.PRETRAIN)
 
-    async def _train(self, run: PretrainingRun, plan: Pretraining) -> None:
+    async def _train(self, run: PretrainingRun, plan: Pretrain) -> None:
         """Trains. The last run stays on the screen until this one has begun."""
         try:
-            async for event in self._context.run_standalone(Pretrain(plan)):
+            async for event in self._context.run_standalone(plan):
                 if isinstance(event, Setup):
                     run.setup, self._chosen, self.preview = event, None, None
                 elif isinstance(event, Snapshot):

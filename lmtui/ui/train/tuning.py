@@ -13,12 +13,14 @@ from lmtui.decoding.settings import Settings
 from lmtui.models.options import DEFAULT_MASKED_MODEL
 from lmtui.render import training
 from lmtui.result import Result
+from lmtui.tasks.building import Question
 from lmtui.text.figures import count
 from lmtui.training import kept_preferences
-from lmtui.training.jobs import MeasureGains, Tune
+from lmtui.training.gains import MeasureGains
 from lmtui.training.plan import Plan
 from lmtui.training.preferences import Preference, read_preferences
 from lmtui.training.results import Gains, Outcome, Step, Tuned
+from lmtui.training.train import Tune
 from lmtui.ui.context import AppContext, WorkerGroup
 from lmtui.ui.messages import CurrentTask
 from lmtui.ui.state import Persisted
@@ -117,7 +119,7 @@ class GainsController:
         options = self._context.engine.options.with_model(folder).on("torch")
 
         async def work() -> None:
-            job = MeasureGains(prompt, options, _GREEDY)
+            job = MeasureGains(Question(text=prompt), options, _GREEDY)
             async for gains in self._context.run_standalone(job):
                 self._last.set(GainsState(folder, gains))
 
