@@ -57,7 +57,7 @@ def _shares(view: HookedModel, outputs: dict[int, Array]) -> dict[int, Array]:
         linear = (louder[layer] - loud[layer]) / _LOUD
         if not np.isfinite(linear).all():
             raise NotLinearError(
-                f"{view.name} overflows while they are measured. Try --dtype fp32."
+                f"{view.name} overflows while they are measured. Try --dtype float32."
             )
         if np.linalg.norm(linear[-1] - signal) > 0.1 * np.linalg.norm(signal):
             raise NotLinearError(

@@ -237,7 +237,7 @@ class DataFile:
         raise UnclearColumnsError(
             f"It is not clear which column of {self._path} is the answer: {', '.join(free)}. "
             "Name it with --answer COLUMN, or answer= in Python. If the answers are in a file of "
-            "their own, name that with --labels-file.",
+            "their own, name that as test_labels in a task file.",
             "answer",
             free,
         )

@@ -9,8 +9,11 @@ import click
 import lmtui
 from lmtui.cli.main import lmtui as cli
 
-OTHER_PROGRAMS = {"--rebuild", "--enable-deterministic-inference", "--logprobs-mode"}
-"""The flags of bin/setup, pip and servers."""
+OTHER_PROGRAMS = {
+    *("--rebuild", "--torch"),  # bin/setup
+    *("--force-reinstall", "--reinstall-package", "--torch-backend"),  # pip and uv
+    *("--enable-deterministic-inference", "--logprobs-mode", "--control-vector-scaled"),  # servers
+}
 
 
 def flags_of(command):

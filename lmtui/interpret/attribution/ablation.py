@@ -133,7 +133,7 @@ def _finite(values: Iterable[float]) -> Iterator[float]:
         if not math.isfinite(value):
             raise LmtuiError(
                 f"The model scored the answer as {value}, so no source can be weighed. "
-                "Try --dtype fp32, or weaker steering."
+                "Try --dtype float32, or weaker steering."
             )
         yield value
 
