@@ -16,8 +16,8 @@ from support import SMOL  # noqa: E402
 
 from lmtui import Settings  # noqa: E402
 from lmtui.ui.actions import Tab  # noqa: E402
-from lmtui.ui.lessons import LESSONS  # noqa: E402
 from lmtui.ui.themes import load_theme  # noqa: E402
+from lmtui.ui.tour import LESSONS  # noqa: E402
 
 SIZES = ((200, 50), (120, 40), (80, 24))
 QUESTION = "Write a Python function that reverses a string, and explain it briefly."

@@ -12,8 +12,10 @@ from lmtui.cli.options import MODEL_FLAGS
 from lmtui.decoding import notation
 from lmtui.decoding.presets import BUILT_IN
 from lmtui.decoding.settings import PARAMETERS, Settings, label
+from lmtui.ui.global_actions import shared_actions
 from lmtui.ui.help import BASICS, EDITING
-from lmtui.ui.keymap import SCREENS, own_actions, shared_actions
+from lmtui.ui.keymap import own_actions
+from lmtui.ui.views import SCREENS
 
 NOTICE = "<!-- Written by docs/generate.py. -->"
 

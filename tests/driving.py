@@ -121,7 +121,7 @@ class User:
             await self.app.input.drain()
             for screen in self.app.screen_stack:
                 screen._on_timer_update()
-            self.app._draw()
+            self.app.painter.draw()
         await self.app.input.drain()
         self.app.screen._on_timer_update()
 

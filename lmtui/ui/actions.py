@@ -1,13 +1,11 @@
-"""An action's one row feeds the keymap, the footer, the help, the palette and its slash command."""
+"""Actions. One row of a table feeds the keymap, the footer, the help and the slash commands."""
 
 from collections.abc import Callable, Coroutine, Iterable
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from importlib import import_module
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from lmtui.util.errors import LmtuiError
-
-if TYPE_CHECKING:
-    from lmtui.ui.screen import BaseScreen
 
 S = TypeVar("S")
 Outcome = Coroutine[Any, Any, object] | None
@@ -25,7 +23,7 @@ class Tab(StrEnum):
 
 
 class BaseView(StrEnum):
-    """A screen's `actions` module lists its views in `VIEWS`. Each one's value is its title."""
+    """One of a screen's views, which `views.py` lists. Its value is its title."""
 
 
 class Argument(NamedTuple, Generic[S]):
@@ -76,144 +74,20 @@ def digit(text: str) -> int:
     return int(text)
 
 
-EVERYWHERE: tuple[Action["BaseScreen"], ...] = (
-    Action("stop", "escape", "Stop the work in hand", lambda s: s.shell.stop(), synonyms="cancel"),
-    Action(
-        "interrupt",
-        "ctrl+c",
-        "Stop the work, else clear the field; pressed again, quit",
-        lambda s: s.shell.interrupt(),
-        in_dialogs=True,
-    ),
-    Action(
-        "palette",
-        "ctrl+p",
-        "Find a command",
-        lambda s: s.shell.open_palette(),
-        "commands",
-        synonyms="menu, commands",
-    ),
-    Action(
-        "slash",
-        "/",
-        "Find a command, from outside the field",
-        lambda s: s.shell.open_palette(),
-        when=lambda s: s.focused is not s.field,
-    ),
-    Action(
-        "external_editor",
-        "alt+e ctrl+x",
-        "Edit the field's text in $EDITOR",
-        lambda s: s.shell.edit_externally(),
-        slash="editor",
-        synonyms="vim, emacs, nano",
-        in_dialogs=True,
-    ),
-    Action(
-        "help",
-        "f1",
-        "Help: the keys, and what each number means",
-        lambda s: s.shell.show_help(),
-        "help",
-        synonyms="keys, shortcuts, glossary",
-    ),
-    Action("next_view", "f8", "Next view of this screen", lambda s: s.controller.next_view()),
-    Action(
-        "previous_view", "f7", "Previous view of this screen", lambda s: s.controller.next_view(-1)
-    ),
-    Action(
-        "switch_backend",
-        "ctrl+l",
-        "Switch between PyTorch and llama.cpp",
-        lambda s: s.shell.models.switch_backend(),
-        slash="backend",
-    ),
-    Action(
-        "choose_model",
-        "ctrl+o",
-        "Choose a model, its quantization or a server",
-        lambda s: s.shell.models.choose_model(),
-        slash="model",
-        synonyms="models, load, quantization, server",
-        argument=Argument(
-            "NAME", lambda s, name: s.shell.models.load(name), lambda s: s.shell.models.names()
-        ),
-        then_type=True,
-    ),
-    Action(
-        "choose_device",
-        "",
-        "Choose a GPU",
-        lambda s: s.shell.models.choose_device(),
-        slash="device",
-        synonyms="gpu, cuda, cpu",
-    ),
-    Action(
-        "free",
-        "",
-        "Free the model's memory, or load it again",
-        lambda s: s.shell.models.free(),
-        synonyms="unload, reload",
-    ),
-    Action(
-        "choose_theme",
-        "",
-        "Choose a theme",
-        lambda s: s.shell.choose_theme(),
-        slash="theme",
-        synonyms="colours, colors, dark mode, light mode",
-        argument=Argument(
-            "NAME", lambda s, name: s.shell.set_theme(name), lambda s: s.shell.theme_names()
-        ),
-    ),
-    Action(
-        "tour",
-        "f10",
-        "Tour: start it, or go to its next step",
-        lambda s: s.shell.tour.forward(),
-        synonyms="tutorial",
-    ),
-    Action(
-        "lesson",
-        "",
-        "Take one lesson of the tour",
-        lambda s: s.shell.tour.lesson(),
-        synonyms="lessons, learn",
-        argument=Argument(
-            "NAME", lambda s, name: s.shell.tour.lesson(name), lambda s: s.shell.tour.names
-        ),
-    ),
-    Action("tour_back", "alt+j shift+f10", "Tour: go back a step", lambda s: s.shell.tour.back()),
-    Action("tour_end", "alt+q", "Tour: end it", lambda s: s.shell.tour.end()),
-    Action(
-        "quit", "ctrl+q", "Quit", lambda s: s.shell.leave(), synonyms="exit, bye", in_dialogs=True
-    ),
-)
+def screen_actions(tab: str) -> list[Action[Any]]:
+    """Returns the table in a screen's `actions` module."""
+    return list(import_module(f"lmtui.ui.{tab}.actions").ACTIONS)
 
-IN_A_CHAT: tuple[Action["BaseScreen"], ...] = (
-    Action(
-        "recall_earlier",
-        "up",
-        "Recall the message before",
-        lambda s: s.command_line.recall(1),
-        panes="field",
-        when=lambda s: s.field.is_on_first_row and s.command_line.history.has_earlier,
-    ),
-    Action(
-        "recall_later",
-        "down",
-        "Recall the message after",
-        lambda s: s.command_line.recall(-1),
-        panes="field",
-        when=lambda s: s.field.is_on_last_row and s.command_line.history.has_later,
-    ),
-    Action(
-        "search_history",
-        "ctrl+r",
-        "Search the earlier messages",
-        lambda s: s.command_line.search_history(),
-        panes="field",
-        slash="history",
-        then_type=True,
-    ),
-)
+
+def key_label(action: Action[Any]) -> str:
+    key = action.keys.partition(" ")[0]
+    if key in ("up", "down"):
+        return "↑" if key == "up" else "↓"
+    return (
+        key.replace("ctrl+", "^")
+        .replace("escape", "esc")
+        .replace("pageup", "pgup")
+        .replace("pagedown", "pgdn")
+        .replace("right", "→")
+        .replace("left", "←")
+    )

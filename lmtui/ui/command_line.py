@@ -1,22 +1,107 @@
 """The field as a command line: its slash commands, completions and history."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
-from lmtui.ui.commands import Commands, parse
-from lmtui.ui.completion import Completion, complete_command, complete_path
-from lmtui.ui.history import InputHistory
+from textual.screen import Screen
+
+from lmtui.sessions import history
+from lmtui.ui.actions import Action, Tab
+from lmtui.ui.commands import Commands, Completion, complete_command, complete_path, parse
+from lmtui.ui.context import AppContext, Choice, Menu
+from lmtui.ui.controller import Controller
 from lmtui.ui.widgets.choices import ChoiceList
 from lmtui.ui.widgets.field import Field
+from lmtui.ui.widgets.pane import app_of
 from lmtui.util.errors import LmtuiError
 
-if TYPE_CHECKING:
-    from lmtui.ui.screen import BaseScreen
+_LONGEST_ENTRY = 20_000
+"""A longer message is in its session, and would make every save of the history slow."""
+_FORGET = "alt+x"
+
+
+class InputHistory:
+    def __init__(self, context: AppContext) -> None:
+        self._context, self._folder = context, context.scratch or context.store.folder
+        self._waiting = context.store.persist(history.KIND, list[str], list[str]())
+        """Entries that are not in the shared history yet, because it could not be written."""
+        self._recalled: list[str] = []
+        """The entries as they were when the field left the new message."""
+        self._back = 0
+        """How many entries from the end the field's text is; 0 for a new message."""
+        self._edits: dict[int, str] = {}
+        """The new message, and changes to recalled ones, while the field shows another."""
+        self._share()
+
+    @property
+    def has_earlier(self) -> bool:
+        return self._back < len(self._entries())
+
+    @property
+    def has_later(self) -> bool:
+        return self._back > 0
+
+    def add(self, text: str) -> None:
+        draft, self._edits = self._edits.get(0, "") if self._back else "", {}
+        self._back = 0
+        for entry in (draft, text):  # a draft that was left for a recalled message is not lost
+            if entry.strip() and len(entry) <= _LONGEST_ENTRY:
+                self._waiting.set(history.joined(self._waiting.value, [entry]))
+        self._share()
+
+    def recall(self, step: int, typed: str) -> str:
+        """The text for the field, one entry back (1) or on (-1) from what it holds."""
+        return self._go(self._entries(), self._back + step, typed)
+
+    async def search(self, typed: str) -> str:
+        while entries := self._entries():
+            choices = [Choice([(text, "")], text) for text in reversed(entries)]
+            menu = Menu("Earlier messages", choices, keys={_FORGET: "forget"})
+            text, key = await self._context.app.pick(menu)
+            if key != _FORGET:
+                return self._go(entries, len(entries) - entries.index(text), typed)
+            self._waiting.set([each for each in self._waiting.value if each != text])
+            self._back, self._edits = 0, {}
+            history.forget(self._folder, text.__eq__)
+        self._context.say("There are no earlier messages.")
+        return typed
+
+    def _go(self, entries: list[str], back: int, typed: str) -> str:
+        if entries != self._recalled:  # the edits belonged to other entries
+            self._recalled, self._edits = entries, {}
+        self._edits[self._back] = typed
+        self._back = max(0, min(back, len(entries)))
+        return self._edits[self._back] if self._back in self._edits else entries[-self._back]
+
+    def _entries(self) -> list[str]:
+        if self._back:
+            return self._recalled
+        with suppress(LmtuiError):
+            return history.joined(history.read(self._folder), self._waiting.value)
+        return self._waiting.value
+
+    def _share(self) -> None:
+        if self._waiting.value:
+            with suppress(LmtuiError, UnicodeEncodeError):  # they wait, as other state does
+                history.add(self._folder, self._waiting.value)
+                self._waiting.set([])
 
 
 class CommandLine:
-    def __init__(self, screen: "BaseScreen") -> None:
-        self._screen = screen
+    def __init__(
+        self,
+        screen: Screen[None],
+        tab: Tab,
+        context: AppContext,
+        controller: Controller[Any],
+        actions: Sequence[Action[Any]],
+    ) -> None:
+        self._screen, self._tab, self._context = screen, tab, context
+        self._controller, self._actions = controller, actions
+        self._is_chat = tab is Tab.WRITE
+        """Whether the field has a history, and completes paths."""
         self.field = Field(self._enter, self._edited)
         self.list = ChoiceList("completions", self._clicked)
         self.list.display = False
@@ -32,11 +117,11 @@ class CommandLine:
 
     @cached_property
     def commands(self) -> Commands:
-        return Commands(self._screen.NAME, self._screen.actions)
+        return Commands(self._tab, self._actions)
 
     @cached_property
     def history(self) -> InputHistory:
-        return InputHistory(self._screen.context)
+        return InputHistory(self._context)
 
     @property
     def is_completing(self) -> bool:
@@ -49,7 +134,7 @@ class CommandLine:
             self.list.styles.offset = (0, self.field.region.y - self._screen.size.height)
 
     def take_offer(self) -> None:
-        if (text := self._screen.controller.take_offer(self.field.text)) is not None:
+        if (text := self._controller.take_offer(self.field.text)) is not None:
             self._text = text
             self.field.put(text)
 
@@ -57,12 +142,12 @@ class CommandLine:
         """As if it had been typed, but with no completions."""
         self.field.put(text)
         self._tell(text)
-        self._screen.shell.changed()
+        self._context.app.changed()
 
     def clear(self) -> None:
         """A message can be recalled. Another screen's text stays in use until more is typed."""
         text = self.field.take_all()
-        if self._screen.is_chat:
+        if self._is_chat:
             self.history.add(text)
             self._tell("")
 
@@ -78,19 +163,19 @@ class CommandLine:
             return
         if text != self._text:
             self._tell(text)
-        if self._screen.controller.submit(text):
+        if self._controller.submit(text):
             self.sent()
 
     def sent(self) -> None:
         """The controller has taken the field's text."""
-        if self._screen.is_chat:
+        if self._is_chat:
             self.history.add(self.field.text)
         self.field.put("")
         self._text = ""
 
     def run_command(self) -> bool:
         """Returns whether the field held one."""
-        screen, text = self._screen, self.field.text
+        text = self.field.text
         if (parsed := parse(text)) is None or text == self._refused:
             return False
         name, argument = parsed
@@ -99,12 +184,12 @@ class CommandLine:
             self._refused = text
             problem = f"/{name} takes nothing after it." if action else self._unknown(name)
             raise LmtuiError(f"{problem} Send it again to use it as text.")
-        if screen.is_chat:
+        if self._is_chat:
             self._tell("")
             if argument:
                 self.history.add(text)
         self.field.put(self._text)
-        screen.shell.perform(action, argument)
+        app_of(self._screen).perform(action, argument)
         return True
 
     def handle_key(self, key: str) -> bool:
@@ -143,32 +228,32 @@ class CommandLine:
         if self._completions:
             chosen = self._completions[self.list.chosen]
             self._accept(chosen)
-            self._screen.focus_field()
+            self._screen.set_focus(self.field)
             if chosen.runs:
-                self._screen.shell.attempt(self.submit)
+                self._context.app.act(self.submit)
 
     def _enter(self, text: str) -> None:
         """Enter reaches the field only where it is not the key that sends."""
         if parse(text):
-            self._screen.shell.attempt(self.submit)
-        elif any(each.name == "send" for each in self._screen.actions):
+            self._context.app.act(self.submit)
+        elif any(each.name == "send" for each in self._actions):
             self.field.break_line()
 
     def _tell(self, text: str) -> None:
         self._text = text
-        self._screen.controller.edited(text)
+        self._controller.edited(text)
 
     def _edited(self, text: str) -> None:
-        screen, before = self._screen, self.field.before_cursor
-        if screen.is_chat or parse(text) is None:
+        before = self.field.before_cursor
+        if self._is_chat or parse(text) is None:
             self._tell(text)
         found = []
         if text.startswith("/") and before == text:
-            found = complete_command(text, self.commands, screen)
-        if screen.is_chat and not found:
+            found = complete_command(text, self.commands, self._screen)
+        if self._is_chat and not found:
             found = complete_path(before)
         if found:
             self.list.show([each.line for each in found])
         if found or self._completions:
-            screen.shell.changed()
+            self._context.app.changed()
         self._completions, self._completed, self._has_moved = found, before, False

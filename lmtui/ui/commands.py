@@ -1,17 +1,19 @@
-"""Actions by name: the slash commands, and the palette."""
+"""Actions by name: the slash commands, the palette, and what typed text might become."""
 
+import os
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from typing import Any, NamedTuple
+
+from textual.widget import Widget
 
 from lmtui.render.lines import Line
 from lmtui.ui import fuzzy
-from lmtui.ui.actions import Action, Argument, Tab
+from lmtui.ui.actions import Action, Argument, Tab, key_label, screen_actions
 from lmtui.ui.context import Choice, Menu
-from lmtui.ui.keymap import SCREENS, key_label, own_actions
-
-if TYPE_CHECKING:
-    from lmtui.ui.screen import BaseScreen
+from lmtui.ui.views import SCREENS
+from lmtui.ui.widgets.pane import app_of
 
 _COMMAND = re.compile(r"/([a-zA-Z][\w-]*|)(?:\s+(.*))?", re.DOTALL)
 _USUAL = ("new", "sessions", "model", "system", "temperature", "retry", "copy", "export", "help")
@@ -42,7 +44,7 @@ class Commands:
             self.actions.sort(key=lambda each: usual.get(each.command, 0))
         taken = {name for each in own for name in names(each)}
         for tab in SCREENS:
-            for action in own_actions(tab):
+            for action in screen_actions(tab):
                 if tab is not here and not action.panes and action.command not in taken:
                     taken.add(action.command)
                     self.actions.append(_on_screen(tab, action))
@@ -85,12 +87,12 @@ def describe(action: Action[Any], argument: str = "") -> Line:
     return [(f"{usage:<20} ", "accent"), (f"{key_label(action):<6} ", "dim"), (action.title, "")]
 
 
-def _on_screen(tab: Tab, action: Action[Any]) -> Action["BaseScreen"]:
-    moved: Action[BaseScreen] = Action(
+def _on_screen(tab: Tab, action: Action[Any]) -> Action[Widget]:
+    moved: Action[Widget] = Action(
         action.name,
         "",
         f"{SCREENS[tab]}: {action.title}",
-        lambda s: s.shell.perform_on(tab, action, ""),
+        lambda s: app_of(s).perform_on(tab, action, ""),
         slash=action.command,
         synonyms=action.synonyms,
     )
@@ -98,6 +100,69 @@ def _on_screen(tab: Tab, action: Action[Any]) -> Action["BaseScreen"]:
         return moved
     return moved._replace(
         argument=Argument(
-            action.argument.name, lambda s, text: s.shell.perform_on(tab, action, text)
+            action.argument.name, lambda s, text: app_of(s).perform_on(tab, action, text)
         )
     )
+
+
+_MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))\Z')
+_LONGEST_PATH = 1024
+_MOST_ENTRIES = 20_000
+"""A larger folder is not read to its end, since that would hold up typing."""
+_MOST_SHOWN = 100
+
+
+class Completion(NamedTuple):
+    typed: str
+    """The end of the text before the cursor, which `text` replaces."""
+    text: str
+    line: Line
+    runs: bool = False
+    """Whether it makes a whole command, which Enter can run at once."""
+
+
+def complete_command(text: str, commands: Commands, screen: Any) -> list[Completion]:
+    if len(text) > _LONGEST_PATH or (parsed := parse(text)) is None:
+        return []
+    name, argument = parsed
+    if text.lower() == f"/{name}":
+        return [
+            Completion(text, f"/{each.command} ", describe(each), runs=True)
+            for each in commands.matching(name.replace("_", "-"))
+        ]
+    action = commands.find(name)
+    if action is None or action.argument is None:
+        return []
+    found = [each for each in action.argument.choices(screen) if argument.lower() in each.lower()]
+    found.sort(key=lambda each: not each.lower().startswith(argument.lower()))
+    return [Completion(text, f"/{action.command} {each}", [(each, "")]) for each in found]
+
+
+def complete_path(text: str) -> list[Completion]:
+    if (match := _MENTION.search(text[-_LONGEST_PATH:])) is None:
+        return []
+    folder, slash, start = (match[1] or match[2] or "").rpartition("/")
+    completions = []
+    for name in _names_in(folder + slash, start):
+        path, is_folder = folder + slash + name, name.endswith("/")
+        if " " in path:
+            mention = f'@"{path}' if is_folder else f'@"{path}" '
+        else:
+            mention = f"@{path}" if is_folder else f"@{path} "
+        completions.append(Completion(match[0], mention, [(name, "accent" if is_folder else "")]))
+    return completions
+
+
+def _names_in(folder: str, start: str) -> list[str]:
+    """A folder's name ends in a slash. Hidden files are listed once their dot is typed."""
+    try:
+        with os.scandir(os.path.expanduser(folder) or ".") as entries:  # noqa: PTH111
+            names = [
+                f"{entry.name}/" if entry.is_dir() else entry.name
+                for entry in islice(entries, _MOST_ENTRIES)
+                if entry.name.lower().startswith(start.lower())
+            ]
+    except (OSError, ValueError):
+        return []
+    names = [name for name in names if name.isprintable() and '"' not in name]
+    return sorted(name for name in names if start or not name.startswith("."))[:_MOST_SHOWN]

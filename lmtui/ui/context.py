@@ -19,6 +19,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, overload
 
+from textual.screen import ModalScreen
 from textual.worker import Worker
 
 from lmtui.host.engine import Engine
@@ -26,7 +27,8 @@ from lmtui.host.pool import WorkerPool
 from lmtui.host.process import Callbacks, Unloaded
 from lmtui.jobs import Event, StandaloneJob
 from lmtui.models.options import ModelOptions
-from lmtui.render.lines import Line
+from lmtui.render.lines import Line, plain
+from lmtui.ui import fuzzy
 from lmtui.ui.actions import Outcome, Tab
 from lmtui.ui.applied import Applied
 from lmtui.ui.messages import Message, Query, Reply
@@ -49,6 +51,12 @@ Work = Callable[[], Coroutine[Any, Any, Any]]
 class Choice(NamedTuple):
     line: Line
     value: Any
+
+
+def matching(choices: Sequence[Choice], text: str) -> list[Choice]:
+    """Returns the choices that match what is typed, the best first."""
+    scored = [(fuzzy.score(text, plain([each.line])), each) for each in choices]
+    return [each for score, each in sorted(scored, key=lambda pair: -pair[0]) if score]
 
 
 class Menu(NamedTuple):
@@ -76,7 +84,7 @@ class AppProtocol(Protocol):
     async def pick(self, menu: Menu) -> tuple[Any, str]:
         """The value and the key that picked it. Dismissing a dialog cancels whoever awaits it."""
 
-    async def open(self, dialog: Any) -> Any:
+    async def open(self, dialog: ModalScreen[Any]) -> Any:
         """Any other dialog's result."""
 
     async def ask(self, title: str, text: str = "", hint: str = "") -> str: ...

@@ -12,9 +12,8 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 from textual.worker import Worker
 
-from lmtui.render.lines import Line, length, plain
-from lmtui.ui import fuzzy
-from lmtui.ui.context import AppContext, Choice, Menu, WorkerGroup
+from lmtui.render.lines import Line, length
+from lmtui.ui.context import AppContext, Choice, Menu, WorkerGroup, matching
 from lmtui.ui.widgets.choices import ChoiceList
 from lmtui.ui.widgets.field import Field
 from lmtui.ui.widgets.pane import Sheet, app_of, literal
@@ -164,11 +163,6 @@ class Picker(Dialog):
         self._width = max([self._width, *map(length, lines)])
         self.draw()
         self.context.app.changed()
-
-
-def matching(choices: Sequence[Choice], text: str) -> list[Choice]:
-    scored = [(fuzzy.score(text, plain([each.line])), each) for each in choices]
-    return [each for score, each in sorted(scored, key=lambda pair: -pair[0]) if score]
 
 
 class Editor(Dialog):

@@ -21,15 +21,15 @@ class FormEntry(NamedTuple):
 
 class Form:
     def __init__(self, context: AppContext, name: str, entries: Mapping[str, FormEntry]) -> None:
-        self._app, self._name, self._entries = context.app, name, entries
+        self._context, self._name, self._entries = context, name, entries
         usual = {name: entry.usual for name, entry in entries.items()}
-        self._kept = context.store.persist(name, dict[str, str], usual)
+        self._texts = context.store.persist(name, dict[str, str], usual)
 
     def __getitem__(self, name: str) -> str:
-        return self._kept.value.get(name, self._entries[name].usual)
+        return self._texts.value.get(name, self._entries[name].usual)
 
     def update(self, texts: Mapping[str, str]) -> None:
-        self._kept.set(self._kept.value | dict(texts))
+        self._texts.set(self._texts.value | dict(texts))
 
     def values(self, task: Task | None = None) -> dict[str, object]:
         """Of the entries that suit the task. One that was typed for another kind is left out."""
@@ -42,7 +42,7 @@ class Form:
         while True:
             choices = [self._choice(name) for name in names]
             menu = Menu(f"The {self._name}", choices, at, {"ctrl+r": "run"}, typing=False)
-            name, key = await self._app.pick(menu)
+            name, key = await self._context.app.pick(menu)
             if key != "enter":
                 return
             at = names.index(name)
@@ -62,16 +62,12 @@ class Form:
             raise LmtuiError(f"{name} takes {error}, not '{text}'.") from None
 
     async def _edit_entry(self, name: str) -> None:
-        text, hint = self[name], self._entries[name].hint
-        while True:
-            text = (await self._app.ask(name, text, hint)).strip()
-            try:
-                self._parsed(name, text)
-            except LmtuiError as error:
-                hint = str(error)
-            else:
-                self.update({name: text})
-                return
+        def checked(text: str) -> str:
+            self._parsed(name, text.strip())
+            return text.strip()
+
+        hint = self._entries[name].hint
+        self.update({name: await self._context.ask_until_valid(name, checked, self[name], hint)})
 
 
 def words(text: str) -> list[str]:

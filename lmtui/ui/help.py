@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lmtui.render.lines import Line, paragraph
-from lmtui.ui.actions import Action
-from lmtui.ui.keymap import key_label
+from lmtui.ui.actions import Action, key_label
 
 BASICS = {
     "/": "At the start of the field, lists the commands; type on to narrow them down",

@@ -2,27 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from importlib import import_module
 from string import ascii_lowercase
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from textual import events
 from textual.keys import Keys
 
-from lmtui.ui.actions import EVERYWHERE, IN_A_CHAT, Action, BaseView, Tab
+from lmtui.ui.actions import Action, Tab, screen_actions
+from lmtui.ui.global_actions import IN_A_CHAT, shared_actions
+from lmtui.ui.views import SCREENS
 from lmtui.util import paths
 from lmtui.util.errors import LmtuiError, check_keys
 
-if TYPE_CHECKING:
-    from lmtui.ui.screen import BaseScreen
-
-SCREENS = {
-    Tab.WRITE: "Write",
-    Tab.FEWSHOT: "Few-shot",
-    Tab.COMPARE: "Compare",
-    Tab.INSPECT: "Inspect",
-    Tab.TRAIN: "Train",
-}
 _NAMED_KEYS = (
     "space",
     *(key.value for key in Keys),
@@ -32,23 +23,13 @@ _CONTROL_CODES = {"return": "\r", "ctrl+m": "\r", "ctrl+i": "\t", "ctrl+h": "\b"
 """Keys that most terminals send as the code of another, so that they arrive under its name."""
 
 
-def shared_actions() -> list[Action[Any]]:
-    tabs = [_to_screen(tab, number) for number, tab in enumerate(SCREENS, 2)]
-    views = [_to_view(tab, view) for tab in SCREENS for view in views_of(tab)]
-    return [*EVERYWHERE, *tabs, *views]
-
-
-def views_of(screen: Tab) -> list[BaseView]:
-    return list(import_module(f"lmtui.ui.{screen}.actions").VIEWS)
-
-
 def own_actions(screen: str) -> list[Action[Any]]:
-    own = list(import_module(f"lmtui.ui.{screen}.actions").ACTIONS)
-    return [*IN_A_CHAT, *own] if screen == Tab.WRITE else own
+    """Returns the actions that only this screen has."""
+    return [*(IN_A_CHAT if screen == Tab.WRITE else ()), *screen_actions(screen)]
 
 
 def actions_of(screen: str, chosen: Mapping[str, str]) -> list[Action[Any]]:
-    """Those with keys of the user's come first. Where such a key works, no other action has it."""
+    """Returns a screen's actions, with the rebound ones first. Their keys are taken from others."""
     own = own_actions(screen)
     actions = own + [each for each in shared_actions() if each.name not in {a.name for a in own}]
     rebound = [
@@ -83,36 +64,6 @@ def check_keymap(chosen: Mapping[str, str]) -> None:
                 raise LmtuiError(
                     f"{where} gives {key} to both {taken[key]} and {name}. Change one."
                 )
-
-
-def key_label(action: Action[Any]) -> str:
-    key = action.keys.partition(" ")[0]
-    if key in ("up", "down"):
-        return "↑" if key == "up" else "↓"
-    return (
-        key.replace("ctrl+", "^")
-        .replace("escape", "esc")
-        .replace("pageup", "pgup")
-        .replace("pagedown", "pgdn")
-        .replace("right", "→")
-        .replace("left", "←")
-    )
-
-
-def _to_screen(tab: Tab, number: int) -> Action["BaseScreen"]:
-    return Action(tab.value, f"f{number}", f"Go to {SCREENS[tab]}", lambda s: s.shell.go_to(tab))
-
-
-def _to_view(tab: Tab, view: BaseView) -> Action["BaseScreen"]:
-    word = view.name.lower()
-    return Action(
-        f"{tab}_{word}",
-        "",
-        f"Go to {SCREENS[tab]}: {view}",
-        lambda s: s.shell.go_to_view(tab, view),
-        slash=f"{tab}-{word.replace('_', '-')}",
-        synonyms=view.lower(),
-    )
 
 
 def _without_keys_of(others: list[Action[Any]], action: Action[Any]) -> Action[Any]:

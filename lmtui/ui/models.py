@@ -9,8 +9,7 @@ from msgspec import structs
 from lmtui.host.jobs import ListModels, ListServedModels
 from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, QUANTS, ModelOptions
 from lmtui.render.lines import fit
-from lmtui.ui.context import AppContext, Choice, Menu
-from lmtui.ui.dialogs import matching
+from lmtui.ui.context import AppContext, Choice, Menu, WorkerGroup, matching
 from lmtui.ui.state import Persisted
 from lmtui.util import machine
 from lmtui.util.progress import file_size
@@ -104,6 +103,7 @@ class Models:
     def __init__(self, context: AppContext, on_loaded: Callable[[], None]) -> None:
         self._context, self._engine, self._on_loaded = context, context.engine, on_loaded
         self._cached: list[str] | None = None
+        self._listing, self._freeing, self._rescuing = (WorkerGroup(context) for _ in range(3))
         context.on_out_of_memory = self._offer_rescue
 
     async def switch(self, options: ModelOptions) -> None:
@@ -118,7 +118,7 @@ class Models:
         """For completion. The cache is listed meanwhile, for the next key."""
         if self._cached is None:
             self._cached = []
-            self._context.spawn(self._list_cached)
+            self._listing.start(self._list_cached)
         servers = known_servers(self._context).value
         return list(dict.fromkeys([*self._cached, *_SUGGESTED, *servers]))
 
@@ -177,7 +177,7 @@ class Models:
         info = self._engine.info
         on_gpu = info is not None and info.device.startswith(("cuda", "mps"))
         if on_gpu and minutes and self._engine.idle_seconds > 60 * minutes:
-            self._context.spawn(self._free_idle)
+            self._freeing.start(self._free_idle)
 
     async def _free_idle(self) -> None:
         await self._engine.release()
@@ -193,4 +193,4 @@ class Models:
             }
             await self.switch(await self._context.choose("Out of memory. Your text is kept.", ways))
 
-        self._context.spawn(offer)
+        self._rescuing.start(offer)

@@ -49,21 +49,23 @@ class Saver:
         wants_copy, _ = await app.pick(Menu("Your work is not saved", _WAYS_OUT, typing=False))
         if not wants_copy:
             return ""
-        text, hint = str(Path.cwd()), "A folder on a disk with room. Its lmtui/ gets your work."
-        while True:
-            text = (await app.ask("Save your work in", text, hint)).strip()
-            try:
-                folder = user_path(text).resolve()
-                has_session = self._copy_to(folder / "lmtui")
-            except (LmtuiError, UnicodeEncodeError) as error:
-                hint = str(error)
-            except OSError as error:
-                hint = f"Could not save there: {error.strerror}."
-            else:
-                command = f"XDG_DATA_HOME={shlex.quote(str(folder))} lmtui"
-                if has_session:
-                    command += " --resume"
-                return f"Your work is in {folder / 'lmtui'}. To go on with it: {command}"
+        hint = "A folder on a disk with room. Its lmtui/ gets your work."
+        ask = self._context.ask_until_valid
+        return await ask("Save your work in", self._save_in, str(Path.cwd()), hint)
+
+    def _save_in(self, name: str) -> str:
+        """Copies the work to a folder, and returns how to go on with it."""
+        try:
+            folder = user_path(name.strip()).resolve()
+            has_session = self._copy_to(folder / "lmtui")
+        except UnicodeEncodeError as error:
+            raise LmtuiError(str(error)) from None
+        except OSError as error:
+            raise LmtuiError(f"Could not save there: {error.strerror}.") from None
+        command = f"XDG_DATA_HOME={shlex.quote(str(folder))} lmtui"
+        if has_session:
+            command += " --resume"
+        return f"Your work is in {folder / 'lmtui'}. To go on with it: {command}"
 
     def _copy_to(self, folder: Path) -> bool:
         """The copy is laid out as the data folder is. Returns whether it holds a session."""

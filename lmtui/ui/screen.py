@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from rich.cells import cell_len
 from textual.app import ComposeResult
@@ -16,18 +16,16 @@ from textual.widgets import Static
 
 from lmtui.render.lines import Line, fit, length, paragraph, wrap
 from lmtui.text.figures import bar
-from lmtui.ui.actions import Action, Tab
+from lmtui.ui.actions import Action, Tab, key_label
 from lmtui.ui.command_line import CommandLine
 from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
-from lmtui.ui.keymap import SCREENS, key_label
+from lmtui.ui.shell import Shell
+from lmtui.ui.views import SCREENS
 from lmtui.ui.widgets.field import Field
 from lmtui.ui.widgets.navigation import ActionFooter, ActionTab, TabRow
 from lmtui.ui.widgets.pane import Pane, app_of, literal
 from lmtui.util.progress import file_size
-
-if TYPE_CHECKING:
-    from lmtui.ui.app import Lmtui
 
 SMALLEST = (60, 20)
 _SHORTEST_NAME = 12
@@ -47,7 +45,7 @@ class BaseScreen(Screen[None]):
     ) -> None:
         super().__init__()
         self.context, self.controller, self.actions = context, controller, actions
-        self.command_line = CommandLine(self)
+        self.command_line = CommandLine(self, self.NAME, context, controller, actions)
         self.field = self.command_line.field
         self._model = Pane("model", lambda x, y: self.shell.perform(self.action("choose_model")))
         self._views = self._view_tabs() if controller.VIEWS else None
@@ -55,13 +53,8 @@ class BaseScreen(Screen[None]):
         self._small, self._warnings = Pane("small"), Pane("warnings")
 
     @property
-    def shell(self) -> "Lmtui":
+    def shell(self) -> Shell:
         return app_of(self)
-
-    @property
-    def is_chat(self) -> bool:
-        """Whether its field has a history, and completes paths."""
-        return self.NAME is Tab.WRITE
 
     def action(self, name: str) -> Action[Any]:
         return next(each for each in self.actions if each.name == name)
@@ -210,7 +203,7 @@ class BaseScreen(Screen[None]):
         return [[*left, (right.rjust(width - length(left)), "dim")]]
 
     def _hinted(self) -> list[Action[Any]]:
-        steps = _TOUR_HINTS.items() if self.shell.tour.is_running else ()
+        steps = _TOUR_HINTS.items() if self.context.guide else ()
         return [self.action(name)._replace(hint=hint) for name, hint in steps] + [
             each
             for each in self.available()

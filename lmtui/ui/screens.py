@@ -2,27 +2,37 @@
 
 import secrets
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from lmtui.ui.actions import Tab
+from textual.app import App
+
+from lmtui.ui.actions import Action, Tab
 from lmtui.ui.applied import Applied
-from lmtui.ui.keymap import SCREENS, actions_of
+from lmtui.ui.context import AppContext
+from lmtui.ui.controller import Controller
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.state import StateStore
-
-if TYPE_CHECKING:
-    from lmtui.ui.app import Lmtui
+from lmtui.ui.views import SCREENS
 
 
 class Screens:
-    """Each is one of Textual's modes, and is built when it is first needed."""
+    """Holds the screens. Each is one of Textual's modes, and is built when it is first needed."""
 
-    def __init__(self, app: "Lmtui") -> None:
-        self._app, self._store, self._applied = app, app.context.store, app.context.applied
+    def __init__(
+        self,
+        app: App[None],
+        context: AppContext,
+        opening: Mapping[str, Mapping[str, Any]],
+        actions_of: Callable[[Tab], list[Action[Any]]],
+    ) -> None:
+        """`opening` holds the arguments of each of the user's own screens."""
+        self._app, self._context = app, context
+        self._opening, self._actions_of = opening, actions_of
+        self._store, self._applied = context.store, context.applied
         self.own: dict[Tab, BaseScreen] = {}
         self._scratch: dict[Tab, BaseScreen] | None = None
         self._by_mode: dict[str, BaseScreen] = {}
@@ -40,24 +50,28 @@ class Screens:
         return self.own if self._scratch is None else self._scratch
 
     def get(self, tab: Tab) -> BaseScreen:
-        screens, launch = self.own if self._scratch is None else self._scratch, self._app.launch
+        screens = self.own if self._scratch is None else self._scratch
         if tab not in screens:
             kind = import_module(f"lmtui.ui.{tab}.screen").SCREEN
-            opening = launch.opening.get(tab, {}) if self._scratch is None else {}
-            screens[tab] = kind(self._app.context, actions_of(tab, launch.keys), **opening)
+            opening = self._opening.get(tab, {}) if self._scratch is None else {}
+            screens[tab] = kind(self._context, self._actions_of(tab), **opening)
             self._by_mode[self._mode(tab)] = screens[tab]
         return screens[tab]
 
-    async def switch(self, tab: Tab) -> BaseScreen:
+    async def show(self, tab: Tab) -> Controller[Any]:
+        """Brings a screen up, and returns its controller, which wakes after the first frame."""
         if self._app.current_mode in self._by_mode:
             self.current.controller.leave()
         screen = self.get(tab)
         await self._app.switch_mode(self._mode(tab))
-        return screen
+        screen.focus_field()
+        self._app.call_after_refresh(self._wake, screen.controller)
+        self._context.app.changed()
+        return screen.controller
 
     def enter_scratch(self) -> None:
         """From now on, screens are fresh ones whose work goes to a store that nobody saves."""
-        context, self._left, self._scratch = self._app.context, self.current.NAME, {}
+        context, self._left, self._scratch = self._context, self.current.NAME, {}
         context.store = StateStore(self._store.folder / secrets.token_hex(8), context.warn)
         context.applied = Applied(context.app.changed)
         context.scratch = Path(tempfile.mkdtemp(prefix="lmtui-tour-"))
@@ -66,9 +80,9 @@ class Screens:
 
     async def leave_scratch(self) -> None:
         modes, screens = [self._mode(tab) for tab in SCREENS], list(self.in_use.values())
-        context, self._scratch = self._app.context, None
+        context, self._scratch = self._context, None
         context.store, context.applied = self._store, self._applied
-        await self._app.go_to(self._left)
+        await self.show(self._left)
         for screen in screens:
             screen.controller.stop()
         context.drop_scratch()
@@ -76,6 +90,10 @@ class Screens:
         for mode in modes:
             await self._app.remove_mode(mode)
             self._by_mode.pop(mode, None)
+
+    def _wake(self, controller: Controller[Any]) -> None:
+        if controller is self.current.controller:  # or else the user has moved on already
+            controller.wake()
 
     def _mode(self, tab: Tab) -> str:
         return tab if self._scratch is None else f"scratch-{tab}"

@@ -19,6 +19,7 @@ from textual.filter import LineFilter
 
 from lmtui.render.plot import ASCII_FORMS
 from lmtui.ui.terminal_input import InputParser
+from lmtui.ui.textual_internals import has_unsent_output, unbound_output_queue
 
 
 class Link(NamedTuple):
@@ -47,10 +48,6 @@ _PLAIN = {
     "\xa0": " ",
     "“”": '"',
     "˙": "'",
-    "•": "*",
-    "┼": "+",
-    "‹": "<",
-    "›": ">",
 }
 _ASCII = {char: plain for chars, plain in _PLAIN.items() for char in chars} | ASCII_FORMS
 
@@ -69,10 +66,8 @@ class MeteredDriver(LinuxDriver):
     def write(self, data: str) -> None:
         seconds = len(data.encode()) / self.link.bytes_per_second
         self._paid_until = max(self._paid_until, time.monotonic()) + seconds
-        if self._writer_thread:
-            # A bounded queue would stop the whole app while the terminal is not being read. No
-            # frames are painted meanwhile, so only the echo of keys piles up.
-            self._writer_thread._queue.maxsize = 0
+        # No frames are painted while the terminal is not being read, so only keys' echoes pile up.
+        unbound_output_queue(self)
         super().write(data)
 
     def run_input_thread(self) -> None:
@@ -98,8 +93,7 @@ class MeteredDriver(LinuxDriver):
 
     @property
     def is_behind(self) -> bool:
-        writer = self._writer_thread
-        return time.monotonic() < self._paid_until or bool(writer and writer._queue.qsize())
+        return time.monotonic() < self._paid_until or has_unsent_output(self)
 
 
 class AsciiFilter(LineFilter):
@@ -115,7 +109,7 @@ def as_ascii(text: str) -> str:
 
 
 def watch_for_the_end(save: Callable[[], None], leave: Callable[[], None]) -> None:
-    """The model processes need no telling: they end when their pipes close."""
+    """Saves on a hang-up or SIGTERM. The model processes end when their pipes close."""
     loop = asyncio.get_running_loop()
 
     def hang_up() -> None:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from string import ascii_lowercase
 
 from textual import events
-from textual._xterm_parser import BRACKETED_PASTE_END as END
-from textual._xterm_parser import BRACKETED_PASTE_START as START
-from textual._xterm_parser import XTermParser
 from textual.message import Message
+
+from lmtui.ui.textual_internals import BRACKETED_PASTE_END as END
+from lmtui.ui.textual_internals import BRACKETED_PASTE_START as START
+from lmtui.ui.textual_internals import XTermParser
 
 _QUIT_KEYS = ("\x03", "\x11")
 _STALLED_SECONDS = 1.0

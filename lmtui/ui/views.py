@@ -1,9 +1,9 @@
-"""The views of each screen. A view's value is its title.
+"""The screens' titles, and their views. A view's value is its title.
 
 The keymap and the tour name them at the start, when no screen has been imported yet.
 """
 
-from lmtui.ui.actions import BaseView
+from lmtui.ui.actions import BaseView, Tab
 
 
 class FewShotView(BaseView):
@@ -43,3 +43,17 @@ class TrainView(BaseView):
 
 MAPS = (InspectView.HEADS, InspectView.PATCHING)
 """The views that draw a map of the layers."""
+
+SCREENS = {
+    Tab.WRITE: "Write",
+    Tab.FEWSHOT: "Few-shot",
+    Tab.COMPARE: "Compare",
+    Tab.INSPECT: "Inspect",
+    Tab.TRAIN: "Train",
+}
+VIEWS: dict[Tab, type[BaseView]] = {
+    Tab.FEWSHOT: FewShotView,
+    Tab.COMPARE: CompareView,
+    Tab.INSPECT: InspectView,
+    Tab.TRAIN: TrainView,
+}

@@ -16,10 +16,11 @@ from lmtui.comparison.export import save_analysis
 from lmtui.decoding.presets import presets
 from lmtui.eval.export import save_results
 from lmtui.sessions.journal import read_session
-from lmtui.ui.keymap import SCREENS, actions_of, check_keymap
+from lmtui.ui.keymap import actions_of, check_keymap
 from lmtui.ui.state import StateStore
 from lmtui.ui.themes import load_theme
 from lmtui.ui.unfinished import unfinished_experiment
+from lmtui.ui.views import SCREENS
 from lmtui.util import paths
 from lmtui.util.config import read_config
 

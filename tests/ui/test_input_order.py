@@ -53,10 +53,10 @@ async def test_enter_waits_for_the_search_that_was_typed(fake):
         return [Choice([(text * n, "")], text * n) for n in (1, 2)]
 
     async with using(fake) as user:
-        picking = asyncio.create_task(user.app.pick(Menu("Find", [], search=search)))
+        picking = user.app.run_worker(user.app.pick(Menu("Find", [], search=search)))
         await user.until("Find")
         await user.press(*"ab", "down", "enter", *"next")
-        assert (await picking, user.app.base.field.text) == (("abab", "enter"), "next")
+        assert (await picking.wait(), user.app.base.field.text) == (("abab", "enter"), "next")
 
 
 async def test_escape_gives_up_on_a_dialog_that_never_opens(fake, monkeypatch):

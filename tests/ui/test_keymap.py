@@ -3,7 +3,8 @@ from driving import using
 from textual import events
 
 from lmtui import LmtuiError
-from lmtui.ui.keymap import SCREENS, actions_of, check_keymap, key_index
+from lmtui.ui.keymap import actions_of, check_keymap, key_index
+from lmtui.ui.views import SCREENS
 
 
 def action(name, chosen, screen="write"):
@@ -32,7 +33,7 @@ async def test_every_action_answers_to_a_key_of_the_users(fake, name):
     async with using(fake, launch={"screen": name}) as user:
         screen, performed = user.app.base, []
         user.app.perform = lambda action, argument: performed.append(action.name)
-        user.app._draw = lambda: None  # drawing would take the focus off another view's pane
+        user.app.painter.draw = lambda: None  # drawing would take the focus off another view's pane
         actions = actions_of(name, {})
         for each in actions:
             screen.actions = [a._replace(when=bool) for a in actions_of(name, {each.name: "F11"})]

@@ -4,9 +4,9 @@ FUZZ_EVENTS is the number of events for each screen that a run starts on, and FU
 PyTorch is slow to start, so the app finds it missing unless FUZZ_TORCH is set.
 """
 
-import asyncio
 import os
 import random
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from textual import events
 from lmtui.sessions.export import export
 from lmtui.sessions.journal import read_session
 from lmtui.ui.dialogs import Dialog
-from lmtui.ui.keymap import SCREENS
+from lmtui.ui.views import SCREENS
 from lmtui.util import paths
 
 EVENTS = int(os.environ.get("FUZZ_EVENTS", 60))
@@ -78,7 +78,7 @@ class Monkey:
             say(text, role)
 
         self.app.ask, self.app.context.say = ask_inside_folder, say_no_fault
-        self.app.perform, self.app.leave = note_and_perform, lambda: None
+        self.app.perform, self.app.global_actions.leave = note_and_perform, lambda: None
 
     async def play(self, count):
         while len(self.log) < count:
@@ -134,17 +134,17 @@ class Monkey:
 
     async def _let_work_run(self):
         """Long enough for most jobs on the fake model to end. The others are interrupted."""
-        tasks = self.workers
-        if tasks and not isinstance(self.app.screen, Dialog):
-            await asyncio.wait(tasks, timeout=1.5)
+        if self.user.workers and not isinstance(self.app.screen, Dialog):
+            deadline = time.monotonic() + 1.5
+            await self.user.until(lambda: not self.user.workers or time.monotonic() > deadline)
             await self.user.settle()
 
     async def come_to_rest(self):
         while isinstance(self.app.screen, Dialog):
             await self.user.press("escape")
-        for task in list(self.workers):
-            task.cancel()
-        await self.app.tour.end()
+        for worker in self.user.workers:
+            worker.cancel()
+        await self.app.global_actions.tour.end()
         await self.user.rest()
 
 

@@ -9,10 +9,10 @@ from driving import using
 
 from lmtui import LmtuiError, ModelOptions
 from lmtui.models.catalog import ServedModel
-from lmtui.ui.commands import Commands, parse
-from lmtui.ui.completion import complete_path
-from lmtui.ui.keymap import SCREENS, actions_of, own_actions
+from lmtui.ui.commands import Commands, complete_path, parse
+from lmtui.ui.keymap import actions_of, own_actions
 from lmtui.ui.models import on_server
+from lmtui.ui.views import SCREENS
 
 
 def commands(screen="write"):

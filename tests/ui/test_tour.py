@@ -1,7 +1,7 @@
 import pytest
 from driving import using
 
-from lmtui.ui.lessons import LESSONS
+from lmtui.ui.tour import LESSONS
 from lmtui.util import paths
 
 STOPS = [stop for lesson in LESSONS.values() for stop in lesson.stops]

@@ -8,10 +8,9 @@ from textual import events
 from textual.app import ComposeResult
 from textual.content import Content
 from textual.widgets import Footer, Tab, Tabs
-from textual.widgets._footer import FooterKey
 
-from lmtui.ui.actions import Action
-from lmtui.ui.keymap import key_label
+from lmtui.ui.actions import Action, key_label
+from lmtui.ui.textual_internals import FooterKey
 from lmtui.ui.widgets.pane import app_of
 
 _MOST_HINTS = 9

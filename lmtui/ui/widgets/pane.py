@@ -1,10 +1,10 @@
 """A pane draws lines, and sends the terminal only those that changed."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from rich.segment import Segment
 from rich.style import Style
@@ -12,20 +12,18 @@ from rich.text import Text
 from textual import events
 from textual.content import Content
 from textual.geometry import Region, Size
-from textual.scroll_view import ScrollView
 from textual.selection import Selection
 from textual.strip import Strip
 from textual.widget import Widget
 
 from lmtui.render.lines import Line, Span, flat, highlighted, length
+from lmtui.ui.shell import Shell
+from lmtui.ui.textual_internals import OutsideScrollbar
 from lmtui.ui.themes import Theme
 
-if TYPE_CHECKING:
-    from lmtui.ui.app import Lmtui
 
-
-def app_of(widget: Widget) -> "Lmtui":
-    return cast("Lmtui", widget.app)
+def app_of(widget: Widget) -> Shell:
+    return cast(Shell, widget.app)
 
 
 def literal(text: str) -> Content:
@@ -120,7 +118,7 @@ class Pane(Widget):
         app_of(self).changed()
 
 
-class Sheet(Pane, ScrollView, can_focus=True, inherit_bindings=False):
+class Sheet(Pane, OutsideScrollbar, can_focus=True, inherit_bindings=False):
     """Lines that scroll, and whose text the mouse selects. The arrows move among any choices."""
 
     ALLOW_SELECT = True
@@ -197,10 +195,6 @@ class Sheet(Pane, ScrollView, can_focus=True, inherit_bindings=False):
 
     def selection_updated(self, selection: Selection | None) -> None:
         self._paint_view()
-
-    def _arrange_scrollbars(self, region: Region) -> Iterable[tuple[Widget, Region]]:
-        """The bar lies just past the text, whose width so never depends on its length."""
-        return super()._arrange_scrollbars(region.grow((0, 1, 0, 0)))
 
     def _hold(self, lines: list[Line]) -> None:
         self._lines, height, follow = lines, self.size.height, self._follow
