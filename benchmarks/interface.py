@@ -46,7 +46,7 @@ async def write(self, limit=None):
     for number, node in enumerate(itertools.cycle(self._document.transcript.nodes[-200:])):
         await asyncio.sleep(start + number / 500 - time.monotonic())
         session.record(structs.replace(node, id=len(session.nodes) + 1, parent=session.head))
-        self._front.changed()
+        self._app.changed()
 Writer.write = write
 main()
 """

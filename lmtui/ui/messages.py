@@ -47,10 +47,11 @@ class Demonstrate(Message):
 
 @dataclass(frozen=True)
 class InspectTokens(Message):
-    """Shows the attention among token ids of the loaded model."""
+    """Shows the attention among token ids, while the model has their `vocabulary`."""
 
     TO = Tab.INSPECT
     ids: list[int]
+    vocabulary: str
 
 
 class StartTuning(Message):

@@ -35,7 +35,7 @@ async def test_a_chat_with_an_image_branches_resumes_and_lights_it_up(seeing):
         assert "[a.png, 70×45]" in export(user.own.session, "text")
         await user.press("alt+w")
         await user.rest()
-        sources = user.own.inquirer.shown.weighing.level.result.sources
+        sources = user.own.explain.shown.attribution.level.result.sources
         assert sum(each.unit == "region" and each.score != 0 for each in sources) == 16
 
 

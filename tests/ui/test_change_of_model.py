@@ -23,7 +23,7 @@ async def test_confidence_and_attribution_close_and_refuse_the_old_answer(fake, 
         for key in ("alt+u", "alt+w"):
             await user.press(key)
             await user.rest()
-            assert "fake wrote this" in user.message and user.own.inquirer.shown is None
+            assert "fake wrote this" in user.message and user.own.explain.shown is None
 
 
 async def test_an_earlier_turn_of_another_model_is_not_weighed(fake, tiny):
@@ -33,7 +33,7 @@ async def test_an_earlier_turn_of_another_model_is_not_weighed(fake, tiny):
         await switch(user, fake)
         await user.ask("Again")
         user.own.document.cursor = first
-        for ask in (user.own.inquirer.attribute, user.own.inquirer.confidence):
+        for ask in (user.own.explain.attribute, user.own.explain.confidence):
             user.app.context.say()
             user.app.context.spawn(ask)
             await user.rest()

@@ -16,8 +16,8 @@ from lmtui.render.scale import shade
 from lmtui.tasks.task import Task
 from lmtui.ui.context import AppContext
 from lmtui.ui.dialogs import Dialog
-from lmtui.ui.explain.pane import ListingPane
-from lmtui.ui.explain.weighing import AttributionRun, Level
+from lmtui.ui.explain.attribution import AttributionLevel, AttributionRun
+from lmtui.ui.explain.listing import ListingPane
 from lmtui.ui.widgets.pane import Pane, literal
 from lmtui.util.errors import LmtuiError
 
@@ -34,9 +34,9 @@ class LabelDialog(Dialog):
 
     def __init__(self, context: AppContext, task: Task, row: Row, chat: bool | None) -> None:
         super().__init__()
-        under = context.applied.intervention
-        self.weighing = AttributionRun(
-            context, lambda how: AttributeLabel(task, row, chat, how, intervention=under)
+        intervention = context.applied.intervention
+        self.attribution = AttributionRun(
+            context, lambda how: AttributeLabel(task, row, chat, how, intervention=intervention)
         )
         parts = [*opening_parts(task, task.examples), *query_parts(task, row, "query", "query")]
         self._texts = dict(_texts(parts))
@@ -51,28 +51,28 @@ class LabelDialog(Dialog):
             yield from (self._lit, self._list)
 
     def on_mount(self) -> None:
-        self.weighing.open(AttributionOptions(by="sentence"))
+        self.attribution.open(AttributionOptions(by="sentence"))
 
     def on_unmount(self) -> None:
-        self.weighing.work.cancel()
+        self.attribution.work.cancel()
 
     def action_refine(self) -> None:
-        source = self.weighing.level.source
+        source = self.attribution.level.source
         if source and source.unit != "word":
-            self.weighing.refine()
+            self.attribution.refine()
 
     def action_back(self) -> None:
-        self.weighing.back()
+        self.attribution.back()
 
     def action_all_words(self) -> None:
-        if self.weighing.level.options.by != "word":
-            self.weighing.open(AttributionOptions(by="word"))
+        if self.attribution.level.options.by != "word":
+            self.attribution.open(AttributionOptions(by="word"))
 
     def draw(self) -> None:
-        if not self.weighing.levels:
+        if not self.attribution.levels:
             return
         self.fit_to(self.room)
-        level = self.weighing.level
+        level = self.attribution.level
         if result := level.result:
             answer = fit(result.answer.strip(), 24).rstrip()
             heading = f"What decides “{answer}”: {explanations.method(result)}"
@@ -82,9 +82,9 @@ class LabelDialog(Dialog):
         lines = self._prompt_lines(level, self.room, room)
         self._lit.styles.height = len(lines)
         self._lit.paint(lines)
-        self._list.show_weighing(self.weighing)
+        self._list.show_attribution(self.attribution)
 
-    def _prompt_lines(self, level: Level, width: int, height: int) -> list[Line]:
+    def _prompt_lines(self, level: AttributionLevel, width: int, height: int) -> list[Line]:
         """The texts, lit. Where they do not all fit, those around the chosen source."""
         chosen, strengths = level.source, level.strengths()
         indent = max(map(len, self._texts)) + 1

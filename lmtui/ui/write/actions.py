@@ -4,15 +4,11 @@ from typing import TYPE_CHECKING
 
 from lmtui.decoding.presets import presets
 from lmtui.decoding.settings import PARAMETERS, label
-from lmtui.ui.actions import Action, Argument, BaseView
+from lmtui.ui.actions import Action, Argument
 from lmtui.ui.write.token_actions import TOKEN_ACTIONS
 
 if TYPE_CHECKING:
     from lmtui.ui.write.screen import WriteScreen
-
-
-class WriteView(BaseView):
-    """This screen has one view, which needs no tab."""
 
 
 def _setter(name: str) -> Action["WriteScreen"]:
@@ -21,9 +17,9 @@ def _setter(name: str) -> Action["WriteScreen"]:
         f"set_{name}",
         "",
         f"Set {label(name)}",
-        lambda s: s.controls.edit_setting(name),
+        lambda s: s.controller.controls.edit_setting(name),
         slash=_COMMANDS.get(name, name.replace("_", "-")),
-        argument=Argument("VALUE", lambda s, text: s.controls.set_setting(name, text)),
+        argument=Argument("VALUE", lambda s, text: s.controller.controls.set_setting(name, text)),
     )
 
 
@@ -43,10 +39,12 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "explore",
         "tab shift+up",
         "Put the cursor on the text",
-        lambda s: s.explorer.explore(),
+        lambda s: s.controller.explorer.explore(),
         "explore",
         "field",
-        when=lambda s: bool(s.document.transcript.nodes) and not s.document.pair,
+        when=lambda s: (
+            bool(s.controller.document.transcript.nodes) and not s.controller.document.pair
+        ),
     ),
     *TOKEN_ACTIONS,
     Action("page_up", "pageup", "Scroll the text up", lambda s: s.page(-1), panes="field"),
@@ -55,14 +53,14 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "lens",
         "alt+l",
         "Show or hide the lens: each layer's guess at the token",
-        lambda s: s.lens.toggle(),
+        lambda s: s.controller.lens.toggle(),
         synonyms="logit lens, layers",
     ),
     Action(
         "show_attention",
         "a",
         "Show this token's attention and logit lens",
-        lambda s: s.explorer.show_attention(),
+        lambda s: s.controller.explorer.show_attention(),
         "",
         "text candidates",
     ),
@@ -90,8 +88,8 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "type",
         "decoding",
     ),
-    Action("pause", "ctrl+s", "Pause or resume", lambda s: s.writer.pause(), "pause"),
-    Action("step", "ctrl+n", "Write one token", lambda s: s.writer.go_on(1)),
+    Action("pause", "ctrl+s", "Pause or resume", lambda s: s.controller.writer.pause(), "pause"),
+    Action("step", "ctrl+n", "Write one token", lambda s: s.controller.writer.resume(1)),
     Action(
         "settings",
         "ctrl+g",
@@ -112,12 +110,12 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "template",
         "ctrl+t",
         "Choose a few-shot template, or switch it off",
-        lambda s: s.shaping.template(),
+        lambda s: s.controller.prompt_options.template(),
         "template",
         argument=Argument(
             "NAME",
-            lambda s, name: s.shaping.template_named(name),
-            lambda s: s.shaping.template_names(),
+            lambda s, name: s.controller.prompt_options.template_named(name),
+            lambda s: s.controller.prompt_options.template_names(),
         ),
         then_type=True,
     ),
@@ -125,7 +123,7 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "run",
         "alt+r ctrl+r",
         "Regenerate the answer with the next seed",
-        lambda s: s.composer.regenerate(),
+        lambda s: s.controller.composer.regenerate(),
         "again",
         slash="retry",
         synonyms="regenerate, again, redo",
@@ -134,7 +132,7 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "speed",
         "alt+s",
         "Change the speed, so as to watch",
-        lambda s: s.shaping.next_speed(),
+        lambda s: s.controller.prompt_options.next_speed(),
         "speed",
         synonyms="slow",
     ),
@@ -151,19 +149,25 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "attach",
         "",
         "Attach a file to the next message, as @path does",
-        lambda s: s.tray.attach(),
+        lambda s: s.controller.tray.attach(),
         synonyms="file, upload",
-        argument=Argument("PATH", lambda s, path: s.tray.attach(path)),
+        argument=Argument("PATH", lambda s, path: s.controller.tray.attach(path)),
         then_type=True,
     ),
     Action(
         "tiles",
         "",
         "Read images whole, which is quicker, or in tiles",
-        lambda s: s.tray.toggle_tiles(),
+        lambda s: s.controller.tray.toggle_tiles(),
         synonyms="image detail",
     ),
-    Action("detach", "", "Take an attached file out", lambda s: s.tray.detach(), then_type=True),
+    Action(
+        "detach",
+        "",
+        "Take an attached file out",
+        lambda s: s.controller.tray.detach(),
+        then_type=True,
+    ),
     Action(
         "versus",
         "alt+v",
@@ -171,15 +175,20 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         lambda s: s.answer_twice(),
         synonyms="vs, side by side, arena, two models",
         argument=Argument(
-            "OTHER", lambda s, text: s.answer_twice(text), lambda s: s.versus.names()
+            "OTHER", lambda s, text: s.answer_twice(text), lambda s: s.controller.versus.names()
         ),
     ),
-    Action("exact", "alt+t", "Show the exact prompt", lambda s: s.library.exact(s.field.text)),
+    Action(
+        "exact",
+        "alt+t",
+        "Show the exact prompt",
+        lambda s: s.controller.library.exact(s.field.text),
+    ),
     Action(
         "toggle_chat",
         "f9",
         "Switch between chat and raw completion",
-        lambda s: s.shaping.toggle_chat(),
+        lambda s: s.controller.prompt_options.toggle_chat(),
         slash="raw",
         synonyms="chat mode, completion",
         then_type=True,
@@ -188,7 +197,7 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "toggle_thinking",
         "f12",
         "Switch a reasoning model's thinking on, off or to its default",
-        lambda s: s.shaping.toggle_thinking(),
+        lambda s: s.controller.prompt_options.toggle_thinking(),
         slash="thinking",
         synonyms="think, reasoning",
     ),
@@ -196,24 +205,26 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "system_prompt",
         "",
         "Set the system prompt",
-        lambda s: s.shaping.system_prompt(),
+        lambda s: s.controller.prompt_options.system_prompt(),
         slash="system",
         synonyms="persona, instructions",
-        argument=Argument("TEXT", lambda s, text: s.shaping.set_system_prompt(text)),
+        argument=Argument(
+            "TEXT", lambda s, text: s.controller.prompt_options.set_system_prompt(text)
+        ),
         then_type=True,
     ),
     Action(
         "keep_preset",
         "",
         "Save these decoding settings as a preset",
-        lambda s: s.controls.keep_preset(),
+        lambda s: s.controller.controls.save_preset(),
         slash="save-preset",
     ),
     Action(
         "new",
         "",
         "Start a new session",
-        lambda s: s.library.new(),
+        lambda s: s.controller.library.new(),
         synonyms="new chat, clear, reset, new conversation",
         then_type=True,
     ),
@@ -221,7 +232,7 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "open",
         "alt+o",
         "Browse the saved sessions",
-        lambda s: s.library.open(),
+        lambda s: s.controller.library.open(),
         slash="sessions",
         synonyms="open, resume, chats",
         then_type=True,
@@ -230,51 +241,55 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "export",
         "alt+x",
         "Export the session, or save it to a file",
-        lambda s: s.library.export(),
+        lambda s: s.controller.library.export(),
         synonyms="save, share",
     ),
     Action(
         "copy",
         "alt+c",
         "Copy the answer to the clipboard",
-        lambda s: s.library.copy(),
+        lambda s: s.controller.library.copy(),
         synonyms="yank, clipboard",
     ),
     Action(
         "copy_code",
         "alt+k",
         "Copy a block of code: the last, or the one under the cursor",
-        lambda s: s.library.copy_code(),
+        lambda s: s.controller.library.copy_code(),
         synonyms="code, snippet",
     ),
     Action(
         "preset",
         "",
         "Choose a preset of decoding settings",
-        lambda s: s.controls.edit_setting("preset"),
+        lambda s: s.controller.controls.edit_setting("preset"),
         argument=Argument(
-            "NAME", lambda s, text: s.controls.set_setting("preset", text), lambda s: presets()
+            "NAME",
+            lambda s, text: s.controller.controls.set_setting("preset", text),
+            lambda s: presets(),
         ),
     ),
     Action(
         "steer",
         "",
         "Steer the model with a vector: mood, formality, brevity or your own",
-        lambda s: s.steerer.add(),
+        lambda s: s.controller.steering.add(),
         synonyms="steering, control vector, vector",
         argument=Argument(
-            "NAME [STRENGTH]", lambda s, text: s.steerer.steer(text), lambda s: s.steerer.names()
+            "NAME [STRENGTH]",
+            lambda s, text: s.controller.steering.steer(text),
+            lambda s: s.controller.steering.names(),
         ),
     ),
     Action(
         "ablate",
         "",
         "Switch attention heads off",
-        lambda s: s.steerer.ablate(),
+        lambda s: s.controller.steering.ablate(),
         synonyms="ablation, heads off",
-        argument=Argument("LAYER.HEAD…", lambda s, text: s.steerer.ablate_named(text)),
+        argument=Argument("LAYER.HEAD…", lambda s, text: s.controller.steering.ablate_named(text)),
     ),
     *map(_setter, PARAMETERS),
 )
 
-VIEWS = tuple(WriteView)
+VIEWS = ()

@@ -7,8 +7,7 @@ from lmtui.render import bars
 from lmtui.sessions.records import ROOT, NameRecord
 from lmtui.ui.actions import Tab
 from lmtui.ui.context import AppContext, Choice, Menu
-from lmtui.ui.write.document import NO_TEXT, BeamSearch, VersusSide, WriteState
-from lmtui.ui.write.setup import WriteSetup
+from lmtui.ui.write.document import NO_TEXT, BeamSearch, VersusSide, WriteSetup, WriteState
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError
 
@@ -24,26 +23,26 @@ class Branches:
         self._document, self._setup, self._writer = document, setup, writer
 
     async def tree(self) -> None:
-        from lmtui.ui.write.tree_dialog import Deed, TreeDialog
+        from lmtui.ui.write.tree_dialog import BranchAction, TreeDialog
 
         document, session = self._document, self._document.session
         self._writer.stop()
         node = ROOT
         while True:
-            node, deed = await self._app.open(TreeDialog(session, document.folded, node))
-            if deed is Deed.UNDO:
+            node, action = await self._app.open(TreeDialog(session, document.folded, node))
+            if action is BranchAction.UNDO:
                 node = session.undelete() or ROOT
                 if node != ROOT and session.head == ROOT:
                     session.move_to(session.tip(node))
             elif node == ROOT:
                 return
-            elif deed is Deed.DELETE:
+            elif action is BranchAction.DELETE:
                 session.delete(node)
                 document.search = BeamSearch()  # its beams may have grown from there
-            elif deed is Deed.NAME:
+            elif action is BranchAction.NAME:
                 name = await self._app.ask("Name the branch", session.names.get(node, ""))
                 session.record(NameRecord(node, name))
-            elif deed is Deed.COMPARE:
+            elif action is BranchAction.COMPARE:
                 self._compare(node)
                 return
             else:
@@ -56,7 +55,7 @@ class Branches:
 
         async def work() -> None:
             session.move_to(root)
-            info, requests = await writer.adopt(), []
+            info, requests = await writer.prepare_branch(), []
             request = writer.request_at(session.head)
             for _ in range(count):
                 self._setup.next_seed()
@@ -75,7 +74,7 @@ class Branches:
 
         async def work() -> None:
             session.move_to(root)
-            info = await writer.adopt()
+            info = await writer.prepare_branch()
             request = writer.request_at(session.head)
             settings = request.settings.replace(
                 beams=_LOOKAHEAD_BEAMS, length_penalty=0.0, max_tokens=request.spent + depth
@@ -100,7 +99,7 @@ class Branches:
         beam, _ = await self._app.pick(Menu("Beams", choices, typing=False))
 
         async def work() -> None:
-            await writer.own_model()
+            await writer.require_author()
             self._document.session.move_to(search.root)
             await writer.teacher_force(beam.ids, origin="beam")
 

@@ -40,43 +40,45 @@ class CandidatesPane(Sheet):
         self.entitle("Beams")
         self.show(bars.beams(beams, self.size.width))
 
-    def show_spot(
+    def show_position(
         self,
         title: str,
         session: Session,
-        spot: CursorPosition,
+        position: CursorPosition,
         settings: Settings,
-        more: Sequence[bars.Column] = (),
     ) -> None:
-        """`more` are further lengths for each row, after the model's and the sampler's."""
-        prediction, (width, height) = spot.prediction, self.size
+        prediction, (width, height) = position.prediction, self.size
         assert prediction is not None
-        chosen = spot.node.token if spot.node else None
-        model = session.models[(spot.node or session.nodes[spot.parent]).model]
-        lead = [bars.lead_in(_text_before(session, spot), width - 1)] if height >= _SHORT else []
+        chosen = position.node.token if position.node else None
+        model = session.models[(position.node or session.nodes[position.parent]).model]
+        lead = (
+            [bars.lead_in(_text_before(session, position), width - 1)] if height >= _SHORT else []
+        )
         self._listed = bars.listed(prediction, chosen, height - OTHER_ROWS + 1 - len(lead))
-        sampler = _sampler_title(session, spot, settings)
-        columns = [*bars.columns(prediction, model.raw_probabilities, sampler, spot.under), *more]
+        sampler = _sampler_title(session, position, settings)
+        columns = bars.columns(prediction, model.raw_probabilities, sampler, position.intervention)
         lines = [*lead, *bars.candidates(prediction, self._listed, chosen, width - 1, columns)]
         lines += [[]] * (height - len(lines) - 1)
-        facts = _facts(prediction, len(session.children(spot.parent))) or [model.note]
+        facts = _facts(prediction, len(session.children(position.parent))) or [model.note]
         while len(facts) > 1 and len(" · ".join(facts)) >= width:
             facts.pop()
-        if _follows_one_token(session, spot.parent):
+        if _follows_one_token(session, position.parent):
             lines.append([(" " + fit(_TOO_EARLY, width - 1), "warn")])
         else:
             lines.append([(" " + fit(" · ".join(facts), width - 1), "dim")])
-        self.entitle(title, spot.under.summary)
+        self.entitle(title, position.intervention.summary)
         self.show(lines, range(len(lead) + 1, len(lead) + 1 + len(self._listed)))
 
 
-def _sampler_title(session: Session, spot: CursorPosition, now: Settings) -> str:
+def _sampler_title(session: Session, position: CursorPosition, now: Settings) -> str:
     """A token keeps the chances that it was written with. One of a prompt has none."""
-    if spot.is_fresh or spot.node is None:
+    if position.is_fresh or position.node is None:
         return "sampler"
-    if spot.node.settings is None:
+    if position.node.settings is None:
         return ""
-    then = session.settings[spot.node.settings].replace(seed=now.seed, max_tokens=now.max_tokens)
+    then = session.settings[position.node.settings].replace(
+        seed=now.seed, max_tokens=now.max_tokens
+    )
     return "sampler" if then == now else "as written"
 
 
@@ -89,10 +91,10 @@ def _follows_one_token(session: Session, parent: int) -> bool:
     return isinstance(before, Turn) and not before.keep and not before.lead
 
 
-def _text_before(session: Session, spot: CursorPosition) -> str:
+def _text_before(session: Session, position: CursorPosition) -> str:
     """Back to the start of its turn. A raw answer reaches back into its prompt."""
     pieces: list[bytes] = []
-    for node in session.lineage(spot.parent):
+    for node in session.lineage(position.parent):
         if isinstance(node, TokenNode):
             pieces.append(node.piece)
         elif node.chat or node.role == "user":

@@ -1,18 +1,67 @@
-"""Sending a message, with its files. One that never reaches the session goes back to the field."""
+"""Sends a message with its files. One that never reaches the session goes back to the field."""
 
 from collections.abc import Sequence
 from functools import partial
 
+from msgspec import Struct
+
 from lmtui.sessions.records import ROOT, Turn
 from lmtui.text.attachments import AttachedFile, mentions, unknown_paths
 from lmtui.ui.context import AppContext, Work
-from lmtui.ui.write.document import WriteState
-from lmtui.ui.write.prompter import Prompter
-from lmtui.ui.write.setup import WriteSetup, random_seed
+from lmtui.ui.state import StateStore
+from lmtui.ui.write.document import WriteSetup, WriteState, random_seed
 from lmtui.ui.write.tray import Tray
-from lmtui.ui.write.unsent import Unsent
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError, shortened
+
+
+class _Texts(Struct, frozen=True, omit_defaults=True):
+    typed: str = ""
+    sending: tuple[str, ...] = ()
+
+    def merged(self, older: "_Texts") -> "_Texts":
+        """What another instance left comes back to the field too."""
+        texts = dict.fromkeys((*older.sending, older.typed, *self.sending))
+        return _Texts(self.typed, tuple(each for each in texts if each and each != self.typed))
+
+
+class Drafts:
+    """Stores the text that is typed but in no session yet, so that a crash loses none."""
+
+    def __init__(self, store: StateStore) -> None:
+        self._stored = store.persist("message", _Texts, _Texts())
+        self._typed = ""
+        """The field's text."""
+        self._sending = ""
+        """A message that has left the field, and waits for the model to load or to be free."""
+        self._returned = list(filter(None, (*self._stored.value.sending, self._stored.value.typed)))
+        """Messages on their way back to the field."""
+
+    def type(self, text: str) -> None:
+        self._typed = text
+        self._store()
+
+    def set_sending(self, text: str) -> None:
+        self._sending = text
+        self._store()
+
+    def cancel_sending(self) -> None:
+        """Sends the waiting message, if there is one, back to the field."""
+        if self._sending:
+            self._returned.append(self._sending)
+            self.set_sending("")
+
+    def take_returned(self, typed: str) -> str | None:
+        """Returns the field's new text if a message has come back: that, then what was typed."""
+        if not self._returned:
+            return None
+        self._typed, self._returned = "\n".join(filter(None, (*self._returned, typed))), []
+        self._store()
+        return self._typed
+
+    def _store(self) -> None:
+        sending = tuple(filter(None, (*self._returned, self._sending)))
+        self._stored.set(_Texts(self._typed, sending))
 
 
 class Composer:
@@ -22,26 +71,26 @@ class Composer:
         document: WriteState,
         setup: WriteSetup,
         writer: Writer,
-        prompter: Prompter,
         tray: Tray,
     ) -> None:
         self._context, self._document, self._setup, self._writer = context, document, setup, writer
-        self._unsent = Unsent(context.store)
-        self._prompter, self._tray = prompter, tray
+        self._drafts = Drafts(context.store)
+        self._tray = tray
 
     def has_message(self, text: str) -> bool:
         return bool(text.strip() or self._tray.held)
 
     def edited(self, text: str) -> None:
-        self._unsent.type(text)
+        self._drafts.type(text)
         self._tray.typed(text)
 
     def take_returned(self, typed: str) -> str | None:
-        return self._unsent.take_returned(typed)
-
-    def price_returned(self) -> None:
-        """The files that a returning message mentions go back into the tray."""
-        self._tray.typed(self._unsent.returning)
+        """Returns the field's new text, if sending a message has failed or was cancelled."""
+        if self._writer.label is not self:
+            self._drafts.cancel_sending()
+        if (text := self._drafts.take_returned(typed)) is not None:
+            self._tray.typed(text)
+        return text
 
     def send(self, text: str, then: Work | None = None) -> None:
         """What is in the field. With nothing there, the answer goes on."""
@@ -52,7 +101,7 @@ class Composer:
                 self._context.warn(f"No file is named {shortened(name)}, so it was sent as text.")
             self.ask(text, head, files=files, then=then)
         elif head != ROOT and not self._writer.is_running:
-            self._writer.go_on()
+            self._writer.resume()
         self.edited("")
 
     def ask(
@@ -70,41 +119,36 @@ class Composer:
 
         An edit of a message keeps its answer's seed, so that only the edit tells.
         """
-        is_waiting, answer = typed, then or partial(self._writer.write, limit)
+        answer = then or partial(self._writer.write, limit)
 
         async def work() -> None:
-            nonlocal is_waiting
-            await self._prompter.add_question(text, parent, files)
+            await self._writer.prompts.add_question(text, parent, files)
             self._tray.release(files)
-            if is_waiting:
-                is_waiting = False
-                self._unsent.finish_sending(text, arrived=True)
+            self._drafts.set_sending("")
             await answer()
-
-        def give_back(task: object) -> None:
-            if is_waiting:
-                self._unsent.finish_sending(text, arrived=False)
-                self.price_returned()
 
         seed = self._document.branch.seed_after(editing) if editing else None
         self._setup.seed = random_seed() if seed is None else seed
+        self._drafts.cancel_sending()
         if typed:
-            self._unsent.start_sending(text)
-        self._writer.begin(work).add_done_callback(give_back)
+            self._drafts.set_sending(text)
+        self._writer.begin(work, label=self)
 
     async def edit(self, turn: Turn) -> None:
-        """It keeps its files as they were then, but for one whose `@path` is deleted."""
-        hint = "The old one stays, as a branch."
-        text = await self._context.app.ask("Edit the message", turn.text, hint)
+        """Asks for a message's new text, and sends that as a new branch.
+
+        It keeps its files as they were then, but for one whose `@path` is deleted.
+        """
         names = [file.name for file in turn.files]
-        deleted = set(mentions(turn.text, names)) - set(mentions(text, names))
-        kept = [file for file in turn.files if file.name not in deleted]
-        while True:
-            try:
-                files = self._tray.files_for(text, kept)
-                break
-            except LmtuiError as error:
-                text = await self._context.app.ask("Edit the message", text, str(error))
+
+        def with_files(text: str) -> tuple[str, list[AttachedFile]]:
+            deleted = set(mentions(turn.text, names)) - set(mentions(text, names))
+            kept = [file for file in turn.files if file.name not in deleted]
+            return text, self._tray.files_for(text, kept)
+
+        text, files = await self._context.ask_until_valid(
+            "Edit the message", with_files, turn.text, "The old one stays, as a branch."
+        )
         self.ask(text, turn.parent, files=files, editing=turn)
 
     def regenerate(self) -> None:
@@ -118,4 +162,4 @@ class Composer:
             self.ask(question.text, question.parent, files=question.files, typed=False)
             return
         branch.session.move_to(branch.answer.turn.id)
-        self._writer.go_on()
+        self._writer.resume()

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from lmtui.decoding.settings import Settings
+from lmtui.render.lines import fit
 from lmtui.sessions import store
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import ROOT
@@ -11,22 +13,21 @@ from lmtui.sessions.tree import Session
 from lmtui.tasks.building import Question
 from lmtui.tasks.task import Task
 from lmtui.text.attachments import AttachedFile
-from lmtui.ui.context import AppContext
+from lmtui.ui.actions import BaseView
+from lmtui.ui.context import AppContext, WorkerGroup
 from lmtui.ui.controller import Controller
-from lmtui.ui.explain.inquirer import ExplainController
+from lmtui.ui.messages import CurrentSession, Demonstrate, Message, OpenItem, Query
 from lmtui.ui.unfinished import unfinished_experiment
-from lmtui.ui.write.actions import WriteView
 from lmtui.ui.write.branches import Branches
 from lmtui.ui.write.composer import Composer
-from lmtui.ui.write.controls import Controls
-from lmtui.ui.write.document import WriteState
+from lmtui.ui.write.controls import DecodingControls, SettingRow
+from lmtui.ui.write.document import WriteSetup, WriteState
+from lmtui.ui.write.explain import ExplainController
 from lmtui.ui.write.explorer import Explorer
 from lmtui.ui.write.lens import LensController
 from lmtui.ui.write.library import SessionLibrary
-from lmtui.ui.write.prompter import Prompter
-from lmtui.ui.write.setup import WriteSetup
-from lmtui.ui.write.shaping import PromptOptions
-from lmtui.ui.write.steerer import Steerer
+from lmtui.ui.write.prompt_options import PromptOptions
+from lmtui.ui.write.steering import SteeringControls
 from lmtui.ui.write.tray import Tray
 from lmtui.ui.write.versus import Versus
 from lmtui.ui.write.writer import Writer
@@ -34,7 +35,7 @@ from lmtui.util import paths
 from lmtui.util.progress import Progress
 
 
-class WriteController(Controller[WriteView]):
+class WriteController(Controller[BaseView]):
     def __init__(
         self,
         context: AppContext,
@@ -48,20 +49,18 @@ class WriteController(Controller[WriteView]):
         self.document = document = WriteState(journal or Journal(Session()))
         self.setup = setup = WriteSetup(settings or Settings(), asking or Question(text=""))
         setup.take_seed_from(document.session)
-        prompter = Prompter(context, context.engine, document, setup)
         self.writer = writer = Writer(context, context.engine, document, setup, self.work)
-        self.tray = tray = Tray(context, writer, prompter)
-        tray.tiled = tiled
-        self.composer = composer = Composer(context, document, setup, writer, prompter, tray)
+        self.tray = tray = Tray(context, writer, tiled)
+        self.composer = composer = Composer(context, document, setup, writer, tray)
         self.explorer = explorer = Explorer(context, document, writer, composer)
-        self.controls = Controls(context, document, setup, writer, explorer)
+        self.controls = DecodingControls(context, document, setup, writer, explorer)
         self.lens = LensController(context, document, writer, explorer)
-        self.steerer = Steerer(context, writer, self.controls)
-        self.shaping = PromptOptions(context, setup, writer)
+        self.steering = SteeringControls(context, writer, self.controls)
+        self.prompt_options = PromptOptions(context, setup, writer)
         self.branches = Branches(context, document, setup, writer)
-        self.library = SessionLibrary(context, document, setup, writer, prompter, tray)
+        self.library = SessionLibrary(context, document, setup, writer, tray)
         self.versus = Versus(context, document, setup, writer, composer)
-        self.inquirer = ExplainController(context, document, setup, writer)
+        self.explain = ExplainController(context, document, setup, writer)
         self._files, self._is_new = files, True
 
     @property
@@ -83,16 +82,29 @@ class WriteController(Controller[WriteView]):
     def progress(self) -> Progress | None:
         return self.versus.progress
 
+    def setting_rows(self) -> list[SettingRow]:
+        """Returns the rows of the settings pane. Steering comes first once it is in use."""
+        if self.steering.is_in_use:
+            return [*self.steering.rows(), *self.controls.rows()]
+        return [*self.controls.rows(), *self.steering.rows()]
+
+    def labels(self, room: int) -> list[str]:
+        """Returns what shapes the next answer, for the field's title."""
+        if applied := self.context.applied.intervention.summary:
+            applied = fit(applied, room // 2).rstrip()
+            return [*self.prompt_options.labels(room - len(applied) - 3), applied]
+        return self.prompt_options.labels(room)
+
     def wake(self) -> None:
         """At first, it sends --prompt or loads the model. A reopened session needs neither."""
         was_new, self._is_new = self._is_new, False
         if was_new:
             self._open()
         if was_new or self.engine.state == "ready":
-            self.shaping.reprice()
-            self.tray.reprice()
+            self.prompt_options.count_tokens()
+            self.tray.count_tokens()
         if self.engine.state == "ready" or self.session.head == ROOT:
-            self.steerer.wake()
+            self.steering.wake()
 
     def submit(self, text: str) -> bool:
         self.composer.send(text)
@@ -108,9 +120,20 @@ class WriteController(Controller[WriteView]):
         """Two answers that are stopped stay side by side."""
         stays = self.document.pair is not None and self.work.is_running
         super().stop()
-        self.steerer.stop()
+        self.steering.stop()
         if not stays:
             self.writer.stop()
+
+    def receive(self, message: Message) -> None:
+        match message:
+            case OpenItem(task, text, chat, thinking, settings):
+                self.open_item(task, text, chat, thinking, settings)
+            case Demonstrate(text, settings, limit):
+                self.demonstrate(text, settings, limit)
+
+    def reply(self, query: Query[Any]) -> Session:
+        assert isinstance(query, CurrentSession)
+        return self.session
 
     def open_item(
         self,
@@ -125,7 +148,7 @@ class WriteController(Controller[WriteView]):
         self.setup.chosen, self._is_new = settings or self.setup.chosen, False
         if text:
             self.composer.ask(text, ROOT, limit=0, typed=False)
-        self.shaping.reprice()
+        self.prompt_options.count_tokens()
 
     def demonstrate(self, text: str, settings: Settings, limit: int | None = None) -> None:
         """A scene of the tour. Each is a conversation of its own."""
@@ -144,13 +167,12 @@ class WriteController(Controller[WriteView]):
         return self.library.resume_command()
 
     def _open(self) -> None:
-        self.composer.price_returned()
         if self._files:
             self.tray.hold(self._files)
         if text := self.setup.asking.text:
             self.composer.ask(text, self.session.head, files=self._files)
         elif self.session.head == ROOT and not self.work.is_running:
-            self.context.spawn(self.engine.ready)
+            WorkerGroup(self.context).start(self.engine.ready)
             if last := next(store.saved_sessions(), None):
                 key = self.app.key_of("open")
                 self.context.say(f"{key}, then enter, resumes '{last.title[:32]}'.", "dim")

@@ -1,8 +1,10 @@
-"""Changing the decoding settings, and showing what the change would have done."""
+"""Changes the decoding settings, and shows what the change would have done."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from lmtui.decoding import notation
 from lmtui.decoding.events import Candidate
@@ -11,11 +13,10 @@ from lmtui.decoding.presets import apply_preset, preset_name, presets, save_pres
 from lmtui.decoding.settings import ORDERS, PARAMETERS, TYPES, SettingGroup, Settings, label
 from lmtui.sessions.branch import Branch
 from lmtui.text.visible import token_label
-from lmtui.ui.context import AppContext, AppProtocol
-from lmtui.ui.write.document import WriteState
+from lmtui.ui.actions import Outcome
+from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.write.document import WriteSetup, WriteState
 from lmtui.ui.write.explorer import Explorer
-from lmtui.ui.write.rows import SettingRow, Slider
-from lmtui.ui.write.setup import WriteSetup
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError
 
@@ -24,18 +25,48 @@ _OTHER_TOKENS = "This model has other tokens, so the logit biases and bans were 
 _ABOUT_PRESETS = "A named set of the sampler's settings."
 
 
-async def ask_setting(app: AppProtocol, settings: Settings, name: str) -> Settings:
-    """`settings` with another value for one of them. It asks until the value is good."""
-    text, hint = notation.spell(name, getattr(settings, name)), PARAMETERS[name].help
-    while True:
-        text = await app.ask(label(name), text, hint)
-        try:
-            return settings.replace(**{name: notation.parse(name, text)})
-        except LmtuiError as error:
-            hint = str(error)
+class Slider(NamedTuple):
+    value: float
+    low: float
+    high: float
+    step: float
+    move_to: Callable[[float], Outcome]
+
+    @property
+    def share(self) -> float:
+        """A value beyond an end is shown at that end."""
+        return min(max((self.value - self.low) / (self.high - self.low), 0), 1)
+
+    def value_at(self, share: float) -> float:
+        steps = round(min(max(share, 0), 1) * (self.high - self.low) / self.step)
+        return round(self.low + steps * self.step, 6)
 
 
-class Controls:
+class SettingRow(NamedTuple):
+    group: str
+    """Its heading. Rows of one group must follow each other."""
+    label: str
+    value: str
+    help: str
+    is_changed: bool
+    nudge: Callable[[int], Outcome]
+    """For the arrow keys, with -1 or 1."""
+    edit: Callable[[], Outcome]
+    """For Enter."""
+    slider: Slider | None = None
+
+
+async def ask_setting(context: AppContext, settings: Settings, name: str) -> Settings:
+    """Asks for a new value of one setting, and returns `settings` with it."""
+    return await context.ask_until_valid(
+        label(name),
+        lambda text: settings.replace(**{name: notation.parse(name, text)}),
+        notation.spell(name, getattr(settings, name)),
+        PARAMETERS[name].help,
+    )
+
+
+class DecodingControls:
     def __init__(
         self,
         context: AppContext,
@@ -49,6 +80,7 @@ class Controls:
         self._writer, self._explorer = writer, explorer
         self._presets = presets()
         self._rows: tuple[object, list[SettingRow]] = (None, [])
+        self._restoring = WorkerGroup(context)
         self._engine.listen(self._on_switch)
 
     @property
@@ -89,7 +121,7 @@ class Controls:
             preset = await self._context.choose("Preset", {p: p for p in self._presets})
             self._apply(apply_preset(chosen, preset))
         else:
-            self._apply(await ask_setting(self._app, chosen, name))
+            self._apply(await ask_setting(self._context, chosen, name))
 
     def set_setting(self, name: str, text: str) -> None:
         chosen = self._allowed(name)
@@ -101,7 +133,7 @@ class Controls:
         self._apply(chosen.replace(**{name: value}))
         self._context.say(f"Set {label(name)} to {notation.show(name, value)}.")
 
-    async def keep_preset(self) -> None:
+    async def save_preset(self) -> None:
         name = (await self._app.ask("Name the preset")).strip()
         if name in self._presets:
             await self._context.confirm(f"There is a preset '{name}'", "Replace it")
@@ -120,17 +152,17 @@ class Controls:
 
     def refresh(self) -> None:
         """What shapes the tokens has changed: it applies to the next one, or redraws the bars."""
-        if self._writer.reissue() or self._writer.is_running:
+        if self._writer.restart() or self._writer.is_running:
             return
         if self._document.transcript.nodes and self._engine.state == "ready":
-            self._writer.look(self._reconsider)
+            self._writer.query(self._preview_change)
 
     def _own(self, candidate: Candidate | None) -> Candidate:
         """The candidate, if its id means the same to the loaded model."""
         if candidate is None:
             raise LmtuiError("There are no candidates yet. Send a message first.")
         if info := self._engine.info:
-            author = Branch(self._document.session, self._explorer.spot.parent).model
+            author = Branch(self._document.session, self._explorer.position.parent).model
             info.check_reads(author.vocabulary_key)
         return candidate
 
@@ -152,7 +184,7 @@ class Controls:
                 else:
                     self._context.warn(_OTHER_TOKENS)
 
-        self._context.spawn(restore)
+        self._restoring.start(restore)
 
     def _row(self, name: str) -> SettingRow:
         chosen, spec = self._setup.chosen, PARAMETERS[name]
@@ -184,12 +216,12 @@ class Controls:
         self._setup.chosen = settings
         self.refresh()
 
-    async def _reconsider(self) -> None:
+    async def _preview_change(self) -> None:
         """The bars under the new settings, then the first token that they would have changed."""
-        document, writer, spot = self._document, self._writer, self._explorer.spot
-        info, document.changed_from = await writer.own_model(), None
-        if writer.request_at(spot.parent).ids:
-            await writer.predict(spot.parent, spot.node.token if spot.node else None)
+        document, writer, position = self._document, self._writer, self._explorer.position
+        info, document.changed_from = await writer.require_author(), None
+        if writer.request_at(position.parent).ids:
+            await writer.predict(position.parent, position.node.token if position.node else None)
         session, answer, settings = document.session, document.branch.answer, self._setup.chosen
         if not (answer and answer.tokens and info.capabilities.full_logits) or settings.beams > 1:
             return
@@ -198,9 +230,9 @@ class Controls:
         earlier = {key: session.settings[key] for _, key in tokens if key is not None}
         if settings.seed is None:
             settings = settings.replace(seed=session.settings[answer.tokens[-1].settings or 0].seed)
-        under = self._context.applied.intervention
-        request = Branch(session, answer.turn.id).request(settings, intervention=under)
-        same_logits = all(session.intervention_of(each) == under for each in answer.tokens)
+        intervention = self._context.applied.intervention
+        request = Branch(session, answer.turn.id).request(settings, intervention=intervention)
+        same_logits = all(session.intervention_of(each) == intervention for each in answer.tokens)
         async for change in self._engine.run(FindChange(request, tokens, earlier, same_logits)):
             node = answer.tokens[change.index]
             document.changed_from = node.id

@@ -1,19 +1,29 @@
-"""The open session, and the user's place in it."""
+"""Write's state: the open session, the user's place in it, and the options of the next answer."""
 
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from lmtui.backends.intervention import Intervention
 from lmtui.decoding.events import Beam, Prediction
+from lmtui.decoding.settings import Settings
 from lmtui.sessions.branch import Branch, Passage
 from lmtui.sessions.journal import Journal
-from lmtui.sessions.records import ROOT, TokenNode
+from lmtui.sessions.records import ROOT, TokenNode, Turn
+from lmtui.sessions.tree import Session
+from lmtui.tasks.building import Question
 from lmtui.ui.write.transcript import Transcript
 from lmtui.util.errors import LmtuiError
 
 NO_TEXT = "There is no text yet. Type a message, and send it."
-_MOST_WEIGHED = 1024
+_MOST_RANKED = 1024
 """Each token's candidates must be decoded to weigh it."""
+FULL_SPEED = "full speed"
+SPEEDS = {FULL_SPEED: 0.0, "10 tokens/s": 0.1, "3 tokens/s": 1 / 3, "1 token/s": 1.0}
+"""Each with the fewest seconds between tokens."""
+FEWEST_CANDIDATES, MOST_CANDIDATES = 12, 20
 
 
 @dataclass
@@ -43,9 +53,9 @@ class WriteState:
         self.is_raw = False
         self.on_show_text: list[Callable[[], None]] = []
         """What else is put away with the cursor and the marks."""
-        self.take_up(journal)
+        self.load(journal)
 
-    def take_up(self, journal: Journal) -> None:
+    def load(self, journal: Journal) -> None:
         self.journal, self.session = journal, journal.session
         self._transcript = Transcript(self.session)
         self._transcript.raw = self.is_raw
@@ -93,7 +103,7 @@ class WriteState:
         head = self.session.head
         if self._closest_call[0] != head:
             answer = self.branch.answer if self.session.finish_at(head) else None
-            tokens = answer.tokens[-_MOST_WEIGHED:] if answer else []
+            tokens = answer.tokens[-_MOST_RANKED:] if answer else []
             self._closest_call = (head, max(tokens, key=_closeness, default=None))
         return self._closest_call[1]
 
@@ -135,3 +145,45 @@ def _closeness(node: TokenNode) -> tuple[bool, float]:
     rivals = sum(each.p for each in prediction.candidates[1:4])
     is_word = node.text.startswith(" ") and node.text[1:].isalnum()
     return is_word, rivals
+
+
+def random_seed() -> int:
+    return secrets.randbelow(100_000)
+
+
+@dataclass
+class WriteSetup:
+    chosen: Settings
+    asking: Question
+    """How the next message is sent: its system prompt, template and mode."""
+    speed_name: str = FULL_SPEED
+    seed: int = field(default_factory=random_seed)
+    """Used while the settings name none."""
+    top: int = FEWEST_CANDIDATES
+    """How many candidates are kept with each token. A tall pane asks for more."""
+
+    @property
+    def effective(self) -> Settings:
+        return self.chosen if self.chosen.seed is not None else self.chosen.replace(seed=self.seed)
+
+    def next_seed(self) -> None:
+        self.seed += 1
+        if self.chosen.seed is not None:
+            self.chosen = self.chosen.next_seed()
+
+    def take_seed_from(self, session: Session) -> None:
+        """So that an answer which was cut short goes on as it would have."""
+        if (last := session.last_settings()) and last.seed is not None:
+            self.seed = last.seed
+
+    def ask_like(self, message: Turn) -> None:
+        """Take a message's system prompt and switches."""
+        self.asking = structs.replace(
+            self.asking,
+            system=message.system,
+            thinking=message.thinking_switch,
+            chat=None if message.chat else False,
+        )
+
+    def make_room_for(self, candidates: int) -> None:
+        self.top = min(max(candidates, FEWEST_CANDIDATES), MOST_CANDIDATES)

@@ -15,11 +15,10 @@ from lmtui.sessions.records import ROOT, TokenNode
 from lmtui.text.doubt import doubt
 from lmtui.text.figures import percent
 from lmtui.text.visible import token_label
-from lmtui.ui.actions import Tab
 from lmtui.ui.context import AppContext, Choice, Menu
+from lmtui.ui.messages import InspectTokens
 from lmtui.ui.write.composer import Composer
-from lmtui.ui.write.document import NO_TEXT, WriteState
-from lmtui.ui.write.setup import FEWEST_CANDIDATES
+from lmtui.ui.write.document import FEWEST_CANDIDATES, NO_TEXT, WriteState
 from lmtui.ui.write.transcript import SHADINGS
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError
@@ -34,7 +33,7 @@ class CursorPosition(NamedTuple):
     prediction: Prediction | None
     is_fresh: bool = False
     """Whether it was worked out under today's settings, and not when the token was written."""
-    under: Intervention = UNCHANGED
+    intervention: Intervention = UNCHANGED
     """What was applied to the model for this prediction."""
 
 
@@ -56,7 +55,7 @@ class Explorer:
         return document.closest_call
 
     @property
-    def spot(self) -> CursorPosition:
+    def position(self) -> CursorPosition:
         document = self._document
         head, peek = document.session.head, document.peek
         node, last = document.cursor or self.resting, document.session.nodes.get(head)
@@ -65,11 +64,11 @@ class Explorer:
             node = last
         parent = node.parent if node else head
         if peek and peek[0] == parent:
-            return CursorPosition(parent, node, peek[1], is_fresh=True, under=peek[2])
+            return CursorPosition(parent, node, peek[1], is_fresh=True, intervention=peek[2])
         if node is None:
             return CursorPosition(parent, None, None)
         return CursorPosition(
-            parent, node, node.prediction, under=document.session.intervention_of(node)
+            parent, node, node.prediction, intervention=document.session.intervention_of(node)
         )
 
     def move_to(self, place: int) -> None:
@@ -82,9 +81,8 @@ class Explorer:
             if node := next((each for each in nodes if isinstance(each, TokenNode)), None):
                 self._document.cursor = node
                 if node.logprob is None and node.origin == "prompt":
-                    self._writer.look(partial(self._score_prompt, node), delay=0.05)
+                    self._writer.query(partial(self._score_prompt, node), delay=0.05)
                 break
-        self._app.changed()
 
     def explore(self) -> None:
         """The cursor starts on the token that the bars show."""
@@ -121,7 +119,7 @@ class Explorer:
         self.shading = names[(names.index(self.shading) + 1) % len(names)]
 
     def take_numbered(self, digit: int) -> None:
-        listed = prediction.candidates if (prediction := self.spot.prediction) else []
+        listed = prediction.candidates if (prediction := self.position.prediction) else []
         at = (digit - 1) % 10
         self.take(listed[at] if at < len(listed) else None)
 
@@ -130,31 +128,33 @@ class Explorer:
             raise LmtuiError("There is no such candidate here. Put the cursor on a token.")
         if candidate.cut_by == "constraint":
             raise LmtuiError("The constraint forbids that token. Switch it off to take it.")
-        self._branch(self.spot, [candidate.id], candidate.text)
+        self._branch(self.position, [candidate.id], candidate.text)
 
     async def type_here(self) -> None:
-        spot = self._somewhere()
+        position = self._require_position()
         hint = "The model goes on from your text. A new word needs a space before it."
         self._branch(
-            spot,
+            position,
             [],
-            await self._app.ask("Type from here", spot.node.text if spot.node else "", hint),
+            await self._app.ask(
+                "Type from here", position.node.text if position.node else "", hint
+            ),
         )
 
     async def begin_answer(self) -> None:
-        self._somewhere()
+        self._require_position()
         turn = Branch(self._document.session, self._document.session.head).passages[-1].turn
         self._branch(
             CursorPosition(turn.id, None, None), [], await self._app.ask("Begin the answer with")
         )
 
     async def search(self) -> None:
-        writer, spot = self._writer, self._somewhere()
-        self._writer.hold()
+        writer, position = self._writer, self._require_position()
+        self._writer.interrupt()
 
         async def find(query: str) -> list[Choice]:
-            await writer.own_model()
-            job = SearchVocabulary(writer.request_at(spot.parent), query)
+            await writer.require_author()
+            job = SearchVocabulary(writer.request_at(position.parent), query)
             return [
                 Choice(
                     [
@@ -167,7 +167,7 @@ class Explorer:
             ]
 
         found, _ = await self._app.pick(Menu("Vocabulary: text, or #id", [], search=find))
-        self._branch(spot, [found.id], found.text)
+        self._branch(position, [found.id], found.text)
 
     async def edit_message(self) -> None:
         await self._composer.edit(Branch(self._document.session, self._document.here()).question)
@@ -176,11 +176,13 @@ class Explorer:
         writer, node = self._writer, self.token()
         if node.origin != "drawn":
             raise LmtuiError("This token was not drawn: it was typed, chosen, or found by beams.")
-        await writer.own_model()
-        self._writer.hold()
+        await writer.require_author()
+        self._writer.interrupt()
         settings = self._document.session.settings[node.settings or 0]
-        under = self._document.session.intervention_of(node)
-        request = Branch(self._document.session, node.parent).request(settings, intervention=under)
+        intervention = self._document.session.intervention_of(node)
+        request = Branch(self._document.session, node.parent).request(
+            settings, intervention=intervention
+        )
         why = await self._engine.ask(Explain(request, node.token))
         drawing = partial(bars.explanation, why, node.piece, self._other_sampler(node))
         self._app.show(f"Why {token_label(node.piece)}", drawing)
@@ -198,44 +200,49 @@ class Explorer:
         branch = Branch(self._document.session, self.token().id)
         if branch.images():
             raise LmtuiError(NOT_WITH_IMAGES)
-        ids = branch.ids()
-        (await self._writer.own_model()).check_reads(branch.model.vocabulary_key)
-        self._writer.hold()
-        (await self._app.go_to(Tab.INSPECT)).open_ids(ids)
+        vocabulary = branch.model.vocabulary_key
+        (await self._writer.require_author()).check_reads(vocabulary)
+        self._writer.interrupt()
+        await self._app.send(InspectTokens(branch.ids(), vocabulary))
 
-    def _somewhere(self) -> CursorPosition:
+    def _require_position(self) -> CursorPosition:
         if self._document.session.head == ROOT:
             raise LmtuiError(NO_TEXT)
-        return self.spot
+        return self.position
 
     def token(self) -> TokenNode:
         """The one that the bars show."""
-        node = self._somewhere().node or self._document.session.nodes[self._document.session.head]
+        node = (
+            self._require_position().node
+            or self._document.session.nodes[self._document.session.head]
+        )
         if not isinstance(node, TokenNode):
             key = self._app.key_of("explore")
             raise LmtuiError(f"Put the cursor on a token first: press {key} in the field.")
         return node
 
-    def _branch(self, spot: CursorPosition, tokens: list[int], text: str) -> None:
+    def _branch(self, position: CursorPosition, tokens: list[int], text: str) -> None:
         writer, session = self._writer, self._document.session
-        passage, limit = Branch(session, spot.parent).passages[-1], 0 if writer.paused else None
+        passage, limit = Branch(session, position.parent).passages[-1], 0 if writer.paused else None
         if passage.turn.role == "user" and (
-            passage.turn.chat or not writer.request_at(spot.parent).ids
+            passage.turn.chat or not writer.request_at(position.parent).ids
         ):
             if passage.turn.template or passage.turn.attachments:
                 key = self._app.key_of("edit_message")
                 raise LmtuiError(f"This message has a template or a file. Press {key} to edit it.")
-            rest = self._tokens_from(spot.node)[1:] if spot.node else []
+            rest = self._tokens_from(position.node)[1:] if position.node else []
             edited = join(passage.tokens) + text + join(rest)
             self._composer.ask(edited, passage.turn.parent, limit, editing=passage.turn)
             return
 
         async def work() -> None:
-            is_own = Branch(session, spot.parent).model.shares_ids_with(await self._engine.ready())
+            is_own = Branch(session, position.parent).model.shares_ids_with(
+                await self._engine.ready()
+            )
             before = session.head
-            session.move_to(spot.parent)
+            session.move_to(position.parent)
             try:
-                await writer.adopt()
+                await writer.prepare_branch()
                 if tokens and is_own:
                     ended = await writer.teacher_force(tokens)
                 else:
@@ -260,7 +267,7 @@ class Explorer:
 
     async def _score_prompt(self, node: TokenNode) -> None:
         writer = self._writer
-        info, session = await writer.own_model(), self._document.session
+        info, session = await writer.require_author(), self._document.session
         turn, tokens = Branch(session, node.id).passages[-1]
         tokens += self._tokens_from(node)[1:]
         if not writer.request_at(turn.id).ids:
@@ -277,4 +284,3 @@ class Explorer:
         waiting = iter(tokens)
         async for token in self._engine.run(job):
             session.add_score(next(waiting), token, info)
-            self._app.changed()

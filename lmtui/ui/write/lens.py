@@ -1,12 +1,15 @@
-"""The live lens: it asks how the token in the bars formed, once for each frame that shows it."""
+"""The live logit lens: each layer's guess at the token that the bars show."""
 
 from functools import partial
 
 from lmtui.host.process import Unloaded
 from lmtui.interpret.jobs import CloseLens, PeekLens, ReadLens
 from lmtui.interpret.results import TokenLens
+from lmtui.render.lines import paragraph
+from lmtui.render.token_lens import token_lens
 from lmtui.sessions.records import ROOT
-from lmtui.ui.context import AppContext, Work, WorkerGroup
+from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.widgets.pane import Pane
 from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.explorer import CursorPosition, Explorer
 from lmtui.ui.write.writer import Writer
@@ -34,27 +37,32 @@ class LensController:
     def toggle(self) -> None:
         self.is_on, self._asked, self.shown = not self.is_on, None, _NO_TEXT
         if not self.is_on and self._engine.state == "ready":
-            self._work.cancel()
-            self._context.spawn(partial(self._run, CloseLens()))
+            self._work.start(partial(self._run, CloseLens()))
 
-    def painted(self, rows: int) -> None:
-        """A frame had room for `rows` layers. There is at most one question on its way."""
-        spot, is_writing = self._explorer.spot, self._writer.is_running
+    def follow(self, rows: int) -> None:
+        """Updates the lens, with room for `rows` layers, if it is stale. Each frame calls this."""
+        position, engine = self._explorer.position, self._engine
+        token = position.node and position.node.id
         wanted = (
-            (self._document.session, spot.parent, spot.node and spot.node.id, rows, is_writing),
-            (self._engine.process, self._engine.state, self._context.applied.intervention),
+            (self._document.session, position.parent, token, rows, self._writer.is_running),
+            (engine.process, engine.state, self._context.applied.intervention),
         )
-        if not self.is_on or self._work.is_running or wanted == self._asked:
-            return
-        self._asked = wanted
-        if note := self._why_not(spot):
-            self.shown = note
-            self._context.app.changed()
-        else:
-            ask = partial(self._peek, rows) if is_writing else partial(self._read, spot, rows)
-            self._work.start(partial(self._showing_errors, ask))
+        if self.is_on and not self._work.is_running and wanted != self._asked:
+            self._asked = wanted
+            self._work.start(partial(self._update, position, rows))
 
-    def _why_not(self, spot: CursorPosition) -> str:
+    async def _update(self, position: CursorPosition, rows: int) -> None:
+        try:
+            if note := self._why_not():
+                self.shown = note
+            elif self._writer.is_running:
+                await self._peek(rows)
+            else:
+                await self._read(position, rows)
+        except LmtuiError as error:
+            self.shown = _NO_MODEL if isinstance(error, Unloaded) else str(error)
+
+    def _why_not(self) -> str:
         info = self._engine.info
         if self._document.session.head == ROOT:
             return _NO_TEXT
@@ -75,19 +83,29 @@ class LensController:
         )
         await self._run(job)
 
-    async def _read(self, spot: CursorPosition, rows: int) -> None:
-        await self._writer.own_model()
-        request = self._writer.request_at(spot.parent)
+    async def _read(self, position: CursorPosition, rows: int) -> None:
+        await self._writer.require_author()
+        request = self._writer.request_at(position.parent)
         if not request.ids:
             raise LmtuiError(_FIRST_TOKEN)
-        await self._run(ReadLens(request, spot.node.token if spot.node else None, rows, 1))
+        await self._run(ReadLens(request, position.node.token if position.node else None, rows, 1))
 
     async def _run(self, job: ReadLens | PeekLens | CloseLens) -> None:
         async for found in self._engine.run(job):
             self.shown = found
 
-    async def _showing_errors(self, ask: Work) -> None:
-        try:
-            await ask()
-        except LmtuiError as error:
-            self.shown = _NO_MODEL if isinstance(error, Unloaded) else str(error)
+
+class LensPane(Pane):
+    def draw(self, lens: LensController) -> None:
+        width, height = self.size
+        if isinstance(found := lens.shown, str):
+            self.entitle("Lens")
+            self.paint(paragraph(found, width))
+        else:
+            is_whole = len(found.rows) == found.layers
+            self.entitle(
+                "Lens" if is_whole else f"Lens: {len(found.rows)} of {found.layers} layers"
+            )
+            self.paint(token_lens(found, width))
+        if height > 1:
+            self.call_next(lens.follow, height - 1)

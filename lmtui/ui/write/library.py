@@ -16,9 +16,7 @@ from lmtui.sessions.tree import Session
 from lmtui.text.figures import count
 from lmtui.text.visible import prose
 from lmtui.ui.context import AppContext, Choice, Menu
-from lmtui.ui.write.document import WriteState
-from lmtui.ui.write.prompter import Prompter
-from lmtui.ui.write.setup import WriteSetup
+from lmtui.ui.write.document import WriteSetup, WriteState
 from lmtui.ui.write.tray import Tray
 from lmtui.ui.write.writer import Writer
 from lmtui.util import paths
@@ -32,12 +30,11 @@ class SessionLibrary:
         document: WriteState,
         setup: WriteSetup,
         writer: Writer,
-        prompter: Prompter,
         tray: Tray,
     ) -> None:
         self._context, self._app, self._engine = context, context.app, context.engine
         self._document, self._setup = document, setup
-        self._writer, self._prompter, self._tray = writer, prompter, tray
+        self._writer, self._tray = writer, tray
 
     def resume_command(self) -> str:
         path = self._document.journal.path
@@ -47,7 +44,7 @@ class SessionLibrary:
         return f"lmtui --session {shlex.quote(name)}"
 
     def new(self) -> None:
-        self._take_up(Journal(Session()))
+        self._load(Journal(Session()))
 
     async def open(self) -> None:
         while True:
@@ -62,7 +59,7 @@ class SessionLibrary:
             is_open = path == self._document.journal.path
             if key == "enter":
                 if not is_open:
-                    self._take_up(await asyncio.to_thread(Journal.open, path))
+                    self._load(await asyncio.to_thread(Journal.open, path))
                 return
             if key == "ctrl+r":
                 title = await self._app.ask("Rename the session", saved.title)
@@ -107,18 +104,18 @@ class SessionLibrary:
         """Of what is typed, if anything is; otherwise of the last answer."""
         files = self._tray.files_for(typed, self._tray.held)
         if typed.strip() or files or not self._document.transcript.nodes:
-            pieces = (await self._prompter.preview(typed, files)).pieces
+            pieces = (await self._writer.prompts.preview(typed, files)).pieces
         else:
-            await self._writer.own_model()
+            await self._writer.require_author()
             request = self._writer.request_at(self._document.session.head)
             ids = request.ids[: request.answer_start]
             pieces = await self._engine.ask(Detokenize(ids, request.vocabulary))
         self._app.show(f"The exact prompt: {len(pieces):,} tokens", partial(exact_tokens, pieces))
 
-    def _take_up(self, journal: Journal) -> None:
+    def _load(self, journal: Journal) -> None:
         self._document.journal.close()  # if it cannot be saved, this refuses, and it stays open
         self._writer.stop()
-        self._document.take_up(journal)
+        self._document.load(journal)
         self._setup.take_seed_from(journal.session)
         if last := journal.session.last_settings():
             self._setup.chosen = last.replace(seed=self._setup.chosen.seed)

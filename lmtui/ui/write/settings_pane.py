@@ -8,7 +8,7 @@ from textual import events
 
 from lmtui.render.lines import Line, fit, paragraph
 from lmtui.ui.widgets.pane import Pane, app_of
-from lmtui.ui.write.rows import SettingRow
+from lmtui.ui.write.controls import SettingRow
 
 _VALUE_WIDTH = 5
 _HELP_ROWS = 2
@@ -97,7 +97,7 @@ class SettingsPane(Pane, can_focus=True):
 
     def on_click(self, event: events.Click) -> None:
         if event.chain == 2 and not self.row.slider:
-            app_of(self).attempt(self.row.edit)
+            app_of(self).act(self.row.edit)
 
     @property
     def _track(self) -> tuple[int, int]:
@@ -110,8 +110,7 @@ class SettingsPane(Pane, can_focus=True):
             start, length = self._track
             share = (event.screen_x - self.content_region.x - start) / (length - 1)
             if (value := slider.value_at(share)) != slider.value:
-                app_of(self).attempt(partial(slider.move_to, value))
-                self.changed()
+                app_of(self).act(partial(slider.move_to, value))
 
     def _scroll(self, lines: int) -> None:
         self._top, self._follows = self._top + lines, False

@@ -1,14 +1,17 @@
-"""The text of the branch on the screen, or a welcome while there is none."""
+"""The panes that show text: the current branch, or two branches side by side."""
 
+import math
 from collections.abc import Callable
 
+from lmtui.render import bars
 from lmtui.render.lines import Line, grid, paragraph, wrap
-from lmtui.sessions.records import TokenNode
+from lmtui.sessions.records import ROOT, TokenNode, Turn
 from lmtui.text.doubt import bits
-from lmtui.text.figures import sparkline
+from lmtui.text.figures import count, sparkline
 from lmtui.ui.widgets.flow_pane import FlowPane
-from lmtui.ui.write.document import WriteState
+from lmtui.ui.write.document import VersusSide, WriteState
 from lmtui.ui.write.explorer import Explorer
+from lmtui.ui.write.transcript import Transcript
 
 _WELCOME = "Type below and press {}. Each token is shaded by how much it surprised the model:"
 _FIRST_STEPS = {
@@ -27,7 +30,7 @@ class TextPane(FlowPane):
     def __init__(
         self, document: WriteState, explorer: Explorer, key_of: Callable[[str], str]
     ) -> None:
-        super().__init__("text", self._in_sight, explorer.move_to)
+        super().__init__("text", self._in_sight, self._move)
         self.pointed: list[int] = []
         """Places that another pane points at. They are kept in sight, and not the cursor."""
         self.explained: set[int] = set()
@@ -36,6 +39,10 @@ class TextPane(FlowPane):
 
     def _in_sight(self) -> int | None:
         return self.pointed[0] if self.pointed else self._document.place
+
+    def _move(self, place: int) -> None:
+        self._explorer.move_to(place)
+        self.changed()
 
     def draw(self, marks_resting: bool) -> None:
         document, explorer = self._document, self._explorer
@@ -73,7 +80,7 @@ class TextPane(FlowPane):
 
     def _welcome(self, width: int) -> list[Line]:
         shades = [(f" {word} ", f"heat{level}") for level, word in enumerate(_SHADES)]
-        steps = _SIGNS | {self._key_of(name): deed for name, deed in _FIRST_STEPS.items()}
+        steps = _SIGNS | {self._key_of(name): label for name, label in _FIRST_STEPS.items()}
         return [
             [("Watch a model think.", "title")],
             [],
@@ -82,6 +89,56 @@ class TextPane(FlowPane):
             *wrap(shades, width),
             [],
             *grid(
-                ("", ""), [((key, "accent"), (deed, "dim")) for key, deed in steps.items()], width
+                ("", ""), [((key, "accent"), (label, "dim")) for key, label in steps.items()], width
             ),
         ]
+
+
+class PairPane(FlowPane):
+    def __init__(self, id: str, number: int) -> None:
+        super().__init__(id, self._place, self._move)
+        self._number = number
+        self._side = VersusSide("")
+        self._transcript: Transcript | None = None
+
+    def show_side(self, document: WriteState, side: VersusSide, shading: str) -> None:
+        self._side, end = side, document.end_of(side)
+        self.entitle(f"{self._number} · {side.title}")
+        if end == ROOT:
+            is_due = side.is_waiting
+            self.paint(paragraph("It writes next." if is_due else "No answer.", self.size.width))
+            return
+        if self._transcript is None or self._transcript.session is not document.session:
+            self._transcript = Transcript(document.session)
+        transcript = self._transcript
+        if transcript.raw != document.is_raw:
+            transcript.raw = document.is_raw
+        transcript.follow(end)
+        node = document.session.nodes[side.cursor or end]
+        strip: Line = []
+        if isinstance(node, TokenNode) and node.prediction and (side.cursor or side.is_writing):
+            strip = bars.strip(node.prediction, node.token, self.size.width)
+        foot = [strip, [(_summary(transcript), "dim")]]
+        self.show(transcript.flow, lambda place: transcript.role(place, shading), foot)
+
+    def _place(self) -> int | None:
+        return self._transcript.places.get(self._side.cursor or ROOT) if self._transcript else None
+
+    def _move(self, place: int) -> None:
+        if self._transcript:
+            self._side.cursor = self._transcript.nodes[max(place, 0)].id
+            self.changed()
+
+
+def _summary(transcript: Transcript) -> str:
+    """Of its last answer."""
+    logprobs = []
+    for node in reversed(transcript.nodes):
+        if isinstance(node, Turn):
+            break
+        if node.logprob is not None:
+            logprobs.append(node.logprob)
+    if not logprobs:
+        return ""
+    bits = -sum(logprobs) / len(logprobs) / math.log(2)
+    return f"{count(len(logprobs), 'token')} · mean surprise {bits:.1f} bits"

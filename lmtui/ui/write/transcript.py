@@ -4,7 +4,6 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 from lmtui.render import pictures
@@ -263,22 +262,6 @@ class Transcript:
             text = "" if scan.phase == "undecided" else before.scan.recent + text
         written = before.written if node.origin == "chosen" else node
         return text, _State(before.turn, scan, written, pending, is_thought)
-
-
-def shaded_lines(
-    session: Session, tokens: Sequence[TokenNode], width: int, shading: str = "surprise"
-) -> list[Line]:
-    """Consecutive tokens of one branch, as the transcript shows them."""
-    if not tokens:
-        return []
-    whole, flow = Transcript(session), Flow()
-    whole.follow(tokens[-1].id)
-    start = whole.places[tokens[0].id]
-    flow.resize(width + 1)
-    for text, kind in islice(zip(whole.flow.texts, whole.flow.kinds, strict=True), start, None):
-        flow.append(text, kind)
-    rows = flow.positions()
-    return [flow.line(row, lambda at: whole.role(start + at, shading), None) for row in rows]
 
 
 def _files_of(session: Session, turn: Turn) -> Iterator[_File]:

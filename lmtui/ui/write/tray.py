@@ -7,7 +7,6 @@ from typing import NamedTuple
 from lmtui.text.attachments import AttachedFile, mentions, read_attachment
 from lmtui.text.figures import count
 from lmtui.ui.context import AppContext, WorkerGroup
-from lmtui.ui.write.prompter import Prompter
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import check_not_a_stream
@@ -15,7 +14,7 @@ from lmtui.util.files import check_not_a_stream
 _TYPING_PAUSE = 0.2
 
 
-class Cost(NamedTuple):
+class FileCost(NamedTuple):
     size: str = ""
     """In lines, or in pixels."""
     tokens: int | None = None
@@ -24,16 +23,16 @@ class Cost(NamedTuple):
 
 
 class Tray:
-    def __init__(self, context: AppContext, writer: Writer, prompter: Prompter) -> None:
-        self._context, self._writer, self._prompter = context, writer, prompter
+    def __init__(self, context: AppContext, writer: Writer, tiled: bool) -> None:
+        self._context, self._writer = context, writer
         self._held = context.store.persist(
             "attachments", tuple[AttachedFile, ...], tuple[AttachedFile, ...]()
         )
         self._mentioned: list[str] = []
-        self._pricing = WorkerGroup(context)
-        self.costs: dict[str, Cost] = {}
+        self._counting = WorkerGroup(context)
+        self.costs: dict[str, FileCost] = {}
         """By each file's name."""
-        self.tiled = True
+        self.tiled = tiled
         """Whether the model may cut the next images into tiles."""
 
     @property
@@ -44,17 +43,17 @@ class Tray:
     def hold(self, files: Sequence[AttachedFile]) -> None:
         names = {file.name for file in files}
         self._held.set((*(file for file in self.held if file.name not in names), *files))
-        self.reprice()
+        self.count_tokens()
 
     def release(self, files: Sequence[AttachedFile]) -> None:
         if any(file in files for file in self.held):
             self._held.set(tuple(file for file in self.held if file not in files))
-            self.reprice()
+            self.count_tokens()
 
     def typed(self, text: str) -> None:
         if (mentioned := mentions(text)) != self._mentioned:
             self._mentioned = mentioned
-            self.reprice(_TYPING_PAUSE)
+            self.count_tokens(_TYPING_PAUSE)
 
     def files_for(self, text: str, kept: Sequence[AttachedFile]) -> list[AttachedFile]:
         """`kept`, then each other file that `text` mentions, as it is on disk now."""
@@ -62,9 +61,14 @@ class Tray:
         return [*kept, *(self._read(name) for name in mentions(text, known) if name not in known)]
 
     async def attach(self, path: str = "") -> None:
+        if path:
+            self.hold([self._read(path)])
+            return
         hint = "A text or an image, for your next message. Typing @ and a path does the same."
-        path = path or (await self._context.app.ask("Attach a file", "", hint)).strip()
-        self.hold([self._read(path)])
+        file = await self._context.ask_until_valid(
+            "Attach a file", lambda text: self._read(text.strip()), hint=hint
+        )
+        self.hold([file])
 
     async def detach(self) -> None:
         if not self.held:
@@ -78,32 +82,28 @@ class Tray:
         self.tiled = not self.tiled
         told = "in tiles: slower, with more detail" if self.tiled else "whole: quicker, and coarser"
         self._context.say(f"The model reads the next images {told}.")
-        self.reprice()
+        self.count_tokens()
 
-    def reprice(self, delay: float = 0.0) -> None:
+    def count_tokens(self, delay: float = 0.0) -> None:
         names = [*(file.name for file in self.held), *self._mentioned]
-        self.costs = {name: self.costs.get(name, Cost()) for name in names}
-        self._pricing.cancel()
-        if names:
-            self._pricing.start(self._price, delay)
-        self._context.app.changed()
+        self.costs = {name: self.costs.get(name, FileCost()) for name in names}
+        self._counting.start(self._count, delay)
 
-    async def _price(self) -> None:
+    async def _count(self) -> None:
         held, files = {file.name: file for file in self.held}, []
         for name in list(self.costs):
             try:
                 files.append(file := held.get(name) or await asyncio.to_thread(self._read, name))
                 self.costs[name] = self.costs[name]._replace(size=_size_of(file))
             except LmtuiError as error:
-                self.costs[name] = Cost(problem=str(error))
-            self._context.app.changed()
+                self.costs[name] = FileCost(problem=str(error))
         for file in files:
             await self._writer.wait()
             try:
-                self.costs[file.name] = Cost(_size_of(file), await self._prompter.tokens_in(file))
+                tokens = await self._writer.prompts.tokens_in(file)
+                self.costs[file.name] = FileCost(_size_of(file), tokens)
             except LmtuiError as error:
-                self.costs[file.name] = Cost(problem=f"{file.name}: {error}")
-            self._context.app.changed()
+                self.costs[file.name] = FileCost(problem=f"{file.name}: {error}")
 
     def _read(self, name: str) -> AttachedFile:
         check_not_a_stream(name)

@@ -24,7 +24,7 @@ _DEEPEST = 100
 _EXCERPT_NODES = 48
 
 
-class Deed(StrEnum):
+class BranchAction(StrEnum):
     """What is to be done with a branch. Each one's value is its key."""
 
     OPEN = "enter"
@@ -59,7 +59,7 @@ class BranchTree(Tree[int]):
 
 
 class TreeDialog(Dialog):
-    """Its result is a node and a `Deed`. It keeps `folded` up to date."""
+    """Its result is a node and a `BranchAction`. It keeps `folded` up to date."""
 
     def __init__(self, session: Session, folded: set[int], start: int) -> None:
         super().__init__()
@@ -107,12 +107,12 @@ class TreeDialog(Dialog):
         self._tree.styles.max_height = max(self.app.size.height - 4, 3)
 
     def on_key(self, event: events.Key) -> None:
-        if event.key in tuple(Deed) and (node := self._tree.cursor_node):
+        if event.key in tuple(BranchAction) and (node := self._tree.cursor_node):
             event.stop()
-            self.action_leave((node.data, Deed(event.key)))
+            self.action_leave((node.data, BranchAction(event.key)))
 
     def on_tree_node_selected(self, event: Tree.NodeSelected[int]) -> None:
-        self.action_leave((event.node.data, Deed.OPEN))
+        self.action_leave((event.node.data, BranchAction.OPEN))
 
     def on_tree_node_collapsed(self, event: Tree.NodeCollapsed[int]) -> None:
         self._folded.add(event.node.data or ROOT)

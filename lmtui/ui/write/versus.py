@@ -21,15 +21,13 @@ from lmtui.ui.context import AppContext, WorkerGroup
 from lmtui.ui.models import pick_model
 from lmtui.ui.write.composer import Composer
 from lmtui.ui.write.controls import ask_setting
-from lmtui.ui.write.document import VersusSide, WriteState
-from lmtui.ui.write.prompter import Prompter
-from lmtui.ui.write.setup import WriteSetup
+from lmtui.ui.write.document import VersusSide, WriteSetup, WriteState
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import Progress
 
 
-class _Way(Enum):
+class _Difference(Enum):
     MODEL = auto()
     SETTING = auto()
 
@@ -39,7 +37,7 @@ class _Conditions(NamedTuple):
 
     model: ModelInfo
     settings: Settings
-    under: Intervention
+    intervention: Intervention
     has_older_sampler: bool = False
 
 
@@ -54,12 +52,12 @@ class Versus:
     ) -> None:
         self._context, self._document, self._setup = context, document, setup
         self._writer, self._composer = writer, composer
-        self._guest: Engine | None = None
+        self._second_engine: Engine | None = None
         """The second model, for as long as it writes."""
 
     @property
     def progress(self) -> Progress | None:
-        return self._guest.progress if self._guest else None
+        return self._second_engine.progress if self._second_engine else None
 
     async def start(self, typed: str, rival: str = "") -> bool:
         """On what is typed, if anything is; otherwise the last answer gets a rival.
@@ -108,17 +106,17 @@ class Versus:
 
     async def _choose_rival(self) -> tuple[ModelOptions | None, Settings]:
         context, chosen = self._context, self._setup.chosen
-        ways: dict[str, _Way | str] = {
-            "Another model or quantization…": _Way.MODEL,
-            "Another value of one setting…": _Way.SETTING,
+        ways: dict[str, _Difference | str] = {
+            "Another model or quantization…": _Difference.MODEL,
+            "Another value of one setting…": _Difference.SETTING,
             **{f"The {name} preset": name for name in presets()},
         }
         way = await context.choose("Side by side with", ways)
-        if way is _Way.MODEL:
+        if way is _Difference.MODEL:
             return await pick_model(context, context.engine.options, "The second model"), chosen
-        if way is _Way.SETTING:
+        if way is _Difference.SETTING:
             name = await context.choose("Setting", {label(name): name for name in PARAMETERS})
-            return None, await ask_setting(context.app, chosen, name)
+            return None, await ask_setting(context, chosen, name)
         return None, apply_preset(chosen, way)
 
     async def _both(self, options: ModelOptions | None, settings: Settings, is_new: bool) -> None:
@@ -144,29 +142,28 @@ class Versus:
             engine = await self._engine_for(options)
             info, start = await engine.ready(), answer.turn.id
             # Vectors and heads belong to one model, so another runs without.
-            under = ours.under if info.name == author.name else UNCHANGED
-            theirs = _Conditions(info, settings, under)
+            intervention = ours.intervention if info.name == author.name else UNCHANGED
+            theirs = _Conditions(info, settings, intervention)
             first.title = _title(ours, theirs) or first.title
             second.title = _title(theirs, ours) or "the same"
             setup = replace(self._setup, chosen=settings, seed=seed)
+            idle = WorkerGroup(self._context)
+            rival = Writer(self._context, engine, document, setup, idle, intervention)
             if options or not info.shares_ids_with(author):  # its chat template may differ too
                 _check_template(question, setup.asking)
                 setup.ask_like(question)
-                await Prompter(self._context, engine, document, setup).ask_again(question)
+                await rival.prompts.ask_again(question)
                 start = session.head
-            rival = Writer(
-                self._context, engine, document, setup, WorkerGroup(self._context), under
-            )
             await self._write(second, rival, start)
         finally:
             second.is_waiting = False
             if engine is not self._context.engine:
-                self._guest = None
+                self._second_engine = None
                 await asyncio.shield(engine.release())
-        if ours.under.summary == self._context.applied.intervention.summary:
+        if ours.intervention.summary == self._context.applied.intervention.summary:
             self._context.say()
         else:
-            told = ours.under.summary or "no steering"
+            told = ours.intervention.summary or "no steering"
             self._context.say(f"The pair keeps to what its first answer had: {told}.")
 
     def _conditions_of(
@@ -174,12 +171,12 @@ class Versus:
     ) -> _Conditions:
         session = self._document.session
         tokens = Branch(session, side.tip).passages[-1].tokens
-        under = (
+        intervention = (
             session.intervention_of(tokens[-1]) if tokens else self._context.applied.intervention
         )
         lacks_noise = any(t.origin == "drawn" and not session.can_redraw(t) for t in tokens)
         is_older = lacks_noise and not author.capabilities.is_remote
-        return _Conditions(author, settings, under, is_older)
+        return _Conditions(author, settings, intervention, is_older)
 
     async def _engine_for(self, options: ModelOptions | None) -> Engine:
         """A second model runs in a process of its own, and gets the GPU to itself."""
@@ -191,8 +188,8 @@ class Versus:
         if info and info.device.startswith(("cuda", "mps")) and options.capabilities.uses_gpu:
             await context.engine.release()
         callbacks = Callbacks(context.app.changed, context.warn, context.app.release_input)
-        self._guest = Engine(options, callbacks)
-        return self._guest
+        self._second_engine = Engine(options, callbacks)
+        return self._second_engine
 
     async def _write(self, side: VersusSide, writer: Writer, start: int) -> None:
         document, session = self._document, self._document.session
@@ -217,12 +214,12 @@ def _check_template(question: Turn, asking: Question) -> None:
 
 def _title(own: _Conditions, other: _Conditions) -> str:
     """All that sets one side apart from the other, and nothing else."""
-    model, rival, applied = own.model, other.model, own.under.summary
+    model, rival, applied = own.model, other.model, own.intervention.summary
     parts = [
         model.short_name if model.short_name != rival.short_name else "",
         model.engine if model.engine != rival.engine else "",
         _differences(own.settings, other.settings),
-        (applied or "unsteered") if applied != other.under.summary else "",
+        (applied or "unsteered") if applied != other.intervention.summary else "",
         "an older sampler" if own.has_older_sampler else "",
     ]
     if not any(parts) and model.name != rival.name:

@@ -18,10 +18,11 @@ from lmtui.models.options import ModelInfo
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import ROOT
 from lmtui.ui.context import AppContext, Work, WorkerGroup
-from lmtui.ui.write.document import NO_TEXT, BeamSearch, WriteState
-from lmtui.ui.write.prompter import Prompter
-from lmtui.ui.write.setup import SPEEDS, WriteSetup
+from lmtui.ui.write.document import NO_TEXT, SPEEDS, BeamSearch, WriteSetup, WriteState
+from lmtui.ui.write.prompt_builder import PromptBuilder
 from lmtui.util.errors import LmtuiError
+
+_POLL_SECONDS = 0.05
 
 
 class Writer:
@@ -32,17 +33,17 @@ class Writer:
         document: WriteState,
         setup: WriteSetup,
         work: WorkerGroup,
-        under: Intervention | None = None,
+        intervention: Intervention | None = None,
     ) -> None:
         """It writes `under` an intervention of its own, or else under the app's."""
-        self._under = under
+        self._intervention = intervention
         self._context, self._app, self._engine = context, context.app, engine
         self._document, self._setup, self._work = document, setup, work
-        self._aside = WorkerGroup(context)
+        self._query = WorkerGroup(context)
         self._recent: deque[Token] = deque(maxlen=64)
         self._limit: int | None = None
-        self._is_drawing = False
-        self._prompter = Prompter(context, engine, document, setup)
+        self._is_sampling = False
+        self.prompts = PromptBuilder(context, engine, document, setup)
         self.paused = False
 
     @property
@@ -50,8 +51,13 @@ class Writer:
         return self._work.is_running
 
     @property
-    def is_looking(self) -> bool:
-        return self._aside.is_running
+    def label(self) -> object:
+        """The label of the running work, or None."""
+        return self._work.label
+
+    @property
+    def is_querying(self) -> bool:
+        return self._query.is_running
 
     @property
     def tokens_per_s(self) -> float:
@@ -64,59 +70,59 @@ class Writer:
         verdicts = [token.guessed for token in self._recent if token.guessed is not None]
         return sum(verdicts) / len(verdicts) if verdicts else None
 
-    def begin(self, work: Work) -> asyncio.Task[None]:
-        """Start work that adds to the text, in place of any other."""
+    def begin(self, work: Work, label: object = None) -> None:
+        """Starts work that adds to the text, in place of any other."""
         self.stop()
-        self._work.start(work)
-        assert self._work.task is not None
-        return self._work.task
+        self._work.start(work, label=label)
 
-    def look(self, work: Work, delay: float = 0.0) -> None:
-        """Start a question about the text. It gives way to writing, and to the next question."""
-        self._aside.start(work, delay)
+    def query(self, work: Work, delay: float = 0.0) -> None:
+        """Starts work that only reads the text. Writing, or the next query, cancels it."""
+        self._query.start(work, delay)
 
     async def wait(self) -> None:
-        """Until nothing is being written."""
-        while task := self._work.task:
-            await asyncio.wait([task])
+        """Waits until nothing is being written."""
+        while self._work.is_running:
+            await asyncio.sleep(_POLL_SECONDS)
 
     def stop(self) -> None:
         self._work.cancel()
-        self._aside.cancel()
-        self.paused = self._is_drawing = self._document.search.is_running = False
+        self._query.cancel()
+        self.paused = self._is_sampling = self._document.search.is_running = False
         self._document.show_text()
 
-    def hold(self) -> None:
+    def interrupt(self) -> None:
         """Pause at once, for a question that would wait behind the whole answer."""
         if self._work.is_running:
             self._work.cancel()
             self.paused = True
 
-    def go_on(self, limit: int | None = None) -> None:
+    def resume(self, limit: int | None = None) -> None:
         if self._document.session.head == ROOT:
             raise LmtuiError(NO_TEXT)
         self.begin(partial(self.write, limit))
 
     def pause(self) -> None:
-        if self._work.is_running and self._is_drawing:
-            self.go_on(0)
+        if self._work.is_running and self._is_sampling:
+            self.resume(0)
         elif not self._work.is_running:
-            self.go_on()
+            self.resume()
 
-    def reissue(self) -> bool:
+    def restart(self) -> bool:
         """Have a change apply from the next token, if tokens are being drawn."""
-        is_drawing = self._work.is_running and self._is_drawing and not self._document.pair
-        if is_drawing:
+        is_sampling = self._work.is_running and self._is_sampling and not self._document.pair
+        if is_sampling:
             self._work.start(partial(self.write, self._limit))
-        return is_drawing
+        return is_sampling
 
     def request_at(self, node: int) -> Request:
         setup, applied = self._setup, self._context.applied
         branch = Branch(self._document.session, node)
-        request = branch.request(setup.effective, setup.top, self._under or applied.intervention)
+        request = branch.request(
+            setup.effective, setup.top, self._intervention or applied.intervention
+        )
         return structs.replace(request, unsteered=applied.compares)
 
-    async def own_model(self) -> ModelInfo:
+    async def require_author(self) -> ModelInfo:
         """The loaded model, for questions about ids that must be its own."""
         session = self._document.session
         info = await self._engine.ready()
@@ -134,17 +140,17 @@ class Writer:
     async def write(self, limit: int | None = None) -> None:
         """Go on from the head. A switch of model in the middle only makes it wait."""
         session = self._document.session
-        self._limit, self._is_drawing = limit, limit != 0
+        self._limit, self._is_sampling = limit, limit != 0
         while True:
             try:
-                info = await self.adopt()
+                info = await self.prepare_branch()
                 if session.finish_at(session.head) == "end":
                     self._context.say(self._past_the_end(), "dim")
                     return
                 if limit != 0:
                     await self._make_room(info)
                 if limit == 0 or not await self.generate(info, limit):
-                    self.paused, self._is_drawing = True, False
+                    self.paused, self._is_sampling = True, False
                     await self.predict(session.head)
                 return
             except Unloaded:
@@ -172,14 +178,13 @@ class Writer:
                 if warning := watch.add(event):
                     self._context.say(warning, "warn")
                 if event.finish:
-                    self._is_drawing = False  # or else a change just now would write on
+                    self._is_sampling = False  # or else a change just now would write on
                 if not is_first:  # the first token's time includes the prefill
                     self._recent.append(event)
                 is_first = False
             else:
                 self._tell_ending(event.reason)
                 return True
-            self._app.changed()
         return False
 
     async def teacher_force(
@@ -207,19 +212,17 @@ class Writer:
                 session.add_token(event, info, request.settings, tip, request.intervention)
                 tips[event.sample] = session.head
                 session.move_to(tips[-1])
-                self._app.changed()
 
     async def predict(self, node: int, also: int | None = None) -> None:
         job = Predict(self.request_at(node), also)
         self._document.peek = (node, await self._engine.ask(job), job.request.intervention)
-        self._app.changed()
 
-    async def adopt(self) -> ModelInfo:
+    async def prepare_branch(self) -> ModelInfo:
         """Another model has other ids, so it is asked afresh and given the answer so far."""
         info, branch = await self._engine.ready(), self._document.branch
         question = branch.question
         if not branch.model.shares_ids_with(info) or (branch.answer is None and question.chat):
-            await self._prompter.add_question(question.text, question.parent, question.files)
+            await self.prompts.add_question(question.text, question.parent, question.files)
             if branch.answer and branch.answer.text:
                 await self.teacher_force(text=branch.answer.text)
         elif branch.answer is None:
@@ -236,7 +239,7 @@ class Writer:
         branch = self._document.branch
         if branch.answer and len(branch.ids()) >= info.context and _can_drop(branch):
             tokens = [node.token for node in branch.answer.tokens]
-            await self._prompter.ask_again(branch.question, len(tokens))
+            await self.prompts.ask_again(branch.question, len(tokens))
             if tokens:
                 await self.teacher_force(tokens)
 

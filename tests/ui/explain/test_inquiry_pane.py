@@ -17,7 +17,7 @@ def lit_text(user):
 
 
 def rows(user):
-    return [(each.where, each.text) for each in user.own.inquirer.shown.weighing.level.rows]
+    return [(each.where, each.text) for each in user.own.explain.shown.attribution.level.rows]
 
 
 @pytest.mark.slow
@@ -51,8 +51,8 @@ async def test_turns_files_and_the_answer_so_far_are_sources(fake):
         assert {where for where, _ in rows(user)} == {
             *("turn 1", "answer 1", "notes.txt", "message", "this answer")
         }
-        shown = user.own.inquirer.shown
-        for source in shown.weighing.level.rows:
+        shown = user.own.explain.shown
+        for source in shown.attribution.level.rows:
             assert join(shown.context.tokens_of(source)).strip() == source.text
         await user.press("y")
         await user.rest()
@@ -67,7 +67,7 @@ async def test_picking_a_group_opens_its_branch(fake_raw):
         await user.ask("The cat sat on the")
         await user.send("/confidence 30")
         await user.rest()
-        groups = user.own.inquirer.shown.result.groups
+        groups = user.own.explain.shown.result.groups
         assert [group.text for group in groups if group.has_answer] == ["mat"] == [groups[0].text]
         second = f" {groups[1].text}"
         assert f"{len(groups[0].samples)} of 30 samples agree with this answer" in user.screen

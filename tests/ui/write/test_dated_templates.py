@@ -12,7 +12,7 @@ from lmtui.sessions.journal import Journal
 
 async def test_a_session_keeps_the_date_of_its_first_message(tmp_path):
     model = fake_model(tmp_path / "dated", "{{ strftime_now('%d %b %Y') }}" + TEMPLATE)
-    with patch("lmtui.ui.write.prompter.today", return_value=date(2024, 2, 29)):
+    with patch("lmtui.ui.write.prompt_builder.today", return_value=date(2024, 2, 29)):
         async with using(model) as user:
             await user.ask("Hello")
             await user.until_saved()

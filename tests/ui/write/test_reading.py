@@ -3,10 +3,8 @@
 from driving import click_events, drag, using, where
 from msgspec import structs
 
-from lmtui.render.lines import plain
-from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import Attachment
-from lmtui.ui.write.transcript import Transcript, shaded_lines
+from lmtui.ui.write.transcript import Transcript
 
 CODE = "def f():\n\treturn 1"
 MARKDOWN = f"Use **this**:\n```python\n{CODE}\n```\nor\n```sh\nls\n```"
@@ -137,15 +135,6 @@ async def test_an_attached_file_folds_to_its_cost(fake):
         assert "The cat sat\n\nwhy?" in "".join(transcript.flow.texts) and not transcript.folded
 
 
-async def test_a_branch_beside_another_keeps_its_shading(fake):
-    async with using(fake) as user:
-        await user.ask("Hello")
-        session = user.own.session
-        lines = shaded_lines(session, Branch(session, session.head).answer.tokens, 80)
-        assert plain(lines) == "The cat sat on the mat, and then it fell asleep.∎"
-        assert all("heat" in role for _, role in lines[0][:-1])
-
-
 async def test_a_selection_names_its_tokens(fake):
     async with using(fake, size=(120, 40)) as user:
         await user.ask("Hello")
@@ -162,7 +151,7 @@ async def test_lit_tokens_replace_the_shading(fake):
             user.own.document.transcript,
             user.branch.answer.tokens,
         )
-        user.own.inquirer.lit = lambda: {first.id: 1.0, second.id: -0.25}
+        user.own.explain.lit = lambda: {first.id: 1.0, second.id: -0.25}
         await user.draw()
         places = [transcript.places[node.id] for node in (first, second, third)]
         roles = [transcript.role(place, "surprise").strip() for place in places]

@@ -15,8 +15,7 @@ from lmtui.text.attachments import AttachedFile, images_in, joined
 from lmtui.text.figures import count
 from lmtui.text.prompt import Prompt
 from lmtui.ui.context import AppContext, Choice, Menu
-from lmtui.ui.write.document import WriteState
-from lmtui.ui.write.setup import WriteSetup
+from lmtui.ui.write.document import WriteSetup, WriteState
 from lmtui.util.clock import today
 from lmtui.util.errors import LmtuiError
 
@@ -26,7 +25,7 @@ _ROOM_MADE = 1 / 4
 """Dropping frees this share, so that the question does not come again at the very next message."""
 
 
-class Prompter:
+class PromptBuilder:
     def __init__(
         self, context: AppContext, engine: Engine, document: WriteState, setup: WriteSetup
     ) -> None:
@@ -133,9 +132,9 @@ class Prompter:
                 low = middle + 1
         cut = cuts[low]
         before, after = [len((await self._render(question, n)).ids) for n in (dropped, cut)]
-        deed = f"Drop the oldest {count(cut - dropped, 'turn')}"
+        label = f"Drop the oldest {count(cut - dropped, 'turn')}"
         gain = f"  frees {before - after:,} tokens; they stay on screen, dimmed"
-        choices = [Choice([(deed, ""), (gain, "dim")], cut)]
+        choices = [Choice([(label, ""), (gain, "dim")], cut)]
         title = "The context is full"
         if before < room:
             title = "The context is nearly full"

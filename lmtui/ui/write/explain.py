@@ -21,32 +21,31 @@ from lmtui.sessions.records import Node, TokenNode, Turn
 from lmtui.text.images import Box, ImageFile
 from lmtui.text.thinking import split_thinking
 from lmtui.ui.context import AppContext, WorkerGroup
-from lmtui.ui.explain.passages import Context, Scope, Spelled
-from lmtui.ui.explain.weighing import AttributionRun
-from lmtui.ui.write.document import WriteState
-from lmtui.ui.write.setup import WriteSetup
+from lmtui.ui.explain.attribution import AttributionRun
+from lmtui.ui.write.document import WriteSetup, WriteState
+from lmtui.ui.write.prompt_parts import PassageText, PromptParts, Scope
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError
 
 
 @dataclass
-class Sources:
-    weighing: AttributionRun
-    context: Context
+class AttributionState:
+    attribution: AttributionRun
+    prompt: PromptParts
     explained: list[TokenNode]
     anchor: TokenNode
     """The token that the question was put at."""
     scope: Scope | None
     """None for a selection."""
-    under: Intervention
+    intervention: Intervention
 
     @property
     def work(self) -> WorkerGroup:
-        return self.weighing.work
+        return self.attribution.work
 
 
 @dataclass
-class Samples:
+class ConfidenceState:
     work: WorkerGroup
     job: MeasureConfidence
     root: int
@@ -61,7 +60,7 @@ class ExplainController:
     ) -> None:
         self._context, self._app, self._engine = context, context.app, context.engine
         self._document, self._setup, self._writer = document, setup, writer
-        self.shown: Sources | Samples | None = None
+        self.shown: AttributionState | ConfidenceState | None = None
         document.on_show_text.append(self._close)
         self._engine.listen(self._close)
 
@@ -77,52 +76,56 @@ class ExplainController:
             await self._attribute(self._answer().tokens[-1], Scope.ANSWER)
 
     async def next_scope(self) -> None:
-        if isinstance(shown := self.shown, Sources):
+        if isinstance(shown := self.shown, AttributionState):
             await self._attribute(shown.anchor, shown.scope.next if shown.scope else Scope.WORD)
 
     def refine(self) -> None:
-        if isinstance(self.shown, Sources):
-            self.shown.weighing.refine()
+        if isinstance(self.shown, AttributionState):
+            self.shown.attribution.refine()
 
     def back(self) -> None:
-        if isinstance(self.shown, Sources):
-            self.shown.weighing.back()
+        if isinstance(self.shown, AttributionState):
+            self.shown.attribution.back()
 
     @property
     def has_sources(self) -> bool:
-        return isinstance(self.shown, Sources)
+        return isinstance(self.shown, AttributionState)
 
     def lit(self) -> dict[int, float]:
         """By node id, how strongly each token of a source supports what is explained."""
-        if not isinstance(shown := self.shown, Sources):
+        if not isinstance(shown := self.shown, AttributionState):
             return {}
-        strengths = shown.weighing.level.strengths()
-        lit = {n.id: share for each, share in strengths for n in shown.context.tokens_of(each)}
+        strengths = shown.attribution.level.strengths()
+        lit = {n.id: share for each, share in strengths for n in shown.prompt.tokens_of(each)}
         return lit | dict.fromkeys(self.explained(), 0.0)
 
     def lit_regions(self) -> dict[ImageFile, list[tuple[Box, float]]]:
         lights: dict[ImageFile, list[tuple[Box, float]]] = {}
-        if isinstance(shown := self.shown, Sources):
-            for each, share in shown.weighing.level.strengths():
+        if isinstance(shown := self.shown, AttributionState):
+            for each, share in shown.attribution.level.strengths():
                 if each.box and each.image is not None:
-                    lights.setdefault(shown.under.images[each.image], []).append((each.box, share))
+                    lights.setdefault(shown.intervention.images[each.image], []).append(
+                        (each.box, share)
+                    )
         return lights
 
     def explained(self) -> set[int]:
         return (
-            {node.id for node in self.shown.explained} if isinstance(self.shown, Sources) else set()
+            {node.id for node in self.shown.explained}
+            if isinstance(self.shown, AttributionState)
+            else set()
         )
 
     def pointed(self) -> list[int]:
         """The transcript's places to keep in sight: the chosen source's, once it holds still."""
-        if not isinstance(shown := self.shown, Sources):
+        if not isinstance(shown := self.shown, AttributionState):
             return []
-        level, places = shown.weighing.level, self._document.transcript.places
+        level, places = shown.attribution.level, self._document.transcript.places
         source = level.source if level.is_final or level.chosen else level.options.within
         if source and source.image is not None:
-            image, nodes = shown.under.images[source.image], self._document.transcript.nodes
+            image, nodes = shown.intervention.images[source.image], self._document.transcript.nodes
             return [places[n.id] for n in nodes if isinstance(n, Turn) and image in n.images][-1:]
-        tokens = (shown.context.tokens_of(source) if source else []) or shown.explained
+        tokens = (shown.prompt.tokens_of(source) if source else []) or shown.explained
         return [places[node.id] for node in tokens if node.id in places]
 
     async def confidence(self, samples: str = "") -> None:
@@ -133,7 +136,7 @@ class ExplainController:
         if not 2 <= count <= MAX_SAMPLES:
             raise LmtuiError(f"Give a number of samples from 2 to {MAX_SAMPLES}, not '{samples}'.")
         answer = self._answer(may_be_empty=True)
-        await self._writer.own_model()
+        await self._writer.require_author()
         root = answer.turn.id
         self._sample(
             root,
@@ -147,12 +150,12 @@ class ExplainController:
         )
 
     def more_samples(self) -> None:
-        if isinstance(shown := self.shown, Samples):
+        if isinstance(shown := self.shown, ConfidenceState):
             count = min(2 * shown.job.samples, MAX_SAMPLES)
             self._sample(shown.root, structs.replace(shown.job, samples=count))
 
     def next_agreement(self) -> None:
-        if isinstance(shown := self.shown, Samples):
+        if isinstance(shown := self.shown, ConfidenceState):
             names: list[Agreement] = list(AGREEMENTS)
             name = names[(names.index(shown.job.agreement) + 1) % len(names)]
             self._sample(shown.root, structs.replace(shown.job, agreement=name))
@@ -160,7 +163,7 @@ class ExplainController:
     def open_group(self) -> None:
         """Its commonest answer becomes a branch, and is finished if the sampling cut it short."""
         shown = self.shown
-        if not isinstance(shown, Samples) or not shown.result or not shown.result.groups:
+        if not isinstance(shown, ConfidenceState) or not shown.result or not shown.result.groups:
             return
         group = shown.result.groups[min(shown.chosen, len(shown.result.groups) - 1)]
         sample, writer, session = group.samples[0], self._writer, self._document.session
@@ -170,7 +173,7 @@ class ExplainController:
         request = structs.replace(shown.job.request, settings=settings)
 
         async def work() -> None:
-            info = await writer.own_model()
+            info = await writer.require_author()
             session.move_to(shown.root)
             events = self._engine.run(TeacherForceMany(request, "drawn", [sample.ids]))
             await writer.add_branches(info, events, [request])
@@ -186,40 +189,43 @@ class ExplainController:
     async def _attribute(
         self, anchor: TokenNode, scope: Scope | None, tokens: Sequence[TokenNode] = ()
     ) -> None:
-        await self._writer.own_model()
+        await self._writer.require_author()
         session = self._document.session
         if scope:
             passages = self._document.branch.passages
-            tokens = Spelled(next(p for p in passages if anchor in p.tokens)).around(anchor, scope)
+            tokens = PassageText(next(p for p in passages if anchor in p.tokens)).around(
+                anchor, scope
+            )
         request = self._writer.request_at(tokens[0].parent)
-        context = Context(Branch(session, tokens[0].parent), self._setup.asking.template)
+        prompt = PromptParts(Branch(session, tokens[0].parent), self._setup.asking.template)
         subject = AttributionTarget(
             ids=request.ids,
             vocabulary=request.vocabulary,
-            parts=context.parts,
+            parts=prompt.parts,
             answer=[node.token for node in tokens],
             text=join(tokens) or "∎",
             intervention=request.intervention,
         )
-        weighing = AttributionRun(self._context, lambda options: Attribute(subject, options))
-        self._show(Sources(weighing, context, list(tokens), anchor, scope, request.intervention))
-        weighing.open(AttributionOptions())
+        attribution = AttributionRun(self._context, lambda options: Attribute(subject, options))
+        self._show(
+            AttributionState(attribution, prompt, list(tokens), anchor, scope, request.intervention)
+        )
+        attribution.open(AttributionOptions())
 
     def _sample(self, root: int, job: MeasureConfidence) -> None:
-        shown = Samples(WorkerGroup(self._context), job, root)
+        shown = ConfidenceState(WorkerGroup(self._context), job, root)
 
         async def work() -> None:
             async for result in self._engine.run(job):
                 shown.result = result
-                self._app.changed()
 
         self._show(shown)
         shown.work.start(work)
 
-    def _show(self, shown: Sources | Samples) -> None:
+    def _show(self, shown: AttributionState | ConfidenceState) -> None:
         if self._document.pair:
             raise LmtuiError("Keep one of the two answers first.")
-        self._writer.hold()
+        self._writer.interrupt()
         self._close()
         self.shown = shown
 

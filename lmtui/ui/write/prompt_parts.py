@@ -33,7 +33,7 @@ class Scope(StrEnum):
         return scopes[(scopes.index(self) + 1) % len(scopes)]
 
 
-class Spelled:
+class PassageText:
     """A passage's text, with each token's place in it."""
 
     def __init__(self, passage: Passage) -> None:
@@ -71,7 +71,7 @@ class Spelled:
         return self.between(span[0] - has_space, max(span[1], end))
 
 
-class Context:
+class PromptParts:
     """All that the model saw at the end of a branch."""
 
     def __init__(self, branch: Branch, template: Task | None) -> None:
@@ -81,26 +81,26 @@ class Context:
         self.parts = opening_parts(task, task.examples if task else [], asked.system)
         if asked.template and task is None:
             self.parts.append(Part("unknown", f"the template {asked.template}", ""))
-        self._homes: dict[int, Spelled] = {}
+        self._texts: dict[int, PassageText] = {}
         unseen = out_of_view([passage.turn for passage in branch.passages])
         number = 0
         for passage in branch.passages:
-            turn, spelled = passage.turn, Spelled(passage)
+            turn, decoded = passage.turn, PassageText(passage)
             number += turn.role == "user"
             if turn.id in unseen:
                 continue
             if turn.role == "user":
-                parts = list(_message_parts(spelled, task, None if turn is asked else number))
+                parts = list(_message_parts(decoded, task, None if turn is asked else number))
             elif turn.id > asked.id:
-                parts = _unfinished_parts(spelled)
+                parts = _unfinished_parts(decoded)
             else:
                 parts = answer_parts(passage.text, turn.thinking, number)
-            self._homes |= {len(self.parts) + at: spelled for at in range(len(parts))}
+            self._texts |= {len(self.parts) + at: decoded for at in range(len(parts))}
             self.parts += parts
 
     def tokens_of(self, source: Source) -> list[TokenNode]:
         """None for what the transcript does not show, such as a shot."""
-        home = self._homes.get(source.part)
+        home = self._texts.get(source.part)
         return home.between(source.start, source.end) if home else []
 
 
@@ -114,9 +114,9 @@ def _template_of(asked: Turn, current: Task | None) -> Task | None:
         return None
 
 
-def _message_parts(spelled: Spelled, task: Task | None, number: int | None) -> Iterator[Part]:
+def _message_parts(decoded: PassageText, task: Task | None, number: int | None) -> Iterator[Part]:
     """`number` is the turn's, unless it is the newest."""
-    turn, text = spelled.turn, spelled.text
+    turn, text = decoded.turn, decoded.text
     kind: Kind = "message" if number is None else "turn"
     name = "message" if number is None else f"turn {number}"
     if task and task.name == turn.template and not turn.attachments:
@@ -136,9 +136,9 @@ def _message_parts(spelled: Spelled, task: Task | None, number: int | None) -> I
     yield Part(kind, name, text[done:], done, number)
 
 
-def _unfinished_parts(spelled: Spelled) -> list[Part]:
+def _unfinished_parts(decoded: PassageText) -> list[Part]:
     """The answer up to the place that is explained."""
-    parts = answer_parts(spelled.text, spelled.turn.thinking, 0)
+    parts = answer_parts(decoded.text, decoded.turn.thinking, 0)
     parts = [part for part in parts if part.text.strip()]
     return [
         Part("answer" if part is parts[-1] else "thoughts", "this answer", part.text, part.start)

@@ -10,7 +10,7 @@ from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import library, load_task, with_shots
 from lmtui.text.figures import count
 from lmtui.ui.context import AppContext, Choice, Menu, WorkerGroup
-from lmtui.ui.write.setup import FULL_SPEED, SPEEDS, WriteSetup
+from lmtui.ui.write.document import FULL_SPEED, SPEEDS, WriteSetup
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError
 
@@ -27,7 +27,7 @@ class PromptOptions:
         self._context, self._app, self._engine = context, context.app, context.engine
         self._setup, self._writer = setup, writer
         self._last_system = context.store.persist("system-prompt", str, "")
-        self._pricing = WorkerGroup(context)
+        self._counting = WorkerGroup(context)
         self._cost: int | None = None
         """What the template adds to a prompt, in tokens, once the model has told."""
 
@@ -110,19 +110,19 @@ class PromptOptions:
         names = list(SPEEDS)
         self._setup.speed_name = names[(names.index(self._setup.speed_name) + 1) % len(names)]
         self._context.say(f"Writing at {self._setup.speed_name}.")
-        self._writer.reissue()
+        self._writer.restart()
 
-    def reprice(self) -> None:
+    def count_tokens(self) -> None:
         self._cost = None
-        self._pricing.cancel()
+        self._counting.cancel()
         if self._setup.asking.template:
-            self._pricing.start(self._price)
+            self._counting.start(self._count)
 
     def _change(self, **changes: object) -> None:
         self._setup.asking = structs.replace(self._setup.asking, **changes)
-        self.reprice()
+        self.count_tokens()
 
-    async def _price(self) -> None:
+    async def _count(self) -> None:
         await self._writer.wait()
         asking, ask = self._setup.asking, self._engine.ask
         if asking.template is None:

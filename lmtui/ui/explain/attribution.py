@@ -11,7 +11,7 @@ from lmtui.util.errors import LmtuiError
 
 
 @dataclass
-class Level:
+class AttributionLevel:
     options: AttributionOptions
     result: Attribution | None = None
     chosen: int = 0
@@ -44,15 +44,15 @@ class AttributionRun:
     ) -> None:
         self._context, self._job = context, job
         self.work = WorkerGroup(context)
-        self.levels: list[Level] = []
+        self.levels: list[AttributionLevel] = []
         self.problem = ""
 
     @property
-    def level(self) -> Level:
+    def level(self) -> AttributionLevel:
         return self.levels[-1]
 
     def open(self, options: AttributionOptions) -> None:
-        self.levels.append(Level(options))
+        self.levels.append(AttributionLevel(options))
         self._start()
 
     def refine(self) -> None:
@@ -77,7 +77,6 @@ class AttributionRun:
             try:
                 async for result in self._context.engine.run(self._job(level.options)):
                     level.result = result
-                    self._context.app.changed()
             except LmtuiError as error:
                 self.problem = str(error)
                 raise
