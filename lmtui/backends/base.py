@@ -82,7 +82,7 @@ class Backend(ABC):
     def logits(
         self, ids: list[int], report: Report = ignore, intervention: Intervention = UNCHANGED
     ) -> Logits:
-        """The row of logits for the token that follows `ids`. It must not be changed."""
+        """Returns the row of logits for the token that follows `ids`. It must not be changed."""
         row: Logits = self.last_row(ids, report, intervention).numpy()[0]
         return row
 
@@ -93,7 +93,7 @@ class Backend(ABC):
         intervention: Intervention = UNCHANGED,
         answer_start: int | None = None,
     ) -> Rows:
-        """The same, left on the model's device.
+        """Returns the same row as `logits`, left on the model's device.
 
         With `answer_start`, an answer that is not cached is read the way that it was written, a
         token at a time, so that going on with it rounds as an unbroken run would.
@@ -126,7 +126,8 @@ class Backend(ABC):
         intervention: Intervention = UNCHANGED,
         block: int | None = None,
     ) -> Iterator[Rows]:
-        """The rows after ids[:start], ids[:start + 1] and so on to all of `ids`, in blocks."""
+        """Yields the rows after ids[:start], ids[:start + 1] and so on to all of `ids`, in
+        blocks."""
         self.check_length(start)
         block = min(block or self.chunk, self.chunk)
         if start == self.images_end(ids, intervention):  # its last token cannot be read alone
@@ -147,7 +148,7 @@ class Backend(ABC):
         report: Report = ignore,
         intervention: Intervention = UNCHANGED,
     ) -> Iterator[Rows]:
-        """One row for each `prefix + tail`, in as few passes as the cache allows.
+        """Yields one row for each `prefix + tail`, in as few passes as the cache allows.
 
         What the last call read is reused, so tails that have each grown by a token cost one pass
         of one token each.
@@ -175,8 +176,8 @@ class Backend(ABC):
         report: Report = ignore,
         intervention: Intervention = UNCHANGED,
     ) -> list[tuple[float, bool]]:
-        """For each tail and token, the token's log-probability after `prefix + tail`, and whether
-        it is the likeliest there."""
+        """Returns for each tail and token the token's log-probability after `prefix + tail`, and
+        whether it is the likeliest there."""
         wanted: dict[Tail, list[int]] = {}
         for tail, token in picks:
             wanted.setdefault(tuple(tail), []).append(token)
@@ -193,13 +194,14 @@ class Backend(ABC):
         return [found[tuple(tail), token] for tail, token in picks]
 
     def resolve(self, intervention: Intervention, length: int) -> Intervention:
-        """All that decides the logits, besides the ids, for a text that reaches `length` tokens."""
+        """Returns all that decides the logits, besides the ids, for a text that reaches `length`
+        tokens."""
         if self.short_rope_limit and length > self.short_rope_limit:
             return structs.replace(intervention, long_rope=True)
         return intervention
 
     def images_end(self, ids: list[int], intervention: Intervention) -> int:
-        """How many of `ids` are read in one pass, so that the model sees each image whole.
+        """Returns how many of `ids` are read in one pass, so that the model sees each image whole.
 
         It is 0 if there is no image, or if `ids` end before the last one does.
         """
@@ -215,17 +217,18 @@ class Backend(ABC):
         return self.vision
 
     def attach_adapter(self, switch: Callable[[bool], None]) -> None:
-        """`switch` applies a LoRA adapter to the engine, or takes it off. It starts applied."""
+        """Attaches a LoRA adapter. `switch` applies a LoRA adapter to the engine, or takes it off.
+        It starts applied."""
         self._switch_adapter, self.intervention = switch, UNCHANGED
         switch(True)
         self.reset()
 
     def make_repeatable(self) -> None:
-        """Make rounding depend neither on the cache nor on a batch: here, by one token a pass."""
+        """Makes rounding depend neither on the cache nor on a batch: here, by one token a pass."""
         self.chunk = self.max_sequences = 1
 
     def apply(self, intervention: Intervention) -> None:
-        """Run under this from now on. Nothing that was computed under another is kept."""
+        """Applies an intervention from now on. Nothing that was computed under another is kept."""
         if intervention == self.intervention:
             return
         self.reset()
@@ -238,11 +241,13 @@ class Backend(ABC):
         self.intervention = intervention
 
     def use_idle_time(self) -> bool:
-        """Do work that makes later passes quicker. Returns whether any is left for another call."""
+        """Does work that makes later passes quicker. Returns whether any is left for another
+        call."""
         return False
 
     def forked(self, adapter: bool) -> "Backend":
-        """The same weights with a cache of its own, so that two interventions can take turns.
+        """Returns a backend with the same weights and a forked cache, so that two interventions can
+        take turns.
 
         It is to be run with the adapter as given here, since the two may share that switch.
         """
@@ -262,11 +267,11 @@ class Backend(ABC):
             )
 
     def forget_row(self, ids: list[int]) -> None:
-        """The next call for the row after `ids` runs a pass."""
+        """Forgets the row after `ids`, so that the next call for it runs a pass."""
         self._rows.pop(tuple(ids), None)
 
     def reset(self) -> None:
-        """Forget everything that was read."""
+        """Forgets everything that was read."""
         self._rows = {}
         self._empty()
 
@@ -321,7 +326,7 @@ class Backend(ABC):
         self._clear()
 
     def _sync(self, ids: list[int], report: Report) -> None:
-        """Make the cache hold exactly `ids`."""
+        """Makes the cache hold exactly `ids`."""
         self._rewind(common_prefix(self._ids, ids))
         self._prefill(ids, report, is_prompt=False)
 
@@ -390,10 +395,10 @@ class Backend(ABC):
         self.tokens_read += tokens
 
     def _prepare_for_tails(self) -> None:  # noqa: B027
-        """Called before tails branch off a new prefix. It may reset the cache."""
+        """Prepares for tails to branch off a new prefix. It may reset the cache."""
 
     def _pass_over_images(self, ids: list[int], report: Report) -> Callable[[], Rows]:
-        """Encode the images, and return the pass that reads `ids` into the empty cache."""
+        """Encodes the images, and returns the pass that reads `ids` into the empty cache."""
         raise NotImplementedError
 
     @property
@@ -403,26 +408,27 @@ class Backend(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Free the model."""
+        """Frees the model."""
 
     @abstractmethod
     def _intervene(self, added: dict[int, Array], heads: tuple[Head, ...]) -> None:
-        """Add these after their layers, and zero these heads. If it refuses, nothing changes."""
+        """Adds these after their layers, and zeroes these heads. If it refuses, nothing changes."""
 
     @abstractmethod
     def _fork(self) -> "Backend": ...
 
     @abstractmethod
     def _forward(self, tokens: list[int], keep: int) -> Rows:
-        """Add `tokens` to the prefix, and return a fresh copy of the last `keep` rows of logits."""
+        """Adds `tokens` to the prefix, and returns a fresh copy of the last `keep` rows of
+        logits."""
 
     @abstractmethod
     def _forward_tails(self, tails: list[Tail]) -> Rows:
-        """Replace the cached tails with these, and return the row after each."""
+        """Replaces the cached tails with these, and returns the row after each."""
 
     @abstractmethod
     def _truncate(self, length: int) -> int:
-        """Drop the tails and cut the prefix to at most `length`. Returns how many tokens stay."""
+        """Drops the tails and cuts the prefix to at most `length`. Returns how many tokens stay."""
 
     @abstractmethod
     def _clear(self) -> None: ...

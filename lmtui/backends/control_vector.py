@@ -57,7 +57,7 @@ class ControlVector(NamedTuple):
 
 
 def offsets(steering: Sequence[Steering], target: SteeringTarget) -> dict[int, Array]:
-    """What the vectors together add to the residual stream, by layer from 1."""
+    """Returns what the vectors together add to the residual stream, by layer from 1."""
     total: dict[int, Array] = {}
     for each in steering:
         _check_fit(each.name, _load(each.path, each.digest), target)
@@ -122,7 +122,7 @@ def read(path: Path) -> ControlVector:
 
 
 def load(steering: Steering) -> ControlVector:
-    """The vector, in the layers that were asked for."""
+    """Returns the vector, in the layers that were asked for."""
     vector = _load(steering.path, steering.digest)
     if not steering.layers:
         return vector

@@ -64,7 +64,7 @@ class Steering(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, path: str | Path, strength: float = 1.0) -> Self:
-        """`path` may end in the layers to steer, as in `mood.gguf@11-20`."""
+        """Reads a vector's file. `path` may end in the layers to steer, as in `mood.gguf@11-20`."""
         name, layers = split_layers(str(path))
         file = user_path(name).absolute()
         digest = hashlib.sha256(read_vector_file(file)).hexdigest()
@@ -73,7 +73,7 @@ class Steering(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """`FILE[@LAYERS][:STRENGTH]`. A file's own name may hold a colon."""
+        """Parses `FILE[@LAYERS][:STRENGTH]`. A file's own name may hold a colon."""
         path, colon, number = text.rpartition(":")
         if not colon or user_path(split_layers(text)[0]).is_file():
             return cls.of(text)
@@ -99,7 +99,8 @@ Ablate = str | Iterable[str | tuple[int, int]]
 
 
 class Intervention(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """All that changes the logits besides the ids belongs here, since caches are keyed on it."""
+    """All that changes the logits besides the ids. Caches are keyed on it, so nothing may be left
+    out."""
 
     adapter: bool = True
     """Whether the model's LoRA adapter applies, if it was loaded with one."""
@@ -140,7 +141,8 @@ UNCHANGED = Intervention()
 
 
 def check_heads(name: str, heads: Iterable[Head], counts: Mapping[int, int], layers: int) -> None:
-    """`counts` has the number of heads of each layer in which they can be told apart."""
+    """Refuses a head that cannot be ablated. `counts` has the number of heads of each layer in
+    which they can be told apart."""
     for head in heads:
         if not 1 <= head.layer <= layers:
             reason = f"it has layers from 1 to {layers}"
@@ -200,7 +202,7 @@ def _vectors(steer: Any) -> list[Steering]:
 
 
 def _heads(ablate: Any) -> list[Head]:
-    """A float is refused, since 10.10 would be taken for 10.1."""
+    """Parses `ablate=`. A float is refused, since 10.10 would be taken for 10.1."""
     if isinstance(ablate, str):
         return [Head.parse(ablate)]
     if isinstance(ablate, tuple | list) and [type(each) for each in ablate] == [int, int]:

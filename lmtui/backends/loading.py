@@ -83,7 +83,7 @@ def _load(options: ModelOptions, report: Report) -> LocalModel:
 def describe(
     options: ModelOptions, tokenizer: Tokenizer, adapter: Adapter | None, **fields: Any
 ) -> ModelInfo:
-    """The record of a model that has loaded. `fields` are those that its engine tells."""
+    """Returns the record of a model that has loaded. `fields` are those that its engine tells."""
     return ModelInfo(
         name=options.model,
         has_chat_template=tokenizer.chat_template is not None,
@@ -96,7 +96,7 @@ def describe(
 
 
 def check_takes_images(options: ModelOptions, report: Report) -> None:
-    """Before any weights are fetched."""
+    """Refuses a model that takes no images, before any weights are fetched."""
     backend = options.backend
     if backend == "auto" and (options.is_gguf or options.quant):
         backend = "llama"
@@ -119,14 +119,16 @@ def _why_no_images(options: ModelOptions, backend: str, has_vision: bool) -> str
 
 @contextmanager
 def for_a_while(options: ModelOptions, report: Report) -> Iterator[LocalModel]:
-    """One of several models that take turns in memory. It does not speculate."""
+    """Loads one of several models that take turns in memory, and then frees it. It does not
+    speculate."""
     model = load(structs.replace(options, draft=None, speculation=False), report)
     with closing(model.backend):
         yield model
 
 
 def choose_backend(options: ModelOptions) -> str:
-    """`auto` follows any option that only one backend has, and otherwise the hardware."""
+    """Returns the backend's name. `auto` follows any option that only one backend has, and
+    otherwise the hardware."""
     if not options.capabilities.full_logits:
         raise LmtuiError(NEEDS_LOGITS)
     wants_gpu = options.device not in (None, "auto", "cpu")
@@ -160,7 +162,7 @@ def open_checkpoint(
 
 
 def open_tokenizer(options: ModelOptions, report: Report) -> Tokenizer:
-    """Without the weights."""
+    """Opens a model's tokenizer, without the weights."""
     if not options.is_gguf:
         return open_checkpoint(options, report)[1]
     with needing("llama"):
@@ -184,7 +186,7 @@ def _gguf_path(options: ModelOptions, report: Report) -> Path:
 def gguf_of(
     checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, options: ModelOptions, report: Report
 ) -> Path:
-    """The cached file, which is made if it is missing or cut off."""
+    """Returns the cached file, which is made if it is missing or cut off."""
     with needing("llama"):
         from lmtui.backends.llama.header import is_whole
 
@@ -219,7 +221,7 @@ def _load_checkpoint(
     options: ModelOptions,
     report: Report,
 ) -> tuple[str, Backend]:
-    """On the backend `name`, or on PyTorch if that was only our choice and cannot serve."""
+    """Loads on the backend `name`, or on PyTorch if that was only our choice and cannot serve."""
     if checkpoint.is_masked:
         raise LmtuiError(
             f"{checkpoint.name} reads in both directions and was trained to fill gaps, so it "

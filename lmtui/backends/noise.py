@@ -15,14 +15,15 @@ from lmtui.backends.noise_key import SPAN, NoiseKey
 
 
 def gumbel(key: NoiseKey, ids: ArrayLike) -> NDArray[np.float64]:
-    """The standard Gumbel noise of each of these tokens."""
+    """Returns the standard Gumbel noise of each of these tokens."""
     bits = random_bits(np.asarray(ids, np.uint32), *key.stream)
     noise: NDArray[np.float64] = -np.log(-np.log1p((bits + 0.5) / -SPAN))
     return noise
 
 
 def winner(key: NoiseKey, ids: NDArray[np.intp], p: NDArray[np.float32], likeliest: int) -> int:
-    """The place of the highest `log(p) + gumbel(key, ids)`, without most of those logarithms.
+    """Returns the place of the highest `log(p) + gumbel(key, ids)`, without most of those
+    logarithms.
 
     That is the lowest `-log(1 - u) / p`, where u is a token's bits as a fraction. It is at least
     `u / p`, which rules out all but a few tokens once the likeliest one's is known.
@@ -37,7 +38,7 @@ def winner(key: NoiseKey, ids: NDArray[np.intp], p: NDArray[np.float32], likelie
 
 
 def random_bits(ids: Any, step: Any, start: Any) -> Any:
-    """32 bits for each id. The ids are NumPy's uint32, or PyTorch's int64.
+    """Returns 32 bits for each id. The ids are NumPy's uint32, or PyTorch's int64.
 
     The mixer's constants are from Wellons's hash prospector. They are under 2**31, so that no
     product overflows an int64.

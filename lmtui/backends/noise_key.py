@@ -23,7 +23,8 @@ class NoiseKey(NamedTuple):
         return step | 1, start
 
     def uniform(self, purpose: str) -> float:
-        """A number in [0, 1), independent of the noise and of that for any other purpose."""
+        """Returns a number in [0, 1), independent of the noise and of that for any other
+        purpose."""
         return (self._hash(purpose) >> 11) / 2**53
 
     def _hash(self, purpose: str) -> int:

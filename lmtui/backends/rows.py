@@ -70,11 +70,13 @@ class Rows:
         return Rows(self._logits[place : place + 1])
 
     def last(self) -> "Rows":
-        """The last row alone. It is a copy, since a view would keep the whole block alive."""
+        """Returns the last row alone. It is a copy, since a view would keep the whole block
+        alive."""
         return Rows(self._logits if len(self) == 1 else self._logits[-1:].copy())
 
     def sample(self, filters: Sequence[Filters], top: int, usable: int) -> list[Sampled] | None:
-        """Draw from each row on its device. None where the CPU's own sampler is the faster."""
+        """Draws from each row on its device. Returns None where the CPU's own sampler is the
+        faster."""
         return None
 
     def log_softmax(self) -> Logits:
@@ -85,11 +87,11 @@ class Rows:
         return self._logprobs
 
     def logprobs(self, places: Sequence[int], tokens: Sequence[int]) -> list[float]:
-        """The log-probability of each token in the row that is given with it."""
+        """Returns the log-probability of each token in the row that is given with it."""
         return list(self.log_softmax()[list(places), list(tokens)].tolist())
 
     def argmax(self) -> list[int]:
-        """Each row's likeliest token."""
+        """Returns each row's likeliest token."""
         return list(self._logits.argmax(axis=1).tolist())
 
     def summary(self, places: Sequence[int], tokens: Sequence[int], top: int) -> Summary:
@@ -105,14 +107,15 @@ class Rows:
         return result
 
     def divergence_from(self, first: Logits) -> list[float]:
-        """KL(first ‖ these) for each row, in nats. `first` holds log-probabilities."""
+        """Returns KL(first ‖ these) for each row, in nats. `first` holds log-probabilities."""
         width = min(first.shape[1], self._logits.shape[1])  # the rest is padding
         pairs = zip(first[:, :width], self.log_softmax()[:, :width], strict=True)
         return [max(0.0, float((np.exp(p) * (p - q)).sum(dtype=np.float64))) for p, q in pairs]
 
 
 def largest(values: NDArray[np.floating], count: int) -> NDArray[np.intp]:
-    """The places of the largest values, largest first. Of equals, the earlier comes first."""
+    """Returns the places of the largest values, largest first. Of equals, the earlier comes
+    first."""
     if len(values) < 256 * count:
         places = np.arange(len(values))
     else:

@@ -29,7 +29,8 @@ class Checkpoints(Generic[State]):
             del self._states[min(gaps, key=lambda gap: gap[1] - gap[0])[1]]
 
     def go_back(self, length: int) -> tuple[int, State | None]:
-        """The latest within `length` tokens, and its length. Later ones are forgotten."""
+        """Returns the latest state within `length` tokens, and its length. Later ones are
+        forgotten."""
         self._states = {at: state for at, state in self._states.items() if at <= length}
         latest = max(self._states, default=0)
         return latest, self._states.get(latest)
@@ -44,12 +45,13 @@ class Forks(Generic[State]):
         extend: Callable[[list[tuple[State, Tail]]], tuple[list[State], Logits]],
         release: Callable[[State], None] = lambda state: None,
     ) -> None:
-        """`extend` runs tokens on a copy of each state. It gives the copies and their last rows."""
+        """Starts from the prefix's state. `extend` runs tokens on a copy of each state, and gives
+        the copies and their last rows."""
         self._states: dict[Tail, State] = {(): root}
         self._extend, self._release = extend, release
 
     def grow(self, tails: Sequence[Tail]) -> Logits:
-        """The row after each tail."""
+        """Returns the row after each tail."""
         sources = self._plan(tails)
         rows: dict[Tail, Logits] = {}
         while sources:
@@ -68,7 +70,8 @@ class Forks(Generic[State]):
             self._release(self._states.pop(tail))
 
     def _plan(self, tails: Sequence[Tail]) -> dict[Tail, Tail]:
-        """Each point at which a state must be computed, with the point that it goes on from."""
+        """Returns each point at which a state must be computed, with the point that it goes on
+        from."""
         starts = {tail: self._longest_before(tail, self._states.keys()) for tail in tails}
         points = set(tails)
         for first, second in pairwise(sorted(points)):

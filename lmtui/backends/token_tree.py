@@ -41,7 +41,8 @@ class TreePass(NamedTuple):
 
 
 class TokenTree:
-    """Growing each tail by a token costs one step for each tail, however long they are."""
+    """The tails after a prefix, as a tree. Growing each by a token costs one step for each, however
+    long they are."""
 
     def __init__(self) -> None:
         self._slots: list[Slot] = []
@@ -51,7 +52,7 @@ class TokenTree:
         self._sees: dict[int, Mask] = {}  # for those ends
 
     def grow(self, tails: Sequence[Tail]) -> TreePass:
-        """Hold exactly these tails, none of them empty."""
+        """Holds exactly these tails, none of them empty."""
         cached = len(self._slots)
         ends = [self._add(tail, cached) for tail in tails]
         sees = self._ancestry(cached)
@@ -113,7 +114,7 @@ def shared_length(first: Tail, second: Tail) -> int:
 
 
 def tree_size(tails: Sequence[Tail]) -> tuple[int, int]:
-    """How many leaves and how many slots the tree of these tails has."""
+    """Returns how many leaves and how many slots the tree of these tails has."""
     ordered = sorted(set(tails))
     leaves, slots = 1, len(ordered[0])
     for before, tail in pairwise(ordered):

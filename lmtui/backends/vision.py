@@ -11,7 +11,8 @@ _FEWEST_PLACEHOLDERS = 16
 
 
 class Vision(ABC):
-    """A prompt holds a run of placeholder tokens for each image, and its features replace them."""
+    """Reads images. A prompt holds a run of placeholder tokens for each image, and its features
+    replace them."""
 
     placeholder: int
 
@@ -22,13 +23,14 @@ class Vision(ABC):
 
     @abstractmethod
     def expansion(self, image: ImageFile) -> str:
-        """The control tokens that take the marker's place."""
+        """Returns the control tokens that take the marker's place."""
 
     @abstractmethod
     def placeholders(self, image: ImageFile) -> int: ...
 
     def end_of_images(self, ids: list[int], images: Sequence[ImageFile]) -> int:
-        """The length of `ids` up to the images' last placeholder, or 0 if they stop short."""
+        """Returns the length of `ids` up to the images' last placeholder, or 0 if they stop
+        short."""
         end = 0
         try:
             for _ in range(sum(map(self.placeholders, images))):
@@ -38,7 +40,8 @@ class Vision(ABC):
         return end
 
     def check_no_image(self, tokens: Sequence[int]) -> None:
-        """A stray placeholder is a token like any other, but many of them are an image's."""
+        """Refuses an image's tokens where only text may stand. A stray placeholder is a token like
+        any other, but many of them are an image's."""
         if tokens.count(self.placeholder) >= _FEWEST_PLACEHOLDERS:
             raise LmtuiError(
                 "This text holds the tokens of an image, but not the image. Attach it as a file."

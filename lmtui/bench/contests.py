@@ -71,7 +71,7 @@ def prefill(options: ModelOptions, rounds: int, report: Report) -> Ratio:
 
 
 def repeatable(options: ModelOptions, rounds: int, report: Report) -> Ratio:
-    """The prefill of 512 tokens with `--repeatable`, beside that without."""
+    """Times the prefill of 512 tokens with `--repeatable`, beside that without."""
     options = options.on("llama")
     with (
         Model(structs.replace(options, repeatable=True), report) as ours,
@@ -88,7 +88,7 @@ def _prefill_speed(model: Model, ids: list[int]) -> float:
 
 
 def turns(options: ModelOptions, rounds: int, report: Report) -> Ratio:
-    """The wait for the first token of a chat's tenth answer, beside that of its first."""
+    """Times the wait for the first token of a chat's tenth answer, beside that of its first."""
     sentences = [each.strip() + "." for each in sample_text().split(".")[:10]]
     with Model(options, report) as model:
 
@@ -129,7 +129,7 @@ def torch(options: ModelOptions, rounds: int, report: Report) -> Ratio:
 
 
 def batch(options: ModelOptions, rounds: int, report: Report) -> Ratio:
-    """Sixteen answers of 64 tokens at once, beside the same answers one at a time."""
+    """Times sixteen answers of 64 tokens at once, beside the same answers one at a time."""
     with Model(options, report) as model:
         prompt = model.prompt(_PROSE, chat=False)
         settings = Settings(**_SAMPLED).replace(max_tokens=64)
@@ -147,7 +147,7 @@ def batch(options: ModelOptions, rounds: int, report: Report) -> Ratio:
 
 
 def sampler(options: ModelOptions, rounds: int, report: Report) -> Ratio:
-    """On rows shaped like a model's: Zipf's law, in a random order."""
+    """Times the sampler on rows shaped like a model's: Zipf's law, in a random order."""
     tokenizer, random = open_tokenizer(options, report), np.random.default_rng(0)
     tokenizer.size = size = 150_000
     logits = (-1.3 * np.log(np.arange(1, size + 1))).astype(np.float32)

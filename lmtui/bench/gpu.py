@@ -85,7 +85,7 @@ class Check(Struct, frozen=True):
 
 
 class Speed(Struct, frozen=True, kw_only=True):
-    """In tokens a second."""
+    """Speeds, in tokens a second."""
 
     shape: str
     mode: str
@@ -124,7 +124,7 @@ def examine(wanted: str | None, report: Report) -> Findings:
 
 
 def check(kind: str, device: str) -> Check:
-    """Speculation that outgrows the cache, then a batch of prompts of unequal lengths."""
+    """Checks speculation that outgrows the cache, then a batch of prompts of unequal lengths."""
     plain = random_model(kind, CHECKED[kind], device, torch.float32)
     plain.load_state_dict({name: each.bfloat16() for name, each in plain.state_dict().items()})
     text = [10 + number * number % 17 for number in range(250)]
@@ -239,7 +239,7 @@ def _error(runner: LocalRunner, plain: Any, requests: list[Request]) -> float:
 
 
 def _decoding_speed(runner: LocalRunner, prompt: int, count: int) -> float:
-    """By the clock, from the first token to the last, on a run that follows one to warm up."""
+    """Times decoding from the first token to the last, on a run that follows one to warm up."""
     settings = Settings(seed=0, top_p=0.95, max_tokens=_TOKENS)
     ids = [100 + number % 500 for number in range(prompt)]
     requests = [Request.after(ids, settings.next_seed(by=number)) for number in range(count)]

@@ -66,7 +66,7 @@ class BareLlama:
         self._llama.eval(ids)
 
     def decode(self, ids: list[int], count: int) -> float:
-        """Tokens a second of a greedy loop that computes no probability."""
+        """Returns the tokens a second of a greedy loop that computes no probability."""
         self.read(ids)
         shape, started = (self._llama.n_vocab(),), perf_counter()
         for _ in range(count):
@@ -76,7 +76,8 @@ class BareLlama:
 
 
 def transformers_generate(model: Any, ids: list[int], count: int, cache: str | None = None) -> None:
-    """With the cache "static", transformers compiles its step on a GPU."""
+    """Runs transformers' `generate`. With the cache "static", transformers compiles its step on a
+    GPU."""
     import torch
 
     model.generate(

@@ -130,7 +130,7 @@ def _prompt(model: "Model", text: str, asked: dict[str, Any]) -> Prompt:
 
 
 def _in_order(events: Iterator[Token | Done]) -> Iterator[Token | Done]:
-    """One sample after another. The first streams while the others wait."""
+    """Yields one sample after another. The first streams while the others wait."""
     held: dict[int, deque[Token | Done]] = defaultdict(deque)
     current = 0
     for event in events:

@@ -34,7 +34,7 @@ def add_to_prediction(
 def add_to_forced(
     backend: Backend, request: Request, ids: list[int], tokens: Iterable[Token], report: Report
 ) -> Iterator[Token]:
-    """The tokens are known ahead, so they are read in blocks."""
+    """Adds baseline probabilities to forced tokens, which are known ahead and so read in blocks."""
     fork, intervention = _fork_for(backend, request)
     blocks = fork.rows([*request.ids, *ids[:-1]], len(request.ids), report, intervention)
     rows = chain.from_iterable(block.numpy() for block in blocks)
@@ -44,7 +44,8 @@ def add_to_forced(
 def add_to_stream(
     backend: Backend, requests: Sequence[Request], events: Iterable[Event], report: Report
 ) -> Iterator[Event]:
-    """The tokens of one step of a batch wait for each other, so that they share a pass too."""
+    """Adds baseline probabilities to a stream. The tokens of one step of a batch wait for each
+    other, so that they share a pass too."""
     texts = [list(request.ids) for request in requests]
     shared = min(common_prefix(texts[0], text[:-1]) for text in texts)
     unfinished = set(range(len(requests)))

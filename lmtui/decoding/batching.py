@@ -66,7 +66,7 @@ def teacher_force(
     origin: Origin,
     report: Report,
 ) -> Iterator[Token]:
-    """All the continuations advance together. Their tokens come out one continuation at a time."""
+    """Forces several continuations together. Their tokens come out one continuation at a time."""
     backend, longest = model.backend, max(map(len, continuations), default=0)
     backend.check_length(len(request.ids) + longest)
     intervention = backend.resolve(request.intervention, len(request.ids) + longest - 1)
@@ -108,7 +108,7 @@ def _decode(
 def _schedule(
     backend: Backend, shared: int, running: list[_Running], waiting: deque[_Running]
 ) -> None:
-    """Preempt the newest sequences while the cache is too full, or else admit waiting ones."""
+    """Preempts the newest sequences while the cache is too full, or else admits waiting ones."""
 
     def fits(batch: list[_Running], headroom: int) -> bool:
         room = backend.slots - shared - headroom * len(batch)
@@ -131,6 +131,7 @@ def _tails(batch: list[_Running], shared: int) -> list[Tail]:
 
 
 def _shared_prefix(group: list[_Running]) -> list[int]:
-    """It stops short of each prompt's last token, whose logits are wanted."""
+    """Returns the shared prefix. It stops short of each prompt's last token, whose logits are
+    wanted."""
     first = group[0].sequence.ids
     return first[: min(common_prefix(first, each.sequence.ids[:-1]) for each in group)]

@@ -36,7 +36,8 @@ class _Offer(NamedTuple):
 
 
 def search(model: LocalModel, request: Request, report: Report = ignore) -> Iterator[BeamStep]:
-    """One event per token. The last holds only finished beams, best first."""
+    """Runs a beam search, with one event per token. The last holds only finished beams, best
+    first."""
     root, intervention = generation.start(model, request)
     settings = request.settings
     start, width = len(request.ids), settings.beams
@@ -78,7 +79,7 @@ def search(model: LocalModel, request: Request, report: Report = ignore) -> Iter
 def generate_by_beams(
     model: LocalModel, request: Request, report: Report = ignore
 ) -> Iterator[BeamStep | Token | Done]:
-    """The search, then the tokens of its best beam."""
+    """Yields the steps of the search, then the tokens of its best beam."""
     beams: list[Beam] = []
     times, started = [], perf_counter()
     for step in search(model, request, report):
@@ -106,7 +107,7 @@ def _offers(path: _Path, parent: int, row: Floats, count: int) -> Iterator[_Offe
 
 
 def _choose(live: list[_Path], offers: list[_Offer], width: int) -> tuple[list[_Path], list[_Path]]:
-    """The best offers that go on, and those that end while among the best."""
+    """Returns the best offers that go on, and those that end while among the best."""
     grown: list[_Path] = []
     ended: list[_Path] = []
     for rank, offer in enumerate(offers):

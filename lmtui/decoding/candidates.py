@@ -17,7 +17,8 @@ _SAMPLE = 48
 
 
 class Candidates:
-    """Never changed once made. `ids` ascend, and `scores` are their logits."""
+    """The tokens that are still in the draw. It never changes. `ids` ascend, and `scores` are their
+    logits."""
 
     def __init__(self, ids: Ints, scores: Floats) -> None:
         self.ids = ids
@@ -49,11 +50,11 @@ class Candidates:
 
     @property
     def entropy(self) -> float:
-        """In nats."""
+        """The entropy, in nats."""
         return max(0.0, -float(self.p @ self._shifted) - math.log(self.p[self.top]))
 
     def keep(self, which: Mask | Ints) -> "Candidates":
-        """`which` is a mask, or places that ascend."""
+        """Returns some of them. `which` is a mask, or places that ascend."""
         places: Any = np.flatnonzero(which) if which.dtype == bool else which
         is_whole = self.ids[-1] == len(self) - 1  # so each id is its own place
         return Candidates(places if is_whole else self.ids.take(places), self.scores.take(places))
@@ -63,7 +64,7 @@ class Candidates:
         return Candidates(np.delete(self.ids, places[there]), np.delete(self.scores, places[there]))
 
     def find(self, tokens: ArrayLike) -> tuple[Ints, Mask]:
-        """Where each token would be, and whether it is there."""
+        """Returns where each token would be, and whether it is there."""
         places = np.minimum(np.searchsorted(self.ids, tokens), len(self) - 1)
         return places, self.ids[places] == tokens
 
@@ -75,7 +76,7 @@ class Candidates:
 
 
 def nucleus(p: Floats, mass: float) -> Ints:
-    """The places of the fewest largest values that reach `mass`."""
+    """Returns the places of the fewest largest values that reach `mass`."""
     for floor in _floors(p, 1 - mass):
         values = p.take(places := np.flatnonzero(p >= floor))
         descending = np.sort(values)[::-1]

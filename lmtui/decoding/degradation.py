@@ -32,7 +32,7 @@ class DegradationWatch:
         self._is_watching = bool(self._vectors)
 
     def add(self, token: Token) -> str | None:
-        """A warning, the first time that there is cause for one."""
+        """Follows a token. Returns a warning, the first time that there is cause for one."""
         if not self._is_watching:
             return None
         self._recent.append(token)

@@ -28,6 +28,7 @@ class Candidate(Struct, frozen=True, omit_defaults=True, gc=False):
     p_sampled: float | None
     """The probability after the sampler. A server does not tell."""
     cut_by: str | None
+    """The step of the sampler that removed it, if one did."""
     rank: int
     """From 1; or 0, for a token outside a server's top candidates."""
     hex: str = ""
@@ -73,17 +74,22 @@ class Token(Prediction, frozen=True, kw_only=True, tag="token"):
     text: str
     """What it adds to the answer: nothing yet for part of a character or of a stop string."""
     p: float | None
+    """The model's own probability of it."""
     logprob: float | None
     """None, like `p`, where a server wrote the token without its probability."""
     rank: int
+    """From 1; or 0, for a token outside a server's top candidates."""
     origin: Origin
     turn: int | None = None
     """As in `Done`, if lmtui's own sampler drew it."""
     finish: Reason | None = None
+    """The reason, if it ends the answer."""
     trim: int = 0
     """How many characters at the end of the text belong to the stop string."""
     mu: float | None = None
+    """Mirostat's running threshold."""
     seconds: float = 0.0
+    """Its share of the forward pass."""
     guessed: bool | None = None
     """Whether speculative decoding had proposed it, if it proposed a token here."""
     sample: int = 0
@@ -117,7 +123,9 @@ class Done(Result, frozen=True, kw_only=True, omit_defaults=True, tag_field="eve
 
     text: str
     reason: Reason
+    """Why the answer ended."""
     tokens: int
+    """How many tokens the answer has."""
     tokens_per_s: float
     """Decoding alone: without the first token, which waits for the prompt to be read."""
     seed: int
@@ -131,6 +139,7 @@ class Done(Result, frozen=True, kw_only=True, omit_defaults=True, tag_field="eve
     guessed: int = 0
     """How many draft tokens speculative decoding proposed."""
     accepted: int = 0
+    """How many of the draft tokens were kept."""
     sample: int | None = None
     """As in `Token`. A runner always sets it, so that it is never left out of the JSON."""
 
@@ -166,7 +175,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     """Some of the tokens that were left, by their totals. The first is the one drawn."""
 
 
-class Change(Struct, frozen=True):
+class FirstChange(Struct, frozen=True):
     """The first token of an answer that other settings would have changed."""
 
     index: int

@@ -40,7 +40,8 @@ class Proposer(ABC):
 
     @abstractmethod
     def observe(self, ids: list[int], draft: int | None) -> None:
-        """`ids` has just gained a token, in whose place `draft` was verified, if any was."""
+        """Notes that `ids` has just gained a token, in whose place `draft` was verified, if any
+        was."""
 
     @abstractmethod
     def _propose(self, sequence: SequenceState, length: int) -> list[int]: ...
@@ -50,12 +51,13 @@ class Proposer(ABC):
         self._misses = self._misses * _MEMORY + (hit is False)
 
     def _acceptance_rate(self) -> float:
-        """The estimated probability that the next draft token is accepted."""
+        """Returns the estimated probability that the next draft token is accepted."""
         hits, misses = self._hits + self._prior[0], self._misses + self._prior[1]
         return hits / (hits + misses)
 
     def _best_length(self) -> int:
-        """The length that promises the most tokens for the time, if any beats a plain step."""
+        """Returns the length that promises the most tokens for the time, if any beats a plain
+        step."""
         rate, best, best_speed = self._acceptance_rate(), 0, _WORTHWHILE
         # Engines multiply rows in groups of four, so other lengths pay for rows they do not use.
         for length in range(3, _LONGEST + 1, 4):
@@ -97,7 +99,8 @@ class PromptLookup(Proposer):
             self._run += 1
 
     def _acceptance_rate(self) -> float:
-        """A long match is evidence, as are the hits of earlier matches."""
+        """Estimates the acceptance rate. A long match is evidence, as are the hits of earlier
+        matches."""
         if self._source is None:
             return 0.0
         hits = self._hits + self._run - self._MATCH
@@ -132,7 +135,8 @@ class DraftModel(Proposer):
 
 
 def start(model: LocalModel, request: Request) -> tuple[SequenceState, Intervention]:
-    """A request's sequence, and what all of it runs under, given the length that it may reach."""
+    """Returns a request's sequence, and what all of it runs under, given the length that it may
+    reach."""
     model.backend.check_length(len(request.ids))
     sequence = SequenceState(model.tokenizer, model.info, request.seeded())
     longest = len(request.ids) + sequence.room - 1  # the last token is never read
@@ -142,7 +146,7 @@ def start(model: LocalModel, request: Request) -> tuple[SequenceState, Intervent
 def generate(
     model: LocalModel, request: Request, report: Report = ignore
 ) -> Iterator[Token | Done]:
-    """Sample until the answer ends. The caller may stop anywhere."""
+    """Samples until the answer ends. The caller may stop anywhere."""
     backend = model.backend
     sequence, intervention = start(model, request)
     proposer = _proposer(model, sequence)
@@ -175,7 +179,7 @@ def teacher_force(
     report: Report = ignore,
     intervention: Intervention | None = None,
 ) -> Iterator[Token]:
-    """Add given tokens to a sequence, each with the distribution at its place."""
+    """Adds given tokens to a sequence, each with the distribution at its place."""
     backend, given = model.backend, len(sequence.ids)
     intervention = intervention or sequence.request.intervention
     backend.check_length(given + len(tokens))
@@ -194,7 +198,7 @@ def teacher_force(
 def _verify(
     sequence: SequenceState, rows: Rows, drafts: list[int], proposer: Proposer | None
 ) -> list[Token]:
-    """Draw from each row for as long as the draft token before it was the one drawn."""
+    """Draws from each row for as long as the draft token before it was the one drawn."""
     tokens = []
     for place, draft in enumerate([*drafts, None][: len(rows)]):
         (token,) = draw_tokens([sequence], rows.row(place))

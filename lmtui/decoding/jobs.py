@@ -9,9 +9,9 @@ from msgspec import structs
 from lmtui.decoding.events import (
     BeamStep,
     Candidate,
-    Change,
     Done,
     Explanation,
+    FirstChange,
     Origin,
     Prediction,
     Token,
@@ -53,7 +53,7 @@ class Generate(Job[Token | BeamStep | Done], frozen=True):
 
 
 class TeacherForce(Job[Token], frozen=True):
-    """Add the given tokens, then the given text, each token with its bars."""
+    """Adds the given tokens, then the given text, each token with its candidates."""
 
     request: Request
     origin: Origin
@@ -66,7 +66,7 @@ class TeacherForce(Job[Token], frozen=True):
 
 
 class TeacherForceMany(Job[Token], frozen=True):
-    """Several continuations of one request. A token's `sample` says which it belongs to."""
+    """Adds several continuations of one request. A token's `sample` says which it belongs to."""
 
     request: Request
     origin: Origin
@@ -116,7 +116,7 @@ class Explain(Job[Explanation], frozen=True):
         )
 
 
-class FindChange(Job[Change], frozen=True):
+class FindChange(Job[FirstChange], frozen=True):
     request: Request
     tokens: list[tuple[int, int | None]]
     """Each with the key, in `earlier`, of the settings that drew it."""
@@ -124,7 +124,7 @@ class FindChange(Job[Change], frozen=True):
     same_logits: bool = True
     """Whether they were all written under the request's intervention."""
 
-    def run(self, model: LoadedModel) -> Iterator[Change | None]:
+    def run(self, model: LoadedModel) -> Iterator[FirstChange | None]:
         from lmtui.decoding import queries
 
         written = [
@@ -136,7 +136,7 @@ class FindChange(Job[Change], frozen=True):
 
 
 class TryIntervention(Job[bool], frozen=True):
-    """It fails if the model cannot run under it."""
+    """Applies the intervention, and fails if the model cannot run under it."""
 
     def run(self, model: LoadedModel) -> Iterator[bool]:
         model.local.backend.apply(self.intervention)
@@ -146,7 +146,8 @@ class TryIntervention(Job[bool], frozen=True):
 def _generate(
     runner: "Runner", requests: list[Request], limit: int | None
 ) -> Iterator[Token | BeamStep | Done]:
-    """A pause is a lower `max_tokens`, which frees its place in the batch, but is no ending."""
+    """Generates, and pauses at `limit`. A pause is a lower `max_tokens`, which frees its place in
+    the batch, but is no ending."""
     requests, paused = list(requests), set()
     for sample, request in enumerate(requests):
         if limit is not None and request.spent + limit < request.settings.max_tokens:

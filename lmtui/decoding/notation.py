@@ -14,7 +14,8 @@ _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\\\": "\\"}
 
 
 def parse(name: str, text: str) -> Any:
-    """A setting's value from one line. Spaces separate a list's items, and quotes join them."""
+    """Parses a setting's value from one line. Spaces separate a list's items, and quotes join
+    them."""
     try:
         if is_list(name):
             words = shlex.shlex(text, posix=True)
@@ -49,7 +50,7 @@ def unescape(text: str) -> str:
 
 
 def spell(name: str, value: Any) -> str:
-    """The line that `parse` turns back into `value`."""
+    """Returns the line that `parse` turns back into `value`."""
     if name == "bias":
         return " ".join(f"{token}={amount:g}" for token, amount in value.items())
     if is_list(name):
@@ -66,12 +67,12 @@ def show(name: str, value: Any) -> str:
 
 
 def nudge(settings: Settings, name: str, steps: int) -> Settings:
-    """Move a number by some steps of the arrow keys, within its range."""
+    """Moves a number by some steps of the arrow keys, within its range."""
     spec, value = PARAMETERS[name], getattr(settings, name) or 0
     moved = min(max(round(value + steps * spec.step, 6), spec.low), spec.high)
     return settings.replace(**{name: float(moved) if TYPES[name] is float else int(moved)})
 
 
 def _schema(text: str) -> str:
-    """A schema is given as JSON or as the path of a file."""
+    """Reads a schema, which is given as JSON or as the path of a file."""
     return text if text.lstrip().startswith("{") else read_text(Path(text), megabytes=1)

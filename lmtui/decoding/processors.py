@@ -45,7 +45,7 @@ class StepContext(NamedTuple):
         return NoiseKey(self.settings.seed, self.turn, len(self.ids) - self.answer_start)
 
     def random(self, purpose: str) -> float:
-        """A number in [0, 1) that depends only on the key and the purpose."""
+        """Returns a number in [0, 1) that depends only on the key and the purpose."""
         return self.key.uniform(purpose)
 
 
@@ -89,7 +89,7 @@ def no_repeat_ngram(candidates: Candidates, at: StepContext) -> Candidates:
 
 @processor("dry")
 def dry(candidates: Candidates, at: StepContext) -> Candidates:
-    """Penalize the token that would extend a repeat, exponentially in the repeat's length."""
+    """Penalizes the token that would extend a repeat, exponentially in the repeat's length."""
     settings = at.settings
     if not settings.dry_multiplier:
         return candidates
@@ -162,7 +162,7 @@ def min_p(candidates: Candidates, at: StepContext) -> Candidates:
 
 @processor("typical")
 def typical(candidates: Candidates, at: StepContext) -> Candidates:
-    """Keep the tokens whose surprise is nearest to the expected surprise."""
+    """Keeps the tokens whose surprise is nearest to the expected surprise."""
     if at.settings.typical_p == 1:
         return candidates
     order = np.argsort(
@@ -174,7 +174,7 @@ def typical(candidates: Candidates, at: StepContext) -> Candidates:
 
 @processor("xtc")
 def xtc(candidates: Candidates, at: StepContext) -> Candidates:
-    """Exclude the top choices: of the likely tokens, keep only the least likely."""
+    """Excludes the top choices: of the likely tokens, it keeps only the least likely."""
     chance = at.settings.xtc_probability
     if not chance:
         return candidates
@@ -204,7 +204,7 @@ def next_mu(at: StepContext, p_sampled: float) -> float | None:
 
 
 def _repeats(ids: Ints, limit: int) -> Ints:
-    """For each token, how many of those before it equal the end of `ids`, up to `limit`."""
+    """Counts for each token how many of those before it equal the end of `ids`, up to `limit`."""
     lengths = np.zeros(len(ids), np.intp)
     places = np.arange(len(ids))
     for back in range(1, limit + 1):

@@ -8,7 +8,7 @@ import numpy as np
 from lmtui.backends.loading import LocalModel
 from lmtui.backends.rows import largest
 from lmtui.decoding.candidates import Floats
-from lmtui.decoding.events import Candidate, Change
+from lmtui.decoding.events import Candidate, FirstChange
 from lmtui.decoding.request import Request
 from lmtui.decoding.sampler import Distribution
 from lmtui.decoding.sequence import SequenceState
@@ -28,7 +28,8 @@ def next_distribution(model: LocalModel, request: Request, report: Report = igno
 def search_vocabulary(
     model: LocalModel, distribution: Distribution, query: str, count: int
 ) -> list[Candidate]:
-    """The tokens that hold `query` or have it as their id: the word itself, then the likeliest."""
+    """Returns the tokens that hold `query` or have it as their id: the word itself, then the
+    likeliest."""
     tokenizer, wanted = model.tokenizer, query.encode().lower()
     pieces = {
         token: piece
@@ -47,8 +48,8 @@ def first_change(
     written: Sequence[tuple[int, Settings | None]],
     report: Report = ignore,
     same_logits: bool = True,
-) -> Iterator[Change | None]:
-    """Where the request's settings would first have written something else; else None.
+) -> Iterator[FirstChange | None]:
+    """Finds where the request's settings would first have written something else, if anywhere.
 
     `written` holds the tokens after the request, each with the settings that drew it, if any did.
     It goes on to the end of the text, which leaves the cache as it was found.
@@ -61,7 +62,7 @@ def first_change(
     for at, ((token, before), row) in enumerate(zip(written, rows, strict=False)):
         change = None
         if sequence and sequence.reason:
-            change = Change(at, None) if before else None
+            change = FirstChange(at, None) if before else None
         elif sequence:
             distribution = sequence.apply_samplers(row)
             drawn, own = distribution.draw(), distribution.candidates([token])[0]
@@ -70,7 +71,7 @@ def first_change(
             if before and differs and same_logits:
                 differs = drawn != _draw_under(before, sequence, row)
             if differs or own.cut_by == "constraint":
-                change = Change(at, distribution.candidates([drawn])[0])
+                change = FirstChange(at, distribution.candidates([drawn])[0])
             else:
                 sequence.add(token, own.p_sampled)
         sequence = None if change else sequence

@@ -44,7 +44,7 @@ class Request(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def after(cls, prompt: list[int], settings: Settings | None = None, **fields: Any) -> Self:
-        """A request whose answer has not begun."""
+        """Returns a request whose answer has not begun."""
         return cls(ids=prompt, answer_start=len(prompt), settings=settings or Settings(), **fields)
 
     def seeded(self) -> Self:

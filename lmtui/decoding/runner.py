@@ -34,24 +34,25 @@ class Runner(ABC):
 
     @abstractmethod
     def generate(self, requests: Sequence[Request]) -> Iterator[BeamStep | Token | Done]:
-        """Write every request's answer. An event's `sample` is its request's index.
+        """Writes every request's answer. An event's `sample` is its request's index.
 
         The events of different requests interleave. A beam search also reports each step.
         """
 
     @abstractmethod
     def predict(self, request: Request, also: int | None = None) -> Prediction:
-        """The distribution of the next token. It lists the token `also`, whatever its rank."""
+        """Returns the distribution of the next token. It lists the token `also`, whatever its
+        rank."""
 
     @abstractmethod
     def teacher_force(self, request: Request, tokens: list[int], origin: Origin) -> Iterator[Token]:
-        """Go on with given tokens, each with the distribution at its place."""
+        """Goes on with given tokens, each with the distribution at its place."""
 
     @abstractmethod
     def logprobs(
         self, continuations: Sequence[Continuation], intervention: Intervention = UNCHANGED
     ) -> list[float]:
-        """The log-probability of each, summed over its scored tokens."""
+        """Returns the log-probability of each, summed over its scored tokens."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -59,7 +60,7 @@ class Runner(ABC):
     def teacher_force_many(
         self, request: Request, continuations: Sequence[list[int]], origin: Origin
     ) -> Iterator[Token]:
-        """Each continuation of one request in turn. A token's `sample` says which."""
+        """Forces each continuation of one request in turn. A token's `sample` says which."""
         for sample, tokens in enumerate(continuations):
             for token in self.teacher_force(request, tokens, origin):
                 yield structs.replace(token, sample=sample)
@@ -78,23 +79,23 @@ class Runner(ABC):
     def read_afresh(
         self, ids: list[int], first: int, intervention: Intervention = UNCHANGED
     ) -> None:
-        """Leave only the `first` of `ids` in the cache, so that the rest is read in other passes
+        """Leaves only the `first` of `ids` in the cache, so that the rest is read in other passes
         than before, which round otherwise."""
         if first < len(ids):
             self.logprobs([(ids[: first + 1], first)], intervention)
 
     def use_idle_time(self) -> bool:
-        """Do work that makes later requests quicker. Returns whether any is left."""
+        """Does work that makes later requests quicker. Returns whether any is left."""
         return False
 
     def complete(self, requests: Sequence[Request]) -> list[Done]:
-        """The end of each request's answer, in the order of the requests."""
+        """Returns the end of each request's answer, in the order of the requests."""
         events = self.generate([structs.replace(request, top=1) for request in requests])
         endings = {event.sample: event for event in events if isinstance(event, Done)}
         return [endings[sample] for sample in range(len(requests))]
 
     def with_intervention(self, intervention: Intervention) -> "Runner":
-        """This model with these vectors and heads in everything that it is asked."""
+        """Returns this model with these vectors and heads in everything that it is asked."""
         return _Intervened(self, intervention) if intervention.summary else self
 
 
@@ -154,7 +155,8 @@ class LocalRunner(Runner):
     def _score(
         self, continuations: Sequence[Continuation], intervention: Intervention
     ) -> list[Likelihood]:
-        """What they all share is read once, and the rest is packed into few passes."""
+        """Scores continuations. What they all share is read once, and the rest is packed into few
+        passes."""
         first = continuations[0][0]
         shared = min(min(common_prefix(first, ids), given - 1) for ids, given in continuations)
         picks = [

@@ -47,7 +47,8 @@ class Distribution:
             self._add("greedy" if is_greedy else name, PROCESSORS[name](self.final, at))
 
     def draw(self) -> int:
-        """The token whose logit, after the sampler, is the highest once its noise is added."""
+        """Returns the token whose logit, after the sampler, is the highest once its noise is
+        added."""
         left = self.final
         return int(left.ids[winner(self._at.key, left.ids, left.p, left.top)])
 
@@ -83,7 +84,8 @@ class Distribution:
         return result
 
     def explain(self, token: int, top: int) -> Explanation:
-        """The race lists `token`, the `top` likeliest tokens and the `top` first to finish."""
+        """Explains the draw. The race lists `token`, the `top` likeliest tokens and the `top` first
+        to finish."""
         stages = [
             Stage(name, len(left), float(self.raw.p[left.ids].sum()), float(_share(left, token)))
             for name, left in [("model", self.raw), *self._stages]

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 
 class SequenceState:
-    """It is rebuilt from a request alone, so a pause or a rewind loses no state."""
+    """The state of one answer. It is rebuilt from a request alone, so a pause or a rewind loses
+    nothing."""
 
     def __init__(self, tokenizer: Tokenizer, model: ModelInfo, request: Request) -> None:
         model.check_reads(request.vocabulary)
@@ -64,12 +65,12 @@ class SequenceState:
         return min(self._context - len(self.ids), self.settings.max_tokens - self._spent)
 
     def apply_samplers(self, row: Floats, steps: Iterable[str] | None = None) -> Distribution:
-        """The distribution of the next token. It is valid until that token is added."""
+        """Returns the distribution of the next token. It is valid until that token is added."""
         allowed = self._constraint.allowed() if self._constraint else None
         return Distribution(row, self.position, allowed, steps)
 
     def add(self, token: int, p_sampled: float | None = None) -> str:
-        """Add a token, and return the text that it releases."""
+        """Adds a token, and returns the text that it releases."""
         if self._constraint:
             self._constraint.accept(token)
         self.mu = next_mu(self.position, p_sampled or 0.0)
@@ -94,14 +95,14 @@ class SequenceState:
         return released
 
     def end(self, reason: Reason) -> str:
-        """End it with no token, as some servers do. Returns the text that was held back."""
+        """Ends it with no token, as some servers do. Returns the text that was held back."""
         released = self._held + leftover(self._pending)
         self.reason, self._held, self._pending = reason, "", b""
         self.text += released
         return released
 
     def finish(self, times: Sequence[float]) -> Done:
-        """`times` are the seconds that each token took."""
+        """Returns the answer's `Done`. `times` are the seconds that each token took."""
         assert self.reason is not None and self.settings.seed is not None
         request, decode = self.request, self.tokenizer.decode
         opened = opens_thinking(decode(request.ids[: request.answer_start][-16:]))
@@ -134,14 +135,14 @@ class SequenceState:
 
 
 def scan_for_stops(text: str, stops: Sequence[str]) -> tuple[int, bool]:
-    """How much of `text` is certainly before any stop string, and whether one was found."""
+    """Returns how much of `text` is certainly before any stop string, and whether one was found."""
     if found := [at for stop in stops if (at := text.find(stop)) >= 0]:
         return min(found), True
     return len(text) - len(possible_start(text, stops)), False
 
 
 def possible_start(text: str, stops: Sequence[str]) -> str:
-    """The longest end of `text` that more text could turn into a stop string."""
+    """Returns the longest end of `text` that more text could turn into a stop string."""
     longest = min(len(text), max(map(len, stops), default=1) - 1)
     ends = (text[-length:] for length in range(longest, 0, -1))
     return next((end for end in ends if any(s.startswith(end) and s != end for s in stops)), "")

@@ -58,7 +58,8 @@ class ParameterSpec(NamedTuple):
 
 
 class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """As they start, they sample from the model's own distribution, with no filter."""
+    """The decoding settings. The defaults sample from the model's own distribution, with no
+    filter."""
 
     temperature: Annotated[
         float,
@@ -409,7 +410,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
         return structs.replace(self, **changes)
 
     def seeded(self) -> Self:
-        """These settings with a seed, so that the run can be repeated."""
+        """Returns these settings with a seed, so that the run can be repeated."""
         return self if self.seed is not None else self.replace(seed=secrets.randbelow(100_000))
 
     def next_seed(self, by: int = 1) -> Self:
@@ -418,7 +419,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
         return seeded.replace(seed=(seeded.seed + by) % 2**63)
 
     def changed(self) -> dict[str, Any]:
-        """The settings that differ from where they start."""
+        """Returns the settings that differ from where they start."""
         values, start = structs.asdict(self), structs.asdict(Settings())
         return {name: value for name, value in values.items() if value != start[name]}
 
@@ -433,5 +434,5 @@ def label(name: str) -> str:
 
 
 def is_list(name: str) -> bool:
-    """Whether a setting holds several items."""
+    """Returns whether a setting holds several items."""
     return get_origin(TYPES[name]) in (tuple, dict)

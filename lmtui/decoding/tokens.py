@@ -14,7 +14,7 @@ from lmtui.text.tokenizer import spell_piece
 
 
 def draw_tokens(sequences: Sequence[SequenceState], rows: Rows) -> list[Token]:
-    """Draw each sequence's next token from its row."""
+    """Draws each sequence's next token from its row."""
     if all(sequence.has_common_settings for sequence in sequences):
         filters = [_filters(sequence) for sequence in sequences]
         top = max(sequence.request.top for sequence in sequences)
@@ -30,7 +30,7 @@ def draw_tokens(sequences: Sequence[SequenceState], rows: Rows) -> list[Token]:
 def add_token(
     sequence: SequenceState, row: Floats, origin: Origin, token: int | None = None
 ) -> Token:
-    """Add a given token, or else the one that the sampler draws."""
+    """Adds a given token, or else the one that the sampler draws."""
     steps = None
     if origin == "beam":
         steps = [name for name in sequence.settings.steps if name in ADJUSTMENTS]

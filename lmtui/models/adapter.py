@@ -31,7 +31,7 @@ _OTHER_SENSES = re.compile(
 
 
 class Adapter(ModelSource):
-    """Constructing one refuses what neither backend could apply and take off again."""
+    """A PEFT LoRA. Constructing one refuses what neither backend could apply and take off again."""
 
     def __init__(
         self, name: str, report: Report, revision: str | None = None, refresh: bool = False
@@ -83,7 +83,7 @@ class Adapter(ModelSource):
         return self._setting("lora_alpha", "alpha_pattern", module)
 
     def scale(self, module: str) -> float:
-        """What B·A is multiplied by in a module, which is named as the adapter names it."""
+        """Returns what B·A is multiplied by in a module, which is named as the adapter names it."""
         rank = self.rank(module)
         return self.alpha(module) / (math.sqrt(rank) if self.config.get("use_rslora") else rank)
 
@@ -94,7 +94,8 @@ class Adapter(ModelSource):
         )
 
     def _setting(self, key: str, patterns: str, module: str) -> float:
-        """The first pattern that matches the end of a module's name overrides the general value."""
+        """Returns a module's setting. The first pattern that matches the end of a module's name
+        overrides the general value."""
         try:
             for pattern, value in (self.config.get(patterns) or {}).items():
                 if regex.fullmatch(rf"(?:.*\.)?(?:{pattern})", module, timeout=1):
@@ -114,7 +115,8 @@ class Adapter(ModelSource):
 
 
 def text_weight_name(name: str) -> str | None:
-    """The name that a text-only model gives a weight, or None for one that text never reaches."""
+    """Returns the name that a text-only model gives a weight, or None for one that text never
+    reaches."""
     if inner := _LANGUAGE_MODEL.fullmatch(name):
         return inner[1] if inner[1].startswith("lm_head.") else f"model.{inner[1]}"
     return None if _OTHER_SENSES.match(name) else name

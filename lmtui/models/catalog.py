@@ -40,7 +40,7 @@ class ConvertedFile(Struct, frozen=True):
 
 
 def converted_files() -> list[ConvertedFile]:
-    """With what a conversion that was killed has left behind."""
+    """Lists the converted files, with what a conversion that was killed has left behind."""
     files = list(paths.gguf_dir().glob("*/*.gguf"))
     for scratch in paths.gguf_dir().glob(f"*/{SCRATCH}"):
         if not is_locked(lock_file(scratch)):
@@ -66,7 +66,7 @@ def converted_path(name: str, revision: str, quant: str) -> Path:
 
 
 def cached_models() -> list[CachedModel]:
-    """The causal models, adapters and GGUF files in the Hub's cache."""
+    """Returns the causal models, adapters and GGUF files in the Hub's cache."""
     from huggingface_hub import CacheNotFound, scan_cache_dir
 
     try:
@@ -90,7 +90,8 @@ def cached_models() -> list[CachedModel]:
 
 
 def _is_causal(folder: Path) -> bool:
-    """Judged by its config alone, since importing transformers takes seconds."""
+    """Judges by its config alone whether a model is causal, since importing transformers takes
+    seconds."""
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         config = json.loads((folder / "config.json").read_bytes())
         architecture: str = config["architectures"][0]

@@ -30,7 +30,8 @@ _ENCODERS = re.compile(
 
 
 class Checkpoint(ModelSource):
-    """Opening one gets its small files. Weights are fetched only when something needs them."""
+    """A model's files. Opening one gets the small ones, and weights are fetched only when something
+    needs them."""
 
     adapter: Adapter | None = None
     """The LoRA that is to go on it."""
@@ -51,7 +52,8 @@ class Checkpoint(ModelSource):
 
     @classmethod
     def of(cls, options: ModelOptions, report: Report) -> Self:
-        """The model that the options name, with its adapter. An adapter's name finds its base."""
+        """Opens the model that the options name, with its adapter. An adapter's name finds its
+        base."""
         name, revision, refresh = options.model, options.revision, options.refresh
         # A folder has no revisions, so with an adapter's folder the revision is its base's.
         own_revision = None if options.is_folder else revision
@@ -142,7 +144,7 @@ class Checkpoint(ModelSource):
 
 
 def open_adapter(options: ModelOptions, report: Report) -> Adapter | None:
-    """The one that --adapter names."""
+    """Opens the adapter that --adapter names, if any."""
     if options.adapter is None:
         return None
     return Adapter(options.adapter, report, refresh=options.refresh)

@@ -22,7 +22,7 @@ def has_gguf_magic(path: Path) -> bool:
 
 
 def model_files(files: Iterable[str]) -> list[str]:
-    """Of a repository's files, the GGUFs that hold a model or a part of one."""
+    """Returns those of a repository's GGUF files that hold a model or a part of one."""
     return [f for f in files if f.endswith(".gguf") and not _COMPANION.search(Path(f).name)]
 
 
@@ -32,7 +32,8 @@ def quant_in_name(file: str) -> str | None:
 
 
 def files_of_quant(files: Iterable[str], quant: str) -> list[str]:
-    """The file whose name ends in `quant`, or all its parts in order. The shortest name wins."""
+    """Returns the file whose name ends in `quant`, or all its parts in order. The shortest name
+    wins."""
     label = re.escape(quant.removesuffix(".gguf"))
     ending = re.compile(rf"(?:^|[-._/]){label}{_PART}", re.IGNORECASE)
     parts: dict[tuple[str, bool], list[str]] = {}

@@ -22,7 +22,8 @@ class Repo:
     def __init__(
         self, name: str, report: Report, revision: str | None = None, refresh: bool = False
     ) -> None:
-        """With `refresh`, a branch is looked up again even though the cache knows it."""
+        """Opens a repository. With `refresh`, a branch is looked up again even though the cache
+        knows it."""
         self.name, self._revision = name, revision
         with _explained(name, revision):
             if refresh or not self._open_cached():
@@ -51,7 +52,7 @@ class Repo:
                 advance(self.n)
 
             def update_transfer(self, n: int) -> None:
-                """Having this method tells the client that one bar is enough."""
+                """Does nothing. Having this method tells the client that one bar is enough."""
 
             def set_transfer_postfix_str(self, *args: Any, **options: Any) -> None: ...
 
@@ -92,7 +93,8 @@ class Repo:
             self.sizes = self._listing()
 
     def _served_commit(self, refresh: bool) -> str | None:
-        """The one that transformers would load. A mirror's index may name one that it lacks."""
+        """Returns the commit that transformers would load. A mirror's index may name one that it
+        lacks."""
         with suppress(errors.RemoteEntryNotFoundError):  # an adapter or a GGUF has no config
             config = huggingface_hub.hf_hub_download(
                 self.name,
@@ -121,7 +123,8 @@ class _Silent(tqdm):  # type: ignore[misc]
 
 
 def fetch_gguf(repo: Repo, quant: str, report: Report) -> Path:
-    """Download the file that `name:quant` stands for. Of a split file, return the first part."""
+    """Downloads the file that `name:quant` stands for. Of a split file, it returns the first
+    part."""
     name, files = repo.name, model_files(repo.sizes)
     if not files:
         raise LmtuiError(f"{name} holds no GGUF model. To convert it: -m {name} --quant {quant}")

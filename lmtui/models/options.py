@@ -108,14 +108,15 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
         return list(dict.fromkeys(each.strip().rstrip("/") for each in self.url.split(",")))
 
     def on(self, backend: str, quant: str | None = None) -> Self:
-        """The same model on another backend, without the options that it cannot use."""
+        """Returns the same model on another backend, without the options that it cannot use."""
         moved = structs.replace(self, backend=backend, quant=quant or self.quant)
         if moved.capabilities.uses_gpu:
             return moved
         return structs.replace(moved, device=None, bits=None)
 
     def on_its_server(self) -> Self:
-        """For an address that was given outright, which no local model may answer for."""
+        """Selects the server backend, for an address that was given outright. No local model may
+        answer for that."""
         if not self.url:
             return self
         if self.backend not in ("auto", "server"):
@@ -126,7 +127,8 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
         return structs.replace(self, backend="server")
 
     def unquantized(self) -> Self:
-        """The options for measuring the model itself, unless they ask for a quantization."""
+        """Returns the options for measuring the model itself, unless they ask for a
+        quantization."""
         if self.quant or self.bits or self.is_gguf:
             return self
         if self.backend == "auto":
@@ -134,7 +136,7 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
         return structs.replace(self, quant="F16") if self.capabilities.quantizes else self
 
     def with_model(self, name: str) -> Self:
-        """Another model, without what was given for this one alone."""
+        """Returns the options for another model, without what was given for this one alone."""
         if name == self.model:
             return self
         return structs.replace(
@@ -151,7 +153,8 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
         )
 
     def as_loaded(self, info: "ModelInfo") -> Self:
-        """The model, adapter and revision that `info` records, as a session resumes with them."""
+        """Returns the model, adapter and revision that `info` records, as a session resumes with
+        them."""
         same = self.with_model(info.name)
         return structs.replace(
             same,
@@ -205,10 +208,12 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
 
     name: str
     revision: str
+    """A commit, or a folder's fingerprint. On a server, it stands for the weights that answered."""
     backend: str
     device: str
     precision: str
     context: int
+    """The most tokens that a prompt and its answer may have together."""
     has_chat_template: bool
     parameters: int = 0
     note: str = ""
@@ -243,7 +248,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
 
     @property
     def short_name(self) -> str:
-        """As in `pythia-70m@step3000+my-adapter`."""
+        """The name with its revision and adapter, as in `pythia-70m@step3000+my-adapter`."""
         name = Path(self.base or self.name).name
         if self.branch:
             is_commit = re.fullmatch(r"[0-9a-f]{40}", self.branch)
@@ -255,10 +260,6 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     @property
     def bits(self) -> int | None:
         return BITS.get(self.precision)
-
-    @property
-    def has_adapter(self) -> bool:
-        return self.adapter_revision is not UNSET
 
     @property
     def engine(self) -> str:
@@ -274,11 +275,12 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
         return self.vocabulary or self.revision
 
     def shares_ids_with(self, other: "ModelInfo") -> bool:
-        """Whether both make the same ids of a conversation, as one checkpoint does."""
+        """Returns whether both make the same ids of a conversation, as one checkpoint does."""
         return self.revision == other.revision
 
     def reads(self, vocabulary: str) -> bool:
-        """Whether ids that carry this vocabulary mean the same to it. Bare ids are its own."""
+        """Returns whether ids that carry this vocabulary mean the same to it. Bare ids are its
+        own."""
         return vocabulary in ("", self.vocabulary, self.revision)
 
     def check_reads(self, vocabulary: str) -> None:
@@ -289,7 +291,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
             )
 
     def with_applied(self, intervention: "Intervention") -> Self:
-        """The model as a result names it, under this intervention."""
+        """Returns the model as a result names it, under this intervention."""
         digests = tuple(each.digest for each in intervention.steering)
         return structs.replace(
             self, applied=intervention.summary or UNSET, steering_sha256=digests or UNSET

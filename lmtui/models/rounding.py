@@ -11,12 +11,13 @@ is unknown, and is taken to be no finer."""
 
 
 def rounding(info: ModelInfo, tokens: int = 1) -> float:
-    """The nats by which rounding alone can move a logit difference, or a text's log-probability."""
+    """Returns the nats by which rounding alone can move a logit difference, or a text's
+    log-probability."""
     return _NATS.get(info.precision, _EIGHT_BITS) * math.sqrt(tokens)
 
 
 def log_odds_apart(first: float, second: float) -> float:
-    """The distance of two probabilities, on the scale on which rounding moves them."""
+    """Returns the distance of two probabilities, on the scale on which rounding moves them."""
     return abs(_log_odds(first) - _log_odds(second))
 
 

@@ -14,7 +14,8 @@ from lmtui.util.progress import Report
 
 
 class ModelSource:
-    """Opening one lists its files. Each is fetched only when something needs it."""
+    """A folder or a Hub repository. Opening one lists its files, and each is fetched only when
+    something needs it."""
 
     def __init__(
         self, name: str, report: Report, revision: str | None = None, refresh: bool = False
@@ -45,17 +46,18 @@ class ModelSource:
         return self._repo is None
 
     def revision_of(self, files: Iterable[str]) -> str:
-        """The commit, or for a folder a hash that changes whenever one of `files` is written."""
+        """Returns the commit, or for a folder a hash that changes whenever one of `files` is
+        written."""
         if self._repo:
             return self._repo.commit
         return fingerprint(self.folder / file for file in files)
 
     def size_of(self, file: str) -> int:
-        """Known without downloading it."""
+        """Returns a file's size, without downloading it."""
         return self._repo.sizes[file] if self._repo else (self.folder / file).stat().st_size
 
     def read(self, file: str) -> dict[str, Any]:
-        """One of the JSON files, which is empty if there is no such file."""
+        """Reads one of the JSON files. It is empty if there is no such file."""
         if file not in self.files:
             return {}
         try:
@@ -82,7 +84,7 @@ class ModelSource:
 
 
 def fingerprint(files: Iterable[Path]) -> str:
-    """The revision of local files: it changes whenever one of them is written."""
+    """Returns the revision of local files: it changes whenever one of them is written."""
     facts = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     return hashlib.sha1(repr(facts).encode()).hexdigest()
 

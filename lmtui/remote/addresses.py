@@ -44,7 +44,7 @@ class Address:
         )
 
     def url_of(self, path: str) -> str:
-        """A path under /v1 is one of the OpenAI API's."""
+        """Returns a route's URL. A path under /v1 is one of the OpenAI API's."""
         return self.base + path.removeprefix("/v1") if path.startswith("/v1/") else self.root + path
 
     @property
@@ -57,7 +57,7 @@ def host_of(url: str) -> str:
 
 
 def _keys() -> dict[str, str]:
-    """The keys, by the origin that each was given for.
+    """Returns the keys, by the origin that each was given for.
 
     The variable holds ADDRESS=KEY pairs between commas, or one bare key. If `bind_bare_key` has
     not given that one away, it is for the addresses in LMTUI_URL, or else in the config file.

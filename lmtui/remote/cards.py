@@ -15,7 +15,8 @@ _MOST_NAMED = 12
 
 
 def read_cards(client: Client) -> list[Card] | None:
-    """None if the server has no such list. The base that has it is used from then on."""
+    """Reads the server's list of models, or returns None if it has none. The base that has it is
+    used from then on."""
     address = client.pool.current()
     for base in address.bases:
         address.base = base
@@ -26,7 +27,7 @@ def read_cards(client: Client) -> list[Card] | None:
 
 
 def base_of(card: Card, cards: list[Card]) -> Card:
-    """The model beneath a LoRA; or else the card itself."""
+    """Returns the model beneath a LoRA; or else the card itself."""
     return next((each for each in cards if each["id"] == card.get("parent")), card)
 
 
@@ -40,7 +41,7 @@ def describe(card: Card) -> ServedModel:
 
 
 def find_card(cards: list[Card], name: str) -> Card | None:
-    """By its id; or else by another name of it, if that fits only one model."""
+    """Finds a model by its id; or else by another name of it, if that fits only one model."""
     if exact := [card for card in cards if card["id"] == name]:
         return exact[0]
     if near := _distinct([card for card in cards if name in _other_names(card)]):
@@ -68,7 +69,7 @@ def no_such_model(host: str, cards: list[Card], name: str) -> LmtuiError:
 
 
 def _distinct(cards: list[Card]) -> list[Card]:
-    """vLLM lists one model under each of its served names."""
+    """Drops duplicates, since vLLM lists one model under each of its served names."""
     return list({card.get("root") or card["id"]: card for card in reversed(cards)}.values())
 
 

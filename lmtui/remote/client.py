@@ -28,7 +28,7 @@ Body = dict[str, Any]
 
 
 class BrokenStreamError(LmtuiError):
-    """Asking again from where it broke may work."""
+    """A stream broke off. Asking again from where it broke may work."""
 
 
 class RateLimitError(BrokenStreamError):
@@ -75,7 +75,7 @@ class Retries:
             self._wait(min(seconds, 1.0), Progress(label))
 
     def _next_wait(self, asked: float) -> float:
-        """Zero, once patience has run out."""
+        """Returns the seconds to wait: zero, once patience has run out."""
         seconds = max(asked, self._backoff)
         self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
         self._waited += seconds
@@ -102,7 +102,7 @@ class Client:
         return self.pool.current().host
 
     def ask(self, path: str, body: Body | None = None, *, patient: bool = False) -> Any:
-        """The reply as JSON, or None if the server has no such route."""
+        """Returns the reply as JSON, or None if the server has no such route."""
         response = self._send(path, body, stream=False, patient=patient)
         try:
             return None if response.status_code == 404 else response.json()
@@ -112,7 +112,7 @@ class Client:
             ) from None
 
     def events(self, path: str, body: Body, *, patient: bool = False) -> Generator[Any, None, None]:
-        """Server-sent events, or lines of JSON. Closing this stops the server's work."""
+        """Yields server-sent events, or lines of JSON. Closing this stops the server's work."""
         response = self._send(path, body, stream=True, patient=patient)
         try:
             for line in _lines(response):
@@ -125,7 +125,7 @@ class Client:
             response.close()
 
     def checked(self, reply: Body) -> Body:
-        """A reply or an event, unless it reports an error in spite of its status of 200."""
+        """Returns a reply or an event, unless it reports an error in spite of its status of 200."""
         if not (error := reply.get("error")):
             return reply
         is_limit = isinstance(error, dict) and error.get("code") == 429
@@ -145,7 +145,7 @@ class Client:
 
     @contextmanager
     def understood(self) -> Iterator[None]:
-        """Around the reading of replies, which may have any shape."""
+        """Turns a reply of an unexpected shape into an error, while replies are read."""
         try:
             yield
         except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -207,7 +207,7 @@ class Client:
                     raise _unreachable(address, asked, cause)
 
     def _quote(self, text: str) -> str:
-        """A server's words, which may repeat its key."""
+        """Quotes a server's words, without the key that they may repeat."""
         for key in (address.key for address in self.pool.addresses if address.key):
             text = text.replace(key, "[key]")
         return " ".join(text.split())[:300]
@@ -244,7 +244,7 @@ def _proxy_advice(address: Address) -> str:
 
 
 def _retry_after(response: httpx2.Response) -> float:
-    """The seconds that the server asks us to wait. It may name them, or a time."""
+    """Returns the seconds that the server asks us to wait. It may name them, or a time."""
     asked = response.headers.get("retry-after", "")
     with suppress(ValueError):
         return max(0.0, float(asked))
@@ -254,7 +254,8 @@ def _retry_after(response: httpx2.Response) -> float:
 
 
 def _lines(response: httpx2.Response) -> Iterator[bytes]:
-    """Only a newline ends one. A token may hold any other line break, such as U+2028."""
+    """Yields the lines. Only a newline ends one. A token may hold any other line break, such as
+    U+2028."""
     rest = b""
     for chunk in response.iter_bytes():
         *whole, rest = (rest + chunk).split(b"\n")

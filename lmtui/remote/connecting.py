@@ -33,7 +33,7 @@ _GPU_SERVERS: dict[str, type[GpuServer]] = {"vllm": Vllm, "sglang": Sglang}
 
 
 def served_models(url: str, report: Report) -> list[ServedModel]:
-    """Those of the first address that answers."""
+    """Lists the models of the first address that answers."""
     *first, last = ModelOptions(url=url).urls or [""]
     for each in first:
         try:
@@ -46,7 +46,8 @@ def served_models(url: str, report: Report) -> list[ServedModel]:
 
 
 def connect(options: ModelOptions, report: Report) -> Dialect:
-    """The first address's dialect. Its client also holds the others that answered."""
+    """Connects, and returns the first address's dialect. Its client also holds the others that
+    answered."""
     with ExitStack() as unused:
         clients = [unused.enter_context(closing(Client(url, report))) for url in options.urls]
         report(Progress(f"Connecting to {', '.join(client.host for client in clients)}"))
@@ -123,7 +124,8 @@ def _dialect(client: Client, options: ModelOptions, report: Report) -> Dialect:
 def _card_for_tokenizer(
     client: Client, cards: list[Card], options: ModelOptions, report: Report
 ) -> Card | None:
-    """-m may name a copy of the one model's files, where they are known only to the server."""
+    """Returns the served model that -m stands for. -m may name a copy of the one model's files,
+    where they are known only to the server."""
     card = only_base(cards)
     kind = _GPU_SERVERS.get(card.get("owned_by", "")) if card else None
     if card is None or kind is None or options.tokenizer:
@@ -154,7 +156,7 @@ def _opens(name: str, options: ModelOptions, report: Report) -> bool:
 
 
 def _check_replica(first: Dialect, other: Dialect) -> None:
-    """One experiment's numbers must not come from two models."""
+    """Refuses a replica with another model: one experiment's numbers must not come from two."""
     difference = ""
     if (first.engine, first.model) != (other.engine, other.model):
         difference = f"{first.model} on {first.engine}, and {other.model} on {other.engine}"

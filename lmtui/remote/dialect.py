@@ -53,23 +53,25 @@ class Dialect(ABC):
 
     @abstractmethod
     def sample(self, ids: list[int], settings: Settings, top: int) -> Draws:
-        """About `max_tokens` tokens. If it ends early with no reason, it is asked again."""
+        """Draws about `max_tokens` tokens. If it ends early with no reason, it is asked again."""
 
     @abstractmethod
     def score(self, ids: list[int], given: int, top: int) -> list[Scored]:
-        """Each of `ids` after the first `given`."""
+        """Scores each of `ids` after the first `given`."""
 
     def predict(self, ids: list[int], top: int, also: int | None) -> Scored:
-        """The next position. Its token is `also`, if the server can tell that one's probability."""
+        """Returns the next position. Its token is `also`, if the server can tell that one's
+        probability."""
         token = self.tokenizer.encode("a")[-1] if also is None else also
         return self.score([*ids, token], len(ids), top)[0]
 
     def totals(self, group: Sequence[Continuation]) -> list[float]:
-        """The log-probability of each of several continuations of one prompt."""
+        """Returns the log-probability of each of several continuations of one prompt."""
         return [sum(scored.logprob for scored in self.score(*each, 1)) for each in group]
 
     def totals_by_step(self, group: Sequence[Continuation]) -> list[float]:
-        """`totals`, from a request for each token that is not among an earlier one's candidates."""
+        """Computes `totals` from a request for each token that is not among an earlier one's
+        candidates."""
         known: dict[tuple[int, ...], dict[int, float]] = {}
         top = self.most_candidates if len(group) > 1 else 1
 
@@ -83,14 +85,14 @@ class Dialect(ABC):
         return [sum(step(ids, given, at) for at in range(given, len(ids))) for ids, given in group]
 
     def prompt(self, text: str) -> list[int]:
-        """Ids that the server takes, for a test of its habits."""
+        """Returns ids that the server takes, for a probe."""
         return self.tokenizer.encode(text)
 
     def check_settings(self, settings: Settings) -> None:  # noqa: B027
-        """Refuse those that most servers have, and this one lacks."""
+        """Refuses the settings that most servers have, and this one lacks."""
 
     def check_scoring(self) -> None:  # noqa: B027
-        """Refuse, if it cannot give the probability of any text."""
+        """Refuses if the server cannot give the probability of any text."""
 
     @property
     def limits(self) -> list[str]:

@@ -35,12 +35,12 @@ def take(server: Dialect) -> Fingerprint:
 
 
 def matches(server: Dialect, known: Fingerprint) -> bool:
-    """Whether the server runs the weights that gave this fingerprint."""
+    """Returns whether the server runs the weights that gave this fingerprint."""
     return any(distance(take(server), known) <= _TOLERANCE for _ in range(_TAKES))
 
 
 def recognize(server: Dialect, host: str) -> tuple[Fingerprint, str]:
-    """The fingerprint of the server's weights, and a revision that stays while they do.
+    """Returns the fingerprint of the server's weights, and a revision that stays while they do.
 
     No two fingerprints are quite equal, so the first of each set of weights is kept on disk.
     """
@@ -58,13 +58,14 @@ def recognize(server: Dialect, host: str) -> tuple[Fingerprint, str]:
 
 
 def distance(first: Fingerprint, second: Fingerprint) -> float:
-    """The largest change in a token's probability, averaged over the prompts."""
+    """Returns the largest change in a token's probability, averaged over the prompts."""
     gaps = [_largest_change(a, b) for a, b in zip(first, second, strict=False) if a and b]
     return fmean(gaps) if gaps else 0.0
 
 
 def _largest_change(first: dict[str, float], second: dict[str, float]) -> float:
-    """A token that one side does not list is at most as likely as the last that it does."""
+    """Returns the largest change. A token that one side does not list is at most as likely as the
+    last that it does."""
     return max(
         abs(p - other[piece]) if piece in other else p - min(other.values())
         for own, other in ((first, second), (second, first))

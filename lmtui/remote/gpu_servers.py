@@ -38,11 +38,12 @@ class GpuServer(Dialect):
 
     @classmethod
     def tokenizer_name(cls, client: Client, base: Card) -> str:
-        """The Hub id or the folder that the server was started with."""
+        """Returns the Hub id or the folder that the server was started with."""
         return str(base.get("root") or base["id"])
 
     def _sampler(self, settings: Settings) -> dict[str, Any]:
-        """Every filter is named, since a server has defaults of its own."""
+        """Returns the sampler's fields. Every filter is named, since a server has defaults of its
+        own."""
         bias = settings.bias | dict.fromkeys(settings.ban, -100.0)
         return {name: getattr(settings, name) for name in _SHARED} | {
             "top_k": settings.top_k or -1,
@@ -52,8 +53,9 @@ class GpuServer(Dialect):
 
 
 class Vllm(GpuServer):
-    """It skips its prefix cache for a request with prompt log-probabilities. So a few tokens after
-    a long prompt are forced instead, one a request: it reports a forced token's raw probability."""
+    """vLLM. It skips its prefix cache for a request with prompt log-probabilities. So a few tokens
+    after a long prompt are forced instead, one a request: it reports a forced token's raw
+    probability."""
 
     engine = "vLLM"
 
@@ -123,7 +125,8 @@ class Sglang(GpuServer):
 
     @classmethod
     def tokenizer_name(cls, client: Client, base: Card) -> str:
-        """Its list holds only the served name, which may be an alias."""
+        """Returns the model's own name. Its list holds only the served name, which may be an
+        alias."""
         info = client.ask("/model_info") or client.ask("/get_model_info") or {}
         return str(info.get("tokenizer_path") or base["id"])
 

@@ -56,7 +56,8 @@ class ServerTokenizer(Tokenizer):
 
 
 def _loaded_card(client: Client, name: str) -> Card:
-    """The router lists a model's sizes a moment after it reports the model as loaded."""
+    """Waits for a loaded model's card. The router lists a model's sizes a moment after it reports
+    the model as loaded."""
     retries = client.retries()
     while True:
         card = next(each for each in read_cards(client) or () if each["id"] == name)
@@ -126,7 +127,8 @@ class LlamaServer(Dialect):
             yield from self.score(ids + self.tokenizer.encode_continuation(missed), len(ids), top)
 
     def score(self, ids: list[int], given: int, top: int) -> list[Scored]:
-        """It has no prompt log-probabilities, but reports the raw one of a token that is forced."""
+        """Scores by forcing each token. It has no prompt log-probabilities, but reports a forced
+        token's raw one."""
         return [self._one(ids[:at], ids[at], top) for at in range(given, len(ids))]
 
     def totals(self, group: Sequence[Continuation]) -> list[float]:

@@ -24,7 +24,8 @@ _DATE = r"\d{4}-\d\d-\d\d"
 
 
 def is_ollama(client: Client, cards: list[Card]) -> bool:
-    """Nothing in its list names it, but each of its models has a tag."""
+    """Returns whether it is Ollama. Nothing in its list names it, but each of its models has a
+    tag."""
     if not all(":" in card["id"] for card in cards):
         return False
     try:
@@ -34,8 +35,8 @@ def is_ollama(client: Client, cards: list[Card]) -> bool:
 
 
 class Ollama(TextServer):
-    """It applies the chat template for us, and we send that text raw. So an answer can go on from
-    any token, and a model's thoughts arrive as the tokens that it wrote."""
+    """Ollama. It applies the chat template for us, and we send that text raw. So an answer can go
+    on from any token, and a model's thoughts arrive as the tokens that it wrote."""
 
     engine = "Ollama"
     concurrency = 4

@@ -135,7 +135,8 @@ class OpenAiChat(TextServer):
         return messages
 
     def _body(self, messages: list[dict[str, str]], settings: Settings, top: int) -> Body:
-        """A strict server refuses fields that it does not know, so only those in use are sent."""
+        """Builds a request. A strict server refuses fields that it does not know, so only those in
+        use are sent."""
         body: Body = {"model": self.model}
         body |= {"temperature": settings.temperature, "top_p": settings.top_p, "top_logprobs": top}
         for name, value in settings.changed().items():
@@ -177,7 +178,8 @@ class OpenAiChat(TextServer):
         return False
 
     def _try_going_on(self) -> None:
-        """Given an answer's start, one server goes on from it, and another begins a new answer."""
+        """Probes for prefill. Given an answer's start, one server goes on from it, and another
+        begins a new answer."""
         prompt, greedy = self.prompt(_COUNT), Settings(temperature=0.0, max_tokens=6, seed=0)
         answer = probing.draw(self, prompt, greedy)
         pieces = [self.tokenizer.piece(each.token) for each in answer]
@@ -195,7 +197,7 @@ class OpenAiChat(TextServer):
             self._keeps_spaces = not self._gives(begun + self.tokenizer.encode("\n"), following)
 
     def _gives(self, ids: list[int], wanted: Scored) -> bool:
-        """Whether that token has about the same probability after `ids`."""
+        """Returns whether that token has about the same probability after `ids`."""
         try:
             drawn = probing.draw(self, ids, Settings(temperature=0.0, max_tokens=1, seed=0))
         except (RefusedError, BrokenStreamError):
@@ -205,7 +207,7 @@ class OpenAiChat(TextServer):
 
 
 def _read_chat(event: dict[str, Any]) -> Iterator[Chunk]:
-    """One event of a stream, or a whole reply."""
+    """Reads one event of a stream, or a whole reply."""
     for choice in event.get("choices") or ():
         delta = choice.get("delta") or choice.get("message") or {}
         logprobs = choice.get("logprobs") or {}
@@ -222,7 +224,7 @@ def _read_chat(event: dict[str, Any]) -> Iterator[Chunk]:
 
 
 def _read_response(event: dict[str, Any]) -> Iterator[Chunk]:
-    """One event of a stream, or a whole reply."""
+    """Reads one event of a stream, or a whole reply."""
     kind = event.get("type", "")
     if kind == "response.output_text.delta":
         yield Chunk(event["delta"], event.get("logprobs") or [])
@@ -270,7 +272,8 @@ class OpenRouter(OpenAiChat):
 
     @classmethod
     def on_one_provider(cls, client: Client, card: Card) -> Self:
-        """The most precise provider that gives log-probabilities, and of those the cheapest."""
+        """Chooses the most precise provider that gives log-probabilities, and of those the
+        cheapest."""
         listing = client.ask(f"/v1/models/{card['id']}/endpoints")
         endpoints = listing["data"]["endpoints"] if listing else []
         able = [each for each in endpoints if "top_logprobs" in each["supported_parameters"]]
@@ -292,7 +295,7 @@ class OpenRouter(OpenAiChat):
                 raise LmtuiError(f"{self.engine} has no {label(name)}. Switch it off.")
 
     def _body(self, messages: list[dict[str, str]], settings: Settings, top: int) -> Body:
-        """Any parameter that the provider lacks would rule it out."""
+        """Builds a request with few parameters: any that the provider lacks would rule it out."""
         body = super()._body(messages, settings, top)
         lacking = {*_SAMPLER, "seed"} - self._takes
         body = {name: value for name, value in body.items() if name not in lacking}

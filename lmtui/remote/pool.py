@@ -47,7 +47,8 @@ def check_wanted() -> None:
 
 
 class Pool:
-    """A job keeps to one address, since its requests share a prefix in that server's cache."""
+    """The servers of one model. A job keeps to one address, since its requests share a prefix in
+    that server's cache."""
 
     def __init__(self, first: Address) -> None:
         self.addresses = [first]
@@ -61,7 +62,8 @@ class Pool:
 
     @contextmanager
     def job(self, address: Address | None = None) -> Iterator[None]:
-        """This thread's requests go to that address, or to the least busy once one has a slot."""
+        """Sends this thread's requests to that address, or to the least busy once one has a
+        slot."""
         with self._changed:
             self._lease(address)
         try:

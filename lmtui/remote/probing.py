@@ -58,7 +58,7 @@ def _allows(server: Dialect, candidates: int) -> bool:
 
 
 def _is_raw(server: Dialect) -> bool:
-    """Raw probabilities do not move with the temperature."""
+    """Returns whether the probabilities are raw: those do not move with the temperature."""
     gaps = []
     for temperature in (1.0, 0.5):
         values = [value for _, value in _first_draw(server, temperature).top]

@@ -151,7 +151,7 @@ class ServerRunner(Runner):
             warn(f"{self._client.host} {self._server.seed_doubt}")
 
     def _draws(self, sequence: SequenceState, top: int) -> Iterator[Scored | Reason]:
-        """A stream that is cut short is asked for again, from where it broke.
+        """Yields the draws. A stream that is cut short is asked for again, from where it broke.
 
         Only attempts that bring no token count as failures: Ollama ends any run of equal tokens.
         """
@@ -243,7 +243,7 @@ class ServerRunner(Runner):
         return results
 
     def _check_weights(self, paused: bool) -> None:
-        """After a pause or a failure, makes sure that the servers run the same weights still."""
+        """Makes sure that the servers still run the same weights, after a pause or a failure."""
         client = self._client
         if not paused and self._failures == client.failures:
             return

@@ -14,17 +14,18 @@ _ENDS = (
 
 
 def synthetic_id(piece: bytes, duplicate: int = 0) -> int:
-    """Negative, unlike any real id. `duplicate` tells apart tokens that the server spells alike."""
+    """Returns a token's id: negative, unlike any real one. `duplicate` tells apart tokens that the
+    server spells alike."""
     return -int.from_bytes(bytes([1 + duplicate]) + piece)
 
 
 def control(spelling: str) -> int:
-    """A marker of our own, which no text and no server's token can be taken for."""
+    """Returns a marker of our own, which no text and no server's token can be taken for."""
     return synthetic_id(spelling.encode(), _CONTROL - 1)
 
 
 class SyntheticTokenizer(Tokenizer):
-    """It cuts text into words. The server cuts it anew, into tokens that we never learn."""
+    """Cuts text into words. The server cuts it anew, into tokens that we never learn."""
 
     def __init__(self, controls: tuple[str, ...] = ()) -> None:
         self.size, self.bos_id, self.start_ids = 0, None, []

@@ -65,7 +65,8 @@ class TextServer(Dialect):
         raise BrokenStreamError("it stopped before the answer's end")
 
     def predict(self, ids: list[int], top: int, also: int | None) -> Scored:
-        """It reports a position only if it writes a token there, and an end token is not one."""
+        """Predicts a token. It reports a position only if it writes a token there, and an end token
+        is not one."""
         for seed, temperature in enumerate((1.0, *[self.hottest] * 3)):
             settings = Settings(temperature=temperature, max_tokens=1, seed=seed)
             for drawn in probing.draw(self, ids, settings, MOST_LOGPROBS):
@@ -79,7 +80,8 @@ class TextServer(Dialect):
         )
 
     def score(self, ids: list[int], given: int, top: int) -> list[Scored]:
-        """The text is cut anew: each time, the longest candidate that it starts with is taken."""
+        """Scores a text by cutting it anew: each time, the longest candidate that it starts with is
+        taken."""
         piece, found = self.tokenizer.piece, []
         before, rest = ids[:given], self.tokenizer.join(ids[given:])
         if _is_lost(rest):
@@ -147,7 +149,7 @@ class _Alignment:
         self._prompt = prompt
 
     def place(self, pieces: list[bytes], entries: list[Entry]) -> list[tuple[bytes, Entry | None]]:
-        """The tokens, and with no entry the text before and between them."""
+        """Returns the tokens, and with no entry the text before and between them."""
         whole, tokens = b"".join(pieces), zip(pieces, entries, strict=True)
         placed: list[tuple[bytes, Entry | None]] = []
         if whole and self.said.endswith(whole):
@@ -182,7 +184,8 @@ def _is_lost(piece: bytes) -> bool:
 
 
 def _restored(pieces: list[bytes], text: str) -> list[bytes]:
-    """Tokens that split a character come without their bytes, but the text has them."""
+    """Restores tokens' bytes. Tokens that split a character come without their bytes, but the text
+    has them."""
     whole = text.encode(errors="replace")
     if b"".join(pieces) == whole or not any(map(_is_lost, pieces)):
         return pieces
@@ -198,7 +201,8 @@ def _is_known(entry: Entry) -> bool:
 
 
 def _is_last_piece(entry: Entry, listed: list[Entry]) -> bool:
-    """Whether the entry spells a whole character, but has the numbers of its last token alone.
+    """Returns whether the entry spells a whole character, but has the numbers of its last token
+    alone.
 
     llama-server, and so Ollama, sends nothing for a token that ends inside a character. The
     candidates give it away: they are the ways to finish one.
@@ -211,12 +215,12 @@ def _is_last_piece(entry: Entry, listed: list[Entry]) -> bool:
 
 
 def _is_inside(piece: bytes) -> bool:
-    """Whether it starts inside a character."""
+    """Returns whether it starts inside a character."""
     return piece.startswith(_LOST) or b"\x80" <= piece[:1] <= b"\xbf"
 
 
 def _scored(entry: Entry, piece: bytes) -> Scored:
-    """`piece` holds the drawn token's true bytes."""
+    """Reads an entry. `piece` holds the drawn token's true bytes."""
     listed = sorted(filter(_is_known, entry["top_logprobs"] or ()), key=lambda e: -e["logprob"])
     if _is_last_piece(entry, listed):
         return Scored(synthetic_id(piece), math.nan, [])

@@ -37,7 +37,8 @@ class Column(NamedTuple):
 
 
 def listed(prediction: Prediction, chosen: int | None, rows: int) -> list[Candidate]:
-    """The likeliest that fit. The chosen token is among them, whatever its rank."""
+    """Returns the likeliest candidates that fit. The chosen token is among them, whatever its
+    rank."""
     shown = prediction.candidates[: max(rows, 1)]
     late = [each for each in prediction.candidates[len(shown) :] if each.id == chosen]
     return shown[: len(shown) - len(late)] + late
@@ -49,7 +50,8 @@ def columns(
     sampler: str = "sampler",
     intervention: Intervention = UNCHANGED,
 ) -> list[Column]:
-    """The model's probabilities; the plain model's if known; the sampler's if known and titled."""
+    """Returns the model's probabilities; the plain model's if known; the sampler's if known and
+    titled."""
     some = prediction.candidates
     known = {each.id: each.p for each in some if not each.unscored}
     own = [Column("model" if raw else "server", known, "bar", prediction.rest)]
@@ -76,7 +78,8 @@ def candidates(
     lengths: Sequence[Column],
     inset: bool = True,
 ) -> list[Line]:
-    """A header, a line for each candidate, and one for all the rest. A full bar is always 100%.
+    """Draws a header, a line for each candidate, and one for all the rest. A full bar is always
+    100%.
 
     With `inset`, each figure stands inside its bar, which needs a terminal's styles.
     """
@@ -122,7 +125,8 @@ def candidates(
 
 
 def _gauge(p: float | None, room: int, role: str) -> Line:
-    """Where the bar passes under the figure, the figure is drawn in reverse."""
+    """Draws a bar with its figure. Where the bar passes under the figure, the figure is drawn in
+    reverse."""
     if p is None:
         return [(" " * room, "tile")]
     figure = percent(p)[:room]
@@ -142,7 +146,7 @@ def _bar_and_figure(p: float | None, room: int, role: str) -> Line:
 
 
 def strip(prediction: Prediction, chosen: int | None, width: int) -> Line:
-    """The top candidates on one line, each with the model's probability."""
+    """Draws the top candidates on one line, each with the model's probability."""
     line: Line = []
     number, room = max(width // _STRIP_CELL, 2), 8
     size = max(width // number, room + 4)
@@ -159,7 +163,7 @@ def strip(prediction: Prediction, chosen: int | None, width: int) -> Line:
 
 
 def lead_in(text: str, width: int) -> Line:
-    """The end of the text that the candidates would follow, and a blank for them."""
+    """Draws the end of the text that the candidates would follow, and a blank for them."""
     text, room = flat(text[-width:]), width - 6
     if cell_len(text) > room:
         while cell_len(text) >= room > 0:
@@ -171,7 +175,7 @@ def lead_in(text: str, width: int) -> Line:
 def guesses(
     some: Sequence[Guess], width: int, marked: int | None = None, axis: float | None = None
 ) -> list[Line]:
-    """Plain bars, and what is left. `axis` is the probability of a full bar."""
+    """Draws plain bars, and what is left. `axis` is the probability of a full bar."""
     axis = axis or axis_for(max((each.p for each in some), default=1))
     name = max(6, min(18, (width - 9) // 2))
     lines = [
@@ -192,7 +196,7 @@ def guesses(
 
 
 def beams(some: Sequence[Beam], width: int) -> list[Line]:
-    """The end of each text is shown, since that is where they differ."""
+    """Shows the end of each beam's text, since that is where they differ."""
     room, lines = max(width - 9, 4), []
     for beam in some:
         mark, role = _BEAM_MARKS[beam.state]
@@ -202,7 +206,8 @@ def beams(some: Sequence[Beam], width: int) -> list[Line]:
 
 
 def explanation(why: Explanation, token: bytes, other_sampler: str, width: int) -> list[Line]:
-    """The sampler's steps, and then the race. `other_sampler` says what drew it, if no race did."""
+    """Draws the sampler's steps, and then the race. `other_sampler` says what drew it, if no race
+    did."""
     rows = [(s.name, f"{s.kept:,}", percent(s.mass), percent(s.p_token)) for s in why.stages]
     lines = grid(("after", ">tokens left", ">their mass", f">{token_label(token)}"), rows, width)
     lines.append([])
@@ -225,7 +230,8 @@ def explanation(why: Explanation, token: bytes, other_sampler: str, width: int) 
 
 
 def _race(race: Sequence[Entrant], width: int) -> list[Line]:
-    """A bar's length is its total's lead over the last one's, so the longest wins."""
+    """Draws the race. A bar's length is its total's lead over the last one's, so the longest
+    wins."""
     name = max(6, min(14, width - 36))
     room, least = max(width - name - 32, 1), race[-1].total - 0.5
     header = f"{fit('the race', name)} {'chance':>7} {'log':>6} {'+ noise':>7} {'= total':>7}"

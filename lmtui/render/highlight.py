@@ -36,7 +36,8 @@ _LONGEST_LINE = 400
 
 
 class CodeListing:
-    """It lexes a window of lines at a time, and keeps those that later text will not change.
+    """Highlights code. It lexes a window of lines at a time, and keeps those that later text will
+    not change.
 
     `source` gives a line of the block by its number from 0, or None past the block's end.
     """
@@ -74,7 +75,8 @@ class CodeListing:
 
 
 def _lex(language: str, texts: list[str]) -> tuple[list[list[TextRun]], list[int]]:
-    """Each line's runs, and the lines that follow a blank one outside any string or comment."""
+    """Returns each line's runs, and the lines that follow a blank one outside any string or
+    comment."""
     lexer = _lexer(language)
     if lexer is None:
         return [[verbatim(text)] for text in texts], list(range(1, len(texts)))
@@ -95,7 +97,8 @@ def _lex(language: str, texts: list[str]) -> tuple[list[list[TextRun]], list[int
 
 
 def _runs(text: str, styles: list[tuple[int, str]]) -> list[TextRun]:
-    """The text is cut from the source, so a lexer that alters it can only misplace a colour."""
+    """Colours a line. The text is cut from the source, so a lexer that alters it can only misplace
+    a colour."""
     runs, done = [], 0
     for size, style in styles:
         runs.append(verbatim(text[done : done + size], done, style))

@@ -14,12 +14,12 @@ Cell = Sequence[str]
 
 
 def flat(text: str) -> str:
-    """Outside text on one line, with nothing in it that a terminal would obey."""
+    """Puts outside text on one line, with nothing in it that a terminal would obey."""
     return prose(text).replace("\n", "↵").replace("\t", "⇥")
 
 
 def fit(text: str, width: int) -> str:
-    """Exactly `width` cells."""
+    """Cuts or pads a text to exactly `width` cells."""
     text, width = flat(text[: 4 * width + 8]), max(width, 1)
     if cell_len(text) > width:
         return set_cell_size(text, width - 1) + "…"
@@ -35,7 +35,7 @@ def plain(lines: Iterable[Line]) -> str:
 
 
 def highlighted(line: Line, first: int, last: int | None) -> Line:
-    """With a range of its characters selected. None is its end."""
+    """Returns a line with a range of its characters selected. None is its end."""
     marked, done = [], 0
     for text, role in line:
         left = max(first - done, 0)
@@ -66,7 +66,8 @@ def paragraph(text: str, width: int, role: str = "dim") -> list[Line]:
 
 
 def grid(header: Sequence[str], rows: Iterable[Sequence[Cell]], width: int) -> list[Line]:
-    """A title that starts with > aligns its column right. The widest column gives way first."""
+    """Draws a table. A title that starts with > aligns its column right. The widest column gives
+    way first."""
     table = [[(title.removeprefix(">"), "dim") for title in header]]
     for row in rows:
         cells = [(cell, "") if isinstance(cell, str) else cell for cell in row]

@@ -62,7 +62,8 @@ class _Table(NamedTuple):
 
 
 class MarkdownDocument:
-    """`source` gives a line by its number, or None if it is not Markdown or is past the end."""
+    """Renders Markdown. `source` gives a line by its number, or None if it is not Markdown or is
+    past the end."""
 
     def __init__(self, source: Callable[[int], str | None]) -> None:
         self._source = source
@@ -72,7 +73,8 @@ class MarkdownDocument:
         self._columns: dict[_Table, list[int]] = {}
 
     def forget_from(self, line: int) -> int:
-        """The text has changed from this line on. Returns the first that may look different."""
+        """Notes that the text has changed from this line on. Returns the first that may look
+        different."""
         del self._open[line + 1 :]
         self._listings = {key: each for key, each in self._listings.items() if key.line < line}
         self._columns.clear()
@@ -148,7 +150,7 @@ class MarkdownDocument:
         return Styled(runs)
 
     def _measure(self, table: _Table) -> list[int]:
-        """The columns' natural widths. None, if no rule follows the first row."""
+        """Returns the columns' natural widths. None, if no rule follows the first row."""
         if not _TABLE_RULE.match(self._source(table.line + 1) or ""):
             return []
         sizes: dict[int, int] = {}
@@ -162,7 +164,7 @@ class MarkdownDocument:
 
 
 def _after(block: _Fence | _Table | None, line: int, text: str | None) -> _Fence | _Table | None:
-    """The block that is open after a line."""
+    """Returns the block that is open after a line."""
     if text is None:
         return None
     if isinstance(block, _Fence):
@@ -211,7 +213,8 @@ def _cells(text: str) -> list[list[TextRun]]:
 
 
 def _narrowed(sizes: list[int], width: int) -> list[int]:
-    """The widest column gives way first. None is left, if there are too many to fit."""
+    """Narrows the columns. The widest column gives way first. None is left, if there are too many
+    to fit."""
     sizes, room = [min(size, width) for size in sizes], width - 3 * (len(sizes) - 1)
     while sizes and sum(sizes) > room:
         if max(sizes) <= _NARROWEST_COLUMN:
@@ -250,7 +253,7 @@ def _inline(text: str) -> list[TextRun]:
 
 
 def _with_links(run: TextRun) -> Iterator[TextRun]:
-    """A link's address stays in sight, and nothing can be clicked."""
+    """Shows links. A link's address stays in sight, and nothing can be clicked."""
     done = 0
     for match in _LINK.finditer(run.text):
         yield run.cut(done, match.start())

@@ -46,7 +46,8 @@ def _drawn(preview: bytes, size: tuple[int, int], lights: Lights) -> list[Line]:
 
 
 def _brightness(lights: Lights, x: float, y: float) -> tuple[float, float, float]:
-    """Of red, green and blue. A region that speaks against the answer is lit in red."""
+    """Returns the brightness of red, green and blue. A region that speaks against the answer is lit
+    in red."""
     if not lights:
         return 1.0, 1.0, 1.0
     inside = (s for box, s in lights if box.left <= x < box.right and box.top <= y < box.bottom)

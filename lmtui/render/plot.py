@@ -43,7 +43,7 @@ def plot(series: Sequence[Series], width: int, height: int, axes: Axes) -> list[
     cells = [[(" ", "")] * columns for _ in range(rows)]
 
     def place(x: float, y: float) -> tuple[int, int]:
-        """In dots, two across a cell and four down."""
+        """Returns a point's place in dots, two across a cell and four down."""
         across = (x - xs[0]) / (xs[-1] - xs[0]) if len(xs) > 1 else 0.5
         down = min(max((high - y) / (high - low), 0), 1)
         return round(across * (2 * columns - 1)), round(down * (4 * rows - 1))
@@ -124,7 +124,7 @@ def _connect(cells: list[Line], start: tuple[int, int], end: tuple[int, int], ro
 
 
 def _in_ascii(bits: int) -> str:
-    """The character that stands about as high as a Braille cell's dots."""
+    """Returns the character that stands about as high as a Braille cell's dots."""
     rows = [row for row, (left, right) in enumerate(_DOTS) if bits & (left | right)]
     if not rows:
         return " "

@@ -59,7 +59,7 @@ def sample(preview: Preview, width: int) -> list[Line]:
 
 
 def tuning_plot(steps: Sequence[Step], width: int, height: int) -> list[Line]:
-    """The loss; or for DPO, the reward margin beside the held-out accuracy."""
+    """Draws the loss; or for DPO, the reward margin beside the held-out accuracy."""
     if not steps or steps[0].margin is None:
         return experiments.loss_plot(steps, width, height)
     size, half = len(steps) // 200 + 1, width // 2

@@ -23,7 +23,7 @@ class Passage(NamedTuple):
 
     @property
     def text(self) -> str:
-        """Without the end token or the stop string."""
+        """The text, without the end token or the stop string."""
         text = join(self.tokens)
         return text[: len(text) - self.tokens[-1].trim] if self.tokens else ""
 
@@ -61,14 +61,14 @@ class Branch:
         return sum(each.turn.role == "assistant" for each in self.passages[:-1])
 
     def ids(self) -> list[int]:
-        """What the model sees at the end of the branch."""
+        """Returns what the model sees at the end of the branch."""
         ids: list[int] = []
         for turn, tokens in self.passages:
             ids[turn.keep :] = [*turn.lead, *(node.token for node in tokens)]
         return ids
 
     def images(self) -> list[ImageFile]:
-        """Those that its ids hold placeholders for."""
+        """The images that its ids hold placeholders for."""
         if not self.passages:
             return []
         asked = self.question
@@ -108,14 +108,16 @@ class Branch:
         )
 
     def seed_after(self, message: Turn) -> int | None:
-        """The seed of the answer that one of its messages has on this branch, if it has one."""
+        """Returns the seed of the answer that one of its messages has on this branch, if it has
+        one."""
         for asked, (_, tokens) in pairwise(self.passages):
             if asked.turn is message and tokens and tokens[-1].settings is not None:
                 return self.session.settings[tokens[-1].settings].seed
         return None
 
     def conversation(self) -> list[Passage]:
-        """The chat turns since the last raw completion, which is no part of a conversation."""
+        """Returns the chat turns since the last raw completion, which is no part of a
+        conversation."""
         return list(takewhile(lambda each: each.turn.chat, reversed(self.passages)))[::-1]
 
     def history(self) -> tuple[Message, ...]:
@@ -146,7 +148,7 @@ class Stretch(NamedTuple):
 
 
 def outline(session: Session, guides: int = 8) -> Iterator[Stretch]:
-    """The whole tree, depth first."""
+    """Yields the whole tree, depth first."""
     stack: list[tuple[int, tuple[bool, ...], int, float]] = []
 
     def push(parent: int, above: tuple[bool, ...], depth: int, total: float) -> None:

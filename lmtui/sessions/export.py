@@ -51,7 +51,7 @@ class _Block(NamedTuple):
 
 
 def _blocks(branch: Branch) -> Iterator[_Block]:
-    """A raw prompt and its continuation are one text."""
+    """Yields the blocks. A raw prompt and its continuation are one text."""
     passages = branch.passages
     turns = [each.turn for each in passages]
     for at, turn in enumerate(turns):
@@ -65,7 +65,8 @@ def _blocks(branch: Branch) -> Iterator[_Block]:
 
 
 def _title(branch: Branch, others: Iterable[Node] = ()) -> str:
-    """A title that was made of a message which is left out gives way to the first that is not."""
+    """Returns the title. A title that was made of a message which is left out gives way to the
+    first that is not."""
 
     def titles(nodes: Iterable[Node]) -> list[str]:
         turns = (each for each in nodes if isinstance(each, Turn) and each.role == "user")
@@ -91,7 +92,7 @@ def _by_file_name(applied: Intervention) -> Intervention:
 
 
 def _applied_to(session: Session, passage: Passage) -> str:
-    """What steered an answer, to stand after the model's name."""
+    """Returns what steered an answer, to stand after the model's name."""
     summaries = [session.intervention_of(node).summary for node in passage.tokens]
     if not any(summaries):
         return ""
@@ -120,7 +121,7 @@ def _text(branch: Branch) -> str:
 
 
 def _markdown(branch: Branch) -> str:
-    """An answer keeps its formatting. Raw text and attached files are fenced."""
+    """Writes Markdown. An answer keeps its formatting. Raw text and attached files are fenced."""
     from lmtui.sessions.inert_markdown import escaped, fenced, inert
 
     def one_line(text: str) -> str:

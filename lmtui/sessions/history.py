@@ -17,7 +17,7 @@ def file_in(state: Path) -> Path:
 
 
 def read(state: Path) -> list[str]:
-    """Oldest first."""
+    """Returns the entries, oldest first."""
     return _read(file_in(state))
 
 
@@ -27,12 +27,12 @@ def add(state: Path, texts: Sequence[str]) -> None:
 
 
 def joined(earlier: Sequence[str], later: Sequence[str]) -> list[str]:
-    """A text that is in both stands at its later place."""
+    """Joins two histories. A text that is in both stands at its later place."""
     return [*(each for each in earlier if each not in later), *later][-_MOST_ENTRIES:]
 
 
 def forget(state: Path, is_unwanted: Callable[[str], bool]) -> None:
-    """Also from the entries that an app has kept apart and not added yet."""
+    """Removes entries, also from those that an app has kept apart and not added yet."""
     if not state.is_dir():
         return
     with storage.locked(file_in(state)):
@@ -43,7 +43,7 @@ def forget(state: Path, is_unwanted: Callable[[str], bool]) -> None:
 
 
 def _read(path: Path) -> list[str]:
-    """A damaged history is an empty one: its messages are in their sessions."""
+    """Reads one file. A damaged history is an empty one: its messages are in their sessions."""
     with storage.writing(path), suppress(FileNotFoundError, ValueError, msgspec.DecodeError):
         entries: list[str] = storage.decoded(KIND, path.read_bytes(), list[str])
         return entries

@@ -26,7 +26,8 @@ keeping_inner_marks(_READER).disable(["link", "image", "autolink", "reference", 
 
 
 def inert(text: str) -> str:
-    """Where rewriting cannot be shown to be safe and whole, the text is fenced as it is."""
+    """Makes Markdown safe to view. Where rewriting cannot be shown to be safe and whole, the text
+    is fenced as it is."""
     tokens = _READER.parse(text)
     flat = [*tokens, *(child for token in tokens for child in token.children or ())]
     if any(token.level > _DEEPEST for token in flat):
@@ -44,7 +45,7 @@ def fenced(text: str, language: str = "text") -> str:
 
 
 def escaped(text: str) -> str:
-    """An address goes in a code span, since viewers make links of bare ones."""
+    """Escapes Markdown. An address goes in a code span, since viewers make links of bare ones."""
     return "".join(map(_escaped_word, re.split(r"(\s+)", text)))
 
 

@@ -45,7 +45,7 @@ class Journal:
         return cls(session, path, saved)
 
     def flush(self) -> None:
-        """If this fails, nothing is dropped: the next call tries again."""
+        """Writes the records. If this fails, nothing is dropped: the next call tries again."""
         self._write_head()
         try:
             if self._pending and self._file is None:
@@ -59,14 +59,15 @@ class Journal:
             ) from None
 
     def close(self) -> None:
-        """If the last records cannot be written, this fails, and the journal stays open."""
+        """Closes it. If the last records cannot be written, this fails, and the journal stays
+        open."""
         self.flush()
         if self._file is not None:
             self._file.release()
         self._file = None
 
     def copy_to(self, folder: Path) -> None:
-        """The whole session, with what could not be saved. Raises OSError."""
+        """Copies the whole session, with what could not be saved. Raises OSError."""
         self._write_head()
         saved = self._header + self._saved
         if self._file is not None:
@@ -75,7 +76,7 @@ class Journal:
             copy.write_bytes(saved + self._pending)
 
     def _add(self, record: Record) -> None:
-        """Of several moves in a row, only the last is written."""
+        """Adds a record. Of several moves in a row, only the last is written."""
         if isinstance(record, HeadRecord):
             self._head = record
             return
@@ -88,7 +89,8 @@ class Journal:
         self._head = None
 
     def _take_file(self) -> storage.Lock:
-        """A file that another instance holds, or has changed since, is theirs: we write a copy."""
+        """Locks the file. A file that another instance holds, or has changed since, is theirs: we
+        write a copy."""
         if self._saved:
             if held := try_lock(self.path):
                 file = held.descriptor
@@ -109,7 +111,7 @@ def read_session(path: Path) -> Session:
 
 
 def try_lock(path: Path) -> storage.Lock | None:
-    """The file, open and ours alone, unless it is in use or cannot be written."""
+    """Returns the file, open and ours alone, unless it is in use or cannot be written."""
     try:
         return storage.Lock.take(path)
     except OSError:

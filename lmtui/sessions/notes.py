@@ -15,7 +15,7 @@ _LONGEST_VALUE = 24
 
 
 def out_of_view(turns: Sequence[Turn]) -> set[int]:
-    """The ids of the turns that the prompt of the last message does not hold.
+    """Returns the ids of the turns that the prompt of the last message does not hold.
 
     A raw prompt stands alone, and a chat reaches back only as far as the last raw turn.
     """
@@ -29,7 +29,8 @@ def out_of_view(turns: Sequence[Turn]) -> set[int]:
 
 
 def view_note(earlier: Sequence[Turn], turn: Turn) -> str:
-    """What to say before a message at which more of the text passed out of the model's view."""
+    """Returns what to say before a message at which more of the text passed out of the model's
+    view."""
     if turn.role != "user" or not earlier:
         return ""
     if not turn.chat or not earlier[-1].chat:

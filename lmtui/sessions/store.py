@@ -34,7 +34,8 @@ class SessionSummary(Struct, frozen=True):
 
 
 def saved_sessions(search: str = "") -> Iterator[SessionSummary]:
-    """Newest first. A search looks in the titles and in the text of every branch."""
+    """Yields the saved sessions, newest first. A search looks in the titles and in the text of
+    every branch."""
     for path in _files():
         with suppress(FileNotFoundError):  # deleted by another instance meanwhile
             saved = _summary(path)
@@ -43,7 +44,7 @@ def saved_sessions(search: str = "") -> Iterator[SessionSummary]:
 
 
 def find_session(name: str = "last") -> Path:
-    """A session by its file, its id or a part of its id, or the last one."""
+    """Finds a session by its file, its id or a part of its id, or the last one."""
     files = _files()
     if name == "last":
         if not files:
@@ -66,7 +67,8 @@ def rename_session(path: Path, title: str) -> None:
 
 
 def delete_session(path: Path) -> None:
-    """Its messages leave the history too, and so do the commands that were given one of them."""
+    """Deletes a session. Its messages leave the history too, and so do the commands that were given
+    one of them."""
     with path.open("rb") as file:
         check_header(path, file.readline(10_000))
     with _take(path):
@@ -97,7 +99,7 @@ def _files() -> list[Path]:
 
 
 def _summary(path: Path) -> SessionSummary:
-    """Without parsing the tokens, which are nearly all of the file."""
+    """Reads a summary without parsing the tokens, which are nearly all of the file."""
     status, title, model, problem = path.stat(), "", "", None
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:

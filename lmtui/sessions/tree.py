@@ -41,39 +41,41 @@ class Session:
         return [child for child in self._children.get(node, ()) if child not in self.deleted]
 
     def lineage(self, node: int) -> Iterator[Node]:
-        """A node, its parent, and so on."""
+        """Yields a node, its parent, and so on."""
         while node != ROOT:
             yield self.nodes[node]
             node = self.nodes[node].parent
 
     def tip(self, node: int) -> int:
-        """The end of the newest branch through a node."""
+        """Returns the end of the newest branch through a node."""
         while children := self.children(node):
             node = children[-1]
         return node
 
     def finish_at(self, node: int) -> Reason | None:
-        """Why the answer ended at this node, if it did."""
+        """Returns why the answer ended at this node, if it did."""
         last = self.nodes.get(node)
         return last.finish if isinstance(last, TokenNode) else None
 
     def last_settings(self) -> Settings | None:
-        """Those of the newest token that was written on the branch on the screen."""
+        """Returns the settings of the newest token that was written on the branch on the screen."""
         tokens = (node for node in self.lineage(self.head) if isinstance(node, TokenNode))
         return next((self.settings[t.settings] for t in tokens if t.settings is not None), None)
 
     def intervention_of(self, node: TokenNode) -> Intervention:
-        """What its probabilities were computed under. A prompt's are the plain model's."""
+        """Returns what its probabilities were computed under. A prompt's are the plain model's."""
         return UNCHANGED if node.settings is None else self.interventions[node.settings]
 
     def can_redraw(self, node: TokenNode) -> bool:
-        """Whether it was drawn, and its settings would draw it again from the same logits."""
+        """Returns whether it was drawn, and its settings would draw it again from the same
+        logits."""
         if node.origin != "drawn":
             return False
         return node.turn is not None or not self.settings[node.settings or 0].temperature
 
     def last_intervention(self) -> Intervention:
-        """That of the newest token that was written on the branch on the screen."""
+        """Returns the intervention of the newest token that was written on the branch on the
+        screen."""
         tokens = (node for node in self.lineage(self.head) if isinstance(node, TokenNode))
         return next((self.intervention_of(t) for t in tokens if t.settings is not None), UNCHANGED)
 
@@ -128,7 +130,7 @@ class Session:
         dropped: int = 0,
         files: Sequence[AttachedFile] = (),
     ) -> None:
-        """A message and the start of its answer. `before` are the ids up to `parent`.
+        """Adds a message and the start of its answer. `before` are the ids up to `parent`.
 
         The question's text is as it was typed. The prompt holds `files` too.
         """
@@ -188,7 +190,7 @@ class Session:
         parent: int | None = None,
         intervention: Intervention = UNCHANGED,
     ) -> None:
-        """Go on from `parent`, or else from the head. The token becomes the head.
+        """Adds a token after `parent`, or else after the head. It becomes the head.
 
         One that was already written there in the same way is reused.
         """
@@ -267,12 +269,13 @@ class Session:
 
 
 def title_of(text: str, files: Sequence[AttachedFile]) -> str:
-    """What a session is called after its first message."""
+    """Returns what a session is called after its first message."""
     return " ".join(text.split() or [file.name for file in files])[:80] or "(empty prompt)"
 
 
 def _locate(files: Sequence[AttachedFile], pieces: list[bytes]) -> tuple[Attachment, ...]:
-    """A file that a tokenizer or a template has altered is not found, and gets an empty stretch."""
+    """Finds the files in the prompt. A file that a tokenizer or a template has altered is not
+    found, and gets an empty stretch."""
     shown, end = b"".join(pieces).decode(errors="backslashreplace"), 0
     attachments = []
     for file in files:

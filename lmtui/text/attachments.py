@@ -31,12 +31,13 @@ class AttachedFile(Struct, frozen=True, omit_defaults=True):
 
     @property
     def block(self) -> str:
-        """As it stands in a prompt: under its name, if it has one."""
+        """The file as it stands in a prompt: under its name, if it has one."""
         return self.text if self.name == PIPED else f"{self.name}:\n{self.text}"
 
 
 def read_files(names: Sequence[str | Path], length: int = 0) -> list[AttachedFile]:
-    """`-` is standard input. `length` is the number of characters that the prompt has besides."""
+    """Reads text files. `-` is standard input. `length` is the number of characters that the prompt
+    has besides."""
     files = []
     for each in names:
         text = read_text(each, MAX_MEGABYTES).removesuffix("\n")
@@ -53,7 +54,7 @@ def read_files(names: Sequence[str | Path], length: int = 0) -> list[AttachedFil
 
 
 def read_attachment(name: str, tiled: bool = True) -> AttachedFile:
-    """A text, or an image."""
+    """Reads a text or an image."""
     if is_image(name):
         return AttachedFile(name, image=read_image(name, tiled=tiled))
     return read_files([name])[0]
@@ -64,7 +65,7 @@ def images_in(files: Sequence[AttachedFile]) -> tuple[ImageFile, ...]:
 
 
 def joined(files: Sequence[AttachedFile], text: str) -> str:
-    """The text comes last, for a raw model to continue."""
+    """Joins the files and the text, which comes last, for a raw model to continue."""
     return "\n\n".join(filter(None, [*(file.block for file in files if file.text), text]))
 
 
@@ -76,7 +77,8 @@ def with_files(text: str, files: Sequence[str | Path | AttachedFile]) -> str:
 
 
 def mentions(text: str, known: Sequence[str] = ()) -> list[str]:
-    """The paths after `@` that exist or are `known`. In code, and in `me@host`, it is only text."""
+    """Returns the paths after `@` that exist or are `known`. In code, and in `me@host`, it is only
+    text."""
     if "@" not in text:
         return []
     spellings: list[tuple[str, ...]] = []
@@ -93,7 +95,7 @@ def mentions(text: str, known: Sequence[str] = ()) -> list[str]:
 
 
 def unknown_paths(text: str, found: Sequence[str]) -> list[str]:
-    """What follows an `@` and looks like a file's path, but names none."""
+    """Returns what follows an `@` and looks like a file's path, but names none."""
     names = (
         match["quoted"] or (match["bare"] or "").rstrip(_PUNCTUATION)
         for match in _CODE_OR_MENTION.finditer(text)
@@ -102,7 +104,8 @@ def unknown_paths(text: str, found: Sequence[str]) -> list[str]:
 
 
 def _is_there(name: str) -> bool:
-    """A folder does not count: `@tests` is likelier to be a word, or a path that is half typed."""
+    """Returns whether a file exists. A folder does not count: `@tests` is likelier to be a word, or
+    a path that is half typed."""
     if len(name) <= _LONGEST_PATH and Path(name) != STDIN:
         with suppress(LmtuiError):
             path = user_path(name)

@@ -65,7 +65,8 @@ class ChatTemplate:
         prefill: str = "",
         vision: Placeholders | None = None,
     ) -> list[int]:
-        """The prompt for the next answer. The template writes its own BOS, so none is added.
+        """Returns the prompt for the next answer. The template writes its own BOS, so none is
+        added.
 
         `prefill` is the start of that answer. Control tokens that it spells are control tokens.
         """
@@ -81,18 +82,19 @@ class ChatTemplate:
         return self._unmask(ids) if _MASK in text else ids
 
     def encode_whole(self, messages: Sequence[Message]) -> list[int]:
-        """A conversation that ends with an answer, as it is trained on."""
+        """Returns a conversation that ends with an answer, as it is trained on."""
         prepared = self._prepared(messages, special=False)
         return self._ids(self.render(prepared, generation_prompt=False))
 
     def has_thoughts(self, answer: str) -> bool:
-        """Whether an answer opens a thinking block, or closes one that its prompt opened."""
+        """Returns whether an answer opens a thinking block, or closes one that its prompt
+        opened."""
         return bool(opening_style(answer) or (self.style and self.style.close in answer))
 
     def encode_with_thoughts(
         self, messages: Sequence[Message], answer: str
     ) -> tuple[list[int], list[int]]:
-        """The prompt under which the model thinks, alone and with an answer to train on.
+        """Returns the prompt under which the model thinks, alone and with an answer to train on.
 
         The answer follows as the model would write it, since templates drop a message's thoughts.
         """
@@ -106,13 +108,13 @@ class ChatTemplate:
         return self._ids(prompt), self._ids(prompt + written) + self.end_of_answer
 
     def with_tools(self, tools: str) -> "ChatTemplate":
-        """This template, offering the tools of a JSON list to the model."""
+        """Returns this template, offering the tools of a JSON list to the model."""
         offering = copy.copy(self)
         offering._tools = json.loads(self._mask(tools))
         return offering
 
     def switch(self, messages: Sequence[Message], thinking: bool) -> Switch:
-        """How `encode` turns thinking on or off for these messages."""
+        """Returns how `encode` turns thinking on or off for these messages."""
         return self._switched(self._prepared(messages, special=False), thinking)[1]
 
     def thinks_by_default(self, messages: Sequence[Message]) -> bool:
@@ -144,7 +146,8 @@ class ChatTemplate:
         return (ends or sorted(tokenizer.end_ids))[:1]
 
     def prompt(self, messages: Sequence[Message], thinking: bool | None = None) -> str:
-        """The text that `encode` reads, where the spelling of a control token is that token."""
+        """Returns the text that `encode` reads, where the spelling of a control token is that
+        token."""
         return self._switched(self._prepared(messages, special=True), thinking)[0]
 
     def render(
@@ -153,7 +156,7 @@ class ChatTemplate:
         thinking: bool | None = None,
         generation_prompt: bool = True,
     ) -> str:
-        """The template's own text."""
+        """Renders the template's own text."""
         variables: dict[str, Any] = dict(self._tokenizer.named_tokens)
         if thinking is not None:  # DeepSeek's and Granite's templates use the second name
             variables |= {"enable_thinking": thinking, "thinking": thinking}
@@ -200,7 +203,8 @@ class ChatTemplate:
         return prepared
 
     def _earlier_answer(self, text: str, literal: Callable[[str], str]) -> str:
-        """Its thoughts get this model's own markers, so that the template can keep or drop them."""
+        """Prepares an earlier answer. Its thoughts get this model's own markers, so that the
+        template can keep or drop them."""
         thoughts, answer = split_thinking(text, opened=False)
         style = self.style
         if thoughts is None:
@@ -218,7 +222,8 @@ class ChatTemplate:
         return message.content
 
     def _probe(self, role: str, messages: list[Message]) -> bool:
-        """Whether the template shows a role's text. Multimodal ones want it in a list of parts."""
+        """Returns whether the template shows a role's text. Multimodal ones want it in a list of
+        parts."""
         if self._shows_mask(messages):
             return True
         self._wants_parts.add(role)
@@ -241,7 +246,7 @@ class ChatTemplate:
         return self._special.sub(lambda match: match[0] + _MASK, text)
 
     def _unmask(self, ids: list[int]) -> list[int]:
-        """Encode again, as plain text, each stretch between control tokens that has a mask."""
+        """Encodes again, as plain text, each stretch between control tokens that has a mask."""
         tokenizer = self._tokenizer
         result = []
         for _, group in groupby(ids, tokenizer.special_ids.__contains__):

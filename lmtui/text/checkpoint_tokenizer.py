@@ -66,7 +66,7 @@ class CheckpointTokenizer(Tokenizer):
             adopt_chat_format(self, adapter)
 
     def without_adapter(self) -> "CheckpointTokenizer":
-        """The base model's own tokenizer."""
+        """Returns the base model's own tokenizer."""
         if self._checkpoint.adapter is None:
             return self
         base = copy.copy(self._checkpoint)
@@ -103,7 +103,8 @@ class CheckpointTokenizer(Tokenizer):
         return text[1:].encode()
 
     def _declared(self, checkpoint: Checkpoint, role: str) -> list[int]:
-        """Every id that the tokenizer, the generation config or the model config gives a role."""
+        """Returns every id that the tokenizer, the generation config or the model config gives a
+        role."""
         values = [self.core.token_to_id(self.named_tokens.get(role, ""))]
         generation = checkpoint.read("generation_config.json")
         for source in (generation, checkpoint.config, checkpoint.text_config):
@@ -112,13 +113,15 @@ class CheckpointTokenizer(Tokenizer):
         return [value for value in values if isinstance(value, int) and 0 <= value < self.size]
 
     def _keep_literal(self, ids: frozenset[int]) -> None:
-        """Some files leave an end token unmarked, and typing it would then end a turn."""
+        """Marks these ids as special. Some files leave an end token unmarked, and typing it would
+        then end a turn."""
         if unmarked := [self.added[token] for token in ids if not self.added[token].special]:
             self.core.add_special_tokens(unmarked)
 
 
 def adopt_chat_format(tokenizer: Tokenizer, adapter: Adapter) -> None:
-    """An adapter that was saved with a tokenizer was trained with its template and end token."""
+    """Takes over an adapter's chat format. An adapter that was saved with a tokenizer was trained
+    with its template and end token."""
     settings = adapter.read("tokenizer_config.json")
     named = named_tokens(settings)
     for token, text in adapter_tokens(adapter).items():

@@ -13,7 +13,8 @@ _PIECE = 200_000
 
 
 def encode_corpus(tokenizer: Tokenizer, text: str) -> list[int]:
-    """End-of-text marks part the documents. The spelling of any other control token stays text."""
+    """Encodes a corpus. End-of-text marks part the documents. The spelling of any other control
+    token stays text."""
     marks = _marks(tokenizer)
     if END_OF_TEXT in text and END_OF_TEXT not in marks:
         own = tokenizer.named_tokens.get("eos_token")
@@ -52,7 +53,7 @@ def _encode_document(tokenizer: Tokenizer, text: str, after: str = "") -> list[i
 
 
 def _cut(text: str, near: int) -> int:
-    """A place where every tokenizer splits: before a single space between two letters."""
+    """Returns a place where every tokenizer splits: before a single space between two letters."""
     while 0 <= (near := text.find(" ", near)) < len(text) - 1:
         if text[near - 1].isalpha() and text[near + 1].isalpha():
             return near

@@ -15,7 +15,7 @@ _WIDEST_GAP = 100_000
 
 
 def named_tokens(settings: dict[str, Any]) -> dict[str, str]:
-    """`bos_token` and the like. A multimodal checkpoint has a table of further ones."""
+    """Returns `bos_token` and the like. A multimodal checkpoint has a table of further ones."""
     extra = settings.get("extra_special_tokens")
     entries = (extra if isinstance(extra, dict) else {}) | settings
     spellings = {name: _content(entry) for name, entry in entries.items()}
@@ -25,7 +25,7 @@ def named_tokens(settings: dict[str, Any]) -> dict[str, str]:
 def add_declared_tokens(
     core: tokenizers.Tokenizer, source: ModelSource, settings: dict[str, Any]
 ) -> frozenset[int]:
-    """Give `core` each token at its declared id. Returns the ids that were skipped to reach them.
+    """Gives `core` each token at its declared id. Returns the ids that were skipped to reach them.
 
     Where a declaration contradicts tokenizer.json, that file stands.
     """
@@ -63,7 +63,8 @@ def add_declared_tokens(
 
 
 def adapter_settings(adapter: Adapter) -> dict[str, Any]:
-    """Its tokenizer_config.json, which here also declares the tokens of its tokenizer.json."""
+    """Reads its tokenizer_config.json, which here also declares the tokens of its
+    tokenizer.json."""
     settings = adapter.read("special_tokens_map.json") | adapter.read("tokenizer_config.json")
     try:
         listed = adapter.read("tokenizer.json").get("added_tokens", [])
@@ -74,7 +75,8 @@ def adapter_settings(adapter: Adapter) -> dict[str, Any]:
 
 
 def adapter_tokens(adapter: Adapter) -> dict[int, str]:
-    """The added tokens of an adapter's tokenizer, but for one that only pads training's batches."""
+    """Returns the added tokens of an adapter's tokenizer, but for one that only pads training's
+    batches."""
     settings = adapter_settings(adapter)
     named = named_tokens(settings)
     return {
@@ -85,7 +87,7 @@ def adapter_tokens(adapter: Adapter) -> dict[int, str]:
 
 
 def check_embedded(adapter: Adapter, rows: int) -> None:
-    """Refuse an adapter that has a token past the `rows` of the embedding table."""
+    """Refuses an adapter that has a token past the `rows` of the embedding table."""
     for token, text in adapter_tokens(adapter).items():
         if token >= rows:
             raise LmtuiError(
@@ -121,6 +123,6 @@ def _not_by_id(source: ModelSource, error: Exception) -> LmtuiError:
 
 
 def _content(entry: object) -> str:
-    """A token is written as its text, or as a table that holds it."""
+    """Returns a token's text, which is written as it is or in a table."""
     text = entry.get("content") if isinstance(entry, dict) else entry
     return text if isinstance(text, str) else ""

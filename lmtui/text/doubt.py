@@ -12,5 +12,5 @@ def bits(logprob: float) -> float:
 
 
 def doubt(logprob: float | None) -> int:
-    """From 0, for a confident or unscored token, to 4."""
+    """Returns a level from 0, for a confident or unscored token, to 4."""
     return 0 if logprob is None else bisect_right(SURPRISE_STEPS, bits(logprob))

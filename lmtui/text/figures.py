@@ -8,7 +8,8 @@ _AXES = (0.1, 0.25, 0.5, 1.0)
 
 
 def percent(p: float) -> str:
-    """At most six characters. Only a certainty reads as 100%, and only an impossibility as 0%."""
+    """Formats a probability in at most six characters. Only a certainty reads as 100%, and only an
+    impossibility as 0%."""
     if p <= 0:
         return "0%"
     if p >= 1:
@@ -21,7 +22,7 @@ def percent(p: float) -> str:
 
 
 def axis_for(largest: float) -> float:
-    """The probability that a full bar stands for. Whoever draws the bars must state it."""
+    """Returns the probability that a full bar stands for. Whoever draws the bars must state it."""
     return next((axis for axis in _AXES if largest <= axis), 1.0)
 
 

@@ -45,7 +45,8 @@ WHOLE = Box(0.0, 0.0, 1.0, 1.0)
 
 
 class ImageFile(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """It holds the file's bytes, so nothing that later happens on disk can change a prompt."""
+    """An image. It holds the file's bytes, so nothing that later happens on disk can change a
+    prompt."""
 
     name: str
     width: int
@@ -67,7 +68,7 @@ class ImageFile(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return f"{self.width}×{self.height}"
 
     def pixels(self) -> "Image":
-        """Upright and in RGB, with nothing covered."""
+        """Returns the image upright and in RGB, with nothing covered."""
         return _decoded(self.name, self.data)
 
 
@@ -82,11 +83,11 @@ class Placeholders(Protocol):
         """What a chat template writes for one."""
 
     def expansion(self, image: ImageFile) -> str:
-        """The control tokens that take the marker's place."""
+        """Returns the control tokens that take the marker's place."""
 
 
 def read_image(source: ImageSource, *, tiled: bool = True) -> ImageFile:
-    """A PNG, JPEG or WebP file, or one of Pillow's images. `-` is standard input."""
+    """Reads a PNG, JPEG or WebP file, or one of Pillow's images. `-` is standard input."""
     if isinstance(source, ImageFile):
         return source if tiled else structs.replace(source, tiled=False)
     if isinstance(source, str | Path):
@@ -115,7 +116,7 @@ def read_images(
 
 
 def expanded(text: str, images: Sequence[ImageFile], vision: Placeholders) -> str:
-    """`text` with each of its markers replaced by the tokens of an image."""
+    """Replaces each marker in `text` by the tokens of an image."""
     first, *rest = text.split(vision.marker)
     if len(rest) != len(images):
         raise LmtuiError(
@@ -132,7 +133,7 @@ def check_count(images: int) -> None:
 
 
 def is_image(name: str | Path) -> bool:
-    """By its name, or else by its first bytes."""
+    """Returns whether a file is an image, by its name or else by its first bytes."""
     path = user_path(name)
     if path.suffix.lower() in _SUFFIXES:
         return True
@@ -188,7 +189,8 @@ def _decoded(name: str, data: bytes) -> "Image":
 
 
 def _in_rgb(image: "Image") -> "Image":
-    """Turned as its EXIF says, and on white where it is transparent, as a viewer shows it."""
+    """Returns it turned as its EXIF says, and on white where it is transparent, as a viewer shows
+    it."""
     from PIL import Image, ImageOps
 
     image = ImageOps.exif_transpose(image)

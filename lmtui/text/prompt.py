@@ -27,6 +27,7 @@ class Prompt(Struct, frozen=True, kw_only=True, tag_field="event", tag="prompt")
     span: tuple[int, int]
     """Where in `ids` that message starts and ends."""
     chat: bool
+    """Whether the chat template was applied."""
     turn: int = 0
     """How many answers came before. With the seed, it keys the noise that draws the next."""
     stop: tuple[str, ...] = ()

@@ -71,13 +71,13 @@ class Scan(NamedTuple):
 
 
 def opening_style(answer: str) -> Style | None:
-    """The style of the thinking block that an answer begins with."""
+    """Returns the style of the thinking block that an answer begins with."""
     text = answer.lstrip()
     return next((style for style, start in _STARTS.items() if text.startswith(start)), None)
 
 
 def template_style(source: str) -> Style | None:
-    """The style whose markers a chat template mentions."""
+    """Returns the style whose markers a chat template mentions."""
     for style, start in _STARTS.items():
         if start in source or style.close in source:
             return style
@@ -85,12 +85,14 @@ def template_style(source: str) -> Style | None:
 
 
 def opens_thinking(prompt: str) -> bool:
-    """Some chat templates open the block themselves, so the answer only closes it."""
+    """Returns whether a prompt opens a thinking block. Some chat templates open the block
+    themselves, so the answer only closes it."""
     return prompt.rstrip().endswith(tuple(style.open.strip() for style in STYLES))
 
 
 def split_thinking(answer: str, opened: bool) -> tuple[str | None, str]:
-    """The thoughts, if there is a block, and the answer proper. An unclosed block has no answer."""
+    """Returns the thoughts, if there is a block, and the answer proper. An unclosed block has no
+    answer."""
     style = opening_style(answer)
     if not opened and style is None:
         return None, answer
@@ -103,7 +105,8 @@ def split_thinking(answer: str, opened: bool) -> tuple[str | None, str]:
 
 
 def with_opening(answer: str, opened: bool) -> str:
-    """An answer as a message of the history: with the marker that its prompt had supplied."""
+    """Returns an answer as a message of the history: with the marker that its prompt had
+    supplied."""
     if not opened or opening_style(answer):
         return answer
     style = next((style for style, end in _ENDS.items() if end.search(answer)), THINK)
@@ -111,7 +114,8 @@ def with_opening(answer: str, opened: bool) -> str:
 
 
 def _find_close(text: str, style: Style | None) -> re.Match[str] | None:
-    """A block that the prompt opened is of unknown style, so the first marker of any closes it."""
+    """Finds the end of a block. A block that the prompt opened is of unknown style, so the first
+    marker of any closes it."""
     ends = [_ENDS[style]] if style else _ENDS.values()
     matches = [match for end in ends if (match := end.search(text))]
     return min(matches, key=lambda match: match.start(), default=None)

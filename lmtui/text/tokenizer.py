@@ -27,17 +27,18 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def encode(self, text: str, *, special: bool = False) -> list[int]:
-        """The ids of `text` alone. With `special`, a control token's spelling is that token."""
+        """Returns the ids of `text` alone. With `special`, a control token's spelling is that
+        token."""
 
     @abstractmethod
     def piece(self, token: int) -> bytes:
-        """The bytes that a token adds in the middle of a text; empty for a padding id."""
+        """Returns the bytes that a token adds in the middle of a text; empty for a padding id."""
 
     def join(self, ids: Iterable[int]) -> bytes:
         return b"".join(map(self.piece, ids))
 
     def decode(self, ids: Iterable[int]) -> str:
-        """Bytes that form no character appear as `\\xNN`."""
+        """Returns the text of ids. Bytes that form no character appear as `\\xNN`."""
         return self.join(ids).decode(errors="backslashreplace")
 
     @cached_property
@@ -59,12 +60,12 @@ class Tokenizer(ABC):
         return any(len(p) > 1 and p.startswith(b" ") for p in map(self.piece, range(self.size)))
 
     def encode_continuation(self, text: str) -> list[int]:
-        """The ids of text that goes on from other text, and so must not gain a space."""
+        """Returns the ids of text that goes on from other text, and so must not gain a space."""
         return encode_after_anchor(self.encode, text) if self.adds_space else self.encode(text)
 
 
 def encode_after_anchor(encode: Callable[[str], list[int]], text: str) -> list[int]:
-    """The ids that `text` has in the middle of a longer one."""
+    """Returns the ids that `text` has in the middle of a longer one."""
     for anchor in ("\n", "\N{SECTION SIGN}"):
         head, ids = encode(anchor), encode(anchor + text)
         if ids[: len(head)] == head:
@@ -73,7 +74,7 @@ def encode_after_anchor(encode: Callable[[str], list[int]], text: str) -> list[i
 
 
 def common_prefix(first: list[int], second: list[int]) -> int:
-    """How many ids two lists share at their start."""
+    """Returns how many ids two lists share at their start."""
     length = min(len(first), len(second))
     if first[:length] == second[:length]:
         return length
@@ -85,7 +86,7 @@ def vocabulary(tokenizer: Tokenizer) -> list[bytes]:
 
 
 def vocabulary_hash(tokenizer: Tokenizer) -> str:
-    """A name for what the ids mean, alike for a checkpoint and a GGUF of it.
+    """Returns a name for what the ids mean, alike for a checkpoint and a GGUF of it.
 
     Spelling every token would slow each load. So it takes an even sample, and all of both ends,
     where related vocabularies keep the tokens in which they differ.
@@ -97,23 +98,24 @@ def vocabulary_hash(tokenizer: Tokenizer) -> str:
 
 
 def same_vocabulary(first: list[bytes], second: list[bytes]) -> bool:
-    """Whether ids mean the same in both. A GGUF may add padding, which has no text."""
+    """Returns whether ids mean the same in both. A GGUF may add padding, which has no text."""
     return all(a == b for a, b in zip_longest(first, second, fillvalue=b""))
 
 
 def decode_piece(pending: bytes, piece: bytes) -> tuple[str, bytes]:
-    """The characters that `piece` completes, and the bytes that are still incomplete."""
+    """Returns the characters that `piece` completes, and the bytes that are still incomplete."""
     data = pending + piece
     text, used = codecs.utf_8_decode(data, "backslashreplace", False)
     return text, data[used:]
 
 
 def leftover(pending: bytes) -> str:
-    """Bytes whose character never arrived, as `\\xNN`."""
+    """Spells bytes whose character never arrived, as `\\xNN`."""
     return pending.decode(errors="backslashreplace")
 
 
 def spell_piece(piece: bytes) -> tuple[str, str]:
-    """A token as text for JSON, and its bytes in hex if that text does not give them back."""
+    """Returns a token as text for JSON, and its bytes in hex if that text does not give them
+    back."""
     text = piece.decode(errors="backslashreplace")
     return text, "" if text.encode() == piece else piece.hex()

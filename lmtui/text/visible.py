@@ -10,17 +10,18 @@ _JOINERS = "\u200c\u200d"  # emoji and several scripts need these in running tex
 
 
 def prose(text: str) -> str:
-    """Running text, with control and direction codes spelled out. Newlines and tabs stay."""
+    """Returns running text, with control and direction codes spelled out. Newlines and tabs
+    stay."""
     return _SUSPECT.sub(lambda match: _in_prose(match[0]), text)
 
 
 def beginning(text: str, most: int) -> str:
-    """Its first characters, with a mark if there are more."""
+    """Returns a text's first characters, with a mark if there are more."""
     return text if len(text) <= most else f"{text[:most]}…"
 
 
 def token_label(piece: bytes) -> str:
-    """One token on one line: whitespace is drawn, and part of a character is hex."""
+    """Shows one token on one line: whitespace is drawn, and part of a character is hex."""
     if not piece:
         return "(no text)"
     text = piece.decode(errors="surrogateescape")

@@ -30,7 +30,8 @@ class _Place(Struct, frozen=True):
 
 
 def describe_base(checkpoint: Checkpoint, report: Report) -> dict[str, str]:
-    """The fields of tuning.json that name the base, and any adapter that was merged into it."""
+    """Returns the fields of tuning.json that name the base, and any adapter that was merged into
+    it."""
     fields = {"model": _shared_name(checkpoint), "revision": checkpoint.revision}
     if checkpoint.is_local:
         fields["sha256"] = _note_place(checkpoint, report)
@@ -42,7 +43,7 @@ def describe_base(checkpoint: Checkpoint, report: Report) -> dict[str, str]:
 
 
 def base_of(tuned: ModelOptions, report: Report) -> ModelOptions:
-    """The model without its adapter, or the one that `lmtui tune` started from."""
+    """Returns the model without its adapter, or the one that `lmtui tune` started from."""
     if tuned.adapter:
         return structs.replace(tuned, adapter=None)
     folder = ModelSource(tuned.model, report) if tuned.is_folder else None
@@ -73,7 +74,8 @@ def _adapter_of(tuned: ModelSource, record: dict[str, Any], report: Report) -> s
 
 
 def _find(tuned: ModelSource, name: str, sha256: str, report: Report) -> str:
-    """The folder with that hash: where it was when it was tuned, or beside the tuned one."""
+    """Returns the folder with that hash: where it was when it was tuned, or beside the tuned
+    one."""
     places = storage.read_records(_places_file(), _Place)
     noted = [Path(each.folder) for each in places if each.sha256 == sha256]
     folders = [

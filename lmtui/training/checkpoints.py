@@ -51,7 +51,7 @@ def digest(data: object) -> str:
 
 
 def history_path(step: int) -> str:
-    """Where in its folder a run that keeps all its checkpoints has this one."""
+    """Returns where in its folder a run that keeps all its checkpoints has this one."""
     return f"checkpoints/step-{step}"
 
 
@@ -63,7 +63,7 @@ class _Header(msgspec.Struct):
     version: int = 1
 
 
-class Run(Generic[Event]):
+class TrainingRun(Generic[Event]):
     """How far a run has come, and where it is saved.
 
     A stopped run goes on only with the same `settings` and the same `digests` of its inputs.
@@ -112,7 +112,7 @@ class Run(Generic[Event]):
         return f"The checkpoint of step {step:,} stays in {folder}."
 
     def path_of(self, step: int) -> str:
-        """The folder of an earlier checkpoint, in a run that keeps them all."""
+        """Returns the folder of an earlier checkpoint, in a run that keeps them all."""
         own, spare = (each / history_path(step) for each in (self.folder, self._spare))
         return str((spare if spare.is_dir() else own).resolve())
 

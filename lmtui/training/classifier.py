@@ -22,7 +22,8 @@ _UNSTATED_CONTEXT = 512
 
 
 class Classifier(TuningObjective):
-    """Before it has a head, BERT answers by filling masks in the place of the label."""
+    """Trains a classification head. Before it has one, BERT answers by filling masks in the place
+    of the label."""
 
     learning_rate = 5e-5
 
@@ -45,7 +46,8 @@ class Classifier(TuningObjective):
         )
 
     def truncate(self, example: Row) -> Row | None:
-        """A row that is too long loses the ends of its longest fields, as is usual with BERT."""
+        """Fits a row in the context. A row that is too long loses the ends of its longest fields,
+        as is usual with BERT."""
         if self._fits([], example):
             return example
 
@@ -97,7 +99,8 @@ class Classifier(TuningObjective):
         return building.preamble(self._task, shots) + self._task.query(row)
 
     def _fits(self, shots: Sequence[Row], row: Row) -> bool:
-        """Both ways of asking must fit, so that every row of the table reads the same text."""
+        """Returns whether a row fits. Both ways of asking must fit, so that every row of the table
+        reads the same text."""
         prompt = encode_marked(self.tokenizer, self._prompt(shots, row).rstrip(" ")).ids
         ending = max(map(len, self._labels)) + len(self.tokenizer.encode("."))
         return max(len(prompt) + ending, len(self._ids(row))) <= self.context

@@ -31,7 +31,8 @@ class Encoded(NamedTuple):
 
 
 def encode_pair(tokenizer: Tokenizer, pair: Preference, chat: bool | None) -> Encoded:
-    """As TRL does: a whole text is tokenized, and its answer starts where it leaves the prompt."""
+    """Encodes a pair as TRL does: a whole text is tokenized, and its answer starts where it leaves
+    the prompt."""
     if isinstance(pair.prompt, str) and (pair.raw or not use_chat(tokenizer, chat)):
         if pair.tools:
             warn(_NO_TOOLS)
@@ -51,7 +52,7 @@ def encode_pair(tokenizer: Tokenizer, pair: Preference, chat: bool | None) -> En
 
 
 def _encode_chat(tokenizer: Tokenizer, pair: Preference) -> tuple[list[int], list[int], list[int]]:
-    """The prompt alone, with the chosen answer, and with the rejected one."""
+    """Returns the prompt alone, with the chosen answer, and with the rejected one."""
     answers, template = [pair.chosen, pair.rejected], tokenizer.chat
     if isinstance(pair.prompt, str):
         messages = [*opening(None, [], pair.system), Message("user", pair.prompt)]
@@ -85,7 +86,7 @@ class Dpo(Lora):
         """The log-probabilities of each pair's two answers, before tuning."""
 
     def truncate(self, example: Preference) -> Preference | None:
-        """No answer is cut, since its end may be why it was chosen."""
+        """Fits a pair in the context. No answer is cut, since its end may be why it was chosen."""
         texts = example.question + example.chosen + example.rejected
         if len(texts) > 200 * self.context:
             return None
@@ -98,7 +99,7 @@ class Dpo(Lora):
         return example if fits else None
 
     def score_reference(self, pairs: Sequence[Preference]) -> None:
-        """For the held-out pairs, which are scored while the LoRA is merged in."""
+        """Scores the held-out pairs on the reference now, since later the LoRA is merged in."""
         self.model.eval()
         for done, pair in enumerate(pairs):
             self.report(Progress("Scoring the held-out pairs", done, len(pairs), "pairs"))
@@ -129,7 +130,8 @@ class Dpo(Lora):
         return rewards[:, 0] - rewards[:, 1]
 
     def _logprobs(self, pairs: Sequence[Preference]) -> torch.Tensor:
-        """(pairs, 2). The sides are padded apart, since one is often much the longer."""
+        """Returns the answers' log-probabilities, (pairs, 2). The sides are padded apart, since one
+        is often much the longer."""
         encoded = [encode_pair(self.tokenizer, pair, self._chat) for pair in pairs]
         chosen = self._summed([(each.chosen, each.given) for each in encoded])
         rejected = self._summed([(each.rejected, each.given) for each in encoded])
@@ -148,5 +150,6 @@ def _end_of_text(tokenizer: Tokenizer) -> list[int]:
 
 
 def _unspaced(answer: str) -> str:
-    """Its space parts it from a raw prompt, and has no place after a chat template's marker."""
+    """Drops the space that parts an answer from a raw prompt, and has no place after a chat
+    template's marker."""
     return answer.removeprefix(" ")

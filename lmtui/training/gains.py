@@ -108,5 +108,6 @@ def _logprob(token: Token) -> float:
 
 
 def _text(token: Token) -> str:
-    """The end token is spelled out, since stopping sooner may be what was learned."""
+    """Returns a token's text. The end token is spelled out, since stopping sooner may be what was
+    learned."""
     return token.candidate.text if token.finish == "end" else token.text

@@ -25,7 +25,7 @@ def read(folder: Path) -> list[Preference]:
 
 
 def add(folder: Path, pair: Preference) -> None:
-    """It takes the place of an earlier choice between the same two answers."""
+    """Saves a pair, in the place of an earlier choice between the same two answers."""
     reverse = structs.replace(pair, chosen=pair.rejected, rejected=pair.chosen)
     _change(_file_of(folder, pair), (pair, reverse), [pair])
 
@@ -39,7 +39,8 @@ def _file_of(folder: Path, pair: Preference) -> Path:
 
 
 def _change(path: Path, removed: Collection[Preference], added: list[Preference]) -> None:
-    """Damaged lines are set aside, which leaves a file that other programs can read."""
+    """Rewrites the file. Damaged lines are set aside, which leaves a file that other programs can
+    read."""
     with storage.locked(path):
         pairs, damaged = _read(path)
         if damaged:
@@ -53,7 +54,7 @@ def _change(path: Path, removed: Collection[Preference], added: list[Preference]
 
 
 def _read(path: Path) -> tuple[list[Preference], list[bytes]]:
-    """The pairs, and the lines that are none."""
+    """Returns the pairs, and the lines that are none."""
     if not path.is_file() or not path.stat().st_size:
         return [], []
     with suppress(LmtuiError):

@@ -72,13 +72,13 @@ class LanguageModeling(Objective):
 
     @abstractmethod
     def for_validation(self, ids: torch.Tensor) -> Batch:
-        """All of a text, in rows that do not overlap."""
+        """Returns all of a text, in rows that do not overlap."""
 
     def loss(self, batch: Batch) -> torch.Tensor:
         return cross_entropy(*self._predict(batch))
 
     def evaluate(self, batch: Batch, report: Report) -> tuple[float, float]:
-        """The mean loss, and the accuracy."""
+        """Returns the mean loss, and the accuracy."""
         loss, right = 0.0, 0
         self.model.eval()
         with torch.no_grad(), self.autocast():
@@ -98,7 +98,7 @@ class LanguageModeling(Objective):
             raise OSError(str(error)) from None
 
     def _predict(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        """Logits (positions, vocabulary) and targets (positions)."""
+        """Returns logits (positions, vocabulary) and targets (positions)."""
         inputs, targets = (each.to(self.model.device) for each in batch)
         logits = self.model(input_ids=inputs, use_cache=False).logits
         return logits.float().flatten(0, 1), targets.flatten()
@@ -164,7 +164,8 @@ class Masked(LanguageModeling):
         return model
 
     def for_training(self, ids: torch.Tensor, random: torch.Generator) -> Batch:
-        """Of the chosen tokens, a tenth stay and a tenth are swapped for others, as in BERT."""
+        """Draws a batch. Of the chosen tokens, a tenth stay and a tenth are swapped for others, as
+        in BERT."""
         length = self.window
         if torch.rand((), generator=random) < 0.25:  # so that it knows short texts too
             length = int(torch.randint(length // 4, length, (), generator=random))
@@ -176,7 +177,7 @@ class Masked(LanguageModeling):
         return self._hide(rows, replacements, random)
 
     def for_validation(self, ids: torch.Tensor) -> Batch:
-        """Every chosen token is masked, so that copying earns nothing."""
+        """Masks every chosen token, so that copying earns nothing."""
         rows = ids.unfold(0, self.window, self.window).long()
         masks = torch.full_like(rows, self._tokenizer.mask_token_id)
         return self._hide(rows, masks, torch.Generator().manual_seed(0))
@@ -197,7 +198,8 @@ def objective_of(recipe: Recipe, tokenizer: Any) -> LanguageModeling:
 
 
 def _initial_spread(width: int) -> float:
-    """The usual 0.02 suits a width of 768, and is too small for a narrow model."""
+    """Returns the weights' first standard deviation. The usual 0.02 suits a width of 768, and is
+    too small for a narrow model."""
     return 0.02 * math.sqrt(768 / width)
 
 
@@ -215,7 +217,7 @@ def _start_with_neighbours(bert: Any, spread: float) -> None:
 
 
 def learn_tokenizer(text: str, recipe: Recipe) -> Any:
-    """As transformers saves it."""
+    """Learns a tokenizer, in the form that transformers saves."""
     named = _SPECIAL[recipe.objective]
     special = list(dict.fromkeys(named.values()))
     if recipe.vocabulary:
@@ -231,7 +233,7 @@ def learn_tokenizer(text: str, recipe: Recipe) -> Any:
 
 
 def load_tokenizer(folder: Path) -> Any:
-    """The one that a run saved."""
+    """Loads the tokenizer that a run saved."""
     try:
         return transformers.PreTrainedTokenizerFast.from_pretrained(folder)
     except Exception as error:  # the library raises nothing more specific for a damaged file
@@ -239,7 +241,8 @@ def load_tokenizer(folder: Path) -> Any:
 
 
 def encode(tokenizer: Any, text: str, report: Report) -> torch.Tensor:
-    """A little at a time, since the library keeps some hundred bytes for each token."""
+    """Encodes a text a little at a time, since the library keeps some hundred bytes for each
+    token."""
     core = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     core.encode_special_tokens = True  # so that a text which spells another one stays text
     end = [tokenizer.eos_token_id if tokenizer.eos_token else tokenizer.sep_token_id]
@@ -291,7 +294,7 @@ def _byte_pairs(text: str, special: list[str], size: int) -> Tokenizer:
 
 
 def _chunks(text: str) -> Iterator[str | None]:
-    """Short pieces of the text, with None for each mark that ends a document."""
+    """Yields short pieces of the text, with None for each mark that ends a document."""
     for number, document in enumerate(text.split(END_OF_TEXT)):
         if number:
             yield None

@@ -11,7 +11,7 @@ import torch
 from msgspec import structs
 
 from lmtui.backends.pytorch.placement import choose_dtype
-from lmtui.training.checkpoints import Event, Run
+from lmtui.training.checkpoints import Event, TrainingRun
 from lmtui.util.errors import LmtuiError, OutOfMemoryError
 from lmtui.util.progress import Progress, Report
 
@@ -28,7 +28,7 @@ class Objective(ABC):
 
     @abstractmethod
     def loss(self, batch: Any) -> torch.Tensor:
-        """The mean loss of a batch."""
+        """Returns the mean loss of a batch."""
 
     @abstractmethod
     def save(self, folder: Path) -> None:
@@ -65,7 +65,7 @@ def train(
     optimizer: torch.optim.Optimizer,
     batches: Iterator[Any],
     schedule: Schedule,
-    run: Run[Event],
+    run: TrainingRun[Event],
     *,
     on_step: Callable[[int, float], Event | None],
     report: Report,
@@ -113,7 +113,7 @@ def explaining_memory(advice: str) -> Iterator[None]:
         raise OutOfMemoryError(f"Training ran out of memory. {advice}") from None
 
 
-def _check_finite(run: Run[Any], step: int, *values: object) -> None:
+def _check_finite(run: TrainingRun[Any], step: int, *values: object) -> None:
     if not all(math.isfinite(value) for value in values if isinstance(value, float)):
         raise LmtuiError(
             f"At step {step:,} the loss is no longer a number. {run.what_is_saved} "

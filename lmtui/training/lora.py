@@ -55,7 +55,7 @@ class Lora(TuningObjective):
 
     @contextmanager
     def as_saved(self) -> Iterator[None]:
-        """Merged into the weights, so that the folder is an ordinary model."""
+        """Merges the LoRA into the weights for a while, so that the folder is an ordinary model."""
         wrapped = [weight for name, weight in self.model.named_parameters() if _is_wrapped(name)]
         originals = [weight.detach().to("cpu", copy=True) for weight in wrapped]
         self._adapter.merge_adapter()
@@ -75,7 +75,8 @@ class Lora(TuningObjective):
         self.model.save_pretrained(folder, state_dict=state)
 
     def _not_tuned(self) -> list[str]:
-        """Also a linear layer that returns more than its product, as Llama 4's router does."""
+        """Names the layers to leave alone, among them any that returns more than its product, as
+        Llama 4's router does."""
         names = {module: name for name, module in self.model.named_modules()}
         found = [name for name in names.values() if _NOT_TUNED.search(name)]
 
@@ -94,7 +95,8 @@ class Lora(TuningObjective):
         return self._token_losses(pairs).mean()
 
     def _token_losses(self, pairs: Sequence[tuple[list[int], int]]) -> torch.Tensor:
-        """Each pair is a sequence and its prompt's length. Only the tokens after that count."""
+        """Returns each token's loss. Each pair is a sequence and its prompt's length. Only the
+        tokens after that count."""
         wanted = [
             (row, at - 1, ids[at])
             for row, (ids, given) in enumerate(pairs)
@@ -114,7 +116,7 @@ class LoraOnText(Lora):
     learning_rate = 5e-4
 
     def blocks(self, text: str, seed: int) -> tuple[list[list[int]], list[list[int]]]:
-        """For training, and the last tenth to hold out."""
+        """Cuts a text into blocks: those for training, and the last tenth to hold out."""
         ids, size = encode_corpus(self.tokenizer, text), min(_BLOCK, self.context - 1)
         starts = range(0, len(ids) - 1, size - 1)
         blocks = [self.tokenizer.start_ids + ids[at : at + size] for at in starts]
@@ -140,7 +142,8 @@ class LoraOnText(Lora):
 
 
 class LoraOnTask(Lora):
-    """If the training answers have thoughts, the model learns them, and is tested thinking."""
+    """Trains a LoRA on a task. If the training answers have thoughts, the model learns them, and is
+    tested thinking."""
 
     def __init__(self, base: BaseModel, task: Task, train: list[Row], test: list[Row]) -> None:
         super().__init__(base)
@@ -165,7 +168,7 @@ class LoraOnTask(Lora):
         return self._answer_loss([(ids[: self.context], given) for ids, given in encoded])
 
     def _encode(self, row: Row) -> tuple[list[int], int]:
-        """A row's prompt and answer, and the length of the prompt."""
+        """Returns a row's prompt and answer, and the length of the prompt."""
         task = self._task
         if self._thinks:
             query = task.query(row).rstrip("\n")  # the turn's end parts it from the answer
@@ -182,7 +185,7 @@ class LoraOnTask(Lora):
         return self.tokenizer.chat.has_thoughts(self._task.word(row))
 
     def _without_thoughts(self, row: Row) -> Row:
-        """Only the answer proper is graded."""
+        """Removes the thoughts, since only the answer proper is graded."""
         if not self._has_thoughts(row):
             return row
         return row | {self._task.answer_key: split_thinking(self._task.word(row), opened=True)[1]}

@@ -80,7 +80,7 @@ class TuningObjective(Objective):
         )
 
     def truncate(self, example: Any) -> Any:
-        """The example itself if it fits in the context; else a shortened one, or None."""
+        """Returns the example itself if it fits in the context; else a shortened one, or None."""
         return example
 
     @abstractmethod
@@ -88,7 +88,7 @@ class TuningObjective(Objective):
 
     @abstractmethod
     def prepare(self) -> None:
-        """Add what is to be trained."""
+        """Adds what is to be trained."""
 
     @abstractmethod
     def save_weights(self, folder: Path) -> None:

@@ -62,16 +62,16 @@ class Preference(Struct, frozen=True):
         } | extras
 
 
-def read_preferences(source: str | Path) -> list[Preference]:
-    """A data file, or one of our own sets. A file of that name wins."""
-    path = user_path(source)
+def read_preferences(path: str | Path) -> list[Preference]:
+    """Reads a data file, or one of our own sets. A file of that name wins."""
+    name, path = str(path), user_path(path)
     if path != STDIN and not is_hub_name(path) and not path.exists():
-        if str(source) not in SETS:
+        if name not in SETS:
             raise LmtuiError(
-                f"There is no file {shortened(str(source))}. Give a data file with the columns "
+                f"There is no file {shortened(name)}. Give a data file with the columns "
                 f"prompt, chosen and rejected, or one of: {', '.join(SETS)}."
             )
-        path = SETS[str(source)]
+        path = SETS[name]
     pairs = []
     for where, record in _records(file_of(path)):
         pairs.append(from_row(f"{path}, {where}", record))
@@ -99,7 +99,7 @@ def from_row(where: str, record: object) -> Preference:
 
 
 def _with_prompt(where: str, row: dict[str, Any]) -> dict[str, Any]:
-    """The row, with its prompt under that name if it has another."""
+    """Returns the row, with its prompt under that name if it has another."""
     if "prompt" in row:
         return row
     if parts := [_text(where, name, row[name]) for name in _PROMPT_PARTS if row.get(name)]:
@@ -134,7 +134,7 @@ def _split_texts(where: str, chosen: str, rejected: str) -> Preference:
 
 
 def _tools(where: str, value: object) -> str:
-    """Parquet files and tables hold the list as JSON text."""
+    """Reads the tools. Parquet files and tables hold the list as JSON text."""
     with suppress(ValueError, RecursionError):
         value = json.loads(value) if isinstance(value, str) else value
     if not value:
@@ -147,7 +147,7 @@ def _tools(where: str, value: object) -> str:
 
 
 def _conversation(where: str, row: dict[str, Any]) -> Preference:
-    """Some data sets repeat the prompt at the start of each side."""
+    """Reads a pair of conversations. Some data sets repeat the prompt at the start of each side."""
     chosen, rejected = (_messages(where, side, row[side]) for side in _SIDES)
     if chosen[:-1] != rejected[:-1] or {chosen[-1].role, rejected[-1].role} != {"assistant"}:
         raise LmtuiError(f"{where}: its two sides must differ only in the assistant's last answer.")
@@ -203,7 +203,8 @@ def _as_dict(message: Message) -> dict[str, str]:
 
 
 def _records(file: Path) -> Iterator[json_rows.Record]:
-    """JSON and Parquet keep the space that an answer begins with. A table's cells lose it."""
+    """Yields the rows. JSON and Parquet keep the space that an answer begins with. A table's cells
+    lose it."""
     if (kind := binary_tables.binary_kind(file)) == "parquet":
         return binary_tables.parquet_records(file, MAX_MEGABYTES)
     if kind is None:
@@ -217,7 +218,7 @@ def _records(file: Path) -> Iterator[json_rows.Record]:
 
 
 def _lone_row(text: str) -> dict[str, Any] | None:
-    """A file of one such line would pass for an object of columns."""
+    """Returns a file's only row. A file of one such line would pass for an object of columns."""
     with suppress(msgspec.DecodeError):
         row = msgspec.json.decode(text, type=dict[str, Any])
         msgspec.convert(row.get("chosen"), str | list[dict[str, Any]])

@@ -18,7 +18,7 @@ from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelInfo
 from lmtui.result import Provenance
 from lmtui.text.corpus import END_OF_TEXT
-from lmtui.training.checkpoints import Run, claimed, digest, history_path
+from lmtui.training.checkpoints import TrainingRun, claimed, digest, history_path
 from lmtui.training.language_modeling import (
     IGNORED,
     Batch,
@@ -45,14 +45,17 @@ def pretrain(
     """Pretrains a model. A run that was stopped first reports again the checkpoints that it had."""
     with claimed(output) as folder, explaining_memory(_SMALLER):
         settings, digests = structs.asdict(recipe), {"text": digest(text)}
-        run = Run[Snapshot]("Pretraining", folder, Snapshot, settings, digests, keeps_history=True)
+        run = TrainingRun[Snapshot](
+            "Pretraining", folder, Snapshot, settings, digests, keeps_history=True
+        )
         torch.set_num_threads(threads or machine.default_threads())
         yield from _Pretrainer(text, recipe, device, run, report).events()
         run.finish()
 
 
 def learning_rate(recipe: Recipe, step: int) -> float:
-    """It rises for a twentieth of the run, then falls along a cosine to a tenth of its peak."""
+    """Returns a rate that rises for a twentieth of the run, then falls along a cosine to a tenth of
+    its peak."""
     warmup = max(1, recipe.steps // 20)
     if step <= warmup:
         return recipe.learning_rate * step / warmup
@@ -61,7 +64,8 @@ def learning_rate(recipe: Recipe, step: int) -> float:
 
 
 def checkpoint_steps(steps: int) -> set[int]:
-    """The steps that end in a checkpoint. They are closer at first, when the model changes most."""
+    """Returns the steps that end in a checkpoint. They are closer at first, when the model changes
+    most."""
     total = min(math.ceil(steps / 25), 20 if steps <= 20_000 else 50)
     even = {math.ceil(steps * number / total) for number in range(total + 1)}
     return even | {step for step in (5, 15, 40) if step < steps / total}
@@ -69,7 +73,12 @@ def checkpoint_steps(steps: int) -> set[int]:
 
 class _Pretrainer:
     def __init__(
-        self, text: str, recipe: Recipe, device: str | None, run: Run[Snapshot], report: Report
+        self,
+        text: str,
+        recipe: Recipe,
+        device: str | None,
+        run: TrainingRun[Snapshot],
+        report: Report,
     ) -> None:
         self._recipe = recipe
         self._run, self._report = run, report
@@ -126,7 +135,8 @@ class _Pretrainer:
         )
 
     def _batch(self, step: int) -> Batch:
-        """A batch depends on the seed and the step alone, so a run that goes on is the same."""
+        """Draws a batch. It depends on the seed and the step alone, so a run that goes on is the
+        same."""
         seed = random.Random(f"{self._recipe.seed} {step}").getrandbits(32)
         return self._objective.for_training(self._ids, torch.Generator().manual_seed(seed))
 
@@ -149,7 +159,7 @@ class _Pretrainer:
         return structs.replace(snapshot, path=self._run.path_of(snapshot.step))
 
     def _read(self, text: str) -> None:
-        """The last tenth is held out, from the vocabulary too."""
+        """Tokenizes the text. The last tenth is held out, from the vocabulary too."""
         cut = len(text) * 9 // 10
         reach = len(END_OF_TEXT) - 1
         if (mark := text.find(END_OF_TEXT, max(cut - reach, 0), cut + reach)) >= 0:
@@ -221,7 +231,7 @@ class _Pretrainer:
 
 
 def _optimizer(model: Any) -> torch.optim.Optimizer:
-    """AdamW, with weight decay on the matrices alone."""
+    """Makes AdamW, with weight decay on the matrices alone."""
     weights = list(model.parameters())
     groups = [
         {"params": [each for each in weights if each.dim() > 1], "weight_decay": 0.1},

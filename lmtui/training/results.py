@@ -23,6 +23,7 @@ class Step(Struct, frozen=True, tag_field="event", tag="step"):
     margin: float | None = None
     """In DPO: the reward of the chosen answer less that of the rejected, over the batch."""
     held_out_margin: float | None = None
+    """In DPO, at each checkpoint: the reward margin on the held-out pairs."""
 
 
 class Outcome(Struct, frozen=True, tag_field="event", tag="outcome"):
@@ -67,7 +68,9 @@ class Gains(Result, frozen=True, kw_only=True):
     tuned_model: str
     seed: int
     base: list[Gain]
+    """The base model's answer."""
     tuned: list[Gain]
+    """The tuned model's answer."""
 
 
 class NotSavedError(LmtuiError):
@@ -143,12 +146,13 @@ class Preview(Struct, frozen=True):
 
 
 def best_checkpoint(checkpoints: Sequence[Snapshot]) -> Snapshot:
-    """The one with the lowest validation loss."""
+    """Returns the one with the lowest validation loss."""
     return min(checkpoints, key=lambda each: each.validation_loss)
 
 
 def upturn_warning(checkpoints: Sequence[Snapshot]) -> str:
-    """A warning if the last two validation losses are above the best, and otherwise nothing."""
+    """Returns a warning if the last two validation losses are above the best, and otherwise
+    nothing."""
     if len(checkpoints) < 3:
         return ""
     best, last = best_checkpoint(checkpoints), checkpoints[-1]

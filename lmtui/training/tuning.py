@@ -21,7 +21,7 @@ from lmtui.result import Provenance
 from lmtui.tasks.task import Row, Task
 from lmtui.tasks.task_file import placed_rows
 from lmtui.training.base_model import describe_base
-from lmtui.training.checkpoints import Run, claimed, digest
+from lmtui.training.checkpoints import TrainingRun, claimed, digest
 from lmtui.training.classifier import Classifier
 from lmtui.training.dpo import Dpo
 from lmtui.training.loop import Schedule, explaining_memory, train
@@ -48,7 +48,7 @@ class Example(NamedTuple):
 
 _Examples = tuple[list[Example], list[Example]]
 """For training, and for testing."""
-_Run = Run[Step | Outcome]
+_Run = TrainingRun[Step | Outcome]
 T = TypeVar("T")
 _NAMED_ROWS = 3
 _FEW_PAIRS = 10
@@ -92,7 +92,7 @@ def tune(options: ModelOptions, plan: Plan, report: Report) -> Iterator[Step | O
 
 
 def _record(plan: Plan, base: BaseModel, provenance: Provenance) -> dict[str, Any]:
-    """What tuning.json holds. The folder may be shared, so it has no text and no path."""
+    """Returns what tuning.json holds. The folder may be shared, so it has no text and no path."""
     return describe_base(base.checkpoint, base.report) | {
         "plan": {name: getattr(plan, name) for name in _SETTINGS},
         "data_sha256": provenance.data_sha256["data"],
@@ -136,7 +136,9 @@ def _open_run(folder: Path, plan: Plan, base: BaseModel, examples: _Examples) ->
     wording = plan.task and [plan.task.instruction, plan.task.shot(rows[0]), plan.task.labels]
     model = [checkpoint.revision, checkpoint.adapter and checkpoint.adapter.revision]
     digests = {"model": digest(model), "data set": digest([plan.text, wording, rows])}
-    return Run("Tuning", folder, Step | Outcome, settings | {"context": options.context}, digests)
+    return TrainingRun(
+        "Tuning", folder, Step | Outcome, settings | {"context": options.context}, digests
+    )
 
 
 def _start(base: BaseModel, plan: Plan, examples: _Examples) -> tuple[TuningObjective, _Data]:
@@ -158,7 +160,7 @@ def _start(base: BaseModel, plan: Plan, examples: _Examples) -> tuple[TuningObje
 def _task_data(
     objective: TuningObjective, plan: Plan, training: list[Example], test: list[Example]
 ) -> _Data:
-    """Only the rows that the run will reach are fitted, since a file may hold a million."""
+    """Fits only the rows that the run will reach, since a file may hold a million."""
     first_epoch = islice(epochs(training, plan.seed), len(training))
     rows = fitted(objective, first_epoch, plan.steps * plan.batch, "training")
     if plan.task and plan.task.train and plan.task.test:  # otherwise they are shuffled already
@@ -237,7 +239,8 @@ def _check_shots(outcome: Outcome, wanted: int, context: int) -> None:
 
 
 def split(task: Task, seed: int) -> tuple[list[Example], list[Example]]:
-    """With only one data file, a fifth of it is the test. No test row is ever trained on."""
+    """Splits a task's rows. With only one data file, a fifth of it is the test. No test row is ever
+    trained on."""
     files = [_read(Path(path), task) for path in (task.train, task.test) if path]
     if not files:
         raise LmtuiError(f"The task '{task.name}' has no data. Add train = \"FILE\".")
@@ -255,7 +258,7 @@ def split(task: Task, seed: int) -> tuple[list[Example], list[Example]]:
 
 
 def split_pairs(pairs: Sequence[Preference], seed: int) -> tuple[list[Example], list[Example]]:
-    """A fifth of the prompts are held out, each with all of its pairs."""
+    """Holds out a fifth of the prompts, each with all of its pairs."""
     examples = [Example(each, each.place or f"pair {n}") for n, each in enumerate(pairs, 1)]
     if ties := [place for pair, place in examples if pair.chosen == pair.rejected]:
         message = f"Pairs with the same answer twice were left out: {_listed(ties)}."
@@ -274,7 +277,7 @@ def split_pairs(pairs: Sequence[Preference], seed: int) -> tuple[list[Example], 
 
 
 def sampled(examples: Sequence[T], limit: int) -> list[T]:
-    """The rows that an experiment with this limit tests."""
+    """Returns the rows that an experiment with this limit tests."""
     return [examples[at] for at in sample_places(len(examples), limit)]
 
 
@@ -286,7 +289,7 @@ def epochs(examples: Sequence[T], seed: int, first: int = 0) -> Iterator[T]:
 def fitted(
     objective: TuningObjective, examples: Iterable[Example], most: int, kind: str
 ) -> list[Any]:
-    """The first `most` rows that can be used. Those that are cut or left out are named."""
+    """Returns the first `most` rows that can be used. Those that are cut or left out are named."""
     rows, cut, left_out = [], [], []
     for example in examples:
         row = objective.truncate(example.row)

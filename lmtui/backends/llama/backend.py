@@ -112,7 +112,8 @@ class LlamaBackend(Backend):
         self.model = self._ablation = None
 
     def make_repeatable(self) -> None:
-        """At Q8_0 a pass of any size can give the same bits, so batches and speculation stay.
+        """Makes rounding repeatable. At Q8_0 a pass of any size can give the same bits, so batches
+        and speculation stay.
 
         Attention has kernels of its own for large passes and for single tokens, but not with bf16
         keys. Products with other types of matrix, such as an adapter's, depend on the pass's size.
@@ -135,7 +136,8 @@ class LlamaBackend(Backend):
             super().make_repeatable()
 
     def keep_watcher(self, wanted: bool) -> None:
-        """Whether the context has `watcher` even with no head off. A change empties the cache."""
+        """Sets whether the context has `watcher` even with no head off. A change empties the
+        cache."""
         self._keeps_watcher = wanted
         if not self.intervention.ablated:
             self.reset()
@@ -179,7 +181,8 @@ class LlamaBackend(Backend):
         self.switch_adapter(self.intervention.adapter)
 
     def _passes_agree(self) -> bool:
-        """Whether some tokens get the same logits one by one, in a small pass and in a full one."""
+        """Returns whether some tokens get the same logits one by one, in a small pass and in a full
+        one."""
         length = min(self.chunk, self.slots, self.vocabulary)
         entries = [_Entry(at, at, (_PREFIX,), wanted=at < 6) for at in range(length)]
         ways = [[each] for each in entries[:6]], [entries[:2], entries[2:6]], [entries]
@@ -207,7 +210,8 @@ class LlamaBackend(Backend):
             set_control_vector(self.pointer, self._weights, self._added)
 
     def _watch(self, wanted: bool) -> None:
-        """A callback can be given or taken away only by making the context anew."""
+        """Makes the context anew with or without its callback, which cannot be changed
+        otherwise."""
         if wanted == (self._ablation is not None):
             return
         ablation = Ablation(self.name, self._weights) if wanted else None
@@ -219,8 +223,8 @@ class LlamaBackend(Backend):
             ablation.find_heads(self._probe)
 
     def _check_steerable(self, added: dict[int, Array]) -> None:
-        """Each of llama.cpp's architectures adds the control vector itself, and some leave out
-        a layer, or all of them."""
+        """Checks that steering has its effect. Each of llama.cpp's architectures adds the control
+        vector itself, and some leave out a layer, or all of them."""
         if not (layers := sorted(added.keys() - self._steerable)):
             return
         push = np.resize(np.array([100, -100, 0], np.float32), self.target.width)
@@ -264,7 +268,8 @@ class LlamaBackend(Backend):
         return Rows(self._forks.grow(tails))
 
     def _forward_tree(self, tails: list[Tail]) -> Rows:
-        """Each leaf is one of llama.cpp's sequences, and a slot is in those of all its leaves."""
+        """Runs the tails as a tree. Each leaf is one of llama.cpp's sequences, and a slot is in
+        those of all its leaves."""
         step, start = self._tree.grow(tails), len(self._ids)
         if self._retired and start + self._slots_taken + len(step.fresh) > self.slots:
             self._truncate(start)  # which frees the slots of ended tails
@@ -295,7 +300,8 @@ class LlamaBackend(Backend):
         return Rows(rows if order == step.ends else rows[np.searchsorted(order, step.ends)])
 
     def _sequence_for(self, cached: Tail, before: dict[int, Tail]) -> int:
-        """One that holds the prefix and `cached`: an old one that nobody has taken, or a copy."""
+        """Returns a sequence that holds the prefix and `cached`: an old one that nobody has taken,
+        or a copy."""
         holders = [each for each, tail in before.items() if tail[: len(cached)] == cached]
         for sequence in holders:
             if before[sequence] == cached and sequence not in self._tails:
@@ -326,8 +332,9 @@ class LlamaBackend(Backend):
         return next(each for each in count(_PREFIX + 1) if each not in taken)
 
     def _retire(self, sequence: int) -> None:
-        """Attention sums in the order of the slots. If a later token took a slot that an ended
-        tail had freed, that order would change, so a repeatable backend holds on to them."""
+        """Ends a sequence. Attention sums in the order of the slots. If a later token took a slot
+        that an ended tail had freed, that order would change, so a repeatable backend holds on to
+        them."""
         if self._retired:
             llama_cpp.llama_memory_seq_cp(self._memory, sequence, self._retired, -1, -1)
         self._remove(sequence)
@@ -336,7 +343,7 @@ class LlamaBackend(Backend):
         llama_cpp.llama_memory_seq_rm(self._memory, sequence, -1, -1)
 
     def _decode(self, entries: list[_Entry]) -> Logits:
-        """The rows of the entries that are wanted."""
+        """Returns the rows of the entries that are wanted."""
         chunks = [entries[at : at + self.chunk] for at in range(0, len(entries), self.chunk)]
         if len(chunks) == 1:
             return self._decode_chunk(entries)
@@ -368,8 +375,9 @@ class LlamaBackend(Backend):
 
     @contextmanager
     def _keeping_all_slots(self) -> Iterator[None]:
-        """llama.cpp writes over a slot that has left its sliding window, unless two sequences
-        hold it. A rewind may need that slot, so one more sequence holds them all during a pass."""
+        """Keeps every slot during a pass. llama.cpp writes over a slot that has left its sliding
+        window, unless two sequences hold it. A rewind may need that slot, so one more sequence
+        holds them all during a pass."""
         if self._keeper is None:
             yield
             return

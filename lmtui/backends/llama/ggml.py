@@ -31,7 +31,7 @@ class Tensor(ctypes.Structure):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """In NumPy's order, which is the reverse of ggml's."""
+        """The shape in NumPy's order, which is the reverse of ggml's."""
         return tuple(reversed(self.ne))
 
     @property
@@ -53,7 +53,7 @@ class Tensor(ctypes.Structure):
         _set(self.address, values.ctypes.data, 0, values.nbytes)
 
     def rows(self, start: int, end: int) -> NDArray[np.float32]:
-        """Of a matrix of weights, in any quantization."""
+        """Returns some rows of a matrix of weights, in any quantization."""
         from gguf import GGMLQuantizationType, dequantize  # slow to import
 
         packed = np.empty((end - start, self.nb[1]), np.uint8)

@@ -34,7 +34,7 @@ class Watcher:
 
     @contextmanager
     def watching(self, choose: Chooser | None) -> Iterator[None]:
-        """Around a pass of one graph."""
+        """Watches the nodes of one graph's pass."""
         self.choose, self.seen = choose, Counter()
         try:
             yield
@@ -45,7 +45,8 @@ class Watcher:
 
     @contextmanager
     def also_watching(self, choose: Chooser) -> Iterator[None]:
-        """Around passes with a chooser of their own. This one gets the nodes that it leaves."""
+        """Adds a chooser around passes that have their own. This one gets the nodes that theirs
+        leaves."""
         self.choose_too = choose
         try:
             yield
@@ -53,7 +54,8 @@ class Watcher:
             self.choose_too = None
 
     def __call__(self, address: int, is_asking: bool, _: object) -> bool:
-        """To a question, True stops at the node. After a visit, False ends the pass."""
+        """Answers llama.cpp's callback. To a question, True stops at the node. After a visit, False
+        ends the pass."""
         if not (self.choose or self.choose_too):
             return not is_asking
         if self.error:
@@ -83,7 +85,8 @@ class Traced(NamedTuple):
 
 
 def head_outputs(graph: list[Traced], layers: int) -> dict[int, Traced]:
-    """By layer, from 1: the node that the output projection reads, the heads side by side."""
+    """Returns by layer, from 1, the node that the output projection reads: the heads side by
+    side."""
     by_address = {each.tensor.address: each for each in graph}
     products = (each.tensor.sources for each in graph if each.tensor.operation == "MUL_MAT")
     inputs = {weights.name: by_address.get(rows.address) for weights, rows in products}

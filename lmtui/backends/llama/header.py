@@ -36,7 +36,7 @@ class _ReadOptions(ctypes.Structure):
 
 
 def read_header(path: Path) -> GgufHeader | None:
-    """None if the header cannot be read."""
+    """Returns a GGUF file's header, or None if it cannot be read."""
     read = _function("init_from_file", _HANDLE, ctypes.c_char_p, _ReadOptions)
     if not path.is_file():
         return None
@@ -68,7 +68,7 @@ def read_header(path: Path) -> GgufHeader | None:
 
 
 def is_whole(path: Path) -> bool:
-    """Whether the file is there, and holds every tensor that its header promises."""
+    """Returns whether the file is there, and holds every tensor that its header promises."""
     header = read_header(path)
     if header is None or not header.tensors:
         return False
@@ -76,7 +76,7 @@ def is_whole(path: Path) -> bool:
 
 
 def layer_matrix_types(path: Path) -> set[int]:
-    """The types of the weights that the layers multiply by."""
+    """Returns the types of the weights that the layers multiply by."""
     header = read_header(path)
     return {
         tensor.kind

@@ -40,7 +40,8 @@ def target_of(name: str, model: GgufModel) -> SteeringTarget:
 
 
 def set_control_vector(context: Any, model: GgufModel, offsets: dict[int, Array]) -> None:
-    """With no offsets, the graph is as it was before there were any."""
+    """Sets the context's control vector. With no offsets, the graph is as it was before there were
+    any."""
     width = llama_cpp.llama_model_n_embd(model.pointer)
     rows = np.zeros((llama_cpp.llama_model_n_layer(model.pointer), width), np.float32)
     for layer, offset in offsets.items():
@@ -52,7 +53,7 @@ def set_control_vector(context: Any, model: GgufModel, offsets: dict[int, Array]
 
 
 def _fingerprint(model: GgufModel) -> tuple[float, ...]:
-    """Empty if the embeddings are in another part of a split file."""
+    """Returns a few of the embeddings, or none if they are in another part of a split file."""
     from gguf import GGMLQuantizationType, dequantize  # slow to import
 
     header = read_header(model.path)
@@ -71,7 +72,8 @@ def _fingerprint(model: GgufModel) -> tuple[float, ...]:
 
 
 class Ablation:
-    """Its callback slows every pass, so a context has it only while a head is off."""
+    """Ablates heads. Its callback slows every pass, so a context has it only while a head is
+    off."""
 
     def __init__(self, name: str, model: GgufModel) -> None:
         self.watcher = Watcher()
@@ -101,7 +103,7 @@ class Ablation:
                 self._nodes[layer], self._counts[layer] = node, count
 
     def set(self, heads: tuple[Head, ...]) -> None:
-        """If it refuses, nothing has changed."""
+        """Sets the heads to ablate. If it refuses, nothing has changed."""
         check_heads(self._name, heads, self._counts, self._layers)
         self._off = {}
         for head in heads:
@@ -109,7 +111,8 @@ class Ablation:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Around one pass. It fails if the graph was not as expected, and so left a head on."""
+        """Ablates during one pass. It fails if the graph was not as expected, and so left a head
+        on."""
         is_needed = self._off or self._trace is not None
         with self.watcher.watching(self._choose if is_needed else None):
             yield

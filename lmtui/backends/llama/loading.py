@@ -15,7 +15,7 @@ _DRAFTING_HEADS = ("eagle3", "dflash", "gemma4-assistant")
 
 
 def open_gguf(path: Path) -> GgufModel:
-    """A ready-made file, which may be something that only accompanies a model."""
+    """Opens a ready-made file, which may be something that only accompanies a model."""
     header = read_header(path)
     if header and (companion := _companion(header)):
         raise LmtuiError(f"{path} is {companion}, and cannot run alone. Give the model's own file.")
@@ -59,7 +59,7 @@ def _companion(header: GgufHeader) -> str | None:
 
 
 def _faithful_context(model: GgufModel) -> int | None:
-    """The longest context with no `_departure`, if the usual default would have one."""
+    """Returns the longest context with no `_departure`, if the usual default would have one."""
     usual = min(DEFAULT_CONTEXT, int(model.setting("context_length") or 0))
     limits = (model.short_rope_limit, _ignored_window(model))
     return min((limit for limit in limits if limit and limit < usual), default=None)
@@ -71,7 +71,8 @@ def _ignored_window(model: GgufModel) -> int:
 
 
 def _departure(model: GgufModel, backend: LlamaBackend) -> str | None:
-    """Where llama.cpp is known to run a ready-made file otherwise than transformers its source."""
+    """Returns where llama.cpp is known to run a ready-made file otherwise than transformers its
+    source."""
     original = model.short_rope_limit
     if original and llama_cpp.llama_n_ctx_seq(backend.pointer) > original:
         return (

@@ -32,14 +32,15 @@ llama_cpp.llama_backend_init()
 
 
 def take_error() -> str:
-    """The first error that llama.cpp has logged since the last call, which is the root cause."""
+    """Returns the first error that llama.cpp has logged since the last call, which is the root
+    cause."""
     cause = _errors[0].partition(": ")[2] if _errors else "no reason given"
     _errors.clear()
     return cause
 
 
 def model_params() -> Any:
-    """What to start from in loading a model."""
+    """Returns the default parameters for loading a model."""
     params = llama_cpp.llama_model_default_params()
     params.n_gpu_layers = 0
     # Built by GCC 12, the kernels for Intel's AMX load a bad tile configuration and crash.
@@ -82,11 +83,11 @@ class GgufModel:
         return self.metadata("general.architecture")
 
     def setting(self, key: str) -> str:
-        """One of the architecture's own keys, such as `block_count`."""
+        """Returns one of the architecture's own keys, such as `block_count`."""
         return self.metadata(f"{self.architecture}.{key}")
 
     def context_params(self) -> Any:
-        """What to start from in making a context for this model."""
+        """Returns the default parameters for a context of this model."""
         params = llama_cpp.llama_context_default_params()
         if self.architecture == "gptneox":
             # Pythia's attention is so sensitive that with keys in half precision, which flash
@@ -96,7 +97,7 @@ class GgufModel:
         return params
 
     def load_adapter(self, path: Path) -> str | None:
-        """Read a GGUF LoRA, which is freed with the model. Returns why, if it does not fit."""
+        """Reads a GGUF LoRA, which is freed with the model. Returns why, if it does not fit."""
         take_error()
         self._adapter = llama_cpp.llama_adapter_lora_init(self.pointer, os.fsencode(path))
         if self._adapter:
@@ -104,7 +105,7 @@ class GgufModel:
         return take_error().rpartition("adapter: ")[2].partition(" (hint")[0]
 
     def apply_adapter(self, context: Any, on: bool = True) -> None:
-        """Turn the adapter on or off in one of this model's contexts, if there is an adapter."""
+        """Turns the adapter on or off in one of this model's contexts, if there is an adapter."""
         if not self._adapter:
             return
         adapters = (llama_cpp.llama_adapter_lora_p_ctypes * 1)(self._adapter)

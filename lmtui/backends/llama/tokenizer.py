@@ -65,7 +65,7 @@ class GgufTokenizer(Tokenizer):
         return mended
 
     def _wants_space(self, text: str, is_first: bool) -> bool:
-        """Whether a stretch of text between added tokens gets a space before it.
+        """Returns whether a stretch of text between added tokens gets a space before it.
 
         A ready-made file does not say which scheme its model has. A chat template that writes a
         space after a control token was made for a tokenizer that adds none, so it gets no second.

@@ -27,7 +27,8 @@ class _ChangedRows(NamedTuple):
 
 
 def attach(model: Any, checkpoint: Checkpoint, allow_pickle: bool) -> Callable[[bool], None]:
-    """Put the adapter's layers beside the model's. Returns the switch that turns them on or off."""
+    """Puts the adapter's layers beside the model's. Returns the switch that turns them on or
+    off."""
     tuner, changes = _inject(model, checkpoint, allow_pickle)
 
     def switch(on: bool) -> None:
@@ -43,7 +44,7 @@ def attach(model: Any, checkpoint: Checkpoint, allow_pickle: bool) -> Callable[[
 
 
 def merge(model: Any, checkpoint: Checkpoint, allow_pickle: bool) -> None:
-    """Add the adapter into the weights, which leaves an ordinary model."""
+    """Adds the adapter into the weights, which leaves an ordinary model."""
     tuner, _ = _inject(model, checkpoint, allow_pickle)
     with _explained(checkpoint):
         _untie_if_adapted(model)
@@ -87,7 +88,7 @@ def _inject(
 
 
 def _fit_embeddings(model: Any, weights: Weights) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """Give the model as many tokens as the adapter has embeddings for, if it has any.
+    """Gives the model as many tokens as the adapter has embeddings for, if it has any.
 
     Returns each table that the adapter may then replace, with a copy of it.
     """
@@ -123,7 +124,7 @@ def _names_match(model: Any, weights: Weights) -> bool:
 
 
 def _retarget(model: Any, config: Any, weights: Weights, adapter: Adapter) -> Weights:
-    """Rename the weights for a multimodal model, whose prefixes depend on the class that loads it.
+    """Renames the weights for a multimodal model, whose prefixes depend on the class that loads it.
 
     Those of its image encoder are dropped, since text never reaches them.
     """
@@ -153,7 +154,7 @@ def _retarget(model: Any, config: Any, weights: Weights, adapter: Adapter) -> We
 
 
 def _untie_if_adapted(model: Any) -> None:
-    """Merging into one of two tied layers would change the other as well."""
+    """Unties two tied layers, since merging into one would change the other as well."""
     layers = (model.get_input_embeddings(), model.get_output_embeddings())
     if not any(type(layer).__module__.startswith("peft.") for layer in layers):
         return

@@ -69,7 +69,8 @@ def _attend(
     attention_mask: torch.Tensor | None,
     **options: Any,
 ) -> Any:
-    """Grouped queries share their keys in place. With a mask, transformers would copy them."""
+    """Computes attention. Grouped queries share their keys in place. With a mask, transformers
+    would copy them."""
     is_plain = all(options.get(name) is None for name in ("position_bias", "softcap", "s_aux"))
     if _active.layout is None or attention_mask is None or not is_plain:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)

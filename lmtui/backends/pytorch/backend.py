@@ -41,7 +41,8 @@ _PROBE_TAILS = ((29, 407, 373), (290, 13), (29, 318))
 
 
 class TorchBackend(Backend):
-    """Each fast path is checked against plain passes before it is used."""
+    """Runs a transformers model. Each fast path is checked against plain passes before it is
+    used."""
 
     vision: TorchVision | None = None
 
@@ -83,7 +84,7 @@ class TorchBackend(Backend):
         return self._passes.captured if isinstance(self._passes, PackedPasses) else None
 
     def capture(self, recorder: Recorder) -> None:
-        """Replay small passes from now on, if that gives the logits that eager ones give."""
+        """Replays small passes from now on, if that gives the logits that eager ones give."""
         self._prepare_for_tails()
         if "+" in self.device:
             self.note = "eager: it spans several cards"
@@ -96,7 +97,7 @@ class TorchBackend(Backend):
 
     @contextmanager
     def eagerly(self) -> Iterator[None]:
-        """Around passes that must call the model's hooks, which a replay does not."""
+        """Runs passes eagerly, so that they call the model's hooks, which a replay does not."""
         passes, captured = self._passes, self.captured
         if not isinstance(passes, PackedPasses):
             yield
@@ -108,7 +109,7 @@ class TorchBackend(Backend):
             passes.captured = captured
 
     def fuse(self, compiler: Compiler = torch.compile) -> None:
-        """Compile the layers of the captured step, under the same check."""
+        """Compiles the layers of the captured step, under the same check."""
         if self.captured is None:
             return
         fused = FusedLayers(self.model, compiler)
@@ -152,7 +153,7 @@ class TorchBackend(Backend):
         self._intervention_hooks().set(added, heads)
 
     def _key_recordings(self) -> None:
-        """A recording depends on which layers have hooks, but not on the values that they read."""
+        """Keys the recordings on which layers have hooks, but not on the values that those read."""
         if self.captured:
             now, hooks = self.intervention, self._hooks
             steered, ablated = (hooks.steered, hooks.ablated) if hooks else ((), ())
@@ -207,7 +208,8 @@ class TorchBackend(Backend):
         return read
 
     def _check_vision(self, vision: TorchVision, report: Report) -> None:
-        """Kept features and a cache must give what one plain pass over the pixels gives."""
+        """Checks that stored features and a cache give what one plain pass over the pixels
+        gives."""
         report(Progress("Checking the vision encoder"))
         fault: str | None = "gave other logits"
         try:
@@ -295,7 +297,7 @@ class TorchBackend(Backend):
         return self.logits_after(prefix, tails)
 
     def _fault_in(self, probe: Callable[[list[int], list[list[int]]], Logits]) -> str | None:
-        """What is wrong with a fast path, if anything."""
+        """Returns what is wrong with a fast path, if anything."""
         prefix = [token % self.vocabulary for token in _PROBE_PREFIX]
         tails = [[token % self.vocabulary for token in tail] for tail in _PROBE_TAILS]
         with self._checking():
@@ -319,7 +321,8 @@ class TorchBackend(Backend):
         return max(found.divergence_from(logprobs)) < _HALF_PRECISION_KL
 
     def _plain(self, texts: list[list[int]]) -> Logits:
-        """Each text's last log-probabilities, from one uncached batch padded on the right."""
+        """Returns each text's last log-probabilities, from one uncached batch padded on the
+        right."""
         width = max(map(len, texts))
         batch = [text + [0] * (width - len(text)) for text in texts]
         with torch.inference_mode():
@@ -331,7 +334,7 @@ class TorchBackend(Backend):
 
     @contextmanager
     def _checking(self) -> Iterator[None]:
-        """A check leaves no trace, and a short --context does not stop it."""
+        """Runs a check so that it leaves no trace, and a short --context does not stop it."""
         before = (self.context, self.tokens_read, self.passes, self.intervention)
         self.context = max(self.context, len(_PROBE_PREFIX) + max(map(len, _PROBE_TAILS)))
         self.apply(UNCHANGED)
@@ -345,7 +348,8 @@ class TorchBackend(Backend):
 
 
 def can_pack(forward: Forward) -> bool:
-    """Whether it is worth trying. The backend also checks the logits before it relies on this."""
+    """Returns whether packing is worth trying. The backend also checks the logits before it relies
+    on this."""
     model = forward.model
     layers = {type(layer) for layer in DynamicCache(config=model.config).layers}
     return (

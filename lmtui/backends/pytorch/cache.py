@@ -13,7 +13,8 @@ _SLACK = 8
 
 
 class KvCache(Cache):  # type: ignore[misc]
-    """Rewinding moves a counter. It keeps what leaves a sliding window, so that it always can."""
+    """A KV cache that rewinds by moving a counter. It keeps what leaves a sliding window, so that
+    it always can."""
 
     def __init__(self, layers: int) -> None:
         super().__init__(layers=[_Layer() for _ in range(layers)])
@@ -32,7 +33,7 @@ class KvCache(Cache):  # type: ignore[misc]
             layer.length = length
 
     def gather(self, start: int, places: list[int]) -> None:
-        """Keep only these of the positions from `start` on, in this order."""
+        """Keeps only these of the positions from `start` on, in this order."""
         index = torch.tensor(places, dtype=torch.long)
         for layer in self.layers:
             for buffer in layer.buffers:
@@ -41,13 +42,14 @@ class KvCache(Cache):  # type: ignore[misc]
         self.set_length(start + len(places))
 
     def arrange(self, layout: AttentionLayout | None) -> None:
-        """Have each pass write where `layout` says, in place of at the end."""
+        """Has each pass write where `layout` says, in place of at the end."""
         for layer in self.layers:
             layer.layout = layout
 
 
 def span_for(length: int) -> int:
-    """Attention covers all of a fixed span, so it grows in steps: at most a quarter is wasted."""
+    """Returns the slots to attend to. Attention covers all of a fixed span, so it grows in steps:
+    at most a quarter is wasted."""
     step = max(_SMALLEST, 1 << max(length.bit_length() - 3, 0))
     return -(-length // step) * step
 
@@ -88,7 +90,8 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
         return self.keys, self.values
 
     def get_seq_length(self) -> Any:
-        """Some models count positions on from this. In a tree, each token needs its own start."""
+        """Returns the cache's length. Some models count positions on from this. In a tree, each
+        token needs its own start."""
         if self.layout is None:
             return self.length
         positions = self.layout.positions

@@ -21,7 +21,8 @@ Recorder = Callable[[Step], Step]
 
 
 class CudaGraphs:
-    """A recorder. Its graphs never run at the same time, so they share one pool of memory."""
+    """Records steps as CUDA graphs. They never run at the same time, so they share one pool of
+    memory."""
 
     def __init__(self, device: torch.device) -> None:
         self._stream = torch.cuda.Stream(device)
@@ -106,7 +107,8 @@ class CapturedSteps:
         positions: NDArray[np.int64] | None,
         sees: Mask | None,
     ) -> torch.Tensor:
-        """Tokens are padded to a power of two. The padding lands in slots that are not in use."""
+        """Replays a step. Tokens are padded to a power of two. The padding lands in slots that are
+        not in use."""
         queries = 1 << (len(tokens) - 1).bit_length()
         shape = _Shape(queries, span_for(first + queries), sees is not None, self.hooks_key)
         cache.reserve(shape.span)
@@ -134,7 +136,7 @@ class CapturedSteps:
     def _record(
         self, cache: KvCache, shape: _Shape, numbers: NDArray[np.int64], mask: Mask
     ) -> _Recording:
-        """Running the step while recording does no harm: it writes the same entries again."""
+        """Records a step. Running it meanwhile does no harm: it writes the same entries again."""
         device, queries = self._forward.device, shape.queries
         inputs, sees = torch.tensor(numbers, device=device), torch.tensor(mask, device=device)
         places = torch.arange(shape.span, device=device)

@@ -28,7 +28,7 @@ class Compilation:
         self._process: BaseProcess | None = None
 
     def is_running(self) -> bool:
-        """The first call starts it, if there is room."""
+        """Returns whether it is compiling. The first call starts it, if there is room."""
         model = self._model
         if self._process is None and _has_room(model):
             self._process = multiprocessing.get_context("spawn").Process(
@@ -49,7 +49,7 @@ class Compilation:
 
 
 def placeholder_model(kind: Any, config: Any, dtype: torch.dtype, device: torch.device) -> Any:
-    """A model whose layers compile to the same code, in the memory of one layer."""
+    """Returns a model whose layers compile to the same code, in the memory of one layer."""
     config = copy.deepcopy(config)
     config.get_text_config().update({"vocab_size": _VOCABULARY, "pad_token_id": 0})
     with torch.device("meta"):

@@ -31,7 +31,7 @@ class Forward:
     def __call__(
         self, ids: torch.Tensor, cache: Any, keep: int | torch.Tensor, **options: Any
     ) -> tuple[torch.Tensor, Any]:
-        """The logits, (batch, kept, vocabulary), and the cache after the pass.
+        """Returns the logits, (batch, kept, vocabulary), and the cache after the pass.
 
         `keep` is how many of the last rows to compute, or their places.
         """
@@ -65,7 +65,8 @@ class Forward:
         layout: AttentionLayout,
         keep: int | torch.Tensor,
     ) -> torch.Tensor:
-        """The logits, (kept, vocabulary), of tokens that lie in the cache as `layout` says."""
+        """Returns the logits, (kept, vocabulary), of tokens that lie in the cache as `layout`
+        says."""
         no_padding = torch.ones_like(layout.key_positions, dtype=torch.bool)[None]
         cache.arrange(layout)
         try:
@@ -83,7 +84,8 @@ class Forward:
 
     @contextmanager
     def _rope(self) -> Iterator[None]:
-        """transformers picks the factors by a pass's largest position, so we add a far one."""
+        """Selects the long RoPE factors. transformers picks by a pass's largest position, so we add
+        a far one."""
 
         def add_position(module: Any, inputs: Any, named: dict[str, Any]) -> Any:
             def longer(positions: torch.Tensor) -> torch.Tensor:

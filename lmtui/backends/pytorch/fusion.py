@@ -38,12 +38,14 @@ class FusedLayers:
         self._stance = "default"
 
     def stop_compiling(self) -> None:
-        """A case that is new from here on runs unfused, so that no token waits for the compiler."""
+        """Stops compiling: a case that is new from here on runs unfused, so that no token waits for
+        the compiler."""
         self._stance = "eager_on_recompile"
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Only around passes with a layout. The others keep the model's own code."""
+        """Swaps in the fused layers, for passes with a layout. The others keep the model's own
+        code."""
         count = self._model.config.get_text_config().num_hidden_layers
         lists = (
             m for m in self._model.get_decoder().modules() if isinstance(m, torch.nn.ModuleList)

@@ -52,7 +52,7 @@ class InterventionHooks:
 
     @torch.inference_mode()
     def set(self, offsets: dict[int, Array], heads: tuple[Head, ...]) -> None:
-        """If it refuses, nothing has changed."""
+        """Sets the offsets and the heads. If it refuses, nothing has changed."""
         if offsets:
             self._check_steerable()
         if heads:

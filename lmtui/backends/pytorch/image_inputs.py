@@ -44,7 +44,7 @@ class ImageInputs:
         self.described = lru_cache(64)(self._describe)
 
     def whole_prompt(self, text: str, image: ImageFile) -> Any:
-        """All the model's inputs for a text that holds the marker."""
+        """Returns all the model's inputs for a text that holds the marker."""
         return self._call(text, image.pixels(), image)
 
     def tensors(self, image: ImageFile) -> Tensors:
@@ -54,13 +54,14 @@ class ImageInputs:
         return tensors | {_PIXELS: self._cover(tensors, image)}
 
     def _describe(self, image: ImageFile) -> Processed:
-        """Without its pixels."""
+        """Describes a processed image, without its pixels."""
         processed = self._uncovered(image)
         small = {name: each for name, each in processed.tensors.items() if "pixel" not in name}
         return processed._replace(tensors=small)
 
     def _cover(self, tensors: Tensors, image: ImageFile) -> torch.Tensor:
-        """A stencil goes through the processor too, and so finds the boxes in any layout.
+        """Returns the pixels with the image's boxes covered. A stencil goes through the processor
+        too, and so finds the boxes in any layout.
 
         Covering after the resizing leaves every other tile as it was, to be encoded only once.
         """
@@ -139,7 +140,8 @@ def uncovered(image: ImageFile) -> ImageFile:
 
 
 def has_tiles(tensors: Tensors) -> bool:
-    """Whether the inputs are only pictures, (..., channels, height, width), with no layout."""
+    """Returns whether the inputs are only pictures, (..., channels, height, width), with no
+    layout."""
     return (
         _PIXELS in tensors
         and tensors[_PIXELS].ndim > 3
@@ -148,7 +150,7 @@ def has_tiles(tensors: Tensors) -> bool:
 
 
 def pieces(tensors: Tensors) -> Iterator[Tensors]:
-    """What the vision encoder reads apart: each tile, or else all of the image."""
+    """Yields what the vision encoder reads apart: each tile, or else all of the image."""
     if not has_tiles(tensors):
         yield tensors
         return

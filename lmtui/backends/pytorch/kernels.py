@@ -31,7 +31,8 @@ def use_fast_kernels(model: Any) -> None:
 
 
 def _use_fp32_logits(model: Any) -> None:
-    """In half precision, logits near 100 are half a nat apart, so unequal tokens would tie."""
+    """Computes the logits in fp32. In half precision, logits near 100 are half a nat apart, so
+    unequal tokens would tie."""
     head = model.get_output_embeddings()
     if type(head) is not torch.nn.Linear:
         return
@@ -60,21 +61,23 @@ def use_onednn(model: Any) -> None:
 
 
 def _replace_class(model: Any, plain: type, fast: type) -> None:
-    """A `forward` set on each module would make `torch.compile` compile each layer anew."""
+    """Changes the modules' class, since a `forward` set on each would make `torch.compile` compile
+    each layer anew."""
     for module in model.modules():
         if type(module) is plain:
             module.__class__ = fast
 
 
 class _FusedGelu(NewGELUActivation):  # type: ignore[misc]
-    """GPT-2 spells it out in eight operations."""
+    """GELU in one operation, which GPT-2 spells out in eight."""
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.gelu(inputs, approximate="tanh")
 
 
 class _TransposedLinear(torch.nn.Linear):
-    """For a batch of decode steps, MKL is twice as fast with the weights on the left."""
+    """A linear layer with the weights on the left, where MKL is twice as fast for a batch of decode
+    steps."""
 
     def forward(self, inputs: torch.Tensor) -> Any:
         if torch.compiler.is_compiling() or not 4 <= inputs.numel() // inputs.shape[-1] <= 32:

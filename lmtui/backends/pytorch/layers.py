@@ -64,7 +64,8 @@ def find_layout(name: str, model: Any, ids: torch.Tensor) -> ModelLayout:
 
 @contextmanager
 def eager_attention(body: Any) -> Iterator[dict[str, bool]]:
-    """The fast kernels never form the weights. It gives the arguments that the pass needs."""
+    """Switches to eager attention, since the fast kernels never form the weights. It gives the
+    arguments that the pass needs."""
     before = body.config._attn_implementation
     body.config._attn_implementation = "eager"
     try:
@@ -83,7 +84,8 @@ def hidden_state(output: Any) -> torch.Tensor:
 
 
 def attention_weights(output: Any, tokens: int) -> torch.Tensor | None:
-    """Among what a module returns after its hidden state: (1, heads, queries, keys)."""
+    """Finds the weights, (1, heads, queries, keys), among what a module returns after its hidden
+    state."""
     if isinstance(output, tuple | list):
         for value in output[1:]:
             if isinstance(value, torch.Tensor) and value.shape[2:] == (tokens, tokens):
@@ -92,7 +94,8 @@ def attention_weights(output: Any, tokens: int) -> torch.Tensor | None:
 
 
 def _find_stack(name: str, model: Any, ids: torch.Tensor) -> ModuleList:
-    """The largest list of modules that a text goes through. A vision tower's is never called."""
+    """Returns the largest list of modules that a text goes through. A vision tower's is never
+    called."""
     lists = [module for module in model.modules() if isinstance(module, ModuleList) and module]
     called: set[Module] = set()
     with ExitStack() as hooks:
@@ -124,7 +127,8 @@ class _Watcher(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
     def _are_scores(self, shape: torch.Size) -> bool:
-        """A router's softmax is over (tokens, experts), with at most a batch of 1 before them."""
+        """Returns whether a softmax is attention's. A router's softmax is over (tokens, experts),
+        with at most a batch of 1 before them."""
         return len(shape) > 3 or (len(shape) == 3 and shape[0] > 1 and shape[1] == self._tokens)
 
     def enter_layer(self, module: Module, inputs: Any) -> None:

@@ -87,7 +87,7 @@ def load_network(
     fresh_head: bool = False,
     **changes: Any,
 ) -> Any:
-    """A model of one of transformers' Auto classes, with any adapter merged into its weights.
+    """Loads a model of one of transformers' Auto classes, with any adapter merged into its weights.
 
     Only a fresh head may lack its weights.
     """
@@ -153,7 +153,7 @@ def _load_base(
 def memory_needed(
     empty: Any, checkpoint: Checkpoint, options: ModelOptions, dtype: torch.dtype, device: str
 ) -> int:
-    """The bytes of the weights and of the KV cache, from a skeleton."""
+    """Returns the bytes of the weights and of the KV cache, from a skeleton."""
     if options.memory_estimate is not None:
         return int(options.memory_estimate * 1e9)
     weights = empty.num_parameters() * dtype.itemsize
@@ -168,7 +168,7 @@ def memory_needed(
 
 
 def skeleton(kind: Any, checkpoint: Checkpoint, options: ModelOptions) -> Any:
-    """The model's shape, with no weights and no memory."""
+    """Returns the model's shape, with no weights and no memory."""
     trust = options.trust_remote_code
     with _explained(checkpoint), torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=trust)
@@ -180,7 +180,7 @@ def trained_length(model: Any) -> int:
 
 
 def cached_per_token(model: Any) -> int:
-    """How many numbers a token adds to the KV cache."""
+    """Returns how many numbers a token adds to the KV cache."""
     config = model.config.get_text_config()
     layers = getattr(config, "num_hidden_layers", 0)
     kinds = getattr(config, "layer_types", None) or ["attention"] * layers
@@ -204,7 +204,8 @@ def _cached_in_layer(config: Any) -> int:
 
 
 def rebuild_tokenizer(checkpoint: Checkpoint, options: ModelOptions) -> Any:
-    """For a checkpoint that predates tokenizer.json, the one that transformers derives."""
+    """Returns the tokenizer that transformers derives, for a checkpoint that predates
+    tokenizer.json."""
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             checkpoint.folder, trust_remote_code=options.trust_remote_code
@@ -220,7 +221,7 @@ def rebuild_tokenizer(checkpoint: Checkpoint, options: ModelOptions) -> Any:
 
 
 def causal_class(checkpoint: Checkpoint, options: ModelOptions) -> Any:
-    """The Auto class that opens a checkpoint to continue text, be it multimodal or not."""
+    """Returns the Auto class that opens a checkpoint to continue text, be it multimodal or not."""
     config = checkpoint.config
     own_code = config.get("auto_map")
     known = [name for name, types in _WRITERS.items() if config.get("model_type") in types]
@@ -249,7 +250,7 @@ def causal_class(checkpoint: Checkpoint, options: ModelOptions) -> Any:
 
 
 def _check_reads_one_way(model: Any, checkpoint: Checkpoint) -> None:
-    """Some of these classes need an image, and some let a token see those after it."""
+    """Refuses a class that needs an image, or lets a token see those after it."""
     size = model.get_input_embeddings().weight.shape[0]
     ids = torch.tensor([[11, 257, 13], [11, 257, 262]], device=model.device) % size
     with _explained(checkpoint, "run text through"), torch.no_grad():
@@ -279,7 +280,8 @@ def _fetch_weights(checkpoint: Checkpoint, options: ModelOptions) -> None:
 
 @contextmanager
 def _without_adapter(folder: Path) -> Iterator[Path]:
-    """transformers applies an adapter that lies beside a model, with no check that it fits."""
+    """Gives the model's folder without an adapter's files. transformers applies an adapter that
+    lies beside a model, with no check that it fits."""
     if not (folder / adapter.CONFIG).exists():
         yield folder
         return

@@ -25,7 +25,7 @@ class Placement(NamedTuple):
 
 
 def candidate_devices(name: str | None) -> list[str]:
-    """The devices that `--device` leaves open. Of several, all are CUDA cards."""
+    """Returns the devices that `--device` leaves open. Of several, all are CUDA cards."""
     cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     others = ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     if name != "cpu":
@@ -41,7 +41,8 @@ def candidate_devices(name: str | None) -> list[str]:
 
 
 def _check_cuda(cards: list[str], is_required: bool) -> None:
-    """PyTorch counts cards without starting CUDA, so a driver that is too old shows only now."""
+    """Checks that CUDA starts. PyTorch counts cards without starting CUDA, so a driver that is too
+    old shows only now."""
     if cards:
         try:
             torch.cuda.init()
@@ -61,7 +62,8 @@ def _check_cuda(cards: list[str], is_required: bool) -> None:
 
 
 def choose_dtype(device: str) -> torch.dtype:
-    """bf16 where the GPU has it. It is slow on most CPUs, and fp16 overflows in some models."""
+    """Returns bf16 where the GPU has it. It is slow on most CPUs, and fp16 overflows in some
+    models."""
     if device.startswith("cuda") and torch.cuda.get_device_capability(device) >= (8, 0):
         return torch.bfloat16
     if device == "mps" and torch.backends.mps.is_macos_or_newer(14, 0):
@@ -70,7 +72,7 @@ def choose_dtype(device: str) -> torch.dtype:
 
 
 def place(name: str, needed: int, devices: Sequence[str], cards: Sequence[Gpu]) -> Placement:
-    """The freest card if the model fits on it, or else the fewest cards that hold it."""
+    """Returns the freest card if the model fits on it, or else the fewest cards that hold it."""
     usable = sorted((card for card in cards if card.device in devices), key=lambda c: -c.free)
     if not usable:
         if devices[0].startswith("cuda") or needed <= (free := machine.free_memory()):

@@ -31,7 +31,8 @@ def loading_arguments(checkpoint: Checkpoint, bits: int, dtype: torch.dtype) -> 
 
 
 def weight_bytes(skeleton: Any, bits: int, dtype: torch.dtype) -> int:
-    """Only linear layers shrink: not embeddings, the output layer, or experts in one tensor."""
+    """Returns the quantized size. Only linear layers shrink: not embeddings, the output layer, or
+    experts in one tensor."""
     linear = (torch.nn.Linear, transformers.pytorch_utils.Conv1D)
     head = skeleton.get_output_embeddings()
     layers = [each for each in skeleton.modules() if isinstance(each, linear) and each is not head]
@@ -41,7 +42,7 @@ def weight_bytes(skeleton: Any, bits: int, dtype: torch.dtype) -> int:
 
 
 def precision_of(model: Any) -> str:
-    """How the weights are quantized, or else their dtype."""
+    """Returns how the weights are quantized, or else their dtype."""
     quantizer = getattr(model, "hf_quantizer", None)
     if quantizer is None or getattr(quantizer.quantization_config, "dequantize", False):
         return _DTYPE_NAMES[model.dtype]

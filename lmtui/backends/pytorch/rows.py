@@ -76,7 +76,8 @@ def _to_numpy(tensor: torch.Tensor) -> Logits:
 def sample(
     logits: torch.Tensor, filters: Sequence[Filters], top: int, usable: int
 ) -> list[Sampled]:
-    """`logits` is (rows, vocabulary). Ids from `usable` on are padding, and are never drawn."""
+    """Draws a token from each row. `logits` is (rows, vocabulary). Ids from `usable` on are
+    padding, and are never drawn."""
     width, device = logits.shape[1], logits.device
     top = min(top, width)
     numbers = [(f.temperature, f.top_k, f.top_p, f.min_p, *f.key.stream) for f in filters]
@@ -138,6 +139,6 @@ def sample(
 
 
 def gumbel(ids: torch.Tensor, step: torch.Tensor, start: torch.Tensor) -> torch.Tensor:
-    """`noise.gumbel`, for a key's `stream`."""
+    """Computes `noise.gumbel` for a key's `stream`."""
     bits: torch.Tensor = random_bits(ids, step.long(), start.long())
     return -(-((bits.double() + 0.5) / -SPAN).log1p()).log()

@@ -70,7 +70,8 @@ class StatefulPasses:
         return length
 
     def ignores_its_state(self) -> bool:
-        """Whether NaN in a recurrent state fails to reach the logits of a pass of several tokens.
+        """Returns whether NaN in a recurrent state fails to reach the logits of a pass of several
+        tokens.
 
         Comparing logits would miss a state that has little effect on a short text.
         """
@@ -88,7 +89,8 @@ class StatefulPasses:
         self.truncate([], 0)
 
     def _new_cache(self) -> Any:
-        """It keeps what leaves a sliding window, so that its rows can be cut and padded."""
+        """Makes a cache that keeps what leaves a sliding window, so that its rows can be cut and
+        padded."""
         model = self._forward.model
         if not self._forward.cache_argument or not model._supports_default_dynamic_cache():
             return None  # the model makes its own
@@ -155,7 +157,7 @@ class StatefulPasses:
 
 
 def _batch_of(states: list[_State]) -> Any:
-    """A new cache with a row for each state. Keys and values are padded on the left."""
+    """Returns a new cache with a row for each state. Keys and values are padded on the left."""
     longest = max(len(state.ids) for state in states)
     sources = [
         (rows[0].cache, torch.tensor([state.row for state in rows]))
@@ -166,7 +168,7 @@ def _batch_of(states: list[_State]) -> Any:
         return torch.cat([part(cache.layers[at])[rows] for cache, rows in sources])
 
     def padded(tensor: torch.Tensor) -> torch.Tensor:
-        """Or cut, where all that stands on the left is padding."""
+        """Pads on the left, or cuts where all that stands there is padding."""
         return torch.nn.functional.pad(tensor, (0, 0, longest - tensor.shape[2], 0))
 
     cache = copy.copy(states[0].cache)

@@ -24,7 +24,8 @@ _FEATURES = ("pooler_output", "deepstack_features")
 
 
 def takes_images(model: Any) -> bool:
-    """Whether features stand in for tokens. Models that cross-attend to an image do not count."""
+    """Returns whether features stand in for tokens. Models that cross-attend to an image do not
+    count."""
     return (
         "mm_encoder_outputs" in inspect.signature(model.forward).parameters
         and hasattr(model.base_model, "get_image_features")
@@ -34,7 +35,7 @@ def takes_images(model: Any) -> bool:
 
 class TorchVision(Vision):
     def __init__(self, name: str, model: Any, open_processor: Callable[[], Any]) -> None:
-        """The processor is opened at the first image, so that a chat without one pays nothing."""
+        """Opens the processor only at the first image, so that a chat without one pays nothing."""
         self._name, self._model, self._open_processor = name, model, open_processor
         self.placeholder = model.config.image_token_id
         self.is_checked = False
@@ -60,7 +61,8 @@ class TorchVision(Vision):
     def arguments(
         self, ids: list[int], images: Sequence[ImageFile], adapter: bool, report: Report
     ) -> dict[str, Any]:
-        """What the model's forward pass takes besides `ids`, which hold all of the images."""
+        """Returns what the model's forward pass takes besides `ids`, which hold all of the
+        images."""
         outputs = [each for image in images for each in self._encode(image, adapter, report)]
         described = [self.inputs.described(uncovered(image)) for image in images]
         is_image = (torch.tensor([ids]) == self.placeholder).long()
@@ -73,7 +75,8 @@ class TorchVision(Vision):
         return {**self.on_device(arguments), "mm_encoder_outputs": encoded}
 
     def probe(self, report: Report) -> tuple[list[int], ImageFile, torch.Tensor]:
-        """A short text around a small image, and its last rows as transformers gives them."""
+        """Returns a short text around a small image, and its last rows as transformers gives
+        them."""
         ramps = [Image.linear_gradient("L").rotate(turn).resize((112, 84)) for turn in (0, 90, 45)]
         image = read_image(Image.merge("RGB", ramps), tiled=False)
         inputs = self.inputs.whole_prompt(f"See {self.marker} and say what it shows.", image)
@@ -92,7 +95,8 @@ class TorchVision(Vision):
         return tree_map_only(torch.Tensor, move, tensors)
 
     def take_position_shift(self) -> int:
-        """The model notes it on itself after an image, where any other text would find it too."""
+        """Takes the shift that the model notes on itself after an image, where any other text would
+        find it too."""
         if (shift := getattr(self._model.base_model, "rope_deltas", None)) is None:
             return 0
         self._model.base_model.rope_deltas = None
@@ -100,7 +104,7 @@ class TorchVision(Vision):
 
     @contextmanager
     def pulsing(self, report: Report) -> Iterator[None]:
-        """A pass over an image is long, so it can be cancelled between any two layers."""
+        """Lets a pass over an image, which is long, be cancelled between any two layers."""
         with ExitStack() as hooks:
             for module in self._model.modules():
                 if isinstance(module, GradientCheckpointingLayer):
@@ -108,7 +112,7 @@ class TorchVision(Vision):
             yield
 
     def _encode(self, image: ImageFile, adapter: bool, report: Report) -> Iterator[Any]:
-        """An adapter may change the encoder too."""
+        """Encodes an image. An adapter may change the encoder too."""
         own = list(pieces(self.inputs.tensors(image)))
         for done, piece in enumerate(own):
             key = (_digest(piece), adapter)
@@ -133,7 +137,7 @@ class TorchVision(Vision):
 
 
 def _joined(outputs: list[dict[str, Any]]) -> dict[str, Any]:
-    """Several outputs as one: their rows in a row, in the container that the model expects."""
+    """Joins several outputs: their rows in a row, in the container that the model expects."""
 
     def rows(each_ones: Sequence[Any]) -> Any:
         joined = torch.cat([part.reshape(-1, part.shape[-1]) for part in tree_leaves(each_ones)])

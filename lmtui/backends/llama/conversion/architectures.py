@@ -11,7 +11,8 @@ from lmtui.util.errors import UnsupportedModelError
 
 
 class Architecture(ABC):
-    """Constructing one refuses any setting that the GGUF would silently get wrong."""
+    """Maps a family's settings and weights to a GGUF. It refuses a setting that the GGUF would
+    silently get wrong."""
 
     arch: str
     """llama.cpp's name for it."""
@@ -39,11 +40,11 @@ class Architecture(ABC):
     def describe(self, writer: gguf.GGUFWriter) -> None: ...
 
     def is_transposed(self, name: str) -> bool:
-        """Whether the checkpoint stores a matrix as (in, out)."""
+        """Returns whether the checkpoint stores a matrix as (in, out)."""
         return False
 
     def adjust(self, target: str, tensor: Tensor) -> Tensor:
-        """A weight's values as llama.cpp uses them."""
+        """Returns a weight's values as llama.cpp uses them."""
         return tensor
 
     def extra_tensors(self) -> dict[str, Tensor]:
@@ -107,7 +108,8 @@ class Rotary(Architecture):
         self._require("hidden_act", "silu", "swish")
 
     def _limits(self) -> list[tuple[int, str]]:
-        """Each length past which llama.cpp would compute something else, with the reason."""
+        """Returns each length past which llama.cpp would compute something else, with the
+        reason."""
         window = self.config.get("sliding_window")
         if window and self.config.get("use_sliding_window", True):
             return [(window, "llama.cpp has no sliding window for it")]
@@ -123,7 +125,8 @@ class Rotary(Architecture):
 
 
 def rope_table(table: dict[str, Any] | None, theta: float, share: float = 1.0) -> dict[str, Any]:
-    """transformers 5 keeps all of these in one table. Older configs give some beside it."""
+    """Returns the RoPE settings. transformers 5 keeps all of these in one table. Older configs give
+    some beside it."""
     table = table or {}
     kind = table.get("type", "default")
     return {"rope_type": kind, "rope_theta": theta, "partial_rotary_factor": share} | table

@@ -85,7 +85,8 @@ class Llama(Rotary):
     rope_types = (*Rotary.rope_types, "llama3")
 
     def extra_tensors(self) -> dict[str, Tensor]:
-        """Llama 3.1 slows its long waves by `factor`, keeps its short ones, and blends between."""
+        """Returns the RoPE factors. Llama 3.1 slows its long waves by `factor`, keeps its short
+        ones, and blends between."""
         rope = self.rope
         if rope["rope_type"] != "llama3":
             return {}
@@ -190,9 +191,9 @@ class Olmo2(Rotary):
 
 
 class Phi3(Rotary):
-    """Long RoPE has one table of frequencies for a text within the original length, and another
-    for a longer one. llama.cpp picks by the size of its cache and not by the text, so it is given
-    the first table alone, and the context ends where that stops being right."""
+    """Phi-3. Long RoPE has one table of frequencies for a text within the original length, and
+    another for a longer one. llama.cpp picks by the size of its cache and not by the text, so it is
+    given the first table alone, and the context ends where that stops being right."""
 
     arch = "phi3"
     defaults = {"original_max_position_embeddings": 4096}
@@ -270,7 +271,7 @@ class Gemma(Rotary):
         writer.add_float32(QUERY_SCALE_KEY, self.query_scale)
 
     def adjust(self, target: str, tensor: Tensor) -> Tensor:
-        """Gemma stores a norm's gain as its distance from one."""
+        """Adjusts the norms. Gemma stores a norm's gain as its distance from one."""
         return tensor + 1 if target.endswith("norm.weight") else tensor
 
     def _slides(self) -> list[bool]:
@@ -330,7 +331,7 @@ class Gemma3(Gemma):
         return int(self.config.get("sliding_window_pattern", self.period))
 
     def _rope_parameters(self) -> dict[str, Any]:
-        """Those of the layers that see the whole text."""
+        """Returns the RoPE parameters of the layers that see the whole text."""
         table = (self.config.get("rope_parameters") or {}).get("full_attention") or {}
         scaling = self.config.get("rope_scaling") or {}
         if "type" in scaling and "rope_type" not in scaling:
@@ -387,5 +388,5 @@ def _unwrapped(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _but_every(period: int, layers: int) -> list[bool]:
-    """True for all layers but each `period`th."""
+    """Returns True for all layers but each `period`th."""
     return [number % period != 0 for number in range(1, layers + 1)]

@@ -32,7 +32,8 @@ _ROTATES_NEIGHBOURS = ("granite_swa", "llama", "smollm3")
 
 
 class TensorLayout:
-    """It holds for a model's weights and for a LoRA's B matrices, which have the same rows."""
+    """How llama.cpp orders the rows of a model's weights, and of a LoRA's B matrices, which have
+    the same rows."""
 
     def __init__(self, arch: str, layers: int, head_width: int, query_scale: float = 1.0) -> None:
         if arch not in _NAMES:

@@ -28,7 +28,7 @@ _TORCH_ONLY = (
 
 
 def load_lora(model: GgufModel, adapter: Adapter, model_name: str) -> None:
-    """Give the model an adapter. Do so before making a context, which reserves room for it."""
+    """Gives the model an adapter. Do so before making a context, which reserves room for it."""
     try:
         layout = _layout_of(model)
         tensors = _convert(adapter, layout, model_name)
@@ -51,7 +51,7 @@ def load_lora(model: GgufModel, adapter: Adapter, model_name: str) -> None:
 
 
 def _layout_of(model: GgufModel) -> TensorLayout:
-    """From the file itself, so that a ready-made GGUF takes an adapter too."""
+    """Reads the layout from the file itself, so that a ready-made GGUF takes an adapter too."""
     heads = int(model.setting("attention.head_count").partition(",")[0] or 1)
     width = model.setting("attention.key_length") or int(model.setting("embedding_length")) // heads
     scale = float(model.metadata(QUERY_SCALE_KEY) or 1)
@@ -84,7 +84,8 @@ def _convert(adapter: Adapter, layout: TensorLayout, model_name: str) -> dict[st
 
 
 def _matrices(adapter: Adapter) -> dict[str, tuple[str, dict[str, Tensor]]]:
-    """A module as the adapter names it -> its name in a text-only model, and its A and B."""
+    """Maps each module, as the adapter names it, to its name in a text-only model and its A and
+    B."""
     for key in _TORCH_ONLY:
         if adapter.config.get(key):
             raise UnsupportedModelError(f"it sets {key}")

@@ -62,7 +62,7 @@ def describe(path: Path) -> GgufFile:
 def converted(
     checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, quant: str, threads: int, report: Report
 ) -> Path:
-    """Make the cached GGUF file of a checkpoint, in place of one that is cut off."""
+    """Makes the cached GGUF file of a checkpoint, in place of one that is cut off."""
     target = converted_path(checkpoint.name, checkpoint.revision, quant)
     with _explained(checkpoint, target):
         architecture = architecture_of(checkpoint.config)
@@ -90,7 +90,8 @@ def converted(
 
 
 def _verify(path: Path, vocabulary: Vocabulary) -> None:
-    """llama.cpp knows best which tensors an architecture has, and of what shapes."""
+    """Has llama.cpp check the file, since it knows best which tensors an architecture has, and of
+    what shapes."""
     try:
         model = GgufModel(path)
     except LmtuiError as error:
@@ -101,7 +102,7 @@ def _verify(path: Path, vocabulary: Vocabulary) -> None:
 
 @contextmanager
 def _workshop(folder: Path, report: Report) -> Iterator[Path]:
-    """A scratch folder that is ours alone. What a killed run left in it goes with it."""
+    """Makes a scratch folder that is ours alone. What a killed run left in it goes with it."""
     scratch = folder / SCRATCH
     make_folder(folder)
     waiting = Progress("Waiting for another lmtui to finish converting")
@@ -181,7 +182,8 @@ def write_f16(
 
 
 def _stored_type(target: str, weight: Weight) -> np.dtype[np.floating]:
-    """llama.cpp wants norms, biases, positions and the experts' router in F32."""
+    """Returns the type in which a weight is stored. llama.cpp wants norms, biases, positions and
+    the experts' router in F32."""
     is_exact = target.endswith(("position_embd.weight", "ffn_gate_inp.weight"))
     return np.dtype(np.float32 if is_exact or len(weight.shape) == 1 else np.float16)
 

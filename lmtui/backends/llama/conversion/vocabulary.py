@@ -41,7 +41,8 @@ class Vocabulary:
         self._rule = None if self._model["byte_fallback"] else self._splitting_rule()
 
     def model_name(self, name: str) -> str:
-        """In a file named for Phi-3, llama.cpp makes control tokens swallow the space after them.
+        """Returns the name to write in the file. In a file named for Phi-3, llama.cpp makes control
+        tokens swallow the space after them.
 
         It then fails without Phi-3's tokens, so the name must say so only if the tokenizer does.
         """
@@ -52,7 +53,8 @@ class Vocabulary:
         return name if _PHI3.search(name) else f"{name} (phi-3)"
 
     def describe(self, writer: gguf.GGUFWriter, rows: int) -> None:
-        """`rows` is the height of the embedding table, which may be padded."""
+        """Writes the vocabulary. `rows` is the height of the embedding table, which may be
+        padded."""
         tokenizer = self._tokenizer
         names = [tokenizer.core.id_to_token(token) for token in range(rows)]
         writer.add_token_list([name or f"[PAD{token}]" for token, name in enumerate(names)])
@@ -88,7 +90,8 @@ class Vocabulary:
                 raise UnsupportedModelError(f"llama.cpp would tokenize {text!r} differently")
 
     def _describe_spaces(self, writer: gguf.GGUFWriter) -> None:
-        """Other programs know only llama.cpp's own switch, which is set to get chats right."""
+        """Writes where spaces are added. Other programs know only llama.cpp's own switch, which is
+        set to get chats right."""
         tokenizer = self._tokenizer
         scheme = self._prepend_scheme() if tokenizer.adds_space else None
         if scheme:

@@ -81,7 +81,8 @@ def _arranged(weight: Weight, name: str, target: str, architecture: Architecture
 
 
 def _experts(stored: dict[str, Weight]) -> dict[str, Weight]:
-    """llama.cpp wants a layer's experts as three tensors of (expert, out, in)."""
+    """Stacks the experts. llama.cpp wants a layer's experts as three tensors of (expert, out,
+    in)."""
     weights = {}
     separate: dict[str, dict[int, Weight]] = defaultdict(dict)
     for name, weight in stored.items():
@@ -110,7 +111,8 @@ def _stacked(experts: list[Weight]) -> Weight:
 def _settle_output(
     weights: dict[str, Weight], checkpoint: Checkpoint, architecture: Architecture
 ) -> None:
-    """Without an output tensor llama.cpp reuses the embedding, which is right only when tied."""
+    """Settles whether there is an output tensor. Without an output tensor llama.cpp reuses the
+    embedding, which is right only when tied."""
     if EMBEDDING not in weights or not (architecture.tied or OUTPUT in weights):
         raise LmtuiError(f"{checkpoint.name} lacks its embedding or output layer. Get it again.")
     if architecture.needs_output:
