@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 import lmtui
 from lmtui.bench.peers import alternate, rate
-from lmtui.comparison.results import sample_text
+from lmtui.comparison.windows import sample_text
 from lmtui.decoding.request import Request
 
 PLAIN = AutoModelForCausalLM.from_pretrained(GPT2)

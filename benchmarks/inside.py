@@ -17,7 +17,7 @@ from lmtui.decoding.events import Token
 from lmtui.decoding.jobs import Generate
 from lmtui.decoding.request import Request
 from lmtui.host.engine import Engine
-from lmtui.interpret.jobs import CloseLens, PeekLens, ReadLens
+from lmtui.interpret.live import CloseLens, PeekLens, ReadLens
 
 CLEAN = "When John and Mary went to the shops, John gave the bag to"
 CORRUPT = "When John and Mary went to the shops, Mary gave the bag to"

@@ -21,7 +21,7 @@ os.environ["XDG_DATA_HOME"] = tempfile.mkdtemp()
 from driving import Terminal
 
 import lmtui
-from lmtui.comparison.results import sample_text
+from lmtui.comparison.windows import sample_text
 from lmtui.decoding.request import Request
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.tree import Session

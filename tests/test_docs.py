@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import lmtui
-from lmtui.comparison.results import sample_text
+from lmtui.comparison.windows import sample_text
 from lmtui.ui.themes import load_theme
 from lmtui.util import paths
 

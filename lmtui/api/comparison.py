@@ -1,15 +1,16 @@
 """Two models side by side."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from lmtui.api.model import ModelName, as_options
 from lmtui.backends.intervention import Ablate, Intervention, Steer
-from lmtui.comparison import comparison
-from lmtui.comparison.race import race as run_race
-from lmtui.comparison.results import Comparison, FreeRun, Ladder, Side
+from lmtui.comparison.comparison import Compare, Comparison, Ladder, QuantizationSweep, Side
+from lmtui.comparison.drift import CompareLayers, Drift
+from lmtui.comparison.race import FreeRun, Race
 from lmtui.decoding.events import Token
-from lmtui.interpret.results import Drift
 from lmtui.models.options import QUANTS
+from lmtui.tasks.building import read_question
 from lmtui.util.progress import Report, ignore
 
 
@@ -24,10 +25,9 @@ def compare(
     ablate: Ablate = (),
     report: Report = ignore,
 ) -> Comparison:
-    """How two models differ on the same tokens. They are loaded one after the other."""
+    """Measures how two models differ on the same tokens. They are loaded in turn."""
     one, other = _sides(first, second, steer, ablate)
-    (result,) = comparison.compare(text, one, [other], (window, stride), report)
-    return result
+    return Compare(text, one, other, window=window, stride=stride).result(report)
 
 
 def drift(
@@ -39,24 +39,20 @@ def drift(
     ablate: Ablate = (),
     report: Report = ignore,
 ) -> Drift:
-    """How far the second model's residual stream is from the first's, layer by layer."""
-    from lmtui.comparison.drift import drift
-
-    return drift(text, *_sides(first, second, steer, ablate), report)
+    """Measures how far the second model's residual stream is from the first's, layer by layer."""
+    return CompareLayers(text, *_sides(first, second, steer, ablate)).result(report)
 
 
 def race(
-    prompt: str, first: Side, second: Side, *, chat: bool | None = None, report: Report = ignore
+    prompt: str, first: Side, second: Side, *, report: Report = ignore, **asked: Any
 ) -> tuple[list[Token], list[Token]]:
-    """What two sides write from one prompt, with the same random draws."""
-    run = free_run(prompt, first, second, chat, report)
-    return run.first, run.second
+    """Returns what two sides write from one prompt, with the same random draws.
 
-
-def free_run(prompt: str, first: Side, second: Side, chat: bool | None, report: Report) -> FreeRun:
-    *_, run = run_race(prompt, first, second, chat, report)
+    The other keywords are those of `Model.prompt`.
+    """
+    run = Race(read_question(prompt, **asked), first, second).result(report)
     assert isinstance(run, FreeRun)
-    return run
+    return run.first, run.second
 
 
 def ladder(
@@ -70,9 +66,10 @@ def ladder(
     ablate: Ablate = (),
     report: Report = ignore,
 ) -> Ladder:
-    """What each quantization of a model costs on a text, against the model on PyTorch."""
+    """Measures what each quantization costs on a text, against the model on PyTorch."""
     side = Side(as_options(model), intervention=Intervention.of(steer, ablate))
-    return Ladder.of(list(comparison.ladder(text, side, quants, report, (window, stride))))
+    job = QuantizationSweep(text, side, tuple(quants), window, stride)
+    return Ladder.of([rung for rung in job.events(report) if rung])
 
 
 def _sides(first: ModelName, second: ModelName, steer: Steer, ablate: Ablate) -> tuple[Side, Side]:

@@ -8,28 +8,32 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from lmtui.api.model import Model, ModelName, as_options
-from lmtui.backends.intervention import UNCHANGED, Intervention
+from lmtui.backends.intervention import UNCHANGED, Ablate, Intervention, Steer
 from lmtui.data.fields import as_row
 from lmtui.decoding.request import Request
 from lmtui.decoding.settings import Settings
-from lmtui.interpret import confidence as sampling
-from lmtui.interpret.attribution import answers, attribution
-from lmtui.interpret.attribution.parts import Part, question_parts
-from lmtui.interpret.attribution.results import (
-    SAMPLES,
-    Agreement,
+from lmtui.interpret.attribution import answers
+from lmtui.interpret.attribution.attribute import (
+    Attribute,
     Attribution,
-    Confidence,
+    AttributionOptions,
+    AttributionTarget,
     Method,
     Source,
     Unit,
 )
-from lmtui.interpret.attribution.subject import AttributionOptions, AttributionTarget
-from lmtui.tasks.building import Question
+from lmtui.interpret.attribution.parts import Part, question_parts
+from lmtui.interpret.confidence import (
+    SAMPLES,
+    Agreement,
+    Confidence,
+    MeasureConfidence,
+    with_short_answers,
+)
+from lmtui.tasks.building import attached_files, read_question
 from lmtui.tasks.task import Task
-from lmtui.tasks.task_file import load_task, with_shots
-from lmtui.text.attachments import AttachedFile, joined, read_files
-from lmtui.text.images import ImageSource, read_images
+from lmtui.tasks.task_file import load_task
+from lmtui.text.attachments import AttachedFile
 from lmtui.text.prompt import Prompt
 from lmtui.util.errors import check_keys, recording_warnings
 from lmtui.util.progress import Progress
@@ -55,6 +59,7 @@ class Attributor:
         masks: int | None = None,
         seed: int = 0,
     ) -> Attribution:
+        """Weighs the sources of the answer, and returns them strongest first."""
         options = AttributionOptions(by=by, within=within, method=method, masks=masks, seed=seed)
         for result in self.estimates(options):
             self._model.report(
@@ -63,12 +68,12 @@ class Attributor:
         return result
 
     def refine(self, source: Source) -> Attribution:
-        """The sentences of a file or a turn; or the words of a sentence or a shot."""
+        """Weighs the sentences of a file or a turn, or the words of a sentence or a shot."""
         return self.attribute(None, within=source)
 
     def estimates(self, options: AttributionOptions) -> Iterator[Attribution]:
-        """A result after each mask."""
-        for result in attribution.attribute(self._model.runner, self._subject, options):
+        """Gives a result after each mask."""
+        for result in filter(None, self._model.events(Attribute(self._subject, options))):
             warnings = dict.fromkeys([*self._warnings, *result.warnings])
             yield structs.replace(result, warnings=list(warnings))
 
@@ -80,10 +85,16 @@ def attributor(
     *,
     question: str | None = None,
     settings: Settings = _GREEDY,
+    steer: Steer = (),
+    ablate: Ablate = (),
     intervention: Intervention = UNCHANGED,
     **asked: Any,
 ) -> Attributor:
-    """With no answer, the model writes one. The other keywords are those of `Model.prompt`."""
+    """Prepares an answer for attribution. With none given, the model writes one.
+
+    The other keywords are those of `Model.prompt`.
+    """
+    intervention = _with(intervention, steer, ablate)
     reasons = model.tokenizer.chat_template and asked.get("chat") is not False
     if answer is not None and reasons and model.tokenizer.chat.style:
         asked["thinking"] = False  # a given answer has no thoughts before it
@@ -103,9 +114,12 @@ def label_attributor(
     query: str | Mapping[str, Any],
     *,
     chat: bool | None = None,
+    steer: Steer = (),
+    ablate: Ablate = (),
     intervention: Intervention = UNCHANGED,
 ) -> Attributor:
-    """For the label that the model gives a query, under the task's own examples."""
+    """Prepares the label that the model gives a query, under the task's own examples."""
+    intervention = _with(intervention, steer, ablate)
     with recording_warnings([]) as raised:
         task = (task if isinstance(task, Task) else load_task(task)).with_checked_examples()
         row = task.row_from(query) if isinstance(query, str) else as_row(query)
@@ -124,7 +138,7 @@ def attribute(
     masks: int | None = None,
     **more: Any,
 ) -> Attribution:
-    """The sources of an answer, strongest first. The other keywords are those of `attributor`."""
+    """Weighs the sources of an answer. The other keywords are those of `attributor`."""
     with _loaded(model, more) as loaded:
         return attributor(loaded, prompt, answer, **more).attribute(by, method=method, masks=masks)
 
@@ -137,29 +151,36 @@ def confidence(
     samples: int = SAMPLES,
     agreement: Agreement = "words",
     settings: Settings | None = None,
+    steer: Steer = (),
+    ablate: Ablate = (),
     intervention: Intervention = UNCHANGED,
     **asked: Any,
 ) -> Confidence:
-    """The greedy answer's mean log-probability, and sampled answers in groups that agree.
+    """Measures the greedy answer's mean log-probability, and how far sampled answers agree.
 
     The other keywords are those of `Model.prompt`.
     """
+    intervention = _with(intervention, steer, ablate)
     with _loaded(model, asked) as loaded, recording_warnings([]):
         built, _, request = _ask(loaded, prompt, settings or Settings(), intervention, **asked)
-        runner, report = loaded.runner, loaded.report
-        for result in sampling.confidence(
-            runner, request, built.message, samples, agreement, answer, report, built.notes
-        ):
-            report(Progress("Sampling", result.samples, samples, "answers"))
+        job = MeasureConfidence(request, built.message, samples, agreement, answer, built.notes)
+        for result in filter(None, loaded.events(job)):
+            loaded.report(Progress("Sampling", result.samples, samples, "answers"))
     return result
 
 
 def _loaded(model: Model | ModelName, asked: Mapping[str, Any]) -> AbstractContextManager[Model]:
-    """A model that is only named is loaded unquantized, and closed afterwards."""
+    """Loads a model that is only named, unquantized, and closes it afterwards."""
     if isinstance(model, Model):
         return nullcontext(model)
     options = as_options(model).unquantized()
     return Model(structs.replace(options, vision=True) if asked.get("images") else options)
+
+
+def _with(intervention: Intervention, steer: Steer, ablate: Ablate) -> Intervention:
+    added = Intervention.of(steer, ablate)
+    steered = intervention.with_steering(intervention.steering + added.steering)
+    return steered.with_ablated(intervention.ablated + added.ablated)
 
 
 class _Asked(NamedTuple):
@@ -175,22 +196,13 @@ def _ask(
     intervention: Intervention,
     *,
     files: Sequence[str | Path | AttachedFile] = (),
-    template: Task | str | Path | None = None,
-    shots: int | None = None,
-    images: ImageSource | Sequence[ImageSource] = (),
-    **more: Any,
+    **asked: Any,
 ) -> _Asked:
-    read = [each if isinstance(each, AttachedFile) else read_files([each])[0] for each in files]
-    task = load_task(template) if isinstance(template, str | Path) else template
-    question = Question(
-        text=joined(read, text),
-        template=task and with_shots(task, shots),
-        images=read_images(images),
-        **more,
-    )
+    read = attached_files(files)
+    question = read_question(text, files=read, **asked)
     prompt = model.render(question)
     intervention = intervention.with_images(prompt.images)
-    settings = sampling.with_short_answers(settings, model.tokenizer, prompt.ids)
+    settings = with_short_answers(settings, model.tokenizer, prompt.ids)
     request = Request.after(
         prompt.ids,
         settings,

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from lmtui.api.model import ModelName, as_options
-from lmtui.interpret.results import Anatomy, Split
-from lmtui.interpret.tokens import split_text
+from lmtui.backends.intervention import Ablate, Intervention, Steer
+from lmtui.interpret.anatomy import Anatomy, Summarize
+from lmtui.interpret.tokens import Split, SplitText
 from lmtui.models.options import DEFAULT_MODEL
-from lmtui.util.errors import needing
 from lmtui.util.progress import Report, ignore
 
 if TYPE_CHECKING:
@@ -17,19 +17,26 @@ if TYPE_CHECKING:
 def tokens(
     text: str, models: Sequence[ModelName] = (DEFAULT_MODEL,), *, report: Report = ignore
 ) -> list[Split]:
-    """A text as each model's tokens, then as words and as characters. No weights are loaded."""
-    return split_text(text, list(map(as_options, models)), report)
+    """Splits a text into each model's tokens, words and characters. No weights are loaded."""
+    return SplitText(text, list(map(as_options, models))).result(report)
 
 
-def inspect(model: ModelName = DEFAULT_MODEL, *, report: Report = ignore) -> "Inspector":
-    """Load a causal or a masked model to look inside it: on PyTorch, unless llama.cpp is named."""
+def inspect(
+    model: ModelName = DEFAULT_MODEL,
+    *,
+    steer: Steer = (),
+    ablate: Ablate = (),
+    report: Report = ignore,
+) -> "Inspector":
+    """Loads a causal or a masked model to look inside it, unquantized unless its options ask."""
     from lmtui.interpret.inspector import Inspector
 
-    return Inspector.open(as_options(model), report)
+    intervention = Intervention.of(steer, ablate)
+    inspector = Inspector.open(as_options(model).unquantized(), report)
+    inspector.run_under(intervention)
+    return inspector
 
 
 def anatomy(model: ModelName = DEFAULT_MODEL, *, report: Report = ignore) -> Anatomy:
-    """A model's shape and its parameters by part. No weights are loaded."""
-    with needing("torch"):
-        from lmtui.interpret.anatomy import anatomy
-    return anatomy(as_options(model), report)
+    """Returns a model's shape and its parameters by part. No weights are loaded."""
+    return Summarize(as_options(model)).result(report)

@@ -9,8 +9,8 @@ from msgspec import structs
 
 from lmtui.api.evaluation import Evaluation
 from lmtui.backends.intervention import Ablate, Intervention, Steer
-from lmtui.comparison import contrast, perplexity
-from lmtui.comparison.results import Continuation, Score
+from lmtui.comparison.contrast import Continuation, Contrast
+from lmtui.comparison.perplexity import Score, ScoreText, whole_score
 from lmtui.decoding.degradation import warning_of_degradation
 from lmtui.decoding.events import Done, Next, Token
 from lmtui.decoding.jobs import Generate, Predict
@@ -169,18 +169,16 @@ class Model(LoadedModel):
         ablate: Ablate = (),
     ) -> Score:
         """The perplexity of a text, with the details of its first `tokens` tokens."""
-        return perplexity.score(
-            self.local, text, window, stride, tokens, self.report, Intervention.of(steer, ablate)
-        )
+        job = ScoreText(text, tokens, window, stride, intervention=Intervention.of(steer, ablate))
+        return whole_score(self.events(job))
 
     @checks_arguments
     def contrast(
         self, text: str, *, seed: int = 0, steer: Steer = (), ablate: Ablate = ()
     ) -> list[Continuation]:
         """A text beside the greedy, beam and sampled continuations of its opening."""
-        return list(
-            contrast.contrast(self.local, text, seed, self.report, Intervention.of(steer, ablate))
-        )
+        job = Contrast(text, seed, intervention=Intervention.of(steer, ablate))
+        return [each for each in self.events(job) if each]
 
     def evaluate(self, task: TaskSource, *, keep: bool = True, **design: Any) -> Evaluation:
         """Run a few-shot experiment. The keyword arguments are the fields of `Design`."""

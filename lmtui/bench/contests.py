@@ -12,7 +12,7 @@ from msgspec import structs
 from lmtui.api.model import Model
 from lmtui.backends.loading import gguf_of, open_checkpoint, open_tokenizer
 from lmtui.bench.peers import BareLlama, Ratio, alternate, rate, transformers_generate
-from lmtui.comparison.results import sample_text
+from lmtui.comparison.windows import sample_text
 from lmtui.decoding.events import Done
 from lmtui.decoding.processors import StepContext
 from lmtui.decoding.sampler import Distribution

@@ -7,12 +7,17 @@ from typing import Any
 import click
 from msgspec import structs
 
+import lmtui
+from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
 from lmtui.cli.output import note, opened, show_json, show_lines, width
-from lmtui.cli.prompting import file_flag, for_images, read_prompt_parts, read_shown, read_template
+from lmtui.cli.prompting import (
+    for_images,
+    prompt_argument,
+)
 from lmtui.decoding.settings import Settings
-from lmtui.interpret.attribution import results
-from lmtui.interpret.attribution.results import Agreement, Attribution, Method, Unit
+from lmtui.interpret.attribution.attribute import MAX_MASKS, MIN_MASKS, Attribution, Method, Unit
+from lmtui.interpret.confidence import AGREEMENTS, MAX_SAMPLES, SAMPLES, Agreement
 from lmtui.models.options import ModelOptions
 from lmtui.render import explanations, pictures
 from lmtui.render.lines import Line, paragraph
@@ -23,12 +28,10 @@ _METHODS: dict[str, Method] = {"leave-one-out": "leave-one-out", "masks": "rando
 _WIDEST = 120
 
 asking = flags.stack(
-    click.argument("prompt"),
-    file_flag,
-    flags.image_flags,
+    prompt_argument,
     flags.json_flag,
     flags.model_options(measures=True),
-    flags.prompt_options,
+    flags.intervention_options,
     flags.settings_options,
 )
 
@@ -50,13 +53,14 @@ asking = flags.stack(
 @click.option("--method", **flags.one_of(*_METHODS), help="By default, whichever reads less.")
 @click.option(
     "--masks",
-    type=click.IntRange(results.MIN_MASKS, results.MAX_MASKS),
+    type=click.IntRange(MIN_MASKS, MAX_MASKS),
     help="Fit the scores on this many random masks.",
 )
 @click.option("--top", type=click.IntRange(1), default=10, help="Sources to list; JSON has all.")
 @asking
 def attribute(
     options: ModelOptions,
+    intervention: Intervention,
     settings: Settings,
     answer: str | None,
     by: Unit,
@@ -66,19 +70,25 @@ def attribute(
     masks: int | None,
     top: int,
     as_json: bool,
-    **asked: Any,
+    prompt: str,
+    asked: dict[str, Any],
 ) -> None:
     """Find the sentences of PROMPT that an answer depends on."""
-    from lmtui.api.explanation import attributor
-
     if masks and method == "leave-one-out":
         raise LmtuiError("--masks counts random masks, and --method leave-one-out has none.")
     given = click.get_current_context().params
     if given["temperature"] is None and given["preset"] is None:
         settings = settings.replace(temperature=0.0)
-    asked = _read(**asked)
     with opened(for_images(options.unquantized(), asked["images"])) as (model, _):
-        sources = attributor(model, answer=answer, question=question, settings=settings, **asked)
+        sources = lmtui.attributor(
+            model,
+            prompt,
+            answer,
+            question=question,
+            settings=settings,
+            intervention=intervention,
+            **asked,
+        )
         result = sources.attribute(
             by, method=_METHODS.get(method or ""), masks=masks, seed=settings.seed or 0
         )
@@ -119,62 +129,42 @@ def _show_regions(result: Attribution, images: Sequence[ImageFile]) -> None:
 @click.option("--answer", metavar="TEXT", help="Also say how many samples agree with this.")
 @click.option(
     "--samples",
-    type=click.IntRange(2, results.MAX_SAMPLES),
-    default=results.SAMPLES,
+    type=click.IntRange(2, MAX_SAMPLES),
+    default=SAMPLES,
     help="How many answers to write, in one batch.",
 )
 @click.option(
     "--agreement",
-    **flags.one_of(*results.AGREEMENTS),
+    **flags.one_of(*AGREEMENTS),
     default="words",
     help="Compare their key words, their whole text, or their last number.",
 )
 @asking
 def confidence(
     options: ModelOptions,
+    intervention: Intervention,
     settings: Settings,
     answer: str | None,
     samples: int,
     agreement: Agreement,
     as_json: bool,
-    **asked: Any,
+    prompt: str,
+    asked: dict[str, Any],
 ) -> None:
     """Say how sure the model is of its answer to PROMPT, and how far samples agree."""
-    import lmtui
-
-    asked = _read(**asked)
     with opened(for_images(options.unquantized(), asked["images"])) as (model, _):
         result = lmtui.confidence(
-            model, answer=answer, samples=samples, agreement=agreement, settings=settings, **asked
+            model,
+            prompt,
+            answer,
+            samples=samples,
+            agreement=agreement,
+            settings=settings,
+            intervention=intervention,
+            **asked,
         )
     if as_json:
         show_json(result)
     else:
-        room = min(width(), _WIDEST)
-        show_lines(
-            explanations.headline(result, room),
-            explanations.groups(result.groups, room),
-            paragraph(explanations.entropy(result), room) + explanations.agreement(result, room),
-        )
+        show_lines(*explanations.confidence(result, min(width(), _WIDEST)))
         note(f"{explanations.sampling(result)} · {result.provenance.summary}")
-
-
-def _read(
-    prompt: str,
-    files: tuple[str, ...],
-    images: tuple[str, ...],
-    tiles: bool,
-    template: str | None,
-    shots: int | None,
-    **rest: Any,
-) -> dict[str, Any]:
-    """Before the model loads, so that mistakes show early."""
-    text, read = read_prompt_parts(prompt, files)
-    shown = read_shown(images, tiles, [prompt, *files])
-    return {
-        "prompt": text,
-        "files": read,
-        "images": shown,
-        "template": read_template(template, shots),
-        **rest,
-    }

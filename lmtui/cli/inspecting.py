@@ -10,9 +10,10 @@ import lmtui
 from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
 from lmtui.cli.output import note, reporting, show_json, show_lines, width
+from lmtui.cli.prompting import file_flag, read_prompt, text_options
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
 from lmtui.render import attention as heat
-from lmtui.render import bars
+from lmtui.render import bars, circuits
 from lmtui.render import inspection as views
 from lmtui.render.lines import Line
 from lmtui.result import Result
@@ -28,15 +29,19 @@ on_either = flags.stack(
 )
 
 
-def open_inspector(options: ModelOptions, intervention: Intervention) -> "Inspector":
-    """A typed `--quant` asks for llama.cpp. With none, either backend runs it unquantized."""
+def _inspector(options: ModelOptions, intervention: Intervention) -> "Inspector":
+    """Opens the model. A typed `--quant` asks for llama.cpp; with none it is unquantized."""
     source = click.get_current_context().get_parameter_source("quant")
     if options.backend == "auto" and source is click.core.ParameterSource.COMMANDLINE:
         options = options.on("llama")
     with reporting() as report:
-        inspector = lmtui.inspect(options.unquantized(), report=report)
-    inspector.run_under(intervention)
-    return inspector
+        return lmtui.inspect(
+            options, steer=intervention.steering, ablate=intervention.ablated, report=report
+        )
+
+
+def _text(text: str, files: tuple[str, ...]) -> str:
+    return read_prompt(text, files) if files else flags.text_argument(text)
 
 
 def _show(result: Any, as_json: bool, *views: Callable[[], list[Line]]) -> None:
@@ -81,7 +86,7 @@ def similar(
     as_json: bool,
 ) -> None:
     """Compare WORD's vectors across sentences, or with none, list its nearest tokens."""
-    inspector = open_inspector(options, intervention)
+    inspector = _inspector(options, intervention)
     if sentences:
         found = inspector.similar(word, sentences, layer=layer)
         _show(
@@ -99,18 +104,22 @@ def similar(
 @click.argument("text")
 @click.option("--layer", type=int, help="From 1; by default, the first that has attention.")
 @click.option("--head", type=int, default=1, help="From 1.")
+@file_flag
+@text_options
 @on_either
 def attention(
     options: ModelOptions,
     intervention: Intervention,
     text: str,
+    files: tuple[str, ...],
     layer: int | None,
     head: int,
+    asked: dict[str, Any],
     as_json: bool,
 ) -> None:
     """What each token of TEXT attends to, in one head."""
-    text = flags.text_argument(text)
-    found = open_inspector(options, intervention).attention(text, layer=layer, head=head)
+    text = _text(text, files)
+    found = _inspector(options, intervention).attention(text, layer=layer, head=head, **asked)
     rows = heat.heat_map(found, None, width(), len(found.tokens) + 1)
     title = heat.title(found, width())
     _show(
@@ -128,22 +137,102 @@ def attention(
 )
 @click.option("--answer", help="The token to follow, with its space; by default the likeliest.")
 @flags.top_flag(5)
+@file_flag
+@text_options
 @on_either
 def lens(
     options: ModelOptions,
     intervention: Intervention,
     text: str,
+    files: tuple[str, ...],
     position: int,
     answer: str | None,
     top: int,
+    asked: dict[str, Any],
     as_json: bool,
 ) -> None:
     """What each layer would predict after TEXT."""
-    text = flags.text_argument(text)
-    found = open_inspector(options, intervention).lens(
-        text, position=position, top=top, answer=answer
+    text = _text(text, files)
+    found = _inspector(options, intervention).lens(
+        text, position=position, top=top, answer=answer, **asked
     )
     _show(found, as_json, lambda: views.lens(found, width()))
+
+
+@click.command()
+@click.argument("text")
+@click.option("--answer", help="One token, with its space: ' Mary'. By default, the likeliest.")
+@click.option("--versus", help="The token to set against it. By default, the next likeliest.")
+@file_flag
+@text_options
+@on_either
+def heads(
+    options: ModelOptions,
+    intervention: Intervention,
+    text: str,
+    files: tuple[str, ...],
+    answer: str | None,
+    versus: str | None,
+    asked: dict[str, Any],
+    as_json: bool,
+) -> None:
+    """Each head's direct effect on the token after TEXT, and its induction score."""
+    text = _text(text, files)
+    inspector = _inspector(options, intervention)
+    with reporting() as report:
+        found = inspector.heads(text, answer=answer, versus=versus, report=report, **asked)
+    if as_json:
+        show_json(found)
+    else:
+        maps = (
+            circuits.head_map(found, measure, intervention.ablated) for measure in circuits.Measure
+        )
+        show_lines([circuits.difference(found)], *(circuits.report(m, width()) for m in maps if m))
+        note(found.provenance.summary)
+
+
+@click.command()
+@click.argument("clean")
+@click.argument("corrupt")
+@click.option("--answer", help="One token, with its space. By default, the likeliest after CLEAN.")
+@click.option("--versus", help="The token to set against it. By default, that after CORRUPT.")
+@click.option(
+    "--by",
+    **flags.one_of("head", "position"),
+    multiple=True,
+    default=["head"],
+    help="Patch each head, or each position of each layer. Repeat it for both.",
+)
+@text_options
+@on_either
+def patch(
+    options: ModelOptions,
+    intervention: Intervention,
+    clean: str,
+    corrupt: str,
+    answer: str | None,
+    versus: str | None,
+    by: tuple[str, ...],
+    asked: dict[str, Any],
+    as_json: bool,
+) -> None:
+    """Run CORRUPT with one activation at a time taken from CLEAN."""
+    clean, corrupt = flags.text_argument(clean), flags.text_argument(corrupt)
+    inspector = _inspector(options, intervention)
+    with reporting() as report:
+        found = inspector.patch(
+            clean, corrupt, answer=answer, versus=versus, by=by, report=report, **asked
+        )
+    if as_json:
+        show_json(found)
+        return
+    maps = []
+    if found.heads:
+        maps.append(circuits.patched_heads(found, intervention.ablated))
+    if found.positions:
+        maps.append(circuits.patched_positions(found))
+    show_lines([circuits.difference(found)], *(circuits.report(each, width()) for each in maps))
+    note(found.provenance.summary)
 
 
 @click.command()

@@ -54,6 +54,24 @@ def prompt_argument(command: Command) -> Command:
     return stack(click.argument("prompt"), file_flag, image_flags, prompt_options)(gathered)
 
 
+def text_options(command: Command) -> Command:
+    """Adds the prompt's options to a command whose text is raw by default. It gets `asked`."""
+
+    @functools.wraps(command)
+    def gathered(**values: Any) -> Any:
+        asked = {
+            "template": read_template(values.pop("template"), values.pop("shots")),
+            **{name: values.pop(name) for name in ("system", "chat", "special_tokens", "thinking")},
+        }
+        return command(asked=asked, **values)
+
+    decorated = prompt_options(gathered)
+    for option in decorated.__click_params__:  # type: ignore[attr-defined]
+        if option.name == "chat":
+            option.help = "By default raw, unless --system, --template or --thinking is given."
+    return decorated
+
+
 def read_shown(images: Sequence[str], tiles: bool, others: Sequence[str]) -> tuple[ImageFile, ...]:
     """`others` are the prompt and the files, any of which may be standard input too."""
     if "-" in images and [*images, *others].count("-") > 1:

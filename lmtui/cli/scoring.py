@@ -8,7 +8,6 @@ import click
 from msgspec import structs
 
 import lmtui
-from lmtui.api.comparison import free_run
 from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
 from lmtui.cli.output import (
@@ -21,18 +20,18 @@ from lmtui.cli.output import (
     warn,
     width,
 )
+from lmtui.cli.prompting import read_template
+from lmtui.comparison.comparison import Comparison, Ladder, Side
+from lmtui.comparison.contrast import Continuation
 from lmtui.comparison.export import save_analysis
-from lmtui.comparison.results import (
+from lmtui.comparison.perplexity import Score
+from lmtui.comparison.race import FreeRun, Race
+from lmtui.comparison.windows import (
     MAX_COMPARED_TOKENS,
     MAX_TEXT_MEGABYTES,
-    Comparison,
-    Continuation,
-    FreeRun,
-    Ladder,
-    Score,
-    Side,
+    check_protocol,
+    check_text,
 )
-from lmtui.comparison.windows import check_protocol, check_text
 from lmtui.decoding.presets import apply_preset
 from lmtui.decoding.settings import Settings
 from lmtui.models.capabilities import CAPABILITIES
@@ -40,6 +39,7 @@ from lmtui.models.options import QUANTS, ModelOptions
 from lmtui.render import scores as views
 from lmtui.render.circuits import drift_summary, drift_table
 from lmtui.render.lines import beside, grid, wrap
+from lmtui.tasks.building import Question
 from lmtui.text.doubt import doubt
 from lmtui.util.files import read_text
 from lmtui.util.overwriting import Output, check_output
@@ -105,6 +105,7 @@ def score(
 @click.option("--preset", default="balanced", help="With --free, the decoding preset.")
 @click.option("--vs-preset", help="The second side's preset; by default the same.")
 @click.option("--seed", type=int, help="With --free, the seed of both.")
+@flags.prompt_options
 @measuring
 def compare(
     options: ModelOptions,
@@ -120,6 +121,12 @@ def compare(
         raise click.UsageError(f"{kinds[0]} and {kinds[1]} are two comparisons. Give one of them.")
     if given["layers"] and (given["window"] or given["stride"]):
         raise click.UsageError("--layers reads the text's opening, and takes no window or stride.")
+    asked = {name: given[name] for name in ("system", "chat", "special_tokens", "thinking")}
+    question = Question(text="", template=read_template(given["template"], given["shots"]), **asked)
+    if question != Question(text="") and not given["free"]:
+        raise click.UsageError(
+            "The prompt's options need --free. Otherwise FILE is scored as it is."
+        )
     first, second = _sides(options, given["vs_model"], given["vs_backend"], given["vs_quant"])
     _check_output(output, "comparison", file, first, second)
     text = _read(file, sizes)
@@ -136,7 +143,10 @@ def compare(
                     second, apply_preset(start, given["vs_preset"] or given["preset"]), intervention
                 ),
             )
-            result = free_run(text.removesuffix("\n"), *sides, None, report)
+            question = structs.replace(question, text=text.removesuffix("\n"))
+            run = Race(question, *sides).result(report)
+            assert isinstance(run, FreeRun)
+            result = run
         elif given["ladder"]:
             result = lmtui.ladder(text, options, report=report, **sizes, **_applied(intervention))
         else:

@@ -7,10 +7,12 @@ from typing import Any
 
 import click
 
+import lmtui
+from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
 from lmtui.cli.experiments import column_flags, open_shown
 from lmtui.cli.output import note, reporting, show, show_json, show_lines, width
-from lmtui.interpret.steering.results import FEWEST_SHOTS, USUAL_ROWS, USUAL_SHOTS
+from lmtui.interpret.steering.task_vectors import FEWEST_SHOTS, USUAL_ROWS, USUAL_SHOTS
 from lmtui.models.options import ModelOptions
 from lmtui.render import task_vectors as views
 from lmtui.tasks.task import METRICS
@@ -34,20 +36,34 @@ def _layers(context: click.Context, option: click.Parameter, text: str | None) -
 @click.argument("pairs")
 @click.option("-o", "--output", type=flags.PATH, required=True, help="The GGUF file to write.")
 @click.option("--layers", callback=_layers, help="As in 11-20. By default, the middle third.")
+@flags.chat_flag
+@click.option("--system", default="", help="The system prompt under which the pairs are read.")
 @flags.json_flag
 @flags.model_options()
+@flags.intervention_options
 def vector(
-    options: ModelOptions, pairs: str, output: Path, layers: list[int] | None, as_json: bool
+    options: ModelOptions,
+    intervention: Intervention,
+    pairs: str,
+    output: Path,
+    as_json: bool,
+    **plan: Any,
 ) -> None:
     """Make a steering vector from contrasting PAIRS.
 
     PAIRS is a data file with the columns positive and negative; or one of lmtui's model-written
     sets: mood, formality or brevity.
     """
-    from lmtui.api import steering
-
     with reporting() as report:
-        made = steering.vector(pairs, output, options, layers=layers, report=report)
+        made = lmtui.vector(
+            pairs,
+            output,
+            options,
+            steer=intervention.steering,
+            ablate=intervention.ablated,
+            **plan,
+            report=report,
+        )
     if as_json:
         show_json(made)
         return
@@ -72,8 +88,10 @@ def vector(
 @flags.chat_flag
 @flags.json_flag
 @flags.model_options(measures=True)
+@flags.intervention_options
 def task_vector(
     options: ModelOptions,
+    intervention: Intervention,
     task: str,
     answer: str | None,
     columns: str | None,
@@ -85,10 +103,15 @@ def task_vector(
     TASK is a task file, a template's name or a data file.
     """
     opened = open_shown(task, answer, columns)
-    from lmtui.api import steering
-
     with reporting() as report:
-        result = steering.task_vector(opened, options, report=report, **plan)
+        result = lmtui.task_vector(
+            opened,
+            options,
+            steer=intervention.steering,
+            ablate=intervention.ablated,
+            report=report,
+            **plan,
+        )
     if as_json:
         show_json(result)
         return

@@ -10,7 +10,7 @@ from lmtui.cli import options as flags
 from lmtui.cli.experiments import column_flags, open_shown
 from lmtui.cli.output import note, reporting, show_json, show_lines, width
 from lmtui.cli.prompting import prompt_argument
-from lmtui.comparison.results import MAX_TEXT_MEGABYTES
+from lmtui.comparison.windows import MAX_TEXT_MEGABYTES
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelOptions
 from lmtui.render import experiments, training

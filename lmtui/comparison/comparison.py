@@ -1,272 +1,121 @@
-"""Two models on the same tokens.
+"""Two models on the same tokens, or one model against each of its quantizations."""
 
-They are never in memory together. The first one's distributions wait in a scratch file while the
-second runs, and a long text goes in stretches, so that this file stays small.
-"""
+from collections.abc import Iterator
+from typing import Self
 
-import math
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
-from time import perf_counter
-from typing import IO, Any
+from msgspec import Struct, structs
 
-import numpy as np
-from msgspec import structs
-
-from lmtui.backends import loading
-from lmtui.backends.loading import LocalModel
-from lmtui.backends.rows import Logits, Rows, largest
-from lmtui.comparison import windows as sliding
-from lmtui.comparison.perplexity import Tally, score
-from lmtui.comparison.results import (
-    MAX_COMPARED_TOKENS,
-    CandidatePair,
-    ComparedToken,
-    Comparison,
-    Measures,
-    Score,
-    Side,
-)
-from lmtui.comparison.windows import Window
-from lmtui.result import Provenance, measure, sha256
-from lmtui.text.tokenizer import same_vocabulary, spell_piece, vocabulary
-from lmtui.util import paths
-from lmtui.util.errors import LmtuiError
-from lmtui.util.progress import Progress, Report
-from lmtui.util.storage import make_folder
-
-SCRATCH_BYTES = 2_000_000_000
-_PAIRS = 5
-_TIMED_STEPS = 24
+from lmtui.backends.intervention import UNCHANGED, Intervention
+from lmtui.comparison.perplexity import Score
+from lmtui.decoding.settings import Settings
+from lmtui.jobs import StandaloneJob
+from lmtui.models.options import QUANTS, ModelOptions
+from lmtui.result import Provenance, Result
+from lmtui.util.progress import Report
 
 
-def ladder(
-    text: str,
-    model: Side,
-    quants: Sequence[str],
-    report: Report,
-    sizes: tuple[int | None, int | None] = (None, None),
-) -> Iterator[Comparison]:
-    exact = structs.replace(model.options.on("torch"), quant=None)
-    exact.check_backend()
-    rungs = [structs.replace(model, options=model.options.on("llama", q)) for q in quants]
-    return compare(text, structs.replace(model, options=exact), rungs, sizes, report)
+class Side(Struct, frozen=True):
+    """One of two models, with what is applied to it. The settings are for a free run."""
+
+    options: ModelOptions
+    settings: Settings = Settings()
+    intervention: Intervention = UNCHANGED
 
 
-def compare(
-    text: str,
-    first: Side,
-    seconds: Sequence[Side],
-    sizes: tuple[int | None, int | None],
-    report: Report,
-    ids: list[int] | None = None,
-    ids_vocabulary: str = "",
-) -> Iterator[Comparison]:
-    """`sizes` are the window and the stride. `ids` are the text's tokens, if they are known,
-    and serve only if the first side has their vocabulary."""
-    sliding.check_text(text)
-    sliding.check_protocol(*sizes)
-    rivals = [_Rival(side) for side in seconds]
-    reference = None
-    with _scratch() as scratch:
-        while reference is None or reference.remaining:
-            with loading.for_a_while(first.options, report) as model:
-                own = ids if model.info.reads(ids_vocabulary) else None
-                reference = reference or _Reference(model, first, text, sizes, own)
-                reference.record(model, scratch, report)
-            for rival in rivals:
-                if rival.alone is None:
-                    with loading.for_a_while(rival.side.options, report) as model:
-                        rival.run(model, reference, scratch, report)
-                if not reference.remaining:
-                    yield measure(partial(rival.result, reference))
+class CandidatePair(Struct, frozen=True, gc=False):
+    """One candidate's probability on each side."""
+
+    id: int
+    text: str
+    first: float
+    second: float
 
 
-class _Reference:
-    """The first side, and what is kept of it while it is not loaded."""
+class ComparedToken(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    index: int
+    id: int
+    text: str
+    hex: str = ""
+    kl: float | None
+    """In nats, over the full vocabulary. None for a first token."""
+    same_top: bool = True
+    pairs: list[CandidatePair] = []
+    """The likeliest candidates of both sides, and the token itself."""
 
-    def __init__(
-        self,
-        model: LocalModel,
-        side: Side,
-        text: str,
-        sizes: tuple[int | None, int | None],
-        ids: list[int] | None,
-    ) -> None:
-        self.text, self.protocol = text, sliding.choose_protocol(model, *sizes)
-        self.own_ids = sliding.encode_text(model, text)
-        self.ids = ids[len(model.tokenizer.start_ids) :] if ids else self.own_ids
-        if len(self.ids) > MAX_COMPARED_TOKENS:
-            raise LmtuiError(
-                f"The text has {len(self.ids):,} tokens, and a comparison takes up to "
-                f"{MAX_COMPARED_TOKENS:,}. Use a part of it."
-            )
-        self.remaining = list(sliding.windows(len(self.ids), self.protocol))
-        self.stretch: list[Window] = []
-        self.vocabulary, self.width = vocabulary(model.tokenizer), model.backend.vocabulary
-        self.chat_template = model.tokenizer.chat_template
-        self.start_ids = model.tokenizer.start_ids
-        self.tally, self.costs = (
-            Tally(model, self.protocol, side.intervention),
-            _costs(model, self.ids),
-        )
-
-    def record(self, model: LocalModel, scratch: IO[bytes], report: Report) -> None:
-        scratch.seek(0)
-        self.stretch = []
-        while self.remaining and (not self.stretch or scratch.tell() < SCRATCH_BYTES):
-            self.stretch.append(window := self.remaining.pop(0))
-            for index, rows in _timed(model, self, window, self.tally, report):
-                logprobs, own = rows.log_softmax(), self.ids[index : index + len(rows)]
-                self.tally.add(model.tokenizer, own, logprobs[range(len(own)), own].tolist())
-                scratch.write(logprobs.data)
+    @property
+    def piece(self) -> bytes:
+        return bytes.fromhex(self.hex) or self.text.encode()
 
 
-class _Rival:
-    """A second side."""
+class Measures(Score, frozen=True, kw_only=True):
+    """One side of a comparison."""
 
-    def __init__(self, side: Side) -> None:
-        self.side = side
-        self.alone: Score | None = None
-        """Its score on its own tokens, if it cannot read the first side's."""
-        self._tally: Tally | None = None
-        self._tokens: list[ComparedToken] = []
-
-    def run(self, model: LocalModel, first: _Reference, scratch: IO[bytes], report: Report) -> None:
-        if self._tally is None:
-            self._meet(model, first, report)
-        if self._tally is None:
-            return
-        scratch.seek(0)
-        for window in first.stretch:
-            for index, rows in _timed(model, first, window, self._tally, report):
-                data = scratch.read(len(rows) * first.width * 4)
-                theirs = np.frombuffer(data, np.float32).reshape(len(rows), -1)
-                own = first.ids[index : index + len(rows)]
-                self._tally.add(model.tokenizer, own, rows.logprobs(range(len(own)), own))
-                self._tokens += _compared(model, theirs, rows, index, own)
-
-    def result(self, first: _Reference) -> Comparison:
-        total = self._tally.total() if self._tally else self.alone
-        assert total is not None
-        reference = first.tally.total()
-        result = Comparison(
-            first=Measures(**structs.asdict(reference), **first.costs),
-            second=Measures(**structs.asdict(total), **self._costs),
-            mismatches=self._mismatches,
-            warnings=self._mismatches,
-            provenance=Provenance.of(
-                reference.model, total.model, data={"text": sha256(first.text)}
-            ),
-        )
-        if not (scored := [token for token in self._tokens if token.kl is not None]):
-            return result
-        values = np.array([token.kl for token in scored])
-        return structs.replace(
-            result,
-            mean_kl=float(values.mean()),
-            median_kl=float(np.median(values)),
-            p99_kl=float(np.percentile(values, 99)),
-            top1_agreement=sum(token.same_top for token in scored) / len(scored),
-            tokens=self._tokens,
-        )
-
-    def _meet(self, model: LocalModel, first: _Reference, report: Report) -> None:
-        tokenizer, protocol = model.tokenizer, first.protocol
-        ids = sliding.encode_text(model, first.text)
-        self._costs = _costs(model, ids)
-        if not same_vocabulary(first.vocabulary, vocabulary(tokenizer)):
-            self._mismatches = ["The vocabularies differ, so only bits per byte can be compared."]
-            self.alone = score(
-                model,
-                first.text,
-                protocol.window,
-                protocol.stride,
-                0,
-                report,
-                self.side.intervention,
-            )
-            return
-        sliding.choose_protocol(model, protocol.window, protocol.stride)
-        checks = {
-            "The tokenizers split this text differently; both sides scored the first one's ids.": (
-                ids == first.own_ids
-            ),
-            "One side starts a text with BOS and the other does not; both followed the first.": (
-                tokenizer.start_ids == first.start_ids
-            ),
-            "The chat templates differ. These figures use neither, but a chat would.": (
-                tokenizer.chat_template == first.chat_template
-            ),
-        }
-        self._mismatches = [message for message, agree in checks.items() if not agree]
-        self._tally = Tally(model, protocol, self.side.intervention)
-        if not protocol.bos:
-            text, hex = spell_piece(tokenizer.piece(first.ids[0]))
-            self._tokens = [ComparedToken(index=0, id=first.ids[0], text=text, hex=hex, kl=None)]
+    decode_tokens_per_s: float
+    weight_bytes: int
+    bits_per_weight: float
 
 
-def _timed(
-    model: LocalModel, first: _Reference, window: Window, tally: Tally, report: Report
-) -> Iterator[tuple[int, Rows]]:
-    label, started = f"Scoring on {model.info.engine}", perf_counter()
-    for index, rows in sliding.window_rows(
-        model, first.ids, window, first.start_ids, tally.intervention
-    ):
-        tally.seconds += perf_counter() - started
-        yield index, rows
-        report(Progress(label, index + len(rows), len(first.ids), "tokens"))
-        started = perf_counter()
+class Comparison(Result, frozen=True, kw_only=True):
+    """How two sides differ. With different vocabularies there is no KL: compare bits per byte."""
+
+    first: Measures
+    second: Measures
+    mismatches: list[str]
+    """Ways in which the sides differ that have nothing to do with quantization."""
+    mean_kl: float | None = None
+    """In nats, first ‖ second."""
+    median_kl: float | None = None
+    p99_kl: float | None = None
+    top1_agreement: float | None = None
+    tokens: list[ComparedToken] = []
 
 
-def _compared(
-    model: LocalModel, theirs: Logits, rows: Rows, index: int, ids: list[int]
-) -> Iterator[ComparedToken]:
-    tokenizer, places = model.tokenizer, range(len(ids))
-    tops = rows.summary(places, ids, _PAIRS).top_ids
-    bests = [largest(row[: model.backend.vocabulary], _PAIRS).tolist() for row in theirs]
-    shown = [list(dict.fromkeys([*bests[at], *tops[at][:2], ids[at]])) for at in places]
-    picks = [(at, token) for at in places for token in shown[at]]
-    values = iter(rows.logprobs(*zip(*picks, strict=True)))
-    for at, kl in enumerate(rows.divergence_from(theirs)):
-        text, hex = spell_piece(tokenizer.piece(ids[at]))
-        pairs = [
-            CandidatePair(t, tokenizer.decode([t]), math.exp(theirs[at, t]), math.exp(next(values)))
-            for t in shown[at]
-        ]
-        same = bests[at][0] == tops[at][0]
-        yield ComparedToken(
-            index=index + at, id=ids[at], text=text, hex=hex, kl=kl, same_top=same, pairs=pairs
+class Ladder(Result, frozen=True):
+    rungs: list[Comparison]
+
+    @classmethod
+    def of(cls, rungs: list[Comparison]) -> Self:
+        provenance = Provenance.merged(each.provenance for each in rungs)
+        warnings = dict.fromkeys(message for each in rungs for message in each.warnings)
+        return cls(rungs, provenance=provenance, warnings=list(warnings))
+
+
+class Compare(StandaloneJob[Comparison], frozen=True):
+    """Scores a text on two sides, and measures how far their predictions differ."""
+
+    text: str
+    first: Side
+    second: Side
+    ids: list[int] | None = None
+    """The text's tokens, if they are known. They serve if the first side has their vocabulary."""
+    vocabulary: str = ""
+    window: int | None = None
+    stride: int | None = None
+
+    def run(self, report: Report) -> Iterator[Comparison]:
+        from lmtui.comparison.sides import compare
+
+        sizes = (self.window, self.stride)
+        return compare(
+            self.text, self.first, [self.second], sizes, report, self.ids, self.vocabulary
         )
 
 
-def _costs(model: LocalModel, ids: list[int]) -> dict[str, Any]:
-    """Speed is timed on single steps, after one that warms the engine up."""
-    backend, times = model.backend, []
-    for length in range(1, min(_TIMED_STEPS, backend.context) + 1):
-        started = perf_counter()
-        backend.logits((ids * _TIMED_STEPS)[:length] if len(ids) < length else ids[:length])
-        times.append(perf_counter() - started)
-    backend.reset()
-    return {
-        "decode_tokens_per_s": 1 / float(np.median(times[1:])),
-        "weight_bytes": backend.weight_bytes,
-        "bits_per_weight": 8 * backend.weight_bytes / backend.parameters,
-    }
+class QuantizationSweep(StandaloneJob[Comparison], frozen=True):
+    """Compares each quantization of a model with the model on PyTorch. Each event is a rung."""
 
+    text: str
+    side: Side
+    quants: tuple[str, ...] = QUANTS
+    window: int | None = None
+    stride: int | None = None
 
-@contextmanager
-def _scratch() -> Iterator[IO[bytes]]:
-    """It has no name, so not even a kill leaves it behind."""
-    folder = paths.scratch_dir()
-    try:
-        make_folder(folder)
-        with tempfile.TemporaryFile(dir=folder) as file:
-            yield file
-    except OSError as error:
-        raise LmtuiError(
-            f"Could not write a scratch file in {folder}: {error.strerror}. "
-            "Free some space, or point XDG_CACHE_HOME at another disk."
-        ) from None
+    def run(self, report: Report) -> Iterator[Comparison]:
+        from lmtui.comparison.sides import compare
+
+        options = self.side.options
+        exact = structs.replace(options.on("torch"), quant=None)
+        exact.check_backend()
+        first = structs.replace(self.side, options=exact)
+        rungs = [structs.replace(first, options=options.on("llama", q)) for q in self.quants]
+        return compare(self.text, first, rungs, (self.window, self.stride), report)

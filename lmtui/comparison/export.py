@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from lmtui.comparison.results import Comparison, FreeRun, Ladder, Measures, Score
+from lmtui.comparison.comparison import Comparison, Ladder, Measures
+from lmtui.comparison.perplexity import Score
+from lmtui.comparison.race import FreeRun
 from lmtui.util.overwriting import write_result
 
 Row = tuple[object, ...]

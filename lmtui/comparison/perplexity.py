@@ -1,24 +1,130 @@
 """How well a model predicts a text."""
 
+from __future__ import annotations
+
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from time import perf_counter
+from typing import TYPE_CHECKING
 
-from msgspec import structs
+from msgspec import Struct, structs
 
-from lmtui.backends.intervention import UNCHANGED, Intervention
-from lmtui.backends.loading import LocalModel
-from lmtui.backends.rows import Rows
-from lmtui.comparison.results import Guess, Score, ScoredToken, ScoringProtocol
-from lmtui.comparison.windows import choose_protocol, encode_text, window_rows, windows
-from lmtui.result import Provenance, measured, sha256
+from lmtui.backends.intervention import Intervention
+from lmtui.comparison.windows import (
+    ScoringProtocol,
+    choose_protocol,
+    encode_text,
+    window_rows,
+    windows,
+)
+from lmtui.decoding.events import Guess
+from lmtui.jobs import Job, LoadedModel
+from lmtui.models.options import ModelInfo
+from lmtui.result import Provenance, Result, sha256
 from lmtui.text.tokenizer import Tokenizer, spell_piece
 from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import Progress, Report
 
+if TYPE_CHECKING:
+    from lmtui.backends.loading import LocalModel
+    from lmtui.backends.rows import Rows
+
+
 _CANDIDATES = 5
 _SURPRISING = 10
+
+
+class ScoredToken(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    index: int
+    id: int
+    text: str
+    hex: str = ""
+    """The token's bytes, where they are not whole characters."""
+    logprob: float | None
+    """None for a first token, which nothing comes before."""
+    rank: int = 0
+    entropy_bits: float = 0.0
+    candidates: list[Guess] = []
+
+    @property
+    def piece(self) -> bytes:
+        return bytes.fromhex(self.hex) or self.text.encode()
+
+
+class Score(Result, frozen=True, kw_only=True):
+    window: int
+    stride: int
+    bos: bool
+    model: ModelInfo
+    perplexity: float
+    bits_per_byte: float
+    scored_tokens: int
+    tokens_per_s: float
+    surprising: list[ScoredToken] = []
+    """The least likely tokens, least likely first."""
+    tokens: list[ScoredToken] = []
+
+    @property
+    def protocol(self) -> ScoringProtocol:
+        return ScoringProtocol(self.window, self.stride, self.bos)
+
+    @property
+    def summary(self) -> str:
+        return self.protocol.summary
+
+
+class ScoreText(Job[Score], frozen=True):
+    """Scores a text. Each event has the totals so far, and the detailed tokens that are new."""
+
+    text: str
+    detail: int = 0
+    """How many of the first tokens get their rank and their candidates."""
+    window: int | None = None
+    stride: int | None = None
+
+    def run(self, model: LoadedModel) -> Iterator[Score]:
+        return self.parts(model.local, model.report)
+
+    def parts(self, model: LocalModel, report: Report) -> Iterator[Score]:
+        """Does the work on a backend, which a comparison loads for itself."""
+        detail, intervention = self.detail, self.intervention
+        protocol = choose_protocol(model, self.window, self.stride)
+        info = model.info.with_applied(intervention)
+        provenance = Provenance.of(info, data={"text": sha256(self.text)})
+        ids = encode_text(model, self.text)
+        tally, tokenizer = Tally(model, protocol, intervention), model.tokenizer
+        fresh = [] if protocol.bos or not detail else [unscored(tokenizer, ids[0])]
+        worst: list[ScoredToken] = []
+        report(Progress("Scoring", 0, len(ids), "tokens"))
+        started = perf_counter()
+        for span in windows(len(ids), protocol):
+            for index, rows in window_rows(model, ids, span, tokenizer.start_ids, intervention):
+                own = ids[index : index + len(rows)]
+                logprobs = rows.logprobs(range(len(own)), own)
+                tally.add(tokenizer, own, logprobs)
+                # Ranks and candidates cost as much again, so only the rows shown get them.
+                floor = worst[-1].logprob if len(worst) == _SURPRISING else None
+                lowest = heapq.nsmallest(_SURPRISING, range(len(own)), logprobs.__getitem__)
+                places = {at for at in lowest if floor is None or logprobs[at] < floor}
+                places |= set(range(min(len(own), detail - index)))
+                found = _details(tokenizer, rows, index, own, sorted(places))
+                worst = sorted(worst + found, key=lambda token: token.logprob or 0.0)[:_SURPRISING]
+                fresh += [token for token in found if token.index < detail]
+                tally.seconds = perf_counter() - started
+                report(Progress("Scoring", index + len(own), len(ids), "tokens"))
+                yield structs.replace(
+                    tally.total(), surprising=worst, tokens=fresh, provenance=provenance
+                )
+                fresh = []
+
+
+def whole_score(parts: Iterable[Score | None]) -> Score:
+    """Joins the events of `ScoreText` into one score, with all the detailed tokens."""
+    tokens: list[ScoredToken] = []
+    for part in filter(None, parts):
+        tokens += part.tokens
+    return structs.replace(part, tokens=tokens)
 
 
 def perplexity(logprobs: Sequence[float]) -> float:
@@ -52,71 +158,6 @@ class Tally:
             scored_tokens=self._tokens,
             tokens_per_s=self._tokens / self.seconds,
         )
-
-
-def score(
-    model: LocalModel,
-    text: str,
-    window: int | None,
-    stride: int | None,
-    detail: int,
-    report: Report,
-    intervention: Intervention = UNCHANGED,
-) -> Score:
-    tokens: list[ScoredToken] = []
-    for part in score_in_parts(model, text, window, stride, detail, report, intervention):
-        tokens += part.tokens
-    return structs.replace(part, tokens=tokens)
-
-
-def score_in_parts(
-    model: LocalModel,
-    text: str,
-    window: int | None,
-    stride: int | None,
-    detail: int,
-    report: Report,
-    intervention: Intervention = UNCHANGED,
-) -> Iterator[Score]:
-    """The totals so far, each time with those of the first `detail` tokens that are new."""
-    info = model.info.with_applied(intervention)
-    parts = _parts(
-        model, text, choose_protocol(model, window, stride), detail, report, intervention
-    )
-    return measured(parts, Provenance.of(info, data={"text": sha256(text)}))
-
-
-def _parts(
-    model: LocalModel,
-    text: str,
-    protocol: ScoringProtocol,
-    detail: int,
-    report: Report,
-    intervention: Intervention,
-) -> Iterator[Score]:
-    ids = encode_text(model, text)
-    tally, tokenizer = Tally(model, protocol, intervention), model.tokenizer
-    fresh = [] if protocol.bos or not detail else [unscored(tokenizer, ids[0])]
-    worst: list[ScoredToken] = []
-    report(Progress("Scoring", 0, len(ids), "tokens"))
-    started = perf_counter()
-    for span in windows(len(ids), protocol):
-        for index, rows in window_rows(model, ids, span, tokenizer.start_ids, intervention):
-            own = ids[index : index + len(rows)]
-            logprobs = rows.logprobs(range(len(own)), own)
-            tally.add(tokenizer, own, logprobs)
-            # Ranks and candidates cost as much again, so only the rows that are shown get them.
-            floor = worst[-1].logprob if len(worst) == _SURPRISING else None
-            lowest = heapq.nsmallest(_SURPRISING, range(len(own)), logprobs.__getitem__)
-            places = {at for at in lowest if floor is None or logprobs[at] < floor}
-            places |= set(range(min(len(own), detail - index)))
-            found = _details(tokenizer, rows, index, own, sorted(places))
-            worst = sorted(worst + found, key=lambda token: token.logprob or 0.0)[:_SURPRISING]
-            fresh += [token for token in found if token.index < detail]
-            tally.seconds = perf_counter() - started
-            report(Progress("Scoring", index + len(own), len(ids), "tokens"))
-            yield structs.replace(tally.total(), surprising=worst, tokens=fresh)
-            fresh = []
 
 
 def unscored(tokenizer: Tokenizer, token: int) -> ScoredToken:

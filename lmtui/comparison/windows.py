@@ -1,16 +1,39 @@
-"""A long text through a sliding window, so that each token is scored once."""
+"""The text that is measured, and the sliding window through which each token is scored once."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
 
 from lmtui.backends.intervention import Intervention
-from lmtui.backends.loading import LocalModel
-from lmtui.backends.rows import Rows
-from lmtui.comparison.results import MAX_TEXT_MEGABYTES, ScoringProtocol
 from lmtui.text.corpus import encode_corpus
 from lmtui.util.errors import LmtuiError
 
+if TYPE_CHECKING:
+    from lmtui.backends.loading import LocalModel
+    from lmtui.backends.rows import Rows
+
+
+MAX_TEXT_MEGABYTES = 20
+MAX_COMPARED_TOKENS = 100_000
 _DEFAULT_WINDOW = 1024
+
+
+class ScoringProtocol(Struct, frozen=True):
+    """How a text was cut into windows. Perplexities compare only under one protocol."""
+
+    window: int
+    stride: int
+    bos: bool
+    """Whether each window opens with the model's start token, which is not scored."""
+
+    @property
+    def summary(self) -> str:
+        start = "BOS" if self.bos else "no BOS"
+        return f"window {self.window:,} · stride {self.stride:,} · {start}"
 
 
 class Window(NamedTuple):
@@ -18,6 +41,11 @@ class Window(NamedTuple):
     first: int
     """The first token that it scores."""
     end: int
+
+
+def sample_text() -> str:
+    """Returns model-written prose, for when the user has given none."""
+    return Path(__file__).with_name("sample.txt").read_text("utf-8")
 
 
 def check_protocol(window: int | None, stride: int | None) -> None:
@@ -78,7 +106,7 @@ def windows(length: int, protocol: ScoringProtocol) -> Iterator[Window]:
 def window_rows(
     model: LocalModel, ids: list[int], window: Window, start_ids: list[int], under: Intervention
 ) -> Iterator[tuple[int, Rows]]:
-    """Blocks of rows, each with the index of the token that its first row predicts."""
+    """Gives blocks of rows, each with the index of the token that its first row predicts."""
     lead = start_ids[:1]
     read, index = lead + ids[window.begin : window.end - 1], window.first
     for rows in model.backend.rows(

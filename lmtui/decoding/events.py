@@ -100,6 +100,14 @@ class Token(Prediction, frozen=True, kw_only=True, tag="token"):
         return next(each for each in self.candidates if each.id == self.id)
 
 
+class Guess(Struct, frozen=True, gc=False):
+    """A token or a label, with its probability."""
+
+    id: int
+    text: str
+    p: float
+
+
 class Beam(Struct, frozen=True, kw_only=True):
     ids: list[int]
     text: str

@@ -1,46 +1,32 @@
 """A model that is open to inspection: its tokenizer, and the view of its insides."""
 
 import codecs
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from msgspec import UNSET, structs
 from numpy.typing import NDArray
 
-from lmtui.backends.control_vector import SteeringTarget, offsets
+from lmtui.backends import loading
+from lmtui.backends.control_vector import offsets
 from lmtui.backends.intervention import UNCHANGED, Intervention
-from lmtui.comparison.results import Guess
-from lmtui.inspection.view import Array, HookedModel
-from lmtui.interpret.results import MAX_INSPECTED_TOKENS
-from lmtui.models.capabilities import NOT_WITH_IMAGES
+from lmtui.decoding.events import Guess
+from lmtui.inspection.job import MAX_INSPECTED_TOKENS
+from lmtui.inspection.view import Array, HookedModel, ModelHandle
+from lmtui.models.capabilities import NEEDS_WEIGHTS, NOT_WITH_IMAGES
+from lmtui.models.options import ModelInfo, ModelOptions
+from lmtui.result import Provenance, sha256
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
 from lmtui.text.tokenizer import Tokenizer
-from lmtui.util.errors import LmtuiError, check_utf8, shortened, warn
+from lmtui.util.errors import LmtuiError, check_utf8, needing, recording_warnings, shortened, warn
+from lmtui.util.progress import Report
 
 _MOST_CHARACTERS_A_TOKEN = 100
-
-Text = str | list[int]
-Word = str | int | None
-"""One token, by its spelling or its id. None leaves the choice to the model."""
-
-
-class ModelHandle(NamedTuple):
-    """What a backend gives for inspection."""
-
-    model: Any
-    """The transformers model, or the GGUF model."""
-    open_view: Callable[[], HookedModel]
-    target: Callable[[], SteeringTarget]
-    """What a steering vector has to fit."""
-    engine: str
-    context: int
-    """0 if the model states none."""
-    causal: bool = True
-    predicts_tokens: bool = True
-    """False for a model with a head for another task, or with none."""
 
 
 class Encoding(NamedTuple):
@@ -52,10 +38,17 @@ class Encoding(NamedTuple):
 
 
 class InspectedModel:
+    """A model's tokenizer and its hook points, which are in `view`."""
+
     def __init__(
-        self, name: str, tokenizer: Tokenizer, subject: ModelHandle, adapter: str | None = None
+        self,
+        name: str,
+        tokenizer: Tokenizer,
+        subject: ModelHandle,
+        adapter: str | None = None,
+        info: ModelInfo | None = None,
     ) -> None:
-        self.name, self.tokenizer = name, tokenizer
+        self.name, self.tokenizer, self._info = name, tokenizer, info
         self.model, self._engine, self._adapter = subject.model, subject.engine, adapter
         if adapter:
             self._engine += f" + {Path(adapter).name}"
@@ -67,7 +60,64 @@ class InspectedModel:
             and not subject.causal
             and type(tokenizer.core.model).__name__ == "WordPiece"
         )
-        self._open_view, self._target = subject.open_view, subject.target
+        self._open_view, self.target = subject.open_view, subject.target
+
+    @property
+    def info(self) -> ModelInfo:
+        """The model, with what is applied to it."""
+        assert self._info, "a model in training has no description"
+        return self._info.with_applied(self.intervention)
+
+    def provenance(self, *texts: object, seed: int | None = None) -> Provenance:
+        return Provenance.of(self.info, data={"text": sha256(texts)}, seeds=[seed])
+
+    @classmethod
+    def open(cls, options: ModelOptions, report: Report) -> Self:
+        """Loads a causal or a masked model. `auto` is PyTorch here, unless it is a GGUF."""
+        if options.capabilities.is_remote:
+            raise LmtuiError(NEEDS_WEIGHTS)
+        options.check_backend()
+        if not options.is_gguf:
+            checkpoint, tokenizer = loading.open_checkpoint(options, report)
+            if options.capabilities.trains:  # PyTorch is not ruled out
+                with needing("torch"):
+                    from lmtui.inspection.torch_subject import load_subject
+                with recording_warnings([]) as raised:
+                    subject = load_subject(checkpoint, options, report)
+                info = loading.describe(
+                    options,
+                    tokenizer,
+                    checkpoint.adapter,
+                    revision=checkpoint.revision,
+                    backend="torch",
+                    device=str(subject.model.device),
+                    precision=subject.engine.split()[-1],
+                    context=subject.context,
+                    warnings=tuple(raised) or UNSET,
+                )
+                adapter = checkpoint.adapter.name if checkpoint.adapter else None
+                return cls(info.name, tokenizer, subject, adapter, info)
+            if checkpoint.is_masked:
+                raise LmtuiError(
+                    f"{checkpoint.name} is a masked model, and those run only on PyTorch. "
+                    "Use --backend torch."
+                )
+        # The view has a context of its own, so the backend's is as small as can be.
+        loaded = loading.load(structs.replace(options, context=2, draft=None), report)
+        with closing(loaded.backend):
+            return cls.of(loaded)
+
+    @classmethod
+    def of(cls, loaded: loading.LocalModel) -> Self:
+        """Opens a model that is already loaded, with no second copy of its weights."""
+        if loaded.info.backend == "llama":
+            from lmtui.inspection.llama_view import handle_of
+        else:
+            from lmtui.inspection.torch_subject import handle_of
+        subject = handle_of(loaded)
+        return cls(
+            loaded.info.name, loaded.tokenizer, subject, loaded.info.adapter or None, loaded.info
+        )
 
     @cached_property
     def view(self) -> HookedModel:
@@ -79,14 +129,14 @@ class InspectedModel:
         return ", ".join(filter(None, (self._engine, self.intervention.summary)))
 
     def run_under(self, intervention: Intervention) -> None:
-        """Every view shows the model with this steering, and these heads off, from now on."""
+        """Applies this steering and these ablations to every later pass."""
         if intervention.images:
             raise LmtuiError(NOT_WITH_IMAGES)
         if intervention == self.intervention:
             return
         if self._adapter and not intervention.adapter:
             raise LmtuiError("To look inside the model without its adapter, load it without.")
-        added = offsets(intervention.steering, self._target()) if intervention.steering else {}
+        added = offsets(intervention.steering, self.target()) if intervention.steering else {}
         self.view.apply(added, intervention.ablated)
         self.intervention = intervention
 
@@ -95,7 +145,7 @@ class InspectedModel:
             raise LmtuiError(f"{self.name} predicts no next token. Choose a GPT-style model.")
 
     def token_of(self, word: str | int, after: Sequence[int]) -> int:
-        """The one token that `word` is, exactly as it is spelled."""
+        """Returns the one token that `word` is, exactly as it is spelled."""
         if isinstance(word, int):
             self.view.check_ids([word])
             return word
@@ -117,7 +167,7 @@ class InspectedModel:
         return ids[0]
 
     def encode(self, text: str) -> Encoding:
-        """With the markers that the model was trained with."""
+        """Tokenizes a text, with the markers that the model was trained with."""
         if not text.strip():
             raise LmtuiError("The text is empty. Type a sentence.")
         if len(text) > _MOST_CHARACTERS_A_TOKEN * self.limit:
@@ -143,7 +193,7 @@ class InspectedModel:
         )
 
     def ids_of(self, text: str | Sequence[int]) -> list[int]:
-        """A text's ids, or the ids given, if they fit."""
+        """Returns a text's ids, or the ids given, and checks that they fit."""
         ids = self.encode(text).ids if isinstance(text, str) else list(text)
         if not 0 < len(ids) <= self.limit:
             raise LmtuiError(
@@ -164,7 +214,7 @@ class InspectedModel:
 
 
 def encode_marked(tokenizer: Tokenizer, text: str) -> Encoding:
-    """For a masked model, between markers such as [CLS] and [SEP]."""
+    """Tokenizes a text for a masked model, between markers such as [CLS] and [SEP]."""
     assert isinstance(tokenizer, CheckpointTokenizer)  # masked models run only from checkpoints
     tokenizer.core.encode_special_tokens = True
     found = tokenizer.core.encode(text)
@@ -184,7 +234,7 @@ def softmax(logits: Array) -> NDArray[np.float64]:
 
 
 def largest(values: NDArray[np.floating], count: int) -> list[int]:
-    """The places of the largest values, in order."""
+    """Returns the places of the largest values, in order."""
     count = min(count, len(values))
     places = np.sort(np.argpartition(-values, count - 1)[:count])
     return [int(place) for place in places[np.argsort(-values[places], kind="stable")]]

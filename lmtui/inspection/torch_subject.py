@@ -4,12 +4,14 @@ from functools import partial
 from typing import Any
 
 import transformers
+from msgspec import structs
 
+from lmtui.backends.loading import LocalModel
 from lmtui.backends.pytorch.hooks import InterventionHooks
 from lmtui.backends.pytorch.kernels import use_fast_kernels
 from lmtui.backends.pytorch.loading import causal_class, load_network, trained_length
-from lmtui.inspection.network import ModelHandle
 from lmtui.inspection.torch_view import HookedTorchModel
+from lmtui.inspection.view import ModelHandle
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelOptions
 from lmtui.util.errors import LmtuiError
@@ -45,6 +47,19 @@ def subject_of(name: str, model: Any, *, causal: bool) -> ModelHandle:
         causal=causal,
         predicts_tokens=model.get_output_embeddings() is not None,
     )
+
+
+def handle_of(loaded: LocalModel) -> ModelHandle:
+    """Returns the handle of a model that the PyTorch backend has loaded."""
+    backend: Any = loaded.backend
+    name, model = loaded.info.name, backend.model
+
+    def with_adapter() -> None:
+        """The last request may have turned it off."""
+        backend.apply(structs.replace(backend.intervention, adapter=True))
+
+    subject = subject_of(name, model, causal=True)
+    return subject._replace(open_view=partial(HookedTorchModel, name, model, with_adapter))
 
 
 def usable_length(model: Any) -> int:

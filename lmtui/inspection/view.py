@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lmtui.backends.control_vector import SteeringTarget
 from lmtui.backends.intervention import Head, check_heads
 from lmtui.util.errors import LmtuiError
 
@@ -69,6 +70,22 @@ class Tap(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Leave the backend as fast as it was."""
+
+
+class ModelHandle(NamedTuple):
+    """What a backend gives for inspection."""
+
+    model: Any
+    """The transformers model, or the GGUF model."""
+    open_view: Callable[[], "HookedModel"]
+    target: Callable[[], SteeringTarget]
+    """What a steering vector has to fit."""
+    engine: str
+    context: int
+    """0 if the model states none."""
+    causal: bool = True
+    predicts_tokens: bool = True
+    """False for a model with a head for another task, or with none."""
 
 
 class _AllReadError(Exception):

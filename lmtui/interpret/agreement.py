@@ -7,7 +7,6 @@ from typing import NamedTuple
 import regex
 
 from lmtui.eval.metrics import last_number
-from lmtui.interpret.attribution.results import Agreement
 from lmtui.interpret.attribution.splitting import find_question, sentences
 
 _NUMBER = r"(?:(?<![\w)])-)?[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?"
@@ -72,8 +71,8 @@ class _Fact(NamedTuple):
         return (self.values, self.is_negated) == (other.values, other.is_negated)
 
 
-def judge(answers: Sequence[str], message: str, agreement: Agreement) -> Agree:
-    """Whether two of the answers to a message agree, given their indices."""
+def judge(answers: Sequence[str], message: str, agreement: str) -> Agree:
+    """Returns a test of whether two answers agree, by index. `agreement` names the rule."""
     if agreement != "words":
         keys = list(map(_exact_form if agreement == "exact" else _last_number, answers))
         return lambda a, b: keys[a] == keys[b]
@@ -94,7 +93,7 @@ def judge(answers: Sequence[str], message: str, agreement: Agreement) -> Agree:
 
 
 def cluster(count: int, agree: Agree) -> list[list[int]]:
-    """The indices in each group. Every two in a group agree."""
+    """Groups the indices so that every two in a group agree."""
     groups: list[list[int]] = []
     for index in range(count):
         fitting = [each for each in groups if all(agree(index, other) for other in each)]

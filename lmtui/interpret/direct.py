@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 
 from lmtui.inspection.view import Array, Hook, HookedModel, Point, Site
-from lmtui.interpret.results import Map
 from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import Progress, Report
 
@@ -26,12 +25,13 @@ class NotLinearError(LmtuiError):
 
 def direct_effects(
     view: HookedModel, ids: list[int], answer: int, versus: int, report: Report
-) -> Map:
+) -> list[list[float]]:
+    """Returns each head's effect, by layer. A layer with no attention has an empty row."""
     points = [Point(Site.HEADS, layer) for layer in view.attending]
     *outputs, final = view.read(ids, [*points, Point(Site.RESIDUAL, view.layers)], [len(ids) - 1])
     shares = _shares(view, dict(zip(view.attending, (each[0] for each in outputs), strict=True)))
     to_logits = _frozen_unembedding(view, final[0])
-    effects: Map = [[] for _ in range(view.layers)]
+    effects: list[list[float]] = [[] for _ in range(view.layers)]
     for done, (layer, vectors) in enumerate(shares.items()):
         report(Progress("Measuring direct effects", done, len(shares), "layers"))
         logits = to_logits(vectors)

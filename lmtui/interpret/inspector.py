@@ -1,129 +1,79 @@
-"""The Python API of the Inspect views. Each engine is imported only when it is the one in use."""
+"""The Python API of the Inspect views. Each method builds the job that the app runs."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from functools import partial
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
 
-from msgspec import UNSET, structs
+from msgspec import structs
 
-from lmtui.backends import loading
 from lmtui.backends.intervention import Ablate, Intervention, Steer
-from lmtui.inspection.network import InspectedModel, ModelHandle, Text, Word
-from lmtui.interpret import attention, classes, heads, lens, masks, patching, vectors
-from lmtui.interpret.results import (
-    Attention,
-    Classes,
-    Filled,
-    Heads,
-    Lens,
-    Neighbours,
-    Patching,
-    Similarity,
-)
-from lmtui.models.capabilities import NEEDS_WEIGHTS
-from lmtui.models.options import ModelInfo, ModelOptions
-from lmtui.models.rounding import rounding
-from lmtui.result import Provenance, measure, measured, sha256
-from lmtui.text.tokenizer import Tokenizer
-from lmtui.util.errors import LmtuiError, needing, recording_warnings
+from lmtui.inspection.job import InspectionJob, Text, Word
+from lmtui.inspection.network import InspectedModel
+from lmtui.interpret.attention import Attend, Attention
+from lmtui.interpret.heads import Heads, MapHeads
+from lmtui.interpret.lens import Lens, LookThroughLens
+from lmtui.interpret.masks import Classes, Classify, Fill, Filled
+from lmtui.interpret.patching import PatchActivations, Patching
+from lmtui.interpret.vectors import CompareVectors, FindNeighbours, Neighbours, Similarity
+from lmtui.jobs import Event
+from lmtui.models.capabilities import NOT_WITH_IMAGES
+from lmtui.result import measured
+from lmtui.tasks.building import Question, build_prompt, read_question
+from lmtui.util.errors import LmtuiError, warn
 from lmtui.util.progress import Report, ignore
 
 
 class Inspector(InspectedModel):
-    """A causal model on either backend, or a masked one on PyTorch. `lmtui.inspect` opens one."""
+    """A causal model on either backend, or a masked one on PyTorch. `lmtui.inspect` opens one.
 
-    def __init__(
-        self, info: ModelInfo, tokenizer: Tokenizer, subject: ModelHandle, adapter: str | None
-    ) -> None:
-        super().__init__(info.name, tokenizer, subject, adapter)
-        self._info = info
-
-    @property
-    def info(self) -> ModelInfo:
-        """The model, with what is applied to it."""
-        return self._info.with_applied(self.intervention)
-
-    def provenance(self, *texts: object, seed: int | None = None) -> Provenance:
-        return Provenance.of(self.info, data={"text": sha256(texts)}, seeds=[seed])
-
-    @classmethod
-    def open(cls, options: ModelOptions, report: Report) -> Self:
-        """`auto` is PyTorch here, for the unquantized model's numbers, unless it is a GGUF."""
-        if options.capabilities.is_remote:
-            raise LmtuiError(NEEDS_WEIGHTS)
-        options.check_backend()
-        if not options.is_gguf:
-            checkpoint, tokenizer = loading.open_checkpoint(options, report)
-            if options.capabilities.trains:  # PyTorch is not ruled out
-                with needing("torch"):
-                    from lmtui.inspection.torch_subject import load_subject
-                with recording_warnings([]) as raised:
-                    subject = load_subject(checkpoint, options, report)
-                info = loading.describe(
-                    options,
-                    tokenizer,
-                    checkpoint.adapter,
-                    revision=checkpoint.revision,
-                    backend="torch",
-                    device=str(subject.model.device),
-                    precision=subject.engine.split()[-1],
-                    context=subject.context,
-                    warnings=tuple(raised) or UNSET,
-                )
-                adapter = checkpoint.adapter.name if checkpoint.adapter else None
-                return cls(info, tokenizer, subject, adapter)
-            if checkpoint.is_masked:
-                raise LmtuiError(
-                    f"{checkpoint.name} is a masked model, and those run only on PyTorch. "
-                    "Use --backend torch."
-                )
-        # The view has a context of its own, so the backend's is as small as can be.
-        loaded = loading.load(structs.replace(options, context=2, draft=None), report)
-        with closing(loaded.backend):
-            return cls.of(loaded)
-
-    @classmethod
-    def of(cls, loaded: loading.LocalModel) -> Self:
-        """The model that is loaded already, with no second copy."""
-        subject = _SUBJECTS[loaded.info.backend](loaded)
-        return cls(loaded.info, loaded.tokenizer, subject, loaded.info.adapter or None)
+    `attention`, `lens`, `heads` and `patch` also take the keywords of `Model.prompt`. Their text is
+    raw unless `chat`, `system`, `template`, `thinking` or `history` is given.
+    """
 
     def apply(self, *, steer: Steer = (), ablate: Ablate = ()) -> None:
-        """Look at the model with these vectors added and these heads off, until the next call."""
+        """Adds these vectors and switches these heads off, until the next call."""
         self.run_under(Intervention.of(steer, ablate))
 
+    def result(self, job: InspectionJob[Event], report: Report = ignore) -> Event:
+        """Runs a job to the end under what `apply` was given, and returns its last event."""
+        return deque(measured(job.inspect(self, report)), 1)[0]
+
     def neighbours(self, word: str, *, top: int = 10) -> Neighbours:
-        return measure(lambda: vectors.neighbours(self, word, top), self.provenance(word))
+        """Returns the tokens whose embeddings are nearest to a word's."""
+        return self.result(FindNeighbours(word, top))
 
     def similar(
         self, word: str, sentences: Sequence[str], *, layer: int | None = None
     ) -> Similarity:
-        return measure(
-            lambda: vectors.similarity(self, word, sentences, layer),
-            self.provenance(word, *sentences),
-        )
+        """Returns the cosines between a word's vectors in several sentences."""
+        return self.result(CompareVectors(word, list(sentences), layer))
 
     def attention(
-        self, text: str | list[int], *, layer: int | None = 1, head: int = 1
+        self, text: Text, *, layer: int | None = 1, head: int = 1, **asked: Any
     ) -> Attention:
-        """With `layer=None`, in the first layer that has attention."""
-        return measure(lambda: attention.attention(self, text, layer, head), self.provenance(text))
+        """Returns one head's attention weights. `layer=None` is the first layer that has any."""
+        return self.result(Attend(self._read(text, asked), layer, head))
 
-    def lens(self, text: Text, *, position: int = -1, top: int = 5, answer: Word = None) -> Lens:
-        """It follows `answer` through the layers: by default, what the model predicts."""
-        return measure(lambda: lens.lens(self, text, position, top, answer), self.provenance(text))
+    def lens(
+        self, text: Text, *, position: int = -1, top: int = 5, answer: Word = None, **asked: Any
+    ) -> Lens:
+        """Returns each layer's prediction, and follows `answer`: by default, the model's own."""
+        return self.result(LookThroughLens(self._read(text, asked), position, top, answer))
 
     def heads(
-        self, text: Text, *, answer: Word = None, versus: Word = None, report: Report = ignore
+        self,
+        text: Text,
+        *,
+        answer: Word = None,
+        versus: Word = None,
+        report: Report = ignore,
+        **asked: Any,
     ) -> Heads:
-        """Each head's direct effect on the logit of `answer` less that of `versus`, and its
-        induction and previous-token scores. The two default to the likeliest next tokens."""
-        return measure(
-            lambda: heads.head_map(self, text, answer, versus, rounding(self.info), report),
-            self.provenance(text),
-        )
+        """Returns each head's direct effect, induction score and previous-token score.
+
+        The effect is on the logit of `answer` less that of `versus`: by default, the likeliest two.
+        """
+        return self.result(MapHeads(self._read(text, asked), answer, versus), report)
 
     def patch(
         self,
@@ -134,65 +84,40 @@ class Inspector(InspectedModel):
         versus: Word = None,
         by: Sequence[str] = ("head",),
         report: Report = ignore,
+        **asked: Any,
     ) -> Patching:
-        """Activation patching, by "head", by "position" in each layer, or both.
+        """Patches activations by "head", by "position" in each layer, or by both.
 
         `answer` defaults to the clean text's likeliest next token, and `versus` to the other's.
         """
-        return deque(self.patches(clean, corrupt, answer, versus, by, report), 1)[0]
-
-    def patches(
-        self,
-        clean: Text,
-        corrupt: Text,
-        answer: Word,
-        versus: Word,
-        by: Sequence[str],
-        report: Report,
-    ) -> Iterator[Patching]:
-        """The same maps as they fill in."""
-        maps = patching.patch(self, clean, corrupt, answer, versus, by, rounding(self.info), report)
-        return measured(maps, self.provenance(clean, corrupt))
+        clean, corrupt = self._read(clean, asked), self._read(corrupt, asked)
+        kinds = by if isinstance(by, str) else tuple(by)
+        return self.result(PatchActivations(clean, corrupt, answer, versus, kinds), report)
 
     def fill(self, text: str, *, top: int = 10, seed: int | None = None) -> Filled:
-        """Guess each [MASK]. With a seed, mask 15% of the text at random and score the guesses."""
-        fill = masks.fill if seed is None else partial(masks.fill_at_random, seed=seed)
-        return measure(lambda: fill(self, text, top), self.provenance(text, seed=seed))
+        """Guesses each [MASK]. With a seed, it masks 15% at random and scores the guesses."""
+        return self.result(Fill(text, seed, top))
 
     def classify(self, text: str) -> Classes:
-        return measure(lambda: classes.classify(self, text), self.provenance(text))
+        """Labels a text, with a model that has a classification head."""
+        return self.result(Classify(text))
 
-
-def _torch_subject(loaded: loading.LocalModel) -> ModelHandle:
-    from lmtui.inspection.torch_subject import subject_of
-    from lmtui.inspection.torch_view import HookedTorchModel
-
-    backend: Any = loaded.backend
-    name, model = loaded.info.name, backend.model
-
-    def with_adapter() -> None:
-        """The last request may have turned it off."""
-        backend.apply(structs.replace(backend.intervention, adapter=True))
-
-    subject = subject_of(name, model, causal=True)
-    return subject._replace(open_view=partial(HookedTorchModel, name, model, with_adapter))
-
-
-def _llama_subject(loaded: loading.LocalModel) -> ModelHandle:
-    import llama_cpp
-
-    from lmtui.backends.llama.interventions import target_of
-    from lmtui.inspection.llama_view import HookedLlamaModel
-
-    backend: Any = loaded.backend
-    model, threads = backend.model, llama_cpp.llama_n_threads(backend.pointer)
-    return ModelHandle(
-        model,
-        partial(HookedLlamaModel, loaded.info.name, model, threads),
-        partial(target_of, loaded.info.name, model),
-        engine=loaded.info.engine,
-        context=llama_cpp.llama_model_n_ctx_train(model.pointer),
-    )
-
-
-_SUBJECTS = {"torch": _torch_subject, "llama": _llama_subject}
+    def _read(self, text: Text, asked: dict[str, Any]) -> Text:
+        """Returns the text as it is, or the ids of the prompt that the keywords make of it."""
+        if not isinstance(text, str):
+            if asked:
+                raise LmtuiError(f"{', '.join(asked)} cannot apply to token ids. Give a text.")
+            return text
+        question = read_question(text, **asked)
+        if question.images:
+            raise LmtuiError(NOT_WITH_IMAGES)
+        has_setup = question.system or question.template or question.history
+        if question.chat is None and question.thinking is None and not has_setup:
+            question = structs.replace(question, chat=False)
+        if question == Question(text=question.text, chat=False):
+            return question.text
+        self.require_next_token()
+        prompt = build_prompt(self.tokenizer, question)
+        for note in prompt.notes:
+            warn(note)
+        return prompt.ids

@@ -1,21 +1,27 @@
 """The lens of a text as it is written. It reads the passes that write it, and adds none."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
+from msgspec import Struct
 
-from lmtui.backends.base import Backend
 from lmtui.backends.intervention import Intervention
-from lmtui.backends.rows import Rows
 from lmtui.decoding.request import Request
-from lmtui.inspection.network import InspectedModel
-from lmtui.inspection.view import Array, Point, Site
-from lmtui.interpret.lens import lens_rows
-from lmtui.interpret.results import TokenLens
+from lmtui.inspection.job import inspected
+from lmtui.interpret.lens import LensRow, lens_rows
+from lmtui.jobs import Job, LoadedModel
 from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import Report
+
+if TYPE_CHECKING:
+    from lmtui.backends.base import Backend
+    from lmtui.backends.rows import Rows
+    from lmtui.inspection.network import InspectedModel
+    from lmtui.inspection.view import Array
+
 
 SHARE_OF_TIME = 0.12
 """The most that it takes while the model writes. Frames that come sooner get nothing new."""
@@ -25,8 +31,59 @@ _CACHE_BYTES = 64 << 20
 _CHECKED_LOGITS = 512
 _LAG = 32
 """How many tokens a frame may be behind the model. A reading further on is of another text."""
-
 _Key = tuple[object, ...]
+
+
+class TokenLens(Struct, frozen=True):
+    """How one token of a text formed, in some of the layers."""
+
+    index: int
+    """The token's place among the ids."""
+    id: int
+    answer: str
+    layers: int
+    rows: list[LensRow]
+
+
+class ReadLens(Job[TokenLens], frozen=True):
+    """Reads how a token formed after the request's text, in `rows` of the layers."""
+
+    request: Request
+    token: int | None
+    rows: int
+    top: int
+
+    def run(self, model: LoadedModel) -> Iterator[TokenLens]:
+        yield _live_lens(model).at(self.request, self.token, self.rows, self.top, model.report)
+
+
+class PeekLens(Job[TokenLens], frozen=True):
+    """Reads a late token of a text that is being written. It may send nothing."""
+
+    out_of_band = True
+
+    ids: list[int]
+    rows: int
+    top: int
+    vocabulary: str = ""
+
+    def run(self, model: LoadedModel) -> Iterator[TokenLens | None]:
+        yield _live_lens(model).peek(self.ids, self.intervention, self.rows, self.top)
+
+
+class CloseLens(Job[TokenLens], frozen=True):
+    """Stops reading the model's passes. It sends nothing."""
+
+    out_of_band = True
+
+    def run(self, model: LoadedModel) -> Iterator[TokenLens | None]:
+        if lens := model.detach("live lens"):
+            lens.close()
+        yield None
+
+
+def _live_lens(model: LoadedModel) -> LiveLens:
+    return model.attached("live lens", lambda: LiveLens(inspected(model), model.local.backend))
 
 
 class _Reading(NamedTuple):
@@ -37,9 +94,11 @@ class _Reading(NamedTuple):
 
 
 class LiveLens:
-    """Until it is closed, the backend's passes can be tapped, which slows llama.cpp a little."""
+    """Taps the backend's passes until it is closed, which slows llama.cpp a little."""
 
     def __init__(self, network: InspectedModel, backend: Backend) -> None:
+        from lmtui.inspection.view import Point, Site
+
         network.require_next_token()
         self._network, self._backend, self._view = network, backend, network.view
         self._view.require(Point(Site.RESIDUAL, self._view.layers))
@@ -96,6 +155,8 @@ class LiveLens:
 
     def _observe(self, ids: list[int], keep: int, run: Callable[[], Rows]) -> Rows:
         """Of several rows, only the first is sure to stay: the others follow draft tokens."""
+        import numpy as np
+
         started = perf_counter()
         if len(ids) != self._wanted and not (self._is_armed and started >= self._due):
             rows = run()
@@ -117,6 +178,8 @@ class LiveLens:
     def _lens(
         self, index: int, reading: _Reading, token: int | None, rows: int, top: int
     ) -> TokenLens:
+        from lmtui.inspection.view import Site
+
         network, layers = self._network, spread(self._view.layers, rows)
         if len(reading.states) != self._view.layers:
             raise LmtuiError(f"{network.name} does not expose its layers while it writes.")
@@ -130,7 +193,7 @@ class LiveLens:
 
 
 def spread(layers: int, rows: int) -> list[int]:
-    """As many layers as there are rows. They lie closer towards the last, where answers form."""
+    """Picks a layer for each row. They lie closer towards the last, where answers form."""
     rows = max(min(rows, layers), 1)
     left_out, span = layers - rows, rows * rows
     return [layers - back - left_out * back * back // span for back in reversed(range(rows))]

@@ -1,21 +1,101 @@
-"""Filling gaps, as BERT was trained to, beside what a causal model makes of the left side."""
+"""The uses of a masked model: filling gaps, as BERT was trained to, and classifying."""
+
+from __future__ import annotations
 
 import random
 import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from msgspec import structs
+from msgspec import Struct, structs
 
-from lmtui.comparison.results import Guess
+from lmtui.decoding.events import Guess
 from lmtui.decoding.request import Request
-from lmtui.decoding.runner import Runner
-from lmtui.inspection.network import InspectedModel, softmax
-from lmtui.interpret.results import Filled, Mask
-from lmtui.result import Provenance
+from lmtui.inspection.job import InspectionJob
+from lmtui.jobs import LoadedModel
+from lmtui.result import Provenance, Result
 from lmtui.tasks.building import encode_raw
 from lmtui.text.tokenizer import Tokenizer
 from lmtui.util.errors import LmtuiError
+from lmtui.util.progress import Report
+
+if TYPE_CHECKING:
+    from lmtui.decoding.runner import Runner
+    from lmtui.inspection.network import InspectedModel
+
 
 _SHARE = 0.15
+
+
+class Mask(Struct, frozen=True):
+    before: str
+    """The text since the mask before."""
+    candidates: list[Guess]
+    hidden: Guess | None = None
+    """The token that was masked at random, with the probability that it got."""
+    causal: list[Guess] = []
+    """What a causal model predicts here, from the left context alone."""
+    filler: str = ""
+    """The text that fills the gap: what was hidden, or else the best guess."""
+
+
+class Filled(Result, frozen=True):
+    model: str
+    masks: list[Mask]
+    after: str
+    accuracy: float | None = None
+
+
+class Classes(Result, frozen=True):
+    model: str
+    labels: list[Guess]
+    """Likeliest first."""
+
+
+class Fill(InspectionJob[Filled], frozen=True):
+    """Guesses each [MASK]. A loaded causal model adds its guesses from the left side alone."""
+
+    text: str
+    seed: int | None = None
+    """With one, 15% of the text is masked at random, and the guesses are scored."""
+    top: int = 10
+
+    def run(self, model: LoadedModel) -> Iterator[Filled]:
+        for filled in super().run(model):
+            yield beside(filled, model.runner, self.top)
+
+    def inspect(self, network: InspectedModel, report: Report) -> Iterator[Filled]:
+        if self.seed is None:
+            filled = fill(network, self.text, self.top)
+        else:
+            filled = fill_at_random(network, self.text, self.top, self.seed)
+        yield structs.replace(filled, provenance=network.provenance(self.text, seed=self.seed))
+
+
+class Classify(InspectionJob[Classes], frozen=True):
+    """Labels a text, with a model that was tuned with a classification head."""
+
+    text: str
+
+    def inspect(self, network: InspectedModel, report: Report) -> Iterator[Classes]:
+        model = network.model
+        if not type(model).__name__.endswith("ForSequenceClassification"):
+            raise LmtuiError(
+                f"{network.name} has no classification head. `lmtui tune` gives a BERT model one."
+            )
+        import torch  # the other views run on llama.cpp without it
+
+        with torch.inference_mode():
+            logits = model(torch.tensor([network.ids_of(self.text)], device=model.device)).logits[0]
+        names = model.config.id2label
+        labels = [
+            Guess(at, names[at], p) for at, p in enumerate(logits.float().softmax(0).tolist())
+        ]
+        yield Classes(
+            network.name,
+            sorted(labels, key=lambda label: -label.p),
+            provenance=network.provenance(self.text),
+        )
 
 
 def fill(network: InspectedModel, text: str, top: int) -> Filled:
@@ -35,6 +115,8 @@ def fill(network: InspectedModel, text: str, top: int) -> Filled:
 
 
 def fill_at_random(network: InspectedModel, text: str, top: int, seed: int) -> Filled:
+    from lmtui.inspection.network import softmax
+
     mask, encoding = mask_id(network), network.encode(text)
     words = [at for at, special in enumerate(encoding.special_tokens_mask) if not special]
     if not words or "[MASK]" in text:
@@ -56,7 +138,7 @@ def fill_at_random(network: InspectedModel, text: str, top: int, seed: int) -> F
 
 
 def beside(filled: Filled, runner: Runner, top: int) -> Filled:
-    """Earlier gaps hold the word that was hidden, or else the masked model's best guess."""
+    """Adds a causal model's guesses. Earlier gaps hold the hidden word, or else the best guess."""
     left, masks = "", []
     for mask in filled.masks:
         left += mask.before

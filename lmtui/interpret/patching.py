@@ -1,23 +1,57 @@
 """Activation patching: the corrupt text's logit difference, with one activation from the clean."""
 
-from collections.abc import Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterator
 from copy import deepcopy
 from time import monotonic
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
 from msgspec import structs
 
-from lmtui.inspection.network import InspectedModel, Text, Word
-from lmtui.inspection.view import HookedModel, Patch, Point, Site
+from lmtui.inspection.job import InspectionJob, Text, Word
 from lmtui.interpret.heads import choose_pair, require_heads
-from lmtui.interpret.results import PartialMap, Patching
+from lmtui.models.rounding import rounding
+from lmtui.result import Result
 from lmtui.text.tokenizer import common_prefix
 from lmtui.util.errors import LmtuiError, did_you_mean, warn
 from lmtui.util.progress import Progress, Report
 
+if TYPE_CHECKING:
+    from lmtui.inspection.network import InspectedModel
+    from lmtui.inspection.view import HookedModel, Patch
+
+
 KINDS = ("head", "position")
 _SECONDS_BETWEEN_RESULTS = 0.1
+PartialMap = list[list[float | None]]
+"""None is a cell that is still to be measured."""
+
+
+class Patching(Result, frozen=True, kw_only=True):
+    """Each cell is the corrupt text's logit difference with one activation from the clean one."""
+
+    model: str
+    tokens: list[str]
+    corrupt_tokens: list[str]
+    answer: str
+    versus: str
+    answer_id: int
+    versus_id: int
+    clean: float
+    corrupt: float
+    heads: PartialMap | None = None
+    """[layer][head], patched at every position."""
+    positions: PartialMap | None = None
+    """[layer][position] of the residual stream. Here the first row is layer 0, the embeddings."""
+    rounding: float = 0.0
+    """A cell that is nearer than this to `corrupt` may differ from it by rounding alone."""
+    engine: str = ""
+
+    def restored(self, difference: float) -> float:
+        """0 is the corrupt text's logit difference, and 1 the clean one's."""
+        gap = self.clean - self.corrupt
+        return (difference - self.corrupt) / gap if gap else 0.0
 
 
 class _Cell(NamedTuple):
@@ -26,60 +60,67 @@ class _Cell(NamedTuple):
     patch: Patch
 
 
-def patch(
-    network: InspectedModel,
-    clean: Text,
-    corrupt: Text,
-    answer: Word,
-    versus: Word,
-    by: Sequence[str],
-    rounding: float,
-    report: Report,
-) -> Iterator[Patching]:
-    """The maps as they fill in. The last is complete."""
-    by = [by] if isinstance(by, str) else by
-    for kind in by:
-        if kind not in KINDS:
-            raise LmtuiError(f"There is no patching by '{kind}'. {did_you_mean(kind, KINDS)}")
-    network.require_next_token()
-    clean, corrupt = network.ids_of(clean), network.ids_of(corrupt)
-    _check_pair(network, clean, corrupt)
-    view, start = network.view, common_prefix(clean, corrupt)
-    (right,), (wrong,) = view.run(clean), view.run(corrupt)
-    first, second = choose_pair(network, clean, (answer, right), (versus, wrong))
-    result = Patching(
-        model=network.name,
-        tokens=list(map(network.name_of, clean)),
-        corrupt_tokens=list(map(network.name_of, corrupt)),
-        answer=network.name_of(first),
-        versus=network.name_of(second),
-        answer_id=first,
-        versus_id=second,
-        clean=float(right[first] - right[second]),
-        corrupt=float(wrong[first] - wrong[second]),
-        rounding=rounding,
-        engine=network.engine,
-    )
-    if abs(result.clean - result.corrupt) <= rounding:
-        warn(
-            "The two texts' logit differences are equal within rounding: there is no gap to close."
+class PatchActivations(InspectionJob[Patching], frozen=True):
+    """Runs the corrupt text with one activation at a time from the clean one.
+
+    It gives the maps as they fill in, and the last is complete.
+    """
+
+    clean: Text
+    corrupt: Text
+    answer: Word = None
+    """By default, the clean text's likeliest next token."""
+    versus: Word = None
+    """By default, the corrupt text's."""
+    by: str | tuple[str, ...] = "head"
+    """Any of `KINDS`."""
+
+    def inspect(self, network: InspectedModel, report: Report) -> Iterator[Patching]:
+        by = [self.by] if isinstance(self.by, str) else self.by
+        for kind in by:
+            if kind not in KINDS:
+                raise LmtuiError(f"There is no patching by '{kind}'. {did_you_mean(kind, KINDS)}")
+        network.require_next_token()
+        clean, corrupt = network.ids_of(self.clean), network.ids_of(self.corrupt)
+        _check_pair(network, clean, corrupt)
+        view, start = network.view, common_prefix(clean, corrupt)
+        (right,), (wrong,) = view.run(clean), view.run(corrupt)
+        first, second = choose_pair(network, clean, (self.answer, right), (self.versus, wrong))
+        result = Patching(
+            model=network.name,
+            tokens=list(map(network.name_of, clean)),
+            corrupt_tokens=list(map(network.name_of, corrupt)),
+            answer=network.name_of(first),
+            versus=network.name_of(second),
+            answer_id=first,
+            versus_id=second,
+            clean=float(right[first] - right[second]),
+            corrupt=float(wrong[first] - wrong[second]),
+            rounding=rounding(network.info),
+            engine=network.engine,
+            provenance=network.provenance(self.clean, self.corrupt),
         )
-    cells: list[_Cell] = []
-    if "head" in by:
-        result = structs.replace(result, heads=_by_head(view, clean, cells))
-    if "position" in by:
-        positions = _by_position(view, clean, start, result.corrupt, cells)
-        result = structs.replace(result, positions=positions)
-    yield deepcopy(result)
-    done, shown = 0, monotonic()
-    for logits in view.patched(corrupt, [cell.patch for cell in cells], start):
-        for difference in (logits[:, first] - logits[:, second]).tolist():
-            cells[done].row[cells[done].column] = difference
-            done += 1
-        report(Progress("Patching", done, len(cells), "activations"))
-        if done == len(cells) or monotonic() > shown + _SECONDS_BETWEEN_RESULTS:
-            yield deepcopy(result)
-            shown = monotonic()
+        if abs(result.clean - result.corrupt) <= result.rounding:
+            warn(
+                "The two texts' logit differences are equal within rounding: "
+                "there is no gap to close."
+            )
+        cells: list[_Cell] = []
+        if "head" in by:
+            result = structs.replace(result, heads=_by_head(view, clean, cells))
+        if "position" in by:
+            positions = _by_position(view, clean, start, result.corrupt, cells)
+            result = structs.replace(result, positions=positions)
+        yield deepcopy(result)
+        done, shown = 0, monotonic()
+        for logits in view.patched(corrupt, [cell.patch for cell in cells], start):
+            for difference in (logits[:, first] - logits[:, second]).tolist():
+                cells[done].row[cells[done].column] = difference
+                done += 1
+            report(Progress("Patching", done, len(cells), "activations"))
+            if done == len(cells) or monotonic() > shown + _SECONDS_BETWEEN_RESULTS:
+                yield deepcopy(result)
+                shown = monotonic()
 
 
 def _check_pair(network: InspectedModel, clean: list[int], corrupt: list[int]) -> None:
@@ -95,7 +136,11 @@ def _check_pair(network: InspectedModel, clean: list[int], corrupt: list[int]) -
 
 
 def _by_head(view: HookedModel, clean: list[int], cells: list[_Cell]) -> PartialMap:
-    """An empty map. Its cells are added to `cells`."""
+    """Returns an empty map, and adds its cells to `cells`."""
+    import numpy as np
+
+    from lmtui.inspection.view import Patch, Point, Site
+
     require_heads(view)
     rows: PartialMap = [[None] * view.heads.get(at, 0) for at in range(1, view.layers + 1)]
     points = [Point(Site.HEADS, layer) for layer in view.attending]
@@ -111,6 +156,10 @@ def _by_position(
     view: HookedModel, clean: list[int], start: int, unchanged: float, cells: list[_Cell]
 ) -> PartialMap:
     """Before `start` the texts are the same, and so are their activations."""
+    import numpy as np
+
+    from lmtui.inspection.view import Patch, Point, Site
+
     rows: PartialMap = []
     points = [Point(Site.RESIDUAL, layer) for layer in range(view.layers + 1)]
     masks = np.eye(len(clean), dtype=bool)[:, :, None]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lmtui.interpret.results import Attention
+from lmtui.interpret.attention import Attention
 from lmtui.render.inspection import joined, label
 from lmtui.render.lines import Line, Span, beside, fit, paragraph, wrap
 from lmtui.render.scale import shade, swatch

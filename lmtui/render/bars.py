@@ -6,8 +6,7 @@ from typing import NamedTuple
 from rich.cells import cell_len
 
 from lmtui.backends.intervention import UNCHANGED, Intervention
-from lmtui.comparison.results import Guess
-from lmtui.decoding.events import Beam, Candidate, Entrant, Explanation, Prediction
+from lmtui.decoding.events import Beam, Candidate, Entrant, Explanation, Guess, Prediction
 from lmtui.render.lines import Line, fit, flat, grid, paragraph
 from lmtui.text.figures import axis_for, bar, count, percent
 from lmtui.text.visible import token_label

@@ -4,7 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from enum import StrEnum
 
 from lmtui.backends.intervention import Head
-from lmtui.interpret.results import Drift, Heads, Patching
+from lmtui.comparison.drift import Drift
+from lmtui.interpret.heads import Heads
+from lmtui.interpret.patching import Patching
 from lmtui.render.display import Table
 from lmtui.render.layer_map import LayerMap, Place, legend, ranking, whole
 from lmtui.render.lines import Line, paragraph, wrap

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from lmtui.decoding.settings import label
-from lmtui.interpret.attribution.results import AGREEMENTS, Attribution, Confidence, Group, Source
+from lmtui.interpret.attribution.attribute import Attribution, Source
+from lmtui.interpret.confidence import AGREEMENTS, Confidence, Group
 from lmtui.render.lines import Line, fit, paragraph
 from lmtui.text.figures import bar, count, percent
 
@@ -110,6 +111,12 @@ def groups(shown: Sequence[Group], width: int) -> list[Line]:
             ]
         )
     return lines
+
+
+def confidence(result: Confidence, width: int) -> list[list[Line]]:
+    """Returns the whole view, as blocks: the greedy answer, the groups, and their entropy."""
+    foot = paragraph(entropy(result), width) + agreement(result, width)
+    return [headline(result, width), groups(result.groups, width), foot]
 
 
 def headline(result: Confidence, width: int) -> list[Line]:

@@ -7,16 +7,11 @@ from pathlib import Path
 
 from rich.cells import cell_len
 
-from lmtui.interpret.results import (
-    PUBLISHED,
-    Anatomy,
-    Filled,
-    Lens,
-    LensRow,
-    Neighbours,
-    Similarity,
-    Split,
-)
+from lmtui.interpret.anatomy import PUBLISHED, Anatomy
+from lmtui.interpret.lens import Lens, LensRow
+from lmtui.interpret.masks import Filled
+from lmtui.interpret.tokens import Split
+from lmtui.interpret.vectors import Neighbours, Similarity
 from lmtui.render.bars import guesses
 from lmtui.render.display import Table
 from lmtui.render.lines import Line, Span, beside, fit, grid, paragraph, wrap

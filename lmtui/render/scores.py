@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from lmtui.comparison.results import CandidatePair, Comparison, Continuation, Score
+from lmtui.comparison.comparison import CandidatePair, Comparison
+from lmtui.comparison.contrast import Continuation
+from lmtui.comparison.perplexity import Score
 from lmtui.decoding.events import Token
 from lmtui.eval.titles import model_titles
 from lmtui.render.display import Table

@@ -1,6 +1,6 @@
 """A task vector's accuracy by layer, between the zero-shot and few-shot levels."""
 
-from lmtui.interpret.steering.results import TaskVectorResult
+from lmtui.interpret.steering.task_vectors import TaskVectorResult
 from lmtui.render.lines import Line, paragraph, wrap
 from lmtui.render.plot import Axes, Series, plot
 from lmtui.text.figures import count

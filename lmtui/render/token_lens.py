@@ -1,6 +1,7 @@
 """How one token formed, layer by layer, in a narrow pane."""
 
-from lmtui.interpret.results import LensRow, TokenLens
+from lmtui.interpret.lens import LensRow
+from lmtui.interpret.live import TokenLens
 from lmtui.render.lines import Line, fit
 from lmtui.text.figures import bar, percent
 from lmtui.text.visible import token_label

@@ -1,12 +1,16 @@
 """From what a person asks to the ids that the model gets: raw or chat, with or without shots."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 from msgspec import Struct, structs
 
 from lmtui.jobs import Job, LoadedModel
 from lmtui.tasks.task import Row, Task
-from lmtui.text.images import ImageFile, Placeholders, check_count
+from lmtui.tasks.task_file import load_task, with_shots
+from lmtui.text.attachments import AttachedFile, joined, read_files
+from lmtui.text.images import ImageFile, ImageSource, Placeholders, check_count, read_images
 from lmtui.text.prompt import MAX_PROMPT_CHARACTERS, Message, Prompt
 from lmtui.text.tokenizer import Tokenizer, common_prefix
 from lmtui.util.clock import frozen_date
@@ -69,6 +73,29 @@ def render(model: LoadedModel, question: Question) -> Prompt:
         vision = model.local.backend.require_vision()
     prompt = build_prompt(model.tokenizer, question, vision)
     return structs.replace(prompt, vocabulary=model.info.vocabulary_key)
+
+
+def read_question(
+    text: str,
+    *,
+    files: Sequence[str | Path | AttachedFile] = (),
+    template: Task | str | Path | None = None,
+    shots: int | None = None,
+    images: ImageSource | Sequence[ImageSource] = (),
+    **fields: Any,
+) -> Question:
+    """Builds a question from the keywords of `Model.prompt`, and reads the files that they name."""
+    task = load_task(template) if isinstance(template, str | Path) else template
+    return Question(
+        text=joined(attached_files(files), text),
+        template=task and with_shots(task, shots),
+        images=read_images(images),
+        **fields,
+    )
+
+
+def attached_files(files: Sequence[str | Path | AttachedFile]) -> list[AttachedFile]:
+    return [each if isinstance(each, AttachedFile) else read_files([each])[0] for each in files]
 
 
 def build_prompt(

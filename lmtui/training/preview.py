@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from lmtui.backends.intervention import UNCHANGED, Intervention
-from lmtui.comparison.results import Guess, sample_text
-from lmtui.decoding.events import Token
+from lmtui.comparison.windows import sample_text
+from lmtui.decoding.events import Guess, Token
 from lmtui.decoding.request import Request
 from lmtui.decoding.settings import Settings
 from lmtui.jobs import StandaloneJob

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from lmtui.comparison.results import Guess
+from lmtui.decoding.events import Guess
 from lmtui.result import Result
 from lmtui.util.errors import LmtuiError
 

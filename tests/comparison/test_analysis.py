@@ -8,10 +8,10 @@ from support import GPT2, SMOL, plain_logprobs
 
 import lmtui
 from lmtui import LmtuiError, ModelOptions, Settings, Side
-from lmtui.comparison import comparison
+from lmtui.comparison import sides as running
 from lmtui.comparison.perplexity import perplexity
-from lmtui.comparison.results import ScoringProtocol, divergence, sample_text
-from lmtui.comparison.windows import windows
+from lmtui.comparison.race import divergence
+from lmtui.comparison.windows import ScoringProtocol, sample_text, windows
 
 TEXT = sample_text()[:600]
 
@@ -87,7 +87,7 @@ def test_a_long_text_goes_in_stretches_with_the_same_result(tiny, monkeypatch):
         ModelOptions(model=str(tiny), quant="Q4_0"),
     )
     whole = lmtui.compare(TEXT, *sides, window=64)
-    monkeypatch.setattr(comparison, "SCRATCH_BYTES", 1)
+    monkeypatch.setattr(running, "SCRATCH_BYTES", 1)
     assert lmtui.compare(TEXT, *sides, window=64).mean_kl == pytest.approx(whole.mean_kl, rel=0.02)
 
 

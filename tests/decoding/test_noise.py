@@ -13,7 +13,7 @@ from support import SMOL, softmax, written
 import lmtui
 from lmtui.backends.noise import gumbel, winner
 from lmtui.backends.noise_key import NoiseKey
-from lmtui.comparison.results import sample_text
+from lmtui.comparison.windows import sample_text
 from lmtui.text.prompt import Message
 
 UNLIKELY = 0.001

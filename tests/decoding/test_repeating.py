@@ -5,7 +5,7 @@ from support import SMOL, written
 
 import lmtui
 from lmtui import Settings
-from lmtui.comparison.results import sample_text
+from lmtui.comparison.windows import sample_text
 from lmtui.decoding import generation
 from lmtui.decoding.request import Request
 

@@ -6,7 +6,7 @@ from support import GPT2, plain_logprobs
 
 import lmtui
 from lmtui import LmtuiError, Task
-from lmtui.interpret.attribution.subject import AttributionOptions
+from lmtui.interpret.attribution.attribute import AttributionOptions
 
 FACTS = ["Maren keeps bees.", " The door code is 4821.", " Her brother lives in Lyon."]
 CUE = " To get in, type the door code, which is"

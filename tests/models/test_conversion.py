@@ -8,7 +8,7 @@ from tiny_checkpoints import EYES, IDS, TEXT, checkpoint, edit_json, load, logpr
 import lmtui
 from lmtui import LmtuiError
 from lmtui.backends.llama.conversion.families import architecture_of
-from lmtui.comparison.results import sample_text
+from lmtui.comparison.windows import sample_text
 from lmtui.util.errors import LmtuiWarning, UnsupportedModelError
 
 pytestmark = pytest.mark.slow

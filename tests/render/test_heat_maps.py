@@ -2,8 +2,8 @@
 
 import pytest
 
-from lmtui.comparison.results import Continuation
-from lmtui.interpret.results import Attention
+from lmtui.comparison.contrast import Continuation
+from lmtui.interpret.attention import Attention
 from lmtui.render import attention, scores
 from lmtui.render.lines import length, plain
 from lmtui.render.plot import Axes, Series, plot

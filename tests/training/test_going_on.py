@@ -5,7 +5,7 @@ from msgspec import structs
 
 import lmtui
 from lmtui import LmtuiError, ModelOptions, Plan, Preference, load_task
-from lmtui.comparison.results import sample_text
+from lmtui.comparison.windows import sample_text
 from lmtui.training.results import Step
 from lmtui.training.train import Tune
 

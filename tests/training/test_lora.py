@@ -3,7 +3,7 @@ from support import DISTIL
 
 import lmtui
 from lmtui import Plan, load_task
-from lmtui.comparison.results import sample_text
+from lmtui.comparison.windows import sample_text
 
 pytestmark = pytest.mark.slow
 

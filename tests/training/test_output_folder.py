@@ -6,7 +6,7 @@ import pytest
 
 import lmtui
 from lmtui import LmtuiError, ModelOptions, Plan
-from lmtui.comparison.results import sample_text
+from lmtui.comparison.windows import sample_text
 from lmtui.training.results import NotSavedError, Step
 from lmtui.training.train import Tune
 from lmtui.util.errors import LmtuiWarning

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lmtui.interpret.attribution.results import FEW_SOURCES, MAX_MASKS, MIN_MASKS, Method
+from lmtui.interpret.attribution.attribute import FEW_SOURCES, MAX_MASKS, MIN_MASKS, Method
 from lmtui.util.errors import LmtuiError
 
 Masks = NDArray[np.bool_]

@@ -9,8 +9,8 @@ from lmtui.decoding.request import Request
 from lmtui.decoding.runner import Runner
 from lmtui.decoding.settings import Settings
 from lmtui.eval.grading import Grader
+from lmtui.interpret.attribution.attribute import AttributionTarget
 from lmtui.interpret.attribution.parts import Part, opening_parts, query_parts
-from lmtui.interpret.attribution.subject import AttributionTarget
 from lmtui.tasks.building import stop_strings
 from lmtui.tasks.task import Task
 from lmtui.text.prompt import MAX_PROMPT_CHARACTERS

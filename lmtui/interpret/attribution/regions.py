@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import structs
 
 from lmtui.backends.intervention import Intervention
-from lmtui.interpret.attribution.results import Source
+from lmtui.interpret.attribution.attribute import Source
 from lmtui.interpret.attribution.sources import Located
 from lmtui.text.images import WHOLE, Box, ImageFile
 from lmtui.util.errors import LmtuiError

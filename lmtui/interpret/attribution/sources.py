@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lmtui.interpret.attribution import splitting
+from lmtui.interpret.attribution.attribute import FEW_SOURCES, Source, Unit
 from lmtui.interpret.attribution.layout import Places, PromptLayout
 from lmtui.interpret.attribution.parts import Part
-from lmtui.interpret.attribution.results import FEW_SOURCES, Source, Unit
 from lmtui.interpret.attribution.splitting import Span
 from lmtui.util.errors import LmtuiError, shortened
 

@@ -9,8 +9,6 @@ from functools import partial
 
 import numpy as np
 
-from lmtui.backends.control_vector import SteeringTarget, load, offsets
-from lmtui.backends.intervention import Steering
 from lmtui.backends.rows import Rows
 from lmtui.inspection.network import InspectedModel
 from lmtui.inspection.view import Array, Point, Site
@@ -27,18 +25,10 @@ _TEXT = (
 )
 
 
-def strength_for(
-    network: InspectedModel, target: SteeringTarget, vector: Steering, report: Report
-) -> float:
-    """Ours are scaled when they are made. Other tools' are as long as they happen to be."""
-    directions = offsets([vector.at(1.0)], target)
-    return 1.0 if load(vector).is_scaled else useful_strength(network, directions, report)
-
-
 def useful_strength(
     network: InspectedModel, directions: Mapping[int, Array], report: Report
 ) -> float:
-    """The strength whose KL divergence on a neutral text, averaged over both signs, is useful."""
+    """Finds the strength whose KL on a neutral text, averaged over both signs, is `USEFUL_KL`."""
     view, ids = network.view, network.encode(_TEXT).ids[: network.limit]
     positions = range(1, len(ids))
     plain = Rows(view.run(ids, {}, positions)).log_softmax()
@@ -73,7 +63,7 @@ def useful_strength(
 
 
 def _first_guess(network: InspectedModel, ids: list[int], directions: Mapping[int, Array]) -> float:
-    """Together the directions are a third as long as a typical state."""
+    """Returns the strength at which the directions together are a third of a typical state."""
     (states,) = network.view.read(ids, [Point(Site.RESIDUAL, max(directions))])
     if not (length := sum(float(np.linalg.norm(each)) for each in directions.values())):
         raise LmtuiError("This vector is all zeros, so it changes nothing.")

@@ -4,26 +4,16 @@ from typing import Any
 
 from msgspec import structs
 
+from lmtui.comparison.comparison import Compare, Ladder, QuantizationSweep
+from lmtui.comparison.contrast import Contrast
+from lmtui.comparison.drift import CompareLayers, Drift
 from lmtui.comparison.export import Analysis, save_analysis
-from lmtui.comparison.jobs import (
-    Compare,
-    CompareLayers,
-    Contrast,
-    QuantizationSweep,
-    Race,
-    ScoreText,
-)
-from lmtui.comparison.results import (
-    FreeRun,
-    Ladder,
-    Score,
-    divergence,
-    sample_text,
-)
+from lmtui.comparison.perplexity import Score, ScoreText
+from lmtui.comparison.race import FreeRun, Race, divergence
+from lmtui.comparison.windows import sample_text
 from lmtui.decoding.events import Token
 from lmtui.decoding.presets import apply_preset
 from lmtui.decoding.settings import Settings
-from lmtui.interpret.results import Drift
 from lmtui.ui.compare.heat_map import HeatMap
 from lmtui.ui.compare.sides import CompareSetup, Sides
 from lmtui.ui.compare.texts import TYPED, MeasuredText, choose_text

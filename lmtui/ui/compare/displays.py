@@ -3,7 +3,9 @@
 import math
 from functools import partial
 
-from lmtui.comparison.results import ComparedToken, Comparison, ScoredToken, divergence
+from lmtui.comparison.comparison import ComparedToken, Comparison
+from lmtui.comparison.perplexity import ScoredToken
+from lmtui.comparison.race import divergence
 from lmtui.render import bars
 from lmtui.render import scores as views
 from lmtui.render.circuits import drift_sides, drift_summary, drift_table

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lmtui.comparison.results import ComparedToken, ScoredToken
+from lmtui.comparison.comparison import ComparedToken
+from lmtui.comparison.perplexity import ScoredToken
 from lmtui.render.lines import Line
 from lmtui.render.scale import shade
 from lmtui.text.doubt import bits

@@ -5,9 +5,7 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from lmtui.backends.intervention import UNCHANGED
-from lmtui.comparison.results import (
-    Side,
-)
+from lmtui.comparison.comparison import Side
 from lmtui.decoding.presets import presets
 from lmtui.models.options import DEFAULT_QUANT, ModelOptions
 from lmtui.ui.context import AppContext

@@ -2,15 +2,12 @@
 
 from msgspec import Struct
 
-from lmtui.comparison.results import (
-    MAX_TEXT_MEGABYTES,
-    Comparison,
-    Continuation,
-    Score,
-    sample_text,
-)
+from lmtui.comparison.comparison import Comparison
+from lmtui.comparison.contrast import Continuation
+from lmtui.comparison.drift import Drift
+from lmtui.comparison.perplexity import Score
+from lmtui.comparison.windows import MAX_TEXT_MEGABYTES, sample_text
 from lmtui.decoding.events import Token
-from lmtui.interpret.results import Drift
 from lmtui.result import Provenance
 from lmtui.sessions.branch import Branch, join
 from lmtui.sessions.tree import Session

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from lmtui.interpret.attribution.results import Attribution, Source
-from lmtui.interpret.attribution.subject import AttributionOptions
+from lmtui.interpret.attribution.attribute import Attribution, AttributionOptions, Source
 from lmtui.jobs import Job
 from lmtui.ui.context import AppContext, WorkerGroup
 from lmtui.util.errors import LmtuiError

@@ -6,10 +6,8 @@ from itertools import groupby
 from textual.app import ComposeResult
 
 from lmtui.data.fields import Row
-from lmtui.interpret.attribution.jobs import AttributeLabel
+from lmtui.interpret.attribution.attribute import AttributeLabel, AttributionOptions, Source
 from lmtui.interpret.attribution.parts import Part, opening_parts, query_parts
-from lmtui.interpret.attribution.results import Source
-from lmtui.interpret.attribution.subject import AttributionOptions
 from lmtui.render import explanations
 from lmtui.render.lines import Line, Span, fit, flat, wrap
 from lmtui.render.scale import shade

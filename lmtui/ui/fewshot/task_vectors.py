@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from lmtui.interpret.steering.jobs import TryTaskVector
-from lmtui.interpret.steering.results import USUAL_ROWS, TaskVectorPlan, TaskVectorResult
+from lmtui.interpret.steering.task_vectors import USUAL_ROWS, TaskVectorResult, TryTaskVector
 from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.render.display import Contents, Display
 from lmtui.render.lines import paragraph
@@ -33,15 +32,18 @@ class TaskVectorController:
             raise LmtuiError(NEEDS_WEIGHTS)
         await self._jobs.make_way("Stop it, and go on")
         limit = await self._context.ask_number("How many test rows?", USUAL_ROWS, _MOST_ROWS)
-        plan = TaskVectorPlan(task=self._document.task, limit=limit, chat=self._document.chat)
+        plan = TryTaskVector(
+            task=self._document.task,
+            limit=limit,
+            chat=self._document.chat,
+            intervention=self._context.applied.intervention,
+        )
         self._jobs.start(partial(self._run, plan), label=FewShotView.TASK_VECTOR)
 
     def contents(self) -> Contents:
         if (last := self.last) is None:
             return Contents(self._document.whole.name, "", None, None, self._display)
         facts = [last.model.short_name, "chat prompts" if last.chat else "raw prompts"]
-        if self._context.applied.intervention.summary:
-            facts.append("without steering or ablation")
         title = f"{last.task}: accuracy by layer"
         return Contents(title, " · ".join(facts), last.task, last, self._display)
 
@@ -55,6 +57,6 @@ class TaskVectorController:
         )
         return Display(paragraph(told, width))
 
-    async def _run(self, plan: TaskVectorPlan) -> None:
-        async for result in self._context.engine.run(TryTaskVector(plan)):
+    async def _run(self, plan: TryTaskVector) -> None:
+        async for result in self._context.engine.run(plan):
             self._last.set(result)

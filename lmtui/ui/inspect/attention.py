@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from lmtui.interpret.results import Attention
+from lmtui.interpret.attention import Attention
 from lmtui.render import attention as views
 from lmtui.render.display import ClickTarget, Display
 from lmtui.render.lines import Line, beside, fit

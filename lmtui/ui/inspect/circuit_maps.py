@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
-from lmtui.interpret.results import Heads, Patching
+from lmtui.interpret.heads import Heads
+from lmtui.interpret.patching import Patching
 from lmtui.render import layer_map
 from lmtui.render.circuits import Measure, PatchedBy, difference
 from lmtui.render.display import ClickTarget, Display

@@ -4,8 +4,8 @@ import re
 from collections.abc import AsyncIterator, Callable
 
 from lmtui.backends.intervention import Head
-from lmtui.interpret.jobs import MapHeads, PatchActivations
-from lmtui.interpret.results import Heads, Patching
+from lmtui.interpret.heads import Heads, MapHeads
+from lmtui.interpret.patching import PatchActivations, Patching
 from lmtui.models.options import ModelInfo
 from lmtui.render import circuits as views
 from lmtui.render.circuits import Measure, PatchedBy

@@ -5,16 +5,12 @@ from typing import Any
 from msgspec import structs
 
 from lmtui.host.process import Unloaded
-from lmtui.interpret.jobs import (
-    Attend,
-    CompareVectors,
-    Fill,
-    FindNeighbours,
-    LookThroughLens,
-    SplitText,
-    Summarize,
-)
-from lmtui.interpret.results import Attention, Similarity
+from lmtui.interpret.anatomy import Summarize
+from lmtui.interpret.attention import Attend, Attention
+from lmtui.interpret.lens import LookThroughLens
+from lmtui.interpret.masks import Fill
+from lmtui.interpret.tokens import SplitText
+from lmtui.interpret.vectors import CompareVectors, FindNeighbours, Similarity
 from lmtui.jobs import Job
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
 from lmtui.result import Result
@@ -231,11 +227,11 @@ class InspectController(Controller[InspectView]):
         masked = self.masked or DEFAULT_MASKED_MODEL
         if self._seed is not None and "[mask]" in text.lower():
             # Random masks need whole text, so the typed ones take their best guesses.
-            filled = await self.engine.ask(Fill(text, None, masked))
+            filled = await self.engine.ask(Fill(text, None, masked=masked))
             text = "".join(mask.before + mask.filler for mask in filled.masks) + filled.after
             self.offered = text
             self._keep(text)
-        self.found = [await self.engine.ask(Fill(text, self._seed, masked))]
+        self.found = [await self.engine.ask(Fill(text, self._seed, masked=masked))]
 
     async def _look_inside(self, text: str) -> None:
         info = await self.engine.ready()
@@ -278,7 +274,6 @@ class InspectController(Controller[InspectView]):
             text,
             self.layer,
             self.head,
-            None,
             intervention=under,
             vocabulary=self._vocabulary_of(text),
         )
@@ -291,7 +286,9 @@ class InspectController(Controller[InspectView]):
             causal = await self.engine.ask(structs.replace(job, layer=None, head=1))
             self.layer, self.head = None, 1
         if self.masked and isinstance(text, str):
-            await self._show_beside(causal, Attend(text, causal.layer, self.head, self.masked))
+            await self._show_beside(
+                causal, Attend(text, causal.layer, self.head, masked=self.masked)
+            )
         else:
             self.found = [causal]
 
@@ -304,9 +301,9 @@ class InspectController(Controller[InspectView]):
         def job(masked: str | None) -> Job[Any]:
             if sentences:
                 return CompareVectors(
-                    word, sentences, masked, intervention=self.context.applied.intervention
+                    word, sentences, masked=masked, intervention=self.context.applied.intervention
                 )
-            return FindNeighbours(word, masked)
+            return FindNeighbours(word, masked=masked)
 
         causal = await self.engine.ask(job(None))
         if self.masked:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from lmtui.interpret.results import Neighbours
+from lmtui.interpret.vectors import Neighbours
 from lmtui.render import inspection as views
 from lmtui.render.display import Display
 from lmtui.render.lines import beside, paragraph

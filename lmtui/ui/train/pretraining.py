@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from lmtui.comparison.results import sample_text
+from lmtui.comparison.windows import sample_text
 from lmtui.result import Result
 from lmtui.training.plan import MAX_MEGABYTES, OBJECTIVES, Recipe
 from lmtui.training.preview import PreviewCheckpoint

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from lmtui.comparison.results import MAX_TEXT_MEGABYTES
+from lmtui.comparison.windows import MAX_TEXT_MEGABYTES
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import DEFAULT_MASKED_MODEL
 from lmtui.render import training

@@ -7,15 +7,15 @@ from msgspec import structs
 
 from lmtui.backends.intervention import Intervention
 from lmtui.decoding.jobs import TeacherForceMany
-from lmtui.interpret.attribution.jobs import Attribute, MeasureConfidence
-from lmtui.interpret.attribution.results import (
+from lmtui.interpret.attribution.attribute import Attribute, AttributionOptions, AttributionTarget
+from lmtui.interpret.confidence import (
     AGREEMENTS,
     MAX_SAMPLES,
     SAMPLES,
     Agreement,
     Confidence,
+    MeasureConfidence,
 )
-from lmtui.interpret.attribution.subject import AttributionOptions, AttributionTarget
 from lmtui.sessions.branch import Branch, Passage, join
 from lmtui.sessions.records import Node, TokenNode, Turn
 from lmtui.text.images import Box, ImageFile

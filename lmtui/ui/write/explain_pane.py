@@ -1,6 +1,6 @@
 """The pane that lists an answer's sources, or its groups of samples."""
 
-from lmtui.interpret.attribution.results import Confidence
+from lmtui.interpret.confidence import Confidence
 from lmtui.render import explanations
 from lmtui.render.lines import fit, paragraph
 from lmtui.result import Result

@@ -3,8 +3,7 @@
 from functools import partial
 
 from lmtui.host.process import Unloaded
-from lmtui.interpret.jobs import CloseLens, PeekLens, ReadLens
-from lmtui.interpret.results import TokenLens
+from lmtui.interpret.live import CloseLens, PeekLens, ReadLens, TokenLens
 from lmtui.render.lines import paragraph
 from lmtui.render.token_lens import token_lens
 from lmtui.sessions.records import ROOT

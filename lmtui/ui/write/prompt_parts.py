@@ -8,8 +8,8 @@ from typing import Self
 
 from msgspec import structs
 
+from lmtui.interpret.attribution.attribute import Source
 from lmtui.interpret.attribution.parts import Kind, Part, answer_parts, opening_parts, query_parts
-from lmtui.interpret.attribution.results import Source
 from lmtui.sessions.branch import Branch, Passage
 from lmtui.sessions.notes import out_of_view
 from lmtui.sessions.records import TokenNode, Turn

@@ -13,7 +13,7 @@ from lmtui.backends.intervention import Head, Intervention, Steering, split_laye
 from lmtui.decoding.jobs import TryIntervention
 from lmtui.host.process import Unloaded
 from lmtui.interpret.steering import library
-from lmtui.interpret.steering.jobs import MakeVector, MeasureVector
+from lmtui.interpret.steering.making import MakeVector, MeasureVector
 from lmtui.interpret.steering.pairs import ABOUT_SETS, SETS, ContrastPair, parse_typed, read_pairs
 from lmtui.models.gguf_files import has_gguf_magic
 from lmtui.render.lines import fit
@@ -363,5 +363,5 @@ class VectorSources:
         return partial(self._make, path.stem, await asyncio.to_thread(read_pairs, path))
 
     async def _make(self, name: str, pairs: list[ContrastPair]) -> Steering:
-        data = await self._engine.ask(MakeVector(pairs))
+        data = (await self._engine.ask(MakeVector(pairs))).gguf
         return library.store(self._model, name, data)

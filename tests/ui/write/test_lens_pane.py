@@ -5,7 +5,7 @@ from driving import GREEDY, using
 from fake_model import CONTINUATION
 from support import CAT
 
-from lmtui.interpret.jobs import PeekLens, ReadLens
+from lmtui.interpret.live import PeekLens, ReadLens
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Context attribution: which sources of a prompt an answer depends on."""
+"""Scores an answer with sources of its prompt taken out, and turns the scores into a verdict."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,10 +10,17 @@ from lmtui.backends.intervention import Intervention
 from lmtui.decoding.runner import Continuation, Runner
 from lmtui.interpret.attribution import ablation, regions
 from lmtui.interpret.attribution.ablation import Estimate, Masks
+from lmtui.interpret.attribution.attribute import (
+    FEW_SOURCES,
+    Attribution,
+    AttributionOptions,
+    AttributionTarget,
+    Method,
+    Source,
+    Verdict,
+)
 from lmtui.interpret.attribution.layout import PromptLayout
-from lmtui.interpret.attribution.results import FEW_SOURCES, Attribution, Method, Source, Verdict
 from lmtui.interpret.attribution.sources import Located, Splitter
-from lmtui.interpret.attribution.subject import AttributionOptions, AttributionTarget
 from lmtui.models.rounding import rounding
 from lmtui.result import Provenance, measured, sha256
 from lmtui.text.tokenizer import common_prefix
@@ -31,10 +38,10 @@ _BATCH_TOKENS = 256
 def attribute(
     runner: Runner, subject: AttributionTarget, options: AttributionOptions
 ) -> Iterator[Attribution]:
-    """A result after each mask. The last one is final."""
+    """Gives a result after each mask. The last one is final."""
     _check(runner, subject, options)
     provenance = Provenance.of(
-        runner.info.with_applied(subject.intervention),
+        runner.with_intervention(subject.intervention).info,
         data={"prompt": sha256(runner.tokenizer.decode(subject.ids))},
         seeds=[subject.seed, options.seed],
     )
