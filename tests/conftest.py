@@ -1,6 +1,8 @@
 import gc
+import inspect
 import json
 import os
+import re
 import sys
 from functools import cache
 from pathlib import Path
@@ -16,6 +18,11 @@ import lmtui
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
+SLOW_FIXTURES = {"loaded", "bert", "tiny", "tiny_sentencepiece"}
+"""They download a model or import PyTorch."""
+QUICK_APP_TESTS = {"test_screens", "test_writing", "test_any_task", "test_circuit_maps"}
+"""A test that drives the app takes about a second, so the quick tier has only these files'."""
+
 
 def pytest_configure(config):
     """Downloads are shared with the user. Converted files are kept apart, between runs."""
@@ -30,6 +37,24 @@ def pytest_configure(config):
     os.environ["COLORTERM"] = "truecolor"  # which picks the app's theme
     for name in [n for n in os.environ if n.startswith(("LMTUI_", "SSH_", "TMUX", "NO_COLOR"))]:
         del os.environ[name]
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The quick tier does not even import a file that is slow as a whole, nor so PyTorch."""
+    if config.option.markexpr == "not slow" and collection_path.match("test_*.py"):
+        is_slow = re.search(r"^pytestmark = .*mark\.slow", collection_path.read_text(), re.M)
+        return True if is_slow else None
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        drives_the_app = inspect.iscoroutinefunction(item.function) and "using" in vars(item.module)
+        if SLOW_FIXTURES & set(item.fixturenames) or (
+            drives_the_app and item.path.stem not in QUICK_APP_TESTS
+        ):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

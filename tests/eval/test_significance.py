@@ -64,6 +64,7 @@ def test_where_only_the_draws_vary_the_test_is_a_t_test_of_them(is_shared):
     assert ours.interval == pytest.approx(tuple(theirs.confidence_interval()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draws", [2, 4, 8])
 @pytest.mark.parametrize(("spread", "is_shared"), list(product([0.05, 0.5], [True, False])))
 def test_equal_conditions_are_significant_at_most_7_times_in_100(draws, spread, is_shared):
