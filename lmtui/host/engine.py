@@ -63,7 +63,7 @@ class Engine:
         return time.monotonic() - self._used if is_idle else 0.0
 
     async def ready(self) -> ModelInfo:
-        """The model, once it is loaded. A caller that stops waiting does not stop the loading."""
+        """Loads the model if need be, and describes it. Cancelling this leaves it loading."""
         self._callbacks.on_use()
         if self.state in ("unloaded", "failed"):
             self._start_loading()
@@ -87,11 +87,11 @@ class Engine:
             self._used = time.monotonic()
 
     async def ask(self, job: Job[Event]) -> Event:
-        """The last event of a job."""
+        """Runs a job, and returns its last event."""
         return [event async for event in self.run(job)][-1]
 
     async def switch(self, options: ModelOptions) -> ModelInfo:
-        """If the new model fails to load or is cancelled, the next job brings the old one back."""
+        """Loads another model. If that fails or is cancelled, the next job loads the old one."""
         options.check_backend()
         is_other = options != self.options
         self.options = self.attempted = options
@@ -101,7 +101,7 @@ class Engine:
         return await self.ready()
 
     def other_backend(self) -> ModelOptions:
-        """The same model on PyTorch if it is on llama.cpp, and the other way round."""
+        """Returns the options for the same model on the other of PyTorch and llama.cpp."""
         now = self.options.backend
         if now == "auto" and self.info:
             now = self.info.backend
@@ -115,7 +115,7 @@ class Engine:
             self._loading.cancel()
 
     async def release(self) -> None:
-        """End the model process, which is the only way to free all of a GPU's memory."""
+        """Ends the model process, which is the only way to free all of a GPU's memory."""
         self.cancel_loading()
         if self._loading:
             await asyncio.wait([self._loading])

@@ -1,4 +1,4 @@
-"""The app's end of one model process."""
+"""The app's end of a model process, and the pool of those that run standalone jobs."""
 
 import asyncio
 import itertools
@@ -7,13 +7,13 @@ import signal
 import subprocess
 import sys
 from collections.abc import AsyncGenerator, Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, aclosing, suppress
 from typing import NamedTuple, Self
 
 import msgspec
 
 from lmtui.host.wire import Call, Reply, line
-from lmtui.jobs import BaseJob, Event
+from lmtui.jobs import BaseJob, Event, StandaloneJob
 from lmtui.util import paths, storage
 from lmtui.util.errors import LmtuiError, OutOfMemoryError
 from lmtui.util.progress import Progress
@@ -88,7 +88,7 @@ class ModelProcess:
         return len(self._jobs.keys() - self._asides) > 1
 
     async def run(self, job: BaseJob[Event]) -> AsyncGenerator[Event, None]:
-        """Leaving the loop early, or cancelling its task, cancels the job."""
+        """Yields a job's events. Leaving the loop early, or cancelling it, cancels the job."""
         if self.failure:
             raise self.failure
         number, decode = next(self._ids), msgspec.json.Decoder(job.event_type()).decode
@@ -117,7 +117,7 @@ class ModelProcess:
             self._on_change()
 
     async def close(self) -> None:
-        """When this returns, the process is gone and its memory is free."""
+        """Ends the process. When this returns, its memory is free."""
         self.failure = self.failure or Unloaded("The model was unloaded before the job ended.")
         assert self._child.stdin is not None
         self._child.stdin.close()
@@ -164,6 +164,42 @@ class ModelProcess:
     def _kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
+
+
+class WorkerPool:
+    """Runs jobs that load their own models in other processes, apart from the shared model."""
+
+    def __init__(self, callbacks: Callbacks = UNHEARD) -> None:
+        self.process: ModelProcess | None = None
+        """For light jobs, and kept between them."""
+        self._heavy: set[ModelProcess] = set()
+        self._callbacks = callbacks
+        self._starting = asyncio.Lock()
+
+    @property
+    def processes(self) -> list[ModelProcess]:
+        return [*self._heavy, *filter(None, [self.process])]
+
+    async def ask(self, job: StandaloneJob[Event]) -> Event:
+        async with self._starting:
+            if self.process is None or self.process.failure:
+                self.process = await ModelProcess.start(self._callbacks)
+        return [event async for event in self.process.run(job)][-1]
+
+    async def run(self, job: StandaloneJob[Event]) -> AsyncGenerator[Event, None]:
+        """Yields a job's events from a process of its own, which ends with the job."""
+        self._callbacks.on_use()
+        self._heavy.add(process := await ModelProcess.start(self._callbacks))
+        try:
+            async with aclosing(process.run(job)) as events:
+                async for event in events:
+                    yield event
+        finally:
+            await asyncio.shield(process.close())
+            self._heavy.discard(process)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(process.close() for process in self.processes))
 
 
 def _exit_message(status: int) -> str:

@@ -52,7 +52,7 @@ class InputHistory:
         self._share()
 
     def recall(self, step: int, typed: str) -> str:
-        """The text for the field, one entry back (1) or on (-1) from what it holds."""
+        """Returns the text for the field, one entry back (1) or on (-1) from what it holds."""
         return self._go(self._entries(), self._back + step, typed)
 
     async def search(self, typed: str) -> str:
@@ -139,13 +139,13 @@ class CommandLine:
             self.field.put(text)
 
     def put(self, text: str) -> None:
-        """As if it had been typed, but with no completions."""
+        """Fills the field as if the text had been typed, but offers no completions."""
         self.field.put(text)
         self._tell(text)
         self._context.app.changed()
 
     def clear(self) -> None:
-        """A message can be recalled. Another screen's text stays in use until more is typed."""
+        """Empties the field. Outside a chat, its text stays in use until more is typed."""
         text = self.field.take_all()
         if self._is_chat:
             self.history.add(text)
@@ -167,14 +167,14 @@ class CommandLine:
             self.sent()
 
     def sent(self) -> None:
-        """The controller has taken the field's text."""
+        """Empties the field, whose text the controller has taken."""
         if self._is_chat:
             self.history.add(self.field.text)
         self.field.put("")
         self._text = ""
 
     def run_command(self) -> bool:
-        """Returns whether the field held one."""
+        """Runs the slash command in the field. Returns whether it held one."""
         text = self.field.text
         if (parsed := parse(text)) is None or text == self._refused:
             return False
@@ -233,7 +233,7 @@ class CommandLine:
                 self._context.app.act(self.submit)
 
     def _enter(self, text: str) -> None:
-        """Enter reaches the field only where it is not the key that sends."""
+        """Handles Enter, which reaches the field only where it is not the key that sends."""
         if parse(text):
             self._context.app.act(self.submit)
         elif any(each.name == "send" for each in self._actions):

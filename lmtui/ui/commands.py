@@ -21,7 +21,7 @@ _USUAL = ("new", "sessions", "model", "system", "temperature", "retry", "copy", 
 
 
 def parse(text: str) -> tuple[str, str] | None:
-    """A slash command's name and argument. A path such as /etc/hosts is no command."""
+    """Returns a slash command's name and argument. A path such as /etc/hosts is no command."""
     match = _COMMAND.fullmatch(text)
     if match is None or (match[2] and not match[1]):
         return None
@@ -29,7 +29,7 @@ def parse(text: str) -> tuple[str, str] | None:
 
 
 def names(action: Action[Any]) -> list[str]:
-    """Its command, and then the other words for it."""
+    """Returns an action's command, and then the other words for it."""
     synonyms = [each.strip() for each in action.synonyms.split(",") if each.strip()]
     return [action.command, *synonyms, action.name.replace("_", "-")]
 
@@ -50,7 +50,7 @@ class Commands:
                     self.actions.append(_on_screen(tab, action))
 
     def find(self, name: str) -> Action[Any] | None:
-        """By its command, a synonym, or a start that only one command has."""
+        """Finds an action by its command, a synonym, or a start that only one command has."""
         name = name.replace("_", "-")
         matches = [each for each in self.actions if each.command == name]
         matches += [each for each in self.actions if name in names(each)]
@@ -60,16 +60,16 @@ class Commands:
         return matches[0] if len(matches) == 1 else None
 
     def matching(self, typed: str) -> list[Action[Any]]:
-        """The best first."""
+        """Returns the actions that match what is typed, the best first."""
         scored = [(fuzzy.score(typed, each.title, names(each)), each) for each in self.actions]
         return [each for score, each in sorted(scored, key=lambda pair: -pair[0]) if score]
 
     def palette(self) -> Menu:
-        """Each choice's value is an action and its argument."""
+        """Returns the menu of all commands. A choice's value is an action and its argument."""
         return Menu("Commands", self._choices(""), match=self._choices)
 
     def _choices(self, typed: str) -> list[Choice]:
-        """Without a slash, "system prompt" is a search, and not /system with an argument."""
+        """Lists the matches. With no slash, "system prompt" is a search before it is /system."""
         words = typed.strip().removeprefix("/")
         choices = [Choice(describe(each), (each, "")) for each in self.matching(words)]
         name, _, argument = words.partition(" ")
@@ -154,7 +154,7 @@ def complete_path(text: str) -> list[Completion]:
 
 
 def _names_in(folder: str, start: str) -> list[str]:
-    """A folder's name ends in a slash. Hidden files are listed once their dot is typed."""
+    """Lists a folder's entries, with a slash after a folder. Hidden ones need their dot typed."""
     try:
         with os.scandir(os.path.expanduser(folder) or ".") as entries:  # noqa: PTH111
             names = [

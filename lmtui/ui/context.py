@@ -22,21 +22,46 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, overload
 from textual.screen import ModalScreen
 from textual.worker import Worker
 
+from lmtui.backends.intervention import UNCHANGED, Head, Intervention
 from lmtui.host.engine import Engine
-from lmtui.host.pool import WorkerPool
-from lmtui.host.process import Callbacks, Unloaded
+from lmtui.host.process import Callbacks, Unloaded, WorkerPool
 from lmtui.jobs import Event, StandaloneJob
 from lmtui.models.options import ModelOptions
 from lmtui.render.lines import Line, plain
 from lmtui.ui import fuzzy
 from lmtui.ui.actions import Outcome, Tab
-from lmtui.ui.applied import Applied
 from lmtui.ui.messages import Message, Query, Reply
 from lmtui.ui.state import StateStore
 from lmtui.util import paths, storage
 from lmtui.util.errors import LmtuiError, OutOfMemoryError
 from lmtui.util.files import user_path
 from lmtui.util.progress import Progress
+
+
+class Applied:
+    """The intervention that the user has applied. Every screen's jobs run under it."""
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.intervention = UNCHANGED
+        self.compares = True
+        """Whether the bars also show the probabilities without it."""
+        self._listeners = [on_change]
+
+    def listen(self, on_change: Callable[[], None]) -> None:
+        """Calls back when the intervention changes, which makes results stale."""
+        self._listeners.append(on_change)
+
+    def set(self, intervention: Intervention) -> None:
+        if intervention == self.intervention:
+            return
+        self.intervention = intervention
+        for listener in self._listeners:
+            listener()
+
+    def toggle_head(self, head: Head) -> None:
+        """Switches a head off, or on again."""
+        self.set(self.intervention.with_ablated(set(self.intervention.ablated) ^ {head}))
+
 
 if TYPE_CHECKING:
     from lmtui.util.overwriting import Output
@@ -79,13 +104,13 @@ class AppProtocol(Protocol):
     """What controllers ask of the app."""
 
     def changed(self) -> None:
-        """Paint again, when the link allows."""
+        """Asks for a frame. Actions and workers do this by themselves; widgets' handlers must."""
 
     async def pick(self, menu: Menu) -> tuple[Any, str]:
-        """The value and the key that picked it. Dismissing a dialog cancels whoever awaits it."""
+        """Returns the value picked, and the key. Dismissing any dialog cancels its caller."""
 
     async def open(self, dialog: ModalScreen[Any]) -> Any:
-        """Any other dialog's result."""
+        """Opens any other `Dialog`, and returns its result."""
 
     async def ask(self, title: str, text: str = "", hint: str = "") -> str: ...
 
@@ -112,18 +137,20 @@ class AppProtocol(Protocol):
     def has_focus_in(self, screen: Tab, *panes: str) -> bool: ...
 
     def key_of(self, action: str) -> str:
-        """How to ask for an action of this screen, under the user's keys."""
+        """Returns the key, or else the slash command, of an action of this screen."""
 
     def act(self, deed: Callable[[], Outcome]) -> None:
-        """Do what the user has asked for. Their later input waits, since it may open a dialog."""
+        """Does what the user has asked for. Later input waits, since it may open a dialog."""
 
     def release_input(self) -> None:
-        """The action that calls this is about to take long, so input should stop waiting for it."""
+        """Stops input from waiting for the calling action, which is about to take long."""
 
     def copy_to_clipboard(self, text: str) -> None: ...
 
 
 class AppContext:
+    """The model, the stored state, the status line and the usual questions."""
+
     def __init__(self, options: ModelOptions, app: AppProtocol) -> None:
         self.app = app
         callbacks = Callbacks(app.changed, self.warn, app.release_input)
@@ -165,7 +192,7 @@ class AppContext:
         self.app.changed()
 
     def clear_messages(self) -> None:
-        """The user has done something else. Warnings stay until there was time to read them."""
+        """Clears the status line, and the warnings that there has been time to read."""
         since = time.monotonic() - _READING_SECONDS
         self.warnings = {text: when for text, when in self.warnings.items() if when > since}
         self.say()
@@ -201,7 +228,7 @@ class AppContext:
             self.fault(error)
 
     async def run_standalone(self, job: StandaloneJob[Event]) -> AsyncIterator[Event]:
-        """A job that loads its own models. It gets the GPU to itself."""
+        """Yields the events of a job that loads its own models. It gets the GPU to itself."""
         if self.engine.info and self.engine.info.device.startswith(("cuda", "mps")):
             await self.engine.release()
         async with aclosing(self.pool.run(job)) as events:
@@ -242,7 +269,7 @@ class AppContext:
         kind: "Output" = "export",
         reads: Sequence[str | Path | None] = (),
     ) -> Path:
-        """It asks again if the path holds another kind of file, and confirms a replacement."""
+        """Asks where to write a file. Only one of the same kind is replaced, once confirmed."""
         from lmtui.util.overwriting import check_output
 
         def check(text: str) -> Path:
@@ -254,7 +281,7 @@ class AppContext:
         return path
 
     async def ask_model_folder(self, stem: str) -> str:
-        """The whole path of a new folder for a trained model."""
+        """Asks for a new folder for a trained model, and returns its absolute path."""
         usual = f"{stem}-{datetime.now():%H%M%S}"
         if self.scratch:
             return str(self.scratch / usual)
@@ -284,7 +311,7 @@ class AppContext:
         self.drop_scratch()
 
     def fault(self, error: BaseException) -> None:
-        """A bug of ours must not cost the user the session."""
+        """Logs and reports a bug of ours, which must not cost the user the session."""
         log = paths.log_file()
         with suppress(OSError), storage.open_to_append(log) as file:
             file.write("".join(traceback.format_exception(error)).encode(errors="replace"))
@@ -304,6 +331,7 @@ class WorkerGroup:
         self._name = f"group-{next(_GROUP_NUMBERS)}"
         self._worker: Worker[None] | None = None
         self._label: object = None
+        self._idle = asyncio.Event()
         self.on_start: Callable[[], None] = lambda: None
         self.on_end: Callable[[], None] = lambda: None
         """Called once a piece of work has finished, failed or been cancelled."""
@@ -335,10 +363,11 @@ class WorkerGroup:
                     await asyncio.sleep(delay)
                 await work()
             finally:
-                asyncio.get_running_loop().call_soon(self.on_end)  # when `is_running` is false
+                asyncio.get_running_loop().call_soon(self._ended)  # when `is_running` is false
 
         self._worker = self._context.start_worker(run, self._name)
         self._label = label
+        self._idle.clear()
         self.on_start()
 
     async def make_way(self, deed: str) -> None:
@@ -354,6 +383,17 @@ class WorkerGroup:
         if self._worker:
             self._worker.cancel()
         self._worker = None
+        self._idle.set()
+
+    async def wait(self) -> None:
+        """Waits until nothing runs, including work that replaces the present piece."""
+        while self.is_running:
+            await self._idle.wait()
+
+    def _ended(self) -> None:
+        if not self.is_running:
+            self._idle.set()
+        self.on_end()
 
 
 def is_active(worker: Worker[Any]) -> bool:

@@ -26,7 +26,7 @@ class Controller(Generic[V]):
 
     @property
     def state(self) -> str:
-        """For the status line, when there is nothing else to say."""
+        """The status line's text, when there is no message to show."""
         return "Working…" if self.work.is_running else ""
 
     @property
@@ -34,7 +34,7 @@ class Controller(Generic[V]):
         return None
 
     def submit(self, text: str) -> bool:
-        """The field's text was sent. Returns whether the field should be emptied."""
+        """Takes the text that was sent. Returns whether the field should be emptied."""
         return False
 
     def receive(self, message: Message) -> Outcome:
@@ -46,31 +46,31 @@ class Controller(Generic[V]):
         raise NotImplementedError(query)
 
     def take_offer(self, typed: str) -> str | None:
-        """Text to replace what the field holds, if there is any."""
+        """Returns text to replace what the field holds, if there is any."""
         offered, self.offered = self.offered, None
         return offered
 
     def edited(self, text: str) -> None:
-        """The field's text has changed."""
+        """Called when the field's text has changed."""
 
     def wake(self) -> None:
-        """Its screen has come up, or the model has changed."""
+        """Called when its screen has come up, or the model has changed."""
 
     def leave(self) -> None:
-        """Another screen is coming up. What only feeds this one should give up the model."""
+        """Called before another screen comes up, to stop work that only feeds this one."""
 
     def save(self) -> None:
-        """For work that is not in `context.store`. Called often, and before the app ends.
+        """Saves work that is not in `context.store`. Called often, and before the app ends.
 
         An LmtuiError from it is shown until a call succeeds.
         """
 
     def save_copy(self, folder: Path) -> bool:
-        """The same work, under another data folder. Returns whether there was any."""
+        """Saves the same work under another data folder. Returns whether there was any."""
         return False
 
     def resume_command(self) -> str:
-        """What goes on with this screen's work after the app has ended, if anything does."""
+        """Returns the shell command that resumes this screen's work, if there is one."""
         return ""
 
     def open_view(self, view: V) -> None:

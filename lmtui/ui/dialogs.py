@@ -40,7 +40,7 @@ class Dialog(ModalScreen[Any]):
 
     @property
     def own_keys(self) -> Sequence[str]:
-        """Those that no action may take from it."""
+        """The keys that no action may take from it."""
         return ()
 
     def action_leave(self, result: Any = None) -> None:
@@ -49,7 +49,7 @@ class Dialog(ModalScreen[Any]):
             self.when_left(result)
 
     def awaited_by(self, key: str) -> list[Worker[None]]:
-        """Work that must end before this key means anything."""
+        """Returns the work that must end before this key means anything."""
         return []
 
     def frame(self, title: str, keys: str, id: str) -> Vertical:
@@ -58,7 +58,7 @@ class Dialog(ModalScreen[Any]):
         return self._box
 
     def fit_to(self, width: int) -> None:
-        """Make the frame as wide as its contents, or as its title."""
+        """Makes the frame as wide as its contents, or as its title."""
         self._box.styles.width = min(max(width, self._labels_width), self.room) + _MARGINS
 
     def draw(self) -> None:
@@ -119,7 +119,7 @@ class Picker(Dialog):
             self._menu.preview(self._choices[self._list.chosen].value)
 
     def on_key(self, event: events.Key) -> None:
-        """The keys of a list that has no field."""
+        """Handles the keys of a list that has no field."""
         if event.key == "enter":
             self._pick(event.key)
         elif not self._menu.typing:

@@ -13,7 +13,7 @@ from lmtui.util.files import read_text
 
 
 def edit_externally(text: str) -> str:
-    """The caller has given the terminal up."""
+    """Returns the text as the user's editor leaves it. The caller has given the terminal up."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     # Ctrl+C is the editor's. A handler, unlike ignoring the signal, is not inherited.
     handler = signal.signal(signal.SIGINT, lambda number, frame: None)

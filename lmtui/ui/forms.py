@@ -32,12 +32,12 @@ class Form:
         self._texts.set(self._texts.value | dict(texts))
 
     def values(self, task: Task | None = None) -> dict[str, object]:
-        """Of the entries that suit the task. One that was typed for another kind is left out."""
+        """Returns the parsed values of the entries that suit the task."""
         parsed = {name: self._parsed(name, self[name]) for name in self._names(task)}
         return {name: value for name, value in parsed.items() if value is not None}
 
     async def edit(self, task: Task | None = None) -> None:
-        """It returns when the user asks to run."""
+        """Lets the user edit the entries, and returns when they ask to run."""
         names, at = self._names(task), 0
         while True:
             choices = [self._choice(name) for name in names]

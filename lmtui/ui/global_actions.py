@@ -52,7 +52,7 @@ class GlobalActions:
         return None
 
     def interrupt(self) -> Outcome:
-        """Ctrl+C undoes one thing at a time, and quits only if it was the last key too."""
+        """Undoes one thing for each Ctrl+C, and quits only if that was the last key too."""
         screen, again = self._app.screen, f"{self._shell.key_of('interrupt')} again quits."
         field, was_pressed = field_in(self._app.screen), self._is_interrupted
         if isinstance(screen, Dialog):

@@ -52,7 +52,7 @@ NUMBERS = {
 
 
 def help_page(actions: Sequence[Action[Any]], pane: str | None, width: int) -> list[Line]:
-    """The keys of the pane that has the focus come first."""
+    """Returns the help's lines. The keys of the pane that has the focus come first."""
     groups: dict[str, list[tuple[str, str]]] = {"In this pane": []}
     groups |= {"Getting around": list(BASICS.items()), "Keys": [], "Typing": list(EDITING.items())}
     for action in sorted(actions, key=lambda each: not each.keys):

@@ -78,7 +78,7 @@ class InputQueue:
             self._is_dispatching = False
 
     async def wait_for(self, pending: Callable[[], list[Worker[Any]]]) -> bool:
-        """Wait until no worker is pending. Returns False if the user gave up on them."""
+        """Waits until no worker is pending. Returns False if the user gave up on them."""
         started = time.monotonic()
         while workers := pending():
             if time.monotonic() > started + PATIENCE_SECONDS and self._skip_to_giving_up():
@@ -89,7 +89,7 @@ class InputQueue:
         return True
 
     async def drain(self) -> None:
-        """Let the widgets finish with what they have been sent.
+        """Lets the widgets finish with what they have been sent.
 
         An event bubbles from the focused widget up to the app, which runs any binding for it. That
         can post a message to the widget again, so it takes two rounds.
@@ -106,7 +106,7 @@ class InputQueue:
         return [each for each, until in self._holders.items() if now < until and is_active(each)]
 
     def _skip_to_giving_up(self) -> bool:
-        """The keys before that one were meant for a dialog which will now not open."""
+        """Drops the keys before one that means "stop": their dialog will now not open."""
         for at, event in enumerate(self._events):
             if isinstance(event, events.Key) and event.key in _GIVING_UP:
                 for _ in range(at):
@@ -122,7 +122,7 @@ class InputQueue:
 
 
 async def _handled_all(node: DOMNode) -> None:
-    """Wait until a widget has emptied its queue, or has been closed."""
+    """Waits until a widget has emptied its queue, or has been closed."""
     reached: asyncio.Future[None] = asyncio.get_running_loop().create_future()
     if node.call_later(lambda: reached.set_result(None)):
         ends = [reached] if isinstance(node, App) else [reached, node.task]

@@ -41,7 +41,7 @@ def actions_of(screen: str, chosen: Mapping[str, str]) -> list[Action[Any]]:
 
 
 def key_index(action: Action[Any], event: events.Key) -> int | None:
-    """Which of an action's keys was pressed, if any."""
+    """Returns which of an action's keys was pressed, if any."""
     for at, key in enumerate(action.keys.split()):
         if key == event.key or _CONTROL_CODES.get(key, key) == event.character:
             return at

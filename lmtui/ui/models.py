@@ -29,12 +29,12 @@ class _Server(NamedTuple):
 
 
 def known_servers(context: AppContext) -> Persisted[list[str]]:
-    """Those that have answered, the latest first. None is contacted until it is chosen."""
+    """Returns the servers that have answered, the latest first. None is contacted unasked."""
     return context.store.persist("servers", list[str], list[str]())
 
 
 async def on_server(context: AppContext, now: ModelOptions, url: str) -> ModelOptions:
-    """If the server has several models, the user chooses among them."""
+    """Returns the options for a server. If it has several models, the user chooses one."""
     served = await context.pool.ask(ListServedModels(url))
     name = served[0].name if served else DEFAULT_MODEL
     if len(served) > 1:
@@ -64,7 +64,7 @@ async def pick_model(context: AppContext, now: ModelOptions, title: str = "Model
     choices += [Choice([(other.value, "accent")], other) for other in _Other]
 
     def match(typed: str) -> list[Choice]:
-        """What is typed may itself be a model or a server."""
+        """Adds what is typed to the matches, since it may itself be a model or a server."""
         found, name = matching(choices, typed), typed.strip()
         if name.startswith(_SCHEMES):
             return [*found, Choice([(f"Use the server at {name}", "accent")], _Server(name))]
@@ -115,7 +115,7 @@ class Models:
         self._on_loaded()
 
     def names(self) -> list[str]:
-        """For completion. The cache is listed meanwhile, for the next key."""
+        """Returns names to complete. The first call starts listing the cache, for the next key."""
         if self._cached is None:
             self._cached = []
             self._listing.start(self._list_cached)
@@ -123,7 +123,7 @@ class Models:
         return list(dict.fromkeys([*self._cached, *_SUGGESTED, *servers]))
 
     async def load(self, name: str) -> None:
-        """A model on the backend in use, where that can run it, or a server."""
+        """Loads a model on the backend in use, where that can run it, or connects to a server."""
         now = self._engine.options
         if name.startswith(_SCHEMES):
             await self.switch(await on_server(self._context, now, name))
@@ -137,7 +137,7 @@ class Models:
         await self.switch(options)
 
     async def _is_served(self, name: str) -> bool:
-        """By the server that is in use."""
+        """Returns whether the server in use has this model."""
         now = self._engine.options
         if not (now.url and now.capabilities.is_remote and self._engine.state == "ready"):
             return False

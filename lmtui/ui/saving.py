@@ -26,7 +26,7 @@ class Saver:
         """The user's own, even while the tour has put another in its place."""
 
     def save(self) -> None:
-        """A failure is shown until a later call succeeds."""
+        """Saves what has changed. A failure is shown until a later call succeeds."""
         context, problem = self._context, ""
         for save in (*(each.save for each in self._controllers()), self._store.save):
             try:
@@ -41,7 +41,7 @@ class Saver:
         self._store.close()
 
     async def save_before_quitting(self) -> str:
-        """Returns what to tell the user once the app has closed, if anything."""
+        """Saves, offering another place if that fails. Returns any note to print at the end."""
         app = self._context.app
         self.save()
         if not self._context.unsaved:
@@ -68,7 +68,7 @@ class Saver:
         return f"Your work is in {folder / 'lmtui'}. To go on with it: {command}"
 
     def _copy_to(self, folder: Path) -> bool:
-        """The copy is laid out as the data folder is. Returns whether it holds a session."""
+        """Copies the work, laid out as the data folder is. Returns whether it holds a session."""
         storage.make_folder(folder, private=True)
         copied = [each.save_copy(folder) for each in self._controllers()]
         self._store.copy_to(folder / self._store.folder.name)

@@ -72,7 +72,7 @@ class BaseScreen(Screen[None]):
         yield from (self.field, self._status, self._footer, self.command_line.list)
 
     def compose_tray(self) -> ComposeResult:
-        """Widgets that sit just above the field."""
+        """Yields the widgets that sit just above the field."""
         return ()
 
     def compose_body(self) -> ComposeResult:
@@ -82,11 +82,11 @@ class BaseScreen(Screen[None]):
         raise NotImplementedError
 
     def figures(self) -> list[str]:
-        """For the right of the status line."""
+        """Returns the figures for the right of the status line."""
         return []
 
     def reveal(self, shown: dict[Widget, bool]) -> None:
-        """The focus never stays on what is hidden."""
+        """Shows or hides widgets, and moves the focus off a hidden one."""
         for widget, is_shown in shown.items():
             widget.display = is_shown
         if self.focused is None or not self.focused.display:
@@ -97,7 +97,7 @@ class BaseScreen(Screen[None]):
             self.set_focus(self.field)
 
     def available(self) -> list[Action[Any]]:
-        """In a terminal that is too small, panes are not drawn and have nothing to act on."""
+        """Returns the actions for the focused pane. A terminal that is too small has no panes."""
         pane = self.focused.id if self.focused and not self.has_class("small") else None
         return [each for each in self.actions if not each.panes or pane in each.panes.split()]
 
@@ -156,7 +156,7 @@ class BaseScreen(Screen[None]):
         return name, [engine.state]
 
     def _draw_model(self) -> list[str]:
-        """Returns the facts that found no room. A name is cut short of its adapter or revision."""
+        """Draws the model's name, and returns the facts about it that found no room."""
         (name, facts), width = self._describe_model(), self._model.size.width
         if width < _SHORTEST_NAME:
             self._model.paint([])

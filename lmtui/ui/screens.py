@@ -11,8 +11,7 @@ from typing import Any
 from textual.app import App
 
 from lmtui.ui.actions import Action, Tab
-from lmtui.ui.applied import Applied
-from lmtui.ui.context import AppContext
+from lmtui.ui.context import AppContext, Applied
 from lmtui.ui.controller import Controller
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.state import StateStore
@@ -70,7 +69,7 @@ class Screens:
         return screen.controller
 
     def enter_scratch(self) -> None:
-        """From now on, screens are fresh ones whose work goes to a store that nobody saves."""
+        """Switches to fresh screens, whose work goes to a store that nobody saves."""
         context, self._left, self._scratch = self._context, self.current.NAME, {}
         context.store = StateStore(self._store.folder / secrets.token_hex(8), context.warn)
         context.applied = Applied(context.app.changed)

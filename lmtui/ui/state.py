@@ -34,7 +34,7 @@ class Persisted(Generic[Value]):
         self._is_saved = True
 
     def set(self, value: Value) -> None:
-        """This is cheap: the value is encoded and written by the next save."""
+        """Changes the value, cheaply: the next save encodes and writes it."""
         self.value, self._is_saved = value, False
 
     def restore(self, warn: Callable[[str], None]) -> None:
@@ -57,7 +57,7 @@ class Persisted(Generic[Value]):
             is_first = False
 
     def save(self) -> None:
-        """If this fails, the next call tries again. Raises OSError."""
+        """Writes the value if it has changed. After an OSError, the next call tries again."""
         if self._is_saved:
             return
         own = None if self.value == self._default else self._own_file()
@@ -110,14 +110,14 @@ class StateStore:
         upgrades.move_old_files(folder)
 
     def persist(self, name: str, kind: Any, default: Value) -> Persisted[Value]:
-        """The piece of this name, as earlier runs left it. `kind` is its type, for msgspec."""
+        """Returns the piece of this name, as earlier runs left it. `kind` is its msgspec type."""
         if name not in self._pieces:
             self._pieces[name] = Persisted(self.folder / name, kind, default)
             self._pieces[name].restore(self._warn)
         return self._pieces[name]
 
     def save(self) -> None:
-        """One piece that cannot be written does not hold up the others."""
+        """Writes the pieces that have changed. One that fails does not hold up the others."""
         cause = None
         for piece in self._pieces.values():
             try:
@@ -130,7 +130,7 @@ class StateStore:
             raise LmtuiError(f"Your work is not being saved to {self.folder}: {cause}.")
 
     def copy_to(self, folder: Path) -> None:
-        """Raises OSError."""
+        """Writes a copy of every piece under another folder. Raises OSError."""
         for name, piece in self._pieces.items():
             piece.copy_to(folder / name)
 

@@ -138,7 +138,7 @@ def watch_for_the_end(save: Callable[[], None], leave: Callable[[], None]) -> No
 
 
 def copy_through_tmux(text: str) -> None:
-    """By default tmux ignores a program's own request to set the clipboard."""
+    """Sets the clipboard through tmux, which by default ignores a program's own request."""
     if "TMUX" in os.environ:
         with suppress(OSError, subprocess.SubprocessError):
             command = ["tmux", "load-buffer", "-w", "-"]

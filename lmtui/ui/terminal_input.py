@@ -22,7 +22,7 @@ Textual takes their two bytes for the start of a longer code, and types them if 
 
 
 class InputParser:
-    """Textual's parser reads escape codes inside a paste as keys, so it never sees the body."""
+    """Parses input. A paste is kept from Textual's parser, which reads keys inside one."""
 
     def __init__(self) -> None:
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
@@ -56,13 +56,13 @@ class InputParser:
                     yield self._finish_paste(self._paste)
 
     def tick(self) -> Iterator[Message]:
-        """A lone escape byte becomes a key only once nothing has followed it for a while."""
+        """Yields a lone escape byte as a key, once nothing has followed it for a while."""
         for message in self._keys.tick():
             self._is_after_escape = False
             yield message
 
     def _end_of(self, marker: str, text: str) -> int | None:
-        """Where the marker ends. Of several end markers in one paste, only the last is real."""
+        """Returns where the marker ends. Of several end markers in a paste, the last counts."""
         at = text.find(marker)
         if at < 0:
             return None

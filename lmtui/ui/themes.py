@@ -160,7 +160,7 @@ def _style(kind: str, share: float, theme: "Theme") -> Style:
 
 
 def _contrast(first: Color, second: Color) -> float:
-    """As WCAG defines it."""
+    """Returns the contrast ratio, as WCAG defines it."""
     dark, light = sorted((_luminance(first), _luminance(second)))
     return (light + 0.05) / (dark + 0.05)
 

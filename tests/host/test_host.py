@@ -16,7 +16,7 @@ from lmtui.decoding.jobs import Generate, Predict
 from lmtui.host import process
 from lmtui.host.engine import Engine
 from lmtui.host.jobs import ListModels
-from lmtui.host.pool import WorkerPool
+from lmtui.host.process import WorkerPool
 from lmtui.host.wire import Reply, line, raw
 
 ENDLESS = Settings(seed=1, ban=(END_ID,), max_tokens=4000)

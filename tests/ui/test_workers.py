@@ -36,6 +36,7 @@ async def test_new_work_replaces_its_own_group_only_and_errors_are_shown(fake):
         first = group.worker
         assert group.label == "first"
         group.start(fail)
+        await group.wait()
         await user.until("No room.")
         assert first.is_cancelled and group.label is None and other.is_running
 

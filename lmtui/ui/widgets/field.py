@@ -159,7 +159,7 @@ class Field(ShellArea):
         self.put(text)
 
     def put(self, text: str) -> None:
-        """Replace what it holds, as if that had always been there."""
+        """Replaces what it holds, as if that had always been there."""
         self.load_text(text.translate(_HIDE))
         self._known = self.text
         self.move_cursor(self.document.end)
@@ -178,13 +178,13 @@ class Field(ShellArea):
         return self.navigator.is_last_wrapped_line(self.cursor_location)
 
     def take_all(self) -> str:
-        """Empty it, as `put` would. Ctrl+Y brings the text back."""
+        """Empties it, as `put` would. Ctrl+Y brings the text back."""
         text, ShellArea.killed = self.text, self.document.text
         self.put("")
         return text
 
     def retype(self, text: str) -> None:
-        """Replace what it holds, as an edit that can be undone."""
+        """Replaces what it holds, as an edit that can be undone."""
         self.replace(text.translate(_HIDE), (0, 0), self.document.end)
         self.move_cursor(self.document.end)
 

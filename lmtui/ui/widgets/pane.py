@@ -27,13 +27,13 @@ def app_of(widget: Widget) -> Shell:
 
 
 def literal(text: str) -> Content:
-    """Outside text for Textual's own widgets. It is never markup."""
+    """Wraps outside text for Textual's own widgets, so that it is never read as markup."""
     return Content(flat(text))
 
 
 @lru_cache(maxsize=512)
 def strip_of(line: tuple[Span, ...], width: int, base: Style, theme: Theme) -> Strip:
-    """Remembered, since text that scrolls shows the same lines again in other rows."""
+    """Renders a line. It is cached, since scrolling shows the same lines in other rows."""
     segments = [
         Segment(flat("".join(text for text, _ in spans)), base + style_of(role, theme))
         for role, spans in groupby(line, itemgetter(1))
@@ -43,7 +43,7 @@ def strip_of(line: tuple[Span, ...], width: int, base: Style, theme: Theme) -> S
 
 @lru_cache(maxsize=512)
 def style_of(role: str, theme: Theme) -> Style:
-    """A role is names from the theme, between spaces; or a picture's `#ink/#ground`."""
+    """Returns a role's style: names from the theme between spaces, or `#ink/#ground`."""
     if role.startswith("#"):
         return Style.parse(role.replace("/", " on "))
     styles = theme.styles()
@@ -51,7 +51,7 @@ def style_of(role: str, theme: Theme) -> Style:
 
 
 def text_of(lines: Sequence[Line], theme: Theme) -> Text:
-    """Our lines, for Textual's own widgets."""
+    """Converts our lines for Textual's own widgets."""
     texts = (
         Text.assemble(*((flat(text), style_of(role, theme)) for text, role in line))
         for line in lines
@@ -79,7 +79,7 @@ class Pane(Widget):
             self.refresh(*(Region(0, y, width, 1) for y in changed))
 
     def entitle(self, title: str, subtitle: str = "") -> None:
-        """A new title repaints the whole pane, so it must not hold a figure that keeps changing."""
+        """Sets the titles. That repaints the whole pane, so keep changing figures out of them."""
         if (title, subtitle) != self._titles:
             self._titles = (title, subtitle)
             self.border_title, self.border_subtitle = literal(title), literal(subtitle)
@@ -153,7 +153,7 @@ class Sheet(Pane, OutsideScrollbar, can_focus=True, inherit_bindings=False):
         self._hold(lines[: self.size.height])
 
     def cached(self, key: object, build: Callable[[], list[Line]]) -> list[Line]:
-        """For lines that are costly to make."""
+        """Returns lines that are costly to make, built again only for a new key or size."""
         if self._built[0] != (key := (key, self.size)):
             self._built = (key, build())
         return self._built[1]
