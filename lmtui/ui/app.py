@@ -20,6 +20,7 @@ from lmtui.text.figures import count
 from lmtui.ui import terminal
 from lmtui.ui.actions import Action, Outcome, Tab, key_label
 from lmtui.ui.context import AppContext, Menu
+from lmtui.ui.controller import Controller
 from lmtui.ui.dialogs import Dialog, Editor, Picker, Viewer
 from lmtui.ui.global_actions import GlobalActions
 from lmtui.ui.keymap import actions_of
@@ -137,9 +138,6 @@ class Lmtui(App[None], inherit_bindings=False):
         await self.go_to(screen)
         self.perform(action, argument)
 
-    def attempt(self, deed: Callable[[], Outcome]) -> None:
-        self.act(deed)
-
     def act(self, deed: Callable[[], Outcome]) -> None:
         with self.context.showing_errors():
             if (outcome := deed()) is not None:
@@ -196,17 +194,17 @@ class Lmtui(App[None], inherit_bindings=False):
     def show(self, title: str, lines: Callable[[int], list[Line]]) -> None:
         self.push_screen(Viewer(title, lines))
 
-    async def go_to(self, screen: Tab) -> Any:
+    async def go_to(self, screen: Tab) -> Controller[Any]:
         return await self.screens.show(screen)
 
     async def send(self, message: Message) -> None:
-        if outcome := (await self.screens.show(message.TO)).receive(message):
+        if outcome := (await self.go_to(message.TO)).receive(message):
             await outcome
 
     def reply_to(self, query: Query[Reply]) -> Reply:
         return cast(Reply, self.controller_of(query.TO).reply(query))
 
-    def controller_of(self, screen: Tab) -> Any:
+    def controller_of(self, screen: Tab) -> Controller[Any]:
         return self.screens.get(screen).controller
 
     def focus_pane(self, name: str) -> None:

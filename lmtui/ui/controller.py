@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from lmtui.ui.actions import BaseView, Outcome
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
 from lmtui.ui.messages import Message, Query
+from lmtui.ui.workers import WorkerGroup
 from lmtui.util.progress import Progress
 
 V = TypeVar("V", bound=BaseView)

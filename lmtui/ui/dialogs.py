@@ -13,10 +13,11 @@ from textual.widgets import Static
 from textual.worker import Worker
 
 from lmtui.render.lines import Line, length
-from lmtui.ui.context import AppContext, Choice, Menu, WorkerGroup, matching
+from lmtui.ui.context import AppContext, Choice, Menu, matching
 from lmtui.ui.widgets.choices import ChoiceList
 from lmtui.ui.widgets.field import Field
 from lmtui.ui.widgets.pane import Sheet, app_of, literal
+from lmtui.ui.workers import WorkerGroup
 
 _WIDEST = 108
 _MARGINS = 6

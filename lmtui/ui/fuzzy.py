@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+from functools import lru_cache
 
 _ALIKE = 0.75
 """The least similarity at which one word passes for another."""
 
 
 def score(typed: str, text: str, names: Sequence[str] = ()) -> float:
-    """How well a thing matches, or 0. Its `names` count for more than its text, the first most."""
+    """Scores a match, 0 for none. `names` count for more than `text`, the first most."""
     typed, text = " ".join(typed.casefold().split()), text.casefold()
     if typed in names:
         return 7 if typed == names[0] else 6
@@ -29,12 +30,14 @@ def score(typed: str, text: str, names: Sequence[str] = ()) -> float:
     return likeness
 
 
+@lru_cache(maxsize=4096)
 def _likeness(typed: str, word: str) -> float:
     if word.startswith(typed):
         return 1.0
     if abs(len(typed) - len(word)) > 8:
         return 0.0
-    if (ratio := SequenceMatcher(None, typed, word).ratio()) >= _ALIKE:
+    matcher = SequenceMatcher(None, typed, word)
+    if matcher.quick_ratio() >= _ALIKE and (ratio := matcher.ratio()) >= _ALIKE:
         return ratio
     letters = iter(word)
     is_abbreviation = typed[0] == word[0] and all(letter in letters for letter in typed)

@@ -17,7 +17,7 @@ from textual.app import App
 from textual.dom import DOMNode
 from textual.worker import NoActiveWorker, Worker, get_current_worker
 
-from lmtui.ui.context import is_active
+from lmtui.ui.workers import is_active
 
 _GRACE_SECONDS = 0.5
 """How long input still waits for an action that has turned to the model."""

@@ -9,8 +9,9 @@ from msgspec import structs
 from lmtui.host.jobs import ListModels, ListServedModels
 from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, QUANTS, ModelOptions
 from lmtui.render.lines import fit
-from lmtui.ui.context import AppContext, Choice, Menu, WorkerGroup, matching
+from lmtui.ui.context import AppContext, Choice, Menu, matching
 from lmtui.ui.state import Persisted
+from lmtui.ui.workers import WorkerGroup
 from lmtui.util import machine
 from lmtui.util.progress import file_size
 

@@ -5,6 +5,7 @@ from support import CAT
 
 from lmtui import ModelOptions, Settings
 from lmtui.ui.views import InspectView
+from lmtui.ui.workers import WorkerGroup
 
 
 async def switch(user, model):
@@ -35,7 +36,7 @@ async def test_an_earlier_turn_of_another_model_is_not_weighed(fake, tiny):
         user.own.document.cursor = first
         for ask in (user.own.explain.attribute, user.own.explain.confidence):
             user.app.context.say()
-            user.app.context.spawn(ask)
+            WorkerGroup(user.app.context).start(ask)
             await user.rest()
             assert "another vocabulary" in user.message or "wrote this" in user.message
 

@@ -7,9 +7,9 @@ import sys
 from driving import using
 
 from lmtui import LmtuiError
-from lmtui.ui.context import WorkerGroup
 from lmtui.ui.dialogs import Dialog
 from lmtui.ui.messages import CurrentTask
+from lmtui.ui.workers import WorkerGroup
 
 IMPORT_EVERY_MODULE = """
 import importlib, pkgutil, sys, lmtui.ui

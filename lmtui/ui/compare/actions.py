@@ -67,5 +67,3 @@ ACTIONS: tuple[Action["CompareScreen"], ...] = (
         synonyms="save",
     ),
 )
-
-VIEWS = tuple(CompareView)

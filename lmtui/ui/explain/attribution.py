@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from lmtui.interpret.attribution.attribute import Attribution, AttributionOptions, Source
 from lmtui.jobs import Job
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
+from lmtui.ui.workers import WorkerGroup
 from lmtui.util.errors import LmtuiError
 
 

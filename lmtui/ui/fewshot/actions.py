@@ -346,5 +346,3 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         synonyms="lora",
     ),
 )
-
-VIEWS = tuple(FewShotView)

@@ -20,13 +20,14 @@ from lmtui.render.lines import Line, paragraph
 from lmtui.tasks.task import METRICS, Task
 from lmtui.tasks.task_file import load_task
 from lmtui.ui import forms
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
 from lmtui.ui.fewshot.document import TaskDocument
 from lmtui.ui.fewshot.runs import OpenExperiment, RunBrowser
 from lmtui.ui.forms import Form, FormEntry, number, yes_or_no
 from lmtui.ui.state import Persisted
 from lmtui.ui.unfinished import unfinished_experiment
 from lmtui.ui.views import FewShotView
+from lmtui.ui.workers import WorkerGroup
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import check_not_a_stream
 from lmtui.util.progress import Progress

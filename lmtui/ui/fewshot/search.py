@@ -10,12 +10,13 @@ from lmtui.render import experiments as views
 from lmtui.render.display import Contents, Display
 from lmtui.render.lines import paragraph
 from lmtui.ui import forms
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
 from lmtui.ui.fewshot.document import TaskDocument
 from lmtui.ui.fewshot.runs import Prompt
 from lmtui.ui.forms import Form, FormEntry, number
 from lmtui.ui.state import Persisted
 from lmtui.ui.views import FewShotView
+from lmtui.ui.workers import WorkerGroup
 from lmtui.util.errors import LmtuiError
 
 

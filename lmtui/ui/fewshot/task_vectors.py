@@ -7,10 +7,11 @@ from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.render.display import Contents, Display
 from lmtui.render.lines import paragraph
 from lmtui.render.task_vectors import task_vector
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
 from lmtui.ui.fewshot.document import TaskDocument
 from lmtui.ui.state import Persisted
 from lmtui.ui.views import FewShotView
+from lmtui.ui.workers import WorkerGroup
 from lmtui.util.errors import LmtuiError
 
 _MOST_ROWS = 10_000

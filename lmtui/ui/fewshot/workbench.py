@@ -9,9 +9,10 @@ from msgspec import structs
 from lmtui.eval.probe import Probe, PromptAnalysis
 from lmtui.render.documents import exact_tokens
 from lmtui.tasks.task import Row
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
 from lmtui.ui.fewshot.document import Change, TaskDocument
 from lmtui.ui.messages import OpenItem
+from lmtui.ui.workers import WorkerGroup
 from lmtui.util.errors import LmtuiError
 
 _THINKING = {None: "as an experiment has it by default", True: "on", False: "off"}

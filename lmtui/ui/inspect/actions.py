@@ -155,5 +155,3 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
         synonyms="bert",
     ),
 )
-
-VIEWS = tuple(InspectView)

@@ -80,5 +80,3 @@ ACTIONS: tuple[Action["TrainScreen"], ...] = (
         (TrainView.PREFERENCES,),
     ),
 )
-
-VIEWS = tuple(TrainView)

@@ -4,12 +4,13 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from lmtui.ui.actions import Outcome
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
 from lmtui.ui.messages import Message, StartTuning
 from lmtui.ui.train.pretraining import PretrainingController
 from lmtui.ui.train.tuning import GainsController, PreferencesController, TuningController
 from lmtui.ui.views import TrainView
+from lmtui.ui.workers import WorkerGroup
 from lmtui.util.errors import LmtuiError
 
 

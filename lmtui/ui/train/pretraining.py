@@ -14,10 +14,11 @@ from lmtui.training.preview import PreviewCheckpoint
 from lmtui.training.results import Preview, Setup, Snapshot, Validation
 from lmtui.training.train import Pretrain
 from lmtui.ui import forms
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
 from lmtui.ui.forms import Form, FormEntry, number
 from lmtui.ui.state import Persisted
 from lmtui.ui.views import TrainView
+from lmtui.ui.workers import WorkerGroup
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import check_not_a_stream, read_text, user_path
 

@@ -21,10 +21,11 @@ from lmtui.training.plan import Plan
 from lmtui.training.preferences import Preference, read_preferences
 from lmtui.training.results import Gains, Outcome, Step, Tuned
 from lmtui.training.train import Tune
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
 from lmtui.ui.messages import CurrentTask
 from lmtui.ui.state import Persisted
 from lmtui.ui.views import TrainView
+from lmtui.ui.workers import WorkerGroup
 from lmtui.util.errors import LmtuiError, shortened
 from lmtui.util.files import check_not_a_stream, read_text, user_path
 

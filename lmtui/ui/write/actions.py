@@ -291,5 +291,3 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
     ),
     *map(_setter, PARAMETERS),
 )
-
-VIEWS = ()

@@ -14,10 +14,11 @@ from lmtui.tasks.building import Question
 from lmtui.tasks.task import Task
 from lmtui.text.attachments import AttachedFile
 from lmtui.ui.actions import BaseView
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
 from lmtui.ui.messages import CurrentSession, Demonstrate, Message, OpenItem, Query
 from lmtui.ui.unfinished import unfinished_experiment
+from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.branches import Branches
 from lmtui.ui.write.composer import Composer
 from lmtui.ui.write.controls import DecodingControls, SettingRow

@@ -14,7 +14,8 @@ from lmtui.decoding.settings import ORDERS, PARAMETERS, TYPES, SettingGroup, Set
 from lmtui.sessions.branch import Branch
 from lmtui.text.visible import token_label
 from lmtui.ui.actions import Outcome
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
+from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.document import WriteSetup, WriteState
 from lmtui.ui.write.explorer import Explorer
 from lmtui.ui.write.writer import Writer

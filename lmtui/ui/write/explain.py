@@ -20,8 +20,9 @@ from lmtui.sessions.branch import Branch, Passage, join
 from lmtui.sessions.records import Node, TokenNode, Turn
 from lmtui.text.images import Box, ImageFile
 from lmtui.text.thinking import split_thinking
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
 from lmtui.ui.explain.attribution import AttributionRun
+from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.document import WriteSetup, WriteState
 from lmtui.ui.write.prompt_parts import PassageText, PromptParts, Scope
 from lmtui.ui.write.writer import Writer

@@ -7,8 +7,9 @@ from lmtui.interpret.live import CloseLens, PeekLens, ReadLens, TokenLens
 from lmtui.render.lines import paragraph
 from lmtui.render.token_lens import token_lens
 from lmtui.sessions.records import ROOT
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
 from lmtui.ui.widgets.pane import Pane
+from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.document import WriteState
 from lmtui.ui.write.explorer import CursorPosition, Explorer
 from lmtui.ui.write.writer import Writer

@@ -9,7 +9,8 @@ from lmtui.tasks.building import Question, Render
 from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import library, load_task, with_shots
 from lmtui.text.figures import count
-from lmtui.ui.context import AppContext, Choice, Menu, WorkerGroup
+from lmtui.ui.context import AppContext, Choice, Menu
+from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.document import FULL_SPEED, SPEEDS, WriteSetup
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError

@@ -18,7 +18,8 @@ from lmtui.interpret.steering.pairs import ABOUT_SETS, SETS, ContrastPair, parse
 from lmtui.models.gguf_files import has_gguf_magic
 from lmtui.render.lines import fit
 from lmtui.ui.actions import Tab
-from lmtui.ui.context import AppContext, Choice, Menu, WorkerGroup
+from lmtui.ui.context import AppContext, Choice, Menu
+from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.controls import DecodingControls, SettingRow, Slider
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError, did_you_mean, shortened

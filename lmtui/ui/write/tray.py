@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from lmtui.text.attachments import AttachedFile, mentions, read_attachment
 from lmtui.text.figures import count
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
+from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import check_not_a_stream

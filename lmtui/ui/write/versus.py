@@ -17,8 +17,9 @@ from lmtui.models.options import QUANTS, ModelInfo, ModelOptions
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import ROOT, Turn
 from lmtui.tasks.building import Question
-from lmtui.ui.context import AppContext, WorkerGroup
+from lmtui.ui.context import AppContext
 from lmtui.ui.models import pick_model
+from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.composer import Composer
 from lmtui.ui.write.controls import ask_setting
 from lmtui.ui.write.document import VersusSide, WriteSetup, WriteState

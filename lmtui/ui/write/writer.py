@@ -17,7 +17,8 @@ from lmtui.host.process import Unloaded
 from lmtui.models.options import ModelInfo
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.records import ROOT
-from lmtui.ui.context import AppContext, Work, WorkerGroup
+from lmtui.ui.context import AppContext, Work
+from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.document import NO_TEXT, SPEEDS, BeamSearch, WriteSetup, WriteState
 from lmtui.ui.write.prompt_builder import PromptBuilder
 from lmtui.util.errors import LmtuiError
