@@ -23,7 +23,7 @@ class Evaluation(Results, kw_only=True):
 
     @classmethod
     def of(cls, saved: store.SavedExperiment, raised: Collection[str] = ()) -> Self:
-        """Raises its warnings, but for those that were `raised` while it ran."""
+        """Wraps a saved experiment, and raises its warnings but for those `raised` while it ran."""
         evaluation = cls(saved.runs, design=saved.design, id=saved.id)
         for each in evaluation.warnings:
             if each not in raised:
@@ -41,28 +41,32 @@ class Evaluation(Results, kw_only=True):
         return warnings(self.runs, "raw")
 
     def summary(self, method: Method = "raw") -> list[Point]:
-        """A `Point` for each model, wording, variant and number of shots."""
+        """Returns a `Point` for each model, wording, variant and number of shots."""
         return summarize(self.runs, self._checked(method))
 
     def comparisons(self, method: Method = "raw") -> list[Difference]:
-        """Paired tests between its models and wordings; with one of each, its variants or shots."""
+        """Returns paired tests between its models and wordings; with one of each, its variants or
+        shots.
+        """
         return comparisons.within(self.runs, self._checked(method))
 
     def records(
         self, method: Method = "raw", *, per: reports.Unit = "item"
     ) -> list[dict[str, Any]]:
-        """Flat rows for `pandas.DataFrame`: one per "item", "run" or "point"."""
+        """Returns flat rows for `pandas.DataFrame`: one per "item", "run" or "point"."""
         return reports.records(self.runs, self._checked(method), per)
 
     def table(self, format: reports.Format = "markdown", method: Method = "raw") -> str:
         return reports.table(self.runs, self._checked(method), format)
 
     def figure(self, method: Method = "raw") -> Any:
-        """A matplotlib `Figure`."""
+        """Returns a matplotlib `Figure`."""
         return reports.draw(self.runs, self._checked(method))
 
     def save(self, path: str | Path, method: Method = "raw") -> Path:
-        """The items as .json or .csv, the figure as .svg, .pdf or .png, a table as .tex or .md."""
+        """Saves the items as .json or .csv, the figure as .svg, .pdf or .png, a table as .tex or
+        .md.
+        """
         if user_path(path).suffix.lower() not in (".json", ".csv"):
             return reports.save_report(self.runs, self._checked(method), path)
         path = check_output(path, "experiment", export.inputs(self.design))
@@ -70,7 +74,10 @@ class Evaluation(Results, kw_only=True):
         return path
 
     def rescore(self, metric: str | None = None, extract: str | None = None) -> Self:
-        """The same answers under another metric or pattern. It needs no model, and is not kept."""
+        """Returns the same answers under another metric or pattern.
+
+        It needs no model, and is not kept.
+        """
         return self.of(
             rescored(store.SavedExperiment(design=self.design, runs=self.runs), metric, extract)
         )

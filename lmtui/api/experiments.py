@@ -44,7 +44,7 @@ def evaluate(
     keep: bool = True,
     **design: Any,
 ) -> Evaluation:
-    """`Model.evaluate` on several models, loaded one after the other.
+    """Runs `Model.evaluate` on several models, loaded one after the other.
 
     Each runs unquantized, unless its options ask for a quantization.
     """
@@ -149,7 +149,7 @@ def run_harness(plan: HarnessPlan, model: Model | ModelName, report: Report) -> 
 
 
 def make_design(task: TaskSource, fields: dict[str, Any]) -> Design:
-    """`fields` are those of `Design`, and the arguments of `make_task`."""
+    """Builds a design. `fields` are those of `Design`, and the arguments of `make_task`."""
     known = (*Design.__struct_fields__[1:], *COLUMN_ARGUMENTS)
     check_keys("The experiment", fields, known, "argument")
     fields = dict(fields)
@@ -160,7 +160,7 @@ def make_design(task: TaskSource, fields: dict[str, Any]) -> Design:
 def make_task(
     task: TaskSource, answer: str | None = None, columns: Sequence[str] | str | None = None
 ) -> Task:
-    """For a data file, or rows from memory, a task is guessed."""
+    """Opens a task. For a data file, or rows from memory, a task is guessed."""
     if isinstance(task, Task):
         if answer:
             raise LmtuiError("answer= is for a data file. A Task names its own answer.")
@@ -171,7 +171,7 @@ def make_task(
 
 
 def list_results() -> list[store.HistoryEntry]:
-    """Every finished experiment, the newest first."""
+    """Returns every finished experiment, the newest first."""
     return store.entries()
 
 
@@ -184,7 +184,7 @@ def delete_results(id: str) -> None:
 
 
 def rerun(source: Source = store.LAST, *, report: Report = ignore) -> Evaluation:
-    """The same design on the same models, with the data as it is now."""
+    """Runs the same design on the same models, with the data as it is now."""
     saved = store.read(source)
     return run_experiment(as_run(saved.design, saved.runs), saved.options, report)
 
@@ -192,7 +192,7 @@ def rerun(source: Source = store.LAST, *, report: Report = ignore) -> Evaluation
 def compare_results(
     first: Results | Run | Source, second: Results | Run | Source, method: Method = "raw"
 ) -> list[Difference]:
-    """Paired tests of the second against the first, on the rows that they share."""
+    """Returns paired tests of the second against the first, on the rows that they share."""
     before, after = _runs(first), _runs(second)
     for runs in (before, after):
         checked_method(runs[0].template, method)

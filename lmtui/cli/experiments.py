@@ -34,14 +34,14 @@ _POSITIVE = click.IntRange(1)
 
 
 def column_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    """For a command that takes a data file in the place of a task."""
+    """Adds the flags of a command that takes a data file in the place of a task."""
     answer = click.option("--answer", help="For a data file: the column that is the answer.")
     columns = click.option("--columns", help="For data with no header: its columns, as in a,b.")
     return answer(columns(command))
 
 
 def open_shown(source: str, answer: str | None, columns: str | None) -> Task:
-    """A task that had to be guessed is shown first."""
+    """Opens a task, and shows it if it had to be guessed."""
     task = open_task(source, answer=answer, columns=columns or ())
     if is_data_file(source):
         note(describe_guess(task))
@@ -49,7 +49,7 @@ def open_shown(source: str, answer: str | None, columns: str | None) -> Task:
 
 
 def _seeds(context: click.Context, option: click.Parameter, text: str) -> int | tuple[int, ...]:
-    """One number is a count. A comma makes a list, so 42, is the one seed 42."""
+    """Parses --seeds. One number is a count. A comma makes a list, so 42, is the one seed 42."""
     numbers = flags.numbers(context, option, text) or ()
     return numbers[0] if len(numbers) == 1 and "," not in text else tuple(numbers)
 
@@ -102,7 +102,7 @@ def evaluate(
     as_json: bool,
     **fields: Any,
 ) -> None:
-    """Run a few-shot experiment. TASK is a task file, a template's name or a data file."""
+    """Runs run a few-shot experiment. TASK is a task file, a template's name or a data file."""
     fields["variants"] = fields["variants"].lower().replace(",", " ").split()
     fields |= {"steer": intervention.steering, "ablate": intervention.ablated}
     design = Design(task=open_shown(task, answer, columns), **fields)

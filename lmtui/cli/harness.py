@@ -49,7 +49,10 @@ def harness(options: ModelOptions, output: Path | None, as_json: bool, **fields:
 
 
 def _save(results: HarnessResults, path: Path) -> None:
-    """Each line of a CSV also says what it was measured on, and holds the warnings."""
+    """Saves the results.
+
+    Each line of a CSV also says what it was measured on, and holds the warnings.
+    """
     header = (*HarnessScore.__struct_fields__, *results.caveats)
     about = results.caveats.values()
     rows = ((*structs.astuple(score), *about) for score in results.scores)

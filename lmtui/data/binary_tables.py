@@ -59,7 +59,9 @@ def parquet_records(path: Path, megabytes: int) -> Iterator[Record]:
 
 
 def class_names(path: Path, column: str) -> list[str]:
-    """The names of a column's classes, which the datasets library keeps in its Parquet files."""
+    """Returns the names of a column's classes, which the datasets library keeps in its Parquet
+    files.
+    """
     if binary_kind(path) != "parquet":
         return []
     from pyarrow import parquet
@@ -101,7 +103,8 @@ def _classes(schema: Any) -> dict[str, list[str]]:
 
 
 def _unpacked_sizes(path: Path, file: Any) -> Iterator[int]:
-    """Bytes, in parts that are each safe to measure once those before it are within the limit.
+    """Yields bytes, in parts that are each safe to measure once those before it are within the
+    limit.
 
     Parquet stores a repeated text once, so its own figures can be a thousandth of the truth.
     """
@@ -136,14 +139,14 @@ def _unpacked_sizes(path: Path, file: Any) -> Iterator[int]:
 
 
 def _leaf(array: Any) -> Any:
-    """The values of one column, out of the lists and objects that hold them."""
+    """Returns the values of one column, out of the lists and objects that hold them."""
     while array.type.num_fields:
         array = array.values if hasattr(array, "values") else array.field(0)
     return array
 
 
 def _as_written(value: Any, kind: Any) -> Any:
-    """A value as a text file would spell it."""
+    """Returns a value as a text file would spell it."""
     if isinstance(value, float):
         return None if math.isnan(value) else _shortest(value, _SHORT_FLOATS.get(str(kind)))
     if isinstance(value, bytes):
@@ -160,7 +163,7 @@ def _as_written(value: Any, kind: Any) -> Any:
 
 
 def _shortest(value: float, code: str | None) -> float:
-    """With the fewest digits that name the same number in its own precision."""
+    """Returns a number with the fewest digits that name the same number in its own precision."""
     for digits in range(1, 10) if code else ():
         short = float(f"{value:.{digits}g}")
         with suppress(OverflowError):

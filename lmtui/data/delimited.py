@@ -28,7 +28,7 @@ def find_delimiter(text: str, needed: Sequence[str]) -> str:
 
 
 def read_cells(path: Path, text: str, delimiter: str, most: int) -> list[list[str]]:
-    """At most `most` rows, the empty ones included."""
+    """Returns at most `most` rows, the empty ones included."""
     rows, error = _strictly(text, delimiter, most)
     if error is None:
         if (merged := _merged_row(rows, delimiter)) is None:
@@ -49,7 +49,7 @@ def read_cells(path: Path, text: str, delimiter: str, most: int) -> list[list[st
 
 
 def _merged_row(rows: list[list[str]], delimiter: str) -> int | None:
-    """The place of a row that is really several, from one stray quote to the next.
+    """Returns the place of a row that is really several, from one stray quote to the next.
 
     Each of its lines has the cells of a row. Text often holds commas, so there the lines must
     also begin or end with values that other rows have.
@@ -77,7 +77,7 @@ def _stray_quote(path: Path, row: int, sign: str) -> LmtuiError:
 
 
 def _strictly(text: str, delimiter: str, most: int) -> tuple[list[list[str]], csv.Error | None]:
-    """The rows before the first that is badly quoted."""
+    """Returns the rows before the first that is badly quoted."""
     rows = []
     try:
         for cells in islice(_reader(text, delimiter, strict=True), most):

@@ -40,13 +40,15 @@ class _Object(dict[str, Any]):
 
 
 def plain_label(text: str) -> str:
-    """A label or an option, whatever its case, width, Unicode form, spaces around it or period."""
+    """Returns a label or an option, whatever its case, width, Unicode form, spaces around it or
+    period.
+    """
     text = unicodedata.normalize("NFC", text.strip().translate(_NARROW).casefold())
     return text[:-1] if text.endswith(".") and text[-2:-1].isalpha() else text
 
 
 def as_published(value: Any) -> str:
-    """As `as_text`, but `untrimmed` can bring its spaces back."""
+    """Returns a value as `as_text` does, but so that `untrimmed` can bring its spaces back."""
     text = as_text(value)
     if not text or not isinstance(value, str) or len(text) == len(value):
         return text
@@ -56,7 +58,10 @@ def as_published(value: Any) -> str:
 
 
 def as_cell(text: str) -> str:
-    """A table's cell loses the spaces around it, but a line end before it was put there."""
+    """Returns a table's cell without the spaces around it.
+
+    A line end before it was put there, and is remembered.
+    """
     cell = text.strip().replace("\r\n", "\n")
     return as_published(text) if cell and text.lstrip(" \r")[0] == "\n" else cell
 
@@ -79,18 +84,18 @@ def as_text(value: Any) -> str:
 
 
 def fields_of(pattern: str) -> list[str]:
-    """In order, each once."""
+    """Returns a pattern's fields in order, each once."""
     matches = FIELD.finditer(pattern)
     return list(dict.fromkeys(plain_key(match[1]) for match in matches if match[1]))
 
 
 def fill(pattern: str, row: Mapping[str, str]) -> str:
-    """In one pass, so that braces in the data stay data."""
+    """Fills a pattern's fields from a row, in one pass, so that braces in the data stay data."""
     return FIELD.sub(lambda match: row[plain_key(match[1])] if match[1] else match[0][0], pattern)
 
 
 def split_at(pattern: str, field: str) -> tuple[str, str, str]:
-    """The pattern before a field, the spaces just before it, and what follows it."""
+    """Returns the pattern before a field, the spaces just before it, and what follows it."""
     matches = (match for match in FIELD.finditer(pattern) if match[1])
     found = next(match for match in matches if plain_key(match[1]) == field)
     before = pattern[: found.start()]
@@ -99,13 +104,15 @@ def split_at(pattern: str, field: str) -> tuple[str, str, str]:
 
 
 def column_of(field: str) -> str:
-    """The column in which a path starts."""
+    """Returns the column in which a path starts."""
     path = _PATH.fullmatch(field)
     return path[1] if path else field
 
 
 def look_up(row: Mapping[str, str], field: str) -> str | None:
-    """A column, or a path such as question.choices[0]. A key of a list is taken from each item."""
+    """Returns a column, or a path such as question.choices[0]. A key of a list is taken from each
+    item.
+    """
     if field in row:
         return row[field]
     path = _PATH.fullmatch(field)
@@ -121,7 +128,10 @@ def look_up(row: Mapping[str, str], field: str) -> str | None:
 
 
 def right_answers(value: str) -> list[str]:
-    """Those of a list, or of SQuAD's objects. Any other value is the only right answer."""
+    """Returns the answers in a list, or in SQuAD's objects.
+
+    Any other value is the only right answer.
+    """
     if not isinstance(value, Nested):
         return [str(value)]
     found = json.loads(value)
@@ -143,7 +153,7 @@ def _is_span(value: Any) -> bool:
 
 @lru_cache(maxsize=16)
 def _parsed(text: str) -> Any:
-    """Cached, since a task may have a field for each key of one wide object."""
+    """Parses JSON. Cached, since a task may have a field for each key of one wide object."""
     return json.loads(text, object_hook=_Object)
 
 

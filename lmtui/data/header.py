@@ -46,7 +46,7 @@ class UnclearColumnsError(LmtuiError):
 
 
 def find_header(rows: Grid, needed: Sequence[str]) -> tuple[int, tuple[int, bool, int]]:
-    """The place of the first row that is no title, and how well these rows make a table."""
+    """Returns the place of the first row that is no title, and how well these rows make a table."""
     rows = rows[: 4 * _WITHIN] or [[]]
     widths = Counter(map(_width, rows))
     usual = max(widths, key=lambda width: (width > 1, widths[width], width))
@@ -60,7 +60,10 @@ def find_header(rows: Grid, needed: Sequence[str]) -> tuple[int, tuple[int, bool
 
 
 def lacks_index_cell(header: Sequence[str], rows: Grid) -> bool:
-    """R's write.table numbers its rows, and has no cell above those numbers."""
+    """Whether the header is one cell short.
+
+    R's write.table numbers its rows, and has no cell above those numbers.
+    """
     rows = [row for row in rows[:_WITHIN] if any(row)]
     if len(header) < 2 or not rows:
         return False
@@ -94,7 +97,7 @@ def are_classes(values: Sequence[str]) -> bool:
 
 
 def _width(row: Sequence[str]) -> int:
-    """Its cells that hold something, and an empty one that stands above an index."""
+    """Counts a row's cells that hold something, and an empty one that stands above an index."""
     filled = [at for at, cell in enumerate(row) if cell]
     return len(filled) + filled[0] if len(filled) > 1 else len(filled)
 

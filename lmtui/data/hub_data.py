@@ -70,7 +70,10 @@ def is_hub_name(source: str | Path) -> bool:
 
 
 def hub_name(source: str | Path) -> str | None:
-    """In its one spelling. A bare owner/name counts, unless it looks like a file's path."""
+    """Returns a data set's name in its one spelling.
+
+    A bare owner/name counts, unless it looks like a file's path.
+    """
     if is_hub_name(source):
         return PREFIX + re.sub(r"^hf:/*(datasets/)?", "", str(source))
     bare = _BARE_NAME.fullmatch(source) if isinstance(source, str) else None
@@ -110,7 +113,7 @@ class HubData:
         return sum(self.splits[split].values()) <= MAX_DOWNLOAD_MEGABYTES * 1_000_000
 
     def fetch(self, megabytes: int, most_rows: int) -> Path:
-        """The split as one file: all of it, or a seeded sample that is within the limits."""
+        """Returns the split as one file: all of it, or a seeded sample that is within the limits."""
         if self.split is None:
             example = self.name_of(next(iter(self.splits)))
             raise LmtuiError(f"Name a split of the data set, as in {example}.")
@@ -128,7 +131,10 @@ class HubData:
         return self._as_parquet(self.split, Path(f"{stem}.parquet"), megabytes, most_rows)
 
     def _as_it_is(self, file: str, path: Path) -> Path:
-        """The library would guess its columns' types, and its rows would differ from a copy's."""
+        """Fetches a text table unchanged.
+
+        The library would guess its columns' types, and its rows would differ from a copy's.
+        """
         if not path.exists():
             with self._library() as (datasets, _):
                 fetched = datasets.DownloadManager().download(self._root + file)
@@ -154,7 +160,10 @@ class HubData:
         return path
 
     def _split_named(self, name: str) -> str:
-        """A split also goes by the word in its files' names: dev.csv is the split validation."""
+        """Finds a split.
+
+        A split also goes by the word in its files' names: dev.csv is the split validation.
+        """
         if name in self.splits:
             return name
         for split, files in self.splits.items():
@@ -225,7 +234,7 @@ class HubData:
         return _Config(splits, bool(options or builder.info.features))
 
     def _builder(self, datasets: Any, scratch: str) -> tuple[Any, dict[str, Any]]:
-        """The library's reader, and the card's entry for this configuration.
+        """Returns the library's reader, and the card's entry for this configuration.
 
         `load_dataset_builder` would refuse a data set that has a script beside its files.
         """
@@ -242,7 +251,7 @@ class HubData:
         return builder, module.builder_configs_parameters.metadata_configs.get(self.config, {})
 
     def _load(self, datasets: Any, scratch: str, split: str) -> Any:
-        """One split, where `load_dataset` would download them all."""
+        """Loads one split, where `load_dataset` would download them all."""
         builder, _ = self._builder(datasets, scratch)
         config = builder.config
         config.data_files = {"train": [self._root + file for file in self.splits[split]]}
@@ -259,7 +268,7 @@ class HubData:
 
     @contextmanager
     def _library(self) -> Iterator[tuple[Any, str]]:
-        """The datasets library, and a folder for the files that it makes."""
+        """Yields the datasets library, and a folder for the files that it makes."""
         try:
             import datasets
         except ImportError as error:
@@ -281,7 +290,10 @@ class HubData:
 
 
 def _parted_by_name(splits: dict[str, _Files]) -> dict[str, _Files]:
-    """The library puts test.csv in train if the card names no splits, and dev.csv with val.csv."""
+    """Sorts a data set's files into splits by their names.
+
+    The library puts test.csv in train if the card names no splits, and dev.csv with val.csv.
+    """
     parted: dict[str, _Files] = {}
     for split, files in splits.items():
         is_mixed = len(splits) == 1 or (
@@ -301,7 +313,10 @@ def _split_of(file: str) -> str | None:
 
 
 def _sample(rows: Any, megabytes: int, most_rows: int) -> Any:
-    """An Arrow table, in the data set's order. A tenth of the limits is left for how rows vary."""
+    """Returns an Arrow table, in the data set's order.
+
+    A tenth of the limits is left for how rows vary.
+    """
     cells = len(rows) * len(rows.column_names)
     share = 0.9 * min(megabytes * 1_000_000 / max(rows.data.nbytes, 1), MAX_CELLS / max(cells, 1))
     count = min(int(share * len(rows)), most_rows)

@@ -38,7 +38,7 @@ def read_records(path: Path, text: str, needed: Sequence[str]) -> Iterator[Recor
 
 
 def _values(path: Path, text: str) -> Iterator[Record]:
-    """One value after another: each on its line, as in JSON Lines, or indented."""
+    """Yields one value after another: each on its line, as in JSON Lines, or indented."""
     end, line, is_lines = 0, 1, False
     while space := _SPACE.match(text, end):
         if (start := space.end()) == len(text):
@@ -59,7 +59,7 @@ def _values(path: Path, text: str) -> Iterator[Record]:
 
 
 def _advice(text: str, at: int) -> str:
-    """For what people leave in JSON, where the parser stopped at it."""
+    """Returns advice for what people leave in JSON, where the parser stopped at it."""
     if text.startswith("```", at):
         return " Remove the code fence."
     if text.startswith(("//", "/*", "#"), at):
@@ -74,7 +74,7 @@ def _numbered(rows: list[Any]) -> Iterator[Record]:
 
 
 def _rows_of(path: Path, document: dict[str, Any], needed: Sequence[str]) -> list[Any] | None:
-    """The table that an object holds, or None if the object is itself the only row."""
+    """Returns the table that an object holds, or None if the object is itself the only row."""
     values = list(document.values())
     single = {plain_key(key) for key, value in document.items() if not _is_collection(value)}
     if needed and single.issuperset(needed):
@@ -100,7 +100,7 @@ def _rows_of(path: Path, document: dict[str, Any], needed: Sequence[str]) -> lis
 
 
 def _tables(document: dict[str, Any], above: str, depth: int) -> Iterator[tuple[str, list[Any]]]:
-    """Each list of objects, with the keys that lead to it."""
+    """Yields each list of objects, with the keys that lead to it."""
     for key, value in document.items():
         if _are(value, dict):
             yield above + key, value
@@ -152,8 +152,11 @@ def _is_collection(value: Any) -> bool:
 
 
 def unnested(where: str, record: dict[str, Any], needed: Collection[str]) -> Iterator[Record]:
-    """A row for each item of the inner lists that have the `needed` columns which the record
-    lacks, with the columns of all that is around it. With none needed, a row for each question."""
+    """Yields a row for each item of the inner lists that have the `needed` columns which the record
+    lacks, with the columns of all that is around it.
+
+    With none needed, a row for each question.
+    """
     keys = set(map(plain_key, record))
     missing = set(needed) - keys
     has_all = not missing if needed else not keys.isdisjoint(_QUESTIONS)

@@ -17,7 +17,8 @@ _MOST_CLASSES = 100
 
 
 def label_first_cells(text: str, names: Sequence[str]) -> list[list[str]] | None:
-    """Two cells for each line, if it has a label, a space and a text, and is no row of a table.
+    """Returns two cells for each line, if it has a label, a space and a text, and is no row of a
+    table.
 
     A label that is a word could be the text's first, so it counts only once two columns are named.
     """
@@ -39,14 +40,14 @@ def label_first_cells(text: str, names: Sequence[str]) -> list[list[str]] | None
 
 
 def read_labels(path: Path, answer: str, megabytes: int) -> list[str]:
-    """One on each line, under the column's name or under none."""
+    """Reads labels, one on each line, under the column's name or under none."""
     labels = [line.strip().strip('"') for line in read_text(path, megabytes).strip().split("\n")]
     has_header = plain_key(labels[0]) in (answer, *ANSWER_NAMES) and labels[0] not in labels[1:]
     return labels[1:] if has_header else labels
 
 
 def labels_beside(path: Path) -> Path | None:
-    """The file that has the labels of valid.jsonl, if it is named as valid-labels.lst is."""
+    """Returns the file that has the labels of valid.jsonl, if it is named as valid-labels.lst is."""
     stem = path.name.partition(".")[0]
     name = re.compile(rf"{re.escape(stem)}[-_.]labels?(\.\w+)?", re.IGNORECASE)
     found = [each for each in path.parent.glob("*") if name.fullmatch(each.name) and each != path]

@@ -47,7 +47,10 @@ _FORMULA = re.compile(r"=(sum|subtotal|count|average)", re.IGNORECASE)
 
 
 def answered(path: Path, table: Table, answer: str) -> Table:
-    """Without the rows that have no answer. If none has one, checking them will say so."""
+    """Returns the table without the rows that have no answer.
+
+    If none has one, checking them will say so.
+    """
     kept, left_out = [], []
     for where, row in table:
         if right_answers(look_up(row, answer) or "")[0]:
@@ -70,7 +73,7 @@ def with_labels(path: Path, rows: Table, labels_file: Path, answer: str) -> Tabl
 
 
 def read_table(path: Path, needed: Sequence[str] = (), names: Sequence[str] = ()) -> Table:
-    """Each row that is not empty, with its place in the file. Every value stays text.
+    """Returns each row that is not empty, with its place in the file. Every value stays text.
 
     The `needed` columns help to find the header. A file that has none takes `names`.
     """
@@ -94,14 +97,17 @@ def read_table(path: Path, needed: Sequence[str] = (), names: Sequence[str] = ()
 
 
 def file_of(path: Path) -> Path:
-    """The file itself; or for a split of a data set on the Hub, its copy in the cache."""
+    """Returns the file itself; or for a split of a data set on the Hub, its copy in the cache."""
     if is_hub_name(path):
         return HubData(str(path)).fetch(MAX_MEGABYTES, MAX_ROWS)
     return user_path(path)
 
 
 def fill_gaps(path: Path, table: Table, fields: Sequence[str]) -> None:
-    """A key that some rows lack is empty there. One that all lack is the task's mistake."""
+    """Fills in missing keys.
+
+    A key that some rows lack is empty there. One that all lack is the task's mistake.
+    """
     gaps: dict[str, Table] = {}
     for where, row in table:
         for field in fields:
@@ -115,7 +121,10 @@ def fill_gaps(path: Path, table: Table, fields: Sequence[str]) -> None:
 
 
 def _check_formulas(path: Path, table: Table, needed: Sequence[str]) -> None:
-    """A guess, which needs fewer than two columns, may use any. Other columns are emptied."""
+    """Refuses formulas with no value in the needed columns.
+
+    A guess, which needs fewer than two columns, may use any. Other columns are emptied.
+    """
     for where, row in table:
         for name, cell in row.items():
             if not isinstance(cell, workbooks.Uncomputed):
@@ -181,7 +190,10 @@ def _records(
 def _whole_characters(
     path: Path, text: str, records: Iterator[json_rows.Record]
 ) -> Iterator[json_rows.Record]:
-    """JSON can spell half of a character, such as an emoji that was cut. No tokenizer takes it."""
+    """Mends broken characters.
+
+    JSON can spell half of a character, such as an emoji that was cut. No tokenizer takes it.
+    """
     if not re.search(r"\\u[dD][89a-fA-F]", text):
         yield from records
         return
@@ -234,7 +246,7 @@ def _under_header(
 def _header(
     path: Path, grid: list[list[str]], needed: Sequence[str], names: Sequence[str]
 ) -> tuple[list[str], int]:
-    """The names of the columns, and the place of the first row of data."""
+    """Returns the names of the columns, and the place of the first row of data."""
     place, _ = find_header(grid, [*needed, *map(column_of, needed)])
     first, rows = grid[place], grid[place + 1 :]
     header = [plain_key(cell) for cell in first]
@@ -294,7 +306,10 @@ def _too_many_rows(path: Path) -> LmtuiError:
 
 
 def restore_whole_numbers(table: Table) -> None:
-    """pandas writes a column of whole numbers as 7.0, once it has had a gap."""
+    """Turns 7.0 back into 7.
+
+    pandas writes a column of whole numbers as 7.0, once it has had a gap.
+    """
     columns = {name for _, row in table for name, value in row.items() if value.endswith(".0")}
     for _, row in table if columns else ():
         columns -= {n for n in row if n in columns and row[n] and not _WHOLE.fullmatch(row[n])}
@@ -324,7 +339,10 @@ def ends_in_totals(table: Table) -> bool:
 
 
 def _sums_up(figure: str, cells: list[str], is_named: bool) -> bool:
-    """A figure with no name must be the sum. One that has a name may be a count or a mean."""
+    """Whether the last row sums up a column.
+
+    A figure with no name must be the sum. One that has a name may be a count or a mean.
+    """
     if _FORMULA.match(figure):
         return True
     for point in ".,":

@@ -46,7 +46,10 @@ def names_in(given: Sequence[str] | str | None) -> tuple[str, ...]:
 
 
 def opened_up(row: Row) -> Row:
-    """With each object's keys as columns, such as question.stem. Options and spans stay whole."""
+    """Returns the rows with each object's keys as columns, such as question.stem.
+
+    Options and spans stay whole.
+    """
     result: Row = {}
     for name, value in row.items():
         is_object = isinstance(value, Nested) and value.startswith("{")
@@ -59,7 +62,9 @@ def opened_up(row: Row) -> Row:
 
 
 def content_columns(rows: list[Row]) -> list[str]:
-    """In the order of the fullest row, since any row may lack a key."""
+    """Returns the columns that have content, in the order of the fullest row, since any row may
+    lack a key.
+    """
     counts = Counter(name for row in rows for name in row)
     fullest = max(rows, key=len)
     names = [n for n in dict.fromkeys([*fullest, *counts]) if counts[n] >= _RAREST_KEY * len(rows)]
@@ -79,7 +84,10 @@ def answer_column(columns: list[str], rows: list[Row]) -> str | None:
 
 
 def option_columns(columns: list[str], rows: list[Row]) -> list[str]:
-    """Those that look like a row's options. Whether the answers name them is not checked here."""
+    """Returns the columns that look like a row's options.
+
+    Whether the answers name them is not checked here.
+    """
     for name in columns:
         is_named = name.rpartition(".")[2] in _OPTION_LISTS
         if is_named and any(value.startswith(("[", "{")) for value in column(name, rows)):
@@ -91,7 +99,7 @@ def option_columns(columns: list[str], rows: list[Row]) -> list[str]:
 
 
 def classes_of(values: list[str]) -> list[str]:
-    """The classes of a column, each in its commonest spelling; none if it holds free text."""
+    """Returns the classes of a column, each in its commonest spelling; none if it holds free text."""
     if values and all(
         re.fullmatch(r"[A-Z]+:[a-z]+", value) for value in values
     ):  # TREC's coarse:fine
@@ -105,7 +113,9 @@ def classes_of(values: list[str]) -> list[str]:
 
 
 def column(name: str, rows: list[Row]) -> list[str]:
-    """With 1.0 as 1: pandas writes whole numbers so, once a column has had a gap."""
+    """Returns a column's values, with 1.0 as 1: pandas writes whole numbers so, once a column has
+    had a gap.
+    """
     return [_plain_number(look_up(row, name) or "") for row in rows]
 
 
@@ -117,7 +127,9 @@ def are_twins(first: str, second: str, rows: list[Row]) -> bool:
 
 
 def whole_examples(answer: str, inputs: list[str], rows: list[Row]) -> set[str]:
-    """The columns that are ready-made texts, as Alpaca's is: another input, and then the answer."""
+    """Returns the columns that are ready-made texts, as Alpaca's is: another input, and then the
+    answer.
+    """
     rows, counts = rows[:: len(rows) // 100 + 1], Counter[str]()
     for row in rows:
         texts = {name: row[name] for name in inputs if row.get(name)}
@@ -136,7 +148,10 @@ def _is_whole(text: str, parts: list[str], gold: str) -> bool:
 
 
 def _ends_in_answer(columns: list[str], rows: list[Row]) -> bool:
-    """Of two columns the second is the answer, unless the first looks more like one."""
+    """Whether the last column is the answer.
+
+    Of two columns the second is the answer, unless the first looks more like one.
+    """
     first, last = (list(filter(None, column(name, rows))) for name in columns)
     if classes_of(last):
         return True

@@ -31,7 +31,9 @@ class Uncomputed(str):
 
 
 def xlsx_cells(path: Path, needed: Sequence[str], megabytes: int, most: int) -> list[list[str]]:
-    """At most `most` rows, of the first visible sheet that has the most of the `needed` columns."""
+    """Returns at most `most` rows, of the first visible sheet that has the most of the `needed`
+    columns.
+    """
     import openpyxl
 
     with reading(path, "an Excel workbook"), path.open("rb") as file:
@@ -54,7 +56,10 @@ def xlsx_cells(path: Path, needed: Sequence[str], megabytes: int, most: int) -> 
 
 
 def _cells(path: Path, sheet: Any, is_stale: bool, most: int) -> _Cells:
-    """openpyxl's own rows are padded to their last styled cell, and hide formulas and merges."""
+    """Reads a sheet's cells.
+
+    openpyxl's own rows are padded to their last styled cell, and hide formulas and merges.
+    """
     from openpyxl.cell.read_only import ReadOnlyCell
     from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
@@ -84,7 +89,7 @@ def _cells(path: Path, sheet: Any, is_stale: bool, most: int) -> _Cells:
 
 
 def _fill_merged(path: Path, cells: _Cells, merged: Sequence[Any]) -> None:
-    """A merged cell stands in each row and column that it spans.
+    """Copies a merged cell to each row and column that it spans.
 
     One that is alone in its row, or above the header, is a title, and keeps to its first column.
     """
@@ -105,7 +110,9 @@ def _fill_merged(path: Path, cells: _Cells, merged: Sequence[Any]) -> None:
 
 
 def _grid(path: Path, cells: _Cells) -> list[list[str]]:
-    """With the empty rows, so that rows keep their numbers, and without the empty columns."""
+    """Lays the cells out with the empty rows, so that rows keep their numbers, and without the
+    empty columns.
+    """
     columns = sorted({column for row in cells.values() for column in row})
     widths = {number: bisect_right(columns, max(row)) for number, row in cells.items()}
     check_cells(path, sum(widths.values()))
@@ -116,7 +123,10 @@ def _grid(path: Path, cells: _Cells) -> list[list[str]]:
 
 
 def as_shown(value: float | date | time | timedelta, number_format: str) -> str:
-    """A format that is not understood gives all of a number's digits, or an ISO date."""
+    """Returns a value as its cell's format shows it.
+
+    A format that is not understood gives all of a number's digits, or an ISO date.
+    """
     sections = _sections(number_format)
     if isinstance(value, timedelta):
         minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
@@ -132,7 +142,7 @@ def as_shown(value: float | date | time | timedelta, number_format: str) -> str:
 
 @lru_cache
 def _sections(number_format: str) -> list[tuple[str, ...]]:
-    """The tokens of the format for positive numbers, and of any others."""
+    """Returns the tokens of the format for positive numbers, and of any others."""
     sections: list[list[str]] = [[]]
     for token in _TOKEN.findall(number_format):
         if token == ";":
@@ -166,7 +176,7 @@ def _number(value: float, tokens: tuple[str, ...]) -> str | None:
 
 
 def _spread(digits: str, pattern: str) -> str:
-    """Each digit in its place, from the right."""
+    """Puts each digit in its place, from the right."""
     left, shown = list(digits), []
     for mark in reversed(pattern):
         shown.append(mark if mark not in "0#?" else left.pop() if left else "")
@@ -202,7 +212,7 @@ def _moment(value: date | time, tokens: tuple[str, ...]) -> str:
 
 
 def _literal(token: str) -> str:
-    """What a token shows: nothing for a colour or padding, and for [$€-407] its currency."""
+    """Returns what a token shows: nothing for a colour or padding, and for [$€-407] its currency."""
     if token.startswith("[$"):
         return token[2:-1].partition("-")[0]
     if token[0] in "[_*":

@@ -29,7 +29,9 @@ _DESCRIPTIVE = {
 
 
 class ExperimentLog:
-    """It only ever saves time, so a disk that cannot be written costs just the resuming.
+    """The checkpoint file of one design on one model.
+
+    It only ever saves time, so a disk that cannot be written costs just the resuming.
 
     Until it is closed, no other instance can discard it.
     """
@@ -49,8 +51,11 @@ class ExperimentLog:
                 self._take(part)
 
     def parts(self, number: int, thinking: Thinking | None, max_tokens: int) -> list[Run]:
-        """Those scored at another place in a reasoning model's answer, or with other room for it,
-        do not count."""
+        """Returns a run's finished parts.
+
+        Those scored at another place in a reasoning model's answer, or with other room for it, do
+        not count.
+        """
         return self._parts.get((number, thinking, max_tokens), [])
 
     def write(self, part: Run) -> None:
@@ -63,7 +68,7 @@ class ExperimentLog:
         self._lock = None
 
     def _take(self, part: Run) -> None:
-        """Only a part that goes on where its run stands: two instances may both have written."""
+        """Takes only a part that goes on where its run stands: two instances may both have written."""
         parts = self._parts.setdefault((part.number, part.thinking, part.max_tokens), [])
         first = min([item.index for item in part.items] + part.skipped, default=None)
         if first == sum(each.done for each in parts):
@@ -75,12 +80,15 @@ def exists(design: Design) -> bool:
 
 
 def date_of(design: Design) -> str:
-    """The day that the chat templates of an interrupted experiment saw, if there is one."""
+    """Returns the day that the chat templates of an interrupted experiment saw, if there is one."""
     return next((part.date for path in _files(design) for part in _read(path)), "")
 
 
 def discard(design: Design, is_done: Callable[[ModelInfo], bool]) -> None:
-    """Progress on other models stays, and so does that of an instance which is still running."""
+    """Deletes a design's checkpoints on the models that are done.
+
+    Progress on other models stays, and so does that of an instance which is still running.
+    """
     for path in _files(design):
         first, is_in_use = next(_read(path), None), storage.is_locked(storage.lock_file(path))
         if not is_in_use and (first is None or is_done(first.model)):

@@ -19,7 +19,7 @@ from lmtui.util.errors import LmtuiError
 
 
 def within(runs: Sequence[Run], method: Method) -> list[Difference]:
-    """An experiment's models and wordings, each pair on equal shots.
+    """Compares an experiment's models and wordings, each pair on equal shots.
 
     With one of each, its variants are compared, or failing that its numbers of shots.
     """
@@ -42,7 +42,10 @@ def within(runs: Sequence[Run], method: Method) -> list[Difference]:
 def between(
     names: tuple[str, str], first: Sequence[Run], second: Sequence[Run], method: Method
 ) -> list[Difference]:
-    """Two experiments, or two runs. Where they have shots or models in common, like meets like."""
+    """Compares two experiments, or two runs.
+
+    Where they have shots or models in common, like meets like.
+    """
     scores = [score_name(runs[0].template, method) for runs in (first, second)]
     if scores[0] != scores[1]:
         raise LmtuiError(
@@ -68,7 +71,7 @@ def _differences(first: Condition, second: Condition) -> list[str]:
 
 
 def _title(key: Condition, groups: dict[Condition, list[Run]]) -> str:
-    """By all that sets it apart from the others."""
+    """Names a condition by all that sets it apart from the others."""
     varying = {kind for other in groups for kind in _differences(key, other)}
     words = key._asdict() | {"shots": f"{key.shots}-shot"}
     return " ".join(word for kind, word in words.items() if kind in varying)
@@ -77,7 +80,10 @@ def _title(key: Condition, groups: dict[Condition, list[Run]]) -> str:
 def _test(
     names: tuple[str, str], first: Sequence[Run], second: Sequence[Run], method: Method
 ) -> Difference | None:
-    """A row's score under a draw is its mean over that draw's orders and formats."""
+    """Tests two conditions against each other.
+
+    A row's score under a draw is its mean over that draw's orders and formats.
+    """
     runs = [*first, *second]
     items = shared_items(runs)
     if not items[0]:

@@ -36,7 +36,7 @@ _OPTIONAL = ("limit", "first", "max_tokens", "limit_seed")
 
 
 def sample_places(rows: int, limit: int | None, seed: int = 0) -> list[int]:
-    """The places of a seeded sample of `limit` among so many rows, in the file's order.
+    """Returns the places of a seeded sample of `limit` among so many rows, in the file's order.
 
     It is what a limit means everywhere: the first rows of a sorted file are all of one kind.
     """
@@ -60,8 +60,11 @@ class Cell(NamedTuple):
 
 
 class Design(Struct, frozen=True, kw_only=True):
-    """Where a field is a tuple, a script may give any sequence, or one value alone. A task may be
-    given by its name or its path."""
+    """What an experiment sweeps, and over which values.
+
+    Where a field is a tuple, a script may give any sequence, or one value alone. A task may be
+    given by its name or its path.
+    """
 
     task: Task
     shots: tuple[int, ...] | None = None
@@ -257,7 +260,10 @@ class Pending(Struct, frozen=True):
 
 
 def _scored_as(task: Task, metric: str | None, extract: str | None) -> Task:
-    """An empty `extract` takes the task's own away."""
+    """Returns the task with this metric and pattern.
+
+    An empty `extract` takes the task's own away.
+    """
     if metric:
         task = structs.replace(task, metric=metric)
     return task if extract is None else structs.replace(task, extract=extract)

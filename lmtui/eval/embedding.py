@@ -22,7 +22,7 @@ _BATCH = 64
 
 
 class Embeddings:
-    """The mean of the last layer over a text's tokens, compared by cosine."""
+    """Ranks texts by the cosine of their embeddings: the mean of the last layer over their tokens."""
 
     def __init__(self, texts: Sequence[str], report: Report) -> None:
         transformers.logging.set_verbosity_error()
@@ -45,7 +45,10 @@ class Embeddings:
         return cosines.argsort(descending=True, stable=True).tolist()
 
     def _embed_all(self, texts: Sequence[str], report: Report) -> torch.Tensor:
-        """Texts of like length are batched together, so that little of a batch is padding."""
+        """Embeds texts.
+
+        Texts of like length are batched together, so that little of a batch is padding.
+        """
         order = sorted(range(len(texts)), key=lambda at: len(texts[at]))
         vectors = torch.empty(len(texts), self._model.config.hidden_size)
         for first in range(0, len(order), _BATCH):

@@ -32,7 +32,9 @@ class EncodedQuery(NamedTuple):
 
 
 class Encoder:
-    """A prompt ends where the answer goes, unless `thinking` is "on": then thoughts come next.
+    """Turns a task's queries and labels into ids.
+
+    A prompt ends where the answer goes, unless `thinking` is "on": then thoughts come next.
 
     `observed` is the style in which the model thinks, if its chat template does not tell.
     """
@@ -82,7 +84,10 @@ class Encoder:
                 self._prefill = style.empty
 
     def fit(self, shots: Sequence[Row], row: Row, room: int) -> EncodedQuery | None:
-        """With as many whole shots as fit in `room` tokens. The first ones are dropped first."""
+        """Encodes a query with as many whole shots as fit in `room` tokens.
+
+        The first ones are dropped first.
+        """
 
         def attempt(count: int) -> EncodedQuery | None:
             encoded = self.encode(shots[len(shots) - count :], row)
@@ -100,14 +105,17 @@ class Encoder:
         return best
 
     def encode(self, shots: Sequence[Row], row: Row, thoughts: str | None = None) -> EncodedQuery:
-        """With `thoughts`, they follow the prompt, up to the answer's place: in a thinking block
-        that is closed, or as the task's reasoning with the words that lead to the answer."""
+        """Encodes a query after its shots.
+
+        With `thoughts`, they follow the prompt, up to the answer's place: in a thinking block that
+        is closed, or as the task's reasoning with the words that lead to the answer.
+        """
         task, tokenizer, words = self.task, self._tokenizer, self.words(row)
         reasoned, gap = "", task.gap
         if task.reasoning and thoughts is not None:
             reasoned, gap = thoughts.strip() + task.lead_in.rstrip(" "), self.answer_gap
         if self.chat:
-            messages = [*building.opening(task, shots), Message("user", task.query(row))]
+            messages = [*building.opening(task, shots), Message("user", task.user_turn(row))]
             if reasoned:
                 ids = self._encode_chat(messages, begun=reasoned)
                 labels = [tokenizer.encode_continuation(gap + word) for word in words]
@@ -135,21 +143,21 @@ class Encoder:
         return self.task.lead_in[len(self.task.lead_in.rstrip(" ")) :]
 
     def words(self, row: Row) -> list[str]:
-        """Those whose probabilities are wanted."""
+        """Returns the words whose probabilities are wanted."""
         task = self.task
         if task.kind == "likelihood" and task.answer_key in row:
             return [task.word(row)]
         return task.options(row)
 
     def unconditional(self, row: Row) -> EncodedQuery:
-        """The row's options with no prompt at all, but for the token that starts a text."""
+        """Encodes the row's options with no prompt at all, but for the token that starts a text."""
         tokenizer, gap = self._tokenizer, "" if self.chat else self.task.gap
         start = building.encode_raw(tokenizer, "") or sorted(tokenizer.end_ids)[:1]
         labels = [tokenizer.encode_continuation(gap + word) for word in self.words(row)]
         return EncodedQuery(start, labels, 0, False)
 
     def answer_ids(self, row: Row, encoded: EncodedQuery) -> list[int]:
-        """The gold response as it follows its prompt. A generated one has what ends it."""
+        """Encodes the gold response as it follows its prompt. A generated one has what ends it."""
         task, tokenizer = self.task, self._tokenizer
         if (task.labels or task.choices) and not task.reasoning:
             return encoded.labels[task.gold_place(row)]
@@ -157,7 +165,7 @@ class Encoder:
         return ids + tokenizer.chat.end_of_answer if self.chat else ids
 
     def text_ids(self, answer: str) -> list[int]:
-        """Any text, as it stands in the answer's place."""
+        """Encodes any text, as it stands in the answer's place."""
         if self.chat:
             return self._chat_answer(answer)[0]
         return self._tokenizer.encode_continuation(self.task.gap + answer)
@@ -172,7 +180,9 @@ class Encoder:
         return any(a != b and b.startswith(a) for a, b in permutations(words, 2))
 
     def _chat_answer(self, text: str) -> tuple[list[int], list[int]]:
-        """An answer's tokens as the chat template writes them in a shot, and the one after them."""
+        """Returns an answer's tokens as the chat template writes them in a shot, and the one after
+        them.
+        """
         if not (self.task.labels or self.task.letters):
             return self._find_chat_answer(text)
         if text not in self._chat_answers:

@@ -59,7 +59,7 @@ class _Planned(NamedTuple):
 
 
 class Experiment:
-    """Making one reads and checks the data, so that mistakes show before a model loads."""
+    """Holds a design's checked data, and scores its runs on a model."""
 
     def __init__(self, design: Design, report: Report = ignore) -> None:
         self.design = design
@@ -82,7 +82,10 @@ class Experiment:
             Draw(data.pool, widest, design.balanced).for_item(data.test[0])  # it has enough shots
 
     def run(self, runner: "Runner") -> Iterator[Run]:
-        """Each run in parts. What an interrupted sweep had finished comes first, at no cost."""
+        """Yields each run in parts.
+
+        What an interrupted sweep had finished comes first, at no cost.
+        """
         raised = [*self._warnings, *(runner.info.warnings or ())]
         with ExitStack() as held:
             parts = self._parts(runner.with_intervention(self.design.intervention), held)
@@ -108,21 +111,21 @@ class Experiment:
         scored: dict[str, list[Run]] = {}  # two conditions may share a run by chance
         priors: _Priors = {}
         for number, cell, prompts in plan:
-            job = _Job(design, self._data[cell.wording], runner, number, cell, priors)
+            scorer = _RunScorer(design, self._data[cell.wording], runner, number, cell, priors)
             checkpoint = checkpoints[cell.wording]
             if prompts not in scored:
-                kept = checkpoint.parts(number, job.thinking, job.room)
-                scored[prompts] = [_graded_as_now(p) for p in kept if p.shot_rows == job.shot_rows]
+                kept = checkpoint.parts(number, scorer.thinking, scorer.room)
+                scored[prompts] = [_graded_as_now(part) for part in kept if scorer.can_resume(part)]
             parts = scored[prompts]
             for part in parts:
-                yield structs.replace(job.adopt(part), **facts)
-            for part in job.parts(start=sum(part.done for part in parts)):
+                yield structs.replace(scorer.adopt(part), **facts)
+            for part in scorer.parts(start=sum(part.done for part in parts)):
                 checkpoint.write(part := structs.replace(part, **facts))
                 parts.append(part)
                 yield part
 
     def _plan(self, chat: bool) -> list[_Planned]:
-        """The sweep without the runs, and the whole conditions, that repeat an earlier one."""
+        """Returns the sweep without the runs, and the whole conditions, that repeat an earlier one."""
         conditions: dict[Hashable, dict[str, _Planned]] = {}
         for number, cell in enumerate(self.design.cells()):
             cell = cell._replace(template=with_system(cell.template, self.design.system, chat))
@@ -150,7 +153,7 @@ class Experiment:
         return _sha256([wording, scoring, shots, retrieval, data.hashes["test"]])
 
     def _read(self, task: Task, report: Report) -> _Data:
-        """A wording's own shots and test rows, or the design's task's where it has none."""
+        """Reads a wording's own shots and test rows, or the design's task's where it has none."""
         design, main = self.design, self.design.task
         owner = task if task.test else main
         rows = self._rows(owner, owner.test, owner.test_labels)
@@ -172,7 +175,10 @@ class Experiment:
         return _Data(test, places if design.limit else [], pool, hashes, retriever)
 
     def _rows(self, task: Task, name: str | None, labels: str | None) -> list[Row]:
-        """A file that the design's task names is read as that task reads it, and only once."""
+        """Reads a file's rows.
+
+        A file that the design's task names is read as that task reads it, and only once.
+        """
         assert name is not None
         main = self.design.task
         if (name, labels) in ((main.test, main.test_labels), (main.train, main.train_labels)):
@@ -202,8 +208,8 @@ class _Asked(NamedTuple):
     query: Query
 
 
-class _Job:
-    """One run."""
+class _RunScorer:
+    """Scores one run."""
 
     def __init__(
         self,
@@ -233,10 +239,14 @@ class _Job:
         self._priors = priors
         self._biases: dict[tuple[int, ...], list[float]] = {}
         self.thinking = self._grader.encoder.thinking
-        self.shot_rows = self._draw.places
+
+    def can_resume(self, part: Run) -> bool:
+        """Whether a checkpoint's part had this run's prompts. A release may word a chat anew."""
+        has_prompts = not part.chat or part.prompt == self._header.prompt
+        return has_prompts and part.shot_rows == self._draw.places
 
     def adopt(self, part: Run) -> Run:
-        """A part that was scored on the same prompts, as a part of this run."""
+        """Returns a part that was scored on the same prompts, as a part of this run."""
         cell = self._cell
         return structs.replace(
             part,
@@ -312,7 +322,7 @@ class _Job:
         return _Asked(number, places[len(places) - len(query.shots) :], query)
 
     def _rotations(self, batch: list[_Asked], grades: list[Grade]) -> list[list[int]]:
-        """For each item, the place of the option that it chose in each rotation."""
+        """Returns, for each item, the place of the option that it chose in each rotation."""
         if not self._design.rotate:
             return [[] for _ in batch]
         encode, queries = self._grader.encoder.encode, []
@@ -373,12 +383,15 @@ class _Job:
 
 
 def _sha256(rows: Sequence[object]) -> str:
-    """Of the rows as they were read, so that the same data in another file format agrees."""
+    """Hashes the rows as they were read, so that the same data in another file format agrees."""
     return hashlib.sha256(msgspec.json.encode(rows, order="sorted")).hexdigest()
 
 
 def _graded_as_now(part: Run) -> Run:
-    """A run has one grader, even if a release that recorded no versions began it."""
+    """Grades a resumed part again if it needs that.
+
+    A run has one grader, even if a release that recorded no versions began it.
+    """
     task = part.template
     if part.versions or task.kind != "text" or task.metric == "likelihood":
         return part

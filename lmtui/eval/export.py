@@ -1,6 +1,5 @@
 """An experiment's results as files, with all that a rerun needs."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,24 +20,9 @@ from lmtui.tasks.task import FILE_KEYS
 from lmtui.util.files import user_path
 from lmtui.util.overwriting import write_result
 
-_HEADER = (
-    *("model", "revision", "backend", "precision", "template", "variant", "chat"),
-    *("shots", "real_shots", "seed", "order", "shot_rows", "shots_sha256", "test_sha256"),
-    *("item", "gold", "predicted", "normalized_predicted", "calibrated_predicted", "output"),
-)
-_AFTER_PROMPT = (
-    "model_title",
-    "thinking",
-    "cut",
-    "adapter",
-    "adapter_revision",
-    *("score", "batch_predicted", "option_logprobs", "file_index", "format"),
-    *("date", "warnings"),
-)
-
 
 def inputs(design: Design) -> list[str | None]:
-    """The files that an experiment reads."""
+    """Returns the files that an experiment reads."""
     tasks = (design.task, *design.templates)
     return [getattr(task, key) for task in tasks for key in ("source", *FILE_KEYS)]
 
@@ -65,31 +49,58 @@ def save_results(design: Design, results: Results, path: Path) -> None:
     shared = relocating.shared_from(user_path(path).parent)
     design = relocating.design_with(design, shared)
     results = Results(relocating.runs_with(results.runs, shared))
-    scores = [f"logprob {label}" for label in design.task.labels]
-    header = [*_HEADER, *scores, "prompt", *_AFTER_PROMPT]
-    write_result(path, "experiment", as_document(design, results), header, _rows(design, results))
+    document = as_document(design, results)
+    warned = " ".join(document["warnings"])
+    items = [(run, item) for run in results.runs for item in run.items]
+    header = list(_columns(*items[0], design, warned)) if items else []
+    rows = (list(_columns(run, item, design, warned).values()) for run, item in items)
+    write_result(path, "experiment", document, header, rows)
 
 
-def _rows(design: Design, results: Results) -> Iterator[list[object]]:
-    warned = " ".join(warnings(results.runs, "raw"))
-    for run in results.runs:
-        model, hashes = run.model, run.data_sha256
-        for item in run.items:
-            places = run.shot_rows if item.shot_rows is None else item.shot_rows
-            yield [
-                *(model.name, model.revision, model.backend, model.precision),
-                *(run.template_title, run.variant, run.chat, run.shots, item.shots),
-                *(run.seed, run.order, str(places), hashes["shots"], hashes["test"]),
-                *(item.index, item.gold, item.predicted, item.normalized_predicted),
-                *(item.calibrated_predicted, item.output),
-                *(item.logprobs[run.template.labels[label]] for label in design.task.labels),
-                *(run.prompt_of(item), run.model_title, run.thinking, item.cut),
-                *(model.adapter or "", model.adapter_revision or ""),
-                *(item.value("raw"), item.batch_predicted, _option_logprobs(run, item)),
-                *(item.file_index, run.format, run.date, warned),
-            ]
+def _columns(run: Run, item: Item, design: Design, warned: str) -> dict[str, object]:
+    """Returns an item's line of the CSV: its condition, its outcome, its texts, and the record."""
+    model, words = run.model, run.template.labels
+    return {
+        "model_title": run.model_title,
+        "template": run.template_title,
+        "variant": run.variant,
+        "shots": run.shots,
+        "seed": run.seed,
+        "order": run.order,
+        "format": run.format,
+        "item": item.index,
+        "file_index": item.file_index,
+        "score": item.value("raw"),
+        "gold": item.gold,
+        "predicted": item.predicted,
+        "normalized_predicted": item.normalized_predicted,
+        "calibrated_predicted": item.calibrated_predicted,
+        "batch_predicted": item.batch_predicted,
+        **{f"logprob {label}": item.logprobs[words[label]] for label in design.task.labels},
+        "option_logprobs": _option_logprobs(run, item),
+        "output": item.output,
+        "cut": item.cut,
+        "prompt": run.prompt_of(item),
+        "real_shots": item.shots,
+        "shot_rows": str(run.shot_rows if item.shot_rows is None else item.shot_rows),
+        "chat": run.chat,
+        "thinking": run.thinking,
+        "model": model.name,
+        "revision": model.revision,
+        "adapter": model.adapter or "",
+        "adapter_revision": model.adapter_revision or "",
+        "backend": model.backend,
+        "precision": model.precision,
+        "shots_sha256": run.data_sha256["shots"],
+        "test_sha256": run.data_sha256["test"],
+        "date": run.date,
+        "warnings": warned,
+    }
 
 
 def _option_logprobs(run: Run, item: Item) -> str:
-    """Labels have a column each, but options differ from row to row."""
+    """Spells an item's log-probabilities for one cell.
+
+    Labels have a column each, but options differ from row to row.
+    """
     return "" if run.template.labels or not item.logprobs else str([*item.logprobs.values()])

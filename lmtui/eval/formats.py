@@ -20,7 +20,10 @@ _SEPARATORS: tuple[str, ...] = ("\n\n", "\n", "\n\n\n", "\n---\n")
 
 
 def formats_of(task: Task) -> list[tuple[str, str]]:
-    """Each as its example pattern and its separator. The task's own is first."""
+    """Returns a task's formats, each as its example pattern and its separator.
+
+    The task's own is first.
+    """
     # Where the model writes several lines, their captions and ends tell where the answer is.
     is_fixed = bool(task.reasoning or task.extract)
     separators = _SEPARATORS
@@ -53,7 +56,10 @@ def _formats(example: str, separators: tuple[str, ...], is_fixed: bool) -> list[
 
 
 def _restyled(example: str, case: Callable[[str], str], colon: str, line_end: str) -> str:
-    """Only a line end between a field and a caption changes: any other may end an answer."""
+    """Rewrites a pattern's captions.
+
+    Only a line end between a field and a caption changes: any other may end an answer.
+    """
     first, *rest = example.split("\n")
     text = _CAPTION.sub(lambda match: case(match[1]) + colon, first)
     for line in rest:

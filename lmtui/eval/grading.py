@@ -106,7 +106,7 @@ def grade_labels(task: Task, row: Row, logprobs: Sequence[float]) -> Grade:
 
 
 def grade_text(task: Task, row: Row, answers: Sequence[str]) -> Grade:
-    """Of several samples' answers, the majority's is graded."""
+    """Grades a generated answer. Of several samples' answers, the majority's is graded."""
     answer = answers[metrics.majority(task, answers)]
     predicted = metrics.matched_form(task, metrics.extracted(task, answer))
     grade = Grade(gold=None, predicted=predicted, answer=answer, answers=list(answers))
@@ -117,7 +117,7 @@ def grade_text(task: Task, row: Row, answers: Sequence[str]) -> Grade:
 
 
 def option_names(task: Task, row: Row) -> list[str]:
-    """The options, with a number after any that repeats an earlier one of its row."""
+    """Returns the options, with a number after any that repeats an earlier one of its row."""
     words = task.options(row)
     if not task.choices:
         return words
@@ -125,13 +125,15 @@ def option_names(task: Task, row: Row) -> list[str]:
 
 
 def best_label(names: Sequence[str], scores: Sequence[float]) -> str:
-    """Of labels that tie, the first."""
+    """Returns the label with the highest score: of those that tie, the first."""
     return names[scores.index(max(scores))]
 
 
 class Grader:
-    """With `thinking` left as None, labels are scored with no thoughts before them, and an answer
-    is generated as the model's chat template has it.
+    """Puts a task's queries to a model, and grades its answers.
+
+    With `thinking` left as None, labels are scored with no thoughts before them, and an answer is
+    generated as the model's chat template has it.
 
     With `max_tokens` left as None, an answer has room for more than the longest gold one among
     `rows` and the task's examples, and than any answer that its instruction works out.
@@ -165,7 +167,10 @@ class Grader:
         self._thinks = self.encoder.thinking == "on"
 
     def fit(self, shots: Sequence[Row], row: Row, turn: int = 0) -> Query | None:
-        """With as many of the last shots as fit. None if the row does not fit even alone."""
+        """Returns a query with as many of the last shots as fit.
+
+        None if the row does not fit even alone.
+        """
         room = self._runner.info.context
         if self.task.reasoning:
             room -= self.max_tokens + self._after_reasoning
@@ -178,7 +183,10 @@ class Grader:
         return Query(row, list(shots[len(shots) - encoded.shots :]), encoded, turn)
 
     def grade(self, queries: Sequence[Query]) -> list[Grade]:
-        """Give it many at once: they share their prefixes, and are decoded together."""
+        """Grades queries.
+
+        Give it many at once: they share their prefixes, and are decoded together.
+        """
         if self.task.kind == "text":
             return self._generate(queries)
         if not self._thinks and not self.task.reasoning:
@@ -194,11 +202,15 @@ class Grader:
         return grades
 
     def option_priors(self, rows: Sequence[Row]) -> list[list[float]]:
-        """The log-probability of each row's options with no prompt, which acc_pmi subtracts."""
+        """Returns the log-probability of each row's options with no prompt, which acc_pmi
+        subtracts.
+        """
         return label_logprobs(self._runner, list(map(self.encoder.unconditional, rows)))
 
     def label_bias(self, shots: Sequence[Row]) -> list[float]:
-        """Contextual calibration (Zhao et al. 2021): the labels' shares for an empty query."""
+        """Returns the labels' shares for an empty query, for contextual calibration (Zhao et al.
+        2021).
+        """
         rows = [dict.fromkeys(self.task.inputs, text) for text in _CONTENT_FREE]
         queries = [self.fit(shots, row) for row in rows if shots or self.task.query(row).strip()]
         vectors = [grade.logprobs for grade in self.grade([each for each in queries if each])]
@@ -275,7 +287,10 @@ class Grader:
         return written
 
     def _reason_and_answer(self, queries: Sequence[Query]) -> list[_Written]:
-        """The words that lead to the answer are given, so a model that omits them still answers."""
+        """Generates the reasoning, and then the answer.
+
+        The words that lead to the answer are given, so a model that omits them still answers.
+        """
         reasonings = self._think(queries)
         settings = Settings(temperature=0.0, max_tokens=ANSWER_TOKENS)
         requests = [
@@ -304,7 +319,10 @@ class Grader:
     def _write(
         self, queries: Sequence[Query], limit: int, stops: Sequence[tuple[str, ...]]
     ) -> list[Done]:
-        """Each query stands `samples` times in a row. A sample's number is its seed."""
+        """Generates a text for each query.
+
+        Each query stands `samples` times in a row. A sample's number is its seed.
+        """
         requests = []
         for at, (query, stop) in enumerate(zip(queries, stops, strict=True)):
             settings = Settings(temperature=0.0, max_tokens=limit)
@@ -315,7 +333,10 @@ class Grader:
         return self._complete(requests)
 
     def _after_thoughts(self, query: Query, thoughts: str) -> EncodedQuery:
-        """Thoughts that filled the context lose their end, to make room for the labels."""
+        """Encodes a query with its thoughts.
+
+        Thoughts that filled the context lose their end, to make room for the labels.
+        """
         while True:
             encoded = self.encoder.encode(query.shots, query.row, thoughts)
             if not thoughts or encoded.length <= self._runner.info.context:
@@ -331,7 +352,10 @@ def _is_cut(done: Done) -> bool:
 
 
 def observed_style(runner: GradedModel) -> Style | None:
-    """A model may think although its chat template says nothing of it. It is asked once."""
+    """Returns the style in which a model thinks unasked, if it does.
+
+    A model may think although its chat template says nothing of it. It is asked once.
+    """
     if runner.tokenizer.chat.style:
         return None
     if runner not in _observed_styles:
@@ -344,14 +368,14 @@ def observed_style(runner: GradedModel) -> Style | None:
 
 
 def label_logprobs(runner: GradedModel, queries: Sequence[EncodedQuery]) -> list[list[float]]:
-    """For each query, the log-probability of each whole label."""
+    """Returns, for each query, the log-probability of each whole label."""
     wanted = [(each.ids + label, len(each.ids)) for each in queries for label in each.labels]
     values = iter(runner.logprobs(wanted) if wanted else ())
     return [[next(values) for _ in each.labels] for each in queries]
 
 
 def mean_shares(logprobs: Sequence[Sequence[float]]) -> list[float]:
-    """Each label's mean probability over several queries, as a share of all the labels'."""
+    """Returns each label's mean probability over several queries, as a share of all the labels'."""
     top = max(map(max, logprobs))
     totals = [sum(math.exp(v - top) for v in label) for label in zip(*logprobs, strict=True)]
     return shares([math.log(max(total, 1e-300)) for total in totals])

@@ -24,7 +24,7 @@ class Round(NamedTuple):
 
 
 def schedule(budget: int, rows: int, most: int | None = None) -> list[Round]:
-    """The rounds for as many candidates as the budget pays for, up to `most`."""
+    """Returns the rounds for as many candidates as the budget pays for, up to `most`."""
     low, high = 1, min(budget // FIRST_ROWS, most or budget)
     while low < high:
         middle = (low + high + 1) // 2
@@ -46,7 +46,7 @@ def cost(rounds: Sequence[Round]) -> int:
 
 
 def estimate(marks: Sequence[Standing]) -> float:
-    """The score to expect on more rows.
+    """Returns the score to expect on more rows.
 
     On a few rows accuracy is coarse, and most candidates tie. How far each class's margins lie
     above zero, in deviations, tells them apart, so the estimate is the mean of the two.

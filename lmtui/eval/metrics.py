@@ -33,13 +33,13 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def normalize(answer: str) -> str:
-    """The form in which answers are matched: see NORMALIZATION in `results`."""
+    """Returns the form in which answers are matched: see NORMALIZATION in `results`."""
     words = unicodedata.normalize("NFKC", answer).casefold().split()
     return re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(words).rstrip(".!?,;: "))
 
 
 def last_number(text: str) -> str:
-    """In one spelling for each value, or empty: $1,200.50 is 1200.5."""
+    """Returns a text's last number in one spelling for each value, or empty: $1,200.50 is 1200.5."""
     found = numbers.last_number(text)
     return found.written if found else ""
 
@@ -51,7 +51,7 @@ def exact(answer: str, gold: str) -> bool:
 
 
 def contains(answer: str, gold: str) -> bool:
-    """As whole words: 5 is not in 15, nor in 5.5."""
+    """Whether the answer holds the gold one as whole words: 5 is not in 15, nor in 5.5."""
     wanted, words = (" ".join(_WORD.findall(normalize(text))) for text in (gold, answer))
     return bool(wanted) and f" {wanted} " in f" {words} "
 
@@ -62,13 +62,13 @@ def number(answer: str, gold: str) -> bool:
 
 
 def squad_em(answer: str, gold: str) -> bool:
-    """SQuAD's exact match: the same words, without case, punctuation and articles."""
+    """Returns SQuAD's exact match: the same words, without case, punctuation and articles."""
     ours, theirs = _squad_words(answer, gold)
     return ours == theirs
 
 
 def f1(answer: str, gold: str) -> float:
-    """SQuAD's: over words, without case, punctuation and articles."""
+    """Returns SQuAD's F1: over words, without case, punctuation and articles."""
     ours, theirs = map(Counter, _squad_words(answer, gold))
     if not ours or not theirs:
         return float(ours == theirs)
@@ -85,7 +85,7 @@ _PAIRWISE: dict[str, Callable[[str, str], float]] = {
 
 
 def extracted(task: Task, text: str) -> str:
-    """The answer in a model's text: empty if the task's pattern finds none there."""
+    """Returns the answer in a model's text: empty if the task's pattern finds none there."""
     if task.reasoning:  # the text is the answer already, and the pattern may name its lead-in
         found = _search(task, task.lead_in + text.strip())
         return text.strip() if found is None else found
@@ -93,7 +93,10 @@ def extracted(task: Task, text: str) -> str:
 
 
 def gold_answers(task: Task, row: Row) -> list[str]:
-    """One in which the pattern finds nothing is taken whole."""
+    """Returns a row's right answers, as the task's pattern extracts them.
+
+    One in which the pattern finds nothing is taken whole.
+    """
     return [_search(task, gold) or gold for gold in task.right_answers(row)]
 
 
@@ -104,14 +107,14 @@ def matched_form(task: Task, answer: str) -> str:
 
 
 def majority(task: Task, texts: Sequence[str]) -> int:
-    """The place of the first text that has the commonest answer. No answer is no vote."""
+    """Returns the place of the first text that has the commonest answer. No answer is no vote."""
     forms = [matched_form(task, extracted(task, text)) for text in texts]
     votes = Counter(filter(None, forms)).most_common(1)
     return forms.index(votes[0][0]) if votes else 0
 
 
 def best_match(task: Task, row: Row, text: str) -> tuple[float, str]:
-    """The score of a model's text from 0 to 1, and the right answer that it is nearest to."""
+    """Returns the score of a model's text from 0 to 1, and the right answer that it is nearest to."""
     answer, golds = extracted(task, text), gold_answers(task, row)
     if task.metric in ("chrf", "bleu"):
         scorer = _sacrebleu(task.metric, _bleu_tokenizer(golds))
@@ -132,7 +135,7 @@ def may_match(task: Task, row: Row, beginning: str) -> bool:
 
 
 def check_gold(task: Task, rows: Sequence[Row]) -> None:
-    """Refuse gold answers that the task's pattern or its metric cannot read."""
+    """Refuses gold answers that the task's pattern or its metric cannot read."""
     for at, row in enumerate(rows if task.kind == "text" else (), 1):
         golds = gold_answers(task, row)
         if task.metric == "number" and not any(map(last_number, golds)):
@@ -143,7 +146,7 @@ def check_gold(task: Task, rows: Sequence[Row]) -> None:
 
 
 def of_run(run: "Run") -> dict[str, float]:
-    """The first is the task's own."""
+    """Returns a run's metrics. The first is the task's own."""
     task, items = run.template, run.items
     if not items:
         return {}
@@ -175,20 +178,23 @@ def of_run(run: "Run") -> dict[str, float]:
 
 
 def under(metric: str, task: Task, items: Sequence["Item"]) -> list[float]:
-    """The scores that the items' answers would have under another metric."""
+    """Returns the scores that the items' answers would have under another metric."""
     other = structs.replace(task, metric=metric)
     return [best_match(other, item.row, _winner(task, item))[0] for item in items]
 
 
 def macro_f1(pairs: Sequence[tuple[str, str]]) -> float:
-    """Of gold and predicted labels: the mean F1 of each label that occurs as either."""
+    """Returns the mean F1 of each label that occurs in these pairs of gold and predicted labels."""
     hits = Counter(gold for gold, predicted in pairs if gold == predicted)
     occurrences = Counter(label for pair in pairs for label in pair)
     return statistics.fmean(2 * hits[label] / times for label, times in occurrences.items())
 
 
 def _of_rotations(items: Sequence["Item"]) -> dict[str, float]:
-    """Every option stands once in every place, so a model with no bias picks each place alike."""
+    """Returns the metrics of position bias.
+
+    Every option stands once in every place, so a model with no bias picks each place alike.
+    """
     if not items[0].rotations:
         return {}
     marks = []
@@ -206,7 +212,7 @@ def _of_rotations(items: Sequence["Item"]) -> dict[str, float]:
 
 
 def _of_corpus(task: Task, items: Sequence["Item"]) -> float:
-    """From 0 to 100, as sacrebleu reports it."""
+    """Returns the corpus score from 0 to 100, as sacrebleu reports it."""
     answers = [extracted(task, _winner(task, item)) for item in items]
     golds = [gold_answers(task, item.row) for item in items]
     streams = [
@@ -221,7 +227,9 @@ def _winner(task: Task, item: "Item") -> str:
 
 
 def _bleu_tokenizer(golds: Sequence[str]) -> str:
-    """The name of sacrebleu's tokenizer for the script that most of the gold answers are in."""
+    """Returns the name of sacrebleu's tokenizer for the script that most of the gold answers are
+    in.
+    """
     text = " ".join(golds)
     unspaced = "".join(_CHARACTER.findall(text))
     if len(unspaced) <= len(regex.findall(r"[\p{L}\p{M}]+", _CHARACTER.sub(" ", text))):
@@ -231,7 +239,10 @@ def _bleu_tokenizer(golds: Sequence[str]) -> str:
 
 @cache
 def _sacrebleu(metric: str, tokenizer: str) -> Any:
-    """BLEU leaves out the lengths of n-gram that no answer reaches, which would make it 0."""
+    """Returns sacrebleu's scorer.
+
+    BLEU leaves out the lengths of n-gram that no answer reaches, which would make it 0.
+    """
     from sacrebleu.metrics import BLEU, CHRF
 
     if metric == "chrf":
@@ -240,7 +251,9 @@ def _sacrebleu(metric: str, tokenizer: str) -> Any:
 
 
 def _search(task: Task, text: str) -> str | None:
-    """Of the first match: the first group that holds something, or all of it if it has none."""
+    """Returns the first match's first group that holds something, or all of the match if it has no
+    group.
+    """
     if not task.extract:
         return None
     try:
@@ -255,7 +268,10 @@ def _search(task: Task, text: str) -> str | None:
 
 
 def _squad_words(*texts: str) -> list[list[str]]:
-    """The words of each text. SQuAD drops ASCII's punctuation; beside another script, all goes."""
+    """Returns the words of each text.
+
+    SQuAD drops ASCII's punctuation; beside another script, all goes.
+    """
     has_other_script = any(map(_OTHER_SCRIPT.search, texts))
     found = []
     for text in texts:

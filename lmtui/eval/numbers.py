@@ -55,21 +55,27 @@ _GROUPED_BY_DOTS = regex.compile(r"[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2
 
 
 class Number(NamedTuple):
-    """Each value has one spelling: $1,200.50 is 1200.5, 6/8 is 0.75, and 2/6 is 1/3."""
+    """A number that was read from a text.
+
+    Each value has one spelling: $1,200.50 is 1200.5, 6/8 is 0.75, and 2/6 is 1/3.
+    """
 
     written: str
     scaled: str | None = None
     """With its unit applied, if it has one: 0.5 for 50%, and 17:30 for 5:30 pm."""
 
     def equals(self, other: "Number") -> bool:
-        """A unit that only one has may be understood: 50% is 50 or 0.5, but never 0.5%."""
+        """Whether two numbers are the same.
+
+        A unit that only one has may be understood: 50% is 50 or 0.5, but never 0.5%.
+        """
         if self.scaled and other.scaled:
             return self.scaled == other.scaled
         return self.written in other or other.written in self
 
 
 def last_number(text: str) -> Number | None:
-    """The last whole number, decimal, fraction, power, time, ratio or date in a text."""
+    """Returns the last whole number, decimal, fraction, power, time, ratio or date in a text."""
     for pattern, replacement in _RESPELLINGS:
         text = regex.sub(pattern, replacement, text)
     text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
@@ -111,7 +117,7 @@ def _value(match: "regex.Match[str]") -> Fraction:
 
 
 def _spelled(value: Fraction) -> str:
-    """As a decimal if it has one that ends, and otherwise in lowest terms."""
+    """Spells a value as a decimal if it has one that ends, and otherwise in lowest terms."""
     bits = value.numerator.bit_length() + value.denominator.bit_length()
     above, below = Decimal(value.numerator), Decimal(value.denominator)
     if pow(10, bits, value.denominator):

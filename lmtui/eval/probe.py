@@ -13,7 +13,7 @@ from lmtui.decoding.events import Prediction
 from lmtui.decoding.request import Request
 from lmtui.eval.encoding import EncodedQuery
 from lmtui.eval.grading import Grader, Query, option_names
-from lmtui.eval.leaks import leaking_field, remedy
+from lmtui.eval.leaks import has_truth_value, leaking_field, remedy
 from lmtui.eval.results import calibrate, shares
 from lmtui.eval.shots import input_key
 from lmtui.eval.summary import thinking_note
@@ -43,7 +43,10 @@ class LintWarning(Struct, frozen=True):
 
 
 class PromptAnalysis(Struct, frozen=True, kw_only=True):
-    """It arrives several times, as each slower part is filled in."""
+    """What the workbench learns about one prompt.
+
+    It arrives several times, as each slower part is filled in.
+    """
 
     pieces: list[bytes]
     """The exact tokens of the prompt."""
@@ -86,6 +89,8 @@ class PromptAnalysis(Struct, frozen=True, kw_only=True):
 
 
 class Probe(Job[PromptAnalysis], frozen=True):
+    """Answers one query, and measures how much each shot and their order matter to it."""
+
     task: Task
     row: Row
     chat: bool | None
@@ -186,7 +191,7 @@ def probe(
 def _moved_by_rereading(
     runner: "Runner", ids: list[int], first: float, chance: Callable[[], float]
 ) -> float:
-    """How far the log-odds move when the prompt is read whole, and with its end apart.
+    """Returns how far the log-odds move when the prompt is read whole, and with its end apart.
 
     It shows a model that is more sensitive to rounding than most.
     """
@@ -278,7 +283,8 @@ def _collisions(task: Task, encoded: EncodedQuery) -> Iterator[LintWarning]:
 
 
 def _leak(task: Task, row: Row) -> Iterator[LintWarning]:
-    if task.kind == "text" and task.answer_key in row and (field := leaking_field(task, row)):
+    has_gold = task.kind == "text" and task.answer_key in row
+    if has_gold and not has_truth_value(task, row) and (field := leaking_field(task, row)):
         yield LintWarning(f"The gold answer is in the query, in '{field}'.", *remedy(task, field))
 
 

@@ -18,7 +18,10 @@ _Record = TypeVar("_Record", bound=Struct)
 
 
 def anchored(name: str) -> str:
-    """A path that holds from any folder. A name that is no path, such as a Hub id, stays."""
+    """Returns a path that holds from any folder.
+
+    A name that is no path, such as a Hub id, stays.
+    """
     path = user_path(name).absolute()
     return str(path) if path.exists() else name
 
@@ -70,7 +73,7 @@ def runs_with(runs: Sequence[Run], change: Change) -> list[Run]:
 
 
 def _run_with(run: Run, change: Change) -> Run:
-    """A warning may name one of its files too."""
+    """Returns a run with its paths changed. A warning may name one of its files too."""
     warnings = run.warnings
     for name in [run.model.name, *(getattr(run.template, key) for key in paths.PATH_KEYS)]:
         if name and name.startswith("/"):

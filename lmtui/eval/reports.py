@@ -64,7 +64,7 @@ _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 4
 
 
 class SaveReport(StandaloneJob[str], frozen=True):
-    """A figure or a table, by the file's name."""
+    """Saves a figure or a table, by the file's name."""
 
     runs: list[Run]
     method: Method
@@ -106,13 +106,16 @@ def table(runs: Sequence[Run], method: Method, kind: Format) -> str:
 
 
 def footnotes(runs: Sequence[Run], method: Method) -> list[str]:
-    """What stands under a table or a figure: its warnings, and what it was measured on."""
+    """Returns what stands under a table or a figure: its warnings, and what it was measured on."""
     warned = [f"Warning: {each}" for each in warnings(runs, method)]
     return [*warned, *notes(runs), provenance_of(runs).summary]
 
 
 def records(runs: Sequence[Run], method: Method, per: Unit) -> list[dict[str, Any]]:
-    """An item's record has its row's own fields under `row.NAME`."""
+    """Returns flat rows for a DataFrame.
+
+    An item's record has its row's own fields under `row.NAME`.
+    """
     check_keys("The records", [per], get_args(Unit), "unit")
     facts = _facts(runs, method)
     if per == "point":
@@ -131,7 +134,7 @@ def records(runs: Sequence[Run], method: Method, per: Unit) -> list[dict[str, An
 
 
 def _facts(runs: Sequence[Run], method: Method) -> dict[str, dict[str, Any]]:
-    """For each model's title, what its records were measured on, and the warnings."""
+    """Returns, for each model's title, what its records were measured on, and the warnings."""
     warned = " ".join(warnings(runs, method))
     return {
         model: {
@@ -231,7 +234,7 @@ def render(runs: Sequence[Run], method: Method, kind: str) -> bytes:
 
 
 def draw(runs: Sequence[Run], method: Method) -> Any:
-    """A matplotlib Figure of the score against shots, over its tests, warnings and engines."""
+    """Returns a matplotlib Figure of the score against shots, over its tests, warnings and engines."""
     try:
         import matplotlib
         from matplotlib.figure import Figure

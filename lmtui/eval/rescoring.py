@@ -14,7 +14,7 @@ from lmtui.util.progress import Report
 
 
 class Rescore(StandaloneJob[str], frozen=True):
-    """Keeps a kept experiment again, graded anew, and gives the new one's id."""
+    """Grades a saved experiment again, saves that as a new one, and gives its id."""
 
     id: str
     metric: str
@@ -27,7 +27,7 @@ class Rescore(StandaloneJob[str], frozen=True):
 def rescored(
     saved: store.SavedExperiment, metric: str | None, extract: str | None
 ) -> store.SavedExperiment:
-    """What is None stays as it was."""
+    """Returns a saved experiment under another metric or pattern. What is None stays as it was."""
     runs = rescore(saved.results, metric, extract).runs
     pattern = saved.design.extract if extract is None else extract
     design = structs.replace(saved.design, metric=metric or saved.design.metric, extract=pattern)
@@ -35,7 +35,10 @@ def rescored(
 
 
 def rescore(results: Results, metric: str | None = None, extract: str | None = None) -> Results:
-    """New results. What is None stays as it was, and an empty `extract` removes the pattern."""
+    """Returns new results.
+
+    What is None stays as it was, and an empty `extract` removes the pattern.
+    """
     rescored = Results([_rescored(run, metric, extract) for run in results.runs])
     rescored.tally()
     return rescored

@@ -76,7 +76,7 @@ class Item(Struct, frozen=True, kw_only=True, gc=False):
         return others.get(method) or self.predicted
 
     def value(self, method: Method) -> float:
-        """What it adds to its run's score: 0 or 1, or between them for f1, chrf and bleu."""
+        """Returns what it adds to its run's score: 0 or 1, or between them for f1, chrf and bleu."""
         if self.score is None or len(self.logprobs) > 1:  # each method picks its own option
             return float(self.answer(method) == self.gold)
         return self.score
@@ -147,7 +147,7 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
         return len(self.items) + len(self.skipped)
 
     def score(self, method: Method) -> float:
-        """The mean of its items' values."""
+        """Returns the mean of its items' values."""
         return sum(item.value(method) for item in self.items) / (len(self.items) or 1)
 
     def repeats(self, other: "Run") -> bool:
@@ -163,7 +163,7 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
         return self.prompt[: item.prompt_keep] + item.prompt_rest
 
     def task_for(self, item: Item) -> Task:
-        """The template with the very shots that this item had."""
+        """Returns the template with the very shots that this item had."""
         places = self.shot_rows if item.shot_rows is None else item.shot_rows
         return self.template.with_examples([self.examples[place] for place in places])
 
@@ -172,7 +172,7 @@ class Results(Struct):
     runs: list[Run] = []
 
     def add(self, part: Run) -> Run:
-        """Take in a part of a run. The parts of a run come together, and in order."""
+        """Takes in a part of a run. The parts of a run come together, and in order."""
         last = self.runs[-1] if self.runs else None
         is_open = last is not None and last.done < last.total
         if last and is_open and (last.number, last.model) == (part.number, part.model):
@@ -189,7 +189,7 @@ class Results(Struct):
         return last
 
     def tally(self) -> None:
-        """Bring each run's metrics, titles and cautions up to date."""
+        """Brings each run's metrics, titles and cautions up to date."""
         for run, titles in zip(self.runs, titles_of(self.runs), strict=True):
             run.model_title, run.template_title = titles
             run.accuracy = run.score("raw")
@@ -203,7 +203,10 @@ class Results(Struct):
 
 
 def provenance_of(runs: Sequence[Run]) -> Provenance:
-    """What the runs were measured on. A wording that has data of its own is named with it."""
+    """Returns what the runs were measured on.
+
+    A wording that has data of its own is named with it.
+    """
     hashes: dict[str, str] = {}
     for run, (_, template) in zip(runs, titles_of(runs), strict=True):
         for role, value in run.data_sha256.items():
@@ -219,7 +222,7 @@ def provenance_of(runs: Sequence[Run]) -> Provenance:
 
 
 def as_run(design: Design, runs: Sequence[Run]) -> Design:
-    """The design for a rerun: with the date that these runs' chat templates saw."""
+    """Returns the design for a rerun: with the date that these runs' chat templates saw."""
     return structs.replace(design, date=runs[0].date or design.date)
 
 
@@ -228,7 +231,9 @@ def methods_of(task: Task) -> tuple[Method, ...]:
 
 
 def _calibrate_batch(run: Run) -> None:
-    """Zhou et al. 2023: take from each label's log-probability its mean over the test rows."""
+    """Applies batch calibration (Zhou et al. 2023): each label's log-probability loses its mean
+    over the test rows.
+    """
     words = list(run.template.labels.values())
     if not run.items or not all(item.logprobs for item in run.items):
         return
@@ -240,7 +245,10 @@ def _calibrate_batch(run: Run) -> None:
 
 
 def titles_of(runs: Sequence[Run]) -> list[tuple[str, str]]:
-    """For each run, the titles of its model and its template. Equal titles mean the same one."""
+    """Returns, for each run, the titles of its model and its template.
+
+    Equal titles mean the same one.
+    """
     own = {run.wording: run.template for run in runs if not run.format}
     unformatted = [own.get(r.wording, r.template) if r.format else r.template for r in runs]
     wordings = [Wording.of(r.wording, each) for r, each in zip(runs, unformatted, strict=True)]
@@ -249,7 +257,7 @@ def titles_of(runs: Sequence[Run]) -> list[tuple[str, str]]:
 
 
 def shares(logprobs: Sequence[float]) -> list[float]:
-    """Probabilities that add up to 1."""
+    """Returns probabilities that add up to 1."""
     weights = [math.exp(value - max(logprobs)) for value in logprobs]
     return [weight / sum(weights) for weight in weights]
 

@@ -17,11 +17,14 @@ _TERM = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 
 class Index(Protocol):
     def rank(self, query: str) -> list[int]:
-        """The places of all the texts, the most similar first. Ties keep their order."""
+        """Returns the places of all the texts, the most similar first. Ties keep their order."""
 
 
 class Retriever:
-    """Rows are compared by the task's inputs alone: never by their answers."""
+    """Finds the examples nearest to a row.
+
+    Rows are compared by the task's inputs alone: never by their answers.
+    """
 
     def __init__(self, kind: Retrieval, task: Task, pool: Sequence[Row], report: Report) -> None:
         self._fields = task.inputs
@@ -35,7 +38,7 @@ class Retriever:
             self._index = Embeddings(texts, report)
 
     def nearest(self, row: Row) -> list[int]:
-        """The places of all the pool's rows, the most similar first."""
+        """Returns the places of all the pool's rows, the most similar first."""
         return self._index.rank(self._text(row))
 
     def _text(self, row: Row) -> str:

@@ -171,7 +171,10 @@ class Search(Job[Trial | Found], frozen=True, kw_only=True, dict=True):
 
 
 def check_winner_path(task: Task, name: str | Path) -> Path:
-    """Before the search. The task that it starts from is never replaced."""
+    """Checks the winner's path before the search.
+
+    The task that it starts from is never replaced.
+    """
     if Path(name).suffix.lower() != ".toml":
         raise LmtuiError(f"End the name of {name} in .toml, since it will be a task file.")
     return check_output(name, "task", [task.source, *(getattr(task, key) for key in FILE_KEYS)])
@@ -221,7 +224,7 @@ def split_rows(search: Search, shots: int) -> RowSplit:
 
 
 def alternating(task: Task, rows: Sequence[Row]) -> list[Row]:
-    """One row of each class in turn, for as long as each has any."""
+    """Returns one row of each class in turn, for as long as each has any."""
     if not task.labels:
         return list(rows)
     classes: dict[str, list[Row]] = {}
@@ -240,7 +243,7 @@ def _without(task: Task, rows: Iterable[Row], others: Iterable[Row]) -> list[Row
 
 
 def propose(search: Search, pool: Sequence[Row], shots: int, wanted: int) -> list[Task]:
-    """Different prompts. The task as it stands is the first, if it has that many shots."""
+    """Returns different prompts. The task as it stands is the first, if it has that many shots."""
     task, chance = search.task.with_checked_examples(), random.Random(f"search {search.seed}")
     word_sets = label_words(search)
     found = {_key(task): task} if len(task.examples) == shots else {}
@@ -265,7 +268,7 @@ def propose(search: Search, pool: Sequence[Row], shots: int, wanted: int) -> lis
 
 
 def label_words(search: Search) -> list[tuple[str, ...]]:
-    """The task's own words, the user's, and common synonyms; each also in the other case."""
+    """Returns the task's own words, the user's, and common synonyms; each also in the other case."""
     own = tuple(search.task.labels.values())
     sets = [own, *search.words]
     lowered = [word.lower() for word in own]
@@ -457,14 +460,20 @@ class _Scorer:
         return with_system(task, self._search.system, chat)
 
     def _grader(self, task: Task) -> Grader:
-        """Every prompt gets the same room for its answer, whichever shots it has."""
+        """Returns a prompt's grader.
+
+        Every prompt gets the same room for its answer, whichever shots it has.
+        """
         chat, thinking = self._search.chat, self._search.thinking
         bare = self.as_asked(task).with_examples([])
         return Grader(self.runner, bare, chat=chat, thinking=thinking, rows=self._known)
 
 
 def _ranked(marks: dict[int, _Marks]) -> list[int]:
-    """The candidates, best first, by the rows that fit them all. One that none fits is last."""
+    """Returns the candidates, best first, by the rows that fit them all.
+
+    One that none fits is last.
+    """
     scored = [at for at, own in marks.items() if any(own)]
     shared = [all(row) for row in zip(*(marks[at] for at in scored), strict=True)]
     scored.sort(key=lambda at: -estimate(list(filter(None, compress(marks[at], shared)))))

@@ -20,7 +20,10 @@ _FEW_SHOTS = 10
 
 
 def input_key(task: Task, row: Row) -> str:
-    """Rows are the same item if their inputs are, whatever the case and spacing."""
+    """Returns what identifies a row.
+
+    Rows are the same item if their inputs are, whatever the case and spacing.
+    """
     return "\0".join(" ".join(row[field].casefold().split()) for field in task.inputs)
 
 
@@ -51,7 +54,10 @@ class Draw:
         self._keys = [input_key(self.task, pool[place]) for place in self.places]
 
     def for_item(self, row: Row) -> list[int]:
-        """A drawn shot that is this item gives way to a spare; a fixed one is left out."""
+        """Returns the places of an item's shots.
+
+        A drawn shot that is this item gives way to a spare; a fixed one is left out.
+        """
         key = input_key(self.task, row)
         if self._retriever and self._cell.shots:
             return self._retrieved(self._retriever.nearest(row), key)
@@ -64,7 +70,7 @@ class Draw:
         return places
 
     def shown(self, place: int) -> Row:
-        """An example with the label that the model sees."""
+        """Returns an example with the label that the model sees."""
         row, answer, labels = self._pool[place], self.task.answer_key, list(self.task.labels)
         if self._cell.variant == "flipped":
             return row | {answer: labels[(labels.index(row[answer]) + 1) % len(labels)]}
@@ -75,7 +81,10 @@ class Draw:
         return row
 
     def _retrieved(self, ranked: list[int], key: str) -> list[int]:
-        """The very nearest is last: beside the query, and the last to be dropped."""
+        """Returns the places of retrieved shots.
+
+        The very nearest is last: beside the query, and the last to be dropped.
+        """
         others = (place for place in ranked if input_key(self.task, self._pool[place]) != key)
         places = list(islice(others, len(self.places)))[::-1]
         if len(places) < len(self.places):
@@ -83,7 +92,7 @@ class Draw:
         return [places[at] for at in self._order]
 
     def _alternating(self, places: list[int]) -> list[int]:
-        """One of each class in turn."""
+        """Returns one of each class in turn."""
         classes: dict[str, list[int]] = {}
         for place in places:
             classes.setdefault(self._label(place), []).append(place)
@@ -114,7 +123,9 @@ class Draw:
 
 
 def _order(shots: int, seed: int, number: int) -> tuple[int, ...]:
-    """A draw's own order, or a shuffle that differs from the earlier ones while any is left."""
+    """Returns a draw's own order, or a shuffle that differs from the earlier ones while any is
+    left.
+    """
 
     def shuffled(attempt: int) -> tuple[int, ...]:
         places = list(range(shots))

@@ -70,7 +70,8 @@ class _Error(NamedTuple):
 def paired_test(
     names: tuple[str, str], first: Sequence[float], second: Sequence[float], block: int = 1
 ) -> Difference:
-    """A test over rows: exact McNemar where every score is 0 or 1, and otherwise a paired t-test.
+    """Runs a test over rows: exact McNemar where every score is 0 or 1, and otherwise a paired
+    t-test.
 
     Each `block` of consecutive rows counts as one, for rows that are not independent.
     """
@@ -86,7 +87,7 @@ def paired_test(
 
 
 def crossed_test(names: tuple[str, str], first: Draws, second: Draws) -> Difference:
-    """A test over the rows and the draws of shots, as two crossed random effects.
+    """Runs a test over the rows and the draws of shots, as two crossed random effects.
 
     The two errors are joined as in Banerjee's interval, where each keeps its own t quantile. To
     pool their degrees of freedom would trust two draws that happen to agree.
@@ -104,12 +105,12 @@ def crossed_test(names: tuple[str, str], first: Draws, second: Draws) -> Differe
 
 
 def row_means(scores: Sequence[Sequence[float]]) -> list[float]:
-    """Each row's mean over several lists of scores."""
+    """Returns each row's mean over several lists of scores."""
     return [sum(row) / len(scores) for row in zip(*scores, strict=True)]
 
 
 def corrected(family: Sequence[Difference]) -> list[Difference]:
-    """Comparisons that were made together, each with its corrected p and its verdict."""
+    """Returns comparisons that were made together, each with its corrected p and its verdict."""
     tested = [at for at, each in enumerate(family) if each.test != "identical"]
     adjusted = dict(zip(tested, holm([family[at].p_uncorrected for at in tested]), strict=True))
     results = [structs.replace(each, p=adjusted.get(at, 1.0)) for at, each in enumerate(family)]
@@ -117,7 +118,7 @@ def corrected(family: Sequence[Difference]) -> list[Difference]:
 
 
 def mcnemar(wins: int, losses: int) -> float:
-    """The exact two-sided p, from the rows on which the two disagree."""
+    """Returns the exact two-sided p, from the rows on which the two disagree."""
     total = wins + losses
     logs = (
         math.lgamma(total + 1) - math.lgamma(k + 1) - math.lgamma(total - k + 1)
@@ -127,7 +128,7 @@ def mcnemar(wins: int, losses: int) -> float:
 
 
 def t_tail(t: float, freedom: float) -> float:
-    """The two-sided p of Student's t."""
+    """Returns the two-sided p of Student's t."""
     if t == 0:
         return 1.0
     total = freedom + t * t
@@ -147,7 +148,7 @@ def p_text(p: float) -> str:
 
 
 def _bonett_price(wins: int, losses: int, rows: int) -> tuple[float, float]:
-    """The interval of Bonett and Price (2012) for a difference of paired proportions."""
+    """Returns the interval of Bonett and Price (2012) for a difference of paired proportions."""
     won, lost = (wins + 1) / (rows + 2), (losses + 1) / (rows + 2)
     margin = _Z * math.sqrt((won + lost - (won - lost) ** 2) / (rows + 2))
     return max(won - lost - margin, -1.0), min(won - lost + margin, 1.0)
@@ -180,7 +181,8 @@ def _difference(
 
 
 def _draw_error(first: Draws, second: Draws) -> tuple[_Error, float]:
-    """The error that the draws give the difference, and the variance in it that is rows' noise.
+    """Returns the error that the draws give the difference, and the variance in it that is rows'
+    noise.
 
     Shared draws count by their paired differences. Each side's others count by its own spread.
     """
@@ -206,7 +208,7 @@ def _draw_error(first: Draws, second: Draws) -> tuple[_Error, float]:
 
 
 def _residual_variance(scores: Sequence[Sequence[float]]) -> float:
-    """The variance of a score that neither its row nor its draw explains."""
+    """Returns the variance of a score that neither its row nor its draw explains."""
     means = row_means(scores)
     return sum(_variance(_changes(means, own)) for own in scores) / (len(scores) - 1)
 
@@ -217,7 +219,7 @@ def _variance(values: Sequence[float]) -> float:
 
 
 def _judged(changes: Sequence[float], *errors: _Error) -> tuple[float, tuple[float, float]]:
-    """The p and the interval of the mean change, given one or two independent errors."""
+    """Returns the p and the interval of the mean change, given one or two independent errors."""
     mean, real = fmean(changes), [each for each in errors if each.size > _ROUNDING]
     size = abs(mean)
     if len(real) == 2:  # the level at which the two margins, at right angles, just reach the mean
@@ -240,7 +242,7 @@ def _critical_t(freedom: float) -> float:
 
 
 def _root(rising: Callable[[float], float], high: float) -> float:
-    """Where a function crosses zero between 0 and `high`, by bisection."""
+    """Returns where a function crosses zero between 0 and `high`, by bisection."""
     low = 0.0
     for _ in range(40):
         middle = (low + high) / 2
@@ -249,7 +251,10 @@ def _root(rising: Callable[[float], float], high: float) -> float:
 
 
 def _incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
-    """The regularized function, by its continued fraction. `rest` is 1 - x, without rounding."""
+    """Returns the regularized function, by its continued fraction.
+
+    `rest` is 1 - x, without rounding.
+    """
     if x > (a + 1) / (a + b + 2):  # where the fraction converges slowly
         return 1 - _incomplete_beta(b, a, rest, x)
     if x == 0:

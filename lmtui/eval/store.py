@@ -47,7 +47,10 @@ class _Named(Struct):
 
 
 class SavedExperiment(Struct, frozen=True, kw_only=True):
-    """An exported JSON file has this form too, without the models' options."""
+    """An experiment as the history stores it.
+
+    An exported JSON file has this form too, without the models' options.
+    """
 
     design: Design
     runs: list[Run]
@@ -85,13 +88,13 @@ def keep(saved: SavedExperiment) -> SavedExperiment:
 
 
 def entries() -> list[HistoryEntry]:
-    """The newest first."""
+    """Returns the history, the newest first."""
     files = (path for path in paths.results_dir().glob("*.jsonl") if _ID.fullmatch(path.stem))
     return sorted(map(_entry, files), key=_time, reverse=True)
 
 
 def read(source: str | Path) -> SavedExperiment:
-    """A kept experiment by its id or as `last`, or a file that was exported as JSON."""
+    """Reads a kept experiment by its id or as `last`, or a file that was exported as JSON."""
     if id := _kept_id(str(source)):
         path = _path(id)
         text = read_text(path, _MOST_MEGABYTES).partition("\n")[2]
@@ -118,7 +121,7 @@ def read(source: str | Path) -> SavedExperiment:
 
 
 def delete(source: str) -> str:
-    """Only what lmtui keeps can be deleted here, never an exported file. Returns its id."""
+    """Deletes a kept experiment, never an exported file, and returns its id."""
     if not (id := _kept_id(source)):
         raise _unknown(source)
     rows = memory_rows.named_in(_path(id))
@@ -140,7 +143,7 @@ def _remove_unused(rows: set[Path]) -> None:
 
 
 def _anchored(saved: SavedExperiment) -> SavedExperiment:
-    """With absolute paths, so that it can be rerun from any folder."""
+    """Returns an experiment with absolute paths, so that it can be rerun from any folder."""
     design = relocating.design_with(saved.design, relocating.anchored)
     fields = ("model", "adapter", "draft")
     models = [relocating.changed(each, fields, relocating.anchored) for each in saved.models]

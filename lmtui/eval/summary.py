@@ -67,7 +67,7 @@ def summarize(runs: Sequence[Run], method: Method) -> list[Point]:
 
 
 def grouped(runs: Sequence[Run]) -> dict[Condition, list[Run]]:
-    """The runs that count, by condition: identical ones once, and all on the same rows.
+    """Returns the runs that count, by condition: identical ones once, and all on the same rows.
 
     A run that is still going counts only until one of its kind has finished.
     """
@@ -88,7 +88,7 @@ def grouped(runs: Sequence[Run]) -> dict[Condition, list[Run]]:
 
 
 def counted(runs: Sequence[Run]) -> list[Run]:
-    """The runs of `grouped`, in one list."""
+    """Returns the runs of `grouped`, in one list."""
     return [run for own in grouped(runs).values() for run in own]
 
 
@@ -97,7 +97,10 @@ def are_identical(first: Sequence[Run], second: Sequence[Run]) -> bool:
 
 
 def by_draw(runs: Sequence[Run]) -> dict[Hashable, list[Run]]:
-    """One condition's runs. A seed takes the same rows from the same pool in every condition."""
+    """Groups by their draw one condition's runs.
+
+    A seed takes the same rows from the same pool in every condition.
+    """
     draws: dict[Hashable, list[Run]] = {}
     for run in runs:
         draws.setdefault((run.data_sha256["shots"], run.seed), []).append(run)
@@ -105,7 +108,7 @@ def by_draw(runs: Sequence[Run]) -> dict[Hashable, list[Run]]:
 
 
 def shared_items(runs: Sequence[Run]) -> list[list[Item]]:
-    """Each run's items for the rows that all of them scored, in one order.
+    """Returns each run's items for the rows that all of them scored, in one order.
 
     Rows of the same data are known by their place, and others by their inputs.
     """
@@ -120,7 +123,10 @@ def shared_items(runs: Sequence[Run]) -> list[list[Item]]:
 
 
 def error_bars(points: Sequence[Point]) -> tuple[list[float], bool]:
-    """A bar for each point, and whether they are by prompt. No draw moves a zero-shot score."""
+    """Returns a bar for each point, and whether they are by prompt.
+
+    No draw moves a zero-shot score.
+    """
     spreads = [point.prompt_spread for point in points if point.shots or point.runs > 1]
     if spreads and None not in spreads:
         return [point.prompt_spread or 0.0 for point in points], True
@@ -134,7 +140,7 @@ def checked_method(task: Task, method: Method) -> Method:
 
 
 def score_name(task: Task, method: Method) -> str:
-    """What a run's score is called."""
+    """Returns what a run's score is called."""
     if task.kind == "labels":
         return f"{method} accuracy"
     if task.kind == "choices":
@@ -144,7 +150,7 @@ def score_name(task: Task, method: Method) -> str:
 
 
 def run_titles(runs: Sequence[Run]) -> list[str]:
-    """For choosing among runs: each by all that sets it apart from the others."""
+    """Names each run by all that sets it apart from the others."""
     rows = [
         (
             model,
@@ -162,12 +168,12 @@ def run_titles(runs: Sequence[Run]) -> list[str]:
 
 
 def majority_baseline(run: Run) -> float:
-    """The accuracy of always giving the commonest answer."""
+    """Returns the accuracy of always giving the commonest answer."""
     return max(Counter(item.gold for item in run.items).values(), default=0) / (len(run.items) or 1)
 
 
 def confusion(run: Run, method: Method) -> dict[str, Counter[str]]:
-    """For each gold label, how often each label was predicted."""
+    """Returns, for each gold label, how often each label was predicted."""
     table: dict[str, Counter[str]] = {word: Counter() for word in run.template.labels.values()}
     for item in run.items if table else ():
         table[item.gold][item.answer(method)] += 1
@@ -179,13 +185,13 @@ def mistakes(run: Run, method: Method) -> list[Item]:
 
 
 def flips(first: Run, second: Run, method: Method) -> list[tuple[Item, Item]]:
-    """The items that one run got right and the other wrong."""
+    """Returns the items that one run got right and the other wrong."""
     pairs = zip(*shared_items([first, second]), strict=True)
     return [(a, b) for a, b in pairs if a.is_right(method) != b.is_right(method)]
 
 
 def notes(runs: Sequence[Run]) -> list[str]:
-    """How the answers of each reasoning model were found, and which runs were left out."""
+    """Returns how the answers of each reasoning model were found, and which runs were left out."""
     found = [
         thinking_note(model, run.thinking, run.template)
         for run, (model, _) in zip(runs, titles_of(runs), strict=True)
@@ -206,7 +212,10 @@ def thinking_note(model: str, thinking: Thinking | None, task: Task) -> str:
 
 
 def warnings(runs: Sequence[Run], method: Method) -> list[str]:
-    """All that a reader of the scores must know. Every view and report of them shows these."""
+    """Returns all that a reader of the scores must know.
+
+    Every view and report of them shows these.
+    """
     found = [each for run in runs for each in (*run.cautions, *run.warnings)]
     skipped, runs = sum(map(len, _skipped(runs).values())), counted(runs)
     if len({run.data_sha256["test"] for run in runs}) > 1:
@@ -240,7 +249,7 @@ def warnings(runs: Sequence[Run], method: Method) -> list[str]:
 def warnings_of_sides(
     names: tuple[str, str], first: Sequence[Run], second: Sequence[Run], method: Method
 ) -> list[str]:
-    """Those of two experiments that are compared, each under its name."""
+    """Returns the warnings of two experiments that are compared, each under its name."""
     sides = zip(names, (first, second), strict=True)
     return [f"{name}: {each}" for name, runs in sides for each in warnings(runs, method)]
 
@@ -261,7 +270,9 @@ def _cut_short(cut: int, runs: Sequence[Run]) -> str:
 
 
 def collapse(run: Run, method: Method) -> str | None:
-    """The one answer that a run nearly always gives, unless the data itself is that one-sided."""
+    """Returns the one answer that a run nearly always gives, unless the data itself is that
+    one-sided.
+    """
     if len(run.items) < 8 or majority_baseline(run) >= 0.9:
         return None
     ((answer, times),) = Counter(item.answer(method) for item in run.items).most_common(1)
@@ -269,7 +280,7 @@ def collapse(run: Run, method: Method) -> str | None:
 
 
 def _skipped(runs: Sequence[Run]) -> dict[str, set[int]]:
-    """For each set of test rows, those that are too long for some run."""
+    """Returns, for each set of test rows, those that are too long for some run."""
     skipped: dict[str, set[int]] = {}
     for run in runs:
         skipped.setdefault(run.data_sha256["test"], set()).update(run.skipped)
@@ -332,7 +343,7 @@ def _point(model: str, template: str, runs: list[Run], method: Method) -> Point:
 
 
 def _pooled_spread(keys: Sequence[tuple[int, int]], scores: Sequence[float]) -> float | None:
-    """The deviation among the scores that have the same key."""
+    """Returns the deviation among the scores that have the same key."""
     groups: dict[tuple[int, int], list[float]] = {}
     for key, score in zip(keys, scores, strict=True):
         groups.setdefault(key, []).append(score)

@@ -71,7 +71,7 @@ class Sweep:
             self._finished.add(key)
 
     def finish(self, keep: bool = True) -> store.SavedExperiment:
-        """The whole experiment. It has an id if it was kept."""
+        """Returns the whole experiment. It has an id if it was kept."""
         self.results.tally()
         saved = store.SavedExperiment(
             design=self.design, runs=self.results.runs, models=self._models
@@ -83,7 +83,10 @@ class Sweep:
             return saved
 
     def discard_checkpoints(self) -> None:
-        """Call it once the results are safe. Until then, running the design again costs nothing."""
+        """Deletes the checkpoints.
+
+        Call it once the results are safe. Until then, running the design again costs nothing.
+        """
         used = {_engine(run.model) for run in self.results.runs}
         checkpoint.discard(self.design, lambda model: _engine(model) in used)
 

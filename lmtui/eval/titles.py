@@ -22,11 +22,14 @@ class Wording(NamedTuple):
 
 
 def model_titles(models: Iterable[ModelInfo]) -> dict[ModelInfo, str]:
-    """The short name, with as much of the path and of the engine as tells it from the others."""
+    """Gives each model its short name, with as much of the path and of the engine as tells it from
+    the others.
+    """
     models = list(dict.fromkeys(models))
     titles = _with_folders([each.short_name for each in models], [each.name for each in models])
     for details in (
         [f"({each.adapter})" if each.adapter else "" for each in models],
+        [" ".join(digest[:7] for digest in each.steering_sha256 or ()) for each in models],
         [each.engine for each in models],
         [each.revision[:7] for each in models],
         [(each.adapter_revision or "")[:7] for each in models],
@@ -45,7 +48,7 @@ def template_titles(wordings: Iterable[Wording]) -> dict[Wording, str]:
 
 
 def _with_folders(names: Sequence[str], paths: Sequence[str]) -> list[str]:
-    """Each name that has a twin gets as few of the folders above it as set it apart."""
+    """Gives each name that is shared as few of the folders above it as set it apart."""
     titles = []
     for name, path in zip(names, paths, strict=True):
         parts = PurePath(path).parts

@@ -40,7 +40,7 @@ def entry_cells(entry: HistoryEntry) -> list[str]:
 
 
 def entry_rows(entries: Sequence[HistoryEntry], width: int) -> list[list[str]]:
-    """The task and the models share the room that the other columns leave."""
+    """Lays out the history. The task and the models share the room that the other columns leave."""
     rows = list(map(entry_cells, entries))
     sizes = [max(map(cell_len, column)) + 2 for column in zip(ENTRY_COLUMNS, *rows, strict=True)]
     room = max(width - sum(sizes) + sizes[2] + sizes[3] - 4, 12)
@@ -52,7 +52,10 @@ def entry_rows(entries: Sequence[HistoryEntry], width: int) -> list[list[str]]:
 
 
 def accuracy_table(runs: Sequence[Run], method: Method, width: int) -> list[Line]:
-    """What all the rows share, such as the model and its precision, stands above them."""
+    """Draws the table of scores.
+
+    What all the rows share, such as the model and its precision, stands above them.
+    """
     points = summarize(runs, method)
     kinds = _varying(points, ("model", "engine", *_KINDS[1:]))
     shared = [
@@ -113,7 +116,10 @@ def _figures(point: Point, has_formats: bool) -> list[Cell]:
 def accuracy_plot(
     runs: Sequence[Run], method: Method, size: tuple[int, int], by_size: bool = False
 ) -> list[Line]:
-    """Against shots, or model size. All its bars are of one kind, which the legend names."""
+    """Plots the scores against shots, or model size.
+
+    All its bars are of one kind, which the legend names.
+    """
     if not (points := summarize(runs, method)):
         return []
     errors, by_prompt = error_bars(points)
@@ -164,7 +170,7 @@ def confusion_table(run: Run, method: Method, width: int) -> list[Line]:
 
 
 def metrics_table(runs: Sequence[Run], width: int) -> list[Line]:
-    """A line for each point, with every metric that its task has."""
+    """Returns a line for each point, with every metric that its task has."""
     points = [point for point in summarize(runs, "raw") if point.metrics]
     kinds = _varying(points, _KINDS)
     lines: list[Line] = []
@@ -185,7 +191,7 @@ def verdicts(comparisons: Sequence[Difference], width: int) -> list[Line]:
 def comparison_page(
     comparisons: Sequence[Difference], runs: Sequence[Run], warnings: Sequence[str], width: int
 ) -> list[Line]:
-    """`runs` are those of both sides."""
+    """Draws the tests between two experiments. `runs` are those of both sides."""
     rows = [
         (
             f"{each.first} → {each.second}",

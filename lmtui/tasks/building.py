@@ -40,6 +40,8 @@ class Question(Struct, frozen=True, kw_only=True):
 
 
 class Render(Job[Prompt], frozen=True):
+    """Builds the exact prompt for a question."""
+
     question: Question
 
     def run(self, model: LoadedModel) -> Iterator[Prompt]:
@@ -47,7 +49,7 @@ class Render(Job[Prompt], frozen=True):
 
 
 class FindLeftOut(Job[list[int]], frozen=True):
-    """The places, in the question's history, of the messages that the chat template drops."""
+    """Finds the places, in the question's history, of the messages that the chat template drops."""
 
     question: Question
 
@@ -84,7 +86,9 @@ def read_question(
     images: ImageSource | Sequence[ImageSource] = (),
     **fields: Any,
 ) -> Question:
-    """Builds a question from the keywords of `Model.prompt`, and reads the files that they name."""
+    """Returns builds a question from the keywords of `Model.prompt`, and reads the files that they
+    name.
+    """
     task = load_task(template) if isinstance(template, str | Path) else template
     return Question(
         text=joined(attached_files(files), text),
@@ -101,11 +105,14 @@ def attached_files(files: Sequence[str | Path | AttachedFile]) -> list[AttachedF
 def build_prompt(
     tokenizer: Tokenizer, question: Question, vision: Placeholders | None = None
 ) -> Prompt:
-    """A question with images needs the model's `vision`."""
+    """Builds a question's prompt. A question with images needs the model's `vision`."""
     _check(question.text, question.system, *(each.content for each in question.history))
     task = question.template.with_checked_examples() if question.template else None
     chat = use_chat(tokenizer, question.chat)
-    message = task.query(task.row_from(question.text)) if task else question.text
+    message = question.text
+    if task:
+        row = task.row_from(message)
+        message = task.user_turn(row) if chat else task.query(row)
     shots = task.examples if task else []
     before = [*opening(task, shots, question.system), *question.history]
     images = question.all_images if chat else question.images
@@ -184,7 +191,7 @@ def check_system(system: object) -> None:
 
 
 def preamble(task: Task | None, shots: Sequence[Row], system: str = "") -> str:
-    """All that comes before the query in a raw prompt."""
+    """Returns all that comes before the query in a raw prompt."""
     if task is None:
         return f"{system}\n\n" if system else ""
     parts = [system, task.instruction, *map(task.shot, shots)]
@@ -192,12 +199,14 @@ def preamble(task: Task | None, shots: Sequence[Row], system: str = "") -> str:
 
 
 def opening(task: Task | None, shots: Sequence[Row], system: str = "") -> list[Message]:
-    """All that comes before the conversation in a chat: the system message, and shots as turns."""
+    """Returns all that comes before the conversation in a chat: the system message, and shots as
+    turns.
+    """
     system = "\n\n".join(filter(None, (system, task.instruction if task else "")))
     messages = [Message("system", system)] if system else []
     for row in shots:
         assert task is not None
-        messages += [Message("user", task.query(row)), Message("assistant", task.response(row))]
+        messages += [Message("user", task.user_turn(row)), Message("assistant", task.response(row))]
     return messages
 
 
@@ -228,7 +237,8 @@ def encode_chat(
 
 
 def stop_strings(task: Task) -> tuple[str, ...]:
-    """What ends an answer in a raw prompt: the earliest mark that no answer in the prompt holds.
+    """Returns what ends an answer in a raw prompt: the earliest mark that no answer in the prompt
+    holds.
 
     That is the end of its line, the end of the example, or the heading of the next query. A
     model that is to reason, or to write around its answer, and is shown none gets the last.
@@ -247,7 +257,8 @@ def stop_strings(task: Task) -> tuple[str, ...]:
 
 
 def worked_answers(task: Task) -> list[str]:
-    """The answers of examples that are written out before the query, in the query's own form.
+    """Returns the answers of examples that are written out before the query, in the query's own
+    form.
 
     Published prompts, such as BIG-Bench-Hard's, come as one text with their shots in it.
     """
@@ -263,13 +274,18 @@ def worked_answers(task: Task) -> list[str]:
 
 
 def _heading_line(task: Task) -> str:
-    """The words that begin each query, without any examples that are written out before them."""
+    """Returns the words that begin each query, without any examples that are written out before
+    them.
+    """
     own = task.heading.rstrip().rpartition(task.separator or "\n")[2]
     return own.strip().partition("\n")[0]
 
 
 def _span(ids: list[int], encode: Callable[[str], list[int]]) -> tuple[int, int]:
-    """The message is the stretch of `ids` that changes when other text takes its place."""
+    """Returns where the message stands.
+
+    The message is the stretch of `ids` that changes when other text takes its place.
+    """
     others = [encode("A"), encode("0")]
     start = min(common_prefix(ids, other) for other in others)
     after = min(common_prefix(ids[start:][::-1], other[start:][::-1]) for other in others)

@@ -43,13 +43,13 @@ def option_texts(choices: Choices, row: Mapping[str, str]) -> list[str]:
 
 
 def stored_values(choices: Choices, row: Mapping[str, str]) -> list[str]:
-    """For each option, the answer of a checked row that names it."""
+    """Returns, for each option, the answer of a checked row that names it."""
     count = len(option_texts(choices, row))
     return list(choices)[:count] if isinstance(choices, dict) else list(map(str, range(count)))
 
 
 def letter(place: int) -> str:
-    """A to Z, and then AA."""
+    """Returns an option's letter: A to Z, and then AA."""
     before, last = divmod(place, 26)
     return (letter(before - 1) if before else "") + string.ascii_uppercase[last]
 
@@ -59,7 +59,7 @@ def listing(texts: Sequence[str]) -> str:
 
 
 def with_answers(choices: Choices, answer: str, rows: Sequence[tuple[str, Row]]) -> list[Row]:
-    """The rows, each given with its place, with their answers in the stored form.
+    """Returns the rows, each given with its place, with their answers in the stored form.
 
     One reading must fit them all: row by row, the answer "2" could be an index or a text.
     """
@@ -109,7 +109,9 @@ def can_rotate(choices: Choices, query: str) -> bool:
 
 
 def rotated(choices: Choices, answer: str, row: Row, steps: int) -> Row:
-    """The row with each option moved on by `steps` places, and the last ones round to the front."""
+    """Returns the row with each option moved on by `steps` places, and the last ones round to the
+    front.
+    """
     texts, values = option_texts(choices, row), stored_values(choices, row)
     moved = [texts[(place - steps) % len(texts)] for place in range(len(texts))]
     if isinstance(choices, str):
@@ -127,7 +129,7 @@ def _patterns(choices: tuple[str, ...] | dict[str, str]) -> list[str]:
 
 
 def _listed(value: str) -> tuple[list[str], list[str]]:
-    """The options of a list, and their labels where the data has them, as ARC's does."""
+    """Returns the options of a list, and their labels where the data has them, as ARC's does."""
     try:
         found: Any = json.loads(value)
     except ValueError:
@@ -146,7 +148,7 @@ def _listed(value: str) -> tuple[list[str], list[str]]:
 
 
 def _python_list(value: str) -> Any:
-    """pandas writes a list into a CSV as Python spells it."""
+    """Reads a list in Python's spelling. pandas writes a list into a CSV as Python spells it."""
     if re.search(r"""['"]\s+['"]""", value):  # NumPy's have no commas, and would be joined
         return None
     try:
@@ -156,7 +158,7 @@ def _python_list(value: str) -> Any:
 
 
 def _spellings(choices: Choices) -> dict[str, Callable[[Choices, Row], list[str]]]:
-    """The ways in which an answer may name an option. The first that fits is taken."""
+    """Returns the ways in which an answer may name an option. The first that fits is taken."""
     if isinstance(choices, dict):
         return {"the label": stored_values, "the text": option_texts}
     return {

@@ -17,7 +17,10 @@ IN_USE: set[Path] = set()
 
 
 def as_file(rows: Any) -> str:
-    """`rows` is a path, a pandas DataFrame, or anything that yields a mapping for each row."""
+    """Returns the path of a file that holds the rows.
+
+    `rows` is a path, a pandas DataFrame, or anything that yields a mapping for each row.
+    """
     if isinstance(rows, str | os.PathLike):
         return os.fspath(rows)
     if hasattr(rows, "to_json") and hasattr(rows, "iloc"):
@@ -33,7 +36,7 @@ def as_file(rows: Any) -> str:
 
 
 def named_in(experiment: Path) -> set[Path]:
-    """The files of rows that a kept experiment's file names."""
+    """Returns the files of rows that a kept experiment's file names."""
     try:
         names = re.findall(rb'/rows/([0-9a-f]{16}\.jsonl)"', experiment.read_bytes())
     except OSError:
@@ -42,5 +45,5 @@ def named_in(experiment: Path) -> set[Path]:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's numbers and arrays know their plain form."""
+    """Returns a value that JSON can hold. NumPy's numbers and arrays know their plain form."""
     return value.tolist() if hasattr(value, "tolist") else str(value)

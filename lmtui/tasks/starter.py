@@ -60,7 +60,7 @@ def open_task(
     choices: Names | None = None,
     labels_file: str | Path | None = None,
 ) -> Task:
-    """A task file, a template's name, a data file, or a data set on the Hub.
+    """Opens a task file, a template's name, a data file, or a data set on the Hub.
 
     For data, the keywords say which column is what: see `Roles`. Where `answer` or `columns` is
     needed, `UnclearColumnsError` asks for it.
@@ -85,7 +85,7 @@ def open_task(
 
 
 def describe_guess(task: Task) -> str:
-    """What was made of a data file: its columns, and its first prompt."""
+    """Says what was made of a data file: its columns, and its first prompt."""
     assert task.test is not None
     table = placed_rows(Path(task.test), task)
     first = task.checked_rows(table)[0]
@@ -122,7 +122,10 @@ def how_scored(task: Task) -> str:
 
 
 class DataFile:
-    """It is read once. A task can then be guessed from it under any roles."""
+    """A data file from which a task is guessed.
+
+    It is read once. A task can then be guessed from it under any roles.
+    """
 
     def __init__(self, source: str | Path, roles: Roles) -> None:
         self.train: str | None = None
@@ -179,7 +182,10 @@ class DataFile:
         return self._task(answer, inputs)
 
     def first_row(self, task: Task) -> Row:
-        """How the answers name their options is settled by all the rows, and not by the first."""
+        """Returns the first row, checked.
+
+        How the answers name their options is settled by all the rows, and not by the first.
+        """
         table = answered(self._path, self._table, task.answer_key)[: None if task.choices else 1]
         fields = task.fields
         return task.checked_rows(
@@ -192,7 +198,7 @@ class DataFile:
         return read_table(self._path, needed, roles.columns)
 
     def _read_split(self, data: HubData, roles: Roles) -> Table:
-        """The test split, unless its answers are withheld, as they often are."""
+        """Reads the test split, unless its answers are withheld, as they often are."""
         usual = _splits_like(data, _TESTED_SPLITS)
         training = _splits_like(data, ("train",))
         others = [each for each in data.splits if each not in (*usual, *training)]
@@ -248,7 +254,9 @@ class DataFile:
             raise LmtuiError(f"{self._path} has no column '{name}'. {advice}")
 
     def _inputs(self, answer: str, others: list[str]) -> list[str]:
-        """Without those that are empty, or give the answer away, as label_text does."""
+        """Returns the input columns, without those that are empty, or give the answer away, as
+        label_text does.
+        """
         others = [name for name in others if name != column_of(answer)]
         whole = guessing.whole_examples(answer, others, self.rows)
         return [
@@ -301,13 +309,13 @@ def _caption(name: str) -> str:
 
 
 def _splits_like(data: HubData, beginnings: Sequence[str]) -> list[str]:
-    """With test before test_hard."""
+    """Returns the splits with these words in their names, with test before test_hard."""
     names = sorted(data.splits, key=len)
     return [name for start in beginnings for name in names if name.lower().startswith(start)]
 
 
 def _warn_of_strays(path: Path, table: Table, values: list[str], labels: dict[str, str]) -> None:
-    """A line of units or a slip would pass for a class of its own."""
+    """Warns of very rare labels. A line of units or a slip would pass for a class of its own."""
     counts = Counter(map(plain_label, values))
     if max(counts.values()) < _COMMON:
         return

@@ -87,7 +87,10 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
         return structs.asdict(self) | {"source": None} == structs.asdict(other) | {"source": None}
 
     def _take_python_values(self) -> None:
-        """A script may give numbers for labels, a list of words, and paths."""
+        """Normalizes the fields.
+
+        A script may give numbers for labels, a list of words, and paths.
+        """
         for name in ("example", "answer", "instruction", "separator", "description", "name"):
             if not isinstance(value := getattr(self, name), str):
                 raise LmtuiError(f"A task's {name} must be text, not {value!r}.")
@@ -236,38 +239,45 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
     def query(self, row: Mapping[str, str]) -> str:
         return fill(self.query_pattern, self._with_listing(row))
 
+    def user_turn(self, row: Mapping[str, str]) -> str:
+        """Returns a row's query for a chat, where the turn's end takes the place of a line end."""
+        return self.query(row).rstrip("\n")
+
     def options(self, row: Mapping[str, str]) -> list[str]:
-        """The words among which the model chooses. A task whose answer is written has none."""
+        """Returns the words among which the model chooses.
+
+        A task whose answer is written has none.
+        """
         if not self.choices:
             return list(self.labels.values())
         texts = option_texts(self.choices, row)
         return list(map(multiple_choice.letter, range(len(texts)))) if self.letters else texts
 
     def stored_values(self, row: Mapping[str, str]) -> list[str]:
-        """For each of the options, the answer that names it."""
+        """Returns, for each of the options, the answer that names it."""
         if self.choices:
             return multiple_choice.stored_values(self.choices, row)
         return list(self.labels)
 
     def gold_place(self, row: Mapping[str, str]) -> int:
-        """Among the options."""
+        """Returns the right answer's place among the options."""
         return self.stored_values(row).index(row[self.answer_key])
 
     def word(self, row: Mapping[str, str]) -> str:
-        """The answer of a row, as the model should write it."""
+        """Returns the answer of a row, as the model should write it."""
         if self.choices:
             return self.options(row)[self.gold_place(row)]
         value = row[self.answer_key]
         return self.labels[value] if self.labels else value
 
     def right_answers(self, row: Mapping[str, str]) -> list[str]:
-        """The word, and any others that the data accepts."""
+        """Returns the word, and any others that the data accepts."""
         word = self.word(row)
         listed: list[str] = json.loads(row.get(self._list_key, "[]"))
         return listed if word in listed else [word]  # an answer that was edited stands alone
 
     def response(self, row: Mapping[str, str]) -> str:
-        """All that the model should write: any reasoning, and the answer."""
+        """Returns all that the model should write: any reasoning, and the answer."""
         if not self.reasoning_key:
             return self.word(row)
         return row.get(self.reasoning_key, "") + self.lead_in + self.word(row)
@@ -280,7 +290,9 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
         return multiple_choice.rotated(self.choices, self.answer_key, row, steps)
 
     def label_of(self, value: str) -> str | None:
-        """The stored value that `value` stands for: itself, 1.0 for 1, any case, or its word."""
+        """Returns the stored value that `value` stands for: itself, 1.0 for 1, any case, or its
+        word.
+        """
         if value in self.labels:
             return value
         for spellings in (self.labels.keys(), self.labels.values()):
@@ -292,11 +304,11 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
         return coarse if coarse in self.labels else None
 
     def checked(self, row: Mapping[str, str], where: str) -> Row:
-        """The fields of a row that this task uses, with its answer in the stored form."""
+        """Returns the fields of a row that this task uses, with its answer in the stored form."""
         return self.checked_rows([(where, row)])[0]
 
     def checked_rows(self, rows: Iterable[tuple[str, Mapping[str, str]]]) -> list[Row]:
-        """The same for all the rows of one file, each given with its place."""
+        """Does as `checked` for all the rows of one file, each given with its place."""
         fields = self.fields
         if not self.choices:
             return [self._checked(row, fields, where) for where, row in rows]
@@ -337,7 +349,7 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
         return result
 
     def _restore_spacing(self, checked: Row, row: Mapping[str, str]) -> None:
-        """Put back the white space that the data has where the query meets a scored answer.
+        """Puts back the white space that the data has where the query meets a scored answer.
 
         Spaces that the example supplies there stand in for the data's, but not for its line ends.
         """
@@ -350,7 +362,7 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
             checked[last] = untrimmed(look_up(row, last) or "")
 
     def row_from(self, text: str) -> Row:
-        """A query from typed text. Each field has a line, and the first takes any extra."""
+        """Returns a query from typed text. Each field has a line, and the first takes any extra."""
         inputs = self.inputs
         values = text.strip().rsplit("\n", len(inputs) - 1)
         if len(values) < len(inputs):
@@ -358,7 +370,7 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
         return {field: value.strip() for field, value in zip(inputs, values, strict=True)}
 
     def text_of(self, row: Mapping[str, str]) -> str:
-        """A query as it would be typed, which `row_from` reads back."""
+        """Returns a query as it would be typed, which `row_from` reads back."""
         values = {field: row[field] for field in self.inputs}
         if isinstance(self.choices, str) and "|" not in values[plain_key(self.choices)]:
             texts = option_texts(self.choices, row)
@@ -374,7 +386,9 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
         return structs.replace(self, examples=list(rows))
 
     def with_checked_examples(self) -> Self:
-        """For a task that a script made: those from files are checked as they are read."""
+        """Checks the examples, for a task that a script made: those from files are checked as they
+        are read.
+        """
         numbered = ((f"Example {at}", row) for at, row in enumerate(self.examples, 1))
         return self.with_examples(self.checked_rows(numbered))
 

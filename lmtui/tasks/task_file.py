@@ -38,7 +38,7 @@ class WholeTask(Struct, frozen=True):
 
 
 def load_task(source: str | Path) -> Task:
-    """A task file by its path, or one of the library's by its name."""
+    """Loads a task file by its path, or one of the library's by its name."""
     return load_whole(find_task(source)).in_use
 
 
@@ -63,14 +63,17 @@ def load_whole(path: Path) -> WholeTask:
 
 
 def library() -> dict[str, Path]:
-    """Our templates and the user's, by name. The user's win."""
+    """Returns our templates and the user's, by name. The user's win."""
     folders = (BUILT_IN, user_path(paths.templates_dir()))
     files = (file for folder in folders for file in sorted(folder.glob("*.[tT][oO][mM][lL]")))
     return {file.stem: file for file in files}
 
 
 def with_shots(task: Task, shots: int | None) -> Task:
-    """The task with its first examples only. Without any, the training file supplies them."""
+    """Returns the task with its first examples only.
+
+    Without any, the training file supplies them.
+    """
     if shots is None:
         return task
     rows = task.examples
@@ -89,7 +92,9 @@ def read_rows(path: Path, task: Task) -> list[Row]:
 
 
 def placed_rows(path: Path, task: Task) -> Table:
-    """The rows of a task's file that have an answer, each with its place as a message names it."""
+    """Returns the rows of a task's file that have an answer, each with its place as a message names
+    it.
+    """
     pairs = ((task.test, task.test_labels), (task.train, task.train_labels))
     labels = next((own for data, own in pairs if data and own and Path(data) == path), None)
     elsewhere = (task.reasoning_key, task.answer_key if labels else None)
@@ -104,7 +109,7 @@ def placed_rows(path: Path, task: Task) -> Table:
 
 
 def data_path(name: str, task_file: Path) -> str:
-    """Where a data file is that a task file names."""
+    """Returns where a data file is that a task file names."""
     name = paths.stored_path(name)
     if is_hub_name(name):
         return name

@@ -57,7 +57,10 @@ def _split_sections(text: str) -> Sections:
 
 
 def _join_sections(sections: Sections, old: str) -> str:
-    """The comments of `old` that have lost their place, with a deleted shot say, go last."""
+    """Joins the sections.
+
+    The comments of `old` that have lost their place, with a deleted shot say, go last.
+    """
     parts = [part.strip("\n") for part in (sections.head, *sections.shots)]
     lost = _comments(old) - _comments("\n".join(parts))
     parts.append("\n".join(lost.elements()))
@@ -142,7 +145,9 @@ def _set_labels(head: Table, labels: dict[str, str]) -> None:
 
 
 def _sections_for(task: Task, sections: list[str]) -> list[str]:
-    """For each shot, the section that it was: the one with its input, or else the most like it."""
+    """Returns, for each shot, the section that it was: the one with its input, or else the most
+    like it.
+    """
 
     def text_of(row: Row) -> str:
         return "\n".join(row.get(field, "") for field in task.inputs)
@@ -181,7 +186,7 @@ def _set(table: Table, key: str, value: Any) -> None:
 
 
 def _inline(values: dict[str, str]) -> Any:
-    """A [table] would take in the keys that are written after it."""
+    """Returns an inline table. A [table] would take in the keys that are written after it."""
     table = tomlkit.inline_table()
     table.update(values)
     return table

@@ -171,7 +171,7 @@ class LoraOnTask(Lora):
         """Returns a row's prompt and answer, and the length of the prompt."""
         task = self._task
         if self._thinks:
-            query = task.query(row).rstrip("\n")  # the turn's end parts it from the answer
+            query = task.user_turn(row)
             messages = [*opening(task, []), Message("user", query)]
             prompt, ids = self.tokenizer.chat.encode_with_thoughts(messages, task.response(row))
             return ids, common_prefix(prompt, ids)

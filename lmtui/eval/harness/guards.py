@@ -71,7 +71,10 @@ def _refusal(deed: str) -> LmtuiError:
 
 
 def _load_safe_task(path: Path, **options: Any) -> Any:
-    """It looks before any function is imported, since HumanEval's run code as they load."""
+    """Loads a task file, unless it runs generated code.
+
+    It looks before any function is imported, since HumanEval's run code as they load.
+    """
     config = _yaml_loader.load_yaml(path, resolve_func=False)
     if config.get("unsafe_code"):
         raise generated_code_refusal(config.get("task") or path.name)

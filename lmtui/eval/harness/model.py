@@ -29,8 +29,11 @@ _SETTINGS["num_beams"] = "beams"
 
 
 class HarnessModel(TemplateLM):  # type: ignore[misc]
-    """`longest` is the context that the model could be loaded with. A request that needs more of
-    it than the runner has raises `ShortContextError`, and is not cut."""
+    """A runner as lm-eval's model.
+
+    `longest` is the context that the model could be loaded with. A request that needs more of it
+    than the runner has raises `ShortContextError`, and is not cut.
+    """
 
     def __init__(
         self, runner: Runner, report: Report, chat: bool = False, seed: int = 0, longest: int = 0
@@ -67,7 +70,10 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
     def apply_chat_template(
         self, chat_history: list[dict[str, Any]], add_generation_prompt: bool = True
     ) -> str:
-        """The prompt ends where the answer goes, and never inside a thinking block."""
+        """Renders a chat.
+
+        The prompt ends where the answer goes, and never inside a thinking block.
+        """
         messages = [Message(each["role"], each["content"]) for each in chat_history]
         begun = "" if add_generation_prompt else messages.pop().content
         text = self._tokenizer.chat.prompt(messages, thinking=False)
@@ -154,7 +160,10 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
         return Request.after(ids[limit - self.max_length :], settings, stop=stop)
 
     def _score(self, wanted: Sequence[Continuation]) -> list[tuple[float, bool]]:
-        """A long continuation goes in parts, since each of its tokens has a row of logits."""
+        """Scores continuations.
+
+        A long continuation goes in parts, since each of its tokens has a row of logits.
+        """
         parts = [
             (at, (ids[: start + _LONGEST_TAIL], start))
             for at, (ids, given) in enumerate(wanted)

@@ -34,7 +34,7 @@ from lmtui.util.progress import Progress, Report
 
 
 class Harness:
-    """Making one loads the tasks and their data, so that mistakes show before a model loads."""
+    """Holds lm-eval's loaded tasks and their data, and runs them on a model."""
 
     def __init__(self, plan: HarnessPlan, report: Report) -> None:
         self._plan = plan
@@ -54,7 +54,7 @@ class Harness:
                 self._configure(name, task)
 
     def run(self, runner: Runner, report: Report, trained: int, may_cut: bool) -> HarnessResults:
-        """`trained` is the model's own context, or 0 if that is not known.
+        """Runs the tasks. `trained` is the model's own context, or 0 if that is not known.
 
         Unless it `may_cut` them, prompts that only the runner's context is too short for raise
         `ShortContextError`.
@@ -120,7 +120,10 @@ class Harness:
 
 
 def _scores(found: dict[str, Any]) -> Iterator[HarnessScore]:
-    """lm-eval names a figure "metric,filter", and its standard error "metric_stderr,filter"."""
+    """Yields each score.
+
+    lm-eval names a figure "metric,filter", and its standard error "metric_stderr,filter".
+    """
     for task, figures in found["results"].items():
         for key, value in figures.items():
             metric, comma, used = key.partition(",")
@@ -158,7 +161,10 @@ def _warnings(model: HarnessModel, trained: int) -> Iterator[str]:
 
 @contextmanager
 def _quietly(work: str, report: Report | None = None) -> Iterator[Report]:
-    """lm-eval prints, logs and draws bars of its own. It yields a `report` that is still seen."""
+    """Mutes lm-eval, and words its errors.
+
+    lm-eval prints, logs and draws bars of its own. It yields a `report` that is still seen.
+    """
     streams, logger = (sys.stdout, sys.stderr), logging.getLogger("lm_eval")
     level = logger.level
     held: list[str] = []  # our own warnings, which would be muted with the rest

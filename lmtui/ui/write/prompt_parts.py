@@ -124,7 +124,7 @@ def _message_parts(decoded: PassageText, task: Task | None, number: int | None) 
             row = task.row_from(turn.text)
         except LmtuiError:
             row = None
-        if row and (start := text.find(task.query(row))) >= 0:
+        if row and (start := text.find(task.user_turn(row))) >= 0:
             for part in query_parts(task, row, kind, name):
                 yield structs.replace(part, start=start + part.start, exchange=number)
             return
