@@ -28,6 +28,7 @@ from lmtui.models.options import ModelOptions
 from lmtui.tasks.memory_rows import as_file
 from lmtui.tasks.starter import open_task
 from lmtui.tasks.task import Task, TaskSource
+from lmtui.util.arguments import check_type, checks_arguments
 from lmtui.util.errors import LmtuiError, check_keys, recording_warnings, warn
 from lmtui.util.progress import Report, ignore
 
@@ -36,9 +37,10 @@ Source = str | Path
 """An id from `list_results`, "last", or a file that was exported as JSON."""
 
 
+@checks_arguments
 def evaluate(
     task: TaskSource,
-    models: Sequence[ModelName] | ModelName,
+    models: Sequence[Model | ModelName] | Model | ModelName,
     *,
     report: Report = ignore,
     keep: bool = True,
@@ -48,10 +50,10 @@ def evaluate(
 
     Each runs unquantized, unless its options ask for a quantization.
     """
-    if isinstance(models, str | Path | ModelOptions):
+    if isinstance(models, Model | ModelName):
         models = [models]
-    options = [as_options(each).unquantized() for each in models]
-    return run_experiment(make_design(task, design), options, report, keep)
+    wanted = list(map(_for_measuring, models))
+    return run_experiment(make_design(task, design), wanted, report, keep)
 
 
 def run_experiment(
@@ -79,6 +81,7 @@ def run_sweep(design: Design, models: Sequence[Model | ModelOptions], report: Re
     return sweep
 
 
+@checks_arguments
 def optimize(
     task: TaskSource,
     model: Model | ModelName,
@@ -113,6 +116,7 @@ def run_search(search: Search, model: Model | ModelName, report: Report) -> Foun
     return found
 
 
+@checks_arguments
 def harness(
     tasks: Sequence[str | Path] | str | Path,
     model: Model | ModelName,
@@ -175,20 +179,24 @@ def list_results() -> list[store.HistoryEntry]:
     return store.entries()
 
 
+@checks_arguments
 def open_results(source: Source = store.LAST) -> Evaluation:
     return Evaluation.of(store.read(source))
 
 
+@checks_arguments
 def delete_results(id: str) -> None:
     store.delete(id)
 
 
+@checks_arguments
 def rerun(source: Source = store.LAST, *, report: Report = ignore) -> Evaluation:
     """Runs the same design on the same models, with the data as it is now."""
     saved = store.read(source)
     return run_experiment(as_run(saved.design, saved.runs), saved.options, report)
 
 
+@checks_arguments
 def compare_results(
     first: Results | Run | Source, second: Results | Run | Source, method: Method = "raw"
 ) -> list[Difference]:
@@ -213,6 +221,7 @@ def _runs(given: Results | Run | Source) -> list[Run]:
 
 
 def _for_measuring(model: Model | ModelName) -> Model | ModelOptions:
+    check_type("Each model", model, Model | ModelName)
     return model if isinstance(model, Model) else as_options(model).unquantized()
 
 

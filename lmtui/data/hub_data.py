@@ -113,7 +113,7 @@ class HubData:
         return sum(self.splits[split].values()) <= MAX_DOWNLOAD_MEGABYTES * 1_000_000
 
     def fetch(self, megabytes: int, most_rows: int) -> Path:
-        """Returns the split as one file: all of it, or a seeded sample that is within the limits."""
+        """Returns the split as one file: all of it, or a seeded sample within the limits."""
         if self.split is None:
             example = self.name_of(next(iter(self.splits)))
             raise LmtuiError(f"Name a split of the data set, as in {example}.")

@@ -47,7 +47,7 @@ def read_labels(path: Path, answer: str, megabytes: int) -> list[str]:
 
 
 def labels_beside(path: Path) -> Path | None:
-    """Returns the file that has the labels of valid.jsonl, if it is named as valid-labels.lst is."""
+    """Returns the file with the labels of valid.jsonl, if it is named as valid-labels.lst is."""
     stem = path.name.partition(".")[0]
     name = re.compile(rf"{re.escape(stem)}[-_.]labels?(\.\w+)?", re.IGNORECASE)
     found = [each for each in path.parent.glob("*") if name.fullmatch(each.name) and each != path]

@@ -99,7 +99,7 @@ def option_columns(columns: list[str], rows: list[Row]) -> list[str]:
 
 
 def classes_of(values: list[str]) -> list[str]:
-    """Returns the classes of a column, each in its commonest spelling; none if it holds free text."""
+    """Returns a column's classes, each in its commonest spelling; none if it holds free text."""
     if values and all(
         re.fullmatch(r"[A-Z]+:[a-z]+", value) for value in values
     ):  # TREC's coarse:fine

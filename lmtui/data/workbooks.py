@@ -212,7 +212,7 @@ def _moment(value: date | time, tokens: tuple[str, ...]) -> str:
 
 
 def _literal(token: str) -> str:
-    """Returns what a token shows: nothing for a colour or padding, and for [$€-407] its currency."""
+    """Returns what a token shows: nothing for a colour or padding, for [$€-407] its currency."""
     if token.startswith("[$"):
         return token[2:-1].partition("-")[0]
     if token[0] in "[_*":

@@ -68,7 +68,7 @@ class ExperimentLog:
         self._lock = None
 
     def _take(self, part: Run) -> None:
-        """Takes only a part that goes on where its run stands: two instances may both have written."""
+        """Takes only a part that goes on where its run stands: two instances may have written."""
         parts = self._parts.setdefault((part.number, part.thinking, part.max_tokens), [])
         first = min([item.index for item in part.items] + part.skipped, default=None)
         if first == sum(each.done for each in parts):

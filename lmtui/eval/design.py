@@ -16,6 +16,7 @@ from lmtui.models.options import ModelOptions
 from lmtui.tasks.building import check_system
 from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import load_task
+from lmtui.util.arguments import check_type
 from lmtui.util.errors import LmtuiError, check_keys
 
 Variant = Literal["gold", "random", "flipped", "symbols"]
@@ -98,20 +99,24 @@ class Design(Struct, frozen=True, kw_only=True):
     limit_seed: int | None = None
     """The seed of that sample. With a `limit`, it is 0 unless it is given."""
     metric: str | None = None
+    """It takes the place of the task's own metric."""
     extract: str | None = None
-    """Both take the place of the task's own."""
+    """It takes the place of the task's own pattern."""
     samples: int = 1
     """With more than one, the answer is the majority's, of so many drawn at `temperature`."""
     temperature: float = VOTE_TEMPERATURE
     rotate: bool = False
     """Also ask each row with its options in every other rotation, to show position bias."""
     steer: tuple[Steering, ...] = ()
+    """The steering vectors of every run, given as they are to `Model.generate`."""
     ablate: tuple[Head, ...] = ()
-    """Both apply to every run. A script gives them as it does to `Model.generate`."""
+    """The heads that are switched off in every run."""
     date: str | None = None
     """The day that chat templates see, as YYYY-MM-DD. By default, the day when the sweep began."""
 
     def __post_init__(self) -> None:
+        for name in ("metric", "extract", "retrieve"):
+            check_type(name, getattr(self, name), str | None)
         self._take_python_values()
         if not self.task.test:
             raise LmtuiError(f"The task '{self.task.name}' has no test data. Add test = \"FILE\".")

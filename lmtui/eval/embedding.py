@@ -22,7 +22,7 @@ _BATCH = 64
 
 
 class Embeddings:
-    """Ranks texts by the cosine of their embeddings: the mean of the last layer over their tokens."""
+    """Ranks texts by the cosine of their embeddings: the last layer's mean over their tokens."""
 
     def __init__(self, texts: Sequence[str], report: Report) -> None:
         transformers.logging.set_verbosity_error()

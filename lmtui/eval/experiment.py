@@ -125,7 +125,7 @@ class Experiment:
                 yield part
 
     def _plan(self, chat: bool) -> list[_Planned]:
-        """Returns the sweep without the runs, and the whole conditions, that repeat an earlier one."""
+        """Returns the sweep without the runs and whole conditions that repeat an earlier one."""
         conditions: dict[Hashable, dict[str, _Planned]] = {}
         for number, cell in enumerate(self.design.cells()):
             cell = cell._replace(template=with_system(cell.template, self.design.system, chat))

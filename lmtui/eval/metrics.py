@@ -39,7 +39,7 @@ def normalize(answer: str) -> str:
 
 
 def last_number(text: str) -> str:
-    """Returns a text's last number in one spelling for each value, or empty: $1,200.50 is 1200.5."""
+    """Returns a text's last number in a standard spelling, or empty: $1,200.50 is 1200.5."""
     found = numbers.last_number(text)
     return found.written if found else ""
 
@@ -114,7 +114,7 @@ def majority(task: Task, texts: Sequence[str]) -> int:
 
 
 def best_match(task: Task, row: Row, text: str) -> tuple[float, str]:
-    """Returns the score of a model's text from 0 to 1, and the right answer that it is nearest to."""
+    """Returns the score of a model's text from 0 to 1, and the right answer nearest to it."""
     answer, golds = extracted(task, text), gold_answers(task, row)
     if task.metric in ("chrf", "bleu"):
         scorer = _sacrebleu(task.metric, _bleu_tokenizer(golds))

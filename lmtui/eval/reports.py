@@ -234,7 +234,7 @@ def render(runs: Sequence[Run], method: Method, kind: str) -> bytes:
 
 
 def draw(runs: Sequence[Run], method: Method) -> Any:
-    """Returns a matplotlib Figure of the score against shots, over its tests, warnings and engines."""
+    """Returns a Figure of the score against shots, over its tests, warnings and engines."""
     try:
         import matplotlib
         from matplotlib.figure import Figure

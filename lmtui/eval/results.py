@@ -54,6 +54,7 @@ class Item(Struct, frozen=True, kw_only=True, gc=False):
     answers: list[str] = []
     """Each sample's answer, without thoughts or reasoning."""
     tie: bool = False
+    """Whether the best labels tied."""
     output: str | None = None
     """What the model wrote, with any thoughts, before it was normalized."""
     cut: bool = False
@@ -76,7 +77,7 @@ class Item(Struct, frozen=True, kw_only=True, gc=False):
         return others.get(method) or self.predicted
 
     def value(self, method: Method) -> float:
-        """Returns what it adds to its run's score: 0 or 1, or between them for f1, chrf and bleu."""
+        """Returns its score: 0 or 1, or between them for f1, chrf and bleu."""
         if self.score is None or len(self.logprobs) > 1:  # each method picks its own option
             return float(self.answer(method) == self.gold)
         return self.score
@@ -99,9 +100,10 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
     """Its place in the sweep of its model."""
     model: ModelInfo
     model_title: str = ""
+    """The model's name, made different from every other model's in the experiment."""
     template: Task
     template_title: str = ""
-    """Both titles differ from those of every other model and template of the experiment."""
+    """The template's name, made different from every other template's."""
     wording: int = 0
     """Which template it is: 0 for the task's own, and from 1 for the design's others."""
     variant: Variant
@@ -109,7 +111,9 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
     seed: int
     order: int
     format: int = 0
+    """Which of the equivalent formats it used."""
     retrieve: Retrieval | None = None
+    """How each item's shots were retrieved, if they were."""
     chat: bool
     max_tokens: int = ANSWER_TOKENS
     """The room that a generated answer had."""
@@ -133,10 +137,12 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
     left_out: int = 0
     """How many runs that sweep leaves out, because they have another's very prompts."""
     total: int
+    """How many test rows it has."""
     accuracy: float = 0.0
     normalized_accuracy: float | None = None
     calibrated_accuracy: float | None = None
     metrics: dict[str, float] = {}
+    """Each metric's value, by its name."""
     seconds: float = 0.0
     skipped: list[int] = []
     """The test rows that do not fit in the context even with no shots."""

@@ -94,13 +94,17 @@ class Found(Result, frozen=True, kw_only=True, tag_field="event", tag="found"):
     """The winner, and how it did on rows that had no part in choosing it."""
 
     task: Task
+    """The winning prompt."""
     model: ModelInfo
     candidates: int
+    """How many prompts were tried."""
     development_rows: int
     development_score: float
     """It was chosen for this figure, which therefore flatters it."""
     rows: int
+    """How many unseen rows it was tested on."""
     score: float
+    """The winner's score on the unseen rows."""
     random_score: float
     """Of the task's own wording, with as many shots drawn at random."""
     start_score: float | None
@@ -268,7 +272,7 @@ def propose(search: Search, pool: Sequence[Row], shots: int, wanted: int) -> lis
 
 
 def label_words(search: Search) -> list[tuple[str, ...]]:
-    """Returns the task's own words, the user's, and common synonyms; each also in the other case."""
+    """Returns the task's own words, the user's, and synonyms; each also in the other case."""
     own = tuple(search.task.labels.values())
     sets = [own, *search.words]
     lowered = [word.lower() for word in own]

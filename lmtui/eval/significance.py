@@ -46,6 +46,7 @@ class Difference(Struct, frozen=True, kw_only=True):
     run_pairs_agreeing: int | None = None
     """Where a side has several runs: how often one run against another shows the same sign."""
     verdict: str = ""
+    """The outcome of the test, in words."""
 
     @property
     def is_significant(self) -> bool:

@@ -73,7 +73,7 @@ def test_warnings_and_the_engine_are_in_every_form(model):
 
 
 def test_commands_show_them_and_what_reading_the_data_raised(cli, fake_raw):
-    rows = "".join(f"A pillow café {n},pillow\n" for n in range(8))
+    rows = "".join(f"A pillow case {n},pillow\n" for n in range(8))
     Path("rows.csv").write_bytes(f"text,answer\n{rows}".encode() + b"\xff,pillow\n")
     Path("t.toml").write_text(
         'example = "{text} sat {answer}"\nanswer = "answer"\ntest = "rows.csv"'

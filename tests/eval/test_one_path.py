@@ -97,7 +97,9 @@ def test_a_system_prompt_stands_where_generate_puts_it(loaded, fake, chat):
 def test_the_commands_take_a_system_prompt(task, printed):
     (run,) = printed("eval", task, "--first=1", "--system=Be brief.")["runs"]
     assert "Be brief.\n\nGo on." in run["prompt"]
-    found = printed("optimize", task, "--shots=1", "--budget=32", "--system=Be brief.")
+    found = printed(
+        "optimize", task, "--shots=1", "--budget=32", "--vary=shots", "--system=Be brief."
+    )
     assert found["task"]["instruction"] == "Be brief.\n\nGo on."
 
 
@@ -169,3 +171,24 @@ def test_a_csv_line_begins_with_its_condition_and_score(loaded, fake_raw):
     names = list(row)
     assert names.index("shots") < names.index("score") < names.index("prompt")
     assert float(row["score"]) == results.runs[0].accuracy and row["backend"] == "llama"
+
+
+@pytest.mark.parametrize(
+    ("call", "told"),
+    [
+        (lambda: lmtui.evaluate(reviews(), "model", metric=len), "metric must be a string"),
+        (lambda: lmtui.evaluate(reviews(), "model", retrieve=len), "retrieve must be a string"),
+        (lambda: lmtui.evaluate(reviews(), [object()]), "Each model must be"),
+        (lambda: lmtui.optimize(reviews(), object()), "model must be"),
+        (lambda: lmtui.harness("piqa", "model", system=3), "system must be"),
+        (lambda: lmtui.open_results(3), "source must be"),
+    ],
+)
+def test_a_wrong_kind_of_argument_is_named(call, told):
+    with pytest.raises(LmtuiError, match=told):
+        call()
+
+
+def test_evaluate_takes_a_loaded_model(loaded, fake_raw):
+    model = loaded(fake_raw, "llama")
+    assert lmtui.evaluate(reviews(), model, first=1).runs[0].model == model.info

@@ -37,7 +37,8 @@ def test_runs_that_agree_get_no_bar_by_item_among_bars_by_prompt():
 
 
 def test_all_bars_are_by_item_if_a_point_has_one_run():
-    count, legend = bars([run_of(HALF), run_of(HALF, shots=2), run_of(HALF, shots=2, seed=1)])
+    runs = [run_of(HALF, shots=1), run_of(HALF, shots=2), run_of(HALF, shots=2, seed=1)]
+    count, legend = bars(runs)
     assert count == 2 and legend.endswith("± by item")
 
 

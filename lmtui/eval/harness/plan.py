@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 from lmtui.jobs import Job, LoadedModel
 from lmtui.models.options import ModelInfo
 from lmtui.result import Result
+from lmtui.tasks.building import check_system
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import user_path
 from lmtui.util.progress import Report
@@ -26,8 +27,9 @@ class HarnessScore(Struct, frozen=True, kw_only=True):
     value: float
     stderr: float | None
     shots: int | None
+    """None for a group of tasks."""
     rows: int | None
-    """A group has neither."""
+    """None for a group of tasks."""
 
 
 class HarnessResults(Result, frozen=True, kw_only=True):
@@ -36,7 +38,7 @@ class HarnessResults(Result, frozen=True, kw_only=True):
     lm_eval_version: str
     scores: list[HarnessScore]
     results: dict[str, dict[str, Any]]
-    """The same, as lm-eval itself lays them out."""
+    """The scores, as lm-eval itself lays them out."""
     samples: dict[str, list[dict[str, Any]]] = {}
     seconds: float
 
@@ -67,6 +69,7 @@ class HarnessPlan(Job[HarnessResults], frozen=True, kw_only=True, dict=True):
     """Whether task files other than lm-eval's own may run Python, as `!function` does."""
 
     def __post_init__(self) -> None:
+        check_system(self.system)
         given: Any = self.tasks
         if isinstance(given, str | Path):
             given = [given]
