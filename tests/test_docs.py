@@ -119,17 +119,16 @@ def checkpoint(folder, name, kind, **config):
 
 
 @pytest.fixture(scope="module")
-def stand_ins(tmp_path_factory):
+def stand_ins(tmp_path_factory, fake, fake_raw):
     """A folder for each model that the manual names. gpt2's has as many layers and heads."""
     folder = tmp_path_factory.mktemp("stand-ins")
     ends = {"vocab_size": 50257, "bos_token_id": 50256, "eos_token_id": 50256, "pad_token_id": None}
     gpt2 = checkpoint(folder, GPT2, "gpt2", n_embd=96, n_inner=32, **ends)
-    deeper = SMALL | {"num_hidden_layers": 4, "max_position_embeddings": 1024}
-    smol = checkpoint(folder, SMOL, "llama", **deeper)
     bert = checkpoint(folder, BERT, "bert", **SMALL)
     return {
-        **dict.fromkeys((GPT2, f"{GPT2}-medium", DISTIL), gpt2),
-        **dict.fromkeys((SMOL, DEFAULT_MODEL), smol),
+        GPT2: gpt2,
+        **dict.fromkeys((f"{GPT2}-medium", DISTIL), fake_raw),
+        **dict.fromkeys((SMOL, DEFAULT_MODEL), fake),
         BERT: bert,
         VISION: vision_checkpoint(folder / "vision", "tiled"),
     }
