@@ -9,7 +9,7 @@ import click
 from msgspec import structs
 
 from lmtui.cli.options import text_argument
-from lmtui.cli.prompting import has_piped_text, read_shown
+from lmtui.cli.prompting import has_piped_text, read_shown, take_prompt_options
 from lmtui.decoding.presets import presets
 from lmtui.decoding.settings import PARAMETERS, Settings
 from lmtui.interpret.steering.library import kept
@@ -57,7 +57,8 @@ def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) ->
         presets()
         check_keymap(keys := read_config().keys)
         theme = load_theme(flags["theme"]) if flags["theme"] else None
-        files, asking, journal = _files(flags), _question(flags), None
+        files, journal = _files(flags), None
+        asking = Question(text=text_argument(flags["prompt"] or ""), **take_prompt_options(flags))
         is_piped = flags["prompt"] == "-" or any(file.name == PIPED for file in files)
         if images_in(files):
             options = structs.replace(options, vision=True)
@@ -104,21 +105,8 @@ def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) ->
     )
 
 
-def _question(flags: dict[str, Any]) -> Question:
-    if flags["shots"] is not None and not flags["template"]:
-        raise LmtuiError("--shots counts a template's examples. Name one with --template.")
-    template = None
-    if flags["template"]:
-        template = with_shots(load_task(flags["template"]), flags["shots"])
-    return Question(
-        text=text_argument(flags["prompt"] or ""),
-        template=template,
-        **{name: flags[name] for name in ("system", "chat", "special_tokens", "thinking")},
-    )
-
-
 def _going_on(asking: Question, last: Turn) -> Question:
-    """A reopened session keeps its system prompt and its switches, unless flags set them."""
+    """Keeps a reopened session's system prompt and switches, unless flags set them."""
     chat = False if asking.chat is None and not last.chat else asking.chat
     thinking = last.thinking_switch if asking.thinking is None else asking.thinking
     return structs.replace(
@@ -127,7 +115,7 @@ def _going_on(asking: Question, last: Turn) -> Question:
 
 
 def _files(flags: dict[str, Any]) -> list[AttachedFile]:
-    """Text that is piped in is attached, whether or not `--file -` says so."""
+    """Reads the first message's files, among them any text that is piped in."""
     names, prompt = list(flags["files"]), flags["prompt"] or ""
     if [prompt, *names].count("-") > 1:
         raise LmtuiError("Standard input can be read only once. Give - in one place.")
@@ -142,14 +130,14 @@ def _files(flags: dict[str, Any]) -> list[AttachedFile]:
 
 
 def _take_keys_from_the_terminal() -> None:
-    """After a pipe has been read, the keys come from the terminal that the app draws on."""
+    """Makes the terminal that the app draws on its standard input, in place of a pipe."""
     terminal = os.open(os.ttyname(2), os.O_RDWR)
     os.dup2(terminal, 0)
     sys.stdin = sys.__stdin__ = os.fdopen(0)  # type: ignore[misc]
 
 
 def _as_it_was(options: ModelOptions, model: ModelInfo) -> ModelOptions:
-    """A session goes on with its own model, unless the command line names another."""
+    """Returns the options of a session's own model, unless the command line names another."""
     if model.capabilities.is_remote or (_is_typed("model") and options.model != model.name):
         return options
     # Flags such as --trust-remote-code were given for the session's model, not the default one.

@@ -1,4 +1,4 @@
-"""What this machine and terminal offer lmtui, with a remedy for each problem."""
+"""`lmtui doctor`: what this machine and terminal offer, with a remedy for each problem."""
 
 import os
 import platform
@@ -9,8 +9,11 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
+import click
 from msgspec import Struct
 
+from lmtui.cli import options as flags
+from lmtui.cli.output import add_row, show, show_json, table
 from lmtui.util import machine, paths
 from lmtui.util.config import read_config
 from lmtui.util.errors import LmtuiError
@@ -43,6 +46,25 @@ class Finding(Struct, frozen=True):
     remedy: str | None = None
 
 
+@click.command()
+@flags.json_flag
+def doctor(as_json: bool) -> None:
+    """Check the libraries, GPUs, terminal and folders."""
+    findings = list(examine())
+    if as_json:
+        show_json({"findings": findings})
+        return
+    listing = table("", "check", "found")
+    for each in findings:
+        add_row(
+            listing,
+            "!" if each.remedy else "ok",
+            each.topic,
+            f"{each.found}\n{each.remedy or ''}".strip(),
+        )
+    show(listing)
+
+
 def examine() -> Iterator[Finding]:
     yield Finding("lmtui", f"{metadata.version('lmtui')} on Python {platform.python_version()}")
     for name, (code, remedy) in _ENGINES.items():
@@ -73,7 +95,7 @@ def examine() -> Iterator[Finding]:
 
 
 def _engine(name: str, code: str, remedy: str) -> Finding:
-    """In a process of its own, since a build for another CPU dies on import."""
+    """Tries an engine in a process of its own, since a build for another CPU dies on import."""
     done = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"

@@ -1,4 +1,4 @@
-"""The commands about this machine: `bench`, `doctor`, `config` and `completion`."""
+"""The commands about this machine: `bench`, `config` and `completion`."""
 
 import os
 from typing import Any
@@ -72,27 +72,6 @@ def _bench_gpu(options: ModelOptions, as_json: bool) -> None:
         show_json(found)
     else:
         show(gpu.as_markdown(found))
-
-
-@click.command()
-@flags.json_flag
-def doctor(as_json: bool) -> None:
-    """Check the libraries, GPUs, terminal and folders."""
-    from lmtui.cli.doctor import examine
-
-    findings = list(examine())
-    if as_json:
-        show_json({"findings": findings})
-        return
-    listing = table("", "check", "found")
-    for each in findings:
-        add_row(
-            listing,
-            "!" if each.remedy else "ok",
-            each.topic,
-            f"{each.found}\n{each.remedy or ''}".strip(),
-        )
-    show(listing)
 
 
 @click.command()

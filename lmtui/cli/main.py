@@ -55,14 +55,14 @@ COMMANDS = {
     "convert": "files:convert",
     "cache": "files:cache",
     "bench": "machine:bench",
-    "doctor": "machine:doctor",
+    "doctor": "doctor:doctor",
     "config": "machine:config",
     "completion": "machine:completion",
 }
 
 
 def _with_bounded_numbers(command: click.Command) -> click.Command:
-    """The engines and our files hold whole numbers in 64 bits."""
+    """Limits a command's whole numbers to the 64 bits that the engines and our files hold."""
     for parameter in command.params:
         if isinstance(parameter.type, click.types.IntParamType) and parameter.callback is None:
             parameter.callback = _check_size
@@ -243,7 +243,7 @@ def _check_encoding() -> None:
 
 
 def _stand_in_for_closed_streams() -> None:
-    """Or else the next file that is opened gets the stream's number, and what was meant for it.
+    """Opens a stand-in for each closed stream, or the next file opened would take its place.
 
     The stand-in for standard output refuses writes, as the closed one would.
     """
@@ -256,7 +256,7 @@ def _stand_in_for_closed_streams() -> None:
 
 
 def _flush_standard_error() -> None:
-    """If Python's own last flush fails, it replaces the exit status."""
+    """Flushes it now, since a failure of Python's own last flush replaces the exit status."""
     try:
         sys.stderr.flush()
     except OSError:

@@ -41,7 +41,7 @@ STYLES = {
 
 @contextmanager
 def printing() -> Iterator[None]:
-    """Around a write to standard output. A reader that has left is no error: click ends quietly."""
+    """Turns a failed write to standard output into an error. Click ends a broken pipe quietly."""
     try:
         yield
     except BrokenPipeError:
@@ -53,13 +53,13 @@ def printing() -> Iterator[None]:
 
 
 def discard_output() -> None:
-    """What is left in the buffer would fail again, with a traceback, when Python exits."""
+    """Drops what is left in the buffer, which would fail again when Python exits."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager
 def then_saving(output: Path | None, save: Callable[[Path], None]) -> Iterator[None]:
-    """Around the printing of a result. It is saved afterwards, so that either may fail alone."""
+    """Saves a result after the block has printed it, so that either may fail alone."""
     try:
         yield
     finally:
@@ -68,7 +68,7 @@ def then_saving(output: Path | None, save: Callable[[Path], None]) -> Iterator[N
 
 
 def show(*parts: RenderableType, end: str = "\n") -> None:
-    """A plain string is taken as outside text: it is never markup, and it is not wrapped."""
+    """Prints each part. A plain string is never read as markup, and is not wrapped."""
     console = Console(markup=False, emoji=False, highlight=False)
     for part in parts:
         is_text = isinstance(part, str | Text)
@@ -83,7 +83,7 @@ def width() -> int:
 
 
 def show_lines(*blocks: list[Line]) -> None:
-    """With an empty line between blocks."""
+    """Prints blocks of lines, with an empty line between them."""
     lines: list[Line] = []
     for block in filter(None, blocks):
         if lines:
@@ -120,13 +120,13 @@ def warn(message: str) -> None:
 
 
 def _tell(text: Text) -> None:
-    """A full standard error must not cost the result."""
+    """Prints on standard error, and goes on if that is full."""
     with suppress(OSError):
         Console(stderr=True).print(text, soft_wrap=True)
 
 
 def table(*columns: str) -> Table:
-    """A column whose title starts with > is aligned right."""
+    """Makes a table. A column whose title starts with > is aligned right."""
     result = Table(box=None, header_style="dim", pad_edge=False)
     for title in columns:
         justify: Any = "right" if title.startswith(">") else "left"

@@ -42,13 +42,9 @@ def prompt_argument(command: Command) -> Command:
     @functools.wraps(command)
     def gathered(prompt: str, **values: Any) -> Any:
         files, images, tiles = (values.pop(name) for name in ("files", "images", "tiles"))
-        text, attached = read_prompt_parts(prompt, files)
-        asked = {
-            "files": attached,
-            "images": read_shown(images, tiles, [prompt, *files]),
-            "template": read_template(values.pop("template"), values.pop("shots")),
-            **{name: values.pop(name) for name in ("system", "chat", "special_tokens", "thinking")},
-        }
+        text, attached = _read_parts(prompt, files)
+        shown = read_shown(images, tiles, [prompt, *files])
+        asked = {"files": attached, "images": shown, **take_prompt_options(values)}
         return command(prompt=text, asked=asked, **values)
 
     return stack(click.argument("prompt"), file_flag, image_flags, prompt_options)(gathered)
@@ -59,10 +55,7 @@ def text_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def gathered(**values: Any) -> Any:
-        asked = {
-            "template": read_template(values.pop("template"), values.pop("shots")),
-            **{name: values.pop(name) for name in ("system", "chat", "special_tokens", "thinking")},
-        }
+        asked = take_prompt_options(values)
         return command(asked=asked, **values)
 
     decorated = prompt_options(gathered)
@@ -72,15 +65,21 @@ def text_options(command: Command) -> Command:
     return decorated
 
 
+def take_prompt_options(values: dict[str, Any]) -> dict[str, Any]:
+    """Takes the flags of `prompt_options` out of `values`, as keywords of a `Question`."""
+    asked = {name: values.pop(name) for name in ("system", "chat", "special_tokens", "thinking")}
+    return asked | {"template": read_template(values.pop("template"), values.pop("shots"))}
+
+
 def read_shown(images: Sequence[str], tiles: bool, others: Sequence[str]) -> tuple[ImageFile, ...]:
-    """`others` are the prompt and the files, any of which may be standard input too."""
+    """Reads the images. `others` are the prompt and the files, which may name `-` too."""
     if "-" in images and [*images, *others].count("-") > 1:
         raise LmtuiError("Standard input can be read only once. Give - in one place.")
     return read_images(images, tiled=tiles)
 
 
 def for_images(options: ModelOptions, images: Sequence[ImageFile]) -> ModelOptions:
-    """It refuses a model that could not see them, before that loads."""
+    """Turns vision on if there are images. Refuses a model that has none, before it loads."""
     if not images:
         return options
     from lmtui.backends.loading import check_takes_images
@@ -97,12 +96,12 @@ def read_template(template: str | None, shots: int | None) -> Task | None:
 
 
 def read_prompt(prompt: str, files: Sequence[str]) -> str:
-    text, read = read_prompt_parts(prompt, files)
+    text, read = _read_parts(prompt, files)
     return joined(read, text)
 
 
-def read_prompt_parts(prompt: str, files: Sequence[str]) -> tuple[str, list[AttachedFile]]:
-    """Standard input is read only when it is named, since a `while read` loop may own it."""
+def _read_parts(prompt: str, files: Sequence[str]) -> tuple[str, list[AttachedFile]]:
+    """Reads the text and the files. Standard input must be named, as a loop may own it."""
     named = [prompt, *files].count("-")
     if named > 1:
         raise LmtuiError("Standard input can be read only once. Give - in one place.")
@@ -113,14 +112,14 @@ def read_prompt_parts(prompt: str, files: Sequence[str]) -> tuple[str, list[Atta
 
 
 def _is_standard_input(file: str) -> bool:
-    """Under another name, such as /dev/stdin."""
+    """Tells whether a file is standard input under another name, such as /dev/stdin."""
     with suppress(OSError, ValueError):
         return os.path.samestat(os.stat(file), os.fstat(0))  # noqa: PTH116
     return False
 
 
 def has_piped_text() -> bool:
-    """Without taking a byte of it, and without waiting."""
+    """Tells whether text is piped in, without taking a byte of it or waiting."""
     with suppress(OSError):
         status = os.fstat(0)
         if stat.S_ISREG(status.st_mode):

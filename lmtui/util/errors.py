@@ -16,7 +16,7 @@ _REMEDIES = {
 
 
 class LmtuiError(Exception):
-    """Its message names the cause and the remedy, and is shown without a traceback."""
+    """A failure that the user can mend. Its message names the cause and the remedy."""
 
 
 class UnsupportedModelError(LmtuiError):
@@ -53,7 +53,7 @@ def recording_warnings(recorded: list[str]) -> Iterator[list[str]]:
 
 
 def recorded_warnings() -> list[str]:
-    """All that has been recorded so far, as when a command read its files."""
+    """Returns all that has been recorded so far, as when a command read its files."""
     return list(next(iter(_recorders.get()), ()))
 
 
@@ -76,12 +76,12 @@ def showing_warnings(show: Callable[[str], None]) -> Iterator[None]:
 
 
 def shortened(text: str) -> str:
-    """A user's string, cut to a length that a message can quote."""
+    """Cuts a user's string to a length that a message can quote."""
     return text if len(text) <= 200 else f"{text[:60]}…{text[-30:]}"
 
 
 def check_utf8(text: str, subject: str) -> None:
-    """Python keeps the stray bytes of arguments and file names as lone surrogates."""
+    """Refuses an argument or a file name with stray bytes, which Python keeps as surrogates."""
     try:
         text.encode()
     except UnicodeEncodeError as error:
@@ -92,7 +92,7 @@ def check_utf8(text: str, subject: str) -> None:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known word nearest to a mistyped one, or else all of them."""
+    """Returns a sentence that offers the nearest known word, or else all of them."""
     choices = {choice.lower(): choice for choice in known}
     if nearest := difflib.get_close_matches(word.lower()[:100], choices, n=1):
         return f"Did you mean '{choices[nearest[0]]}'?"
@@ -108,7 +108,7 @@ def check_keys(where: object, keys: Iterable[str], known: Iterable[str], kind: s
 
 @contextmanager
 def needing(backend: str) -> Iterator[None]:
-    """Around the import of an engine. A native library that will not load raises any of these."""
+    """Turns a failure to import an engine into an error that names the remedy."""
     try:
         yield
     except (ImportError, OSError, RuntimeError, AttributeError) as error:

@@ -27,7 +27,7 @@ def default_threads() -> int:
 def cpu_quota(
     cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
 ) -> float:
-    """The tightest CPU quota, in cores, on our control group and those above it."""
+    """Returns the tightest CPU quota, in cores, on our control group and those above it."""
     quotas = [float(MAX_THREADS)]
     for line in own.read_text().splitlines() if own.exists() else ():
         _, controllers, group = line.split(":", 2)
@@ -57,7 +57,7 @@ class Gpu(NamedTuple):
 
 
 def gpus() -> list[Gpu]:
-    """The NVIDIA cards that CUDA_VISIBLE_DEVICES permits, found without taking any memory."""
+    """Lists the NVIDIA cards that CUDA_VISIBLE_DEVICES permits, and takes no memory on them."""
     import pynvml
 
     cards: list[Gpu] = []
@@ -88,7 +88,7 @@ def free_memory() -> int:
 
 
 def memory_in_use(device: str) -> int:
-    """The bytes that this process holds: on its GPUs if the model is on any, or else in RAM."""
+    """Returns the bytes that this process holds on its GPUs, or in RAM if it uses none."""
     if device.startswith("cuda"):
         # In a container NVML knows us by another process id, and only PyTorch can tell.
         cuda = sys.modules["torch"].cuda

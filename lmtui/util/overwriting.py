@@ -158,7 +158,7 @@ def write_result(
 
 
 def marked(kind: Output, document: object) -> str:
-    """A struct or a dict as JSON that begins with its mark."""
+    """Encodes a struct or a dict as JSON that begins with its mark."""
     fields = msgspec.json.decode(msgspec.json.encode(document), type=dict[str, msgspec.Raw])
     return as_json({"lmtui": OutputMark(kind, VERSION), **fields})
 
@@ -193,7 +193,7 @@ def _by_receipt(path: Path) -> Output | None:
 
 
 def _is_read(target: Path, source: str | Path) -> bool:
-    """Files are compared by inode, so that no link or other spelling hides one."""
+    """Tells whether the target is a source. It compares inodes, so that no link hides one."""
     with suppress(OSError, LmtuiError):  # a source that is no file, such as a Hub id
         if not target.is_file():
             return False
@@ -205,14 +205,14 @@ def _is_read(target: Path, source: str | Path) -> bool:
 
 
 def _is_part_of_model(path: Path) -> bool:
-    """Even one that is missing: a new tokenizer.json, say, would change the model."""
+    """Tells whether a model reads this file, or would if it existed, as with tokenizer.json."""
     configs = ("config.json", "adapter_config.json")
     is_model = any(path.with_name(name).exists() for name in configs) if path.name else False
     return is_model and any(fnmatch(path.name.lower(), pattern) for pattern in _MODEL_FILES)
 
 
 def _kind_of(path: Path) -> Kind | None:
-    """What a file holds, judged by its contents. None if there is nothing to lose."""
+    """Returns what a file holds, judged by its contents. None if there is nothing to lose."""
     try:
         found = _by_contents(path) if path.is_file() else None
         is_result = found in (*get_args(ResultKind), "export")

@@ -23,7 +23,7 @@ def built_in_dir() -> Path:
 
 
 def stored_name(path: str) -> str:
-    """A path as a file stores it. Only a built-in task's and its data's change."""
+    """Returns a path as a file stores it. Only a built-in task's and its data's change."""
     inside = path.removeprefix(f"{built_in_dir()}/")
     return path if inside == path else BUILT_IN_PREFIX + inside
 
@@ -35,7 +35,7 @@ def stored_path(name: str) -> str:
 
 
 def with_paths_changed(data: bytes, change: Callable[[str], str]) -> bytes:
-    """JSON with each whole or built-in path of its tasks changed. The rest is not parsed."""
+    """Changes each whole or built-in path of the tasks in JSON, without parsing the rest."""
 
     def replace(found: re.Match[bytes]) -> bytes:
         return found[1] + json.dumps(change(json.loads(found[2])), ensure_ascii=False).encode()
@@ -44,7 +44,7 @@ def with_paths_changed(data: bytes, change: Callable[[str], str]) -> bytes:
 
 
 def own_folders() -> list[Path]:
-    """The folders that hold all of the others. They are private."""
+    """Returns the private folders that hold all of the others."""
     return [
         platformdirs.user_data_path("lmtui"),
         platformdirs.user_config_path("lmtui"),
@@ -78,7 +78,7 @@ def results_dir() -> Path:
 
 
 def tuned_dir() -> Path:
-    """For a tuned model whose own folder could not be written."""
+    """Returns the place for a tuned model whose own folder could not be written."""
     return platformdirs.user_data_path("lmtui") / "tuned"
 
 

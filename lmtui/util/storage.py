@@ -42,13 +42,13 @@ class _Marked(msgspec.Struct):
 
 
 def encoded(kind: str, value: object) -> bytes:
-    """A value as one line of JSON, under its mark."""
+    """Encodes a value as one line of JSON, under its mark."""
     data = msgspec.json.encode({"lmtui": _Mark(kind, upgrades.VERSION), "value": value})
     return paths.with_paths_changed(data, paths.stored_name)
 
 
 def decoded(kind: str, data: bytes, type: Any) -> Any:
-    """The value in marked JSON of any version so far. Raises msgspec's errors too."""
+    """Decodes the value in marked JSON of any version so far. Raises msgspec's errors too."""
     version = 0
     with suppress(msgspec.ValidationError):
         marked = msgspec.json.decode(data, type=_Marked)
@@ -183,7 +183,7 @@ class Lock:
 
     @classmethod
     def take(cls, path: Path, create: bool = False) -> "Lock | None":
-        """Returns None if someone else holds it. Raises OSError."""
+        """Takes the lock, or returns None if someone else holds it. Raises OSError."""
         flags = os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_APPEND
         if create or path.name.endswith(_LOCK):
             make_folder(path.parent)
@@ -216,7 +216,7 @@ class Lock:
 
 
 def lock_file(path: Path) -> Path:
-    """The lock for a file that gets replaced, and so cannot carry a lock itself."""
+    """Names the lock for a file that gets replaced, and so cannot carry a lock itself."""
     return path.with_suffix(_LOCK)
 
 
@@ -256,7 +256,7 @@ def append_record(path: Path, record: object) -> None:
 
 
 def read_records(path: Path, kind: type[Record]) -> Iterator[Record]:
-    """The lines of a JSON Lines file, but for torn ones. A missing file has none."""
+    """Reads the lines of a JSON Lines file, but for torn ones. A missing file has none."""
     decode = msgspec.json.Decoder(kind).decode
     with suppress(OSError), path.open("rb") as file:
         for line in file:

@@ -13,7 +13,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Control codes are spelled out, and a formula gets an apostrophe before it."""
+    """Returns CSV for spreadsheets: control codes are spelled out, and formulas disarmed."""
     output = io.StringIO()
     writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC)
     for row in (header, *rows):
@@ -36,6 +36,6 @@ def _guarded(text: str) -> str:
 
 
 def _spelled(match: re.Match[str]) -> str:
-    """As the screen shows it: ^[ for the escape code."""
+    """Spells a control code as the screen does: ^[ for the escape code."""
     code = ord(match[0])
     return "^" + chr(code ^ 0x40) if code < 0x80 else f"\\u{code:04x}"

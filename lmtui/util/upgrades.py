@@ -30,7 +30,7 @@ class NewerFormatError(LmtuiError):
 
 
 def upgraded(kind: str, version: int, data: bytes) -> bytes:
-    """A stored value's JSON, as this version would have written it."""
+    """Returns a stored value's JSON as this version would have written it."""
     if version > VERSION:
         raise NewerFormatError(
             f"A newer lmtui saved the {kind}, in format {version}, and this one reads up to "
@@ -42,12 +42,12 @@ def upgraded(kind: str, version: int, data: bytes) -> bytes:
 
 
 def training_settings(version: int, settings: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 has no setting `first`."""
+    """Upgrades a stopped training run's settings. Version 1 has no `first`."""
     return settings | {"first": None} if version < 2 and "limit" in settings else settings
 
 
 def move_old_files(state: Path) -> None:
-    """All apps once shared one note of an unfinished experiment. Now it is a piece of state."""
+    """Moves version 0's note of an unfinished experiment into the app's state."""
     if (old := state.with_name(paths.experiments_dir().name) / "pending.json").is_file():
         with suppress(OSError):
             (folder := state / "unfinished-experiment").mkdir(0o700, parents=True, exist_ok=True)
@@ -55,14 +55,14 @@ def move_old_files(state: Path) -> None:
 
 
 def built_in_name(path: str) -> str:
-    """A path into the tasks of an earlier installation, as it is stored now. Others stay."""
+    """Returns the stored name for a path into an earlier installation's tasks, or the path."""
     found = _IN_OLD_BUILT_IN.fullmatch(path)
     is_ours = found and (paths.built_in_dir() / found[1]).is_file()
     return paths.BUILT_IN_PREFIX + found[1] if found and is_ours else path
 
 
 def as_first_hashed(design: dict[str, Any]) -> dict[str, Any]:
-    """A design's fields as version 0 spelled them, since their hash names a checkpoint's file."""
+    """Spells a design's fields as version 0 did, since their hash names a checkpoint's file."""
     old = f"{Path(__file__).resolve().parents[1]}/{_OLD_BUILT_IN}/"
     for task in (design["task"], *design["templates"]):
         for key in paths.PATH_KEYS:

@@ -92,6 +92,12 @@ def test_an_empty_file_logs_nothing(encoding, caplog):
     assert not caplog.records
 
 
+def test_what_is_not_windows_1252_either_is_read_in_the_encoding_that_fits():
+    czech = "Loď odplouvá v šest, a kdo ji zmešká, ať čeká v přístavu až do příštího dne.\n" * 3
+    text, (told,) = read(czech.encode("cp1250"))
+    assert text == czech and "so it was read as" in told
+
+
 def test_windows_1252_is_read_and_named():
     text, (told,) = read(MENU.encode("cp1252"))
     assert text == MENU
