@@ -43,15 +43,15 @@ async def test_an_earlier_turn_of_another_model_is_not_weighed(fake, tiny):
 
 async def test_inspect_keeps_a_sessions_tokens_only_for_their_vocabulary(fake_raw, fake, tiny):
     async with using(fake_raw, size=(120, 40)) as user:
-        user.app.controller_of("inspect").masked = None
+        user.app.controller_of("inspect").inputs.masked = None
         await user.ask(CAT)
         await user.press("tab", "end", "a")
         await user.rest()
-        tokens = user.own.found[0].tokens
+        tokens = user.own.panel.found[0].tokens
         await switch(user, fake)
-        assert user.own.found[0].tokens == tokens and "fake on llama.cpp Q8_0" in user.screen
+        assert user.own.panel.found[0].tokens == tokens and "fake on llama.cpp Q8_0" in user.screen
         await switch(user, tiny)
-        assert "".join(user.own.found[0].tokens) == user.own.texts[InspectView.ATTENTION]
+        assert "".join(user.own.panel.found[0].tokens) == user.own.panel.text
         assert "another model's" in user.screen
 
 
@@ -60,9 +60,9 @@ async def test_the_map_of_heads_chooses_its_answers_again(fake_raw, tiny):
         await user.press("f5")
         user.own.open_view(InspectView.HEADS)
         await user.rest()
-        before = user.own.found[0]
+        before = user.own.panel.found[0]
         await switch(user, tiny)
-        after = user.own.found[0]
+        after = user.own.panel.found[0]
         assert after.answer_id != before.answer_id and after.logit_difference > 0
 
 

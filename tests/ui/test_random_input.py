@@ -172,7 +172,7 @@ def work_in(app):
         "search": (lab.search.last, lab.task_vectors.last),
         "training": (train.tuning.last, train.pretraining.last, train._prompts.value),
         "comparison": (compare.setup, compare.measured),
-        "inspected": inspect.texts,
+        "inspected": inspect.inputs.typed.value,
     }
 
 

@@ -1,124 +1,112 @@
-"""The Heads and Patching views: their questions to the model, and the cursor on their maps."""
+"""The Heads and Patching views: a map of the layers around its cursor, and its strongest cells."""
 
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 from lmtui.backends.intervention import Head
 from lmtui.interpret.heads import Heads, MapHeads
 from lmtui.interpret.patching import PatchActivations, Patching
 from lmtui.models.options import ModelInfo
 from lmtui.render import circuits as views
-from lmtui.render.circuits import Measure, PatchedBy
-from lmtui.render.layer_map import LayerMap, Place
+from lmtui.render import layer_map
+from lmtui.render.circuits import Measure, PatchedBy, difference
+from lmtui.render.display import ClickTarget, Display
+from lmtui.render.layer_map import MARGIN, LayerMap, Place
+from lmtui.render.lines import Line, beside, fit, length, paragraph, plain
 from lmtui.ui.context import AppContext
+from lmtui.ui.inspect.panel import Inputs, Panel
+from lmtui.ui.views import InspectView
 from lmtui.util.errors import LmtuiError
 
+Kind = TypeVar("Kind", Measure, PatchedBy)
+Mapped = TypeVar("Mapped", bound=Heads | Patching)
 Pair = tuple[str | int | None, str | int | None]
-_NO_HEAD = "The cursor is not on a head."
+_NAMES = "When John and Mary went to the shops, {} gave the bag to"
+_RANKING = 28
+"""The width that the list of the strongest cells needs, to stand beside the map."""
 
 
-class Circuits:
+@dataclass
+class MapState:
+    """What the two maps share: the cursor, and the pair of answers."""
+
+    place: Place | None = None
+    typed: Pair = (None, None)
+    chosen: tuple[object, Pair] = (None, (None, None))
+    """The model's own pair for a text. It holds while heads go off, so that figures compare."""
+
+
+class MapPanel(Panel[Mapped]):
+    KEYS = ("cell",)
+
     def __init__(
-        self, context: AppContext, shown: Callable[[], object], ask_again: Callable[[], None]
-    ):
-        self._context, self._shown, self._ask_again = context, shown, ask_again
-        self.measure, self.by = Measure.DIRECT, PatchedBy.HEAD
-        self._place: Place | None = None
-        self._typed: Pair = (None, None)
-        self._chosen: tuple[object, Pair] = (None, (None, None))
-        """The model's own choice for a text. It holds while heads go off, so figures compare."""
-
-    @property
-    def key(self) -> object:
-        return (self.measure, self.by, self._place, self._context.applied.intervention)
+        self, context: AppContext, inputs: Inputs, refresh: Callable[[float], None], state: MapState
+    ) -> None:
+        super().__init__(context, inputs, refresh)
+        self._state = state
 
     @property
     def map(self) -> LayerMap | None:
-        found, off = self._shown(), self._context.applied.intervention.ablated
-        if isinstance(found, Heads):
-            return views.head_map(found, self.measure, off)
-        if isinstance(found, Patching):
-            return (
-                views.patched_heads(found, off) if found.heads else views.patched_positions(found)
-            )
-        return None
+        raise NotImplementedError
+
+    @property
+    def display_key(self) -> object:
+        places = (self._tabs()[0], self._state.place)
+        return (super().display_key, places, self._context.applied.intervention)
+
+    def title(self) -> str:
+        return plain([difference(self.found[0])])
+
+    def display(self, width: int, height: int) -> Display:
+        tabs, targets = self._tabs()
+        if (shown := self.map) is None:
+            found = self.found[0]
+            assert isinstance(found, Heads)
+            return Display([tabs, [], *paragraph(found.declined, width, "warn")], targets=targets)
+        cursor, room = self.cursor_on(shown), width - length(tabs)
+        top = [[*tabs, (fit(_reading(shown, cursor).rjust(room), room), "title")]]
+        if height > len(shown.layers) + 5:
+            top.append([])
+        body = self._draw_map(shown, cursor, width, height - len(top)).under(top)
+        return body._replace(targets=[*targets, *body.targets])
+
+    def set_text(self, text: str) -> None:
+        super().set_text(text)
+        self._state.place, self._state.typed = None, (None, None)
+
+    def next_token(self, step: int) -> None:
+        self.move(0, step)
 
     def cursor_on(self, shown: LayerMap) -> Place:
-        """Until it is moved, it rests on the strongest cell."""
-        if self._place:
-            return shown.nearest(self._place)
+        """Returns the cursor's place. Until it is moved, it rests on the strongest cell."""
+        if self._state.place:
+            return shown.nearest(self._state.place)
         return next((place for place, _ in shown.strongest()), shown.nearest((0, 0)))
 
-    async def heads(self, text: str) -> Heads:
-        info, under = await self._context.engine.ready(), self._context.applied.intervention
-        job = MapHeads(
-            text, *self._pair(text, info), intervention=under, vocabulary=info.vocabulary_key
-        )
-        found = await self._context.engine.ask(job)
-        self._keep_pair(text, info, found)
-        return found
-
-    async def patching(self, text: str) -> AsyncIterator[Patching]:
-        lines = [line for line in text.splitlines() if line.strip()]
-        if len(lines) != 2:
-            raise LmtuiError(
-                "Type two lines of as many tokens: the clean text, and the corrupt one, in which "
-                "a word is changed so that the answer changes."
-            )
-        info = await self._context.engine.ready()
-        answer, versus = self._pair(text, info)
-        under, by = self._context.applied.intervention, self.by.name.lower()
-        job = PatchActivations(
-            lines[0],
-            lines[1],
-            answer,
-            versus,
-            by,
-            intervention=under,
-            vocabulary=info.vocabulary_key,
-        )
-        async for found in self._context.engine.run(job):
-            self._keep_pair(text, info, found)
-            yield found
-
-    def start_afresh(self) -> None:
-        self._place, self._typed = None, (None, None)
-
     def choose(self, place: Place) -> None:
-        self._place = place
+        self._state.place = place
 
     def move(self, rows: int, columns: int) -> None:
         if shown := self.map:
             row, column = self.cursor_on(shown)
-            self._place = shown.nearest((row + rows, column + columns), rows or 1)
+            self._state.place = shown.nearest((row + rows, column + columns), rows or 1)
 
     def next_strongest(self, step: int = 1) -> None:
         if (shown := self.map) and (places := [place for place, _ in shown.strongest()]):
             cursor = self.cursor_on(shown)
             at = places.index(cursor) + step if cursor in places else 0
-            self._place = places[at % len(places)]
-
-    def show_measure(self, measure: Measure) -> None:
-        self.measure, self._place = measure, None
-
-    def patch_by(self, by: PatchedBy) -> None:
-        self.by, self._place = by, None
-        self._ask_again()
-
-    def next_map(self, is_patching: bool) -> None:
-        if is_patching:
-            self.patch_by(PatchedBy.POSITION if self.by is PatchedBy.HEAD else PatchedBy.HEAD)
-        else:
-            measures = list(Measure)
-            self.show_measure(measures[(measures.index(self.measure) + 1) % len(measures)])
+            self._state.place = places[at % len(places)]
 
     def head(self) -> Head:
-        """The one under the cursor, which stays there from now on."""
-        shown, found = self.map, self._shown()
-        if shown is None or (isinstance(found, Patching) and not found.heads):
-            raise LmtuiError(_NO_HEAD)
-        self._place = self.cursor_on(shown)
-        return views.head_at(self._place)
+        """Returns the head under the cursor, and pins the cursor there."""
+        shown = self.map
+        if shown is None or (isinstance(found := self.found[0], Patching) and not found.heads):
+            raise LmtuiError("The cursor is not on a head.")
+        self._state.place = self.cursor_on(shown)
+        return views.head_at(self._state.place)
 
     def toggle_head(self) -> None:
         head, applied = self.head(), self._context.applied
@@ -136,19 +124,144 @@ class Circuits:
     async def ask_for_answers(self) -> None:
         hint = 'Two words, such as Mary John. Each gets a space first, unless it is in "quotes". '
         hint += "With none, the model chooses."
-        self.set_answers(await self._context.app.ask("One answer against another", "", hint))
+        title = "One answer against another"
+        await self._context.ask_until_valid(title, self.set_answers, hint=hint)
 
     def set_answers(self, text: str) -> None:
         words = [quoted or f" {bare}" for quoted, bare in re.findall(r'"([^"]+)"|(\S+)', text)]
         if len(words) > 2:
             raise LmtuiError(f"Give the answer and the word to set against it, not {len(words)}.")
         answer, versus, *_ = [*words, None, None]
-        self._typed, self._chosen = (answer, versus), (None, (None, None))
-        self._ask_again()
+        self._state.typed, self._state.chosen = (answer, versus), (None, (None, None))
+        self._refresh(0)
 
-    def _pair(self, text: str, info: ModelInfo) -> Pair:
-        subject, pair = self._chosen
-        return pair if subject == (text, info.name, info.vocabulary_key) else self._typed
+    def _tabs(self) -> tuple[Line, list[ClickTarget]]:
+        raise NotImplementedError
 
-    def _keep_pair(self, text: str, info: ModelInfo, found: Heads | Patching) -> None:
-        self._chosen = (text, info.name, info.vocabulary_key), (found.answer_id, found.versus_id)
+    def _pair(self, info: ModelInfo) -> Pair:
+        subject, pair = self._state.chosen
+        return pair if subject == (self.text, info.name, info.vocabulary_key) else self._state.typed
+
+    def _show(self, found: Mapped, info: ModelInfo) -> None:
+        subject = (self.text, info.name, info.vocabulary_key)
+        self.found, self._state.chosen = [found], (subject, (found.answer_id, found.versus_id))
+
+    def _draw_map(self, shown: LayerMap, cursor: Place, width: int, height: int) -> Display:
+        cell = shown.cell_width(width)
+        rows = _window(len(shown.layers), height - 1, cursor[0])
+        columns = _window(len(shown.columns), (width - MARGIN) // cell, cursor[1])
+        lines = layer_map.draw(shown, cell, rows, columns, cursor)
+        targets = [
+            ClickTarget(y, range(x, x + cell), partial(self.choose, (row, column)))
+            for y, row in enumerate(rows, 1)
+            for x, column in zip(range(MARGIN, width, cell), columns, strict=False)
+        ]
+        note = paragraph(
+            f"{shown.meaning} Rows are layers; {layer_map.legend(shown, cell)}.", width
+        )
+        left = MARGIN + cell * len(columns) + 4
+        if width - left >= _RANKING:
+            ranked = layer_map.ranking(shown, len(rows), width - left)
+            lines = beside([lines, [[("Strongest", "dim")], *ranked]], left)
+            targets += [
+                ClickTarget(y, range(left, width), partial(self.choose, place))
+                for y, (place, _) in enumerate(shown.strongest()[: len(ranked)], 1)
+            ]
+        if len(lines) + len(note) < height:
+            lines += [[], *note]
+        return Display(lines, targets=targets)
+
+
+class HeadsPanel(MapPanel[Heads]):
+    VIEW = InspectView.HEADS
+    SAMPLE = _NAMES.format("John")
+    _measure = Measure.DIRECT
+
+    @property
+    def map(self) -> LayerMap | None:
+        off = self._context.applied.intervention.ablated
+        return views.head_map(self.found[0], self._measure, off) if self.found else None
+
+    async def measure(self) -> None:
+        info, intervention = await self._local_model(), self._context.applied.intervention
+        job = MapHeads(
+            self.text, *self._pair(info), intervention=intervention, vocabulary=info.vocabulary_key
+        )
+        self._show(await self._context.engine.ask(job), info)
+
+    def next_detail(self) -> None:
+        measures = list(Measure)
+        self._show_measure(measures[(measures.index(self._measure) + 1) % len(measures)])
+
+    def _show_measure(self, measure: Measure) -> None:
+        self._measure, self._state.place = measure, None
+
+    def _tabs(self) -> tuple[Line, list[ClickTarget]]:
+        return _tab_row(Measure, self._measure, self._show_measure)
+
+
+class PatchingPanel(MapPanel[Patching]):
+    VIEW = InspectView.PATCHING
+    SAMPLE = "\n".join(map(_NAMES.format, ("John", "Mary")))
+    FIELD = "The clean text, and on a second line (^j) the corrupt one"
+    _by = PatchedBy.HEAD
+
+    @property
+    def map(self) -> LayerMap | None:
+        if not self.found:
+            return None
+        found, off = self.found[0], self._context.applied.intervention.ablated
+        return views.patched_heads(found, off) if found.heads else views.patched_positions(found)
+
+    async def measure(self) -> None:
+        info = await self._local_model()
+        lines = [line for line in self.text.splitlines() if line.strip()]
+        if len(lines) != 2:
+            raise LmtuiError(
+                "Type two lines of as many tokens: the clean text, and the corrupt one, in which "
+                "a word is changed so that the answer changes."
+            )
+        job = PatchActivations(
+            lines[0],
+            lines[1],
+            *self._pair(info),
+            self._by.name.lower(),
+            intervention=self._context.applied.intervention,
+            vocabulary=info.vocabulary_key,
+        )
+        async for so_far in self._context.engine.run(job):
+            self._show(so_far, info)
+
+    def next_detail(self) -> None:
+        self._patch_by(PatchedBy.POSITION if self._by is PatchedBy.HEAD else PatchedBy.HEAD)
+
+    def _patch_by(self, by: PatchedBy) -> None:
+        self._by, self._state.place = by, None
+        self._refresh(0)
+
+    def _tabs(self) -> tuple[Line, list[ClickTarget]]:
+        return _tab_row(PatchedBy, self._by, self._patch_by)
+
+
+def _tab_row(
+    kinds: Iterable[Kind], chosen: Kind, choose: Callable[[Kind], None]
+) -> tuple[Line, list[ClickTarget]]:
+    line: Line = []
+    targets = []
+    for kind in kinds:
+        start = length(line)
+        line += [(kind.value, "accent title tile" if kind is chosen else "dim"), ("  ", "")]
+        targets.append(ClickTarget(0, range(start, length(line)), partial(choose, kind)))
+    return line, targets
+
+
+def _reading(shown: LayerMap, cursor: Place) -> str:
+    value = shown.values[cursor[0]][cursor[1]]
+    told = "…" if value is None else shown.figure(value)
+    return f"{shown.name(cursor)}: {'off' if cursor in shown.off else told}"
+
+
+def _window(size: int, room: int, cursor: int) -> range:
+    room = max(min(room, size), 1)
+    start = max(0, min(cursor - room // 2, size - room))
+    return range(start, start + room)

@@ -11,7 +11,7 @@ from lmtui.ui.views import InspectView
 
 
 async def open_map(user, view, text=None):
-    user.app.controller_of("inspect").masked = None
+    user.app.controller_of("inspect").inputs.masked = None
     await user.press("f5")
     user.own.open_view(view)
     await user.rest()
@@ -29,7 +29,7 @@ async def test_a_head_goes_off_and_on_under_the_cursor(fake_raw):
         await user.press("down", "right", "space")
         await user.rest()
         assert user.app.context.applied.intervention.ablated == (Head(2, 2),)
-        assert "2.2: off" in user.screen and user.own.found[0].engine.endswith("head 2.2 off")
+        assert "2.2: off" in user.screen and user.own.panel.found[0].engine.endswith("head 2.2 off")
         await user.press("0", "enter")
         await user.until("layer 2, head 2")
         assert not user.app.context.applied.intervention.ablated
@@ -68,8 +68,8 @@ async def test_a_gap_within_rounding_is_warned_of_and_not_drawn(fake_raw):
         await open_map(user, InspectView.PATCHING, "sat on the\nsat it the")
         assert "! The two texts' logit differences are equal within rounding" in user.screen
         assert "fake-raw on llama.cpp Q8_0" in user.screen
-        user.own.found = [
-            structs.replace(user.own.found[0], clean=2, corrupt=0, heads=[[0.2, 0], [1, 0]])
+        user.own.panel.found = [
+            structs.replace(user.own.panel.found[0], clean=2, corrupt=0, heads=[[0.2, 0], [1, 0]])
         ]
         await user.draw()
         assert "+50%" in user.screen and "+10%" not in user.screen

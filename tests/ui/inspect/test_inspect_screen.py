@@ -14,7 +14,7 @@ from lmtui.ui.views import InspectView
 async def inspecting(model, view, masked=None, **options):
     """With the keys in the pane, not in the field."""
     async with using(model, **options) as user:
-        user.app.controller_of("inspect").masked = masked and str(masked)
+        user.app.controller_of("inspect").inputs.masked = masked and str(masked)
         await user.press("f5")
         user.own.open_view(InspectView(view))
         await user.rest()
@@ -48,10 +48,10 @@ async def test_layers_and_heads_wrap_around(fake_raw):
 
 async def test_a_layer_that_the_model_lacks_gives_way_to_its_first(fake_raw):
     async with inspecting(fake_raw, "Attention") as user:
-        user.own.layer, user.own.head = 30, 9  # as after a larger model
+        user.own.panel.layer, user.own.panel.head = 30, 9  # as after a larger model
         user.own.wake()
         await user.rest()
-        assert "layer 1, head 1" in user.screen and not user.own.problem
+        assert "layer 1, head 1" in user.screen and not user.own.panel.problem
 
 
 async def test_a_masked_model_that_fails_leaves_the_causal_one(fake_raw):
@@ -79,7 +79,7 @@ async def test_write_opens_the_attention_of_its_tokens(fake_raw):
         await user.press("tab", "end", "left", "a")
         await user.until("looks left")
         assert user.app.focused.id == "main"
-        assert user.own.found[0].tokens[:2] == ["The", " cat"]
+        assert user.own.panel.found[0].tokens[:2] == ["The", " cat"]
 
 
 @pytest.mark.slow
@@ -108,7 +108,7 @@ async def test_no_keys_or_texts_raise_in_any_view(fake_raw, tmp_path):
                 await user.rest()
                 await user.resize(*chance.choice([(60, 20), (80, 24), (131, 41)]))
                 await user.press(*chance.choices(keys, k=4))
-                assert "Unexpected" not in user.own.problem and "\x1b" not in user.screen
+                assert "Unexpected" not in user.own.panel.problem and "\x1b" not in user.screen
 
 
 async def test_the_hint_names_no_key_that_would_be_typed(fake_raw):
@@ -125,7 +125,7 @@ async def test_the_mouse_picks_a_head_and_a_token_and_selects_text(fake_raw):
         await user.until("layer 1, head 2")
         x, y = where(user, "looks left")
         await user.click(3, y + 3)
-        assert user.own.cursor == 1
+        assert user.own.panel.cursor == 1
         await drag(user, (x, y), (x + 4, y))
         assert user.app.screen.get_selected_text() == "looks"
 
