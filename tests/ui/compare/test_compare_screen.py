@@ -115,11 +115,12 @@ async def test_a_texts_encoding_stands_beside_its_score(compare):
         assert "line 2 is not UTF-8" in user.screen and "perplexity" in user.screen
 
 
-async def test_a_name_that_is_no_file_leaves_the_text_as_it_is(compare):
+async def test_a_name_that_is_no_file_is_asked_for_again(compare):
     async with compare() as user:
         for name in ("", "-", "/dev/null", "~data/x.txt", "n" * 300, "."):
             await open_file(user, name)
-            assert user.app.context.message[1] == "bad"
+            assert user.app.screen is not user.app.base and "A text file." not in user.screen
+            await user.press("escape")
             assert user.own.measured.source == "model-written sample"
 
 

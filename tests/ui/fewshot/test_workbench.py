@@ -273,11 +273,13 @@ async def test_a_file_with_no_header_is_asked_about_and_keeps_its_first_row(benc
     assert load_task("bare.toml").columns == ("label", "text")
 
 
-async def test_a_name_that_is_no_file_leaves_the_task_as_it_is(bench):
+async def test_a_name_that_is_no_file_is_asked_for_again(bench):
     async with bench() as user:
         for name in ("", "-", "/dev/null", "~data/x.csv", "n" * 300, "a\0b", "."):
             await open_file(user, name)
-            assert user.app.context.message[1] == "bad" and user.own.document.task.name == "pets"
+            assert user.app.screen is not user.app.base and "A task file;" not in user.screen
+            await user.press("escape")
+            assert user.own.document.task.name == "pets"
 
 
 async def test_a_difference_within_rounding_gets_no_arrow(bench):
