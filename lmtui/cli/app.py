@@ -19,7 +19,6 @@ from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import Turn
 from lmtui.sessions.store import find_session
 from lmtui.tasks.building import Question
-from lmtui.tasks.task_file import load_task, with_shots
 from lmtui.text.attachments import PIPED, AttachedFile, images_in, mentions, read_files
 from lmtui.text.images import is_image
 from lmtui.util.config import read_config

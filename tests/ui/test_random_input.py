@@ -168,7 +168,7 @@ def work_in(app):
             lab.document.drafts.chat,
             lab.document.drafts.thinking,
         ),
-        "experiment": (lab.results.form._kept.value, lab.results._finished.value),
+        "experiment": (lab.results.form._texts.value, lab.results._finished.value),
         "search": (lab.search.last, lab.task_vectors.last),
         "training": (train.tuning.last, train.pretraining.last, train._prompts.value),
         "comparison": (compare.setup, compare.measured),

@@ -49,7 +49,7 @@ def alive(processes):
 
 def unsent():
     files = (paths.state_dir() / "message").glob("*.json")
-    return "".join(json.loads(file.read_bytes()).get("typed", "") for file in files)
+    return "".join(json.loads(file.read_bytes())["value"].get("typed", "") for file in files)
 
 
 def session_text():
