@@ -12,13 +12,15 @@ from lmtui.util.errors import LmtuiError
 
 @dataclass
 class AttributionLevel:
+    """One attribution, over the whole prompt or within one source."""
+
     options: AttributionOptions
     result: Attribution | None = None
     chosen: int = 0
 
     @property
     def rows(self) -> list[Source]:
-        """The question comes after the sources that matter, and before those that do not."""
+        """The sources that matter, then the question, then the sources that do not."""
         if (result := self.result) is None:
             return []
         strong = [each for each in result.sources if result.matters(each)]
@@ -39,6 +41,8 @@ class AttributionLevel:
 
 
 class AttributionRun:
+    """Runs an attribution, and those that refine it, as a stack of levels."""
+
     def __init__(
         self, context: AppContext, job: Callable[[AttributionOptions], Job[Attribution]]
     ) -> None:

@@ -24,6 +24,8 @@ _FEWEST_ROWS = 8
 
 
 class LabelDialog(Dialog):
+    """Shows the prompt lit by attribution, above the list of its sources."""
+
     BINDINGS = [("enter,right", "refine"), ("left,backspace", "back"), ("a", "all_words")]
     DEFAULT_CSS = """
     LabelDialog > Vertical { height: 100%; max-height: 36; }
@@ -83,7 +85,7 @@ class LabelDialog(Dialog):
         self._list.show_attribution(self.attribution)
 
     def _prompt_lines(self, level: AttributionLevel, width: int, height: int) -> list[Line]:
-        """The texts, lit. Where they do not all fit, those around the chosen source."""
+        """Returns the lit texts, or if they do not all fit, those around the chosen source."""
         chosen, strengths = level.source, level.strengths()
         indent = max(map(len, self._texts)) + 1
         lines: list[Line] = []

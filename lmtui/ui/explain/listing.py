@@ -24,11 +24,13 @@ class Listing(NamedTuple):
 
 
 class HasChoice(Protocol):
+    """State that holds the index of the chosen row."""
+
     chosen: int
 
 
 class ListingPane(Pane, can_focus=True):
-    """The chosen row has a mark, since a reversed row would turn its bar inside out."""
+    """Rows under a heading. The chosen one gets a mark, as reversing it would invert its bar."""
 
     def __init__(self, id: str) -> None:
         super().__init__(id, self._click)
@@ -46,7 +48,7 @@ class ListingPane(Pane, can_focus=True):
         self.show(level, key, lambda width: _attribution_listing(attribution, width))
 
     def show(self, chooser: HasChoice, key: object, build: Callable[[int], Listing]) -> None:
-        """`build` is called only when `key` has changed."""
+        """Draws a listing. `build` is called only when `key` has changed."""
         width, height = self.size
         if self._built[0] != (key, width):
             self._built = ((key, width), build(max(width - _MARK_WIDTH, 20)))

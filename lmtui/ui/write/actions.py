@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def _setter(name: str) -> Action["WriteScreen"]:
-    """`/temperature 0.3`, and the like for each decoding setting."""
+    """Returns the action for one decoding setting, such as `/temperature 0.3`."""
     return Action(
         f"set_{name}",
         "",

@@ -1,4 +1,4 @@
-"""Many branches at once: the tree, samples, lookahead and beams."""
+"""Makes and manages many branches at once: the tree, samples, lookahead and beams."""
 
 from msgspec import structs
 
@@ -16,6 +16,8 @@ _LOOKAHEAD_BEAMS = 8
 
 
 class Branches:
+    """The actions that add, compare and delete branches of the session."""
+
     def __init__(
         self, context: AppContext, document: WriteState, setup: WriteSetup, writer: Writer
     ) -> None:
@@ -68,7 +70,7 @@ class Branches:
         writer.begin(work)
 
     async def lookahead(self) -> None:
-        """A beam search finds the likeliest continuations, and each becomes a branch."""
+        """Adds the likeliest continuations, found by beam search, as branches."""
         writer, session, root = self._writer, self._document.session, self._root()
         depth = await self._context.ask_number("How many tokens of lookahead?", 4, 64)
 
@@ -106,7 +108,7 @@ class Branches:
         writer.begin(work)
 
     def _compare(self, node: int) -> None:
-        """Each side's cursor starts where the two part."""
+        """Shows a branch beside the current one. Each side's cursor starts where the two part."""
         session = self._document.session
         sides = (
             VersusSide("the current branch", session.head),
@@ -123,14 +125,17 @@ class Branches:
         self._document.pair = sides
 
     def _offer_tree(self) -> None:
-        """If the user has moved on, the tree would take their typing for its commands."""
+        """Opens the tree, unless the user has moved on: it would take their typing for commands."""
         if self._app.has_focus_in(Tab.WRITE, "text", "candidates"):
             self._app.act(self.tree)
         else:
             self._context.say("The new branches are in the tree: /tree shows it.")
 
     def _root(self) -> int:
-        """New branches take the place of the cursor's token, or of one that ended the answer."""
+        """Returns the node that new branches grow from.
+
+        They take the place of the cursor's token, or of one that ended the answer.
+        """
         session, cursor = self._document.session, self._document.cursor
         if session.head == ROOT:
             raise LmtuiError(NO_TEXT)

@@ -21,13 +21,15 @@ _TOO_EARLY = "After one token, guesses can be junk"
 
 
 class CandidatesPane(Sheet):
+    """Draws the bars, and tracks which candidate is chosen."""
+
     def __init__(self) -> None:
         super().__init__("candidates")
         self._listed: list[Candidate] = []
 
     @property
     def candidate(self) -> Candidate | None:
-        """The chosen one."""
+        """The chosen candidate."""
         return self._listed[self.chosen] if self.chosen < len(self._listed) else None
 
     def show_note(self, text: str) -> None:
@@ -71,7 +73,7 @@ class CandidatesPane(Sheet):
 
 
 def _sampler_title(session: Session, position: CursorPosition, now: Settings) -> str:
-    """A token keeps the chances that it was written with. One of a prompt has none."""
+    """Returns the title of the sampler's column. A prompt's token has no such column."""
     if position.is_fresh or position.node is None:
         return "sampler"
     if position.node.settings is None:
@@ -83,7 +85,10 @@ def _sampler_title(session: Session, position: CursorPosition, now: Settings) ->
 
 
 def _follows_one_token(session: Session, parent: int) -> bool:
-    """Some models were trained with a start token before every text, and falter without it."""
+    """Returns whether the model has seen only one token.
+
+    Some models were trained with a start token before every text, and falter without it.
+    """
     last = session.nodes[parent]
     if isinstance(last, Turn):
         return last.keep + len(last.lead) == 1
@@ -92,7 +97,7 @@ def _follows_one_token(session: Session, parent: int) -> bool:
 
 
 def _text_before(session: Session, position: CursorPosition) -> str:
-    """Back to the start of its turn. A raw answer reaches back into its prompt."""
+    """Returns the text back to the start of the turn, or for a raw answer, of its prompt."""
     pieces: list[bytes] = []
     for node in session.lineage(position.parent):
         if isinstance(node, TokenNode):

@@ -16,11 +16,13 @@ from lmtui.util.errors import LmtuiError, shortened
 
 
 class _Texts(Struct, frozen=True, omit_defaults=True):
+    """The stored form of `Drafts`."""
+
     typed: str = ""
     sending: tuple[str, ...] = ()
 
     def merged(self, older: "_Texts") -> "_Texts":
-        """What another instance left comes back to the field too."""
+        """Adds the texts that another instance left, so that they return to the field too."""
         texts = dict.fromkeys((*older.sending, older.typed, *self.sending))
         return _Texts(self.typed, tuple(each for each in texts if each and each != self.typed))
 
@@ -65,6 +67,8 @@ class Drafts:
 
 
 class Composer:
+    """Sends, edits and retries the user's messages."""
+
     def __init__(
         self,
         context: AppContext,
@@ -93,7 +97,7 @@ class Composer:
         return text
 
     def send(self, text: str, then: Work | None = None) -> None:
-        """What is in the field. With nothing there, the answer goes on."""
+        """Sends the field's text. With nothing there, it continues the answer."""
         head = self._document.session.head
         if self.has_message(text):
             files = self._tray.files_for(text, self._tray.held)
@@ -115,7 +119,7 @@ class Composer:
         then: Work | None = None,
         editing: Turn | None = None,
     ) -> None:
-        """`then` writes the answer, in place of the usual way.
+        """Adds a message after `parent`, and writes its answer, or runs `then` to do so.
 
         An edit of a message keeps its answer's seed, so that only the edit tells.
         """

@@ -1,4 +1,4 @@
-"""The Write screen as the app sees it. It puts the screen's parts together."""
+"""The Write screen's controller, which builds the screen's parts and connects them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,6 @@ from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import ROOT
 from lmtui.sessions.tree import Session
 from lmtui.tasks.building import Question
-from lmtui.tasks.task import Task
 from lmtui.text.attachments import AttachedFile
 from lmtui.ui.actions import BaseView
 from lmtui.ui.context import AppContext
@@ -37,6 +36,12 @@ from lmtui.util.progress import Progress
 
 
 class WriteController(Controller[BaseView]):
+    """Holds Write's state, and one part for each group of actions.
+
+    Each part is given only the state and the earlier parts that it uses. A new feature is a new
+    part here, with its rows in `actions.py`.
+    """
+
     def __init__(
         self,
         context: AppContext,
@@ -97,7 +102,10 @@ class WriteController(Controller[BaseView]):
         return self.prompt_options.labels(room)
 
     def wake(self) -> None:
-        """At first, it sends --prompt or loads the model. A reopened session needs neither."""
+        """Refreshes what depends on the model.
+
+        The first call sends --prompt or loads the model. A reopened session needs neither.
+        """
         was_new, self._is_new = self._is_new, False
         if was_new:
             self._open()
@@ -118,7 +126,7 @@ class WriteController(Controller[BaseView]):
         self.composer.edited(text)
 
     def stop(self) -> None:
-        """Two answers that are stopped stay side by side."""
+        """Stops all writing. Two answers that are stopped stay side by side."""
         stays = self.document.pair is not None and self.work.is_running
         super().stop()
         self.steering.stop()
@@ -128,33 +136,18 @@ class WriteController(Controller[BaseView]):
     def receive(self, message: Message) -> None:
         match message:
             case OpenItem(task, text, chat, thinking, settings):
-                self.open_item(task, text, chat, thinking, settings)
+                self.setup.asking = Question(text="", template=task, chat=chat, thinking=thinking)
+                self.setup.chosen, self._is_new = settings or self.setup.chosen, False
+                if text:
+                    self.composer.ask(text, ROOT, limit=0, typed=False)
+                self.prompt_options.count_tokens()
             case Demonstrate(text, settings, limit):
-                self.demonstrate(text, settings, limit)
+                self.setup.chosen, self.setup.asking = settings, Question(text="")
+                self.composer.ask(text, ROOT, limit, typed=False)
 
     def reply(self, query: Query[Any]) -> Session:
         assert isinstance(query, CurrentSession)
         return self.session
-
-    def open_item(
-        self,
-        task: Task,
-        text: str,
-        chat: bool | None,
-        thinking: bool | None = None,
-        settings: Settings | None = None,
-    ) -> None:
-        """A query from the Few-shot screen, paused before its answer."""
-        self.setup.asking = Question(text="", template=task, chat=chat, thinking=thinking)
-        self.setup.chosen, self._is_new = settings or self.setup.chosen, False
-        if text:
-            self.composer.ask(text, ROOT, limit=0, typed=False)
-        self.prompt_options.count_tokens()
-
-    def demonstrate(self, text: str, settings: Settings, limit: int | None = None) -> None:
-        """A scene of the tour. Each is a conversation of its own."""
-        self.setup.chosen, self.setup.asking = settings, Question(text="")
-        self.composer.ask(text, ROOT, limit, typed=False)
 
     def save(self) -> None:
         self.document.journal.flush()

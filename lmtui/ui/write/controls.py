@@ -27,6 +27,8 @@ _ABOUT_PRESETS = "A named set of the sampler's settings."
 
 
 class Slider(NamedTuple):
+    """A row's value within a range, which the mouse can drag."""
+
     value: float
     low: float
     high: float
@@ -35,7 +37,7 @@ class Slider(NamedTuple):
 
     @property
     def share(self) -> float:
-        """A value beyond an end is shown at that end."""
+        """The value's place on the track, from 0 to 1. One beyond an end is shown at that end."""
         return min(max((self.value - self.low) / (self.high - self.low), 0), 1)
 
     def value_at(self, share: float) -> float:
@@ -44,6 +46,8 @@ class Slider(NamedTuple):
 
 
 class SettingRow(NamedTuple):
+    """A row of the settings pane. Anything that can be turned up and down can be one."""
+
     group: str
     """Its heading. Rows of one group must follow each other."""
     label: str
@@ -68,6 +72,8 @@ async def ask_setting(context: AppContext, settings: Settings, name: str) -> Set
 
 
 class DecodingControls:
+    """Lists the decoding settings as rows, and applies changes to them."""
+
     def __init__(
         self,
         context: AppContext,
@@ -152,14 +158,14 @@ class DecodingControls:
         self._apply(chosen.replace(ban=sorted(set(chosen.ban) ^ {self._own(candidate).id})))
 
     def refresh(self) -> None:
-        """What shapes the tokens has changed: it applies to the next one, or redraws the bars."""
+        """Applies changed settings from the next token, or else previews them in the bars."""
         if self._writer.restart() or self._writer.is_running:
             return
         if self._document.transcript.nodes and self._engine.state == "ready":
             self._writer.query(self._preview_change)
 
     def _own(self, candidate: Candidate | None) -> Candidate:
-        """The candidate, if its id means the same to the loaded model."""
+        """Returns the candidate, after checking that its id means the same to the loaded model."""
         if candidate is None:
             raise LmtuiError("There are no candidates yet. Send a message first.")
         if info := self._engine.info:
@@ -168,7 +174,7 @@ class DecodingControls:
         return candidate
 
     def _on_switch(self) -> None:
-        """Biases and bans are token ids, so they wait until the next model proves to share them."""
+        """Suspends biases and bans, which are ids, until the new model proves to share them."""
         setup, before = self._setup, self._engine.info
         bias, ban = setup.chosen.bias, setup.chosen.ban
         if before is None or not (bias or ban):
@@ -218,7 +224,7 @@ class DecodingControls:
         self.refresh()
 
     async def _preview_change(self) -> None:
-        """The bars under the new settings, then the first token that they would have changed."""
+        """Shows the bars under the new settings, then the first token that they would change."""
         document, writer, position = self._document, self._writer, self._explorer.position
         info, document.changed_from = await writer.require_author(), None
         if writer.request_at(position.parent).ids:

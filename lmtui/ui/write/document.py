@@ -41,7 +41,7 @@ class VersusSide:
 
 @dataclass
 class BeamSearch:
-    """The latest one."""
+    """The beams of the latest beam search."""
 
     root: int = ROOT
     beams: list[Beam] = field(default_factory=list)
@@ -49,6 +49,8 @@ class BeamSearch:
 
 
 class WriteState:
+    """The open session, the cursor in it, and what is shown about it."""
+
     def __init__(self, journal: Journal) -> None:
         self.is_raw = False
         self.on_show_text: list[Callable[[], None]] = []
@@ -73,7 +75,7 @@ class WriteState:
 
     @property
     def branch(self) -> Branch:
-        """The one on the screen."""
+        """The branch on the screen."""
         return Branch(self.session, self.session.head)
 
     @property
@@ -94,7 +96,7 @@ class WriteState:
 
     @property
     def place(self) -> int | None:
-        """The cursor's, in the transcript."""
+        """The cursor's index in the transcript."""
         return self.transcript.places[self.cursor.id] if self.cursor else None
 
     @property
@@ -108,20 +110,20 @@ class WriteState:
         return self._closest_call[1]
 
     def fold(self) -> None:
-        """The attached file under the cursor, or else the model's thoughts."""
+        """Folds or unfolds the attached file under the cursor, or else the model's thoughts."""
         self.transcript.toggle_fold(self.place)
 
     def toggle_raw(self) -> None:
         self.is_raw = self._transcript.raw = not self.is_raw
 
     def here(self) -> int:
-        """The node under the cursor, or else the last one."""
+        """Returns the node under the cursor, or else the last one."""
         if self.session.head == ROOT:
             raise LmtuiError(NO_TEXT)
         return self.cursor.id if self.cursor else self.session.head
 
     def passage(self) -> Passage:
-        """The answer that the cursor is in, or the last."""
+        """Returns the answer that the cursor is in, or else the last."""
         passages = self.branch.passages
         at = len(Branch(self.session, self.here()).passages) - 1
         if passages[at].turn.role == "user" and at + 1 < len(passages):
@@ -129,7 +131,7 @@ class WriteState:
         return passages[at]
 
     def show_text(self) -> None:
-        """With no cursor, and no marks."""
+        """Returns to the plain text: no cursor, marks, second answer or explanation."""
         self.pair = self._cursor = self.peek = self.changed_from = None
         for put_away in self.on_show_text:
             put_away()
@@ -139,7 +141,10 @@ class WriteState:
 
 
 def _closeness(node: TokenNode) -> tuple[bool, float]:
-    """A choice of words tells more than one of punctuation, of a word's end, or of the answer's."""
+    """Returns a sort key for how close a token's draw was.
+
+    A choice of words tells more than one of punctuation, of a word's end, or of the answer's.
+    """
     if (prediction := node.prediction) is None:
         return False, 0.0
     rivals = sum(each.p for each in prediction.candidates[1:4])
@@ -153,6 +158,8 @@ def random_seed() -> int:
 
 @dataclass
 class WriteSetup:
+    """What the user has chosen for the next answer."""
+
     chosen: Settings
     asking: Question
     """How the next message is sent: its system prompt, template and mode."""
@@ -172,12 +179,12 @@ class WriteSetup:
             self.chosen = self.chosen.next_seed()
 
     def take_seed_from(self, session: Session) -> None:
-        """So that an answer which was cut short goes on as it would have."""
+        """Takes a session's last seed, so that a cut answer goes on as it would have."""
         if (last := session.last_settings()) and last.seed is not None:
             self.seed = last.seed
 
     def ask_like(self, message: Turn) -> None:
-        """Take a message's system prompt and switches."""
+        """Takes a message's system prompt and switches."""
         self.asking = structs.replace(
             self.asking,
             system=message.system,

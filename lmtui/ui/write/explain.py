@@ -31,6 +31,8 @@ from lmtui.util.errors import LmtuiError
 
 @dataclass
 class AttributionState:
+    """An attribution of some of the transcript's tokens."""
+
     attribution: AttributionRun
     prompt: PromptParts
     explained: list[TokenNode]
@@ -47,6 +49,8 @@ class AttributionState:
 
 @dataclass
 class ConfidenceState:
+    """A measurement of confidence in an answer."""
+
     work: WorkerGroup
     job: MeasureConfidence
     root: int
@@ -56,6 +60,8 @@ class ConfidenceState:
 
 
 class ExplainController:
+    """Runs attribution and confidence on the transcript, and holds the one that is shown."""
+
     def __init__(
         self, context: AppContext, document: WriteState, setup: WriteSetup, writer: Writer
     ) -> None:
@@ -66,7 +72,7 @@ class ExplainController:
         self._engine.listen(self._close)
 
     async def attribute(self, selected: range = range(0)) -> None:
-        """The selection; else the word under the cursor; else all of the last answer."""
+        """Attributes the selection; else the word under the cursor; else the last answer."""
         document = self._document
         nodes = [document.transcript.nodes[place] for place in selected]
         if tokens := _last_run(nodes):
@@ -93,7 +99,7 @@ class ExplainController:
         return isinstance(self.shown, AttributionState)
 
     def lit(self) -> dict[int, float]:
-        """By node id, how strongly each token of a source supports what is explained."""
+        """Returns, by node id, how strongly each token of a source supports what is explained."""
         if not isinstance(shown := self.shown, AttributionState):
             return {}
         strengths = shown.attribution.level.strengths()
@@ -118,7 +124,7 @@ class ExplainController:
         )
 
     def pointed(self) -> list[int]:
-        """The transcript's places to keep in sight: the chosen source's, once it holds still."""
+        """Returns the places to keep in sight: the chosen source's, once it holds still."""
         if not isinstance(shown := self.shown, AttributionState):
             return []
         level, places = shown.attribution.level, self._document.transcript.places
@@ -130,7 +136,7 @@ class ExplainController:
         return [places[node.id] for node in tokens if node.id in places]
 
     async def confidence(self, samples: str = "") -> None:
-        """For the answer that the cursor is in, or the last."""
+        """Measures confidence in the answer that the cursor is in, or else the last."""
         count = SAMPLES
         if samples:
             count = int(samples) if samples.isdecimal() and len(samples) < 9 else 0
@@ -162,7 +168,7 @@ class ExplainController:
             self._sample(shown.root, structs.replace(shown.job, agreement=name))
 
     def open_group(self) -> None:
-        """Its commonest answer becomes a branch, and is finished if the sampling cut it short."""
+        """Opens the chosen group's commonest answer as a branch, and finishes it if it was cut."""
         shown = self.shown
         if not isinstance(shown, ConfidenceState) or not shown.result or not shown.result.groups:
             return
@@ -243,7 +249,7 @@ class ExplainController:
 
 
 def _last_run(nodes: Sequence[Node]) -> list[TokenNode]:
-    """Of a selection that spans several turns, the tokens in the last."""
+    """Returns a selection's tokens in the last turn that it spans."""
     run: list[TokenNode] = []
     for node in reversed(nodes):
         if isinstance(node, TokenNode):

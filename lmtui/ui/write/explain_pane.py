@@ -13,6 +13,8 @@ _FEWEST_ROWS = 5
 
 
 class ExplainPane(ListingPane):
+    """Draws whichever of attribution and confidence is shown."""
+
     DEFAULT_CSS = """
     ExplainPane {
         display: none;
@@ -61,5 +63,5 @@ def _confidence_listing(
 
 
 def _engine(result: Result) -> str:
-    """The header names the model."""
+    """Returns the engine that measured a result. The header already names the model."""
     return result.provenance.models[0].engine

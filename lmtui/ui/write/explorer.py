@@ -25,7 +25,7 @@ from lmtui.util.errors import LmtuiError
 
 
 class CursorPosition(NamedTuple):
-    """The place that the bars show."""
+    """The place in the text whose candidates the bars show."""
 
     parent: int
     node: TokenNode | None
@@ -38,6 +38,8 @@ class CursorPosition(NamedTuple):
 
 
 class Explorer:
+    """Moves the token cursor, and runs the actions on the token under it."""
+
     def __init__(
         self, context: AppContext, document: WriteState, writer: Writer, composer: Composer
     ) -> None:
@@ -72,7 +74,7 @@ class Explorer:
         )
 
     def move_to(self, place: int) -> None:
-        """A heading is stepped over, in the direction of travel."""
+        """Moves the cursor to a place. It steps over a heading, in the direction of travel."""
         transcript = self._document.transcript
         before = (self._document.place or 0) if self._document.cursor else len(transcript.nodes)
         back, on = range(place, -1, -1), range(place, len(transcript.nodes))
@@ -85,7 +87,7 @@ class Explorer:
                 break
 
     def explore(self) -> None:
-        """The cursor starts on the token that the bars show."""
+        """Puts the cursor on the token that the bars show, and focuses the text."""
         transcript, node = self._document.transcript, self._document.cursor or self.resting
         self.move_to(transcript.places[node.id] if node else len(transcript.nodes) - 1)
         self._app.focus_pane("text")
@@ -188,7 +190,7 @@ class Explorer:
         self._app.show(f"Why {token_label(node.piece)}", drawing)
 
     def _other_sampler(self, node: TokenNode) -> str:
-        """What drew a token, if the race cannot explain it."""
+        """Returns a note on what drew a token, if the race cannot explain it."""
         session = self._document.session
         if session.can_redraw(node):
             return ""
@@ -211,7 +213,7 @@ class Explorer:
         return self.position
 
     def token(self) -> TokenNode:
-        """The one that the bars show."""
+        """Returns the token that the bars show."""
         node = (
             self._require_position().node
             or self._document.session.nodes[self._document.session.head]
@@ -222,6 +224,7 @@ class Explorer:
         return node
 
     def _branch(self, position: CursorPosition, tokens: list[int], text: str) -> None:
+        """Starts a branch with these tokens, or with this text on a model that has other ids."""
         writer, session = self._writer, self._document.session
         passage, limit = Branch(session, position.parent).passages[-1], 0 if writer.paused else None
         if passage.turn.role == "user" and (
@@ -256,7 +259,7 @@ class Explorer:
         writer.begin(work)
 
     def _tokens_from(self, node: TokenNode) -> list[TokenNode]:
-        """A message's token and those after it, each of which is its parent's first child."""
+        """Returns a message's token and the rest of the message after it."""
         session, tokens = self._document.session, [node]
         while children := session.children(tokens[-1].id):
             child = session.nodes[children[0]]

@@ -23,6 +23,8 @@ _BUSY = "This token's lens comes when the model stops writing."
 
 
 class LensController:
+    """Keeps the lens of the bars' token up to date, with one request at a time."""
+
     def __init__(
         self, context: AppContext, document: WriteState, writer: Writer, explorer: Explorer
     ) -> None:
@@ -96,6 +98,8 @@ class LensController:
 
 
 class LensPane(Pane):
+    """Draws the lens, or why there is none."""
+
     def draw(self, lens: LensController) -> None:
         width, height = self.size
         if isinstance(found := lens.shown, str):

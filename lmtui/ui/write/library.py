@@ -1,4 +1,4 @@
-"""The session as a document: opening, reading, copying and exporting it."""
+"""Opens, copies and exports sessions, and shows the exact prompt."""
 
 import asyncio
 import shlex
@@ -24,6 +24,8 @@ from lmtui.util.errors import LmtuiError
 
 
 class SessionLibrary:
+    """The actions on a session as a whole."""
+
     def __init__(
         self,
         context: AppContext,
@@ -101,7 +103,7 @@ class SessionLibrary:
         self._context.say(f"Sent {lines} of code to your clipboard.")
 
     async def exact(self, typed: str) -> None:
-        """Of what is typed, if anything is; otherwise of the last answer."""
+        """Shows the prompt's tokens: for what is typed, if anything is, or for the last answer."""
         files = self._tray.files_for(typed, self._tray.held)
         if typed.strip() or files or not self._document.transcript.nodes:
             pieces = (await self._writer.prompts.preview(typed, files)).pieces
@@ -125,6 +127,7 @@ class SessionLibrary:
 
 
 async def _find(text: str) -> list[Choice]:
+    """Returns the saved sessions that hold a text, as choices."""
     return [
         Choice(
             [

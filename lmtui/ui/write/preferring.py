@@ -1,4 +1,4 @@
-"""Preferring one branch to another, as a pair that DPO can learn from."""
+"""Stores a preference for one branch over another, as a pair that DPO can learn from."""
 
 from lmtui.sessions.branch import Branch, Passage
 from lmtui.sessions.tree import Session
@@ -14,7 +14,7 @@ from lmtui.util.errors import LmtuiError
 
 
 def prefer(context: AppContext, document: WriteState, versus: Versus, side: int) -> None:
-    """Of two answers side by side, `side`; or else this branch, to the nearest other one."""
+    """Prefers `side` of two answers; or else this branch, to the nearest other one."""
     session = document.session
     if document.pair:
         chosen, rejected = (document.end_of(document.pair[at]) for at in (side - 1, 2 - side))
@@ -31,7 +31,7 @@ def prefer(context: AppContext, document: WriteState, versus: Versus, side: int)
 
 
 def preference(chosen: Branch, rejected: Branch) -> tuple[Preference, bool]:
-    """At the first answer in which the two differ; and whether either of those is unfinished."""
+    """Returns the pair at the first answer that differs, and whether either is unfinished."""
     sides = zip(chosen.passages, rejected.passages, strict=False)
     better, worse = next(((a, b) for a, b in sides if _said(a) != _said(b)), (None, None))
     if better is None or worse is None:
@@ -57,7 +57,7 @@ def _said(passage: Passage) -> object:
 
 
 def _nearest_other(session: Session, here: int) -> int:
-    """The end of the branch that parts from this one at `here`, or at the last fork before it."""
+    """Returns the end of the branch that parts from this one at `here`, or last before it."""
     for node in session.lineage(here):
         if others := [each for each in session.children(node.parent) if each != node.id]:
             return session.tip(others[-1])

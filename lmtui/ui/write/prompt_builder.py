@@ -1,4 +1,4 @@
-"""From a message to its prompt in the session, within what the context holds."""
+"""Turns a message into a prompt that fits the context, and adds it to the session."""
 
 import asyncio
 from collections.abc import Sequence
@@ -26,6 +26,8 @@ _ROOM_MADE = 1 / 4
 
 
 class PromptBuilder:
+    """Renders messages with the conversation so far, and drops old turns to make room."""
+
     def __init__(
         self, context: AppContext, engine: Engine, document: WriteState, setup: WriteSetup
     ) -> None:
@@ -33,7 +35,7 @@ class PromptBuilder:
         self._document, self._setup = document, setup
 
     async def preview(self, text: str, files: Sequence[AttachedFile]) -> Prompt:
-        """The prompt that a message would make now."""
+        """Returns the prompt that a message would make now."""
         info, branch = await self._model_for(files), self._document.branch
         question = self._question(text, files, branch, info)
         return await self._render(question, _dropped_before(branch, info))
@@ -54,7 +56,7 @@ class PromptBuilder:
         written: int = 0,
         dropped: int = 0,
     ) -> None:
-        """`written` is the length of an answer that is to go on after it.
+        """Adds a message after `parent`, with room for `written` tokens of an answer.
 
         At least `dropped` of the oldest turns are left out.
         """
@@ -81,11 +83,11 @@ class PromptBuilder:
             self._context.say(" ".join(prompt.notes), "warn")
 
     async def ask_again(self, turn: Turn, written: int = 0) -> None:
-        """The same message as a new branch, with no more of the conversation than it had."""
+        """Adds the same message as a new branch, with no more of the conversation than it had."""
         await self.add_question(turn.text, turn.parent, turn.files, written, turn.dropped)
 
     async def _model_for(self, files: Sequence[AttachedFile]) -> ModelInfo:
-        """An image-and-text model that was loaded for text alone is loaded again, on PyTorch."""
+        """Returns the model. One loaded for text alone is reloaded on PyTorch for an image."""
         info, options = await self._engine.ready(), self._engine.options
         may_move = options.capabilities.takes_images and not (options.quant or options.vision)
         if images_in(files) and info.vision is False and may_move:
@@ -148,8 +150,11 @@ class PromptBuilder:
 
 
 def _date_of(session: Session) -> str:
-    """The day of its first chat message. A template that printed a later one would change every
-    prompt from its start, and the model would have to read them again."""
+    """Returns the day of a session's first chat message.
+
+    A template that printed a later one would change every prompt from its start, and the model
+    would have to read them again.
+    """
     dates = (node.date for node in session.nodes.values() if isinstance(node, Turn) and node.date)
     return next(dates, today().isoformat())
 
@@ -159,7 +164,7 @@ def _without_oldest(question: Question, dropped: int) -> Question:
 
 
 def _dropped_before(branch: Branch, info: ModelInfo) -> int:
-    """Turns that were dropped stay so, until a model with a longer context is asked."""
+    """Returns how many turns are dropped already. A longer context takes them back."""
     if not branch.conversation():
         return 0
     last = branch.question

@@ -24,6 +24,8 @@ _NEXT_THINKING = {
 
 
 class PromptOptions:
+    """The actions that change how the next message is sent."""
+
     def __init__(self, context: AppContext, setup: WriteSetup, writer: Writer) -> None:
         self._context, self._app, self._engine = context, context.app, context.engine
         self._setup, self._writer = setup, writer
@@ -38,7 +40,7 @@ class PromptOptions:
         return self._setup.asking.chat is not False and (info is None or info.has_chat_template)
 
     def labels(self, room: int) -> list[str]:
-        """All that is in force. The system prompt is cut to what `room` leaves for it."""
+        """Returns a label for each option in force. The system prompt is cut to fit `room`."""
         asking, labels = self._setup.asking, ["Chat" if self.is_chat else "Raw text"]
         if task := asking.template:
             cost = "" if self._cost is None else f", +{self._cost:,} tokens"
@@ -83,7 +85,7 @@ class PromptOptions:
         self._change(template=task)
 
     async def system_prompt(self) -> None:
-        """One from an earlier run is offered again, but applies only once it is confirmed."""
+        """Asks for the system prompt. One from an earlier run is offered, and must be confirmed."""
         now, last = self._setup.asking.system, self._last_system.value
         hint = "It applies from the next message. Leave it empty for none."
         if last and not now:
@@ -114,6 +116,7 @@ class PromptOptions:
         self._writer.restart()
 
     def count_tokens(self) -> None:
+        """Counts, in the background, the tokens that the few-shot template adds."""
         self._cost = None
         self._counting.cancel()
         if self._setup.asking.template:

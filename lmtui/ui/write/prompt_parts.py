@@ -1,4 +1,4 @@
-"""A branch of a session as the parts of a prompt, and the way back from a source to its tokens."""
+"""Splits a branch into the parts that attribution takes, and maps a source back to its tokens."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -46,11 +46,12 @@ class PassageText:
         self._starts = [0, *accumulate(map(len, texts))]
 
     def between(self, start: int, end: int) -> list[TokenNode]:
-        """The tokens that spell any of these characters."""
+        """Returns the tokens that spell any of these characters."""
         first = bisect_left(self._starts, self._starts[bisect_right(self._starts, start) - 1])
         return self.tokens[first : bisect_left(self._starts, end)]
 
     def around(self, node: TokenNode, scope: Scope) -> list[TokenNode]:
+        """Returns the tokens of the word, sentence or answer that holds a token."""
         from lmtui.interpret.attribution import (
             splitting,  # late, or it would hold up the first frame
         )
@@ -72,7 +73,7 @@ class PassageText:
 
 
 class PromptParts:
-    """All that the model saw at the end of a branch."""
+    """All that the model saw at the end of a branch, as parts."""
 
     def __init__(self, branch: Branch, template: Task | None) -> None:
         """`template` is the one in use now. A session holds only the name of its own."""
@@ -99,7 +100,7 @@ class PromptParts:
             self.parts += parts
 
     def tokens_of(self, source: Source) -> list[TokenNode]:
-        """None for what the transcript does not show, such as a shot."""
+        """Returns a source's tokens: none if the transcript does not show it, as with a shot."""
         home = self._texts.get(source.part)
         return home.between(source.start, source.end) if home else []
 
@@ -115,7 +116,7 @@ def _template_of(asked: Turn, current: Task | None) -> Task | None:
 
 
 def _message_parts(decoded: PassageText, task: Task | None, number: int | None) -> Iterator[Part]:
-    """`number` is the turn's, unless it is the newest."""
+    """Yields a message's files and text. `number` is the turn's, unless it is the newest."""
     turn, text = decoded.turn, decoded.text
     kind: Kind = "message" if number is None else "turn"
     name = "message" if number is None else f"turn {number}"
@@ -137,7 +138,7 @@ def _message_parts(decoded: PassageText, task: Task | None, number: int | None) 
 
 
 def _unfinished_parts(decoded: PassageText) -> list[Part]:
-    """The answer up to the place that is explained."""
+    """Returns the parts of the answer up to the place that is explained."""
     parts = answer_parts(decoded.text, decoded.turn.thinking, 0)
     parts = [part for part in parts if part.text.strip()]
     return [

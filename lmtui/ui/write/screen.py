@@ -36,7 +36,7 @@ _ROOM_FOR_ALL = 120
 
 
 class PaneLayout(StrEnum):
-    """What there is of the side panes."""
+    """How much of the side panes is shown."""
 
     WHOLE = "whole"
     STRIP = "strip"
@@ -44,6 +44,8 @@ class PaneLayout(StrEnum):
 
 
 class WriteScreen(BaseScreen):
+    """Draws the controller's state, and moves the focus among the panes."""
+
     NAME = Tab.WRITE
     DEFAULT_CSS = f"""
     WriteScreen #strip, WriteScreen #tray {{ height: 0; padding: 0 1; }}
@@ -80,12 +82,12 @@ class WriteScreen(BaseScreen):
 
     @property
     def candidate(self) -> Candidate | None:
-        """The chosen one."""
+        """The candidate that is chosen in the bars."""
         return self._bars.candidate
 
     @property
     def setting(self) -> SettingRow:
-        """The chosen one."""
+        """The row that is chosen in the settings pane."""
         return self._settings.row
 
     @property
@@ -105,7 +107,7 @@ class WriteScreen(BaseScreen):
         self.set_focus(self._sides[number - 1])
 
     def open_settings(self) -> None:
-        """Side panes that are folded come out for as long as they have the focus."""
+        """Focuses the settings. Folded side panes come out for as long as they have the focus."""
         if self.controller.document.pair:
             self.controller.writer.stop()
         self._right.display = True
@@ -179,7 +181,7 @@ class WriteScreen(BaseScreen):
         return is_strip and not self._right.display and not self.controller.document.pair
 
     def _arrange(self) -> None:
-        """The focus goes to two answers when they come up, and back to the field when they go."""
+        """Shows the panes that are wanted. The focus goes to two answers, and back when they go."""
         is_pair, was_pair = self.controller.document.pair is not None, self._sides[0].display
         is_in_use = self.focused in self._right.children
         self._right.display = not is_pair and (
@@ -206,7 +208,7 @@ class WriteScreen(BaseScreen):
             self._right.display = False
 
     def _draw_explanation(self) -> None:
-        """It needs the side panes' room, unless the terminal is tall."""
+        """Draws attribution or confidence. In a short terminal it takes the side panes' room."""
         own = self.controller
         pane, shown = self._explain_pane, own.explain.shown
         own.document.transcript.lit = own.explain.lit()

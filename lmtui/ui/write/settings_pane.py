@@ -18,6 +18,8 @@ _MAIN = ("temperature", "top-p")
 
 
 class SettingsPane(Pane, can_focus=True):
+    """Draws the rows of settings, and tracks which is chosen."""
+
     def __init__(self) -> None:
         super().__init__("decoding")
         self._rows: Sequence[SettingRow] = ()
@@ -34,7 +36,7 @@ class SettingsPane(Pane, can_focus=True):
     def show(
         self, rows: Sequence[SettingRow], preset: str, go_to: SettingRow | None = None
     ) -> None:
-        """The choice stays on its row when others come or go."""
+        """Draws the rows. The choice stays on its row when others come or go."""
         names = [(row.group, row.label) for row in rows]
         wanted = go_to or (self.row if self._rows else rows[0])
         if (wanted.group, wanted.label) in names:
@@ -117,14 +119,14 @@ class SettingsPane(Pane, can_focus=True):
         self.changed()
 
     def _main(self, height: int) -> list[int | str]:
-        """Those that are changed, and then the usual two."""
+        """Returns the rows for a short pane: the changed ones, then the usual two."""
         rows = self._rows
         main = [at for at, row in enumerate(rows) if row.is_changed and row.slider]
         main += [at for at, row in enumerate(rows) if row.label in _MAIN and at not in main]
         return [*sorted(main[:height])]
 
     def _all(self, height: int) -> list[int | str]:
-        """The rows that are scrolled into view, and the headings among them."""
+        """Returns the rows that are scrolled into view, and the headings among them."""
         listed: list[int | str] = []
         for group, members in groupby(enumerate(self._rows), lambda each: each[1].group):
             listed += [group, *(at for at, _ in members)]

@@ -44,7 +44,7 @@ _HOW_TO_TYPE = (
 
 @dataclass
 class _VectorSlider:
-    """A vector that has a slider. It keeps it at a strength of zero."""
+    """A vector that has a slider, which stays even at a strength of zero."""
 
     vector: Steering
     unit: float = 1.0
@@ -54,6 +54,8 @@ class _VectorSlider:
 
 
 class SteeringControls:
+    """Lists vectors and ablated heads as rows, and applies changes to them."""
+
     def __init__(self, context: AppContext, writer: Writer, controls: DecodingControls) -> None:
         self._context, self._app, self._engine = context, context.app, context.engine
         self._writer, self._controls, self._applied = writer, controls, context.applied
@@ -86,12 +88,12 @@ class SteeringControls:
         return rows
 
     def take_newest(self) -> SettingRow | None:
-        """A slider that was just added, for the pane to go to."""
+        """Returns a slider that was just added, once, for the pane to go to."""
         entry, self._newest = self._newest, None
         return self._slider_row(entry) if entry else None
 
     def names(self) -> list[str]:
-        """For completion."""
+        """Returns the arguments of /steer, for completion."""
         return [*self._sources.names(), "off"]
 
     async def add(self) -> None:
@@ -99,7 +101,7 @@ class SteeringControls:
         self._begin(await self._sources.choose(), None)
 
     async def steer(self, text: str) -> None:
-        """`off`; or a vector's name or file, and perhaps a strength."""
+        """Runs /steer with `off`, or with a vector's name or file and perhaps a strength."""
         if text == "off":
             self._sliders = {}
             self._apply()
@@ -119,7 +121,7 @@ class SteeringControls:
         await self._context.ask_until_valid("Heads to switch off", self.ablate_named, text, hint)
 
     async def ablate_named(self, text: str) -> None:
-        """These heads, and no others. They are tried first, so that a mistake changes nothing."""
+        """Ablates these heads alone. They are tried first, so that a mistake changes nothing."""
         words = [] if text.strip() in ("none", "off") else text.replace(",", " ").split()
         heads = [Head.parse(word) for word in words]
         was_writing = self._writer.is_running
@@ -136,7 +138,7 @@ class SteeringControls:
         self._controls.refresh()
 
     def wake(self) -> None:
-        """The model may have changed, or another screen may have changed what is applied."""
+        """Catches up with a change of model, or with what another screen has applied."""
         if self._is_behind:
             self._on_change()
         elif self._sliders and not self._measuring.is_running:
@@ -200,7 +202,7 @@ class SteeringControls:
         self._controls.refresh()
 
     def _take_applied(self) -> None:
-        """Flags and sessions apply vectors too. One that is applied twice gets one slider."""
+        """Gives each applied vector one slider, since flags and sessions apply vectors too."""
         strengths: dict[str, float] = {}
         for vector in self._applied.intervention.steering:
             self._sliders.setdefault(_key(vector), _VectorSlider(vector))
@@ -209,7 +211,7 @@ class SteeringControls:
             entry.vector = entry.vector.at(strengths.get(key, 0.0))
 
     def _begin(self, source: VectorSource, strength: float | None) -> None:
-        """An answer that is being written waits meanwhile, and then goes on with the vector."""
+        """Makes and applies a vector. An answer in progress waits, then goes on with it."""
         was_writing = self._writer.is_running
 
         async def work() -> None:
@@ -230,7 +232,7 @@ class SteeringControls:
         self._adding.start(work)
 
     async def _measure(self) -> None:
-        """A vector that does not fit is taken off, since it would fail every request."""
+        """Measures each vector's useful strength, and removes any that does not fit."""
         info = await self._engine.ready()
         for key, entry in list(self._sliders.items()):
             try:
@@ -260,7 +262,7 @@ class SteeringControls:
 
 
 def _key(vector: Steering) -> str:
-    """A file has a slider for each range of layers in which it is used."""
+    """Returns a slider's key. A file has a slider for each range of layers that it is used in."""
     return f"{vector.digest} {vector.layers}"
 
 
@@ -277,13 +279,15 @@ def _name_and_strength(text: str) -> tuple[str, float | None]:
 
 
 def _round_number(value: float) -> float:
-    """The nearest of 1, 2 and 5 times a power of ten, so that the slider's steps read well."""
+    """Rounds to 1, 2 or 5 times a power of ten, so that the slider's steps read well."""
     power = 10.0 ** math.floor(math.log10(value))
     nearest = min((1, 2, 5, 10), key=lambda each: abs(math.log(each * power / value)))
     return float(f"{nearest * power:.1g}")
 
 
 class VectorSources:
+    """Gets a vector from earlier use, the bundled pairs, typed pairs or a file."""
+
     def __init__(self, context: AppContext) -> None:
         self._context, self._app, self._engine = context, context.app, context.engine
         self._typed = context.store.persist("typed-pairs", str, "")
@@ -307,7 +311,7 @@ class VectorSources:
         return source
 
     async def named(self, text: str) -> VectorSource:
-        """A vector by its name or file, which may end in its layers, as in `mood@11-20`."""
+        """Finds a vector by its name or file, which may end in its layers, as in `mood@11-20`."""
         name, layers = split_layers(text)
         whole = await self._whole(name)
 

@@ -27,6 +27,8 @@ _TALLEST_BITS = 12
 
 
 class TextPane(FlowPane):
+    """The text of the branch on the screen, or a welcome while there is none."""
+
     def __init__(
         self, document: WriteState, explorer: Explorer, key_of: Callable[[str], str]
     ) -> None:
@@ -69,7 +71,7 @@ class TextPane(FlowPane):
         self.show(transcript.flow, role, foot[1:] if self.explained else foot)
 
     def _surprises(self, marked: TokenNode | None) -> Line:
-        """One column for each token near the cursor, or near the end."""
+        """Returns a sparkline of surprise, for the tokens near the cursor or near the end."""
         nodes, cursor, width = self._document.transcript.nodes, self._document.place, self.size[0]
         end = len(nodes) if cursor is None else min(max(cursor + width // 2, width), len(nodes))
         return [
@@ -95,6 +97,8 @@ class TextPane(FlowPane):
 
 
 class PairPane(FlowPane):
+    """One of two branches that are side by side, with a cursor of its own."""
+
     def __init__(self, id: str, number: int) -> None:
         super().__init__(id, self._place, self._move)
         self._number = number
@@ -131,7 +135,7 @@ class PairPane(FlowPane):
 
 
 def _summary(transcript: Transcript) -> str:
-    """Of its last answer."""
+    """Returns the length and mean surprise of the last answer."""
     logprobs = []
     for node in reversed(transcript.nodes):
         if isinstance(node, Turn):

@@ -34,7 +34,7 @@ _FOLDED = "▸ thinking…"
 
 
 class _State(NamedTuple):
-    """After a node."""
+    """What the transcript has read, up to and including a node."""
 
     turn: Turn
     scan: Scan
@@ -56,6 +56,8 @@ class _File(NamedTuple):
 
 
 class Transcript:
+    """The nodes of one branch, with their text and shading."""
+
     def __init__(self, session: Session, folded: bool = False) -> None:
         self.session, self.folded = session, folded
         self.flow = Flow()
@@ -96,7 +98,7 @@ class Transcript:
             self.out_of_view = out_of_view(self._turns)
 
     def toggle_fold(self, place: int | None) -> None:
-        """Open or close the attached file at a place. Anywhere else, all the thoughts."""
+        """Opens or closes the attached file at a place, or anywhere else, all the thoughts."""
         if not self.nodes:
             self.folded = not self.folded
             return
@@ -113,7 +115,7 @@ class Transcript:
         return self.flow.code_blocks()
 
     def code_at(self, place: int | None) -> str | None:
-        """The block of code at a place, or else the one before it, or else the one after it."""
+        """Returns the block of code at a place, or else the one before it, or the one after."""
         if not (blocks := self.code_blocks()):
             return None
         line = self.flow.line_of(len(self.nodes) if place is None else place)
@@ -197,7 +199,7 @@ class Transcript:
             self.flow.append(text, kind, note)
 
     def _append_with_pictures(self, heading: str, images: Sequence[ImageFile]) -> None:
-        """Each has a line for its name, and then an empty one for each of its rows."""
+        """Appends a heading, then for each image its name and the rows of its thumbnail."""
         rows: list[Callable[[], Line] | None] = []
         for image in images:
             height = pictures.size_of(image)[1]
@@ -218,7 +220,7 @@ class Transcript:
         return None
 
     def _strength(self, node: Node, state: _State) -> float:
-        """A folded file has that of its strongest token."""
+        """Returns how strongly a token is lit. A folded file takes its strongest token's."""
         file = self._file_of(node, state)
         if file is None or file in self._unfolded:
             return self.lit.get(node.id, 0)

@@ -16,6 +16,8 @@ _TYPING_PAUSE = 0.2
 
 
 class FileCost(NamedTuple):
+    """The size of an attached file, or why it cannot be sent."""
+
     size: str = ""
     """In lines, or in pixels."""
     tokens: int | None = None
@@ -24,6 +26,8 @@ class FileCost(NamedTuple):
 
 
 class Tray:
+    """Holds the next message's files, and counts their tokens."""
+
     def __init__(self, context: AppContext, writer: Writer, tiled: bool) -> None:
         self._context, self._writer = context, writer
         self._held = context.store.persist(
@@ -57,7 +61,7 @@ class Tray:
             self.count_tokens(_TYPING_PAUSE)
 
     def files_for(self, text: str, kept: Sequence[AttachedFile]) -> list[AttachedFile]:
-        """`kept`, then each other file that `text` mentions, as it is on disk now."""
+        """Returns `kept`, then each other file that `text` mentions, as it is on disk now."""
         known = [file.name for file in kept]
         return [*kept, *(self._read(name) for name in mentions(text, known) if name not in known)]
 
@@ -86,6 +90,7 @@ class Tray:
         self.count_tokens()
 
     def count_tokens(self, delay: float = 0.0) -> None:
+        """Lists the files, and counts their tokens in the background."""
         names = [*(file.name for file in self.held), *self._mentioned]
         self.costs = {name: self.costs.get(name, FileCost()) for name in names}
         self._counting.start(self._count, delay)

@@ -35,7 +35,7 @@ class BranchAction(StrEnum):
 
 
 class BranchTree(Tree[int]):
-    """Each node's data is the first of the session's nodes that it stands for."""
+    """A tree of branches. Each node's data is the first session node that it stands for."""
 
     DEFAULT_CSS = """
     BranchTree { height: auto; background: $background; scrollbar-size: 0 1; }
@@ -59,7 +59,7 @@ class BranchTree(Tree[int]):
 
 
 class TreeDialog(Dialog):
-    """Its result is a node and a `BranchAction`. It keeps `folded` up to date."""
+    """Asks for a node and a `BranchAction`. It keeps `folded` up to date."""
 
     def __init__(self, session: Session, folded: set[int], start: int) -> None:
         super().__init__()
@@ -121,7 +121,7 @@ class TreeDialog(Dialog):
         self._folded.discard(event.node.data or ROOT)
 
     def _label(self, stretch: Stretch, width: int) -> Text:
-        """It leads with the model's probability of the token at which the branch begins."""
+        """Returns a branch's row, led by the model's probability of its first token."""
         first, line = stretch.nodes[0], Line()
         if first.id in self._current:
             line.append(("● ", "accent"))

@@ -29,6 +29,8 @@ from lmtui.util.progress import Progress
 
 
 class _Difference(Enum):
+    """What the user wants to differ between the two answers."""
+
     MODEL = auto()
     SETTING = auto()
 
@@ -43,6 +45,8 @@ class _Conditions(NamedTuple):
 
 
 class Versus:
+    """Writes two answers to one message, and keeps the one that the user picks."""
+
     def __init__(
         self,
         context: AppContext,
@@ -61,7 +65,7 @@ class Versus:
         return self._second_engine.progress if self._second_engine else None
 
     async def start(self, typed: str, rival: str = "") -> bool:
-        """On what is typed, if anything is; otherwise the last answer gets a rival.
+        """Answers what is typed both ways, or if nothing is, writes a rival to the last answer.
 
         Returns whether it took what was typed.
         """
@@ -76,7 +80,7 @@ class Versus:
         return has_message
 
     def keep(self, number: int) -> None:
-        """Side 1 or 2 becomes the text. The other stays in the tree."""
+        """Makes side 1 or 2 the text. The other stays in the tree."""
         document = self._document
         if document.pair is None or number not in (1, 2):
             raise LmtuiError("No two answers are side by side.")
@@ -87,11 +91,11 @@ class Versus:
         self._context.say(f"Kept answer {number}. The other is a branch in the tree.")
 
     def names(self) -> list[str]:
-        """For completion."""
+        """Returns the arguments of /versus, for completion."""
         return [*presets(), *QUANTS, *(f"{name.replace('_', '-')} " for name in PARAMETERS)]
 
     def _named(self, text: str) -> tuple[ModelOptions | None, Settings]:
-        """A preset, a quantization, a setting with its value, or else a model."""
+        """Parses a preset, a quantization, a setting with its value, or else a model."""
         now, chosen = self._context.engine.options, self._setup.chosen
         word, _, value = text.partition(" ")
         if (name := word.replace("-", "_")) in PARAMETERS:
@@ -121,7 +125,7 @@ class Versus:
         return None, apply_preset(chosen, way)
 
     async def _both(self, options: ModelOptions | None, settings: Settings, is_new: bool) -> None:
-        """The sides write in turn, with one seed and steering, so only their difference tells."""
+        """Writes the sides in turn, with one seed and steering, so only their difference tells."""
         document, session = self._document, self._document.session
         answer, question = document.branch.answer, document.branch.question
         assert answer is not None
@@ -180,7 +184,7 @@ class Versus:
         return _Conditions(author, settings, intervention, is_older)
 
     async def _engine_for(self, options: ModelOptions | None) -> Engine:
-        """A second model runs in a process of its own, and gets the GPU to itself."""
+        """Returns the second side's engine. Another model gets its own process, and the GPU."""
         context = self._context
         if options is None or options == context.engine.options:
             return context.engine
@@ -206,7 +210,7 @@ class Versus:
 
 
 def _check_template(question: Turn, asking: Question) -> None:
-    """The second model must get the message as the first one did."""
+    """Checks that the second model would get the message as the first one did."""
     template = asking.template
     now = (template.name, len(template.examples)) if template else ("", 0)
     if now != (question.template, question.shots):
@@ -214,7 +218,7 @@ def _check_template(question: Turn, asking: Question) -> None:
 
 
 def _title(own: _Conditions, other: _Conditions) -> str:
-    """All that sets one side apart from the other, and nothing else."""
+    """Returns all that sets one side apart from the other, and nothing else."""
     model, rival, applied = own.model, other.model, own.intervention.summary
     parts = [
         model.short_name if model.short_name != rival.short_name else "",
@@ -229,7 +233,7 @@ def _title(own: _Conditions, other: _Conditions) -> str:
 
 
 def _differences(settings: Settings, other: Settings) -> str:
-    """A seed that only one side names is the one that both use."""
+    """Lists the settings that differ. A seed that only one side names is used by both."""
     names = [name for name in PARAMETERS if getattr(settings, name) != getattr(other, name)]
     if None in (settings.seed, other.seed) and "seed" in names:
         names.remove("seed")

@@ -1,4 +1,4 @@
-"""Adding tokens to the open session, through pauses and changes of model."""
+"""Adds tokens to the open session, through pauses and changes of model."""
 
 import asyncio
 from collections import deque
@@ -27,6 +27,8 @@ _POLL_SECONDS = 0.05
 
 
 class Writer:
+    """Generates into the session. All work that changes the text starts with `begin`."""
+
     def __init__(
         self,
         context: AppContext,
@@ -36,7 +38,7 @@ class Writer:
         work: WorkerGroup,
         intervention: Intervention | None = None,
     ) -> None:
-        """It writes `under` an intervention of its own, or else under the app's."""
+        """`intervention` replaces the app's, for the second of two answers."""
         self._intervention = intervention
         self._context, self._app, self._engine = context, context.app, engine
         self._document, self._setup, self._work = document, setup, work
@@ -92,7 +94,7 @@ class Writer:
         self._document.show_text()
 
     def interrupt(self) -> None:
-        """Pause at once, for a question that would wait behind the whole answer."""
+        """Pauses at once, for a job that would otherwise wait behind the whole answer."""
         if self._work.is_running:
             self._work.cancel()
             self.paused = True
@@ -109,7 +111,7 @@ class Writer:
             self.resume()
 
     def restart(self) -> bool:
-        """Have a change apply from the next token, if tokens are being drawn."""
+        """Applies changed options from the next token. Returns whether any are being sampled."""
         is_sampling = self._work.is_running and self._is_sampling and not self._document.pair
         if is_sampling:
             self._work.start(partial(self.write, self._limit))
@@ -124,7 +126,7 @@ class Writer:
         return structs.replace(request, unsteered=applied.compares)
 
     async def require_author(self) -> ModelInfo:
-        """The loaded model, for questions about ids that must be its own."""
+        """Returns the loaded model, or refuses if the text's token ids are another model's."""
         session = self._document.session
         info = await self._engine.ready()
         if session is not self._document.session or session.head == ROOT:
@@ -139,7 +141,7 @@ class Writer:
         return info
 
     async def write(self, limit: int | None = None) -> None:
-        """Go on from the head. A switch of model in the middle only makes it wait."""
+        """Generates from the head. A switch of model in the middle only makes it wait."""
         session = self._document.session
         self._limit, self._is_sampling = limit, limit != 0
         while True:
@@ -162,7 +164,7 @@ class Writer:
                 self._document.search.is_running = False
 
     async def generate(self, info: ModelInfo, limit: int | None) -> bool:
-        """Returns whether the answer ended."""
+        """Adds up to `limit` sampled tokens to the head. Returns whether the answer ended."""
         session, setup = self._document.session, self._setup
         settings, start = setup.effective, session.head
         if limit:
@@ -191,7 +193,7 @@ class Writer:
     async def teacher_force(
         self, tokens: Sequence[int] = (), text: str = "", origin: Origin = "chosen"
     ) -> bool:
-        """Add given tokens or text to the head. Returns whether that ends the answer."""
+        """Adds given tokens or text to the head. Returns whether that ends the answer."""
         info, settings, ended = await self._engine.ready(), self._setup.effective, False
         session = self._document.session
         self.check_open(session.head)
@@ -204,7 +206,7 @@ class Writer:
     async def add_branches(
         self, info: ModelInfo, events: AsyncIterator[object], requests: Sequence[Request]
     ) -> None:
-        """Each sample of `events` grows from the head. The last one stays on the screen."""
+        """Adds each sample of `events` as a branch from the head. The last stays on the screen."""
         session = self._document.session
         tips = [session.head for _ in requests]
         async for event in events:
@@ -219,7 +221,10 @@ class Writer:
         self._document.peek = (node, await self._engine.ask(job), job.request.intervention)
 
     async def prepare_branch(self) -> ModelInfo:
-        """Another model has other ids, so it is asked afresh and given the answer so far."""
+        """Opens an answer that the loaded model can continue, and returns that model.
+
+        A model with other ids is asked afresh, and given the answer so far as text.
+        """
         info, branch = await self._engine.ready(), self._document.branch
         question = branch.question
         if not branch.model.shares_ids_with(info) or (branch.answer is None and question.chat):
@@ -231,12 +236,12 @@ class Writer:
         return info
 
     def check_open(self, node: int) -> None:
-        """Nothing is written after an end token: the model would go on to the user's turn."""
+        """Refuses to write after an end token, where the model would go on to the user's turn."""
         if self._document.session.finish_at(node) == "end":
             raise LmtuiError(self._past_the_end())
 
     async def _make_room(self, info: ModelInfo) -> None:
-        """An answer that has filled the context goes on in a new branch, after fewer turns."""
+        """Moves an answer that has filled the context to a new branch, after fewer turns."""
         branch = self._document.branch
         if branch.answer and len(branch.ids()) >= info.context and _can_drop(branch):
             tokens = [node.token for node in branch.answer.tokens]
@@ -264,7 +269,7 @@ class Writer:
 
 
 def _can_drop(branch: Branch) -> bool:
-    """Whether the last message's prompt holds earlier turns."""
+    """Returns whether the last message's prompt holds earlier turns."""
     question = branch.question
     earlier = Branch(branch.session, question.parent).conversation()
     return question.chat and question.dropped < len(earlier)

@@ -48,3 +48,13 @@ async def test_an_edited_message_keeps_its_file_as_it_was(fake):
         await user.press("tab", "e", "!", "enter")
         await user.rest()
         assert user.branch.question.message == f"a.txt:\n{NOTES}\n\nread @a.txt now!"
+
+
+async def test_attach_asks_again_for_a_file_that_is_not_there(fake):
+    Path("a.txt").write_text(NOTES)
+    async with using(fake) as user:
+        await user.send("/attach")
+        await user.send("b.txt")
+        assert "Attach a file" in user.screen and not user.own.tray.held
+        await user.send("a.txt")
+        assert [file.text for file in user.own.tray.held] == [NOTES]

@@ -53,7 +53,7 @@ async def test_turns_files_and_the_answer_so_far_are_sources(fake):
         }
         shown = user.own.explain.shown
         for source in shown.attribution.level.rows:
-            assert join(shown.context.tokens_of(source)).strip() == source.text
+            assert join(shown.prompt.tokens_of(source)).strip() == source.text
         await user.press("y")
         await user.rest()
         assert "Where “The cat sat" in user.screen and "this answer" not in dict(rows(user))
