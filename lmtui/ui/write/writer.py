@@ -23,8 +23,6 @@ from lmtui.ui.write.document import NO_TEXT, SPEEDS, BeamSearch, WriteSetup, Wri
 from lmtui.ui.write.prompt_builder import PromptBuilder
 from lmtui.util.errors import LmtuiError
 
-_POLL_SECONDS = 0.05
-
 
 class Writer:
     """Generates into the session. All work that changes the text starts with `begin`."""
@@ -84,8 +82,7 @@ class Writer:
 
     async def wait(self) -> None:
         """Waits until nothing is being written."""
-        while self._work.is_running:
-            await asyncio.sleep(_POLL_SECONDS)
+        await self._work.wait()
 
     def stop(self) -> None:
         self._work.cancel()
