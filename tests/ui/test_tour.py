@@ -69,7 +69,7 @@ async def test_one_lesson_keeps_neither_its_preferences_nor_what_it_applied(fake
         await user.rest()
         await user.press("p", "f10")
         scratch = user.app.context.scratch
-        assert len(user.own.pairs.listed) == 1
+        assert len(user.own.preferences.pairs) == 1
         await user.press("f10")
         await user.rest()
         assert not user.app.context.applied.intervention.ablated

@@ -10,6 +10,7 @@ from driving import using
 from msgspec import structs
 
 from lmtui.eval.sweep import Sweep
+from lmtui.ui.fewshot.document import read_source
 from lmtui.util import paths
 
 FEWSHOT = {"screen": "fewshot"}
@@ -41,8 +42,8 @@ async def beside(model, act, **named):
 
 def instructing(text, task="sentiment"):
     async def act(user):
-        await user.own.open_source(task)
-        user.own.change(structs.replace(user.own.whole, instruction=text))
+        user.own.document.open(read_source(task))
+        user.own.document.edit(structs.replace(user.own.document.whole, instruction=text))
 
     return act
 
@@ -56,7 +57,7 @@ async def test_edits_of_two_tasks_both_come_back(fake, monkeypatch):
         await instructing("Second.", "topic")(user)
     async with using(fake, launch=FEWSHOT) as user:
         for task, text in (("sentiment", "First."), ("topic", "Second.")):
-            await user.own.open_source(task)
+            user.own.document.open(read_source(task))
             await user.until(text)
     (file,) = paths.state_dir().glob("workbench/*")
     assert str(paths.built_in_dir()) not in file.read_text()
@@ -71,9 +72,9 @@ async def test_edits_of_one_task_are_an_undo_apart(fake, monkeypatch):
         await instructing("Second.")(user)
     async with using(fake, launch=FEWSHOT) as user:
         await user.until("Two apps edited")
-        seen = {user.own.whole.instruction}
-        user.own.undo()
-        assert seen | {user.own.whole.instruction} == {"First.", "Second."}
+        seen = {user.own.document.whole.instruction}
+        user.own.document.undo()
+        assert seen | {user.own.document.whole.instruction} == {"First.", "Second."}
 
 
 async def test_an_app_that_only_looked_does_not_hide_the_others_edits(fake, monkeypatch):
@@ -81,9 +82,9 @@ async def test_an_app_that_only_looked_does_not_hide_the_others_edits(fake, monk
     async with using(fake, launch=FEWSHOT) as user:
         async with beside(fake, instructing("First."), launch=FEWSHOT):
             pass
-        user.own.step()
+        user.own.step(1)
     async with using(fake, launch=FEWSHOT) as user:
-        assert user.own.whole.instruction == "First."
+        assert user.own.document.whole.instruction == "First."
 
 
 async def test_both_unsent_messages_come_back(fake, monkeypatch):
@@ -127,7 +128,7 @@ async def test_a_running_experiment_is_not_called_interrupted(fake, monkeypatch)
         user.own.engine.run = stalling
         user.own.results.form.update({"shots": "0 2", "seeds": "1", "limit": "4"})
         await user.press("ctrl+r")
-        await user.until(lambda: isinstance(user.own.sweep, Sweep))
+        await user.until(lambda: isinstance(user.own.results._sweep, Sweep))
 
     async with beside(fake, begin, launch=FEWSHOT):
         without_a_model(monkeypatch)

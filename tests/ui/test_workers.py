@@ -74,4 +74,4 @@ async def test_a_question_comes_back_with_the_cause_until_its_answer_is_valid(fa
 async def test_a_query_reaches_a_screen_without_showing_it(fake):
     async with using(fake) as user:
         assert user.app.reply_to(CurrentTask()).labels
-        assert user.app.is_on("write")
+        assert user.app.base.NAME == "write"
