@@ -131,13 +131,13 @@ def test_nothing_completes_an_address_a_missing_folder_or_a_hidden_file(
 
 
 async def test_a_server_from_the_picker_gets_none_of_the_local_models_options():
-    shared = SimpleNamespace(helper=AsyncMock(**{"ask.return_value": [ServedModel("served")]}))
+    context = SimpleNamespace(pool=AsyncMock(**{"ask.return_value": [ServedModel("served")]}))
     local = ModelOptions(model="a/b", backend="torch", adapter="lora", trust_remote_code=True)
-    options = await on_server(shared, local, "http://127.0.0.1:1")
+    options = await on_server(context, local, "http://127.0.0.1:1")
     options.check_backend()
     assert options.capabilities.is_remote and not options.trust_remote_code
     with pytest.raises(LmtuiError, match="must look like"):
-        await on_server(shared, local, "http://")
+        await on_server(context, local, "http://")
 
 
 async def test_the_model_picker_takes_a_name_that_it_does_not_list(fake, fake_raw):
