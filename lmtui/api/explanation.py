@@ -30,10 +30,10 @@ from lmtui.interpret.confidence import (
     MeasureConfidence,
     with_short_answers,
 )
-from lmtui.tasks.building import attached_files, read_question
+from lmtui.tasks.building import read_question
 from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import load_task
-from lmtui.text.attachments import AttachedFile
+from lmtui.text.attachments import AttachedFile, attached_files
 from lmtui.text.prompt import Prompt
 from lmtui.util.errors import check_keys, recording_warnings
 from lmtui.util.progress import Progress

@@ -1,6 +1,5 @@
 """A loaded model."""
 
-import inspect
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,12 +20,9 @@ from lmtui.jobs import LoadedModel
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
 from lmtui.remote.keys import bind_bare_key
 from lmtui.result import Provenance, measured, sha256
-from lmtui.tasks.building import Question, render
-from lmtui.tasks.task import Task, TaskSource
-from lmtui.tasks.task_file import load_task, with_shots
-from lmtui.text.attachments import AttachedFile, with_files
-from lmtui.text.images import ImageSource, read_images
-from lmtui.text.prompt import Message, Prompt
+from lmtui.tasks.building import Question, read_question, render, split_keywords
+from lmtui.tasks.task import TaskSource
+from lmtui.text.prompt import Prompt
 from lmtui.util.arguments import check_type, checks_arguments
 from lmtui.util.errors import LmtuiError, check_keys, recorded_warnings, recording_warnings
 from lmtui.util.progress import Report, ignore
@@ -39,39 +35,16 @@ ModelName = str | Path | ModelOptions
 class Model(LoadedModel):
     """A loaded model. Use it from one thread at a time."""
 
-    def prompt(
-        self,
-        text: str,
-        *,
-        history: Sequence[Message] = (),
-        system: str = "",
-        chat: bool | None = None,
-        template: Task | str | Path | None = None,
-        shots: int | None = None,
-        special_tokens: bool = False,
-        thinking: bool | None = None,
-        files: Sequence[str | Path | AttachedFile] = (),
-        images: ImageSource | Sequence[ImageSource] = (),
-        turn: int | None = None,
-    ) -> Prompt:
+    def prompt(self, text: str, *, turn: int | None = None, **asked: Any) -> Prompt:
         """Returns exactly what the model is given for `text`.
+
+        The keyword arguments are `history`, `system`, `chat`, `template`, `shots`,
+        `special_tokens`, `thinking`, `files` and `images`.
 
         `turn` is how many answers came before, by default those in `history`. Give it if the
         history was trimmed, or if raw text goes on from an answer.
         """
-        question = make_question(
-            text,
-            history=history,
-            system=system,
-            chat=chat,
-            template=template,
-            shots=shots,
-            special_tokens=special_tokens,
-            thinking=thinking,
-            files=files,
-            images=images,
-        )
-        prompt = self.render(question)
+        prompt = self.render(read_question(text, **asked))
         return prompt if turn is None else structs.replace(prompt, turn=turn)
 
     def render(self, question: Question) -> Prompt:
@@ -254,40 +227,3 @@ def as_options(model: ModelName) -> ModelOptions:
     """Returns the options that a model's name stands for."""
     check_type("model", model, ModelName)
     return model if isinstance(model, ModelOptions) else ModelOptions(model=str(model))
-
-
-@checks_arguments
-def make_question(
-    text: str,
-    *,
-    history: Sequence[Message] = (),
-    system: str = "",
-    chat: bool | None = None,
-    template: Task | str | Path | None = None,
-    shots: int | None = None,
-    special_tokens: bool = False,
-    thinking: bool | None = None,
-    files: Sequence[str | Path | AttachedFile] = (),
-    images: ImageSource | Sequence[ImageSource] = (),
-) -> Question:
-    """Reads the files, images and template of a prompt. No model is needed yet."""
-    for message in (history := tuple(history)):
-        check_type("Each message of history", message, Message)
-    task = load_task(template) if isinstance(template, str | Path) else template
-    return Question(
-        text=with_files(text, files),
-        history=history,
-        system=system,
-        chat=chat,
-        template=task and with_shots(task, shots),
-        special_tokens=special_tokens,
-        thinking=thinking,
-        images=read_images(images),
-    )
-
-
-def split_keywords(keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Returns those that `make_question` takes, and the rest."""
-    names = inspect.signature(make_question).parameters.keys() - {"text"}
-    asked = {name: value for name, value in keywords.items() if name in names}
-    return asked, {name: value for name, value in keywords.items() if name not in names}

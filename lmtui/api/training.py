@@ -4,9 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lmtui.api.model import ModelName, as_options, make_question, split_keywords
+from lmtui.api.model import ModelName, as_options
 from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.decoding.settings import Settings
+from lmtui.tasks.building import read_question, split_keywords
 from lmtui.training.gains import MeasureGains
 from lmtui.training.plan import Plan, Recipe
 from lmtui.training.preview import PreviewCheckpoint
@@ -107,7 +108,7 @@ def gains(
     """
     asked, changes = split_keywords(keywords)
     job = MeasureGains(
-        make_question(prompt, **asked),
+        read_question(prompt, **asked),
         as_options(tuned),
         (settings or Settings()).replace(**changes),
         None if base is None else as_options(base),

@@ -1,5 +1,6 @@
 """From what a person asks to the ids that the model gets: raw or chat, with or without shots."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,11 @@ from msgspec import Struct, structs
 from lmtui.jobs import Job, LoadedModel
 from lmtui.tasks.task import Row, Task
 from lmtui.tasks.task_file import load_task, with_shots
-from lmtui.text.attachments import AttachedFile, joined, read_files
+from lmtui.text.attachments import AttachedFile, attached_files, joined
 from lmtui.text.images import ImageFile, ImageSource, Placeholders, check_count, read_images
 from lmtui.text.prompt import MAX_PROMPT_CHARACTERS, Message, Prompt
 from lmtui.text.tokenizer import Tokenizer, common_prefix
+from lmtui.util.arguments import check_type, checks_arguments
 from lmtui.util.clock import frozen_date
 from lmtui.util.errors import LmtuiError
 
@@ -77,29 +79,41 @@ def render(model: LoadedModel, question: Question) -> Prompt:
     return structs.replace(prompt, vocabulary=model.info.vocabulary_key)
 
 
+@checks_arguments
 def read_question(
     text: str,
     *,
-    files: Sequence[str | Path | AttachedFile] = (),
+    history: Sequence[Message] = (),
+    system: str = "",
+    chat: bool | None = None,
     template: Task | str | Path | None = None,
     shots: int | None = None,
+    special_tokens: bool = False,
+    thinking: bool | None = None,
+    files: Sequence[str | Path | AttachedFile] = (),
     images: ImageSource | Sequence[ImageSource] = (),
-    **fields: Any,
 ) -> Question:
-    """Returns builds a question from the keywords of `Model.prompt`, and reads the files that they
-    name.
-    """
+    """Builds a question from the keywords of `Model.prompt`, and reads the files they name."""
+    for message in (history := tuple(history)):
+        check_type("Each message of history", message, Message)
     task = load_task(template) if isinstance(template, str | Path) else template
     return Question(
-        text=joined(attached_files(files), text),
+        text=joined(attached_files(files, len(text)), text),
+        history=history,
+        system=system,
+        chat=chat,
         template=task and with_shots(task, shots),
+        special_tokens=special_tokens,
+        thinking=thinking,
         images=read_images(images),
-        **fields,
     )
 
 
-def attached_files(files: Sequence[str | Path | AttachedFile]) -> list[AttachedFile]:
-    return [each if isinstance(each, AttachedFile) else read_files([each])[0] for each in files]
+def split_keywords(keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns those that `read_question` takes, and the rest."""
+    names = inspect.signature(read_question).parameters.keys() - {"text"}
+    asked = {name: value for name, value in keywords.items() if name in names}
+    return asked, {name: value for name, value in keywords.items() if name not in names}
 
 
 def build_prompt(

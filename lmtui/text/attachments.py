@@ -69,11 +69,12 @@ def joined(files: Sequence[AttachedFile], text: str) -> str:
     return "\n\n".join(filter(None, [*(file.block for file in files if file.text), text]))
 
 
-def with_files(text: str, files: Sequence[str | Path | AttachedFile]) -> str:
-    """Returns the text with the files before it. Those that are given by name are read."""
-    names = [each for each in files if not isinstance(each, AttachedFile)]
-    read = iter(read_files(names, len(text)))
-    return joined([each if isinstance(each, AttachedFile) else next(read) for each in files], text)
+def attached_files(
+    files: Sequence[str | Path | AttachedFile], length: int = 0
+) -> list[AttachedFile]:
+    """Reads those of the files that are given by name, as `read_files` does."""
+    read = iter(read_files([each for each in files if not isinstance(each, AttachedFile)], length))
+    return [each if isinstance(each, AttachedFile) else next(read) for each in files]
 
 
 def mentions(text: str, known: Sequence[str] = ()) -> list[str]:

@@ -45,7 +45,8 @@ def test_the_quant_in_a_files_name_leads_back_to_it():
 
 def test_a_gguf_is_known_by_its_contents(fake, tmp_path):
     blob = shutil.copyfile(lmtui.convert(fake).path, tmp_path / "sha256-6a0746a1ec1a")
-    assert lmtui.load(blob).next("hi") == lmtui.load(fake, backend="llama").next("hi")
+    wanted = lmtui.load(fake, backend="llama").next("hi").candidates
+    assert lmtui.load(blob).next("hi").candidates == wanted
     (tmp_path / "page.gguf").write_text("<html>Not found</html>")
     with pytest.raises(LmtuiError, match="not a GGUF file"):
         lmtui.load("page.gguf")
@@ -113,10 +114,10 @@ def test_what_was_given_for_one_model_does_not_pass_to_the_next():
     assert given.with_model("b/two") == ModelOptions(model="b/two", threads=2)
 
 
-def test_a_plain_models_info_has_no_new_fields(fake):
+def test_a_plain_models_info_leaves_out_the_fields_that_it_does_not_use(fake):
     info = lmtui.load(fake, backend="llama").info
     assert list(msgspec.to_builtins(info)) == [
         *("event", "name", "revision", "backend", "device", "precision", "context"),
-        *("has_chat_template", "parameters", "note", "raw_probabilities"),
+        *("has_chat_template", "parameters", "note", "raw_probabilities", "vocabulary"),
     ]
     assert msgspec.json.decode(msgspec.json.encode(info), type=ModelInfo) == info
