@@ -11,9 +11,11 @@ from lmtui.comparison.race import FreeRun, Race
 from lmtui.decoding.events import Token
 from lmtui.models.options import QUANTS
 from lmtui.tasks.building import read_question
+from lmtui.util.arguments import checks_arguments
 from lmtui.util.progress import Report, ignore
 
 
+@checks_arguments
 def compare(
     text: str,
     first: ModelName,
@@ -30,6 +32,7 @@ def compare(
     return Compare(text, one, other, window=window, stride=stride).result(report)
 
 
+@checks_arguments
 def drift(
     text: str,
     first: ModelName,
@@ -43,6 +46,7 @@ def drift(
     return CompareLayers(text, *_sides(first, second, steer, ablate)).result(report)
 
 
+@checks_arguments
 def race(
     prompt: str, first: Side, second: Side, *, report: Report = ignore, **asked: Any
 ) -> tuple[list[Token], list[Token]]:
@@ -55,6 +59,7 @@ def race(
     return run.first, run.second
 
 
+@checks_arguments
 def ladder(
     text: str,
     model: ModelName,

@@ -35,6 +35,7 @@ from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import load_task
 from lmtui.text.attachments import AttachedFile, attached_files
 from lmtui.text.prompt import Prompt
+from lmtui.util.arguments import checks_arguments
 from lmtui.util.errors import check_keys, recording_warnings
 from lmtui.util.progress import Progress
 
@@ -78,6 +79,7 @@ class Attributor:
             yield structs.replace(result, warnings=list(warnings))
 
 
+@checks_arguments
 def attributor(
     model: Model,
     prompt: str,
@@ -108,6 +110,7 @@ def attributor(
     return Attributor(model, structs.replace(subject, question=question, notes=notes), raised)
 
 
+@checks_arguments
 def label_attributor(
     model: Model,
     task: Task | str | Path,
@@ -128,6 +131,7 @@ def label_attributor(
     return Attributor(model, subject, raised)
 
 
+@checks_arguments
 def attribute(
     model: Model | ModelName,
     prompt: str,
@@ -143,6 +147,7 @@ def attribute(
         return attributor(loaded, prompt, answer, **more).attribute(by, method=method, masks=masks)
 
 
+@checks_arguments
 def confidence(
     model: Model | ModelName,
     prompt: str,

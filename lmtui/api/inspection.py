@@ -8,12 +8,14 @@ from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.interpret.anatomy import Anatomy, Summarize
 from lmtui.interpret.tokens import Split, SplitText
 from lmtui.models.options import DEFAULT_MODEL
+from lmtui.util.arguments import checks_arguments
 from lmtui.util.progress import Report, ignore
 
 if TYPE_CHECKING:
     from lmtui.interpret.inspector import Inspector
 
 
+@checks_arguments
 def tokens(
     text: str, models: Sequence[ModelName] = (DEFAULT_MODEL,), *, report: Report = ignore
 ) -> list[Split]:
@@ -21,6 +23,7 @@ def tokens(
     return SplitText(text, list(map(as_options, models))).result(report)
 
 
+@checks_arguments
 def inspect(
     model: ModelName = DEFAULT_MODEL,
     *,
@@ -37,6 +40,7 @@ def inspect(
     return inspector
 
 
+@checks_arguments
 def anatomy(model: ModelName = DEFAULT_MODEL, *, report: Report = ignore) -> Anatomy:
     """Returns a model's shape and its parameters by part. No weights are loaded."""
     return Summarize(as_options(model)).result(report)

@@ -15,11 +15,13 @@ from lmtui.models.capabilities import NEEDS_WEIGHTS
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
 from lmtui.tasks.starter import open_task
 from lmtui.tasks.task import Task
+from lmtui.util.arguments import checks_arguments
 from lmtui.util.errors import LmtuiError, recording_warnings
 from lmtui.util.overwriting import check_output, write_output
 from lmtui.util.progress import Report, ignore
 
 
+@checks_arguments
 def vector(
     pairs: Pairs,
     output: str | Path,
@@ -51,6 +53,7 @@ def vector(
     return made.saved_as(str(path.absolute()))
 
 
+@checks_arguments
 def task_vector(
     task: Task | str | Path,
     model: Model | ModelName = DEFAULT_MODEL,

@@ -67,6 +67,7 @@ class Comparison(Result, frozen=True, kw_only=True):
     median_kl: float | None = None
     p99_kl: float | None = None
     top1_agreement: float | None = None
+    """The share of positions at which both sides have the same likeliest token."""
     tokens: list[ComparedToken] = []
 
 

@@ -26,6 +26,7 @@ class Continuation(Result, frozen=True, kw_only=True):
     """One way in which an opening goes on."""
 
     source: str
+    """`given text`, or the decoding method that wrote it."""
     opening: str
     text: str
     p: list[float]

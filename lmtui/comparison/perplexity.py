@@ -54,8 +54,11 @@ class ScoredToken(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fals
 
 class Score(Result, frozen=True, kw_only=True):
     window: int
+    """How many tokens each pass read."""
     stride: int
+    """How far the window moved between passes."""
     bos: bool
+    """Whether each window began with the BOS token."""
     model: ModelInfo
     perplexity: float
     bits_per_byte: float
@@ -64,6 +67,7 @@ class Score(Result, frozen=True, kw_only=True):
     surprising: list[ScoredToken] = []
     """The least likely tokens, least likely first."""
     tokens: list[ScoredToken] = []
+    """The details of as many of the first tokens as were asked for."""
 
     @property
     def protocol(self) -> ScoringProtocol:

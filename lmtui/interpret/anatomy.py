@@ -36,6 +36,7 @@ class Anatomy(Shape, frozen=True, kw_only=True):
     vocabulary: int
     context: int
     parts: dict[str, int]
+    """The number of parameters in each part of the model."""
     kv_bytes_per_token: int
     """At 16 bits. It is 0 for a model that keeps no cache."""
 

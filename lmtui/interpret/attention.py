@@ -27,6 +27,7 @@ class Attention(Result, frozen=True, kw_only=True):
     tokens: list[str]
     layer: int
     layers: int
+    """How many layers the model has."""
     head: int
     heads: int
     """Layers and heads count from 1."""

@@ -35,6 +35,7 @@ class Heads(Result, frozen=True, kw_only=True):
     answer_id: int
     versus_id: int
     logit_difference: float
+    """The logit of `answer` less that of `versus`."""
     direct: Map | None
     """What each head adds to the logit difference by itself, through no later layer."""
     declined: str = ""

@@ -30,6 +30,7 @@ class Lens(Result, frozen=True, kw_only=True):
     tokens: list[str]
     position: int
     answer: str
+    """The token that is followed through the layers."""
     first_leads: int | None
     """The first layer at which the answer is the likeliest token. A given one may never be."""
     rows: list[LensRow]

@@ -43,7 +43,9 @@ class Filled(Result, frozen=True):
     model: str
     masks: list[Mask]
     after: str
+    """The text after the last mask."""
     accuracy: float | None = None
+    """For random masks, the share that the model filled correctly."""
 
 
 class Classes(Result, frozen=True):

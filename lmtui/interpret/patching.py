@@ -39,7 +39,9 @@ class Patching(Result, frozen=True, kw_only=True):
     answer_id: int
     versus_id: int
     clean: float
+    """The logit difference on the clean text."""
     corrupt: float
+    """The logit difference on the corrupt text."""
     heads: PartialMap | None = None
     """[layer][head], patched at every position."""
     positions: PartialMap | None = None

@@ -39,6 +39,7 @@ class Source(Struct, frozen=True, kw_only=True):
     part: int
     """The index of the first `Part` of that text."""
     image: int | None = None
+    """For a region, the index of its image."""
     box: Box | None = None
     """For a region: which of the prompt's images it is in, and where."""
 
@@ -62,10 +63,12 @@ class Attribution(Result, frozen=True, kw_only=True):
     logprob_without: float | None
     """The same with all of `sources` taken out."""
     is_label: bool
+    """Whether the answer is a label, so that the scores are log-odds among labels."""
     method: Method
     r2: float | None
     """For random masks, how well the fit predicts masks that it was not given, from 0 to 1."""
     masks: int
+    """How many masks have been measured, of `total_masks`."""
     total_masks: int
     notes: list[str]
     """Those of `warnings` that are about this answer, and not about the model or a file."""

@@ -38,9 +38,12 @@ class TaskVectorResult(Result, frozen=True, kw_only=True):
     metric: str | None = None
     """What judged that text."""
     done: int
+    """How many rows have been scored, of `total`."""
     total: int
     zero_shot: float
+    """The accuracy with no shots."""
     few_shot: float
+    """The accuracy with the shots in the prompt."""
     layers: list[int]
     by_layer: list[float]
     """Of the zero-shot prompt, with the task vector put in after each of `layers`."""
