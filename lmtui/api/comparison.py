@@ -78,7 +78,10 @@ def ladder(
 
 
 def _sides(first: ModelName, second: ModelName, steer: Steer, ablate: Ablate) -> tuple[Side, Side]:
-    """A side is unquantized unless its options ask for a quantization, or for llama.cpp."""
+    """Returns the two sides.
+
+    A side is unquantized unless its options ask for a quantization, or for llama.cpp.
+    """
     one, other = (
         Side(
             each.unquantized() if each.backend == "auto" else each,

@@ -203,7 +203,10 @@ def _read(file: Path, sizes: dict[str, Any]) -> str:
 def _sides(
     first: ModelOptions, model: str | None, backend: str | None, quant: str | None
 ) -> tuple[ModelOptions, ModelOptions]:
-    """The first side is the reference, so left to itself it runs unquantized."""
+    """Returns both sides' options.
+
+    The first side is the reference, so left to itself it runs unquantized.
+    """
     if first.backend == "auto" and not first.quant and not first.is_gguf:
         first = first.on("torch")
     second = first

@@ -104,7 +104,10 @@ class HookedLlamaModel(HookedModel):
         return logits[np.searchsorted(outputs, positions)]
 
     def _unembed(self, states: Array) -> Array:
-        """The nodes up to the last layer's output are passed over, which is most of the work."""
+        """Turns states into logits.
+
+        The nodes up to the last layer's output are passed over, which is most of the work.
+        """
         self._make_room(len(states))
         last = self._nodes[Point(Site.RESIDUAL, self.layers)]
         skipped: list[Tensor] = []
@@ -209,7 +212,10 @@ def _has_shape(site: Site, tensor: Tensor, tokens: int) -> bool:
 
 
 def _first_input(graph: list[Traced], first_output: Traced) -> Traced | None:
-    """It has no one name. It is what the first layer's skip connection brings from before it."""
+    """Finds the first layer's input.
+
+    It has no one name. It is what the first layer's skip connection brings from before it.
+    """
     end = [each.node for each in graph].index(first_output.node)
     start = next((at for at, each in enumerate(graph) if _reads_first_layer(each.tensor)), end)
     earlier = {each.tensor.address: each for each in graph[:start]}
@@ -253,7 +259,7 @@ class WatchedContext:
         weakref.finalize(self, _free, self._context, self._batch, model).atexit = False
 
     def run(self, ids: list[int], outputs: list[int], choose: Chooser | None) -> Array:
-        """The logits at the positions `outputs`, which are in order, from an empty cache."""
+        """Returns the logits at `outputs`, which are positions in order, from an empty cache."""
         batch, wanted = self._batch, set(outputs)
         batch.n_tokens = len(ids)
         for position, token in enumerate(ids):

@@ -28,7 +28,10 @@ def load_subject(checkpoint: Checkpoint, options: ModelOptions, report: Report) 
 
 
 def load_any_head(kind: Any, checkpoint: Checkpoint, options: ModelOptions, report: Report) -> Any:
-    """An encoder's config does not always say whether the head for filling gaps was saved."""
+    """Loads a model with the head that it has.
+
+    An encoder's config does not always say whether the head for filling gaps was saved.
+    """
     try:
         return load_network(kind, checkpoint, options, report)
     except LmtuiError:
@@ -55,7 +58,7 @@ def handle_of(loaded: LocalModel) -> ModelHandle:
     name, model = loaded.info.name, backend.model
 
     def with_adapter() -> None:
-        """The last request may have turned it off."""
+        """Turns the adapter on. The last request may have turned it off."""
         backend.apply(structs.replace(backend.intervention, adapter=True))
 
     subject = subject_of(name, model, causal=True)
@@ -63,7 +66,7 @@ def handle_of(loaded: LocalModel) -> ModelHandle:
 
 
 def usable_length(model: Any) -> int:
-    """RoBERTa's positions start after its padding id."""
+    """Returns the longest input. RoBERTa's positions start after its padding id."""
     positions = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding: int | None = getattr(positions, "padding_idx", None)
     if padding is None:
@@ -72,7 +75,7 @@ def usable_length(model: Any) -> int:
 
 
 def kind_of(checkpoint: Checkpoint, options: ModelOptions) -> Any:
-    """The Auto class for the head that the checkpoint names."""
+    """Returns the Auto class for the head that the checkpoint names."""
     architectures = str(checkpoint.config.get("architectures"))
     if "SequenceClassification" in architectures:
         return transformers.AutoModelForSequenceClassification

@@ -107,8 +107,11 @@ class HookedTorchModel(HookedModel):
         return True
 
     def _resumed(self, ids: list[int], patches: Sequence[Patch], start: int) -> Iterator[Array]:
-        """The patches of one point are a batch. It reads neither the layers below that point nor
-        the tokens before `start`, which are the same in all."""
+        """Runs patched passes.
+
+        The patches of one point are a batch. It reads neither the layers below that point nor the
+        tokens before `start`, which are the same in all.
+        """
         self.require(Point(Site.RESIDUAL, 0))
         states = self.read(ids, [Point(Site.RESIDUAL, at) for at in range(self.layers + 1)])
         prefix = DynamicCache()
@@ -135,7 +138,10 @@ class HookedTorchModel(HookedModel):
     def _batch(
         self, ids: list[int], copies: int, hooks: Hooks, positions: list[int], cache: Any = None
     ) -> Array:
-        """The logits at `positions` of each copy of `ids`. A hook is called for each in turn."""
+        """Returns the logits at `positions` of each copy of `ids`.
+
+        A hook is called for each in turn.
+        """
         self._prepare()
         try:
             with torch.inference_mode(), ExitStack() as stack:
@@ -235,7 +241,7 @@ class _TorchTap(Tap):
 def logits_at(
     model: Any, rows: Sequence[int], positions: Sequence[int], **inputs: Any
 ) -> torch.Tensor:
-    """(len(positions), vocabulary), by the model's own pass, with its soft cap or scale.
+    """Returns (positions, vocabulary) from the model's own pass, with its soft cap or scale.
 
     Only these places of the batch go through the output layer, which can be most of the work.
     """
@@ -269,7 +275,10 @@ def _copy(tensor: torch.Tensor) -> Array:
 
 
 def _through(tokens: int, hook: Hook, batch: torch.Tensor) -> torch.Tensor:
-    """Any padding that the model put after the tokens stays as it is."""
+    """Passes an activation through a hook.
+
+    Any padding that the model put after the tokens stays as it is.
+    """
     replacements = [hook(row) for row in _copy(batch[:, :tokens])]
     if replacements[0] is None:
         return batch
@@ -277,7 +286,10 @@ def _through(tokens: int, hook: Hook, batch: torch.Tensor) -> torch.Tensor:
 
 
 def _resuming(layer: int, states: Array, batch: list[Patch]) -> Hooks:
-    """Each row of a batch gets `states` as the output of `layer`, and then its own patch."""
+    """Starts a pass after a layer.
+
+    Each row of a batch gets `states` as the output of `layer`, and then its own patch.
+    """
     point, patches = batch[0].point, iter(batch)
     if point.site is Site.RESIDUAL:
         return {point: lambda _: next(patches).apply(states)}
@@ -299,7 +311,10 @@ def _repeated(prefix: Any, copies: int) -> Any:
 
 @contextmanager
 def _skipped(layer: Layer) -> Iterator[None]:
-    """The layer hands on its input, so that a pass costs only what follows the layers."""
+    """Skips a layer.
+
+    The layer hands on its input, so that a pass costs only what follows the layers.
+    """
     attributes = vars(layer.module)
     own = attributes.get("forward")  # accelerate puts one here, for a model on several cards
     attributes["forward"] = partial(_hand_on, layer.extra_outputs)

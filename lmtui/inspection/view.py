@@ -56,7 +56,7 @@ class Patch(NamedTuple):
     """Where `source` is taken. It has a row for each token, and broadcasts over the rest."""
 
     def apply(self, activation: Array) -> Array:
-        """The activation may hold only the last tokens."""
+        """Patches an activation, which may hold only the last tokens."""
         tokens = len(activation)
         return np.where(self.mask[-tokens:], self.source[-tokens:], activation)
 
@@ -66,10 +66,10 @@ class Tap(ABC):
 
     @abstractmethod
     def reading(self, back: int) -> AbstractContextManager[list[Array]]:
-        """Around one pass. The list then holds each layer's output, `back` tokens from the end."""
+        """Wraps one pass. The list then holds each layer's output, `back` tokens from the end."""
 
     def close(self) -> None:  # noqa: B027
-        """Leave the backend as fast as it was."""
+        """Leaves the backend as fast as it was."""
 
 
 class ModelHandle(NamedTuple):
@@ -121,7 +121,7 @@ class HookedModel(ABC):
         self._standing: dict[Point, Hook] = {}
 
     def apply(self, offsets: Mapping[int, Array], ablated: Sequence[Head]) -> None:
-        """From now on, add to the residual stream after these layers, and zero these heads.
+        """Adds to the residual stream after these layers, and zeroes these heads, from now on.
 
         It happens at every position, before a hook sees the activation.
         """
@@ -144,10 +144,10 @@ class HookedModel(ABC):
         *,
         bare: bool = False,
     ) -> Array:
-        """The logits at `positions`, from one uncached pass with `hooks` in it.
+        """Returns the logits at `positions`, from one uncached pass with `hooks` in it.
 
-        Late in the pass, llama.cpp drops the other positions. A hook finds NaN in their rows.
-        A `bare` pass leaves out what `apply` was given.
+        Late in the pass, llama.cpp drops the other positions. A hook finds NaN in their rows. A
+        `bare` pass leaves out what `apply` was given.
         """
         self.check_ids(ids)
         guarded: dict[Point, Hook] = {}
@@ -158,7 +158,7 @@ class HookedModel(ABC):
         return self._forward(list(ids), guarded if bare else self._with_standing(guarded), places)
 
     def patched(self, ids: list[int], patches: Sequence[Patch], start: int = 0) -> Iterator[Array]:
-        """The last position's logits under each patch alone, in blocks of rows.
+        """Returns the last position's logits under each patch alone, in blocks of rows.
 
         No patch may change a position before `start`.
         """
@@ -168,7 +168,7 @@ class HookedModel(ABC):
     def read(
         self, ids: Sequence[int], points: Sequence[Point], positions: Sequence[int] | None = None
     ) -> list[Array]:
-        """The rows at `positions` of each point. The pass ends at the last of them."""
+        """Returns the rows at `positions` of each point. The pass ends at the last of them."""
         rows = list(range(len(ids)) if positions is None else positions)
         found: dict[Point, Array] = {}
 
@@ -183,7 +183,7 @@ class HookedModel(ABC):
         return [found[point] for point in points]
 
     def is_trimmed(self, points: Iterable[Point]) -> bool:
-        """Whether one of them holds only the rows whose logits are asked for."""
+        """Returns whether one of them holds only the rows whose logits are asked for."""
         return not self._trimmed.isdisjoint(points)
 
     def unembed(self, states: Array) -> Array:
@@ -201,11 +201,11 @@ class HookedModel(ABC):
 
     @abstractmethod
     def tap(self, backend: Any) -> Tap:
-        """On a backend that runs this view's model."""
+        """Returns a tap on a backend that runs this view's model."""
 
     @abstractmethod
     def _forward(self, ids: list[int], hooks: Hooks, positions: list[int]) -> Array:
-        """With no hooks, this is the model's plain pass."""
+        """Runs one pass. With no hooks, this is the model's plain pass."""
 
     def _unembed(self, states: Array) -> Array:
         hooks = {Point(Site.RESIDUAL, self.layers): lambda _: states}
@@ -217,7 +217,7 @@ class HookedModel(ABC):
         return {**self._standing, **hooks, **chained}
 
     def require(self, point: Point) -> None:
-        """Decline, with the reason, unless the point exists and its kind passes the check."""
+        """Raises an error with the reason, unless the point exists and passes its check."""
         first = 0 if point.site is Site.RESIDUAL else 1
         if not first <= point.layer <= self.layers:
             raise LmtuiError(
@@ -257,7 +257,7 @@ class HookedModel(ABC):
             self.compare(site, self._unembed(seen[Point(site, self.layers)]), real)
 
     def compare(self, site: Site, found: Array, real: Array) -> None:
-        """Decline, unless logits that came through hooks are the model's real ones."""
+        """Raises an error unless logits that came through hooks are the model's real ones."""
         finite = np.isfinite(real)  # some models rule tokens out with -inf
         if not finite.any() or np.isnan(found).any():
             raise LmtuiError(f"{self.name} gives logits that are not numbers. Try another dtype.")
@@ -270,7 +270,7 @@ class HookedModel(ABC):
 
 
 def probe_ids(vocabulary: int) -> list[int]:
-    """A short input, on which a view finds its hook points and checks them."""
+    """Returns a short input, on which a view finds its hook points and checks them."""
     return [token % vocabulary for token in (11, 257, 13, 262, 29, 40, 71)]
 
 

@@ -107,7 +107,7 @@ def cluster(count: int, agree: Agree) -> list[list[int]]:
 def _facts(
     answers: Sequence[str], claims: Sequence[_Claim], question: str, asked: set[str]
 ) -> Sequence[_Fact | None]:
-    """Where a number or a name is asked for, as the question or a bare answer shows, each one's."""
+    """Returns each answer's number or name, if the question or a bare answer calls for one."""
     added = [(claim, set(claim.words) - asked) for claim in claims]
     bare = [claim for claim, words in added if words and words <= claim.numbers | claim.names]
     if _ASKS_WHY.search(question):
@@ -121,7 +121,7 @@ def _facts(
 
 
 def _numbers_given(answer: str, asked: set[str]) -> _Fact | None:
-    """Those in the first clause that has any which are not the question's."""
+    """Returns the numbers of the first clause that has any which are not the question's."""
     for clause in _clauses(answer):
         spelled, words = _spelled(clause), _words(clause)
         places = [at for at, word in enumerate(words) if _is_number(word) and word not in asked]
@@ -135,7 +135,7 @@ def _numbers_given(answer: str, asked: set[str]) -> _Fact | None:
 
 
 def _names_given(answer: str, asked: set[str], is_who: bool) -> _Fact | None:
-    """Those in the first clause that has any. A place or a thing has to end its clause."""
+    """Returns the names of the first clause that has any. A place or a thing has to end it."""
     for clause in _clauses(answer):
         spelled = [word for word in _spelled(clause) if _plain(word) not in _FILLERS | asked]
         if names := {_plain(word) for word in spelled if word[0].isupper()}:
@@ -222,5 +222,8 @@ def _exact_form(answer: str) -> list[str]:
 
 
 def _last_number(answer: str) -> list[str]:
-    """An answer with no number agrees only with the same answer."""
+    """Returns an answer's last number.
+
+    An answer with no number agrees only with the same answer.
+    """
     return [number] if (number := last_number(answer)) else _exact_form(answer)

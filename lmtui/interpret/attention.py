@@ -42,7 +42,9 @@ class Attention(Result, frozen=True, kw_only=True):
     engine: str = ""
 
     def place_of(self, opening: Sequence[str]) -> int:
-        """Where another model's first tokens end among a masked model's, counting characters."""
+        """Returns where another model's first tokens end among a masked model's, counting
+        characters.
+        """
         own = accumulate(len(token.strip().removeprefix("##")) for token in self.tokens[1:-1])
         wanted = sum(len(token.strip()) for token in opening)
         return min(1 + bisect_left(list(own), wanted), len(self.tokens) - 1)

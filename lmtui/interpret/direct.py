@@ -40,10 +40,10 @@ def direct_effects(
 
 
 def _shares(view: HookedModel, outputs: dict[int, Array]) -> dict[int, Array]:
-    """By layer, (heads, width): what each head's output becomes in the residual stream.
+    """Returns each head's output as it enters the residual stream: (heads, width), by layer.
 
-    All else in a layer reads the stream through a norm, and so gives the same for a loud signal
-    as for one twice as loud. The difference of the two is the part that is linear in it.
+    All else in a layer reads the stream through a norm, and so gives the same for a loud signal as
+    for one twice as loud. The difference of the two is the part that is linear in it.
     """
     peaks = {
         layer: np.maximum(np.abs(heads).max(axis=1, keepdims=True), 1e-20)
@@ -81,7 +81,7 @@ def _shares(view: HookedModel, outputs: dict[int, Array]) -> dict[int, Array]:
 def _responses(
     view: HookedModel, outputs: dict[int, Array], signal: Array, gain: float
 ) -> dict[int, Array]:
-    """Each layer's output, from one pass in which every layer gets an input of our making.
+    """Returns each layer's output, from one pass in which every layer gets an input of ours.
 
     Row n has head n's output and nothing else. The last row has `signal` in the residual stream.
     """
@@ -109,7 +109,7 @@ def _responses(
 
 
 def _frozen_unembedding(view: HookedModel, final: Array) -> Callable[[Array], Array]:
-    """The linear map from parts of `final` to their parts of its logits.
+    """Returns the linear map from parts of `final` to their parts of its logits.
 
     A norm divides by a state's size, so a part that is scaled to the size of the whole is divided
     by the same. Whether that size is taken about the mean is found by trying both.

@@ -121,7 +121,7 @@ class LiveLens:
     def at(
         self, request: Request, token: int | None, rows: int, top: int, report: Report
     ) -> TokenLens:
-        """How `token` formed after the request's text. None stands for the likeliest."""
+        """Returns how `token` formed after the request's text. None stands for the likeliest."""
         ids, under = request.ids, request.intervention
         if (key := _key(ids, under)) not in self._readings:
             self._backend.forget_row(ids)
@@ -134,7 +134,7 @@ class LiveLens:
         return self._lens(len(ids), self._readings[key], token, rows, top)
 
     def peek(self, ids: list[int], under: Intervention, rows: int, top: int) -> TokenLens | None:
-        """While `ids` are being written: the lens of a late one, if there is a new one to show.
+        """Returns the lens of a late token while `ids` are being written, if there is a new one.
 
         It asks for the next pass to be read, and never runs one itself.
         """
@@ -154,7 +154,10 @@ class LiveLens:
         return found
 
     def _observe(self, ids: list[int], keep: int, run: Callable[[], Rows]) -> Rows:
-        """Of several rows, only the first is sure to stay: the others follow draft tokens."""
+        """Runs a pass, and taps it if one is due.
+
+        Of several rows, only the first is sure to stay: the others follow draft tokens.
+        """
         import numpy as np
 
         started = perf_counter()
@@ -200,5 +203,8 @@ def spread(layers: int, rows: int) -> list[int]:
 
 
 def _key(ids: list[int], under: Intervention) -> _Key:
-    """A hash stands for the text, or the keys would take more memory than the readings."""
+    """Returns a reading's key.
+
+    A hash stands for the text, or the keys would take more memory than the readings.
+    """
     return len(ids), hash(tuple(ids)), under.adapter, under.steering, under.ablated

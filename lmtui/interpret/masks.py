@@ -172,7 +172,7 @@ def mask_id(network: InspectedModel) -> int:
 
 
 def with_masks(network: InspectedModel, parts: list[str], mask: int) -> tuple[list[int], list[int]]:
-    """The ids of texts with a mask between each two, and the places of those masks."""
+    """Returns the ids of texts with a mask between each two, and the places of those masks."""
     frame = network.encode("a")
     first = frame.special_tokens_mask.index(0)
     last = len(frame.ids) - frame.special_tokens_mask[::-1].index(0)
@@ -185,12 +185,18 @@ def with_masks(network: InspectedModel, parts: list[str], mask: int) -> tuple[li
 
 
 def _before_gap(tokenizer: Tokenizer, text: str) -> str:
-    """A space at its end belongs to the missing word, unless spaces are tokens of their own."""
+    """Trims the text before a gap.
+
+    A space at its end belongs to the missing word, unless spaces are tokens of their own.
+    """
     return text.rstrip(" ") if tokenizer.joins_spaces else text
 
 
 def _filler(network: InspectedModel, token: int) -> str:
-    """The spaces around a gap are as they were typed. Part of a character is no text."""
+    """Spells a guess.
+
+    The spaces around a gap are as they were typed. Part of a character is no text.
+    """
     if network.wordpiece:
         return network.name_of(token).removeprefix("##")
     text = network.tokenizer.piece(token).decode(errors="ignore")

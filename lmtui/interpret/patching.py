@@ -51,7 +51,7 @@ class Patching(Result, frozen=True, kw_only=True):
     engine: str = ""
 
     def restored(self, difference: float) -> float:
-        """0 is the corrupt text's logit difference, and 1 the clean one's."""
+        """Rescales a logit difference so that 0 is the corrupt text's and 1 the clean one's."""
         gap = self.clean - self.corrupt
         return (difference - self.corrupt) / gap if gap else 0.0
 
@@ -157,7 +157,10 @@ def _by_head(view: HookedModel, clean: list[int], cells: list[_Cell]) -> Partial
 def _by_position(
     view: HookedModel, clean: list[int], start: int, unchanged: float, cells: list[_Cell]
 ) -> PartialMap:
-    """Before `start` the texts are the same, and so are their activations."""
+    """Returns an empty map, and adds its cells.
+
+    Before `start` the texts are the same, and so are their activations.
+    """
     import numpy as np
 
     from lmtui.inspection.view import Patch, Point, Site

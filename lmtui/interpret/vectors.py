@@ -137,7 +137,7 @@ class CompareVectors(InspectionJob[Similarity], frozen=True):
 def _find_word(
     network: InspectedModel, word: str, sentence: str, number: int
 ) -> tuple[list[int], list[int]]:
-    """The ids that the word's vectors depend on, and the places of its first use as a word."""
+    """Returns the ids that a word's vectors depend on, and the places of its first use."""
     # Scripts that put no spaces between words have no edges to look for.
     letter = r"[^\W\u0e00-\u0eff\u3040-\u9fff]"
     pattern = re.compile(rf"(?<!{letter}){re.escape(word.strip())}(?!{letter})", re.IGNORECASE)

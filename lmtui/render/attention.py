@@ -21,7 +21,7 @@ def title(found: Attention, width: int) -> list[Line]:
 
 
 def layers_without_attention(found: Attention, width: int) -> list[Line]:
-    """Nothing, unless the model is a hybrid."""
+    """Names a hybrid model's layers that have no attention."""
     if len(found.attending) == found.layers:
         return []
     layers = ", ".join(map(str, found.attending))
@@ -29,14 +29,14 @@ def layers_without_attention(found: Attention, width: int) -> list[Line]:
 
 
 def rows_in_view(found: Attention, cursor: int | None, height: int) -> range:
-    """The tokens that `heat_map` has a row for, under its row of titles."""
+    """Returns the tokens that `heat_map` has a row for, under its row of titles."""
     size = len(found.tokens)
     top = max(0, min((cursor or 0) - height // 2, size - height + 1))
     return range(top, min(size, top + height - 1))
 
 
 def heat_map(found: Attention, cursor: int | None, width: int, height: int) -> list[Line]:
-    """The part of the map around the cursor's row."""
+    """Draws the part of the map around the cursor's row."""
     size, names = len(found.tokens), [label(text) for text in found.tokens]
     margin = min(max(map(len, names)), _ROW_LABEL)
     if width - margin - 1 < 3 * size <= width - 6:
@@ -61,7 +61,7 @@ def thumbnail_width(cell: int) -> int:
 
 
 def overview(found: Attention, width: int, cell: int = 1) -> list[Line]:
-    """A thumbnail of each head of the layer."""
+    """Draws a thumbnail of each head of the layer."""
     blocks = [
         [
             [(f"head {head}", "cursor" if head == found.head else "dim")],
@@ -75,7 +75,7 @@ def overview(found: Attention, width: int, cell: int = 1) -> list[Line]:
 
 
 def attended_text(found: Attention, cursor: int, width: int) -> list[Line]:
-    """The text up to a little past the cursor, shaded by the cursor's row."""
+    """Draws the text up to a little past the cursor, shaded by the cursor's row."""
     spans = [
         (
             f" {text}".replace(" ##", "") if found.wordpiece else text,

@@ -28,7 +28,7 @@ class PatchedBy(StrEnum):
 
 
 def head_map(found: Heads, measure: Measure, off: Collection[Head] = ()) -> LayerMap | None:
-    """None if the architecture has no such measure."""
+    """Returns the map of one measure, or None if the architecture has no such measure."""
     if measure is Measure.INDUCTION:
         meaning = "On random tokens said twice, the attention to what followed the first time."
         return _by_head(measure, meaning, found.induction, "{:.2f}".format, 1, off)
@@ -50,7 +50,7 @@ def patched_heads(found: Patching, off: Collection[Head] = ()) -> LayerMap:
 
 
 def patched_positions(found: Patching) -> LayerMap:
-    """From the first token that differs. Patching an earlier one changes nothing."""
+    """Returns the map from the first token that differs, since earlier ones change nothing."""
     start = first_difference(found)
     shares = _restored(found, [row[start:] for row in found.positions or []])
     tokens = list(map(_label, found.tokens[start:]))
@@ -86,7 +86,7 @@ def difference(found: Heads | Patching) -> Line:
 
 
 def report(found: LayerMap, width: int) -> list[Line]:
-    """A map as a command prints it."""
+    """Draws a map as a command prints it."""
     note = f"{found.meaning} Rows are layers; {legend(found, found.cell_width(width))}."
     return [
         [(found.title, "title")],
@@ -116,7 +116,7 @@ def drift_table(found: Drift, width: int) -> Table:
 
 
 def drift_sides(found: Drift) -> tuple[str, str]:
-    """The model is named only if the two differ in it."""
+    """Returns the sides' titles. The model is named only if the two differ in it."""
     (one, _, first), (other, _, second) = (s.rpartition(" · ") for s in (found.first, found.second))
     return (first, second) if one == other else (found.first, found.second)
 

@@ -26,7 +26,7 @@ _LABEL_VERDICTS = {
 
 
 def verdict(result: Attribution, width: int) -> list[Line]:
-    """Nothing, where the sources speak for themselves."""
+    """Draws the verdict, unless the sources speak for themselves."""
     told = _VERDICTS | _LABEL_VERDICTS if result.is_label else _VERDICTS
     if any(each.kind != "message" for each in result.question):
         told = told | {"memory": _MEMORY_IN_MID_ANSWER}
@@ -34,7 +34,7 @@ def verdict(result: Attribution, width: int) -> list[Line]:
 
 
 def sources(result: Attribution, shown: Sequence[Source], width: int) -> list[Line]:
-    """A line for each: its score, a bar against the largest, where it is from, and its text."""
+    """Draws a line for each: its score, a bar against the largest, its place and its text."""
     largest = max([result.threshold, *(abs(each.score or 0) for each in shown)])
     asking = [each for each in result.question if each.kind == "message"]
     places = ["question" if each in asking else each.where for each in shown]
@@ -69,12 +69,12 @@ def _score_bar(share: float, width: int) -> str:
 
 
 def _tail(name: str, width: int) -> str:
-    """A path is known by its end."""
+    """Shortens a path to its end."""
     return fit(name if len(name) <= width else "…" + name[1 - width :], width)
 
 
 def odds(result: Attribution) -> str:
-    """How likely the answer is, with its sources and without them."""
+    """Says how likely the answer is, with its sources and without them."""
 
     def chance(value: float) -> str:
         if result.is_label:
@@ -98,7 +98,7 @@ def method(result: Attribution) -> str:
 
 
 def groups(shown: Sequence[Group], width: int) -> list[Line]:
-    """A full bar is all the samples."""
+    """Draws a line for each group. A full bar is all the samples."""
     bar_width = max(min(width // 5, 20), 3)
     lines = []
     for group in shown:
@@ -120,7 +120,7 @@ def confidence(result: Confidence, width: int) -> list[list[Line]]:
 
 
 def headline(result: Confidence, width: int) -> list[Line]:
-    """The greedy answer's mean log-probability, and that answer."""
+    """Draws the greedy answer's mean log-probability, and that answer."""
     if (greedy := result.greedy) is None:
         return []
     if not greedy.text:
@@ -148,7 +148,7 @@ def agreement(result: Confidence, width: int) -> list[Line]:
 
 
 def sampling(result: Confidence) -> str:
-    """The settings that shaped the samples."""
+    """Names the settings that shaped the samples."""
     others = {
         name: value
         for name, value in result.settings.changed().items()

@@ -65,7 +65,7 @@ def neighbours(found: Neighbours, width: int) -> list[Line]:
 
 
 def sentences(found: Similarity, width: int) -> list[Line]:
-    """The key to the letters in `similarity`."""
+    """Draws the key to the letters in `similarity`."""
     lines = []
     for at, sentence in enumerate(found.sentences):
         parts = re.split(f"({re.escape(found.word)})", fit(sentence, width - 3), flags=re.I)
@@ -117,7 +117,7 @@ def lens_table(found: Lens, width: int) -> Table:
 
 
 def lens_context(found: Lens, width: int) -> list[Line]:
-    """The tokens around the one that the lens predicts from."""
+    """Draws the tokens around the one that the lens predicts from."""
     spans = [
         (text, "cursor" if at == found.position else "") for at, text in enumerate(found.tokens)
     ]

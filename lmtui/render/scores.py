@@ -40,7 +40,7 @@ def surprising(score: Score, width: int) -> list[Line]:
 
 
 def contrast(texts: Sequence[Continuation], width: int, height: int = 1000) -> list[Line]:
-    """Each token under a bar of its probability. The first screenful has some of every text."""
+    """Draws each token under a bar of its probability, with some of every text at the top."""
     opening = flat(texts[0].opening).strip()
     lines = [[(fit("A bar is the model's probability of the token under it.", width), "dim")]]
     if len(opening) > width - 8:
@@ -87,7 +87,7 @@ def _token_rows(text: Continuation, width: int) -> list[list[tuple[str, float]]]
 
 
 def _bars(row: Sequence[tuple[str, float]], level: int, levels: int) -> str:
-    """One level of the bars, each as wide as its token less the space before it."""
+    """Draws one level of the bars, each as wide as its token less the space before it."""
     cells = []
     for word, p in row:
         height = p * levels - level
@@ -119,7 +119,10 @@ def comparison(result: Comparison, width: int) -> list[Line]:
 
 
 def side_titles(result: Comparison) -> list[str]:
-    """Two models of one short name, such as runA/final and runB/final, get their folders."""
+    """Returns the sides' titles.
+
+    Two models of one short name, such as runA/final and runB/final, get their folders.
+    """
     models = (result.first.model, result.second.model)
     titles = model_titles(models)
     return [f"{titles[m].replace(f' {m.engine}', '')} · {m.engine} · {m.device}" for m in models]
@@ -137,7 +140,7 @@ def pairs(some: Sequence[CandidatePair], own: int, width: int) -> list[Line]:
 
 
 def free_text(tokens: Sequence[Token], divergence: int | None) -> list[Span]:
-    """One side's text, shaded: dim as far as both sides agree, and marked where they part."""
+    """Shades one side's text: dim as far as both sides agree, and marked where they part."""
     spans = []
     for at, token in enumerate(tokens):
         if at == divergence:

@@ -12,7 +12,7 @@ _FEWEST_ROWS = 3
 def task_vector(
     result: TaskVectorResult, width: int, height: int, warnings: bool = True
 ) -> list[Line]:
-    """A command leaves out the `warnings`, which go to standard error."""
+    """Draws the score by layer. A command leaves out the `warnings`, which go to standard error."""
     best = max(result.by_layer)
     figures: Line = [
         (f"zero-shot\xa0{result.zero_shot:.0%}   ", ""),

@@ -11,7 +11,9 @@ _FIGURES = 17
 
 
 def token_lens(found: TokenLens, width: int) -> list[Line]:
-    """Each layer's likeliest token, then its probability and rank for the one that was written."""
+    """Draws each layer's likeliest token, then its probability and rank for the one that was
+    written.
+    """
     words = min(max((width - _FIGURES) * 3 // 5, 5), 16)
     room = max(width - _FIGURES - words, 1)
     header = [

@@ -75,7 +75,7 @@ def test_a_head_that_is_off_is_off_in_every_view(either_gpt):
 
 
 def test_the_first_map_is_empty_and_comes_at_once(gpt):
-    first = next(gpt.patches(CLEAN, CORRUPT, None, None, ["head", "position"], ignore))
+    first = next(patching.PatchActivations(CLEAN, CORRUPT, by=patching.KINDS).inspect(gpt, ignore))
     assert first.heads == [[None] * 12] * 12
     assert first.positions == [[first.corrupt] * 9 + [None] * 5] * 13
 

@@ -28,7 +28,7 @@ def prompts_beside(filled, model):
         given.append(model.tokenizer.decode(request.ids))
         return model.runner.predict(request)
 
-    beside(filled, SimpleNamespace(tokenizer=model.tokenizer, predict=predict), 1)
+    beside(filled, SimpleNamespace(info=model.info, tokenizer=model.tokenizer, predict=predict), 1)
     return given
 
 

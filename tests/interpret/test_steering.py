@@ -72,6 +72,7 @@ class Reference:
             states.append(self.run(self.ids(f"{others}{shot['q']}:"), changes)[1][layer][-1])
 
         def put(state):
+            state = (changes or {}).get(layer, np.copy)(state)
             state[-1] = np.mean(states, axis=0)
             return state
 

@@ -45,7 +45,7 @@ class Estimate(NamedTuple):
 
 
 def masks_for(sources: int) -> int:
-    """A sparse fit needs a number of masks that grows with the logarithm of the sources'."""
+    """Returns how many masks a sparse fit needs, which grows with the log of the sources."""
     rounds = math.ceil(8 * math.log2(max(sources, 2)) / _ROUND)
     return _ROUND * min(max(rounds, 2), 4)
 
@@ -59,7 +59,7 @@ def estimate(
     masks: int | None = None,
     seed: int = 0,
 ) -> Iterator[Estimate]:
-    """Ever better estimates: by leave-one-out for a few sources, and by random masks for many.
+    """Gives ever better estimates: by leave-one-out for few sources, by random masks for many.
 
     A `pinned` source is in every mask but the one that leaves it out alone.
     """
@@ -75,7 +75,7 @@ def estimate(
 def _leave_out(
     sources: int, singles: Iterable[int], free: list[int], measure: Measure, later: int
 ) -> Iterator[Estimate]:
-    """All the sources, then all but each of `singles` from the last, then none of `free`."""
+    """Scores all the sources, then all but each of `singles` from the last, then no `free`."""
     singles = sorted(singles, reverse=True)
     has_bare_mask = len(free) > 1
     masks = np.ones((1 + len(singles) + has_bare_mask, sources), bool)
@@ -99,7 +99,7 @@ def _leave_out(
 def _random_masks(
     sources: int, free: list[int], measure: Measure, count: int, seed: int
 ) -> Iterator[Estimate]:
-    """ContextCite (Cohen-Wang et al. 2024): a sparse linear model of the score, on random masks."""
+    """Fits a sparse linear model on random masks, as ContextCite does (Cohen-Wang et al. 2024)."""
     for latest in _leave_out(sources, set(range(sources)) - set(free), free, measure, count):
         latest = latest._replace(method="random masks")
         yield latest
@@ -122,7 +122,10 @@ def _random_masks(
 
 
 def _draw(random: np.random.Generator, count: int, sources: int) -> Masks:
-    """Each source is in half of them. They are sorted, so that neighbours begin alike."""
+    """Draws the masks.
+
+    Each source is in half of them. They are sorted, so that neighbours begin alike.
+    """
     halves = np.tile(np.arange(count)[:, None] % 2 == 0, sources)
     masks = random.permuted(halves, axis=0)
     return masks[np.lexsort(~masks.T[::-1])]
@@ -139,7 +142,9 @@ def _finite(values: Iterable[float]) -> Iterator[float]:
 
 
 def sparse_fit(masks: Masks, values: Floats) -> tuple[Floats, float]:
-    """The Lasso's weights, under the penalty that cross-validation picks, and their held-out R²."""
+    """Returns the Lasso's weights, under the penalty that cross-validation picks, and their held-
+    out R².
+    """
     spread = float(np.square(values - values.mean()).sum())
     kept = masks.astype(np.float64)
     strongest = np.abs(kept.T @ (values - values.mean())).max() / len(values)

@@ -41,7 +41,7 @@ def given_answer(
 
 
 def written_answer(runner: Runner, request: Request, parts: list[Part]) -> AttributionTarget:
-    """Without its end token or stop string. Any thoughts before it become sources."""
+    """Writes an answer, less its end token or stop string. Any thoughts become sources."""
     tokenizer, request = runner.tokenizer, request.seeded()
     tokens = [event for event in runner.generate([request]) if isinstance(event, Token)]
     ids = [token.id for token in tokens if token.finish != "end"]
@@ -78,7 +78,9 @@ def chosen_label(
     chat: bool | None,
     intervention: Intervention = UNCHANGED,
 ) -> AttributionTarget:
-    """The label that the model gives a query, against the others; or the text that it writes."""
+    """Returns the label that the model gives a query, against the others; or the text that it
+    writes.
+    """
     grader = Grader(runner, task, chat=chat, thinking=False)
     if (query := grader.fit(task.examples, row)) is None:
         raise LmtuiError("The query does not fit in the context, even with no shots. Shorten it.")

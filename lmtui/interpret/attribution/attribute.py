@@ -81,7 +81,7 @@ class Attribution(Result, frozen=True, kw_only=True):
         return source.score is not None and abs(source.score) >= self.threshold
 
     def strengths(self) -> list[tuple[Source, float]]:
-        """The sources that light up, each with its score as a share of the strongest."""
+        """Returns the sources that light up, each with its score as a share of the strongest."""
         scored = [(each, each.score or 0.0) for each in self.sources if self.matters(each)]
         largest = max((abs(score) for _, score in scored), default=0.0)
         shares = [(each, score / largest) for each, score in scored]

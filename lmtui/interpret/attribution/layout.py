@@ -51,13 +51,13 @@ class PromptLayout:
         return part in self._found
 
     def is_continued(self, part: int) -> bool:
-        """Whether the model goes on from its last word, with no chat markers between."""
+        """Returns whether the model goes on from its last word, with no chat markers between."""
         end = self._offset(part, len(self._parts[part].text.rstrip()))
         answer = "".join(each.text for each in self._parts[part:] if each.kind == "answer")
         return self._text[end:].strip() == answer.strip()
 
     def places(self, part: int, span: Span) -> Places:
-        """The tokens of a stretch of a part. Control tokens are never among them."""
+        """Returns the tokens of a stretch of a part. Control tokens are never among them."""
         start, end = (self._offset(part, at) for at in stripped(self._parts[part].text, *span))
         first, last = bisect_left(self._anchors, start), bisect_left(self._anchors, end)
         if 0 < first < last and self._text[self._starts[first - 1] : start] == " ":
@@ -87,7 +87,10 @@ class PromptLayout:
         return shift + moved[after] - (after - at)
 
     def _locate(self, text: str, limit: int) -> tuple[int, int, dict[int, int]] | None:
-        """Where it begins, what to add to its offsets, and any that the tokenizer has moved."""
+        """Finds a part in the prompt.
+
+        It returns the start, what to add to its offsets, and any that the tokenizer has moved.
+        """
         if (at := self._last(text.strip(), limit)) >= 0:
             return at, at - (len(text) - len(text.lstrip())), {}
         # A tokenizer may normalize a text, or drop a character that it has no token for.
@@ -104,7 +107,10 @@ class PromptLayout:
         return self._tokenizer.decode(self._tokenizer.encode_continuation(text)) if text else ""
 
     def _last(self, text: str, limit: int) -> int:
-        """A short message can also be found inside the chat template's own words."""
+        """Finds a text's last occurrence.
+
+        A short message can also be found inside the chat template's own words.
+        """
         last = at = self._text.rfind(text, 0, limit)
         for _ in range(_MOST_TRIES):
             if at < 0 or not self._is_markup(text, at):
@@ -121,7 +127,10 @@ class PromptLayout:
         return bool(is_in_control or splits_a_word or (follows_control and text in _ROLES))
 
     def _find_exchanges(self) -> Iterable[tuple[Places, slice]]:
-        """Each reaches from its first word to the next one's, and so has one set of markers."""
+        """Finds each shot and turn.
+
+        Each reaches from its first word to the next one's, and so has one set of markers.
+        """
         places = {at: self.places(at, (0, len(self._parts[at].text))) for at in sorted(self._found)}
         content: list[Places] = []
         exchange, start = None, 0

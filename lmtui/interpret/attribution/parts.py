@@ -46,7 +46,7 @@ class Part(Struct, frozen=True):
 
 
 def question_parts(question: Question, files: Sequence[AttachedFile], typed: str) -> list[Part]:
-    """The question's text is `typed` after the `files`."""
+    """Returns the parts of a question whose text is `typed` after the `files`."""
     task = question.template.with_checked_examples() if question.template else None
     parts = opening_parts(task, task.examples if task else [], question.system)
     turn = 0
@@ -69,7 +69,7 @@ def question_parts(question: Question, files: Sequence[AttachedFile], typed: str
 
 
 def opening_parts(task: Task | None, shots: Sequence[Row], system: str = "") -> list[Part]:
-    """All that comes before the conversation."""
+    """Returns all that comes before the conversation."""
     parts = [Part("system", "system prompt", system)]
     if task:
         parts.append(Part("system", "instruction", task.instruction))
@@ -82,7 +82,7 @@ def opening_parts(task: Task | None, shots: Sequence[Row], system: str = "") -> 
 
 
 def query_parts(task: Task, row: Row, kind: Kind = "message", name: str = PROMPT) -> list[Part]:
-    """A query as its fields and the pattern between them."""
+    """Returns a query as its fields and the pattern between them."""
     pattern = split_at(task.example, task.reasoning_key or task.answer_key)[0]
     wording = FIELD.sub(lambda match: "\0" if match[1] else match[0][0], pattern).split("\0")
     shape = "(.*?)".join(f"({re.escape(each)})" for each in wording)
@@ -95,7 +95,7 @@ def query_parts(task: Task, row: Row, kind: Kind = "message", name: str = PROMPT
 
 
 def answer_parts(text: str, opened: bool, turn: int) -> list[Part]:
-    """An earlier answer. Its thoughts stand apart, since most chat templates drop them."""
+    """Splits an earlier answer from its thoughts, since most chat templates drop those."""
     thoughts, answer = split_thinking(text, opened)
     name = f"answer {turn}"
     parts = [Part("turn", name, answer, len(text) - len(answer), turn)]
@@ -105,7 +105,9 @@ def answer_parts(text: str, opened: bool, turn: int) -> list[Part]:
 
 
 def _in_fields(query: list[Part], given: list[Part]) -> Iterator[Part]:
-    """A query's fields, with offsets into what was typed or into the files that filled them."""
+    """Returns a query's fields, with offsets into what was typed or into the files that filled
+    them.
+    """
     for field in query:
         if field.kind == "pattern":
             yield field

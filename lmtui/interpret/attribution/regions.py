@@ -28,7 +28,7 @@ def refine(images: Sequence[ImageFile], source: Source) -> list[Located]:
 
 
 def covering(under: Intervention, sources: Iterable[Source]) -> Intervention:
-    """With the regions among `sources` covered."""
+    """Returns the intervention with the regions among `sources` covered."""
     boxes = [(each.image, each.box) for each in sources if each.box]
     return under.with_images(
         structs.replace(image, covered=tuple(box for own, box in boxes if own == at))

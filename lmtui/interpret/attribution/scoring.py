@@ -110,7 +110,10 @@ def _check(runner: Runner, subject: AttributionTarget, options: AttributionOptio
 def _cheaper_method(
     subject: AttributionTarget, located: Sequence[Located], masks: int | None
 ) -> Method:
-    """A mask is read from its first gap on, so sources near the end are cheap to leave out."""
+    """Picks the method that reads fewer tokens.
+
+    A mask is read from its first gap on, so sources near the end are cheap to leave out.
+    """
     free = [each.places for each in located if not each.is_question]
     if masks:
         return "random masks"
@@ -150,7 +153,7 @@ class _Scorer:
         yield from (self._known[key] for key in keys[done:])
 
     def _batches(self, masks: Masks) -> Iterator[tuple[dict[bytes, list[int]], Intervention]]:
-        """Small, so that results come steadily, and each shares a long prefix."""
+        """Batches masks that share a long prefix, a few at a time so that results flow."""
         batch: dict[bytes, list[int]] = {}
         before: list[int] = []
         tokens, shared = 0, self._subject.intervention

@@ -31,7 +31,7 @@ class Splitter:
         self._asking = self._find_question() if question is None else self._given(question)
 
     def split(self, by: Unit | None) -> list[Located]:
-        """By default into sentences; or, where those are many, into files and turns."""
+        """Splits the prompt: by default into sentences, or if those are many, files and turns."""
         if by is None:
             sentences = self.split("sentence")
             parts = self.split("part")
@@ -41,7 +41,7 @@ class Splitter:
         return [each for each in found if len(each.places)]
 
     def refine(self, source: Source, by: Unit | None) -> list[Located]:
-        """A file or a turn into sentences, and a sentence or a shot into words."""
+        """Splits a file or a turn into sentences, and a sentence or a shot into words."""
         if source.part not in self._texts or self._parts[source.part].name != source.where:
             raise LmtuiError("That source is not one of this prompt's. Attribute the prompt first.")
         if by is None and source.unit == "part" and source.kind != "shot":
@@ -137,7 +137,7 @@ class Splitter:
         raise LmtuiError(f"The prompt does not hold the question '{shortened(question)}'.")
 
     def _unfinished_answer(self) -> dict[int, list[Span]]:
-        """The sentence that leads up to what is explained stays in, as the question does."""
+        """Finds the sentence that leads up to what is explained. It stays in, like the question."""
         if (at := self._newest("answer")) is None:
             return {}
         text = self._parts[at].text
@@ -150,7 +150,7 @@ class Splitter:
 
 
 def _outside(text: str, spans: list[Span], holes: list[Span]) -> Iterator[Span]:
-    """What is left of each span beside the holes, which are in order."""
+    """Returns what is left of each span beside the holes, which are in order."""
     for start, end in spans:
         pieces = []
         for hole_start, hole_end in holes:

@@ -25,7 +25,10 @@ _LONGEST_CUE = 3
 
 
 def sentences(text: str) -> list[Span]:
-    """A line's end ends a sentence too, as in code and logs, unless prose was wrapped there."""
+    """Finds the sentences.
+
+    A line's end ends a sentence too, as in code and logs, unless prose was wrapped there.
+    """
     is_lower_case = text == text.lower()
     spans, start, line_start = [], 0, 0
     for end in _END.finditer(text):
@@ -47,7 +50,7 @@ def sentences(text: str) -> list[Span]:
 
 
 def words(text: str) -> list[Span]:
-    """What stands between spaces. In Chinese and Japanese, each character."""
+    """Returns what stands between spaces. In Chinese and Japanese, each character."""
     return [match.span() for match in _WORD.finditer(text)]
 
 
@@ -67,7 +70,7 @@ def is_finished(sentence: str) -> bool:
 
 
 def find_question(text: str, is_continued: bool) -> list[Span]:
-    """The sentences of a message that ask, and any cue at its end, such as `Answer:`.
+    """Returns the sentences of a message that ask, and any cue at its end, such as `Answer:`.
 
     `is_continued` says that the model goes on from the message's last word.
     """

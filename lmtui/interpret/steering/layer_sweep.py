@@ -121,8 +121,11 @@ class LayerSweep:
         points: list[Point],
         report: Report,
     ) -> Array:
-        """(layers, width). Each shot is in turn the query after the others. The mean over them
-        keeps the task and loses any one answer, and no test row has a part in it."""
+        """Returns the task vectors as (layers, width).
+
+        Each shot is in turn the query after the others. The mean over them keeps the task and loses
+        any one answer, and no test row has a part in it.
+        """
         shots, states = self._shots, []
         queries = shots[:_MOST_QUERIES]
         for at, query in enumerate(queries):
@@ -182,7 +185,7 @@ class _PatchedModel:
         return sequence.finish([])
 
     def _rows(self, ids: list[int], given: int, start: int) -> Rows:
-        """The logits after ids[:start] and each later token. The prompt is ids[:given]."""
+        """Returns the logits after ids[:start] and each later token. The prompt is ids[:given]."""
         hooks = {point: partial(_put, vector, given - 1) for point, vector in self.vectors.items()}
         return Rows(self._view.run(ids, hooks, range(start - 1, len(ids))))
 

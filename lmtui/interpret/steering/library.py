@@ -21,7 +21,10 @@ def store(model: str, name: str, data: bytes) -> Steering:
 
 
 def kept(model: str, steering: Steering) -> Steering:
-    """The same vector, from our copy of it. With no room for a copy, the original serves."""
+    """Returns the same vector, from our copy of it.
+
+    With no room for a copy, the original serves.
+    """
     with suppress(LmtuiError):
         copy = store(model, steering.name, read_vector_file(Path(steering.path)))
         if copy.digest == steering.digest:
@@ -30,13 +33,16 @@ def kept(model: str, steering: Steering) -> Steering:
 
 
 def vectors_of(model: str) -> dict[str, Path]:
-    """The newest of each name."""
+    """Returns a model's stored vectors: the newest of each name."""
     files = sorted(_folder(model).glob("*/*.gguf"), key=lambda path: path.stat().st_mtime)
     return dict(sorted({path.stem: path for path in files}.items()))
 
 
 def _folder(model: str) -> Path:
-    """Two models may have the same last name, as `a/final` and `b/final` do."""
+    """Returns a model's folder.
+
+    Two models may have the same last name, as `a/final` and `b/final` do.
+    """
     mark = hashlib.sha256(model.encode()).hexdigest()[:6]
     return paths.vectors_dir() / f"{_file_name(Path(model).name)}-{mark}"
 

@@ -33,7 +33,7 @@ Pairs = str | Path | Iterable[ContrastPair | Sequence[str]]
 
 
 def pairs_path(source: str | Path) -> Path:
-    """A file of that name wins over our set of that name."""
+    """Returns the file of pairs. A file of that name wins over our set of that name."""
     path = user_path(source)
     if path == STDIN or (path.exists() and not path.is_dir()):
         return path
@@ -69,7 +69,7 @@ def read_pairs(source: Pairs) -> list[ContrastPair]:
 
 
 def parse_typed(text: str) -> list[ContrastPair]:
-    """One pair a line, as `positive | negative`. A spreadsheet's rows are pasted with tabs."""
+    """Reads one pair a line, as `positive | negative`, or with a tab as a spreadsheet pastes it."""
     pairs = []
     for number, line in enumerate(text.splitlines(), 1):
         if not line.strip():
