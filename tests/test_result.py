@@ -46,7 +46,7 @@ def test_a_score_names_its_model_text_and_versions(cli, fake_raw):
 
 
 def test_a_warning_from_reading_the_text_is_in_the_json_and_the_table(cli, fake_raw):
-    Path("text.txt").write_bytes("crème\nbrûlée ".encode() + b"\x96")
+    Path("text.txt").write_bytes("cream\nbrûlée".encode("cp1252"))
     done = cli("score", "text.txt", "-m", fake_raw, "-b", "llama", "--json", "-o", "out.csv")
     with Path("out.csv").open(encoding="utf-8-sig") as file:
         row = next(csv.DictReader(file))

@@ -108,8 +108,8 @@ def test_a_result_is_saved_though_it_cannot_be_printed(score, monkeypatch):
     assert json.loads(Path("out.json").read_text())["scored_tokens"] == 12
 
 
-def test_a_stray_byte_is_named_beside_the_score(score):
-    Path("text.txt").write_bytes("crème\nbrûlée ".encode() + b"\x96")
+def test_another_encoding_is_named_beside_the_score(score):
+    Path("text.txt").write_bytes("cream\nbrûlée".encode("cp1252"))
     result = score("text.txt", "--json")
     assert result.json["perplexity"] and "text.txt, line 2 is not UTF-8" in result.err
 
