@@ -162,4 +162,5 @@ def test_an_unfinished_experiment_resumes_without_scoring_its_first_run_again(gp
     finished = released("results.json")["runs"][1]["items"]
     for item, old in zip(second.items, finished, strict=True):
         assert item.logprobs == pytest.approx(old["logprobs"], abs=0.05)
-    assert not list(paths.experiments_dir().glob("*.jsonl"))
+    (left,) = paths.experiments_dir().glob("*.jsonl")  # the other backend's progress
+    assert json.loads(left.read_text())["model"]["backend"] != gpt2.info.backend
