@@ -16,7 +16,7 @@ from lmtui.ui.fewshot.document import Change, LoadedTask, TaskDocument
 from lmtui.ui.fewshot.editing import TaskEditor
 from lmtui.ui.fewshot.history import HistoryController
 from lmtui.ui.fewshot.results import ResultsController
-from lmtui.ui.fewshot.runs import Prompt
+from lmtui.ui.fewshot.runs import WorkbenchPrompt
 from lmtui.ui.fewshot.search import SearchController
 from lmtui.ui.fewshot.task_files import TaskFiles
 from lmtui.ui.fewshot.task_vectors import TaskVectorController
@@ -119,7 +119,7 @@ class FewShotController(Controller[FewShotView]):
     async def open_run(self) -> None:
         self.adopt(await self.results.browse().pick_prompt())
 
-    def adopt(self, prompt: Prompt) -> None:
+    def adopt(self, prompt: WorkbenchPrompt) -> None:
         """Puts a prompt on the workbench, and sets the sweep to run it as it is."""
         self.results.form.update({"shots": "", "retrieve": ""})
         is_edit = self.document.adopt(prompt.task, prompt.chat, prompt.thinking)

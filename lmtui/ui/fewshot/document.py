@@ -46,7 +46,7 @@ def task_to_open(source: str) -> LoadedTask | str:
         return source
 
 
-class Draft(Struct, frozen=True, kw_only=True):
+class TaskDraft(Struct, frozen=True, kw_only=True):
     """A task with its edits. Undo stays within it, so it never brings back another task."""
 
     source: str
@@ -112,22 +112,22 @@ class Draft(Struct, frozen=True, kw_only=True):
         return structs.replace(self, source=source, saved=whole, history=[*earlier[:-1], whole])
 
 
-class Drafts(Struct, frozen=True, kw_only=True):
+class TaskDrafts(Struct, frozen=True, kw_only=True):
     """All that is stored of the workbench."""
 
-    current: Draft | None = None
-    others: list[Draft] = []
+    current: TaskDraft | None = None
+    others: list[TaskDraft] = []
     """Those that were left with edits that no file has. The newest is last."""
     chat: bool | None = None
     thinking: bool | None = None
 
-    def find(self, source: str) -> Draft | None:
+    def find(self, source: str) -> TaskDraft | None:
         drafts = filter(None, (self.current, *self.others))
         return next((each for each in drafts if each.source == source), None)
 
     def merged(self, older: Self) -> Self:
         """Merges in another instance's drafts. The task that was edited last is current."""
-        drafts: dict[str, Draft] = {}
+        drafts: dict[str, TaskDraft] = {}
         for each in filter(None, (*older.others, older.current, *self.others, self.current)):
             earlier = drafts.pop(each.source, None)
             drafts[each.source] = each.merged(earlier) if earlier else each
@@ -136,7 +136,7 @@ class Drafts(Struct, frozen=True, kw_only=True):
         others = [each for each in drafts.values() if each.is_edited and each is not current]
         return structs.replace(self, current=current, others=others)
 
-    def with_current(self, draft: Draft) -> Self:
+    def with_current(self, draft: TaskDraft) -> Self:
         left = list(self.others)
         if self.current and self.current.is_edited:
             left.append(self.current)
@@ -159,14 +159,14 @@ class TaskDocument:
     def __init__(self, context: AppContext, task: LoadedTask | str | None) -> None:
         """`task` is a string for a data file whose columns have to be asked about."""
         self._context = context
-        self._drafts = context.store.persist("workbench", Drafts, Drafts())
+        self._drafts = context.store.persist("workbench", TaskDrafts, TaskDrafts())
         self._listeners: list[Callable[[Change], None]] = []
         self.rows: list[Row] = []
         self.problem = ""
         """Why the test rows could not be read."""
         self.unopened = task if isinstance(task, str) else None
         """A data file from the command line, until the user has been asked about its columns."""
-        self.draft = Draft.opened(_FIRST_TASK, load_whole(_FIRST_TASK))
+        self.draft = TaskDraft.opened(_FIRST_TASK, load_whole(_FIRST_TASK))
         last = self.drafts.current
         if isinstance(task, LoadedTask):
             self._put(self._draft_of(task))
@@ -178,7 +178,7 @@ class TaskDocument:
         self._read_rows()
 
     @property
-    def drafts(self) -> Drafts:
+    def drafts(self) -> TaskDrafts:
         return self._drafts.value
 
     @property
@@ -213,7 +213,7 @@ class TaskDocument:
         self._put(draft)
         self._notify(Change.TASK)
 
-    def resume(self, draft: Draft) -> None:
+    def resume(self, draft: TaskDraft) -> None:
         """Opens a draft, even if its data has gone."""
         self._put(draft)
         self._read_rows()
@@ -222,13 +222,13 @@ class TaskDocument:
     def adopt(self, task: Task, chat: bool | None, thinking: bool | None) -> bool:
         """Opens a prompt as an edit of the task that it came from. Returns whether it differs."""
         whole = WholeTask(task)
-        fresh = Draft.opened(Path(task.source or task.test or task.name), whole)
+        fresh = TaskDraft.opened(Path(task.source or task.test or task.name), whole)
         draft = self.drafts.with_current(self.draft).find(fresh.source) or fresh
         self._drafts.set(structs.replace(self.drafts, chat=chat, thinking=thinking))
         self.resume(draft if draft.now == whole else draft.changed(whole))
         return draft.now != whole
 
-    def refreshed(self, draft: Draft) -> Draft:
+    def refreshed(self, draft: TaskDraft) -> TaskDraft:
         """Reads a draft's task file again, since it may have changed."""
         if draft.has_file and not is_data_file(draft.source):
             try:
@@ -269,8 +269,8 @@ class TaskDocument:
         others = [each for each in self.drafts.others if each.source != self.draft.source]
         self._drafts.set(structs.replace(self.drafts, current=self.draft, others=others))
 
-    def _draft_of(self, loaded: LoadedTask) -> Draft:
-        fresh = Draft.opened(*loaded)
+    def _draft_of(self, loaded: LoadedTask) -> TaskDraft:
+        fresh = TaskDraft.opened(*loaded)
         if (known := self.drafts.find(fresh.source)) is None:
             return fresh
         if known.is_edited and known.saved != loaded.whole:
@@ -280,7 +280,7 @@ class TaskDocument:
             )
         return known.reopened(loaded.whole)
 
-    def _put(self, draft: Draft) -> None:
+    def _put(self, draft: TaskDraft) -> None:
         self.draft = draft
         self._drafts.set(self.drafts.with_current(draft))
 

@@ -33,7 +33,7 @@ class OpenExperiment(Struct, frozen=True):
     id: str = ""
 
 
-class Prompt(NamedTuple):
+class WorkbenchPrompt(NamedTuple):
     """A prompt for the workbench to take."""
 
     task: Task
@@ -77,7 +77,7 @@ class RunBrowser:
         names = (f"[{titles[id(first)]}]", f"[{titles[id(second)]}]")
         await show_paired_tests(self._context, names, [first], [second], self._method)
 
-    async def pick_prompt(self) -> Prompt:
+    async def pick_prompt(self) -> WorkbenchPrompt:
         design = self._design
         run = await self._pick_run("Open which run on the workbench?")
         if run.retrieve and run.items:
@@ -88,7 +88,7 @@ class RunBrowser:
         wording = (design.task, *design.templates)[run.wording]
         owner = wording if wording.test else design.task
         data = {key: getattr(owner, key) for key in (*FILE_KEYS, "columns", "source")}
-        return Prompt(structs.replace(task, **data), design.chat, design.thinking, what)
+        return WorkbenchPrompt(structs.replace(task, **data), design.chat, design.thinking, what)
 
     async def _pick_two(self) -> tuple[Run, Run]:
         if len(self._runs) < 2:

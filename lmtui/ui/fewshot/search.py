@@ -12,7 +12,7 @@ from lmtui.render.lines import paragraph
 from lmtui.ui import forms
 from lmtui.ui.context import AppContext
 from lmtui.ui.fewshot.document import TaskDocument
-from lmtui.ui.fewshot.runs import Prompt
+from lmtui.ui.fewshot.runs import WorkbenchPrompt
 from lmtui.ui.forms import Form, FormEntry, number
 from lmtui.ui.state import Persisted
 from lmtui.ui.views import FewShotView
@@ -73,12 +73,12 @@ class SearchController:
         self._has_news = False
         self._jobs.start(partial(self._run, search), label=FewShotView.SEARCH)
 
-    def winner(self) -> Prompt:
+    def winner(self) -> WorkbenchPrompt:
         if not self.last or not self.last.found:
             key = self._context.app.key_of("optimize")
             raise LmtuiError(f"No search has finished. Press {key}.")
         search = self.last.search
-        return Prompt(self.last.found.task, search.chat, search.thinking, "The winner")
+        return WorkbenchPrompt(self.last.found.task, search.chat, search.thinking, "The winner")
 
     def contents(self) -> Contents:
         last = self.last

@@ -9,7 +9,7 @@ from msgspec import structs
 
 import lmtui
 from lmtui.tasks.building import preamble
-from lmtui.ui.fewshot.runs import Prompt, _for_write
+from lmtui.ui.fewshot.runs import WorkbenchPrompt, _for_write
 from lmtui.ui.views import FewShotView
 
 
@@ -76,7 +76,7 @@ async def test_history_reopens_compares_reruns_and_deletes(lab):
 async def test_results_show_their_cautions_and_the_engine_of_the_header(lab):
     async with lab() as user:
         rows = [{"text": "very bad", "label": "0"}, {"text": "very good", "label": "1"}]
-        user.own.adopt(Prompt(reviews(rows), None, None, "A task"))
+        user.own.adopt(WorkbenchPrompt(reviews(rows), None, None, "A task"))
         await run(user)
         await user.until("In 2 of 2 test rows the gold answer is in the query")
         assert user.own.results.runs[0].model.engine == "llama.cpp Q8_0"
