@@ -142,6 +142,7 @@ async def test_no_export_holds_a_deleted_branch_or_the_models_path(fake, cli):
     assert {node.get("settings") for node in export["nodes"]} == {None, 0}
 
 
+@pytest.mark.slow
 def test_saved_results_hold_no_whole_path_and_rerun_where_they_are_moved(cli, fake_raw, tmp_path):
     task = pets(Path("here"))
     shutil.copytree(fake_raw, "here/model")
