@@ -5,7 +5,7 @@ import os
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
@@ -115,7 +115,7 @@ class Experiment:
             checkpoint = checkpoints[cell.wording]
             if prompts not in scored:
                 kept = checkpoint.parts(number, scorer.thinking, scorer.room)
-                scored[prompts] = [_graded_as_now(part) for part in kept if scorer.can_resume(part)]
+                scored[prompts] = list(map(_graded_as_now, takewhile(scorer.can_resume, kept)))
             parts = scored[prompts]
             for part in parts:
                 yield structs.replace(scorer.adopt(part), **facts)

@@ -59,3 +59,15 @@ def test_a_torn_line_costs_only_itself(design):
     (path,) = paths.experiments_dir().glob("*.jsonl")
     path.write_bytes(path.read_bytes() + path.read_bytes()[:-9])
     assert saved_parts(design, model_info()) == 1
+
+
+def test_a_chat_that_was_worded_otherwise_is_scored_afresh(loaded, fake):
+    model, design = loaded(str(fake), "llama"), Design(task=reviews())
+    first = next(Experiment(design).run(model.runner))
+    (path,) = paths.experiments_dir().glob("*.jsonl")
+    path.unlink()
+    log = ExperimentLog(design, model.info, first.data_sha256)
+    log.write(structs.replace(first, prompt=first.prompt + "\n", seconds=-1.0))
+    assert saved_parts(design, model.info, first.data_sha256, first.thinking) == 1
+    again = next(Experiment(design).run(model.runner))
+    assert again.prompt == first.prompt and again.seconds > 0

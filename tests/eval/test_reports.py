@@ -40,7 +40,7 @@ def test_only_a_report_is_replaced(results):
     results.save("table.tex")
     results.save("table.tex")
     Path("paper.tex").write_text(r"\documentclass{article}")
-    with pytest.raises(LmtuiError, match="not replaced"):
+    with pytest.raises(LmtuiError, match="does not replace"):
         results.save("paper.tex")
     assert Path("paper.tex").read_text() == r"\documentclass{article}"
 
