@@ -1,6 +1,5 @@
 """Reading the user's files."""
 
-import codecs
 import gzip
 import os
 import re
@@ -8,19 +7,13 @@ import sys
 import tomllib
 import unicodedata
 import zlib
-from contextlib import suppress
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from pathlib import Path
 from typing import Any
 
 from lmtui.util.errors import LmtuiError, check_utf8, shortened, warn
 
 STDIN = Path("-")
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # first, since it starts as UTF-16's does
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def user_path(name: str | Path) -> Path:
@@ -53,20 +46,26 @@ def check_not_a_stream(name: str | Path) -> None:
 
 def read_text(path: str | Path, megabytes: int) -> str:
     """Reads a text file, gzipped or not, with LF line ends. The limit is on its unpacked size."""
+    from bs4.dammit import UnicodeDammit
+
     path = user_path(path)
     name = "Standard input" if path == STDIN else str(path)
     limit = megabytes * 1_000_000
     data = _read_bytes(path, limit + 1)
     if len(data) > limit:
         raise LmtuiError(f"{name} holds more than the limit of {megabytes} MB. Use a part of it.")
-    text, guess = _decoded(data)
+    if data in (b"", BOM_UTF8, BOM_UTF16_LE, BOM_UTF16_BE):
+        return ""  # UnicodeDammit takes an empty text for a failure, and logs that
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise LmtuiError(
             f"{name} is a binary file, not text: line {line:,} holds a NUL. Save it as UTF-8 text."
         )
-    if guess:
-        _report_strays(name, data, guess)
+    is_declared = decoded.original_encoding == decoded.detector.sniffed_encoding  # by a BOM
+    if not is_declared or decoded.contains_replacement_characters:
+        _report_strays(name, data, str(decoded.original_encoding))
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -98,21 +97,6 @@ def _read_bytes(path: Path, most: int) -> bytes:
     except (OSError, EOFError, ValueError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise LmtuiError(f"Could not read {path}: {cause}. Check the file and its path.") from None
-
-
-def _decoded(data: bytes) -> tuple[str, str | None]:
-    """Returns the text, and its encoding if that had to be guessed."""
-    marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark))
-    with suppress(UnicodeDecodeError):
-        return data.decode(next(marked, "utf-8-sig")), None
-    data = data.removeprefix(codecs.BOM_UTF8)
-    with suppress(UnicodeDecodeError):
-        return data.decode("windows-1252"), "windows-1252"
-    from charset_normalizer import from_bytes
-
-    best = None if b"\0" in data else from_bytes(data).best()
-    encoding = best.encoding if best else "windows-1252"
-    return data.decode(encoding, errors="replace"), encoding
 
 
 def _report_strays(name: str, data: bytes, encoding: str) -> None:
