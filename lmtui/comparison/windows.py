@@ -104,13 +104,17 @@ def windows(length: int, protocol: ScoringProtocol) -> Iterator[Window]:
 
 
 def window_rows(
-    model: LocalModel, ids: list[int], window: Window, start_ids: list[int], under: Intervention
+    model: LocalModel,
+    ids: list[int],
+    window: Window,
+    start_ids: list[int],
+    intervention: Intervention,
 ) -> Iterator[tuple[int, Rows]]:
     """Gives blocks of rows, each with the index of the token that its first row predicts."""
     lead = start_ids[:1]
     read, index = lead + ids[window.begin : window.end - 1], window.first
     for rows in model.backend.rows(
-        read, len(lead) + window.first - window.begin, intervention=under
+        read, len(lead) + window.first - window.begin, intervention=intervention
     ):
         yield index, rows
         index += len(rows)

@@ -122,18 +122,20 @@ class LiveLens:
         self, request: Request, token: int | None, rows: int, top: int, report: Report
     ) -> TokenLens:
         """Returns how `token` formed after the request's text. None stands for the likeliest."""
-        ids, under = request.ids, request.intervention
-        if (key := _key(ids, under)) not in self._readings:
+        ids, intervention = request.ids, request.intervention
+        if (key := _key(ids, intervention)) not in self._readings:
             self._backend.forget_row(ids)
             self._wanted = len(ids)
             try:
-                self._backend.last_row(ids, report, under, request.answer_start)
+                self._backend.last_row(ids, report, intervention, request.answer_start)
             finally:
                 self._wanted = self._fresh = None
         self._readings[key] = self._readings.pop(key)
         return self._lens(len(ids), self._readings[key], token, rows, top)
 
-    def peek(self, ids: list[int], under: Intervention, rows: int, top: int) -> TokenLens | None:
+    def peek(
+        self, ids: list[int], intervention: Intervention, rows: int, top: int
+    ) -> TokenLens | None:
         """Returns the lens of a late token while `ids` are being written, if there is a new one.
 
         It asks for the next pass to be read, and never runs one itself.
@@ -145,7 +147,7 @@ class LiveLens:
         if 0 <= length - len(ids) < _LAG:
             return None  # the caller has yet to hear which token it was
         self._fresh, self._is_armed = None, True
-        if key != _key(ids[:length], under) or key not in self._readings:
+        if key != _key(ids[:length], intervention) or key not in self._readings:
             return None
         started = perf_counter()
         found = self._lens(length, self._readings[key], ids[length], rows, top)
@@ -202,9 +204,15 @@ def spread(layers: int, rows: int) -> list[int]:
     return [layers - back - left_out * back * back // span for back in reversed(range(rows))]
 
 
-def _key(ids: list[int], under: Intervention) -> _Key:
+def _key(ids: list[int], intervention: Intervention) -> _Key:
     """Returns a reading's key.
 
     A hash stands for the text, or the keys would take more memory than the readings.
     """
-    return len(ids), hash(tuple(ids)), under.adapter, under.steering, under.ablated
+    return (
+        len(ids),
+        hash(tuple(ids)),
+        intervention.adapter,
+        intervention.steering,
+        intervention.ablated,
+    )

@@ -1,7 +1,7 @@
 """A session: a tree of tokens, which only ever grows, by one record at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Raw, structs
@@ -12,13 +12,27 @@ from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
 from lmtui.sessions import records
 from lmtui.sessions.records import ROOT, Attachment, Node, Record, TokenNode, Turn
-from lmtui.tasks.building import Question
 from lmtui.text.attachments import AttachedFile
 from lmtui.text.prompt import Prompt
 from lmtui.text.thinking import opens_thinking
 from lmtui.text.tokenizer import common_prefix, spell_piece
 
 _RECENT_SETTINGS = 64
+
+
+class AskedMessage(Protocol):
+    """What a session records of a `Question`, which belongs to a tier above it."""
+
+    @property
+    def text(self) -> str: ...
+    @property
+    def system(self) -> str: ...
+    @property
+    def template(self) -> Any: ...
+    @property
+    def thinking(self) -> bool | None: ...
+    @property
+    def date(self) -> str: ...
 
 
 class Session:
@@ -123,7 +137,7 @@ class Session:
         self,
         parent: int,
         before: list[int],
-        question: Question,
+        question: AskedMessage,
         prompt: Prompt,
         model: ModelInfo,
         left_out: tuple[int, ...] = (),

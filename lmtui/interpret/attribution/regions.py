@@ -27,12 +27,12 @@ def refine(images: Sequence[ImageFile], source: Source) -> list[Located]:
     return _grid(images, source.image, source.box, _INNER_GRID)
 
 
-def covering(under: Intervention, sources: Iterable[Source]) -> Intervention:
+def covering(intervention: Intervention, sources: Iterable[Source]) -> Intervention:
     """Returns the intervention with the regions among `sources` covered."""
     boxes = [(each.image, each.box) for each in sources if each.box]
-    return under.with_images(
+    return intervention.with_images(
         structs.replace(image, covered=tuple(box for own, box in boxes if own == at))
-        for at, image in enumerate(under.images)
+        for at, image in enumerate(intervention.images)
     )
 
 

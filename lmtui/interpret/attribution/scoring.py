@@ -145,8 +145,8 @@ class _Scorer:
 
     def measure(self, masks: Masks) -> Iterator[float]:
         keys, done = [mask.tobytes() for mask in masks], 0
-        for batch, under in self._batches(masks):
-            self._known |= zip(batch, self._score(list(batch.values()), under), strict=True)
+        for batch, intervention in self._batches(masks):
+            self._known |= zip(batch, self._score(list(batch.values()), intervention), strict=True)
             while done < len(keys) and keys[done] in self._known:
                 yield self._known[keys[done]]
                 done += 1
@@ -162,21 +162,21 @@ class _Scorer:
                 continue
             removed = [self._located[at] for at in np.flatnonzero(~mask).tolist()]
             ids = self._layout.without(each.places for each in removed)
-            under = regions.covering(shared, (each.source for each in removed))
+            intervention = regions.covering(shared, (each.source for each in removed))
             fresh = len(ids) - common_prefix(before, ids) + sum(map(len, self._answers))
-            if batch and (tokens + fresh > _BATCH_TOKENS or under != shared):
+            if batch and (tokens + fresh > _BATCH_TOKENS or intervention != shared):
                 yield batch, shared
                 batch, tokens = {}, 0
-            batch[mask.tobytes()], before, shared = ids, ids, under
+            batch[mask.tobytes()], before, shared = ids, ids, intervention
             tokens += fresh
         if batch:
             yield batch, shared
 
-    def _score(self, prompts: list[list[int]], under: Intervention) -> list[float]:
+    def _score(self, prompts: list[list[int]], intervention: Intervention) -> list[float]:
         wanted: list[Continuation] = [
             (ids + answer, len(ids)) for ids in prompts for answer in self._answers
         ]
-        logprobs = np.reshape(self._runner.logprobs(wanted, under), (len(prompts), -1))
+        logprobs = np.reshape(self._runner.logprobs(wanted, intervention), (len(prompts), -1))
         scores = logprobs[:, 0]
         if self._subject.rivals:
             scores = scores - np.logaddexp.reduce(logprobs[:, 1:], axis=1)
