@@ -26,6 +26,7 @@ class Provenance(Struct, frozen=True, kw_only=True):
     date: str = ""
     """The day of the measurement, which some chat templates print."""
     versions: dict[str, str] = {}
+    """Of lmtui and of the engines, by package."""
 
     @classmethod
     def of(
@@ -71,7 +72,9 @@ class Result(Struct, frozen=True, kw_only=True):
     """The base of every result. `measure` and `measured` fill it in."""
 
     provenance: Provenance = Provenance()
+    """What it was measured on."""
     warnings: list[str] = []
+    """Reasons to doubt it, and what loading and reading warned of."""
 
     @property
     def caveats(self) -> dict[str, str]:
