@@ -108,7 +108,7 @@ async def test_an_export_never_replaces_the_text(compare):
 
 
 async def test_a_texts_encoding_stands_beside_its_score(compare):
-    Path("text.txt").write_bytes("crème\nbrûlée ".encode() + b"\x96")
+    Path("text.txt").write_bytes("cream\nbrûlée".encode("windows-1252"))
     async with compare() as user:
         await open_file(user, "text.txt")
         await user.press("tab", "right")
@@ -118,7 +118,8 @@ async def test_a_texts_encoding_stands_beside_its_score(compare):
 async def test_a_name_that_is_no_file_is_asked_for_again(compare):
     async with compare() as user:
         for name in ("", "-", "/dev/null", "~data/x.txt", "n" * 300, "."):
-            await open_file(user, name)
+            await user.press("alt+o", "enter")
+            await user.send(name)
             assert user.app.screen is not user.app.base and "A text file." not in user.screen
             await user.press("escape")
             assert user.own.measured.source == "model-written sample"
