@@ -47,7 +47,7 @@ async def film(user, frames):
     await user.rest()
     await hold(8)
     picture(frames[-1][0]).save(HERE / "write.png", optimize=True)
-    await user.press("2")
+    await user.press("1")
     await watch()
     await hold(8)
     await user.press("escape", "alt+w")
@@ -57,7 +57,7 @@ async def film(user, frames):
 
 async def main():
     frames = []
-    settings = Settings(temperature=0.7, seed=3, max_tokens=40)
+    settings = Settings(temperature=0.7, seed=8, max_tokens=40)
     async with using(DEFAULT_MODEL, size=SIZE, settings=settings) as user:
         await film(user, frames)
     images = [picture(strips) for strips, _ in frames]
