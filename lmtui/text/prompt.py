@@ -1,6 +1,6 @@
 """What a model is asked, before and after it becomes ids."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -9,11 +9,47 @@ from lmtui.text.images import ImageFile
 MAX_PROMPT_CHARACTERS = 2_000_000
 
 
+Role = Literal["system", "user", "assistant", "tool"]
+Tool = dict[str, Any]
+"""A tool's definition in OpenAI's form: `{"type": "function", "function": {"name": ...}}`."""
+
+
+class ToolCall(Struct, frozen=True):
+    """A model's request to run a tool."""
+
+    id: str
+    name: str
+    arguments: str
+    """JSON, as the model wrote it."""
+
+
 class Message(Struct, frozen=True, omit_defaults=True):
-    role: Literal["system", "user", "assistant"]
+    """One message of a conversation."""
+
+    role: Role
     content: str
     images: tuple[ImageFile, ...] = ()
     """They come before its text."""
+    thinking: str = ""
+    """An assistant's thoughts, where they are not part of `content`."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    """The tools that an assistant asks for."""
+    tool_call_id: str = ""
+    """The call that a tool's result answers."""
+    name: str = ""
+    """The tool that gave this result, or the name of a participant."""
+
+
+class Conversation(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A chat as an application sends it: messages, tools, and how to write the next answer."""
+
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    """The tools that the model may call."""
+    tool_choice: str = "auto"
+    """`auto`, `none`, `required`, or the name of the tool that must be called."""
+    settings: dict[str, Any] = {}
+    """The fields of `Settings` that the request sets. `response_format` becomes `json_schema`."""
 
 
 class Prompt(Struct, frozen=True, kw_only=True, tag_field="event", tag="prompt"):
