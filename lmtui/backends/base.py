@@ -193,6 +193,14 @@ class Backend(ABC):
                     found[own[at], token] = (value, token == best[at])
         return [found[tuple(tail), token] for tail, token in picks]
 
+    def recall(self, ids: list[int], intervention: Intervention = UNCHANGED) -> int:
+        """Gets ready to read `ids`, and returns how many of them need no pass."""
+        self._begin(len(ids), intervention)
+        if tuple(ids) in self._rows:
+            return len(ids)
+        self._rewind(min(common_prefix(self._ids, ids), len(ids) - 1))
+        return len(self._ids)
+
     def resolve(self, intervention: Intervention, length: int) -> Intervention:
         """Returns all that decides the logits, besides the ids, for a text that reaches `length`
         tokens."""

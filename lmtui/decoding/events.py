@@ -148,6 +148,10 @@ class Done(Result, frozen=True, kw_only=True, omit_defaults=True, tag_field="eve
     """How many draft tokens speculative decoding proposed."""
     accepted: int = 0
     """How many of the draft tokens were kept."""
+    cached_tokens: int | None = None
+    """How many tokens at the prompt's start were found in the cache, where that is known."""
+    prompt_seconds: float | None = None
+    """The time to the first token: to restore those, and to read the rest of the prompt."""
     sample: int | None = None
     """As in `Token`. A runner always sets it, so that it is never left out of the JSON."""
 

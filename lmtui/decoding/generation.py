@@ -151,8 +151,11 @@ def generate(
     sequence, intervention = start(model, request)
     proposer = _proposer(model, sequence)
     times: list[float] = []
+    cached = None
     while not sequence.reason:
         started = perf_counter()
+        if not times:
+            cached = backend.recall(sequence.ids, intervention)
         # Nothing is proposed past the first token, so that stepping costs one remembered row.
         drafts = proposer.propose(sequence) if proposer and times else []
         if drafts:
@@ -166,6 +169,8 @@ def generate(
         for token in tokens:
             yield structs.replace(token, seconds=times[-1])
     done = sequence.finish(times)
+    if times:
+        done = structs.replace(done, cached_tokens=cached, prompt_seconds=times[0])
     if proposer:
         done = structs.replace(done, guessed=proposer.proposed, accepted=proposer.accepted)
     yield done
