@@ -24,7 +24,7 @@ _DEEPEST = 4
 
 
 def read_records(path: Path, text: str, needed: Sequence[str]) -> Iterator[Record]:
-    values = _values(path, text)
+    values = json_values(path, text, _DECODER)
     first = list(islice(values, 2))
     if len(first) != 1:
         return chain(first, values)
@@ -37,7 +37,7 @@ def read_records(path: Path, text: str, needed: Sequence[str]) -> Iterator[Recor
     return iter(first) if rows is None else _numbered(rows)
 
 
-def _values(path: Path, text: str) -> Iterator[Record]:
+def json_values(path: object, text: str, decoder: json.JSONDecoder) -> Iterator[Record]:
     """Yields one value after another: each on its line, as in JSON Lines, or indented."""
     end, line, is_lines = 0, 1, False
     while space := _SPACE.match(text, end):
@@ -45,7 +45,7 @@ def _values(path: Path, text: str) -> Iterator[Record]:
             return
         line += text.count("\n", end, start)
         try:
-            value, end = _DECODER.raw_decode(text, start)
+            value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             # A line that was cut short is noticed only on the next one.
             place = line if is_lines else error.lineno
@@ -53,6 +53,8 @@ def _values(path: Path, text: str) -> Iterator[Record]:
             raise LmtuiError(message + _advice(text, error.pos)) from None
         except RecursionError:
             raise LmtuiError(f"{path}, line {line} is nested too deeply to read.") from None
+        except ValueError:
+            raise LmtuiError(f"{path}, line {line} has a number too long to read.") from None
         yield f"line {line}", value
         breaks = text.count("\n", start, end)
         line, is_lines = line + breaks, not breaks

@@ -98,6 +98,14 @@ def read_image(source: ImageSource, *, tiled: bool = True) -> ImageFile:
         name, data = "image", _as_png(_in_rgb(source))
     else:
         raise LmtuiError(f"Give an image as a path or as a PIL image, not {type(source).__name__}.")
+    return image_from_bytes(name, data, tiled=tiled)
+
+
+def image_from_bytes(name: str, data: bytes, *, tiled: bool = True) -> ImageFile:
+    if len(data) > MAX_MEGABYTES * 1_000_000:
+        raise LmtuiError(
+            f"{name} is larger than an image's limit of {MAX_MEGABYTES} MB. Scale it down."
+        )
     pixels = _decoded(name, data)
     width, height = pixels.size
     pixels.thumbnail((_PREVIEW_PIXELS, _PREVIEW_PIXELS))
@@ -159,10 +167,6 @@ def _read_bytes(name: str, path: Path) -> bytes:
     except OSError as error:
         remedy = "Download it first." if "://" in name else "Check the file and its path."
         raise LmtuiError(f"Could not read {shortened(name)}: {error.strerror}. {remedy}") from None
-    if len(data) > limit:
-        raise LmtuiError(
-            f"{name} is larger than an image's limit of {MAX_MEGABYTES} MB. Scale it down."
-        )
     return data
 
 
