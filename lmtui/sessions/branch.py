@@ -4,15 +4,17 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
+from msgspec import structs
+
 from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.request import TOP, Request
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
-from lmtui.sessions.records import ROOT, Node, TokenNode, Turn
+from lmtui.sessions.records import ROOT, Node, Reply, Setup, TokenNode, Turn
 from lmtui.sessions.tree import Session
 from lmtui.text.images import ImageFile
-from lmtui.text.prompt import Message
-from lmtui.text.thinking import with_opening
+from lmtui.text.prompt import Conversation, Message, ToolCall
+from lmtui.text.thinking import split_thinking, with_opening
 
 
 class Passage(NamedTuple):
@@ -26,6 +28,16 @@ class Passage(NamedTuple):
         """The text, without the end token or the stop string."""
         text = join(self.tokens)
         return text[: len(text) - self.tokens[-1].trim] if self.tokens else ""
+
+    @property
+    def is_prompt(self) -> bool:
+        """Whether it is a message as it was sent, with nothing written into it."""
+        if self.turn.role != "assistant":
+            return True
+        is_given = self.turn.given and bool(
+            self.turn.message or self.turn.tool_calls or self.turn.thoughts
+        )
+        return is_given and (not self.tokens or self.tokens[-1].origin == "prompt")
 
 
 class Branch:
@@ -47,8 +59,19 @@ class Branch:
 
     @property
     def question(self) -> Turn:
-        """The last message."""
-        return next(each.turn for each in reversed(self.passages) if each.turn.role == "user")
+        """The last message that is not the assistant's, or else the first."""
+        turns = (each.turn for each in reversed(self.passages))
+        return next((turn for turn in turns if turn.role != "assistant"), self.passages[0].turn)
+
+    @property
+    def setup(self) -> Setup:
+        """The tools and the chat template of its last prompt."""
+        return self.session.setups[self.question.setup if self.passages else 0]
+
+    @property
+    def reply(self) -> Reply | None:
+        """What is recorded about the answer that ends here."""
+        return self.session.replies.get(self.end)
 
     @property
     def model(self) -> ModelInfo:
@@ -91,7 +114,9 @@ class Branch:
             )
         turn, tokens = self.answer
         # Going on after an ending starts afresh, both the count and the pattern.
-        run = list(takewhile(lambda node: not node.finish, reversed(tokens)))
+        run = list(
+            takewhile(lambda node: not node.finish and node.settings is not None, tokens[::-1])
+        )
         constraints = (self.session.settings[node.settings or 0].constraint for node in run)
         return Request(
             ids=ids,
@@ -121,14 +146,64 @@ class Branch:
         return list(takewhile(lambda each: each.turn.chat, reversed(self.passages)))[::-1]
 
     def history(self) -> tuple[Message, ...]:
-        messages = []
-        for passage in self.conversation():
-            turn = passage.turn
-            if turn.role == "user":
-                messages.append(Message("user", turn.message, turn.images))
-            else:
-                messages.append(Message("assistant", with_opening(passage.text, turn.thinking)))
-        return tuple(messages)
+        """Returns one message for each passage of `conversation`."""
+        return tuple(message_of(self.session, passage) for passage in self.conversation())
+
+    def as_conversation(self) -> Conversation:
+        """Returns the branch as an application would send it, with its last answer if it has one.
+
+        A raw prompt counts as a user's message. Turns that were dropped to make room are left out.
+        """
+        if not self.passages:
+            return Conversation(messages=())
+        asked, setup = self.question, self.setup
+        passages = self.conversation() or self.passages[-2 if self.answer else -1 :]
+        if self.answer and not self.answer.tokens and not self.answer.is_prompt:
+            passages = passages[:-1]
+        messages = [message_of(self.session, each) for each in passages]
+        messages = [_with_thoughts_apart(each) for each in without_oldest(messages, asked.dropped)]
+        if asked.system:
+            messages.insert(0, Message("system", asked.system))
+        tokens = (node for each in reversed(self.passages) for node in reversed(each.tokens))
+        used = next(
+            (self.session.settings[t.settings] for t in tokens if t.settings is not None), None
+        )
+        return Conversation(
+            messages=tuple(messages),
+            tools=setup.tools,
+            tool_choice=setup.tool_choice,
+            settings={name: getattr(used, name) for name in used.changed()} if used else {},
+        )
+
+    def open_calls(self) -> list[ToolCall]:
+        """Returns the calls of the last answer that no tool's message has answered yet."""
+        for answered, passage in enumerate(reversed(self.passages)):
+            if passage.turn.role == "assistant":
+                return list(message_of(self.session, passage).tool_calls[answered:])
+            if passage.turn.role != "tool":
+                break
+        return []
+
+
+def message_of(session: Session, passage: Passage) -> Message:
+    """Returns a passage as a message. An answer that calls no tool holds its thoughts inline."""
+    if passage.is_prompt:
+        return passage.turn.as_message
+    if passage.tokens and (reply := session.replies.get(passage.tokens[-1].id)):
+        return reply.message
+    return Message("assistant", with_opening(passage.text, passage.turn.thinking))
+
+
+def without_oldest(messages: Sequence[Message], dropped: int) -> tuple[Message, ...]:
+    """Drops the oldest messages. A system prompt always stays."""
+    return (*(each for each in messages[:dropped] if each.role == "system"), *messages[dropped:])
+
+
+def _with_thoughts_apart(message: Message) -> Message:
+    thoughts, answer = split_thinking(message.content, opened=False)
+    if message.role != "assistant" or thoughts is None:
+        return message
+    return structs.replace(message, content=answer, thinking=thoughts)
 
 
 class Stretch(NamedTuple):

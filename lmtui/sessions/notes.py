@@ -19,7 +19,7 @@ def out_of_view(turns: Sequence[Turn]) -> set[int]:
 
     A raw prompt stands alone, and a chat reaches back only as far as the last raw turn.
     """
-    last = max((at for at, turn in enumerate(turns) if turn.role == "user"), default=None)
+    last = max((at for at, turn in enumerate(turns) if turn.role != "assistant"), default=None)
     if last is None:
         return set()
     start = last
@@ -31,12 +31,12 @@ def out_of_view(turns: Sequence[Turn]) -> set[int]:
 def view_note(earlier: Sequence[Turn], turn: Turn) -> str:
     """Returns what to say before a message at which more of the text passed out of the model's
     view."""
-    if turn.role != "user" or not earlier:
+    if turn.role == "assistant" or not earlier:
         return ""
     if not turn.chat or not earlier[-1].chat:
         return "The model sees nothing above"
-    before = next((each.left_out for each in reversed(earlier) if each.role == "user"), ())
-    if set(turn.left_out) - set(before):
+    before = next((each.left_out for each in reversed(earlier) if each.role != "assistant"), ())
+    if set(turn.left_out) - set(before) - {turn.id}:
         return f"The model no longer sees {count(len(turn.left_out), 'turn')} above"
     return ""
 

@@ -1,7 +1,5 @@
 """The lines of a session file. docs/formats.md describes them."""
 
-from typing import Literal
-
 import msgspec
 from msgspec import Raw, Struct
 
@@ -11,6 +9,7 @@ from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
 from lmtui.text.attachments import AttachedFile, images_in
 from lmtui.text.images import ImageFile
+from lmtui.text.prompt import Message, Role, Tool, ToolCall
 
 FORMAT = 1
 ROOT = 0
@@ -41,6 +40,22 @@ class SettingsUsed(BaseRecord, tag="settings"):
     """What was applied to the model while these settings were in use."""
 
 
+class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What shapes a chat's prompt besides its messages."""
+
+    tools: tuple[Tool, ...] = ()
+    tool_choice: str = "auto"
+    chat_template: str = ""
+    """The source of a template that takes the place of the model's own."""
+
+
+class SetupUsed(BaseRecord, tag="setup"):
+    """Stored once for all the turns that share it. Setup 0 is the empty one, and has no line."""
+
+    id: int
+    setup: Setup
+
+
 class Attachment(Struct, frozen=True, omit_defaults=True):
     """A file that was sent with a message."""
 
@@ -58,7 +73,7 @@ class Turn(BaseRecord, kw_only=True, tag="turn"):
 
     id: int
     parent: int
-    role: Literal["user", "assistant"]
+    role: Role
     chat: bool
     model: int
     keep: int
@@ -84,6 +99,27 @@ class Turn(BaseRecord, kw_only=True, tag="turn"):
     attachments: tuple[Attachment, ...] = ()
     date: str = ""
     """For a chat message: the day that the chat template was given, as YYYY-MM-DD."""
+    setup: int = 0
+    given: bool = False
+    """For an assistant's turn: whether it came with the conversation, and was not written here."""
+    thoughts: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    name: str = ""
+    """These four are as in `Message`."""
+
+    @property
+    def as_message(self) -> Message:
+        """The message as it was sent. `Branch.message_of` also knows the answers."""
+        return Message(
+            self.role,
+            self.message,
+            self.images,
+            self.thoughts,
+            self.tool_calls,
+            self.tool_call_id,
+            self.name,
+        )
 
     @property
     def files(self) -> list[AttachedFile]:
@@ -135,6 +171,26 @@ class ScoreRecord(TokenNode, kw_only=True, tag="score", gc=False):
     """A token of the prompt again, now with its probability and bars."""
 
 
+class Fault(Struct, frozen=True, omit_defaults=True):
+    """Something wrong with an answer."""
+
+    text: str
+    node: int = ROOT
+    """The token where it starts, if that is known."""
+
+
+class Reply(BaseRecord, tag="reply"):
+    """The answer that ends at a node, as a message. A plain text with no fault has no such line."""
+
+    node: int
+    message: Message
+    faults: tuple[Fault, ...] = ()
+    names: tuple[int, ...] = ()
+    """For each call, the token that decides the tool's name."""
+    arguments: tuple[tuple[int, int], ...] = ()
+    """For each call, the first and last tokens of its arguments."""
+
+
 class HeadRecord(BaseRecord, tag="head"):
     """The end of the branch on the screen, when it is not the newest node."""
 
@@ -161,6 +217,8 @@ Node = Turn | TokenNode
 Record = (
     ModelUsed
     | SettingsUsed
+    | SetupUsed
+    | Reply
     | Turn
     | TokenNode
     | ScoreRecord

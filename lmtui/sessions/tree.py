@@ -11,7 +11,7 @@ from lmtui.decoding.events import Prediction, Reason, Token
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
 from lmtui.sessions import records
-from lmtui.sessions.records import ROOT, Attachment, Node, Record, TokenNode, Turn
+from lmtui.sessions.records import ROOT, Attachment, Node, Record, Reply, Setup, TokenNode, Turn
 from lmtui.text.attachments import AttachedFile
 from lmtui.text.prompt import Prompt
 from lmtui.text.thinking import opens_thinking
@@ -45,6 +45,9 @@ class Session:
         self.settings: list[Settings] = []
         self.interventions: list[Intervention] = []
         """What was applied to the model beside each of `settings`."""
+        self.setups = [Setup()]
+        self.replies: dict[int, Reply] = {}
+        """By the last node of each."""
         self.names: dict[int, str] = {}
         self.deleted: list[int] = []
         """Oldest first."""
@@ -114,6 +117,10 @@ class Session:
             case records.SettingsUsed():
                 self.settings.append(record.settings)
                 self.interventions.append(record.intervention)
+            case records.SetupUsed():
+                self.setups.append(record.setup)
+            case Reply():
+                self.replies[self.nodes[record.node].id] = record
             case records.HeadRecord():
                 self.head = ROOT if record.node == ROOT else self.nodes[record.node].id
             case records.NameRecord():
@@ -143,6 +150,7 @@ class Session:
         left_out: tuple[int, ...] = (),
         dropped: int = 0,
         files: Sequence[AttachedFile] = (),
+        setup: Setup | None = None,
     ) -> None:
         """Adds a message and the start of its answer. `before` are the ids up to `parent`.
 
@@ -151,16 +159,16 @@ class Session:
         if not self.title:
             self.record(records.TitleRecord(title_of(question.text, files)))
         start, end = prompt.span
-        keep, used = common_prefix(before, prompt.ids[:start]), self._model(model)
         task = question.template
-        self._add(
-            Turn,
+        self.add_message(
             parent,
+            prompt,
+            common_prefix(before, prompt.ids[:start]),
+            prompt.span,
+            model,
+            setup or Setup(),
+            files,
             role="user",
-            chat=prompt.chat,
-            model=used,
-            keep=keep,
-            lead=prompt.ids[keep:start],
             text=question.text,
             message=prompt.message,
             system=question.system,
@@ -169,14 +177,8 @@ class Session:
             thinking_switch=question.thinking,
             left_out=left_out,
             dropped=dropped,
-            attachments=_locate(files, prompt.pieces[start:end]),
             date=question.date if prompt.chat else "",
         )
-        for token, piece in zip(prompt.ids[start:end], prompt.pieces[start:end], strict=True):
-            text, hex = spell_piece(piece)
-            self._add(
-                TokenNode, self.head, token=token, text=text, hex=hex, origin="prompt", model=used
-            )
         thinking = opens_thinking(prompt.text)
         self.add_answer(
             self.head,
@@ -187,6 +189,38 @@ class Session:
             stop=prompt.stop,
             thinking=thinking,
         )
+
+    def add_message(
+        self,
+        parent: int,
+        prompt: Prompt,
+        keep: int,
+        span: tuple[int, int],
+        model: ModelInfo,
+        setup: Setup,
+        files: Sequence[AttachedFile],
+        **fields: Any,
+    ) -> None:
+        """Adds a turn whose tokens are a span of a prompt. The first `keep` ids are stored."""
+        (start, end), used = span, self._model(model)
+        if setup not in self.setups:
+            self.record(records.SetupUsed(len(self.setups), setup))
+        self._add(
+            Turn,
+            parent,
+            chat=prompt.chat,
+            model=used,
+            setup=self.setups.index(setup),
+            keep=keep,
+            lead=prompt.ids[keep:start],
+            attachments=_locate(files, prompt.pieces[start:end]),
+            **fields,
+        )
+        for token, piece in zip(prompt.ids[start:end], prompt.pieces[start:end], strict=True):
+            text, hex = spell_piece(piece)
+            self._add(
+                TokenNode, self.head, token=token, text=text, hex=hex, origin="prompt", model=used
+            )
 
     def add_answer(
         self, parent: int, model: ModelInfo, chat: bool, keep: int, lead: list[int], **more: Any
@@ -278,6 +312,8 @@ class Session:
         if isinstance(node, TokenNode):
             known &= node.settings is None or 0 <= node.settings < len(self.settings)
             bytes.fromhex(node.hex)
+        else:
+            known &= 0 <= node.setup < len(self.setups)
         if not known:
             raise LookupError(node.id)
 
