@@ -1,14 +1,17 @@
 """What decoding reports. These are also the fields of `--json`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from lmtui.backends.noise_key import NoiseKey
 from lmtui.result import Provenance, Result
+from lmtui.text.call_checks import Rival
 
 Origin = Literal["drawn", "chosen", "beam", "prompt"]
-Reason = Literal["end", "stop", "constraint", "max_tokens", "context_full", "content_filter"]
+Reason = Literal[
+    "end", "stop", "constraint", "max_tokens", "context_full", "content_filter", "tool_calls"
+]
 
 ENDINGS: dict[Reason, str] = {
     "end": "The model ended its answer",
@@ -17,6 +20,7 @@ ENDINGS: dict[Reason, str] = {
     "max_tokens": "Reached max tokens",
     "context_full": "The context is full",
     "content_filter": "The server's content filter stopped the answer",
+    "tool_calls": "The model called a tool",
 }
 
 
@@ -126,6 +130,32 @@ class BeamStep(Struct, frozen=True, tag_field="event", tag="beams"):
     sample: int = 0
 
 
+class CallReport(Struct, frozen=True, kw_only=True):
+    """What is known of one of an answer's tool calls."""
+
+    name: tuple[int, int]
+    """Where its name stands in the whole answer, in characters."""
+    arguments: tuple[int, int]
+    """Where its arguments stand."""
+    fault: str
+    """How it departs from its tool's schema. Empty if it fits."""
+    rival: Rival | None
+    """The other tool that came closest, if the candidates at the name held one."""
+
+
+class Mismatch(Struct, frozen=True, kw_only=True):
+    """Where an answer first differs from what the chat template makes of its parsed message."""
+
+    token: int
+    """Which token of the answer, from 0."""
+    written: str
+    """The answer from that token on, shortened."""
+    rendered: str
+    """What the template has in its place."""
+    lost_thoughts: bool
+    """Whether the template leaves the thoughts out."""
+
+
 class Done(Result, frozen=True, kw_only=True, omit_defaults=True, tag_field="event", tag="done"):
     """The end of an answer."""
 
@@ -143,6 +173,14 @@ class Done(Result, frozen=True, kw_only=True, omit_defaults=True, tag_field="eve
     """For a reasoning model, its thinking block."""
     answer: str | None = None
     """What follows the thinking block; nothing if that never closed."""
+    message: dict[str, Any] = {}
+    """The answer as OpenAI's API gives one, with `content`, `reasoning_content`, `tool_calls`."""
+    calls: list[CallReport] = []
+    """One for each of the message's tool calls."""
+    mismatch: Mismatch | None = None
+    """Set if tools were offered, and the answer changes when it is parsed and rendered again."""
+    thoughts_cut: bool = False
+    """Whether `thinking_tokens` closed the thoughts."""
     beams: list[Beam] = []
     guessed: int = 0
     """How many draft tokens speculative decoding proposed."""

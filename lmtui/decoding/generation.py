@@ -149,22 +149,14 @@ def generate(
     """Samples until the answer ends. The caller may stop anywhere."""
     backend = model.backend
     sequence, intervention = start(model, request)
-    proposer = _proposer(model, sequence)
+    proposer = proposer_for(model, sequence)
     times: list[float] = []
     cached = None
     while not sequence.reason:
         started = perf_counter()
         if not times:
             cached = backend.recall(sequence.ids, intervention)
-        # Nothing is proposed past the first token, so that stepping costs one remembered row.
-        drafts = proposer.propose(sequence) if proposer and times else []
-        if drafts:
-            rows = next(
-                backend.rows(sequence.ids + drafts, len(sequence.ids), report, intervention)
-            )
-        else:
-            rows = backend.last_row(sequence.ids, report, intervention, request.answer_start)
-        tokens = _verify(sequence, rows, drafts, proposer)
+        tokens = step(backend, sequence, intervention, proposer, report)
         times += [(perf_counter() - started) / len(tokens)] * len(tokens)
         for token in tokens:
             yield structs.replace(token, seconds=times[-1])
@@ -174,6 +166,24 @@ def generate(
     if proposer:
         done = structs.replace(done, guessed=proposer.proposed, accepted=proposer.accepted)
     yield done
+
+
+def step(
+    backend: Backend,
+    sequence: SequenceState,
+    intervention: Intervention,
+    proposer: Proposer | None,
+    report: Report = ignore,
+) -> list[Token]:
+    """Runs one pass, and returns the tokens that it adds: more than one if drafts were right."""
+    request = sequence.request
+    # Nothing is proposed past the first token, so that stepping costs one remembered row.
+    drafts = proposer.propose(sequence) if proposer and len(sequence.ids) > len(request.ids) else []
+    if drafts:
+        rows = next(backend.rows(sequence.ids + drafts, len(sequence.ids), report, intervention))
+    else:
+        rows = backend.last_row(sequence.ids, report, intervention, request.answer_start)
+    return _verify(sequence, rows, drafts, proposer)
 
 
 def teacher_force(
@@ -215,7 +225,7 @@ def _verify(
     return tokens
 
 
-def _proposer(model: LocalModel, sequence: SequenceState) -> Proposer | None:
+def proposer_for(model: LocalModel, sequence: SequenceState) -> Proposer | None:
     if not model.speculates or not model.backend.can_rewind or model.backend.chunk == 1:
         return None
     if model.drafter and not sequence.request.intervention.images:  # which it could not see

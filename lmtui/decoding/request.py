@@ -6,6 +6,7 @@ from msgspec import Struct, structs
 
 from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.settings import Settings
+from lmtui.text.prompt import Tool
 
 TOP = 10
 """How many candidates a token lists, unless more are asked for."""
@@ -29,6 +30,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """How many candidates to report at each position."""
     stop: tuple[str, ...] = ()
     """Stop strings that come with the prompt, and not from the settings."""
+    tools: tuple[Tool, ...] = ()
+    """The tools that the prompt offers. With none, nothing in the answer is a call."""
     spent: int = 0
     """How much of `max_tokens` is used."""
     constrained: int = 0

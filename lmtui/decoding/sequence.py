@@ -4,13 +4,15 @@ import copy
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Self
 
+from lmtui.decoding.calls import with_message
 from lmtui.decoding.candidates import Floats
-from lmtui.decoding.events import Done, Reason
+from lmtui.decoding.events import Candidate, Done, Reason
 from lmtui.decoding.processors import StepContext, next_mu
 from lmtui.decoding.request import Request
 from lmtui.decoding.sampler import Distribution
 from lmtui.decoding.settings import PARAMETERS
 from lmtui.models.options import ModelInfo
+from lmtui.text.replies import possible_start
 from lmtui.text.thinking import opens_thinking, split_thinking
 from lmtui.text.tokenizer import Tokenizer, decode_piece, leftover
 from lmtui.util.errors import LmtuiError
@@ -36,6 +38,8 @@ class SequenceState:
         self.text = ""
         """What has been released since the request."""
         self.trim = 0
+        self.candidates: dict[int, list[Candidate]] = {}
+        """Those of each token, by its place in `ids`. They are kept only if tools are offered."""
         self._spent = request.spent
         self._stops = (*settings.stop, *request.stop)
         written, self._pending = decode_piece(b"", tokenizer.join(self.ids[request.answer_start :]))
@@ -109,7 +113,7 @@ class SequenceState:
         whole = decode(request.ids[request.answer_start :]) + self.text
         thinking, answer = split_thinking(whole, opened)
         timed = times[1:] or times  # the first token waited for the prefill
-        return Done(
+        done = Done(
             text=self.text,
             reason=self.reason,
             tokens=len(self.ids) - len(request.ids),
@@ -119,10 +123,11 @@ class SequenceState:
             thinking=thinking,
             answer=None if thinking is None else answer,
         )
+        return with_message(done, self, whole, opened)
 
     def copy(self) -> Self:
         copied = copy.copy(self)
-        copied.ids = list(self.ids)
+        copied.ids, copied.candidates = list(self.ids), dict(self.candidates)
         copied._constraint = self._constraint.copy() if self._constraint else None
         return copied
 
@@ -139,10 +144,3 @@ def scan_for_stops(text: str, stops: Sequence[str]) -> tuple[int, bool]:
     if found := [at for stop in stops if (at := text.find(stop)) >= 0]:
         return min(found), True
     return len(text) - len(possible_start(text, stops)), False
-
-
-def possible_start(text: str, stops: Sequence[str]) -> str:
-    """Returns the longest end of `text` that more text could turn into a stop string."""
-    longest = min(len(text), max(map(len, stops), default=1) - 1)
-    ends = (text[-length:] for length in range(longest, 0, -1))
-    return next((end for end in ends if any(s.startswith(end) and s != end for s in stops)), "")

@@ -157,6 +157,17 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             group=SettingGroup.ANSWER,
         ),
     ] = 512
+    thinking_tokens: Annotated[
+        int | None,
+        ParameterSpec(
+            "Close a reasoning model's thoughts after this many tokens.",
+            0,
+            _MANY,
+            64,
+            in_presets=False,
+            group=SettingGroup.ANSWER,
+        ),
+    ] = None
     stop: Annotated[
         tuple[str, ...],
         ParameterSpec(
@@ -211,6 +222,15 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             "The answer must be one of these.", in_presets=False, group=SettingGroup.CONSTRAINTS
         ),
     ] = ()
+    tool_choice: Annotated[
+        str,
+        ParameterSpec(
+            "auto, none, required, or the name of the tool that must be called.",
+            in_presets=False,
+            at_default=None,
+            group=SettingGroup.CONSTRAINTS,
+        ),
+    ] = "auto"
     typical_p: Annotated[
         float,
         ParameterSpec(
@@ -371,7 +391,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
         if not all(self.stop) or not all(self.choices):
             name = "choice" if all(self.stop) else "stop string"
             raise LmtuiError(f"A {name} cannot be empty. Give it some text, or leave it out.")
-        if len([each for each in self.constraint if each]) > 1:
+        if len([each for each in (self.regex, self.json_schema, self.choices) if each]) > 1:
             raise LmtuiError("Use one constraint at a time: a regex, a JSON schema or choices.")
         if (
             len(self.regex + self.json_schema) + sum(map(len, self.choices))
@@ -398,8 +418,13 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
         return tuple(dict.fromkeys((*named, *known)))
 
     @property
-    def constraint(self) -> tuple[str, str, tuple[str, ...]]:
-        return self.regex, self.json_schema, self.choices
+    def forced_call(self) -> str:
+        """`required` or a tool's name, if the answer must be a call."""
+        return "" if self.tool_choice in ("auto", "none") else self.tool_choice
+
+    @property
+    def constraint(self) -> tuple[str, str, tuple[str, ...], str]:
+        return self.regex, self.json_schema, self.choices, self.forced_call
 
     def replace(self, **changes: Any) -> Self:
         for name in changes.keys() - PARAMETERS.keys():

@@ -85,6 +85,8 @@ def _accept(
     sequence: SequenceState, prediction: Prediction, token: int, logprob: float, origin: Origin
 ) -> Token:
     own = next(each for each in prediction.candidates if each.id == token)
+    if sequence.request.tools:
+        sequence.candidates[len(sequence.ids)] = prediction.candidates
     text = sequence.add(token, own.p_sampled)
     return Token(
         **structs.asdict(prediction),
