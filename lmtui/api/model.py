@@ -35,7 +35,7 @@ ModelName = str | Path | ModelOptions
 class Model(LoadedModel):
     """A loaded model. Use it from one thread at a time."""
 
-    def prompt(self, text: str, *, turn: int | None = None, **asked: Any) -> Prompt:
+    def prompt(self, text: str = "", *, turn: int | None = None, **asked: Any) -> Prompt:
         """Returns exactly what the model is given for `text`.
 
         The keyword arguments are `history`, `system`, `chat`, `template`, `shots`,

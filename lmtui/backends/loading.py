@@ -16,6 +16,7 @@ from lmtui.models.hub import Repo, fetch_gguf
 from lmtui.models.options import DEFAULT_QUANT, ModelInfo, ModelOptions
 from lmtui.models.source import fingerprint
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer, adopt_chat_format
+from lmtui.text.template_files import read_chat_template, template_record
 from lmtui.text.tokenizer import Tokenizer, same_vocabulary, vocabulary, vocabulary_hash
 from lmtui.util import machine
 from lmtui.util.errors import LmtuiError, UnsupportedModelError, needing, recording_warnings
@@ -44,6 +45,7 @@ def load(options: ModelOptions, report: Report) -> LocalModel:
 
 def _load(options: ModelOptions, report: Report) -> LocalModel:
     name = choose_backend(options)
+    template = options.chat_template and read_chat_template(options.chat_template)
     tokenizer: Tokenizer
     base, has_vision = None, False
     if options.is_gguf:
@@ -58,6 +60,8 @@ def _load(options: ModelOptions, report: Report) -> LocalModel:
         revision, adapter = checkpoint.revision, checkpoint.adapter
         if checkpoint.name != options.model:
             base = checkpoint.name
+    if template:  # only now, so that no converted file holds it
+        tokenizer = tokenizer.with_chat_template(template)
     backend.name = options.model
     backend.no_vision = _why_no_images(options, name, has_vision)
     if options.repeatable:
@@ -91,6 +95,7 @@ def describe(
         adapter=adapter.address if adapter and options.adapter else UNSET,
         adapter_revision=adapter.revision if adapter else UNSET,
         vocabulary=vocabulary_hash(tokenizer),
+        **template_record(options.chat_template, tokenizer),
         **fields,
     )
 

@@ -67,6 +67,8 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     vision: bool = False
     """Whether images are to come. A model that takes them then runs on PyTorch under `auto`, and
     keeps a vision encoder that would otherwise be left on disk."""
+    chat_template: str | None = None
+    """A Jinja file, or the name of a template that lmtui ships, in place of the model's own."""
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -144,6 +146,7 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
             model=name,
             draft=None,
             adapter=None,
+            chat_template=None,
             revision=None,
             refresh=False,
             memory_estimate=None,
@@ -160,6 +163,7 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
             same,
             adapter=self.adapter or info.adapter or None,
             revision=self.revision or info.branch or None,
+            chat_template=self.chat_template or info.chat_template or None,
             bits=self.bits or info.bits,
             vision=self.vision or info.vision is True,
         )
@@ -229,6 +233,9 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     """The model beneath, where `name` is itself an adapter's."""
     adapter_revision: str | UnsetType = UNSET
     """In either case, the adapter's commit or the hash of its files."""
+    chat_template: str | UnsetType = UNSET
+    """The chat template that took the place of the model's own: a path, or a shipped one's name."""
+    chat_template_sha256: str | UnsetType = UNSET
     applied: str | UnsetType = UNSET
     """In a result: the steering vectors, and the heads that were off."""
     steering_sha256: tuple[str, ...] | UnsetType = UNSET
@@ -276,7 +283,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
 
     def shares_ids_with(self, other: "ModelInfo") -> bool:
         """Returns whether both make the same ids of a conversation, as one checkpoint does."""
-        return self.revision == other.revision
+        is_alike = self.chat_template_sha256 == other.chat_template_sha256
+        return is_alike and self.revision == other.revision
 
     def reads(self, vocabulary: str) -> bool:
         """Returns whether ids that carry this vocabulary mean the same to it. Bare ids are its

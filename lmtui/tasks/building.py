@@ -1,7 +1,8 @@
 """From what a person asks to the ids that the model gets: raw or chat, with or without shots."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,18 @@ from lmtui.tasks.task import Row, Task
 from lmtui.tasks.task_file import load_task, with_shots
 from lmtui.text.attachments import AttachedFile, attached_files, joined
 from lmtui.text.images import ImageFile, ImageSource, Placeholders, check_count, read_images
-from lmtui.text.prompt import MAX_PROMPT_CHARACTERS, Message, Prompt
+from lmtui.text.prompt import MAX_PROMPT_CHARACTERS, Conversation, Message, Prompt, Tool
+from lmtui.text.rendered import rendered_marks
+from lmtui.text.spans import left_out, locate
+from lmtui.text.template_files import read_chat_template
 from lmtui.text.tokenizer import Tokenizer, common_prefix
 from lmtui.util.arguments import check_type, checks_arguments
 from lmtui.util.clock import frozen_date
-from lmtui.util.errors import LmtuiError
+from lmtui.util.errors import LmtuiError, warn
+
+Messages = Conversation | str | Path | Mapping[str, Any] | Sequence[Message | Mapping[str, Any]]
+"""A conversation, a file that holds one, a request, or a list of messages."""
+Tools = str | Path | Sequence[Tool]
 
 
 class Question(Struct, frozen=True, kw_only=True):
@@ -34,11 +42,34 @@ class Question(Struct, frozen=True, kw_only=True):
     """They come before the text."""
     date: str = ""
     """The day that a chat template prints, as YYYY-MM-DD. By default, today."""
+    conversation: Conversation | None = None
+    """The whole prompt. Text or images beside it are one more message from the user, and `system`
+    takes the place of its system message."""
+    tools: tuple[Tool, ...] = ()
+    """They take the place of the conversation's."""
+    chat_template: str = ""
+    """Jinja source that takes the place of the model's template."""
+
+    @property
+    def whole(self) -> Conversation:
+        """All that a chat is asked, as one conversation."""
+        given = self.conversation or Conversation(messages=())
+        task = self.template.with_checked_examples() if self.template else None
+        start, earlier = opening(task, task.examples if task else [], self.system), given.messages
+        if earlier and earlier[0].role == "system":
+            is_replaced = start and start[0].role == "system"
+            start, earlier = start if is_replaced else [earlier[0], *start], earlier[1:]
+        messages = [*start, *earlier, *self.history]
+        if self.text or self.images or self.conversation is None:
+            text = task.user_turn(task.row_from(self.text)) if task else self.text
+            messages.append(Message("user", text, self.images))
+        return structs.replace(given, messages=tuple(messages), tools=self.tools or given.tools)
 
     @property
     def all_images(self) -> tuple[ImageFile, ...]:
         """With those of the earlier messages."""
-        return (*(image for each in self.history for image in each.images), *self.images)
+        earlier = (*(self.conversation.messages if self.conversation else ()), *self.history)
+        return (*(image for each in earlier for image in each.images), *self.images)
 
 
 class Render(Job[Prompt], frozen=True):
@@ -66,6 +97,15 @@ class FindLeftOut(Job[list[int]], frozen=True):
         yield [at for at, marker in enumerate(markers) if marker not in text]
 
 
+class FindMarks(Job[list[str]], frozen=True):
+    """Finds the control tokens of a text that is an already rendered prompt."""
+
+    text: str
+
+    def run(self, model: LoadedModel) -> Iterator[list[str]]:
+        yield rendered_marks(model.tokenizer, self.text)
+
+
 def render(model: LoadedModel, question: Question) -> Prompt:
     """Builds the exact prompt that this model gets for a question."""
     vision = None
@@ -81,8 +121,11 @@ def render(model: LoadedModel, question: Question) -> Prompt:
 
 @checks_arguments
 def read_question(
-    text: str,
+    text: str = "",
     *,
+    messages: Messages | None = None,
+    tools: Tools = (),
+    chat_template: str | Path | None = None,
     history: Sequence[Message] = (),
     system: str = "",
     chat: bool | None = None,
@@ -106,7 +149,21 @@ def read_question(
         special_tokens=special_tokens,
         thinking=thinking,
         images=read_images(images),
+        conversation=None if messages is None else _read_messages(messages),
+        tools=_read_tools(tools),
+        chat_template=read_chat_template(chat_template) if chat_template else "",
     )
+
+
+def _read_messages(messages: Messages) -> Conversation:
+    if isinstance(messages, Conversation):
+        return messages
+    assert not isinstance(messages, str | Path | Mapping)
+    return Conversation(messages=tuple(messages))
+
+
+def _read_tools(tools: Tools) -> tuple[Tool, ...]:
+    return tuple(tools)
 
 
 def split_keywords(keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -121,47 +178,109 @@ def build_prompt(
 ) -> Prompt:
     """Builds a question's prompt. A question with images needs the model's `vision`."""
     _check(question.text, question.system, *(each.content for each in question.history))
-    task = question.template.with_checked_examples() if question.template else None
+    if question.chat_template:
+        tokenizer = tokenizer.with_chat_template(question.chat_template)
+    needs_chat = question.conversation is not None or bool(question.tools)
+    if needs_chat and question.chat is False:
+        raise LmtuiError("Messages and tools go through the chat template. Leave raw mode.")
+    if needs_chat and tokenizer.chat_template is None:
+        raise LmtuiError(
+            "Messages and tools need a chat template, and this model has none. "
+            "Use an instruct model, or give --chat-template."
+        )
     chat = use_chat(tokenizer, question.chat)
-    message = question.text
-    if task:
-        row = task.row_from(message)
-        message = task.user_turn(row) if chat else task.query(row)
-    shots = task.examples if task else []
-    before = [*opening(task, shots, question.system), *question.history]
     images = question.all_images if chat else question.images
     check_count(len(images))
     if images and vision is None:
         raise LmtuiError("Images cannot go into this prompt.")
-    vision, special = vision if images else None, question.special_tokens
+    with frozen_date(question.date):
+        build = _chat_prompt if chat else _raw_prompt
+        return build(tokenizer, question, vision if images else None)
+
+
+def _raw_prompt(tokenizer: Tokenizer, question: Question, vision: Placeholders | None) -> Prompt:
+    task = question.template.with_checked_examples() if question.template else None
+    message = task.query(task.row_from(question.text)) if task else question.text
+    special, images = question.special_tokens, question.images
 
     def encode(text: str) -> list[int]:
-        if chat:
-            messages = [*before, Message("user", text, question.images)]
-            with frozen_date(question.date):
-                return encode_chat(tokenizer, messages, special, question.thinking, vision=vision)
-        whole = preamble(task, shots, question.system) + text
+        whole = preamble(task, task.examples if task else [], question.system) + text
         if vision:
             shown = encode_raw(tokenizer, "".join(map(vision.expansion, images)), special=True)
             return shown + tokenizer.encode(whole, special=special)
         return encode_raw(tokenizer, whole, special)
 
     ids = encode(message)
-    if chat:
-        notes = _chat_notes(tokenizer, [*before, Message("user", message)], question.thinking)
-    else:
-        notes = _raw_notes(tokenizer, message, question.thinking)
     return Prompt(
         ids=ids,
         pieces=[tokenizer.piece(token) for token in ids],
         message=message,
         span=_span(ids, encode),
-        chat=chat,
+        chat=False,
         turn=sum(each.role == "assistant" for each in question.history),
-        stop=stop_strings(task) if task and not chat else (),
-        notes=tuple(notes),
+        stop=stop_strings(task) if task else (),
+        notes=tuple(_raw_notes(tokenizer, message, question.thinking)),
         images=images,
     )
+
+
+def _chat_prompt(tokenizer: Tokenizer, question: Question, vision: Placeholders | None) -> Prompt:
+    conversation, special, thinking = question.whole, question.special_tokens, question.thinking
+    _check(*_texts(conversation))
+    template = tokenizer.chat.with_tools(conversation.tools)
+    messages = _unspaced(tokenizer, conversation.messages)
+    last = messages.pop() if messages and messages[-1].role == "assistant" else None
+    if not messages:
+        raise LmtuiError("The conversation has no message to answer. Add one from the user.")
+
+    def encode(asked: list[Message]) -> list[int]:
+        return template.encode(asked, special=special, thinking=thinking, vision=vision)
+
+    if last:
+        thinking = template.thinking_for(last, thinking)
+        ids, answer = template.encode_answer(
+            messages, last, special=special, thinking=thinking, vision=vision
+        )
+    else:
+        ids, answer = encode(messages), []
+    spans, lost = locate(template, messages, ids, special=special, thinking=thinking, vision=vision)
+    *before, newest = messages
+    span = spans.messages[-1]
+    if question.conversation is None:  # with the white space around it, and even if it is empty
+        span = _span(ids, lambda text: encode([*before, structs.replace(newest, content=text)]))
+        spans = structs.replace(spans, messages=(*spans.messages[:-1], span))
+    if last:
+        own = (len(ids), len(ids) + len(answer) - 1)
+        spans = structs.replace(spans, messages=(*spans.messages, own))
+        lost = left_out(template, [*messages, last])
+    for note in lost:
+        warn(note)
+    earlier = question.conversation.messages if question.conversation else ()
+    answers = sum(each.role == "assistant" for each in (*earlier, *question.history))
+    return Prompt(
+        ids=ids,
+        pieces=[tokenizer.piece(token) for token in ids],
+        message=conversation.messages[len(before)].content,
+        span=span,
+        chat=True,
+        turn=answers - bool(last),
+        notes=(*_chat_notes(tokenizer, messages, question.thinking), *lost),
+        images=question.all_images,
+        spans=spans,
+        answer=answer,
+        tools=conversation.tools,
+        tool_choice=conversation.tool_choice,
+        settings=conversation.settings,
+    )
+
+
+def _texts(conversation: Conversation) -> Iterator[str]:
+    if conversation.tools:
+        yield json.dumps(conversation.tools, ensure_ascii=False, default=str)
+    for each in conversation.messages:
+        yield from (each.content, each.thinking, each.name, each.tool_call_id)
+        for call in each.tool_calls:
+            yield from structs.astuple(call)
 
 
 def _chat_notes(
@@ -239,15 +358,17 @@ def encode_chat(
     special: bool = False,
     thinking: bool | None = None,
     prefill: str = "",
-    vision: Placeholders | None = None,
 ) -> list[int]:
-    if tokenizer.adds_space:  # an answer begins with a space, which the template adds again
-        messages = [
-            structs.replace(each, content=each.content.removeprefix(" ")) for each in messages
-        ]
     return tokenizer.chat.encode(
-        messages, special=special, thinking=thinking, prefill=prefill, vision=vision
+        _unspaced(tokenizer, messages), special=special, thinking=thinking, prefill=prefill
     )
+
+
+def _unspaced(tokenizer: Tokenizer, messages: Sequence[Message]) -> list[Message]:
+    """Under SentencePiece an answer begins with a space, which the template adds again."""
+    if not tokenizer.adds_space:
+        return list(messages)
+    return [structs.replace(each, content=each.content.removeprefix(" ")) for each in messages]
 
 
 def stop_strings(task: Task) -> tuple[str, ...]:

@@ -52,6 +52,22 @@ class Conversation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The fields of `Settings` that the request sets. `response_format` becomes `json_schema`."""
 
 
+Span = tuple[int, int]
+"""Where a run of ids starts, and where it ends."""
+
+
+class Spans(Struct, frozen=True):
+    """Where the parts of a conversation stand in a prompt. A part that is left out is empty."""
+
+    messages: tuple[Span, ...] = ()
+    """Each message's own text, without the marks of its role and without its end token. An
+    assistant's takes in its thoughts and its calls."""
+    tools: Span = (0, 0)
+    """All that the template says about the tools."""
+    definitions: tuple[Span, ...] = ()
+    """Each tool's part of that."""
+
+
 class Prompt(Struct, frozen=True, kw_only=True, tag_field="event", tag="prompt"):
     """Exactly what the model is given."""
 
@@ -74,6 +90,15 @@ class Prompt(Struct, frozen=True, kw_only=True, tag_field="event", tag="prompt")
     """Those that `ids` hold placeholders for, in their order."""
     vocabulary: str = ""
     """The `vocabulary_key` of the model that made it. A model with another refuses it."""
+    spans: Spans = Spans()
+    """Of a chat. They count through `ids`, and on through `answer`."""
+    answer: list[int] = []
+    """If the conversation ends with the assistant: that answer as the model would write it, with
+    its end token. `ids` are then the prompt before it."""
+    tools: tuple[Tool, ...] = ()
+    tool_choice: str = "auto"
+    settings: dict[str, Any] = {}
+    """These three are the conversation's."""
 
     @property
     def text(self) -> str:

@@ -1,12 +1,14 @@
 """What lmtui needs of a tokenizer, wherever it comes from."""
 
 import codecs
+import copy
 import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import zip_longest
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
     from lmtui.text.chat import ChatTemplate
@@ -47,6 +49,13 @@ class Tokenizer(ABC):
 
         return ChatTemplate(self.chat_template or "", self)
 
+    def with_chat_template(self, source: str) -> Self:
+        """Returns a copy that has another chat template."""
+        swapped = copy.copy(self)
+        swapped.chat_template = source
+        vars(swapped).pop("chat", None)
+        return swapped
+
     @cached_property
     def adds_space(self) -> bool:
         """Whether a text gets a space put before it, as in SentencePiece."""
@@ -79,6 +88,11 @@ def common_prefix(first: list[int], second: list[int]) -> int:
     if first[:length] == second[:length]:
         return length
     return next(index for index in range(length) if first[index] != second[index])
+
+
+def shared_length(first: str, second: str) -> int:
+    """Returns how many characters two texts share at their start."""
+    return len(os.path.commonprefix([first, second]))  # noqa: RUF071
 
 
 def vocabulary(tokenizer: Tokenizer) -> list[bytes]:

@@ -4,6 +4,7 @@ An answer's reward is beta times what it has gained in log-probability since tun
 is that of a logistic model which says that the answer with the higher reward is the chosen one.
 """
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -60,7 +61,7 @@ def _encode_chat(tokenizer: Tokenizer, pair: Preference) -> tuple[list[int], lis
     else:
         messages = list(pair.prompt)
     if pair.tools:
-        template = template.with_tools(pair.tools)
+        template = template.with_tools(json.loads(pair.tools))
         if template.encode(messages) == tokenizer.chat.encode(messages):
             warn(_NO_TOOLS)
     if any(map(template.has_thoughts, answers)):
