@@ -20,7 +20,7 @@ from lmtui.jobs import LoadedModel
 from lmtui.models.options import DEFAULT_MODEL, ModelOptions
 from lmtui.remote.keys import bind_bare_key
 from lmtui.result import Provenance, measured, sha256
-from lmtui.tasks.building import Question, read_question, render, split_keywords
+from lmtui.tasks.building import Question, read_question, render, requested_settings, split_keywords
 from lmtui.tasks.task import TaskSource
 from lmtui.text.prompt import Prompt
 from lmtui.util.arguments import check_type, checks_arguments
@@ -39,7 +39,10 @@ class Model(LoadedModel):
         """Returns exactly what the model is given for `text`.
 
         The keyword arguments are `history`, `system`, `chat`, `template`, `shots`,
-        `special_tokens`, `thinking`, `files` and `images`.
+        `special_tokens`, `thinking`, `files`, `images`, `messages`, `tools` and `chat_template`.
+
+        `messages` is a whole conversation: a list of messages, a request, a `Conversation` or a
+        file. `text` is then one more message, if it is given.
 
         `turn` is how many answers came before, by default those in `history`. Give it if the
         history was trimmed, or if raw text goes on from an answer.
@@ -53,7 +56,7 @@ class Model(LoadedModel):
     @checks_arguments
     def next(
         self,
-        prompt: str | Prompt,
+        prompt: str | Prompt = "",
         settings: Settings | None = None,
         *,
         top: int = TOP,
@@ -66,8 +69,7 @@ class Model(LoadedModel):
 
         The other keyword arguments are those of `prompt`, and single settings.
         """
-        prompt, changes = self._as_prompt(prompt, changes)
-        settings = (settings or Settings()).replace(**changes)
+        prompt, settings = self._read(prompt, settings, changes)
         intervention = Intervention.of(steer, ablate, adapter)
         request = self._request(prompt, settings, top, intervention, unsteered=True)
         with recording_warnings(recorded_warnings()) as raised:
@@ -82,7 +84,7 @@ class Model(LoadedModel):
     @checks_arguments
     def generate(
         self,
-        prompt: str | Prompt,
+        prompt: str | Prompt = "",
         settings: Settings | None = None,
         *,
         top: int = TOP,
@@ -101,8 +103,8 @@ class Model(LoadedModel):
         """
         if not 1 <= samples <= MAX_SAMPLES:
             raise LmtuiError(f"samples must be from 1 to {MAX_SAMPLES:,}, not {samples}.")
-        prompt, changes = self._as_prompt(prompt, changes)
-        settings = (settings or Settings()).replace(**changes).seeded()
+        prompt, settings = self._read(prompt, settings, changes)
+        settings = settings.seeded()
         jobs = [(prompt, settings.next_seed(by=number)) for number in range(samples)]
         return self.generate_many(
             jobs, top=top, adapter=adapter, steer=steer, ablate=ablate, unsteered=unsteered
@@ -165,16 +167,17 @@ class Model(LoadedModel):
 
         return optimize(task, self, report=self.report, **search)
 
-    def _as_prompt(
-        self, prompt: str | Prompt, keywords: dict[str, Any]
-    ) -> tuple[Prompt, dict[str, Any]]:
-        """Builds the prompt with the keywords that belong to it, and returns the rest too."""
-        asked, rest = split_keywords(keywords)
+    def _read(
+        self, prompt: str | Prompt, settings: Settings | None, keywords: dict[str, Any]
+    ) -> tuple[Prompt, Settings]:
+        """Builds the prompt and the settings, each with the keywords that belong to it."""
+        asked, changes = split_keywords(keywords)
         if isinstance(prompt, str):
-            return self.prompt(prompt, **asked), rest
-        if asked:
+            prompt = self.prompt(prompt, **asked)
+            settings = requested_settings(prompt, settings)
+        elif asked:
             raise LmtuiError(f"This Prompt is built already. Give {min(asked)}= to Model.prompt.")
-        return prompt, rest
+        return prompt, (settings or requested_settings(prompt)).replace(**changes)
 
     def _provenance(
         self, requests: Sequence[Request], intervention: Intervention, seeded: bool = True
@@ -206,6 +209,7 @@ class Model(LoadedModel):
             turn=prompt.turn,
             top=top,
             stop=prompt.stop,
+            tools=prompt.tools,
             intervention=intervention.with_images(prompt.images),
             unsteered=unsteered,
         )

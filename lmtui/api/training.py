@@ -7,7 +7,7 @@ from typing import Any
 from lmtui.api.model import ModelName, as_options
 from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.decoding.settings import Settings
-from lmtui.tasks.building import read_question, split_keywords
+from lmtui.tasks.building import read_question, requested_settings, split_keywords
 from lmtui.training.gains import MeasureGains
 from lmtui.training.plan import Plan, Recipe
 from lmtui.training.preview import PreviewCheckpoint
@@ -107,10 +107,11 @@ def gains(
     keyword arguments are those of `Model.prompt`, and single settings.
     """
     asked, changes = split_keywords(keywords)
+    question = read_question(prompt, **asked)
     job = MeasureGains(
-        read_question(prompt, **asked),
+        question,
         as_options(tuned),
-        (settings or Settings()).replace(**changes),
+        requested_settings(question.conversation, settings).replace(**changes),
         None if base is None else as_options(base),
         Intervention.of(steer, ablate),
     )

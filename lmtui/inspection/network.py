@@ -22,6 +22,7 @@ from lmtui.models.capabilities import NEEDS_WEIGHTS, NOT_WITH_IMAGES
 from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.result import Provenance, sha256
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
+from lmtui.text.template_files import swapped
 from lmtui.text.tokenizer import Tokenizer
 from lmtui.util.errors import LmtuiError, check_utf8, needing, recording_warnings, shortened, warn
 from lmtui.util.progress import Report
@@ -79,6 +80,7 @@ class InspectedModel:
         options.check_backend()
         if not options.is_gguf:
             checkpoint, tokenizer = loading.open_checkpoint(options, report)
+            tokenizer = swapped(tokenizer, options.chat_template)
             if options.capabilities.trains:  # PyTorch is not ruled out
                 with needing("torch"):
                     from lmtui.inspection.torch_subject import load_subject

@@ -111,7 +111,16 @@ class Inspector(InspectedModel):
         question = read_question(text, **asked)
         if question.images:
             raise LmtuiError(NOT_WITH_IMAGES)
-        has_setup = question.system or question.template or question.history
+        has_setup = any(
+            (
+                question.system,
+                question.template,
+                question.history,
+                question.conversation,
+                question.tools,
+                question.chat_template,
+            )
+        )
         if question.chat is None and question.thinking is None and not has_setup:
             question = structs.replace(question, chat=False)
         if question == Question(text=question.text, chat=False):
@@ -120,4 +129,4 @@ class Inspector(InspectedModel):
         prompt = build_prompt(self.tokenizer, question)
         for note in prompt.notes:
             warn(note)
-        return prompt.ids
+        return prompt.ids + prompt.answer

@@ -22,7 +22,9 @@ from lmtui.remote.addresses import host_of
 from lmtui.remote.client import ATTEMPTS, BrokenStreamError, ModeratedError, RateLimitError
 from lmtui.remote.connecting import connect
 from lmtui.remote.dialect import MOST_LOGPROBS, Scored
+from lmtui.remote.openai_chat import OpenAiChat
 from lmtui.remote.pool import concurrently
+from lmtui.text.template_files import swapped, template_record
 from lmtui.text.tokenizer import spell_piece
 from lmtui.util.errors import LmtuiError, recording_warnings, warn
 from lmtui.util.progress import Report
@@ -38,7 +40,16 @@ class ServerRunner(Runner):
         options.check_backend()
         with recording_warnings([]) as caveats:
             self._server = server = connect(options, report)
-        self._client, self.tokenizer = server.client, server.tokenizer
+        if options.chat_template and isinstance(server, OpenAiChat):
+            server.client.close()
+            raise LmtuiError(
+                f"{server.client.host} takes only messages, and applies its own chat template. "
+                "Leave out --chat-template."
+            )
+        self._client, self.tokenizer = (
+            server.client,
+            swapped(server.tokenizer, options.chat_template),
+        )
         self._has_doubted_seed = False
         """A chat hears of it once, and each batch of answers anew."""
         # By the addresses that were given, so that an experiment resumes while one is down.
@@ -67,6 +78,7 @@ class ServerRunner(Runner):
             raw_probabilities=server.is_raw,
             stand_in_ids=UNSET if server.has_ids else True,
             warnings=tuple(caveats) or UNSET,
+            **template_record(options.chat_template, self.tokenizer),
         )
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Token | Done]:

@@ -8,10 +8,13 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from lmtui.data.conversations import parse_conversation, parse_tools, read_conversation, read_tools
+from lmtui.decoding.settings import Settings
 from lmtui.jobs import Job, LoadedModel
 from lmtui.tasks.task import Row, Task
 from lmtui.tasks.task_file import load_task, with_shots
 from lmtui.text.attachments import AttachedFile, attached_files, joined
+from lmtui.text.call_formats import call_format
 from lmtui.text.images import ImageFile, ImageSource, Placeholders, check_count, read_images
 from lmtui.text.prompt import MAX_PROMPT_CHARACTERS, Conversation, Message, Prompt, Tool
 from lmtui.text.rendered import rendered_marks
@@ -63,7 +66,9 @@ class Question(Struct, frozen=True, kw_only=True):
         if self.text or self.images or self.conversation is None:
             text = task.user_turn(task.row_from(self.text)) if task else self.text
             messages.append(Message("user", text, self.images))
-        return structs.replace(given, messages=tuple(messages), tools=self.tools or given.tools)
+        thinking = given.thinking if self.thinking is None else self.thinking
+        tools = self.tools or given.tools
+        return structs.replace(given, messages=tuple(messages), tools=tools, thinking=thinking)
 
     @property
     def all_images(self) -> tuple[ImageFile, ...]:
@@ -150,20 +155,25 @@ def read_question(
         thinking=thinking,
         images=read_images(images),
         conversation=None if messages is None else _read_messages(messages),
-        tools=_read_tools(tools),
+        tools=read_tools(tools) if isinstance(tools, str | Path) else parse_tools(list(tools)),
         chat_template=read_chat_template(chat_template) if chat_template else "",
     )
 
 
 def _read_messages(messages: Messages) -> Conversation:
-    if isinstance(messages, Conversation):
-        return messages
-    assert not isinstance(messages, str | Path | Mapping)
-    return Conversation(messages=tuple(messages))
+    if isinstance(messages, str | Path):
+        return read_conversation(messages)
+    return parse_conversation(messages, "messages", folder=Path())
 
 
-def _read_tools(tools: Tools) -> tuple[Tool, ...]:
-    return tuple(tools)
+def requested_settings(
+    request: Prompt | Conversation | None, given: Settings | None = None
+) -> Settings:
+    """Returns the settings that a request asks for, under those that `given` changes."""
+    if request is None:
+        return given or Settings()
+    asked = {"tool_choice": request.tool_choice} | request.settings
+    return Settings().replace(**asked | (given.changed() if given else {}))
 
 
 def split_keywords(keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -225,7 +235,8 @@ def _raw_prompt(tokenizer: Tokenizer, question: Question, vision: Placeholders |
 
 
 def _chat_prompt(tokenizer: Tokenizer, question: Question, vision: Placeholders | None) -> Prompt:
-    conversation, special, thinking = question.whole, question.special_tokens, question.thinking
+    conversation, special = question.whole, question.special_tokens
+    thinking = conversation.thinking
     _check(*_texts(conversation))
     template = tokenizer.chat.with_tools(conversation.tools)
     messages = _unspaced(tokenizer, conversation.messages)
@@ -264,13 +275,14 @@ def _chat_prompt(tokenizer: Tokenizer, question: Question, vision: Placeholders 
         span=span,
         chat=True,
         turn=answers - bool(last),
-        notes=(*_chat_notes(tokenizer, messages, question.thinking), *lost),
+        notes=(*_chat_notes(tokenizer, messages, conversation.thinking), *lost),
         images=question.all_images,
         spans=spans,
         answer=answer,
         tools=conversation.tools,
         tool_choice=conversation.tool_choice,
         settings=conversation.settings,
+        call_format=call_format(tokenizer.chat_template),
     )
 
 

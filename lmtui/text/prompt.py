@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from lmtui.text.call_formats import CallFormat
 from lmtui.text.images import ImageFile
 
 MAX_PROMPT_CHARACTERS = 2_000_000
@@ -50,6 +51,8 @@ class Conversation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """`auto`, `none`, `required`, or the name of the tool that must be called."""
     settings: dict[str, Any] = {}
     """The fields of `Settings` that the request sets. `response_format` becomes `json_schema`."""
+    thinking: bool | None = None
+    """Whether a reasoning model thinks first. By default, as its chat template has it."""
 
 
 Span = tuple[int, int]
@@ -99,6 +102,8 @@ class Prompt(Struct, frozen=True, kw_only=True, tag_field="event", tag="prompt")
     tool_choice: str = "auto"
     settings: dict[str, Any] = {}
     """These three are the conversation's."""
+    call_format: CallFormat = "hermes"
+    """How the chat template writes tool calls."""
 
     @property
     def text(self) -> str:

@@ -49,10 +49,15 @@ class Tokenizer(ABC):
 
         return ChatTemplate(self.chat_template or "", self)
 
+    @cached_property
+    def own_chat_template(self) -> str | None:
+        """The model's own, even after another has taken its place."""
+        return self.chat_template
+
     def with_chat_template(self, source: str) -> Self:
         """Returns a copy that has another chat template."""
         swapped = copy.copy(self)
-        swapped.chat_template = source
+        swapped.own_chat_template, swapped.chat_template = self.own_chat_template, source
         vars(swapped).pop("chat", None)
         return swapped
 

@@ -37,6 +37,7 @@ def transcripts(
     An answer that opens the conversation has no prompt, and is no turn.
     """
     messages = conversation.messages
+    thinking = conversation.thinking if thinking is None else thinking
     if tokenizer.chat_template is None:
         raise LmtuiError(
             "A conversation needs a chat template, and this model has none. "

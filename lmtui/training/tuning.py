@@ -20,6 +20,7 @@ from lmtui.models.options import ModelOptions
 from lmtui.result import Provenance
 from lmtui.tasks.task import Row, Task
 from lmtui.tasks.task_file import placed_rows
+from lmtui.text.template_files import swapped
 from lmtui.training.base_model import describe_base
 from lmtui.training.checkpoints import TrainingRun, claimed, digest
 from lmtui.training.classifier import Classifier
@@ -69,7 +70,8 @@ def tune(options: ModelOptions, plan: Plan, report: Report) -> Iterator[Step | O
         )
     with claimed(plan.output) as folder, explaining_memory("Use a smaller --batch."):
         examples = _examples(plan)  # before the slow load
-        base = BaseModel(*open_checkpoint(options, report), options, report)
+        checkpoint, tokenizer = open_checkpoint(options, report)
+        base = BaseModel(checkpoint, swapped(tokenizer, options.chat_template), options, report)
         run = _open_run(folder, plan, base, examples)
         objective, data = _start(base, plan, examples)
         data_hash = {"data": run.digests["data set"]}
