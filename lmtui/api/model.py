@@ -12,6 +12,7 @@ from lmtui.comparison.contrast import Continuation, Contrast
 from lmtui.comparison.perplexity import Score, ScoreText, whole_score
 from lmtui.decoding.degradation import warning_of_degradation
 from lmtui.decoding.events import Done, Next, Token
+from lmtui.decoding.given import ScoreAnswer
 from lmtui.decoding.jobs import Generate, Predict
 from lmtui.decoding.request import TOP, Request
 from lmtui.decoding.settings import Settings
@@ -100,11 +101,23 @@ class Model(LoadedModel):
         Sample n is written with the seed plus n. The samples' events interleave. With `unsteered`,
         each candidate also has its probability without `steer` and `ablate`. The other keyword
         arguments are those of `prompt`, and single settings.
+
+        If `messages` end with the assistant's, that answer is scored, and `Done` has its `logprob`.
         """
         if not 1 <= samples <= MAX_SAMPLES:
             raise LmtuiError(f"samples must be from 1 to {MAX_SAMPLES:,}, not {samples}.")
         prompt, settings = self._read(prompt, settings, changes)
         settings = settings.seeded()
+        if prompt.answer:
+            if samples > 1:
+                raise LmtuiError(
+                    "The conversation ends with an answer, which is scored and not written again. "
+                    "To sample others, take that message out."
+                )
+            intervention = Intervention.of(steer, ablate, adapter)
+            request = self._request(prompt, settings, top, intervention, unsteered)
+            scored = self.events(ScoreAnswer(request, prompt.answer))
+            return measured(scored, self._provenance([request], intervention, seeded=False))
         jobs = [(prompt, settings.next_seed(by=number)) for number in range(samples)]
         return self.generate_many(
             jobs, top=top, adapter=adapter, steer=steer, ablate=ablate, unsteered=unsteered

@@ -5,22 +5,22 @@ import signal
 import sys
 from typing import TYPE_CHECKING, Any
 
-import click
 from msgspec import structs
 
-from lmtui.cli.options import text_argument
-from lmtui.cli.prompting import has_piped_text, read_shown, take_prompt_options
+from lmtui.cli.options import is_typed, text_argument, with_flags
+from lmtui.cli.prompting import check_read_once, has_piped_text, read_mentioned, take_prompt_options
+from lmtui.cli.resuming import going_on, resumed
+from lmtui.data.conversations import read_conversations, read_tools
 from lmtui.decoding.presets import presets
 from lmtui.decoding.settings import PARAMETERS, Settings
 from lmtui.interpret.steering.library import kept
-from lmtui.models.options import QUANTS, ModelInfo, ModelOptions
+from lmtui.models.options import ModelOptions
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.journal import Journal
-from lmtui.sessions.records import Turn
 from lmtui.sessions.store import find_session
 from lmtui.tasks.building import Question
-from lmtui.text.attachments import PIPED, AttachedFile, images_in, mentions, read_files
-from lmtui.text.images import is_image
+from lmtui.text.attachments import PIPED, AttachedFile, images_in
+from lmtui.text.prompt import Conversation
 from lmtui.util.config import read_config
 from lmtui.util.errors import LmtuiError, showing_warnings
 
@@ -58,8 +58,11 @@ def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) ->
         theme = load_theme(flags["theme"]) if flags["theme"] else None
         files, journal = _files(flags), None
         asking = Question(text=text_argument(flags["prompt"] or ""), **take_prompt_options(flags))
-        is_piped = flags["prompt"] == "-" or any(file.name == PIPED for file in files)
-        if images_in(files):
+        conversations = _conversations(flags)
+        if flags["tools"]:
+            asking = structs.replace(asking, tools=read_tools(flags["tools"]))
+        is_piped = "-" in _inputs(flags) or any(file.name == PIPED for file in files)
+        if images_in(files) or any(m.images for each in conversations for m in each.messages):
             options = structs.replace(options, vision=True)
         if is_piped and sys.stderr.isatty():
             _take_keys_from_the_terminal()
@@ -72,13 +75,11 @@ def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) ->
     if flags["resume"] or flags["session"]:
         journal = Journal.open(find_session(flags["session"] or "last"))
         if (session := journal.session).head:
-            options = _as_it_was(options, session.models[session.nodes[session.head].model])
-            if not _is_typed("preset", *PARAMETERS):
+            options, applied = resumed(session, options, applied)
+            if not is_typed("preset", *PARAMETERS):
                 settings = (session.last_settings() or settings).replace(seed=None)
-            if not _is_typed("steer", "ablate"):
-                applied = session.last_intervention()
-            asking = _going_on(asking, Branch(session, session.head).question)
-    if _is_typed("steer"):
+            asking = going_on(asking, Branch(session, session.head).question)
+    if is_typed("steer"):
         applied = applied.with_steering(kept(options.model, each) for each in applied.steering)
     opening: dict[str, Any] = {
         "write": {
@@ -86,6 +87,7 @@ def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) ->
             "asking": asking,
             "journal": journal,
             "files": files,
+            **({"conversations": conversations} if conversations else {}),
             "tiled": flags["tiles"],
         },
         "fewshot": {"task": task},
@@ -104,28 +106,29 @@ def _launch(options: ModelOptions, settings: Settings, flags: dict[str, Any]) ->
     )
 
 
-def _going_on(asking: Question, last: Turn) -> Question:
-    """Keeps a reopened session's system prompt and switches, unless flags set them."""
-    chat = False if asking.chat is None and not last.chat else asking.chat
-    thinking = last.thinking_switch if asking.thinking is None else asking.thinking
-    return structs.replace(
-        asking, system=asking.system or last.system, chat=chat, thinking=thinking
-    )
-
-
 def _files(flags: dict[str, Any]) -> list[AttachedFile]:
     """Reads the first message's files, among them any text that is piped in."""
     names, prompt = list(flags["files"]), flags["prompt"] or ""
-    if [prompt, *names].count("-") > 1:
-        raise LmtuiError("Standard input can be read only once. Give - in one place.")
-    if "-" not in (prompt, *names) and sys.stderr.isatty() and has_piped_text():
+    check_read_once(*_inputs(flags))
+    if "-" not in _inputs(flags) and sys.stderr.isatty() and has_piped_text():
         names.insert(0, "-")
-    pictures = list(flags["images"])
-    for name in mentions(prompt):
-        (pictures if is_image(name) else names).append(name)
-    images = read_shown(list(dict.fromkeys(pictures)), flags["tiles"], [prompt, *names])
-    texts = read_files(list(dict.fromkeys(names)), len(prompt))
-    return [*(AttachedFile(each.name, image=each) for each in images), *texts]
+    return read_mentioned(prompt, names, flags["images"], flags["tiles"])
+
+
+def _inputs(flags: dict[str, Any]) -> list[str | None]:
+    """Returns every value that may be `-`, for standard input."""
+    return [flags["prompt"], flags["messages"], flags["tools"], *flags["files"], *flags["images"]]
+
+
+def _conversations(flags: dict[str, Any]) -> list[Conversation]:
+    if not flags["messages"]:
+        return []
+    if flags["prompt"] or flags["resume"] or flags["session"] or flags["task"]:
+        raise LmtuiError(
+            "--messages opens a conversation of its own. "
+            "Leave out --prompt, --resume, --session and --task."
+        )
+    return list(map(with_flags, read_conversations(flags["messages"])))
 
 
 def _take_keys_from_the_terminal() -> None:
@@ -133,20 +136,3 @@ def _take_keys_from_the_terminal() -> None:
     terminal = os.open(os.ttyname(2), os.O_RDWR)
     os.dup2(terminal, 0)
     sys.stdin = sys.__stdin__ = os.fdopen(0)  # type: ignore[misc]
-
-
-def _as_it_was(options: ModelOptions, model: ModelInfo) -> ModelOptions:
-    """Returns the options of a session's own model, unless the command line names another."""
-    if model.capabilities.is_remote or (_is_typed("model") and options.model != model.name):
-        return options
-    # Flags such as --trust-remote-code were given for the session's model, not the default one.
-    options = structs.replace(options, model=model.name).as_loaded(model)
-    if _is_typed("model", "backend", "quant", "device", "url"):
-        return options
-    quant = model.precision if model.precision in QUANTS else None
-    return structs.replace(options.on(model.backend), quant=quant)
-
-
-def _is_typed(*flags: str) -> bool:
-    sources = map(click.get_current_context().get_parameter_source, flags)
-    return click.core.ParameterSource.COMMANDLINE in sources

@@ -25,7 +25,7 @@ on_torch = flags.stack(flags.json_flag, flags.model_options(*flags.TORCH_FLAGS))
 on_either = flags.stack(
     flags.json_flag,
     flags.intervention_options,
-    flags.model_options(*flags.TORCH_FLAGS, "quant", measures=True),
+    flags.model_options(*flags.TORCH_FLAGS, "quant", "chat_template", measures=True),
 )
 
 
@@ -101,7 +101,7 @@ def similar(
 
 
 @click.command()
-@click.argument("text")
+@click.argument("text", required=False)
 @click.option("--layer", type=int, help="From 1; by default, the first that has attention.")
 @click.option("--head", type=int, default=1, help="From 1.")
 @file_flag
@@ -131,7 +131,7 @@ def attention(
 
 
 @click.command()
-@click.argument("text")
+@click.argument("text", required=False)
 @click.option(
     "--position", type=int, default=-1, help="The token to predict from; by default the last."
 )
@@ -160,7 +160,7 @@ def lens(
 
 
 @click.command()
-@click.argument("text")
+@click.argument("text", required=False)
 @click.option("--answer", help="One token, with its space: ' Mary'. By default, the likeliest.")
 @click.option("--versus", help="The token to set against it. By default, the next likeliest.")
 @file_flag

@@ -28,6 +28,7 @@ _LARGEST_NUMBER = 2**63 - 1
 COMMANDS = {
     "next": "writing:next_token",
     "generate": "writing:generate",
+    "ask": "ask:ask",
     "attribute": "explaining:attribute",
     "confidence": "explaining:confidence",
     "eval": "experiments:evaluate",
@@ -120,6 +121,7 @@ class _Commands(click.Group):
     help="Attach this file to the first message; - is standard input. Repeat it for more.",
 )
 @flags.image_flags
+@flags.conversation_flags
 @click.option("--resume", is_flag=True, help="Reopen the last session.")
 @click.option("--session", help="Reopen this session: its id, or its file.")
 @click.option("--task", help="Open this task file or data file in the Few-shot screen.")

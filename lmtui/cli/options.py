@@ -26,6 +26,8 @@ from lmtui.models.options import (
     ModelOptions,
 )
 from lmtui.remote.keys import bind_bare_key
+from lmtui.tasks.building import requested_settings
+from lmtui.text.prompt import Conversation
 from lmtui.util import paths
 from lmtui.util.config import read_config
 from lmtui.util.errors import check_utf8
@@ -33,6 +35,14 @@ from lmtui.util.files import STDIN, read_text
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
+
+NO_CONSTRAINT: dict[str, Any] = {
+    "regex": "",
+    "json_schema": "",
+    "choices": (),
+    "tool_choice": "auto",
+}
+_TYPED_SETTINGS = "lmtui.typed_settings"
 
 
 def variable(name: str) -> str:
@@ -63,6 +73,12 @@ def configured(name: str, *short: str, **attributes: Any) -> Decorator:
     )
 
 
+def is_typed(*names: str) -> bool:
+    """Returns whether any of these options is on the command line."""
+    sources = map(click.get_current_context().get_parameter_source, names)
+    return ParameterSource.COMMANDLINE in sources
+
+
 def one_of(*choices: str) -> dict[str, Any]:
     """Returns the attributes of a choice that is typed in any case, and shown in its own."""
     return {"type": click.Choice(choices, case_sensitive=False), "metavar": "|".join(choices)}
@@ -79,6 +95,11 @@ MODEL_FLAGS = {
     ),
     "adapter": click.option(
         "--adapter", metavar="FOLDER", help="A PEFT LoRA: a folder or a Hub id."
+    ),
+    "chat_template": click.option(
+        "--chat-template",
+        metavar="FILE",
+        help="A Jinja chat template in place of the model's own, or hermes, which shows tools.",
     ),
     "revision": click.option("--revision", help="A branch, tag or commit of the model on the Hub."),
     "refresh": click.option(
@@ -234,7 +255,10 @@ def top_flag(default: int) -> Decorator:
 
 
 def settings_options(command: Command) -> Command:
-    """Gives the command `settings`, made from --preset and a flag for each setting."""
+    """Gives the command `settings`, made from --preset and a flag for each setting.
+
+    Beneath those lie the settings of the conversation in `asked`, if the command has one.
+    """
 
     @functools.wraps(command)
     def gathered(preset: str | None, **values: Any) -> Any:
@@ -246,17 +270,49 @@ def settings_options(command: Command) -> Command:
         if "json_schema" in given:
             given["json_schema"] = notation.parse("json_schema", given["json_schema"])
         context = click.get_current_context()
-        if context.parent is None:  # the app, which starts with a preset unless told what to do
-            if not preset and given.keys().isdisjoint(SAMPLING):
-                preset = "balanced"
-        elif context.get_parameter_source("preset") is not ParameterSource.COMMANDLINE:
-            preset = None  # a command has no filter that its flags do not show
-        base = apply_preset(Settings(), preset) if preset else Settings()
-        return command(settings=base.replace(**given), **values)
+        context.meta[_TYPED_SETTINGS] = (preset if is_typed("preset") else None, given)
+        base = Settings()  # a command has no filter that its flags or its request do not show
+        if context.parent is None and not values.get("messages"):  # the app starts with a preset
+            if preset or given.keys().isdisjoint(SAMPLING):
+                base = apply_preset(base, preset or "balanced")
+        elif conversation := values.get("asked", {}).get("messages"):
+            values["asked"]["messages"] = with_flags(conversation)
+            base = requested_settings(conversation)
+        return command(settings=under_flags(base), **values)
 
     preset = configured("preset", help="greedy, precise, balanced, creative or one of your own.")
     return stack(preset, *map(_setting_flag, PARAMETERS))(gathered)
 
+
+def under_flags(settings: Settings) -> Settings:
+    """Lays the typed preset and settings over these. A typed constraint replaces theirs."""
+    preset, given = click.get_current_context().meta[_TYPED_SETTINGS]
+    if preset:
+        settings = apply_preset(settings, preset)
+    if any(given.get(name, off) not in (off, "none") for name, off in NO_CONSTRAINT.items()):
+        given = NO_CONSTRAINT | given
+    return settings.replace(**given)
+
+
+def with_flags(conversation: Conversation) -> Conversation:
+    """Returns a conversation with the typed settings in the place of its own."""
+    merged = under_flags(requested_settings(conversation))
+    typed = click.get_current_context().meta[_TYPED_SETTINGS][1]
+    names = dict.fromkeys((*conversation.settings, *typed, *merged.changed()))
+    settings = {name: getattr(merged, name) for name in names if name != "tool_choice"}
+    return structs.replace(conversation, settings=settings, tool_choice=merged.tool_choice)
+
+
+messages_flag = click.option(
+    "--messages",
+    metavar="FILE",
+    help="A conversation: a request, a list of messages, or JSON Lines of those. "
+    "FILE:3 is the third.",
+)
+tools_flag = click.option(
+    "--tools", metavar="FILE", help="The tools that the model may call, as a list in JSON."
+)
+conversation_flags = stack(messages_flag, tools_flag)
 
 prompt_options = stack(
     chat_flag,

@@ -46,7 +46,14 @@ def sessions(
 @click.option("-f", "--format", "kind", **flags.one_of(*FORMATS), help="By default, from --output.")
 @click.option("-o", "--output", type=flags.PATH, help="Write here, not to standard output.")
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
-def export(session: str, kind: str | None, output: Path | None, as_json: bool) -> None:
+@click.option(
+    "--answer/--no-answer",
+    default=True,
+    help="With -f openai, keep the last answer, or leave it off so that a server writes it.",
+)
+def export(
+    session: str, kind: str | None, output: Path | None, as_json: bool, answer: bool
+) -> None:
     """Export SESSION: its id, its file, or by default the last one."""
     if output == STDIN:
         output = None
@@ -57,7 +64,7 @@ def export(session: str, kind: str | None, output: Path | None, as_json: bool) -
         kind = "json"
     elif kind is None:
         kind = format_of(output) if output else "text"
-    text = render(read_session(path), kind)
+    text = render(read_session(path), kind, with_answer=answer)
     if output:
         write_output(output, "export", text)
     else:

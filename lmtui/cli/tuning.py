@@ -82,7 +82,7 @@ def tune(
 @prompt_argument
 @click.option("--base", metavar="MODEL", help="By default, the one that the model was tuned from.")
 @flags.json_flag
-@flags.model_options(*flags.TORCH_FLAGS, "quant")
+@flags.model_options(*flags.TORCH_FLAGS, "quant", "chat_template")
 @flags.intervention_options
 @flags.settings_options
 def gains(

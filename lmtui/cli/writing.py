@@ -1,5 +1,6 @@
 """The commands that continue a prompt: `next` and `generate`."""
 
+import math
 import sys
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -13,13 +14,16 @@ from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
 from lmtui.cli.output import STYLES, note, opened, printing, show, show_json, show_lines, width
 from lmtui.cli.prompting import (
+    check_fits,
     for_images,
     prompt_argument,
+    shown_in,
 )
 from lmtui.decoding.events import ENDINGS, Done, Token
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelOptions
 from lmtui.render import bars
+from lmtui.text.attachments import AttachedFile
 from lmtui.text.doubt import doubt
 from lmtui.text.figures import count
 from lmtui.text.prompt import Prompt
@@ -51,9 +55,9 @@ def next_token(
     asked: dict[str, Any],
 ) -> None:
     """List the likeliest tokens after PROMPT."""
-    with opened(for_images(options, asked["images"])) as (model, _):
+    with opened(for_images(options, shown_in(asked))) as (model, _):
         result = model.next(
-            _prompt(model, prompt, asked),
+            _prompt(model, prompt, asked, settings),
             settings,
             top=top,
             steer=intervention.steering,
@@ -80,8 +84,8 @@ def next_token(
 @click.option(
     "--turn",
     type=click.IntRange(0),
-    default=0,
-    help="How many earlier answers the prompt goes on from. Each turn has noise of its own.",
+    help="How many earlier answers the prompt goes on from; by default those of --messages. "
+    "Each turn has noise of its own.",
 )
 @click.option(
     "--unsteered",
@@ -95,16 +99,17 @@ def generate(
     intervention: Intervention,
     top: int,
     samples: int,
-    turn: int,
+    turn: int | None,
     unsteered: bool,
     as_json: bool,
     prompt: str,
     asked: dict[str, Any],
 ) -> None:
     """Stream an answer to PROMPT, or its continuation."""
-    with opened(for_images(options, asked["images"])) as (model, reporter):
+    with opened(for_images(options, shown_in(asked))) as (model, reporter):
+        built = _prompt(model, prompt, asked, settings)
         events = model.generate(
-            structs.replace(_prompt(model, prompt, asked), turn=turn),
+            built if turn is None else structs.replace(built, turn=turn),
             settings,
             top=top,
             samples=samples,
@@ -122,8 +127,12 @@ def generate(
                 _show_ending(event, _what_ran(model, intervention), samples)
 
 
-def _prompt(model: "Model", text: str, asked: dict[str, Any]) -> Prompt:
-    prompt = model.prompt(text, **asked)
+def _prompt(model: "Model", text: str, asked: dict[str, Any], settings: Settings) -> Prompt:
+    def render(files: list[AttachedFile]) -> Prompt:
+        return model.prompt(text, **asked | {"files": files})
+
+    prompt = render(asked["files"])
+    check_fits(prompt, asked["files"], render, model.info, settings)
     for line in prompt.notes:
         note(line)
     return prompt
@@ -153,12 +162,24 @@ def _what_ran(model: "Model", intervention: Intervention) -> str:
     return " · ".join(filter(None, (model.info.summary, intervention.summary)))
 
 
+def total_of(done: Done) -> str:
+    """Returns the score of an answer that came with its conversation."""
+    scored = f"Scored the given answer · {count(done.tokens, 'token')}"
+    if done.logprob is None:
+        return scored
+    perplexity = math.exp(-done.logprob / done.tokens)
+    return f"{scored} · log-probability {done.logprob:.2f} · perplexity {perplexity:,.2f}"
+
+
 def _show_ending(done: Done, what_ran: str, samples: int) -> None:
     is_last = done.sample == samples - 1
     with printing():
         print(end="\n" if is_last else "\n\n", flush=True)
     if done.beams and sys.stdout.isatty():
         show_lines(bars.beams(done.beams, width()))
+    if done.given:
+        note(f"{total_of(done)} · {what_ran}")
+        return
     speed = f"{count(done.tokens, 'token')} at {done.tokens_per_s:.1f}/s"
     if done.guessed:
         speed += f" · {done.accepted} of {done.guessed} drafts accepted"

@@ -30,6 +30,7 @@ MAX_MEGABYTES = 256
 
 _DECODER = json.JSONDecoder(strict=False)  # people type line ends into a string
 _NUMBERED = re.compile(r"(.+):(\d{1,18})", re.DOTALL)
+_CONSTRAINTS = ("regex", "json_schema", "choices")
 _LISTS = ("messages", "conversations", "conversation")
 
 
@@ -102,11 +103,13 @@ def parse_conversation(
     key = "tools" if request.get("tools") else "functions"
     tools = request_fields.parse_tools(request.get(key), place.at(key))
     is_request = "messages" in request  # a data set's other columns are not settings
+    settings = request_fields.parse_settings(request, place) if is_request else {}
+    choice = request_fields.parse_tool_choice(request, tools, place)
+    if choice not in ("auto", "none"):  # a format is for an answer in text, and this is a call
+        settings = {name: each for name, each in settings.items() if name not in _CONSTRAINTS}
+    thinking = request_fields.parse_thinking(request, place)
     return Conversation(
-        messages=messages,
-        tools=tools,
-        tool_choice=request_fields.parse_tool_choice(request, tools, place),
-        settings=request_fields.parse_settings(request, place) if is_request else {},
+        messages=messages, tools=tools, tool_choice=choice, settings=settings, thinking=thinking
     )
 
 

@@ -15,7 +15,7 @@ from lmtui.util.errors import LmtuiError, did_you_mean, shortened
 
 MAX_TOOLS = 1_000
 
-_SETTINGS = {name: name for name in PARAMETERS} | {
+_SETTINGS = {name: name for name in PARAMETERS if name != "tool_choice"} | {
     **dict.fromkeys(("max_new_tokens", "n_predict", "num_predict"), "max_tokens"),
     "max_completion_tokens": "max_tokens",
     "stop_sequences": "stop",
@@ -103,6 +103,17 @@ def parse_tool_choice(request: dict[str, Any], tools: Sequence[Tool], place: Pla
     return name
 
 
+def parse_thinking(request: dict[str, Any], place: Place) -> bool | None:
+    """Returns whether a request switches thinking on or off, if it does either."""
+    keywords = place.optional(request, "chat_template_kwargs", dict)
+    if keywords.get("enable_thinking") is not None:
+        return place.at("chat_template_kwargs").required(keywords, "enable_thinking", bool)
+    if isinstance(thinking := request.get("thinking"), dict):
+        return place.at("thinking").required(thinking, "type", str) != "disabled"
+    think = request.get("think")  # Ollama's
+    return think if isinstance(think, bool) else None
+
+
 def parse_settings(request: dict[str, Any], place: Place) -> dict[str, Any]:
     """Returns the fields of `Settings` that a request sets, and warns of those that we lack."""
     for nest in ("options", "extra_body"):  # Ollama's, and that of OpenAI's client
@@ -173,13 +184,17 @@ def _setting(name: str, value: Any, place: Place) -> Any:
 
 
 def _warn_of_unused(request: dict[str, Any], place: Place) -> None:
-    unused = [key for key, idle in _NOT_HONOURED.items() if request.get(key) not in (idle, None, 0)]
+    unused = [
+        key
+        for key, idle in _NOT_HONOURED.items()
+        if (request.get(key) if idle is None else request.get(key) not in (idle, None))
+    ]
     if request.get("mirostat") == 1:
         unused.append("mirostat")
     if request.get("parallel_tool_calls") is False and request.get("tools"):
         unused.append("parallel_tool_calls")
-    keywords = place.optional(request, "chat_template_kwargs", dict)
-    unused += [f"chat_template_kwargs.{key}" for key in list(keywords)[:20]]
+    keywords = list(place.optional(request, "chat_template_kwargs", dict))[:20]
+    unused += [f"chat_template_kwargs.{key}" for key in keywords if key != "enable_thinking"]
     for key in unused:
         place.at(key).warn("would change the answer, but lmtui does not apply it.")
     for key in list(request)[:200]:

@@ -181,6 +181,10 @@ class Done(Result, frozen=True, kw_only=True, omit_defaults=True, tag_field="eve
     """Set if tools were offered, and the answer changes when it is parsed and rendered again."""
     thoughts_cut: bool = False
     """Whether `thinking_tokens` closed the thoughts."""
+    given: bool = False
+    """Whether the answer came with the conversation, and so was scored and not written."""
+    logprob: float | None = None
+    """For such an answer, the total over its tokens, with its end token."""
     beams: list[Beam] = []
     guessed: int = 0
     """How many draft tokens speculative decoding proposed."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from lmtui.backends.intervention import Intervention
+from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
 from lmtui.sessions.branch import Branch, Passage
 from lmtui.sessions.notes import out_of_view, view_note
@@ -19,26 +20,40 @@ from lmtui.sessions.records import FORMAT, ROOT, Node, TokenNode, Turn
 from lmtui.sessions.tree import Session, title_of
 from lmtui.text.doubt import SURPRISE_STEPS, doubt
 from lmtui.text.figures import percent
+from lmtui.text.openai_form import as_openai
 from lmtui.text.tokenizer import decode_piece, leftover
 from lmtui.text.visible import prose, token_label
-from lmtui.util.errors import LmtuiError, did_you_mean
+from lmtui.util.errors import LmtuiError, did_you_mean, warn
 from lmtui.util.tables import as_csv, as_json
 
 _MOST_STEPS = 3
+_SPEAKERS = {"user": "You", "system": "System", "tool": "Tool"}
+_OPENAI_FIELDS = {
+    *("model", "messages", "tools", "tool_choice", "response_format", "logit_bias", "stop"),
+    *("temperature", "top_p", "max_tokens", "seed", "presence_penalty", "frequency_penalty"),
+}
 
 
-def export(session: Session, kind: str) -> str:
+def export(session: Session, kind: str, with_answer: bool = True) -> str:
+    """Returns a session in one of `FORMATS`. A request can leave its last answer off."""
+    if not with_answer:
+        if kind != "openai":
+            raise LmtuiError("Only a request can leave its last answer off. Add -f openai.")
+        return _openai(Branch(session, session.head), with_answer=False)
     if kind not in FORMATS:
         raise LmtuiError(f"There is no export format '{kind}'. {did_you_mean(kind, FORMATS)}")
     return FORMATS[kind](Branch(session, session.head))
 
 
 def format_of(path: Path) -> str:
+    if path.name.lower().endswith(".openai.json"):
+        return "openai"
     suffix = path.suffix.lower().removeprefix(".")
     kind = {"txt": "text", "md": "markdown", "htm": "html"}.get(suffix, suffix)
     if kind not in FORMATS:
         raise LmtuiError(
-            f"End the name of {path} in .txt, .md, .json, .csv or .html, for its format."
+            f"End the name of {path} in .txt, .md, .json, .csv or .html, for its format, "
+            "or in .openai.json for a request."
         )
     return kind
 
@@ -59,7 +74,9 @@ def _blocks(branch: Branch) -> Iterator[_Block]:
         shown = passages[at : at + 1] if turn.chat else passages[at : at + 2]
         model += _applied_to(branch.session, shown[-1])
         if turn.chat:
-            yield _Block("You" if turn.role == "user" else model, shown, note)
+            yield _Block(
+                _SPEAKERS.get(turn.role, "Assistant" if turn.given else model), shown, note
+            )
         elif turn.role == "user":
             yield _Block(f"You, continued by {model}", shown, note)
 
@@ -180,6 +197,27 @@ def _json(branch: Branch) -> str:
     )
 
 
+def _openai(branch: Branch, with_answer: bool = True) -> str:
+    """Writes a chat completions request, and warns of what a server will not repeat."""
+    conversation = branch.as_conversation()
+    messages = conversation.messages
+    if not with_answer and messages and messages[-1].role == "assistant":
+        messages = messages[:-1]
+    if not messages:
+        raise LmtuiError("This session has no message to put in a request.")
+    settings = {"temperature": Settings().temperature} | conversation.settings  # servers' differ
+    thinking = branch.question.thinking_switch
+    sent = structs.replace(conversation, messages=messages, settings=settings, thinking=thinking)
+    request = {"model": _without_paths(branch.model).name} | as_openai(sent)
+    if others := [name for name in request if name not in _OPENAI_FIELDS]:
+        warn(f"OpenAI's own API has no {', '.join(others)}. Remove what your server refuses.")
+    if branch.question.template:
+        warn(f"The request lacks the instruction and the shots of {branch.question.template}.")
+    if applied := branch.session.last_intervention().summary:
+        warn(f"A request cannot hold what was applied to the model: {applied}.")
+    return as_json(request)
+
+
 def _places(numbers: Iterable[int]) -> dict[int, int]:
     return {number: at for at, number in enumerate(sorted(set(numbers)))}
 
@@ -187,7 +225,9 @@ def _places(numbers: Iterable[int]) -> dict[int, int]:
 def _csv(branch: Branch) -> str:
     header = "turn role id text hex origin p logprob rank entropy_bits model backend precision"
     rows = []
-    for number, (turn, tokens) in enumerate(branch.passages):
+    number, before = 1, ""
+    for turn, tokens in branch.passages:
+        number, before = number + (before == "assistant"), turn.role
         for node in tokens:
             model = _without_paths(branch.session.models[node.model])
             p = None if node.logprob is None else math.exp(node.logprob)
@@ -195,7 +235,7 @@ def _csv(branch: Branch) -> str:
             scores = (p, node.logprob, node.rank or None, node.entropy_bits)
             applied = branch.session.intervention_of(node).summary
             engine = (model.name, model.backend, model.precision)
-            rows.append((number // 2 + 1, turn.role, *token, *scores, *engine, applied))
+            rows.append((number, turn.role, *token, *scores, *engine, applied))
     return as_csv([*header.split(), "applied"], rows)
 
 
@@ -232,4 +272,5 @@ FORMATS: dict[str, Callable[[Branch], str]] = {
     "json": _json,
     "csv": _csv,
     "html": _html,
+    "openai": _openai,
 }

@@ -65,6 +65,14 @@ def read_files(names: Sequence[str | Path], length: int = 0) -> list[AttachedFil
     return files
 
 
+def read_piped(length: int = 0) -> list[AttachedFile]:
+    """Reads standard input as `read_files` does, but an empty pipe gives no file."""
+    file = AttachedFile(PIPED, _read_lines("-"))
+    if length + len(file.text) > MAX_PROMPT_CHARACTERS:
+        raise _too_long(file, MAX_PROMPT_CHARACTERS - length)
+    return [file] if file.text.strip() else []
+
+
 def _read_lines(name: str) -> str:
     path, first, last = _split_range(name)
     megabytes = MAX_FILE_MEGABYTES if user_path(path).is_file() else MAX_MEGABYTES

@@ -18,13 +18,17 @@ def as_openai(source: Conversation | Message) -> dict[str, Any]:
 
 def _request(conversation: Conversation) -> dict[str, Any]:
     request: dict[str, Any] = {"messages": list(map(_message, conversation.messages))}
+    settings = dict(conversation.settings)
+    choice = settings.pop("tool_choice", conversation.tool_choice)
     if conversation.tools:
         request["tools"] = list(conversation.tools)
-        if (choice := conversation.tool_choice) not in TOOL_CHOICES:
+        if choice not in TOOL_CHOICES:
             request["tool_choice"] = {"type": "function", "function": {"name": choice}}
         elif choice != "auto":
             request["tool_choice"] = choice
-    return request | _sampling(conversation.settings)
+    if conversation.thinking is not None:
+        request["chat_template_kwargs"] = {"enable_thinking": conversation.thinking}
+    return request | _sampling(settings)
 
 
 def _sampling(settings: dict[str, Any]) -> dict[str, Any]:

@@ -94,6 +94,11 @@ def state_dir() -> Path:
     return platformdirs.user_data_path("lmtui") / "state"
 
 
+def last_ask_file() -> Path:
+    """Returns the file that names the session which `ask -c` goes on from."""
+    return platformdirs.user_data_path("lmtui") / "last-ask"
+
+
 def outputs_file() -> Path:
     return platformdirs.user_data_path("lmtui") / "outputs.jsonl"
 
