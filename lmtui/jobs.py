@@ -108,6 +108,8 @@ class LoadedModel:
     def events(self, job: Job[Event]) -> Iterator[Event | None]:
         """Runs a job under its intervention. Each result gets its provenance and warnings."""
         self.info.check_reads(job.id_vocabulary)
+        if not job.out_of_band:
+            self._plain_runner.start_job()
         model = self._intervened(job.intervention)
         return measured(job.run(model), default=Provenance.of(model.info))
 

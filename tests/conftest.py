@@ -37,6 +37,7 @@ def pytest_configure(config):
     os.environ["COLORTERM"] = "truecolor"  # which picks the app's theme
     for name in [n for n in os.environ if n.startswith(("LMTUI_", "SSH_", "TMUX", "NO_COLOR"))]:
         del os.environ[name]
+    os.environ["LMTUI_CACHE_DISK_GB"] = "0"  # or one run's sessions would speed up the next one's
 
 
 def pytest_ignore_collect(collection_path, config):

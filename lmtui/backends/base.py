@@ -1,15 +1,20 @@
 """The contract of a backend, and the bookkeeping of its KV cache that every backend shares."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, islice
+from pathlib import Path
 
+import msgspec
 import numpy as np
 from msgspec import structs
 
 from lmtui.backends.control_vector import Array, SteeringTarget, offsets
 from lmtui.backends.intervention import UNCHANGED, Head, Intervention
+from lmtui.backends.prefix_files import Header, Prefix, Snapshot
+from lmtui.backends.prefixes import FEWEST_TOKENS, PrefixStore, is_worth_copying
 from lmtui.backends.rows import Logits, Rows
 from lmtui.backends.token_tree import Tail, packs, tree_size
 from lmtui.backends.vision import Vision
@@ -24,12 +29,15 @@ _LONGEST_REPLAY = 128
 """A longer answer would take too long to read again a token at a time."""
 _CHECKPOINT_MARGIN = 8
 """A recurrent state is saved this far before a prompt's end, which the next turn often rewrites."""
+_FEW = 4
+"""Fewer tokens than a chat template puts between a message and its answer."""
 
 
 class Backend(ABC):
     """Turns token ids into logits. What it was asked before changes only how fast it answers.
 
-    Its cache holds one text, the prefix, and any number of tails that branch off its end.
+    Its cache holds one text, the prefix, and any number of tails that branch off its end. A
+    prefix that another job's text displaces is set aside in `prefixes`, and restored when it helps.
     """
 
     name = "this model"
@@ -51,6 +59,8 @@ class Backend(ABC):
     vision: Vision | None = None
     no_vision = "This model takes no images."
     """The refusal, if it has no `vision`."""
+    identity = ""
+    """Names the weights and all that they were loaded with. Without it, the disk is not used."""
 
     def __init__(
         self, *, device: str, precision: str, context: int, vocabulary: int, chunk: int, slots: int
@@ -78,6 +88,10 @@ class Backend(ABC):
         self._has_tails = False
         self._images_end = 0  # in the prefix, which is never cut before it
         self._rows: dict[tuple[int, ...], Rows] = {}  # the latest last rows, oldest first
+        self.prefixes = PrefixStore()
+        self._inherited = 0  # how much of the prefix an earlier job left
+        self._prompt_end: int | None = None  # where an answer starts in the prefix
+        self._may_load = False
 
     def logits(
         self, ids: list[int], report: Report = ignore, intervention: Intervention = UNCHANGED
@@ -104,7 +118,7 @@ class Backend(ABC):
             self._rows[key] = row
             return row
         # A cache holds no logits, so the last token is read again even if it is there.
-        self._rewind(min(common_prefix(self._ids, ids), len(ids) - 1))
+        self._seek(ids, len(ids) - 1)
         singles = 0
         if answer_start is not None and self.precision != "fp32" and not self.is_batch_invariant:
             singles = len(ids) - max(
@@ -196,10 +210,42 @@ class Backend(ABC):
     def recall(self, ids: list[int], intervention: Intervention = UNCHANGED) -> int:
         """Gets ready to read `ids`, and returns how many of them need no pass."""
         self._begin(len(ids), intervention)
-        if tuple(ids) in self._rows:
-            return len(ids)
-        self._rewind(min(common_prefix(self._ids, ids), len(ids) - 1))
+        has_row = tuple(ids) in self._rows
+        self._seek(ids, len(ids) if has_row else len(ids) - 1)
+        self._prompt_end = len(ids)
+        if self.can_rewind and len(ids) - len(self._ids) >= FEWEST_TOKENS:
+            self.forget_row(ids)  # or the prompt's time would pass for the second token's
         return len(self._ids)
+
+    def cached_length(self, ids: list[int], intervention: Intervention = UNCHANGED) -> int:
+        """Returns about what `recall` would find in memory, and changes nothing."""
+        intervention = self.resolve(intervention, len(ids))
+        live = common_prefix(self._ids, ids[:-1]) if intervention == self.intervention else 0
+        found = self.prefixes.find(self._key(intervention), ids[:-1], live)
+        return found.header.covers(ids[:-1]) if found else live
+
+    def start_job(self) -> None:
+        """Marks the prefix as worth setting aside, and allows one look at the disk.
+
+        What a job reads and then displaces itself, as a sweep does, is never copied.
+        """
+        self._inherited, self._may_load = len(self._ids), True
+
+    def assign_prefix(self, session: Path, prompt: list[int]) -> None:
+        """Has the prefix saved with a session, if it is still that of an answer to `prompt`."""
+        if self.identity and common_prefix(self._ids, prompt) >= len(prompt) - 1:
+            self.prefixes.assign(session, self._key(), list(self._ids))
+
+    def save_prefixes(self, is_last: bool = False) -> bool:
+        """Saves sessions' prefixes in the background, and returns whether to call again. With
+        `is_last`, it returns when they are all on disk."""
+        if not self.prefixes.has_work:
+            return False
+        size = self._snapshot_size() if self._ids else None
+        live = self._header(Snapshot([]), [size or 0])
+        if size is None:
+            live = structs.replace(live, ids=[])
+        return self.prefixes.save(live, self._copy, is_last)
 
     def resolve(self, intervention: Intervention, length: int) -> Intervention:
         """Returns all that decides the logits, besides the ids, for a text that reaches `length`
@@ -236,10 +282,10 @@ class Backend(ABC):
         self.chunk = self.max_sequences = 1
 
     def apply(self, intervention: Intervention) -> None:
-        """Applies an intervention from now on. Nothing that was computed under another is kept."""
+        """Applies an intervention from now on. Nothing that was computed under another is used."""
         if intervention == self.intervention:
             return
-        self.reset()
+        self._vacate()
         before, steering = self.intervention, intervention.steering
         if (steering, intervention.ablated) != (before.steering, before.ablated):
             added = offsets(steering, self.target) if steering else {}
@@ -279,7 +325,14 @@ class Backend(ABC):
         self._rows.pop(tuple(ids), None)
 
     def reset(self) -> None:
-        """Forgets everything that was read."""
+        """Forgets everything that was read, so that the rest of this job reads it again."""
+        self.prefixes.clear()
+        self._inherited, self._may_load = 0, False
+        self._vacate()
+
+    def _vacate(self) -> None:
+        """Empties the cache, and sets aside what an earlier job left in it."""
+        self._set_aside(0)
         self._rows = {}
         self._empty()
 
@@ -331,12 +384,78 @@ class Backend(ABC):
 
     def _empty(self) -> None:
         self._ids, self._has_tails, self._images_end = [], False, 0
+        self._inherited, self._prompt_end = 0, None
         self._clear()
 
     def _sync(self, ids: list[int], report: Report) -> None:
         """Makes the cache hold exactly `ids`."""
-        self._rewind(common_prefix(self._ids, ids))
+        self._seek(ids, len(ids))
         self._prefill(ids, report, is_prompt=False)
+
+    def _seek(self, ids: list[int], length: int) -> None:
+        """Leaves in the cache as many of the first `length` ids as can be had without a pass."""
+        shared = cached = min(common_prefix(self._ids, ids), length)
+        if shared < len(self._ids) and not self.can_rewind:
+            cached = max((at for at in self._checkpoint_lengths() if at <= shared), default=0)
+        better = self._find(ids[:length], cached) if length - cached >= FEWEST_TOKENS else None
+        # A conversation that only takes another turn loses little, and is not held up by a copy.
+        rewrites_answer = self._prompt_end is not None and shared > self._prompt_end - _FEW
+        steps_back = length - shared < _FEW and 2 * shared > len(self._ids)
+        if better or not (rewrites_answer or steps_back):
+            self._set_aside(shared)
+        if better:
+            self._empty()
+            with self._emptied_on_failure():
+                header = better.header
+                if self._restore(Snapshot(better.parts, header.layout, header.stops), header.ids):
+                    self._ids, self._images_end = list(header.ids), header.images_end
+                else:
+                    self._empty()
+            shared = common_prefix(self._ids, ids[:length])
+        self._rewind(shared)
+
+    def _find(self, ids: list[int], cached: int) -> Prefix | None:
+        """Returns a prefix that covers enough more of `ids` than the `cached` ones to restore."""
+        may_load = self._may_load and bool(self.identity)
+        if not may_load and not len(self.prefixes):
+            return None
+        key = self._key()
+        found = self.prefixes.find(key, ids, cached)
+        if found and is_worth_copying(found.header.covers(ids) - cached, len(found.header.ids)):
+            cached = found.header.covers(ids)
+        else:
+            found = None
+        if may_load and is_worth_copying(len(ids) - cached, len(ids)):
+            self._may_load = False
+            return self.prefixes.load(key, ids, cached) or found
+        return found
+
+    def _set_aside(self, staying: int) -> None:
+        """Copies the prefix, if an earlier job left enough of it past the first `staying` ids."""
+        if is_worth_copying(self._inherited - staying, len(self._ids)):
+            self._inherited = 0
+            if (size := self._snapshot_size()) is not None:
+                self.prefixes.add(self._key(), self._ids, size, self._copy)
+
+    def _copy(self) -> Prefix:
+        self._rewind(len(self._ids))  # which drops the tails
+        snapshot = self._snapshot()
+        return Prefix(self._header(snapshot, list(map(len, snapshot.parts))), snapshot.parts)
+
+    def _header(self, snapshot: Snapshot, sizes: list[int]) -> Header:
+        return Header(
+            key=self._key(),
+            model=Path(self.name).name,
+            ids=list(self._ids),
+            images_end=self._images_end,
+            stops=snapshot.stops,
+            layout=snapshot.layout,
+            sizes=sizes,
+        )
+
+    def _key(self, intervention: Intervention | None = None) -> str:
+        facts = (self.identity, self._cache_format(), intervention or self.intervention)
+        return hashlib.sha256(msgspec.msgpack.encode(facts)).hexdigest()[:32]
 
     def _prefill(self, ids: list[int], report: Report, is_prompt: bool = True) -> None:
         if self.intervention.images and not self._ids:
@@ -378,6 +497,9 @@ class Backend(ABC):
             least = max(self._images_end, 1)
             kept = self._truncate(length) if length >= least else 0
             del self._ids[kept:]
+            self._inherited = min(self._inherited, kept)
+            if length <= (self._prompt_end or 0) - _FEW:
+                self._prompt_end = None
             if kept < least:
                 self._empty()
 
@@ -440,3 +562,23 @@ class Backend(ABC):
 
     @abstractmethod
     def _clear(self) -> None: ...
+
+    @abstractmethod
+    def _checkpoint_lengths(self) -> list[int]:
+        """Returns where a cache that cannot be cut can go back to."""
+
+    @abstractmethod
+    def _cache_format(self) -> object:
+        """Returns the engine's settings that a snapshot depends on, as plain values."""
+
+    @abstractmethod
+    def _snapshot_size(self) -> int | None:
+        """Returns the most bytes that a snapshot would take, or None if none can be made."""
+
+    @abstractmethod
+    def _snapshot(self) -> Snapshot:
+        """Copies the cache, which has no tails."""
+
+    @abstractmethod
+    def _restore(self, snapshot: Snapshot, ids: list[int]) -> bool:
+        """Fills the empty cache from a snapshot of `ids`. Returns whether it could."""

@@ -1,5 +1,6 @@
 """From options to a running backend. Each engine is imported only when it is the one chosen."""
 
+import platform
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from lmtui.models.checkpoint import Checkpoint, open_adapter
 from lmtui.models.hub import Repo, fetch_gguf
 from lmtui.models.options import DEFAULT_QUANT, ModelInfo, ModelOptions
 from lmtui.models.source import fingerprint
+from lmtui.result import Provenance
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer, adopt_chat_format
 from lmtui.text.template_files import read_chat_template, template_record
 from lmtui.text.tokenizer import Tokenizer, same_vocabulary, vocabulary, vocabulary_hash
@@ -80,8 +82,24 @@ def _load(options: ModelOptions, report: Report) -> LocalModel:
         base=base or UNSET,
         vision=backend.vision is not None if has_vision else UNSET,
     )
+    backend.identity = _identity(options, info)
     drafter = _load_drafter(options, info, tokenizer, report) if options.draft else None
     return LocalModel(backend, tokenizer, info, options.speculation, drafter)
+
+
+def _identity(options: ModelOptions, info: ModelInfo) -> str:
+    """Names all that decides a loaded model's logits. Its backend adds its cache's settings."""
+    facts: list[object] = [
+        info.revision,
+        info.adapter_revision,
+        info.backend,
+        info.precision,
+        info.context,
+    ]
+    facts += [options.trust_remote_code, Provenance.of(info).versions]
+    if options.repeatable:  # other hardware rounds otherwise
+        facts += [platform.node(), options.threads or machine.default_threads()]
+    return repr(facts)
 
 
 def describe(

@@ -19,6 +19,16 @@ class Checkpoints(Generic[State]):
     def __init__(self) -> None:
         self._states: dict[int, State] = {}  # shortest first
 
+    @property
+    def lengths(self) -> list[int]:
+        return list(self._states)
+
+    @property
+    def latest(self) -> dict[int, State]:
+        """The one that is set aside with a prefix, if there is any: a chat template rewrites the
+        last answer at most."""
+        return dict(list(self._states.items())[-1:])
+
     def add(self, length: int, save: Callable[[], State]) -> None:
         if length in self._states:
             return

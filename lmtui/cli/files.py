@@ -1,9 +1,10 @@
-"""The commands for GGUF files: `convert` and `cache`."""
+"""The commands for the files in lmtui's cache: `convert` and `cache`."""
 
 from pathlib import Path
 
 import click
 
+from lmtui.backends.prefix_files import remove_prefixes, saved_prefixes
 from lmtui.cli import options as flags
 from lmtui.cli.output import add_row, note, reporting, show, show_json, table
 from lmtui.models.catalog import converted_files, remove_converted
@@ -32,23 +33,36 @@ def convert(options: ModelOptions, output: Path | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.option("--remove", "word", help="Remove the files whose names hold this text.")
+@click.option(
+    "--remove", "word", help="Remove the files whose name, session or model holds this text."
+)
 @click.option("--clear", is_flag=True, help="Remove them all.")
 @flags.json_flag
 def cache(word: str | None, clear: bool, as_json: bool) -> None:
-    """List the GGUF files that lmtui has converted, or remove them."""
-    files = converted_files()
-    if word and not (files := [each for each in files if word.lower() in each.name.lower()]):
-        raise LmtuiError(f"No converted file has '{word}' in its name. `lmtui cache` lists them.")
-    if word or clear:
+    """List the converted GGUF files and sessions' saved prefixes, or remove them."""
+    files, prefixes = converted_files(), saved_prefixes()
+    if word:
+        files = [each for each in files if word.lower() in each.name.lower()]
+        prefixes = [each for each in prefixes if word.lower() in each.name.lower()]
+        if not files and not prefixes:
+            raise LmtuiError(f"No cached file has '{word}' in its name. `lmtui cache` lists them.")
+    if removes := bool(word or clear):
         remove_converted(files)
+        remove_prefixes(prefixes)
     if as_json:
-        show_json({"removed" if word or clear else "files": files})
+        names = ("removed", "removed_prefixes") if removes else ("files", "prefixes")
+        show_json(dict(zip(names, (files, prefixes), strict=True)))
         return
-    listing = table("file", ">size", "path")
-    for file in files:
-        add_row(listing, file.name, file_size(file.bytes), file.path)
     if files:
+        listing = table("file", ">size", "path")
+        for file in files:
+            add_row(listing, file.name, file_size(file.bytes), file.path)
         show(listing)
-    total = f"{count(len(files), 'file')}, {file_size(sum(file.bytes for file in files))}"
-    note(f"Removed {total}." if word or clear else total)
+    if prefixes:
+        listing = table("prefix of session", "model", ">tokens", ">size")
+        for each in prefixes:
+            add_row(listing, each.session, each.model, f"{each.tokens:,}", file_size(each.bytes))
+        show(listing)
+    sizes = [each.bytes for each in files] + [each.bytes for each in prefixes]
+    total = f"{count(len(sizes), 'file')}, {file_size(sum(sizes))}"
+    note(f"Removed {total}." if removes else total)

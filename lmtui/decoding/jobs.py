@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -41,15 +42,22 @@ class Generate(Job[Token | BeamStep | Done], frozen=True):
     """Pause each request after this many tokens. One that is paused sends no `Done`."""
     pace: float = 0.0
     """The fewest seconds between tokens."""
+    session: str = ""
+    """The file of the session that this goes on with. A long text's cache is saved for it."""
 
     def run(self, model: LoadedModel) -> Iterator[Token | BeamStep | Done | None]:
         due = time.monotonic()
-        for event in _generate(model.runner, self.requests, self.limit):
-            while not isinstance(event, Done) and (wait := due - time.monotonic()) > 0:
-                time.sleep(min(wait, _NAP))
-                yield None
-            due = time.monotonic() + self.pace
-            yield event
+        runner = model.runner
+        try:
+            for event in _generate(runner, self.requests, self.limit):
+                while not isinstance(event, Done) and (wait := due - time.monotonic()) > 0:
+                    time.sleep(min(wait, _NAP))
+                    yield None
+                due = time.monotonic() + self.pace
+                yield event
+        finally:  # a pause cancels the job
+            if self.session:
+                runner.assign_cache(Path(self.session), self.requests[0])
 
 
 class TeacherForce(Job[Token], frozen=True):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import structs
@@ -87,6 +88,16 @@ class Runner(ABC):
     def use_idle_time(self) -> bool:
         """Does work that makes later requests quicker. Returns whether any is left."""
         return False
+
+    def start_job(self) -> None:  # noqa: B027
+        """Marks what the cache holds as worth keeping, should the next text displace it."""
+
+    def assign_cache(self, session: Path, request: Request) -> None:  # noqa: B027
+        """Has the cache of a request that was just answered saved for a session's file, in idle
+        time or on closing."""
+
+    def save_cache(self) -> None:  # noqa: B027
+        """Saves what was assigned to sessions now."""
 
     def complete(self, requests: Sequence[Request]) -> list[Done]:
         """Returns the end of each request's answer, in the order of the requests."""
@@ -183,9 +194,19 @@ class LocalRunner(Runner):
             backend.last_row(ids[:end], self._report, intervention)
 
     def use_idle_time(self) -> bool:
-        return self.model.backend.use_idle_time()
+        return self.model.backend.save_prefixes() | self.model.backend.use_idle_time()
+
+    def start_job(self) -> None:
+        self.model.backend.start_job()
+
+    def assign_cache(self, session: Path, request: Request) -> None:
+        self.model.backend.assign_prefix(session, request.ids)
+
+    def save_cache(self) -> None:
+        self.model.backend.save_prefixes(is_last=True)
 
     def close(self) -> None:
+        self.save_cache()
         self.model.backend.close()
         if self.model.drafter:
             self.model.drafter.close()
@@ -220,6 +241,12 @@ class _Intervened(Runner):
         self, ids: list[int], first: int, intervention: Intervention = UNCHANGED
     ) -> None:
         self._runner.read_afresh(ids, first, self._added_to(intervention))
+
+    def start_job(self) -> None:
+        self._runner.start_job()
+
+    def assign_cache(self, session: Path, request: Request) -> None:
+        self._runner.assign_cache(session, request)
 
     def close(self) -> None:
         self._runner.close()

@@ -51,6 +51,8 @@ class Server:
             else:
                 self._reported = ("", 0.0)
                 self._answer(call)
+        if self._model:
+            self._model.runner.save_cache()
 
     def _answer(self, call: Call) -> None:
         outer, self._current = self._current, call.id

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from lmtui.backends.prefix_files import delete_prefixes
 from lmtui.sessions import history
 from lmtui.sessions.branch import join, outline
 from lmtui.sessions.journal import Journal, check_header, read_session, try_lock
@@ -68,7 +69,7 @@ def rename_session(path: Path, title: str) -> None:
 
 def delete_session(path: Path) -> None:
     """Deletes a session. Its messages leave the history too, and so do the commands that were given
-    one of them."""
+    one of them. Its saved prefixes go too, since they hold its text."""
     with path.open("rb") as file:
         check_header(path, file.readline(10_000))
     with _take(path):
@@ -81,6 +82,7 @@ def delete_session(path: Path) -> None:
 
         history.forget(paths.state_dir(), is_its_own)
         storage.remove(path)
+    delete_prefixes(path)  # afterwards, since a model that is saving one then looks for the session
 
 
 def _take(path: Path) -> storage.Lock:

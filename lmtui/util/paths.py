@@ -111,6 +111,10 @@ def gguf_dir() -> Path:
     return platformdirs.user_cache_path("lmtui") / "gguf"
 
 
+def prefixes_dir() -> Path:
+    return platformdirs.user_cache_path("lmtui") / "prefixes"
+
+
 def embeddings_dir() -> Path:
     return platformdirs.user_cache_path("lmtui") / "embeddings"
 

@@ -18,9 +18,11 @@ from lmtui.backends.llama.graph import Watcher
 from lmtui.backends.llama.header import layer_matrix_types
 from lmtui.backends.llama.interventions import Ablation, set_control_vector, target_of
 from lmtui.backends.llama.native import GgufModel, take_error
+from lmtui.backends.prefix_files import Snapshot
 from lmtui.backends.rows import Logits, Rows
 from lmtui.backends.states import Checkpoints, Forks
 from lmtui.backends.token_tree import Tail, TokenTree
+from lmtui.models.source import fingerprint
 from lmtui.util.errors import LmtuiError
 from lmtui.util.machine import default_threads
 
@@ -77,6 +79,7 @@ class LlamaBackend(Backend):
         params.n_threads = params.n_threads_batch = threads or default_threads()
         params.offload_kqv = params.op_offload = False
         self._params = params
+        self._file = fingerprint([model.path.resolve()])
         self._ablation: Ablation | None = None
         self._keeps_watcher = False
         self._added: dict[int, Array] = {}
@@ -87,7 +90,7 @@ class LlamaBackend(Backend):
         self._tree = TokenTree()
         self._forks: Forks[_Fork] | None = None
         self._tails: dict[int, Tail] = {}  # by sequence
-        self._checkpoints: Checkpoints[Any] = Checkpoints()
+        self._checkpoints: Checkpoints[bytearray] = Checkpoints()
         super().__init__(
             device="cpu",
             precision=model.quant,
@@ -108,6 +111,7 @@ class LlamaBackend(Backend):
     def close(self) -> None:
         if self._forked:
             self._forked.close()
+        self.prefixes.clear()
         self._free()
         self.model = self._ablation = None
 
@@ -140,7 +144,7 @@ class LlamaBackend(Backend):
         cache."""
         self._keeps_watcher = wanted
         if not self.intervention.ablated:
-            self.reset()
+            self._vacate()
             self._intervene(self._added, ())
 
     @property
@@ -389,14 +393,40 @@ class LlamaBackend(Backend):
             self._remove(self._keeper)
 
     def _save_checkpoint(self) -> None:
-        def save() -> Any:
-            size = llama_cpp.llama_state_seq_get_size(self.pointer, _PREFIX)
-            state = (ctypes.c_uint8 * size)()
-            llama_cpp.llama_state_seq_get_data(self.pointer, state, size, _PREFIX)
-            return state
-
         if self._ids:
-            self._checkpoints.add(len(self._ids), save)
+            self._checkpoints.add(len(self._ids), self._state)
+
+    def _state(self) -> bytearray:
+        """Copies the cache, which has no tails. The state of one sequence would leave out what has
+        left a sliding window, and could then not be rewound."""
+        state = bytearray(llama_cpp.llama_state_get_size(self.pointer))
+        llama_cpp.llama_state_get_data(self.pointer, _pointer_to(state), len(state))
+        return state
+
+    def _set_state(self, state: bytearray) -> bool:
+        llama_cpp.llama_memory_clear(self._memory, False)
+        return bool(llama_cpp.llama_state_set_data(self.pointer, _pointer_to(state), len(state)))
+
+    def _checkpoint_lengths(self) -> list[int]:
+        return self._checkpoints.lengths
+
+    def _cache_format(self) -> object:
+        names = ("n_ctx", "n_seq_max", "type_k", "type_v", "flash_attn_type")
+        settings = [getattr(self._params, name) for name in names]
+        return self._file, settings, llama_cpp.llama_print_system_info()
+
+    def _snapshot_size(self) -> int:
+        size: int = llama_cpp.llama_state_get_size(self.pointer)
+        return size + sum(map(len, self._checkpoints.latest.values()))
+
+    def _snapshot(self) -> Snapshot:
+        states = self._checkpoints.latest | {len(self._ids): self._state()}
+        return Snapshot(list(states.values()), stops=() if self.can_rewind else tuple(states))
+
+    def _restore(self, snapshot: Snapshot, ids: list[int]) -> bool:
+        if len(snapshot.stops) > 1:
+            self._checkpoints.add(snapshot.stops[0], lambda: snapshot.parts[0])
+        return self._set_state(snapshot.parts[-1])
 
     def _truncate(self, length: int) -> int:
         for sequence in self._branched:
@@ -407,10 +437,7 @@ class LlamaBackend(Backend):
         if self.can_rewind:
             return length if llama_cpp.llama_memory_seq_rm(self._memory, _PREFIX, length, -1) else 0
         length, state = self._checkpoints.go_back(length)
-        self._remove(_PREFIX)
-        if state and llama_cpp.llama_state_seq_set_data(self.pointer, state, len(state), _PREFIX):
-            return length
-        return 0
+        return length if state and self._set_state(state) else 0
 
     def _clear(self) -> None:
         self._forget_tails()
@@ -422,6 +449,10 @@ class LlamaBackend(Backend):
         self._forks = None
         self._tails = {}
         self._slots_taken = 0
+
+
+def _pointer_to(data: bytearray) -> Any:
+    return ctypes.byref(ctypes.c_uint8.from_buffer(data))
 
 
 def _free(context: int, batch: llama_cpp.llama_batch) -> None:

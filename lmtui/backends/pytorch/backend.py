@@ -13,6 +13,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from lmtui.backends.base import MAX_SEQUENCES, Backend
 from lmtui.backends.control_vector import Array, SteeringTarget
 from lmtui.backends.intervention import UNCHANGED, Head, Intervention
+from lmtui.backends.prefix_files import Snapshot
 from lmtui.backends.pytorch.attention import AttentionLayout
 from lmtui.backends.pytorch.cache import KvCache
 from lmtui.backends.pytorch.capture import CapturedSteps, Recorder
@@ -22,6 +23,7 @@ from lmtui.backends.pytorch.fusion import Compiler, FusedLayers
 from lmtui.backends.pytorch.hooks import InterventionHooks
 from lmtui.backends.pytorch.quantized import precision_of
 from lmtui.backends.pytorch.rows import TensorRows
+from lmtui.backends.pytorch.snapshots import from_bytes, to_bytes
 from lmtui.backends.pytorch.stateful import StatefulPasses
 from lmtui.backends.pytorch.vision import TorchVision
 from lmtui.backends.rows import Logits, Rows
@@ -243,6 +245,32 @@ class TorchBackend(Backend):
             self._run.position_shift = 0
             self._key_recordings()
 
+    def _checkpoint_lengths(self) -> list[int]:
+        return self._passes.checkpoints.lengths if isinstance(self._passes, StatefulPasses) else []
+
+    def _cache_format(self) -> object:
+        return type(self._passes).__name__, self.can_rewind, str(self.model.dtype), self.device
+
+    def _snapshot_size(self) -> int | None:
+        try:
+            return sum(tensor.nbytes for tensor in self._passes.contents(len(self._ids))[0])
+        except TypeError:
+            return None
+
+    def _snapshot(self) -> Snapshot:
+        tensors, layout, stops = self._passes.contents(len(self._ids))
+        with torch.inference_mode():
+            return Snapshot(list(map(to_bytes, tensors)), [layout, self._run.position_shift], stops)
+
+    def _restore(self, snapshot: Snapshot, ids: list[int]) -> bool:
+        layout, shift = snapshot.layout
+        counts = self.passes, self.tokens_read
+        self._within_memory(lambda: self._passes.restore(snapshot._replace(layout=layout), ids))
+        self.passes, self.tokens_read = counts
+        self._run.position_shift = shift
+        self._key_recordings()
+        return True
+
     def _guarded(self, run: Callable[[], torch.Tensor]) -> Rows:
         return TensorRows(self._within_memory(run))
 
@@ -338,13 +366,13 @@ class TorchBackend(Backend):
         before = (self.context, self.tokens_read, self.passes, self.intervention)
         self.context = max(self.context, len(_PROBE_PREFIX) + max(map(len, _PROBE_TAILS)))
         self.apply(UNCHANGED)
-        self.reset()
+        self._vacate()
         try:
             yield
         finally:
             self.context, self.tokens_read, self.passes, intervention = before
             self.apply(intervention)
-            self.reset()
+            self._vacate()
 
 
 def can_pack(forward: Forward) -> bool:
@@ -405,6 +433,18 @@ class PackedPasses:
         self._tree = TokenTree()
         self._cache.set_length(length)
         return length
+
+    def contents(self, length: int) -> tuple[list[torch.Tensor], Any, tuple[int, ...]]:
+        return self._cache.first(length), None, ()
+
+    def restore(self, snapshot: Snapshot, ids: list[int]) -> None:
+        """Copies into the buffers that are there, which a captured step reads."""
+        if not self._cache.room:  # a pass makes them, each on its layer's device
+            self.extend([], ids[:1], 1)
+        self._cache.reserve(len(ids))
+        for view, part in zip(self._cache.first(len(ids)), snapshot.parts, strict=True):
+            view.copy_(from_bytes(part, view.dtype, view.shape))
+        self._cache.set_length(len(ids))
 
     def free(self) -> None:
         self._cache = KvCache(len(self._cache.layers))

@@ -24,6 +24,10 @@ class KvCache(Cache):  # type: ignore[misc]
         """How many positions fit before the memory moves."""
         return int(self.layers[0].room)
 
+    def first(self, length: int) -> list[torch.Tensor]:
+        """Returns views of every layer's keys and values at the first `length` positions."""
+        return [buffer[:, :, :length] for layer in self.layers for buffer in layer.buffers]
+
     def reserve(self, length: int) -> None:
         for layer in self.layers:
             layer.reserve(length)

@@ -13,7 +13,9 @@ import torch
 from transformers import DynamicCache, cache_utils
 from transformers.cache_utils import DynamicLayer, LinearAttentionLayer
 
+from lmtui.backends.prefix_files import Snapshot
 from lmtui.backends.pytorch.forward import Forward
+from lmtui.backends.pytorch.snapshots import describe, rebuild
 from lmtui.backends.rows import Logits
 from lmtui.backends.states import Checkpoints, Forks
 from lmtui.backends.token_tree import Tail
@@ -44,12 +46,12 @@ class StatefulPasses:
         self.can_batch = layers <= set(_KNOWN_LAYERS)
         self.can_continue = forward.cache_argument is not None
         """Whether a pass of several tokens starts from the state. Mamba's does not."""
-        self._checkpoints: Checkpoints[Any] = Checkpoints()
+        self.checkpoints: Checkpoints[Any] = Checkpoints()
         self._forks: Forks[_State] | None = None
 
     def extend(self, ids: list[int], tokens: list[int], keep: int, **images: Any) -> torch.Tensor:
         if ids and len(tokens) > 1 and not self.can_rewind and self._cache is not None:
-            self._checkpoints.add(len(ids), lambda: copy.deepcopy(self._cache))
+            self.checkpoints.add(len(ids), lambda: copy.deepcopy(self._cache))
         logits, self._cache = self._run(self._cache, ids, tokens, keep, **images)
         return logits
 
@@ -65,9 +67,26 @@ class StatefulPasses:
         if length and self.can_rewind:
             self._cache.crop(length - len(ids))
             return length
-        length, cache = self._checkpoints.go_back(length)
+        length, cache = self.checkpoints.go_back(length)
         self._cache = copy.deepcopy(cache) if length else self._new_cache()
         return length
+
+    def contents(self, length: int) -> tuple[list[torch.Tensor], Any, tuple[int, ...]]:
+        """Returns the tensors of the cache and of its latest checkpoint, their layout, and the
+        lengths that they stand for. Raises TypeError for a cache of the model's own kind."""
+        caches = self.checkpoints.latest | {length: self._cache}
+        tensors: list[torch.Tensor] = []
+        layout = [_layout_of(cache, tensors) for cache in caches.values()]
+        return tensors, layout, () if self.can_rewind else tuple(caches)
+
+    def restore(self, snapshot: Snapshot, ids: list[int]) -> None:
+        caches = [self._new_cache() for _ in snapshot.layout]
+        for cache, layout in zip(caches, snapshot.layout, strict=True):
+            for part, attributes in zip((cache, *cache.layers), layout, strict=True):
+                vars(part).update(rebuild(attributes, snapshot.parts))
+        if len(caches) > 1:
+            self.checkpoints.add(snapshot.stops[0], lambda: caches[0])
+        self._cache = caches[-1]
 
     def ignores_its_state(self) -> bool:
         """Returns whether NaN in a recurrent state fails to reach the logits of a pass of several
@@ -154,6 +173,14 @@ class StatefulPasses:
                     options["position_ids"] = lengths + places[done : done + size]
             logits, cache = self._forward(tokens[:, done : done + size], cache, 1, **options)
         return logits[:, -1], cache
+
+
+def _layout_of(cache: Any, tensors: list[torch.Tensor]) -> list[Any]:
+    """Describes the attributes of a cache, and then of each of its layers."""
+    if type(cache) is not DynamicCache or not set(map(type, cache.layers)) <= set(_KNOWN_LAYERS):
+        raise TypeError("the model has its own kind of cache")
+    own = {name: value for name, value in vars(cache).items() if not name.startswith("layer")}
+    return [describe(each, tensors) for each in (own, *map(vars, cache.layers))]
 
 
 def _batch_of(states: list[_State]) -> Any:

@@ -169,7 +169,9 @@ class Writer:
         request = structs.replace(self.request_at(start), settings=settings)
         watch = DegradationWatch(request.intervention)
         is_first = True
-        async for event in self._engine.run(Generate([request], limit, SPEEDS[setup.speed_name])):
+        path = str(self._document.journal.path.absolute())
+        job = Generate([request], limit, SPEEDS[setup.speed_name], path)
+        async for event in self._engine.run(job):
             if isinstance(event, BeamStep):
                 self._document.search = BeamSearch(start, event.beams, is_running=True)
             elif isinstance(event, Token):
