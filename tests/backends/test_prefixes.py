@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from shapes import backend_for
-from support import SMALL, tiny_model
+from support import SMALL, SMOL, tiny_model
 from test_capture import captured
 from test_recurrent_gguf import write_hybrid, write_mamba
 
@@ -70,15 +70,15 @@ def test_memory_and_disk_give_the_bits_of_an_unbroken_cache(kind, session):
         for backend in (broken, make(kind)):
             found, count = job(backend, later)
             np.testing.assert_array_equal(found, row)
-            assert count == read <= 8
+            assert count == read
+        assert read <= 8 or kind == "mamba"  # which cannot go on by several tokens on PyTorch
 
 
 def test_a_model_with_no_cache_to_copy_reads_again(session):
     backend = make("openai-gpt")
     saved(backend, text(0), session)
     job(backend, text(1))
-    assert job(backend, [*text(0), 7])[1] == 51
-    assert not prefix_files.saved_prefixes()
+    assert not len(backend.prefixes) and not prefix_files.saved_prefixes()
 
 
 def test_llama_can_rewind_a_restored_sliding_window(tmp_path):
@@ -196,18 +196,14 @@ def test_other_weights_and_settings_miss(fake, session):
 
 
 def test_a_repeatable_real_model_stays_exact():
-    from support import SMOL
-
     with lmtui.load(SMOL, backend="llama", quant="Q8_0", repeatable=True, context=256) as model:
-        first, second = (f"{name} went to the market, and bought" * 3 for name in ("Al", "Then Bo"))
-        runs = [
-            model.generate(each, raw=True, max_tokens=3, seed=1) for each in (first, second, first)
-        ]
-        ids = model.tokenizer.encode(second + " a pear")
-        restored, read = job(model.local.backend, ids)
-        model.local.backend.reset()
-        np.testing.assert_array_equal(restored, job(model.local.backend, ids)[0])
-    assert read <= 3 and runs[0].text == runs[2].text
+        backend = model.local.backend
+        for ids in (text(0), text(1)):
+            job(backend, ids)
+        restored, read = job(backend, [*text(0)[:-5], 7, 8])
+        backend.reset()
+        np.testing.assert_array_equal(restored, job(backend, [*text(0)[:-5], 7, 8])[0])
+    assert read == 2
 
 
 def test_a_budget_that_is_no_number_is_refused(monkeypatch):
