@@ -61,7 +61,7 @@ def contest(backend, session):
         answer(model, later, 1)
         unbroken = model.local.backend.logits(later)
     (file,) = (each for each in saved_prefixes() if each.session == session.stem)
-    with open(file.path, "rb") as saved:
+    with Path(file.path).open("rb") as saved:
         if hasattr(os, "posix_fadvise"):  # so that it does come from the disk
             os.fsync(saved.fileno())
             os.posix_fadvise(saved.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

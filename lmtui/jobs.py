@@ -7,6 +7,7 @@ module of each job, so an engine or NumPy is imported inside `run`.
 
 import copy
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, get_args
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.models.options import ModelOptions
 from lmtui.result import Provenance, measured
 from lmtui.util.errors import LmtuiError
+from lmtui.util.files import user_path
 from lmtui.util.progress import Report, ignore
 
 if TYPE_CHECKING:
@@ -116,6 +118,14 @@ class LoadedModel:
     def result(self, job: Job[Event]) -> Event:
         """Runs a job to the end, and returns its last event."""
         return _last(self.events(job))
+
+    def save_cache(self, session: str | Path) -> None:
+        """Saves the KV cache of the last text, if that is long, so that no later process reads it
+        again. `session` is the file that holds the text."""
+        if not (path := user_path(session).absolute()).is_file():
+            raise LmtuiError(f"There is no file at {path}. Name the one that holds the text.")
+        self._plain_runner.assign_cache(path, [])
+        self._plain_runner.save_cache()
 
     def attached(self, key: object, make: Callable[[], Value]) -> Value:
         """Returns a value that is made once and lives as long as the model, such as its hooks."""

@@ -57,7 +57,7 @@ class Generate(Job[Token | BeamStep | Done], frozen=True):
                 yield event
         finally:  # a pause cancels the job
             if self.session:
-                runner.assign_cache(Path(self.session), self.requests[0])
+                runner.assign_cache(Path(self.session), self.requests[0].ids)
 
 
 class TeacherForce(Job[Token], frozen=True):

@@ -92,9 +92,9 @@ class Runner(ABC):
     def start_job(self) -> None:  # noqa: B027
         """Marks what the cache holds as worth keeping, should the next text displace it."""
 
-    def assign_cache(self, session: Path, request: Request) -> None:  # noqa: B027
-        """Has the cache of a request that was just answered saved for a session's file, in idle
-        time or on closing."""
+    def assign_cache(self, session: Path, prompt: list[int]) -> None:  # noqa: B027
+        """Has the cache of an answer to `prompt` saved for a session's file, in idle time or on
+        closing."""
 
     def save_cache(self) -> None:  # noqa: B027
         """Saves what was assigned to sessions now."""
@@ -199,8 +199,8 @@ class LocalRunner(Runner):
     def start_job(self) -> None:
         self.model.backend.start_job()
 
-    def assign_cache(self, session: Path, request: Request) -> None:
-        self.model.backend.assign_prefix(session, request.ids)
+    def assign_cache(self, session: Path, prompt: list[int]) -> None:
+        self.model.backend.assign_prefix(session, prompt)
 
     def save_cache(self) -> None:
         self.model.backend.save_prefixes(is_last=True)
@@ -245,8 +245,8 @@ class _Intervened(Runner):
     def start_job(self) -> None:
         self._runner.start_job()
 
-    def assign_cache(self, session: Path, request: Request) -> None:
-        self._runner.assign_cache(session, request)
+    def assign_cache(self, session: Path, prompt: list[int]) -> None:
+        self._runner.assign_cache(session, prompt)
 
     def close(self) -> None:
         self._runner.close()
