@@ -31,6 +31,7 @@ from .api.training import tune as tune
 from .comparison.comparison import Comparison as Comparison
 from .comparison.comparison import Side as Side
 from .comparison.perplexity import Score as Score
+from .data.conversations import read_conversations as read_conversations
 from .decoding.events import Candidate as Candidate
 from .decoding.events import Done as Done
 from .decoding.events import Next as Next
@@ -46,8 +47,11 @@ from .tasks.task import Task as Task
 from .tasks.task_file import load_task as load_task
 from .text.images import ImageFile as ImageFile
 from .text.images import read_image as read_image
+from .text.openai_form import as_openai as as_openai
+from .text.prompt import Conversation as Conversation
 from .text.prompt import Message as Message
 from .text.prompt import Prompt as Prompt
+from .text.prompt import ToolCall as ToolCall
 from .training.plan import Plan as Plan
 from .training.preferences import Preference as Preference
 from .training.preferences import read_preferences as read_preferences

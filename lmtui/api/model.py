@@ -116,7 +116,7 @@ class Model(LoadedModel):
                 )
             intervention = Intervention.of(steer, ablate, adapter)
             request = self._request(prompt, settings, top, intervention, unsteered)
-            scored = self.events(ScoreAnswer(request, prompt.answer))
+            scored = filter(None, self.events(ScoreAnswer(request, prompt.answer)))
             return measured(scored, self._provenance([request], intervention, seeded=False))
         jobs = [(prompt, settings.next_seed(by=number)) for number in range(samples)]
         return self.generate_many(

@@ -36,7 +36,6 @@ from lmtui.sessions.store import find_session
 from lmtui.sessions.tree import Session
 from lmtui.tasks.building import Question, requested_settings
 from lmtui.text.attachments import PIPED, AttachedFile, images_in, joined, read_piped, unknown_paths
-from lmtui.text.call_formats import CallFormat, call_format
 from lmtui.text.prompt import Message, Prompt
 from lmtui.text.replies import parse_reply
 from lmtui.text.thinking import opens_thinking
@@ -118,7 +117,9 @@ def ask(
                 for event in saved:
                     show_json(event)
             else:
-                _print(saved, prompt, call_format(model.tokenizer.chat_template))
+                _print(saved, prompt)
+        if journal.path.exists():
+            model.save_cache(journal.path)
 
 
 def _read_message(given: dict[str, Any]) -> tuple[str, list[AttachedFile]]:
@@ -229,13 +230,15 @@ def _saved(
             storage.write_bytes(paths.last_ask_file(), os.fsencode(journal.path.absolute()), True)
 
 
-def _print(events: Iterable[Token | Done], prompt: Prompt, written_in: CallFormat) -> None:
+def _print(events: Iterable[Token | Done], prompt: Prompt) -> None:
     """Prints the answer as it comes, without its thoughts, and each tool call as a line of JSON."""
     text, shown, opened = "", "", opens_thinking(prompt.text)
     for event in events:
         if isinstance(event, Token):
             text += event.text
-            reply = parse_reply(text, prompt.tools, written_in, opened=opened, finished=False)
+            reply = parse_reply(
+                text, prompt.tools, prompt.call_format, opened=opened, finished=False
+            )
             content = reply.message.content
         else:
             content = event.message.get("content") or ""

@@ -129,7 +129,8 @@ def generate(
 
 def _prompt(model: "Model", text: str, asked: dict[str, Any], settings: Settings) -> Prompt:
     def render(files: list[AttachedFile]) -> Prompt:
-        return model.prompt(text, **asked | {"files": files})
+        keywords: dict[str, Any] = asked | {"files": files}
+        return model.prompt(text, **keywords)
 
     prompt = render(asked["files"])
     check_fits(prompt, asked["files"], render, model.info, settings)

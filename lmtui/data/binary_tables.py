@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
 
@@ -56,6 +57,17 @@ def parquet_records(path: Path, megabytes: int) -> Iterator[Record]:
                 yield f"row {number}", record
     for name in sorted(binary):
         warn(f"{path}: '{name}' holds bytes that are not UTF-8 text, which were read as empty.")
+
+
+def parquet_values(path: Path, megabytes: int) -> Iterator[Any]:
+    """Yields each row as an object, with its values as they are stored."""
+    from pyarrow import parquet
+
+    with reading(path, "Parquet"), parquet.ParquetFile(path) as file:
+        for size in accumulate(_unpacked_sizes(path, file)):
+            check_size(path, size, megabytes)
+        for batch in file.iter_batches(batch_size=256):
+            yield from batch.to_pylist()
 
 
 def class_names(path: Path, column: str) -> list[str]:

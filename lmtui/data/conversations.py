@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lmtui.data import request_fields
+from lmtui.data.binary_tables import binary_kind, parquet_values
 from lmtui.data.json_fields import Place, described
 from lmtui.data.json_rows import json_values
 from lmtui.data.messages import is_message, parse_messages
@@ -45,9 +46,9 @@ def read_conversations(name: str | Path) -> list[Conversation]:
             if total == number:
                 return [parse_conversation(value, f"{source}:{number}", folder)]
         raise LmtuiError(f"{source} has no conversation {number}. It holds {_range(total)}.")
-    listed = list(values)
+    listed, warned = list(values), set[str]()
     return [
-        parse_conversation(value, f"{source}:{at}" if len(listed) > 1 else source, folder)
+        _parse(value, Place(f"{source}:{at}" if len(listed) > 1 else source, folder, warned=warned))
         for at, value in enumerate(listed, 1)
     ]
 
@@ -91,9 +92,10 @@ def parse_conversation(
 
     An image's path is relative to `folder`. Without one no local file is read, as a server needs.
     """
-    if isinstance(value, Conversation):
-        return value
-    place = Place(where, folder)
+    return value if isinstance(value, Conversation) else _parse(value, Place(where, folder))
+
+
+def _parse(value: Any, place: Place) -> Conversation:
     request = {"messages": value} if isinstance(value, list | tuple) else value
     if not isinstance(request, dict):
         raise place.error(f"must be a request or a list of messages, not {described(value)}.")
@@ -158,8 +160,11 @@ def _alpaca(row: dict[str, Any], place: Place) -> list[Any]:
 
 def _values(path: Path) -> Iterator[Any]:
     """Yields each conversation of a file, unparsed. There is at least one."""
-    text = read_text(path, MAX_MEGABYTES)
-    values = (value for _, value in json_values(_source(path), text, _DECODER))
+    if binary_kind(path) == "parquet":
+        values = parquet_values(path, MAX_MEGABYTES)
+    else:
+        text = read_text(path, MAX_MEGABYTES)
+        values = (value for _, value in json_values(_source(path), text, _DECODER))
     first = list(islice(values, 2))
     if len(first) == 1 and isinstance(first[0], list):
         first = first[0]

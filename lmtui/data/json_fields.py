@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from lmtui.util.errors import LmtuiError, shortened, warn
 
@@ -28,6 +28,8 @@ class Place(NamedTuple):
     """What paths are relative to. With None, no local file is read."""
     item: str = ""
     path: str = ""
+    warned: set[str] | None = None
+    """What a file's earlier rows were warned of, so that a data set warns once of each thing."""
 
     def __str__(self) -> str:
         return ", ".join(filter(None, (self.source, self.item, self.path and f"'{self.path}'")))
@@ -43,6 +45,10 @@ class Place(NamedTuple):
         return LmtuiError(f"{self} {problem}")
 
     def warn(self, problem: str) -> None:
+        if self.warned is not None:
+            if (kind := self.path + problem) in self.warned:
+                return
+            self.warned.add(kind)
         warn(f"{self} {problem}")
 
     def check(self, value: Any, kind: type[T]) -> T:
@@ -57,7 +63,7 @@ class Place(NamedTuple):
             except UnicodeEncodeError as error:
                 half = ascii(value[error.start]).strip("'")
                 raise self.error(f"holds {half}, which is half a character. Remove it.") from None
-        return value
+        return cast("T", value)
 
     def required(self, fields: dict[str, Any], key: str, kind: type[T]) -> T:
         if fields.get(key) is None:

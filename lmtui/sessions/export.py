@@ -97,7 +97,7 @@ def _title(branch: Branch, others: Iterable[Node] = ()) -> str:
 
 
 def _without_paths(model: ModelInfo) -> ModelInfo:
-    names = {field: getattr(model, field) for field in ("name", "adapter", "base")}
+    names = {field: getattr(model, field) for field in ("name", "adapter", "base", "chat_template")}
     whole = {field: name for field, name in names.items() if name and Path(name).is_absolute()}
     return structs.replace(model, **{field: Path(name).name for field, name in whole.items()})
 
@@ -120,7 +120,20 @@ def _applied_to(session: Session, passage: Passage) -> str:
 
 
 def _text_of(passages: list[Passage]) -> str:
-    return prose(_image_notes(passages) + "".join(passage.text for passage in passages))
+    return prose(_image_notes(passages) + "".join(map(_whole_text, passages)))
+
+
+def _whole_text(passage: Passage) -> str:
+    return passage.text + _left_out_of(passage)
+
+
+def _left_out_of(passage: Passage) -> str:
+    """Returns what a message said that its tokens lack, because the chat template ignored it."""
+    turn, text = passage.turn, passage.text
+    lines = [f"{call.name}({call.arguments})" for call in turn.tool_calls if call.name not in text]
+    if text:
+        return "".join(f"\n{line}" for line in lines)
+    return "\n".join(filter(None, [turn.message, *lines]))
 
 
 def _image_notes(passages: list[Passage]) -> str:
@@ -150,7 +163,7 @@ def _markdown(branch: Branch) -> str:
             parts.append(f"*{note}.*")
         parts.append(f"**{one_line(speaker)}**")
         parts.append(one_line(_image_notes(passages)))
-        turn, text, done = passages[0].turn, "".join(each.text for each in passages), 0
+        turn, text, done = passages[0].turn, "".join(map(_whole_text, passages)), 0
         if not turn.chat:
             parts.append(fenced(prose(text)))
             continue
@@ -174,9 +187,12 @@ def _json(branch: Branch) -> str:
     tokens = (node for node in kept.values() if isinstance(node, TokenNode))
     models = _places(node.model for node in kept.values())
     settings = _places(node.settings for node in tokens if node.settings is not None)
+    setups = _places([0, *(node.setup for node in kept.values() if isinstance(node, Turn))])
 
     def renumbered(node: Node) -> Node:
-        if isinstance(node, Turn) or node.settings is None:
+        if isinstance(node, Turn):
+            return structs.replace(node, model=models[node.model], setup=setups[node.setup])
+        if node.settings is None:
             return structs.replace(node, model=models[node.model])
         return structs.replace(node, model=models[node.model], settings=settings[node.settings])
 
@@ -184,12 +200,16 @@ def _json(branch: Branch) -> str:
         {
             "format": FORMAT,
             "title": _title(branch, kept.values()),
-            "messages": [{"role": each.turn.role, "text": each.text} for each in branch.passages],
+            "messages": [
+                {"role": each.turn.role, "text": _whole_text(each)} for each in branch.passages
+            ],
             "head": session.head,
             "out_of_view": sorted(out_of_view([each.turn for each in branch.passages])),
             "models": [_without_paths(session.models[at]) for at in models],
             "settings": [session.settings[at] for at in settings],
             "interventions": [_by_file_name(session.interventions[at]) for at in settings],
+            "setups": [session.setups[at] for at in setups],
+            "replies": [reply for node, reply in session.replies.items() if node in kept],
             "names": {node: name for node, name in session.names.items() if node in kept},
             "deleted": [],
             "nodes": list(map(renumbered, kept.values())),
@@ -262,6 +282,7 @@ def _html(branch: Branch) -> str:
         models=[branch.session.models[at] for at in sorted(used)],
         blocks=_blocks(branch),
         shown=shown,
+        left_out_of=_left_out_of,
         steps=SURPRISE_STEPS,
     )
 

@@ -34,7 +34,9 @@ def _request(conversation: Conversation) -> dict[str, Any]:
 def _sampling(settings: dict[str, Any]) -> dict[str, Any]:
     """Gives settings OpenAI's names. Those that OpenAI lacks keep the names that open servers
     share with us."""
-    fields = {name: list(each) if type(each) is tuple else each for name, each in settings.items()}
+    fields: dict[str, Any] = {
+        name: list(each) if type(each) is tuple else each for name, each in settings.items()
+    }
     if schema := fields.pop("json_schema", None):
         named = {"name": "answer", "schema": json.loads(schema)}
         fields["response_format"] = {"type": "json_schema", "json_schema": named}

@@ -193,6 +193,10 @@ def test_an_export_is_the_request_that_came_in(exported, run, cli):
     assert json.loads(cli("export", "-f", "openai").out)["messages"] == whole["messages"]
     speakers = [line.split(":")[0] for line in cli("export").out.split("\n\n")]
     assert speakers[:2] == ["System", "You"] and "Tool" in speakers
+    run("ask", "--messages", "request.json")  # under a template that ignores calls
+    for kind in ("text", "markdown", "html"):
+        assert "stock({" in cli("export", "-f", kind).out
+    assert json.loads(cli("export", "-f", "json").out)["setups"][1]["tools"] == REQUEST["tools"]
 
 
 @pytest.mark.slow

@@ -138,6 +138,16 @@ def test_a_file_holds_one_conversation_or_many():
         assert len(read_conversation(saved(*values)).messages) == 2
 
 
+def test_a_parquet_file_is_read_and_warns_once():
+    import pyarrow.parquet
+
+    rows = [{"messages": [HI], "reasoning_effort": "low"}] * 3
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "chats.parquet")
+    with pytest.warns(LmtuiWarning) as raised:
+        assert read_conversations("chats.parquet") == [parse_conversation([HI])] * 3
+    assert len(raised) == 1
+
+
 def test_thoughts_and_the_requests_fields_carry_over():
     thought = [{"type": "thinking", "thinking": "Hm."}, text("Yes.")]
     request = {
