@@ -31,7 +31,6 @@ from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.sessions.branch import Branch
 from lmtui.sessions.conversations import add_conversation, record_answer
 from lmtui.sessions.journal import Journal
-from lmtui.sessions.records import Setup
 from lmtui.sessions.store import find_session
 from lmtui.sessions.tree import Session
 from lmtui.tasks.building import Question, requested_settings
@@ -194,7 +193,6 @@ def _add_question(
         info,
         dropped=branch.question.dropped if session.head else 0,
         files=files,
-        setup=Setup(tools=question.whole.tools),
     )
     return session.head
 
