@@ -32,12 +32,12 @@ class Passage(NamedTuple):
     @property
     def is_prompt(self) -> bool:
         """Whether it is a message as it was sent, with nothing written into it."""
-        if self.turn.role != "assistant":
-            return True
-        is_given = self.turn.given and bool(
-            self.turn.message or self.turn.tool_calls or self.turn.thoughts
-        )
-        return is_given and (not self.tokens or self.tokens[-1].origin == "prompt")
+        turn, tokens = self
+        if turn.given_ids:
+            return not tokens or [node.token for node in tokens] == turn.given_ids
+        if turn.given:
+            return not tokens or tokens[-1].origin == "prompt"
+        return turn.role != "assistant"
 
 
 class Branch:
@@ -65,7 +65,7 @@ class Branch:
 
     @property
     def setup(self) -> Setup:
-        """The tools and the chat template of its last prompt."""
+        """The tools of its last prompt."""
         return self.session.setups[self.question.setup if self.passages else 0]
 
     @property
@@ -127,6 +127,7 @@ class Branch:
             intervention=intervention,
             top=top,
             stop=turn.stop,
+            tools=self.setup.tools,
             spent=len(run),
             constrained=len(list(takewhile(settings.constraint.__eq__, constraints))),
             mu=tokens[-1].mu if tokens else None,
@@ -168,11 +169,13 @@ class Branch:
         used = next(
             (self.session.settings[t.settings] for t in tokens if t.settings is not None), None
         )
+        settings = used.changed() if used else {}
         return Conversation(
             messages=tuple(messages),
             tools=setup.tools,
-            tool_choice=setup.tool_choice,
-            settings={name: getattr(used, name) for name in used.changed()} if used else {},
+            tool_choice=settings.pop("tool_choice", "auto"),
+            settings=settings,
+            thinking=asked.thinking_switch,
         )
 
     def open_calls(self) -> list[ToolCall]:

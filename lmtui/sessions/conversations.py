@@ -10,14 +10,13 @@ from lmtui.decoding.events import Token
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
 from lmtui.sessions.branch import Branch, Passage, message_of
-from lmtui.sessions.records import ROOT, Reply, Setup, TitleRecord, TokenNode, Turn
+from lmtui.sessions.records import ROOT, TitleRecord, TokenNode, Turn
+from lmtui.sessions.replies import record_reply
 from lmtui.sessions.tree import Session, title_of
 from lmtui.text.attachments import AttachedFile
-from lmtui.text.prompt import Conversation, Message, Prompt
+from lmtui.text.prompt import Conversation, Message, Prompt, Span, Tool
 from lmtui.text.thinking import opens_thinking, split_thinking
 from lmtui.text.tokenizer import common_prefix
-
-Span = tuple[int, int]
 
 
 class Entry(NamedTuple):
@@ -44,7 +43,6 @@ def add_conversation(
     conversation: Conversation,
     prompt: Prompt,
     model: ModelInfo,
-    chat_template: str | None = None,
     thinking: bool | None = None,
     date: str = "",
 ) -> int:
@@ -53,16 +51,12 @@ def add_conversation(
     `prompt` is the conversation as it was rendered. The messages that the session has already
     are not stored again, so a chat that is sent whole with each request grows one branch.
     """
-    setup = Setup(
-        tools=conversation.tools,
-        tool_choice=conversation.tool_choice,
-        chat_template=chat_template or "",
-    )
     messages = conversation.messages
-    parent, shared = _shared_start(session, messages[:-1], model, setup)
+    thinking = conversation.thinking if thinking is None else thinking
+    parent, shared = _shared_start(session, messages[:-1], model, prompt.tools)
     entries = [Entry.of(each) for each in messages[shared:]]
     return add_messages(
-        session, parent, entries, prompt, model, setup, thinking_switch=thinking, date=date
+        session, parent, entries, prompt, model, thinking_switch=thinking, date=date
     )
 
 
@@ -72,50 +66,54 @@ def add_messages(
     entries: Sequence[Entry],
     prompt: Prompt,
     model: ModelInfo,
-    setup: Setup,
     left_out: tuple[int, ...] = (),
-    is_given: bool = False,
+    is_answered: bool = True,
     **fields: Any,
 ) -> int:
     """Adds the last messages of a prompt after `parent`, and returns the turn of their answer.
 
-    `left_out` are the earlier turns that the prompt lacks, and `is_given` says that the answer
-    will not be written here. `fields` are those of `Turn` that tell how the prompt was made.
+    A last message from the assistant becomes that turn, with its tokens still to be scored.
+    `left_out` are the earlier turns that the prompt lacks. `fields` are those of `Turn` that tell
+    how the prompt was made.
     """
-    if not session.title and entries:
+    if not session.title:
         first = next((each for each in entries if each.message.role == "user"), entries[0])
         session.record(TitleRecord(title_of(first.text, first.files)))
-    spans = message_spans(prompt, len(entries))
+    spans, answer = list(prompt.spans.messages[-len(entries) :]), {}
+    if prompt.answer:
+        answer = {"given_ids": prompt.answer, **_fields_of(entries[-1])}
+        entries, spans = entries[:-1], spans[:-1]
     keep, missing = common_prefix(Branch(session, parent).ids(), prompt.ids), list(left_out)
     asked = max((at for at, e in enumerate(entries) if e.message.role != "assistant"), default=0)
     for at, (entry, span) in enumerate(zip(entries, _in_order(spans), strict=True)):
-        message = entry.message
-        if spans[at][0] == spans[at][1] and (message.content.strip() or message.tool_calls):
+        if is_left_out(entry.message, spans[at]):
             missing.append(len(session.nodes) + 1)
-        span = span or (keep, keep)
+        start, end = span or (keep, keep)
         session.add_message(
             parent,
             prompt,
-            min(keep, span[0]),
-            span,
+            min(keep, start),
+            (start, end),
             model,
-            setup,
             entry.files,
-            role=message.role,
-            text=entry.text,
-            message=message.content,
-            given=message.role == "assistant",
-            thoughts=message.thinking,
-            tool_calls=message.tool_calls,
-            tool_call_id=message.tool_call_id,
-            name=message.name,
+            role=entry.message.role,
+            given=entry.message.role == "assistant",
             left_out=tuple(missing) if at == asked else (),
+            **_fields_of(entry),
             **fields,
         )
-        parent, keep = session.head, span[1]
-    lead, thinking = prompt.ids[keep:], opens_thinking(prompt.text)
-    session.add_answer(parent, model, True, keep, lead, thinking=thinking, given=is_given)
+        parent, keep = session.head, end
+    if is_answered:
+        thinking = opens_thinking(prompt.text)
+        session.add_answer(
+            parent, model, True, keep, prompt.ids[keep:], thinking=thinking, **answer
+        )
     return session.head
+
+
+def is_left_out(message: Message, span: Span) -> bool:
+    """Returns whether a message has something to say, and no place in the prompt."""
+    return span[0] == span[1] and bool(message.content.strip() or message.tool_calls)
 
 
 def record_answer(
@@ -131,14 +129,20 @@ def record_answer(
     session.move_to(turn)
     for token in tokens:
         session.add_token(token, model, settings, intervention=intervention)
-    if message and message.tool_calls and session.head != turn:
-        session.record(Reply(session.head, message))
+    if message and message.tool_calls:
+        record_reply(Branch(session, session.head), message)
 
 
-def message_spans(prompt: Prompt, last: int) -> list[Span]:
-    """Returns where the last messages of a prompt stand in its ids. One that it lacks is empty."""
-    spans = getattr(prompt, "spans", None) or [(0, 0)] * last
-    return list(spans[len(spans) - last :])
+def _fields_of(entry: Entry) -> dict[str, Any]:
+    message = entry.message
+    return {
+        "text": entry.text,
+        "message": message.content,
+        "thoughts": message.thinking,
+        "tool_calls": message.tool_calls,
+        "tool_call_id": message.tool_call_id,
+        "name": message.name,
+    }
 
 
 def _in_order(spans: Sequence[Span]) -> list[Span | None]:
@@ -152,7 +156,7 @@ def _in_order(spans: Sequence[Span]) -> list[Span | None]:
 
 
 def _shared_start(
-    session: Session, messages: Sequence[Message], model: ModelInfo, setup: Setup
+    session: Session, messages: Sequence[Message], model: ModelInfo, tools: tuple[Tool, ...]
 ) -> tuple[int, int]:
     """Returns the end of the longest branch that the messages begin with, and its length."""
     ends, best = [ROOT], (ROOT, 0)
@@ -163,17 +167,13 @@ def _shared_start(
             for passage in _passages_after(session, end)
             if session.models[passage.turn.model].shares_ids_with(model)
             and not passage.turn.system
-            and (not passage.is_prompt or _shows_alike(session.setups[passage.turn.setup], setup))
+            and (not passage.is_prompt or session.setups[passage.turn.setup].tools == tools)
             and _gist(message_of(session, passage), message) == _gist(message, message)
         ]
         if not ends:
             break
         best = (ends[-1], shared)
     return best
-
-
-def _shows_alike(one: Setup, other: Setup) -> bool:
-    return (one.tools, one.chat_template) == (other.tools, other.chat_template)
 
 
 def _passages_after(session: Session, node: int) -> Iterator[Passage]:

@@ -8,6 +8,7 @@ from lmtui.decoding.events import Origin, Prediction, Reason
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
 from lmtui.text.attachments import AttachedFile, images_in
+from lmtui.text.call_formats import CallFormat
 from lmtui.text.images import ImageFile
 from lmtui.text.prompt import Message, Role, Tool, ToolCall
 
@@ -41,12 +42,10 @@ class SettingsUsed(BaseRecord, tag="settings"):
 
 
 class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What shapes a chat's prompt besides its messages."""
+    """The tools that a chat's prompt offers, and how its template writes their calls."""
 
     tools: tuple[Tool, ...] = ()
-    tool_choice: str = "auto"
-    chat_template: str = ""
-    """The source of a template that takes the place of the model's own."""
+    call_format: CallFormat = "hermes"
 
 
 class SetupUsed(BaseRecord, tag="setup"):
@@ -100,8 +99,12 @@ class Turn(BaseRecord, kw_only=True, tag="turn"):
     date: str = ""
     """For a chat message: the day that the chat template was given, as YYYY-MM-DD."""
     setup: int = 0
+    rendered: bool = False
+    """For a raw prompt: whether the control tokens that it spells were read as tokens."""
     given: bool = False
-    """For an assistant's turn: whether it came with the conversation, and was not written here."""
+    """For an earlier answer: whether it came with the conversation, as a part of the prompt."""
+    given_ids: list[int] = []
+    """For a last answer that came with the conversation: its tokens, with the end token."""
     thoughts: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
@@ -185,10 +188,10 @@ class Reply(BaseRecord, tag="reply"):
     node: int
     message: Message
     faults: tuple[Fault, ...] = ()
-    names: tuple[int, ...] = ()
-    """For each call, the token that decides the tool's name."""
-    arguments: tuple[tuple[int, int], ...] = ()
-    """For each call, the first and last tokens of its arguments."""
+    calls: tuple[tuple[int, int], ...] = ()
+    """The first and last tokens of each call."""
+    choice: int = ROOT
+    """The token of a tool's name at which another tool came closest."""
 
 
 class HeadRecord(BaseRecord, tag="head"):

@@ -150,7 +150,7 @@ class Session:
         left_out: tuple[int, ...] = (),
         dropped: int = 0,
         files: Sequence[AttachedFile] = (),
-        setup: Setup | None = None,
+        rendered: bool = False,
     ) -> None:
         """Adds a message and the start of its answer. `before` are the ids up to `parent`.
 
@@ -166,11 +166,11 @@ class Session:
             common_prefix(before, prompt.ids[:start]),
             prompt.span,
             model,
-            setup or Setup(),
             files,
             role="user",
             text=question.text,
             message=prompt.message,
+            rendered=rendered,
             system=question.system,
             template=task.name if task else "",
             shots=len(task.examples) if task else 0,
@@ -197,12 +197,14 @@ class Session:
         keep: int,
         span: tuple[int, int],
         model: ModelInfo,
-        setup: Setup,
         files: Sequence[AttachedFile],
         **fields: Any,
     ) -> None:
         """Adds a turn whose tokens are a span of a prompt. The first `keep` ids are stored."""
         (start, end), used = span, self._model(model)
+        setup = (
+            Setup(tools=prompt.tools, call_format=prompt.call_format) if prompt.tools else Setup()
+        )
         if setup not in self.setups:
             self.record(records.SetupUsed(len(self.setups), setup))
         self._add(

@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from lmtui.decoding.settings import Settings
 from lmtui.jobs import Job, LoadedModel
 from lmtui.tasks.task import Row, Task
 from lmtui.tasks.task_file import load_task, with_shots
-from lmtui.text.attachments import AttachedFile, attached_files, joined
+from lmtui.text.attachments import AttachedFile, attached_files, end_that_fits, joined
 from lmtui.text.call_formats import call_format
 from lmtui.text.images import ImageFile, ImageSource, Placeholders, check_count, read_images
 from lmtui.text.prompt import MAX_PROMPT_CHARACTERS, Conversation, Message, Prompt, Tool
@@ -23,7 +24,7 @@ from lmtui.text.template_files import read_chat_template
 from lmtui.text.tokenizer import Tokenizer, common_prefix
 from lmtui.util.arguments import check_type, checks_arguments
 from lmtui.util.clock import frozen_date
-from lmtui.util.errors import LmtuiError, warn
+from lmtui.util.errors import LmtuiError, showing_warnings, warn
 
 Messages = Conversation | str | Path | Mapping[str, Any] | Sequence[Message | Mapping[str, Any]]
 """A conversation, a file that holds one, a request, or a list of messages."""
@@ -86,20 +87,32 @@ class Render(Job[Prompt], frozen=True):
         yield render(model, self.question)
 
 
-class FindLeftOut(Job[list[int]], frozen=True):
-    """Finds the places, in the question's history, of the messages that the chat template drops."""
+class RenderBothWays(Job[list[list[bytes]]], frozen=True):
+    """Gives a prompt's pieces under the model's own chat template, and under the one in use.
+
+    The first has none if the model has no template, or if that refuses the messages.
+    """
 
     question: Question
 
-    def run(self, model: LoadedModel) -> Iterator[list[int]]:
-        """Each message is replaced by a marker, which the prompt then holds or lacks."""
-        history = self.question.history
-        markers = [f"earlier{at}message" for at in range(len(history))]
-        marked = tuple(
-            Message(each.role, text) for each, text in zip(history, markers, strict=True)
-        )
-        text = render(model, structs.replace(self.question, history=marked, images=())).text
-        yield [at for at, marker in enumerate(markers) if marker not in text]
+    def run(self, model: LoadedModel) -> Iterator[list[list[bytes]]]:
+        before: list[bytes] = []
+        if own := model.tokenizer.own_chat_template:
+            with suppress(LmtuiError), showing_warnings(lambda text: None):
+                before = render(model, structs.replace(self.question, chat_template=own)).pieces
+        yield [before, render(model, self.question).pieces]
+
+
+class FitEnd(Job[list[AttachedFile]], frozen=True):
+    """Gives the most lines from a file's end that fit into some tokens, if any do."""
+
+    file: AttachedFile
+    room: int
+
+    def run(self, model: LoadedModel) -> Iterator[list[AttachedFile]]:
+        encode = model.tokenizer.encode
+        end = end_that_fits(self.file, lambda part: len(encode(part.block)) <= self.room)
+        yield [end] if end else []
 
 
 class FindMarks(Job[list[str]], frozen=True):

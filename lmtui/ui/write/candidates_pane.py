@@ -102,7 +102,7 @@ def _text_before(session: Session, position: CursorPosition) -> str:
     for node in session.lineage(position.parent):
         if isinstance(node, TokenNode):
             pieces.append(node.piece)
-        elif node.chat or node.role == "user":
+        elif node.chat or node.role != "assistant":
             break
         if len(pieces) == _LEAD_TOKENS:
             break

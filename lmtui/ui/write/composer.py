@@ -1,18 +1,33 @@
 """Sends a message with its files. One that never reaches the session goes back to the field."""
 
+import json
 from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from lmtui.sessions.conversations import Entry
 from lmtui.sessions.records import ROOT, Turn
-from lmtui.text.attachments import AttachedFile, mentions, unknown_paths
-from lmtui.ui.context import AppContext, Work
+from lmtui.tasks.building import FindMarks
+from lmtui.text.attachments import AttachedFile, images_in, joined, mentions, unknown_paths
+from lmtui.text.figures import count
+from lmtui.text.openai_form import as_openai
+from lmtui.text.prompt import Message
+from lmtui.ui.context import AppContext, Choice, Menu, Work
 from lmtui.ui.state import StateStore
 from lmtui.ui.write.document import WriteSetup, WriteState, random_seed
+from lmtui.ui.write.prompt_builder import FileTooLongError
 from lmtui.ui.write.tray import Tray
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError, shortened
+
+_EDITED = {
+    "system": "the system prompt",
+    "user": "the message",
+    "assistant": "the answer",
+    "tool": "the tool's result",
+}
 
 
 class _Texts(Struct, frozen=True, omit_defaults=True):
@@ -96,17 +111,27 @@ class Composer:
             self._tray.typed(text)
         return text
 
-    def send(self, text: str, then: Work | None = None) -> None:
-        """Sends the field's text. With nothing there, it continues the answer."""
+    def send(self, text: str, then: Work | None = None, as_user: bool = False) -> None:
+        """Sends the field's text: as a tool's result, if a call waits for one.
+
+        With nothing there, it continues the answer.
+        """
         head = self._document.session.head
         if self.has_message(text):
             files = self._tray.files_for(text, self._tray.held)
-            for name in unknown_paths(text, [file.name for file in files])[:1]:
-                self._context.warn(f"No file is named {shortened(name)}, so it was sent as text.")
-            self.ask(text, head, files=files, then=then)
+            self.warn_of_unknown_paths(text, files)
+            if self._document.open_calls and not as_user:
+                self._send_result(text, files, then)
+            else:
+                self.ask(text, head, files=files, then=then)
         elif head != ROOT and not self._writer.is_running:
             self._writer.resume()
         self.edited("")
+
+    def warn_of_unknown_paths(self, text: str, files: Sequence[AttachedFile]) -> None:
+        if names := unknown_paths(text, [file.name for file in files]):
+            listed = shortened(" or ".join(names))
+            self._context.warn(f"No file is named {listed}, so it was sent as text.")
 
     def ask(
         self,
@@ -118,6 +143,7 @@ class Composer:
         typed: bool = True,
         then: Work | None = None,
         editing: Turn | None = None,
+        rendered: bool = False,
     ) -> None:
         """Adds a message after `parent`, and writes its answer, or runs `then` to do so.
 
@@ -126,7 +152,14 @@ class Composer:
         answer = then or partial(self._writer.write, limit)
 
         async def work() -> None:
-            await self._writer.prompts.add_question(text, parent, files)
+            is_rendered = rendered or await self._is_rendered(text)
+            add = partial(self._writer.prompts.add_question, parent=parent, rendered=is_rendered)
+            try:
+                await add(text, files=files)
+            except FileTooLongError as error:
+                end = await self._offer_end(error)
+                shorter = [end if file is error.file else file for file in files]
+                await add(text.replace(f"@{error.file.name}", f"@{end.name}"), files=shorter)
             self._tray.release(files)
             self._drafts.set_sending("")
             await answer()
@@ -138,22 +171,62 @@ class Composer:
             self._drafts.set_sending(text)
         self._writer.begin(work, label=self)
 
+    def add(
+        self,
+        entries: Sequence[Entry],
+        parent: int,
+        limit: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        """Adds messages of any role after `parent`, and answers them or scores the last."""
+
+        async def work() -> None:
+            await self._writer.prompts.add_entries(entries, parent)
+            await self._writer.answer(limit)
+
+        self._setup.seed = random_seed() if seed is None else seed
+        self._writer.begin(work)
+
     async def edit(self, turn: Turn) -> None:
         """Asks for a message's new text, and sends that as a new branch.
 
         It keeps its files as they were then, but for one whose `@path` is deleted.
         """
-        names = [file.name for file in turn.files]
+        branch = self._document.branch
+        passage = next(each for each in branch.passages if each.turn is turn)
+        entry = Entry.again(branch.session, passage)
+        names, hint = [file.name for file in turn.files], "The old one stays, as a branch."
+        if turn.chat and self._later(turn):
+            hint += " The later messages are kept."
+        title = f"Edit {_EDITED[turn.role]}"
 
         def with_files(text: str) -> tuple[str, list[AttachedFile]]:
             deleted = set(mentions(turn.text, names)) - set(mentions(text, names))
             kept = [file for file in turn.files if file.name not in deleted]
-            return text, self._tray.files_for(text, kept)
+            return text, self._tray.files_for(text, kept) if turn.role == "user" else kept
 
-        text, files = await self._context.ask_until_valid(
-            "Edit the message", with_files, turn.text, "The old one stays, as a branch."
-        )
-        self.ask(text, turn.parent, files=files, editing=turn)
+        if entry.message.tool_calls or entry.message.thinking:
+            whole = json.dumps(as_openai(entry.message), ensure_ascii=False)
+            message = await self._context.ask_until_valid(title, _parse_answer, whole, hint)
+            self._replace(turn, Entry.of(message))
+        else:
+            text, files = await self._context.ask_until_valid(title, with_files, entry.text, hint)
+            if turn.role == "user":
+                self.warn_of_unknown_paths(text, files)
+            self.rewrite(turn, text, files)
+
+    def rewrite(
+        self, turn: Turn, text: str, files: Sequence[AttachedFile] = (), limit: int | None = None
+    ) -> None:
+        """Starts a branch on which a message has another text."""
+        if turn.role == "user" and not turn.name and not (turn.chat and self._later(turn)):
+            self.ask(text, turn.parent, limit, files=files, editing=turn, rendered=turn.rendered)
+            return
+        content, task = joined(files, text), self._setup.asking.template
+        if task and turn.template:
+            content = task.user_turn(task.row_from(content))
+        message = structs.replace(turn.as_message, content=content, images=images_in(files))
+        self._replace(turn, Entry(message, text, files), limit)
 
     def regenerate(self) -> None:
         branch = self._document.branch
@@ -161,9 +234,86 @@ class Composer:
             raise LmtuiError("There is no answer to write again. Send a message first.")
         self._setup.next_seed()
         question, asking = branch.question, self._setup.asking
-        is_same = (question.system, question.thinking_switch) == (asking.system, asking.thinking)
-        if question.chat and not is_same:  # both are part of the prompt
-            self.ask(question.text, question.parent, files=question.files, typed=False)
+        now = (asking.system, asking.thinking, asking.tools)
+        is_same = (question.system, question.thinking_switch, branch.setup.tools) == now
+        if question.chat and not is_same:  # all of them are part of the prompt
+
+            async def work() -> None:
+                await self._writer.prompts.ask_again(question)
+                await self._writer.write()
+
+            self._writer.begin(work)
             return
         branch.session.move_to(branch.answer.turn.id)
-        self._writer.resume()
+        self._writer.begin(self._writer.write)
+
+    def _later(self, turn: Turn) -> list[Entry]:
+        """Returns the chat's messages after one, without a last answer that was written here."""
+        branch = self._document.branch
+        later = [each for each in branch.passages if each.turn.id > turn.id]
+        later = list(takewhile(lambda each: each.turn.chat, later))
+        if later and later[-1].turn.role == "assistant" and not later[-1].is_prompt:
+            later.pop()
+        return [Entry.again(branch.session, each) for each in later]
+
+    def _replace(self, turn: Turn, entry: Entry, limit: int | None = None) -> None:
+        """Keeps the later messages, and the last answer's seed, so that only the edit tells."""
+        branch = self._document.branch
+        seed = branch.seed_after(branch.question)
+        self.add([entry, *self._later(turn)], turn.parent, limit, seed)
+
+    def _send_result(self, text: str, files: Sequence[AttachedFile], then: Work | None) -> None:
+        """Adds the result of the first call that has none. The model answers after the last."""
+        call, *others = self._document.open_calls
+        message = Message("tool", joined(files, text), images_in(files), tool_call_id=call.id)
+        entry, head = Entry(message, text, files), self._document.session.head
+        if self._setup.chosen.forced_call:  # or else the model could never answer
+            self._setup.chosen = self._setup.chosen.replace(tool_choice="auto")
+
+        async def work() -> None:
+            await self._writer.prompts.add_entries([entry], head, is_answered=not others)
+            self._tray.release(files)
+            self._drafts.set_sending("")
+            if not others:
+                await (then or self._writer.write)()
+
+        self._drafts.cancel_sending()
+        self._drafts.set_sending(text)
+        self._writer.begin(work, label=self)
+
+    async def _offer_end(self, error: FileTooLongError) -> AttachedFile:
+        """Returns the end of a file that is too long, if the user agrees to send that."""
+        if end := error.end:
+            lines = count(end.text.count("\n") + 1, "line")
+            choices = [
+                Choice([(f"Send its last {lines}", "")], end),
+                Choice([("Cancel", "")], None),
+            ]
+            title = f"{shortened(error.file.name)} is too long for the context"
+            if (await self._context.app.pick(Menu(title, choices, typing=False)))[0]:
+                return end
+        raise error
+
+    async def _is_rendered(self, text: str) -> bool:
+        """Offers to read the marks of a prompt that a chat template has rendered already."""
+        if self._setup.asking.special_tokens or not ("<" in text or "[" in text):
+            return False
+        if not (marks := await self._context.engine.ask(FindMarks(text))):
+            return False
+        ways = {
+            f"Read {shortened(marks[0])} and its other marks as tokens": True,
+            "Send it as plain text": False,
+        }
+        choices = [Choice([(label, "")], value) for label, value in ways.items()]
+        menu = Menu("This looks like a rendered prompt", choices, typing=False)
+        return bool((await self._context.app.pick(menu))[0])
+
+
+def _parse_answer(text: str) -> Message:
+    from lmtui.data.conversations import parse_conversation
+
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise LmtuiError(f"This must stay a message in JSON: {error}.") from None
+    return parse_conversation([value], "The message").messages[0]

@@ -1,8 +1,11 @@
 """The Write screen's controller, which builds the screen's parts and connects them."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from msgspec import structs
 
 from lmtui.decoding.settings import Settings
 from lmtui.render.lines import fit
@@ -12,6 +15,7 @@ from lmtui.sessions.records import ROOT
 from lmtui.sessions.tree import Session
 from lmtui.tasks.building import Question
 from lmtui.text.attachments import AttachedFile
+from lmtui.text.prompt import Conversation
 from lmtui.ui.actions import BaseView
 from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
@@ -21,6 +25,7 @@ from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.branches import Branches
 from lmtui.ui.write.composer import Composer
 from lmtui.ui.write.controls import DecodingControls, SettingRow
+from lmtui.ui.write.conversations import Conversations
 from lmtui.ui.write.document import WriteSetup, WriteState
 from lmtui.ui.write.explain import ExplainController
 from lmtui.ui.write.explorer import Explorer
@@ -28,6 +33,7 @@ from lmtui.ui.write.lens import LensController
 from lmtui.ui.write.library import SessionLibrary
 from lmtui.ui.write.prompt_options import PromptOptions
 from lmtui.ui.write.steering import SteeringControls
+from lmtui.ui.write.tools import ToolControls
 from lmtui.ui.write.tray import Tray
 from lmtui.ui.write.versus import Versus
 from lmtui.ui.write.writer import Writer
@@ -50,11 +56,14 @@ class WriteController(Controller[BaseView]):
         journal: Journal | None = None,
         files: Sequence[AttachedFile] = (),
         tiled: bool = True,
+        conversations: Sequence[Conversation] = (),
     ) -> None:
         super().__init__(context)
         self.document = document = WriteState(journal or Journal(Session()))
         self.setup = setup = WriteSetup(settings or Settings(), asking or Question(text=""))
         setup.take_seed_from(document.session)
+        if not setup.asking.tools:
+            setup.asking = structs.replace(setup.asking, tools=document.branch.setup.tools)
         self.writer = writer = Writer(context, context.engine, document, setup, self.work)
         self.tray = tray = Tray(context, writer, tiled)
         self.composer = composer = Composer(context, document, setup, writer, tray)
@@ -65,9 +74,11 @@ class WriteController(Controller[BaseView]):
         self.prompt_options = PromptOptions(context, setup, writer)
         self.branches = Branches(context, document, setup, writer)
         self.library = SessionLibrary(context, document, setup, writer, tray)
+        self.conversations = Conversations(context, document, setup, composer, self.library)
+        self.tools = ToolControls(context, document, setup, composer)
         self.versus = Versus(context, document, setup, writer, composer)
         self.explain = ExplainController(context, document, setup, writer)
-        self._files, self._is_new = files, True
+        self._files, self._conversations, self._is_new = files, conversations, True
 
     @property
     def session(self) -> Session:
@@ -163,7 +174,10 @@ class WriteController(Controller[BaseView]):
     def _open(self) -> None:
         if self._files:
             self.tray.hold(self._files)
-        if text := self.setup.asking.text:
+        if self._conversations:
+            self.app.act(partial(self.conversations.open_first, self._conversations))
+        elif text := self.setup.asking.text:
+            self.composer.warn_of_unknown_paths(text, self._files)
             self.composer.ask(text, self.session.head, files=self._files)
         elif self.session.head == ROOT and not self.work.is_running:
             WorkerGroup(self.context).start(self.engine.ready)

@@ -11,9 +11,10 @@ from lmtui.decoding.events import Beam, Prediction
 from lmtui.decoding.settings import Settings
 from lmtui.sessions.branch import Branch, Passage
 from lmtui.sessions.journal import Journal
-from lmtui.sessions.records import ROOT, TokenNode, Turn
+from lmtui.sessions.records import ROOT, TokenNode
 from lmtui.sessions.tree import Session
 from lmtui.tasks.building import Question
+from lmtui.text.prompt import ToolCall
 from lmtui.ui.write.transcript import Transcript
 from lmtui.util.errors import LmtuiError
 
@@ -70,6 +71,7 @@ class WriteState:
         self.folded: set[int] = set()
         """The branches that are folded in the tree."""
         self._closest_call: tuple[int, TokenNode | None] = (ROOT, None)
+        self._open_calls: tuple[object, list[ToolCall]] = (None, [])
         self.pair: tuple[VersusSide, VersusSide] | None = None
         self.show_text()
 
@@ -103,11 +105,28 @@ class WriteState:
     def closest_call(self) -> TokenNode | None:
         """Of a finished answer, the token at which the runners-up were strongest."""
         head = self.session.head
+        if choice := self.tool_choice:
+            return choice
         if self._closest_call[0] != head:
             answer = self.branch.answer if self.session.finish_at(head) else None
             tokens = answer.tokens[-_MOST_RANKED:] if answer else []
             self._closest_call = (head, max(tokens, key=_closeness, default=None))
         return self._closest_call[1]
+
+    @property
+    def tool_choice(self) -> TokenNode | None:
+        """Of an answer that calls a tool, the token that decided which."""
+        reply = self.session.replies.get(self.session.head)
+        node = self.session.nodes.get(reply.choice) if reply else None
+        return node if isinstance(node, TokenNode) else None
+
+    @property
+    def open_calls(self) -> list[ToolCall]:
+        """The calls that wait for their results."""
+        key = (self.session.head, len(self.session.replies))
+        if self._open_calls[0] != key:
+            self._open_calls = (key, self.branch.open_calls())
+        return self._open_calls[1]
 
     def fold(self) -> None:
         """Folds or unfolds the attached file under the cursor, or else the model's thoughts."""
@@ -126,7 +145,7 @@ class WriteState:
         """Returns the answer that the cursor is in, or else the last."""
         passages = self.branch.passages
         at = len(Branch(self.session, self.here()).passages) - 1
-        if passages[at].turn.role == "user" and at + 1 < len(passages):
+        while passages[at].turn.role != "assistant" and at + 1 < len(passages):
             at += 1
         return passages[at]
 
@@ -183,13 +202,15 @@ class WriteSetup:
         if (last := session.last_settings()) and last.seed is not None:
             self.seed = last.seed
 
-    def ask_like(self, message: Turn) -> None:
-        """Takes a message's system prompt and switches."""
+    def ask_like(self, branch: Branch) -> None:
+        """Takes the system prompt, the tools and the switches of a branch's last message."""
+        message = branch.question
         self.asking = structs.replace(
             self.asking,
+            tools=branch.setup.tools,
             system=message.system,
             thinking=message.thinking_switch,
-            chat=None if message.chat else False,
+            chat=None if message.chat or message.rendered else False,
         )
 
     def make_room_for(self, candidates: int) -> None:

@@ -172,7 +172,12 @@ class Explorer:
         self._branch(position, [found.id], found.text)
 
     async def edit_message(self) -> None:
-        await self._composer.edit(Branch(self._document.session, self._document.here()).question)
+        """Edits the message under the cursor. For the newest answer, that is its question."""
+        document = self._document
+        here, last = Branch(document.session, document.here()), document.branch.passages[-1]
+        turn = here.passages[-1].turn
+        is_newest = turn is last.turn and not (last.is_prompt and document.cursor)
+        await self._composer.edit(here.question if is_newest or not turn.chat else turn)
 
     async def why(self) -> None:
         writer, node = self._writer, self.token()
@@ -227,7 +232,7 @@ class Explorer:
         """Starts a branch with these tokens, or with this text on a model that has other ids."""
         writer, session = self._writer, self._document.session
         passage, limit = Branch(session, position.parent).passages[-1], 0 if writer.paused else None
-        if passage.turn.role == "user" and (
+        if passage.turn.role != "assistant" and (
             passage.turn.chat or not writer.request_at(position.parent).ids
         ):
             if passage.turn.template or passage.turn.attachments:
@@ -235,7 +240,7 @@ class Explorer:
                 raise LmtuiError(f"This message has a template or a file. Press {key} to edit it.")
             rest = self._tokens_from(position.node)[1:] if position.node else []
             edited = join(passage.tokens) + text + join(rest)
-            self._composer.ask(edited, passage.turn.parent, limit, editing=passage.turn)
+            self._composer.rewrite(passage.turn, edited, limit=limit)
             return
 
         async def work() -> None:

@@ -7,12 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from lmtui.decoding.jobs import Detokenize
-from lmtui.render.documents import exact_tokens
+from lmtui.render.documents import changed_tokens, exact_tokens
 from lmtui.render.lines import fit
 from lmtui.sessions import store
 from lmtui.sessions.journal import Journal
 from lmtui.sessions.records import ROOT, TitleRecord
 from lmtui.sessions.tree import Session
+from lmtui.tasks.building import Render, RenderBothWays
 from lmtui.text.figures import count
 from lmtui.text.visible import prose
 from lmtui.ui.context import AppContext, Choice, Menu
@@ -20,7 +21,7 @@ from lmtui.ui.write.document import WriteSetup, WriteState
 from lmtui.ui.write.tray import Tray
 from lmtui.ui.write.writer import Writer
 from lmtui.util import paths
-from lmtui.util.errors import LmtuiError
+from lmtui.util.errors import LmtuiError, showing_warnings
 
 
 class SessionLibrary:
@@ -79,15 +80,21 @@ class SessionLibrary:
         from lmtui.sessions.export import export, format_of
         from lmtui.util.overwriting import write_output
 
-        hint = "End it in .html, .md, .txt, .json or .csv."
+        branch, hint = self._document.branch, "End it in .html, .md, .txt, .json or .csv"
+        is_request = branch.setup.tools or any(e.turn.role == "system" for e in branch.passages)
         path = await self._context.ask_new_path(
             "Export to",
-            f"{self._document.journal.path.stem}.html",
-            hint,
+            f"{self._document.journal.path.stem}.{'openai.json' if is_request else 'html'}",
+            f"{hint}, or in .openai.json for a request that a server takes.",
             "export",
             [self._document.journal.path],
         )
-        write_output(path, "export", export(self._document.session, format_of(path)))
+        kind, with_answer = format_of(path), True
+        if kind == "openai" and branch.answer and branch.answer.tokens:
+            ways = {"Without the last answer, to send again": False, "With the last answer": True}
+            with_answer = await self._context.choose("Export the request", ways)
+        with showing_warnings(self._context.warn):
+            write_output(path, "export", export(branch.session, kind, with_answer))
         self._context.say(f"Saved {path}.", "good")
 
     def copy(self) -> None:
@@ -105,8 +112,23 @@ class SessionLibrary:
     async def exact(self, typed: str) -> None:
         """Shows the prompt's tokens: for what is typed, if anything is, or for the last answer."""
         files = self._tray.files_for(typed, self._tray.held)
-        if typed.strip() or files or not self._document.transcript.nodes:
-            pieces = (await self._writer.prompts.preview(typed, files)).pieces
+        is_chat = self._setup.asking.chat is not False
+        is_new = bool(typed.strip() or files or not self._document.transcript.nodes)
+        if (
+            self._engine.options.chat_template
+            and is_chat
+            and (is_new or self._document.branch.history())
+        ):
+            question = await self._writer.prompts.next_question(typed, files)
+            before, after = await self._engine.ask(RenderBothWays(question))
+            title = f"The exact prompt: {len(after):,} tokens"
+            if before:
+                title += f", and {len(before):,} under the model's own template"
+            self._app.show(title, partial(changed_tokens, before or after, after))
+            return
+        if is_new:
+            question = await self._writer.prompts.next_question(typed, files)
+            pieces = (await self._engine.ask(Render(question))).pieces
         else:
             await self._writer.require_author()
             request = self._writer.request_at(self._document.session.head)
@@ -123,7 +145,7 @@ class SessionLibrary:
             self._setup.chosen = last.replace(seed=self._setup.chosen.seed)
             self._context.applied.set(journal.session.last_intervention())
         if journal.session.head != ROOT:
-            self._setup.ask_like(self._document.branch.question)
+            self._setup.ask_like(self._document.branch)
 
 
 async def _find(text: str) -> list[Choice]:

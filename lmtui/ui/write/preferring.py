@@ -1,6 +1,6 @@
 """Stores a preference for one branch over another, as a pair that DPO can learn from."""
 
-from lmtui.sessions.branch import Branch, Passage
+from lmtui.sessions.branch import Branch, Passage, without_oldest
 from lmtui.sessions.tree import Session
 from lmtui.tasks.building import preamble
 from lmtui.text.prompt import Message
@@ -36,16 +36,16 @@ def preference(chosen: Branch, rejected: Branch) -> tuple[Preference, bool]:
     better, worse = next(((a, b) for a, b in sides if _said(a) != _said(b)), (None, None))
     if better is None or worse is None:
         raise LmtuiError("The two branches have the same answer, so there is nothing to prefer.")
-    if better.turn.role == "user" or not (better.text and worse.text):
+    if better.turn.role != "assistant" or not (better.text and worse.text):
         raise LmtuiError("A preference needs two answers to the same message.")
     before = Branch(chosen.session, better.turn.id)
     asked = before.question
-    if asked.template or before.images():
-        raise LmtuiError("A preference has no place for a few-shot template or an image.")
+    if asked.template or before.images() or before.setup.tools:
+        raise LmtuiError("A preference has no place for a few-shot template, an image or tools.")
     prompt: str | tuple[Message, ...] = preamble(None, [], asked.system) + asked.message
     if asked.chat:
         system = (Message("system", asked.system),) if asked.system else ()
-        prompt = (*system, *before.history()[asked.dropped : -1])
+        prompt = (*system, *without_oldest(before.history()[:-1], asked.dropped))
     texts = [with_opening(each.text, each.turn.thinking) for each in (better, worse)]
     is_cut = any(each.tokens[-1].finish != "end" for each in (better, worse))
     return Preference(prompt, texts[0], texts[1], raw=not asked.chat), is_cut and asked.chat
@@ -53,7 +53,7 @@ def preference(chosen: Branch, rejected: Branch) -> tuple[Preference, bool]:
 
 def _said(passage: Passage) -> object:
     turn = passage.turn
-    return (turn.message, turn.system, turn.chat) if turn.role == "user" else passage.text
+    return (turn.message, turn.system, turn.chat) if turn.role != "assistant" else passage.text
 
 
 def _nearest_other(session: Session, here: int) -> int:

@@ -45,6 +45,14 @@ class PromptOptions:
         if task := asking.template:
             cost = "" if self._cost is None else f", +{self._cost:,} tokens"
             labels.append(f"{task.name}: {count(len(task.examples), 'shot')}{cost}")
+        if asking.tools:
+            choice = self._setup.chosen.tool_choice
+            rule = {"auto": "", "none": ", no call", "required": ", must call one"}
+            labels.append(
+                count(len(asking.tools), "tool") + rule.get(choice, f", must call {choice}")
+            )
+        if template := self._engine.options.chat_template:
+            labels.append(f"chat template {Path(template).name}")
         if asking.thinking is not None:
             labels.append("thinking on" if asking.thinking else "thinking off")
         if self._setup.speed_name != FULL_SPEED:
@@ -97,6 +105,18 @@ class PromptOptions:
         self._last_system.set(text)
         again = self._app.key_of("run")
         self._context.say(f"It applies to the next message. {again} asks the last again.")
+
+    async def chat_template(self, name: str = "") -> None:
+        """Loads the model again under another chat template."""
+        options = self._engine.options
+        if not name:
+            hint = "A Jinja file; hermes, which shows tools; or none, for the model's own."
+            name = await self._app.ask("Chat template", options.chat_template or "hermes", hint)
+        chosen = None if name.strip() in ("", "none", "off") else name.strip()
+        self._writer.stop()
+        await self._engine.switch(structs.replace(options, chat_template=chosen))
+        exact, again = self._app.key_of("exact"), self._app.key_of("run")
+        self._context.say(f"{exact} shows the new prompt. {again} asks the last message again.")
 
     async def toggle_chat(self) -> None:
         if not (await self._engine.ready()).has_chat_template:

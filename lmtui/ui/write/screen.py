@@ -127,6 +127,14 @@ class WriteScreen(BaseScreen):
         if await self.controller.versus.start(self.field.text, rival):
             self.command_line.sent()
 
+    def set_system_prompt(self, text: str) -> None:
+        """Sets it. A conversation that has a system message of its own gets that one edited."""
+        own = self.controller
+        if turn := own.conversations.system_turn:
+            own.composer.rewrite(turn, text)
+        else:
+            own.prompt_options.set_system_prompt(text)
+
     def prefer(self) -> None:
         from lmtui.ui.write.preferring import prefer
 
@@ -232,7 +240,7 @@ class WriteScreen(BaseScreen):
         elif position.prediction:
             title = "Candidates" if position.node else "Next token"
             if own.explorer.resting:
-                title = "Its closest call"
+                title = "Which tool" if document.tool_choice else "Its closest call"
             pane.show_position(title, document.session, position, own.setup.chosen)
         elif position.node and not own.writer.is_querying and self.context.engine.state == "ready":
             pane.show_note(_FIRST_TOKEN)
@@ -253,6 +261,8 @@ class WriteScreen(BaseScreen):
         wanted = "a message" if own.prompt_options.is_chat else "text for the model to continue"
         if template := own.setup.asking.template:
             wanted = " and ".join(template.inputs)
+        if not own.writer.is_running and (calls := own.document.open_calls):
+            wanted = f"or paste the result of {fit(calls[0].name, 40).rstrip()}"
         self.field.hint(" · ".join(own.labels(self.size.width - 6)), f"Type {wanted}")
         changed = (
             [] if self._right.display else [row for row in own.setting_rows() if row.is_changed]

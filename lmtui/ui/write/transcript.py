@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from lmtui.render import pictures
@@ -11,7 +12,7 @@ from lmtui.render.lines import Line, flat
 from lmtui.render.markdown import CodeBlock
 from lmtui.render.scale import shade
 from lmtui.sessions.notes import change_note, out_of_view, view_note
-from lmtui.sessions.records import Node, TokenNode, Turn
+from lmtui.sessions.records import ROOT, Node, Reply, TokenNode, Turn
 from lmtui.sessions.tree import Session
 from lmtui.text.doubt import SURPRISE_STEPS, doubt
 from lmtui.text.figures import count
@@ -19,6 +20,7 @@ from lmtui.text.images import ImageFile
 from lmtui.text.thinking import Scan
 from lmtui.text.tokenizer import decode_piece, leftover
 from lmtui.ui.flow import Flow, Kind
+from lmtui.ui.write import headings
 
 _PROBABILITIES, _ENTROPIES, _RANKS = (0.75, 0.5, 0.25, 0.05), (1.5, 3, 5, 8), (2, 3, 6, 21)
 SHADINGS = {
@@ -30,6 +32,12 @@ SHADINGS = {
     "none": [],
 }
 _STRENGTHS = {"weak": 0.05, "some": 0.3, "most": 1.0}
+_HEADINGS = {
+    "system": "title series4",
+    "user": "title accent",
+    "assistant": "title good",
+    "tool": "title series5",
+}
 _FOLDED = "▸ thinking…"
 
 
@@ -74,6 +82,10 @@ class Transcript:
         self._turns: list[Turn] = []
         self._files: dict[int, list[_File]] = {}
         self._unfolded: set[_File] = set()
+        self._replies = 0
+        """How many of the session's replies it has read."""
+        self._in_calls: set[int] = set()
+        self._faults: dict[int, str] = {}
 
     @property
     def raw(self) -> bool:
@@ -86,6 +98,10 @@ class Transcript:
 
     def follow(self, head: int | None = None) -> None:
         fresh, keep, last_turn = [], 0, self._turns[-1:]
+        if self._replies != len(self.session.replies):
+            for reply in islice(self.session.replies.values(), self._replies, None):
+                self._mark(reply)
+            self._replies = len(self.session.replies)
         for node in self.session.lineage(self.session.head if head is None else head):
             if node.id in self.places:
                 keep = self.places[node.id] + 1
@@ -131,7 +147,7 @@ class Transcript:
         if isinstance(node, Turn):
             if is_unseen:
                 return "title dim"
-            return "title accent" if node.role == "user" else "title good"
+            return _HEADINGS[node.role]
         if node.finish in ("end", "stop") or (state.is_thought and self.folded):
             return "dim"
         if file := self._file_of(node, state):
@@ -143,6 +159,10 @@ class Transcript:
         if shading == "backend":
             return "" if node.origin == "prompt" else f"series{node.model % 6}"
         own = {"prompt": "title", "chosen": "accent title"}.get(node.origin, "")
+        if state.turn.given_ids or (node.origin == "prompt" and state.turn.role != "user"):
+            own = ""
+        if node.id in self._in_calls:
+            own = "series5"
         return f"{own} heat{_level(node, shading)}"
 
     def legend(self, shading: str) -> Line:
@@ -159,6 +179,17 @@ class Transcript:
         steps = [(f" {step} ", f"heat{level}") for level, step in enumerate(SHADINGS[shading], 1)]
         unit = " bits" if shading in ("surprise", "entropy") else ""
         return [(f"{shading} ", "dim"), *steps, (unit, "dim")] if steps else []
+
+    def _mark(self, reply: Reply) -> None:
+        """Takes in an answer's calls and faults. If it is shown, it is laid out again."""
+        lineage = self.session.lineage(reply.node)
+        ids = [node.id for node in takewhile(lambda each: isinstance(each, TokenNode), lineage)]
+        self._in_calls.update(id for id in ids if any(a <= id <= b for a, b in reply.calls))
+        for fault in reply.faults:
+            node = reply.node if fault.node == ROOT else fault.node
+            self._faults[node] = f"{self._faults.get(node, '')} {flat(fault.text)}".strip()
+        if ids and ids[-1] in self.places:
+            self._truncate(self.places[ids[-1]])
 
     def _truncate(self, length: int) -> None:
         for node in self.nodes[length:]:
@@ -185,10 +216,12 @@ class Transcript:
                 kind = Kind.PLAIN if text else Kind.FOLDED
             elif node.finish == "end" and text.endswith("∎"):
                 kind = Kind.END
-            elif node.origin != "prompt":
+            elif node.origin != "prompt" and node.id not in self._in_calls:
                 kind = Kind.MARKDOWN if state.turn.chat and not state.is_thought else Kind.PLAIN
             if state.written is node and (earlier := self._states[-1].written):
                 note = flat(change_note(self.session, earlier, node))
+            notes = (note, self._faults.get(node.id), self._total(node, state.turn))
+            note = " · ".join(filter(None, notes))
             self.seen.append(self.seen[-1] + 1)
         self.places[node.id] = len(self.nodes)
         self.nodes.append(node)
@@ -197,6 +230,15 @@ class Transcript:
             self._append_with_pictures(text, node.images)
         else:
             self.flow.append(text, kind, note)
+
+    def _total(self, node: TokenNode, turn: Turn) -> str:
+        """Returns the note at the last token of an answer that was given and scored."""
+        if not turn.given_ids or len(self.nodes) - self.places[turn.id] != len(turn.given_ids):
+            return ""
+        nodes = [*self.nodes[self.places[turn.id] + 1 :], node]
+        tokens = [each for each in nodes if isinstance(each, TokenNode) and each.origin != "drawn"]
+        is_given = [each.token for each in tokens] == turn.given_ids
+        return headings.total(tokens) if is_given else ""
 
     def _append_with_pictures(self, heading: str, images: Sequence[ImageFile]) -> None:
         """Appends a heading, then for each image its name and the rows of its thumbnail."""
@@ -242,8 +284,7 @@ class Transcript:
             heading += f"── {note} ──\n"
         if not turn.chat:
             return heading
-        speaker = "You" if turn.role == "user" else self.session.models[turn.model].short_name
-        return f"{heading}{speaker}\n"
+        return heading + headings.heading(self.session, self._turns, turn)
 
     def _token_text(self, node: TokenNode) -> tuple[str, _State]:
         before = self._states[-1]

@@ -156,7 +156,7 @@ class Versus:
             rival = Writer(self._context, engine, document, setup, idle, intervention)
             if options or not info.shares_ids_with(author):  # its chat template may differ too
                 _check_template(question, setup.asking)
-                setup.ask_like(question)
+                setup.ask_like(Branch(session, question.id))
                 await rival.prompts.ask_again(question)
                 start = session.head
             await self._write(second, rival, start)

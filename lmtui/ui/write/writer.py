@@ -9,14 +9,18 @@ from msgspec import structs
 
 from lmtui.backends.intervention import Intervention
 from lmtui.decoding.degradation import DegradationWatch
-from lmtui.decoding.events import ENDINGS, BeamStep, Origin, Reason, Token
+from lmtui.decoding.events import ENDINGS, BeamStep, Done, Origin, Reason, Token
+from lmtui.decoding.given import ScoreAnswer
 from lmtui.decoding.jobs import Generate, Predict, TeacherForce
 from lmtui.decoding.request import Request
 from lmtui.host.engine import Engine
 from lmtui.host.process import Unloaded
 from lmtui.models.options import ModelInfo
 from lmtui.sessions.branch import Branch
-from lmtui.sessions.records import ROOT
+from lmtui.sessions.conversations import Entry, record_answer
+from lmtui.sessions.records import ROOT, Turn
+from lmtui.sessions.replies import record_reply
+from lmtui.text.figures import percent
 from lmtui.ui.context import AppContext, Work
 from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.document import NO_TEXT, SPEEDS, BeamSearch, WriteSetup, WriteState
@@ -99,7 +103,7 @@ class Writer:
     def resume(self, limit: int | None = None) -> None:
         if self._document.session.head == ROOT:
             raise LmtuiError(NO_TEXT)
-        self.begin(partial(self.write, limit))
+        self.begin(partial(self.answer, limit))
 
     def pause(self) -> None:
         if self._work.is_running and self._is_sampling:
@@ -131,11 +135,28 @@ class Writer:
         author = self._document.branch.model
         if not author.shares_ids_with(info):
             key_of = self._app.key_of
+            if author.revision == info.revision:
+                raise LmtuiError(
+                    f"This was written under another chat template. {key_of('run')} answers again."
+                )
             raise LmtuiError(
                 f"{author.short_name} wrote this. Load it with {key_of('choose_model')}, "
                 f"or press {key_of('send')} to go on with this model."
             )
         return info
+
+    async def answer(self, limit: int | None = None) -> None:
+        """Writes the answer, or scores it if it came with the conversation."""
+        branch = self._document.branch
+        if (given := branch.answer) and given.turn.given_ids and given.is_prompt:
+            if not branch.model.shares_ids_with(await self._engine.ready()):
+                entry = Entry.again(branch.session, given)
+                await self.prompts.add_entries([entry], given.turn.parent)
+            turn = branch.session.nodes[branch.session.head]
+            if isinstance(turn, Turn) and not branch.session.children(turn.id):
+                await self._score(turn)
+                return
+        await self.write(limit)
 
     async def write(self, limit: int | None = None) -> None:
         """Generates from the head. A switch of model in the middle only makes it wait."""
@@ -185,7 +206,8 @@ class Writer:
                     self._recent.append(event)
                 is_first = False
             else:
-                self._tell_ending(event.reason)
+                if not self._review(event):
+                    self._tell_ending(event.reason)
                 return True
         return False
 
@@ -200,6 +222,8 @@ class Writer:
         async for token in self._engine.run(job):
             session.add_token(token, info, settings, intervention=job.request.intervention)
             ended = token.finish is not None
+        if ended:
+            self._review()
         return ended
 
     async def add_branches(
@@ -227,7 +251,7 @@ class Writer:
         info, branch = await self._engine.ready(), self._document.branch
         question = branch.question
         if not branch.model.shares_ids_with(info) or (branch.answer is None and question.chat):
-            await self.prompts.add_question(question.text, question.parent, question.files)
+            await self.prompts.ask_again(structs.replace(question, dropped=0))
             if branch.answer and branch.answer.text:
                 await self.teacher_force(text=branch.answer.text)
         elif branch.answer is None:
@@ -238,6 +262,35 @@ class Writer:
         """Refuses to write after an end token, where the model would go on to the user's turn."""
         if self._document.session.finish_at(node) == "end":
             raise LmtuiError(self._past_the_end())
+
+    async def _score(self, turn: Turn) -> None:
+        """Adds a given answer's tokens, each with its bars. Stopping it adds none."""
+        info, session = await self._engine.ready(), self._document.session
+        request = self.request_at(turn.id)
+        events = [each async for each in self._engine.run(ScoreAnswer(request, turn.given_ids))]
+        tokens = (structs.replace(e, origin="chosen") for e in events if isinstance(e, Token))
+        record_answer(session, turn.id, tokens, info, request.settings, request.intervention)
+        if not self._review() and not self._context.message[0]:
+            key = self._app.key_of("run")
+            self._context.say(f"Scored the last message. {key} has the model write its own.", "dim")
+
+    def _review(self, done: Done | None = None) -> bool:
+        """Records the calls and faults of an answer that has ended. Returns whether it calls."""
+        branch, message = self._document.branch, None
+        if not branch.setup.tools and not (branch.answer and branch.answer.turn.tool_calls):
+            return False
+        if done and done.message.get("tool_calls"):
+            from lmtui.data.conversations import parse_conversation
+
+            message = parse_conversation([done.message]).messages[0]
+        review = record_reply(branch, message, done.mismatch if done else None)
+        if review is None or not (calls := review.reply.message.tool_calls):
+            return False
+        told = f"It calls {' and '.join(dict.fromkeys(call.name for call in calls))}"
+        if rival := review.rival:
+            told += f" ({percent(rival.p_called)}; {rival.name} had {percent(rival.p)})"
+        self._context.say(f"{told}. Send the result.", "warn" if review.reply.faults else "")
+        return True
 
     async def _make_room(self, info: ModelInfo) -> None:
         """Moves an answer that has filled the context to a new branch, after fewer turns."""
