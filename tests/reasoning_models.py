@@ -52,7 +52,7 @@ _CONTROL_TOKENS = [
 ]
 
 
-def marker_tokenizer(folder, template):
+def marker_tokenizer(folder, template, more=()):
     """The fake model's tokenizer, with every style's markers but `<think>` as control tokens."""
     from lmtui.models.checkpoint import Checkpoint
     from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
@@ -60,7 +60,7 @@ def marker_tokenizer(folder, template):
 
     fake_model(folder, template)
     core = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    core.add_special_tokens(_CONTROL_TOKENS)
+    core.add_special_tokens([*_CONTROL_TOKENS, *more])
     core.save(str(folder / "tokenizer.json"))
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"vocab_size": core.get_vocab_size()}))

@@ -1,19 +1,31 @@
 """An answer that has ended, read as a message: its tool calls, and what is wrong with them."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from lmtui.decoding.events import CallReport, Done
+from lmtui.decoding.request import Request
+from lmtui.decoding.round_trip import find_mismatch, mismatch_warning
 from lmtui.text.call_checks import Step, check_call, closest_rival
-from lmtui.text.call_formats import call_format
+from lmtui.text.call_formats import READERS, call_format
 from lmtui.text.openai_form import as_openai
 from lmtui.text.replies import parse_reply
-from lmtui.text.tokenizer import decode_piece
-from lmtui.util.errors import warn
+from lmtui.text.tokenizer import Tokenizer, decode_piece, encode_after_anchor
+from lmtui.util.errors import LmtuiError, warn
 
 if TYPE_CHECKING:
     from lmtui.decoding.sequence import SequenceState
+
+
+def call_marker(tokenizer: Tokenizer, request: Request) -> int | None:
+    """Returns the token that opens a call, if there is one and the request rules calls out."""
+    if not request.tools or request.settings.tool_choice != "none":
+        return None
+    marker, _ = READERS.get(call_format(tokenizer.chat_template), ("", None))
+    ids = encode_after_anchor(partial(tokenizer.encode, special=True), marker)
+    return ids[0] if len(ids) == 1 else None
 
 
 def with_message(done: Done, sequence: "SequenceState", text: str, opened: bool) -> Done:
@@ -38,6 +50,14 @@ def with_message(done: Done, sequence: "SequenceState", text: str, opened: bool)
     if written_in == "unknown":
         warnings.append("lmtui cannot parse this chat template's tool calls, so they stay text.")
     is_whole = done.reason in ("end", "stop", "constraint")
+    mismatch = None
+    if is_whole and not warnings:
+        pieces = [step[0] for step in steps]
+        try:
+            mismatch = find_mismatch(sequence.tokenizer, request.tools, message, text, pieces)
+        except LmtuiError as error:
+            warnings.append(f"The answer cannot be rendered again. {error}")
+        warnings += [mismatch_warning(mismatch)] if mismatch else []
     for warning in warnings:
         warn(warning)
     return structs.replace(
@@ -45,6 +65,7 @@ def with_message(done: Done, sequence: "SequenceState", text: str, opened: bool)
         reason="tool_calls" if calls and is_whole else done.reason,
         message=as_openai(message),
         calls=calls,
+        mismatch=mismatch,
         warnings=list(dict.fromkeys(warnings)),
     )
 

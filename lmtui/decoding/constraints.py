@@ -1,31 +1,39 @@
-"""A regular expression, a JSON schema or a list of choices, enforced by llguidance."""
+"""A regular expression, a JSON schema, a list of choices or a tool call, enforced by llguidance."""
 
 import copy
 import json
 from functools import lru_cache
 from typing import Self
 
+import msgspec
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
+from lmtui.decoding.call_grammar import Grammar
 from lmtui.decoding.candidates import Mask
-from lmtui.decoding.settings import Settings
+from lmtui.decoding.request import Request
+from lmtui.decoding.thoughts import Thoughts
+from lmtui.text.call_formats import CallFormat, Schemas, call_format
+from lmtui.text.openai_form import TOOL_CHOICES
+from lmtui.text.replies import schemas_of
 from lmtui.text.tokenizer import Tokenizer
-from lmtui.util.errors import LmtuiError
+from lmtui.util.errors import LmtuiError, did_you_mean
 
 # Unbounded whitespace would let a model that is unsure write blanks until it runs out of tokens.
 _JSON_LAYOUT = {"whitespace_pattern": r" |\n[ \t]{0,16}"}
+_CALL = "grammar of the forced call"
 
 
 class Constraint:
     """How far some tokens have come through a pattern."""
 
-    def __init__(self, tokenizer: Tokenizer, settings: Settings, tokens: list[int]) -> None:
+    def __init__(self, tokenizer: Tokenizer, request: Request) -> None:
         self._tokenizer = tokenizer
-        self._name, grammar = _grammar(settings)
+        start = len(request.ids) - request.constrained
+        self._name, grammar = _grammar(tokenizer, request, start)
         self._matcher = LLMatcher(_vocabulary(tokenizer), grammar, log_level=0)
         self._check("is not valid")
-        for token in tokens:
+        for token in request.ids[start:]:
             self.accept(token)
 
     def allowed(self) -> Mask:
@@ -34,6 +42,8 @@ class Constraint:
         return mask.astype(bool)
 
     def accept(self, token: int) -> None:
+        if self._matcher.is_stopped() and token in self._tokenizer.end_ids:
+            return
         if self._matcher.validate_tokens([token]) != 1:
             raise LmtuiError(
                 f"The {self._name} does not allow {self._tokenizer.decode([token])!r} here. "
@@ -44,7 +54,8 @@ class Constraint:
 
     @property
     def is_complete(self) -> bool:
-        return self._matcher.is_stopped()
+        """Whether the answer ends here. After a call, the model still writes its end token."""
+        return self._matcher.is_stopped() and self._name != _CALL
 
     def copy(self) -> Self:
         copied = copy.copy(self)
@@ -59,19 +70,57 @@ class Constraint:
             raise LmtuiError(f"The {self._name} {problem}: {cause}. Mend it or switch it off.")
 
 
-def _grammar(settings: Settings) -> tuple[str, str]:
+def _grammar(tokenizer: Tokenizer, request: Request, start: int) -> tuple[str, str]:
+    """Returns the constraint's name and grammar, which holds for the ids from `start` on."""
+    settings = request.settings
+    thoughts = Thoughts(tokenizer, request.ids[:start], request.answer_start)
+    written_in = call_format(tokenizer.chat_template)
+    if settings.forced_call:
+        grammar = Grammar(tokenizer)
+        first = grammar.thoughts(thoughts, may_open=start <= request.answer_start)
+        call = grammar.call(written_in, _forced_schemas(request, written_in))
+        return _CALL, grammar.source(f"{first} {call}")
     if settings.regex:
         return "regex", LLMatcher.grammar_from_regex(settings.regex)
     if settings.choices:
         words = " | ".join(json.dumps(choice, ensure_ascii=False) for choice in settings.choices)
         return "list of choices", LLMatcher.grammar_from_lark(f"start: {words}")
+    may_call = request.tools and settings.tool_choice == "auto" and written_in != "unknown"
     try:
+        if may_call or thoughts.is_open:  # the schema is that of the answer proper
+            grammar = Grammar(tokenizer)
+            first = grammar.thoughts(thoughts, may_open=False)
+            options = [
+                grammar.json(msgspec.json.decode(settings.json_schema, type=dict), _JSON_LAYOUT)
+            ]
+            options += [grammar.call(written_in, schemas_of(request.tools))] if may_call else []
+            return "JSON schema", grammar.source(f"{first} ({' | '.join(options)})")
         return "JSON schema", LLMatcher.grammar_from_json_schema(
             settings.json_schema,
             defaults=_JSON_LAYOUT,  # type: ignore[arg-type]
         )
     except ValueError as error:
         raise LmtuiError(f"The JSON schema is not valid JSON: {error}.") from None
+
+
+def _forced_schemas(request: Request, written_in: CallFormat) -> Schemas:
+    choice, schemas = request.settings.forced_call, schemas_of(request.tools)
+    if not schemas:
+        raise LmtuiError(
+            f"The tool choice is '{choice}', but no tools are offered. "
+            "Give some with --tools, or set it to auto."
+        )
+    if written_in == "unknown":
+        raise LmtuiError(
+            "lmtui does not know how this chat template writes a tool call, so it cannot force "
+            "one. Set the tool choice to auto."
+        )
+    if choice == "required":
+        return schemas
+    if choice not in schemas:
+        advice = did_you_mean(choice, [*schemas, *TOOL_CHOICES])
+        raise LmtuiError(f"The tool choice names '{choice}', which is not offered. {advice}")
+    return {choice: schemas[choice]}
 
 
 class _Spelling:

@@ -4,13 +4,16 @@ import copy
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Self
 
-from lmtui.decoding.calls import with_message
-from lmtui.decoding.candidates import Floats
+import numpy as np
+
+from lmtui.decoding.calls import call_marker, with_message
+from lmtui.decoding.candidates import Floats, Mask
 from lmtui.decoding.events import Candidate, Done, Reason
 from lmtui.decoding.processors import StepContext, next_mu
 from lmtui.decoding.request import Request
 from lmtui.decoding.sampler import Distribution
 from lmtui.decoding.settings import PARAMETERS
+from lmtui.decoding.thoughts import Thoughts
 from lmtui.models.options import ModelInfo
 from lmtui.text.replies import possible_start
 from lmtui.text.thinking import opens_thinking, split_thinking
@@ -31,8 +34,7 @@ class SequenceState:
         self._context = model.context
         self.request = request
         self.settings = settings = request.settings
-        self.has_common_settings = all(PARAMETERS[name].on_device for name in settings.changed())
-        """Whether a GPU can do all of its sampling."""
+        self._suits_device = all(PARAMETERS[name].on_device for name in settings.changed())
         self.ids = list(request.ids)
         self.mu = request.mu
         self.text = ""
@@ -54,9 +56,16 @@ class SequenceState:
         if any(settings.constraint):
             from lmtui.decoding import constraints
 
-            intervention = self.ids[len(self.ids) - request.constrained :]
-            self._constraint = constraints.Constraint(tokenizer, settings, intervention)
+            self._constraint = constraints.Constraint(tokenizer, request)
+        self._thoughts = Thoughts(tokenizer, self.ids, request.answer_start)
+        self._thoughts_cut = False
+        self._call_marker = call_marker(tokenizer, request)
         self.reason: Reason | None = self._limit()
+
+    @property
+    def has_common_settings(self) -> bool:
+        """Whether a GPU can do all the sampling of its next token."""
+        return self._suits_device and not self._thoughts.are_past(self.settings.thinking_tokens)
 
     @property
     def position(self) -> StepContext:
@@ -70,13 +79,14 @@ class SequenceState:
 
     def apply_samplers(self, row: Floats, steps: Iterable[str] | None = None) -> Distribution:
         """Returns the distribution of the next token. It is valid until that token is added."""
-        allowed = self._constraint.allowed() if self._constraint else None
-        return Distribution(row, self.position, allowed, steps)
+        return Distribution(row, self.position, self._allowed(), steps)
 
     def add(self, token: int, p_sampled: float | None = None) -> str:
         """Adds a token, and returns the text that it releases."""
         if self._constraint:
             self._constraint.accept(token)
+        self._thoughts_cut |= self._thoughts.are_past(self.settings.thinking_tokens)
+        self._thoughts.add(token)
         self.mu = next_mu(self.position, p_sampled or 0.0)
         self.ids.append(token)
         self._spent += 1
@@ -122,6 +132,7 @@ class SequenceState:
             turn=request.turn,
             thinking=thinking,
             answer=None if thinking is None else answer,
+            thoughts_cut=self._thoughts_cut,
         )
         return with_message(done, self, whole, opened)
 
@@ -129,7 +140,19 @@ class SequenceState:
         copied = copy.copy(self)
         copied.ids, copied.candidates = list(self.ids), dict(self.candidates)
         copied._constraint = self._constraint.copy() if self._constraint else None
+        copied._thoughts = copy.copy(self._thoughts)
         return copied
+
+    def _allowed(self) -> Mask | None:
+        if self._thoughts.are_past(self.settings.thinking_tokens):
+            closer = np.arange(self.tokenizer.size) == self._thoughts.next_to_close(self.ids)
+            if not self._constraint or (self._constraint.allowed() & closer).any():
+                return closer
+        if self._constraint:
+            return self._constraint.allowed()
+        if self._call_marker is not None:
+            return np.arange(self.tokenizer.size) != self._call_marker
+        return None
 
     def _limit(self) -> Reason | None:
         if self._constraint and self._constraint.is_complete:

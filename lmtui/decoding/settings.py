@@ -164,6 +164,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             0,
             _MANY,
             64,
+            on_device=True,
             in_presets=False,
             group=SettingGroup.ANSWER,
         ),

@@ -279,9 +279,8 @@ class Grader:
         return grades
 
     def _answer(self, queries: Sequence[Query]) -> list[_Written]:
-        limit = self.max_tokens + (self._thinking_tokens if self._thinks else 0)
         written = []
-        for done in self._write(queries, limit, list(map(self._stop, queries))):
+        for done in self._write(queries, self.max_tokens, list(map(self._stop, queries))):
             _, answer = split_thinking(done.text, opened=done.thinking is not None)
             written.append(_Written(done.text, answer, _is_cut(done)))
         return written
@@ -314,21 +313,29 @@ class Grader:
             stops = [(self.task.lead_in.strip(), *self._stop(query)) for query in queries]
             return self._write(queries, self.max_tokens, stops)
         stops = [(self.encoder.style.close,) for _ in queries]
-        return self._write(queries, self._thinking_tokens, stops)
+        return self._write(queries, 0, stops)
 
     def _write(
         self, queries: Sequence[Query], limit: int, stops: Sequence[tuple[str, ...]]
     ) -> list[Done]:
         """Generates a text for each query.
 
-        Each query stands `samples` times in a row. A sample's number is its seed.
+        Each query stands `samples` times in a row. A sample's number is its seed. Thoughts have
+        their budget on top of `limit`.
         """
+        greedy = Settings(temperature=0.0, max_tokens=limit)
+        if self._thinks:
+            budget = self._thinking_tokens
+            greedy = greedy.replace(max_tokens=limit + budget)
+            if self._runner.info.capabilities.full_logits:  # a server cannot be made to close them
+                greedy = greedy.replace(
+                    max_tokens=limit + budget + _MARKER_TOKENS, thinking_tokens=budget
+                )
         requests = []
         for at, (query, stop) in enumerate(zip(queries, stops, strict=True)):
-            settings = Settings(temperature=0.0, max_tokens=limit)
+            settings = greedy
             if self._samples > 1:
-                seed = at % self._samples
-                settings = Settings(temperature=self._temperature, max_tokens=limit, seed=seed)
+                settings = greedy.replace(temperature=self._temperature, seed=at % self._samples)
             requests.append(Request.after(query.encoded.ids, settings, stop=stop, turn=query.turn))
         return self._complete(requests)
 
@@ -348,7 +355,7 @@ class Grader:
 
 
 def _is_cut(done: Done) -> bool:
-    return done.reason in ("max_tokens", "context_full")
+    return done.thoughts_cut or done.reason in ("max_tokens", "context_full")
 
 
 def observed_style(runner: GradedModel) -> Style | None:

@@ -26,7 +26,7 @@ NAME = r"[^\s<>\[\]{}\"]{1,200}"
 # In order: the later marks also occur in the templates of the earlier formats.
 _TELLTALES: tuple[tuple[str, CallFormat], ...] = (
     ("<|tool_call>", "gemma"),
-    ("to=functions.", "gpt-oss"),
+    ("<|channel|>", "gpt-oss"),
     ("[ARGS]", "mistral"),
     ("[TOOL_CALLS]", "mistral-list"),
     ("<arg_key>", "glm"),

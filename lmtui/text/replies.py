@@ -50,7 +50,9 @@ def parse_reply(
     thoughts, the content and each call's arguments only ever grow at their ends.
     """
     schemas = schemas_of(tools)
-    is_harmony = call_format == "gpt-oss" and (opened or text.lstrip().startswith("to="))
+    is_harmony = call_format == "gpt-oss" and (
+        opened or text.lstrip().startswith(("to=", "<|end|>"))
+    )
     if is_harmony or opening_style(text) is HARMONY:
         parts = _split_channels(text, bool(schemas), opened, finished)
     elif not finished and call_format == "gpt-oss" and "to=".startswith(text.lstrip()):

@@ -87,7 +87,17 @@ def template_style(source: str) -> Style | None:
 def opens_thinking(prompt: str) -> bool:
     """Returns whether a prompt opens a thinking block. Some chat templates open the block
     themselves, so the answer only closes it."""
-    return prompt.rstrip().endswith(tuple(style.open.strip() for style in STYLES))
+    return opened_style(prompt) is not None
+
+
+def opened_style(prompt: str) -> Style | None:
+    """Returns the style of the thinking block that a prompt opens."""
+    return next((style for style in STYLES if prompt.rstrip().endswith(style.open.strip())), None)
+
+
+def skipped_style(prompt: str) -> Style | None:
+    """Returns the style of the closed thinking block that a prompt ends with."""
+    return next((s for s in STYLES if prompt.rstrip().endswith((s.close, s.empty))), None)
 
 
 def split_thinking(answer: str, opened: bool) -> tuple[str | None, str]:

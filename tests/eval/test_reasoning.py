@@ -124,3 +124,9 @@ def test_harmony_ends_a_label_as_the_model_ends_its_turn(tmp_path):
     encoded = encoder.encode([], ROWS[0])
     assert tokenizer.decode(encoded.labels[0]) == "no<|im_end|>"
     assert encoded.ids[-1:] == tokenizer.encode("<|message|>", special=True)
+
+
+def test_a_generated_answer_follows_thoughts_that_met_their_budget(opened):
+    task = reviews([{"text": "hi", "label": fake_model.ANSWER}], labels={}, examples=[])
+    (run,) = opened.evaluate(task, thinking=True, thinking_tokens=1).runs
+    assert (run.items[0].output, run.items[0].cut) == (f" hmm\n</think>{fake_model.ANSWER}", True)
