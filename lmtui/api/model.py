@@ -223,6 +223,7 @@ class Model(LoadedModel):
             top=top,
             stop=prompt.stop,
             tools=prompt.tools,
+            chat_template=prompt.chat_template,
             intervention=intervention.with_images(prompt.images),
             unsteered=unsteered,
         )

@@ -26,6 +26,8 @@ _JSON_CALLS: dict[CallFormat, tuple[str, str]] = {
     "gpt-oss": (" to=functions.NAME<|channel|>commentary json<|message|>", ""),
 }
 """What comes before and after the arguments, where they are JSON."""
+_HERMES_LIST = ('<tool_call>[{"name": "NAME", "arguments": ', "}]</tool_call>")
+"""SmolLM2's variant, which lists its calls inside one pair of tags."""
 _DEEPEST = 6
 """How far Gemma's grammar follows a schema, which may refer to itself."""
 
@@ -33,8 +35,8 @@ _DEEPEST = 6
 class Grammar:
     """Collects rules. Each method returns an expression that other rules can use."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._template = tokenizer.chat_template or ""
+    def __init__(self, tokenizer: Tokenizer, chat_template: str) -> None:
+        self._template = chat_template
         self._special = {tokenizer.decode([token]): token for token in tokenizer.special_ids}
         longest_first = sorted(filter(None, self._special), key=len, reverse=True)
         self._splitter = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
@@ -95,6 +97,8 @@ class Grammar:
             before, after = text(', "id": "'), text('"}]')
             return f"{head} {arguments} {before} /[a-zA-Z0-9]{{9}}/ {after}"
         head, tail = _JSON_CALLS[call_format]
+        if call_format == "hermes" and "<tool_call>[" in self._template:
+            head, tail = _HERMES_LIST
         return f"{text(head.replace('NAME', name))} {arguments} {text(tail)}"
 
     def _tagged(self, start: str, schema: Any, root: dict[str, Any], end: str) -> str:

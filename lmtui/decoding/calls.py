@@ -23,7 +23,9 @@ def call_marker(tokenizer: Tokenizer, request: Request) -> int | None:
     """Returns the token that opens a call, if there is one and the request rules calls out."""
     if not request.tools or request.settings.tool_choice != "none":
         return None
-    marker, _ = READERS.get(call_format(tokenizer.chat_template), ("", None))
+    marker, _ = READERS.get(
+        call_format(request.chat_template or tokenizer.chat_template), ("", None)
+    )
     ids = encode_after_anchor(partial(tokenizer.encode, special=True), marker)
     return ids[0] if len(ids) == 1 else None
 
@@ -33,7 +35,7 @@ def with_message(done: Done, sequence: "SequenceState", text: str, opened: bool)
     request = sequence.request
     if not request.tools or request.settings.tool_choice == "none":
         return structs.replace(done, message=as_openai(parse_reply(text, opened=opened).message))
-    written_in = call_format(sequence.tokenizer.chat_template)
+    written_in = call_format(request.chat_template or sequence.tokenizer.chat_template)
     key = f"{done.seed} {request.ids[: request.answer_start]}"
     message, spans = parse_reply(text, request.tools, written_in, opened=opened, key=key)
     steps = _steps(sequence)
@@ -51,10 +53,13 @@ def with_message(done: Done, sequence: "SequenceState", text: str, opened: bool)
         warnings.append("lmtui cannot parse this chat template's tool calls, so they stay text.")
     is_whole = done.reason in ("end", "stop", "constraint")
     mismatch = None
-    if is_whole and not warnings:
+    # With stand-in ids, only the server has the real template.
+    if is_whole and not warnings and not sequence.model.stand_in_ids:
+        source, tokenizer = request.chat_template, sequence.tokenizer
+        template = (tokenizer.with_chat_template(source) if source else tokenizer).chat
         pieces = [step[0] for step in steps]
         try:
-            mismatch = find_mismatch(sequence.tokenizer, request.tools, message, text, pieces)
+            mismatch = find_mismatch(template.with_tools(request.tools), message, text, pieces)
         except LmtuiError as error:
             warnings.append(f"The answer cannot be rendered again. {error}")
         warnings += [mismatch_warning(mismatch)] if mismatch else []

@@ -74,9 +74,10 @@ def _grammar(tokenizer: Tokenizer, request: Request, start: int) -> tuple[str, s
     """Returns the constraint's name and grammar, which holds for the ids from `start` on."""
     settings = request.settings
     thoughts = Thoughts(tokenizer, request.ids[:start], request.answer_start)
-    written_in = call_format(tokenizer.chat_template)
+    template = request.chat_template or tokenizer.chat_template or ""
+    written_in = call_format(template)
     if settings.forced_call:
-        grammar = Grammar(tokenizer)
+        grammar = Grammar(tokenizer, template)
         first = grammar.thoughts(thoughts, may_open=start <= request.answer_start)
         call = grammar.call(written_in, _forced_schemas(request, written_in))
         return _CALL, grammar.source(f"{first} {call}")
@@ -88,7 +89,7 @@ def _grammar(tokenizer: Tokenizer, request: Request, start: int) -> tuple[str, s
     may_call = request.tools and settings.tool_choice == "auto" and written_in != "unknown"
     try:
         if may_call or thoughts.is_open:  # the schema is that of the answer proper
-            grammar = Grammar(tokenizer)
+            grammar = Grammar(tokenizer, template)
             first = grammar.thoughts(thoughts, may_open=False)
             options = [
                 grammar.json(msgspec.json.decode(settings.json_schema, type=dict), _JSON_LAYOUT)

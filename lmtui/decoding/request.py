@@ -32,6 +32,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """Stop strings that come with the prompt, and not from the settings."""
     tools: tuple[Tool, ...] = ()
     """The tools that the prompt offers. With none, nothing in the answer is a call."""
+    chat_template: str = ""
+    """The template that made the prompt, unless it is the loaded model's."""
     spent: int = 0
     """How much of `max_tokens` is used."""
     constrained: int = 0

@@ -7,22 +7,24 @@ otherwise, the model reads what it never wrote, and a server's cache is of no us
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
-from os.path import commonprefix
+from typing import TYPE_CHECKING
 
 from lmtui.decoding.events import Mismatch
-from lmtui.text.prompt import Message, Tool
-from lmtui.text.tokenizer import Tokenizer
+from lmtui.text.prompt import Message
+from lmtui.text.tokenizer import shared_length
+
+if TYPE_CHECKING:
+    from lmtui.text.chat import ChatTemplate
 
 _ASK = Message("user", "The question that was asked.")
 _SHOWN = 24
 
 
 def find_mismatch(
-    tokenizer: Tokenizer, tools: Sequence[Tool], message: Message, text: str, pieces: Sequence[str]
+    template: "ChatTemplate", message: Message, text: str, pieces: Sequence[str]
 ) -> Mismatch | None:
     """Compares an answer's `text` with its `message` in the next prompt, where the tools' results
     or the user's next message follow it. `pieces` are the texts of its tokens."""
-    template = tokenizer.chat.with_tools(tools)
     results = [Message("tool", "0", tool_call_id=c.id, name=c.name) for c in message.tool_calls]
     messages = template.prepared(
         [_ASK, message, *(results or [Message("user", "0")])], special=True
@@ -34,7 +36,7 @@ def find_mismatch(
         return None
     lost_thoughts = message.thinking not in again
     kept = bisect_left(range(len(text)), True, key=lambda at: text[: at + 1] not in again)
-    start = again.find(text[:kept], len(commonprefix([header, again])))
+    start = again.find(text[:kept], shared_length(header, again))
     if start < 0:
         start = again.find(text[:kept])
     ends = list(accumulate(map(len, pieces)))

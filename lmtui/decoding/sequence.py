@@ -31,7 +31,7 @@ class SequenceState:
     def __init__(self, tokenizer: Tokenizer, model: ModelInfo, request: Request) -> None:
         model.check_reads(request.vocabulary)
         self.tokenizer = tokenizer
-        self._context = model.context
+        self.model = model
         self.request = request
         self.settings = settings = request.settings
         self._suits_device = all(PARAMETERS[name].on_device for name in settings.changed())
@@ -75,7 +75,7 @@ class SequenceState:
     @property
     def room(self) -> int:
         """How many more tokens it may have."""
-        return min(self._context - len(self.ids), self.settings.max_tokens - self._spent)
+        return min(self.model.context - len(self.ids), self.settings.max_tokens - self._spent)
 
     def apply_samplers(self, row: Floats, steps: Iterable[str] | None = None) -> Distribution:
         """Returns the distribution of the next token. It is valid until that token is added."""
@@ -145,19 +145,19 @@ class SequenceState:
 
     def _allowed(self) -> Mask | None:
         if self._thoughts.are_past(self.settings.thinking_tokens):
-            closer = np.arange(self.tokenizer.size) == self._thoughts.next_to_close(self.ids)
+            closer: Mask = np.arange(self.tokenizer.size) == self._thoughts.next_to_close(self.ids)
             if not self._constraint or (self._constraint.allowed() & closer).any():
                 return closer
         if self._constraint:
             return self._constraint.allowed()
         if self._call_marker is not None:
-            return np.arange(self.tokenizer.size) != self._call_marker
+            return np.not_equal(np.arange(self.tokenizer.size), self._call_marker)
         return None
 
     def _limit(self) -> Reason | None:
         if self._constraint and self._constraint.is_complete:
             return "constraint"
-        if len(self.ids) >= self._context:
+        if len(self.ids) >= self.model.context:
             return "context_full"
         return "max_tokens" if self._spent >= self.settings.max_tokens else None
 

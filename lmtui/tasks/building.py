@@ -295,6 +295,7 @@ def _chat_prompt(tokenizer: Tokenizer, question: Question, vision: Placeholders 
         tools=conversation.tools,
         tool_choice=conversation.tool_choice,
         settings=conversation.settings,
+        chat_template=question.chat_template or "",
         call_format=call_format(tokenizer.chat_template),
     )
 

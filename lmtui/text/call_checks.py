@@ -1,6 +1,7 @@
 """What can be said of a tool call: whether it fits its schema, and which other tool was close."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -23,7 +24,7 @@ class Rival(Struct, frozen=True):
     name: str
     """Several are joined by "or", if the candidate starts each of their names."""
     p: float
-    """The model's probability of the candidate that leads to it."""
+    """The model's probability of the candidates that lead to it."""
     p_called: float
     """Its probability of the token that was written there."""
     token: int
@@ -64,14 +65,15 @@ def check_call(call: ToolCall, tools: Sequence[Tool]) -> str:
 
 
 def closest_rival(steps: Iterable[Step], name: Range, tools: Sequence[Tool]) -> Rival | None:
-    """Returns the other tool that had the likeliest candidate at any token of a call's name.
+    """Returns the other tool that had the most probability at any token of a call's name.
 
     `steps` are the reply's tokens, and `name` is a range of their joined texts.
     """
     steps, (start, end) = list(steps), name
     text = "".join(step[0] for step in steps)
-    names, rivals, at = schemas_of(tools), [], 0
-    for number, (piece, p_called, candidates) in enumerate(steps):
+    names, at = schemas_of(tools), 0
+    odds: dict[tuple[str, int], float] = defaultdict(float)
+    for number, (piece, _, candidates) in enumerate(steps):
         if start < at + len(piece) and at <= end:
             lead, so_far = text[at:start], text[start:at]
             for other, p in candidates:
@@ -80,8 +82,9 @@ def closest_rival(steps: Iterable[Step], name: Range, tools: Sequence[Tool]) -> 
                 begun = so_far + other.removeprefix(lead)
                 led_to = [each for each in names if _leads_to(begun, each)]
                 if led_to and text[start:end] not in led_to:
-                    rivals.append(Rival(" or ".join(led_to), p, p_called, number))
+                    odds[" or ".join(led_to), number] += p
         at += len(piece)
+    rivals = (Rival(other, p, steps[number][1], number) for (other, number), p in odds.items())
     return max(rivals, key=lambda rival: rival.p, default=None)
 
 

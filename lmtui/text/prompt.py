@@ -102,6 +102,8 @@ class Prompt(Struct, frozen=True, kw_only=True, tag_field="event", tag="prompt")
     tool_choice: str = "auto"
     settings: dict[str, Any] = {}
     """These three are the conversation's."""
+    chat_template: str = ""
+    """The template that made it, if one was given for this prompt alone."""
     call_format: CallFormat = "hermes"
     """How the chat template writes tool calls."""
 

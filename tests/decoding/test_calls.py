@@ -73,13 +73,13 @@ def test_a_model_that_knows_no_tools_is_led_through_a_call(answer, template):
     )
 
 
-def test_a_forced_call_goes_on_after_a_pause(answer, loaded, fake):
+def test_a_forced_call_goes_on_after_a_pause(answer):
     prompt, reply = rendered("qwen3")
     first = answer("qwen3", prompt, tool_choice="required")
     write(first, reply[:60], end=False)
     written = len(first.ids) - len(first.request.ids)
     request = structs.replace(first.request, ids=first.ids, constrained=written)
-    second = SequenceState(first.tokenizer, loaded(str(fake), "llama").info, request)
+    second = SequenceState(first.tokenizer, first.model, request)
     assert write(second, reply[60:]).message["tool_calls"][0]["function"]["name"] == "get_weather"
 
 
@@ -174,4 +174,13 @@ def test_a_small_real_model_is_made_to_call_a_tool(smol):
     assert json.loads(call["function"]["arguments"]) == {"city": "Paris"} and not report.fault
     fork = tokens[report.rival.token]
     assert (report.rival.name, fork.text, fork.p) == ("get_time", "weather", report.rival.p_called)
-    assert report.rival.p == next(each.p for each in fork.candidates if each.text == "time")
+    assert report.rival.p == pytest.approx(
+        sum(each.p for each in fork.candidates if each.text in ("t", "ti", "tim", "time"))
+    )
+
+
+def test_a_call_is_forced_and_read_in_the_format_of_a_swapped_template(loaded, fake):
+    options = {"tools": TOOLS, "tool_choice": "get_time", "chat_template": "hermes"}
+    *_, done = loaded(str(fake), "llama").generate("Time?", **options)
+    assert done.text == '<tool_call>[{"name": "get_time", "arguments": {}}]</tool_call>'
+    assert (done.reason, done.warnings) == ("tool_calls", [])
