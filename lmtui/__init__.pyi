@@ -22,6 +22,8 @@ from .api.inspection import inspect as inspect
 from .api.inspection import tokens as tokens
 from .api.model import Model as Model
 from .api.model import load as load
+from .api.replay import replay as replay
+from .api.replay import replayer as replayer
 from .api.steering import task_vector as task_vector
 from .api.steering import vector as vector
 from .api.training import gains as gains
@@ -32,6 +34,7 @@ from .comparison.comparison import Comparison as Comparison
 from .comparison.comparison import Side as Side
 from .comparison.perplexity import Score as Score
 from .data.conversations import read_conversations as read_conversations
+from .comparison.replay import Replay as Replay
 from .decoding.events import Candidate as Candidate
 from .decoding.events import Done as Done
 from .decoding.events import Next as Next

@@ -29,6 +29,7 @@ COMMANDS = {
     "next": "writing:next_token",
     "generate": "writing:generate",
     "ask": "ask:ask",
+    "replay": "replaying:replay",
     "attribute": "explaining:attribute",
     "confidence": "explaining:confidence",
     "eval": "experiments:evaluate",

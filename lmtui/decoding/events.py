@@ -227,11 +227,3 @@ class Explanation(Struct, frozen=True, kw_only=True):
     key: NoiseKey
     race: list[Entrant]
     """Some of the tokens that were left, by their totals. The first is the one drawn."""
-
-
-class FirstChange(Struct, frozen=True):
-    """The first token of an answer that other settings would have changed."""
-
-    index: int
-    instead: Candidate | None
-    """What they would have drawn, unless they would have ended the answer."""

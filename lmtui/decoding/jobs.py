@@ -12,13 +12,11 @@ from lmtui.decoding.events import (
     Candidate,
     Done,
     Explanation,
-    FirstChange,
     Origin,
     Prediction,
     Token,
 )
 from lmtui.decoding.request import Request
-from lmtui.decoding.settings import Settings
 from lmtui.jobs import Job, LoadedModel
 
 if TYPE_CHECKING:
@@ -121,25 +119,6 @@ class Explain(Job[Explanation], frozen=True):
 
         yield queries.next_distribution(model.local, self.request, model.report).explain(
             self.token, 12
-        )
-
-
-class FindChange(Job[FirstChange], frozen=True):
-    request: Request
-    tokens: list[tuple[int, int | None]]
-    """Each with the key, in `earlier`, of the settings that drew it."""
-    earlier: dict[int, Settings]
-    same_logits: bool = True
-    """Whether they were all written under the request's intervention."""
-
-    def run(self, model: LoadedModel) -> Iterator[FirstChange | None]:
-        from lmtui.decoding import queries
-
-        written = [
-            (token, None if key is None else self.earlier[key]) for token, key in self.tokens
-        ]
-        yield from queries.first_change(
-            model.local, self.request, written, model.report, self.same_logits
         )
 
 

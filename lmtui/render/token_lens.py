@@ -16,9 +16,10 @@ def token_lens(found: TokenLens, width: int) -> list[Line]:
     """
     words = min(max((width - _FIGURES) * 3 // 5, 5), 16)
     room = max(width - _FIGURES - words, 1)
+    title = "layer's top ".ljust(4 + words)
     header = [
-        (fit("layer's top", 4 + words), "dim"),
-        (fit(token_label(found.answer.encode()), 8 + room), "title"),
+        (title, "dim"),
+        (fit(token_label(found.answer.encode()), 12 + words + room - len(title)), "title"),
         (" rank", "dim"),
     ]
     return [header, *(_row(row, words, room) for row in found.rows)]

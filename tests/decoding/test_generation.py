@@ -118,18 +118,6 @@ def test_a_forbidden_token_cannot_be_taken(exact):
         )
 
 
-def test_the_first_token_that_other_settings_would_change(exact):
-    before, after = (
-        Settings(seed=1, temperature=0.0, max_tokens=8),
-        Settings(seed=1, temperature=0.0, ban=(3797,)),
-    )
-    tokens, _ = written(exact.generate(CAT, before))
-    changes = queries.first_change(
-        exact.local, request_for(CAT_IDS, after), [(t.id, before) for t in tokens]
-    )
-    assert [tokens[each.index].text for each in changes if each] == [" cat"]
-
-
 def test_the_drawn_token_is_listed_whatever_its_rank(exact):
     (token,) = exact.runner.teacher_force(
         request_for(CAT_IDS, Settings()), exact.tokenizer.encode(" mat"), "chosen"

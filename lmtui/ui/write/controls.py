@@ -6,9 +6,9 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from lmtui.comparison.replay import Answer, Change, ReplayAnswer
 from lmtui.decoding import notation
 from lmtui.decoding.events import Candidate
-from lmtui.decoding.jobs import FindChange
 from lmtui.decoding.presets import apply_preset, preset_name, presets, save_preset
 from lmtui.decoding.settings import ORDERS, PARAMETERS, TYPES, SettingGroup, Settings, label
 from lmtui.sessions.branch import Branch
@@ -229,24 +229,20 @@ class DecodingControls:
         info, document.changed_from = await writer.require_author(), None
         if writer.request_at(position.parent).ids:
             await writer.predict(position.parent, position.node.token if position.node else None)
-        session, answer, settings = document.session, document.branch.answer, self._setup.chosen
+        answer, settings = document.branch.answer, self._setup.chosen
         if not (answer and answer.tokens and info.capabilities.full_logits) or settings.beams > 1:
             return
-        await asyncio.sleep(_KEYS_AT_REST)  # it reads the whole answer again
-        tokens = [(t.token, t.settings if session.can_redraw(t) else None) for t in answer.tokens]
-        earlier = {key: session.settings[key] for _, key in tokens if key is not None}
-        if settings.seed is None:
-            settings = settings.replace(seed=session.settings[answer.tokens[-1].settings or 0].seed)
-        intervention = self._context.applied.intervention
-        request = Branch(session, answer.turn.id).request(settings, intervention=intervention)
-        same_logits = all(session.intervention_of(each) == intervention for each in answer.tokens)
-        async for change in self._engine.run(FindChange(request, tokens, earlier, same_logits)):
-            node = answer.tokens[change.index]
+        await asyncio.sleep(_KEYS_AT_REST)  # it may have to read the whole answer again
+        change = Change.to(settings, self._context.applied.intervention)
+        job = ReplayAnswer(Answer.of(document.branch, info), change, top=0)
+        found = await self._engine.ask(job)
+        if found.first is not None:
+            node = answer.tokens[found.first]
             document.changed_from = node.id
             old = f"the highlighted {_quoted(node.piece)}"
             told = f"the answer would end before {old}"
-            if change.instead:
-                told = f"{old} would be {_quoted(change.instead.piece)}"
+            if other := found.tokens[found.first].replacement:
+                told = f"{old} would be {_quoted(other.piece)}"
             self._context.say(f"With these settings, {told}.", "warn")
 
 
