@@ -18,7 +18,13 @@ from lmtui.interpret.attribution.answers import given_answer
 from lmtui.sessions.branch import Branch, join
 from lmtui.sessions.journal import read_session
 from lmtui.sessions.store import find_session
-from lmtui.tasks.building import Question, read_question, split_keywords
+from lmtui.tasks.building import (
+    Messages,
+    Question,
+    read_question,
+    requested_settings,
+    split_keywords,
+)
 from lmtui.text.attachments import AttachedFile, attached_files, joined
 from lmtui.text.prompt import Message
 from lmtui.util.arguments import checks_arguments
@@ -52,7 +58,7 @@ class Replayer:
         *,
         prompt: str | None = None,
         system: str | None = None,
-        messages: Any = None,
+        messages: Messages | None = None,
         steer: Steer | None = None,
         ablate: Ablate | None = None,
         model: ModelName | None = None,
@@ -69,9 +75,11 @@ class Replayer:
         if top < 0:
             raise LmtuiError(f"top must be at least 0, not {top}.")
         question = self._changed_question(prompt, system, messages)
-        requested = question.whole.settings if question and messages is not None else {}
-        names = [*requested, *(SAMPLING if preset else ()), *settings]
-        values = Settings().replace(**requested)
+        requested = _requested(question).items()
+        before = _requested(self._question)
+        anew = {name: value for name, value in requested if value != before.get(name)}
+        names = [*anew, *(SAMPLING if preset else ()), *settings]
+        values = Settings().replace(**anew)
         values = (apply_preset(values, preset) if preset else values).replace(**settings)
         applied = Intervention.of(steer or (), ablate or ())
         change = Change(
@@ -87,19 +95,11 @@ class Replayer:
         return structs.replace(found, warnings=list(warnings))
 
     def _changed_question(
-        self, prompt: str | None, system: str | None, messages: Any
+        self, prompt: str | None, system: str | None, messages: Messages | None
     ) -> Question | None:
         question = self._question
         if messages is not None:
-            was = question or Question(text="")
-            question = structs.replace(
-                read_question("", messages=messages),
-                tools=was.tools,
-                thinking=was.thinking,
-                special_tokens=was.special_tokens,
-                date=was.date,
-                system=was.system,
-            )
+            question = _with_conversation(question or Question(text=""), messages)
         elif prompt is None and system is None:
             return None
         if question is None:
@@ -138,7 +138,7 @@ def replayer(
         question = read_question(prompt, **asked)
         built = model.render(question)
         built = built if turn is None else structs.replace(built, turn=turn)
-        chosen = (settings or Settings().replace(**built.settings)).replace(**changes)
+        chosen = requested_settings(built, settings).replace(**changes)
         applied = Intervention.of(steer, ablate)
         given = built.answer
         if given and answer is not None:
@@ -218,6 +218,29 @@ def _of_session(model: Model, name: str) -> Replayer:
     request = model._request(built, settings, 1, Intervention(), unsteered=False)
     tokens = model.tokenizer.encode_continuation(join(branch.answer.tokens))
     return Replayer(model, Answer(request, [Segment(tokens, settings)]), question, files, raised)
+
+
+def _requested(question: Question | None) -> dict[str, Any]:
+    """Returns the settings that a question's conversation asks for."""
+    if not (question and (asked := question.conversation)):
+        return {}
+    forced = {} if asked.tool_choice == "auto" else {"tool_choice": asked.tool_choice}
+    return forced | asked.settings
+
+
+def _with_conversation(question: Question, messages: Messages) -> Question:
+    """Returns the question with other messages. Its `system` stays, unless they have their own."""
+    new = read_question(messages=messages)
+    has_system = any(each.role == "system" for each in new.whole.messages[:1])
+    return structs.replace(
+        new,
+        system="" if has_system else question.system,
+        tools=question.tools,
+        thinking=question.thinking,
+        special_tokens=question.special_tokens,
+        chat_template=question.chat_template,
+        date=question.date,
+    )
 
 
 def _with_message(question: Question, text: str) -> Question:

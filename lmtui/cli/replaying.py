@@ -140,8 +140,10 @@ def _changes(given: dict[str, Any]) -> dict[str, Any]:
     changes = {f"vs_{name}": value for name, value in settings.items()}
     changes |= {name: given[name] for name in ("vs_prompt", "vs_system", "vs_preset")}
     if given["vs_messages"]:
-        changes["vs_messages"] = read_conversation(given["vs_messages"])
-    steer, ablate = ([each for each in given[n] if each != _NONE] for n in ("vs_steer", "vs_ablate"))
+        changes["vs_messages"] = flags.with_flags(read_conversation(given["vs_messages"]))
+    steer, ablate = (
+        [each for each in given[n] if each != _NONE] for n in ("vs_steer", "vs_ablate")
+    )
     applied = Intervention.of(steer, ablate)
     changes["vs_steer"] = applied.steering if given["vs_steer"] else None
     changes["vs_ablate"] = applied.ablated if given["vs_ablate"] else None
@@ -155,7 +157,7 @@ def _other_model(first: ModelOptions, given: dict[str, Any]) -> ModelOptions | N
     if not (model or adapter or backend or quant):
         return None
     if quant and backend and not CAPABILITIES[backend].quantizes:
-        raise click.UsageError("--vs-quant is for llama.cpp. Leave it out, or leave --vs-backend.")
+        raise click.UsageError("--vs-quant is for llama.cpp. Leave out one of it and --vs-backend.")
     second = structs.replace(
         first.with_model(model or first.model),
         # On a command line, these are given for both of the models that it names.

@@ -11,7 +11,6 @@ from lmtui.decoding.sequence import SequenceState
 from lmtui.util.progress import Report, ignore
 
 
-
 def next_distribution(model: LocalModel, request: Request, report: Report = ignore) -> Distribution:
     row = model.backend.last_row(request.ids, report, request.intervention, request.answer_start)
     sequence = SequenceState(model.tokenizer, model.info, request)

@@ -8,7 +8,7 @@ from support import CAT, CAT_IDS, DISTIL, GPT2, plain_model, request_for, writte
 
 import lmtui
 from lmtui import LmtuiError, Settings
-from lmtui.decoding import generation, queries
+from lmtui.decoding import generation
 from lmtui.decoding.request import Request
 
 pytestmark = pytest.mark.slow

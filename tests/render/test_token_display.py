@@ -9,9 +9,12 @@ from support import GPT2, SMOL
 
 from lmtui import ModelOptions
 from lmtui.backends.loading import open_tokenizer
-from lmtui.decoding.events import Candidate, Prediction
+from lmtui.decoding.events import Candidate, Guess, Prediction
+from lmtui.interpret.lens import LensRow
+from lmtui.interpret.live import TokenLens
 from lmtui.render import bars
 from lmtui.render.lines import length, plain
+from lmtui.render.token_lens import token_lens
 from lmtui.ui.flow import Flow
 from lmtui.util.progress import ignore
 
@@ -54,3 +57,11 @@ def test_wrapping_keeps_every_letter_within_the_width(texts, keep):
     assert "".join(plain(lines).split()) == "".join(
         "".join(texts[:keep]).replace("\x1b", "^[").split()
     )
+
+
+@pytest.mark.parametrize("width", [24, 29, 31, 50])
+def test_the_lens_has_a_gap_between_its_titles(width):
+    found = TokenLens(0, 1, "ill", 2, [LensRow(1, [Guess(1, "ill", 0.5)], 0.5, 1)])
+    header, row = token_lens(found, width)
+    assert plain([header]).split() == ["layer's", "top", "ill", "rank"]
+    assert length(header) == length(row) == width
