@@ -122,7 +122,7 @@ def replayer(
     ablate: Ablate = (),
     **keywords: Any,
 ) -> Replayer:
-    """Prepares an answer for replays: a session's last, the given one, or one that the model writes.
+    """Prepares an answer for replays: a session's last, the given one, or the model's own.
 
     The other keywords are those of `Model.prompt`, and single settings.
     """

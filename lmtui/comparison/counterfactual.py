@@ -94,7 +94,7 @@ class _Side:
         if len(self.prompt) + len(self.tokens) > backend.context:
             raise LmtuiError(
                 f"The prompt and the answer have {len(self.prompt) + len(self.tokens):,} tokens, "
-                f"but the context holds {backend.context:,}. Shorten the prompt, or raise --context."
+                f"but the context holds {backend.context:,}. Shorten them, or raise --context."
             )
         self.segments: list[Segment] = []
         """The one that each token belongs to."""

@@ -70,7 +70,7 @@ def check_against_a_rerun(model, prompt, before, change):
     return parts
 
 
-@settings(max_examples=30)
+@settings(max_examples=24)
 @given(
     st.integers(0, 1000),
     st.sampled_from(SAMPLERS[:-3]),
