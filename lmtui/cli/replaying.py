@@ -10,6 +10,7 @@ from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
 from lmtui.cli.output import note, reporting, show_json, show_lines, width
 from lmtui.cli.prompting import for_images, prompt_argument, shown_in
+from lmtui.cli.resuming import as_it_was
 from lmtui.comparison.replay import TOP, Replay
 from lmtui.data.conversations import read_conversation
 from lmtui.decoding import notation
@@ -116,7 +117,7 @@ def replay(
         path = find_session(session)
         saved = read_session(path)
         if saved.head:
-            options = flags.as_it_was(options, Branch(saved, saved.head).model)
+            options = as_it_was(options, Branch(saved, saved.head).model)
         source = {"session": path}
     changes["vs_model"] = _other_model(options, given)
     with reporting() as report:

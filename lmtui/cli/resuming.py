@@ -14,7 +14,7 @@ def resumed(
     session: Session, options: ModelOptions, intervention: Intervention
 ) -> tuple[ModelOptions, Intervention]:
     """Returns what the session's last answer was written with, except where flags are typed."""
-    options = _as_it_was(options, session.models[session.nodes[session.head].model])
+    options = as_it_was(options, session.models[session.nodes[session.head].model])
     if not is_typed("steer", "ablate"):
         intervention = session.last_intervention()
     return options, intervention
@@ -29,7 +29,7 @@ def going_on(asking: Question, last: Turn) -> Question:
     )
 
 
-def _as_it_was(options: ModelOptions, model: ModelInfo) -> ModelOptions:
+def as_it_was(options: ModelOptions, model: ModelInfo) -> ModelOptions:
     """Returns the options of a session's own model, unless the command line names another."""
     if model.capabilities.is_remote or (is_typed("model") and options.model != model.name):
         return options

@@ -237,3 +237,15 @@ def test_a_mistake_is_named_before_a_model_loads(cli, flags, told):
     run = cli("replay", "-m", "no/such-model", *flags)
     assert run.status
     assert told in run.err
+
+
+def test_the_command_replays_a_session_with_its_own_model_and_noise(cli, fake):
+    asked = cli("ask", "Hi", "-m", fake, "-q", "F16", "--system", "Be kind.", "--seed", 4, "--json")
+    said = [each["id"] for each in asked.lines if each.get("event") == "token"]
+    changes = ("--vs-system", "", "--vs-prompt", "Bye", "--vs-temperature", "9")
+    found = cli("replay", "--session", "last", "--json", *changes).json
+    assert [(t["id"], t["noise"]) for t in found["tokens"]] == [(each, "recorded") for each in said]
+    rerun = cli("generate", "Bye", "-m", fake, "-q", "F16", "--seed=4", "--temperature=9", "--json")
+    assert found["tokens"][found["first"]]["instead"] == rerun.lines[found["first"]]["id"]
+    hashes = found["provenance"]["data_sha256"]
+    assert hashes["prompt_vs"] == rerun.json["provenance"]["data_sha256"]["prompt"]
