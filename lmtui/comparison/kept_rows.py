@@ -43,7 +43,8 @@ class KeptRows:
         self.reading, self.afresh = reading, afresh
         self._row_bytes, self._count = 4 * width, 0
         # The file has no name, so not even a kill leaves it behind.
-        self._file = tempfile.SpooledTemporaryFile(MEMORY_BYTES, dir=paths.scratch_dir())  # noqa: SIM115
+        folder = str(paths.scratch_dir())
+        self._file = tempfile.SpooledTemporaryFile(MEMORY_BYTES, dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def __getitem__(self, place: int) -> Logits:

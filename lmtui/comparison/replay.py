@@ -109,7 +109,7 @@ class ReplayedToken(Struct, frozen=True, kw_only=True, gc=False):
 
     id: int
     text: str
-    """What it adds to the answer: nothing yet for part of a character."""
+    """Nothing yet for part of a character. An end token is spelled out."""
     p: float
     """The model's own probability of it."""
     p_vs: float
