@@ -33,8 +33,8 @@ from .api.training import tune as tune
 from .comparison.comparison import Comparison as Comparison
 from .comparison.comparison import Side as Side
 from .comparison.perplexity import Score as Score
-from .data.conversations import read_conversations as read_conversations
 from .comparison.replay import Replay as Replay
+from .data.conversations import read_conversations as read_conversations
 from .decoding.events import Candidate as Candidate
 from .decoding.events import Done as Done
 from .decoding.events import Next as Next
