@@ -3,47 +3,57 @@
 from collections.abc import Sequence
 from typing import Any
 
+from lmtui.api.measured import Conversations, what_to_measure
 from lmtui.api.model import ModelName, as_options
 from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.comparison.comparison import Compare, Comparison, Ladder, QuantizationSweep, Side
 from lmtui.comparison.drift import CompareLayers, Drift
 from lmtui.comparison.race import FreeRun, Race
 from lmtui.decoding.events import Token
-from lmtui.models.options import QUANTS
+from lmtui.models.options import DEFAULT_MODEL, QUANTS
 from lmtui.tasks.building import read_question
 from lmtui.util.arguments import checks_arguments
+from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import Report, ignore
 
 
 @checks_arguments
 def compare(
-    text: str,
-    first: ModelName,
-    second: ModelName,
+    text: str | None = None,
+    first: ModelName | None = None,
+    second: ModelName | None = None,
     *,
+    messages: Conversations | None = None,
     window: int | None = None,
     stride: int | None = None,
     steer: Steer = (),
     ablate: Ablate = (),
     report: Report = ignore,
 ) -> Comparison:
-    """Measures how two models differ on the same tokens. They are loaded in turn."""
+    """Measures how two models differ on the same tokens. They are loaded in turn.
+
+    With `messages` in the place of the text, the tokens are those of the assistant's turns.
+    """
     one, other = _sides(first, second, steer, ablate)
-    return Compare(text, one, other, window=window, stride=stride).result(report)
+    return Compare(
+        what_to_measure(text, messages), one, other, window=window, stride=stride
+    ).result(report)
 
 
 @checks_arguments
 def drift(
-    text: str,
-    first: ModelName,
-    second: ModelName,
+    text: str | None = None,
+    first: ModelName | None = None,
+    second: ModelName | None = None,
     *,
+    messages: Conversations | None = None,
     steer: Steer = (),
     ablate: Ablate = (),
     report: Report = ignore,
 ) -> Drift:
     """Measures how far the second model's residual stream is from the first's, layer by layer."""
-    return CompareLayers(text, *_sides(first, second, steer, ablate)).result(report)
+    measured = what_to_measure(text, messages)
+    return CompareLayers(measured, *_sides(first, second, steer, ablate)).result(report)
 
 
 @checks_arguments
@@ -61,27 +71,32 @@ def race(
 
 @checks_arguments
 def ladder(
-    text: str,
-    model: ModelName,
+    text: str | None = None,
+    model: ModelName = DEFAULT_MODEL,
     quants: Sequence[str] = QUANTS,
     *,
+    messages: Conversations | None = None,
     window: int | None = None,
     stride: int | None = None,
     steer: Steer = (),
     ablate: Ablate = (),
     report: Report = ignore,
 ) -> Ladder:
-    """Measures what each quantization costs on a text, against the model on PyTorch."""
+    """Measures what each quantization costs against the model on PyTorch, and recommends one."""
     side = Side(as_options(model), intervention=Intervention.of(steer, ablate))
-    job = QuantizationSweep(text, side, tuple(quants), window, stride)
+    job = QuantizationSweep(what_to_measure(text, messages), side, tuple(quants), window, stride)
     return Ladder.of([rung for rung in job.events(report) if rung])
 
 
-def _sides(first: ModelName, second: ModelName, steer: Steer, ablate: Ablate) -> tuple[Side, Side]:
+def _sides(
+    first: ModelName | None, second: ModelName | None, steer: Steer, ablate: Ablate
+) -> tuple[Side, Side]:
     """Returns the two sides.
 
     A side is unquantized unless its options ask for a quantization, or for llama.cpp.
     """
+    if first is None or second is None:
+        raise LmtuiError("Name the two models, as first= and second=.")
     one, other = (
         Side(
             each.unquantized() if each.backend == "auto" else each,

@@ -30,11 +30,12 @@ from lmtui.interpret.confidence import (
     MeasureConfidence,
     with_short_answers,
 )
-from lmtui.tasks.building import read_question
+from lmtui.tasks.building import read_question, requested_settings
 from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import load_task
 from lmtui.text.attachments import AttachedFile, attached_files
 from lmtui.text.prompt import Prompt
+from lmtui.text.thinking import opens_thinking, split_thinking
 from lmtui.util.arguments import checks_arguments
 from lmtui.util.errors import check_keys, recording_warnings
 from lmtui.util.progress import Progress
@@ -82,7 +83,7 @@ class Attributor:
 @checks_arguments
 def attributor(
     model: Model,
-    prompt: str,
+    prompt: str = "",
     answer: str | None = None,
     *,
     question: str | None = None,
@@ -94,6 +95,7 @@ def attributor(
 ) -> Attributor:
     """Prepares an answer for attribution. With none given, the model writes one.
 
+    If `messages` end with the assistant's, that is the answer.
     The other keywords are those of `Model.prompt`.
     """
     intervention = _with(intervention, steer, ablate)
@@ -102,7 +104,9 @@ def attributor(
         asked["thinking"] = False  # a given answer has no thoughts before it
     with recording_warnings([]) as raised:
         built, parts, request = _ask(model, prompt, settings, intervention, **asked)
-        if answer is None:
+        if answer is None and built.answer:
+            subject = answers.last_message(model.tokenizer, request, parts, built.answer)
+        elif answer is None:
             subject = answers.written_answer(model.runner, request, parts)
         else:
             subject = answers.given_answer(model.tokenizer, request, parts, answer)
@@ -134,7 +138,7 @@ def label_attributor(
 @checks_arguments
 def attribute(
     model: Model | ModelName,
-    prompt: str,
+    prompt: str = "",
     answer: str | None = None,
     *,
     by: Unit = "sentence",
@@ -150,7 +154,7 @@ def attribute(
 @checks_arguments
 def confidence(
     model: Model | ModelName,
-    prompt: str,
+    prompt: str = "",
     answer: str | None = None,
     *,
     samples: int = SAMPLES,
@@ -168,6 +172,9 @@ def confidence(
     intervention = _with(intervention, steer, ablate)
     with _loaded(model, asked) as loaded, recording_warnings([]):
         built, _, request = _ask(loaded, prompt, settings or Settings(), intervention, **asked)
+        if answer is None and built.answer:
+            text = loaded.tokenizer.decode(built.answer[:-1])
+            answer = split_thinking(text, opens_thinking(built.text))[1].strip() or None
         job = MeasureConfidence(request, built.message, samples, agreement, answer, built.notes)
         for result in filter(None, loaded.events(job)):
             loaded.report(Progress("Sampling", result.samples, samples, "answers"))
@@ -207,13 +214,15 @@ def _ask(
     question = read_question(text, files=read, **asked)
     prompt = model.render(question)
     intervention = intervention.with_images(prompt.images)
-    settings = with_short_answers(settings, model.tokenizer, prompt.ids)
+    settings = with_short_answers(requested_settings(prompt, settings), model.tokenizer, prompt.ids)
     request = Request.after(
         prompt.ids,
         settings,
         vocabulary=prompt.vocabulary,
         turn=prompt.turn,
         stop=prompt.stop,
+        tools=prompt.tools,
+        chat_template=prompt.chat_template,
         intervention=intervention,
     )
     return _Asked(prompt, question_parts(question, read, text), request)

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import structs
 
 from lmtui.api.evaluation import Evaluation
+from lmtui.api.measured import Conversations, what_to_measure
 from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.comparison.contrast import Continuation, Contrast
 from lmtui.comparison.perplexity import Score, ScoreText, whole_score
@@ -148,16 +149,26 @@ class Model(LoadedModel):
     @checks_arguments
     def score(
         self,
-        text: str,
+        text: str | None = None,
         *,
+        messages: Conversations | None = None,
         window: int | None = None,
         stride: int | None = None,
         tokens: int = 0,
         steer: Steer = (),
         ablate: Ablate = (),
     ) -> Score:
-        """The perplexity of a text, with the details of its first `tokens` tokens."""
-        job = ScoreText(text, tokens, window, stride, intervention=Intervention.of(steer, ablate))
+        """The perplexity of a text, with the details of its first `tokens` tokens.
+
+        With `messages`, one conversation or many, it is that of the assistant's turns.
+        """
+        job = ScoreText(
+            what_to_measure(text, messages),
+            tokens,
+            window,
+            stride,
+            intervention=Intervention.of(steer, ablate),
+        )
         return whole_score(self.events(job))
 
     @checks_arguments

@@ -14,6 +14,7 @@ from lmtui.cli.output import note, opened, show_json, show_lines, width
 from lmtui.cli.prompting import (
     for_images,
     prompt_argument,
+    shown_in,
 )
 from lmtui.decoding.settings import Settings
 from lmtui.interpret.attribution.attribute import MAX_MASKS, MIN_MASKS, Attribution, Method, Unit
@@ -77,9 +78,10 @@ def attribute(
     if masks and method == "leave-one-out":
         raise LmtuiError("--masks counts random masks, and --method leave-one-out has none.")
     given = click.get_current_context().params
-    if given["temperature"] is None and given["preset"] is None:
+    is_requested = asked["messages"] and "temperature" in asked["messages"].settings
+    if given["temperature"] is None and given["preset"] is None and not is_requested:
         settings = settings.replace(temperature=0.0)
-    with opened(for_images(options.unquantized(), asked["images"])) as (model, _):
+    with opened(for_images(options.unquantized(), shown_in(asked))) as (model, _):
         sources = lmtui.attributor(
             model,
             prompt,
@@ -98,7 +100,7 @@ def attribute(
         show_json(structs.asdict(result) | ({"refined": inside} if inside else {}))
     else:
         _show_attribution(result, inside, top, min(width(), _WIDEST))
-        _show_regions(result, asked["images"])
+        _show_regions(result, shown_in(asked))
         note(f"{explanations.method(result)} · {result.provenance.summary}")
 
 
@@ -152,7 +154,7 @@ def confidence(
     asked: dict[str, Any],
 ) -> None:
     """Say how sure the model is of its answer to PROMPT, and how far samples agree."""
-    with opened(for_images(options.unquantized(), asked["images"])) as (model, _):
+    with opened(for_images(options.unquantized(), shown_in(asked))) as (model, _):
         result = lmtui.confidence(
             model,
             prompt,

@@ -1,4 +1,4 @@
-"""The commands that measure a text: `score` and `compare`."""
+"""The commands that measure a text or conversations: `score` and `compare`."""
 
 from functools import partial
 from pathlib import Path
@@ -32,21 +32,29 @@ from lmtui.comparison.windows import (
     check_protocol,
     check_text,
 )
+from lmtui.data.conversations import read_conversations, read_tools
 from lmtui.decoding.presets import apply_preset
 from lmtui.decoding.settings import Settings
 from lmtui.models.capabilities import CAPABILITIES
 from lmtui.models.options import QUANTS, ModelOptions
 from lmtui.render import scores as views
 from lmtui.render.circuits import drift_summary, drift_table
-from lmtui.render.lines import beside, grid, wrap
+from lmtui.render.lines import beside, grid, paragraph, wrap
 from lmtui.tasks.building import Question
 from lmtui.text.doubt import doubt
+from lmtui.text.prompt import Conversation
 from lmtui.util.files import read_text
 from lmtui.util.overwriting import Output, check_output
 
 _HEAT_MAP = 300
 measuring = flags.stack(
-    click.argument("file", type=flags.PATH),
+    click.argument("file", type=flags.PATH, required=False),
+    click.option(
+        "--messages",
+        metavar="FILE",
+        help="Measure the assistant's turns in these conversations. FILE:3 is the third.",
+    ),
+    click.option("--tools", metavar="FILE", help="With --messages, the tools that each offers."),
     click.option("--window", type=int, help="Tokens in each pass; by default up to 1,024."),
     click.option("--stride", type=int, help="How far the window moves; by default half of it."),
     click.option("-o", "--output", type=flags.PATH, help="Save each token, as .json or .csv."),
@@ -63,21 +71,25 @@ measuring = flags.stack(
 def score(
     options: ModelOptions,
     intervention: Intervention,
-    file: Path,
+    file: Path | None,
+    messages: str | None,
+    tools: str | None,
     output: Path | None,
     tokens: bool,
     contrast: bool,
     as_json: bool,
     **sizes: Any,
 ) -> None:
-    """The perplexity of the text in FILE."""
-    _check_output(output, "score", file, options)
-    text = _read(file, sizes)
+    """The perplexity of the text in FILE, or of the assistant's turns in --messages."""
+    if contrast and messages:
+        raise click.UsageError("--contrast continues a text, and does not go with --messages.")
+    _check_output(output, "score", [file, messages, tools], options)
+    text, chats = _read(file, messages, tools, sizes)
     detail = 0 if as_json else _HEAT_MAP
     if tokens or output:
         detail = MAX_COMPARED_TOKENS
     with opened(options.unquantized()) as (model, _):
-        result = model.score(text, tokens=detail, **sizes, **_applied(intervention))
+        result = model.score(text, messages=chats, tokens=detail, **sizes, **_applied(intervention))
         texts = model.contrast(text, **_applied(intervention)) if contrast else []
     if (tokens or output) and len(result.tokens) < result.scored_tokens:
         warn(
@@ -110,12 +122,14 @@ def score(
 def compare(
     options: ModelOptions,
     intervention: Intervention,
-    file: Path,
+    file: Path | None,
+    messages: str | None,
+    tools: str | None,
     output: Path | None,
     as_json: bool,
     **given: Any,
 ) -> None:
-    """How two models differ on FILE. By default, PyTorch against llama.cpp."""
+    """How two models differ on FILE or --messages. By default, PyTorch against llama.cpp."""
     sizes = {name: given[name] for name in ("window", "stride")}
     if len(kinds := [f"--{kind}" for kind in ("free", "ladder", "layers") if given[kind]]) > 1:
         raise click.UsageError(f"{kinds[0]} and {kinds[1]} are two comparisons. Give one of them.")
@@ -128,10 +142,10 @@ def compare(
             "The prompt's options need --free. Otherwise FILE is scored as it is."
         )
     first, second = _sides(options, given["vs_model"], given["vs_backend"], given["vs_quant"])
-    _check_output(output, "comparison", file, first, second)
-    text = _read(file, sizes)
+    _check_output(output, "comparison", [file, messages, tools], first, second)
+    text, chats = _read(file, messages, tools, sizes)
     if given["layers"]:
-        _compare_layers(text, first, second, intervention, output, as_json)
+        _compare_layers(text, chats, first, second, intervention, output, as_json)
         return
     result: Comparison | Ladder | FreeRun
     with reporting() as report:
@@ -144,14 +158,25 @@ def compare(
                 ),
             )
             question = structs.replace(question, text=text.removesuffix("\n"))
+            if chats and chats[1:]:
+                raise click.UsageError(f"--free answers one conversation. Name it: {messages}:1")
+            question = structs.replace(question, conversation=chats[0] if chats else None)
             run = Race(question, *sides).result(report)
             assert isinstance(run, FreeRun)
             result = run
         elif given["ladder"]:
-            result = lmtui.ladder(text, options, report=report, **sizes, **_applied(intervention))
+            result = lmtui.ladder(
+                text, options, messages=chats, report=report, **sizes, **_applied(intervention)
+            )
         else:
             result = lmtui.compare(
-                text, first, second, report=report, **sizes, **_applied(intervention)
+                text,
+                first,
+                second,
+                messages=chats,
+                report=report,
+                **sizes,
+                **_applied(intervention),
             )
     with then_saving(output, partial(save_analysis, result)):
         if as_json:
@@ -159,7 +184,7 @@ def compare(
         elif isinstance(result, FreeRun):
             _show_free_run(result)
         elif isinstance(result, Ladder):
-            _show_ladder(result.rungs)
+            _show_ladder(result)
         else:
             show_lines(views.comparison(result, width()))
             note("A: {}\nB: {}".format(*views.side_titles(result)))
@@ -167,6 +192,7 @@ def compare(
 
 def _compare_layers(
     text: str,
+    chats: list[Conversation] | None,
     first: ModelOptions,
     second: ModelOptions,
     intervention: Intervention,
@@ -174,7 +200,9 @@ def _compare_layers(
     as_json: bool,
 ) -> None:
     with reporting() as report:
-        found = lmtui.drift(text, first, second, report=report, **_applied(intervention))
+        found = lmtui.drift(
+            text, first, second, messages=chats, report=report, **_applied(intervention)
+        )
     with then_saving(output, found.save):
         if as_json:
             show_json(found)
@@ -188,16 +216,31 @@ def _applied(intervention: Intervention) -> dict[str, Any]:
     return {"steer": intervention.steering, "ablate": intervention.ablated}
 
 
-def _check_output(output: Path | None, kind: Output, file: Path, *sides: ModelOptions) -> None:
+def _check_output(
+    output: Path | None, kind: Output, files: list[Path | str | None], *sides: ModelOptions
+) -> None:
     if output:
         models = [name for side in sides for name in (side.model, side.draft, side.adapter)]
-        check_output(output, kind, reads=[file, *models])
+        named = [each for file in files if file for each in (file, str(file).rpartition(":")[0])]
+        check_output(output, kind, reads=[*named, *models])
 
 
-def _read(file: Path, sizes: dict[str, Any]) -> str:
-    check_protocol(**sizes)
-    check_text(text := read_text(file, MAX_TEXT_MEGABYTES))
-    return text
+def _read(
+    file: Path | None, messages: str | None, tools: str | None, sizes: dict[str, Any]
+) -> tuple[str, list[Conversation] | None]:
+    """Reads the text or the conversations, so that a mistake shows before a model loads."""
+    if file and messages is None:
+        if tools:
+            raise click.UsageError("--tools goes with --messages.")
+        check_protocol(**sizes)
+        check_text(text := read_text(file, MAX_TEXT_MEGABYTES))
+        return text, None
+    if file or messages is None:
+        raise click.UsageError("Give either FILE, a text, or --messages with conversations.")
+    if any(size is not None for size in sizes.values()):
+        raise click.UsageError("A conversation is read whole, and takes no --window or --stride.")
+    chats, offered = read_conversations(messages), read_tools(tools) if tools else ()
+    return "", [structs.replace(each, tools=offered or each.tools) for each in chats]
 
 
 def _sides(
@@ -217,6 +260,7 @@ def _sides(
             adapter=None,
             revision=None,
             # On a command line, these are given for both of the models that it names.
+            chat_template=first.chat_template,
             trust_remote_code=first.trust_remote_code,
             allow_pickle=first.allow_pickle,
         )
@@ -231,7 +275,11 @@ def _show_score(result: Score, texts: list[Continuation]) -> None:
     if texts:
         lines = views.contrast(texts, width())
     else:
-        spans = [(each.text, f"heat{doubt(each.logprob)}") for each in result.tokens[:_HEAT_MAP]]
+        shown = result.tokens[:_HEAT_MAP]
+        spans = [
+            (gap + each.text, f"heat{doubt(each.logprob)}")
+            for each, gap in zip(shown, views.turn_gaps(shown), strict=True)
+        ]
         if result.scored_tokens > _HEAT_MAP:
             spans.append((" …", "dim"))
         lines = wrap(spans, width())
@@ -239,10 +287,13 @@ def _show_score(result: Score, texts: list[Continuation]) -> None:
     note(result.model.summary)
 
 
-def _show_ladder(rungs: list[Comparison]) -> None:
+def _show_ladder(ladder: Ladder) -> None:
+    rungs = ladder.rungs
     table = views.ladder_table(rungs)
     show_lines(
-        grid(table.header, table.rows, width()), views.ladder_plot(rungs, min(width(), 90), 9)
+        grid(table.header, table.rows, width()),
+        views.ladder_plot(rungs, min(width(), 90), 9),
+        paragraph(ladder.recommendation, width(), "title"),
     )
     note(f"Against {rungs[0].first.model.summary} · {rungs[0].first.protocol.summary}")
 

@@ -1,9 +1,11 @@
 """The commands that fine-tune a model, and show what that changed."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
 import click
+from msgspec import structs
 
 from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
@@ -11,7 +13,10 @@ from lmtui.cli.experiments import column_flags, open_shown
 from lmtui.cli.output import note, reporting, show_json, show_lines, width
 from lmtui.cli.prompting import prompt_argument
 from lmtui.comparison.windows import MAX_TEXT_MEGABYTES
+from lmtui.data.conversations import read_conversations, read_tools
+from lmtui.data.sniffing import holds_conversations
 from lmtui.decoding.settings import Settings
+from lmtui.models import adapter
 from lmtui.models.options import ModelOptions
 from lmtui.render import experiments, training
 from lmtui.training.plan import Plan
@@ -28,6 +33,10 @@ from lmtui.util.files import read_text
 @click.option(
     "--preferences", is_flag=True, help="SOURCE has prompt, chosen and rejected, for DPO."
 )
+@click.option(
+    "--messages", is_flag=True, help="SOURCE holds conversations; the default if its keys say so."
+)
+@click.option("--tools", metavar="FILE", help="The tools that each conversation offers.")
 @click.option("--beta", type=float, help="The higher, the less DPO moves the model [0.1]")
 @flags.chat_flag
 @column_flags
@@ -39,26 +48,42 @@ from lmtui.util.files import read_text
 @click.option("--limit", type=int, help="Score a seeded sample of so many test rows [256]")
 @click.option("--first", type=int, help="Score the first test rows instead, as papers do.")
 @flags.json_flag
-@flags.model_options(*flags.TORCH_FLAGS)
+@flags.model_options(*flags.TORCH_FLAGS, "chat_template")
 def tune(
     options: ModelOptions,
     source: str,
     is_text: bool,
     preferences: bool,
+    messages: bool,
+    tools: str | None,
     answer: str | None,
     columns: str | None,
     as_json: bool,
     **fields: Any,
 ) -> None:
-    """Fine-tune on SOURCE, a task, a text or preferences: a LoRA, or a new head for BERT."""
+    """Fine-tune on SOURCE: a task, a text, conversations or preferences."""
     fields = {name: value for name, value in fields.items() if value is not None}
     if "first" in fields and "limit" in fields:
         raise LmtuiError("Give --limit for a sample, or --first for the first rows; not both.")
-    if preferences and (is_text or answer or columns):
+    is_other = is_text or answer or columns
+    if preferences and is_other:
         raise LmtuiError("--preferences does not go with --text, --answer or --columns.")
-    if not preferences and ("beta" in fields or "chat" in fields):
-        raise LmtuiError("--beta, --chat and --raw are for DPO. Add --preferences.")
-    if preferences:
+    if messages and (preferences or is_other):
+        raise LmtuiError(
+            "--messages does not go with --preferences, --text, --answer or --columns."
+        )
+    messages = messages or (not (preferences or is_other) and holds_conversations(source))
+    if not preferences and "beta" in fields:
+        raise LmtuiError("--beta is for DPO. Add --preferences.")
+    if not (preferences or messages) and "chat" in fields:
+        raise LmtuiError("--chat and --raw are for conversations and DPO. Add --preferences.")
+    if tools and not messages:
+        raise LmtuiError("--tools is for a file of conversations.")
+    if messages:
+        chats, offered = read_conversations(source), read_tools(tools) if tools else ()
+        chats = [structs.replace(each, tools=offered or each.tools) for each in chats]
+        plan = Plan(conversations=chats, **fields)
+    elif preferences:
         plan = Plan(preferences=read_preferences(source), **fields)
     elif is_text or source == "-" or Path(source).suffix.lower() in (".txt", ".md"):
         plan = Plan(text=read_text(source, MAX_TEXT_MEGABYTES), **fields)
@@ -76,6 +101,10 @@ def tune(
     _show(tuned, as_json)
     if not as_json:
         note(f"Saved in {tuned.path}")
+        if plan.conversations and (Path(tuned.path) / adapter.CONFIG).exists():
+            used = ["-m", options.model, "--adapter", plan.output]
+            used += ["--chat-template", options.chat_template] if options.chat_template else []
+            note(f"To use it: lmtui {shlex.join(used)}")
 
 
 @click.command()

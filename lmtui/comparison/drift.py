@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from statistics import fmean
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, structs
 
 from lmtui.comparison.comparison import Side
-from lmtui.comparison.windows import check_text
+from lmtui.comparison.turns import encode_chats
+from lmtui.comparison.windows import Measured, check_text, digest
 from lmtui.jobs import StandaloneJob
-from lmtui.result import Provenance, Result, sha256
-from lmtui.text.tokenizer import same_vocabulary, vocabulary
+from lmtui.result import Provenance, Result
+from lmtui.text.tokenizer import Tokenizer, same_vocabulary, vocabulary
 from lmtui.util.errors import LmtuiError
 from lmtui.util.overwriting import write_result
 from lmtui.util.progress import Progress, Report
@@ -24,7 +26,15 @@ if TYPE_CHECKING:
 
 
 TOKENS = 256
-"""How much of the text is read."""
+"""How many tokens of the text, or of the assistant's turns, are measured."""
+_MOST_READ = 4096
+"""No conversation is begun once so many tokens are read, since all their states are kept."""
+
+
+class _Passage(NamedTuple):
+    ids: list[int]
+    places: list[int]
+    """The positions that are measured."""
 
 
 class LayerDrift(Struct, frozen=True):
@@ -55,7 +65,7 @@ class Drift(Result, frozen=True, kw_only=True):
 class CompareLayers(StandaloneJob[Drift], frozen=True):
     """Reads the opening of a text on both sides, which are never in memory together."""
 
-    text: str
+    text: Measured
     first: Side
     second: Side
 
@@ -69,43 +79,72 @@ class CompareLayers(StandaloneJob[Drift], frozen=True):
             inspector, pieces = InspectedModel.of(model), vocabulary(model.tokenizer)
             inspector.run_under(first.intervention)
             info = inspector.info
-            ids = model.tokenizer.start_ids + model.tokenizer.encode(text[: 100 * TOKENS])
-            ids, title = ids[: min(TOKENS, inspector.limit)], _title(inspector)
+            passages = list(_opening(model.tokenizer, text, inspector.limit))
+            title, shape = _title(inspector), (inspector.view.layers, inspector.view.width)
             report(Progress(f"Reading the layers on {inspector.engine}"))
-            wanted = inspector.view.read(ids, _points(inspector.view))
+            wanted = [inspector.view.read(ids, _points(inspector.view)) for ids, _ in passages]
         del inspector, model
         with loading.for_a_while(second.options, report) as model:
             inspector = InspectedModel.of(model)
             inspector.run_under(second.intervention)
             view = inspector.view
-            if (view.layers, view.width) != (len(wanted) - 1, wanted[0].shape[1]):
+            if (view.layers, view.width) != shape:
                 raise LmtuiError(
                     f"Layers can be compared only between models of one shape. {info.name} has "
-                    f"{len(wanted) - 1} of width {wanted[0].shape[1]:,}, and "
+                    f"{shape[0]} of width {shape[1]:,}, and "
                     f"{inspector.name} has {view.layers} of width {view.width:,}."
                 )
             if not same_vocabulary(pieces, vocabulary(model.tokenizer)):
                 raise LmtuiError("The vocabularies differ, so the two cannot read the same tokens.")
             report(Progress(f"Reading the layers on {inspector.engine}"))
-            layers = layer_drift(view, inspector.ids_of(ids), wanted)
-            found = Drift(first=title, second=_title(inspector), tokens=len(ids), layers=layers)
-            provenance = Provenance.of(info, inspector.info, data={"text": sha256(text)})
+            drifts = [
+                layer_drift(view, inspector.ids_of(ids), states, places)
+                for (ids, places), states in zip(passages, wanted, strict=True)
+            ]
+            sizes = [len(each.places) for each in passages]
+            layers = [_mean(each, sizes) for each in zip(*drifts, strict=True)]
+            found = Drift(first=title, second=_title(inspector), tokens=sum(sizes), layers=layers)
+            provenance = Provenance.of(info, inspector.info, data=digest(text))
         yield structs.replace(found, provenance=provenance)
 
 
-def layer_drift(view: HookedModel, ids: list[int], wanted: list[Array]) -> list[LayerDrift]:
-    """Measures each layer against `wanted`, the residual stream on the first side."""
+def _opening(tokenizer: Tokenizer, text: Measured, limit: int) -> Iterator[_Passage]:
+    """Yields a text's first tokens, or the positions that predict the assistant's first ones."""
+    if isinstance(text, str):
+        ids = (tokenizer.start_ids + tokenizer.encode(text[: 100 * TOKENS]))[: min(TOKENS, limit)]
+        yield _Passage(ids, list(range(len(ids))))
+        return
+    room, read = TOKENS, 0
+    for chat in encode_chats(tokenizer, text, limit):
+        places = [at - 1 for start, end in chat.turns.values() for at in range(start, end)][:room]
+        yield _Passage(chat.ids[: places[-1] + 1], places)
+        room, read = room - len(places), read + places[-1] + 1
+        if not room or read >= _MOST_READ:
+            return
+
+
+def _mean(drifts: Sequence[LayerDrift], sizes: list[int]) -> LayerDrift:
+    """Joins one layer's figures for several passages, so that every token weighs the same."""
+    layers, *figures = zip(*map(structs.astuple, drifts), strict=True)
+    return LayerDrift(layers[0], *(fmean(each, sizes) for each in figures))
+
+
+def layer_drift(
+    view: HookedModel, ids: list[int], wanted: list[Array], places: list[int]
+) -> list[LayerDrift]:
+    """Measures each layer against `wanted`, the residual stream on the first side, at `places`."""
     points, own = _points(view), {}
 
     def set_right(layer: int, states: Array) -> Array:
-        own[layer] = _error(states, wanted[layer])
+        own[layer] = _error(states[places], wanted[layer][places])
         return wanted[layer]
 
     found = view.read(ids, points)
     view.run(ids, {point: partial(set_right, point.layer) for point in points}, range(len(ids)))
+    pairs = ((one[places], other[places]) for one, other in zip(found, wanted, strict=True))
     return [
         LayerDrift(layer, _error(states, right), own[layer], _cosine(states, right))
-        for layer, (states, right) in enumerate(zip(found, wanted, strict=True))
+        for layer, (states, right) in enumerate(pairs)
     ]
 
 

@@ -31,6 +31,10 @@ def save_analysis(result: Analysis, path: Path) -> None:
         rungs = result.rungs if isinstance(result, Ladder) else [result]
         rows = [(*_side_row(rungs[0].first), None, None)]
         rows += [(*_side_row(each.second), each.mean_kl, each.top1_agreement) for each in rungs]
+    if isinstance(result, Score | Comparison) and result.tokens and result.tokens[0].turn:
+        header += " conversation turn"
+        places = [(t.conversation, t.turn) for t in result.tokens]
+        rows = [row + place for row, place in zip(rows, places, strict=True)]
     caveats = result.caveats
     write_result(
         path,

@@ -1,4 +1,4 @@
-"""How well a model predicts a text."""
+"""How well a model predicts a text, or the assistant's turns in conversations."""
 
 from __future__ import annotations
 
@@ -11,17 +11,11 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, structs
 
 from lmtui.backends.intervention import Intervention
-from lmtui.comparison.windows import (
-    ScoringProtocol,
-    choose_protocol,
-    encode_text,
-    window_rows,
-    windows,
-)
+from lmtui.comparison.windows import Measured, ScoringProtocol, digest, read, window_rows
 from lmtui.decoding.events import Guess
 from lmtui.jobs import Job, LoadedModel
 from lmtui.models.options import ModelInfo
-from lmtui.result import Provenance, Result, sha256
+from lmtui.result import Provenance, Result
 from lmtui.text.tokenizer import Tokenizer, spell_piece
 from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import Progress, Report
@@ -46,6 +40,9 @@ class ScoredToken(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fals
     rank: int = 0
     entropy_bits: float = 0.0
     candidates: list[Guess] = []
+    conversation: int = 0
+    turn: int = 0
+    """The conversation that it is in, and which of the assistant's turns there, from 1."""
 
     @property
     def piece(self) -> bytes:
@@ -59,7 +56,12 @@ class Score(Result, frozen=True, kw_only=True):
     """How far the window moved between passes."""
     bos: bool
     """Whether each window began with the BOS token."""
+    conversations: int = 0
+    turns: int = 0
+    """How many conversations were scored, and how many of the assistant's turns in them."""
     model: ModelInfo
+    logprob: float | None = None
+    """The sum over the scored tokens, in nats. None only in a score that 0.1.0 stored."""
     perplexity: float
     bits_per_byte: float
     scored_tokens: int
@@ -71,7 +73,7 @@ class Score(Result, frozen=True, kw_only=True):
 
     @property
     def protocol(self) -> ScoringProtocol:
-        return ScoringProtocol(self.window, self.stride, self.bos)
+        return ScoringProtocol(self.window, self.stride, self.bos, self.conversations, self.turns)
 
     @property
     def summary(self) -> str:
@@ -81,7 +83,7 @@ class Score(Result, frozen=True, kw_only=True):
 class ScoreText(Job[Score], frozen=True):
     """Scores a text. Each event has the totals so far, and the detailed tokens that are new."""
 
-    text: str
+    text: Measured
     detail: int = 0
     """How many of the first tokens get their rank and their candidates."""
     window: int | None = None
@@ -93,17 +95,18 @@ class ScoreText(Job[Score], frozen=True):
     def parts(self, model: LocalModel, report: Report) -> Iterator[Score]:
         """Does the work on a backend, which a comparison loads for itself."""
         detail, intervention = self.detail, self.intervention
-        protocol = choose_protocol(model, self.window, self.stride)
+        reading = read(model, self.text, self.window, self.stride)
+        ids, protocol, total = reading.ids, reading.protocol, reading.scored
         info = model.info.with_applied(intervention)
-        provenance = Provenance.of(info, data={"text": sha256(self.text)})
-        ids = encode_text(model, self.text)
+        provenance = Provenance.of(info, data=digest(self.text))
         tally, tokenizer = Tally(model, protocol, intervention), model.tokenizer
-        fresh = [] if protocol.bos or not detail else [unscored(tokenizer, ids[0])]
+        fresh = [unscored(tokenizer, ids[0])] if detail and protocol.skips_first else []
+        done = int(protocol.skips_first)
         worst: list[ScoredToken] = []
-        report(Progress("Scoring", 0, len(ids), "tokens"))
+        report(Progress("Scoring", 0, total, "tokens"))
         started = perf_counter()
-        for span in windows(len(ids), protocol):
-            for index, rows in window_rows(model, ids, span, tokenizer.start_ids, intervention):
+        for span in reading.windows:
+            for index, rows in window_rows(model, reading, span, intervention):
                 own = ids[index : index + len(rows)]
                 logprobs = rows.logprobs(range(len(own)), own)
                 tally.add(tokenizer, own, logprobs)
@@ -111,12 +114,16 @@ class ScoreText(Job[Score], frozen=True):
                 floor = worst[-1].logprob if len(worst) == _SURPRISING else None
                 lowest = heapq.nsmallest(_SURPRISING, range(len(own)), logprobs.__getitem__)
                 places = {at for at in lowest if floor is None or logprobs[at] < floor}
-                places |= set(range(min(len(own), detail - index)))
-                found = _details(tokenizer, rows, index, own, sorted(places))
+                places |= set(range(min(len(own), detail - done)))
+                found = [
+                    structs.replace(token, conversation=span.conversation, turn=span.turn)
+                    for token in _details(tokenizer, rows, done, own, sorted(places))
+                ]
+                done += len(own)
                 worst = sorted(worst + found, key=lambda token: token.logprob or 0.0)[:_SURPRISING]
                 fresh += [token for token in found if token.index < detail]
                 tally.seconds = perf_counter() - started
-                report(Progress("Scoring", index + len(own), len(ids), "tokens"))
+                report(Progress("Scoring", min(done, total), total, "tokens"))
                 yield structs.replace(
                     tally.total(), surprising=worst, tokens=fresh, provenance=provenance
                 )
@@ -151,12 +158,15 @@ class Tally:
             raise LmtuiError("The model's logits are not numbers. Try --dtype float32.")
         self._logprob += math.fsum(logprobs)
         self._tokens += len(tokens)
+        if self._protocol.conversations:  # each model spells its end of turn in its own way
+            tokens = [token for token in tokens if token not in tokenizer.special_ids]
         self._bytes += len(tokenizer.join(tokens))
 
     def total(self) -> Score:
         return Score(
             **structs.asdict(self._protocol),
             model=self._info,
+            logprob=self._logprob,
             perplexity=perplexity([self._logprob / self._tokens]),
             bits_per_byte=-self._logprob / math.log(2) / max(self._bytes, 1),
             scored_tokens=self._tokens,

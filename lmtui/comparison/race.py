@@ -48,13 +48,19 @@ class Race(StandaloneJob[FreeRun | RaceStep], frozen=True):
                 built = build_prompt(model.tokenizer, question)
                 question = structs.replace(question, chat=built.chat)  # the first side decides
                 request = Request.after(
-                    built.ids, side.settings.replace(seed=seed), top=5, stop=built.stop
+                    built.ids,
+                    side.settings.replace(seed=seed),
+                    top=5,
+                    stop=built.stop,
+                    tools=built.tools,
+                    chat_template=built.chat_template,
                 )
                 for event in runner.generate([request]):
                     if isinstance(event, Token):
                         written[number].append(event)
                         yield RaceStep(number, event)
-        provenance = Provenance.of(*models, data={"prompt": sha256(question.text)}, seeds=[seed])
+        asked = built.text if question.conversation else question.text
+        provenance = Provenance.of(*models, data={"prompt": sha256(asked)}, seeds=[seed])
         yield FreeRun(*written, divergence(*written), provenance=provenance)
 
 

@@ -21,8 +21,8 @@ from lmtui.backends.rows import Logits, Rows, largest
 from lmtui.comparison import windows as sliding
 from lmtui.comparison.comparison import CandidatePair, ComparedToken, Comparison, Measures, Side
 from lmtui.comparison.perplexity import Score, ScoreText, Tally, whole_score
-from lmtui.comparison.windows import MAX_COMPARED_TOKENS, Window
-from lmtui.result import Provenance, measure, sha256
+from lmtui.comparison.windows import MAX_COMPARED_TOKENS, Measured, Window
+from lmtui.result import Provenance, measure
 from lmtui.text.tokenizer import same_vocabulary, spell_piece, vocabulary
 from lmtui.util import paths
 from lmtui.util.errors import LmtuiError
@@ -35,7 +35,7 @@ _TIMED_STEPS = 24
 
 
 def compare(
-    text: str,
+    text: Measured,
     first: Side,
     seconds: Sequence[Side],
     sizes: tuple[int | None, int | None],
@@ -69,19 +69,23 @@ class _Reference:
         self,
         model: LocalModel,
         side: Side,
-        text: str,
+        text: Measured,
         sizes: tuple[int | None, int | None],
         ids: list[int] | None,
     ) -> None:
-        self.text, self.protocol = text, sliding.choose_protocol(model, *sizes)
-        self.own_ids = sliding.encode_text(model, text)
-        self.ids = ids[len(model.tokenizer.start_ids) :] if ids else self.own_ids
-        if len(self.ids) > MAX_COMPARED_TOKENS:
+        given = ids[len(model.tokenizer.start_ids) :] if ids else None
+        self.text, self.reading = text, sliding.read(model, text, *sizes, given)
+        self.ids, self.protocol = self.reading.ids, self.reading.protocol
+        self.own_ids = self.ids
+        if given and isinstance(text, str):
+            self.own_ids = sliding.encode_text(model, text)
+        if (length := self.reading.scored + self.protocol.skips_first) > MAX_COMPARED_TOKENS:
+            subject = "The text has" if isinstance(text, str) else "The file's answers have"
             raise LmtuiError(
-                f"The text has {len(self.ids):,} tokens, and a comparison takes up to "
+                f"{subject} {length:,} tokens, and a comparison takes up to "
                 f"{MAX_COMPARED_TOKENS:,}. Use a part of it."
             )
-        self.remaining = list(sliding.windows(len(self.ids), self.protocol))
+        self.remaining = list(self.reading.windows)
         self.stretch: list[Window] = []
         self.vocabulary, self.width = vocabulary(model.tokenizer), model.backend.vocabulary
         self.chat_template = model.tokenizer.chat_template
@@ -124,7 +128,7 @@ class _Rival:
                 theirs = np.frombuffer(data, np.float32).reshape(len(rows), -1)
                 own = first.ids[index : index + len(rows)]
                 self._tally.add(model.tokenizer, own, rows.logprobs(range(len(own)), own))
-                self._tokens += _compared(model, theirs, rows, index, own)
+                self._tokens += _compared(model, theirs, rows, len(self._tokens), own, window)
 
     def result(self, first: _Reference) -> Comparison:
         total = self._tally.total() if self._tally else self.alone
@@ -135,9 +139,7 @@ class _Rival:
             second=Measures(**structs.asdict(total), **self._costs),
             mismatches=self._mismatches,
             warnings=self._mismatches,
-            provenance=Provenance.of(
-                reference.model, total.model, data={"text": sha256(first.text)}
-            ),
+            provenance=Provenance.of(reference.model, total.model, data=sliding.digest(first.text)),
         )
         if not (scored := [token for token in self._tokens if token.kl is not None]):
             return result
@@ -153,16 +155,31 @@ class _Rival:
 
     def _meet(self, model: LocalModel, first: _Reference, report: Report) -> None:
         tokenizer, protocol = model.tokenizer, first.protocol
-        ids = sliding.encode_text(model, first.text)
+        text = first.text
+        is_same = same_vocabulary(first.vocabulary, vocabulary(tokenizer))
+        if isinstance(text, str):
+            ids = sliding.encode_text(model, text)
+        elif is_same:
+            ids = first.ids
+        else:
+            own = sliding.read(model, text, None, None)
+            if own.protocol.turns != protocol.turns:
+                raise _other_contexts(model)
+            ids = own.ids
         self._costs = _costs(model, ids)
-        if not same_vocabulary(first.vocabulary, vocabulary(tokenizer)):
+        if not is_same:
             self._mismatches = ["The vocabularies differ, so only bits per byte can be compared."]
-            job = ScoreText(
-                first.text, 0, protocol.window, protocol.stride, intervention=self.side.intervention
-            )
+            sizes = (protocol.window, protocol.stride) if isinstance(text, str) else (None, None)
+            job = ScoreText(text, 0, *sizes, intervention=self.side.intervention)
             self.alone = whole_score(job.parts(model, report))
             return
-        sliding.choose_protocol(model, protocol.window, protocol.stride)
+        if isinstance(text, str):
+            sliding.choose_protocol(model, protocol.window, protocol.stride)
+            templates = "The chat templates differ. These figures use neither, but a chat would."
+        elif protocol.window > model.info.context:
+            raise _other_contexts(model)
+        else:
+            templates = "The chat templates differ; both sides read the first one's prompts."
         checks = {
             "The tokenizers split this text differently; both sides scored the first one's ids.": (
                 ids == first.own_ids
@@ -170,24 +187,27 @@ class _Rival:
             "One side starts a text with BOS and the other does not; both followed the first.": (
                 tokenizer.start_ids == first.start_ids
             ),
-            "The chat templates differ. These figures use neither, but a chat would.": (
-                tokenizer.chat_template == first.chat_template
-            ),
+            templates: tokenizer.chat_template == first.chat_template,
         }
         self._mismatches = [message for message, agree in checks.items() if not agree]
         self._tally = Tally(model, protocol, self.side.intervention)
-        if not protocol.bos:
+        if protocol.skips_first:
             text, hex = spell_piece(tokenizer.piece(first.ids[0]))
             self._tokens = [ComparedToken(index=0, id=first.ids[0], text=text, hex=hex, kl=None)]
+
+
+def _other_contexts(model: LocalModel) -> LmtuiError:
+    return LmtuiError(
+        f"Some answers fit in one side's context alone: {model.info.short_name} on "
+        f"{model.info.engine} holds {model.info.context:,} tokens. Set both with --context."
+    )
 
 
 def _timed(
     model: LocalModel, first: _Reference, window: Window, tally: Tally, report: Report
 ) -> Iterator[tuple[int, Rows]]:
     label, started = f"Scoring on {model.info.engine}", perf_counter()
-    for index, rows in sliding.window_rows(
-        model, first.ids, window, first.start_ids, tally.intervention
-    ):
+    for index, rows in sliding.window_rows(model, first.reading, window, tally.intervention):
         tally.seconds += perf_counter() - started
         yield index, rows
         report(Progress(label, index + len(rows), len(first.ids), "tokens"))
@@ -195,7 +215,7 @@ def _timed(
 
 
 def _compared(
-    model: LocalModel, theirs: Logits, rows: Rows, index: int, ids: list[int]
+    model: LocalModel, theirs: Logits, rows: Rows, index: int, ids: list[int], window: Window
 ) -> Iterator[ComparedToken]:
     tokenizer, places = model.tokenizer, range(len(ids))
     tops = rows.summary(places, ids, _PAIRS).top_ids
@@ -211,7 +231,15 @@ def _compared(
         ]
         same = bests[at][0] == tops[at][0]
         yield ComparedToken(
-            index=index + at, id=ids[at], text=text, hex=hex, kl=kl, same_top=same, pairs=pairs
+            index=index + at,
+            id=ids[at],
+            text=text,
+            hex=hex,
+            kl=kl,
+            same_top=same,
+            pairs=pairs,
+            conversation=window.conversation,
+            turn=window.turn,
         )
 
 

@@ -1,4 +1,4 @@
-"""The text that is measured, and the sliding window through which each token is scored once."""
+"""What is measured, and the windows through which each of its tokens is scored once."""
 
 from __future__ import annotations
 
@@ -6,10 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from lmtui.backends.intervention import Intervention
+from lmtui.comparison.turns import Chats, encode_chats
+from lmtui.result import sha256
 from lmtui.text.corpus import encode_corpus
+from lmtui.text.figures import count
 from lmtui.util.errors import LmtuiError
 
 if TYPE_CHECKING:
@@ -21,6 +25,8 @@ MAX_TEXT_MEGABYTES = 20
 MAX_COMPARED_TOKENS = 100_000
 _DEFAULT_WINDOW = 1024
 
+Measured = str | Chats
+
 
 class ScoringProtocol(Struct, frozen=True):
     """How a text was cut into windows. Perplexities compare only under one protocol."""
@@ -29,9 +35,20 @@ class ScoringProtocol(Struct, frozen=True):
     stride: int
     bos: bool
     """Whether each window opens with the model's start token, which is not scored."""
+    conversations: int = 0
+    """How many were scored, each read whole. For a text it is 0."""
+    turns: int = 0
+
+    @property
+    def skips_first(self) -> bool:
+        """Whether a text's first token goes unscored, since nothing comes before it."""
+        return not (self.bos or self.conversations)
 
     @property
     def summary(self) -> str:
+        if self.conversations:
+            chats = count(self.conversations, "conversation")
+            return f"{count(self.turns, 'assistant turn')} in {chats}"
         start = "BOS" if self.bos else "no BOS"
         return f"window {self.window:,} · stride {self.stride:,} · {start}"
 
@@ -41,6 +58,23 @@ class Window(NamedTuple):
     first: int
     """The first token that it scores."""
     end: int
+    conversation: int = 0
+    turn: int = 0
+    """Which conversation it reads, and which of the assistant's turns there it scores, from 1."""
+
+
+class Reading(NamedTuple):
+    """A text or conversations as one run of ids, with the windows that score them."""
+
+    ids: list[int]
+    windows: list[Window]
+    protocol: ScoringProtocol
+    lead: list[int]
+    """What is put before each window."""
+
+    @property
+    def scored(self) -> int:
+        return sum(each.end - each.first for each in self.windows)
 
 
 def sample_text() -> str:
@@ -60,7 +94,9 @@ def check_protocol(window: int | None, stride: int | None) -> None:
         )
 
 
-def check_text(text: str) -> None:
+def check_text(text: Measured) -> None:
+    if isinstance(text, Chats):  # they check themselves
+        return
     if not text.strip():
         raise LmtuiError("The text is empty, so there is nothing to score.")
     if len(text) > MAX_TEXT_MEGABYTES * 1_000_000:
@@ -92,6 +128,45 @@ def encode_text(model: LocalModel, text: str) -> list[int]:
     return ids
 
 
+def digest(measured: Measured) -> dict[str, str]:
+    """Returns the hash by which a result names what was measured."""
+    if isinstance(measured, str):
+        return {"text": sha256(measured)}
+    return {"conversations": sha256(msgspec.json.encode(measured).decode())}
+
+
+def read(
+    model: LocalModel,
+    measured: Measured,
+    window: int | None,
+    stride: int | None,
+    ids: list[int] | None = None,
+) -> Reading:
+    """Lays out what is measured. `ids` are a text's tokens, if they are known."""
+    if isinstance(measured, Chats):
+        if window or stride:
+            raise LmtuiError("A conversation is read whole, and takes no window or stride.")
+        return _read_chats(model, measured)
+    protocol, ids = choose_protocol(model, window, stride), ids or encode_text(model, measured)
+    return Reading(ids, list(windows(len(ids), protocol)), protocol, model.tokenizer.start_ids[:1])
+
+
+def _read_chats(model: LocalModel, chats: Chats) -> Reading:
+    """Gives each answer a window from the start of its conversation, which the cache holds."""
+    ids: list[int] = []
+    spans = []
+    for chat in encode_chats(model.tokenizer, chats, model.info.context):
+        begin = len(ids)
+        for turn, (start, end) in chat.turns.items():
+            spans.append(Window(begin, begin + start, begin + end, chat.number, turn))
+        ids += chat.ids
+    longest = max(each.end - each.begin for each in spans)
+    conversations = len({each.conversation for each in spans})
+    has_bos = ids[:1] == model.tokenizer.start_ids[:1]
+    protocol = ScoringProtocol(longest, longest, has_bos, conversations, len(spans))
+    return Reading(ids, spans, protocol, [])
+
+
 def windows(length: int, protocol: ScoringProtocol) -> Iterator[Window]:
     body = protocol.window - 1 if protocol.bos else protocol.window
     step, first = min(protocol.stride, body), 0 if protocol.bos else 1
@@ -104,17 +179,13 @@ def windows(length: int, protocol: ScoringProtocol) -> Iterator[Window]:
 
 
 def window_rows(
-    model: LocalModel,
-    ids: list[int],
-    window: Window,
-    start_ids: list[int],
-    intervention: Intervention,
+    model: LocalModel, reading: Reading, window: Window, intervention: Intervention
 ) -> Iterator[tuple[int, Rows]]:
     """Gives blocks of rows, each with the index of the token that its first row predicts."""
-    lead = start_ids[:1]
-    read, index = lead + ids[window.begin : window.end - 1], window.first
+    lead = reading.lead
+    ids, index = lead + reading.ids[window.begin : window.end - 1], window.first
     for rows in model.backend.rows(
-        read, len(lead) + window.first - window.begin, intervention=intervention
+        ids, len(lead) + window.first - window.begin, intervention=intervention
     ):
         yield index, rows
         index += len(rows)

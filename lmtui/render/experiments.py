@@ -237,18 +237,19 @@ def search_outcome(found: Found, width: int) -> list[Line]:
 
 def outcome_table(outcomes: Sequence[Outcome], width: int) -> list[Line]:
     is_text = any(each.method == "before" for each in outcomes)
-    rows = [
-        (
+    rows: list[list[Cell]] = [
+        [
             each.method,
+            *([f"{math.log(each.score):.3f}"] if is_text else []),
             (f"{each.score:.2f}" if is_text else f"{each.score:.1%}", "title"),
             f"{each.training_seconds:.0f} s" if each.training_seconds else "",
             f"{each.seconds:.1f} s" if each.seconds else "",
             f"{each.prompt_tokens:.0f}" if each.prompt_tokens else "",
-        )
+        ]
         for each in outcomes
     ]
-    score = ">perplexity" if is_text else ">accuracy"
-    return grid(("method", score, ">training", ">scoring", ">tokens a prompt"), rows, width)
+    scores = (">held-out loss", ">perplexity") if is_text else (">accuracy",)
+    return grid(("method", *scores, ">training", ">scoring", ">tokens a prompt"), rows, width)
 
 
 def loss_plot(steps: Sequence[Step], width: int, height: int) -> list[Line]:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 from rich.cells import cell_len
 
-from lmtui.comparison.comparison import CandidatePair, Comparison
+from lmtui.comparison.comparison import CandidatePair, ComparedToken, Comparison
 from lmtui.comparison.contrast import Continuation
-from lmtui.comparison.perplexity import Score
+from lmtui.comparison.perplexity import Score, ScoredToken
 from lmtui.decoding.events import Token
 from lmtui.eval.titles import model_titles
 from lmtui.render.display import Table
@@ -28,7 +29,18 @@ def totals(score: Score, width: int) -> list[Line]:
         (("bits per byte", "dim"), f"{score.bits_per_byte:.4f}"),
         (("scored tokens", "dim"), f"{score.scored_tokens:,}"),
     ]
+    if score.conversations:
+        rows.insert(1, (("log-probability", "dim"), f"{score.logprob:,.2f}"))
     return grid(("", ">"), rows, width) + paragraph(score.protocol.summary, width)
+
+
+def turn_gaps(
+    tokens: Sequence[ScoredToken | ComparedToken],
+    before: Sequence[ScoredToken | ComparedToken] = (),
+) -> list[str]:
+    """Returns what goes before each token: a new line, where another turn begins."""
+    turns = [(each.conversation, each.turn) for each in [*(before or tokens[:1]), *tokens]]
+    return ["" if one == other else "\n" for one, other in pairwise(turns)]
 
 
 def surprising(score: Score, width: int) -> list[Line]:

@@ -8,6 +8,7 @@ from lmtui.render.display import Table
 from lmtui.render.lines import Line, Span, beside, fit, grid, paragraph, wrap
 from lmtui.render.plot import Axes, Series, plot
 from lmtui.text.figures import count, percent
+from lmtui.text.prompt import Message
 from lmtui.text.visible import token_label
 from lmtui.training.preferences import COLUMNS, Preference
 from lmtui.training.results import Gain, Gains, Preview, Setup, Snapshot, Step, Validation
@@ -82,7 +83,7 @@ def tuning_plot(steps: Sequence[Step], width: int, height: int) -> list[Line]:
 def preference_table(pairs: Sequence[Preference], width: int) -> Table:
     room = width // 3 - 2
     rows = [
-        [fit(text.strip(), room) for text in (pair.question, pair.chosen, pair.rejected)]
+        [fit(text.strip(), room) for text in (pair.question, *map(_said, pair.answers))]
         for pair in pairs
     ]
     return Table(COLUMNS, rows)
@@ -91,12 +92,17 @@ def preference_table(pairs: Sequence[Preference], width: int) -> Table:
 def preference(pair: Preference, width: int) -> list[Line]:
     prompt = pair.prompt
     parts = (
-        [("prompt", prompt)] if isinstance(prompt, str) else [(m.role, m.content) for m in prompt]
+        [("prompt", prompt)] if isinstance(prompt, str) else [(m.role, _said(m)) for m in prompt]
     )
     lines: list[Line] = []
-    for title, text in (*parts, ("chosen", pair.chosen), ("rejected", pair.rejected)):
+    for title, text in (*parts, *zip(COLUMNS[1:], map(_said, pair.answers), strict=True)):
         lines += [[(title, "title accent")], *wrap([(text, "")], width), []]
     return lines[:-1]
+
+
+def _said(message: Message) -> str:
+    calls = (f"{each.name}({each.arguments})" for each in message.tool_calls)
+    return "\n".join(filter(None, (message.content, *calls)))
 
 
 def gains(found: Gains, width: int) -> list[Line]:

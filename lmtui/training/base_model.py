@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from lmtui.models.adapter import Adapter
+from lmtui.models.adapter import CONFIG, Adapter
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelOptions
 from lmtui.models.source import ModelSource
@@ -40,6 +40,15 @@ def describe_base(checkpoint: Checkpoint, report: Report) -> dict[str, str]:
         if adapter.is_local:
             fields["adapter_sha256"] = _note_place(adapter, report)
     return fields
+
+
+def with_its_base(tuned: ModelOptions, report: Report) -> ModelOptions:
+    """Puts an adapter that does not name its base on the local one that it was tuned from."""
+    if tuned.is_folder and CONFIG in (folder := ModelSource(tuned.model, report)).files:
+        is_ours = TUNING_RECORD in folder.files
+        if is_ours and not folder.read(CONFIG).get("base_model_name_or_path"):
+            return structs.replace(base_of(tuned, report), adapter=tuned.model)
+    return tuned
 
 
 def base_of(tuned: ModelOptions, report: Report) -> ModelOptions:

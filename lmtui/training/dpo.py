@@ -9,10 +9,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
+from msgspec import structs
 
 from lmtui.tasks.building import encode_raw, opening, preamble, use_chat
 from lmtui.tasks.task import Row
 from lmtui.text.prompt import Message
+from lmtui.text.spans import left_out
 from lmtui.text.tokenizer import Tokenizer, common_prefix
 from lmtui.training.lora import Lora
 from lmtui.training.objective import BaseModel, EvalResult
@@ -54,24 +56,33 @@ def encode_pair(tokenizer: Tokenizer, pair: Preference, chat: bool | None) -> En
 
 def _encode_chat(tokenizer: Tokenizer, pair: Preference) -> tuple[list[int], list[int], list[int]]:
     """Returns the prompt alone, with the chosen answer, and with the rejected one."""
-    answers, template = [pair.chosen, pair.rejected], tokenizer.chat
+    answers, template = list(pair.answers), tokenizer.chat
     if isinstance(pair.prompt, str):
         messages = [*opening(None, [], pair.system), Message("user", pair.prompt)]
-        answers = list(map(_unspaced, answers))
+        answers = [structs.replace(each, content=_unspaced(each.content)) for each in answers]
     else:
         messages = list(pair.prompt)
     if pair.tools:
         template = template.with_tools(json.loads(pair.tools))
         if template.encode(messages) == tokenizer.chat.encode(messages):
             warn(_NO_TOOLS)
-    if any(map(template.has_thoughts, answers)):
+    has_calls = any(each.tool_calls for each in answers)
+    if has_calls or any(each.tool_calls or each.role == "tool" for each in messages):
+        for answer in answers:
+            for note in left_out(template, [*messages, answer]):
+                warn(note)
+    if thoughtful := next((each for each in answers if template.has_thoughts(each.content)), None):
+        if has_calls:
+            thinking = template.thinking_for(thoughtful, None)
+            (prompt, chosen), (_, rejected) = (
+                template.encode_answer(messages, each, thinking=thinking) for each in answers
+            )
+            return prompt, prompt + chosen, prompt + rejected
         (prompt, chosen), (_, rejected) = (
-            template.encode_with_thoughts(messages, each) for each in answers
+            template.encode_with_thoughts(messages, each.content) for each in answers
         )
         return prompt, chosen, rejected
-    chosen, rejected = (
-        template.encode_whole([*messages, Message("assistant", each)]) for each in answers
-    )
+    chosen, rejected = (template.encode_whole([*messages, each]) for each in answers)
     return template.encode(messages), chosen, rejected
 
 

@@ -45,7 +45,13 @@ class MeasureGains(StandaloneJob[Gains], frozen=True):
             prompt = build_prompt(model.tokenizer, question, vision)
             intervention = self.intervention.with_images(prompt.images)
             request = Request.after(
-                prompt.ids, settings, top=1, stop=prompt.stop, intervention=intervention
+                prompt.ids,
+                settings,
+                top=1,
+                stop=prompt.stop,
+                tools=prompt.tools,
+                chat_template=prompt.chat_template,
+                intervention=intervention,
             )
             report(Progress("The base model writes"))
             by_base = _tokens(LocalRunner(model, report).generate([request]))
@@ -61,14 +67,15 @@ class MeasureGains(StandaloneJob[Gains], frozen=True):
         with for_a_while(base, report) as model:
             before = _scores(LocalRunner(model, report), request, by_tuned)
         assert settings.seed is not None
+        asked = prompt.text if question.conversation else question.text
         yield Gains(
-            prompt=question.text,
+            prompt=question.text or prompt.message,
             base_model=base_info.short_name,
             tuned_model=tuned_info.short_name,
             provenance=Provenance.of(
                 base_info.with_applied(self.intervention),
                 tuned_info.with_applied(self.intervention),
-                data={"prompt": sha256(question.text)},
+                data={"prompt": sha256(asked)},
                 seeds=[settings.seed],
             ),
             seed=settings.seed,
@@ -84,9 +91,9 @@ class MeasureGains(StandaloneJob[Gains], frozen=True):
 
     def _models(self, report: Report) -> tuple[ModelOptions, ModelOptions]:
         """Returns the base and the tuned model, on one backend."""
-        from lmtui.training.base_model import base_of
+        from lmtui.training.base_model import base_of, with_its_base
 
-        tuned, vision = self.tuned, bool(self.question.all_images)
+        tuned, vision = with_its_base(self.tuned, report), bool(self.question.all_images)
         if tuned.backend == "auto" and not tuned.quant and not tuned.is_gguf:
             tuned = tuned.on("torch")  # rounding the weights would move tokens more than tuning has
         base = self.base.on(tuned.backend) if self.base else base_of(tuned, report)

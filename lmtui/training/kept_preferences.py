@@ -26,7 +26,13 @@ def read(folder: Path) -> list[Preference]:
 
 def add(folder: Path, pair: Preference) -> None:
     """Saves a pair, in the place of an earlier choice between the same two answers."""
-    reverse = structs.replace(pair, chosen=pair.rejected, rejected=pair.chosen)
+    reverse = structs.replace(
+        pair,
+        chosen=pair.rejected,
+        rejected=pair.chosen,
+        chosen_calls=pair.rejected_calls,
+        rejected_calls=pair.chosen_calls,
+    )
     _change(_file_of(folder, pair), (pair, reverse), [pair])
 
 

@@ -97,10 +97,12 @@ class Lora(TuningObjective):
     def _token_losses(self, pairs: Sequence[tuple[list[int], int]]) -> torch.Tensor:
         """Returns each token's loss. Each pair is a sequence and its prompt's length. Only the
         tokens after that count."""
+        return self._losses_at([(ids, range(given, len(ids))) for ids, given in pairs])
+
+    def _losses_at(self, pairs: Sequence[tuple[list[int], Sequence[int]]]) -> torch.Tensor:
+        """Returns the loss of each sequence's tokens at the given places."""
         wanted = [
-            (row, at - 1, ids[at])
-            for row, (ids, given) in enumerate(pairs)
-            for at in range(given, len(ids))
+            (row, at - 1, ids[at]) for row, (ids, places) in enumerate(pairs) for at in places
         ]
         rows, positions, tokens = zip(*wanted, strict=True)
         logits = logits_at(self.model, rows, positions, **self._padded([ids for ids, _ in pairs]))
@@ -112,7 +114,14 @@ def _is_wrapped(name: str) -> bool:
     return ".base_layer." in name and not _LORA_WEIGHT.search(name)
 
 
-class LoraOnText(Lora):
+class LanguageLora(Lora):
+    """A LoRA that is tested by its perplexity."""
+
+    def score(self, results: Sequence[EvalResult]) -> float:
+        return math.exp(min(super().score(results), _LARGEST_LOSS))
+
+
+class LoraOnText(LanguageLora):
     learning_rate = 5e-4
 
     def blocks(self, text: str, seed: int) -> tuple[list[list[int]], list[list[int]]]:
@@ -133,9 +142,6 @@ class LoraOnText(Lora):
             with torch.no_grad():
                 loss = float(self.loss([block]))
             yield from (EvalResult(loss) for _ in block[1:])
-
-    def score(self, results: Sequence[EvalResult]) -> float:
-        return math.exp(min(super().score(results), _LARGEST_LOSS))
 
     def loss(self, batch: Sequence[list[int]]) -> torch.Tensor:
         return self._answer_loss([(block, 1) for block in batch])

@@ -98,6 +98,8 @@ class TuningObjective(Objective):
         self.save_weights(folder)
         for file in self.checkpoint.fetch(*_TOKENIZER_FILES):
             shutil.copyfile(file, folder / file.name)
+        if self.options.chat_template:
+            (folder / "chat_template.jinja").write_text(self.tokenizer.chat_template or "", "utf-8")
 
     def score(self, results: Sequence[EvalResult]) -> float:
         return sum(result.score for result in results) / len(results)

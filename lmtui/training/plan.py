@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from lmtui.tasks.task import Task
+from lmtui.text.prompt import Conversation
 from lmtui.training.preferences import Preference
-from lmtui.util.arguments import check_fields
+from lmtui.util.arguments import check_fields, check_type
 from lmtui.util.errors import LmtuiError, did_you_mean
 
 OBJECTIVES = ("causal", "masked")
@@ -65,12 +66,23 @@ class Plan(Struct, frozen=True, kw_only=True):
     beta: float = 0.1
     """The higher, the closer DPO keeps the model to what it was."""
     chat: bool | None = None
-    """Whether pairs of plain text go through the chat template. By default, if there is one."""
+    """Whether plain prompts go through the chat template. By default, if there is one."""
+    conversations: list[Conversation] = []
+    """For a LoRA on the assistant's turns, in place of a task. It is saved as an adapter."""
 
     def __post_init__(self) -> None:
         check_fields(self)
-        if sum(map(bool, (self.task, self.text.strip(), self.preferences))) != 1:
-            raise LmtuiError("Give a task, preferences, or a text that is not empty, to tune on.")
+        if (
+            sum(map(bool, (self.task, self.text.strip(), self.preferences, self.conversations)))
+            != 1
+        ):
+            raise LmtuiError(
+                "Give a task, conversations, preferences, or a text that is not empty, to tune on."
+            )
+        for conversation in self.conversations:
+            check_type("Each of conversations", conversation, Conversation)
+            if any(each.images for each in conversation.messages):
+                raise LmtuiError("Conversations with images cannot be tuned on. Leave those out.")
         check_ranges(self, _PLAN_RANGES)
         _check_seed_and_rate(self.seed, self.learning_rate)
         if self.first and not (self.task and self.task.train and self.task.test):

@@ -14,8 +14,11 @@ from msgspec import Struct, structs
 
 from lmtui.data import binary_tables, json_rows
 from lmtui.data.hub_data import is_hub_name
+from lmtui.data.json_fields import Place
+from lmtui.data.messages import parse_messages
 from lmtui.data.reading import MAX_MEGABYTES, file_of, read_table
-from lmtui.text.prompt import Message
+from lmtui.text.openai_form import as_openai
+from lmtui.text.prompt import Message, ToolCall
 from lmtui.text.thinking import THINK
 from lmtui.util.errors import LmtuiError, check_utf8, did_you_mean, shortened
 from lmtui.util.files import STDIN, plain_key, read_text, user_path
@@ -26,8 +29,6 @@ COLUMNS = ("prompt", "chosen", "rejected")
 _SIDES = COLUMNS[1:]
 _PROMPT_PARTS = ("instruction", "question", "input")
 """What published sets have in the place of a prompt column."""
-_THOUGHTS = ("reasoning_content", "reasoning", "thinking")
-"""The keys under which a message may hold its thoughts."""
 
 
 class Preference(Struct, frozen=True):
@@ -43,6 +44,17 @@ class Preference(Struct, frozen=True):
     """For a prompt that is a text. A conversation holds its own."""
     tools: str = ""
     """Those that the model is offered, as a JSON list."""
+    chosen_calls: tuple[ToolCall, ...] = ()
+    rejected_calls: tuple[ToolCall, ...] = ()
+    """The tools that each answer calls, after its text."""
+
+    @property
+    def answers(self) -> tuple[Message, Message]:
+        """The chosen and the rejected."""
+        return (
+            Message("assistant", self.chosen, tool_calls=self.chosen_calls),
+            Message("assistant", self.rejected, tool_calls=self.rejected_calls),
+        )
 
     @property
     def question(self) -> str:
@@ -54,11 +66,11 @@ class Preference(Struct, frozen=True):
         if isinstance(self.prompt, str):
             row = {"prompt": self.prompt, "chosen": self.chosen, "rejected": self.rejected}
             return row | {"raw": self.raw} | extras
-        chosen, rejected = Message("assistant", self.chosen), Message("assistant", self.rejected)
+        chosen, rejected = self.answers
         return {
-            "prompt": list(map(_as_dict, self.prompt)),
-            "chosen": [_as_dict(chosen)],
-            "rejected": [_as_dict(rejected)],
+            "prompt": list(map(as_openai, self.prompt)),
+            "chosen": [as_openai(chosen)],
+            "rejected": [as_openai(rejected)],
         } | extras
 
 
@@ -157,7 +169,14 @@ def _conversation(where: str, row: dict[str, Any]) -> Preference:
         prompt = prompt if prompt[: len(given)] == given else given + prompt
     elif not prompt:
         prompt = (Message("user", _text(where, "prompt", row.get("prompt"))),)
-    return Preference(prompt, chosen[-1].content, rejected[-1].content, place=where)
+    return Preference(
+        prompt,
+        chosen[-1].content,
+        rejected[-1].content,
+        place=where,
+        chosen_calls=chosen[-1].tool_calls,
+        rejected_calls=rejected[-1].tool_calls,
+    )
 
 
 def _text(where: str, column: str, value: object) -> str:
@@ -170,36 +189,22 @@ def _text(where: str, column: str, value: object) -> str:
 
 
 def _messages(where: str, column: str, value: object) -> tuple[Message, ...]:
-    if isinstance(value, list):
-        value = [_with_thoughts(where, each) for each in value]
-    try:
-        messages = msgspec.convert(value, tuple[Message, ...])
-    except (msgspec.ValidationError, UnicodeEncodeError) as error:
-        raise LmtuiError(
-            f"{where}: its {column} is not a list of messages, each with a role and a content "
-            f"({error})."
-        ) from None
-    if not messages:
+    if not isinstance(value, list):
+        raise LmtuiError(f"{where}: its {column} is not a list of messages.")
+    if not value:
         raise LmtuiError(f"{where} has no {column} text. A pair needs a prompt and two answers.")
-    check_utf8("".join(each.content for each in messages), where)
-    return messages
+    messages = parse_messages(value, Place(f"{where}, {column}"))
+    if any(each.images for each in messages):
+        raise LmtuiError(f"{where} holds an image, which cannot be tuned on.")
+    return tuple(map(_with_thoughts, messages))
 
 
-def _with_thoughts(where: str, message: object) -> object:
-    """Moves a message's thoughts into its content, where lmtui keeps them."""
-    if not isinstance(message, dict):
+def _with_thoughts(message: Message) -> Message:
+    """Moves a message's thoughts into its content, where a pair keeps them."""
+    if not message.thinking:
         return message
-    if message.get("tool_calls") or message.get("role") == "tool":
-        raise LmtuiError(f"{where} holds a tool call, and lmtui tunes only on answers in text.")
-    thoughts = next(filter(None, map(message.get, _THOUGHTS)), None)
-    if not isinstance(thoughts, str) or not isinstance(message.get("content"), str):
-        return message
-    block = THINK.padding.join([THINK.open, thoughts.strip(), THINK.close])
-    return message | {"content": block + THINK.gap + message["content"]}
-
-
-def _as_dict(message: Message) -> dict[str, str]:
-    return {"role": message.role, "content": message.content}
+    block = THINK.padding.join([THINK.open, message.thinking.strip(), THINK.close])
+    return structs.replace(message, content=block + THINK.gap + message.content, thinking="")
 
 
 def _records(file: Path) -> Iterator[json_rows.Record]:

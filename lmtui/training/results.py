@@ -31,7 +31,7 @@ class Outcome(Struct, frozen=True, tag_field="event", tag="outcome"):
 
     method: str
     score: float
-    """Accuracy, or for a text, perplexity."""
+    """Accuracy, or for a text or conversations, perplexity."""
     seconds: float = 0.0
     """To score the test rows."""
     prompt_tokens: float = 0.0
@@ -39,6 +39,8 @@ class Outcome(Struct, frozen=True, tag_field="event", tag="outcome"):
     training_seconds: float = 0.0
     shots: float = 0.0
     """How many fitted in a prompt, on average."""
+    loss: float | None = None
+    """For a text or conversations: the held-out loss, in nats a token."""
 
 
 class Tuned(Result, frozen=True, tag_field="event", tag="tuned"):

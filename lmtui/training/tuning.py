@@ -20,17 +20,19 @@ from lmtui.models.options import ModelOptions
 from lmtui.result import Provenance
 from lmtui.tasks.task import Row, Task
 from lmtui.tasks.task_file import placed_rows
+from lmtui.text.prompt import Conversation
 from lmtui.text.template_files import swapped
 from lmtui.training.base_model import describe_base
 from lmtui.training.checkpoints import TrainingRun, claimed, digest
 from lmtui.training.classifier import Classifier
 from lmtui.training.dpo import Dpo
 from lmtui.training.loop import Schedule, explaining_memory, train
-from lmtui.training.lora import LoraOnTask, LoraOnText
+from lmtui.training.lora import LanguageLora, LoraOnTask, LoraOnText
 from lmtui.training.objective import BaseModel, TuningObjective
 from lmtui.training.plan import Plan
 from lmtui.training.preferences import Preference
 from lmtui.training.results import Outcome, Step, Tuned
+from lmtui.training.sft import LoraOnChats
 from lmtui.util.errors import LmtuiError, warn
 from lmtui.util.progress import Progress, Report
 
@@ -42,7 +44,7 @@ _SETTINGS = ("steps", "batch", "learning_rate", "seed", "shots", "limit", "first
 
 class Example(NamedTuple):
     row: Any
-    """A task's row, or a preference."""
+    """A task's row, a preference or a conversation."""
     place: str
     """As a message names it: its file and its row."""
 
@@ -125,6 +127,8 @@ def _before(
 def _examples(plan: Plan) -> _Examples:
     if plan.preferences:
         return split_pairs(plan.preferences, plan.seed)
+    if plan.conversations:
+        return split_conversations(plan.conversations, plan.seed)
     return split(plan.task, plan.seed) if plan.task else ([], [])
 
 
@@ -137,6 +141,8 @@ def _open_run(folder: Path, plan: Plan, base: BaseModel, examples: _Examples) ->
         rows = [pair.as_row() for pair in rows]
     wording = plan.task and [plan.task.instruction, plan.task.shot(rows[0]), plan.task.labels]
     model = [checkpoint.revision, checkpoint.adapter and checkpoint.adapter.revision]
+    if options.chat_template:
+        model.append(base.tokenizer.chat_template)
     digests = {"model": digest(model), "data set": digest([plan.text, wording, rows])}
     return TrainingRun(
         "Tuning", folder, Step | Outcome, settings | {"context": options.context}, digests
@@ -152,6 +158,8 @@ def _start(base: BaseModel, plan: Plan, examples: _Examples) -> tuple[TuningObje
         objective = LoraOnTask(base, plan.task, *([row for row, _ in part] for part in examples))
     elif plan.preferences:
         objective = Dpo(base, plan.beta, plan.chat)
+    elif plan.conversations:
+        objective = LoraOnChats(base, plan.chat)
     else:
         on_text = LoraOnText(base)
         blocks, held_out = on_text.blocks(plan.text, plan.seed)
@@ -229,7 +237,9 @@ def _outcome(
     seconds = perf_counter() - started
     mean_shots = sum(result.shots for result in results) / len(results)
     prompt_tokens = sum(result.prompt_tokens for result in results) / len(results)
-    return Outcome(method, objective.score(results), seconds, prompt_tokens, shots=mean_shots)
+    score = objective.score(results)
+    loss = math.log(score) if isinstance(objective, LanguageLora) else None
+    return Outcome(method, score, seconds, prompt_tokens, shots=mean_shots, loss=loss)
 
 
 def _check_shots(outcome: Outcome, wanted: int, context: int) -> None:
@@ -262,10 +272,10 @@ def split(task: Task, seed: int) -> tuple[list[Example], list[Example]]:
 def split_pairs(pairs: Sequence[Preference], seed: int) -> tuple[list[Example], list[Example]]:
     """Holds out a fifth of the prompts, each with all of its pairs."""
     examples = [Example(each, each.place or f"pair {n}") for n, each in enumerate(pairs, 1)]
-    if ties := [place for pair, place in examples if pair.chosen == pair.rejected]:
+    if ties := [place for pair, place in examples if len(set(pair.answers)) == 1]:
         message = f"Pairs with the same answer twice were left out: {_listed(ties)}."
         warn(message)
-    examples = [each for each in examples if each.row.chosen != each.row.rejected]
+    examples = [each for each in examples if len(set(each.row.answers)) == 2]
     random.Random(seed).shuffle(examples)
     prompts = list(dict.fromkeys(each.row.prompt for each in examples))
     if len(prompts) < 2:
@@ -276,6 +286,34 @@ def split_pairs(pairs: Sequence[Preference], seed: int) -> tuple[list[Example], 
         message = f"With only {len(test)} held out, accuracy says little. Add more pairs."
         warn(message)
     return [each for each in examples if each.row.prompt not in held_out], test
+
+
+def split_conversations(conversations: Sequence[Conversation], seed: int) -> _Examples:
+    """Holds out a fifth. Those that open alike stay together, since a log repeats each turn in all
+    the requests after it."""
+    examples, silent, openings = [], [], []
+    for number, each in enumerate(conversations, 1):
+        if answers := [
+            at for at, one in enumerate(each.messages) if at and one.role == "assistant"
+        ]:
+            kept = structs.replace(each, messages=each.messages[: answers[-1] + 1])
+            examples.append(Example(kept, f"conversation {number}"))
+            openings.append(each.messages[: answers[0]])
+        else:
+            silent.append(f"conversation {number}")
+    if silent:
+        warn(f"Conversations with no answer were left out: {_listed(silent)}.")
+    keys = openings if len(set(openings)) > 1 else [each.row.messages for each in examples]
+    groups = list(dict.fromkeys(keys))
+    if len(groups) < 2:
+        raise LmtuiError(
+            "Tuning needs two different conversations with an answer, since some are held out."
+        )
+    held_out = set(random.Random(seed).sample(groups, max(1, len(groups) // 5)))
+    parts: _Examples = ([], [])
+    for key, example in zip(keys, examples, strict=True):
+        parts[key in held_out].append(example)
+    return parts[0], random.Random(seed).sample(parts[1], len(parts[1]))
 
 
 def sampled(examples: Sequence[T], limit: int) -> list[T]:

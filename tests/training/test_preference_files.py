@@ -52,12 +52,18 @@ def test_an_answer_has_its_leading_space(name, content):
         ({"prompt": "a", "chosen": "", "rejected": "c"}, "line 1 has no chosen text"),
         ({"prompt": "a", "chosen": {"b": 1}, "rejected": "c"}, "not text"),
         ({"prompt": "a", "chosen": "\ud83d", "rejected": "c"}, "not UTF-8"),
-        ({"prompt": [{"from": "human"}], "chosen": [GOOD], "rejected": [BAD]}, "list of messages"),
+        (
+            {"prompt": [{"from": "human"}], "chosen": [GOOD], "rejected": [BAD]},
+            "prompt, message 1, 'value' is missing",
+        ),
         ({"chosen": [ASK, GOOD], "rejected": [BAD]}, "differ only"),
         ({"promt": "a", "chosen": "b c", "rejected": "b d"}, "no column 'prompt'.*promt"),
         ({"chosen": "yes", "rejected": "no"}, "do not begin with one"),
         ({"prompt": "a", "chosen": "b", "rejected": "c", "tools": "add"}, "tools are not a list"),
-        ({"chosen": [ASK, GOOD | {"tool_calls": [{}]}], "rejected": [ASK, BAD]}, "tool call"),
+        (
+            {"chosen": [ASK, GOOD | {"tool_calls": [{}]}], "rejected": [ASK, BAD]},
+            "tool_calls.*name",
+        ),
     ],
 )
 def test_a_bad_row_is_named(row, told):

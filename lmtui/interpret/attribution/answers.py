@@ -1,6 +1,7 @@
 """The subject of an attribution: a given answer, one that the model writes, or a label."""
 
 import regex
+from msgspec import structs
 
 from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.data.fields import Row
@@ -49,13 +50,31 @@ def written_answer(runner: Runner, request: Request, parts: list[Part]) -> Attri
         length = len(tokenizer.decode(ids)) - tokens[-1].trim
         while ids and len(tokenizer.decode(ids[:-1])) >= length:
             ids.pop()
+    problem = (
+        f"The model wrote no answer in {len(tokens):,} tokens. Raise --max-tokens, or give "
+        "one with --answer."
+    )
+    seed = request.settings.seed if request.settings.temperature else None
+    return structs.replace(_after_thoughts(tokenizer, request, parts, ids, problem), seed=seed)
+
+
+def last_message(
+    tokenizer: Tokenizer, request: Request, parts: list[Part], ids: list[int]
+) -> AttributionTarget:
+    """Takes the assistant's message that ends a conversation, less its end token."""
+    ids = ids[:-1] if ids[-1] in tokenizer.end_ids | tokenizer.special_ids else ids
+    problem = "The assistant's last message is empty, so there is nothing to explain."
+    return _after_thoughts(tokenizer, request, parts, ids, problem)
+
+
+def _after_thoughts(
+    tokenizer: Tokenizer, request: Request, parts: list[Part], ids: list[int], problem: str
+) -> AttributionTarget:
+    """Moves an answer's thoughts into its prompt. `problem` is the error for an empty one."""
     text = tokenizer.decode(ids)
     thoughts, answer = split_thinking(text, opens_thinking(tokenizer.decode(request.ids[-16:])))
     if not answer.strip():
-        raise LmtuiError(
-            f"The model wrote no answer in {len(tokens):,} tokens. Raise --max-tokens, or give "
-            "one with --answer."
-        )
+        raise LmtuiError(problem)
     start = 0
     if thoughts is not None:
         start = len(ids) - 1
@@ -66,7 +85,6 @@ def written_answer(runner: Runner, request: Request, parts: list[Part]) -> Attri
         ids=request.ids + ids[:start],
         parts=parts,
         answer=ids[start:],
-        seed=request.settings.seed if request.settings.temperature else None,
         intervention=request.intervention,
     )
 

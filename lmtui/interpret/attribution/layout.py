@@ -3,15 +3,18 @@
 Tokens are removed, and nothing is tokenized again, so what stays is exactly what the model saw.
 """
 
+import json
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from lmtui.interpret.attribution.parts import Part
 from lmtui.interpret.attribution.splitting import Span, stripped, words
+from lmtui.interpret.attribution.wording import find_worded
 from lmtui.text.tokenizer import Tokenizer, decode_piece
 
 Places = NDArray[np.intp]
@@ -21,12 +24,16 @@ _ROLES = ("system", "user", "assistant", "model")
 _MOST_TRIES = 32
 
 
+def _escaped(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
 class PromptLayout:
     def __init__(
         self, tokenizer: Tokenizer, ids: list[int], parts: Sequence[Part], keeps_turns: bool = False
     ) -> None:
         """With `keeps_turns`, one that loses all its text keeps its markers, and any image."""
-        self._tokenizer, self._ids, self._parts = tokenizer, np.array(ids), parts
+        self._tokenizer, self._ids, self._parts = tokenizer, np.array(ids), list(parts)
         texts, pending = [], b""
         for token in ids:
             text, pending = decode_piece(pending, tokenizer.piece(token))
@@ -43,9 +50,19 @@ class PromptLayout:
         self._found: dict[int, tuple[int, dict[int, int]]] = {}
         limit = len(self._text)
         for index in reversed(range(len(parts))):
-            if parts[index].text.strip() and (found := self._locate(parts[index].text, limit)):
+            part = parts[index]
+            if part.kind == "call":
+                limit = self._locate_worded(index, limit)
+            elif part.kind == "tool":  # a template puts these where it likes
+                self._locate_worded(index, len(self._text))
+            elif part.text.strip() and (found := self._locate(part.text, limit)):
                 self._found[index], limit = found[1:], found[0]
         self._exchanges = [] if keeps_turns else list(self._find_exchanges())
+
+    @property
+    def parts(self) -> list[Part]:
+        """The parts, with tools and calls in the words that the prompt has for them."""
+        return self._parts
 
     def has(self, part: int) -> bool:
         return part in self._found
@@ -86,6 +103,14 @@ class PromptLayout:
         after = known[min(bisect_left(known, at), len(known) - 1)]
         return shift + moved[after] - (after - at)
 
+    def _locate_worded(self, index: int, limit: int) -> int:
+        """Finds a tool or a call, and returns its start; or else `limit`."""
+        if (span := find_worded(self._parts[index].text, self._text, limit)) is None:
+            return limit
+        self._parts[index] = structs.replace(self._parts[index], text=self._text[slice(*span)])
+        self._found[index] = (span[0], {})
+        return span[0]
+
     def _locate(self, text: str, limit: int) -> tuple[int, int, dict[int, int]] | None:
         """Finds a part in the prompt.
 
@@ -94,11 +119,17 @@ class PromptLayout:
         if (at := self._last(text.strip(), limit)) >= 0:
             return at, at - (len(text) - len(text.lstrip())), {}
         # A tokenizer may normalize a text, or drop a character that it has no token for.
+        # A template may write a tool's result as a JSON string.
+        return self._respelled(text, limit, self._as_seen) or self._respelled(text, limit, _escaped)
+
+    def _respelled(
+        self, text: str, limit: int, spell: Callable[[str], str]
+    ) -> tuple[int, int, dict[int, int]] | None:
         seen, moved, done = "", {}, len(text) - len(text.lstrip())
         for start, end in words(text):
-            seen += self._as_seen(text[done:start])
+            seen += spell(text[done:start])
             moved[start] = len(seen)
-            seen += self._as_seen(text[start:end])
+            seen += spell(text[start:end])
             moved[end], done = len(seen), end
         at = self._last(seen, limit) if seen else -1
         return (at, at, moved) if at >= 0 else None
@@ -131,7 +162,8 @@ class PromptLayout:
 
         Each reaches from its first word to the next one's, and so has one set of markers.
         """
-        places = {at: self.places(at, (0, len(self._parts[at].text))) for at in sorted(self._found)}
+        order = sorted(self._found, key=lambda at: (self._offset(at, 0), at))
+        places = {at: self.places(at, (0, len(self._parts[at].text))) for at in order}
         content: list[Places] = []
         exchange, start = None, 0
         for at, own in places.items():

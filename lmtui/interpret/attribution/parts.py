@@ -1,6 +1,8 @@
 """The texts that a prompt was made from, each under the name that its user knows it by."""
 
+import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -10,6 +12,7 @@ from lmtui.data.fields import FIELD, Row, split_at
 from lmtui.tasks.building import Question
 from lmtui.tasks.task import Task
 from lmtui.text.attachments import AttachedFile
+from lmtui.text.prompt import Message, Tool
 from lmtui.text.thinking import split_thinking
 
 Kind = Literal[
@@ -24,10 +27,14 @@ Kind = Literal[
     "pattern",
     "unknown",
     "image",
+    "tool",
+    "call",
+    "result",
 ]
 """`message` is the newest one, and `query` the same in the workbench, where it is taken word by
 word. `answer` is the start of the answer, before what is explained. `pattern` is a few-shot
-template's own wording, which is never a source. `unknown` stands for text that cannot be had."""
+template's own wording, which is never a source. `unknown` stands for text that cannot be had.
+`tool` is a tool's definition, `call` the assistant's call of one, and `result` what it returned."""
 
 PROMPT = "prompt"
 
@@ -45,19 +52,71 @@ class Part(Struct, frozen=True):
     markers and its pattern, since an empty turn would teach the model to say nothing."""
 
 
+class Naming:
+    """Makes parts of a conversation's messages, which it is given in their order."""
+
+    def __init__(self) -> None:
+        self.turn = 0
+        self._called: dict[str, str] = {}
+        self._seen = Counter[str]()
+
+    def parts(self, message: Message) -> list[Part]:
+        if message.role == "system":
+            return [Part("system", self._numbered("system prompt"), message.content)]
+        self.turn += message.role == "user"
+        turn = self.turn
+        if message.role == "user":
+            return [Part("turn", f"turn {turn}", message.content, exchange=turn)]
+        if message.role == "tool":
+            tool = message.name or self._called.get(message.tool_call_id, "tool")
+            return [Part("result", self._numbered(f"{tool} result"), message.content, 0, turn)]
+        parts = answer_parts(message.content, False, turn)
+        if message.thinking:
+            parts.insert(0, Part("thoughts", f"thoughts {turn}", message.thinking, 0, turn))
+        for call in message.tool_calls:
+            self._called[call.id] = call.name
+            text = f'{{"name": {json.dumps(call.name)}, "arguments": {call.arguments}}}'
+            parts.append(Part("call", self._numbered(f"{call.name} call"), text, 0, turn))
+        return parts
+
+    def _numbered(self, name: str) -> str:
+        self._seen[name] += 1
+        return name if self._seen[name] == 1 else f"{name} {self._seen[name]}"
+
+
+def tool_parts(tools: Sequence[Tool]) -> list[Part]:
+    """Returns the tools' definitions as JSON, which a chat template may word in its own way."""
+    return [
+        Part("tool", f"{each['function']['name']} tool", json.dumps(each, ensure_ascii=False))
+        for each in tools
+    ]
+
+
 def question_parts(question: Question, files: Sequence[AttachedFile], typed: str) -> list[Part]:
     """Returns the parts of a question whose text is `typed` after the `files`."""
     task = question.template.with_checked_examples() if question.template else None
-    parts = opening_parts(task, task.examples if task else [], question.system)
-    turn = 0
-    for message in question.history:
-        if message.role == "system":
-            parts.append(Part("system", "system prompt", message.content))
-        elif message.role == "user":
-            turn += 1
-            parts.append(Part("turn", f"turn {turn}", message.content, exchange=turn))
-        else:
-            parts += answer_parts(message.content, False, turn)
+    messages, tools = question.history, question.tools
+    if conversation := question.conversation:
+        own = conversation.messages
+        if own[-1].role == "assistant" and not question.text:  # it is what is explained
+            own = own[:-1]
+        if question.system and own and own[0].role == "system":
+            own = own[1:]
+        messages, tools = (*own, *messages), tools or conversation.tools
+    parts = opening_parts(task, task.examples if task else [], question.system) + tool_parts(tools)
+    asking = None
+    if conversation and not question.text:
+        asking = max((at for at, each in enumerate(messages) if each.role == "user"), default=None)
+    naming = Naming()
+    for at, message in enumerate(messages):
+        own_parts = naming.parts(message)
+        if at == asking:
+            own_parts = [structs.replace(each, kind="message") for each in own_parts]
+        if asking is not None and at >= asking:  # the newest exchange keeps its markers
+            own_parts = [structs.replace(each, exchange=None) for each in own_parts]
+        parts += own_parts
+    if conversation and not question.text:
+        return parts
     given = [
         *(Part("file", file.name, file.text) for file in files),
         Part("message", PROMPT, typed),

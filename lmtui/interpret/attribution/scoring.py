@@ -53,7 +53,7 @@ def _estimates(
 ) -> Iterator[Attribution]:
     images = subject.intervention.images
     layout = PromptLayout(runner.tokenizer, subject.ids, subject.parts, keeps_turns=bool(images))
-    splitter = Splitter(layout, subject.parts, subject.question)
+    splitter = Splitter(layout, layout.parts, subject.question)
     if options.within and options.within.box:
         located = regions.refine(images, options.within)
     elif options.within:

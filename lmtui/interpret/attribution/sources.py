@@ -13,6 +13,9 @@ from lmtui.interpret.attribution.parts import Part
 from lmtui.interpret.attribution.splitting import Span
 from lmtui.util.errors import LmtuiError, shortened
 
+_WHOLE = ("shot", "tool", "call")
+"""The kinds that have no sentences."""
+
 
 class Located(NamedTuple):
     source: Source
@@ -44,7 +47,7 @@ class Splitter:
         """Splits a file or a turn into sentences, and a sentence or a shot into words."""
         if source.part not in self._texts or self._parts[source.part].name != source.where:
             raise LmtuiError("That source is not one of this prompt's. Attribute the prompt first.")
-        if by is None and source.unit == "part" and source.kind != "shot":
+        if by is None and source.unit == "part" and source.kind not in _WHOLE:
             sentences = self.refine(source, "sentence")
             return sentences if len(sentences) > 1 else self.refine(source, "word")
         found = (
@@ -64,7 +67,7 @@ class Splitter:
             return
         kind = self._parts[removable[0]].kind
         is_newest = kind in ("message", "query", "answer")
-        if (by == "part" and not is_newest) or (by == "sentence" and kind == "shot"):
+        if (by == "part" and not is_newest) or (by == "sentence" and kind in _WHOLE):
             yield self._whole(first, removable)
             return
         unit: Unit = "word" if by == "word" or kind == "query" else "sentence"

@@ -14,6 +14,7 @@ from lmtui.comparison.windows import sample_text
 from lmtui.decoding.events import Token
 from lmtui.decoding.presets import apply_preset
 from lmtui.decoding.settings import Settings
+from lmtui.tasks.building import Question
 from lmtui.ui.compare.heat_map import HeatMap
 from lmtui.ui.compare.sides import CompareSetup, Sides
 from lmtui.ui.compare.texts import TYPED, MeasuredText, choose_text
@@ -166,7 +167,7 @@ class CompareController(Controller[CompareView]):
     def _set_text(self, fresh: MeasuredText) -> None:
         """Replaces the text. The same text again keeps its results."""
         old = self.measured
-        if (fresh.text, fresh.source, fresh.ids) != (old.text, old.source, old.ids):
+        if (fresh.subject, fresh.source, fresh.ids) != (old.subject, old.source, old.ids):
             self.work.cancel()
             self._measured.set(fresh)
             self._show_results()
@@ -186,7 +187,7 @@ class CompareController(Controller[CompareView]):
     async def _score(self) -> None:
         heat = HeatMap()
         job = ScoreText(
-            self.measured.text, _SHOWN_TOKENS, intervention=self.context.applied.intervention
+            self.measured.subject, _SHOWN_TOKENS, intervention=self.context.applied.intervention
         )
         async for part in self.engine.run(job):
             heat.extend(part.tokens)
@@ -195,6 +196,8 @@ class CompareController(Controller[CompareView]):
         self._record(score=structs.replace(part, tokens=heat.tokens))
 
     async def _contrast(self) -> None:
+        if self.measured.chats:
+            raise LmtuiError("This view continues a plain text. Type one, or open one.")
         job = Contrast(self.measured.text, 0, intervention=self.context.applied.intervention)
         texts = []
         async for each in self.engine.run(job):
@@ -204,15 +207,17 @@ class CompareController(Controller[CompareView]):
     async def _compare(self) -> None:
         first, second, measured = self.sides.side(0), self.sides.side(1), self.measured
         ids = measured.ids if measured.ids_model == first.options.model else None
-        job = Compare(measured.text, first, second, ids, measured.vocabulary)
+        job = Compare(measured.subject, first, second, ids, measured.vocabulary)
         async for result in self.context.run_standalone(job):
             self._disagreement = HeatMap(result.tokens)
             self._record(comparison=result)
 
     async def _run_freely(self) -> None:
-        start, prompt = Settings(max_tokens=96).seeded(), self.measured.text
-        if self.measured.source != TYPED:
-            prompt = " ".join(prompt.split(" ", _PROMPT_WORDS)[:_PROMPT_WORDS])
+        start, prompt = Settings(max_tokens=96).seeded(), Question(text=self.measured.text)
+        if chats := self.measured.chats:
+            prompt = Question(text="", conversation=chats.conversations[0])
+        elif self.measured.source != TYPED:
+            prompt = Question(text=" ".join(prompt.text.split(" ", _PROMPT_WORDS)[:_PROMPT_WORDS]))
         names = self.sides.presets
         first, second = (
             structs.replace(self.sides.side(n), settings=apply_preset(start, names[n]))
@@ -234,12 +239,12 @@ class CompareController(Controller[CompareView]):
                 self.partial_run, self.partial_titles = written, titles
 
     async def _compare_layers(self) -> None:
-        job = CompareLayers(self.measured.text, self.sides.side(0), self.sides.side(1))
+        job = CompareLayers(self.measured.subject, self.sides.side(0), self.sides.side(1))
         async for drift in self.context.run_standalone(job):
             self._record(drift=drift)
 
     async def _sweep_quantizations(self) -> None:
-        rungs, job = [], QuantizationSweep(self.measured.text, self.sides.side(0))
+        rungs, job = [], QuantizationSweep(self.measured.subject, self.sides.side(0))
         async for rung in self.context.run_standalone(job):
             rungs.append(rung)
             self._record(rungs=list(rungs))

@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from lmtui.comparison.comparison import ComparedToken, Comparison
+from lmtui.comparison.comparison import ComparedToken, Comparison, Ladder
 from lmtui.comparison.perplexity import ScoredToken
 from lmtui.comparison.race import divergence
 from lmtui.render import bars
@@ -69,8 +69,11 @@ def _results(own: CompareController, width: int, height: int) -> Display:
     if own.view is CompareView.LAYERS and (drift := measured.drift):
         return Display(drift_summary(drift, width), drift_table(drift, width - 1))
     if own.view is CompareView.LADDER and (rungs := measured.rungs):
-        plot = views.ladder_plot(rungs, min(width, 110), min(height - len(rungs) - 4, 21))
-        return Display(table=views.ladder_table(rungs), after=[[], *plot])
+        advice = "" if own.work.is_running else Ladder.of(rungs).recommendation
+        told = paragraph(advice, width, "accent title") if advice else []
+        room = min(height - len(rungs) - len(told) - 4, 21)
+        plot = views.ladder_plot(rungs, min(width, 110), room)
+        return Display(table=views.ladder_table(rungs), after=[*told, [], *plot])
     return Display([] if own.work.is_running else _invitation(own, width)[:height])
 
 

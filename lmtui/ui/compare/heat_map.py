@@ -8,6 +8,7 @@ from lmtui.comparison.comparison import ComparedToken
 from lmtui.comparison.perplexity import ScoredToken
 from lmtui.render.lines import Line
 from lmtui.render.scale import shade
+from lmtui.render.scores import turn_gaps
 from lmtui.text.doubt import bits
 from lmtui.text.tokenizer import decode_piece
 from lmtui.ui.flow import Flow
@@ -58,9 +59,9 @@ class HeatMap:
         self.extend(tokens)
 
     def extend(self, tokens: Sequence[HeatToken]) -> None:
-        for token in tokens:
+        for token, gap in zip(tokens, turn_gaps(tokens, self.tokens[-1:]), strict=True):
             text, self._pending = decode_piece(self._pending, token.piece)
-            self.flow.append(text)
+            self.flow.append(gap + text)
         if tokens and not self.tokens:
             self.cursor = min(_FIRST_CURSOR, len(tokens) - 1)
         self.tokens += tokens

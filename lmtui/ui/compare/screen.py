@@ -60,7 +60,7 @@ class CompareScreen(BaseScreen):
         elif comparison := own.measured.comparison:
             sides = comparison.provenance.models
             model = " and ".join(dict.fromkeys(each.applied for each in sides if each.applied))
-        self._side.entitle("Whole text", model)
+        self._side.entitle("All answers" if own.measured.chats else "Whole text", model)
         self._side.show(own.view, own.display_key, lambda width, _: displays.beside_map(own, width))
 
 

@@ -6,7 +6,10 @@ from lmtui.comparison.comparison import Comparison
 from lmtui.comparison.contrast import Continuation
 from lmtui.comparison.drift import Drift
 from lmtui.comparison.perplexity import Score
-from lmtui.comparison.windows import MAX_TEXT_MEGABYTES, sample_text
+from lmtui.comparison.turns import Chats
+from lmtui.comparison.windows import MAX_TEXT_MEGABYTES, Measured, sample_text
+from lmtui.data.conversations import read_conversations
+from lmtui.data.sniffing import holds_conversations
 from lmtui.decoding.events import Token
 from lmtui.result import Provenance
 from lmtui.sessions.branch import Branch, join
@@ -23,6 +26,8 @@ class MeasuredText(Struct, frozen=True, kw_only=True):
     """A text and its results. Each names its models, since the loaded one may be another by now."""
 
     text: str
+    chats: Chats | None = None
+    """If set, the assistant's turns in these are measured, and `text` is only their preview."""
     source: str = SAMPLE
     """Its title on the screen."""
     path: str | None = None
@@ -44,6 +49,10 @@ class MeasuredText(Struct, frozen=True, kw_only=True):
     drift: Drift | None = None
     rungs: list[Comparison] = []
 
+    @property
+    def subject(self) -> Measured:
+        return self.chats or self.text
+
 
 async def choose_text(context: AppContext) -> MeasuredText:
     """Asks for a text: a file, the session in Write, or the sample."""
@@ -54,7 +63,9 @@ async def choose_text(context: AppContext) -> MeasuredText:
     }
     way = await context.choose("Take the text from", ways)
     if way == "file":
-        return await context.ask_until_valid("Open", _from_file, hint="A text file.")
+        return await context.ask_until_valid(
+            "Open", _from_file, hint="A text, or conversations in JSON or JSON Lines."
+        )
     if way == "session":
         return _from_session(context.app.reply_to(CurrentSession()))
     return MeasuredText(text=sample_text())
@@ -64,17 +75,24 @@ def _from_file(name: str) -> MeasuredText:
     check_not_a_stream(name := name.strip())
     notes: list[str] = []
     with showing_warnings(notes.append):
-        text = read_text(name, MAX_TEXT_MEGABYTES)
+        chats = Chats(tuple(read_conversations(name))) if holds_conversations(name) else None
+        text = _preview(chats) if chats else read_text(name, MAX_TEXT_MEGABYTES)
     if not text.strip():
         raise LmtuiError(f"{name} is empty.")
     path = user_path(name)
-    return MeasuredText(text=text, source=path.name, path=str(path.resolve()), notes=notes)
+    return MeasuredText(
+        text=text, chats=chats, source=path.name, path=str(path.resolve()), notes=notes
+    )
 
 
 def _from_session(session: Session) -> MeasuredText:
     if not session.head:
         raise LmtuiError("The session is empty. Write something first.")
     branch = Branch(session, session.head)
+    if branch.question.chat:
+        conversation = branch.as_conversation()
+        chats = Chats((conversation,))
+        return MeasuredText(text=_preview(chats), chats=chats, source="the session")
     text = "".join(join(each.tokens) for each in branch.passages)
     return MeasuredText(
         text=text,
@@ -83,3 +101,7 @@ def _from_session(session: Session) -> MeasuredText:
         ids_model=branch.model.name,
         vocabulary=branch.model.vocabulary_key,
     )
+
+
+def _preview(chats: Chats) -> str:
+    return "\n".join(f"{each.role}: {each.content}" for each in chats.conversations[0].messages)

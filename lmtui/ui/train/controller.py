@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from msgspec import structs
+
 from lmtui.ui.actions import Outcome
 from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
@@ -85,7 +87,12 @@ class TrainController(Controller[TrainView]):
             folder = checkpoint.path if (checkpoint := self.pretraining.checkpoint) else ""
         if not folder:
             raise LmtuiError(f"No model has been trained here. Press {self.app.key_of('run')}.")
-        await load(folder)
+        if self.view is not TrainView.PRETRAIN and (last := self.tuning.last).is_adapter:
+            now = self.engine.options
+            base = now if now.model == last.model else now.with_model(last.model).on("auto")
+            await self.engine.switch(structs.replace(base, adapter=folder))
+        else:
+            await load(folder)
         self.context.say(f"Every screen now uses {folder}.", "good")
 
     def _show_training(self) -> None:

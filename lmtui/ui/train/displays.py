@@ -104,7 +104,8 @@ def _tuning(own: TuningController, key_of: KeyOf) -> Contents:
     if not last.outcomes:
         told = (
             f"Press {key_of('run')} to fine-tune a model on the workbench's task, "
-            "and set it beside zero-shot and few-shot prompts; or on a text, or on preferences."
+            "and set it beside zero-shot and few-shot prompts; "
+            "or on a text, conversations or preferences."
         )
         return _advice("Fine-tuning", "Loading the model…" if is_running else told)
 

@@ -9,7 +9,10 @@ import msgspec
 from msgspec import Struct, structs
 
 from lmtui.comparison.windows import MAX_TEXT_MEGABYTES
+from lmtui.data.conversations import read_conversations
+from lmtui.data.sniffing import holds_conversations
 from lmtui.decoding.settings import Settings
+from lmtui.models import adapter
 from lmtui.models.options import DEFAULT_MASKED_MODEL
 from lmtui.render import training
 from lmtui.result import Result
@@ -31,7 +34,7 @@ from lmtui.util.files import check_not_a_stream, read_text, user_path
 
 _GREEDY = Settings(temperature=0.0, max_tokens=64)
 """For both models, so that their answers differ only by the tuning."""
-_PAIRS_A_STEP = 4
+_ROWS_A_STEP = 4
 
 _Subject = tuple[str, dict[str, Any]]
 """Its name, and the fields of `Plan` that give it."""
@@ -138,6 +141,8 @@ class TuningRun(Struct, kw_only=True):
     outcomes: list[Outcome] = []
     result: Result = msgspec.field(default_factory=Result)
     """What it was measured on, and its warnings."""
+    is_adapter: bool = False
+    """Whether the folder holds only a LoRA, which goes on `model`."""
     folder: str = ""
     """Where the tuned model is, once it is saved."""
     problem: str = ""
@@ -186,7 +191,9 @@ class TuningController:
         steps = await self._context.ask_number("Training steps", usual, 1_000_000)
         folder = await self._context.ask_model_folder(f"{name}-tuned")
         plan = Plan(steps=steps, output=folder, **fields)
-        self._begin(Tune(options.with_model(model).on("torch"), plan), name)
+        template = options.chat_template if model == options.model else None
+        options = structs.replace(options.with_model(model), chat_template=template)
+        self._begin(Tune(options.on("torch"), plan), name)
 
     async def _choose_subject(self, model: str) -> tuple[str, _Subject]:
         task, own = self._context.app.reply_to(CurrentTask()), Path(model).name
@@ -195,7 +202,11 @@ class TuningController:
             ways[f"On the task {task.name}: a classification head on BERT"] = "head"
         ways[f"On a text file: LoRA on {own}"] = "text"
         ways[f"On preferences: DPO on {own}"] = "pairs"
+        ways[f"On a file of conversations: LoRA on {own}"] = "chats"
         way = await self._context.choose("Fine-tune", ways)
+        if way == "chats":
+            hint = "Messages, ShareGPT, Alpaca, or prompts and completions. A fifth is held out."
+            return model, await self._context.ask_until_valid("The file", _chats_subject, hint=hint)
         if way in ("task", "head"):
             return DEFAULT_MASKED_MODEL if way == "head" else model, (task.name, {"task": task})
         return model, await self._text() if way == "text" else await self._pairs()
@@ -212,7 +223,7 @@ class TuningController:
         ways["A file with prompt, chosen and rejected…"] = ""
         name = await self._context.choose("Learn which preferences?", ways)
         if name == "preferences":
-            return name, {"preferences": pairs, "batch": _PAIRS_A_STEP}
+            return name, {"preferences": pairs, "batch": _ROWS_A_STEP}
         if name:
             return _pairs_subject(name)
         return await self._context.ask_until_valid("The file of pairs", _pairs_subject)
@@ -238,7 +249,8 @@ class TuningController:
             if self.last is tuning:
                 self._last.set(structs.replace(tuning, problem=str(error)))
             raise
-        self._last.set(structs.replace(tuning, folder=job.plan.output))
+        is_adapter = (Path(job.plan.output) / adapter.CONFIG).exists()
+        self._last.set(structs.replace(tuning, folder=job.plan.output, is_adapter=is_adapter))
         self._unfinished.set(None)
         use = "`lmtui classify` uses it"
         if job.options.model != DEFAULT_MASKED_MODEL:
@@ -250,9 +262,16 @@ class TuningController:
 
 def _text_subject(name: str) -> _Subject:
     check_not_a_stream(name := name.strip())
+    if holds_conversations(name):
+        return _chats_subject(name)
     return Path(name).stem, {"text": read_text(name, MAX_TEXT_MEGABYTES)}
+
+
+def _chats_subject(name: str) -> _Subject:
+    check_not_a_stream(name := name.strip())
+    return Path(name).stem, {"conversations": read_conversations(name), "batch": _ROWS_A_STEP}
 
 
 def _pairs_subject(name: str) -> _Subject:
     check_not_a_stream(name := name.strip())
-    return Path(name).stem, {"preferences": read_preferences(name), "batch": _PAIRS_A_STEP}
+    return Path(name).stem, {"preferences": read_preferences(name), "batch": _ROWS_A_STEP}

@@ -9,8 +9,16 @@ from typing import Self
 from msgspec import structs
 
 from lmtui.interpret.attribution.attribute import Source
-from lmtui.interpret.attribution.parts import Kind, Part, answer_parts, opening_parts, query_parts
-from lmtui.sessions.branch import Branch, Passage
+from lmtui.interpret.attribution.parts import (
+    Kind,
+    Naming,
+    Part,
+    answer_parts,
+    opening_parts,
+    query_parts,
+    tool_parts,
+)
+from lmtui.sessions.branch import Branch, Passage, message_of
 from lmtui.sessions.notes import out_of_view
 from lmtui.sessions.records import TokenNode, Turn
 from lmtui.tasks.task import Task
@@ -82,20 +90,29 @@ class PromptParts:
         self.parts = opening_parts(task, task.examples if task else [], asked.system)
         if asked.template and task is None:
             self.parts.append(Part("unknown", f"the template {asked.template}", ""))
+        self.parts += tool_parts(branch.setup.tools)
         self._texts: dict[int, PassageText] = {}
         unseen = out_of_view([passage.turn for passage in branch.passages])
-        number = 0
+        newest = max((p.turn.id for p in branch.passages if p.turn.role == "user"), default=0)
+        naming = Naming()
         for passage in branch.passages:
             turn, decoded = passage.turn, PassageText(passage)
-            number += turn.role == "user"
+            message = message_of(branch.session, passage)
+            named, number = naming.parts(message), naming.turn
             if turn.id in unseen:
                 continue
             if turn.role == "user":
-                parts = list(_message_parts(decoded, task, None if turn is asked else number))
+                parts = list(_message_parts(decoded, task, None if turn.id == newest else number))
+            elif turn.role != "assistant":
+                parts = [structs.replace(named[0], text=decoded.text or message.content)]
             elif turn.id > asked.id:
                 parts = _unfinished_parts(decoded)
+            elif message.tool_calls and not (message.content.strip() or message.thinking):
+                parts = [structs.replace(named[1], text=decoded.text.rstrip() or named[1].text)]
             else:
                 parts = answer_parts(passage.text, turn.thinking, number)
+            if turn.id > newest:  # the newest exchange keeps its markers
+                parts = [structs.replace(each, exchange=None) for each in parts]
             self._texts |= {len(self.parts) + at: decoded for at in range(len(parts))}
             self.parts += parts
 

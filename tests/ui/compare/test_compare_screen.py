@@ -8,7 +8,7 @@ from app_conditions import kill
 from driving import using
 from fake_model import ANSWER
 
-from lmtui import ModelOptions
+from lmtui import ModelOptions, Settings
 from lmtui.backends.intervention import Head
 from lmtui.ui.views import CompareView
 from lmtui.util import paths
@@ -159,3 +159,22 @@ async def test_the_releases_names_for_the_sample_and_the_given_text_are_upgraded
         await user.press("f8")
         assert "Text: model-written sample" in user.screen and "given text" in user.screen
         assert "human" not in user.screen
+
+
+async def test_a_chat_is_measured_by_its_answers_from_the_session_or_a_file(fake):
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": ANSWER}]
+    Path("chats.jsonl").write_text(2 * f"{json.dumps({'messages': turns})}\n")
+    async with using(fake, settings=Settings(temperature=0.0)) as user:
+        await user.ask("Hi")
+        await user.press("f4", "alt+o", "down", "enter")
+        await user.rest()
+        alone = user.own.measured.score
+        assert "".join(each.text for each in alone.tokens) == f"{ANSWER}<|im_end|>"
+        await open_file(user, "chats.jsonl")
+        assert user.own.measured.score.logprob == pytest.approx(2 * alone.logprob, abs=0.01)
+        await run_view(user, "A/B score", "")
+        assert "2 assistant turns in 2 conversations" in user.screen
+        user.own._record(rungs=[user.own.measured.comparison])
+        user.own.view = CompareView.LADDER
+        await user.press("x")
+        assert "Use Q8_0" in user.screen

@@ -79,3 +79,18 @@ async def test_preferences_are_learned_and_the_model_stands_beside_its_base(trai
         await user.rest()
         assert "Base: fake" in user.screen and "Tuned: tuned" in user.screen
         assert any(each.nats for each in user.own.gains.last.gains.base)
+
+
+@pytest.mark.slow
+async def test_a_model_is_tuned_on_conversations_and_used_with_its_adapter(train):
+    rows = (f'{{"prompt": "Count {n}", "completion": "A dog"}}\n' for n in range(5))
+    Path("chats.jsonl").write_text("".join(rows))
+    async with train() as user:
+        await user.press("f8", "ctrl+r", *["down"] * 4, "enter")
+        for answer in ("chats.jsonl", "1", "tuned"):
+            await user.send(answer)
+        await user.rest()
+        assert "held-out loss" in user.screen
+        await user.press("alt+o")
+        await user.rest()
+        assert Path(user.app.context.engine.info.adapter).name == "tuned"
