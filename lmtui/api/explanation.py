@@ -171,7 +171,7 @@ def confidence(
     """
     intervention = _with(intervention, steer, ablate)
     with _loaded(model, asked) as loaded, recording_warnings([]):
-        built, _, request = _ask(loaded, prompt, settings or Settings(), intervention, **asked)
+        built, _, request = _ask(loaded, prompt, settings, intervention, **asked)
         if answer is None and built.answer:
             text = loaded.tokenizer.decode(built.answer[:-1])
             answer = split_thinking(text, opens_thinking(built.text))[1].strip() or None
@@ -204,7 +204,7 @@ class _Asked(NamedTuple):
 def _ask(
     model: Model,
     text: str,
-    settings: Settings,
+    settings: Settings | None,
     intervention: Intervention,
     *,
     files: Sequence[str | Path | AttachedFile] = (),
@@ -214,7 +214,9 @@ def _ask(
     question = read_question(text, files=read, **asked)
     prompt = model.render(question)
     intervention = intervention.with_images(prompt.images)
-    settings = with_short_answers(requested_settings(prompt, settings), model.tokenizer, prompt.ids)
+    if settings is None or settings is _GREEDY:  # the caller gave none
+        settings = requested_settings(prompt, settings)
+    settings = with_short_answers(settings, model.tokenizer, prompt.ids)
     request = Request.after(
         prompt.ids,
         settings,

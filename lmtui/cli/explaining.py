@@ -78,7 +78,7 @@ def attribute(
     if masks and method == "leave-one-out":
         raise LmtuiError("--masks counts random masks, and --method leave-one-out has none.")
     given = click.get_current_context().params
-    is_requested = asked["messages"] and "temperature" in asked["messages"].settings
+    is_requested = "messages" in asked and "temperature" in asked["messages"].settings
     if given["temperature"] is None and given["preset"] is None and not is_requested:
         settings = settings.replace(temperature=0.0)
     with opened(for_images(options.unquantized(), shown_in(asked))) as (model, _):
