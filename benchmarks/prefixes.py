@@ -30,23 +30,26 @@ def answer(model, ids, tokens, session=""):
 
 
 def converse(model, text, order):
-    """Returns the seconds that two conversations take, with their turns in this order."""
-    model.local.backend.reset()
+    """Returns the seconds that two conversations take in this order, and the tokens read."""
+    backend = model.local.backend
+    backend.reset()
+    before = backend.tokens_read
     chats, started = [text[:OPENING], text[-OPENING:]], time.perf_counter()
     for which in order:
         ids = chats[which] + text[len(chats[which]) :][:MESSAGE]
         chats[which] = ids + answer(model, ids, ANSWER)[0]
-    return time.perf_counter() - started
+    return time.perf_counter() - started, backend.tokens_read - before
 
 
 def in_turn(model, text):
     answer(model, text[:MESSAGE], ANSWER)  # warms up
     orders = [0] * TURNS + [1] * TURNS, [0, 1] * TURNS
-    apart, turns, turns_again, apart_again = (
-        converse(model, text, order) for order in (*orders, *orders[::-1])
+    runs = np.array([converse(model, text, order) for order in (*orders, *orders[::-1])])
+    (apart, read_apart), (turns, read) = (runs[:2] + runs[:1:-1]) / 2
+    print(
+        f"  two in turn: {turns / apart:.2f}x the two apart ({turns:.2f} s and {apart:.2f} s; "
+        f"{read:,.0f} and {read_apart:,.0f} tokens read)"
     )
-    apart, turns = (apart + apart_again) / 2, (turns + turns_again) / 2
-    print(f"  two in turn: {turns / apart:.2f}x the two apart ({turns:.2f} s and {apart:.2f} s)")
 
 
 def contest(backend, session):

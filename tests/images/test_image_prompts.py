@@ -63,6 +63,22 @@ def test_another_token_and_another_turn_read_only_what_is_new(seeing):
     assert backend.tokens_read - before == 1 + len(later.ids) - len(first.ids)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_chat_about_an_image_comes_back_after_another_text(seeing, kind):
+    model, backend = seeing(kind).model, seeing(kind).backend
+    first = model.prompt("What is it that stands in the middle of this picture?", images=FIRST)
+    later = structs.replace(first, ids=[*first.ids, 40])
+    backend.reset()
+    model.next(first)
+    unbroken = model.next(later).candidates
+    backend.reset()
+    model.next(first)
+    model.next("Something else")
+    before = backend.tokens_read
+    assert model.next(later).candidates == unbroken
+    assert backend.tokens_read - before == 1
+
+
 def test_the_same_ids_with_another_image_are_not_answered_from_the_cache(seeing):
     own, other = seeing(), noise(seed=5)
     prompts = [own.model.prompt("Hi", images=each) for each in (FIRST, other)]
