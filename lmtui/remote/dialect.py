@@ -47,6 +47,8 @@ class Dialect(ABC):
     """False for a server that takes and gives only text."""
     seed_doubt = ""
     """For a server that may ignore the seed: what to say if it does."""
+    also_takes: tuple[str, ...] = ()
+    """Settings that it follows, though most servers do not."""
 
     def __init__(self, client: Client) -> None:
         self.client = client

@@ -1,6 +1,7 @@
 """Ollama, through its native routes. Its OpenAI ones cut a long prompt short without a word, and
 cannot switch off its default repetition penalty."""
 
+import json
 import re
 from collections.abc import Sequence
 from contextlib import closing
@@ -13,7 +14,7 @@ from lmtui.remote.client import Body, Client, RefusedError
 from lmtui.remote.synthetic_ids import SyntheticTokenizer
 from lmtui.remote.text_server import Chunk, Chunks, TextServer
 from lmtui.text.chat import ChatTemplate
-from lmtui.text.prompt import Message
+from lmtui.text.prompt import Message, Tool, ToolCall
 from lmtui.text.thinking import template_style
 from lmtui.util.clock import today
 from lmtui.util.errors import LmtuiError
@@ -48,8 +49,9 @@ class Ollama(TextServer):
         shown = client.ask("/api/show", {"model": self.model})
         self.parameters = (shown.get("model_info") or {}).get("general.parameter_count", 0)
         self._can_think = "thinking" in shown.get("capabilities", ())
+        self._takes_tools = "tools" in shown.get("capabilities", ())
         self._options = {"num_ctx": context} if context else {}
-        self.render = lru_cache(maxsize=32)(self._render)
+        self._rendered = lru_cache(maxsize=32)(self._render)
         self.tokenizer = SyntheticTokenizer()
         asked = self.render(_ASK, None)  # this loads the model
         if asked.strip() != _ASK[0].content:
@@ -79,11 +81,20 @@ class Ollama(TextServer):
                 if event["done"]:
                     yield Chunk("", [], _ending(event, settings.max_tokens))
 
-    def _render(self, messages: tuple[Message, ...], thinking: bool | None) -> str:
-        body = self._body({"num_predict": 1}) | {"stream": False, "_debug_render_only": True}
-        body["messages"] = [{"role": each.role, "content": each.content} for each in messages]
+    def render(
+        self, messages: Sequence[Message], thinking: bool | None, tools: list[Tool] | None = None
+    ) -> str:
+        """Returns the prompt that the server's chat template makes."""
+        asked: Body = {"messages": list(map(_as_ollama, messages))}
+        if self._takes_tools and tools:
+            asked["tools"] = tools
         if self._can_think and thinking is not None:
-            body["think"] = thinking
+            asked["think"] = thinking
+        return self._rendered(json.dumps(asked))
+
+    def _render(self, asked: str) -> str:
+        body = self._body({"num_predict": 1}) | {"stream": False, "_debug_render_only": True}
+        body |= json.loads(asked)
         with self.client.understood():
             reply = self.client.ask("/api/chat", body, patient=True)
             if "_debug_info" not in reply:  # it is older than its log-probabilities
@@ -93,6 +104,27 @@ class Ollama(TextServer):
     def _body(self, options: Body) -> Body:
         whole = {"truncate": False, "shift": False}  # or else it drops the start of a long text
         return {"model": self.model, "options": self._options | options, **whole}
+
+
+def _as_ollama(message: Message) -> Body:
+    calls = [
+        {"id": call.id, "function": {"name": call.name, "arguments": _arguments(call)}}
+        for call in message.tool_calls
+    ]
+    more = {"thinking": message.thinking, "tool_calls": calls, "tool_call_id": message.tool_call_id}
+    more["tool_name"] = message.name if message.role == "tool" else ""
+    given = {name: value for name, value in more.items() if value}
+    return {"role": message.role, "content": message.content, **given}
+
+
+def _arguments(call: ToolCall) -> object:
+    try:
+        return json.loads(call.arguments or "{}")
+    except (ValueError, RecursionError):
+        raise LmtuiError(
+            f"Ollama takes only JSON as arguments, and those of the call {call.id} are not. "
+            "Edit that message."
+        ) from None
 
 
 def _ending(event: Body, most_tokens: int) -> Reason:
@@ -117,5 +149,5 @@ class _ServedTemplate(ChatTemplate):
         thinking: bool | None = None,
         generation_prompt: bool = True,
     ) -> str:
-        text = self._server.render(tuple(messages), thinking)
+        text = self._server.render(messages, thinking, self.masked_tools)
         return self._date.sub(today().isoformat(), text, count=1) if self._date else text

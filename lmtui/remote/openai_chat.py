@@ -3,27 +3,18 @@
 import math
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 from lmtui.decoding.events import Reason
 from lmtui.decoding.settings import Settings, label
-from lmtui.remote import probing
+from lmtui.remote import chat_requests, probing
 from lmtui.remote.cards import Card
+from lmtui.remote.chat_requests import Chat, WrittenCalls
 from lmtui.remote.client import Body, BrokenStreamError, Client, RefusedError
 from lmtui.remote.dialect import Scored
-from lmtui.remote.synthetic_ids import SyntheticTokenizer, control
 from lmtui.remote.text_server import Chunk, Chunks, TextServer
 from lmtui.text.prompt import Message
 from lmtui.util.errors import LmtuiError, warn
-
-_MARKERS = {role: f"<|{role}|>" for role in ("system", "user", "assistant")}
-_ROLES = {control(marker): role for role, marker in _MARKERS.items()}
-_TEMPLATE = (
-    "{% for each in messages %}<|{{ each.role }}|>{{ each.content }}{% endfor %}"
-    "{% if add_generation_prompt %}<|assistant|>{% endif %}"
-)
-"""It only marks the messages, which are read back from it. The server has the real template."""
 
 _UNKNOWN_CONTEXT = 1_000_000
 _THINKING_ROOM = 4096
@@ -57,13 +48,13 @@ class OpenAiChat(TextServer):
     )
     """Servers differ in which of these carry log-probabilities. The first that does is used."""
     renames_extras = True
+    also_takes = ("tool_choice",)
 
     def __init__(self, client: Client, card: Card) -> None:
         super().__init__(client)
         self.model = card["id"]
         self.context = card.get("max_model_len") or card.get("context_length") or _UNKNOWN_CONTEXT
-        self.tokenizer = SyntheticTokenizer(tuple(_MARKERS.values()))
-        self.tokenizer.chat_template = _TEMPLATE
+        self.tokenizer = chat_requests.marking_tokenizer()
         self._is_gpu_server = card.get("owned_by") in ("vllm", "sglang")
         self._hides_thoughts = False
         self._continues = self._keeps_spaces = True
@@ -75,16 +66,17 @@ class OpenAiChat(TextServer):
 
     def chunks(self, ids: list[int], settings: Settings, top: int) -> Chunks:
         path, streams = self._route
-        body = self._body(self._messages(ids), settings, top) | {"stream": streams}
+        body = self._body(self._chat(ids), settings, top) | {"stream": streams}
         read = _read_chat if path == CHAT else _read_response
+        calls = WrittenCalls()
         if not streams:
             if (reply := self.client.ask(path, body, patient=True)) is None:
                 raise RefusedError(f"{self.client.host} has no route {path}. Check --url.")
-            yield from read(self.client.checked(reply))
+            yield from calls.among(reply, read(self.client.checked(reply)))
             return
         with closing(self.client.events(path, body, patient=True)) as events:
             for event in events:
-                yield from read(event)
+                yield from calls.among(event, read(event))
 
     def prompt(self, text: str) -> list[int]:
         return self.tokenizer.chat.encode([Message("user", text)])
@@ -105,23 +97,18 @@ class OpenAiChat(TextServer):
             limits.append("no branching")
         return limits + super().limits
 
-    def _messages(self, ids: list[int]) -> list[dict[str, str]]:
-        if not ids or ids[0] not in _ROLES:
+    def _chat(self, ids: list[int]) -> Chat:
+        if (chat := chat_requests.read_back(ids, self.text_of)) is None:
             raise LmtuiError(
                 f"{self.client.host} takes only chat messages, so it cannot continue a raw text. "
                 "Leave raw mode."
             )
-        messages: list[dict[str, str]] = []
-        for is_marker, run in groupby(ids, _ROLES.__contains__):
-            if is_marker:
-                messages += [{"role": _ROLES[token], "content": ""} for token in run]
-            else:
-                messages[-1]["content"] = self.text_of(list(run))
-        begun = messages[-1]["content"]
+        messages = chat.messages
+        begun = messages[-1]["content"] or ""
         if messages[-1]["role"] != "assistant":
             self.check_scoring()
         if not begun:
-            return messages[:-1]
+            return Chat(messages[:-1], chat.tools)
         if not self._continues:
             raise LmtuiError(
                 f"{self.client.host} writes only whole answers, and cannot go on from the middle "
@@ -132,9 +119,9 @@ class OpenAiChat(TextServer):
                 f"{self.client.host} drops the white space that ends a text, so it cannot go on "
                 "from here. Take a token before or after this one."
             )
-        return messages
+        return chat
 
-    def _body(self, messages: list[dict[str, str]], settings: Settings, top: int) -> Body:
+    def _body(self, chat: Chat, settings: Settings, top: int) -> Body:
         """Builds a request. A strict server refuses fields that it does not know, so only those in
         use are sent."""
         body: Body = {"model": self.model}
@@ -145,11 +132,12 @@ class OpenAiChat(TextServer):
                 body[EXTRAS.get(name, name) if renames else name] = value
         most = settings.max_tokens + (_THINKING_ROOM if self._hides_thoughts else 0)
         if self._route.path == _RESPONSES:
-            body |= {"input": messages, "include": ["message.output_text.logprobs"], "store": False}
+            body |= chat.for_responses(settings.tool_choice)
+            body |= {"include": ["message.output_text.logprobs"], "store": False}
             return body | {"max_output_tokens": max(most, 16)}  # it takes no fewer
-        if self._is_gpu_server and messages[-1]["role"] == "assistant":
+        if self._is_gpu_server and chat.messages[-1]["role"] == "assistant":
             body |= {"continue_final_message": True, "add_generation_prompt": False}
-        body |= {"messages": messages, "logprobs": True}
+        body |= chat.for_completions(settings.tool_choice) | {"logprobs": True}
         return body | {"seed": settings.seed, "max_tokens": most}
 
     def _find_route(self) -> None:
@@ -294,9 +282,9 @@ class OpenRouter(OpenAiChat):
             if name in _SAMPLER and name not in self._takes:
                 raise LmtuiError(f"{self.engine} has no {label(name)}. Switch it off.")
 
-    def _body(self, messages: list[dict[str, str]], settings: Settings, top: int) -> Body:
+    def _body(self, chat: Chat, settings: Settings, top: int) -> Body:
         """Builds a request with few parameters: any that the provider lacks would rule it out."""
-        body = super()._body(messages, settings, top)
+        body = super()._body(chat, settings, top)
         lacking = {*_SAMPLER, "seed"} - self._takes
         body = {name: value for name, value in body.items() if name not in lacking}
         return body | {"provider": self._provider}

@@ -152,7 +152,7 @@ class ServerRunner(Runner):
 
     def _check_settings(self, settings: Settings) -> None:
         for name in settings.changed():
-            if not PARAMETERS[name].on_server:
+            if not PARAMETERS[name].on_server and name not in self._server.also_takes:
                 raise LmtuiError(
                     f"A server runs its own sampler, so {label(name)} cannot be set here. "
                     "Switch it off, or use --backend torch or llama."

@@ -53,7 +53,7 @@ class ChatTemplate:
         self.style = template_style(source)
         """How the model marks its thoughts, if the template tells."""
         self.tools: list[Tool] = []
-        self._masked_tools: list[Tool] | None = None
+        self.masked_tools: list[Tool] | None = None
         self._wants_parts: set[str] = set()
         self._probed: dict[str, Any] = {}
         """What is found out on first use. Copies with other tools share it."""
@@ -181,7 +181,7 @@ class ChatTemplate:
         """Returns this template, offering these tools to the model."""
         offering = copy.copy(self)
         offering.tools = list(tools)
-        offering._masked_tools = self.masking.value(offering.tools) or None
+        offering.masked_tools = self.masking.value(offering.tools) or None
         return offering
 
     def header_length(self, role: str, gap: str) -> int:
@@ -251,12 +251,12 @@ class ChatTemplate:
         variables: dict[str, Any] = dict(self.tokenizer.named_tokens)
         if thinking is not None:  # DeepSeek's and Granite's templates use the second name
             variables |= {"enable_thinking": thinking, "thinking": thinking}
-        listed = self.as_dicts(messages)
+        listed = self._as_dicts(messages)
         try:
             return self._template.render(
                 messages=listed,
                 add_generation_prompt=generation_prompt,
-                tools=self._masked_tools,
+                tools=self.masked_tools,
                 documents=None,
                 **variables,
             )
@@ -270,7 +270,7 @@ class ChatTemplate:
                 f"The model's chat template refused these messages: {cause}. {other}"
             ) from None
 
-    def as_dicts(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
+    def _as_dicts(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
         """Returns messages as transformers gives them to a template."""
         uses_tools = any(each.tool_calls or each.role == "tool" for each in messages)
         form = self._call_form() if uses_tools else _CallForm()

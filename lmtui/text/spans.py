@@ -8,7 +8,8 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from operator import itemgetter
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from lmtui.text.images import Placeholders
 from lmtui.text.masking import MASK, random_digits
@@ -20,9 +21,10 @@ if TYPE_CHECKING:
 
 _MARK = random_digits()
 _MARKS = re.compile(rf"{_MARK}(\d{{8}})")
+_OPENING = re.compile(r'(\{"type": ?"function", ?"function": ?)?\{"(name|description)": ?"\Z')
 _REMEDY = "Another template may show them: try --chat-template hermes for a ChatML model."
 
-Kind = Literal["text", "call", "tool"]
+Kind = Literal["text", "call", "tool", "description"]
 Places = dict[int, list[int]]
 """By the number of a message or a tool, where its marks stand in the text, in order."""
 
@@ -54,7 +56,7 @@ class Marks:
         first: dict[str, int] = {}
         for number, place in zip(parts[1::2], accumulate(map(len, parts[::2])), strict=False):
             first.setdefault(number, place)
-        found: dict[Kind, Places] = {"text": {}, "call": {}, "tool": {}}
+        found: dict[Kind, Places] = {kind: {} for kind in get_args(Kind)}
         for number, place in first.items():
             kind, owner = self._owners[int(number)]
             found[kind].setdefault(owner, []).append(place)
@@ -115,7 +117,7 @@ def locate(
     whole, each = (0, 0), [(0, 0)] * len(tools)
     if found["tool"]:
         bare, _ = marks.read(template.with_tools(()).text(prepared, thinking, vision))
-        whole, each = _tool_ranges(text, bare, found["tool"], own, len(tools))
+        whole, each = _tool_ranges(text, bare, found, own, template.tools)
     ranges = [*own, whole, *each]
     offsets = Offsets(template, text, ids, (place for pair in ranges for place in pair))
     spans = [offsets.span(*pair) for pair in ranges]
@@ -137,6 +139,8 @@ def left_out(template: "ChatTemplate", messages: Sequence[Message]) -> list[str]
 def _named(tool: Tool, number: int, marks: Marks) -> Tool:
     function = tool.get("function", tool)
     marked = function | {"name": marks.around("tool", number, str(function.get("name", "")))}
+    if isinstance(about := function.get("description"), str):
+        marked["description"] = marks.around("description", number, about)
     return tool | {"function": marked} if "function" in tool else marked
 
 
@@ -168,21 +172,29 @@ def _message_ranges(
 
 
 def _tool_ranges(
-    text: str, bare: str, names: Places, messages: list[Span], count: int
+    text: str, bare: str, found: dict[Kind, Places], messages: list[Span], tools: list[Tool]
 ) -> tuple[Span, list[Span]]:
     """Returns the characters that the tools add to the `bare` text, and those of each tool."""
-    first, last = min(map(min, names.values())), max(map(max, names.values()))
+    places = [at for own in (*found["tool"].values(), *found["description"].values()) for at in own]
+    first, last = min(places), max(places)
     after = max((end for start, end in messages if start < end <= first), default=0)
     before = min((start for start, end in messages if last <= start < end), default=len(text))
     start = min(max(shared_length(text, bare), after), first)
     end = max(min(len(text) - shared_length(text[::-1], bare[::-1]), before), last)
     starts, previous = {}, start
-    for number, own in names.items():  # a tool begins with its line, or with its JSON object
-        openings = (text.rfind("\n", previous, own[0]), text.rfind('{"type"', previous, own[0]) - 1)
-        starts[number] = max(openings) + 1 if max(openings) >= 0 else own[0]
+    # A name may also stand in a list of all, so the description says where the definition is.
+    for number, own in sorted((found["tool"] | found["description"]).items(), key=itemgetter(1)):
+        name = str(tools[number].get("function", tools[number]).get("name"))
+        named = text.rfind(name, max(previous, own[0] - len(name) - 40), own[0])
+        at = own[0] if named < 0 else named
+        if opening := _OPENING.search(text, max(previous, at - 60), at):
+            starts[number] = opening.start()
+        else:
+            starts[number] = text.rfind("\n", previous, at) + 1 or at
         previous = own[-1]
     ends = dict(zip(starts, [*list(starts.values())[1:], end], strict=True))
-    return (start, end), [(starts.get(at, start), ends.get(at, start)) for at in range(count)]
+    each = [(starts.get(at, start), ends.get(at, start)) for at in range(len(tools))]
+    return (start, end), each
 
 
 def _left_out(messages: Sequence[Message], tools: int, found: dict[Kind, Places]) -> list[str]:
