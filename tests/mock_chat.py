@@ -23,6 +23,8 @@ class ChatServer(LocalServer):
         self.kind, self.base, self.most_candidates = kind, base, most_candidates
         self.key, self.template = key, template
         self.script, self.ending = [said(word) for word in COUNT], "stop"
+        self.deltas = []
+        """What the stream holds after the script, such as the pieces of a call."""
         self.longest_stream = math.inf
         self.bodies, self.keys = [], []
         self.faults = []
@@ -77,6 +79,7 @@ class Handler(BaseHTTPRequestHandler):
             {"delta": {"content": text}, "logprobs": {"content": entries} if entries else None}
             for text, entries in self.server.script
         ]
+        choices += [{"delta": delta} for delta in self.server.deltas]
         for choice in [*choices, {"delta": {}, "finish_reason": self.server.ending}]:
             yield f"data: {json.dumps({'choices': [choice]})}\n\n"
 

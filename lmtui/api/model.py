@@ -80,7 +80,7 @@ class Model(LoadedModel):
             **structs.asdict(prediction),
             prompt_ids=request.ids,
             provenance=self._provenance([request], intervention, seeded=False),
-            warnings=list(dict.fromkeys([*(self.info.warnings or ()), *raised])),
+            warnings=list(dict.fromkeys([*(self.info.warnings or ()), *prompt.warnings, *raised])),
         )
 
     @checks_arguments
@@ -117,8 +117,11 @@ class Model(LoadedModel):
                 )
             intervention = Intervention.of(steer, ablate, adapter)
             request = self._request(prompt, settings, top, intervention, unsteered)
-            scored = filter(None, self.events(ScoreAnswer(request, prompt.answer)))
-            return measured(scored, self._provenance([request], intervention, seeded=False))
+            scored = self.events(ScoreAnswer(request, prompt.answer))
+            return measured(
+                _with_warnings(scored, [prompt]),
+                self._provenance([request], intervention, seeded=False),
+            )
         jobs = [(prompt, settings.next_seed(by=number)) for number in range(samples)]
         return self.generate_many(
             jobs, top=top, adapter=adapter, steer=steer, ablate=ablate, unsteered=unsteered
@@ -139,12 +142,16 @@ class Model(LoadedModel):
         jobs, intervention = list(jobs), Intervention.of(steer, ablate, adapter)
         if not all(isinstance(job, tuple | list) and len(job) == 2 for job in jobs):
             raise LmtuiError("generate_many takes a list of pairs of a prompt and its settings.")
-        requests = [self._request(*job, top, intervention, unsteered) for job in jobs]
+        prompts = [self.prompt(text) if isinstance(text, str) else text for text, _ in jobs]
+        requests = [
+            self._request(prompt, settings, top, intervention, unsteered)
+            for prompt, (_, settings) in zip(prompts, jobs, strict=True)
+        ]
         events = (
             each for each in self.events(Generate(requests)) if isinstance(each, Token | Done)
         )
         watched = warning_of_degradation(events, intervention) if intervention.steering else events
-        return measured(watched, self._provenance(requests, intervention))
+        return measured(_with_warnings(watched, prompts), self._provenance(requests, intervention))
 
     @checks_arguments
     def score(
@@ -215,7 +222,7 @@ class Model(LoadedModel):
 
     def _request(
         self,
-        prompt: str | Prompt,
+        prompt: Prompt,
         settings: Settings,
         top: int,
         intervention: Intervention,
@@ -225,7 +232,6 @@ class Model(LoadedModel):
         check_type("settings", settings, Settings)
         if top < 1:
             raise LmtuiError(f"top must be at least 1, not {top}.")
-        prompt = self.prompt(prompt) if isinstance(prompt, str) else prompt
         return Request.after(
             prompt.ids,
             settings.seeded(),
@@ -238,6 +244,18 @@ class Model(LoadedModel):
             intervention=intervention.with_images(prompt.images),
             unsteered=unsteered,
         )
+
+
+def _with_warnings(
+    events: Iterator[Token | Done | None], prompts: Sequence[Prompt]
+) -> Iterator[Token | Done]:
+    """Adds to each `Done` the warnings of its prompt."""
+    for event in filter(None, events):
+        if isinstance(event, Done):
+            told = [*prompts[event.sample].warnings, *event.warnings]
+            yield structs.replace(event, warnings=told)
+        else:
+            yield event
 
 
 @checks_arguments

@@ -18,7 +18,7 @@ from lmtui.models.options import DEFAULT_QUANT, ModelInfo, ModelOptions
 from lmtui.models.source import fingerprint
 from lmtui.result import Provenance
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer, adopt_chat_format
-from lmtui.text.template_files import read_chat_template, template_record
+from lmtui.text.template_files import read_chat_template, swapped, template_record
 from lmtui.text.tokenizer import Tokenizer, same_vocabulary, vocabulary, vocabulary_hash
 from lmtui.util import machine
 from lmtui.util.errors import LmtuiError, UnsupportedModelError, needing, recording_warnings
@@ -47,7 +47,8 @@ def load(options: ModelOptions, report: Report) -> LocalModel:
 
 def _load(options: ModelOptions, report: Report) -> LocalModel:
     name = choose_backend(options)
-    template = options.chat_template and read_chat_template(options.chat_template)
+    if options.chat_template:
+        read_chat_template(options.chat_template)  # before the slow load
     tokenizer: Tokenizer
     base, has_vision = None, False
     if options.is_gguf:
@@ -62,8 +63,7 @@ def _load(options: ModelOptions, report: Report) -> LocalModel:
         revision, adapter = checkpoint.revision, checkpoint.adapter
         if checkpoint.name != options.model:
             base = checkpoint.name
-    if template:  # only now, so that no converted file holds it
-        tokenizer = tokenizer.with_chat_template(template)
+    tokenizer = swapped(tokenizer, options.chat_template)  # late, so that no GGUF holds it
     backend.name = options.model
     backend.no_vision = _why_no_images(options, name, has_vision)
     if options.repeatable:

@@ -19,6 +19,7 @@ _NAMES = ("system", "user", "assistant", "tool", "tools", "name", "tool_call_id"
 _MARKERS = {control(f"<|{name}|>"): name for name in _NAMES}
 # Adding "" to the arguments fails on an object, so they are given as the text that was written.
 _TEMPLATE = """\
+{# A reply's calls are written between <tool_call> marks. #}
 {% if tools %}<|tools|>{{ tools | tojson }}{% endif %}
 {% for each in messages %}<|{{ each.role }}|>{{ each.content }}
 {%- if each.name %}<|name|>{{ each.name }}{% endif %}

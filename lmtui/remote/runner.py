@@ -46,10 +46,9 @@ class ServerRunner(Runner):
                 f"{server.client.host} takes only messages, and applies its own chat template. "
                 "Leave out --chat-template."
             )
-        self._client, self.tokenizer = (
-            server.client,
-            swapped(server.tokenizer, options.chat_template),
-        )
+        with recording_warnings(caveats):
+            self.tokenizer = swapped(server.tokenizer, options.chat_template)
+        self._client = server.client
         self._has_doubted_seed = False
         """A chat hears of it once, and each batch of answers anew."""
         # By the addresses that were given, so that an experiment resumes while one is down.

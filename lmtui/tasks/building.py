@@ -289,6 +289,7 @@ def _chat_prompt(tokenizer: Tokenizer, question: Question, vision: Placeholders 
         chat=True,
         turn=answers - bool(last),
         notes=(*_chat_notes(tokenizer, messages, conversation.thinking), *lost),
+        warnings=tuple(lost),
         images=question.all_images,
         spans=spans,
         answer=answer,

@@ -39,8 +39,6 @@ class _CallForm(NamedTuple):
     """How a template wants tool calls and their results."""
 
     parses_arguments: bool = True
-    no_content: str | None = ""
-    """The content of a message that only calls."""
     shortens_ids: bool = False
     """Mistral's templates refuse an id that does not have nine characters."""
     result_in_parts: bool = False
@@ -370,6 +368,13 @@ class ChatTemplate:
             return written
         return written + self.tokenizer.decode(self.end_of_answer)
 
+    @property
+    def ends_turns(self) -> bool:
+        """Whether what the template writes after an answer, if anything, has an end token."""
+        text = self._try([_ASK, Message("assistant", MASK)], generation_prompt=False)
+        closing = text.partition(MASK)[2].strip()
+        return not closing or bool(self._ends.search(closing))
+
     @cached_property
     def _ends(self) -> re.Pattern[str]:
         spellings = filter(None, (self.tokenizer.decode([each]) for each in self.tokenizer.end_ids))
@@ -401,8 +406,6 @@ class ChatTemplate:
         if message.role in self._wants_parts or message.images or is_parted:
             images = [{"type": "image"} for _ in message.images]
             fields["content"] = [*images, {"type": "text", "text": text}]
-        elif message.tool_calls and not text:
-            fields["content"] = form.no_content
         if thoughts:
             fields |= dict.fromkeys(_THOUGHT_KEYS, thoughts)
         if message.tool_calls:
@@ -423,10 +426,8 @@ class ChatTemplate:
             asked = [_ASK, Message("assistant", "", tool_calls=(call,))]
             asked.append(structs.replace(_RESULT, tool_call_id=call.id))
             shown = {}
-            for parts, short, content, parses in product(
-                *[(False, True)] * 2, ("", None), (True, False)
-            ):
-                self._probed["form"] = form = _CallForm(parses, content, short, parts)
+            for parts, short, as_text in product((False, True), repeat=3):
+                self._probed["form"] = form = _CallForm(not as_text, short, parts)
                 shown[form] = min(self._try(asked).count(MASK), 2)
                 if shown[form] == 2:
                     break

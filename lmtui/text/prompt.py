@@ -89,6 +89,8 @@ class Prompt(Struct, frozen=True, kw_only=True, tag_field="event", tag="prompt")
     """What ends an answer under the few-shot template."""
     notes: tuple[str, ...] = ()
     """What the user should know about how the prompt was made."""
+    warnings: tuple[str, ...] = ()
+    """Those of the notes that cast doubt on a result: what the chat template left out."""
     images: tuple[ImageFile, ...] = ()
     """Those that `ids` hold placeholders for, in their order."""
     vocabulary: str = ""

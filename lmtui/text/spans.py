@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 from lmtui.text.images import Placeholders
 from lmtui.text.masking import MASK, random_digits
 from lmtui.text.prompt import Message, Span, Spans, Tool
+from lmtui.text.thinking import opening_style
 from lmtui.text.tokenizer import shared_length
 
 if TYPE_CHECKING:
@@ -161,7 +162,8 @@ def _message_ranges(
             continue
         start, end = own[0], own[-1]
         if message.role == "assistant":
-            if role in ("user", "tool") and before <= start:
+            has_markup = message.tool_calls or message.thinking or opening_style(message.content)
+            if has_markup and role in ("user", "tool") and before <= start:
                 start = before + template.header_length(role, text[before:start])
             if at in found["call"]:
                 following = starts[min(bisect_right(starts, end), len(starts) - 1)]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lmtui.text.tokenizer import Tokenizer
-from lmtui.util.errors import LmtuiError, shortened
+from lmtui.util.errors import LmtuiError, shortened, warn
 from lmtui.util.files import read_text, user_path
 
 Swapped = TypeVar("Swapped", bound=Tokenizer)
@@ -32,7 +32,15 @@ def read_chat_template(name: str | Path) -> str:
 
 def swapped(tokenizer: Swapped, name: str | None) -> Swapped:
     """Returns the tokenizer with the named template, if a name is given."""
-    return tokenizer.with_chat_template(read_chat_template(name)) if name else tokenizer
+    if not name:
+        return tokenizer
+    tokenizer = tokenizer.with_chat_template(read_chat_template(name))
+    if not tokenizer.chat.ends_turns:
+        warn(
+            f"The chat template {name} does not end a turn with one of this model's end tokens, "
+            "so answers may run on. It may be meant for another family of models."
+        )
+    return tokenizer
 
 
 def template_record(name: str | None, tokenizer: Tokenizer) -> dict[str, Any]:

@@ -95,12 +95,10 @@ def under(tokenizers):
 def reference(theirs, name, asked, **options):
     """Returns transformers' ids for each form of the messages that the template takes."""
     found = []
-    for form in ("objects", "text", "null", "text and null", "parts", "system as text"):
+    for form in ("objects", "text", "parts", "system as text"):
         messages = json.loads(json.dumps(asked["messages"]))
         for each in messages:
-            if "tool_calls" in each and "null" in form:
-                each["content"] = None
-            for call in each.get("tool_calls", ()) if form.startswith("text") else ():
+            for call in each.get("tool_calls", ()) if form == "text" else ():
                 call["function"]["arguments"] = json.dumps(
                     call["function"]["arguments"], ensure_ascii=False
                 )
