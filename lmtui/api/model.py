@@ -252,7 +252,7 @@ def _with_warnings(
     """Adds to each `Done` the warnings of its prompt."""
     for event in filter(None, events):
         if isinstance(event, Done):
-            told = [*prompts[event.sample].warnings, *event.warnings]
+            told = [*prompts[event.sample or 0].warnings, *event.warnings]
             yield structs.replace(event, warnings=told)
         else:
             yield event

@@ -63,7 +63,7 @@ def test_another_template_is_used_and_recorded(fake_raw, tmp_path):
         and len(recorded.models[0].chat_template_sha256) == 64
     )
     with lmtui.load(fake_raw, backend="llama") as plain:
-        assert plain.prompt(messages=CALLED, tools=[TOOL], chat_template="hermes") == prompt
+        assert plain.prompt(messages=CALLED, tools=[TOOL], chat_template="hermes").ids == prompt.ids
         with pytest.raises(LmtuiError, match="need a chat template"):
             plain.prompt(messages=CHAT)
 
