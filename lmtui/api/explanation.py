@@ -186,7 +186,8 @@ def _loaded(model: Model | ModelName, asked: Mapping[str, Any]) -> AbstractConte
     if isinstance(model, Model):
         return nullcontext(model)
     options = as_options(model).unquantized()
-    return Model(structs.replace(options, vision=True) if asked.get("images") else options)
+    has_images = asked.get("images") or read_question(messages=asked.get("messages")).all_images
+    return Model(structs.replace(options, vision=True) if has_images else options)
 
 
 def _with(intervention: Intervention, steer: Steer, ablate: Ablate) -> Intervention:
