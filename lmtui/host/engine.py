@@ -62,6 +62,11 @@ class Engine:
         is_idle = self.state == "ready" and self.process and not self.process.is_busy
         return time.monotonic() - self._used if is_idle else 0.0
 
+    def holds_idle_gpu(self, minutes: float) -> bool:
+        """Returns whether the model has sat unused on a GPU for that long. Zero is never."""
+        on_gpu = self.info is not None and self.info.device.startswith(("cuda", "mps"))
+        return on_gpu and 0 < 60 * minutes < self.idle_seconds
+
     async def ready(self) -> ModelInfo:
         """Loads the model if need be, and describes it. Cancelling this leaves it loading."""
         self._callbacks.on_use()
@@ -84,7 +89,11 @@ class Engine:
                 async for event in events:
                     yield event
         finally:
-            self._used = time.monotonic()
+            self.mark_used()
+
+    def mark_used(self) -> None:
+        """Starts the idle time anew, after work that was given to `process` directly."""
+        self._used = time.monotonic()
 
     async def ask(self, job: Job[Event]) -> Event:
         """Runs a job, and returns its last event."""

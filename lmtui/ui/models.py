@@ -175,9 +175,7 @@ class Models:
         self._context.say("The model's memory is free. The next request loads it again.")
 
     def free_if_idle(self, minutes: float) -> None:
-        info = self._engine.info
-        on_gpu = info is not None and info.device.startswith(("cuda", "mps"))
-        if on_gpu and minutes and self._engine.idle_seconds > 60 * minutes:
+        if self._engine.holds_idle_gpu(minutes):
             self._freeing.start(self._free_idle)
 
     async def _free_idle(self) -> None:
