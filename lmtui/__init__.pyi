@@ -46,6 +46,10 @@ from .eval.search import Found as Found
 from .eval.significance import Difference as Difference
 from .eval.summary import Point as Point
 from .models.options import ModelOptions as ModelOptions
+from .server.exchange import Exchange as Exchange
+from .server.exchange import Observer as Observer
+from .server.standalone import Server as Server
+from .server.standalone import serve as serve
 from .tasks.task import Task as Task
 from .tasks.task_file import load_task as load_task
 from .text.images import ImageFile as ImageFile

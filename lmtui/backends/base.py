@@ -224,6 +224,36 @@ class Backend(ABC):
         found = self.prefixes.find(self._key(intervention), ids[:-1], live)
         return found.header.covers(ids[:-1]) if found else live
 
+    def shorten_prefix(self, prefix: list[int]) -> bool:
+        """Cuts the prefix back to this, and keeps the rest as the start of every tail. Returns
+        whether it could. So a text that shares less can join a batch, and nothing is read again."""
+        self._prepare_for_tails()
+        length = len(prefix)
+        if not self._has_tree or length < self._images_end or self._ids[:length] != prefix:
+            return False
+        if length < len(self._ids):
+            if not self._has_tails:
+                self._set_aside(length)
+            with self._emptied_on_failure():
+                self._shorten(length)
+                del self._ids[length:]
+            self._has_tails, self._prompt_end = True, None
+            self._inherited = min(self._inherited, length)
+        return True
+
+    def adopt_tail(self, prefix: list[int], tail: Tail) -> bool:
+        """Adds a tail of the last pass to the prefix, and drops the others. Returns whether it
+        could."""
+        # The slots that the others leave would be filled out of order, which rounds otherwise.
+        if self.is_batch_invariant or not self._has_tails or self._ids != prefix:
+            return False
+        with self._emptied_on_failure():
+            if not self._has_tree or not self._adopt(tail):
+                return False
+            self._ids += tail
+        self._has_tails, self._prompt_end = False, None
+        return True
+
     def start_job(self) -> None:
         """Marks the prefix as worth setting aside, and allows one look at the disk.
 
@@ -524,6 +554,11 @@ class Backend(ABC):
         self.passes += 1
         self.tokens_read += tokens
 
+    @property
+    def _has_tree(self) -> bool:
+        """Whether the tails are slots beside the prefix's, and not states of their own."""
+        return self.can_rewind
+
     def _prepare_for_tails(self) -> None:  # noqa: B027
         """Prepares for tails to branch off a new prefix. It may reset the cache."""
 
@@ -559,6 +594,14 @@ class Backend(ABC):
     @abstractmethod
     def _truncate(self, length: int) -> int:
         """Drops the tails and cuts the prefix to at most `length`. Returns how many tokens stay."""
+
+    @abstractmethod
+    def _shorten(self, length: int) -> None:
+        """Gives the prefix's slots from `length` on to the tails."""
+
+    @abstractmethod
+    def _adopt(self, tail: Tail) -> bool:
+        """Gives a tail's slots to the prefix and drops the others, if it holds that tail."""
 
     @abstractmethod
     def _clear(self) -> None: ...

@@ -71,6 +71,24 @@ class TokenTree:
         self._sees = {first + end: sees[end] for end in ends}
         return TreePass(kept, fresh, sees, self._depths, ends)
 
+    def prepend(self, tokens: Tail) -> None:
+        """Takes over the last slots of the prefix, which hold these tokens."""
+        count = len(tokens)
+        stem = [Slot(depth - 1, token, depth) for depth, token in enumerate(tokens)]
+        moved = [Slot(slot.parent + count, slot.token, slot.depth + count) for slot in self._slots]
+        self._slots = stem + moved
+        self._depths = np.append(np.arange(count), self._depths + count)
+        self._children = {(slot.parent, slot.token): at for at, slot in enumerate(self._slots)}
+        self._ends = {tokens + tail: end + count for tail, end in self._ends.items()}
+        self._sees = {
+            end + count: np.pad(sees, (count, 0), constant_values=True)
+            for end, sees in self._sees.items()
+        }
+
+    def slots_of(self, tail: Tail) -> list[int]:
+        """Returns the slots of one of the last pass's tails, in order; none for another."""
+        return list(self._lineage(self._ends.get(tail, PREFIX)))[::-1]
+
     def _add(self, tail: Tail, cached: int) -> int:
         parent = self._ends.get(tail[:-1], PREFIX)
         start = 0 if parent == PREFIX else len(tail) - 1

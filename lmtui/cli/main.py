@@ -30,6 +30,7 @@ COMMANDS = {
     "generate": "writing:generate",
     "ask": "ask:ask",
     "replay": "replaying:replay",
+    "serve": "serving:serve",
     "attribute": "explaining:attribute",
     "confidence": "explaining:confidence",
     "eval": "experiments:evaluate",

@@ -1,7 +1,7 @@
 """Continuous batching: many sequences decode in one pass, and one that ends makes room."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from time import perf_counter
 
@@ -81,7 +81,7 @@ def _raise(sample: int, error: LmtuiError) -> None:
 
 
 class Batch:
-    """Sequences that decode together. They may join and leave between any two steps.
+    """Sequences that decode together. One may join between any two steps.
 
     They start in the order of their coming. One that is alone speculates, and leaves its text in
     the cache as a prefix. Several are tails of the prefix that they share.
@@ -106,14 +106,10 @@ class Batch:
         self._waiting.append(member)
         self._is_planned = False
 
-    def remove(self, samples: Iterable[int]) -> None:
-        gone = set(samples)
-        self._running = [each for each in self._running if each.sample not in gone]
-        self._waiting = deque(each for each in self._waiting if each.sample not in gone)
-
     def step(self) -> list[Token | Done]:
         """Runs one pass, or a few, and returns what they wrote."""
         if self._waiting and self._waiting[0].sequence.reason:  # it has no room for any token
+            self._is_planned = False
             return self._waiting.popleft().events([], 0.0)
         if self._left != self._backend_state():  # other work has had the cache
             self._forget_reading()
@@ -144,18 +140,28 @@ class Batch:
         members = [*self._running, *joining]
         if self._running and (not joining or self._backend.max_sequences == 1):
             return
-        if len(members) == 1 or self._backend.max_sequences == 1:
-            self._prefix = None
-            self._admit(0)
-            return
         prefix = _shared_prefix(members)
-        if not self._running:
+        is_one = len(members) == 1 or self._backend.max_sequences == 1
+        if not self._running and (is_one or self._unshared(members[0], len(prefix))):
+            self._prefix, self._is_planned = None, is_one  # any others join it a step later
+            self._admit(0)
+        elif not self._running:
             self._found = self._backend.recall(members[0].ids[: len(prefix) + 1], key[0])
             self._prefix = prefix
         elif self._prefix is None or len(prefix) < len(self._prefix):
             self._prefix = prefix[: self._running[0].read]
             self._found = len(self._prefix)
-            self._forget_reading()
+            self._running[0].proposer = None  # it would miss what is written meanwhile
+            if not self._backend.shorten_prefix(self._prefix):
+                self._forget_reading()
+
+    def _unshared(self, member: Member, shared: int) -> int:
+        """Returns how many of a prompt's cached tokens would be read again as a tail, if many."""
+        many = _LONGEST_TAIL * self._backend.chunk
+        if len(member.ids) - shared <= many:
+            return 0
+        lost = self._backend.cached_length(member.ids, member.intervention) - shared
+        return lost if lost > many else 0
 
     def _goes_on(self) -> bool:
         """Returns whether the next that waits was planned for."""

@@ -27,7 +27,7 @@ BACKEND_TITLES = {name: each.title for name, each in CAPABILITIES.items()}
 BACKENDS = ("auto", *BACKEND_TITLES)
 
 _REVISION = re.compile(r"(?!.*\.\.)\w[\w.+=@/-]{0,199}")
-_URL = re.compile(r"https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?(/[\w./-]*)?")
+_URL = re.compile(r"https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?(/[\w./-]*)?|unix:/[^\0]+")
 
 
 class ModelOptions(Struct, frozen=True, kw_only=True):
@@ -89,8 +89,8 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
         # The address is saved with sessions and results, so it has no room for a secret.
         if not all(map(_URL.fullmatch, self.urls)):
             raise LmtuiError(
-                "The URL must look like http://HOST:PORT, with commas between several. "
-                "A key goes in LMTUI_API_KEY."
+                "The URL must look like http://HOST:PORT or unix:/PATH, with commas between "
+                "several. A key goes in LMTUI_API_KEY."
             )
         if self.bits not in (None, 8, 4):
             raise LmtuiError(f"bits must be 8 or 4, not {self.bits}.")

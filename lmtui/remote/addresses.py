@@ -8,7 +8,7 @@ from urllib.request import getproxies, proxy_bypass
 import httpx2
 
 from lmtui.models.options import ModelOptions
-from lmtui.remote.keys import KEY_VARIABLE
+from lmtui.remote.keys import KEY_VARIABLE, SOCKET
 from lmtui.util.config import read_config
 from lmtui.util.errors import LmtuiError
 
@@ -17,8 +17,10 @@ _VERSION = re.compile(r"/v\d\w*(/|$)")
 
 class Address:
     def __init__(self, url: str) -> None:
-        url, parsed = url.rstrip("/"), httpx2.URL(url)
         self.host = host_of(url)
+        socket = self.host if url.startswith(SOCKET) else None
+        url = "http://localhost" if socket else url.rstrip("/")
+        parsed = httpx2.URL(url)
         self.root = url.removesuffix("/v1")
         """Where an engine's own routes lie."""
         self.bases = [f"{self.root}/v1"]
@@ -26,7 +28,7 @@ class Address:
         if url == self.root and parsed.path.strip("/"):
             self.bases.insert(0 if _VERSION.search(parsed.path) else 1, url)
         self.base = self.bases[0]
-        self.key = _keys().get(_origin(url), "")
+        self.key = "" if socket else _keys().get(_origin(url), "")
         self.slots = 16
         """How many requests it works on at once."""
         self.busy = 0
@@ -40,7 +42,8 @@ class Address:
         self.http = httpx2.Client(
             headers={"Authorization": f"Bearer {self.key}"} if self.key else {},
             limits=limits,
-            transport=httpx2.HTTPTransport(limits=limits) if is_local else None,  # so, no proxy
+            # A transport of its own takes no proxy.
+            transport=httpx2.HTTPTransport(limits=limits, uds=socket) if is_local else None,
         )
 
     def url_of(self, path: str) -> str:
@@ -53,6 +56,8 @@ class Address:
 
 
 def host_of(url: str) -> str:
+    if url.startswith(SOCKET):
+        return url.removeprefix(SOCKET)
     return httpx2.URL(url).netloc.decode()
 
 

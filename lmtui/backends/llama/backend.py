@@ -439,6 +439,27 @@ class LlamaBackend(Backend):
         length, state = self._checkpoints.go_back(length)
         return length if state and self._set_state(state) else 0
 
+    def _shorten(self, length: int) -> None:
+        cut = tuple(self._ids[length:])
+        if not self._tails:
+            sequence = self._unused(())
+            llama_cpp.llama_memory_seq_cp(self._memory, _PREFIX, sequence, -1, -1)
+            self._tails[sequence] = ()
+        llama_cpp.llama_memory_seq_rm(self._memory, _PREFIX, length, -1)
+        self._tails = {sequence: cut + tail for sequence, tail in self._tails.items()}
+        self._tree.prepend(cut)
+        self._slots_taken += len(cut)
+
+    def _adopt(self, tail: Tail) -> bool:
+        start = len(self._ids)
+        for sequence, held in self._tails.items():
+            if held[: len(tail)] == tail:
+                end = start + len(tail)
+                llama_cpp.llama_memory_seq_cp(self._memory, sequence, _PREFIX, start, end)
+                self._truncate(start)  # which only drops the tails, as `_ids` has not grown yet
+                return True
+        return False
+
     def _clear(self) -> None:
         self._forget_tails()
         self._checkpoints = Checkpoints()

@@ -239,6 +239,19 @@ class TorchBackend(Backend):
         with torch.inference_mode():
             return self._passes.truncate(self._ids, length)
 
+    def _shorten(self, length: int) -> None:
+        assert isinstance(self._passes, PackedPasses)
+        self._passes.tree.prepend(tuple(self._ids[length:]))
+
+    def _adopt(self, tail: Tail) -> bool:
+        assert isinstance(self._passes, PackedPasses)
+        with torch.inference_mode():
+            return self._passes.adopt(len(self._ids), tail)
+
+    @property
+    def _has_tree(self) -> bool:
+        return isinstance(self._passes, PackedPasses)
+
     def _clear(self) -> None:
         if self._passes:
             self._truncate(0)
@@ -397,7 +410,7 @@ class PackedPasses:
         self.captured: CapturedSteps | None = None
         self._forward = forward
         self._cache = KvCache(len(DynamicCache(config=forward.model.config).layers))
-        self._tree = TokenTree()
+        self.tree = TokenTree()
 
     def extend(self, ids: list[int], tokens: list[int], keep: int, **images: Any) -> torch.Tensor:
         if self.captured and not images and self.captured.takes(self._cache, len(tokens)):
@@ -406,7 +419,7 @@ class PackedPasses:
         return self._forward(batch, self._cache, keep, **images)[0][0]
 
     def branch(self, ids: list[int], tails: list[Tail]) -> torch.Tensor:
-        step, start = self._tree.grow(tails), len(ids)
+        step, start = self.tree.grow(tails), len(ids)
         if step.kept is not None:
             self._cache.gather(start, [start + slot for slot in step.kept])
         tokens = [slot.token for slot in step.fresh]
@@ -429,8 +442,14 @@ class PackedPasses:
         self._cache.set_length(len(positions))
         return logits
 
+    def adopt(self, start: int, tail: Tail) -> bool:
+        if slots := self.tree.slots_of(tail):
+            self._cache.gather(start, [start + slot for slot in slots])
+            self.tree = TokenTree()
+        return bool(slots)
+
     def truncate(self, ids: list[int], length: int) -> int:
-        self._tree = TokenTree()
+        self.tree = TokenTree()
         self._cache.set_length(length)
         return length
 

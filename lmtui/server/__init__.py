@@ -1,0 +1,1 @@
+"""`lmtui serve`: OpenAI's API over the model process."""
