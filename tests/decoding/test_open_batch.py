@@ -76,7 +76,7 @@ def test_any_order_of_arrivals_gives_each_its_own_probabilities(model, seed):
 
 
 def test_a_long_prompt_joins_and_nothing_is_read_twice(model, monkeypatch):
-    monkeypatch.setattr(model.local, "speculates", False)
+    monkeypatch.setattr("lmtui.decoding.generation.proposer_for", lambda *_: None)
     backend, first, second = model.local.backend, asking(text(0, 100), 30), asking(text(1, 100), 4)
     read, passes = backend.tokens_read, backend.passes
     events, ends = run(model, [(0, first), (10, second)])
@@ -87,9 +87,9 @@ def test_a_long_prompt_joins_and_nothing_is_read_twice(model, monkeypatch):
 
 
 def test_a_conversation_that_is_cached_apart_waits_and_is_not_read_again(model):
-    known, other = text(0, 300), asking(text(1, 100), 3)
+    known, other = text(0, 200), asking(text(1, 100), 3)
     run(model, [(0, asking(known, 1))])
     turn = asking([*known, 7, 8])
     events, ends = run(model, [(0, other), (1, turn)])
-    assert ends == [0, 1] and events[1][-1].cached_tokens == 300
+    assert ends == [0, 1] and events[1][-1].cached_tokens == 200
     check_against_plain_passes(model, turn, events[1])

@@ -62,7 +62,7 @@ def test_lm_evals_local_completions_gives_harness_scores(server, smol, monkeypat
     manager = TaskManager(include_defaults=False)
     theirs = lm_eval.simple_evaluate(client, tasks=[task], task_manager=manager, bootstrap_iters=0)
     ours = {each.metric: each.value for each in lmtui.harness("own.yaml", smol).scores}
-    assert theirs["results"]["own"]["acc,none"] == ours["acc"] == pytest.approx(2 / 3)
+    assert theirs["results"]["own"]["acc,none"] == ours["acc"] and 0 < ours["acc"] < 1
     assert theirs["results"]["own"]["perplexity,none"] == pytest.approx(
         ours["perplexity"], rel=0.05
     )

@@ -15,6 +15,7 @@ import httpx2
 import openai
 import pytest
 from fake_model import ANSWER, CONTINUATION, HEAD_PUSH, ODDS, pushed_odds
+from msgspec import structs
 from serving import ENDLESS, HELLO, KEY, Recorder, http_client, until
 
 import lmtui
@@ -273,18 +274,21 @@ def test_a_request_joins_the_running_one_and_a_hang_up_stops_that(server, client
     assert endless.hung_up and not any(each.done for each in endless.choices)
 
 
-def test_a_crash_costs_only_a_request_that_was_alone(server, client, http, model, recorder):
-    def kill_when_writing(requests):
-        until(lambda: sum(each.completion_tokens > 0 for each in recorder.open) == requests)
-        os.kill(server.engine.process.pid, signal.SIGKILL)
+def test_a_crash_costs_only_a_request_that_was_alone(server, http, model, recorder, monkeypatch):
+    kills = [2, 1]  # how many requests are being written at each, last first
 
+    def wrote(exchange, event):
+        if kills and sum(each.completion_tokens > 0 for each in recorder.open) == kills[-1]:
+            kills.pop()
+            os.kill(server.engine.process.pid, signal.SIGKILL)
+
+    monkeypatch.setattr(recorder, "wrote", wrote)
+    alone = http.post("completions", json=ENDLESS)
+    assert alone.status_code == 500 and "SIGKILL" in alone.text
     with ThreadPoolExecutor() as pool:
-        alone = pool.submit(http.post, "completions", json=ENDLESS)
-        kill_when_writing(1)
-        assert alone.result().status_code == 500 and "SIGKILL" in alone.result().text
         bodies = [ENDLESS | {"max_tokens": 500, "seed": seed} for seed in (1, 2)]
         together = [pool.submit(http.post, "completions", json=body) for body in bodies]
-        kill_when_writing(2)
+    assert not kills
     for seed, reply in enumerate(together, 1):
         *_, done = model.generate("The cat", chat=False, max_tokens=500, seed=seed, bias={1: -100})
         assert reply.result().json()["choices"][0]["text"] == done.text
@@ -358,8 +362,6 @@ async def test_a_port_always_has_a_key_and_no_file_is_replaced(monkeypatch):
 
 
 def test_an_idle_gpu_is_freed_and_the_next_request_loads_the_model(server, client, monkeypatch):
-    from msgspec import structs
-
     engine = server.engine
     assert not engine.holds_idle_gpu(1e-9)
     monkeypatch.setattr(engine, "info", structs.replace(engine.info, device="cuda:0"))
