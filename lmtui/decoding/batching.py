@@ -225,7 +225,8 @@ class Batch:
         unread = [each.unread for each in running if each.unread > 1]
         stride = max(unread, default=1)
         if sum(unread) > _LONGEST_STEP * backend.chunk:
-            stride = max(backend.chunk // len(unread), 1)
+            decoding = len(running) - len(unread)
+            stride = max((backend.chunk - decoding) // len(unread), 1)
         for each in running:
             each.read += min(each.unread, stride)
         tails = [each.ids[len(prefix) : each.read] for each in running]
