@@ -19,6 +19,7 @@ from lmtui.cli.prompting import (
     file_flag,
     for_images,
     read_mentioned,
+    show_notes,
     take_conversation,
     take_prompt_options,
 )
@@ -35,7 +36,7 @@ from lmtui.sessions.store import find_session
 from lmtui.sessions.tree import Session
 from lmtui.tasks.building import Question, requested_settings
 from lmtui.text.attachments import PIPED, AttachedFile, images_in, joined, read_piped, unknown_paths
-from lmtui.text.prompt import Message, Prompt
+from lmtui.text.prompt import Message, Prompt, ToolCall
 from lmtui.text.replies import parse_reply
 from lmtui.text.thinking import opens_thinking
 from lmtui.text.visible import prose
@@ -96,7 +97,10 @@ def ask(
         options, intervention = resumed(journal.session, options, intervention)
         last = journal.session.last_settings() or Settings()
         settings = flags.under_flags(last.replace(seed=None, **flags.NO_CONSTRAINT))
-        question = _after(Branch(journal.session, journal.session.head), question)
+        branch = Branch(journal.session, journal.session.head)
+        question = _after(branch, question)
+        if calls := branch.open_calls():
+            question, files = _as_result(calls, question, files), []
     images = [image for each in question.whole.messages for image in each.images]
     with opened(for_images(options, images)) as (model, reporter):
         prompt = _render(model, question, files, settings)
@@ -160,6 +164,22 @@ def _after(branch: Branch, question: Question) -> Question:
     return structs.replace(going_on(question, branch.question), conversation=earlier)
 
 
+def _as_result(calls: list[ToolCall], question: Question, files: list[AttachedFile]) -> Question:
+    """Makes what was sent the result of the tool that the last answer called."""
+    if len(calls) > 1:
+        raise LmtuiError(
+            f"The last answer waits for the results of {len(calls)} calls. "
+            "Give them in the app, with `lmtui --resume`."
+        )
+    assert question.conversation is not None
+    result = Message(
+        "tool", joined(files, question.text), question.images, tool_call_id=calls[0].id
+    )
+    messages = (*question.conversation.messages, result)
+    conversation = structs.replace(question.conversation, messages=messages)
+    return structs.replace(question, text="", images=(), conversation=conversation)
+
+
 def _render(
     model: "Model", question: Question, files: list[AttachedFile], settings: Settings
 ) -> Prompt:
@@ -168,8 +188,7 @@ def _render(
 
     prompt = render(files)
     check_fits(prompt, files, render, model.info, settings)
-    for line in prompt.notes:
-        warn(line)
+    show_notes(prompt)
     return prompt
 
 
@@ -177,7 +196,7 @@ def _add_question(
     session: Session, question: Question, files: list[AttachedFile], prompt: Prompt, info: ModelInfo
 ) -> int:
     """Adds what was asked to the session, and returns the turn of its answer."""
-    if question.conversation and not session.head:
+    if question.conversation and not (session.head and (question.text or files)):
         whole = structs.replace(question, text=joined(files, question.text)).whole
         return add_conversation(
             session, whole, prompt, info, thinking=question.thinking, date=question.date

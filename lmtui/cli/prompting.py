@@ -22,7 +22,7 @@ from lmtui.cli.options import (
     stack,
     text_argument,
 )
-from lmtui.cli.output import reporting, warn
+from lmtui.cli.output import note, reporting, warn
 from lmtui.data.conversations import read_conversation, read_tools
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo, ModelOptions
@@ -31,7 +31,7 @@ from lmtui.tasks.task_file import load_task, with_shots
 from lmtui.text.attachments import AttachedFile, end_that_fits, joined, mentions, offer, read_files
 from lmtui.text.images import ImageFile, is_image, read_images
 from lmtui.text.prompt import Prompt
-from lmtui.util.errors import LmtuiError
+from lmtui.util.errors import LmtuiError, recorded_warnings
 
 file_flag = click.option(
     "--file",
@@ -124,6 +124,13 @@ def shown_in(asked: dict[str, Any]) -> tuple[ImageFile, ...]:
     """Returns a prompt's images: those of its conversation, then those of --image."""
     messages = asked["messages"].messages if "messages" in asked else ()
     return (*(image for each in messages for image in each.images), *asked["images"])
+
+
+def show_notes(prompt: Prompt) -> None:
+    """Prints a prompt's notes, but for those that were warnings already."""
+    for line in prompt.notes:
+        if line not in recorded_warnings():
+            note(line)
 
 
 def check_fits(

@@ -17,6 +17,7 @@ from lmtui.cli.prompting import (
     check_fits,
     for_images,
     prompt_argument,
+    show_notes,
     shown_in,
 )
 from lmtui.decoding.events import ENDINGS, Done, Token
@@ -134,8 +135,7 @@ def _prompt(model: "Model", text: str, asked: dict[str, Any], settings: Settings
 
     prompt = render(asked["files"])
     check_fits(prompt, asked["files"], render, model.info, settings)
-    for line in prompt.notes:
-        note(line)
+    show_notes(prompt)
     return prompt
 
 

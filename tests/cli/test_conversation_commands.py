@@ -133,6 +133,16 @@ def test_ask_reads_the_pipe_prints_the_answer_and_goes_on(run, cli, pipe):
     assert last_branch().ids() == whole.ids + whole.answer
 
 
+def test_after_a_call_ask_sends_its_result(run, cli, pipe):
+    called = REQUEST | {"messages": REQUEST["messages"][:3]}
+    first = run("ask", "--messages", saved(called), "--chat-template", "hermes")
+    assert json.loads(first.out)["function"] == CALL["function"]
+    pipe("none left")
+    assert cli("ask", "-c", "--max-tokens", 2).status == 0
+    request = json.loads(cli("export", "-f", "openai", "--no-answer").out)
+    assert (request["messages"], request["tools"]) == (REQUEST["messages"], REQUEST["tools"])
+
+
 def test_ask_prints_no_thoughts_and_tells_of_a_cut(run, pipe):
     assert run("ask", "Hi", "--thinking", "--temperature", 0).out == ANSWER + "\n"
     assert "cut short" in run("ask", "Hi", "--max-tokens", 1).err
@@ -202,7 +212,8 @@ def test_an_export_is_the_request_that_came_in(exported, run, cli):
 @pytest.mark.slow
 def test_llama_server_accepts_an_export(exported):
     with llama_server("-m", lmtui.convert(SMOL, quant="F16").path, "--jinja") as url:
-        for request in exported:
+        ending_in_a_call = exported[1] | {"messages": exported[1]["messages"][:3]}
+        for request in (*exported, ending_in_a_call):
             reply = httpx2.post(f"{url}/v1/chat/completions", json=request, timeout=60)
             assert reply.status_code == 200, reply.text
             assert reply.json()["usage"]["completion_tokens"] <= 3
