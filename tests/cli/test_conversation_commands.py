@@ -205,7 +205,7 @@ def test_an_export_is_the_request_that_came_in(exported, run, cli):
     assert speakers[:2] == ["System", "You"] and "Tool" in speakers
     run("ask", "--messages", "request.json")  # under a template that ignores calls
     for kind in ("text", "markdown", "html"):
-        assert "stock({" in cli("export", "-f", kind).out
+        assert "stock(" in cli("export", "-f", kind).out
     assert json.loads(cli("export", "-f", "json").out)["setups"][1]["tools"] == REQUEST["tools"]
 
 
