@@ -86,8 +86,8 @@ def add_messages(
     keep, missing = common_prefix(Branch(session, parent).ids(), prompt.ids), list(left_out)
     asked = max((at for at, e in enumerate(entries) if e.message.role != "assistant"), default=0)
     for at, (entry, span) in enumerate(zip(entries, _in_order(spans), strict=True)):
-        if is_left_out(entry.message, spans[at]):
-            missing.append(len(session.nodes) + 1)
+        own = (len(session.nodes) + 1,) if is_left_out(entry.message, spans[at]) else ()
+        missing += own
         start, end = span or (keep, keep)
         session.add_message(
             parent,
@@ -98,7 +98,7 @@ def add_messages(
             entry.files,
             role=entry.message.role,
             given=entry.message.role == "assistant",
-            left_out=tuple(missing) if at == asked else (),
+            left_out=tuple(missing) if at == asked else own,
             **_fields_of(entry),
             **fields,
         )

@@ -35,8 +35,11 @@ def view_note(earlier: Sequence[Turn], turn: Turn) -> str:
         return ""
     if not turn.chat or not earlier[-1].chat:
         return "The model sees nothing above"
+    if turn.left_out in ((), (turn.id,)):
+        return ""
     before = next((each.left_out for each in reversed(earlier) if each.role != "assistant"), ())
-    if set(turn.left_out) - set(before) - {turn.id}:
+    marked = {each.id for each in (*earlier, turn) if each.id in each.left_out}
+    if set(turn.left_out) - set(before) - marked:
         return f"The model no longer sees {count(len(turn.left_out), 'turn')} above"
     return ""
 

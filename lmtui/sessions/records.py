@@ -92,7 +92,7 @@ class Turn(BaseRecord, kw_only=True, tag="turn"):
     thinking_switch: bool | None = None
     """For a message: whether thinking was switched on or off, if either."""
     left_out: tuple[int, ...] = ()
-    """For a chat message: the earlier turns of its conversation that its prompt does not hold."""
+    """For a chat message: the turns that its prompt does not hold, which may include itself."""
     dropped: int = 0
     """For a chat message: how many of the oldest turns were dropped to make room in the context."""
     attachments: tuple[Attachment, ...] = ()

@@ -4,7 +4,7 @@ from msgspec import structs
 
 from lmtui.decoding.jobs import Generate, SearchBeams, TeacherForceMany
 from lmtui.render import bars
-from lmtui.sessions.records import ROOT, NameRecord
+from lmtui.sessions.records import ROOT, NameRecord, TokenNode
 from lmtui.ui.actions import Tab
 from lmtui.ui.context import AppContext, Choice, Menu
 from lmtui.ui.write.document import NO_TEXT, BeamSearch, VersusSide, WriteSetup, WriteState
@@ -119,7 +119,8 @@ class Branches:
         if common == len(paths[1]) or not paths[0]:
             raise LmtuiError("That is the current branch. Pick another to set beside it.")
         for side, path in zip(sides, paths, strict=True):
-            side.cursor = path[min(common, len(path) - 1)]
+            tokens = (each for each in path[common:] if isinstance(session.nodes[each], TokenNode))
+            side.cursor = next(tokens, path[-1])
             names = [session.names[each] for each in path[common:] if session.names.get(each)]
             side.title = names[-1] if names else side.title
         self._document.pair = sides

@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 
 from lmtui.sessions.conversations import Entry
 from lmtui.sessions.records import ROOT, Turn
+from lmtui.sessions.tree import Session
 from lmtui.tasks.building import FindMarks
 from lmtui.text.attachments import AttachedFile, images_in, joined, mentions, unknown_paths
 from lmtui.text.figures import count
@@ -95,6 +96,8 @@ class Composer:
         self._context, self._document, self._setup, self._writer = context, document, setup, writer
         self._drafts = Drafts(context.store)
         self._tray = tray
+        self._unsent: tuple[Session, int, Work] | None = None
+        """Messages that were not added to a session at this head, and the work that adds them."""
 
     def has_message(self, text: str) -> bool:
         return bool(text.strip() or self._tray.held)
@@ -114,7 +117,7 @@ class Composer:
     def send(self, text: str, then: Work | None = None, as_user: bool = False) -> None:
         """Sends the field's text: as a tool's result, if a call waits for one.
 
-        With nothing there, it continues the answer.
+        With nothing there, it continues the answer, or tries again to add what was refused.
         """
         head = self._document.session.head
         if self.has_message(text):
@@ -124,7 +127,11 @@ class Composer:
                 self._send_result(text, files, then)
             else:
                 self.ask(text, head, files=files, then=then)
-        elif head != ROOT and not self._writer.is_running:
+        elif self._writer.is_running:
+            pass
+        elif self._unsent and self._unsent[:2] == (self._document.session, head):
+            self._writer.begin(self._unsent[2])
+        elif head != ROOT:
             self._writer.resume()
         self.edited("")
 
@@ -182,8 +189,11 @@ class Composer:
 
         async def work() -> None:
             await self._writer.prompts.add_entries(entries, parent)
+            self._unsent = None
             await self._writer.answer(limit)
 
+        session = self._document.session
+        self._unsent = (session, session.head, work)
         self._setup.seed = random_seed() if seed is None else seed
         self._writer.begin(work)
 

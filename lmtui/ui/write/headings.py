@@ -18,6 +18,8 @@ def heading(session: Session, earlier: Sequence[Turn], turn: Turn) -> str:
     if turn.role == "assistant" and not turn.given:
         return f"{session.models[turn.model].short_name}\n"
     text = _tools_note(session, earlier, turn) + speaker(turn.as_message)
+    if turn.id in turn.left_out:
+        text += " · not in the prompt"
     children = (session.nodes[child] for child in session.children(turn.id))
     if any(isinstance(each, TokenNode) for each in children):
         return f"{text}\n"

@@ -96,20 +96,23 @@ class PromptBuilder:
     ) -> None:
         """Adds messages of any role after `parent`.
 
-        Several are added whole even if they overflow the context, so that they can be read.
+        Several are added whole even if they overflow the context, so that they can be read, unless
+        room is asked for the `written` tokens of an answer.
         """
         files = [file for each in entries for file in each.files]
         info, session = await self._model_for(files), self._document.session
         if not info.has_chat_template:
             raise LmtuiError(
                 f"{info.short_name} has no chat template, and a conversation needs one. "
-                "Choose an instruct model, or give it one with /chat-template."
+                "Choose an instruct model or a /chat-template, and then press enter."
             )
         branch, messages = Branch(session, parent), tuple(each.message for each in entries)
         question = self._chat_question(branch)
-        if len(entries) == 1:
-            prompt, dropped = await self._fitted(question, messages, branch, info, written, dropped)
-            await self._check_fits(len(prompt.ids) + written, (), info)
+        if len(entries) == 1 or written:
+            prompt, dropped = await self._fitted(
+                question, messages, branch, info, written, dropped, files
+            )
+            await self._check_fits(len(prompt.ids) + written, files, info)
         else:
             dropped = _dropped_before(branch, info)
             prompt = await self._render(question, dropped, messages)

@@ -149,9 +149,12 @@ class Writer:
         """Writes the answer, or scores it if it came with the conversation."""
         branch = self._document.branch
         if (given := branch.answer) and given.turn.given_ids and given.is_prompt:
-            if not branch.model.shares_ids_with(await self._engine.ready()):
-                entry = Entry.again(branch.session, given)
-                await self.prompts.add_entries([entry], given.turn.parent)
+            info, length = await self._engine.ready(), len(given.turn.given_ids)
+            overflows = not given.tokens and len(branch.ids()) + length > info.context
+            if overflows or not branch.model.shares_ids_with(info):
+                last = [each for each in branch.passages if each.turn.id >= branch.question.id]
+                entries = [Entry.again(branch.session, each) for each in last]
+                await self.prompts.add_entries(entries, branch.question.parent, length)
             turn = branch.session.nodes[branch.session.head]
             if isinstance(turn, Turn) and not branch.session.children(turn.id):
                 await self._score(turn)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from driving import using
-from fake_model import ANSWER, END_ID, START_ID
+from fake_model import ANSWER, END_ID, START_ID, fake_model
 from support import SMOL
 
 from lmtui.data.conversations import parse_conversation
@@ -33,7 +33,7 @@ def said(user):
 async def test_a_request_is_opened_edited_and_exported(fake):
     async with using(fake, size=(120, 40), conversations=[parse_conversation(REQUEST)]) as user:
         await user.rest()
-        for shown in ("System", "2 tools", 'get_order({"id": 7})', "Tool result", "delayed"):
+        for shown in ("System", "2 tools", 'get_order({"id": 7})', "not in the prompt", "delayed"):
             assert shown in user.screen
         assert any("tools" in each for each in user.app.context.warnings)
         assert (user.answer, user.own.setup.chosen.max_tokens) == (ANSWER, 40)
@@ -107,16 +107,22 @@ async def test_calls_show_their_faults_and_take_their_results(fake):
         assert (first.content, second.content, answer.content) == ("delayed", "Ann", ANSWER)
 
 
-async def test_editing_an_early_message_keeps_the_later_ones(fake):
-    async with using(fake) as user:
-        await user.ask("one")
-        await user.ask("two")
-        await user.press("alt+e", *"user one", "enter")
-        await user.ask("first")
-        assert [text for _, text in said(user)] == ["first", ANSWER, "two", ANSWER]
+async def test_a_conversation_waits_for_a_template_and_opens_whole_past_the_context(tmp_path):
+    model = fake_model(tmp_path / "small", template=None, context=256)
+    texts = [f"message {number} " * 3 for number in range(8)]
+    rows = [{"role": ("user", "assistant")[at % 2], "content": t} for at, t in enumerate(texts)]
+    async with using(model, conversations=[parse_conversation(rows)]) as user:
+        await user.until("has no chat template")
+        await user.ask("/chat-template hermes")
+        await user.press("enter")
+        await user.until("Drop the oldest")
+        await user.press("enter")
+        await user.rest()
+        assert [each.content for each in user.branch.history()] == texts
+        assert said(user)[0] != ("user", texts[0]) and user.branch.answer.tokens
 
 
-async def test_a_pasted_prompt_is_read_as_tokens_and_a_long_file_offers_its_end(fake):
+async def test_a_rendered_prompt_the_end_of_a_long_file_and_an_edit_that_keeps_later_messages(fake):
     Path("app.log").write_text("".join(f"line {number}\n" for number in range(1, 1001)))
     async with using(fake) as user:
         await user.send("<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n")
@@ -131,6 +137,13 @@ async def test_a_pasted_prompt_is_read_as_tokens_and_a_long_file_offers_its_end(
         (file,) = user.branch.question.files
         assert file.name.endswith("-1000") and file.text.endswith("line 1000")
         assert user.branch.question.text == f"Why? @{file.name}"
+
+        await user.ask("/new")
+        await user.ask("one")
+        await user.ask("two")
+        await user.press("alt+e", *"user one", "enter")
+        await user.ask("first")
+        assert [text for _, text in said(user)] == ["first", ANSWER, "two", ANSWER]
 
 
 @pytest.mark.slow
