@@ -97,7 +97,8 @@ async def test_calls_show_their_faults_and_take_their_results(fake):
             await user.ask(text)
         await user.send("/begin-answer")
         await user.ask(calls)
-        assert "does not fit its schema" in " ".join(user.branch.reply.faults[0].text.split())
+        assert "does not fit its schema" in user.branch.reply.faults[0].text
+        assert "‹The" in user.screen
         assert "Which tool" in user.screen and "the result of get_order" in user.screen
         await user.ask("delayed")
         assert "the result of get_user" in user.screen
@@ -105,6 +106,12 @@ async def test_calls_show_their_faults_and_take_their_results(fake):
         _, asked, first, second, answer = user.branch.as_conversation().messages
         assert [first.tool_call_id, second.tool_call_id] == [each.id for each in asked.tool_calls]
         assert (first.content, second.content, answer.content) == ("delayed", "Ann", ANSWER)
+
+        await user.send("/begin-answer")
+        await user.ask('<tool_call>[{"name": "get_user", "arguments": {"id":3}}]</tool_call>')
+        (fault,) = user.branch.reply.faults
+        assert user.branch.session.nodes[fault.node].text == "3"
+        assert fault.text.startswith("The next prompt will have") and "‹The" in user.screen
 
 
 async def test_a_conversation_waits_for_a_template_and_opens_whole_past_the_context(tmp_path):
@@ -148,12 +155,15 @@ async def test_a_rendered_prompt_the_end_of_a_long_file_and_an_edit_that_keeps_l
 
 @pytest.mark.slow
 async def test_a_real_model_is_forced_to_call_and_then_answers_the_result():
-    request = parse_conversation({"messages": MESSAGES[:2], "tools": TOOLS, "max_tokens": 48})
-    async with using(SMOL, conversations=[request]) as user:
-        await user.rest()
+    request = {"messages": MESSAGES[:2], "tools": TOOLS, "max_tokens": 1}
+    async with using(SMOL) as user:
         await user.ask("/chat-template hermes")
+        Path("request.json").write_text(json.dumps(request))
+        await user.ask("/messages request.json")
+        await user.ask("/max-tokens 60")
         await user.ask("/call get_order")
         (call,) = user.branch.open_calls()
         assert call.name == "get_order" and isinstance(json.loads(call.arguments)["id"], int)
+        await user.ask("/max-tokens 2")
         await user.ask("delayed")
         assert user.own.setup.chosen.tool_choice == "auto" and user.branch.question.role == "tool"
