@@ -13,6 +13,7 @@ from lmtui.decoding.call_grammar import Grammar
 from lmtui.decoding.candidates import Mask
 from lmtui.decoding.request import Request
 from lmtui.decoding.thoughts import Thoughts
+from lmtui.text.call_checks import check_schema
 from lmtui.text.call_formats import CallFormat, Schemas, call_format
 from lmtui.text.openai_form import TOOL_CHOICES
 from lmtui.text.replies import schemas_of
@@ -79,7 +80,7 @@ def _grammar(tokenizer: Tokenizer, request: Request, start: int) -> tuple[str, s
     if settings.forced_call:
         grammar = Grammar(tokenizer, template)
         first = grammar.thoughts(thoughts, may_open=start <= request.answer_start)
-        call = grammar.call(written_in, _forced_schemas(request, written_in))
+        call = grammar.call(written_in, _callable(request, written_in))
         return _CALL, grammar.source(f"{first} {call}")
     if settings.regex:
         return "regex", LLMatcher.grammar_from_regex(settings.regex)
@@ -94,7 +95,9 @@ def _grammar(tokenizer: Tokenizer, request: Request, start: int) -> tuple[str, s
             options = [
                 grammar.json(msgspec.json.decode(settings.json_schema, type=dict), _JSON_LAYOUT)
             ]
-            options += [grammar.call(written_in, schemas_of(request.tools))] if may_call else []
+            options += (
+                [grammar.call(written_in, _callable(request, written_in))] if may_call else []
+            )
             return "JSON schema", grammar.source(f"{first} ({' | '.join(options)})")
         return "JSON schema", LLMatcher.grammar_from_json_schema(
             settings.json_schema,
@@ -104,8 +107,9 @@ def _grammar(tokenizer: Tokenizer, request: Request, start: int) -> tuple[str, s
         raise LmtuiError(f"The JSON schema is not valid JSON: {error}.") from None
 
 
-def _forced_schemas(request: Request, written_in: CallFormat) -> Schemas:
-    choice, schemas = request.settings.forced_call, schemas_of(request.tools)
+def _callable(request: Request, written_in: CallFormat) -> Schemas:
+    """Returns the schemas of the tools that a grammar lets the model call."""
+    choice, schemas = request.settings.tool_choice, schemas_of(request.tools)
     if not schemas:
         raise LmtuiError(
             f"The tool choice is '{choice}', but no tools are offered. "
@@ -116,12 +120,14 @@ def _forced_schemas(request: Request, written_in: CallFormat) -> Schemas:
             "lmtui does not know how this chat template writes a tool call, so it cannot force "
             "one. Set the tool choice to auto."
         )
-    if choice == "required":
-        return schemas
-    if choice not in schemas:
+    if choice not in (*TOOL_CHOICES, *schemas):
         advice = did_you_mean(choice, [*schemas, *TOOL_CHOICES])
         raise LmtuiError(f"The tool choice names '{choice}', which is not offered. {advice}")
-    return {choice: schemas[choice]}
+    schemas = schemas if choice in TOOL_CHOICES else {choice: schemas[choice]}
+    for name, schema in schemas.items():
+        if fault := check_schema(name, schema):
+            raise LmtuiError(f"{fault} No grammar can be made of it.")
+    return schemas
 
 
 class _Spelling:

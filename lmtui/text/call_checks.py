@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -31,6 +32,18 @@ class Rival(Struct, frozen=True):
     """Which token of the reply that is, from 0."""
 
 
+def check_schema(name: str, schema: dict[str, Any]) -> str:
+    """Returns what is wrong with a tool's schema, or nothing."""
+    from jsonschema import Draft202012Validator, SchemaError, validators  # slow to import
+
+    try:
+        validators.validator_for(schema, Draft202012Validator).check_schema(schema)
+    except SchemaError as error:
+        where = error.json_path.removeprefix("$.")
+        return f"The schema of {name} is not valid at {where}: {error.message[-_LONGEST_FAULT:]}."
+    return ""
+
+
 def check_call(call: ToolCall, tools: Sequence[Tool]) -> str:
     """Returns what is wrong with a call, or nothing."""
     # These are slow to import.
@@ -48,13 +61,12 @@ def check_call(call: ToolCall, tools: Sequence[Tool]) -> str:
     if not isinstance(arguments, dict):
         return f"The arguments of {call.name} are not a JSON object."
     schema = schemas[call.name]
+    if invalid := check_schema(call.name, schema):
+        return invalid
     kind = validators.validator_for(schema, Draft202012Validator)
     try:
-        kind.check_schema(schema)
         # With a registry of its own, it fetches no address that a schema refers to.
         fault = exceptions.best_match(kind(schema, registry=Registry()).iter_errors(arguments))
-    except exceptions.SchemaError as error:
-        return f"The schema of {call.name} is not valid: {error.message[:_LONGEST_FAULT]}."
     except (Unresolvable, RecursionError):
         return f"The schema of {call.name} has a $ref that leads to no definition inside it."
     if fault is None:

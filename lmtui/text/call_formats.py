@@ -143,8 +143,10 @@ def _tag_reader(head: str, parameter: str, tail: str) -> Reader:
             return
         schema, values, at = schemas.get(named[1], {}), {}, named.end()
         while each := parameters.match(text, at):
-            wanted = schema.get("properties", {}).get(each[1])
-            values[each[1]], at = _typed(each[2], types_of(wanted, schema)), each.end()
+            types: set[str] = set()
+            with suppress(AttributeError, TypeError):  # a malformed schema, which the check names
+                types = types_of(schema.get("properties", {}).get(each[1]), schema)
+            values[each[1]], at = _typed(each[2], types), each.end()
         if ending := tails.match(text, at):
             arguments = json.dumps(values, ensure_ascii=False)
             yield Written(named.span(1), (named.end(), at), ending.end(), arguments, True)

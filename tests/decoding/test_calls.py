@@ -88,6 +88,7 @@ def test_a_forced_call_goes_on_after_a_pause(answer):
     [
         ("qwen3", (), "required", "no tools are offered"),
         ("qwen3", TOOLS, "get_tim", "Did you mean .*get_time"),
+        ("glm5", (tool("f", a={"type": 5}),), "f", "schema of f is not valid at properties.a.type"),
         ("deepseekv3", TOOLS, "required", "does not know how"),
     ],
 )
