@@ -269,9 +269,13 @@ def _changed(model: LoadedModel, answer: Answer, change: Change) -> Answer:
     request = answer.request
     if change.question:
         prompt = render(model, change.question)
-        intervention = request.intervention.with_images(prompt.images)
         request = structs.replace(
-            request, ids=prompt.ids, stop=prompt.stop, tools=prompt.tools, intervention=intervention
+            request,
+            ids=prompt.ids,
+            stop=prompt.stop,
+            tools=prompt.tools,
+            chat_template=prompt.chat_template,
+            intervention=request.intervention.with_images(prompt.images),
         )
     request = structs.replace(request, vocabulary="")  # it has been checked
     return Answer(request, [change.applied_to(segment) for segment in answer.segments])

@@ -249,3 +249,28 @@ def test_the_command_replays_a_session_with_its_own_model_and_noise(cli, fake):
     assert found["tokens"][found["first"]]["instead"] == rerun.lines[found["first"]]["id"]
     hashes = found["provenance"]["data_sha256"]
     assert hashes["prompt_vs"] == rerun.json["provenance"]["data_sha256"]["prompt"]
+
+
+def test_a_session_with_other_tokens_is_replayed_from_its_text(cli, fake, random_model):
+    cli("ask", "Hi", "-m", fake, "--preset", "greedy")
+    with pytest.warns(lmtui.LmtuiWarning, match="with other tokens"):
+        found = lmtui.replay(random_model, session="last", vs_system="Be rude.")
+    assert "".join(token.text for token in found.tokens) == ANSWER
+    assert "recorded" not in {token.noise for token in found.tokens}
+    assert found.logprob_vs != found.logprob
+
+
+def test_a_limit_on_thoughts_marks_where_they_would_close(model):
+    found = lmtui.replay(model, "Hi", thinking=True, temperature=0.0, vs_thinking_tokens=0)
+    assert (found.first, found.tokens[0].text) == (0, " hmm")
+    rerun = model.generate("Hi", thinking=True, temperature=0.0, thinking_tokens=0)
+    assert found.tokens[0].instead == ids_of(rerun)[0]
+
+
+def test_another_conversation_brings_only_the_settings_that_differ(model):
+    def request(text, **fields):
+        return {"messages": [{"role": "user", "content": text}], "temperature": 2, **fields}
+
+    replayer = lmtui.replayer(model, messages=request("Hi"), temperature=0.0)
+    assert replayer.replay(messages=request("Bye")).first is None
+    assert replayer.replay(messages=request("Bye", max_tokens=4)).ends == 4
