@@ -101,7 +101,7 @@ def replay(
 ) -> None:
     """Mark the tokens of an answer that a change would have made different.
 
-    The model answers PROMPT, and each draw is then made again under the --vs flags with the same
+    The model answers PROMPT, and each draw is then made again under the change, with the same
     noise. If --messages end with an answer, that one is replayed.
     """
     changes = _changes(given)
@@ -111,7 +111,8 @@ def replay(
         source |= {"steer": intervention.steering, "ablate": intervention.ablated}
     elif flags.is_typed(*_OF_THE_ANSWER):
         raise click.UsageError(
-            "A session has its own prompt, answer and settings. Change them with the --vs flags."
+            "A session has its own prompt, answer and settings. To change one, use a flag such as "
+            "--vs-prompt."
         )
     else:
         path = find_session(session)

@@ -13,13 +13,12 @@ from lmtui.backends.intervention import UNCHANGED, Head, Intervention, Steering
 from lmtui.decoding.events import Candidate, Reason
 from lmtui.decoding.request import Request
 from lmtui.decoding.settings import Settings
-from lmtui.jobs import Job, LoadedModel, StandaloneJob
+from lmtui.jobs import Job, LoadedModel
 from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.result import Result
 from lmtui.sessions.branch import Branch
 from lmtui.tasks.building import Question
 from lmtui.util.errors import LmtuiError
-from lmtui.util.progress import Report
 
 TOP = 5
 """How many of each side's likeliest tokens are listed, unless more are asked for."""
@@ -179,20 +178,6 @@ class ReplayAnswer(Job[Replay], frozen=True):
         from lmtui.comparison.counterfactual import replay
 
         yield from replay(model, self)
-
-
-class LoadAndReplay(StandaloneJob[Replay], frozen=True):
-    """Loads an answer's model and then `change.model`. They are never in memory together."""
-
-    options: ModelOptions
-    answer: Answer
-    change: Change
-    top: int = TOP
-
-    def run(self, report: Report) -> Iterator[Replay | None]:
-        with LoadedModel(structs.replace(self.options, draft=None), report) as model:
-            job = ReplayAnswer(self.answer, self.change, self.top, close_first=True)
-            yield from model.events(job)
 
 
 def _is_same(first: ModelInfo, second: ModelInfo) -> bool:

@@ -16,7 +16,7 @@ from lmtui.backends.noise import gumbel
 from lmtui.backends.noise_key import NoiseKey
 from lmtui.comparison import kept_rows
 from lmtui.comparison.counterfactual import draw_with_inferred_noise
-from lmtui.comparison.replay import Answer, Change, LoadAndReplay, Replay, ReplayAnswer
+from lmtui.comparison.replay import Answer, Change, Replay, ReplayAnswer
 from lmtui.decoding.candidates import Candidates
 from lmtui.decoding.jobs import Generate, TeacherForce
 from lmtui.host.wire import Call
@@ -180,8 +180,8 @@ def test_each_token_of_a_session_is_judged_as_it_was_written(model):
     assert "".join(token.text for token in same.tokens).startswith("A dog sat on the bed.")
     assert (same.first, [t.noise for t in same.tokens[:2]]) == (None, ["inferred", "recorded"])
     change = Change(ablated=(), settings={"bias": {5: 0.1}, "stop": ("zz",)})
-    job = Call.of(1, LoadAndReplay(model.options, answer, change)).decode()  # as the app sends it
-    found = msgspec.json.decode(msgspec.json.encode(job.result()), type=Replay)
+    job = Call.of(1, ReplayAnswer(answer, change)).decode()  # as the app sends it
+    found = msgspec.json.decode(msgspec.json.encode(model.result(job)), type=Replay)
     assert [(t.text, t.replacement.text) for t in found.tokens if t.instead] == [(" bed", " mat")]
 
 
