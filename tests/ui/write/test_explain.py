@@ -1,5 +1,6 @@
 """Asking Write where an answer came from, and how sure it is."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,9 @@ from driving import using, where
 from support import SMOL
 
 from lmtui import Settings
+from lmtui.data.conversations import parse_conversation
 from lmtui.sessions.branch import join
+from lmtui.text.template_files import read_chat_template
 
 
 def lit_text(user):
@@ -77,3 +80,24 @@ async def test_picking_a_group_opens_its_branch(fake_raw):
         await user.rest()
         assert user.answer == second and "How sure is it?" in user.screen
         assert [leaf.passages[-1].text for leaf in user.leaves] == [" mat", second]
+
+
+async def test_a_requests_messages_and_tools_are_sources(fake):
+    call = {"id": "c1", "function": {"name": "get_order", "arguments": '{"id": 7}'}}
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Where is order 7?"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "content": "delayed"},
+        {"role": "assistant", "content": "The cat"},
+    ]
+    request = parse_conversation({"messages": messages, "tools": [{"name": "get_order"}]})
+    shutil.copytree(fake, "hermes")
+    Path("hermes/chat_template.jinja").write_text(read_chat_template("hermes"))
+    async with using(Path("hermes").resolve(), conversations=[request]) as user:
+        await user.rest()
+        await user.press("alt+w")
+        await user.rest()
+        found = dict(rows(user))
+        assert found["system prompt"] == "Be brief." and found["get_order result"] == "delayed"
+        assert '{"id": 7}' in found["get_order call"] and "get_order" in found["get_order tool"]
