@@ -195,6 +195,25 @@ def test_other_weights_and_settings_miss(fake, session):
     assert [cached(**each) for each in ({}, *others)] == [49] * 6
 
 
+@pytest.mark.parametrize("engine", ["torch", "llama"])
+def test_two_conversations_in_turn_read_what_they_read_apart(loaded, tiny, engine):
+    model = loaded(tiny, engine)
+
+    def converse(order):
+        model.local.backend.reset()
+        chats, cached = [text(0), text(1)], [[], []]
+        for which in order:
+            request = Request.after(chats[which] + text(2, 9), Settings(max_tokens=5, seed=1))
+            *tokens, done = model.events(Generate([request]))
+            chats[which] = request.ids + [token.id for token in tokens]
+            cached[which].append(done.cached_tokens)
+        return chats, cached
+
+    chats, cached = converse([0, 1] * 3)
+    assert (chats, cached) == converse([0, 0, 0, 1, 1, 1])
+    assert cached == [[0, 63, 77]] * 2
+
+
 def test_a_repeatable_real_model_stays_exact():
     with lmtui.load(SMOL, backend="llama", quant="Q8_0", repeatable=True, context=256) as model:
         backend = model.local.backend
