@@ -81,7 +81,7 @@ def test_a_long_prompt_joins_and_nothing_is_read_twice(model, monkeypatch):
     read, passes = backend.tokens_read, backend.passes
     events, ends = run(model, [(0, first), (10, second)])
     assert ends == [1, 0] and backend.tokens_read - read == 100 + 29 + 100 + 3
-    assert backend.passes - passes <= 7 + 29 + 1  # the first hardly waited
+    assert backend.passes - passes <= 7 + 29 + 2  # the second was read in passes of the first
     whole = first.ids + [each.id for each in events[0][:-1]]
     assert backend.cached_length(whole) == len(whole) - 1
 

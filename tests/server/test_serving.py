@@ -29,6 +29,7 @@ from lmtui.server.listening import Endpoint, Listener
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the route for completions
 
 FAKE = {"backend": "llama", "quant": "F16", "threads": 1}
+THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
 TOOLS = [
     {
         "type": "function",
@@ -123,8 +124,8 @@ def test_each_choice_has_the_tokens_and_probabilities_of_generate(client, model)
     [
         ({"stop": ["at, an"]}, "stop"),
         ({"max_completion_tokens": 3}, "length"),
-        ({"extra_body": {"chat_template_kwargs": {"enable_thinking": True}}}, "stop"),
-        ({"tools": TOOLS, "tool_choice": "required"}, "tool_calls"),
+        ({"extra_body": THINKING}, "stop"),
+        ({"tools": TOOLS, "tool_choice": "required", "extra_body": THINKING}, "tool_calls"),
     ],
 )
 def test_a_stream_adds_up_to_the_whole_reply(client, fields, reason):
@@ -143,7 +144,7 @@ def test_a_stream_adds_up_to_the_whole_reply(client, fields, reason):
     assert last.usage.total_tokens == whole.usage.total_tokens
     if "stop" in fields:
         assert message["content"] == "The cat sat on the m"
-    if "extra_body" in fields:
+    if fields.get("extra_body") and reason == "stop":
         assert (message["reasoning_content"], message["content"]) == ("hmm", ANSWER)
     if "tools" in fields:
         assert json.loads(calls[0]["function"]["arguments"])["where"] in ("mat", "bed")
