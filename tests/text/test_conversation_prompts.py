@@ -5,6 +5,7 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
+import jinja2
 import pytest
 from fake_model import fake_model
 from msgspec import structs
@@ -116,18 +117,33 @@ def reference(theirs, name, asked, **options):
     return [ids for ids in found if "raining" in theirs.decode(ids)][:1] or found
 
 
+@pytest.fixture
+def compiled_once(monkeypatch):
+    """Compiling is most of the time, so both sides share the code of a source."""
+    compile, made = jinja2.Environment.compile, {}
+
+    def shared(environment, source):
+        key = source, environment.trim_blocks, environment.lstrip_blocks
+        return made.get(key) or made.setdefault(key, compile(environment, source))
+
+    monkeypatch.setattr(jinja2.Environment, "compile", shared)
+
+
+@pytest.mark.usefixtures("compiled_once")
 def test_ids_equal_transformers_and_spans_hold_their_text(tokenizers, under, subtests):
     asked, compared = request(), 0
+    system, first, *rest = asked["messages"]
+    first = first | {"content": f"{system['content']}\n\n{first['content']}"}
+    folded = asked | {"messages": [first, *rest]}
     for name in sorted(SOURCES):
         with subtests.test(name):
             tokenizer = under(name)
-            if not (expected := reference(tokenizers[1], name, asked, add_generation_prompt=True)):
+            given = asked if tokenizer.chat.has_system_role else folded
+            if not (expected := reference(tokenizers[1], name, given, add_generation_prompt=True)):
                 with pytest.raises(LmtuiError, match="refused these messages"):
                     build_prompt(tokenizer, question(asked))
                 continue
             prompt = build_prompt(tokenizer, question(asked))
-            if not tokenizer.chat.has_system_role:
-                continue
             assert prompt.text == tokenizer.decode(expected[0])
             assert prompt.ids == expected[0]
             compared += 1
