@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
 from lmtui.decoding.settings import Settings
+from lmtui.models.options import ModelOptions
 from lmtui.sessions.tree import Session
 from lmtui.tasks.task import Task
 from lmtui.ui.actions import Tab
@@ -43,6 +44,18 @@ class Demonstrate(Message):
     text: str
     settings: Settings
     limit: int | None = None
+
+
+@dataclass(frozen=True)
+class OpenVersus(Message):
+    """Sets the loaded model's answer beside a rival's. With no `rival`, the user picks a change.
+
+    A `text` starts a new conversation. Without one, the last answer gets the rival.
+    """
+
+    TO = Tab.WRITE
+    rival: ModelOptions | None = None
+    text: str = ""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from lmtui.text.prompt import Conversation
 from lmtui.ui.actions import BaseView
 from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
-from lmtui.ui.messages import CurrentSession, Demonstrate, Message, OpenItem, Query
+from lmtui.ui.messages import CurrentSession, Demonstrate, Message, OpenItem, OpenVersus, Query
 from lmtui.ui.unfinished import unfinished_experiment
 from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.branches import Branches
@@ -155,6 +155,9 @@ class WriteController(Controller[BaseView]):
             case Demonstrate(text, settings, limit):
                 self.setup.chosen, self.setup.asking = settings, Question(text="")
                 self.composer.ask(text, ROOT, limit, typed=False)
+            case OpenVersus(rival, text):
+                self._is_new = False
+                self.app.act(partial(self.versus.open, rival, text))
 
     def reply(self, query: Query[Any]) -> Session:
         assert isinstance(query, CurrentSession)

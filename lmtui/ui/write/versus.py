@@ -79,6 +79,17 @@ class Versus:
             self._writer.begin(partial(self._both, options, settings, is_new=False))
         return has_message
 
+    async def open(self, options: ModelOptions | None, text: str) -> None:
+        """Starts a pair for another screen. A `text` begins a new conversation."""
+        if not text and self._document.branch.answer is None:
+            raise LmtuiError("Type a message first. It is then answered both ways, side by side.")
+        rival = (options, self._setup.chosen) if options else await self._choose_rival()
+        both = partial(self._both, *rival, is_new=bool(text))
+        if text:
+            self._composer.ask(text, ROOT, typed=False, then=both)
+        else:
+            self._writer.begin(both)
+
     def keep(self, number: int) -> None:
         """Makes side 1 or 2 the text. The other stays in the tree."""
         document = self._document
