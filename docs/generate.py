@@ -32,7 +32,7 @@ SOURCE = Path(sys.modules["lmtui"].__file__).parent
 RESULTS = {
     "In every result": "Result",
     "Decoding": "Prompt Next Token Done",
-    "Scoring and comparing": "Score Continuation Comparison Drift Replay GgufFile",
+    "Scoring and comparing": "Score Continuation Comparison Ladder Drift Replay GgufFile",
     "Attribution and confidence": "Attribution Confidence",
     "Inspection": "Split Neighbours Similarity Attention Lens Filled Classes Anatomy",
     "Circuits": "Heads Patching",
