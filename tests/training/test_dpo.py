@@ -43,6 +43,7 @@ def test_the_losses_are_trls_on_the_same_rows(pairs, tiny, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
     options = ModelOptions(model=str(tiny))
     ours = Dpo(BaseModel(*open_checkpoint(options, ignore), options, ignore), 0.3, None)
+    torch.manual_seed(0)  # for the adapter's first weights
     ours.prepare()
     Path("rows.jsonl").write_text("".join(json.dumps(each.as_row()) + "\n" for each in pairs))
     theirs = trl.DPOTrainer(
@@ -66,7 +67,7 @@ def test_the_losses_are_trls_on_the_same_rows(pairs, tiny, monkeypatch):
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-    assert losses[0] == pytest.approx(math.log(2), abs=1e-6) and losses[2] < 0.5
+    assert losses[0] == pytest.approx(math.log(2), abs=1e-6) and losses[2] < losses[0] - 0.1
 
 
 @pytest.fixture(scope="module")

@@ -47,8 +47,8 @@ async def test_a_burst_of_moves_is_not_a_question_each(fake_raw, asked):
         await user.rest()
         asked.clear()
         await user.press(*["left"] * 8)
-        await user.rest()
-        assert 0 < len(asked) < 8 and shown(user).id == user.own.document.cursor.token
+        await user.until(lambda: shown(user).id == user.own.document.cursor.token)
+        assert 0 < len(asked) < 8
 
 
 async def test_it_can_be_opened_and_closed_while_the_model_writes(fake_raw):
