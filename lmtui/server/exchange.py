@@ -23,6 +23,12 @@ class Overrides(Struct, frozen=True, kw_only=True):
     settings: dict[str, Any] = {}
     """Fields of `Settings`, which win over the client's."""
 
+    @property
+    def summary(self) -> str:
+        """All of them, in a few words. Empty if there are none."""
+        settings = (f"{name} {value}" for name, value in self.settings.items())
+        return ", ".join(filter(None, (self.intervention.summary, *settings)))
+
 
 @dataclass
 class Choice:

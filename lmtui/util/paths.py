@@ -69,6 +69,22 @@ def sessions_dir() -> Path:
     return platformdirs.user_data_path("lmtui") / "sessions"
 
 
+def served_sessions_dir() -> Path:
+    return sessions_dir() / "served"
+
+
+def requests_file() -> Path:
+    return platformdirs.user_data_path("lmtui") / "serving" / "requests.jsonl"
+
+
+def live_request_file() -> Path:
+    return requests_file().with_name("live.jsonl")
+
+
+def servers_dir() -> Path:
+    return requests_file().with_name("servers")
+
+
 def experiments_dir() -> Path:
     return platformdirs.user_data_path("lmtui") / "experiments"
 
