@@ -18,9 +18,19 @@ from lmtui import Settings  # noqa: E402
 from lmtui.ui.actions import Tab  # noqa: E402
 from lmtui.ui.themes import load_theme  # noqa: E402
 from lmtui.ui.tour import LESSONS  # noqa: E402
+from lmtui.ui.views import CompareView, FewShotView, InspectView  # noqa: E402
 
 SIZES = ((200, 50), (120, 40), (80, 24))
 QUESTION = "Write a Python function that reverses a string, and explain it briefly."
+RUN = {
+    FewShotView.TASK_VECTOR: ("enter", "ctrl+u", "2", "enter"),
+    FewShotView.RESULTS: ("enter",),
+    CompareView.CONTRAST: ("enter",),
+    CompareView.LADDER: ("enter",),
+    CompareView.LAYERS: ("enter",),
+    InspectView.FILL_MASK: ("enter",),
+}
+"""The keys that fill a view that starts empty."""
 
 
 async def write(user):
@@ -66,9 +76,13 @@ async def tour(user):
 
 async def views(user, tab):
     own = await user.app.go_to(tab)
-    for view in own.VIEWS:
+    for view in type(own.view):
         own.open_view(view)
         await user.rest()
+        if view in RUN:
+            yield f"{view.name.lower()}-empty"
+            await user.press(*RUN[view])
+            await user.rest()
         yield view.name.lower()
 
 

@@ -1,5 +1,6 @@
 """The commands that measure a text or conversations: `score` and `compare`."""
 
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -40,8 +41,8 @@ from lmtui.models.options import QUANTS, ModelOptions
 from lmtui.render import scores as views
 from lmtui.render.circuits import drift_summary, drift_table
 from lmtui.render.lines import beside, grid, paragraph, wrap
+from lmtui.render.surprise import surprise_legend, surprise_role
 from lmtui.tasks.building import Question
-from lmtui.text.doubt import doubt
 from lmtui.text.prompt import Conversation
 from lmtui.util.files import read_text
 from lmtui.util.overwriting import Output, check_output
@@ -277,12 +278,14 @@ def _show_score(result: Score, texts: list[Continuation]) -> None:
     else:
         shown = result.tokens[:_HEAT_MAP]
         spans = [
-            (gap + each.text, f"heat{doubt(each.logprob)}")
+            (gap + each.text, surprise_role(each.logprob))
             for each, gap in zip(shown, views.turn_gaps(shown), strict=True)
         ]
         if result.scored_tokens > _HEAT_MAP:
             spans.append((" …", "dim"))
         lines = wrap(spans, width())
+        if sys.stdout.isatty():
+            lines.append(surprise_legend())
     show_lines(lines, views.surprising(result, width()), views.totals(result, width()))
     note(result.model.summary)
 

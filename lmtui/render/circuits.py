@@ -23,8 +23,8 @@ class Measure(StrEnum):
 
 
 class PatchedBy(StrEnum):
-    HEAD = "By head"
-    POSITION = "By layer and position"
+    HEAD = "Patch heads"
+    POSITION = "Patch positions"
 
 
 def head_map(found: Heads, measure: Measure, off: Collection[Head] = ()) -> LayerMap | None:

@@ -17,7 +17,7 @@ from lmtui.render.display import Table
 from lmtui.render.lines import Line, Span, beside, fit, grid, paragraph, wrap
 from lmtui.render.plot import Axes, Series, plot
 from lmtui.render.scale import shade
-from lmtui.text.figures import bar, count, millions, percent
+from lmtui.text.figures import axis_for, bar, count, millions, percent
 from lmtui.text.visible import token_label
 from lmtui.util.progress import file_size
 
@@ -153,17 +153,23 @@ def filled(found: Filled, causal: str, width: int, top: int = 10) -> list[Line]:
         lines += paragraph(told, width, "accent")
     columns = 2 if found.masks[0].causal else 1
     half = min(width // columns, 56)
+    axis = axis_for(
+        max(each.p for mask in found.masks for each in (*mask.candidates, *(mask.causal or ())))
+    )
     for number, mask in enumerate(found.masks, 1):
         title = f"[{number}] {Path(found.model).name}"
         if mask.hidden:
             title = f"[{number}] was {label(mask.hidden.text)}: {percent(mask.hidden.p)}"
         marked = mask.hidden.id if mask.hidden else None
         sides = [
-            [[(fit(title, half - 2), "title")], *guesses(mask.candidates[:top], half - 2, marked)]
+            [
+                [(fit(title, half - 2), "title")],
+                *guesses(mask.candidates[:top], half - 2, marked, axis),
+            ]
         ]
         if mask.causal:
             title = fit(f"{causal}, from the left only", half - 2)
-            sides.append([[(title, "title")], *guesses(mask.causal[:top], half - 2)])
+            sides.append([[(title, "title")], *guesses(mask.causal[:top], half - 2, axis=axis)])
         lines += [[], *beside(sides, half)]
     return lines
 

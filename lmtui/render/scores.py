@@ -43,10 +43,18 @@ def turn_gaps(
     return ["" if one == other else "\n" for one, other in pairwise(turns)]
 
 
+def telling(score: Score) -> list[ScoredToken]:
+    """Returns the most surprising tokens, less one that was predicted from the first position.
+
+    With no start token there, that prediction says more about the position than about the text.
+    """
+    return [t for t in score.surprising if t.index != 1 or not score.protocol.skips_first]
+
+
 def surprising(score: Score, width: int) -> list[Line]:
     rows = [
         (token_label(t.piece), percent(math.exp(t.logprob or 0)), f"{t.rank:,}", f"{t.index:,}")
-        for t in score.surprising
+        for t in telling(score)
     ]
     return grid(("most surprising", ">chance", ">rank", ">token"), rows, width)
 
@@ -179,6 +187,36 @@ def ladder_table(rungs: Sequence[Comparison]) -> Table:
     ]
     header = ("quant", ">bits/weight", ">size", ">tokens/s", ">mean KL", ">same top", ">perplexity")
     return Table(header, rows)
+
+
+def comparison_table(rows: Sequence[Comparison], width: int, start: int = 0) -> Table:
+    """Lays out comparisons of any models. Where room is short, the names outlast the sizes."""
+    has_one_first = len({each.first.model.summary for each in rows}) == 1
+    header = ["B" if has_one_first else "A → B", *ladder_table([]).header[1:]]
+    cells: list[list[str]] = []
+    for each, figures in zip(rows, ladder_table(rows).rows, strict=True):
+        first, second = each.first.model, each.second.model
+        is_one_model = first.name == second.name and first.short_name == second.short_name
+        name = second.precision if is_one_model else f"{second.short_name} {second.precision}"
+        if not has_one_first:
+            name = f"{first.short_name} {first.precision} → {name}"
+        if second.applied:
+            name += f" [{second.applied}]"
+        cells.append([name, *map(str, figures[1:])])
+        if each.mean_kl is None:  # with another vocabulary, only bits per byte compare
+            cells[-1][4:] = ["—", "—", "—"]
+    if any(each.mean_kl is None for each in rows):
+        header.append(">bits/byte")
+        for each, row in zip(rows, cells, strict=True):
+            row.append(f"{each.second.bits_per_byte:.4f}")
+    while True:
+        sizes = [max(map(cell_len, column)) + 2 for column in zip(header, *cells, strict=True)]
+        if sum(sizes) <= width or header[1] == ">mean KL":
+            break
+        for row in (header, *cells):
+            del row[1]
+    room = max(width - sum(sizes[1:]) - 2, 6)
+    return Table(header, [[fit(row[0], room).rstrip(), *row[1:]] for row in cells], start)
 
 
 def ladder_plot(rungs: Sequence[Comparison], width: int, height: int) -> list[Line]:

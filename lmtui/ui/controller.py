@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 from lmtui.ui.actions import BaseView, Outcome
 from lmtui.ui.context import AppContext
 from lmtui.ui.messages import Message, Query
+from lmtui.ui.views import tab_of
 from lmtui.ui.workers import WorkerGroup
 from lmtui.util.progress import Progress
 
@@ -14,6 +15,7 @@ V = TypeVar("V", bound=BaseView)
 
 class Controller(Generic[V]):
     VIEWS: tuple[V, ...] = ()
+    """Those that have a tab. `view` may also be a page of one."""
     view: V
     """Only a screen that has views has this."""
 
@@ -81,7 +83,13 @@ class Controller(Generic[V]):
 
     def next_view(self, step: int = 1) -> None:
         if self.VIEWS:
-            self.open_view(self.VIEWS[(self.VIEWS.index(self.view) + step) % len(self.VIEWS)])
+            place = self.VIEWS.index(tab_of(self.view)) + step
+            self.open_view(self.VIEWS[place % len(self.VIEWS)])
+
+    @property
+    def can_go_back(self) -> bool:
+        """Whether a page is open, with no work that the same key should stop first."""
+        return self.view not in self.VIEWS and not self.work.is_running
 
     def stop(self) -> None:
         if self.work.is_running:

@@ -6,7 +6,7 @@ from typing import Any, Protocol, cast
 from rich.text import Text
 from textual.app import App
 
-from lmtui.ui.actions import Action, Argument, BaseView, Outcome, Tab
+from lmtui.ui.actions import Action, Argument, BaseView, Outcome, Tab, screen_actions
 from lmtui.ui.context import Choice, Menu
 from lmtui.ui.dialogs import Dialog
 from lmtui.ui.help import help_page
@@ -16,8 +16,9 @@ from lmtui.ui.screens import Screens
 from lmtui.ui.shell import Shell
 from lmtui.ui.themes import load_theme, theme_files
 from lmtui.ui.tour import LESSONS, Tour
-from lmtui.ui.views import SCREENS, VIEWS
+from lmtui.ui.views import SCREENS, SYNONYMS, VIEWS
 from lmtui.ui.widgets.field import MAX_PASTE, field_in
+from lmtui.ui.widgets.pane import app_of
 from lmtui.util.config import save_to_config
 from lmtui.util.errors import LmtuiError
 
@@ -302,7 +303,30 @@ def shared_actions() -> list[Action[Any]]:
     """Returns the actions of `EVERYWHERE`, and one to reach each screen and each view."""
     tabs = [_to_screen(tab, number) for number, tab in enumerate(SCREENS, 2)]
     views = [_to_view(tab, view) for tab, kind in VIEWS.items() for view in kind]
-    return [*EVERYWHERE, *tabs, *views]
+    return [*EVERYWHERE, *tabs, *views, *_TO_VERSUS]
+
+
+def _perform_on(tab: Tab, name: str, screen: BaseScreen) -> Outcome:
+    action = next(each for each in screen_actions(tab) if each.name == name)
+    return app_of(screen).perform_on(tab, action, "")
+
+
+_TO_VERSUS: tuple[Action[BaseScreen], ...] = (
+    Action(
+        "compare_free_running",
+        "",
+        "Have Compare's two sides write from one prompt, in Write",
+        partial(_perform_on, Tab.COMPARE, "versus_sides"),
+        synonyms="a/b write",
+    ),
+    Action(
+        "train_gains",
+        "",
+        "Have a tuned model and its base answer one prompt, in Write",
+        partial(_perform_on, Tab.TRAIN, "versus_base"),
+        synonyms="before and after",
+    ),
+)
 
 
 def _to_screen(tab: Tab, number: int) -> Action[BaseScreen]:
@@ -317,5 +341,5 @@ def _to_view(tab: Tab, view: BaseView) -> Action[BaseScreen]:
         f"Go to {SCREENS[tab]}: {view}",
         lambda s: _of(s).go_to(tab, view),
         slash=f"{tab}-{word.replace('_', '-')}",
-        synonyms=view.lower(),
+        synonyms=", ".join(filter(None, (view.lower(), SYNONYMS.get(view)))),
     )

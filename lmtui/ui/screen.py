@@ -21,7 +21,7 @@ from lmtui.ui.command_line import CommandLine
 from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
 from lmtui.ui.shell import Shell
-from lmtui.ui.views import SCREENS
+from lmtui.ui.views import SCREENS, tab_of
 from lmtui.ui.widgets.field import Field
 from lmtui.ui.widgets.navigation import ActionFooter, ActionTab, TabRow
 from lmtui.ui.widgets.pane import Pane, app_of, literal
@@ -118,7 +118,7 @@ class BaseScreen(Screen[None]):
         self.draw_body()
         facts = self._draw_model()
         if self._views:
-            self._views.active = self.controller.view.name
+            self._views.active = tab_of(self.controller.view).name
         guide = self.context.guide
         self._fill(self._guide, paragraph(guide, width - 2, "accent") if guide else [])
         self._fill(self._warnings, self._warning_lines(width - 2)[:4])

@@ -55,8 +55,8 @@ async def test_tabs_show_the_users_keys(fake):
 
 async def test_a_click_on_a_views_tab_opens_it(fake):
     async with using(fake, launch={"screen": "fewshot"}) as user:
-        await user.click(user.screen.splitlines()[1].index("History"), 1)
-        await user.until(lambda: user.own.view == "History")
+        await user.click(user.screen.splitlines()[1].index("Search"), 1)
+        await user.until(lambda: user.own.view == "Search")
 
 
 async def test_a_click_in_the_footer_does_what_its_key_does(fake):

@@ -1,35 +1,33 @@
 """The Compare screen's controller. It measures one text on the loaded model, or on two sides."""
 
+from functools import partial
 from typing import Any
 
 from msgspec import structs
 
-from lmtui.comparison.comparison import Compare, Ladder, QuantizationSweep
+from lmtui.comparison.comparison import Compare, Comparison, Ladder, QuantizationSweep
 from lmtui.comparison.contrast import Contrast
 from lmtui.comparison.drift import CompareLayers, Drift
 from lmtui.comparison.export import Analysis, save_analysis
 from lmtui.comparison.perplexity import Score, ScoreText
-from lmtui.comparison.race import FreeRun, Race, divergence
 from lmtui.comparison.windows import sample_text
-from lmtui.decoding.events import Token
-from lmtui.decoding.presets import apply_preset
-from lmtui.decoding.settings import Settings
-from lmtui.tasks.building import Question
+from lmtui.result import Result
 from lmtui.ui.compare.heat_map import HeatMap
-from lmtui.ui.compare.sides import CompareSetup, Sides
+from lmtui.ui.compare.sides import CompareSetup, Sides, as_measured
 from lmtui.ui.compare.texts import TYPED, MeasuredText, choose_text
 from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
-from lmtui.ui.views import CompareView
+from lmtui.ui.messages import OpenVersus
+from lmtui.ui.views import CompareView, tabs
 from lmtui.util.errors import LmtuiError
 from lmtui.util.overwriting import Output
 
 _SHOWN_TOKENS = 50_000
-_PROMPT_WORDS = 24
+_EARLIER_ROWS = 7
 
 
 class CompareController(Controller[CompareView]):
-    VIEWS = tuple(CompareView)
+    VIEWS = tabs(CompareView)
 
     def __init__(self, context: AppContext) -> None:
         super().__init__(context)
@@ -39,6 +37,9 @@ class CompareController(Controller[CompareView]):
         )
         self.sides = Sides(context, self._setup)
         self.offered = self.setup.typed
+        self.chosen: Comparison | None = None
+        """The comparison whose tokens are shown."""
+        self._disagreement = HeatMap()
         self._show_results()
 
     @property
@@ -54,13 +55,17 @@ class CompareController(Controller[CompareView]):
         return self._disagreement if self.view is CompareView.SAME_TOKENS else self._surprise
 
     @property
+    def is_empty(self) -> bool:
+        has_contrast = self.view is CompareView.CONTRAST and self.measured.continuations
+        return not (self.result or has_contrast or self.work.label is self.view)
+
+    @property
     def display_key(self) -> object:
         """All that a view's display depends on. It is made again when this changes."""
-        written = [len(side) for side in self.partial_run or ()]
-        partial = (self.partial_score, written, self.work.is_running)
         return (
             self.measured,
-            partial,
+            self.partial_score,
+            self.work.label,
             self.heat,
             self.heat.cursor,
             self.sides.options,
@@ -92,11 +97,10 @@ class CompareController(Controller[CompareView]):
             CompareView.SCORE: self._score,
             CompareView.CONTRAST: self._contrast,
             CompareView.SAME_TOKENS: self._compare,
-            CompareView.FREE_RUNNING: self._run_freely,
             CompareView.LAYERS: self._compare_layers,
-            CompareView.LADDER: self._sweep_quantizations,
+            CompareView.LADDER: self._compare,
         }
-        self.work.start(works[self.view])
+        self.work.start(works[self.view], label=self.view)
 
     def move_to(self, place: int) -> None:
         self.heat.move_to(place)
@@ -109,13 +113,40 @@ class CompareController(Controller[CompareView]):
         else:
             self.move_to(place)
 
-    async def switch_to_rung(self, row: int) -> None:
-        if self.view is CompareView.LADDER and row < len(self.measured.rungs):
-            model = self.measured.rungs[row].second.model
-            options = structs.replace(self.engine.options, adapter=None, revision=None)
-            options = options.as_loaded(model)
-            await self.engine.switch(options.on(model.backend, model.precision))
-            self.context.say(f"Now on {model.summary}.", "good")
+    def show_contrast(self) -> None:
+        self.open_view(CompareView.CONTRAST)
+        if not self.measured.continuations:
+            self.run()
+
+    def show_tokens(self, row: int) -> None:
+        self._choose(self._row(row))
+        self.open_view(CompareView.SAME_TOKENS)
+
+    def show_layers(self, row: int) -> None:
+        """Opens a comparison's layers, and measures them unless the last ones were its own."""
+        self._choose(chosen := self._row(row))
+        self.open_view(CompareView.LAYERS)
+        if not self.measured.drift or _pair(self.measured.drift) != _pair(chosen):
+            self._record(drift=None)
+            self.work.start(partial(self._compare_layers, chosen), label=self.view)
+
+    def add_quantizations(self) -> None:
+        self.open_view(CompareView.LADDER)
+        self.work.start(self._sweep_quantizations, label=self.view)
+
+    async def switch_to(self, row: int) -> None:
+        model = self._row(row).second.model
+        await self.engine.switch(as_measured(self.engine.options, model))
+        self.context.say(f"Now on {model.summary}.", "good")
+
+    async def open_versus(self) -> None:
+        """Has the loaded model write beside the side that it is not, in Write."""
+        loaded, (first, second) = await self.engine.ready(), self.sides.options
+        is_second = second == self.engine.options.on(loaded.backend)
+        rival = first if is_second else second
+        prompt = self.measured.text if self.measured.source == TYPED else ""
+        prompt = await self.app.ask("A prompt for both sides", prompt, "Empty takes Write's last.")
+        await self.app.send(OpenVersus(rival, prompt))
 
     async def open(self) -> None:
         self._set_text(await choose_text(self.context))
@@ -148,20 +179,11 @@ class CompareController(Controller[CompareView]):
         if self.view is CompareView.SCORE:
             return measured.score
         if self.view is CompareView.SAME_TOKENS:
-            return measured.comparison
-        if self.view is CompareView.FREE_RUNNING:
-            if not all(measured.free_run):
-                return None
-            return FreeRun(
-                *measured.free_run,
-                divergence(*measured.free_run),
-                provenance=measured.free_provenance,
-                warnings=measured.free_warnings,
-            )
+            return self.chosen
         if self.view is CompareView.LAYERS:
             return measured.drift
-        if self.view is CompareView.LADDER and measured.rungs:
-            return Ladder.of(measured.rungs)
+        if self.view is CompareView.LADDER:
+            return Ladder.of(measured.rungs) if measured.rungs else measured.comparison
         return None
 
     def _set_text(self, fresh: MeasuredText) -> None:
@@ -175,14 +197,25 @@ class CompareController(Controller[CompareView]):
     def _record(self, **results: Any) -> None:
         self._measured.set(structs.replace(self.measured, **results))
 
+    def _row(self, row: int) -> Comparison:
+        """Returns the comparison in a row of the table, or on a page the one that it shows."""
+        if self.view is not CompareView.LADDER and self.chosen:
+            return self.chosen
+        if row >= len(rows := self.measured.rows):
+            raise LmtuiError(f"Nothing is compared yet. Press {self.app.key_of('run')} in A/B.")
+        return rows[row]
+
+    def _choose(self, comparison: Comparison | None) -> None:
+        if comparison is not self.chosen:
+            self.chosen = comparison
+            self._disagreement = HeatMap(comparison.tokens if comparison else ())
+
     def _show_results(self) -> None:
-        score, comparison = self.measured.score, self.measured.comparison
+        score = self.measured.score
         self.partial_score: Score | None = None
         """The totals so far, while a text is being scored or after that was stopped."""
-        self.partial_run: tuple[list[Token], list[Token]] | None = None
-        self.partial_titles = ("", "")
         self._surprise = HeatMap(score.tokens if score else ())
-        self._disagreement = HeatMap(comparison.tokens if comparison else ())
+        self._choose(self.measured.comparison)
 
     async def _score(self) -> None:
         heat = HeatMap()
@@ -209,38 +242,17 @@ class CompareController(Controller[CompareView]):
         ids = measured.ids if measured.ids_model == first.options.model else None
         job = Compare(measured.subject, first, second, ids, measured.vocabulary)
         async for result in self.context.run_standalone(job):
-            self._disagreement = HeatMap(result.tokens)
-            self._record(comparison=result)
+            before = filter(None, [*measured.earlier, measured.comparison])
+            earlier = [each for each in before if _sides(each) != _sides(result)]
+            self._record(comparison=result, earlier=earlier[-_EARLIER_ROWS:])
+            self._choose(result)
 
-    async def _run_freely(self) -> None:
-        start, prompt = Settings(max_tokens=96).seeded(), Question(text=self.measured.text)
-        if chats := self.measured.chats:
-            prompt = Question(text="", conversation=chats.conversations[0])
-        elif self.measured.source != TYPED:
-            prompt = Question(text=" ".join(prompt.text.split(" ", _PROMPT_WORDS)[:_PROMPT_WORDS]))
-        names = self.sides.presets
-        first, second = (
-            structs.replace(self.sides.side(n), settings=apply_preset(start, names[n]))
-            for n in (0, 1)
-        )
-        titles = (f"{self.sides.title(0)} · {names[0]}", f"{self.sides.title(1)} · {names[1]}")
-        written: tuple[list[Token], list[Token]] = ([], [])
-        async for step in self.context.run_standalone(Race(prompt, first, second)):
-            if isinstance(step, FreeRun):
-                self.partial_run = None
-                self._record(
-                    free_run=written,
-                    free_titles=titles,
-                    free_provenance=step.provenance,
-                    free_warnings=step.warnings,
-                )
-            else:
-                written[step.side].append(step.token)
-                self.partial_run, self.partial_titles = written, titles
-
-    async def _compare_layers(self) -> None:
-        job = CompareLayers(self.measured.subject, self.sides.side(0), self.sides.side(1))
-        async for drift in self.context.run_standalone(job):
+    async def _compare_layers(self, row: Comparison | None = None) -> None:
+        first, second = (row.first.model, row.second.model) if row else (None, None)
+        sides = self.sides.side(0, first), self.sides.side(1, second)
+        async for drift in self.context.run_standalone(
+            CompareLayers(self.measured.subject, *sides)
+        ):
             self._record(drift=drift)
 
     async def _sweep_quantizations(self) -> None:
@@ -248,3 +260,12 @@ class CompareController(Controller[CompareView]):
         async for rung in self.context.run_standalone(job):
             rungs.append(rung)
             self._record(rungs=list(rungs))
+
+
+def _pair(result: Result) -> set[str]:
+    """Returns what a result's two sides were."""
+    return {each.summary for each in result.provenance.models}
+
+
+def _sides(result: Comparison) -> list[tuple[str, str]]:
+    return [(each.model.name, each.model.summary) for each in (result.first, result.second)]

@@ -1,14 +1,13 @@
 """A scored or compared text, with a cursor on one of its tokens."""
 
-import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from bisect import bisect_right
+from collections.abc import Sequence
 
 from lmtui.comparison.comparison import ComparedToken
 from lmtui.comparison.perplexity import ScoredToken
 from lmtui.render.lines import Line
-from lmtui.render.scale import shade
 from lmtui.render.scores import turn_gaps
+from lmtui.render.surprise import heat_legend, surprise_role
 from lmtui.text.doubt import bits
 from lmtui.text.tokenizer import decode_piece
 from lmtui.ui.flow import Flow
@@ -16,6 +15,7 @@ from lmtui.ui.flow import Flow
 HeatToken = ScoredToken | ComparedToken
 _FIRST_CURSOR = 7
 """A model's guesses for a text's first few tokens say little."""
+_KL_STEPS = (0.001, 0.01, 0.1, 1)
 
 
 def heat_of(token: HeatToken) -> float:
@@ -25,30 +25,14 @@ def heat_of(token: HeatToken) -> float:
     return token.kl or 0
 
 
-class Scale(NamedTuple):
-    title: str
-    unit: str
-    position: Callable[[float], float]
-    """Where a token's heat lies, from 0 to 1."""
-    stops: tuple[float, ...]
-
-    def role(self, heat: float) -> str:
-        """The cube keeps ordinary tokens faint, so that the outliers draw the eye."""
-        return shade(max(self.position(heat), 0) ** 3, is_negative=True)
-
-    @property
-    def legend(self) -> Line:
-        stops = ((f" {stop:g} ", self.role(stop)) for stop in self.stops)
-        return [*stops, (f" {self.unit}", "dim")]
+def role_of(token: HeatToken) -> str:
+    if isinstance(token, ScoredToken):
+        return surprise_role(token.logprob)
+    return f"heat{bisect_right(_KL_STEPS, token.kl or 0)}"
 
 
-SURPRISE = Scale("Surprise", "bits", lambda bits: (bits - 2) / 18, (2, 5, 10, 15, 20))
-DISAGREEMENT = Scale(
-    "Where A and B disagree",
-    "KL",
-    lambda kl: 1 + math.log10(max(kl, 1e-9)) / 4,
-    (0.001, 0.01, 0.1, 1),
-)
+def kl_legend() -> Line:
+    return heat_legend("KL", (f"{step:g}" for step in _KL_STEPS), "nats")
 
 
 class HeatMap:
@@ -66,11 +50,20 @@ class HeatMap:
             self.cursor = min(_FIRST_CURSOR, len(tokens) - 1)
         self.tokens += tokens
 
+    def is_artefact(self, place: int) -> bool:
+        """Whether a token was predicted from the first position, with no start token there."""
+        first = self.tokens[0]
+        return place == 1 and isinstance(first, ScoredToken) and first.logprob is None
+
+    def role(self, place: int) -> str:
+        return surprise_role(None) if self.is_artefact(place) else role_of(self.tokens[place])
+
     def move_to(self, place: int) -> None:
         self.cursor = max(min(place, len(self.tokens) - 1), 0)
 
     def jump(self, step: int) -> None:
         """Through the tokens from the worst on."""
-        if order := sorted(range(len(self.tokens)), key=lambda at: -heat_of(self.tokens[at])):
+        places = (at for at in range(len(self.tokens)) if not self.is_artefact(at))
+        if order := sorted(places, key=lambda at: -heat_of(self.tokens[at])):
             self._jumps = min(max(self._jumps + step, 0), len(order) - 1)
             self.cursor = order[self._jumps]

@@ -6,8 +6,8 @@ from msgspec import Struct, structs
 
 from lmtui.backends.intervention import UNCHANGED
 from lmtui.comparison.comparison import Side
-from lmtui.decoding.presets import presets
-from lmtui.models.options import DEFAULT_QUANT, ModelOptions
+from lmtui.eval.store import options_of
+from lmtui.models.options import DEFAULT_QUANT, ModelInfo, ModelOptions
 from lmtui.ui.context import AppContext
 from lmtui.ui.models import pick_model
 from lmtui.ui.state import Persisted
@@ -20,17 +20,12 @@ class CompareSetup(Struct, frozen=True, kw_only=True):
 
     typed: str = ""
     sides: tuple[ModelOptions | None, ModelOptions | None] = (None, None)
-    presets: tuple[str, str] = ("balanced", "balanced")
 
 
 class Sides:
     def __init__(self, context: AppContext, setup: Persisted[CompareSetup]) -> None:
         self._context, self._setup = context, setup
         self.chosen = list(setup.value.sides)
-
-    @property
-    def presets(self) -> tuple[str, str]:
-        return self._setup.value.presets
 
     @property
     def options(self) -> list[ModelOptions]:
@@ -54,20 +49,22 @@ class Sides:
         applied = self.side(number).intervention.summary
         return f"{title} [{applied}]" if applied else title
 
-    def side(self, number: int) -> Side:
-        """Returns a side for a job. Only the loaded model gets the steering and ablations."""
+    def side(self, number: int, measured: ModelInfo | None = None) -> Side:
+        """Returns a side for a job: as it is chosen now, or as an earlier result `measured` it.
+
+        Only the loaded model gets the steering and ablations.
+        """
         options = self.options[number]
+        if measured:
+            options = as_measured(options, measured)
         is_loaded = options.model == self._context.engine.options.model
         applied = self._context.applied.intervention if is_loaded else UNCHANGED
         return Side(options, intervention=structs.replace(applied, adapter=True))
 
     async def edit(self) -> None:
         while True:
-            rows = {self.title(number): (self._pick_model, number) for number in (0, 1)}
-            for number, preset in enumerate(self.presets):
-                rows[f"{SIDES[number]}'s preset: {preset}"] = (self._pick_preset, number)
-            pick, number = await self._context.choose("The two sides", rows)
-            await pick(number)
+            rows = {self.title(number): number for number in (0, 1)}
+            await self._pick_model(await self._context.choose("The two sides", rows))
 
     async def _pick_model(self, number: int) -> None:
         title = f"Side {SIDES[number]}"
@@ -75,10 +72,13 @@ class Sides:
         first, second = map(_without_trust, self.chosen)
         self._setup.set(structs.replace(self._setup.value, sides=(first, second)))
 
-    async def _pick_preset(self, number: int) -> None:
-        names = list(self.presets)
-        names[number] = await self._context.choose("Preset", {name: name for name in presets()})
-        self._setup.set(structs.replace(self._setup.value, presets=tuple(names)))
+
+def as_measured(options: ModelOptions, model: ModelInfo) -> ModelOptions:
+    """Returns the options that load a model as a result records it."""
+    options = structs.replace(options, adapter=None, revision=None, quant=None).as_loaded(model)
+    if model.backend == "torch":
+        return structs.replace(options.on("torch"), dtype=options_of(model).dtype)
+    return options.on(model.backend, None if options.is_gguf else model.precision)
 
 
 def _without_trust(side: ModelOptions | None) -> ModelOptions | None:

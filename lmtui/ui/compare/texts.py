@@ -10,8 +10,6 @@ from lmtui.comparison.turns import Chats
 from lmtui.comparison.windows import MAX_TEXT_MEGABYTES, Measured, sample_text
 from lmtui.data.conversations import read_conversations
 from lmtui.data.sniffing import holds_conversations
-from lmtui.decoding.events import Token
-from lmtui.result import Provenance
 from lmtui.sessions.branch import Branch, join
 from lmtui.sessions.tree import Session
 from lmtui.ui.context import AppContext
@@ -42,16 +40,20 @@ class MeasuredText(Struct, frozen=True, kw_only=True):
     continuations: list[Continuation] = []
     continued_by: str = ""
     comparison: Comparison | None = None
-    free_run: tuple[list[Token], list[Token]] = ([], [])
-    free_titles: tuple[str, str] = ("", "")
-    free_provenance: Provenance = Provenance()
-    free_warnings: list[str] = []
+    """The last of A against B."""
+    earlier: list[Comparison] = []
+    """Those of other sides before it, the newest last."""
     drift: Drift | None = None
     rungs: list[Comparison] = []
 
     @property
     def subject(self) -> Measured:
         return self.chats or self.text
+
+    @property
+    def rows(self) -> list[Comparison]:
+        """Every comparison, in the order of the table."""
+        return [*self.rungs, *self.earlier, *filter(None, [self.comparison])]
 
 
 async def choose_text(context: AppContext) -> MeasuredText:

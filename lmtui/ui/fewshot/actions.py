@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from lmtui.ui.fewshot.screen import FewShotScreen
 
 
+def _has_results(screen: "FewShotScreen") -> bool:
+    return not screen.controller.is_empty
+
+
 ACTIONS: tuple[Action["FewShotScreen"], ...] = (
     Action(
         "edit_row",
@@ -125,13 +129,38 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.controller.editor.draw_shots(),
     ),
     Action(
+        "show_task_vector",
+        "v",
+        "Show the task vector: the shots' effect as one hidden state",
+        lambda s: s.controller.open_view(FewShotView.TASK_VECTOR),
+        "task vector",
+        "prompt",
+    ),
+    Action(
+        "back",
+        "escape",
+        "Go back from a page to its view",
+        lambda s: s.controller.next_view(0),
+        "back",
+        when=lambda s: s.controller.can_go_back,
+    ),
+    Action(
+        "run_empty",
+        "enter",
+        "Run this view, while it is empty",
+        lambda s: s.controller.run(),
+        "run",
+        "results search task_vector",
+        when=lambda s: s.controller.is_empty,
+    ),
+    Action(
         "next_method",
         "m",
         "Score raw, normalized, calibrated or batch-calibrated",
         lambda s: s.controller.results.next_method(),
         "method",
         "results",
-        (FewShotView.RESULTS,),
+        when=_has_results,
         slash="method",
     ),
     Action(
@@ -141,7 +170,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.controller.results.browse().mistakes(),
         "mistakes",
         "results",
-        (FewShotView.RESULTS,),
+        when=_has_results,
         synonyms="errors",
     ),
     Action(
@@ -151,7 +180,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.controller.results.browse().flips(),
         "flips",
         "results",
-        (FewShotView.RESULTS,),
+        when=_has_results,
     ),
     Action(
         "open_run",
@@ -160,7 +189,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.controller.open_run(),
         "to workbench",
         "results",
-        (FewShotView.RESULTS,),
+        when=_has_results,
     ),
     Action(
         "compare_runs",
@@ -169,7 +198,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.controller.results.browse().compare(),
         "compare",
         "results",
-        (FewShotView.RESULTS,),
+        when=_has_results,
         synonyms="significance, p-value, mcnemar",
     ),
     Action(
@@ -179,7 +208,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.controller.results.save_figure(),
         "figure",
         "results",
-        (FewShotView.RESULTS,),
+        when=_has_results,
         synonyms="plot, chart",
     ),
     Action(
@@ -189,7 +218,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.controller.results.save_table(),
         "table",
         "results",
-        (FewShotView.RESULTS,),
+        when=_has_results,
     ),
     Action(
         "open_winner",
@@ -198,7 +227,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.controller.adopt(s.controller.search.winner()),
         "open the winner",
         "search",
-        (FewShotView.SEARCH,),
+        when=_has_results,
     ),
     Action(
         "reopen",
@@ -207,7 +236,6 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.controller.history.reopen(s.experiment),
         "show",
         "history-table",
-        (FewShotView.HISTORY,),
     ),
     Action(
         "compare_experiments",
@@ -216,7 +244,6 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.controller.history.compare(s.experiment),
         "compare",
         "history-table",
-        (FewShotView.HISTORY,),
     ),
     Action(
         "rescore",
@@ -225,7 +252,6 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.controller.history.rescore(s.experiment),
         "rescore",
         "history-table",
-        (FewShotView.HISTORY,),
     ),
     Action(
         "rerun",
@@ -234,7 +260,6 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.controller.history.rerun(s.experiment),
         "rerun",
         "history-table",
-        (FewShotView.HISTORY,),
     ),
     Action(
         "delete_experiment",
@@ -243,7 +268,6 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.controller.history.delete(s.experiment),
         "delete",
         "history-table",
-        (FewShotView.HISTORY,),
     ),
     Action(
         "step",
@@ -262,6 +286,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         "Run the experiment; in Search or Task vector, run that",
         lambda s: s.controller.run(),
         "run",
+        views=(FewShotView.WORKBENCH,),
         synonyms="eval, evaluate",
     ),
     Action(
@@ -292,7 +317,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
     Action(
         "open",
         "alt+o",
-        "Open a task file or a data file; in History, exported results",
+        "Open a task file or a data file; in Results, exported results",
         lambda s: s.controller.open(),
         "open",
         synonyms="import, dataset",
@@ -300,7 +325,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
     Action(
         "export",
         "alt+x",
-        "Save the task; in the Results view, export them",
+        "Export what this view shows: the task, or the results",
         lambda s: s.controller.export(),
         "save",
         synonyms="save",

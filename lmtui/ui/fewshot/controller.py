@@ -22,7 +22,7 @@ from lmtui.ui.fewshot.task_files import TaskFiles
 from lmtui.ui.fewshot.task_vectors import TaskVectorController
 from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.messages import CurrentTask, Query
-from lmtui.ui.views import FewShotView
+from lmtui.ui.views import FewShotView, tabs
 from lmtui.util.progress import Progress
 
 _MOST_HARNESS_ROWS = 1_000_000
@@ -31,7 +31,7 @@ _MOST_HARNESS_ROWS = 1_000_000
 class FewShotController(Controller[FewShotView]):
     """Holds the views' controllers. They share the open task, and `work` for their long jobs."""
 
-    VIEWS = tuple(FewShotView)
+    VIEWS = tabs(FewShotView)
 
     def __init__(self, context: AppContext, task: LoadedTask | str | None) -> None:
         super().__init__(context)
@@ -43,6 +43,8 @@ class FewShotController(Controller[FewShotView]):
         self.task_vectors = TaskVectorController(context, document, self.work)
         show_results = partial(self.open_view, FewShotView.RESULTS)
         self.history = HistoryController(context, self.results, show_results)
+        self.opened: FewShotView | None = None
+        """The view or page that was asked for, until the screen has put the focus on it."""
         document.listen(self._on_task_change)
         context.applied.listen(self._on_intervention)
         self.work.on_start, self.work.on_end = self._on_job_start, self._refresh_if_shown
@@ -60,9 +62,23 @@ class FewShotController(Controller[FewShotView]):
         return {
             FewShotView.RESULTS: self.results.contents,
             FewShotView.SEARCH: self.search.contents,
-            FewShotView.HISTORY: self.history.contents,
             FewShotView.TASK_VECTOR: self.task_vectors.contents,
         }[self.view]()
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the open view has nothing to show, and nothing on its way."""
+        shown = {
+            FewShotView.RESULTS: self.results.runs,
+            FewShotView.SEARCH: self.search.last,
+            FewShotView.TASK_VECTOR: self.task_vectors.last,
+        }
+        return not shown.get(self.view, True) and not self.work.is_running
+
+    def open_view(self, view: FewShotView) -> None:
+        """Opens a view. The history is the list under the results."""
+        self.opened = view
+        super().open_view(FewShotView.RESULTS if view is FewShotView.HISTORY else view)
 
     def reply(self, query: Query[Any]) -> object:
         return self.document.task if isinstance(query, CurrentTask) else super().reply(query)
@@ -106,8 +122,8 @@ class FewShotController(Controller[FewShotView]):
         await (self.search.edit_search() if is_search else self.results.edit_sweep())
 
     async def open(self) -> None:
-        is_history = self.view is FewShotView.HISTORY
-        await (self.history.open_file() if is_history else self.files.ask_to_open())
+        is_results = self.view is FewShotView.RESULTS
+        await (self.history.open_file() if is_results else self.files.ask_to_open())
 
     async def export(self) -> None:
         await (self.results.export() if self.view is FewShotView.RESULTS else self.files.save())
@@ -150,7 +166,6 @@ class FewShotController(Controller[FewShotView]):
             self.workbench.analyse()
         elif self.view is FewShotView.RESULTS:
             self.results.wake()
-        elif self.view is FewShotView.HISTORY:
             self.history.refresh()
 
     def _refresh_if_shown(self) -> None:

@@ -1,4 +1,4 @@
-"""The History view: reopening, comparing, rescoring, rerunning and deleting experiments."""
+"""The history under the results: reopening, comparing, rescoring, rerunning and deleting."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,8 +9,8 @@ from lmtui.eval.rescoring import Rescore
 from lmtui.eval.results import as_run
 from lmtui.render import experiments as views
 from lmtui.render.display import Contents, Display, Table
-from lmtui.render.lines import paragraph
 from lmtui.tasks.task import METRICS
+from lmtui.text.figures import count
 from lmtui.ui.context import AppContext, Choice, Menu
 from lmtui.ui.fewshot.results import ResultsController
 from lmtui.ui.fewshot.runs import show_paired_tests
@@ -34,7 +34,12 @@ class HistoryController:
     def contents(self) -> Contents:
         # With another list, a cursor that stayed on its row would be on another experiment.
         ids = [entry.id for entry in self.entries]
-        return Contents("Every experiment", "", ids, None, self._display)
+        title = f"History: {count(len(ids), 'experiment')}"
+        return Contents(title, "", (ids, self._open_id), None, self._display)
+
+    @property
+    def _open_id(self) -> str:
+        return self._results.experiment.id if self._results.experiment else ""
 
     async def reopen(self, source: str | None) -> None:
         await self._results.open(await self._read(source))
@@ -91,13 +96,13 @@ class HistoryController:
         self.refresh()
 
     def _display(self, width: int, height: int) -> Display:
-        if not self.entries:
-            told = (
-                f"Every experiment that finishes is kept here. {self._app.key_of('run')} runs one, "
-                f"and {self._app.key_of('open')} opens results that were exported as JSON."
-            )
-            return Display(paragraph(told, width))
-        return Display(table=Table(views.ENTRY_COLUMNS, views.entry_rows(self.entries, width)))
+        ids = [entry.id for entry in self.entries]
+        rows = [
+            [("▸" if id == self._open_id else " ", "accent"), *cells]
+            for id, cells in zip(ids, views.entry_rows(self.entries, width - 3), strict=True)
+        ]
+        start = ids.index(self._open_id) if self._open_id in ids else 0
+        return Display(table=Table(("", *views.ENTRY_COLUMNS), rows, start))
 
     async def _read(self, source: str | None) -> store.SavedExperiment:
         return await asyncio.to_thread(store.read, self._chosen(source))

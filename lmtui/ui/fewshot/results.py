@@ -222,12 +222,15 @@ class ResultsController:
 
     def _display(self, width: int, height: int) -> Display:
         if not self.runs:
-            told = (
-                f"Press {self._app.key_of('run')} to run this task on its test rows, with the "
-                f"shots that it has now. {self._app.key_of('settings')} sets a sweep of other "
-                "shots, orders, formats or models."
+            if self.is_running:
+                return Display(paragraph("Scoring the first rows…", width))
+            key_of = self._app.key_of
+            told = f"Press {key_of('run_empty')} to run this task on its test rows."
+            more = (
+                f"{key_of('settings')} sets a sweep of other shots, orders, formats or models. "
+                f"{key_of('open')} opens results that were exported as JSON."
             )
-            return Display(paragraph(told, width))
+            return Display([*paragraph(told, width, ""), [], *paragraph(more, width)])
         lines = _result_lines(self.runs, self._tests or [], self.method, width, height)
         if self._sweep and not self.progress:
             told = f"! Unfinished: these figures cover {self._sweep.progress.amount}."
@@ -303,7 +306,9 @@ def _result_lines(
     plot_size = (width, min(max(height - len(table + verdicts + warned) - 6, 5), 15))
     blocks = [table, warned, verdicts]
     if len(grouped(runs)) > 1:
-        blocks.insert(0, views.accuracy_plot(runs, method, plot_size))
+        plot = views.accuracy_plot(runs, method, plot_size)
+        fits = len(plot + table + warned + verdicts) + 3 <= height
+        blocks.insert(0 if fits else len(blocks), plot)  # the figures and verdicts stay in sight
     blocks += [paragraph(each, width) for each in notes(runs)]
     blocks.append(views.metrics_table(runs, width))
     if len({run.model.parameters for run in runs}) > 1:

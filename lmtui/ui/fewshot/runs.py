@@ -92,7 +92,7 @@ class RunBrowser:
 
     async def _pick_two(self) -> tuple[Run, Run]:
         if len(self._runs) < 2:
-            raise LmtuiError("This experiment has one run. History compares it with another's.")
+            raise LmtuiError("This experiment has one run. The history compares it with another's.")
         first = await self._pick_run("From which run?")
         return first, await self._pick_run("To which run?", but=first)
 

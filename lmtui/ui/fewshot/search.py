@@ -92,11 +92,11 @@ class SearchController:
             return Display(paragraph("Scoring the first prompt…", width))
         if last is None:
             told = (
-                f"Press {key_of('optimize')} to search for better shots, order, label words and "
-                "format. The winner is then tested on rows that the search never saw. "
-                f"{key_of('settings')} sets the budget."
+                f"Press {key_of('run_empty')} to search for better shots, order, label words and "
+                "format. The winner is then tested on rows that the search never saw."
             )
-            return Display(paragraph(told, width))
+            more = f"{key_of('settings')} sets the budget."
+            return Display([*paragraph(told, width, ""), [], *paragraph(more, width)])
         if found := last.found:
             text = views.search_outcome(found, width)
             for each in found.warnings:

@@ -1,4 +1,4 @@
-"""The Task vector view: the workbench's shots as one hidden state, tried after each layer."""
+"""The workbench's Task vector page: the shots as one hidden state, tried after each layer."""
 
 from functools import partial
 
@@ -52,11 +52,11 @@ class TaskVectorController:
         if self.last:
             return Display(task_vector(self.last, width, height))
         told = (
-            f"Press {self._context.app.key_of('run')} to take the effect of this task's shots as "
-            "one hidden state, and put it into a prompt with no shots. The plot shows in which "
-            "layers that does the shots' work."
+            f"Press {self._context.app.key_of('run_empty')} to take the effect of this task's "
+            "shots as one hidden state, and put it into a prompt with no shots. The plot shows in "
+            "which layers that does the shots' work."
         )
-        return Display(paragraph(told, width))
+        return Display(paragraph(told, width, ""))
 
     async def _run(self, plan: TryTaskVector) -> None:
         async for result in self._context.engine.run(plan):

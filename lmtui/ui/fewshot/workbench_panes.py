@@ -226,15 +226,18 @@ def _analysis_lines(
     task: Task, analysis: PromptAnalysis, fix_key: str, size: tuple[int, int]
 ) -> list[Line]:
     width, height = size
+    names = [token_label(each.piece) for each in analysis.top.candidates]
+    name = min(max(map(len, names + ([] if analysis.picks else analysis.labels)), default=0), 12)
+    room = max(width - name - 10, 1)  # of every bar in the pane, so that they share a scale
     lines = []
     for each in analysis.warnings[:2]:
         lines += paragraph(f"! {each.message} {fix_key}: {each.remedy}.", width, "warn")
     if analysis.output is not None:
         lines += _written(task, analysis, width)
     if analysis.picks:
-        lines += _option_bars(analysis, width)
+        lines += _option_bars(analysis, width, room)
     elif analysis.labels:
-        lines += _label_bars(analysis, width)
+        lines += _label_bars(analysis, width, name, room)
     if orders := analysis.orders:
         span = f"{percent(min(orders))} to {percent(max(orders))}"
         if not analysis.differ(min(orders), max(orders)):
@@ -244,10 +247,10 @@ def _analysis_lines(
     if analysis.note:
         lines += paragraph(analysis.note, width)
     tops = [
-        (token_label(each.piece), percent(each.p), (bar(each.p, 10), "bar"))
+        [("  " + fit(token_label(each.piece), name), ""), *_bar(each.p, room)]
         for each in analysis.top.candidates[: max(height - len(lines) - 2, 1)]
     ]
-    return [*lines, [], *grid(("next token", ">", ""), tops, width)]
+    return [*lines, [], [("next token", "dim")], *tops]
 
 
 def _written(task: Task, analysis: PromptAnalysis, width: int) -> list[Line]:
@@ -266,30 +269,31 @@ def _written(task: Task, analysis: PromptAnalysis, width: int) -> list[Line]:
     return lines
 
 
-def _label_bars(analysis: PromptAnalysis, width: int) -> list[Line]:
+def _label_bars(analysis: PromptAnalysis, width: int, size: int, room: int) -> list[Line]:
     groups = {
         "Chance of each label": shares(analysis.logprobs),
         "calibrated for the prompt's bias": analysis.calibrated,
     }
-    size = min(max(map(len, analysis.labels)), 12)
     lines: list[Line] = []
     for title, values in groups.items():
         lines.append([(title, "dim")])
         for at, word in enumerate(analysis.labels):
-            line = [_mark(analysis, at), (fit(word, size), "")]
+            line = [_mark(values, at, analysis.gold), (fit(word, size), "")]
             if values:  # the calibrated ones come later
-                line += _bar(values, at, analysis, width - size - 2)
+                line += _bar(values[at], room, word == analysis.target)
             lines.append(line)
     mass = percent(sum(map(math.exp, analysis.logprobs)))
     return lines + paragraph(f"Of all it could write, labels get {mass}.", width)
 
 
-def _option_bars(analysis: PromptAnalysis, width: int) -> list[Line]:
+def _option_bars(analysis: PromptAnalysis, width: int, room: int) -> list[Line]:
     values = shares(analysis.logprobs)
     lines: list[Line] = [[("Chance of each option", "dim")]]
     for at, text in enumerate(analysis.labels):
-        lines.append([_mark(analysis, at), (fit(text, width - 2), "")])
-        lines.append([("  ", ""), *_bar(values, at, analysis, width - 2)])
+        lines.append([_mark(values, at, analysis.gold), (fit(text, width - 2), "")])
+        lines.append(
+            [(" " * (width - room - 8), ""), *_bar(values[at], room, text == analysis.target)]
+        )
     picks: list[list[Cell]] = []
     for metric, at in analysis.picks.items():
         verdict: Cell = ""
@@ -299,10 +303,12 @@ def _option_bars(analysis: PromptAnalysis, width: int) -> list[Line]:
     return lines + grid(("", "", "", ""), picks, width)
 
 
-def _mark(analysis: PromptAnalysis, place: int) -> tuple[str, str]:
-    return ("✓ ", "good") if place == analysis.gold else ("  ", "")
+def _mark(values: Sequence[float], place: int, gold: int | None) -> tuple[str, str]:
+    """Marks the likeliest answer as right or wrong, if the right one is known."""
+    if gold is None or not values or place != values.index(max(values)):
+        return ("  ", "")
+    return ("✓ ", "good") if place == gold else ("✗ ", "bad")
 
 
-def _bar(values: Sequence[float], place: int, analysis: PromptAnalysis, width: int) -> Line:
-    role = "accent" if analysis.labels[place] == analysis.target else "bar"
-    return [(f" {percent(values[place]):>6} ", ""), (bar(values[place], max(width - 8, 1)), role)]
+def _bar(share: float, room: int, is_target: bool = False) -> Line:
+    return [(f" {percent(share):>6} ", ""), (bar(share, room), "accent" if is_target else "bar")]

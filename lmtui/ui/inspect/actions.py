@@ -37,6 +37,15 @@ def _on_a_map(
 
 ACTIONS: tuple[Action["InspectScreen"], ...] = (
     Action(
+        "run_empty",
+        "enter",
+        "Run this view, while it is empty",
+        lambda s: s.controller.panel.accept(),
+        "run",
+        "field main",
+        when=lambda s: bool(s.controller.panel.invitation) and not s.field.text.startswith("/"),
+    ),
+    Action(
         "next_token",
         "right",
         "Move the cursor to the next token",
@@ -130,7 +139,7 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
         "settings",
         "ctrl+g",
         "Show bytes; in Attention, all the heads; on a map, the next map",
-        lambda s: s.controller.panel.next_detail(),
+        lambda s: s.controller.next_detail(),
         "detail",
         views=(InspectView.TOKENS, InspectView.ATTENTION, *MAPS),
         slash="detail",
@@ -138,7 +147,7 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
     Action(
         "run",
         "ctrl+r",
-        "In Fill-mask, mask 15% at random and score the guesses",
+        "Run this view; in Fill-mask, with 15% masked at random",
         lambda s: s.controller.panel.run(),
         "mask 15%",
         views=(InspectView.FILL_MASK,),
@@ -154,7 +163,7 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
     Action(
         "choose_masked",
         "",
-        "Choose the masked model beside the causal one, or none",
+        "Set BERT or another masked model beside the causal one, or none",
         lambda s: s.controller.choose_masked(),
         slash="masked",
         synonyms="bert",

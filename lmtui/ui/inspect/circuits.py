@@ -1,10 +1,10 @@
-"""The Heads and Patching views: a map of the layers around its cursor, and its strongest cells."""
+"""The Circuits view: a map of the layers around its cursor, and its strongest cells."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from lmtui.backends.intervention import Head
 from lmtui.interpret.heads import Heads, MapHeads
@@ -21,7 +21,10 @@ from lmtui.ui.inspect.panel import Inputs, Panel
 from lmtui.ui.views import InspectView
 from lmtui.util.errors import LmtuiError
 
-Kind = TypeVar("Kind", Measure, PatchedBy)
+Kind = Measure | PatchedBy
+KINDS: tuple[Kind, ...] = (*Measure, *PatchedBy)
+"""The maps, in the order of their tabs."""
+Shown = TypeVar("Shown", bound=Kind)
 Mapped = TypeVar("Mapped", bound=Heads | Patching)
 Pair = tuple[str | int | None, str | int | None]
 _NAMES = "When John and Mary went to the shops, {} gave the bag to"
@@ -33,14 +36,17 @@ _RANKING = 28
 class MapState:
     """What the two maps share: the cursor, and the pair of answers."""
 
+    show: Callable[[Kind], None]
+    """Opens another map."""
     place: Place | None = None
     typed: Pair = (None, None)
     chosen: tuple[object, Pair] = (None, (None, None))
     """The model's own pair for a text. It holds while heads go off, so that figures compare."""
 
 
-class MapPanel(Panel[Mapped]):
+class MapPanel(Panel[Mapped], Generic[Mapped, Shown]):
     KEYS = ("cell",)
+    kind: Shown
 
     def __init__(
         self, context: AppContext, inputs: Inputs, refresh: Callable[[float], None], state: MapState
@@ -54,28 +60,33 @@ class MapPanel(Panel[Mapped]):
 
     @property
     def display_key(self) -> object:
-        places = (self._tabs()[0], self._state.place)
+        places = (self.kind, self._state.place)
         return (super().display_key, places, self._context.applied.intervention)
 
     def title(self) -> str:
         return plain([difference(self.found[0])])
 
     def display(self, width: int, height: int) -> Display:
-        tabs, targets = self._tabs()
+        tabs = _tab_row(self.kind, self._state.show, width)
+        top = list(tabs.lines)
         if (shown := self.map) is None:
             found = self.found[0]
             assert isinstance(found, Heads)
-            return Display([tabs, [], *paragraph(found.declined, width, "warn")], targets=targets)
-        cursor, room = self.cursor_on(shown), width - length(tabs)
-        top = [[*tabs, (fit(_reading(shown, cursor).rjust(room), room), "title")]]
-        if height > len(shown.layers) + 5:
-            top.append([])
+            return tabs._replace(lines=[*top, [], *paragraph(found.declined, width, "warn")])
+        cursor = self.cursor_on(shown)
+        top.append([(fit(_reading(shown, cursor), width), "title")])
         body = self._draw_map(shown, cursor, width, height - len(top)).under(top)
-        return body._replace(targets=[*targets, *body.targets])
+        return body._replace(targets=[*tabs.targets, *body.targets])
 
     def set_text(self, text: str) -> None:
         super().set_text(text)
+        self.forget_answers()
+
+    def forget_answers(self) -> None:
         self._state.place, self._state.typed = None, (None, None)
+
+    def choose_kind(self, kind: Shown) -> None:
+        self.kind, self._state.place = kind, None
 
     def next_token(self, step: int) -> None:
         self.move(0, step)
@@ -135,9 +146,6 @@ class MapPanel(Panel[Mapped]):
         self._state.typed, self._state.chosen = (answer, versus), (None, (None, None))
         self._refresh(0)
 
-    def _tabs(self) -> tuple[Line, list[ClickTarget]]:
-        raise NotImplementedError
-
     def _pair(self, info: ModelInfo) -> Pair:
         subject, pair = self._state.chosen
         return pair if subject == (self.text, info.name, info.vocabulary_key) else self._state.typed
@@ -172,15 +180,17 @@ class MapPanel(Panel[Mapped]):
         return Display(lines, targets=targets)
 
 
-class HeadsPanel(MapPanel[Heads]):
+class HeadsPanel(MapPanel[Heads, Measure]):
     VIEW = InspectView.HEADS
     SAMPLE = _NAMES.format("John")
-    _measure = Measure.DIRECT
+    TAKES_PROMPT = True
+    STORED_AS = "Heads"
+    kind = Measure.DIRECT
 
     @property
     def map(self) -> LayerMap | None:
         off = self._context.applied.intervention.ablated
-        return views.head_map(self.found[0], self._measure, off) if self.found else None
+        return views.head_map(self.found[0], self.kind, off) if self.found else None
 
     async def measure(self) -> None:
         info, intervention = await self._local_model(), self._context.applied.intervention
@@ -189,22 +199,12 @@ class HeadsPanel(MapPanel[Heads]):
         )
         self._show(await self._context.engine.ask(job), info)
 
-    def next_detail(self) -> None:
-        measures = list(Measure)
-        self._show_measure(measures[(measures.index(self._measure) + 1) % len(measures)])
 
-    def _show_measure(self, measure: Measure) -> None:
-        self._measure, self._state.place = measure, None
-
-    def _tabs(self) -> tuple[Line, list[ClickTarget]]:
-        return _tab_row(Measure, self._measure, self._show_measure)
-
-
-class PatchingPanel(MapPanel[Patching]):
+class PatchingPanel(MapPanel[Patching, PatchedBy]):
     VIEW = InspectView.PATCHING
     SAMPLE = "\n".join(map(_NAMES.format, ("John", "Mary")))
     FIELD = "The clean text, and on a second line (^j) the corrupt one"
-    _by = PatchedBy.HEAD
+    kind = PatchedBy.HEAD
 
     @property
     def map(self) -> LayerMap | None:
@@ -225,34 +225,25 @@ class PatchingPanel(MapPanel[Patching]):
             lines[0],
             lines[1],
             *self._pair(info),
-            self._by.name.lower(),
+            self.kind.name.lower(),
             intervention=self._context.applied.intervention,
             vocabulary=info.vocabulary_key,
         )
         async for so_far in self._context.engine.run(job):
             self._show(so_far, info)
 
-    def next_detail(self) -> None:
-        self._patch_by(PatchedBy.POSITION if self._by is PatchedBy.HEAD else PatchedBy.HEAD)
 
-    def _patch_by(self, by: PatchedBy) -> None:
-        self._by, self._state.place = by, None
-        self._refresh(0)
-
-    def _tabs(self) -> tuple[Line, list[ClickTarget]]:
-        return _tab_row(PatchedBy, self._by, self._patch_by)
-
-
-def _tab_row(
-    kinds: Iterable[Kind], chosen: Kind, choose: Callable[[Kind], None]
-) -> tuple[Line, list[ClickTarget]]:
-    line: Line = []
+def _tab_row(chosen: Kind, choose: Callable[[Kind], None], width: int) -> Display:
+    lines: list[Line] = [[]]
     targets = []
-    for kind in kinds:
-        start = length(line)
-        line += [(kind.value, "accent title tile" if kind is chosen else "dim"), ("  ", "")]
-        targets.append(ClickTarget(0, range(start, length(line)), partial(choose, kind)))
-    return line, targets
+    for kind in KINDS:
+        if length(lines[-1]) + len(kind.value) > width:
+            lines.append([])
+        start = length(lines[-1])
+        lines[-1] += [(kind.value, "accent title tile" if kind is chosen else "dim"), ("  ", "")]
+        columns = range(start, length(lines[-1]))
+        targets.append(ClickTarget(len(lines) - 1, columns, partial(choose, kind)))
+    return Display(lines, targets=targets)
 
 
 def _reading(shown: LayerMap, cursor: Place) -> str:

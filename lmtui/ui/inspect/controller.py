@@ -4,31 +4,37 @@ from functools import partial
 from typing import Any
 
 from lmtui.models.options import DEFAULT_MASKED_MODEL
+from lmtui.render.circuits import Measure
+from lmtui.sessions.branch import Branch
 from lmtui.ui.actions import Outcome
 from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
 from lmtui.ui.inspect.attention import AttentionPanel
-from lmtui.ui.inspect.circuits import HeadsPanel, MapState, PatchingPanel
+from lmtui.ui.inspect.circuits import KINDS, HeadsPanel, Kind, MapState, PatchingPanel
 from lmtui.ui.inspect.panel import Inputs, Panel
 from lmtui.ui.inspect.panels import FillMaskPanel, LensPanel, ModelPanel, TokensPanel, VectorsPanel
-from lmtui.ui.messages import InspectTokens, Message
-from lmtui.ui.views import MAPS, InspectView
+from lmtui.ui.messages import CurrentSession, InspectTokens, Message
+from lmtui.ui.views import MAPS, InspectView, tabs
 from lmtui.util.errors import LmtuiError
+
+_LONGEST_PROMPT = 400
+"""In characters. Of a longer prompt the views take the end, so that they open at once."""
 
 
 class InspectController(Controller[InspectView]):
-    VIEWS = tuple(InspectView)
+    VIEWS = tabs(InspectView)
 
     def __init__(self, context: AppContext) -> None:
         super().__init__(context)
         self.inputs = Inputs(context)
-        shared, maps = (context, self.inputs, self.wake), MapState()
+        shared, maps = (context, self.inputs, self.wake), MapState(self.show_map)
         self._attention = AttentionPanel(*shared)
         self._heads, self._patching = HeadsPanel(*shared, maps), PatchingPanel(*shared, maps)
         others = (TokensPanel, VectorsPanel, LensPanel, FillMaskPanel, ModelPanel)
         panels = (self._attention, self._heads, self._patching, *(kind(*shared) for kind in others))
         self._panels: dict[InspectView, Panel[Any]] = {each.VIEW: each for each in panels}
         self.panel.open()
+        self._follow_prompt()
         self._is_up = False
         context.applied.listen(lambda: self.wake() if self._is_up else None)
         self.engine.listen(self._drop_results)
@@ -50,6 +56,7 @@ class InspectController(Controller[InspectView]):
     def receive(self, message: Message) -> Outcome:
         if not isinstance(message, InspectTokens):
             return super().receive(message)
+        self._follow_prompt()
         self.inputs.ids, self.inputs.vocabulary = message.ids, message.vocabulary
         self.open_view(InspectView.ATTENTION)
         self.app.focus_pane("main")
@@ -64,6 +71,22 @@ class InspectController(Controller[InspectView]):
         self._panels[view].open()
         super().open_view(view)
 
+    def next_detail(self) -> None:
+        if self.view in MAPS:
+            self.show_map(KINDS[(KINDS.index(self.map_panel.kind) + 1) % len(KINDS)])
+        else:
+            self.panel.next_detail()
+
+    def show_map(self, kind: Kind) -> None:
+        """Opens one of the maps of Circuits. Those of the heads are all measured together."""
+        if isinstance(kind, Measure):
+            self._heads.choose_kind(kind)
+            if self.view is not InspectView.HEADS:
+                self.open_view(InspectView.HEADS)
+        else:
+            self._patching.choose_kind(kind)
+            self.open_view(InspectView.PATCHING)
+
     def open_head(self) -> None:
         """Shows the attention of the head under a map's cursor, on that map's text."""
         self._attention.layer, self._attention.head = self.map_panel.head()
@@ -75,6 +98,7 @@ class InspectController(Controller[InspectView]):
 
     def wake(self, delay: float = 0.0) -> None:
         self._is_up = True
+        self._follow_prompt()
         self.work.start(partial(_measure, self.panel), delay)
 
     def leave(self) -> None:
@@ -84,7 +108,8 @@ class InspectController(Controller[InspectView]):
             self.work.cancel()
 
     def edited(self, text: str) -> None:
-        self.inputs.ids = None
+        self._follow_prompt()
+        self.inputs.ids = self.inputs.offered = None
         self.panel.set_text(text)
         self.wake(self.panel.TYPING_PAUSE)
 
@@ -96,6 +121,23 @@ class InspectController(Controller[InspectView]):
         self.inputs.masked = (await self.app.ask("Masked model", usual, hint)).strip() or None
         self._drop_results()
         self.wake()
+
+    def _follow_prompt(self) -> None:
+        """Takes the user's last prompt in Write, if it is a new one. A lesson keeps its samples."""
+        prompt = "" if self.context.scratch else self._last_prompt()
+        if prompt != self.inputs.prompt:
+            self.inputs.prompt, self.inputs.ids, self.inputs.edited = prompt, None, set()
+            self._heads.forget_answers()
+            self._drop_results()
+            self.panel.open()
+
+    def _last_prompt(self) -> str:
+        session = self.app.reply_to(CurrentSession())
+        turns = (each.turn for each in reversed(Branch(session, session.head).passages))
+        text = next((each.text for each in turns if each.role == "user"), "")
+        if len(text) > _LONGEST_PROMPT:
+            text = text[-_LONGEST_PROMPT:].split(" ", 1)[-1]
+        return text if text.strip() else ""
 
     def _drop_results(self) -> None:
         self.work.cancel()

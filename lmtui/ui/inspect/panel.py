@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import ClassVar, Generic, TypeVar
 
-from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelInfo
+from lmtui.models.options import ModelInfo
 from lmtui.render.display import Display
 from lmtui.result import Result
 from lmtui.ui.context import AppContext
@@ -25,7 +25,12 @@ class Inputs:
         """The text of each view in which the user has typed."""
         self.offered: str | None = None
         """Text for the field to take."""
-        self.masked: str | None = DEFAULT_MASKED_MODEL
+        self.prompt = ""
+        """The end of the user's last prompt in Write."""
+        self.edited: set[InspectView] = set()
+        """The views in which the user has typed since that prompt."""
+        self.masked: str | None = None
+        """The masked model that stands beside the causal one, once the user has asked for it."""
         self.ids: list[int] | None = None
         """A session's tokens, which Attention and Lens show in place of their text."""
         self.vocabulary = ""
@@ -37,6 +42,10 @@ class Panel(Generic[Found]):
 
     VIEW: ClassVar[InspectView]
     SAMPLE: ClassVar[str] = ""
+    TAKES_PROMPT: ClassVar[bool] = False
+    """Whether it opens on the user's prompt, if there is one."""
+    STORED_AS: ClassVar[str] = ""
+    """The key of its typed text, if that is not its title."""
     FIELD: ClassVar[str] = "Text"
     """The field's title. With none, the field is hidden."""
     KEYS: ClassVar[tuple[str, ...]] = ()
@@ -55,7 +64,19 @@ class Panel(Generic[Found]):
 
     @property
     def text(self) -> str:
-        return self._inputs.typed.value.get(self.VIEW, self.SAMPLE)
+        if self.shows_prompt:
+            return self._inputs.prompt
+        return self._inputs.typed.value.get(self.STORED_AS or self.VIEW, self.SAMPLE)
+
+    @property
+    def shows_prompt(self) -> bool:
+        inputs = self._inputs
+        return self.TAKES_PROMPT and bool(inputs.prompt) and self.VIEW not in inputs.edited
+
+    @property
+    def invitation(self) -> str:
+        """What the view offers to run, while it waits to be asked."""
+        return ""
 
     @property
     def results(self) -> list[Result]:
@@ -65,7 +86,7 @@ class Panel(Generic[Found]):
     @property
     def display_key(self) -> object:
         """All that the display depends on. It is made again when this changes."""
-        return (list(self.found), self.problem, self.detail)
+        return (list(self.found), self.problem, self.detail, self.invitation)
 
     async def measure(self) -> None:
         """Asks the model, and sets `found`."""
@@ -83,7 +104,11 @@ class Panel(Generic[Found]):
         self.problem, self.detail, self._inputs.offered = "", False, self.text
 
     def set_text(self, text: str) -> None:
-        self._inputs.typed.set(self._inputs.typed.value | {self.VIEW: text})
+        self._inputs.typed.set(self._inputs.typed.value | {self.STORED_AS or self.VIEW: text})
+        self._inputs.edited.add(self.VIEW)
+
+    def accept(self) -> None:
+        """Runs what the invitation offers."""
 
     def run(self) -> None:
         self._refresh(0)
@@ -119,6 +144,7 @@ class Panel(Generic[Found]):
 class TokenPanel(Panel[Found]):
     """A view with a cursor on a token, which can also show a session's tokens."""
 
+    TAKES_PROMPT = True
     cursor = LAST
 
     @property

@@ -19,6 +19,7 @@ from lmtui.util.errors import LmtuiError
 class TokensPanel(Panel[list[Split]]):
     VIEW = InspectView.TOKENS
     SAMPLE = "Unbelievably, the lighthouse costs $1,250."
+    TAKES_PROMPT = True
     TYPING_PAUSE = 0.02
 
     async def measure(self) -> None:
@@ -41,7 +42,16 @@ class TokensPanel(Panel[list[Split]]):
         return "The text in tokens, with each one's id under it"
 
     def display(self, width: int, height: int) -> Display:
-        return Display(views.splits(self.found[0], width, self.detail))
+        lines = views.splits(self.found[0], width, self.detail)
+        if not self._inputs.masked:
+            key = self._context.app.key_of("choose_masked")
+            lines += [
+                [],
+                *paragraph(
+                    f"{key} sets BERT beside this model, here and in Vectors and Attention.", width
+                ),
+            ]
+        return Display(lines)
 
 
 class VectorsPanel(Panel[Neighbours | Similarity]):
@@ -65,7 +75,8 @@ class VectorsPanel(Panel[Neighbours | Similarity]):
     async def measure(self) -> None:
         await self._local_model()
         causal = await self._ask(None)
-        if masked := self._inputs.masked:
+        in_a_lesson = DEFAULT_MASKED_MODEL if self._context.scratch else None
+        if masked := self._inputs.masked or in_a_lesson:
             await self._show_beside(causal, self._ask(masked))
         else:
             self.found = [causal]
@@ -139,8 +150,23 @@ class FillMaskPanel(Panel[Filled]):
     FIELD = "Text with [MASK]"
     _seed: int | None = None
     """That of the random masks, or None for the typed ones."""
+    _is_asked = False
+
+    @property
+    def invitation(self) -> str:
+        if self._is_asked or self._inputs.masked or self._context.scratch:
+            return ""
+        return (
+            "load BERT, and see its guesses for each [MASK]. The first time, that downloads 440 MB."
+        )
+
+    def accept(self) -> None:
+        self._is_asked = True
+        self._refresh(0)
 
     async def measure(self) -> None:
+        if self.invitation:
+            return
         ask, masked = self._context.engine.ask, self._inputs.masked or DEFAULT_MASKED_MODEL
         if self._seed is not None and "[mask]" in self.text.lower():
             # Random masks need whole text, so the typed ones take their best guesses.
@@ -164,7 +190,7 @@ class FillMaskPanel(Panel[Filled]):
 
     def run(self) -> None:
         self._seed = (self._seed or 0) + 1
-        super().run()
+        self.accept()
 
 
 class ModelPanel(Panel[Anatomy]):

@@ -39,7 +39,8 @@ class InspectScreen(BaseScreen):
     def draw_body(self) -> None:
         panel = self.controller.panel
         self.field.display = bool(panel.FIELD)
-        self.field.hint(panel.FIELD, "Type a sentence")
+        is_prompt = panel.shows_prompt and bool(self.field.text)
+        self.field.hint("Your prompt in Write" if is_prompt else panel.FIELD, "Type a sentence")
         self.board.show(panel.VIEW, panel.display_key, self._display)
         if not panel.FIELD:
             self.set_focus(self.board.focusable_part)
@@ -50,6 +51,9 @@ class InspectScreen(BaseScreen):
     def _display(self, width: int, height: int) -> Display:
         own = self.controller.panel
         problem = paragraph(own.problem, width, "warn") if own.problem else []
+        if own.invitation:
+            told = f"Press {self.context.app.key_of('run_empty')} to {own.invitation}"
+            return Display(paragraph(told, width, ""))
         if not own.found:
             return Display(problem)
         declined = getattr(own.found[0], "declined", "")  # it stands in place of its map

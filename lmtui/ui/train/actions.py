@@ -13,7 +13,7 @@ ACTIONS: tuple[Action["TrainScreen"], ...] = (
     Action(
         "send",
         "enter",
-        "Sample again, or answer this prompt with both models",
+        "Sample again",
         lambda s: s.submit(),
         "sample",
         "field",
@@ -29,10 +29,10 @@ ACTIONS: tuple[Action["TrainScreen"], ...] = (
     Action(
         "settings",
         "ctrl+g",
-        "Choose the text and the recipe; in Before and after, the tuned model",
+        "Choose the text and the recipe",
         lambda s: s.controller.settings(),
         "set up",
-        views=(TrainView.PRETRAIN, TrainView.GAINS),
+        views=(TrainView.PRETRAIN,),
         synonyms="recipe",
     ),
     Action(
@@ -60,6 +60,25 @@ ACTIONS: tuple[Action["TrainScreen"], ...] = (
         lambda s: s.controller.use(s.shell.models.load),
         "use it",
         views=(TrainView.PRETRAIN, TrainView.TUNING),
+    ),
+    Action(
+        "versus_base",
+        "v",
+        "Have the tuned model and its base answer side by side, in Write",
+        lambda s: s.controller.gains.open_versus(),
+        "versus",
+        "main",
+        views=(TrainView.TUNING,),
+        when=lambda s: s.controller.view is TrainView.TUNING,
+    ),
+    Action(
+        "gains",
+        "g",
+        "Show how much likelier tuning has made each token",
+        lambda s: s.controller.gains.show(),
+        "gains",
+        views=(TrainView.TUNING,),
+        when=lambda s: s.controller.view is TrainView.TUNING,
     ),
     Action(
         "show_preference",

@@ -46,8 +46,6 @@ class TrainController(Controller[TrainView]):
             self.pretraining.update_preview()
         elif self.view is TrainView.PREFERENCES:
             self.preferences.refresh()
-        elif self.view is TrainView.GAINS:
-            self.gains.wake()
 
     def edited(self, text: str) -> None:
         self._prompts.set(self._prompts.value | {self.view: text})
@@ -57,8 +55,6 @@ class TrainController(Controller[TrainView]):
     def submit(self, text: str) -> bool:
         if self.view is TrainView.PRETRAIN:
             self.pretraining.sample_again()
-        elif self.view is TrainView.GAINS:
-            self.gains.answer()
         return False
 
     def stop(self) -> None:
@@ -68,16 +64,12 @@ class TrainController(Controller[TrainView]):
     async def run(self) -> None:
         if self.view is TrainView.PRETRAIN:
             await self.pretraining.run()
-        elif self.view is TrainView.GAINS:
-            self.gains.answer()
         else:
             await self.tuning.run(on_preferences=self.view is TrainView.PREFERENCES)
 
     async def settings(self) -> None:
         if self.view is TrainView.PRETRAIN:
             await self.pretraining.set_up()
-        elif self.view is TrainView.GAINS:
-            await self.gains.choose_model()
         else:
             await self.run()
 

@@ -11,7 +11,7 @@ from lmtui.result import Result
 from lmtui.training.results import upturn_warning
 from lmtui.ui.train.controller import TrainController
 from lmtui.ui.train.pretraining import PretrainingController, PretrainingRun
-from lmtui.ui.train.tuning import GainsController, PreferencesController, TuningController
+from lmtui.ui.train.tuning import PreferencesController, TuningController
 from lmtui.ui.views import TrainView
 
 KeyOf = Callable[[str], str]
@@ -26,9 +26,7 @@ def contents(own: TrainController) -> Contents:
         return _pretraining(own.pretraining, key_of)
     if own.view is TrainView.TUNING:
         return _tuning(own.tuning, key_of)
-    if own.view is TrainView.PREFERENCES:
-        return _preferences(own.preferences, key_of, own.context.preferences_dir)
-    return _gains(own.gains, key_of)
+    return _preferences(own.preferences, key_of, own.context.preferences_dir)
 
 
 def _advice(title: str, told: str, role: str = "dim") -> Contents:
@@ -146,21 +144,3 @@ def _preferences(own: PreferencesController, key_of: KeyOf, folder: Path) -> Con
         return Display(table=training.preference_table(pairs, width))
 
     return Contents(title, str(folder), len(pairs), pairs, build)
-
-
-def _gains(own: GainsController, key_of: KeyOf) -> Contents:
-    last, title = own.last, "The base model beside the tuned one"
-    if own.work.is_running:
-        return _advice(title, "Both models answer, and each scores the other's answer…")
-    if (gains := last.gains) is None:
-        told = f"Fine-tune a model first, or press {key_of('settings')} to name one."
-        if last.folder:
-            told = f"Type a prompt. {Path(last.folder).name} and its base will both answer it."
-        return _advice(title, told)
-    return Contents(
-        title,
-        "",
-        gains,
-        None,
-        lambda width, _: Display([*training.gains(gains, width), *_caveats(gains, width)]),
-    )

@@ -15,7 +15,6 @@ from lmtui.ui.widgets.board import Board
 
 _FIELD_HINTS = {
     TrainView.PRETRAIN: "Type the start of a text, and the bars follow",
-    TrainView.GAINS: "Type a prompt for both models",
 }
 
 

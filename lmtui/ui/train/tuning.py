@@ -1,4 +1,4 @@
-"""The views Fine-tune, Preferences, and Before and after."""
+"""The views Fine-tune and Preferences, and a tuned model beside its base."""
 
 import os
 from functools import partial
@@ -13,8 +13,9 @@ from lmtui.data.conversations import read_conversations
 from lmtui.data.sniffing import holds_conversations
 from lmtui.decoding.settings import Settings
 from lmtui.models import adapter
-from lmtui.models.options import DEFAULT_MASKED_MODEL
+from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
 from lmtui.render import training
+from lmtui.render.lines import Line, paragraph
 from lmtui.result import Result
 from lmtui.tasks.building import Question
 from lmtui.text.figures import count
@@ -25,7 +26,7 @@ from lmtui.training.preferences import Preference, read_preferences
 from lmtui.training.results import Gains, Outcome, Step, Tuned
 from lmtui.training.train import Tune
 from lmtui.ui.context import AppContext
-from lmtui.ui.messages import CurrentTask
+from lmtui.ui.messages import CurrentTask, OpenVersus
 from lmtui.ui.state import Persisted
 from lmtui.ui.views import TrainView
 from lmtui.ui.workers import WorkerGroup
@@ -35,6 +36,8 @@ from lmtui.util.files import check_not_a_stream, read_text, user_path
 _GREEDY = Settings(temperature=0.0, max_tokens=64)
 """For both models, so that their answers differ only by the tuning."""
 _ROWS_A_STEP = 4
+_GAINS_PROMPT = "Before and after"
+"""Its key among the stored prompts."""
 
 _Subject = tuple[str, dict[str, Any]]
 """Its name, and the fields of `Plan` that give it."""
@@ -74,6 +77,8 @@ class PreferencesController:
 class GainsState(Struct, frozen=True):
     folder: str = ""
     gains: Gains | None = None
+    base: str = ""
+    """The model that was tuned, if that was done here."""
 
 
 class GainsController:
@@ -83,7 +88,6 @@ class GainsController:
         self._context, self._prompts = context, prompts
         self._last = context.store.persist("gains", GainsState, GainsState())
         self.work = WorkerGroup(context)
-        self._is_due = False
 
     @property
     def last(self) -> GainsState:
@@ -91,44 +95,68 @@ class GainsController:
 
     @property
     def _prompt(self) -> str:
-        return self._prompts.value.get(TrainView.GAINS, "")
+        return self._prompts.value.get(_GAINS_PROMPT, "")
 
-    def select(self, folder: str, prompt: str = "") -> None:
-        """Selects a model, which answers once the view is open. A prompt of the user's stays."""
-        self._last.set(GainsState(folder))
-        self._prompts.set(self._prompts.value | {TrainView.GAINS: self._prompt or prompt})
-        self._is_due = True
+    def select(self, folder: str, prompt: str = "", base: str = "") -> None:
+        """Selects a tuned model, and suggests a prompt. A prompt of the user's stays."""
+        self._last.set(GainsState(folder, base=base))
+        self._prompts.set(self._prompts.value | {_GAINS_PROMPT: self._prompt or prompt})
 
-    def wake(self) -> None:
-        if self._is_due and self._prompt:
-            self.answer()
+    async def open_versus(self) -> None:
+        """Has the loaded model and the tuned one answer side by side, in Write."""
+        folder, prompt = await self._ask(self.last.folder)
+        now = self._context.engine.options
+        rival: ModelOptions | None = now.with_model(folder)
+        if now.adapter == folder:
+            rival = structs.replace(now, adapter=None)
+        elif now.model == folder:
+            rival = now.with_model(self.last.base) if self.last.base else None
+        await self._context.app.send(OpenVersus(rival, prompt))
 
-    async def choose_model(self) -> None:
-        def check(name: str) -> str:
-            if not name.strip() or not os.path.isdir(path := user_path(name.strip())):  # noqa: PTH112
-                raise LmtuiError(f"'{name.strip()}' is not a folder.")
-            return str(path.resolve())
-
-        title, hint = "The tuned model", "A folder that was fine-tuned here or by `lmtui tune`."
-        self.select(await self._context.ask_until_valid(title, check, self.last.folder, hint))
-        self.wake()
-
-    def answer(self) -> None:
-        folder, prompt = self.last.folder, self._prompt
-        if not folder:
-            key = self._context.app.key_of("settings")
-            raise LmtuiError(f"Fine-tune a model first, or press {key} to name one.")
-        if not prompt.strip():
-            raise LmtuiError("Type a prompt for both models.")
+    async def show(self) -> None:
+        """Shows how much likelier tuning has made each token of both models' answers."""
+        folder, prompt = await self._ask("")
         options = self._context.engine.options.with_model(folder).on("torch")
 
         async def work() -> None:
-            job = MeasureGains(Question(text=prompt), options, _GREEDY)
-            async for gains in self._context.run_standalone(job):
-                self._last.set(GainsState(folder, gains))
+            if (gains := self.last.gains) is None or gains.prompt != prompt:
+                job = MeasureGains(Question(text=prompt), options, _GREEDY)
+                async for gains in self._context.run_standalone(job):
+                    if folder == self.last.folder:  # or else a newer model was tuned meanwhile
+                        self._last.set(structs.replace(self.last, gains=gains))
+            assert gains is not None
+            self._context.app.show("What tuning changed", partial(_gains_page, gains))
 
-        self._is_due = False
         self.work.start(work)
+
+    async def _ask(self, folder: str) -> tuple[str, str]:
+        """Asks for a prompt, and first for the tuned model's folder unless that is given."""
+        ask = self._context.ask_until_valid
+        if not folder:
+            hint = "A folder that was fine-tuned here or by `lmtui tune`."
+            folder = await ask("The tuned model", _folder, self.last.folder, hint)
+        if folder != self.last.folder:
+            self.select(folder)
+        prompt = await ask("A prompt for both models", _not_blank, self._prompt)
+        self._prompts.set(self._prompts.value | {_GAINS_PROMPT: prompt})
+        return folder, prompt
+
+
+def _folder(name: str) -> str:
+    if not name.strip() or not os.path.isdir(path := user_path(name.strip())):  # noqa: PTH112
+        raise LmtuiError(f"'{name.strip()}' is not a folder.")
+    return str(path.resolve())
+
+
+def _not_blank(prompt: str) -> str:
+    if not prompt.strip():
+        raise LmtuiError("Type a prompt for both models.")
+    return prompt
+
+
+def _gains_page(gains: Gains, width: int) -> list[Line]:
+    warned = [line for each in gains.warnings for line in paragraph(f"! {each}", width, "warn")]
+    return [*training.gains(gains, width), *warned, *paragraph(gains.provenance.summary, width)]
 
 
 class TuningRun(Struct, kw_only=True):
@@ -255,8 +283,8 @@ class TuningController:
         use = "`lmtui classify` uses it"
         if job.options.model != DEFAULT_MASKED_MODEL:
             pairs = job.plan.preferences
-            self._gains.select(job.plan.output, pairs[-1].question if pairs else "")
-            use = f"The view '{TrainView.GAINS}' sets it beside its base"
+            self._gains.select(job.plan.output, pairs[-1].question if pairs else "", tuning.model)
+            use = f"{self._context.app.key_of('versus_base')} sets it beside its base"
         self._context.say(f"Saved {Path(job.plan.output).name}. {use}.", "good")
 
 

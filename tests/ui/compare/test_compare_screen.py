@@ -7,6 +7,7 @@ import pytest
 from app_conditions import kill
 from driving import using
 from fake_model import ANSWER
+from msgspec import structs
 
 from lmtui import ModelOptions, Settings
 from lmtui.backends.intervention import Head
@@ -44,8 +45,7 @@ def body(user):
     [
         ("Score", "perplexity"),
         ("Text vs model", "The text, and what the model writes"),
-        ("A/B score", "mean KL"),
-        ("A/B write", "llama.cpp"),
+        ("A/B", "mean KL"),
     ],
 )
 async def test_a_result_and_the_typed_text_are_there_after_a_kill(
@@ -60,7 +60,7 @@ async def test_a_result_and_the_typed_text_are_there_after_a_kill(
         await kill(user, monkeypatch)
     async with compare() as user:
         await user.settle()
-        await user.press(*["f8"] * user.own.VIEWS.index(view))
+        user.own.open_view(CompareView(view))
         await user.rest()
         assert user.own.measured == measured
         assert body(user) == lines
@@ -69,7 +69,7 @@ async def test_a_result_and_the_typed_text_are_there_after_a_kill(
 
 async def test_a_result_keeps_its_own_titles_when_the_sides_change(compare):
     async with compare() as user:
-        await run_view(user, "A/B score")
+        await run_view(user, "A/B tokens")
         user.own.sides.chosen[1] = ModelOptions(model="another", quant="Q4_0")
         await user.resize(120, 40)
         assert "B: fake-raw · llama.cpp Q8_0" in user.screen
@@ -82,19 +82,43 @@ async def test_sending_the_same_text_in_another_view_keeps_its_score(compare):
         assert user.own.measured.score.scored_tokens == 12
 
 
-async def test_a_preset_is_there_after_a_kill(compare, monkeypatch):
+async def test_comparisons_gather_in_one_table_that_opens_tokens_and_layers(compare):
     async with compare() as user:
-        await user.press("ctrl+g", *"B's", "enter", *"greedy", "enter", "escape")
-        await kill(user, monkeypatch)
-    async with compare() as user:
-        assert user.own.setup.presets == ("balanced", "greedy")
+        await user.press("f8")
+        assert "Press enter to have A and B score" in user.screen
+        await run_view(user, "A/B")
+        first = user.own.measured.comparison
+        user.own.sides.chosen[1] = structs.replace(user.own.sides.chosen[1], quant="Q4_0")
+        for _ in range(2):  # the same sides again take their old row
+            await user.press("enter")
+            await user.rest()
+        assert [row.second.model.precision for row in user.own.measured.rows] == ["Q8_0", "Q4_0"]
+        await user.press("tab", "home", "enter")
+        assert "Where A and B disagree" in user.screen and user.own.heat.tokens == first.tokens
+        await user.press("l")
+        await user.rest()
+        assert user.own.measured.drift.second.endswith("Q8_0") and "Where B drifts" in user.screen
+        await user.press("escape")
+        assert "same top" in user.screen and user.app.focused.id == "main-table"
 
 
-async def test_a_free_run_is_exported(compare):
+async def test_the_old_name_of_free_writing_leads_to_versus(compare):
     async with compare() as user:
-        await run_view(user, "A/B write", "The cat")
-        await user.press("alt+x", "enter")
-    assert json.loads(Path("comparison.json").read_text())["first"][0]["text"] == " sat"
+        user.own.sides.chosen[1] = structs.replace(user.app.context.engine.options, quant="F16")
+        await user.send("/compare-free-running")
+        await user.until("A prompt for both sides")
+        await user.send("The cat")
+        await user.rest()
+        assert user.app.current_mode == "write" and "F16" in user.own.document.pair[1].title
+
+
+async def test_a_guess_from_the_first_position_does_not_lead_the_score(compare):
+    async with compare() as user:
+        await run_view(user, "Score", "The bed cat sat on the mat")
+        score, heat = user.own.measured.score, user.own.heat
+        assert not score.bos and 1 in [each.index for each in score.surprising]
+        assert "·bed" not in user.screen.partition("most surprising")[2]
+        assert heat.role(1) == "heat0" and "surprise  2 " in user.screen
 
 
 async def test_an_export_never_replaces_the_text(compare):
@@ -128,10 +152,10 @@ async def test_a_name_that_is_no_file_is_asked_for_again(compare):
 @pytest.mark.slow
 async def test_a_rung_of_the_ladder_becomes_the_loaded_model(compare):
     async with compare() as user:
-        user.own.view = CompareView.LADDER
-        await user.send(ANSWER)
+        await run_view(user, "Score")
+        await user.press("alt+z")
         await user.rest()
-        await user.press("tab", "end", "enter")
+        await user.press("tab", "end", "u")
         await user.until("Now on")
         assert user.app.context.engine.info.precision == "Q4_0"
 
@@ -141,7 +165,7 @@ async def test_compare_measures_under_what_is_applied_and_says_so(compare):
         user.app.context.applied.toggle_head(Head(1, 2))
         await run_view(user, "Score")
         assert user.own.measured.score.model.applied == "head 1.2 off"
-        await run_view(user, "A/B score")
+        await run_view(user, "A/B tokens")
         sides = user.own.measured.comparison.provenance.models
         assert [side.applied for side in sides] == ["head 1.2 off"] * 2
         assert "head 1.2 off" in user.screen
@@ -156,7 +180,7 @@ async def test_the_releases_names_for_the_sample_and_the_given_text_are_upgraded
     (folder := paths.state_dir() / "compared").mkdir(parents=True)
     (folder / "old.json").write_text(json.dumps(stored))
     async with compare() as user:
-        await user.press("f8")
+        await user.press("alt+g")
         assert "Text: model-written sample" in user.screen and "given text" in user.screen
         assert "human" not in user.screen
 
@@ -172,7 +196,7 @@ async def test_a_chat_is_measured_by_its_answers_from_the_session_or_a_file(fake
         assert "".join(each.text for each in alone.tokens) == f"{ANSWER}<|im_end|>"
         await open_file(user, "chats.jsonl")
         assert user.own.measured.score.logprob == pytest.approx(2 * alone.logprob, abs=0.01)
-        await run_view(user, "A/B score", "")
+        await run_view(user, "A/B tokens", "")
         assert "2 assistant turns in 2 conversations" in user.screen
         user.own._record(rungs=[user.own.measured.comparison])
         user.own.view = CompareView.LADDER

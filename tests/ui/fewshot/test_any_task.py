@@ -38,7 +38,7 @@ async def test_the_bars_are_the_rows_own_options(fake_raw):
         assert "✓ B. mat" in user.screen and " 62." in user.screen and "C." not in user.screen
         await user.press("ctrl+n")
         await user.rest()
-        assert "✓ A. roof" in user.screen and "C. bed" in user.screen
+        assert "✓" not in user.screen and "✗ C. bed" in user.screen
         assert user.own.workbench.analysis.picks["acc"] == 2
 
 

@@ -1,5 +1,7 @@
 """What is done with results on the Few-shot screen: the search, the history and reopening."""
 
+import math
+import re
 from pathlib import Path
 
 import pytest
@@ -58,19 +60,46 @@ async def test_history_reopens_compares_reruns_and_deletes(lab):
         await run(user)
         await run(user, limit="2")
         newer, older = (entry.id for entry in lmtui.list_results())
-        await user.press("f8", "f8", "down", "c", "enter")
+        assert "History: 2 experiments" in user.screen and "sentiment, with" in user.screen
+        await user.press("tab", "down", "c", "enter")
         await user.until(f"{newer} and {older} score the same on 2 rows")
         await user.press("escape", "enter")
-        await user.until(lambda: user.own.view is FewShotView.RESULTS)
+        await user.until(lambda: user.app.focused.id == "results")
         assert user.own.results.experiment.id == older
         await user.press("t", "enter")
         await user.rest()
         assert "toprule" in Path("sentiment-table.tex").read_text()
-        await user.press("f8", "f8", "r")
+        await user.press("tab", "r")
         await user.rest()
         assert [entry.rows for entry in lmtui.list_results()] == [4, 2, 4]
-        await user.press("f8", "f8", "d", "down", "enter")
+        await user.press("tab", "d", "down", "enter")
         assert older not in user.screen and len(lmtui.list_results()) == 2
+
+
+async def test_enter_runs_an_empty_view_and_the_old_command_opens_the_history(lab):
+    async with lab() as user:
+        user.own.results.form.update({"limit": "2"})
+        await user.press("f8", "enter")
+        await user.rest()
+        assert user.own.results.runs[0].done == 2
+        await user.press("f2")
+        await user.send("/fewshot-history")
+        await user.until(lambda: getattr(user.app.focused, "id", "") == "history-table")
+
+
+async def test_a_wrong_answer_gets_no_tick_and_all_bars_share_a_scale(lab):
+    async with lab() as user:
+        await user.rest()
+        analysis, halves = user.own.workbench.analysis, [math.log(0.8), math.log(0.2)]
+        best = structs.replace(analysis.top.candidates[0], p=0.8)
+        top = structs.replace(analysis.top, candidates=[best])
+        user.own.workbench.analysis = structs.replace(
+            analysis, gold=1, logprobs=halves, calibrated=[0.8, 0.2], top=top
+        )
+        await user.resize(120, 40)
+        assert "✗ negative" in user.screen and "✓" not in user.screen
+        lengths = [len(each) for each in re.findall(r"80\.0% (█+)", user.screen)]
+        assert len(lengths) == 3 and len(set(lengths)) == 1
 
 
 async def test_results_show_their_cautions_and_the_engine_of_the_header(lab):

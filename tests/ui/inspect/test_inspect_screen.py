@@ -1,13 +1,14 @@
 import random
 from contextlib import asynccontextmanager
+from unittest.mock import AsyncMock
 
 import pytest
 from driving import drag, using, where
 from random_models import causal_checkpoint, encoder_checkpoint
 from support import CAT
 
-from lmtui.ui.inspect.controller import InspectController
 from lmtui.ui.views import InspectView
+from lmtui.util.errors import LmtuiError
 
 
 @asynccontextmanager
@@ -72,6 +73,23 @@ async def test_typed_text_is_there_at_the_next_start(fake_raw):
         assert user.app.base.field.text == "A dog sat"
 
 
+async def test_inspect_opens_on_the_users_prompt_and_loads_no_bert(fake_raw):
+    async with using(fake_raw) as user:
+        await user.ask(CAT)
+        await user.press("f5")
+        await user.rest()
+        assert user.app.base.field.text == CAT and "Your prompt in Write" in user.screen
+        assert "WordPiece" not in user.screen
+        await user.press(*" end", "f2", "f5")
+        assert user.app.base.field.text.endswith("end")
+        await user.send("/fill-mask")
+        await user.rest()
+        assert "Press enter to load BERT" in user.screen and not user.own.panel.found
+        user.app.context.engine.ask = AsyncMock(side_effect=LmtuiError("It was asked."))
+        await user.press("enter")
+        await user.until("It was asked.")
+
+
 async def test_write_opens_the_attention_of_its_tokens(fake_raw):
     async with using(fake_raw) as user:
         await user.send(CAT)
@@ -99,7 +117,7 @@ async def test_no_keys_or_texts_raise_in_any_view(fake_raw, tmp_path):
     keys = ["left", "right", "[", "]", ",", ".", "ctrl+g", "ctrl+r", "down", "end"]
     texts = ["a", "[MASK]", "cat\n\ncat 🦦\ncat", "\u200b", "[/b] \x1b[31m<s>", "x " * 70]
     async with inspecting(fake_raw, "Tokens", masked=bert) as user:
-        for view in InspectController.VIEWS[:-1]:
+        for view in list(InspectView)[:-1]:
             user.own.open_view(InspectView(view))
             for text in texts:
                 user.own.edited(text)

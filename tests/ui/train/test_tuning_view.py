@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 from app_conditions import kill, without_a_model
@@ -75,10 +76,13 @@ async def test_preferences_are_learned_and_the_model_stands_beside_its_base(trai
             await user.send(answer)
         await user.rest()
         assert "Reward margin" in user.screen and "Held-out accuracy" in user.screen
-        await user.press("f8", "f8")
+        await user.press("g", "enter", "enter")
         await user.rest()
         assert "Base: fake" in user.screen and "Tuned: tuned" in user.screen
         assert any(each.nats for each in user.own.gains.last.gains.base)
+        sent = user.app.send = AsyncMock()
+        await user.press("escape", "v", "enter")
+        assert Path(sent.call_args.args[0].rival.model).name == "tuned"
 
 
 @pytest.mark.slow
