@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from msgspec import structs
+
 from lmtui.comparison.replay import Replay, ReplayedToken
 from lmtui.decoding.events import Candidate
 from lmtui.render.lines import Line, Span, fit, grid, wrap
@@ -72,20 +74,35 @@ def most_moved(replay: Replay, width: int, rows: int = 5) -> list[Line]:
     return grid(("moved most", ">token", ">before", ">after"), table, width) if table else []
 
 
-def before_and_after(token: ReplayedToken, width: int) -> list[Line]:
-    """Draws each candidate's chance in the draw, on both sides. A full bar is 100%."""
+def likeliest(token: ReplayedToken, rows: int) -> ReplayedToken:
+    """Keeps the token, its replacement, and as many of the likeliest others as fill the rows."""
+    pairs = list(zip(token.candidates, token.candidates_vs, strict=True))
+    ranked = sorted(
+        pairs, key=lambda p: (p[0].id not in (token.id, token.instead), -max(p[0].p, p[1].p))
+    )
+    kept = [pair for pair in pairs if pair in ranked[: max(rows, 2)]]
+    return structs.replace(
+        token, candidates=[old for old, _ in kept], candidates_vs=[new for _, new in kept]
+    )
+
+
+def before_and_after(token: ReplayedToken, width: int, of_model: bool = False) -> list[Line]:
+    """Draws each candidate's chance in the draw on both sides, or else the model's own probability.
+
+    A full bar is 100%.
+    """
     name = max(min(16, width // 4), 6)
     room = max((width - name - 2) // 2, 9)
     titles = [(fit(" before", room), "series0"), (fit(" after", room), "series1")]
-    lines: list[Line] = [[(fit("  chance", name + 2), "dim"), *titles]]
+    lines: list[Line] = [[(fit("  model" if of_model else "  chance", name + 2), "dim"), *titles]]
     for old, new in zip(token.candidates, token.candidates_vs, strict=True):
         mark, role = {token.id: ("▸", "title"), token.instead: ("→", "good")}.get(old.id, (" ", ""))
         line = [(f"{mark} ", "accent"), (fit(token_label(old.piece), name), role)]
         for each, colour in ((old, "series0"), (new, "series1")):
-            if each.cut_by:
+            if each.cut_by and not of_model:
                 line.append((fit(f" cut by {each.cut_by}", room), "dim"))
             else:
-                p = each.p_sampled or 0.0
+                p = each.p if of_model else each.p_sampled or 0.0
                 line += [(f" {percent(p):>6} ", ""), (bar(p, room - 8), colour)]
         lines.append(line)
     return lines

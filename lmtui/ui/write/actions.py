@@ -88,6 +88,19 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "type",
         "decoding",
     ),
+    Action(
+        "what_if",
+        "alt+g",
+        "What if? Change anything, and light up the tokens that would differ",
+        lambda s: s.controller.what_if.start(),
+        "what if",
+        synonyms="whatif, replay, counterfactual",
+        argument=Argument(
+            "CHANGE",
+            lambda s, text: s.controller.what_if.start(text),
+            lambda s: s.controller.variations.names(),
+        ),
+    ),
     Action("pause", "ctrl+s", "Pause or resume", lambda s: s.controller.writer.pause(), "pause"),
     Action("step", "ctrl+n", "Write one token", lambda s: s.controller.writer.resume(1)),
     Action(
@@ -171,11 +184,13 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
     Action(
         "versus",
         "alt+v",
-        "Answer two ways, side by side: by another model, quantization or setting",
+        "Answer two ways, side by side: with another prompt, setting, steering or model",
         lambda s: s.answer_twice(),
         synonyms="vs, side by side, arena, two models",
         argument=Argument(
-            "OTHER", lambda s, text: s.answer_twice(text), lambda s: s.controller.versus.names()
+            "CHANGE",
+            lambda s, text: s.answer_twice(text),
+            lambda s: s.controller.variations.names(),
         ),
     ),
     Action(

@@ -6,10 +6,13 @@ from lmtui.decoding.events import Beam, Candidate, Prediction
 from lmtui.decoding.settings import Settings
 from lmtui.render import bars
 from lmtui.render.lines import fit, paragraph
+from lmtui.render.replay import likeliest
 from lmtui.sessions.records import TokenNode, Turn
 from lmtui.sessions.tree import Session
 from lmtui.text.figures import percent
 from lmtui.ui.widgets.pane import Sheet
+from lmtui.ui.write import what_if_lines
+from lmtui.ui.write.document import Replayed
 from lmtui.ui.write.explorer import CursorPosition
 
 OTHER_ROWS = 4
@@ -41,6 +44,17 @@ class CandidatesPane(Sheet):
         self._listed = []
         self.entitle("Beams")
         self.show(bars.beams(beams, self.size.width))
+
+    def show_replayed(self, session: Session, position: CursorPosition, shown: Replayed) -> None:
+        """Draws a token's bars before and after a change."""
+        token, (width, height) = shown.token_at(position.node), self.size
+        assert token is not None
+        token = likeliest(token, height - 2)
+        lead = bars.lead_in(_text_before(session, position), width - 1)
+        self._listed = token.candidates_vs
+        self.entitle("Before and after")
+        rows = range(2, 2 + len(self._listed))
+        self.show([lead, *what_if_lines.bars(shown, token, width - 1)], rows)
 
     def show_position(
         self,

@@ -32,10 +32,13 @@ from lmtui.ui.write.explorer import Explorer
 from lmtui.ui.write.lens import LensController
 from lmtui.ui.write.library import SessionLibrary
 from lmtui.ui.write.prompt_options import PromptOptions
+from lmtui.ui.write.rivals import Rivals
 from lmtui.ui.write.steering import SteeringControls
 from lmtui.ui.write.tools import ToolControls
 from lmtui.ui.write.tray import Tray
+from lmtui.ui.write.variations import Variations
 from lmtui.ui.write.versus import Versus
+from lmtui.ui.write.what_if import WhatIf
 from lmtui.ui.write.writer import Writer
 from lmtui.util import paths
 from lmtui.util.progress import Progress
@@ -76,7 +79,11 @@ class WriteController(Controller[BaseView]):
         self.library = SessionLibrary(context, document, setup, writer, tray)
         self.conversations = Conversations(context, document, setup, composer, self.library)
         self.tools = ToolControls(context, document, setup, composer)
-        self.versus = Versus(context, document, setup, writer, composer)
+        self.variations = variations = Variations(context, document, setup, self.steering)
+        self._rivals = rivals = Rivals(context, document, setup)
+        self.versus = Versus(context, document, setup, writer, composer, variations, rivals)
+        self.what_if = WhatIf(context, document, setup, writer, explorer, variations, rivals)
+        self.controls.on_change = self.what_if.follow_sliders
         self.explain = ExplainController(context, document, setup, writer)
         self._files, self._conversations, self._is_new = files, conversations, True
 
@@ -97,7 +104,7 @@ class WriteController(Controller[BaseView]):
 
     @property
     def progress(self) -> Progress | None:
-        return self.versus.progress
+        return self._rivals.progress
 
     def setting_rows(self) -> list[SettingRow]:
         """Returns the rows of the settings pane. Steering comes first once it is in use."""

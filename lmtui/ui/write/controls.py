@@ -1,12 +1,10 @@
 """Changes the decoding settings, and shows what the change would have done."""
 
-import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from lmtui.comparison.replay import Answer, Change, ReplayAnswer
 from lmtui.decoding import notation
 from lmtui.decoding.events import Candidate
 from lmtui.decoding.presets import apply_preset, preset_name, presets, save_preset
@@ -21,7 +19,6 @@ from lmtui.ui.write.explorer import Explorer
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError
 
-_KEYS_AT_REST = 0.5
 _OTHER_TOKENS = "This model has other tokens, so the logit biases and bans were cleared."
 _ABOUT_PRESETS = "A named set of the sampler's settings."
 
@@ -89,6 +86,8 @@ class DecodingControls:
         self._rows: tuple[object, list[SettingRow]] = (None, [])
         self._restoring = WorkerGroup(context)
         self._engine.listen(self._on_switch)
+        self.on_change: Callable[[], None] = lambda: None
+        """Called when a setting or the steering has changed while nothing is written."""
 
     @property
     def preset(self) -> str:
@@ -224,30 +223,12 @@ class DecodingControls:
         self.refresh()
 
     async def _preview_change(self) -> None:
-        """Shows the bars under the new settings, then the first token that they would change."""
-        document, writer, position = self._document, self._writer, self._explorer.position
-        info, document.changed_from = await writer.require_author(), None
+        """Shows the bars under the new settings, and has the answer replayed under them."""
+        writer, position = self._writer, self._explorer.position
+        await writer.require_author()
+        self.on_change()
         if writer.request_at(position.parent).ids:
             await writer.predict(position.parent, position.node.token if position.node else None)
-        answer, settings = document.branch.answer, self._setup.chosen
-        if not (answer and answer.tokens and info.capabilities.full_logits) or settings.beams > 1:
-            return
-        await asyncio.sleep(_KEYS_AT_REST)  # it may have to read the whole answer again
-        change = Change.to(settings, self._context.applied.intervention)
-        job = ReplayAnswer(Answer.of(document.branch, info), change, top=0)
-        found = await self._engine.ask(job)
-        if found.first is not None:
-            node = answer.tokens[found.first]
-            document.changed_from = node.id
-            old = f"the highlighted {_quoted(node.piece)}"
-            told = f"the answer would end before {old}"
-            if other := found.tokens[found.first].replacement:
-                told = f"{old} would be {_quoted(other.piece)}"
-            self._context.say(f"With these settings, {told}.", "warn")
-
-
-def _quoted(piece: bytes) -> str:
-    return f"“{token_label(piece)}”"
 
 
 def _cycled(names: list[str], now: str, step: int) -> str:

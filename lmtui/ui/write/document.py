@@ -3,10 +3,12 @@
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from msgspec import structs
 
 from lmtui.backends.intervention import Intervention
+from lmtui.comparison.replay import Answer, Change, Replay, ReplayedToken
 from lmtui.decoding.events import Beam, Prediction
 from lmtui.decoding.settings import Settings
 from lmtui.sessions.branch import Branch, Passage
@@ -49,6 +51,37 @@ class BeamSearch:
     is_running: bool = False
 
 
+@dataclass
+class Replayed:
+    """The last answer under a change."""
+
+    title: str
+    answer: Answer
+    change: Change
+    found: Replay
+    nodes: list[TokenNode]
+
+    @cached_property
+    def tokens(self) -> dict[int, ReplayedToken]:
+        """By node id. A very long answer's last tokens are not among them."""
+        return {node.id: each for node, each in zip(self.nodes, self.found.tokens, strict=False)}
+
+    @property
+    def first(self) -> TokenNode | None:
+        """The token at which a rerun parts from the answer."""
+        return None if self.found.first is None else self.nodes[self.found.first]
+
+    def token_at(self, node: TokenNode | None) -> ReplayedToken | None:
+        return self.tokens.get(node.id) if node else None
+
+    def role(self, node: int) -> str:
+        """Returns how a node is marked, if it would be another or would not be written."""
+        ends, token = self.found.ends, self.tokens.get(node)
+        if token and token.instead is not None:
+            return "mark underline"
+        return "dim strike" if ends is not None and node >= self.nodes[ends].id else ""
+
+
 class WriteState:
     """The open session, the cursor in it, and what is shown about it."""
 
@@ -65,8 +98,7 @@ class WriteState:
         self._cursor: TokenNode | None = None
         self.peek: tuple[int, Prediction, Intervention] | None = None
         """What follows a node under today's settings, and what was applied to the model."""
-        self.changed_from: int | None = None
-        """The first token that today's settings would have changed."""
+        self._replayed: Replayed | None = None
         self.search = BeamSearch()
         self.folded: set[int] = set()
         """The branches that are folded in the tree."""
@@ -95,6 +127,16 @@ class WriteState:
     @cursor.setter
     def cursor(self, node: TokenNode | None) -> None:
         self._cursor = node
+
+    @property
+    def replayed(self) -> Replayed | None:
+        """The what-if that is shown. There is none once the head has left its answer's end."""
+        shown = self._replayed
+        return shown if shown and shown.nodes[-1].id == self.session.head else None
+
+    @replayed.setter
+    def replayed(self, shown: Replayed | None) -> None:
+        self._replayed = shown
 
     @property
     def place(self) -> int | None:
@@ -151,7 +193,7 @@ class WriteState:
 
     def show_text(self) -> None:
         """Returns to the plain text: no cursor, marks, second answer or explanation."""
-        self.pair = self._cursor = self.peek = self.changed_from = None
+        self.pair = self._cursor = self.peek = self._replayed = None
         for put_away in self.on_show_text:
             put_away()
 

@@ -54,7 +54,7 @@ class Explorer:
         is_ahead = document.peek is not None and document.peek[0] == document.session.head
         if document.cursor or is_ahead or self._writer.is_running:
             return None
-        return document.closest_call
+        return (document.replayed and document.replayed.first) or document.closest_call
 
     @property
     def position(self) -> CursorPosition:

@@ -15,6 +15,7 @@ from lmtui.ui.actions import Action, Tab
 from lmtui.ui.context import AppContext
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.widgets.pane import Pane, literal
+from lmtui.ui.write import what_if_lines
 from lmtui.ui.write.candidates_pane import OTHER_ROWS, CandidatesPane
 from lmtui.ui.write.controller import WriteController
 from lmtui.ui.write.controls import SettingRow
@@ -48,7 +49,7 @@ class WriteScreen(BaseScreen):
 
     NAME = Tab.WRITE
     DEFAULT_CSS = f"""
-    WriteScreen #strip, WriteScreen #tray {{ height: 0; padding: 0 1; }}
+    WriteScreen #strip, WriteScreen #what-if, WriteScreen #tray {{ height: 0; padding: 0 1; }}
     WriteScreen #body #right {{ width: 50%; max-width: 72; }}
     WriteScreen #body #candidates {{ height: 3fr; max-height: {MOST_CANDIDATES + OTHER_ROWS + 2}; }}
     WriteScreen #body #decoding {{ height: 4; }}
@@ -69,6 +70,7 @@ class WriteScreen(BaseScreen):
         self._right = Vertical(self._bars, self._settings, id="right")
         self._lens = LensPane("lens")
         self._strip, self._files = Pane("strip"), Pane("tray")
+        self._what_if = Pane("what-if")
         self._told = ""
         self._right.display = self._arrangement.value is PaneLayout.WHOLE
         for pane in (*self._sides, self._lens):
@@ -78,7 +80,7 @@ class WriteScreen(BaseScreen):
         yield from (self._text, *self._sides, self._lens, self._right)
 
     def compose_tray(self) -> ComposeResult:
-        yield from (self._explain_pane, self._strip, self._files)
+        yield from (self._explain_pane, self._what_if, self._strip, self._files)
 
     @property
     def candidate(self) -> Candidate | None:
@@ -135,6 +137,10 @@ class WriteScreen(BaseScreen):
         else:
             own.prompt_options.set_system_prompt(text)
 
+    def follow(self) -> None:
+        """Follows a what-if's other branch. In the bars, it begins with the chosen candidate."""
+        self.controller.what_if.follow(self.candidate if self._bars.has_focus else None)
+
     def prefer(self) -> None:
         from lmtui.ui.write.preferring import prefer
 
@@ -178,7 +184,11 @@ class WriteScreen(BaseScreen):
             self._settings.show(own.setting_rows(), own.controls.preset, own.steering.take_newest())
         if self._lens.display:
             self._lens.draw(own.lens)
-        self._fill(self._strip, [self._strip_line()] if self._has_strip else [])
+        has_strip = self._has_strip and not own.what_if.is_at_token
+        self._fill(self._strip, [self._strip_line()] if has_strip else [])
+        node = None if self._right.display else own.explorer.position.node
+        what_if = what_if_lines.tray(own.document.replayed, node, self.size.width - 2)
+        self._fill(self._what_if, what_if)
         self._fill(self._files, _file_lines(own.tray.costs, self.size.width - 2))
         self._draw_field()
 
@@ -237,6 +247,8 @@ class WriteScreen(BaseScreen):
         own.setup.make_room_for(pane.size.height - OTHER_ROWS)
         if document.search.is_running:
             pane.show_beams(document.search.beams)
+        elif document.replayed and own.what_if.is_at_token:
+            pane.show_replayed(document.session, position, document.replayed)
         elif position.prediction:
             title = "Candidates" if position.node else "Next token"
             if own.explorer.resting:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -115,6 +115,27 @@ class SteeringControls:
                 return
         self._begin(await self._sources.named(name), strength)
 
+    async def vector_for(self, text: str, among: Sequence[Steering]) -> Steering:
+        """Returns a vector at a strength, as /steer takes them, and applies nothing.
+
+        It asks for what `text` leaves out. A name may be that of a vector `among` these.
+        """
+        self._check_backend()
+        name, strength = _name_and_strength(text)
+        known = {each.label: each for each in (*self._applied.intervention.steering, *among)}
+        if not name and known:
+            name = await self._context.choose("Vector", {n: n for n in known} | {"Another…": ""})
+        if (vector := known.get(name)) is None:
+            source = await (self._sources.named(name) if name else self._sources.choose())
+            vector = self._sources.keep(await source())
+        await self._measure_one(entry := _VectorSlider(vector))
+        if text:
+            return vector.at(entry.unit if strength is None else strength)
+        title, hint = f"The strength of {vector.label}", f"±{entry.unit:g} plainly turns the text."
+        return await self._context.ask_until_valid(
+            title, lambda typed: vector.at(_strength(typed)), f"{entry.unit:g}", hint
+        )
+
     async def ablate(self) -> None:
         text = " ".join(map(str, self._applied.intervention.ablated))
         hint = "As LAYER.HEAD, counting from 1: 6.6 7.10. Leave it empty for none."
@@ -172,11 +193,7 @@ class SteeringControls:
                 self._sliders.pop(_key(entry.vector), None)
                 self._apply()
                 return
-            try:
-                strength = float(text)
-            except ValueError:
-                raise LmtuiError(f"Give a number, such as -0.5, not '{shortened(text)}'.") from None
-            self._move(entry, strength)
+            self._move(entry, _strength(text))
 
         vector = entry.vector
         hint = f"Leave it empty to remove the slider. The vector is in {vector.path}"
@@ -264,6 +281,13 @@ class SteeringControls:
 def _key(vector: Steering) -> str:
     """Returns a slider's key. A file has a slider for each range of layers that it is used in."""
     return f"{vector.digest} {vector.layers}"
+
+
+def _strength(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise LmtuiError(f"Give a number, such as -0.5, not '{shortened(text)}'.") from None
 
 
 def _name_and_strength(text: str) -> tuple[str, float | None]:

@@ -9,6 +9,7 @@ from lmtui.sessions.records import ROOT, TokenNode, Turn
 from lmtui.text.doubt import bits
 from lmtui.text.figures import count, sparkline
 from lmtui.ui.widgets.flow_pane import FlowPane
+from lmtui.ui.write import what_if_lines
 from lmtui.ui.write.document import VersusSide, WriteState
 from lmtui.ui.write.explorer import Explorer
 from lmtui.ui.write.transcript import Transcript
@@ -54,12 +55,13 @@ class TextPane(FlowPane):
             self.paint(self._welcome(self.size.width))
             return
         resting = explorer.resting if marks_resting and not self.explained else None
-        changed = transcript.places.get(document.changed_from or 0)
+        if replayed := document.replayed:
+            shading = "none"
         pointed = transcript.places[resting.id] if resting else None
 
         def role(place: int) -> str:
-            if place == changed:
-                return "mark"
+            if replayed and (mark := replayed.role(transcript.nodes[place].id)):
+                return mark
             if transcript.nodes[place].id in self.explained:
                 return "accent title underline"
             own = transcript.role(place, shading)
@@ -68,6 +70,8 @@ class TextPane(FlowPane):
             return f"{own} accent title underline" if place == pointed else own
 
         foot = [self._surprises(document.cursor or resting), transcript.legend(shading)]
+        if replayed and not self.explained:
+            foot = [what_if_lines.LEGEND]
         self.show(transcript.flow, role, foot[1:] if self.explained else foot)
 
     def _surprises(self, marked: TokenNode | None) -> Line:

@@ -217,12 +217,17 @@ class Writer:
     async def teacher_force(
         self, tokens: Sequence[int] = (), text: str = "", origin: Origin = "chosen"
     ) -> bool:
-        """Adds given tokens or text to the head. Returns whether that ends the answer."""
+        """Adds given tokens or text to the head. Returns whether that ends the answer.
+
+        Tokens may be given as `drawn` if a replay has shown that these settings draw them.
+        """
         info, settings, ended = await self._engine.ready(), self._setup.effective, False
         session = self._document.session
         self.check_open(session.head)
         job = TeacherForce(self.request_at(session.head), origin, list(tokens), text)
         async for token in self._engine.run(job):
+            if origin == "drawn":
+                token = structs.replace(token, turn=job.request.turn)
             session.add_token(token, info, settings, intervention=job.request.intervention)
             ended = token.finish is not None
         if ended:

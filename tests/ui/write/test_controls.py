@@ -21,8 +21,8 @@ async def test_a_ban_marks_the_first_token_that_it_would_have_changed(fake_raw):
     async with using(fake_raw, settings=Settings(temperature=0.0, max_tokens=2)) as user:
         await user.ask(CAT)
         await user.press("tab", "end", "left", "tab", "x")
-        await user.until("the highlighted “·mat” would be “·bed”")
-        assert user.own.session.nodes[user.own.document.changed_from].text == " mat"
+        await user.until("“·mat” → “·bed”")
+        assert user.own.document.replayed.first.text == " mat"
 
 
 async def test_a_setting_that_cannot_be_parsed_is_asked_again(fake):

@@ -44,7 +44,7 @@ async def test_chances_under_earlier_settings_say_so(fake):
         await user.send("/top-k 2")
         await user.until(lambda: user.own.document.peek)
         assert "as written" not in user.screen
-        await user.press("tab", "left")
+        await user.press("escape", "tab", "left")
         assert "as written" in user.screen
 
 
