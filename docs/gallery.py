@@ -17,7 +17,7 @@ from support import SMOL  # noqa: E402
 from lmtui import Settings  # noqa: E402
 from lmtui.ui.actions import Tab  # noqa: E402
 from lmtui.ui.themes import load_theme  # noqa: E402
-from lmtui.ui.tour import LESSONS  # noqa: E402
+from lmtui.ui.tour import TOUR  # noqa: E402
 from lmtui.ui.views import CompareView, FewShotView, InspectView  # noqa: E402
 
 SIZES = ((200, 50), (120, 40), (80, 24))
@@ -67,7 +67,7 @@ async def dialogs(user):
 
 
 async def tour(user):
-    for step in range(sum(len(each.stops) for each in LESSONS.values())):
+    for step in range(len(TOUR.stops)):
         await user.press("f10")
         await user.rest()
         yield f"step-{step + 1}"

@@ -77,6 +77,7 @@ def _load(options: ModelOptions, report: Report) -> LocalModel:
         device=backend.device,
         precision=backend.precision,
         context=backend.context,
+        asked_context=options.context or UNSET,
         parameters=backend.parameters,
         note=backend.note,
         base=base or UNSET,

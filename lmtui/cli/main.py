@@ -9,12 +9,14 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 import click
 
 from lmtui.cli import options as flags
+from lmtui.cli.help import format_flags
 from lmtui.util.errors import (
     LmtuiError,
     check_utf8,
@@ -91,6 +93,8 @@ class _Commands(click.Group):
             return None
         module, name = COMMANDS[cmd_name].split(":")
         command: click.Command = getattr(import_module(f"lmtui.cli.{module}"), name)
+        if not isinstance(command, click.Group):
+            command.format_options = partial(format_flags, command)  # type: ignore[method-assign]
         return _with_bounded_numbers(command)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
@@ -105,7 +109,7 @@ class _Commands(click.Group):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         self.format_commands(ctx, formatter)
-        click.Command.format_options(self, ctx, formatter)
+        format_flags(self, ctx, formatter)
 
 
 @click.group(

@@ -18,7 +18,7 @@ from lmtui.util.files import read_text
 @click.option("-o", "--output", required=True, help="A new folder, or a stopped run's.")
 @click.option("--objective", **flags.one_of(*OBJECTIVES), help="A GPT, or a BERT [causal]")
 @click.option("--vocabulary", type=int, help="Learn this many BPE tokens, and not characters.")
-@click.option("--steps", type=int, help="Training steps [2000]")
+@click.option("--steps", type=int, help="By default, as many as suit the text's size, to 2,000.")
 @click.option("--batch", type=int, help="Stretches of text in each step [12]")
 @click.option("--context", type=int, help="Tokens in each stretch [64]")
 @click.option("--layers", type=int, help="Transformer blocks [4]")

@@ -35,6 +35,8 @@ def as_it_was(options: ModelOptions, model: ModelInfo) -> ModelOptions:
         return options
     # Flags such as --trust-remote-code were given for the session's model, not the default one.
     options = structs.replace(options, model=model.name).as_loaded(model)
+    if model.asked_context and not is_typed("context"):
+        options = structs.replace(options, context=model.asked_context)
     if is_typed("model", "backend", "quant", "device", "url"):
         return options
     quant = model.precision if model.precision in QUANTS else None

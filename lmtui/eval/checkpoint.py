@@ -23,7 +23,7 @@ _ALWAYS_HASHED = {
 therefore leaves the names of the files on users' disks as they are."""
 _DESCRIPTIVE = {
     *("source", "note", "parameters", "has_chat_template"),
-    *("vocabulary", "warnings", "steering_sha256"),
+    *("vocabulary", "warnings", "steering_sha256", "asked_context"),
 }
 """Fields of `Task` and `ModelInfo` that change no result, or that the design holds too."""
 

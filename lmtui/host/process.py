@@ -39,6 +39,8 @@ class Callbacks(NamedTuple):
     on_warning: Callable[[str], None] = lambda text: None
     on_use: Callable[[], None] = lambda: None
     """Called in each task that is about to wait for a model."""
+    on_job: Callable[[object], None] = lambda job: None
+    """Called with each job, as it is sent."""
 
 
 UNHEARD = Callbacks()
@@ -54,6 +56,7 @@ class ModelProcess:
         """Why the process is gone, if it is."""
         self._child = child
         self._on_change, self._on_warning = callbacks.on_change, callbacks.on_warning
+        self._on_job = callbacks.on_job
         self._ids = itertools.count(1)
         self._jobs: dict[int, asyncio.Queue[Reply | None]] = {}
         self._asides: set[int] = set()
@@ -96,6 +99,7 @@ class ModelProcess:
         if job.out_of_band:
             self._asides.add(number)
         self._send(Call.of(number, job))
+        self._on_job(job)
         ended = False
         try:
             while reply := await replies.get():

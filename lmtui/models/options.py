@@ -227,6 +227,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     # These are left out of the JSON unless they are set.
     branch: str | UnsetType = UNSET
     """The branch, tag or commit that was asked for. `revision` is the commit that it gave."""
+    asked_context: int | UnsetType = UNSET
+    """The context that was asked for, with which a session resumes."""
     adapter: str | UnsetType = UNSET
     """The adapter that was put on the named model."""
     base: str | UnsetType = UNSET

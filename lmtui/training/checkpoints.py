@@ -63,6 +63,22 @@ class _Header(msgspec.Struct):
     version: int = 1
 
 
+def stopped_steps(folder: Path) -> int | None:
+    """Returns how many steps the run that stopped in this folder was to take, if one did."""
+    return _read_header(folder).settings.get("steps") if (folder / STATE).exists() else None
+
+
+def _read_header(folder: Path) -> _Header:
+    try:
+        with safe_open(folder / STATE, "pt") as file:
+            return msgspec.json.decode((file.metadata() or {}).get("run", ""), type=_Header)
+    except (OSError, SafetensorError, msgspec.DecodeError) as error:
+        raise LmtuiError(
+            f"{folder / STATE} is damaged ({error}), so that run cannot go on. "
+            "Choose another folder."
+        ) from None
+
+
 class TrainingRun(Generic[Event]):
     """How far a run has come, and where it is saved.
 
@@ -92,7 +108,7 @@ class TrainingRun(Generic[Event]):
         self._latest: tuple[Path, int] | None = None
         self._problem = ""
         """Why the latest checkpoint is not in the run's own folder."""
-        if (folder / STATE).exists() and (saved := self._read_header()).step:
+        if (folder / STATE).exists() and (saved := _read_header(folder)).step:
             self.is_upgraded = saved.version < upgrades.TRAINING_VERSION
             saved.settings = upgrades.training_settings(saved.version, saved.settings)
             self._check_same(saved)
@@ -183,16 +199,6 @@ class TrainingRun(Generic[Event]):
         version = upgrades.TRAINING_VERSION
         header = _Header(self.step, self._settings, self.digests, self.events, version)
         save_file(tensors, folder / STATE, {"run": msgspec.json.encode(header).decode()})
-
-    def _read_header(self) -> _Header:
-        try:
-            with safe_open(self.folder / STATE, "pt") as file:
-                return msgspec.json.decode((file.metadata() or {}).get("run", ""), type=_Header)
-        except (OSError, SafetensorError, msgspec.DecodeError) as error:
-            raise LmtuiError(
-                f"{self.folder / STATE} is damaged ({error}), so that run cannot go on. "
-                "Choose another folder."
-            ) from None
 
     def _check_same(self, saved: _Header) -> None:
         if saved.version > upgrades.TRAINING_VERSION:

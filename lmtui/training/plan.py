@@ -12,6 +12,10 @@ from lmtui.util.errors import LmtuiError, did_you_mean
 
 OBJECTIVES = ("causal", "masked")
 MAX_MEGABYTES = 100
+MOST_USUAL_STEPS = 2000
+_USUAL_TOKENS_A_STEP = 12 * 64
+_CHARACTERS_A_TOKEN = 3
+"""Roughly, under BPE."""
 _RECIPE_RANGES = {
     "steps": (1, 1_000_000),
     "batch": (1, 1024),
@@ -97,7 +101,8 @@ class Recipe(Struct, frozen=True, kw_only=True):
     """The model to pretrain, and how. The defaults are those of nanoGPT's recipe for a CPU."""
 
     objective: str = "causal"
-    steps: int = 2000
+    steps: int | None = None
+    """By default, as many as suit the text's size: see `steps_for`."""
     batch: int = 12
     learning_rate: float = 1e-3
     seed: int = 0
@@ -122,3 +127,10 @@ class Recipe(Struct, frozen=True, kw_only=True):
             )
         if not 0 <= self.dropout < 1:
             raise LmtuiError(f"dropout must be at least 0 and below 1, not {self.dropout}.")
+
+    def steps_for(self, text: str) -> int:
+        """Returns the steps that were given, or else about as many as the text can take before
+        the model learns it by heart."""
+        tokens = len(text) * 0.9 / (_CHARACTERS_A_TOKEN if self.vocabulary else 1)
+        usual = 0.6 * tokens ** (2 / 3) * _USUAL_TOKENS_A_STEP / (self.batch * self.context)
+        return self.steps or min(max(round(usual), 20), MOST_USUAL_STEPS)

@@ -18,7 +18,7 @@ from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelInfo
 from lmtui.result import Provenance
 from lmtui.text.corpus import END_OF_TEXT
-from lmtui.training.checkpoints import TrainingRun, claimed, digest, history_path
+from lmtui.training.checkpoints import TrainingRun, claimed, digest, history_path, stopped_steps
 from lmtui.training.language_modeling import (
     IGNORED,
     Batch,
@@ -44,6 +44,8 @@ def pretrain(
 ) -> Iterator[Setup | Snapshot | Pretrained]:
     """Pretrains a model. A run that was stopped first reports again the checkpoints that it had."""
     with claimed(output) as folder, explaining_memory(_SMALLER):
+        steps = recipe.steps or stopped_steps(folder) or recipe.steps_for(text)
+        recipe = structs.replace(recipe, steps=steps)
         settings, digests = structs.asdict(recipe), {"text": digest(text)}
         run = TrainingRun[Snapshot](
             "Pretraining", folder, Snapshot, settings, digests, keeps_history=True
@@ -53,14 +55,14 @@ def pretrain(
         run.finish()
 
 
-def learning_rate(recipe: Recipe, step: int) -> float:
+def learning_rate(peak: float, steps: int, step: int) -> float:
     """Returns a rate that rises for a twentieth of the run, then falls along a cosine to a tenth of
     its peak."""
-    warmup = max(1, recipe.steps // 20)
+    warmup = max(1, steps // 20)
     if step <= warmup:
-        return recipe.learning_rate * step / warmup
-    done = (step - warmup) / (recipe.steps - warmup)
-    return recipe.learning_rate * (0.55 + 0.45 * math.cos(math.pi * done))
+        return peak * step / warmup
+    done = (step - warmup) / (steps - warmup)
+    return peak * (0.55 + 0.45 * math.cos(math.pi * done))
 
 
 def checkpoint_steps(steps: int) -> set[int]:
@@ -82,8 +84,9 @@ class _Pretrainer:
     ) -> None:
         self._recipe = recipe
         self._run, self._report = run, report
-        rate, due = partial(learning_rate, recipe), checkpoint_steps(recipe.steps)
-        self._schedule = Schedule(recipe.steps, rate, due)
+        steps = recipe.steps_for(text)
+        rate = partial(learning_rate, recipe.learning_rate, steps)
+        self._schedule = Schedule(steps, rate, checkpoint_steps(steps))
         self._recent_losses = deque[float](maxlen=10)
         self._read(text)
         self._device = self._choose_device(device)

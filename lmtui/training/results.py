@@ -11,6 +11,7 @@ from lmtui.util.errors import LmtuiError
 
 TUNING_RECORD = "tuning.json"
 PRETRAINING_RECORD = "pretraining.json"
+UPTURN = "Validation loss has turned upward"
 _NOISE = 0.02
 """In nats. A rise in validation loss that is smaller than this means nothing."""
 
@@ -164,7 +165,4 @@ def upturn_warning(checkpoints: Sequence[Snapshot]) -> str:
         cause = "the model is learning its text by heart. Use more text, fewer steps or dropout"
     else:
         cause = "training is unstable. Lower the learning rate"
-    return (
-        f"Validation loss has turned upward since step {best.step:,} "
-        f"({best.validation_loss:.3f}): {cause}."
-    )
+    return f"{UPTURN} since step {best.step:,} ({best.validation_loss:.3f}): {cause}."

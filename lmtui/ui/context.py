@@ -29,6 +29,7 @@ from lmtui.models.options import ModelOptions
 from lmtui.render.lines import Line, plain
 from lmtui.ui import fuzzy
 from lmtui.ui.actions import Outcome, Tab
+from lmtui.ui.job_log import JobLog
 from lmtui.ui.messages import Message, Query, Reply
 from lmtui.ui.state import StateStore
 from lmtui.util import paths, storage
@@ -101,6 +102,12 @@ class Menu(NamedTuple):
 class AppProtocol(Protocol):
     """What controllers ask of the app."""
 
+    @property
+    def app_focus(self) -> bool:
+        """False once the terminal has said that it lost the focus."""
+
+    def bell(self) -> None: ...
+
     def changed(self) -> None:
         """Asks for a frame. Actions and workers do this by themselves; widgets' handlers must."""
 
@@ -146,7 +153,7 @@ class AppContext:
 
     def __init__(self, options: ModelOptions, app: AppProtocol) -> None:
         self.app = app
-        callbacks = Callbacks(app.changed, self.warn, app.release_input)
+        callbacks = Callbacks(app.changed, self.warn, app.release_input, self.log_job)
         self.engine, self.pool = Engine(options, callbacks), WorkerPool(callbacks)
         self.message = ("", "")
         """The status line's text and role."""
@@ -156,6 +163,7 @@ class AppContext:
         """Each with the time that it came. The status line would be overwritten too soon."""
         self.store = StateStore(paths.state_dir(), self.warn)
         self.applied = Applied(app.changed)
+        self.jobs = JobLog()
         self.guide = ""
         """The tour's current step."""
         self.scratch: Path | None = None
@@ -170,6 +178,11 @@ class AppContext:
     @property
     def preferences_dir(self) -> Path:
         return self.scratch or paths.preferences_dir()
+
+    def log_job(self, job: object) -> None:
+        """Keeps a job for `/command`, with the model that is loaded."""
+        options, info = self.engine.options, self.engine.info
+        self.jobs.add(job, options, info if self.engine.state == "ready" else None)
 
     def drop_scratch(self) -> None:
         if self.scratch:

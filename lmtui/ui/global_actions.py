@@ -118,6 +118,12 @@ class GlobalActions:
         page = partial(help_page, base.actions, focused.id if focused else None)
         self._shell.show(f"Help: {SCREENS[base.NAME]}", page)
 
+    def show_command(self) -> None:
+        from lmtui.ui.repeating import show_command  # it imports the jobs of every screen
+
+        controller = self._screens.current.controller
+        show_command(self._context, controller.view if controller.VIEWS else None)
+
     async def open_palette(self) -> None:
         (action, argument), _ = await self._shell.pick(
             self._screens.current.command_line.commands.palette()
@@ -238,6 +244,14 @@ EVERYWHERE: tuple[Action[BaseScreen], ...] = (
         "Free the model's memory, or load it again",
         lambda s: s.shell.models.free(),
         synonyms="unload, reload",
+    ),
+    Action(
+        "show_command",
+        "",
+        "Show and copy the shell command that repeats the latest job",
+        lambda s: _of(s).show_command(),
+        slash="command",
+        synonyms="cli, shell, reproduce",
     ),
     Action(
         "choose_theme",

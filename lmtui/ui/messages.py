@@ -7,6 +7,7 @@ from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelOptions
 from lmtui.sessions.tree import Session
 from lmtui.tasks.task import Task
+from lmtui.text.attachments import AttachedFile
 from lmtui.ui.actions import Tab
 
 Reply = TypeVar("Reply")
@@ -44,6 +45,7 @@ class Demonstrate(Message):
     text: str
     settings: Settings
     limit: int | None = None
+    files: tuple[AttachedFile, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from textual.app import App
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.context import AppContext, Applied
 from lmtui.ui.controller import Controller
+from lmtui.ui.job_log import JobLog
 from lmtui.ui.screen import BaseScreen
 from lmtui.ui.state import StateStore
 from lmtui.ui.views import SCREENS
@@ -31,7 +32,7 @@ class Screens:
         """`opening` holds the arguments of each of the user's own screens."""
         self._app, self._context = app, context
         self._opening, self._actions_of = opening, actions_of
-        self._store, self._applied = context.store, context.applied
+        self._store, self._applied, self._jobs = context.store, context.applied, context.jobs
         self.own: dict[Tab, BaseScreen] = {}
         self._scratch: dict[Tab, BaseScreen] | None = None
         self._by_mode: dict[str, BaseScreen] = {}
@@ -72,7 +73,7 @@ class Screens:
         """Switches to fresh screens, whose work goes to a store that nobody saves."""
         context, self._left, self._scratch = self._context, self.current.NAME, {}
         context.store = StateStore(self._store.folder / secrets.token_hex(8), context.warn)
-        context.applied = Applied(context.app.changed)
+        context.applied, context.jobs = Applied(context.app.changed), JobLog()
         context.scratch = Path(tempfile.mkdtemp(prefix="lmtui-tour-"))
         for tab in SCREENS:
             self._app.add_mode(self._mode(tab), partial(self.get, tab))
@@ -80,7 +81,7 @@ class Screens:
     async def leave_scratch(self) -> None:
         modes, screens = [self._mode(tab) for tab in SCREENS], list(self.in_use.values())
         context, self._scratch = self._context, None
-        context.store, context.applied = self._store, self._applied
+        context.store, context.applied, context.jobs = self._store, self._applied, self._jobs
         await self.show(self._left)
         for screen in screens:
             screen.controller.stop()

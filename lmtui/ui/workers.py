@@ -2,11 +2,13 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import Callable
 from typing import Any
 
-from textual.worker import Worker
+from textual.worker import Worker, get_current_worker
 
+from lmtui.ui.bell import should_ring
 from lmtui.ui.context import AppContext, Work
 
 _GROUP_NUMBERS = itertools.count()
@@ -48,11 +50,15 @@ class WorkerGroup:
         """Starts `work` after `delay` seconds, and cancels what was running."""
 
         async def run() -> None:
+            began = time.monotonic()
             try:
                 if delay:
                     await asyncio.sleep(delay)
                 await work()
             finally:
+                app, is_cancelled = self._context.app, get_current_worker().is_cancelled
+                if not is_cancelled and should_ring(time.monotonic() - began, app.app_focus):
+                    app.bell()
                 asyncio.get_running_loop().call_soon(self._ended)  # when `is_running` is false
 
         self._worker = self._context.start_worker(run, self._name)

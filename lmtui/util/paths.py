@@ -110,6 +110,11 @@ def state_dir() -> Path:
     return platformdirs.user_data_path("lmtui") / "state"
 
 
+def inputs_dir() -> Path:
+    """Returns the folder for the inputs of the commands that `/command` shows."""
+    return platformdirs.user_data_path("lmtui") / "inputs"
+
+
 def last_ask_file() -> Path:
     """Returns the file that names the session which `ask -c` goes on from."""
     return platformdirs.user_data_path("lmtui") / "last-ask"

@@ -12,6 +12,8 @@ from support import plain_logprobs
 
 import lmtui
 from lmtui import Plan, load_task
+from lmtui.comparison.windows import sample_text
+from lmtui.training.plan import Recipe
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::lmtui.LmtuiWarning")]
 TASK = 'example = "{q}={a}"\nanswer = "a"\ntrain = "train.jsonl"\ntest = "test.jsonl"\n'
@@ -112,3 +114,15 @@ def test_a_base_model_gets_the_system_prompt_as_text(tiny_causal, trained_on):
     plan = Plan(preferences=lmtui.read_preferences("pairs.jsonl"), output="out", steps=1, batch=1)
     assert "tools, which are left out" in lmtui.tune(tiny_causal, plan).warnings[-1]
     assert {("Add.\n\n1 is", " so</s>"), ("Add.\n\n2 is", " sad</s>")} <= set(trained_on)
+
+
+def test_the_default_steps_suit_the_size_of_the_text():
+    assert Recipe().steps_for(sample_text()) == 58
+    assert Recipe().steps_for("x" * 1_115_394) == 2000  # Tiny Shakespeare keeps nanoGPT's recipe
+    assert Recipe(steps=500).steps_for(sample_text()) == 500
+
+
+def test_the_default_run_on_a_short_text_ends_with_its_best_model(tmp_path):
+    done = lmtui.pretrain(sample_text(), tmp_path / "gpt")
+    losses = [each.validation_loss for each in done.checkpoints]
+    assert not done.warnings and losses[-1] == min(losses) < done.setup.baseline_loss - 0.3

@@ -4,8 +4,6 @@ from driving import using
 from lmtui.ui.tour import LESSONS
 from lmtui.util import paths
 
-STOPS = [stop for lesson in LESSONS.values() for stop in lesson.stops]
-
 
 def files_kept():
     files = paths.sessions_dir().parent.rglob("*.json*")
@@ -13,16 +11,43 @@ def files_kept():
 
 
 @pytest.mark.slow
-async def test_each_step_sets_up_its_screen():
+async def test_each_step_of_each_lesson_sets_up_its_screen():
     async with using() as user:
-        for number, stop in enumerate(STOPS, 1):
-            await user.press("f10")
-            await user.until(f"Tour {number}/")
-            if (
-                stop.screen != "fewshot"
-            ):  # the workbench's measurements are long, and tested elsewhere
-                await user.rest()
-            assert stop.screen == user.app.base.NAME and user.app.context.message[1] != "bad"
+        for name, (title, stops) in LESSONS.items():
+            await user.send(f"/lesson {name}")
+            for number, stop in enumerate(stops, 1):
+                await user.until(f"{title} {number}/")
+                if stop.screen != "fewshot":  # its measurements are long, and tested elsewhere
+                    await user.rest()
+                assert stop.screen == user.app.base.NAME and user.app.context.message[1] != "bad"
+                assert "You should see" in user.screen
+                await user.press("f10")
+            await user.until("That was the lesson")
+
+
+async def test_the_five_steps_can_be_followed_as_they_are_written(fake):
+    async def step(number):
+        await user.press("f10")
+        await user.rest()
+        assert f"Tour {number}/5" in user.screen and user.app.base.NAME == "write"
+
+    async with using(fake) as user:
+        await step(1)
+        await user.press("ctrl+n")
+        await user.rest()
+        assert len(user.branch.answer.tokens) == 1
+        await step(2)
+        leaves = len(user.leaves)
+        await user.press("tab", "left", "2")
+        await user.rest()
+        assert len(user.leaves) == leaves + 1
+        await step(3)
+        await step(4)
+        assert "ferry.txt" in user.screen
+        await step(5)
+        await user.press("alt+w")
+        await user.rest()
+        assert user.own.explain.has_sources
         await user.press("f10")
         await user.until("That was the tour")
 
@@ -62,7 +87,7 @@ async def test_a_model_that_was_tried_in_the_tour_is_put_back(fake, fake_raw):
 async def test_one_lesson_keeps_neither_its_preferences_nor_what_it_applied(fake):
     async with using(fake) as user:
         await user.ask("/lesson preferences")
-        assert "Tour 1/2 · Preferences" in user.screen
+        assert "Preferences 1/2" in user.screen
         for command in ("/ablate 1.1", "/temperature 0", "/retry"):
             await user.ask(command)
         await user.press("tab", "2")

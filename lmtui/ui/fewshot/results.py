@@ -280,6 +280,7 @@ class ResultsController:
         """Runs it. The last results stay on screen until it has some, and on disk until it ends."""
         design, sweep = wanted.design, Sweep(wanted.design, wanted.models)
         self._unsaved = None
+        self._context.log_job(wanted)
         for options in wanted.models:
             if options == self._context.engine.options:
                 parts = self._context.engine.run(RunExperiment(design))

@@ -11,12 +11,21 @@ if TYPE_CHECKING:
 
 ACTIONS: tuple[Action["TrainScreen"], ...] = (
     Action(
+        "run_empty",
+        "enter",
+        "Run this view, while it is empty",
+        lambda s: s.controller.demonstrate(),
+        "start",
+        when=lambda s: s.controller.is_empty and not s.field.text.startswith("/"),
+    ),
+    Action(
         "send",
         "enter",
         "Sample again",
         lambda s: s.submit(),
         "sample",
         "field",
+        when=lambda s: not s.controller.is_empty or s.field.text.startswith("/"),
     ),
     Action(
         "run",

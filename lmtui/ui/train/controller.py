@@ -31,6 +31,23 @@ class TrainController(Controller[TrainView]):
         self.tuning = TuningController(context, self.work, self.preferences, self.gains)
         self.offered = self.prompt(self.view)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether the open view has nothing to show, and nothing is training."""
+        shown = {
+            TrainView.PRETRAIN: self.pretraining.last,
+            TrainView.TUNING: self.tuning.last.outcomes,
+            TrainView.PREFERENCES: self.preferences.pairs or self.preferences.problem,
+        }
+        return not shown.get(self.view) and not self.work.is_running
+
+    async def demonstrate(self) -> None:
+        """Starts the one run that the open view offers while it is empty."""
+        if self.view is TrainView.PRETRAIN:
+            await self.pretraining.run()
+        else:
+            await self.tuning.demonstrate(on_preferences=self.view is TrainView.PREFERENCES)
+
     def prompt(self, view: TrainView) -> str:
         return self._prompts.value.get(view, "")
 

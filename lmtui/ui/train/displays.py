@@ -33,6 +33,15 @@ def _advice(title: str, told: str, role: str = "dim") -> Contents:
     return Contents(title, "", None, told, lambda width, _: Display(paragraph(told, width, role)))
 
 
+def _offer(title: str, deed: str, more: str) -> Contents:
+    """Returns an empty view: the one thing to run, and a word on the rest."""
+
+    def build(width: int, height: int) -> Display:
+        return Display([*paragraph(f"Press {deed}", width, ""), [], *paragraph(more, width)])
+
+    return Contents(title, "", None, deed, build)
+
+
 def _caveats(result: Result, width: int) -> list[Line]:
     lines = [line for each in result.warnings for line in paragraph(f"! {each}", width, "warn")]
     summary = result.provenance.summary
@@ -42,11 +51,16 @@ def _caveats(result: Result, width: int) -> list[Line]:
 def _pretraining(own: PretrainingController, key_of: KeyOf) -> Contents:
     run, is_running = own.last, own.is_running
     if run is None or run.setup is None:
-        told = (
-            f"Press {key_of('run')} to train a small GPT from nothing, or {key_of('settings')} to "
-            "choose a text of your own, or a BERT. Its bars begin flat, and sharpen as it learns."
+        if is_running:
+            return _advice("Pretraining", "Starting PyTorch…")
+        source = Path(own.form["text"]).name or "a page of text"
+        kind = "BERT" if own.form["objective"] == "masked" else "GPT"
+        return _offer(
+            "Pretraining",
+            f"{key_of('run_empty')} to train a small {kind} from nothing, on {source}.",
+            "Its bars begin flat, and sharpen as it learns. "
+            f"{key_of('settings')} chooses the text and the recipe.",
         )
-        return _advice("Pretraining", "Starting PyTorch…" if is_running else told)
     kind = "GPT" if run.recipe.objective == "causal" else "BERT"
     title = f"A {kind} on {Path(run.source).name or 'the sample text'}"
     notes = _notes(run, is_running, key_of("run"))
@@ -99,13 +113,15 @@ def _pretraining_display(
 
 def _tuning(own: TuningController, key_of: KeyOf) -> Contents:
     last, is_running = own.last, own.is_running
+    if not last.outcomes and is_running:
+        return _advice("Fine-tuning", "Loading the model…")
     if not last.outcomes:
-        told = (
-            f"Press {key_of('run')} to fine-tune a model on the workbench's task, "
-            "and set it beside zero-shot and few-shot prompts; "
-            "or on a text, conversations or preferences."
+        return _offer(
+            "Fine-tuning",
+            f"{key_of('run_empty')} to fine-tune the model on the workbench's task.",
+            "You get its accuracy beside zero-shot and few-shot prompts. "
+            f"{key_of('run')} also offers a text, conversations or preferences.",
         )
-        return _advice("Fine-tuning", "Loading the model…" if is_running else told)
 
     def build(width: int, height: int) -> Display:
         if last.folder:
@@ -133,12 +149,12 @@ def _preferences(own: PreferencesController, key_of: KeyOf, folder: Path) -> Con
     if own.problem:
         return _advice(title, own.problem, "bad")
     if not pairs:
-        told = (
+        return _offer(
+            title,
+            f"{key_of('run_empty')} to teach the model by DPO to prefer short answers.",
             "In Write, make a second branch or answer, and press p on the better one. Each such "
-            f"choice is kept here. {key_of('run')} teaches them to the model by DPO, "
-            "or else lmtui's own pairs that prefer short answers."
+            "choice is kept here, as a pair of your own.",
         )
-        return _advice(title, told)
 
     def build(width: int, height: int) -> Display:
         return Display(table=training.preference_table(pairs, width))

@@ -11,7 +11,7 @@ from lmtui.comparison.windows import sample_text
 from lmtui.result import Result
 from lmtui.training.plan import MAX_MEGABYTES, OBJECTIVES, Recipe
 from lmtui.training.preview import PreviewCheckpoint
-from lmtui.training.results import Preview, Setup, Snapshot, Validation
+from lmtui.training.results import UPTURN, Preview, Setup, Snapshot, Validation
 from lmtui.training.train import Pretrain
 from lmtui.ui import forms
 from lmtui.ui.context import AppContext
@@ -26,7 +26,6 @@ _STOP = "Stop it; it can go on later"
 _TYPING_PAUSE = 0.15
 _USUAL = Recipe()
 _HINTS = {
-    "steps": "Training steps.",
     "batch": "Stretches of text in each step.",
     "context": "Tokens in each stretch.",
     "layers": "Transformer blocks.",
@@ -40,6 +39,7 @@ _ENTRIES = {
         "causal", "causal for a GPT, masked for a BERT.", forms.one_of(*OBJECTIVES)
     ),
     "vocabulary": FormEntry("", "How many BPE tokens. Empty is characters.", number),
+    "steps": FormEntry("", "Empty is as many as suit the text's size.", number),
     **{name: FormEntry(str(getattr(_USUAL, name)), hint, number) for name, hint in _HINTS.items()},
     "learning_rate": FormEntry(f"{_USUAL.learning_rate:g}", "At its peak.", forms.decimal),
     "dropout": FormEntry("0", "The share of activations that training drops.", forms.decimal),
@@ -161,6 +161,11 @@ class PretrainingController:
         )
         self._jobs.start(partial(self._train, run, plan), label=TrainView.PRETRAIN)
 
+    def _drop_upturn_warning(self) -> None:
+        """Takes it off the lines above the field, since the view has it under the curves."""
+        warnings = self._context.warnings
+        self._context.warnings = {t: when for t, when in warnings.items() if UPTURN not in t}
+
     async def _train(self, run: PretrainingRun, plan: Pretrain) -> None:
         """Trains. The last run stays on the screen until this one has begun."""
         try:
@@ -174,6 +179,7 @@ class PretrainingController:
                     run.result = Result(provenance=event.provenance, warnings=event.warnings)
                 self._last.set(run)
                 self.update_preview()
+                self._drop_upturn_warning()
         except LmtuiError as error:
             if self.last is run:
                 self._last.set(structs.replace(run, problem=str(error)))

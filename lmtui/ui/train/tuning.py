@@ -215,8 +215,21 @@ class TuningController:
             model, (name, fields) = options.model, await self._pairs()
         else:
             model, (name, fields) = await self._choose_subject(options.model)
-        usual = 20 if "preferences" in fields else 60
-        steps = await self._context.ask_number("Training steps", usual, 1_000_000)
+        steps = await self._context.ask_number("Training steps", _usual_steps(fields), 1_000_000)
+        await self._start(model, (name, fields), steps)
+
+    async def demonstrate(self, on_preferences: bool) -> None:
+        """Tunes on the pairs that prefer short answers, or else on the workbench's task."""
+        await self._jobs.make_way("Stop it; it can go on later")
+        if on_preferences:
+            subject = _pairs_subject("short-answers")
+        else:
+            task = self._context.app.reply_to(CurrentTask())
+            subject = (task.name, {"task": task})
+        await self._start(self._context.engine.options.model, subject, _usual_steps(subject[1]))
+
+    async def _start(self, model: str, subject: _Subject, steps: int) -> None:
+        options, (name, fields) = self._context.engine.options, subject
         folder = await self._context.ask_model_folder(f"{name}-tuned")
         plan = Plan(steps=steps, output=folder, **fields)
         template = options.chat_template if model == options.model else None
@@ -286,6 +299,10 @@ class TuningController:
             self._gains.select(job.plan.output, pairs[-1].question if pairs else "", tuning.model)
             use = f"{self._context.app.key_of('versus_base')} sets it beside its base"
         self._context.say(f"Saved {Path(job.plan.output).name}. {use}.", "good")
+
+
+def _usual_steps(fields: dict[str, Any]) -> int:
+    return 20 if "preferences" in fields else 60
 
 
 def _text_subject(name: str) -> _Subject:

@@ -159,9 +159,9 @@ class WriteController(Controller[BaseView]):
                 if text:
                     self.composer.ask(text, ROOT, limit=0, typed=False)
                 self.prompt_options.count_tokens()
-            case Demonstrate(text, settings, limit):
+            case Demonstrate(text, settings, limit, files):
                 self.setup.chosen, self.setup.asking = settings, Question(text="")
-                self.composer.ask(text, ROOT, limit, typed=False)
+                self.composer.ask(text, ROOT, limit, files=files, typed=False)
             case OpenVersus(rival, text):
                 self._is_new = False
                 self.app.act(partial(self.versus.open, rival, text))
@@ -194,7 +194,21 @@ class WriteController(Controller[BaseView]):
             if last := next(store.saved_sessions(), None):
                 key = self.app.key_of("open")
                 self.context.say(f"{key}, then enter, resumes '{last.title[:32]}'.", "dim")
-            if unfinished_experiment(self.context.store).value:
-                key = self.app.key_of("fewshot")
-                told = f"An experiment was interrupted. {key} offers to go on with it."
-                self.context.say(told, "warn")
+            self._mention_experiment()
+        elif self.session.head != ROOT:
+            self.context.say(self._where_it_stopped(), "dim")
+            self._mention_experiment()
+
+    def _where_it_stopped(self) -> str:
+        """Returns what to do next in a session that has been reopened."""
+        key, answer = self.app.key_of("send"), self.document.branch.answer
+        finish = self.session.finish_at(self.session.head)
+        if answer and not answer.is_prompt and finish in (None, "max_tokens"):
+            return f"This answer was cut short. {key} loads the model, and goes on."
+        return "The model loads with your next message."
+
+    def _mention_experiment(self) -> None:
+        if unfinished_experiment(self.context.store).value:
+            key, before = self.app.key_of("fewshot"), self.context.message[0]
+            told = f"An experiment was interrupted. {key} offers to go on with it."
+            self.context.say(f"{before} {told}" if self.session.head != ROOT else told, "warn")

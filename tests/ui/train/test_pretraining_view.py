@@ -1,6 +1,8 @@
 import pytest
 from app_conditions import kill
 
+from lmtui.util.errors import LmtuiError
+
 SMALL = {"steps": "40", "layers": "1", "width": "32", "context": "16", "learning_rate": "0.01"}
 
 
@@ -37,3 +39,24 @@ async def test_a_recipe_that_cannot_work_is_refused_before_it_starts(train):
         user.own.pretraining.form.update({"heads": "4", "text": "missing.txt"})
         await user.press("ctrl+r", "enter")
         assert "missing.txt" in user.message and not user.own.work.is_running
+
+
+async def test_enter_starts_the_one_run_that_each_empty_view_offers(train, monkeypatch):
+    jobs = []
+
+    async def record(job):
+        jobs.append(job)
+        raise LmtuiError("That is enough.")
+        yield
+
+    async with train() as user:
+        monkeypatch.setattr(user.app.context, "run_standalone", record)
+        await user.ask("/help")  # a slash command still gets its Enter
+        await user.press("escape")
+        for _ in range(3):
+            assert "Press enter to" in user.screen
+            await user.press("enter", "enter")  # the second takes the folder
+            await user.rest()
+            await user.press("f8")
+    pretraining, tuning, dpo = jobs
+    assert pretraining.recipe.steps is None and tuning.plan.task and dpo.plan.preferences
