@@ -1,10 +1,12 @@
 """Many requests to a server on loopback, with hang-ups, bad bodies and a killed model process.
 
-The fake model answers. Each answer must be the one that its own seed gives in `generate`, the
-observer must hear the end of every request that began, and memory must stay flat.
+The fake model answers. Each answer must be the one that its own seed gives in `generate`. Every
+request that began must be in the log once, with its own prompt and answer in its session. Memory
+must stay flat: the count of Python's live blocks tells a leak from an allocator that keeps pages.
 """
 
 import argparse
+import gc
 import json
 import os
 import random
@@ -20,6 +22,8 @@ import httpx2
 import psutil
 
 import lmtui
+from lmtui.sessions.branch import Branch
+from lmtui.sessions.journal import read_session
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from fake_model import END_ID, fake_model
@@ -31,17 +35,6 @@ BAD = (b"{", b"[]", b"\xff", b'{"prompt": 1}', b'{"prompt": "a", "n": -1}', b"["
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--requests", type=int, default=2000)
 total = parser.parse_args().requests
-
-
-class Tally(lmtui.Observer):
-    def __init__(self):
-        self.begun, self.over = Counter(), Counter()
-
-    def began(self, exchange):
-        self.begun[exchange.body["user"]] += 1
-
-    def ended(self, exchange):
-        self.over[exchange.body["user"]] += 1
 
 
 def prompt(number):
@@ -71,6 +64,17 @@ def send(number):
     return kind if text == prompt(number) + answers[number] else "wrong"
 
 
+def is_whole(request):
+    """Returns whether a request's session has its prompt, and all that was written for it."""
+    number = request.fields["user"]
+    if not request.path:
+        return not request.prompt_tokens and bool(request.hung_up or request.error)
+    asked, answer = Branch(read_session(request.path), request.node).passages
+    is_right = request.finish is None or answer.text.startswith(answers[number])
+    is_all = len(answer.tokens) == request.completion_tokens
+    return asked.turn.text == prompt(number) and is_right and is_all
+
+
 def megabytes():
     return [
         psutil.Process(pid).memory_info().rss / 1e6 for pid in (None, server.engine.process.pid)
@@ -78,12 +82,13 @@ def megabytes():
 
 
 with tempfile.TemporaryDirectory() as folder:
+    os.environ["XDG_DATA_HOME"] = folder
     fake = fake_model(Path(folder, "fake"))
     with lmtui.load(fake, **OPTIONS) as model:
         settings = {"max_tokens": TOKENS, "bias": {END_ID: -100}, "chat": False, "top": 1}
         answers = [[*model.generate(prompt(n), seed=n, **settings)][-1].text for n in range(total)]
-    tally, outcomes, size = Tally(), Counter(), total // STAGES
-    with lmtui.serve(fake, port=0, observer=tally, **OPTIONS) as server:
+    outcomes, size = Counter(), total // STAGES
+    with lmtui.serve(fake, port=0, record=True, record_mb=1000, **OPTIONS) as server:
         headers = {"Authorization": f"Bearer {server.key}"}
         http = httpx2.Client(base_url=server.url, headers=headers, timeout=120, trust_env=False)
         with ThreadPoolExecutor(CLIENTS) as pool:
@@ -94,12 +99,18 @@ with tempfile.TemporaryDirectory() as folder:
                     outcomes[outcome] += 1
                     if stage in (1, 3) and at == size // 4:
                         os.kill(server.engine.process.pid, signal.SIGKILL)
+                time.sleep(0.5)
+                gc.collect()
                 ours, models = megabytes()
                 print(
-                    f"{outcomes.total():>6} requests: server {ours:.1f} MB, model {models:.1f} MB"
+                    f"{outcomes.total():>6} requests: server {ours:.1f} MB in "
+                    f"{sys.getallocatedblocks():,} blocks, model {models:.1f} MB"
                 )
         time.sleep(1)
         is_idle = not server.engine.process.is_busy
-print(dict(outcomes), f"· {tally.over.total()} ends heard of {tally.begun.total()} begun")
-is_recorded = tally.begun == tally.over and len(tally.over) == outcomes.total() - outcomes["bad"]
+    logged = list(lmtui.served_requests())
+    whole = {each.fields["user"] for each in logged if is_whole(each)}
+begun = outcomes.total() - outcomes["bad"]
+print(dict(outcomes), f"· {len(logged)} logged and {len(whole)} whole, of {begun} begun")
+is_recorded = len(logged) == len(whole) == begun
 sys.exit(0 if is_recorded and is_idle and not outcomes["wrong"] and outcomes["failed"] <= 2 else 1)

@@ -48,6 +48,9 @@ from .eval.summary import Point as Point
 from .models.options import ModelOptions as ModelOptions
 from .server.exchange import Exchange as Exchange
 from .server.exchange import Observer as Observer
+from .server.log import Miss as Miss
+from .server.log import ServedRequest as ServedRequest
+from .server.log import served_requests as served_requests
 from .server.standalone import Server as Server
 from .server.standalone import serve as serve
 from .tasks.task import Task as Task

@@ -10,6 +10,7 @@ from lmtui.sessions import store
 from lmtui.sessions.export import FORMATS, format_of
 from lmtui.sessions.export import export as render
 from lmtui.sessions.journal import read_session
+from lmtui.sessions.served import keep
 from lmtui.util.files import STDIN
 from lmtui.util.overwriting import check_output, write_output
 
@@ -57,7 +58,7 @@ def export(
     """Export SESSION: its id, its file, or by default the last one."""
     if output == STDIN:
         output = None
-    path = store.find_session(session)
+    path = keep(store.find_session(session))
     if output:
         check_output(output, "export", reads=[path])
     if as_json:

@@ -3,7 +3,7 @@
 import secrets
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -14,6 +14,9 @@ from lmtui.models.options import ModelInfo
 from lmtui.server.errors import ApiError
 from lmtui.server.fields import Asked, Body
 from lmtui.text.prompt import Prompt
+
+if TYPE_CHECKING:
+    from lmtui.server.log import ServedRequest
 
 
 class Overrides(Struct, frozen=True, kw_only=True):
@@ -92,3 +95,9 @@ class Observer:
 
     def ended(self, exchange: Exchange) -> None:
         """It is complete, has failed or was hung up on. Every exchange that began gets here."""
+
+    def recorded(self, request: "ServedRequest") -> None:
+        """An exchange that ended has been examined, and logged unless recording is off."""
+
+    def overridden(self, overrides: Overrides) -> None:
+        """The user has changed what applies to requests from now on."""

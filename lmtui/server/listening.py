@@ -1,27 +1,37 @@
 """Where the server listens, and its life in an event loop that may be the app's."""
 
 import asyncio
+import math
 import os
 import secrets
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
+import msgspec
 import uvicorn
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from lmtui.decoding.jobs import TryIntervention
+from lmtui.decoding.settings import PARAMETERS, Settings
 from lmtui.host.engine import Engine
-from lmtui.server.exchange import Observer
+from lmtui.server.archive import Archive
+from lmtui.server.control import Change
+from lmtui.server.exchange import Observer, Overrides
+from lmtui.server.recorder import Recorder
 from lmtui.server.routes import MAX_REQUESTS, Application
-from lmtui.util.errors import LmtuiError
+from lmtui.util.config import read_config
+from lmtui.util.errors import LmtuiError, check_keys
 from lmtui.util.files import user_path
 
 KEY_VARIABLE = "LMTUI_SERVE_KEY"
 DEFAULT_PORT = 8642
+RECORD_MB = 500.0
 
 _GRACE_SECONDS = 1
+_POLL_SECONDS = 0.1
 
 
 class Endpoint(Struct, frozen=True, kw_only=True):
@@ -43,7 +53,17 @@ class Endpoint(Struct, frozen=True, kw_only=True):
 class Listener:
     """Serves an engine's model inside `async with`. The address is taken as soon as it is made."""
 
-    def __init__(self, engine: Engine, endpoint: Endpoint, observer: Observer | None = None):
+    def __init__(
+        self,
+        engine: Engine,
+        endpoint: Endpoint,
+        observer: Observer | None = None,
+        record: bool | None = None,
+        record_mb: float | None = None,
+    ) -> None:
+        """`record` and `record_mb` are by default the config file's, or else on and `RECORD_MB`."""
+        archive = _archive(record, record_mb)
+        self._engine, self._observer = engine, observer or Observer()
         self.key: str | None = None
         """None on a socket, which only its owner can open."""
         self.has_made_key = False
@@ -56,7 +76,10 @@ class Listener:
             self.key, self.has_made_key = given or f"lmtui-{secrets.token_hex(16)}", not given
             self._socket = _on_port(DEFAULT_PORT if endpoint.port is None else endpoint.port)
             self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/v1"
-        self.application = Application(engine, self.key, observer or Observer())
+        self._recorder = Recorder(self.url, self.key, archive, self._observer)
+        self.id = self._recorder.id
+        """As in its `RunningServer`."""
+        self.application = Application(engine, self.key, self._recorder)
         self._uvicorn = _Uvicorn(
             uvicorn.Config(
                 self.application,
@@ -73,17 +96,61 @@ class Listener:
         )
 
     async def __aenter__(self) -> Self:
+        self._announce()
+        self._recorder.start()
+        self._obeying = asyncio.create_task(self._obey())
         self._serving = asyncio.create_task(self._uvicorn.serve([self._socket]))
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         self._uvicorn.should_exit = True
+        self._obeying.cancel()
         try:
             await self._serving
         finally:
             self._socket.close()
             if self._path:
                 self._path.unlink(missing_ok=True)
+            if cut_off := set(self._uvicorn.server_state.tasks):
+                await asyncio.wait(cut_off, timeout=_GRACE_SECONDS)  # so that they are recorded
+            await self._recorder.close()
+
+    async def override(self, overrides: Overrides) -> None:
+        """Applies overrides to the requests that arrive from now on, unless they are refused."""
+        check_keys("The overrides", overrides.settings, PARAMETERS, "setting")
+        try:
+            checked = msgspec.convert(msgspec.to_builtins(overrides.settings), Settings)
+        except msgspec.ValidationError as error:
+            raise LmtuiError(f"The settings are not valid: {error}.") from None
+        if checked.beams > 1:
+            raise LmtuiError("The server does not run a beam search. Leave out beams.")
+        if overrides.intervention.summary:
+            await self._engine.ask(TryIntervention(intervention=overrides.intervention))
+        settings = {name: getattr(checked, name) for name in overrides.settings}
+        self.application.overrides = structs.replace(overrides, settings=settings)
+
+    def _announce(self, **fields: str) -> None:
+        model = self._engine.info.name if self._engine.info else self._engine.options.model
+        self._recorder.announce(model=model, overrides=self.application.overrides, **fields)
+
+    async def _obey(self) -> None:
+        """Takes up the changes that `set_overrides` asks for."""
+        answered = refusal = ""
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            with suppress(OSError, msgspec.DecodeError, LmtuiError):
+                change = msgspec.json.decode(self._recorder.change_file.read_bytes(), type=Change)
+                if change.id != answered:
+                    answered, refusal = change.id, await self._refusal(change.overrides)
+            self._announce(answered=answered, refusal=refusal)
+
+    async def _refusal(self, overrides: Overrides) -> str:
+        try:
+            await self.override(overrides)
+        except LmtuiError as error:
+            return str(error)
+        self._observer.overridden(self.application.overrides)
+        return ""
 
 
 class _Uvicorn(uvicorn.Server):
@@ -91,6 +158,18 @@ class _Uvicorn(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """Leaves the signals to the program that it runs in."""
         yield
+
+
+def _archive(record: bool | None, megabytes: float | None) -> Archive | None:
+    config = read_config()
+    if (config.record if record is None else record) is False:
+        return None
+    megabytes = next(each for each in (megabytes, config.record_mb, RECORD_MB) if each is not None)
+    if not 0 < megabytes < math.inf:
+        raise LmtuiError(
+            f"record_mb must be more than 0, not {megabytes:g}. --no-record records nothing."
+        )
+    return Archive(int(megabytes * 1e6))
 
 
 def _given_key(endpoint: Endpoint) -> str:

@@ -13,7 +13,7 @@ from lmtui.decoding.events import Reason, Token
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
 from lmtui.server.exchange import Overrides
-from lmtui.sessions.served import kept_path, served_path
+from lmtui.sessions.served import path_of
 from lmtui.text.figures import count
 from lmtui.util import paths, storage
 from lmtui.util.errors import LmtuiError
@@ -121,8 +121,7 @@ class ServedRequest(Struct, frozen=True, kw_only=True):
     @property
     def path(self) -> Path | None:
         """Its session's file, if that exists."""
-        places = (served_path(self.session), kept_path(self.session)) if self.session else ()
-        return next(filter(Path.exists, places), None)
+        return path_of(self.session)
 
 
 class LiveStart(Struct, frozen=True, kw_only=True):

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from lmtui.backends.intervention import UNCHANGED, Ablate, Intervention, Steer
-from lmtui.decoding.jobs import TryIntervention
+from lmtui.backends.intervention import Ablate, Intervention, Steer
+from lmtui.decoding.settings import Settings
 from lmtui.host.engine import Engine
 from lmtui.host.process import Callbacks
 from lmtui.models.options import DEFAULT_MODEL, ModelInfo, ModelOptions
@@ -36,20 +36,22 @@ class Server:
         self,
         options: ModelOptions,
         endpoint: Endpoint,
-        intervention: Intervention = UNCHANGED,
+        overrides: Overrides,
         idle_minutes: float = IDLE_MINUTES,
         observer: Observer | None = None,
         report: Report = ignore,
+        record: bool | None = None,
+        record_mb: float | None = None,
     ) -> None:
         options.check_backend()
         self._report = report
         self.engine = Engine(options, Callbacks(on_change=self._show_progress))
-        self.listener = Listener(self.engine, endpoint, observer)
-        self.listener.application.overrides = Overrides(intervention=intervention)
+        self.listener = Listener(self.engine, endpoint, observer, record, record_mb)
+        self.listener.application.overrides = overrides
         self.url, self.key = self.listener.url, self.listener.key
         self._loaded: Future[ModelInfo] = Future()
         self._loop = asyncio.new_event_loop()
-        self._task = self._loop.create_task(self._serve(intervention, idle_minutes))
+        self._task = self._loop.create_task(self._serve(overrides, idle_minutes))
         self._ended = threading.Event()
         threading.Thread(target=self._run, daemon=True).start()
         try:
@@ -87,14 +89,13 @@ class Server:
         finally:
             self._ended.set()
 
-    async def _serve(self, intervention: Intervention, idle_minutes: float) -> None:
+    async def _serve(self, overrides: Overrides, idle_minutes: float) -> None:
         engine = self.engine
         try:
             async with self.listener:
                 info = await engine.ready()
-                if intervention.summary:
-                    await engine.ask(TryIntervention(intervention=intervention))
-                self._loaded.set_result(info.with_applied(intervention))
+                await self.listener.override(overrides)
+                self._loaded.set_result(info.with_applied(overrides.intervention))
                 while True:
                     await asyncio.sleep(1)
                     if engine.holds_idle_gpu(idle_minutes):
@@ -119,6 +120,9 @@ def serve(
     key: str | None = None,
     steer: Steer = (),
     ablate: Ablate = (),
+    settings: dict[str, Any] | None = None,
+    record: bool | None = None,
+    record_mb: float | None = None,
     idle_minutes: float = IDLE_MINUTES,
     observer: Observer | None = None,
     report: Report = ignore,
@@ -126,6 +130,7 @@ def serve(
 ) -> Server:
     """Loads a model, and answers OpenAI's API with it until the server is closed.
 
+    `steer`, `ablate` and `settings`, which holds fields of `Settings`, apply to every request.
     The other keyword arguments are the fields of `ModelOptions`.
     """
     check_keys("serve", options, ModelOptions.__struct_fields__, "argument")
@@ -135,4 +140,9 @@ def serve(
     wanted = ModelOptions(model=str(model), **options).on_its_server()
     bind_bare_key(wanted.urls)
     endpoint = Endpoint(port=port, socket=socket, key=key)
-    return Server(wanted, endpoint, Intervention.of(steer, ablate), idle_minutes, observer, report)
+    checked = Settings().replace(**settings or {})
+    overrides = Overrides(
+        intervention=Intervention.of(steer, ablate),
+        settings={name: getattr(checked, name) for name in settings or ()},
+    )
+    return Server(wanted, endpoint, overrides, idle_minutes, observer, report, record, record_mb)

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from lmtui.sessions.records import FORMAT, HeadRecord, Record, SessionHeader
+from lmtui.sessions.served import keep
 from lmtui.sessions.tree import Session
 from lmtui.util import paths, storage
 from lmtui.util.errors import LmtuiError
@@ -30,10 +31,9 @@ class Journal:
     def __init__(self, session: Session, path: Path | None = None, saved: bytes = b"") -> None:
         self.session = session
         self.path = path or _new_path()
-        created = datetime.now().astimezone().isoformat(timespec="seconds")
         self._saved = saved
         """What the file held when it was read, in whole lines."""
-        self._header = b"" if saved else msgspec.json.encode(SessionHeader(FORMAT, created)) + b"\n"
+        self._header = b"" if saved else header_line()
         self._pending = bytearray()
         self._head: HeadRecord | None = None
         self._file: storage.Lock | None = None
@@ -41,7 +41,8 @@ class Journal:
 
     @classmethod
     def open(cls, path: Path) -> "Journal":
-        session, saved = _read(path)
+        """Opens a session to go on with. A served one becomes the user's own, at another path."""
+        session, saved = _read(path := keep(path))
         return cls(session, path, saved)
 
     def flush(self) -> None:
@@ -104,6 +105,11 @@ class Journal:
             self.path = _new_path()
         self._pending[:0] = self._header + self._saved
         return held
+
+
+def header_line() -> bytes:
+    created = datetime.now().astimezone().isoformat(timespec="seconds")
+    return msgspec.json.encode(SessionHeader(FORMAT, created)) + b"\n"
 
 
 def read_session(path: Path) -> Session:

@@ -14,11 +14,17 @@ import msgspec
 from lmtui.util import paths, storage
 
 
+class _Miss(msgspec.Struct):
+    earlier: str
+
+
 class LogEntry(msgspec.Struct):
-    """What the first line of the live file has in common with a line of the log."""
+    """A part of a line of the log. The live file's first line has the id too."""
 
     id: str
     session: str = ""
+    arrived: float = 0.0
+    miss: _Miss | None = None
 
 
 def served_path(session: str) -> Path:
@@ -27,6 +33,12 @@ def served_path(session: str) -> Path:
 
 def kept_path(session: str) -> Path:
     return paths.sessions_dir() / f"{session}.jsonl"
+
+
+def path_of(session: str) -> Path | None:
+    """Returns the file of a session that was served, wherever it is now."""
+    places = (served_path(session), kept_path(session)) if session else ()
+    return next(filter(Path.exists, places), None)
 
 
 def is_served(path: Path) -> bool:
@@ -46,7 +58,10 @@ def keep(path: Path) -> Path:
 
 
 def forget_requests(is_gone: Callable[[LogEntry], bool]) -> None:
-    """Takes requests out of the log and the live file. The caller holds the log's lock."""
+    """Takes requests out of the log and the live file, with what later misses quote of them.
+
+    The caller holds the log's lock.
+    """
     log, live = paths.requests_file(), paths.live_request_file()
     decode, lines, gone = msgspec.json.Decoder(LogEntry).decode, [], set()
     with storage.writing(log), suppress(FileNotFoundError), log.open("rb") as file:
@@ -54,6 +69,10 @@ def forget_requests(is_gone: Callable[[LogEntry], bool]) -> None:
             with suppress(msgspec.DecodeError, UnicodeDecodeError):  # a torn line goes too
                 if is_gone(entry := decode(line)):
                     gone.add(entry.id)
+                elif entry.miss and entry.miss.earlier in gone:
+                    whole = msgspec.json.decode(line)
+                    whole["miss"]["was"] = ""
+                    lines.append(msgspec.json.encode(whole) + b"\n")
                 else:
                     lines.append(line)
     if gone:

@@ -15,6 +15,7 @@ from lmtui.sessions import history
 from lmtui.sessions.branch import join, outline
 from lmtui.sessions.journal import Journal, check_header, read_session, try_lock
 from lmtui.sessions.records import ModelUsed, TitleRecord, Turn
+from lmtui.sessions.served import forget_requests
 from lmtui.util import paths, storage
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import user_path
@@ -32,12 +33,14 @@ class SessionSummary(Struct, frozen=True):
     path: str
     problem: str | None = None
     """Why it cannot be opened."""
+    served: bool = False
+    """Whether a server recorded it, and the user has not touched it."""
 
 
-def saved_sessions(search: str = "") -> Iterator[SessionSummary]:
+def saved_sessions(search: str = "", served: bool = True) -> Iterator[SessionSummary]:
     """Yields the saved sessions, newest first. A search looks in the titles and in the text of
-    every branch."""
-    for path in _files():
+    every branch. `served` takes in those that only a server has written."""
+    for path in _files(served):
         with suppress(FileNotFoundError):  # deleted by another instance meanwhile
             saved = _summary(path)
             if not search or _holds(saved, search.casefold()):
@@ -45,15 +48,18 @@ def saved_sessions(search: str = "") -> Iterator[SessionSummary]:
 
 
 def find_session(name: str = "last") -> Path:
-    """Finds a session by its file, its id or a part of its id, or the last one."""
-    files = _files()
+    """Finds a session by its file, its id or a part of its id, or the last one.
+
+    The last is the user's own, if there is any: a server that runs meanwhile does not displace it.
+    """
     if name == "last":
+        files = _files(served=False) or _files(served=True)
         if not files:
             raise LmtuiError("No session is saved yet. One starts with the first message you send.")
         return files[0]
     if (path := user_path(name)).is_file():
         return path
-    matches = [file for file in files if name in file.stem]
+    matches = [file for file in _files(served=True) if name in file.stem]
     if len(matches) != 1:
         problem = f"{len(matches)} sessions match" if matches else "No session matches"
         raise LmtuiError(f"{problem} '{name}'. `lmtui sessions` lists their ids.")
@@ -69,7 +75,8 @@ def rename_session(path: Path, title: str) -> None:
 
 def delete_session(path: Path) -> None:
     """Deletes a session. Its messages leave the history too, and so do the commands that were given
-    one of them. Its saved prefixes go too, since they hold its text."""
+    one of them. Its saved prefixes go too, since they hold its text, and so do its
+    requests in the server's log."""
     with path.open("rb") as file:
         check_header(path, file.readline(10_000))
     with _take(path):
@@ -81,7 +88,12 @@ def delete_session(path: Path) -> None:
             return entry.strip() in texts or argument.strip() in texts
 
         history.forget(paths.state_dir(), is_its_own)
-        storage.remove(path)
+        if (log := paths.requests_file()).exists():
+            with storage.locked(log):
+                storage.remove(path)
+                forget_requests(lambda entry: entry.session == path.stem)
+        else:
+            storage.remove(path)
     delete_prefixes(path)  # afterwards, since a model that is saving one then looks for the session
 
 
@@ -91,9 +103,9 @@ def _take(path: Path) -> storage.Lock:
     return file
 
 
-def _files() -> list[Path]:
-    times = {}
-    for path in paths.sessions_dir().glob("*.jsonl"):
+def _files(served: bool) -> list[Path]:
+    times, folders = {}, [paths.sessions_dir(), *[paths.served_sessions_dir()] * served]
+    for path in (path for folder in folders for path in folder.glob("*.jsonl")):
         with suppress(OSError):
             if (status := path.stat()).st_size:
                 times[path] = status.st_mtime_ns
@@ -117,7 +129,8 @@ def _summary(path: Path) -> SessionSummary:
     except (LmtuiError, OSError, ValueError) as error:
         problem = str(error)
     modified = datetime.fromtimestamp(status.st_mtime).astimezone().isoformat(timespec="seconds")
-    return SessionSummary(path.stem, title, model, modified, status.st_size, str(path), problem)
+    size, served = status.st_size, path.parent == paths.served_sessions_dir()
+    return SessionSummary(path.stem, title, model, modified, size, str(path), problem, served)
 
 
 def _holds(saved: SessionSummary, wanted: str) -> bool:

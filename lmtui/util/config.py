@@ -27,6 +27,8 @@ class Config(Struct, frozen=True, kw_only=True):
     link: str | None = None
     ascii: bool | None = None
     idle_minutes: float | None = None
+    record: bool | None = None
+    record_mb: float | None = None
     presets: dict[str, dict[str, Any]] = {}
     keys: dict[str, str] = {}
 

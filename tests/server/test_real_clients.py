@@ -15,8 +15,12 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def server():
-    with lmtui.serve(SMOL, port=0, key=KEY, backend="llama", context=1024) as server:
+def server(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for kind in ("CONFIG", "DATA", "STATE"):
+            patch.setenv(f"XDG_{kind}_HOME", str(tmp_path_factory.mktemp("home")))
+        server = lmtui.serve(SMOL, port=0, key=KEY, record=False, backend="llama", context=1024)
+    with server:
         yield server
 
 

@@ -52,7 +52,7 @@ def served(fake, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for kind in ("CONFIG", "DATA", "STATE"):
             patch.setenv(f"XDG_{kind}_HOME", str(tmp_path_factory.mktemp("home")))
-        server = lmtui.serve(fake, port=0, key=KEY, observer=recorder, **FAKE)
+        server = lmtui.serve(fake, port=0, key=KEY, observer=recorder, record=False, **FAKE)
     with server:
         yield server, recorder
 

@@ -191,7 +191,7 @@ class WriteController(Controller[BaseView]):
             self.composer.ask(text, self.session.head, files=self._files)
         elif self.session.head == ROOT and not self.work.is_running:
             WorkerGroup(self.context).start(self.engine.ready)
-            if last := next(store.saved_sessions(), None):
+            if last := next(store.saved_sessions(served=False), None):
                 key = self.app.key_of("open")
                 self.context.say(f"{key}, then enter, resumes '{last.title[:32]}'.", "dim")
             self._mention_experiment()
