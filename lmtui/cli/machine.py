@@ -22,6 +22,8 @@ _DEFAULTS: dict[str, Any] = {
     "theme": "dark",
     "ascii": False,
     "idle_minutes": 30,
+    "record": True,
+    "record_mb": 500,
     "url": "",
 }
 

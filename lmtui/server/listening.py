@@ -8,8 +8,9 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+import click
 import msgspec
 import uvicorn
 from msgspec import Struct, structs
@@ -61,7 +62,7 @@ class Listener:
         record: bool | None = None,
         record_mb: float | None = None,
     ) -> None:
-        """`record` and `record_mb` are by default the config file's, or else on and `RECORD_MB`."""
+        """`record` and `record_mb` are by default as configured, or else on and `RECORD_MB`."""
         archive = _archive(record, record_mb)
         self._engine, self._observer = engine, observer or Observer()
         self.key: str | None = None
@@ -160,11 +161,23 @@ class _Uvicorn(uvicorn.Server):
         yield
 
 
+def _configured(name: str, kind: click.ParamType, given: Any) -> Any:
+    """Returns what was given, or else its variable, or else its key in the config file."""
+    if given is not None:
+        return given
+    if not (text := os.environ.get(variable := f"LMTUI_{name.upper()}")):
+        return getattr(read_config(), name)
+    try:
+        return kind(text)
+    except click.BadParameter as error:
+        raise LmtuiError(f"{variable}: {error.message}") from None
+
+
 def _archive(record: bool | None, megabytes: float | None) -> Archive | None:
-    config = read_config()
-    if (config.record if record is None else record) is False:
+    if _configured("record", click.BOOL, record) is False:
         return None
-    megabytes = next(each for each in (megabytes, config.record_mb, RECORD_MB) if each is not None)
+    if (megabytes := _configured("record_mb", click.FLOAT, megabytes)) is None:
+        megabytes = RECORD_MB
     if not 0 < megabytes < math.inf:
         raise LmtuiError(
             f"record_mb must be more than 0, not {megabytes:g}. --no-record records nothing."

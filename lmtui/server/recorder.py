@@ -151,7 +151,7 @@ class Recorder(Observer):
             finish=first.done.reason if first and first.done else None,
             overrides=exchange.overrides,
             hung_up=exchange.hung_up,
-            error=exchange.error and self._masked(str(exchange.error)),
+            error=self._masked(str(exchange.error)) if exchange.error else None,
             warnings=[self._masked(each) for each in dict.fromkeys(notes)],
         )
 
