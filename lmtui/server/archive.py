@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import secrets
 from collections import Counter, OrderedDict, deque
 from contextlib import suppress
 from datetime import datetime
@@ -17,7 +16,7 @@ from lmtui.data.conversations import parse_conversation
 from lmtui.server.exchange import Choice, Exchange
 from lmtui.server.log import ServedRequest, served_requests
 from lmtui.sessions.conversations import add_conversation, record_answer
-from lmtui.sessions.journal import header_line, read_session
+from lmtui.sessions.journal import header_line, new_id, read_session
 from lmtui.sessions.records import ROOT, Record
 from lmtui.sessions.served import LogEntry, forget_requests, kept_path, path_of, served_path
 from lmtui.sessions.tree import Session
@@ -135,7 +134,9 @@ class Archive:
         or full is begun afresh, from the messages that the client sends.
         """
         session, parsed = self._open.pop(name, (None, 0))
-        fresh = f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+        fresh = new_id()
+        while path_of(fresh):
+            fresh = new_id()
         with suppress(OSError, LmtuiError, KeyError):
             if self._sizes[name] < min(_SESSION_BYTES, self._cap / 4):
                 if not (path := served_path(name)).exists():

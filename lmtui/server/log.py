@@ -64,10 +64,10 @@ class Miss(Struct, frozen=True, kw_only=True):
         place = f"the {self.role}"
         if self.message is not None:
             place = f"message {self.message + 1} ({self.role})"
-        cost = count(self.tokens, "token")
+        cost = f"{count(self.tokens, 'token')} again"
         if self.seconds is not None:
             cost += f" in {self.seconds:.2f} s"
-        return f"{CAUSES[self.cause]}: read {cost} again, from token {self.token + 1:,}, in {place}"
+        return f"{CAUSES[self.cause]}: read {cost}, from token {self.token + 1:,}, in {place}"
 
 
 class Doubt(Struct, frozen=True):

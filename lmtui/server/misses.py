@@ -152,7 +152,7 @@ def _lost_to_change(was: _Text, now: _Text, token: int) -> int:
     if now.goes_on_from(was) and now.spans.messages:
         reply = now.reply_to(was)
         if now.roles[reply] == "assistant":
-            return max(now.spans.messages[reply][1] - token, 0)
+            return max(now.spans.messages[reply][1] - token, 1)  # if it was cut, its end
     known, repeated, end = set(_runs(was.ids[token:])), 0, 0
     for at, run in enumerate(_runs(now.ids[token:])):
         if run in known:

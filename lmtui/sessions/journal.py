@@ -107,6 +107,10 @@ class Journal:
         return held
 
 
+def new_id() -> str:
+    return f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
 def header_line() -> bytes:
     created = datetime.now().astimezone().isoformat(timespec="seconds")
     return msgspec.json.encode(SessionHeader(FORMAT, created)) + b"\n"
@@ -169,4 +173,4 @@ def _read(path: Path) -> tuple[Session, bytes]:
 
 
 def _new_path() -> Path:
-    return paths.sessions_dir() / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}.jsonl"
+    return paths.sessions_dir() / f"{new_id()}.jsonl"
