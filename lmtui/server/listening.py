@@ -5,7 +5,7 @@ import math
 import os
 import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -161,7 +161,7 @@ class _Uvicorn(uvicorn.Server):
         yield
 
 
-def _configured(name: str, kind: click.ParamType, given: Any) -> Any:
+def _configured(name: str, kind: Callable[[str], Any], given: Any) -> Any:
     """Returns what was given, or else its variable, or else its key in the config file."""
     if given is not None:
         return given
