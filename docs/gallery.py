@@ -39,15 +39,24 @@ async def write(user):
     yield "answer"
     await user.press("tab", "[", "[")
     yield "cursor"
-    await user.press("2")
+    await user.press("w")
     await user.rest()
-    await user.press("t")
+    yield "draw"
+    await user.press("escape", "3")
+    await user.rest()
+    await user.press("tab", "t")
     yield "tree"
     await user.press("escape", "escape", "ctrl+g")
     yield "settings"
     await user.press("escape", "alt+p", "alt+m")
-    yield "strip-raw"
-    await user.press("alt+p", "alt+p", "alt+m")
+    yield "panes-raw"
+    await user.press("alt+p", "alt+p", "alt+m", "ctrl+r")
+    await user.rest()
+    for name, key in {"lens": "alt+l", "sources": "alt+w"}.items():
+        await user.press(key)
+        await user.rest()
+        yield name
+        await user.press("alt+l" if name == "lens" else "escape")
     await user.ask("/versus temperature 1.5")
     yield "versus"
     await user.press("enter")
@@ -88,7 +97,9 @@ async def views(user, tab):
 
 async def main(folder, *parts):
     scenes = {"write": write, "dialogs": dialogs, "tour": tour}
-    async with using(SMOL, settings=Settings(temperature=0.7, seed=1, max_tokens=110)) as user:
+    async with using(
+        SMOL, settings=Settings(temperature=0.7, top_p=0.9, seed=1, max_tokens=110)
+    ) as user:
         await user.rest()
         for part in parts or (*scenes, *list(Tab)[1:]):
             async for name in scenes[part](user) if part in scenes else views(user, Tab(part)):

@@ -9,9 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from rich import progress as rich_progress
 from rich.console import Console, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from lmtui.models.options import ModelOptions
@@ -22,6 +20,9 @@ from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import Progress
 
 if TYPE_CHECKING:
+    import rich.progress
+    from rich.table import Table
+
     from lmtui.api.model import Model
 
 STYLES = {
@@ -125,8 +126,10 @@ def _tell(text: Text) -> None:
         Console(stderr=True).print(text, soft_wrap=True)
 
 
-def table(*columns: str) -> Table:
+def table(*columns: str) -> "Table":
     """Makes a table. A column whose title starts with > is aligned right."""
+    from rich.table import Table
+
     result = Table(box=None, header_style="dim", pad_edge=False)
     for title in columns:
         justify: Any = "right" if title.startswith(">") else "left"
@@ -134,7 +137,7 @@ def table(*columns: str) -> Table:
     return result
 
 
-def add_row(target: Table, *cells: object) -> None:
+def add_row(target: "Table", *cells: object) -> None:
     target.add_row(*(cell if isinstance(cell, Text) else Text(prose(str(cell))) for cell in cells))
 
 
@@ -143,7 +146,7 @@ class Reporter:
 
     def __init__(self) -> None:
         self._console = Console(stderr=True)
-        self._bar: rich_progress.Progress | None = None
+        self._bar: rich.progress.Progress | None = None
         self._label = ""
 
     def __call__(self, progress: Progress) -> None:
@@ -155,6 +158,8 @@ class Reporter:
                 self._label = label
             return
         if self._bar is None:
+            from rich import progress as rich_progress  # late, since the app never needs it
+
             self._bar = rich_progress.Progress(
                 rich_progress.TextColumn("{task.description}", markup=False),
                 rich_progress.BarColumn(20),

@@ -15,7 +15,7 @@ _WORD = regex.compile(rf"(?V1){_NUMBER}|[{_IDEOGRAPH}]|[[\pL\pM\p{{Nd}}\p{{So}}]
 _LIST_MARK = regex.compile(r"^\s*(?:\d{1,2}[.)]|[-*•])\s+(?=\S)")
 _ARTICLES = frozenset(("a", "an", "the"))
 _NEGATIONS = frozenset(("not", "no", "never", "cannot", "neither", "nor", "none", "without"))
-_FILLERS = _ARTICLES | frozenset(
+FILLERS = _ARTICLES | frozenset(
     regex.findall(
         r"\w+",
         """about according actually also am and answer are as at based be been being but by called
@@ -129,7 +129,7 @@ def _numbers_given(answer: str, asked: set[str]) -> _Fact | None:
             after = {word for at in places for word in words[at + 1 : at + 2]}
             before = {words[at - 1] for at in places if at and spelled[at - 1][0].isupper()}
             values = {words[at] for at in places} | (after & _MAGNITUDES)
-            units = (before | after) - values - asked - _FILLERS
+            units = (before | after) - values - asked - FILLERS
             return _Fact(values, units, not _NEGATIONS.isdisjoint(words))
     return None
 
@@ -137,7 +137,7 @@ def _numbers_given(answer: str, asked: set[str]) -> _Fact | None:
 def _names_given(answer: str, asked: set[str], is_who: bool) -> _Fact | None:
     """Returns the names of the first clause that has any. A place or a thing has to end it."""
     for clause in _clauses(answer):
-        spelled = [word for word in _spelled(clause) if _plain(word) not in _FILLERS | asked]
+        spelled = [word for word in _spelled(clause) if _plain(word) not in FILLERS | asked]
         if names := {_plain(word) for word in spelled if word[0].isupper()}:
             is_negated = not _NEGATIONS.isdisjoint(_words(clause))
             return _Fact(names, set(), is_negated) if is_who or spelled[-1][0].isupper() else None
@@ -186,7 +186,7 @@ def _claim(answer: str, known: set[str], asked: set[str]) -> _Claim:
     for start, end in sentences(answer):
         sentence = _LIST_MARK.sub("", answer[start:end])
         spelled = _spelled(sentence)
-        words = [word for word in map(_plain, spelled) if word not in _FILLERS]
+        words = [word for word in map(_plain, spelled) if word not in FILLERS]
         is_lead_in = sentence.endswith(":") and end < len(answer.rstrip())
         if not words or is_lead_in:
             continue

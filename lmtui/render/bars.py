@@ -17,7 +17,7 @@ _BEAM_MARKS = {
     "finished": ("✓", "good"),
     "pruned": ("✗", "dim"),
 }
-_STRIP_CELL = 19
+_STRIP_CELL = 23
 _A_TRACE = 1e-12
 """Stands for a probability that rounding has lost, but that is not zero."""
 
@@ -90,7 +90,7 @@ def candidates(
     for column in lengths:
         own = scale if len(column.title) + len(scale) < room else ""
         header += [(" " + fit(column.title, room - len(own)), column.role), (own, "dim")]
-    lines = [header]
+    lines, cut_above = [header], None
     for place, each in enumerate(shown, 1):
         rank = f" #{each.rank or '?'}" if each.rank != place else ""
         number = str(place % 10) if place <= 10 and not rank else " "
@@ -107,11 +107,11 @@ def candidates(
         for column in lengths:
             line.append((" ", ""))
             if cut := column.cuts.get(each.id):
-                told = next((t for t in (f"cut by {cut}", f"cut: {cut}") if len(t) <= room), cut)
-                line.append((told[:room].rjust(room), "dim tile" if inset else "dim"))
+                line.append((" " * room if cut == cut_above else _cut_line(cut, room), "dim"))
             else:
                 line += gauge(column.p.get(each.id), room, column.role)
         lines.append(line)
+        cut_above = each.cut_by
     others, ids = count(prediction.vocabulary - len(shown), "other"), {each.id for each in shown}
     if len(others) > name + 2 or not prediction.vocabulary:
         others = "all others"
@@ -121,6 +121,12 @@ def candidates(
         rest = None if column.rest is None else column.rest + unlisted
         line += [(" ", ""), *gauge(rest, room, "dim")]
     return [*lines, line]
+
+
+def _cut_line(step: str, room: int) -> str:
+    """Draws the line at which a step of the sampler cut. It holds for the blank rows below."""
+    labels = (f" cut by {step} ", f" cut: {step} ", f" {step} ")
+    return next((each for each in labels if len(each) < room), step[:room]).center(room, "─")
 
 
 def _gauge(p: float | None, room: int, role: str) -> Line:
@@ -145,16 +151,17 @@ def _bar_and_figure(p: float | None, room: int, role: str) -> Line:
 
 
 def strip(prediction: Prediction, chosen: int | None, width: int) -> Line:
-    """Draws the top candidates on one line, each with the model's probability."""
+    """Draws the top candidates on one line, each with its number and the model's probability."""
     line: Line = []
     number, room = max(width // _STRIP_CELL, 2), 8
-    size = max(width // number, room + 4)
-    for each in listed(prediction, chosen, number):
-        name = fit(token_label(each.piece), size - room - 2 - (each.id == chosen)).rstrip()
+    size = max(width // number, room + 8)
+    for place, each in enumerate(listed(prediction, chosen, number), 1):
+        key = f"{place % 10} " if each.rank == place <= 10 else ""
+        name = fit(token_label(each.piece), size - room - 5 - (each.id == chosen)).rstrip()
         name = ("▸" if each.id == chosen else "") + name
         role = "dim" if each.cut_by else ""
         line += [
-            (" " * (size - room - 1 - cell_len(name)), ""),
+            (key.rjust(size - room - 1 - cell_len(name)), "dim"),
             (f"{name} ", "title" if each.id == chosen else role),
             *_gauge(each.p, room, "bar"),
         ]

@@ -14,7 +14,6 @@ from rich.cells import cell_len
 
 from lmtui.render.highlight import CodeListing
 from lmtui.render.runs import Styled, TextRun, Wrapped, ornament, printable, verbatim
-from lmtui.text.marks import keeping_inner_marks
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -267,6 +266,8 @@ def _with_links(run: TextRun) -> Iterator[TextRun]:
 @cache
 def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
+
+    from lmtui.text.marks import keeping_inner_marks
 
     marks = ["emphasis", "strikethrough", "backticks", "escape"]
     return keeping_inner_marks(MarkdownIt("zero").enable(marks).disable(["normalize", "text_join"]))

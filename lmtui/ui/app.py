@@ -56,7 +56,6 @@ class Launch(NamedTuple):
 class Lmtui(App[None], inherit_bindings=False):
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
-    VERTICAL_BREAKPOINTS = [(0, "short"), (32, "tall")]
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(

@@ -10,7 +10,7 @@ from textual.screen import Screen
 from lmtui.sessions import history
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.commands import Commands, Completion, complete_command, complete_path, parse
-from lmtui.ui.context import AppContext, Choice, Menu
+from lmtui.ui.context import REMOVE_KEY, AppContext, Choice, Menu
 from lmtui.ui.controller import Controller
 from lmtui.ui.widgets.choices import ChoiceList
 from lmtui.ui.widgets.field import Field
@@ -19,7 +19,6 @@ from lmtui.util.errors import LmtuiError
 
 _LONGEST_ENTRY = 20_000
 """A longer message is in its session, and would make every save of the history slow."""
-_FORGET = "alt+x"
 
 
 class InputHistory:
@@ -58,9 +57,9 @@ class InputHistory:
     async def search(self, typed: str) -> str:
         while entries := self._entries():
             choices = [Choice([(text, "")], text) for text in reversed(entries)]
-            menu = Menu("Earlier messages", choices, keys={_FORGET: "forget"})
+            menu = Menu("Earlier messages", choices, keys={REMOVE_KEY: "forget"})
             text, key = await self._context.app.pick(menu)
-            if key != _FORGET:
+            if key != REMOVE_KEY:
                 return self._go(entries, len(entries) - entries.index(text), typed)
             self._waiting.set([each for each in self._waiting.value if each != text])
             self._back, self._edits = 0, {}

@@ -83,6 +83,10 @@ def matching(choices: Sequence[Choice], text: str) -> list[Choice]:
     return [each for score, each in sorted(scored, key=lambda pair: -pair[0]) if score]
 
 
+REMOVE_KEY = "ctrl+d"
+"""In any menu, it deletes the chosen entry."""
+
+
 class Menu(NamedTuple):
     """A list to pick from."""
 
@@ -164,6 +168,8 @@ class AppContext:
         self.store = StateStore(paths.state_dir(), self.warn)
         self.applied = Applied(app.changed)
         self.jobs = JobLog()
+        self.shows_stats = False
+        """Whether the status line also has the model's memory and the drafts' acceptance rate."""
         self.guide = ""
         """The tour's current step."""
         self.scratch: Path | None = None

@@ -152,6 +152,9 @@ class GlobalActions:
         finally:
             self._shell.apply_theme(before)
 
+    def toggle_stats(self) -> None:
+        self._context.shows_stats = not self._context.shows_stats
+
     def forget_interrupt(self) -> None:
         if self._is_interrupted:
             self._is_interrupted = False
@@ -192,7 +195,7 @@ EVERYWHERE: tuple[Action[BaseScreen], ...] = (
     ),
     Action(
         "external_editor",
-        "alt+e ctrl+x",
+        "ctrl+x",
         "Edit the field's text in $EDITOR",
         lambda s: _of(s).edit_externally(),
         slash="editor",
@@ -254,6 +257,13 @@ EVERYWHERE: tuple[Action[BaseScreen], ...] = (
         synonyms="cli, shell, reproduce",
     ),
     Action(
+        "stats",
+        "",
+        "Show or hide the model's memory and the drafts accepted, in the status line",
+        lambda s: _of(s).toggle_stats(),
+        synonyms="memory, speculation",
+    ),
+    Action(
         "choose_theme",
         "",
         "Choose a theme",
@@ -303,7 +313,7 @@ IN_A_CHAT: tuple[Action[BaseScreen], ...] = (
     ),
     Action(
         "search_history",
-        "ctrl+r",
+        "alt+h",
         "Search the earlier messages",
         lambda s: s.command_line.search_history(),
         panes="field",

@@ -24,7 +24,7 @@ EDITING = {
 }
 NUMBERS = {
     "model": "The model's own probability of a token. The bar's full length is named above it.",
-    "sampled": "Its chance of being drawn after the sampler, or the filter that cut it.",
+    "sampler": "Its chance of being drawn. Below a line, the filter that it names cut them.",
     "others": "The model's probability of all the tokens that are not listed.",
     "entropy": "How open the choice was: n bits is like 2^n equally likely tokens.",
     "surprise": "How unlikely the token was: 1 bit is a half, 10 bits one in 1,024.",

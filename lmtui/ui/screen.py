@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from rich.cells import cell_len
+from textual import events
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.content import Content
@@ -28,6 +29,7 @@ from lmtui.ui.widgets.pane import Pane, app_of, literal
 from lmtui.util.progress import file_size
 
 SMALLEST = (60, 20)
+_TALL = 32
 _SHORTEST_NAME = 12
 _TOUR_HINTS = {"tour": "next step", "tour_back": "back", "tour_end": "end tour"}
 
@@ -51,10 +53,20 @@ class BaseScreen(Screen[None]):
         self._views = self._view_tabs() if controller.VIEWS else None
         self._guide, self._status, self._footer = Pane("guide"), Pane("status"), ActionFooter()
         self._small, self._warnings = Pane("small"), Pane("warnings")
+        self._was_shown = False
 
     @property
     def shell(self) -> Shell:
         return app_of(self)
+
+    @property
+    def is_tall(self) -> bool:
+        return self.app.size.height >= _TALL
+
+    def on_screen_resume(self, event: events.ScreenResume) -> None:
+        """New widgets have their styles already, and a second pass delays the first frame."""
+        event.refresh_styles &= self._was_shown
+        self._was_shown = True
 
     def action(self, name: str) -> Action[Any]:
         return next(each for each in self.actions if each.name == name)
@@ -123,7 +135,7 @@ class BaseScreen(Screen[None]):
         self._fill(self._guide, paragraph(guide, width - 2, "accent") if guide else [])
         self._fill(self._warnings, self._warning_lines(width - 2)[:4])
         self._fill(self._status, self._status_lines(facts, width - 2)[:4])
-        self._footer.show(self._hinted(), width)
+        self._footer.show(self.hinted(), width)
         self.command_line.draw()
 
     def _fill(self, pane: Pane, lines: list[Line]) -> None:
@@ -180,8 +192,9 @@ class BaseScreen(Screen[None]):
     def _status_lines(self, facts: list[str], width: int) -> list[Line]:
         engine, (text, role) = self.context.engine, self.context.message
         figures = [*facts, *self.figures()]
-        if engine.state == "ready" and engine.process and engine.process.memory:
-            figures.append(file_size(engine.process.memory))
+        process = engine.process if engine.state == "ready" else None
+        if self.context.shows_stats and process and process.memory:
+            figures.append(file_size(process.memory))
         left: Line = [(text, role)]
         if progress := self.controller.progress or self.context.progress:
             told = " · ".join(filter(None, (progress.label, progress.amount)))
@@ -202,7 +215,8 @@ class BaseScreen(Screen[None]):
         right = " · ".join(figures)
         return [[*left, (right.rjust(width - length(left)), "dim")]]
 
-    def _hinted(self) -> list[Action[Any]]:
+    def hinted(self) -> list[Action[Any]]:
+        """Returns the actions that the footer offers."""
         steps = _TOUR_HINTS.items() if self.context.guide else ()
         return [self.action(name)._replace(hint=hint) for name, hint in steps] + [
             each

@@ -20,7 +20,7 @@ async def test_a_chat_with_an_image_branches_resumes_and_lights_it_up(seeing):
         assert "a.png · 70×45" in user.screen and "▀" * 24 in user.screen
         await user.press("tab", "end", "2")
         await user.rest()
-        await user.press("a")
+        await user.press("tab", "a")
         assert "holds an image" in user.message
         await user.until_saved()
         path = user.own.document.journal.path

@@ -57,7 +57,9 @@ def test_what_it_cannot_do_is_said(url):
 
 
 async def test_a_chat_on_ollama_branches_and_is_saved(url, fake):
-    async with using(fake, settings=Settings(temperature=0.0, max_tokens=4)) as user:
+    async with using(
+        fake, size=(100, 24), settings=Settings(temperature=0.0, max_tokens=4)
+    ) as user:
         await user.app.models.switch(ModelOptions(model="smol", backend="server", url=url))
         await user.ask(QUESTION)
         assert user.answer == "The capital of France"

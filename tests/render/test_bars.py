@@ -4,7 +4,7 @@ import pytest
 
 from lmtui.decoding.events import Candidate, Prediction
 from lmtui.render import bars
-from lmtui.render.lines import length
+from lmtui.render.lines import length, plain
 
 EIGHTHS = " ▏▎▍▌▋▊▉█"
 
@@ -50,3 +50,9 @@ def test_the_rest_has_no_chance_only_when_every_survivor_is_listed():
     assert bars.columns(prediction((0.6, 1.0), (0.2, 0), kept=1))[1].rest == 0
     assert bars.columns(prediction((0.6, 1.0), kept=2))[1].rest > 0
     assert bars.columns(prediction((0.6, 0.7), kept=9))[1].rest == pytest.approx(0.3)
+
+
+def test_one_line_marks_the_cut():
+    lines = lines_of(prediction((0.5, 0.6), (0.3, 0.4), (0.1, 0), (0.05, 0), (0.01, 0)), 57)
+    assert ["cut by top-p" in plain([line]) for line in lines[1:6]] == [0, 0, 1, 0, 0]
+    assert {length(line) for line in lines} == {length(lines[0])}

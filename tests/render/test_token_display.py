@@ -62,6 +62,21 @@ def test_wrapping_keeps_every_letter_within_the_width(texts, keep):
 @pytest.mark.parametrize("width", [24, 29, 31, 50])
 def test_the_lens_has_a_gap_between_its_titles(width):
     found = TokenLens(0, 1, "ill", 2, [LensRow(1, [Guess(1, "ill", 0.5)], 0.5, 1)])
-    header, row = token_lens(found, width)
-    assert plain([header]).split() == ["layer's", "top", "ill", "rank"]
+    header, row = token_lens(found, width, 9)
+    assert plain([header]).split() == ["layer", "top", "ill", "rank"]
     assert length(header) == length(row) == width
+
+
+def test_the_lens_folds_the_layers_in_which_nothing_happens():
+    odds = [1e-6] * 26 + [0.1, 0.6, 0.9, 0.91]
+    rows = [
+        LensRow(layer, [Guess(1 if p > 0.5 else 100 + layer, "top", 0.5)], p, 1 if p > 0.5 else 9)
+        for layer, p in enumerate(odds, 1)
+    ]
+
+    def layers(height):
+        lines = token_lens(TokenLens(0, 1, "top", 30, rows), 40, height)
+        return [plain([line]).split()[0] for line in lines[1:]]
+
+    assert layers(30) == ["1–26", "27", "28", "29–30"]
+    assert layers(4) == ["1–27", "28", "29–30"]

@@ -74,6 +74,6 @@ async def test_biases_and_bans_go_with_their_vocabulary(fake, fake_raw, tiny):
         assert user.own.setup.chosen == settings
         await switch(user, tiny)
         assert "bans were cleared" in user.screen
-        await user.press("tab", "end", "tab", "x")
+        await user.press("alt+p", "tab", "end", "tab", "x")
         assert "another vocabulary" in user.message
         assert user.own.setup.chosen == settings.replace(bias={}, ban=())

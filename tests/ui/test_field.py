@@ -59,7 +59,7 @@ async def test_messages_of_an_earlier_run_can_be_searched_and_forgotten(fake):
         for text in ("about kites", "a secret", "about boats"):
             await user.ask(text)
     async with using(fake) as user:
-        await user.press("ctrl+r", *"sec", "alt+x", *"kit", "enter", "!")
+        await user.press("alt+h", *"sec", "ctrl+d", *"kit", "enter", "!")
         assert user.app.base.field.text == "about kites!"
         await user.press("down")
         assert user.app.base.field.text == "about boats"

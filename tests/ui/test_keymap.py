@@ -1,14 +1,37 @@
+import re
+
 import pytest
 from driving import using
 from textual import events
 
 from lmtui import LmtuiError
+from lmtui.ui.actions import Tab
+from lmtui.ui.commands import Commands
+from lmtui.ui.context import REMOVE_KEY
 from lmtui.ui.keymap import actions_of, check_keymap, key_index
 from lmtui.ui.views import SCREENS
 
 
 def action(name, chosen, screen="write"):
     return next(each for each in actions_of(screen, chosen) if each.name == name)
+
+
+def test_a_key_with_ctrl_or_alt_and_a_function_key_mean_one_thing_on_every_screen():
+    meanings = {}
+    for screen in SCREENS:
+        for each in actions_of(screen, {}):
+            for key in each.keys.split():
+                if re.match(r"ctrl\+|alt\+|f\d", key):
+                    meanings.setdefault(key, set()).add(each.name)
+    assert meanings["ctrl+r"] == {"run"} and REMOVE_KEY not in meanings
+    assert {key: names for key, names in meanings.items() if len(names) > 1} == {}
+
+
+@pytest.mark.parametrize("screen", ["write", "fewshot"])
+def test_why_asks_for_the_sources(screen):
+    commands = Commands(Tab(screen), actions_of(screen, {}))
+    assert commands.find("why") is commands.find("sources") is commands.matching("why")[0]
+    assert commands.find("why").name == "attribute"
 
 
 async def test_send_on_another_key_leaves_enter_to_break_the_line(fake):

@@ -32,7 +32,7 @@ async def test_a_small_terminal_is_told_what_is_needed(fake, size):
     async with using(fake, size=size) as user:
         await user.until("lmtui needs 60×20")
         await user.resize(60, 20)
-        await user.until("Candidates")
+        await user.until("Watch a model think")
 
 
 async def test_panes_that_do_not_fit_take_no_keys(fake):

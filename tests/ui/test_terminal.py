@@ -82,7 +82,7 @@ def test_resuming_brings_back_the_text_its_settings_and_the_unsent_message(greed
         terminal.type("unsent")
         eventually(lambda: unsent() == "unsent" and '"finish"' in session_text())
     with Terminal("--resume") as terminal:
-        for text in ("asleep", "entropy", "max tokens 100", "unsent"):
+        for text in ("asleep", "·floor", "max tokens 100", "unsent"):
             terminal.until(text)
 
 
@@ -169,7 +169,7 @@ def test_the_editor_gets_the_text_and_gives_it_back(greedy, tmp_path):
     editor.chmod(0o700)
     with Terminal(*greedy, VISUAL=f"'{editor}'") as terminal:
         terminal.until("llama.cpp")
-        terminal.type("Some\x1be")
+        terminal.type("Some\x18")
         terminal.until("Some and more")
         terminal.type("\r")
         terminal.until("asleep")

@@ -92,7 +92,7 @@ async def test_one_lesson_keeps_neither_its_preferences_nor_what_it_applied(fake
             await user.ask(command)
         await user.press("tab", "2")
         await user.rest()
-        await user.press("p", "f10")
+        await user.press("tab", "p", "f10")
         scratch = user.app.context.scratch
         assert len(user.own.preferences.pairs) == 1
         await user.press("f10")

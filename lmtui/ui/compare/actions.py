@@ -72,7 +72,7 @@ ACTIONS: tuple[Action["CompareScreen"], ...] = (
     ),
     Action(
         "contrast",
-        "alt+g",
+        "alt+n",
         "Set the text beside what the model writes after its opening",
         lambda s: s.controller.show_contrast(),
         "vs model",

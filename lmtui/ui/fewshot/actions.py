@@ -119,8 +119,8 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         lambda s: s.explain_label(),
         "why",
         views=(FewShotView.WORKBENCH,),
-        slash="sources",
-        synonyms="attribute, attribution, saliency",
+        slash="why",
+        synonyms="sources, attribute, attribution, saliency",
     ),
     Action(
         "draw_shots",
@@ -291,7 +291,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
     ),
     Action(
         "optimize",
-        "alt+p",
+        "alt+i",
         "Search for a better prompt",
         lambda s: s.controller.search.run(),
         "optimize",
@@ -353,7 +353,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
     ),
     Action(
         "fix",
-        "ctrl+x",
+        "alt+a",
         "Apply the fix that the first warning offers",
         lambda s: s.controller.editor.fix(s.controller.workbench.analysis),
     ),

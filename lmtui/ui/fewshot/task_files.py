@@ -12,15 +12,13 @@ from lmtui.tasks.starter import DataFile, is_data_file
 from lmtui.tasks.task import FILE_KEYS
 from lmtui.tasks.task_file import BUILT_IN, library, load_whole
 from lmtui.tasks.task_saving import save_task
-from lmtui.ui.context import AppContext, Choice, Menu
+from lmtui.ui.context import REMOVE_KEY, AppContext, Choice, Menu
 from lmtui.ui.fewshot.columns_dialog import ColumnsDialog
 from lmtui.ui.fewshot.document import LoadedTask, TaskDocument, read_source
 from lmtui.util import paths
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import check_not_a_stream, plain_key, read_text
 from lmtui.util.overwriting import check_output
-
-_DISCARD = "alt+x"
 
 
 class TaskFiles:
@@ -41,9 +39,9 @@ class TaskFiles:
             if source not in named:
                 line.append((f"  {Path(*Path(source).parts[-3:])}", "dim"))
             choices.append(Choice(line, source))
-        keys = {_DISCARD: "drop its edits"} if edited else {}
+        keys = {REMOVE_KEY: "drop its edits"} if edited else {}
         source, key = await self._context.app.pick(Menu("Task", choices, keys=keys))
-        if key == _DISCARD and (draft := edited.get(source)):
+        if key == REMOVE_KEY and (draft := edited.get(source)):
             await self._context.confirm(f"Drop the edits to '{draft.now.task.name}'?", "Drop them")
             document.resume(draft.changed(draft.saved))
         elif source in named:

@@ -64,7 +64,7 @@ ACTIONS: tuple[Action["TrainScreen"], ...] = (
     ),
     Action(
         "use_trained",
-        "alt+o",
+        "alt+y",
         "Load the trained model, for every screen",
         lambda s: s.controller.use(s.shell.models.load),
         "use it",

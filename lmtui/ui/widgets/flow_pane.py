@@ -82,6 +82,15 @@ class FlowPane(Pane, can_focus=True):
         selection = self.text_selection
         return self._flow.tokens_between(*_ends(selection)) if selection else range(0)
 
+    @property
+    def places_in_sight(self) -> range:
+        """The places of the tokens on the rows that were last shown."""
+        flow, rows = self._flow, self._rows
+        starts = (flow.index_at(row, 0) for row in rows)
+        ends = (flow.index_at(row, self.size.width) for row in reversed(rows))
+        first, last = (next((at for at in each if at is not None), 0) for each in (starts, ends))
+        return range(first, last + 1)
+
     def get_selection(self, selection: Selection) -> tuple[str, str]:
         return self._flow.text_between(*_ends(selection)), "\n"
 

@@ -134,12 +134,13 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
     ),
     Action(
         "run",
-        "alt+r ctrl+r",
+        "ctrl+r alt+r",
         "Regenerate the answer with the next seed",
         lambda s: s.controller.composer.regenerate(),
         "again",
         slash="retry",
         synonyms="regenerate, again, redo",
+        then_type=True,
     ),
     Action(
         "speed",
@@ -152,7 +153,7 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
     Action(
         "side_panes",
         "alt+p",
-        "Fold the side panes to a strip, then away; or bring them back",
+        "Show the bars as side panes, as a strip, or not at all",
         lambda s: s.next_layout(),
         "panes",
         slash="panes",

@@ -49,6 +49,7 @@ class Branches:
                 return
             else:
                 session.move_to(session.tip(node))
+                self._app.focus_pane("field")
                 return
 
     async def samples(self) -> None:

@@ -23,6 +23,7 @@ from lmtui.ui.write.tray import Tray
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError, shortened
 
+_EXAMPLE = "Why is the sky blue?"
 _EDITED = {
     "system": "the system prompt",
     "user": "the message",
@@ -99,6 +100,11 @@ class Composer:
         self._unsent: tuple[Session, int, Work] | None = None
         """Messages that were not added to a session at this head, and the work that adds them."""
 
+    @property
+    def example(self) -> str:
+        """What Enter sends in an empty session. A template has inputs of its own, so gets none."""
+        return "" if self._setup.asking.template else _EXAMPLE
+
     def has_message(self, text: str) -> bool:
         return bool(text.strip() or self._tray.held)
 
@@ -117,7 +123,8 @@ class Composer:
     def send(self, text: str, then: Work | None = None, as_user: bool = False) -> None:
         """Sends the field's text: as a tool's result, if a call waits for one.
 
-        With nothing there, it continues the answer, or tries again to add what was refused.
+        With nothing there, it continues the answer, tries again to add what was refused, or in an
+        empty session sends the example.
         """
         head = self._document.session.head
         if self.has_message(text):
@@ -133,6 +140,8 @@ class Composer:
             self._writer.begin(self._unsent[2])
         elif head != ROOT:
             self._writer.resume()
+        elif self.example and then is None:
+            self.ask(self.example, ROOT, typed=False)
         self.edited("")
 
     def warn_of_unknown_paths(self, text: str, files: Sequence[AttachedFile]) -> None:

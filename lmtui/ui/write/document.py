@@ -17,12 +17,11 @@ from lmtui.sessions.records import ROOT, TokenNode
 from lmtui.sessions.tree import Session
 from lmtui.tasks.building import Question
 from lmtui.text.prompt import ToolCall
+from lmtui.ui.write.closest_call import closest_call
 from lmtui.ui.write.transcript import Transcript
 from lmtui.util.errors import LmtuiError
 
 NO_TEXT = "There is no text yet. Type a message, and send it."
-_MOST_RANKED = 1024
-"""Each token's candidates must be decoded to weigh it."""
 FULL_SPEED = "full speed"
 SPEEDS = {FULL_SPEED: 0.0, "10 tokens/s": 0.1, "3 tokens/s": 1 / 3, "1 token/s": 1.0}
 """Each with the fewest seconds between tokens."""
@@ -102,7 +101,9 @@ class WriteState:
         self.search = BeamSearch()
         self.folded: set[int] = set()
         """The branches that are folded in the tree."""
-        self._closest_call: tuple[int, TokenNode | None] = (ROOT, None)
+        self.in_sight = range(0)
+        """The places in the transcript that the screen shows of a finished answer."""
+        self._closest_call: tuple[object, TokenNode | None] = (None, None)
         self._open_calls: tuple[object, list[ToolCall]] = (None, [])
         self.pair: tuple[VersusSide, VersusSide] | None = None
         self.show_text()
@@ -144,15 +145,19 @@ class WriteState:
         return self.transcript.places[self.cursor.id] if self.cursor else None
 
     @property
+    def is_finished(self) -> bool:
+        return self.session.finish_at(self.session.head) is not None
+
+    @property
     def closest_call(self) -> TokenNode | None:
-        """Of a finished answer, the token at which the runners-up were strongest."""
-        head = self.session.head
+        """Of a finished answer's tokens that are in sight, the one whose choice mattered most."""
         if choice := self.tool_choice:
             return choice
-        if self._closest_call[0] != head:
-            answer = self.branch.answer if self.session.finish_at(head) else None
-            tokens = answer.tokens[-_MOST_RANKED:] if answer else []
-            self._closest_call = (head, max(tokens, key=_closeness, default=None))
+        if not self.is_finished:
+            return None
+        if self._closest_call[0] != (key := (self.session.head, self.in_sight)):
+            nodes = self.transcript.nodes[self.in_sight.start : self.in_sight.stop]
+            self._closest_call = (key, closest_call(nodes))
         return self._closest_call[1]
 
     @property
@@ -199,18 +204,6 @@ class WriteState:
 
     def end_of(self, side: VersusSide) -> int:
         return self.session.head if side.is_writing else side.tip
-
-
-def _closeness(node: TokenNode) -> tuple[bool, float]:
-    """Returns a sort key for how close a token's draw was.
-
-    A choice of words tells more than one of punctuation, of a word's end, or of the answer's.
-    """
-    if (prediction := node.prediction) is None:
-        return False, 0.0
-    rivals = sum(each.p for each in prediction.candidates[1:4])
-    is_word = node.text.startswith(" ") and node.text[1:].isalnum()
-    return is_word, rivals
 
 
 def random_seed() -> int:

@@ -98,6 +98,10 @@ class ExplainController:
     def has_sources(self) -> bool:
         return isinstance(self.shown, AttributionState)
 
+    @property
+    def is_of_whole_answer(self) -> bool:
+        return isinstance(self.shown, AttributionState) and self.shown.scope is Scope.ANSWER
+
     def lit(self) -> dict[int, float]:
         """Returns, by node id, how strongly each token of a source supports what is explained."""
         if not isinstance(shown := self.shown, AttributionState):

@@ -105,11 +105,17 @@ class Explorer:
         self.next_doubt(-1)
 
     def next_branch(self, step: int = 1) -> None:
+        """Switches branches at the cursor's token, or else at the fork before it, or after."""
         writer, node = self._writer, self.token()
-        siblings = self._document.session.children(node.parent)
-        at = (siblings.index(node.id) + step) % len(siblings)
+        session = self._document.session
+        nodes, place = self._document.transcript.nodes, self._document.transcript.places[node.id]
+        near = (*nodes[place::-1], *nodes[place + 1 :])
+        if (fork := next((n for n in near if session.children(n.parent)[1:]), None)) is None:
+            raise LmtuiError("No other branch parts from this one.")
+        siblings = session.children(fork.parent)
+        at = (siblings.index(fork.id) + step) % len(siblings)
         writer.stop()
-        self._document.session.move_to(self._document.session.tip(siblings[at]))
+        session.move_to(session.tip(siblings[at]))
         self.move_to(self._document.transcript.places[siblings[at]])
         self._context.say(f"Branch {at + 1} of {len(siblings)} at this token.")
 
@@ -178,6 +184,7 @@ class Explorer:
         turn = here.passages[-1].turn
         is_newest = turn is last.turn and not (last.is_prompt and document.cursor)
         await self._composer.edit(here.question if is_newest or not turn.chat else turn)
+        self._app.focus_pane("field")
 
     async def why(self) -> None:
         writer, node = self._writer, self.token()
@@ -241,6 +248,7 @@ class Explorer:
             rest = self._tokens_from(position.node)[1:] if position.node else []
             edited = join(passage.tokens) + text + join(rest)
             self._composer.rewrite(passage.turn, edited, limit=limit)
+            self._app.focus_pane("field")
             return
 
         async def work() -> None:
@@ -262,6 +270,7 @@ class Explorer:
                 await writer.write(limit)
 
         writer.begin(work)
+        self._app.focus_pane("field")
 
     def _tokens_from(self, node: TokenNode) -> list[TokenNode]:
         """Returns a message's token and the rest of the message after it."""

@@ -13,11 +13,12 @@ _SPEAKERS = {"system": "System", "user": "You", "assistant": "Assistant", "tool"
 _LONGEST_LIST = 48
 
 
-def heading(session: Session, earlier: Sequence[Turn], turn: Turn) -> str:
+def heading(session: Session, earlier: Sequence[Turn], turn: Turn, number: str) -> str:
     """Returns who speaks. A message that has no tokens in the prompt is spelled out here."""
+    among = f" · {number}" if number else ""
     if turn.role == "assistant" and not turn.given:
-        return f"{session.models[turn.model].short_name}\n"
-    text = _tools_note(session, earlier, turn) + speaker(turn.as_message)
+        return f"{session.models[turn.model].short_name}{among}\n"
+    text = _tools_note(session, earlier, turn) + speaker(turn.as_message) + among
     if turn.id in turn.left_out:
         text += " · not in the prompt"
     children = (session.nodes[child] for child in session.children(turn.id))

@@ -19,6 +19,8 @@ _NO_TEXT = "Each layer's guess at the next token appears here, as the model writ
 _NO_MODEL = "The lens needs the model, which is not loaded."
 _ON_A_SERVER = "The lens looks inside the model, which a server does not allow."
 _FIRST_TOKEN = "Nothing comes before this token, so no layer guessed at it."
+_FEWEST_LAYERS = 32
+"""It reads this many even for a short pane, since most of them fold into a few lines."""
 _BUSY = "This token's lens comes when the model stops writing."
 
 
@@ -110,6 +112,6 @@ class LensPane(Pane):
             self.entitle(
                 "Lens" if is_whole else f"Lens: {len(found.rows)} of {found.layers} layers"
             )
-            self.paint(token_lens(found, width))
+            self.paint(token_lens(found, width, height))
         if height > 1:
-            self.call_next(lens.follow, height - 1)
+            self.call_next(lens.follow, max(height - 1, _FEWEST_LAYERS))

@@ -16,7 +16,7 @@ from lmtui.sessions.tree import Session
 from lmtui.tasks.building import Render, RenderBothWays
 from lmtui.text.figures import count
 from lmtui.text.visible import prose
-from lmtui.ui.context import AppContext, Choice, Menu
+from lmtui.ui.context import REMOVE_KEY, AppContext, Choice, Menu
 from lmtui.ui.write.document import WriteSetup, WriteState
 from lmtui.ui.write.tray import Tray
 from lmtui.ui.write.writer import Writer
@@ -56,7 +56,7 @@ class SessionLibrary:
             if not (choices := await _find("")):
                 self._context.say("No session is saved yet. One starts with your first message.")
                 return
-            keys = {"ctrl+r": "rename", "alt+x": "delete"}
+            keys = {"alt+e": "rename", REMOVE_KEY: "delete"}
             saved, key = await self._app.pick(Menu("Sessions", choices, keys=keys, search=_find))
             path = Path(saved.path)
             is_open = path == self._document.journal.path
@@ -64,7 +64,7 @@ class SessionLibrary:
                 if not is_open:
                     self._load(await asyncio.to_thread(Journal.open, path))
                 return
-            if key == "ctrl+r":
+            if key == "alt+e":
                 title = await self._app.ask("Rename the session", saved.title)
                 if is_open:
                     self._document.session.record(TitleRecord(title))

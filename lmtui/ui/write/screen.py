@@ -19,7 +19,6 @@ from lmtui.ui.write import what_if_lines
 from lmtui.ui.write.candidates_pane import OTHER_ROWS, CandidatesPane
 from lmtui.ui.write.controller import WriteController
 from lmtui.ui.write.controls import SettingRow
-from lmtui.ui.write.document import MOST_CANDIDATES
 from lmtui.ui.write.explain_pane import ExplainPane
 from lmtui.ui.write.lens import LensPane
 from lmtui.ui.write.settings_pane import SettingsPane
@@ -32,13 +31,14 @@ _NO_BARS = (
 )
 _FIRST_TOKEN = "Nothing comes before this token, so it has no probability."
 _MOST_FILES = 3
-_ROOM_FOR_ALL = 120
-"""In fewer columns, the lens takes the place of the side panes, and the bars become a strip."""
+_ROOM_FOR_BARS = 100
+"""In fewer columns, the bars start as a strip."""
 
 
 class PaneLayout(StrEnum):
     """How much of the side panes is shown."""
 
+    BY_WIDTH = "by width"
     WHOLE = "whole"
     STRIP = "strip"
     AWAY = "away"
@@ -48,36 +48,31 @@ class WriteScreen(BaseScreen):
     """Draws the controller's state, and moves the focus among the panes."""
 
     NAME = Tab.WRITE
-    DEFAULT_CSS = f"""
-    WriteScreen #strip, WriteScreen #what-if, WriteScreen #tray {{ height: 0; padding: 0 1; }}
-    WriteScreen #body #right {{ width: 50%; max-width: 72; }}
-    WriteScreen #body #candidates {{ height: 3fr; max-height: {MOST_CANDIDATES + OTHER_ROWS + 2}; }}
-    WriteScreen #body #decoding {{ height: 4; }}
-    WriteScreen #body #decoding:focus {{ height: 3fr; }}
-    WriteScreen #body #lens {{ width: 38; max-width: 50%; }}
-    WriteScreen #body #right.beside-lens {{ width: 36%; }}
-    WriteScreen.tall #body #decoding {{ height: 2fr; }}
+    DEFAULT_CSS = """
+    WriteScreen #strip, WriteScreen #what-if, WriteScreen #tray { height: 0; padding: 0 1; }
+    WriteScreen #right { width: 45%; min-width: 40; max-width: 72; }
+    WriteScreen #right.lens-alone { width: 34; min-width: 34; }
     """
     controller: WriteController
 
     def __init__(self, context: AppContext, actions: Sequence[Action[Any]], **opening: Any) -> None:
         super().__init__(context, own := WriteController(context, **opening), actions)
         self._explain_pane = ExplainPane()
-        self._arrangement = context.store.persist("side-panes", PaneLayout, PaneLayout.WHOLE)
+        self._arrangement = context.store.persist("side-panes", PaneLayout, PaneLayout.BY_WIDTH)
         self._text = TextPane(own.document, own.explorer, context.app.key_of)
         self._sides = PairPane("first", 1), PairPane("second", 2)
-        self._bars, self._settings = CandidatesPane(), SettingsPane()
-        self._right = Vertical(self._bars, self._settings, id="right")
+        self._bars, self._settings = CandidatesPane(), SettingsPane(context.app.key_of)
         self._lens = LensPane("lens")
+        self._right = Vertical(self._bars, self._lens, self._settings, id="right")
         self._strip, self._files = Pane("strip"), Pane("tray")
         self._what_if = Pane("what-if")
         self._told = ""
-        self._right.display = self._arrangement.value is PaneLayout.WHOLE
-        for pane in (*self._sides, self._lens):
+        for pane in self._sides:
             pane.display = False
 
     def compose_body(self) -> ComposeResult:
-        yield from (self._text, *self._sides, self._lens, self._right)
+        self._show_side_panes(self._pane_layout is PaneLayout.WHOLE, has_lens=False)
+        yield from (self._text, *self._sides, self._right)
 
     def compose_tray(self) -> ComposeResult:
         yield from (self._explain_pane, self._what_if, self._strip, self._files)
@@ -112,12 +107,15 @@ class WriteScreen(BaseScreen):
         """Focuses the settings. Folded side panes come out for as long as they have the focus."""
         if self.controller.document.pair:
             self.controller.writer.stop()
-        self._right.display = True
+        self._show_side_panes(has_bars=True, has_lens=False)
         self.set_focus(self._settings)
 
     def next_layout(self) -> None:
-        layouts = list(PaneLayout)
-        self._arrangement.set(layouts[(layouts.index(self._arrangement.value) + 1) % len(layouts)])
+        """Goes from the layout that suits the width to the other one, then away, and round."""
+        usual = self._usual_layout
+        other = PaneLayout.STRIP if usual is PaneLayout.WHOLE else PaneLayout.WHOLE
+        after = {usual: other, other: PaneLayout.AWAY}
+        self._arrangement.set(after.get(self._pane_layout, PaneLayout.BY_WIDTH))
         if self._right.has_focus_within:
             self.focus_field()
         if self._arrangement.value is PaneLayout.AWAY:
@@ -158,6 +156,13 @@ class WriteScreen(BaseScreen):
         self._explain_pane.display = True
         self.set_focus(self._explain_pane)
 
+    def hinted(self) -> list[Action[Any]]:
+        """The footer offers the second candidate, or the first where the second was drawn."""
+        hints, node = super().hinted(), self.controller.explorer.position.node
+        if node is None or node.rank != 2:
+            return hints
+        return [_for_first(each) if each.name == "take_numbered" else each for each in hints]
+
     def figures(self) -> list[str]:
         writer, info, figures = self.controller.writer, self.context.engine.info, []
         if info:
@@ -166,7 +171,7 @@ class WriteScreen(BaseScreen):
             )
         if writer.tokens_per_s:
             figures.append(f"{writer.tokens_per_s:.1f} tok/s")
-        if (rate := writer.acceptance_rate) is not None:
+        if self.context.shows_stats and (rate := writer.acceptance_rate) is not None:
             figures.append(f"{rate:.0%} of drafts accepted")
         return figures
 
@@ -178,34 +183,40 @@ class WriteScreen(BaseScreen):
             for pane, side in zip(self._sides, pair, strict=True):
                 pane.show_side(own.document, side, own.explorer.shading)
         else:
-            self._text.draw(marks_resting=self._right.display or self._has_strip)
-        if self._right.display:
+            self._text.draw(own.composer.example, self._bars.display or self._has_strip)
+        if self._bars.display:
             self._draw_bars()
             self._settings.show(own.setting_rows(), own.controls.preset, own.steering.take_newest())
         if self._lens.display:
             self._lens.draw(own.lens)
         has_strip = self._has_strip and not own.what_if.is_at_token
         self._fill(self._strip, [self._strip_line()] if has_strip else [])
-        node = None if self._right.display else own.explorer.position.node
+        node = None if self._bars.display else own.explorer.position.node
         what_if = what_if_lines.tray(own.document.replayed, node, self.size.width - 2)
         self._fill(self._what_if, what_if)
         self._fill(self._files, _file_lines(own.tray.costs, self.size.width - 2))
         self._draw_field()
 
     @property
+    def _usual_layout(self) -> PaneLayout:
+        return PaneLayout.WHOLE if self.app.size.width >= _ROOM_FOR_BARS else PaneLayout.STRIP
+
+    @property
+    def _pane_layout(self) -> PaneLayout:
+        chosen = self._arrangement.value
+        return self._usual_layout if chosen is PaneLayout.BY_WIDTH else chosen
+
+    @property
     def _has_strip(self) -> bool:
-        layout = self._arrangement.value
-        is_strip = layout is PaneLayout.STRIP or (layout is PaneLayout.WHOLE and self._lens.display)
-        return is_strip and not self._right.display and not self.controller.document.pair
+        own = self.controller
+        is_taken = own.document.pair or (own.explain.shown and not self.is_tall)
+        return not (self._bars.display or is_taken or self._pane_layout is PaneLayout.AWAY)
 
     def _arrange(self) -> None:
         """Shows the panes that are wanted. The focus goes to two answers, and back when they go."""
         is_pair, was_pair = self.controller.document.pair is not None, self._sides[0].display
-        is_in_use = self.focused in self._right.children
-        self._right.display = not is_pair and (
-            self._arrangement.value is PaneLayout.WHOLE or is_in_use
-        )
-        self._place_lens(is_pair, is_in_use)
+        is_in_use = self.focused in (self._bars, self._settings)
+        self._place_side_panes(is_pair, is_in_use)
         if is_pair == was_pair:
             return
         self._text.display = not is_pair
@@ -216,27 +227,32 @@ class WriteScreen(BaseScreen):
         elif is_pair or not is_in_use:
             self.focus_field()
 
-    def _place_lens(self, is_pair: bool, is_right_in_use: bool) -> None:
-        is_narrow = self.size.width < _ROOM_FOR_ALL
-        self._lens.display = (
-            self.controller.lens.is_on and not is_pair and not (is_narrow and is_right_in_use)
-        )
-        self._right.set_class(self._lens.display, "beside-lens")
-        if self._lens.display and is_narrow:
-            self._right.display = False
+    def _place_side_panes(self, is_pair: bool, is_in_use: bool) -> None:
+        """In a short terminal, the lens or an explanation takes the room of the other two."""
+        own = self.controller
+        has_room = self.is_tall or not (own.lens.is_on or own.explain.shown)
+        has_bars = is_in_use or (self._pane_layout is PaneLayout.WHOLE and has_room)
+        has_lens = own.lens.is_on and not is_in_use
+        self._show_side_panes(has_bars and not is_pair, has_lens and not is_pair)
+
+    def _show_side_panes(self, has_bars: bool, has_lens: bool) -> None:
+        self._bars.display = self._settings.display = has_bars
+        self._lens.display, self._right.display = has_lens, has_bars or has_lens
+        self._right.set_class(has_lens and not has_bars, "lens-alone")
 
     def _draw_explanation(self) -> None:
-        """Draws attribution or confidence. In a short terminal it takes the side panes' room."""
+        """Draws attribution or confidence, and lights the text for it."""
         own = self.controller
         pane, shown = self._explain_pane, own.explain.shown
         own.document.transcript.lit = own.explain.lit()
         own.document.transcript.lit_regions = own.explain.lit_regions()
         self._text.explained = own.explain.explained()
+        self._text.marks_explained = not own.explain.is_of_whole_answer
         self._text.pointed = own.explain.pointed() if pane.has_focus else []
+        if self._text.pointed or not shown:
+            own.document.transcript.look_into(self._text.pointed[:1])
         if shown:
             pane.draw(shown)
-            if not self.has_class("tall") and self.focused not in self._right.children:
-                self._right.display = False
         elif pane.has_focus:
             self.focus_field()
         pane.display = shown is not None
@@ -262,7 +278,9 @@ class WriteScreen(BaseScreen):
             pane.show_note(_NO_BARS)
 
     def _strip_line(self) -> Line:
-        position = self.controller.explorer.position
+        position, search = self.controller.explorer.position, self.controller.document.search
+        if search.is_running and search.beams:
+            return bars.beams(search.beams[:1], self.size.width - 2)[0]
         if position.prediction is None:
             return [("The likeliest next tokens appear here.", "dim")]
         chosen = position.node.token if position.node else None
@@ -277,11 +295,20 @@ class WriteScreen(BaseScreen):
             wanted = f"or paste the result of {fit(calls[0].name, 40).rstrip()}"
         self.field.hint(" · ".join(own.labels(self.size.width - 6)), f"Type {wanted}")
         changed = (
-            [] if self._right.display else [row for row in own.setting_rows() if row.is_changed]
+            [] if self._settings.display else [row for row in own.setting_rows() if row.is_changed]
         )
         told = " · ".join(f"{row.label} {fit(row.value, 12).rstrip()}" for row in changed)
         if told != self._told:
             self._told, self.field.border_subtitle = told, literal(told)
+
+
+def _for_first(take: Action[Any]) -> Action[Any]:
+    keys = take.keys.partition(" ")[2]
+    return take._replace(keys=keys, hint="take 1st", run=_take_first) if keys else take
+
+
+def _take_first(screen: WriteScreen) -> None:
+    screen.controller.explorer.take_numbered(1)
 
 
 def _file_lines(costs: dict[str, FileCost], width: int) -> list[Line]:

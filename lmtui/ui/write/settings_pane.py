@@ -1,6 +1,6 @@
-"""The settings, in groups. The chosen one explains itself, and sliders can be dragged."""
+"""The settings that are set, or with the focus, all of them in groups. Sliders can be dragged."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
 
@@ -12,16 +12,18 @@ from lmtui.ui.write.controls import SettingRow
 
 _VALUE_WIDTH = 5
 _HELP_ROWS = 2
-_SHORT = 5
-"""Below this height it lists only the settings that matter most, with no headings."""
-_MAIN = ("temperature", "top-p")
+_BORDER = 2
+_ALWAYS = "temperature"
+_SHARE_AT_REST = 6
+"""Without the focus, its rows take at most a sixth of the terminal's."""
 
 
 class SettingsPane(Pane, can_focus=True):
     """Draws the rows of settings, and tracks which is chosen."""
 
-    def __init__(self) -> None:
+    def __init__(self, key_of: Callable[[str], str]) -> None:
         super().__init__("decoding")
+        self._key_of, self._is_whole = key_of, False
         self._rows: Sequence[SettingRow] = ()
         self._chosen = self._top = 0
         self._follows = True
@@ -43,13 +45,16 @@ class SettingsPane(Pane, can_focus=True):
             self._chosen = names.index((wanted.group, wanted.label))
         self._rows, self._chosen = rows, min(self._chosen, len(rows) - 1)
         height = self.size.height
-        is_whole = height >= _SHORT
-        listed = self._all(height - _HELP_ROWS * self.has_focus) if is_whole else self._main(height)
+        if self._dragged is None:  # a slider stays under the mouse
+            self._is_whole = self.has_focus
+        is_whole = self._is_whole
+        listed = self._all(max(height - _HELP_ROWS, 1)) if is_whole else self._set()
+        self.styles.height = "2fr" if is_whole else len(listed) + _BORDER
         self._on_screen = [each if isinstance(each, int) else None for each in listed]
         lines = [
             self._line(each) if isinstance(each, int) else self._heading(each) for each in listed
         ]
-        if self.has_focus and is_whole:
+        if is_whole:
             lines += [[]] * (height - _HELP_ROWS - len(lines))
             lines += paragraph(self.row.help, self.size.width, "accent italic")
         unseen = [
@@ -60,6 +65,8 @@ class SettingsPane(Pane, can_focus=True):
         also = f"also {', '.join(unseen)}" if unseen else ""
         if len(also) > self.size.width - 2:
             also = f"and {len(unseen)} more changed"
+        if not also and not is_whole:
+            also = f"{self._key_of('settings')} shows all"
         self.entitle("Settings" if preset in ("none", "custom") else f"Settings: {preset}", also)
         self.paint(lines)
 
@@ -96,6 +103,7 @@ class SettingsPane(Pane, can_focus=True):
     def on_mouse_up(self) -> None:
         self._dragged = None
         self.release_mouse()
+        self.changed()
 
     def on_click(self, event: events.Click) -> None:
         if event.chain == 2 and not self.row.slider:
@@ -118,12 +126,12 @@ class SettingsPane(Pane, can_focus=True):
         self._top, self._follows = self._top + lines, False
         self.changed()
 
-    def _main(self, height: int) -> list[int | str]:
-        """Returns the rows for a short pane: the changed ones, then the usual two."""
+    def _set(self) -> list[int | str]:
+        """Returns the temperature's row and the changed ones, as many as there is room for."""
         rows = self._rows
-        main = [at for at, row in enumerate(rows) if row.is_changed and row.slider]
-        main += [at for at, row in enumerate(rows) if row.label in _MAIN and at not in main]
-        return [*sorted(main[:height])]
+        shown = [at for at, row in enumerate(rows) if row.is_changed or row.label == _ALWAYS]
+        shown.sort(key=lambda at: rows[at].slider is None)
+        return [*sorted(shown[: self.app.size.height // _SHARE_AT_REST])]
 
     def _all(self, height: int) -> list[int | str]:
         """Returns the rows that are scrolled into view, and the headings among them."""
@@ -131,7 +139,7 @@ class SettingsPane(Pane, can_focus=True):
         for group, members in groupby(enumerate(self._rows), lambda each: each[1].group):
             listed += [group, *(at for at, _ in members)]
         if self._follows:
-            y = listed.index(self._chosen) if self.has_focus else 0
+            y = listed.index(self._chosen)
             self._top = max(min(self._top, y - 1), y - height + 2)
         self._top = max(0, min(self._top, len(listed) - height))
         return listed[self._top : self._top + height]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from lmtui.render import bars
 from lmtui.render.lines import Line, grid, paragraph, wrap
+from lmtui.render.surprise import surprise_legend
 from lmtui.sessions.records import ROOT, TokenNode, Turn
 from lmtui.text.doubt import bits
 from lmtui.text.figures import count, sparkline
@@ -14,16 +15,15 @@ from lmtui.ui.write.document import VersusSide, WriteState
 from lmtui.ui.write.explorer import Explorer
 from lmtui.ui.write.transcript import Transcript
 
-_WELCOME = "Type below and press {}. Each token is shaded by how much it surprised the model:"
+_WELCOME = "Your own text goes below. Unlikely tokens are shaded:"
 _FIRST_STEPS = {
     "explore": "walk back; take another token",
     "settings": "change how tokens are drawn",
     "versus": "two answers, side by side",
-    "side_panes": "fold the side panes",
+    "side_panes": "more of the bars, or less",
     "tour": "take a short tour",
 }
 _SIGNS = {"/": "any command, by name", "@": "attach a file"}
-_SHADES = ("sure", "open", "odd", "rare", "wild")
 _TALLEST_BITS = 12
 
 
@@ -38,6 +38,8 @@ class TextPane(FlowPane):
         """Places that another pane points at. They are kept in sight, and not the cursor."""
         self.explained: set[int] = set()
         """The ids of the tokens whose sources are lit."""
+        self.marks_explained = True
+        """A whole answer needs no mark to be told from the rest."""
         self._document, self._explorer, self._key_of = document, explorer, key_of
 
     def _in_sight(self) -> int | None:
@@ -47,12 +49,12 @@ class TextPane(FlowPane):
         self._explorer.move_to(place)
         self.changed()
 
-    def draw(self, marks_resting: bool) -> None:
+    def draw(self, example: str, marks_resting: bool) -> None:
         document, explorer = self._document, self._explorer
         transcript, shading = document.transcript, explorer.shading
         self.entitle("Text")
         if not transcript.nodes:
-            self.paint(self._welcome(self.size.width))
+            self.paint(self._welcome(example, self.size.width))
             return
         resting = explorer.resting if marks_resting and not self.explained else None
         if replayed := document.replayed:
@@ -63,7 +65,7 @@ class TextPane(FlowPane):
             if replayed and (mark := replayed.role(transcript.nodes[place].id)):
                 return mark
             if transcript.nodes[place].id in self.explained:
-                return "accent title underline"
+                return "title tile" if self.marks_explained else ""
             own = transcript.role(place, shading)
             if self.pointed and self.pointed[0] <= place <= self.pointed[-1]:
                 return f"{own} title underline"
@@ -73,6 +75,9 @@ class TextPane(FlowPane):
         if replayed and not self.explained:
             foot = [what_if_lines.LEGEND]
         self.show(transcript.flow, role, foot[1:] if self.explained else foot)
+        if document.is_finished and document.in_sight != (places := self.places_in_sight):
+            document.in_sight = places
+            self.changed()  # the bars may rest on another token now
 
     def _surprises(self, marked: TokenNode | None) -> Line:
         """Returns a sparkline of surprise, for the tokens near the cursor or near the end."""
@@ -84,15 +89,20 @@ class TextPane(FlowPane):
             if isinstance(node, TokenNode) and node.logprob is not None
         ]
 
-    def _welcome(self, width: int) -> list[Line]:
-        shades = [(f" {word} ", f"heat{level}") for level, word in enumerate(_SHADES)]
+    def _welcome(self, example: str, width: int) -> list[Line]:
         steps = _SIGNS | {self._key_of(name): label for name, label in _FIRST_STEPS.items()}
+        offer = [
+            ("Press ", ""),
+            (self._key_of("send"), "accent title"),
+            (f" to ask “{example}”", ""),
+        ]
         return [
             [("Watch a model think.", "title")],
             [],
-            *paragraph(_WELCOME.format(self._key_of("send")), width, ""),
+            *(wrap(offer, width) if example else []),
+            *paragraph(_WELCOME, width, ""),
             [],
-            *wrap(shades, width),
+            *wrap(surprise_legend(), width),
             [],
             *grid(
                 ("", ""), [((key, "accent"), (label, "dim")) for key, label in steps.items()], width

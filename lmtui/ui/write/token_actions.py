@@ -145,8 +145,9 @@ TOKEN_ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "w",
         "Explain how this token was drawn",
         lambda s: s.controller.explorer.why(),
-        "why",
+        "draw",
         _TOKEN,
+        slash="draw",
     ),
     Action(
         "attribute_token",
@@ -161,8 +162,8 @@ TOKEN_ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "alt+w",
         "Why did it say that? Light up the answer's sources",
         lambda s: s.attribute(),
-        slash="sources",
-        synonyms="attribute, attribution, cite, citations",
+        slash="why",
+        synonyms="sources, attribute, attribution, cite, citations",
     ),
     Action(
         "confidence_here",

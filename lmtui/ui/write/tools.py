@@ -8,7 +8,7 @@ from msgspec import structs
 from lmtui.render.lines import Line, fit, flat
 from lmtui.text.figures import count
 from lmtui.text.prompt import Tool
-from lmtui.ui.context import AppContext, Choice, Menu
+from lmtui.ui.context import REMOVE_KEY, AppContext, Choice, Menu
 from lmtui.ui.write.composer import Composer
 from lmtui.ui.write.document import WriteSetup, WriteState
 from lmtui.ui.write.headings import tool_names
@@ -35,7 +35,7 @@ class ToolControls:
         if tools := self._setup.asking.tools:
             choices = [Choice(_line(tool), tool) for tool in tools]
             choices.append(Choice([("Read another file…", "accent")], None))
-            menu = Menu("Tools: pick one to edit", choices, keys={"alt+x": "take out"})
+            menu = Menu("Tools: pick one to edit", choices, keys={REMOVE_KEY: "take out"})
             tool, key = await self._app.pick(menu)
             if tool:
                 text = json.dumps(tool["function"], ensure_ascii=False)

@@ -11,26 +11,29 @@ from lmtui.render import pictures
 from lmtui.render.lines import Line, flat
 from lmtui.render.markdown import CodeBlock
 from lmtui.render.scale import shade
+from lmtui.render.surprise import heat_legend, surprise_legend
 from lmtui.sessions.notes import change_note, out_of_view, view_note
 from lmtui.sessions.records import ROOT, Node, Reply, TokenNode, Turn
 from lmtui.sessions.tree import Session
-from lmtui.text.doubt import SURPRISE_STEPS, doubt
+from lmtui.text.doubt import doubt
 from lmtui.text.figures import count
 from lmtui.text.images import ImageFile
 from lmtui.text.thinking import Scan
 from lmtui.text.tokenizer import decode_piece, leftover
 from lmtui.ui.flow import Flow, Kind
 from lmtui.ui.write import headings
+from lmtui.ui.write.versions import Versions
 
 _PROBABILITIES, _ENTROPIES, _RANKS = (0.75, 0.5, 0.25, 0.05), (1.5, 3, 5, 8), (2, 3, 6, 21)
-SHADINGS = {
-    "surprise": [f"{step:g}" for step in SURPRISE_STEPS],
-    "probability": [f"<{step:.0%}" for step in _PROBABILITIES],
-    "entropy": [f"{step:g}" for step in _ENTROPIES],
-    "rank": [f"{step}+" for step in _RANKS],
+SHADINGS: dict[str, Line] = {
+    "surprise": surprise_legend(),
+    "probability": heat_legend("probability", (f"<{step:.0%}" for step in _PROBABILITIES)),
+    "entropy": heat_legend("entropy", (f"{step:g}" for step in _ENTROPIES), "bits"),
+    "rank": heat_legend("rank", (f"{step}+" for step in _RANKS)),
     "backend": [],
     "none": [],
 }
+"""Each with its legend."""
 _STRENGTHS = {"weak": 0.05, "some": 0.3, "most": 1.0}
 _HEADINGS = {
     "system": "title series4",
@@ -82,6 +85,11 @@ class Transcript:
         self._turns: list[Turn] = []
         self._files: dict[int, list[_File]] = {}
         self._unfolded: set[_File] = set()
+        self._looked_into: _File | None = None
+        """A file that is unfolded only while another pane points into it."""
+        self._versions = Versions(session)
+        self._numbers: dict[int, str] = {}
+        """By turn, the version that is shown, such as "3 of 3"."""
         self._replies = 0
         """How many of the session's replies it has read."""
         self._in_calls: set[int] = set()
@@ -107,8 +115,12 @@ class Transcript:
                 keep = self.places[node.id] + 1
                 break
             fresh.append(node)
+        fresh.reverse()
+        if self._versions.catch_up() or fresh or keep < len(self.nodes):
+            stale = self._renumber(keep, fresh)
+            keep, fresh = stale, self.nodes[stale:keep] + fresh
         self._truncate(keep)
-        for node in reversed(fresh):
+        for node in fresh:
             self._append(node)
         if self._turns[-1:] != last_turn:
             self.out_of_view = out_of_view(self._turns)
@@ -126,6 +138,20 @@ class Transcript:
             self.folded = not self.folded
             self._truncate(0)
         self.follow(head)
+
+    def look_into(self, places: Sequence[int]) -> None:
+        """Unfolds the file that holds one of these places, and folds the one before again."""
+        files = (self._file_of(self.nodes[at], self._states[at]) for at in places)
+        file, before = next(filter(None, files), None), self._looked_into
+        if file == before:
+            return
+        self._looked_into = None if file in self._unfolded else file
+        changed = {each for each in (before, self._looked_into) if each}
+        self._unfolded = (self._unfolded - {before}) | (changed - {before})
+        if starts := [self.places[each.first] for each in changed if each.first in self.places]:
+            head = self.nodes[-1].id
+            self._truncate(min(starts))
+            self.follow(head)
 
     def code_blocks(self) -> list[CodeBlock]:
         return self.flow.code_blocks()
@@ -176,9 +202,7 @@ class Transcript:
                 (f"{model.engine} ", f"series{n % 6}")
                 for n, model in enumerate(self.session.models)
             ]
-        steps = [(f" {step} ", f"heat{level}") for level, step in enumerate(SHADINGS[shading], 1)]
-        unit = " bits" if shading in ("surprise", "entropy") else ""
-        return [(f"{shading} ", "dim"), *steps, (unit, "dim")] if steps else []
+        return SHADINGS[shading]
 
     def _mark(self, reply: Reply) -> None:
         """Takes in an answer's calls and faults. If it is shown, it is laid out again."""
@@ -190,6 +214,20 @@ class Transcript:
             self._faults[node] = f"{self._faults.get(node, '')} {flat(fault.text)}".strip()
         if ids and ids[-1] in self.places:
             self._truncate(self.places[ids[-1]])
+
+    def _renumber(self, keep: int, fresh: Sequence[Node]) -> int:
+        """Numbers the turns. Returns the place of the first whose number changed, or `keep`."""
+        ids, stale = {node.id for node in fresh}, keep
+
+        def is_shown(id: int) -> bool:
+            return id in ids or self.places.get(id, keep) < keep
+
+        kept = (turn for turn in self._turns if is_shown(turn.id))
+        for turn in (*kept, *(node for node in fresh if isinstance(node, Turn))):
+            number = self._versions.number(turn, is_shown)
+            if number != self._numbers.get(turn.id):
+                self._numbers[turn.id], stale = number, min(stale, self.places.get(turn.id, keep))
+        return stale
 
     def _truncate(self, length: int) -> None:
         for node in self.nodes[length:]:
@@ -220,7 +258,9 @@ class Transcript:
                 kind = Kind.MARKDOWN if state.turn.chat and not state.is_thought else Kind.PLAIN
             if state.written is node and (earlier := self._states[-1].written):
                 note = flat(change_note(self.session, earlier, node))
-            notes = (note, self._faults.get(node.id), self._total(node, state.turn))
+            is_first = not state.turn.chat and node.parent == state.turn.id
+            number = self._numbers[state.turn.id] if is_first else ""
+            notes = (number, note, self._faults.get(node.id), self._total(node, state.turn))
             note = " · ".join(filter(None, notes))
             self.seen.append(self.seen[-1] + 1)
         self.places[node.id] = len(self.nodes)
@@ -284,7 +324,7 @@ class Transcript:
             heading += f"── {note} ──\n"
         if not turn.chat:
             return heading
-        return heading + headings.heading(self.session, self._turns, turn)
+        return heading + headings.heading(self.session, self._turns, turn, self._numbers[turn.id])
 
     def _token_text(self, node: TokenNode) -> tuple[str, _State]:
         before = self._states[-1]

@@ -180,7 +180,7 @@ async def test_the_releases_names_for_the_sample_and_the_given_text_are_upgraded
     (folder := paths.state_dir() / "compared").mkdir(parents=True)
     (folder / "old.json").write_text(json.dumps(stored))
     async with compare() as user:
-        await user.press("alt+g")
+        await user.press("alt+n")
         assert "Text: model-written sample" in user.screen and "given text" in user.screen
         assert "human" not in user.screen
 

@@ -47,7 +47,7 @@ async def test_the_curated_shots_are_run_and_a_sweeps_run_becomes_them(lab):
 async def test_one_key_searches_and_the_winner_opens(lab):
     async with lab() as user:
         user.own.search.form.update({"budget": "32", "shots": "1"})
-        await user.press("alt+p")
+        await user.press("alt+i")
         await user.rest()
         assert "unseen rows" in user.screen
         await user.press("enter")

@@ -92,7 +92,7 @@ async def test_the_fix_switches_off_the_shot_that_is_the_query(bench):
     async with bench(model=True) as user:
         await user.press("ctrl+u", *"woof")
         await user.until("among the shots")
-        await user.press("ctrl+x")
+        await user.press("alt+a")
         assert user.own.document.off == {1}
 
 
@@ -184,7 +184,7 @@ async def test_opening_another_task_keeps_the_edits(bench, keys):
 
 async def test_edits_can_be_dropped(bench):
     async with bench() as user:
-        await user.press(*FIRST_SHOT, "space", "ctrl+t", "alt+x", "down", "enter")
+        await user.press(*FIRST_SHOT, "space", "ctrl+t", "ctrl+d", "down", "enter")
         assert not user.own.document.draft.is_edited
 
 

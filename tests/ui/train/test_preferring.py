@@ -26,7 +26,7 @@ async def test_one_key_keeps_a_row_for_trl_which_can_be_changed_read_and_deleted
         assert "only one branch" in user.message
         await user.press("escape")
         await take_the_second_at_the_closest_call(user)
-        await user.press("p")
+        await user.press("tab", "p")
         prompt = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
         chosen, rejected = ([{"role": "assistant", "content": each}] for each in (OTHER, ANSWER))
         assert rows() == [{"prompt": prompt, "chosen": chosen, "rejected": rejected}]
@@ -54,5 +54,5 @@ async def test_answers_to_two_messages_are_no_pair(fake):
         await user.press("tab", "e")
         await user.send("Goodbye")
         await user.rest()
-        await user.press("p")
+        await user.press("tab", "p")
         assert "same message" in user.message and not paths.preferences_dir().exists()

@@ -22,7 +22,7 @@ async def test_the_bars_follow_the_prompt_and_the_checkpoint_and_outlive_a_kill(
         await user.rest()
         checkpoint, flat = own.preview
         assert checkpoint.step == 0 and flat.candidates[0].p < 0.1 < sharp.candidates[0].p
-        await user.press(*["down"] * 9, "alt+o")
+        await user.press(*["down"] * 9, "alt+y")
         await user.rest()
         assert user.app.context.engine.info.short_name == "step-40"
         await kill(user, monkeypatch)

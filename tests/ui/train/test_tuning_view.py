@@ -95,6 +95,6 @@ async def test_a_model_is_tuned_on_conversations_and_used_with_its_adapter(train
             await user.send(answer)
         await user.rest()
         assert "held-out loss" in user.screen
-        await user.press("alt+o")
+        await user.press("alt+y")
         await user.rest()
         assert Path(user.app.context.engine.info.adapter).name == "tuned"

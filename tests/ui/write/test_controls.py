@@ -18,7 +18,9 @@ async def test_a_setting_redraws_the_bars_of_a_paused_answer(fake_raw):
 
 
 async def test_a_ban_marks_the_first_token_that_it_would_have_changed(fake_raw):
-    async with using(fake_raw, settings=Settings(temperature=0.0, max_tokens=2)) as user:
+    async with using(
+        fake_raw, size=(100, 24), settings=Settings(temperature=0.0, max_tokens=2)
+    ) as user:
         await user.ask(CAT)
         await user.press("tab", "end", "left", "tab", "x")
         await user.until("“·mat” → “·bed”")

@@ -38,7 +38,7 @@ async def test_a_word_lights_up_its_sentence_and_then_its_word():
         await user.press("left")
         assert lit_text(user) == "Tobias lives in Lyon."
         await user.press("escape")
-        assert not user.own.document.transcript.lit and "closest call" in user.screen
+        assert not user.own.document.transcript.lit and "came from" not in user.screen
 
 
 async def test_turns_files_and_the_answer_so_far_are_sources(fake):
@@ -57,12 +57,17 @@ async def test_turns_files_and_the_answer_so_far_are_sources(fake):
         shown = user.own.explain.shown
         for source in shown.attribution.level.rows:
             assert join(shown.prompt.tokens_of(source)).strip() == source.text
+        level = shown.attribution.level
+        level.chosen = [text for _, text in rows(user)].index("Cats nap.")
+        await user.draw()
+        assert "▸ notes.txt" not in user.screen and "│ Cats nap." in user.screen
         await user.press("y")
         await user.rest()
         assert "Where “The cat sat" in user.screen and "this answer" not in dict(rows(user))
         await user.click(*where(user, "Type a message"))
         await user.ask("Again")
         assert "came from" not in user.screen and user.app.focused.id == "field"
+        assert "▸ notes.txt" in user.screen
 
 
 async def test_picking_a_group_opens_its_branch(fake_raw):

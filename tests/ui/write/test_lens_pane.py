@@ -70,7 +70,9 @@ async def test_in_a_narrow_terminal_it_takes_the_place_of_the_side_panes(fake_ra
         await user.ask(CAT)
         await user.press("alt+l")
         await user.until("rank")
-        panes = {name: user.app.screen.query_one(f"#{name}") for name in ("lens", "right", "strip")}
-        assert not panes["right"].display and panes["strip"].size.height == 1
+        names = ("text", "lens", "decoding", "strip")
+        panes = {name: user.app.screen.query_one(f"#{name}") for name in names}
+        assert not panes["decoding"].display and panes["strip"].size.height == 1
+        assert panes["text"].size.width > 40
         await user.press("ctrl+g")
-        assert panes["right"].display and not panes["lens"].display
+        assert panes["decoding"].display and not panes["lens"].display

@@ -28,6 +28,7 @@ async def forked(user):
     await user.ask("Hello")
     await user.press(*TO_MAT, "2")
     await user.rest()
+    await user.press("tab")
 
 
 async def test_the_tree_names_and_switches_branches(fake):
@@ -62,7 +63,7 @@ async def test_a_reopened_session_has_its_branches_and_bars_without_a_model(fake
         path = user.own.document.journal.path
     async with using(fake, journal=Journal.open(path)) as user:
         await user.rest()
-        assert len(user.leaves) == 2 and "entropy" in user.screen
+        assert len(user.leaves) == 2 and "·floor" in user.screen
         assert user.app.context.engine.process is None
 
 
@@ -147,6 +148,6 @@ async def test_two_branches_side_by_side_keep_their_shading(fake):
         await user.ask("Hello")
         await user.press(*TO_MAT, "4")
         await user.rest()
-        await user.press("t", "up", "c", "left")
+        await user.press("tab", "t", "up", "c", "left")
         spans = [span for line in user.app.base.query_one("#first")._visible for span in line]
         assert any("roof" in text and "heat2" in role for text, role in spans)

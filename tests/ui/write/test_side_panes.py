@@ -1,5 +1,7 @@
 """The bars and the settings beside the text."""
 
+import re
+
 import pytest
 from driving import mouse_event, using
 from support import CAT
@@ -13,7 +15,7 @@ def row_of(user, text):
 
 
 async def test_the_bars_rest_on_the_closest_call_and_the_cursor_starts_there(fake):
-    async with using(fake) as user:
+    async with using(fake, size=(100, 24)) as user:
         await user.ask("Hello")
         assert "closest call" in user.screen and f"{CAT} ___" in user.screen
         await user.press("tab")
@@ -39,7 +41,7 @@ async def test_dragging_a_slider_reshapes_the_samplers_bars_alone(fake_raw):
 
 
 async def test_chances_under_earlier_settings_say_so(fake):
-    async with using(fake) as user:
+    async with using(fake, size=(100, 24)) as user:
         await user.ask("Hello")
         await user.send("/top-k 2")
         await user.until(lambda: user.own.document.peek)
@@ -49,7 +51,7 @@ async def test_chances_under_earlier_settings_say_so(fake):
 
 
 async def test_the_side_panes_fold_to_a_strip_and_away_and_stay_so(fake):
-    async with using(fake) as user:
+    async with using(fake, size=(100, 24)) as user:
         await user.ask("Hello")
         await user.press("alt+p")
         assert "Settings" not in user.screen and "·bed" in row_of(user, "▸·mat")
@@ -64,7 +66,7 @@ async def test_the_side_panes_fold_to_a_strip_and_away_and_stay_so(fake):
 
 
 async def test_guesses_after_a_single_token_carry_a_warning(fake_raw):
-    async with using(fake_raw) as user:
+    async with using(fake_raw, size=(100, 24)) as user:
         await user.ask("The")
         await user.press("tab", "home", "right")
         assert "After one token" in user.screen
@@ -93,3 +95,55 @@ async def test_a_retry_and_a_reopened_session_have_the_system_prompt_that_the_fi
         await user.until("Sessions")
         await user.press("enter")
         await user.until("system: Be brief")
+
+
+async def test_a_first_visit_in_a_small_terminal(fake):
+    async with using(fake) as user:
+        assert "Press enter to ask “Why is the sky blue?”" in user.screen
+        await user.press("enter")
+        await user.rest()
+        assert user.branch.question.text == "Why is the sky blue?" and user.answer
+        assert user.app.screen.query_one("#text").size.width - 2 >= 70
+        assert "2 ·bed" in row_of(user, "▸·mat") and " MB" not in user.screen
+        await user.send("/stats")
+        await user.press("escape")
+        assert " MB" in user.screen
+        await user.press("tab")
+        assert "2 take 2nd" in user.screen
+        await user.press("2")
+        await user.rest()
+        assert user.answer.endswith("bed.") and user.app.focused.id == "field"
+        await user.press("tab", "end", "left", "left")
+        assert "1 take 1st" in user.screen
+
+
+async def test_settings_show_what_is_set_until_they_have_the_focus(fake):
+    async with using(fake, size=(120, 40)) as user:
+        assert "max tokens" in user.screen and "top-k" not in user.screen
+        assert user.app.screen.query_one("#decoding").size.height == 2
+        await user.press("ctrl+g")
+        assert "off" in row_of(user, "top-k")
+
+
+async def test_retries_and_edits_are_numbered(fake):
+    async with using(fake, settings=Settings(seed=1, max_tokens=24)) as user:
+        await user.ask("Hello")
+        first = user.branch.answer.tokens
+        assert " of " not in user.screen
+        while len(user.leaves) < 3:
+            await user.press("ctrl+r")
+            await user.rest()
+        assert "· 3 of 3" in user.screen
+        session, newest = user.own.session, user.own.session.head
+        session.move_to(first[-1].id)
+        await user.draw()
+        assert "· 1 of 3" in user.screen
+        await user.press("tab", ".")
+        assert re.search("· [23] of 3", user.screen)
+        session.move_to(newest)
+        session.delete([each for each in first if session.children(each.parent)[1:]][-1].id)
+        await user.draw()
+        assert re.search("· [12] of 2", user.screen)
+        await user.press("end", "e", "!", "enter")
+        await user.rest()
+        assert "You · 2 of 2" in user.screen and user.app.focused.id == "field"

@@ -18,7 +18,7 @@ async def test_taking_a_candidate_starts_a_branch_and_keeps_the_old(fake):
         await user.press("2")
         await user.rest()
         assert [each.answer.text for each in user.leaves] == [ANSWER, f"{CAT} bed."]
-        await user.press("home", *["right"] * 10, ",")
+        await user.press("tab", "home", *["right"] * 10, ",")
         assert user.answer == ANSWER
 
 
@@ -30,7 +30,7 @@ async def test_a_cursor_on_a_branch_that_has_left_the_screen_is_dropped(fake):
         )
         await user.rest()
         assert user.own.document.cursor is None and len(user.leaves) == 2
-        await user.press("]")
+        await user.press("tab", "]")
         assert "No token that way" in user.message
 
 
@@ -39,7 +39,7 @@ async def test_the_brackets_jump_to_a_doubtful_token(fake):
         await user.ask("Hello")
         await user.press(*TO_MAT, "4")
         await user.rest()
-        await user.press("end", "[")
+        await user.press("tab", "end", "[")
         assert user.own.document.cursor.text == " roof"
 
 

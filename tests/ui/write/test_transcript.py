@@ -76,7 +76,7 @@ async def test_each_style_of_thoughts_folds(fake):
             await own.writer.teacher_force(text=f"{style.open}plan{style.close}{ANSWER}")
             folded = Transcript(own.session, folded=True)
             folded.follow()
-            assert "".join(folded.flow.texts).endswith(f"fake\n▸ thinking…{ANSWER}"), style
+            assert "".join(folded.flow.texts).endswith(f"\n▸ thinking…{ANSWER}"), style
 
 
 async def test_text_that_only_begins_like_a_marker_is_not_folded(fake):

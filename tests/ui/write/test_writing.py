@@ -15,14 +15,14 @@ from lmtui.util.errors import OutOfMemoryError
 
 
 async def test_a_message_is_answered_with_its_bars(fake):
-    async with using(fake) as user:
+    async with using(fake, size=(100, 24)) as user:
         await user.ask("Hello")
         assert user.answer == ANSWER and "ended its answer" in user.message
         assert "closest call" in user.screen and "▸1 ·mat" in user.screen
 
 
 async def test_a_paused_answer_steps_and_resumes(fake_raw):
-    async with using(fake_raw) as user:
+    async with using(fake_raw, size=(100, 24)) as user:
         user.own.composer.ask(CAT, 0, limit=2)
         await user.rest()
         await user.press("ctrl+n")
