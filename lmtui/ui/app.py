@@ -126,6 +126,7 @@ class Lmtui(App[None], inherit_bindings=False):
     def perform(self, action: Action[Any], argument: str = "") -> None:
         screen = self.base
         self.context.clear_messages()
+        action = screen.adapt(action)
         if action.then_type:
             screen.focus_field()
         if argument and action.argument:

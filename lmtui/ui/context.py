@@ -31,6 +31,7 @@ from lmtui.ui import fuzzy
 from lmtui.ui.actions import Outcome, Tab
 from lmtui.ui.job_log import JobLog
 from lmtui.ui.messages import Message, Query, Reply
+from lmtui.ui.serving import Serving
 from lmtui.ui.state import StateStore
 from lmtui.util import paths, storage
 from lmtui.util.errors import LmtuiError, OutOfMemoryError
@@ -159,6 +160,7 @@ class AppContext:
         self.app = app
         callbacks = Callbacks(app.changed, self.warn, app.release_input, self.log_job)
         self.engine, self.pool = Engine(options, callbacks), WorkerPool(callbacks)
+        self.serving = Serving(self.engine)
         self.message = ("", "")
         """The status line's text and role."""
         self.unsaved = ""
@@ -316,6 +318,7 @@ class AppContext:
         return await self.ask_until_valid(title, parse, str(usual), f"From 1 to {most:,}")
 
     async def close(self) -> None:
+        await self.serving.close()  # first, or a request would load the model again
         await asyncio.gather(self.engine.release(), self.pool.close())
         self.drop_scratch()
 

@@ -104,6 +104,10 @@ class BaseScreen(Screen[None]):
         if self.focused is None or not self.focused.display:
             self.set_focus(next(each for each in (self.field, *shown) if each.display))
 
+    def adapt(self, action: Action[Any]) -> Action[Any]:
+        """Returns what an action means just now, for a pane that hides what it works on."""
+        return action
+
     def focus_field(self) -> None:
         if self.field.display and self.is_mounted:
             self.set_focus(self.field)
@@ -169,10 +173,10 @@ class BaseScreen(Screen[None]):
 
     def _draw_model(self) -> list[str]:
         """Draws the model's name, and returns the facts about it that found no room."""
-        (name, facts), width = self._describe_model(), self._model.size.width
-        if width < _SHORTEST_NAME:
-            self._model.paint([])
-            return [name, *facts[:1]]
+        (name, facts), label = self._describe_model(), self.context.serving.label
+        if (width := self._model.size.width - length(label)) < _SHORTEST_NAME:
+            self._model.paint([[(" " * (width + 1), ""), *label]] if width >= -1 else [])
+            return [*(text.strip() for text, _ in label if width < -1), name, *facts[:1]]
         left_over: list[str] = []
         while facts and cell_len(" · ".join([name, *facts])) > width:
             left_over.insert(0, facts.pop())
@@ -180,7 +184,7 @@ class BaseScreen(Screen[None]):
         tail = name[len(base) :]
         name = fit(fit(base, max(width - len(tail), 8)).rstrip() + tail, width).rstrip()
         line = [(name, "title"), ("".join(f" · {fact}" for fact in facts), "dim")]
-        self._model.paint([[(" " * (width - length(line)), ""), *line]])
+        self._model.paint([[(" " * (width - length(line)), ""), *label, *line]])
         return [fact for fact in left_over if fact != "cpu"]
 
     def _warning_lines(self, width: int) -> list[Line]:

@@ -54,6 +54,8 @@ async def test_explore_on_another_key_leaves_its_keys_to_the_field(fake):
 @pytest.mark.parametrize("name", SCREENS)
 async def test_every_action_answers_to_a_key_of_the_users(fake, name):
     async with using(fake, launch={"screen": name}) as user:
+        if name == "write":
+            await user.send("/requests")  # its pane is made on first use
         screen, performed = user.app.base, []
         user.app.perform = lambda action, argument: performed.append(action.name)
         user.app.painter.draw = lambda: None  # drawing would take the focus off another view's pane

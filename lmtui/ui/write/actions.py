@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from lmtui.decoding.presets import presets
 from lmtui.decoding.settings import PARAMETERS, label
 from lmtui.ui.actions import Action, Argument
+from lmtui.ui.write.served_actions import SERVED_ACTIONS
 from lmtui.ui.write.token_actions import TOKEN_ACTIONS
 
 if TYPE_CHECKING:
@@ -362,5 +363,6 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         synonyms="ablation, heads off",
         argument=Argument("LAYER.HEAD…", lambda s, text: s.controller.steering.ablate_named(text)),
     ),
+    *SERVED_ACTIONS,
     *map(_setter, PARAMETERS),
 )

@@ -1,9 +1,9 @@
 """The Write screen's controller, which builds the screen's parts and connects them."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
@@ -42,6 +42,9 @@ from lmtui.ui.write.what_if import WhatIf
 from lmtui.ui.write.writer import Writer
 from lmtui.util import paths
 from lmtui.util.progress import Progress
+
+if TYPE_CHECKING:
+    from lmtui.ui.write.watching import Watching
 
 
 class WriteController(Controller[BaseView]):
@@ -86,6 +89,12 @@ class WriteController(Controller[BaseView]):
         self.controls.on_change = self.what_if.follow_sliders
         self.explain = ExplainController(context, document, setup, writer)
         self._files, self._conversations, self._is_new = files, conversations, True
+
+    @cached_property
+    def watching(self) -> "Watching":
+        from lmtui.ui.write.watching import Watching
+
+        return Watching(self.context, self.document, self.setup, self.library)
 
     @property
     def session(self) -> Session:

@@ -47,7 +47,7 @@ class SessionLibrary:
         return f"lmtui --session {shlex.quote(name)}"
 
     def new(self) -> None:
-        self._load(Journal(Session()))
+        self.load(Journal(Session()))
 
     async def open(self) -> None:
         while True:
@@ -62,7 +62,7 @@ class SessionLibrary:
             is_open = path == self._document.journal.path
             if key == "enter":
                 if not is_open:
-                    self._load(await asyncio.to_thread(Journal.open, path))
+                    self.load(await asyncio.to_thread(Journal.open, path))
                 return
             if key == "alt+e":
                 title = await self._app.ask("Rename the session", saved.title)
@@ -136,8 +136,9 @@ class SessionLibrary:
             pieces = await self._engine.ask(Detokenize(ids, request.vocabulary))
         self._app.show(f"The exact prompt: {len(pieces):,} tokens", partial(exact_tokens, pieces))
 
-    def _load(self, journal: Journal) -> None:
-        self._document.journal.close()  # if it cannot be saved, this refuses, and it stays open
+    def load(self, journal: Journal) -> None:
+        if journal is not self._document.journal:
+            self._document.journal.close()  # if it cannot be saved, this refuses, and it stays open
         self._writer.stop()
         self._document.load(journal)
         self._setup.take_seed_from(journal.session)

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Sequence
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from textual.app import ComposeResult
 from textual.containers import Vertical
@@ -24,6 +24,9 @@ from lmtui.ui.write.lens import LensPane
 from lmtui.ui.write.settings_pane import SettingsPane
 from lmtui.ui.write.text_pane import PairPane, TextPane
 from lmtui.ui.write.tray import FileCost
+
+if TYPE_CHECKING:
+    from lmtui.ui.write.requests_pane import RequestsView
 
 _NO_BARS = (
     "The likeliest next tokens appear here. Each has two bars: the model's own probability, "
@@ -54,6 +57,7 @@ class WriteScreen(BaseScreen):
     WriteScreen #right.lens-alone { width: 34; min-width: 34; }
     """
     controller: WriteController
+    requests: "RequestsView | None" = None
 
     def __init__(self, context: AppContext, actions: Sequence[Action[Any]], **opening: Any) -> None:
         super().__init__(context, own := WriteController(context, **opening), actions)
@@ -163,7 +167,12 @@ class WriteScreen(BaseScreen):
             return hints
         return [_for_first(each) if each.name == "take_numbered" else each for each in hints]
 
+    def adapt(self, action: Action[Any]) -> Action[Any]:
+        return self.requests.adapt(action) if self.requests else action
+
     def figures(self) -> list[str]:
+        if self.requests and self.requests.is_previewing:
+            return []
         writer, info, figures = self.controller.writer, self.context.engine.info, []
         if info:
             figures.append(
@@ -176,6 +185,8 @@ class WriteScreen(BaseScreen):
         return figures
 
     def draw_body(self) -> None:
+        if self.requests and self.requests.draw():
+            return
         own = self.controller
         self._arrange()
         self._draw_explanation()
