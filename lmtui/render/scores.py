@@ -14,7 +14,7 @@ from lmtui.eval.titles import model_titles
 from lmtui.render.display import Table
 from lmtui.render.lines import Line, Span, fit, flat, grid, paragraph
 from lmtui.render.plot import Axes, Series, plot
-from lmtui.text.doubt import doubt
+from lmtui.text.doubt import bits, doubt
 from lmtui.text.figures import bar, percent, sparkline
 from lmtui.text.visible import token_label
 from lmtui.util.progress import file_size
@@ -53,10 +53,10 @@ def telling(score: Score) -> list[ScoredToken]:
 
 def surprising(score: Score, width: int) -> list[Line]:
     rows = [
-        (token_label(t.piece), percent(math.exp(t.logprob or 0)), f"{t.rank:,}", f"{t.index:,}")
+        (token_label(t.piece), f"{bits(t.logprob or 0):.1f}", f"{t.rank:,}", f"{t.index:,}")
         for t in telling(score)
     ]
-    return grid(("most surprising", ">chance", ">rank", ">token"), rows, width)
+    return grid(("most surprising", ">bits", ">rank", ">token"), rows, width)
 
 
 def contrast(texts: Sequence[Continuation], width: int, height: int = 1000) -> list[Line]:

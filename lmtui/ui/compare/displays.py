@@ -126,7 +126,7 @@ def _about_scored(own: CompareController, token: ScoredToken, width: int) -> Dis
     lines += [*views.totals(score, width), []]
     if token.logprob is not None:
         told = f" had {percent(math.exp(token.logprob))}, rank {token.rank:,}"
-        lines.append([(token_label(token.piece), "accent title"), (told, "accent")])
+        lines.append([(f"“{token_label(token.piece)}”", "accent title"), (told, "accent")])
         if own.heat.is_artefact(own.heat.cursor):
             lines += paragraph(_ARTEFACT, width)
         lines += [*bars.guesses(token.candidates, width, token.id), []]
@@ -143,7 +143,7 @@ def _about_compared(own: CompareController, token: ComparedToken, width: int) ->
     lines = views.comparison(comparison, width)
     if token.kl is not None:
         told = f": KL {token.kl:.3g}"
-        lines += [[], [(f"At {token_label(token.piece)}", "accent title"), (told, "accent")]]
+        lines += [[], [(f"At “{token_label(token.piece)}”", "accent title"), (told, "accent")]]
         lines += views.pairs(token.pairs, token.id, width)
     return [*lines, [], *_sides(comparison, width)]
 

@@ -43,9 +43,11 @@ class TaskVectorController:
 
     def contents(self) -> Contents:
         if (last := self.last) is None:
-            return Contents(self._document.whole.name, "", None, None, self._display)
+            return Contents(
+                f"Task vector of {self._document.whole.name}", "", None, None, self._display
+            )
         facts = [last.model.short_name, "chat prompts" if last.chat else "raw prompts"]
-        title = f"{last.task}: accuracy by layer"
+        title = f"Task vector of {last.task}: accuracy by layer"
         return Contents(title, " · ".join(facts), last.task, last, self._display)
 
     def _display(self, width: int, height: int) -> Display:

@@ -99,7 +99,7 @@ class InspectController(Controller[InspectView]):
     def wake(self, delay: float = 0.0) -> None:
         self._is_up = True
         self._follow_prompt()
-        self.work.start(partial(_measure, self.panel), delay)
+        self.work.start(partial(_measure, self.panel, self.context), delay)
 
     def leave(self) -> None:
         """Stops work on a map, which is made again when the screen comes back."""
@@ -145,9 +145,11 @@ class InspectController(Controller[InspectView]):
             panel.found = []
 
 
-async def _measure(panel: Panel[Any]) -> None:
+async def _measure(panel: Panel[Any], context: AppContext) -> None:
     panel.problem = ""
     try:
         await panel.measure()
     except LmtuiError as error:
         panel.found, panel.problem = [], str(error)  # what was shown is of another text or model
+    for warning in (text for each in panel.results for text in each.warnings):
+        context.warnings.pop(warning, None)  # it stands above its result, and goes with that

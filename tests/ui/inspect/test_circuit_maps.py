@@ -51,6 +51,8 @@ async def test_patching_by_position_finds_the_token_that_decides(fake_raw):
         await user.until("·the @in: +100%")
         await user.press("space")
         assert "not on a head" in user.message
+        await user.press("ctrl+g")  # the maps of the heads come round again
+        assert user.own.view is InspectView.HEADS
 
 
 @pytest.mark.slow
@@ -67,6 +69,7 @@ async def test_a_gap_within_rounding_is_warned_of_and_not_drawn(fake_raw):
     async with using(fake_raw) as user:
         await open_map(user, InspectView.PATCHING, "sat on the\nsat it the")
         assert "! The two texts' logit differences are equal within rounding" in user.screen
+        assert user.screen.count("are equal within") == 1
         assert "fake-raw on llama.cpp Q8_0" in user.screen
         user.own.panel.found = [
             structs.replace(user.own.panel.found[0], clean=2, corrupt=0, heads=[[0.2, 0], [1, 0]])
