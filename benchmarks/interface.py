@@ -32,7 +32,7 @@ EMPTY = """
 from textual.app import App
 from textual.widgets import Label
 class Empty(App):
-    def compose(self): yield Label("Candidates")
+    def compose(self): yield Label("Watch a model")
 Empty().run()
 """
 # The real app, with its last tokens replayed into the session at 500 a second in place of a model.
@@ -100,7 +100,7 @@ def start():
         for name, program in (("ours", ("-m", "lmtui", "-m", SMOL)), ("empty", ("-c", EMPTY))):
             started = time.perf_counter()
             with Terminal(program=program, size=SIZE) as terminal:
-                times[name].append(seconds_until(terminal, "Candidates", started))
+                times[name].append(seconds_until(terminal, "Watch a model", started))
             time.sleep(1.2)
     ours, empty = map(median, times.values())
     print(f"first frame: {ours:.2f} s against {empty:.2f} s, {ours / empty:.2f}x")

@@ -126,7 +126,7 @@ def candidates(
 def _cut_line(step: str, room: int) -> str:
     """Draws the line at which a step of the sampler cut. It holds for the blank rows below."""
     labels = (f" cut by {step} ", f" cut: {step} ", f" {step} ")
-    return next((each for each in labels if len(each) < room), step[:room]).center(room, "─")
+    return next((each for each in labels if len(each) + 2 <= room), step[:room]).center(room, "─")
 
 
 def _gauge(p: float | None, room: int, role: str) -> Line:

@@ -100,6 +100,7 @@ class Lmtui(App[None], inherit_bindings=False):
         self.run_worker(self.input.run(), group="input")
         self.set_interval(_SAVE_SECONDS, self._saver.save)
         self.set_interval(1, lambda: self.models.free_if_idle(self.launch.idle_minutes))
+        self.call_later(self.screen.refresh)  # Textual drops the frames made while the app mounts
         if not self.is_headless:
             terminal.watch_for_the_end(self._saver.save, self.exit)
 

@@ -53,7 +53,7 @@ class BaseScreen(Screen[None]):
         self._views = self._view_tabs() if controller.VIEWS else None
         self._guide, self._status, self._footer = Pane("guide"), Pane("status"), ActionFooter()
         self._small, self._warnings = Pane("small"), Pane("warnings")
-        self._was_shown = False
+        self._was_drawn = False
 
     @property
     def shell(self) -> Shell:
@@ -64,9 +64,11 @@ class BaseScreen(Screen[None]):
         return self.app.size.height >= _TALL
 
     def on_screen_resume(self, event: events.ScreenResume) -> None:
-        """New widgets have their styles already, and a second pass delays the first frame."""
-        event.refresh_styles &= self._was_shown
-        self._was_shown = True
+        """Hastens the first frame: new widgets need no second styling, and are not sent empty."""
+        if not self._was_drawn:
+            event.refresh_styles = False
+            if self.field.size:
+                self.draw()
 
     def action(self, name: str) -> Action[Any]:
         return next(each for each in self.actions if each.name == name)
@@ -121,6 +123,7 @@ class BaseScreen(Screen[None]):
         self.command_line.submit()
 
     def draw(self) -> None:
+        self._was_drawn = True
         self.command_line.take_offer()
         width, height = self.app.size
         is_small = width < SMALLEST[0] or height < SMALLEST[1]

@@ -52,7 +52,7 @@ class TextPane(FlowPane):
     def draw(self, example: str, marks_resting: bool) -> None:
         document, explorer = self._document, self._explorer
         transcript, shading = document.transcript, explorer.shading
-        self.entitle("Text")
+        self.entitle(" · ".join(filter(None, ("Text", transcript.version))))
         if not transcript.nodes:
             self.paint(self._welcome(example, self.size.width))
             return

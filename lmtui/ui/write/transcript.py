@@ -104,6 +104,11 @@ class Transcript:
     def raw(self, is_raw: bool) -> None:
         self.flow.raw = is_raw
 
+    @property
+    def version(self) -> str:
+        """Which version of the last message is shown, such as "3 of 3", if it has several."""
+        return self._numbers[self._turns[-1].id] if self._turns else ""
+
     def follow(self, head: int | None = None) -> None:
         fresh, keep, last_turn = [], 0, self._turns[-1:]
         if self._replies != len(self.session.replies):
@@ -258,9 +263,7 @@ class Transcript:
                 kind = Kind.MARKDOWN if state.turn.chat and not state.is_thought else Kind.PLAIN
             if state.written is node and (earlier := self._states[-1].written):
                 note = flat(change_note(self.session, earlier, node))
-            is_first = not state.turn.chat and node.parent == state.turn.id
-            number = self._numbers[state.turn.id] if is_first else ""
-            notes = (number, note, self._faults.get(node.id), self._total(node, state.turn))
+            notes = (note, self._faults.get(node.id), self._total(node, state.turn))
             note = " · ".join(filter(None, notes))
             self.seen.append(self.seen[-1] + 1)
         self.places[node.id] = len(self.nodes)

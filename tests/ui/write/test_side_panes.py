@@ -133,7 +133,7 @@ async def test_retries_and_edits_are_numbered(fake):
         while len(user.leaves) < 3:
             await user.press("ctrl+r")
             await user.rest()
-        assert "· 3 of 3" in user.screen
+        assert "fake · 3 of 3" in user.screen and "Text · 3 of 3" in user.screen
         session, newest = user.own.session, user.own.session.head
         session.move_to(first[-1].id)
         await user.draw()
