@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _TOP = 20
 _SAMPLE_TOKENS = 160
+_MIN_P = 0.02
+"""A young model still gives a little to each of the bytes that its text never had."""
 _MASK = "[MASK]"
 
 
@@ -75,7 +77,8 @@ def _write(runner: "Runner", prompt: str, seed: int) -> Preview:
     likeliest = runner.predict(Request.after(given, top=_TOP)).candidates
     window, written = given, list[int]()
     while len(written) < _SAMPLE_TOKENS:
-        settings = Settings(seed=seed + len(written), max_tokens=_SAMPLE_TOKENS - len(written))
+        left = _SAMPLE_TOKENS - len(written)
+        settings = Settings(seed=seed + len(written), max_tokens=left, min_p=_MIN_P)
         events = runner.generate([Request.after(window, settings, top=1)])
         written += [each.id for each in events if isinstance(each, Token)]
         window = (given + written)[-context // 2 :]

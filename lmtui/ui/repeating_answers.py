@@ -31,6 +31,7 @@ def repeat_answer(command: ShellCommand, context: AppContext) -> None:
     match logged[0].job if logged else None:
         case Attribute(subject, how) if subject.ids[: len(ids)] == ids:
             command.named("attribute").flags(answer=answer.text, by=how.by)
+            command.flags(question=asked.question.text if asked.question.attachments else None)
             options, applied = logged[0].options, subject.intervention
             if how.within or len(subject.answer) < len(answer.tokens) - 1:
                 command.notes.append("The command weighs the whole prompt, for the whole answer.")

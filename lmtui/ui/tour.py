@@ -139,14 +139,14 @@ LESSONS = {
             Stop(
                 Tab.WRITE,
                 _SAMPLED,
-                "Now hold the chance still. Send /what-if temperature 0.9, then 1.5.",
-                "more marked tokens for the larger change.",
+                "Now hold the chance still. Send /what-if temperature 1.1.",
+                "a mark on each token that this change alone would alter.",
             ),
             Stop(
                 Tab.WRITE,
                 _SAMPLED,
-                "Words can change too. Send /what-if system Be rude.",
-                "the first mark, where a new answer would part from this one.",
+                "Send /what-if system Be rude. Then press {follow} on the first mark.",
+                "the other answer, which parts from this one just there.",
             ),
         ),
     ),

@@ -76,6 +76,15 @@ async def test_the_command_scores_the_same_under_the_same_ablation(fake, cli):
     assert cli(*command).json["perplexity"] == pytest.approx(score.perplexity, rel=1e-4)
 
 
+async def test_the_command_marks_the_same_tokens_as_a_what_if(fake, cli):
+    async with using(fake, settings=Settings(temperature=0.5, seed=1, max_tokens=12)) as user:
+        await user.ask("Hello")
+        await user.ask("/what-if temperature 5")
+        command, screen = await shown(user), user.screen
+    changed = cli(*command).json["changed"]
+    assert changed and f"{changed} of 12 tokens change" in screen
+
+
 def test_the_command_of_every_job_parses(tmp_path):
     options = ModelOptions(model="my model", backend="llama", quant="Q4_0", context=99, threads=1)
     applied = {"intervention": Intervention.of(ablate="2.3")}

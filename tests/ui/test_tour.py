@@ -42,6 +42,8 @@ async def test_the_five_steps_can_be_followed_as_they_are_written(fake):
         await user.rest()
         assert len(user.leaves) == leaves + 1
         await step(3)
+        await user.ask("/what-if temperature 1.5")
+        assert user.own.document.replayed
         await step(4)
         assert "ferry.txt" in user.screen
         await step(5)
