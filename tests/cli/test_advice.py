@@ -40,7 +40,7 @@ def test_every_flag_that_a_message_names_exists():
             choices.setdefault(f"--{option.name}", set()).update(option.type.choices)
     wrong = set()
     for place, text in strings():
-        for flag, after in re.findall(r"(?<![\w-])(--[a-z][a-z-]*[a-z])(?= (\w+)|)", text):
+        for flag, after in re.findall(r"(?<![\w-])(--[a-z][a-z-]*[a-z])(?![\w-])(?= (\w+)|)", text):
             is_value = re.search(r"\d|torch|llama", after) and flag in choices
             if flag not in known or (is_value and after not in choices[flag]):
                 wrong.add(f"{place}: {flag} {after}")
