@@ -93,7 +93,8 @@ def test_checkpoints_that_do_not_fit_in_the_folder_go_to_the_data_folder(
 @pytest.mark.parametrize("step", [20, 25])
 def test_weights_that_are_not_numbers_are_never_saved(step, story, small, monkeypatch):
     monkeypatch.setattr(
-        "lmtui.training.pretraining.learning_rate", lambda _, at: 1e38 if at == step else 1e-3
+        "lmtui.training.pretraining.learning_rate",
+        lambda peak, steps, at: 1e38 if at == step else 1e-3,
     )
     with pytest.raises(LmtuiError, match=r"no longer a number.*step 15 stays"):
         lmtui.pretrain(story, "out", **small)
