@@ -57,6 +57,9 @@ async def write(user):
         await user.rest()
         yield name
         await user.press("alt+l" if name == "lens" else "escape")
+    await user.ask("/what-if temperature 1.5")
+    yield "what-if"
+    await user.press("escape")
     await user.ask("/versus temperature 1.5")
     yield "versus"
     await user.press("enter")

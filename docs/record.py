@@ -17,7 +17,8 @@ from lmtui import Settings  # noqa: E402
 from lmtui.models.options import DEFAULT_MODEL  # noqa: E402
 
 HERE, SIZE, FRAME_MS = Path(__file__).parent, (104, 28), 160
-QUESTION = "My cat Miso hates rain. My dog Rex loves to swim. Who should come to the lake?"
+ENDING, OTHER_ENDING = " come to the lake?", " stay at home?"
+QUESTION = f"My cat Miso hates rain. My dog Rex loves to swim. Who should{ENDING}"
 
 
 async def film(user, frames):
@@ -47,7 +48,17 @@ async def film(user, frames):
     await user.rest()
     await hold(8)
     picture(frames[-1][0]).save(HERE / "write.png", optimize=True)
-    await user.press("1")
+    await user.press("escape", "alt+g", "down")
+    await hold(6)
+    await user.press("enter", *["backspace"] * len(ENDING))
+    for word in OTHER_ENDING.split():
+        await user.press("space", *word)
+        await hold(2)
+    await user.press("enter")
+    await user.rest()
+    await hold(20)
+    assert user.own.document.replayed.first, "the change must mark a token"
+    await user.press("enter")
     await watch()
     await hold(8)
     await user.press("escape", "alt+w")
@@ -62,10 +73,12 @@ async def main():
         await film(user, frames)
     images = [picture(strips) for strips, _ in frames]
     # With one palette for all frames, each holds only what changed.
-    both = Image.new("RGB", (images[0].width, 2 * images[0].height))
-    both.paste(Image.open(HERE / "write.png"))
-    both.paste(images[-1], (0, images[0].height))
-    palette = both.quantize(128, Image.Quantize.MAXCOVERAGE, kmeans=2)
+    width, height = images[0].size
+    held = [image for image, (_, ms) in zip(images, frames, strict=True) if ms >= 8 * FRAME_MS]
+    sheet = Image.new("RGB", (width, len(held) * height))
+    for at, image in enumerate(held):
+        sheet.paste(image, (0, at * height))
+    palette = sheet.quantize(128, Image.Quantize.MAXCOVERAGE, kmeans=2)
     first, *rest = (each.quantize(palette=palette, dither=Image.Dither.NONE) for each in images)
     durations = [duration for _, duration in frames]
     first.save(HERE / "demo.gif", save_all=True, append_images=rest, duration=durations, loop=0)

@@ -89,6 +89,16 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "type",
         "decoding",
     ),
+    Action("pause", "ctrl+s", "Pause or resume", lambda s: s.controller.writer.pause(), "pause"),
+    Action("step", "ctrl+n", "Write one token", lambda s: s.controller.writer.resume(1)),
+    Action(
+        "settings",
+        "ctrl+g",
+        "Change the decoding settings",
+        lambda s: s.open_settings(),
+        "settings",
+        synonyms="sampler, sampling, parameters, options",
+    ),
     Action(
         "what_if",
         "alt+g",
@@ -101,16 +111,6 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
             lambda s, text: s.controller.what_if.start(text),
             lambda s: s.controller.variations.names(),
         ),
-    ),
-    Action("pause", "ctrl+s", "Pause or resume", lambda s: s.controller.writer.pause(), "pause"),
-    Action("step", "ctrl+n", "Write one token", lambda s: s.controller.writer.resume(1)),
-    Action(
-        "settings",
-        "ctrl+g",
-        "Change the decoding settings",
-        lambda s: s.open_settings(),
-        "settings",
-        synonyms="sampler, sampling, parameters, options",
     ),
     Action(
         "switch_backend",
