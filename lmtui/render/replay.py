@@ -86,23 +86,20 @@ def likeliest(token: ReplayedToken, rows: int) -> ReplayedToken:
     )
 
 
-def before_and_after(token: ReplayedToken, width: int, of_model: bool = False) -> list[Line]:
-    """Draws each candidate's chance in the draw on both sides, or else the model's own probability.
-
-    A full bar is 100%.
-    """
+def before_and_after(token: ReplayedToken, width: int) -> list[Line]:
+    """Draws each candidate's chance in the draw, on both sides. A full bar is 100%."""
     name = max(min(16, width // 4), 6)
     room = max((width - name - 2) // 2, 9)
     titles = [(fit(" before", room), "series0"), (fit(" after", room), "series1")]
-    lines: list[Line] = [[(fit("  model" if of_model else "  chance", name + 2), "dim"), *titles]]
+    lines: list[Line] = [[(fit("  chance", name + 2), "dim"), *titles]]
     for old, new in zip(token.candidates, token.candidates_vs, strict=True):
         mark, role = {token.id: ("▸", "title"), token.instead: ("→", "good")}.get(old.id, (" ", ""))
         line = [(f"{mark} ", "accent"), (fit(token_label(old.piece), name), role)]
         for each, colour in ((old, "series0"), (new, "series1")):
-            if each.cut_by and not of_model:
+            if each.cut_by:
                 line.append((fit(f" cut by {each.cut_by}", room), "dim"))
             else:
-                p = each.p if of_model else each.p_sampled or 0.0
+                p = each.p_sampled or 0.0
                 line += [(f" {percent(p):>6} ", ""), (bar(p, room - 8), colour)]
         lines.append(line)
     return lines

@@ -35,6 +35,7 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "send",
         "field",
         synonyms="continue",
+        when=lambda s: not s.can_follow,
     ),
     Action(
         "explore",

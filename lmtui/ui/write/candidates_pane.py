@@ -54,7 +54,7 @@ class CandidatesPane(Sheet):
         self._listed = token.candidates_vs
         self.entitle("Before and after")
         rows = range(2, 2 + len(self._listed))
-        self.show([lead, *what_if_lines.bars(shown, token, width - 1)], rows)
+        self.show([lead, *what_if_lines.columns(shown, token, width - 1)], rows)
 
     def show_position(
         self,

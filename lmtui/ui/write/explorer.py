@@ -54,7 +54,12 @@ class Explorer:
         is_ahead = document.peek is not None and document.peek[0] == document.session.head
         if document.cursor or is_ahead or self._writer.is_running:
             return None
-        return (document.replayed and document.replayed.first) or document.closest_call
+        if shown := document.replayed:
+            nodes = document.transcript.nodes
+            in_sight = (nodes[at] for at in document.in_sight if at < len(nodes))
+            marked = (n for n in in_sight if isinstance(n, TokenNode) and shown.role(n.id))
+            return next(marked, document.closest_call)
+        return document.closest_call
 
     @property
     def position(self) -> CursorPosition:

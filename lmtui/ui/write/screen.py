@@ -139,6 +139,21 @@ class WriteScreen(BaseScreen):
         else:
             own.prompt_options.set_system_prompt(text)
 
+    @property
+    def can_follow(self) -> bool:
+        own = self.controller
+        if self.focused is self.field:
+            return not own.composer.has_message(self.field.text) and own.what_if.is_offered
+        return own.what_if.is_at_token
+
+    def take_numbered(self, digit: int) -> None:
+        """In a what-if, the change holds for the new branch."""
+        own = self.controller
+        take = (
+            own.what_if.follow_numbered if own.what_if.is_at_token else own.explorer.take_numbered
+        )
+        take(digit)
+
     def follow(self) -> None:
         """Follows a what-if's other branch. In the bars, it begins with the chosen candidate."""
         self.controller.what_if.follow(self.candidate if self._bars.has_focus else None)

@@ -32,8 +32,8 @@ TOKEN_ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "In a what-if, follow the other branch from this token",
         lambda s: s.follow(),
         "follow",
-        _TOKEN,
-        when=lambda s: s.controller.what_if.is_at_token,
+        f"field {_TOKEN}",
+        when=lambda s: s.can_follow,
     ),
     Action(
         "next_mark",
@@ -57,12 +57,10 @@ TOKEN_ACTIONS: tuple[Action["WriteScreen"], ...] = (
         "take_numbered",
         "2 1 3 4 5 6 7 8 9 0",
         "Take the candidate with this number",
-        lambda s: s.controller.explorer.take_numbered(2),
+        lambda s: s.take_numbered(2),
         "take 2nd",
         _TOKEN,
-        argument=Argument(
-            "DIGIT", lambda s, text: s.controller.explorer.take_numbered(digit(text))
-        ),
+        argument=Argument("DIGIT", lambda s, text: s.take_numbered(digit(text))),
         numbered=True,
     ),
     Action(

@@ -10,7 +10,6 @@ from lmtui.comparison.replay import Answer, ReplayAnswer, Segment
 from lmtui.decoding.events import Candidate, Origin
 from lmtui.decoding.settings import PARAMETERS
 from lmtui.sessions.branch import Branch
-from lmtui.ui.actions import Tab
 from lmtui.ui.context import AppContext
 from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.document import Replayed, WriteSetup, WriteState
@@ -56,6 +55,14 @@ class WhatIf:
         shown = self._document.replayed
         return bool(shown and shown.token_at(self._explorer.position.node))
 
+    @property
+    def is_offered(self) -> bool:
+        """Whether a named change has a branch to follow here. A slider alone offers none, since
+        an empty message goes on writing under it."""
+        shown = self._document.replayed
+        token = shown.token_at(self._explorer.position.node) if shown else None
+        return bool(token and token.replacement) and self._named != Variation()
+
     async def start(self, text: str = "") -> None:
         """Replays the last answer under the change that `text` names, or that the user picks."""
         answer = self._document.branch.answer
@@ -69,7 +76,6 @@ class WhatIf:
             raise LmtuiError(f"{_NEEDS_LOGITS} {self._app.key_of('versus')} works there.")
         self._writer.stop()
         self._context.say()
-        self._app.focus_pane("text")
         self._work.start(partial(self._begin, variation))
 
     def follow_sliders(self) -> None:
@@ -107,6 +113,13 @@ class WhatIf:
         self._writer.begin(work)
         self._app.focus_pane("field")
 
+    def follow_numbered(self, digit: int) -> None:
+        token = self._shown().token_at(self._explorer.token())
+        listed = token.candidates if token else []
+        if not (found := [each for each in listed if each.rank == (digit or 10)]):
+            raise LmtuiError("There is no such candidate here.")
+        self.follow(found[0])
+
     def _shown(self) -> Replayed:
         if (shown := self._document.replayed) is None:
             raise LmtuiError(f"No change is being tried. {self._app.key_of('what_if')} picks one.")
@@ -118,17 +131,6 @@ class WhatIf:
         self._document.replayed = None
 
     async def _begin(self, variation: Variation) -> None:
-        """Puts the cursor on the first mark. With none, the focus returns to the field."""
-        first = None
-        with self._context.showing_errors():
-            first = (await self._replay_named(variation)).first
-        if first:
-            self._explorer.move_to(self._document.transcript.places[first.id])
-        elif self._app.has_focus_in(Tab.WRITE, "text"):
-            self._app.focus_pane("field")
-        await self._catch_up()
-
-    async def _replay_named(self, variation: Variation) -> Replayed:
         branch, asked = self._document.branch, None
         answer = Answer.of(branch, await self._writer.require_author())
         # Another model gets the prompt in its own chat template, as it would in a rerun.
@@ -147,7 +149,8 @@ class WhatIf:
             variation = replace(variation, steering=steering, ablated=ablated)
         shown = await self._replay(answer, variation, asked)
         self._named, self._asked = variation, asked
-        return shown
+        self._document.cursor = shown.first
+        await self._catch_up()
 
     async def _catch_up(self) -> None:
         while self._is_behind:

@@ -45,18 +45,23 @@ async def test_one_key_marks_what_a_change_would_alter_and_enter_follows_it(fake
         await user.press("alt+g", *"heads", "enter", *"2.2", "enter")
         await user.rest()
         assert marks(user) == [(" mat", " bed")] and user.own.document.cursor.text == " mat"
-        assert "What if head 2.2 off? 1 of 14 tokens changes · first at token 6" in told(user)
+        assert "What if: head 2.2 off · 1 of 14 tokens changes · first at token 6" in told(user)
         assert "before" in user.screen and "after" in user.screen and "noise" not in user.screen
-        await user.press("left", "enter")
+        await user.press("tab", "left", "enter")
         assert "would stay" in user.message
         await user.press("]")
         await follow(user)
         last = user.branch.answer.tokens[-1]
         assert user.answer == f"{CAT} bed." and len(user.leaves) == 2
         assert user.own.session.intervention_of(last).summary == "head 2.2 off"
-        assert not user.app.context.applied.intervention.ablated and "What if" not in user.screen
+        assert not user.app.context.applied.intervention.ablated and "What if:" not in user.screen
         await user.ask("/what-if ablate none")
         assert marks(user) == [(" bed", " mat")] and "noise" not in user.screen
+        await user.press("tab", "3")
+        await user.rest()
+        last = user.branch.answer.tokens[-1]
+        assert user.answer == f"{CAT} floor." and not user.own.session.intervention_of(last).ablated
+        await user.ask("/what-if top-k 2")
         await user.press("escape")
         assert user.own.document.replayed is None
         for typed, error in {
@@ -78,7 +83,7 @@ async def test_the_marks_follow_sliders_on_top_of_a_named_change(fake):
         await user.ask(f"/steer {vector} 1")
         assert marks(user) == [(" mat", " bed")] and "Before and after" in user.screen
         await user.ask("/steer bed 0.01")
-        assert marks(user) == [] and "What if bed +0.01? No token changes" in told(user)
+        assert marks(user) == [] and "What if: bed +0.01 · No token changes" in told(user)
         await user.ask("/steer off")
         assert user.own.document.replayed is None
         await user.ask("/what-if system Be rude.")
@@ -103,7 +108,7 @@ async def test_another_quantization_keeps_the_steering_and_writes_the_branch(fak
         assert rival(user).answer.text == f"{CAT} bed." and "2 · bed +1" in user.screen
         await user.press("tab", "enter")
         await user.ask("/what-if F16")
-        assert marks(user) == [] and "What if F16?" in user.screen
+        assert marks(user) == [] and "What if: F16" in user.screen
         await user.ask("/temperature 0")
         await user.press("tab")
         assert marks(user) == [(" bed", " mat")] and "F16 · no steering" in user.screen
@@ -148,7 +153,7 @@ async def test_a_shot_can_change_and_a_given_answer_says_that_its_noise_is_infer
         await user.press("ctrl+t", *"translation", "enter", *"2 shots", "enter")
         await user.ask("Good night")
         await user.ask("/what-if shots 1")
-        assert "What if 1 shot?" in user.screen
+        assert "What if: 1 shot" in user.screen
         await user.press("escape", "alt+v", *"a shot of", "enter", "enter", *" zzz", "enter")
         await user.rest()
         assert len(rival(user).ids()) == len(user.branch.ids()) + 4
@@ -158,7 +163,6 @@ async def test_a_shot_can_change_and_a_given_answer_says_that_its_noise_is_infer
         )
         await user.press("2")
         await user.rest()
-        await user.press("escape")
         await user.ask("/what-if top-k 3")
         assert "For 1 token only the probabilities are compared" in told(user)
         Path("chat.json").write_text(
