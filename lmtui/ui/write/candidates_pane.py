@@ -49,12 +49,12 @@ class CandidatesPane(Sheet):
         """Draws a token's bars before and after a change."""
         token, (width, height) = shown.token_at(position.node), self.size
         assert token is not None
-        token = likeliest(token, height - 2)
-        lead = bars.lead_in(_text_before(session, position), width - 1)
+        lead = [bars.lead_in(_text_before(session, position), width - 1)] if height > 5 else []
+        token = likeliest(token, height - 1 - len(lead))
         self._listed = token.candidates_vs
         self.entitle("Before and after")
-        rows = range(2, 2 + len(self._listed))
-        self.show([lead, *what_if_lines.columns(shown, token, width - 1)], rows)
+        rows = range(len(lead) + 1, len(lead) + 1 + len(self._listed))
+        self.show([*lead, *what_if_lines.columns(shown, token, width - 1)], rows)
 
     def show_position(
         self,
