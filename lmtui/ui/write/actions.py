@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from lmtui.decoding.presets import presets
 from lmtui.decoding.settings import PARAMETERS, label
 from lmtui.ui.actions import Action, Argument
-from lmtui.ui.write.served_actions import SERVED_ACTIONS
+from lmtui.ui.write.served_actions import ON_A_REQUEST, SERVING
 from lmtui.ui.write.token_actions import TOKEN_ACTIONS
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         ),
     ),
     *TOKEN_ACTIONS,
+    *ON_A_REQUEST,
     Action("page_up", "pageup", "Scroll the text up", lambda s: s.page(-1), panes="field"),
     Action("page_down", "pagedown", "Scroll the text down", lambda s: s.page(1), panes="field"),
     Action(
@@ -364,6 +365,6 @@ ACTIONS: tuple[Action["WriteScreen"], ...] = (
         synonyms="ablation, heads off",
         argument=Argument("LAYER.HEAD…", lambda s, text: s.controller.steering.ablate_named(text)),
     ),
-    *SERVED_ACTIONS,
+    *SERVING,
     *map(_setter, PARAMETERS),
 )

@@ -20,7 +20,7 @@ from lmtui.ui.screen import BaseScreen
 from lmtui.ui.widgets.flow_pane import FlowPane
 from lmtui.ui.widgets.pane import Pane
 from lmtui.ui.write import request_lines
-from lmtui.ui.write.served_actions import SERVED_ACTIONS, open_request
+from lmtui.ui.write.served_actions import ON_A_REQUEST, SERVING, open_request
 from lmtui.ui.write.transcript import Transcript
 from lmtui.ui.write.watching import Watching, why_no_session
 
@@ -73,7 +73,7 @@ class RequestsView(Vertical):
 
     def adapt(self, action: Action[Any]) -> Action[Any]:
         """An action that only reads works on the request shown. Others uncover the user's text."""
-        others: list[Action[Any]] = [*EVERYWHERE, *SERVED_ACTIONS]
+        others: list[Action[Any]] = [*EVERYWHERE, *ON_A_REQUEST, *SERVING]
         if not self.is_previewing or any(each.name == action.name for each in others):
             return action
         if action.name in _READERS:
@@ -94,7 +94,10 @@ class RequestsView(Vertical):
     def draw(self) -> bool:
         """Returns whether it covers the user's text."""
         watching, screen = self._watching, self._screen
-        self.display = watching.is_open
+        explanation = screen.query_one("#inquiry")  # there is no room for both
+        if self.is_previewing:
+            explanation.display = False
+        self.display = watching.is_open and (self.has_focus_within or not explanation.display)
         self.set_class(self.is_previewing, "previewing")
         for covered in screen.query("#body, #strip, #what-if"):
             covered.display = not self.is_previewing
@@ -186,7 +189,7 @@ class _List(Pane, can_focus=True):
             self.styles.height = len(lines) + 2
             self.paint(lines)
             return
-        most = max(self._screen.size.height // (3 if is_focused else 4) - _OTHER_ROWS, 2)
+        most = max(self._screen.size.height // 3 - _OTHER_ROWS, 2) if is_focused else 2
         self._rows = rows = min(len(requests), most)
         at = watching.at if is_focused else len(requests) - 1
         self._top = min(max(min(self._top, at), at - rows + 1), len(requests) - rows)

@@ -62,7 +62,7 @@ def _has_request(screen: "WriteScreen") -> bool:
     return screen.controller.watching.chosen is not None
 
 
-SERVED_ACTIONS: tuple[Action["WriteScreen"], ...] = (
+ON_A_REQUEST: tuple[Action["WriteScreen"], ...] = (
     Action(
         "open_request",
         "enter",
@@ -91,6 +91,8 @@ SERVED_ACTIONS: tuple[Action["WriteScreen"], ...] = (
         _LIST,
     ),
     Action("close_requests", "backspace", "Close the list of requests", _close, "close", _LIST),
+)
+SERVING: tuple[Action["WriteScreen"], ...] = (
     Action(
         "serve",
         "",

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import httpx2
 import openai
 import pytest
-from driving import using
+from driving import using, where
 from fake_model import ANSWER, CONTINUATION, fake_vector
 from serving import ENDLESS, HELLO, KEY
 
@@ -92,6 +92,11 @@ async def test_the_app_serves_until_it_is_told_to_stop_and_stores_no_key(fake):
         async with client_of(url, key) as client:
             with pytest.raises(httpx2.ConnectError):
                 await complete(client)
+
+        paths.config_file().parent.mkdir(parents=True, exist_ok=True)
+        paths.config_file().write_text("record = false\n")
+        await user.command("/serve 0")
+        await user.until("Recording is off")
     stored = [path for path in paths.state_dir().parent.rglob("*") if path.is_file()]
     assert paths.requests_file() in stored
     assert not [path for path in stored if key.encode() in path.read_bytes()]
@@ -116,7 +121,8 @@ async def test_following_and_opening_requests_keeps_the_users_session(fake, tmp_
         row = next(line for line in user.screen.splitlines()[::-1] if "[b]agent/1" in line)
         assert row.strip("│ ").endswith("mat")
 
-        await user.press("up")
+        assert "? why read again" in user.screen
+        await user.click(*where(user, "hung up"))
         await chat(client, [{"role": "user", "content": "Another"}])
         await listed(user, 3)
         assert "Requests · paused" in user.screen and watching.at == 0
