@@ -3,9 +3,12 @@ and eight clients against one. The peer needs `pip install 'llama-cpp-python[ser
 
 import argparse
 import json
+import os
 import socket
 import subprocess
 import sys
+import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -85,8 +88,10 @@ def running(command, **streams):
 
 def start_ours(stack):
     command = [*LMTUI, "serve", "-m", options.model, "-b", "llama", "--port", 0, "--json"]
-    child = stack.enter_context(running(command, stdout=subprocess.PIPE))
+    apart = os.environ | {"XDG_DATA_HOME": stack.enter_context(tempfile.TemporaryDirectory())}
+    child = stack.enter_context(running(command, stdout=subprocess.PIPE, env=apart))
     started = json.loads(child.stdout.readline())
+    threading.Thread(target=child.stdout.read, daemon=True).start()  # or the pipe would fill
     headers = {"Authorization": f"Bearer {started['key']}"}
     return httpx2.Client(base_url=started["url"], headers=headers, timeout=600, trust_env=False)
 
