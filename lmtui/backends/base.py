@@ -13,7 +13,7 @@ from msgspec import structs
 
 from lmtui.backends.control_vector import Array, SteeringTarget, offsets
 from lmtui.backends.intervention import UNCHANGED, Head, Intervention
-from lmtui.backends.prefix_files import Header, Prefix, Snapshot
+from lmtui.backends.prefix_files import CacheSnapshot, Header, Prefix
 from lmtui.backends.prefixes import FEWEST_TOKENS, PrefixStore, is_worth_copying
 from lmtui.backends.rows import Logits, Rows
 from lmtui.backends.token_tree import Tail, packs, tree_size
@@ -272,7 +272,7 @@ class Backend(ABC):
         if not self.prefixes.has_work:
             return False
         size = self._snapshot_size() if self._ids else None
-        live = self._header(Snapshot([]), [size or 0])
+        live = self._header(CacheSnapshot([]), [size or 0])
         if size is None:
             live = structs.replace(live, ids=[])
         return self.prefixes.save(live, self._copy, is_last)
@@ -437,7 +437,9 @@ class Backend(ABC):
             self._empty()
             with self._emptied_on_failure():
                 header = better.header
-                if self._restore(Snapshot(better.parts, header.layout, header.stops), header.ids):
+                if self._restore(
+                    CacheSnapshot(better.parts, header.layout, header.stops), header.ids
+                ):
                     self._ids, self._images_end = list(header.ids), header.images_end
                 else:
                     self._empty()
@@ -472,7 +474,7 @@ class Backend(ABC):
         snapshot = self._snapshot()
         return Prefix(self._header(snapshot, list(map(len, snapshot.parts))), snapshot.parts)
 
-    def _header(self, snapshot: Snapshot, sizes: list[int]) -> Header:
+    def _header(self, snapshot: CacheSnapshot, sizes: list[int]) -> Header:
         return Header(
             key=self._key(),
             model=Path(self.name).name,
@@ -619,9 +621,9 @@ class Backend(ABC):
         """Returns the most bytes that a snapshot would take, or None if none can be made."""
 
     @abstractmethod
-    def _snapshot(self) -> Snapshot:
+    def _snapshot(self) -> CacheSnapshot:
         """Copies the cache, which has no tails."""
 
     @abstractmethod
-    def _restore(self, snapshot: Snapshot, ids: list[int]) -> bool:
+    def _restore(self, snapshot: CacheSnapshot, ids: list[int]) -> bool:
         """Fills the empty cache from a snapshot of `ids`. Returns whether it could."""

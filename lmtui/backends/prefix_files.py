@@ -25,7 +25,7 @@ _ABANDONED_SECONDS = 600
 """An unfinished file that nothing has written to for this long was left by a kill."""
 
 
-class Snapshot(NamedTuple):
+class CacheSnapshot(NamedTuple):
     """A copy of an engine's cache, in main memory."""
 
     parts: list[bytearray]

@@ -18,7 +18,7 @@ from lmtui.backends.llama.graph import Watcher
 from lmtui.backends.llama.header import layer_matrix_types
 from lmtui.backends.llama.interventions import Ablation, set_control_vector, target_of
 from lmtui.backends.llama.native import GgufModel, take_error
-from lmtui.backends.prefix_files import Snapshot
+from lmtui.backends.prefix_files import CacheSnapshot
 from lmtui.backends.rows import Logits, Rows
 from lmtui.backends.states import Checkpoints, Forks
 from lmtui.backends.token_tree import Tail, TokenTree
@@ -419,11 +419,11 @@ class LlamaBackend(Backend):
         size: int = llama_cpp.llama_state_get_size(self.pointer)
         return size + sum(map(len, self._checkpoints.latest.values()))
 
-    def _snapshot(self) -> Snapshot:
+    def _snapshot(self) -> CacheSnapshot:
         states = self._checkpoints.latest | {len(self._ids): self._state()}
-        return Snapshot(list(states.values()), stops=() if self.can_rewind else tuple(states))
+        return CacheSnapshot(list(states.values()), stops=() if self.can_rewind else tuple(states))
 
-    def _restore(self, snapshot: Snapshot, ids: list[int]) -> bool:
+    def _restore(self, snapshot: CacheSnapshot, ids: list[int]) -> bool:
         if len(snapshot.stops) > 1:
             self._checkpoints.add(snapshot.stops[0], lambda: snapshot.parts[0])
         return self._set_state(snapshot.parts[-1])

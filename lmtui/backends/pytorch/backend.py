@@ -13,7 +13,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from lmtui.backends.base import MAX_SEQUENCES, Backend
 from lmtui.backends.control_vector import Array, SteeringTarget
 from lmtui.backends.intervention import UNCHANGED, Head, Intervention
-from lmtui.backends.prefix_files import Snapshot
+from lmtui.backends.prefix_files import CacheSnapshot
 from lmtui.backends.pytorch.attention import AttentionLayout
 from lmtui.backends.pytorch.cache import KvCache
 from lmtui.backends.pytorch.capture import CapturedSteps, Recorder
@@ -270,12 +270,14 @@ class TorchBackend(Backend):
         except TypeError:
             return None
 
-    def _snapshot(self) -> Snapshot:
+    def _snapshot(self) -> CacheSnapshot:
         tensors, layout, stops = self._passes.contents(len(self._ids))
         with torch.inference_mode():
-            return Snapshot(list(map(to_bytes, tensors)), [layout, self._run.position_shift], stops)
+            return CacheSnapshot(
+                list(map(to_bytes, tensors)), [layout, self._run.position_shift], stops
+            )
 
-    def _restore(self, snapshot: Snapshot, ids: list[int]) -> bool:
+    def _restore(self, snapshot: CacheSnapshot, ids: list[int]) -> bool:
         layout, shift = snapshot.layout
         counts = self.passes, self.tokens_read
         self._within_memory(lambda: self._passes.restore(snapshot._replace(layout=layout), ids))
@@ -456,7 +458,7 @@ class PackedPasses:
     def contents(self, length: int) -> tuple[list[torch.Tensor], Any, tuple[int, ...]]:
         return self._cache.first(length), None, ()
 
-    def restore(self, snapshot: Snapshot, ids: list[int]) -> None:
+    def restore(self, snapshot: CacheSnapshot, ids: list[int]) -> None:
         """Copies into the buffers that are there, which a captured step reads."""
         if not self._cache.room:  # a pass makes them, each on its layer's device
             self.extend([], ids[:1], 1)

@@ -13,7 +13,7 @@ import torch
 from transformers import DynamicCache, cache_utils
 from transformers.cache_utils import DynamicLayer, LinearAttentionLayer
 
-from lmtui.backends.prefix_files import Snapshot
+from lmtui.backends.prefix_files import CacheSnapshot
 from lmtui.backends.pytorch.forward import Forward
 from lmtui.backends.pytorch.snapshots import describe, rebuild
 from lmtui.backends.rows import Logits
@@ -79,7 +79,7 @@ class StatefulPasses:
         layout = [_layout_of(cache, tensors) for cache in caches.values()]
         return tensors, layout, () if self.can_rewind else tuple(caches)
 
-    def restore(self, snapshot: Snapshot, ids: list[int]) -> None:
+    def restore(self, snapshot: CacheSnapshot, ids: list[int]) -> None:
         caches = [self._new_cache() for _ in snapshot.layout]
         for cache, layout in zip(caches, snapshot.layout, strict=True):
             for part, attributes in zip((cache, *cache.layers), layout, strict=True):
