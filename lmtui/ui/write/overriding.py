@@ -52,12 +52,12 @@ class OverrideSwitch:
             self._work.start(partial(self._serving.send, server, wanted))
 
     def _wanted(self, server: RunningServer) -> Overrides:
-        """Returns the user's choices. A server keeps its own --steer until the user has any."""
+        """Returns the user's choices, over those that the server was started with."""
         names = _SAMPLER | _BY_ID if self._serving.is_own(server) else _SAMPLER
         changed, applied = self._setup.chosen.changed(), self._applied.intervention
         return Overrides(
             intervention=applied if applied.summary else server.overrides.intervention,
-            settings={name: value for name, value in changed.items() if name in names},
+            settings=server.overrides.settings | {n: changed[n] for n in changed if n in names},
         )
 
     async def _choose_server(self) -> RunningServer:

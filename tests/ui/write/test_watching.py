@@ -12,7 +12,8 @@ from fake_model import ANSWER, CONTINUATION, fake_vector
 from serving import ENDLESS, HELLO, KEY
 
 import lmtui
-from lmtui.server.control import running_servers
+from lmtui.server.control import running_servers, set_overrides
+from lmtui.server.exchange import Overrides
 from lmtui.server.log import served_requests
 from lmtui.sessions.journal import read_session
 from lmtui.util import paths
@@ -202,8 +203,12 @@ async def test_a_second_app_sees_why_a_prompt_was_read_again_and_its_overrides_e
                 await user.send("/override off")
                 await user.until("no longer apply")
                 assert await complete(client) == CONTINUATION
+                own = Overrides(settings={"min_p": 0.1})
+                await asyncio.to_thread(set_overrides, server.listener.id, own)
                 await user.send("/override on")
                 await user.until("Served requests now get")
+                assert "min_p 0.1" in user.message
+            assert running_servers()[0].overrides == own
             assert await complete(client) == CONTINUATION
     overridden = [bool(each.overrides.summary) for each in served_requests()]
-    assert overridden == [False, False, False, True, False, False]
+    assert overridden == [False, False, False, True, False, True]
