@@ -204,7 +204,7 @@ class Explorer:
         )
         why = await self._engine.ask(Explain(request, node.token))
         drawing = partial(bars.explanation, why, node.piece, self._other_sampler(node))
-        self._app.show(f"Why {token_label(node.piece)}", drawing)
+        self._app.show(f"How {token_label(node.piece)} was drawn", drawing)
 
     def _other_sampler(self, node: TokenNode) -> str:
         """Returns a note on what drew a token, if the race cannot explain it."""

@@ -176,8 +176,10 @@ class WriteScreen(BaseScreen):
         self.set_focus(self._explain_pane)
 
     def hinted(self) -> list[Action[Any]]:
-        """The footer offers the second candidate, or the first where the second was drawn."""
-        hints, node = super().hinted(), self.controller.explorer.position.node
+        """Offers a pause only during an answer, and never the candidate that was drawn."""
+        writer, node = self.controller.writer, self.controller.explorer.position.node
+        can_pause = writer.is_running or writer.paused
+        hints = [each for each in super().hinted() if each.name != "pause" or can_pause]
         if node is None or node.rank != 2:
             return hints
         return [_for_first(each) if each.name == "take_numbered" else each for each in hints]

@@ -49,7 +49,7 @@ class SettingsPane(Pane, can_focus=True):
             self._is_whole = self.has_focus
         is_whole = self._is_whole
         listed = self._all(max(height - _HELP_ROWS, 1)) if is_whole else self._set()
-        self.styles.height = "2fr" if is_whole else len(listed) + _BORDER
+        self.styles.height = "1fr" if is_whole else len(listed) + _BORDER
         self._on_screen = [each if isinstance(each, int) else None for each in listed]
         lines = [
             self._line(each) if isinstance(each, int) else self._heading(each) for each in listed
