@@ -12,7 +12,7 @@ from lmtui.backends.noise import gumbel
 from lmtui.backends.noise_key import NoiseKey
 from lmtui.backends.rows import Logits, largest
 from lmtui.comparison import kept_rows
-from lmtui.comparison.kept_rows import Reading, rows_of
+from lmtui.comparison.kept_rows import LogitsKey, rows_of
 from lmtui.comparison.replay import (
     Answer,
     Change,
@@ -107,7 +107,7 @@ class _Side:
                 intervention=backend.resolve(applied, longest),
             )
             self.segments += [resolved] * len(segment.tokens)
-        self.reading = Reading(
+        self.reading = LogitsKey(
             self.prompt, self.tokens, [each.intervention for each in self.segments]
         )
         self.info = model.info.with_applied(self.segments[-1].intervention)

@@ -25,7 +25,7 @@ _KEPT = 2
 """The baseline, and the latest change."""
 
 
-class Reading(NamedTuple):
+class LogitsKey(NamedTuple):
     """All that decides an answer's logits on one model."""
 
     prompt: list[int]
@@ -37,7 +37,7 @@ class Reading(NamedTuple):
 class KeptRows:
     """The row before each token of an answer."""
 
-    def __init__(self, reading: Reading, width: int, afresh: bool) -> None:
+    def __init__(self, reading: LogitsKey, width: int, afresh: bool) -> None:
         """`afresh` reads the prompt into an empty cache, so that the passes have one shape whatever
         was asked before."""
         self.reading, self.afresh = reading, afresh
@@ -80,7 +80,7 @@ class KeptRows:
         self._count += len(rows)
 
 
-def rows_of(model: LoadedModel, reading: Reading, afresh: bool) -> KeptRows:
+def rows_of(model: LoadedModel, reading: LogitsKey, afresh: bool) -> KeptRows:
     """Returns the rows that the model has kept for a reading, or else new ones to fill."""
     kept: list[KeptRows] = model.attached(KeptRows, list)
     found = (each for each in kept if each.reading == reading and each.afresh >= afresh)

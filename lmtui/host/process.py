@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from lmtui.host.wire import Call, Reply, line
+from lmtui.host.wire import Call, WireReply, line
 from lmtui.jobs import BaseJob, Event, StandaloneJob
 from lmtui.util import paths, storage
 from lmtui.util.errors import LmtuiError, OutOfMemoryError
@@ -58,7 +58,7 @@ class ModelProcess:
         self._on_change, self._on_warning = callbacks.on_change, callbacks.on_warning
         self._on_job = callbacks.on_job
         self._ids = itertools.count(1)
-        self._jobs: dict[int, asyncio.Queue[Reply | None]] = {}
+        self._jobs: dict[int, asyncio.Queue[WireReply | None]] = {}
         self._asides: set[int] = set()
         self._reader = asyncio.create_task(self._read())
 
@@ -137,7 +137,7 @@ class ModelProcess:
 
     async def _read(self) -> None:
         assert self._child.stdout is not None
-        decode = msgspec.json.Decoder(Reply).decode
+        decode = msgspec.json.Decoder(WireReply).decode
         with suppress(msgspec.DecodeError, ValueError):  # a line that its death cut short
             async for text in self._child.stdout:
                 self._deliver(decode(text))
@@ -150,7 +150,7 @@ class ModelProcess:
             replies.put_nowait(None)
         self._on_change()
 
-    def _deliver(self, reply: Reply) -> None:
+    def _deliver(self, reply: WireReply) -> None:
         if reply.kind == "end":
             self.memory = msgspec.json.decode(reply.body)
         if reply.id not in self._jobs:

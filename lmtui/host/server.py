@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from lmtui.host.jobs import Load
-from lmtui.host.wire import Call, Reply, line, raw
+from lmtui.host.wire import Call, WireReply, line, raw
 from lmtui.jobs import BaseJob, Job, LoadedModel, StandaloneJob
 from lmtui.util import machine
 from lmtui.util.errors import LmtuiError, OutOfMemoryError, recording_warnings, showing_warnings
@@ -30,7 +30,7 @@ class _Cancelled(BaseException):
     pass
 
 
-class Server:
+class JobServer:
     def __init__(self, calls: BinaryIO, replies: BinaryIO) -> None:
         self._model: LoadedModel | None = None
         self._inbox: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
@@ -125,7 +125,7 @@ class Server:
             raise _Cancelled
 
     def _send(self, kind: Any, body: object) -> None:
-        self._outbox.put(line(Reply(self._current, kind, raw(body))))
+        self._outbox.put(line(WireReply(self._current, kind, raw(body))))
 
     def _listen(self, calls: BinaryIO) -> None:
         try:
@@ -157,7 +157,7 @@ def main() -> None:
     calls, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    Server(calls, replies).serve()
+    JobServer(calls, replies).serve()
     sys.stderr.flush()
     os._exit(0)  # tearing the engines down politely takes seconds, and frees nothing more
 

@@ -29,7 +29,7 @@ class Call(Struct, frozen=True):
         return job
 
 
-class Reply(Struct, frozen=True):
+class WireReply(Struct, frozen=True):
     """A job sends any number of events, progress reports and warnings, then an end or a failure."""
 
     id: int

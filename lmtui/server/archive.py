@@ -13,7 +13,7 @@ import msgspec
 from msgspec import structs
 
 from lmtui.data.conversations import parse_conversation
-from lmtui.server.exchange import Choice, Exchange
+from lmtui.server.exchange import Exchange, ServedAnswer
 from lmtui.server.log import ServedRequest, served_requests
 from lmtui.sessions.conversations import add_conversation, record_answer
 from lmtui.sessions.journal import header_line, new_id, read_session
@@ -231,7 +231,7 @@ def _add_exchange(session: Session, exchange: Exchange) -> int:
     return ends[0]
 
 
-def _with_calls(choice: Choice) -> Message | None:
+def _with_calls(choice: ServedAnswer) -> Message | None:
     """Returns the answer with the ids that the client got for its calls, if it has any."""
     if choice.done and choice.done.calls:
         return parse_conversation([choice.done.message]).messages[0]

@@ -34,12 +34,12 @@ class RunningServer(Struct, frozen=True, kw_only=True):
     problem: str = ""
     """Why the last request could not be recorded."""
     answered: str = ""
-    """The id of the last `Change` that it took up."""
+    """The id of the last `OverridesChange` that it took up."""
     refusal: str = ""
     """Why it did not make that change."""
 
 
-class Change(Struct, frozen=True):
+class OverridesChange(Struct, frozen=True):
     id: str
     overrides: Overrides
 
@@ -71,7 +71,10 @@ def set_overrides(server: str, overrides: Overrides) -> None:
 
     It blocks until the server has tried them on its model, and raises if they were refused.
     """
-    change, deadline = Change(secrets.token_hex(8), overrides), time.monotonic() + _WAIT_SECONDS
+    change, deadline = (
+        OverridesChange(secrets.token_hex(8), overrides),
+        time.monotonic() + _WAIT_SECONDS,
+    )
     with storage.locked(paths.servers_dir() / "changing"):
         storage.write_bytes(change_file(server), msgspec.json.encode(change))
         try:

@@ -12,7 +12,7 @@ from lmtui.decoding.events import Done, Token
 from lmtui.decoding.request import Request
 from lmtui.models.options import ModelInfo
 from lmtui.server.errors import ApiError
-from lmtui.server.fields import Asked, Body
+from lmtui.server.fields import Body, ClientRequest
 from lmtui.text.prompt import Prompt
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Overrides(Struct, frozen=True, kw_only=True):
 
 
 @dataclass
-class Choice:
+class ServedAnswer:
     """One of a request's answers."""
 
     prompt: Prompt
@@ -54,14 +54,14 @@ class Exchange:
     """The User-Agent header."""
     body: Body
     """As it was sent, with the fields that are only recorded, such as `user` and `metadata`."""
-    asked: Asked
+    asked: ClientRequest
     overrides: Overrides
     id: str = field(default_factory=lambda: secrets.token_hex(12))
     arrived: float = field(default_factory=time.time)
     seconds: float = 0.0
     """From its arrival to its end."""
     model: ModelInfo | None = None
-    choices: list[Choice] = field(default_factory=list)
+    choices: list[ServedAnswer] = field(default_factory=list)
     """`n` for each prompt in turn. An event's `sample` is its place here."""
     error: ApiError | None = None
     hung_up: bool = False

@@ -31,7 +31,7 @@ _NOT_IN_CHAT = ("echo", "prompt")
 _NOWHERE = ("suffix", "prompt_logprobs", "prompt_embeds", "previous_response_id")
 
 
-class Asked(Struct, frozen=True, kw_only=True):
+class ClientRequest(Struct, frozen=True, kw_only=True):
     """What a request asks for."""
 
     conversation: Conversation | None = None
@@ -62,7 +62,7 @@ def decode_body(data: bytes) -> Body:
     return body
 
 
-def read_chat(body: Body) -> Asked:
+def read_chat(body: Body) -> ClientRequest:
     with _naming_the_field():
         _refuse(body, *_NOT_IN_CHAT)
         messages = _REQUEST.required(body, "messages", list)
@@ -79,7 +79,7 @@ def read_chat(body: Body) -> Asked:
         longest = {"max_tokens": int(PARAMETERS["max_tokens"].high)}
         listed = _number(body, "top_logprobs", 0, MAX_LOGPROBS)
         wants_logprobs = _REQUEST.optional(body, "logprobs", bool) or listed
-        return Asked(
+        return ClientRequest(
             conversation=conversation,
             settings=_settings(
                 longest | conversation.settings | {"tool_choice": conversation.tool_choice}
@@ -91,7 +91,7 @@ def read_chat(body: Body) -> Asked:
         )
 
 
-def read_completion(body: Body) -> Asked:
+def read_completion(body: Body) -> ClientRequest:
     with _naming_the_field():
         _refuse(body, *_ONLY_IN_CHAT)
         prompts = _prompts(body.get("prompt"))
@@ -102,7 +102,7 @@ def read_completion(body: Body) -> Asked:
             )
         if isinstance(logprobs := body.get("logprobs"), bool):
             body = body | {"logprobs": (body.get("top_logprobs") or 0) if logprobs else None}
-        return Asked(
+        return ClientRequest(
             prompts=prompts,
             settings=_settings({"max_tokens": _COMPLETION_TOKENS} | given),
             logprobs=_number(body, "logprobs", 0, MAX_LOGPROBS),

@@ -36,7 +36,7 @@ class Failure(Struct, frozen=True, tag_field="event", tag="failure"):
 Written = Token | Done | Failure
 
 
-class Entry(Struct, frozen=True):
+class BatchEntry(Struct, frozen=True):
     sample: int
     """The number that its events carry."""
     request: Request
@@ -64,7 +64,7 @@ class Join(Job[bool], frozen=True):
     """Adds sequences to the batch: all of them, or none if one is refused."""
 
     out_of_band: ClassVar[bool] = True
-    entries: list[Entry]
+    entries: list[BatchEntry]
 
     def run(self, model: LoadedModel) -> Iterator[bool]:
         _batch(model).join(self.entries)
@@ -144,7 +144,7 @@ class _LocalBatch:
     def __bool__(self) -> bool:
         return bool(self._batch)
 
-    def join(self, entries: list[Entry]) -> None:
+    def join(self, entries: list[BatchEntry]) -> None:
         from lmtui.decoding.batching import Member
 
         members = [Member(self._model, each.sample, each.request) for each in entries]
@@ -178,7 +178,7 @@ class _RemoteBatch:
     def __bool__(self) -> bool:
         return bool(self._wanted)
 
-    def join(self, entries: list[Entry]) -> None:
+    def join(self, entries: list[BatchEntry]) -> None:
         for entry in entries:
             self._wanted.add(entry.sample)
             threading.Thread(target=self._stream, args=[entry], daemon=True).start()
@@ -193,7 +193,7 @@ class _RemoteBatch:
         self.remove(each.sample or 0 for each in events if not isinstance(each, Token))
         return events
 
-    def _stream(self, entry: Entry) -> None:
+    def _stream(self, entry: BatchEntry) -> None:
         from lmtui.remote.client import RefusedError
 
         sample = entry.sample

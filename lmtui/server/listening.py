@@ -19,7 +19,7 @@ from lmtui.decoding.jobs import TryIntervention
 from lmtui.decoding.settings import PARAMETERS, Settings
 from lmtui.host.engine import Engine
 from lmtui.server.archive import Archive
-from lmtui.server.control import Change
+from lmtui.server.control import OverridesChange
 from lmtui.server.exchange import Observer, Overrides
 from lmtui.server.recorder import Recorder
 from lmtui.server.routes import MAX_REQUESTS, Application
@@ -140,7 +140,9 @@ class Listener:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             with suppress(OSError, msgspec.DecodeError, LmtuiError):
-                change = msgspec.json.decode(self._recorder.change_file.read_bytes(), type=Change)
+                change = msgspec.json.decode(
+                    self._recorder.change_file.read_bytes(), type=OverridesChange
+                )
                 if change.id != answered:
                     answered, refusal = change.id, await self._refusal(change.overrides)
             self._announce(answered=answered, refusal=refusal)

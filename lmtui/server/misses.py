@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from msgspec import json
 
-from lmtui.server.exchange import Choice, Exchange
+from lmtui.server.exchange import Exchange, ServedAnswer
 from lmtui.server.log import Cause, Miss
 from lmtui.text.tokenizer import common_prefix
 
@@ -30,7 +30,7 @@ _TIME = re.compile(
 class _Text:
     """A request's first prompt, and then its first answer if that is given."""
 
-    def __init__(self, exchange: Exchange, choice: Choice, answered: bool) -> None:
+    def __init__(self, exchange: Exchange, choice: ServedAnswer, answered: bool) -> None:
         prompt, conversation = choice.prompt, exchange.asked.conversation
         written = [each for each in choice.tokens if answered and each.finish != "end"]
         pieces = [*prompt.pieces[: len(prompt.ids)], *(each.candidate.piece for each in written)]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from lmtui.decoding.events import Candidate, Done, Token
-from lmtui.server.exchange import Choice, Exchange
+from lmtui.server.exchange import Exchange, ServedAnswer
 from lmtui.text.replies import parse_reply
 from lmtui.text.thinking import opens_thinking
 from lmtui.text.tokenizer import decode_piece, spell_piece
@@ -24,7 +24,7 @@ _FINISH_REASONS = {
 }
 
 
-class Reply(ABC):
+class ReplyWriter(ABC):
     _PREFIX: ClassVar[str]
     _OBJECT: ClassVar[str]
     _CHUNK: ClassVar[str]
@@ -71,13 +71,13 @@ class Reply(ABC):
         return [each for each in token.candidates if 0 < each.rank <= (self._asked.logprobs or 0)]
 
     @abstractmethod
-    def _choice(self, at: int, choice: Choice) -> Json: ...
+    def _choice(self, at: int, choice: ServedAnswer) -> Json: ...
 
     @abstractmethod
-    def _parts(self, at: int, choice: Choice, event: Token | Done) -> Iterator[Json]: ...
+    def _parts(self, at: int, choice: ServedAnswer, event: Token | Done) -> Iterator[Json]: ...
 
 
-class ChatReply(Reply):
+class ChatReply(ReplyWriter):
     """In a stream, thoughts and text come as they are written, and each tool call comes whole."""
 
     _PREFIX, _OBJECT, _CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
@@ -87,7 +87,7 @@ class ChatReply(Reply):
         self._written: dict[int, str] = {}
         self._sent: dict[tuple[int, str], int] = defaultdict(int)
 
-    def _choice(self, at: int, choice: Choice) -> Json:
+    def _choice(self, at: int, choice: ServedAnswer) -> Json:
         assert choice.done is not None
         return {
             "index": at,
@@ -96,7 +96,7 @@ class ChatReply(Reply):
             "finish_reason": _finish_reason(choice.done),
         }
 
-    def _parts(self, at: int, choice: Choice, event: Token | Done) -> Iterator[Json]:
+    def _parts(self, at: int, choice: ServedAnswer, event: Token | Done) -> Iterator[Json]:
         def part(delta: Json, logprobs: Json | None = None, reason: str | None = None) -> Json:
             return {"index": at, "delta": delta, "logprobs": logprobs, "finish_reason": reason}
 
@@ -117,7 +117,7 @@ class ChatReply(Reply):
             yield part({"tool_calls": [{"index": number} | call]})
         yield part({}, reason=_finish_reason(event))
 
-    def _so_far(self, choice: Choice, text: str) -> Json:
+    def _so_far(self, choice: ServedAnswer, text: str) -> Json:
         request = choice.request
         tools = () if request.settings.tool_choice == "none" else request.tools
         opened = opens_thinking(b"".join(choice.prompt.pieces[-16:]).decode(errors="replace"))
@@ -158,7 +158,7 @@ class ChatReply(Reply):
         }
 
 
-class CompletionReply(Reply):
+class CompletionReply(ReplyWriter):
     _PREFIX, _OBJECT, _CHUNK = "cmpl", "text_completion", "text_completion"
 
     def __init__(self, exchange: Exchange) -> None:
@@ -167,13 +167,13 @@ class CompletionReply(Reply):
         """For each choice: the characters so far, and the bytes of one that is incomplete."""
         self._sent: dict[int, int] = defaultdict(int)
 
-    def _choice(self, at: int, choice: Choice) -> Json:
+    def _choice(self, at: int, choice: ServedAnswer) -> Json:
         assert choice.done is not None
         text, rows = self._opening(at, choice)
         rows += [self._row(at, token) for token in choice.tokens]
         return self._part(at, text + choice.done.text, rows, _finish_reason(choice.done))
 
-    def _parts(self, at: int, choice: Choice, event: Token | Done) -> Iterator[Json]:
+    def _parts(self, at: int, choice: ServedAnswer, event: Token | Done) -> Iterator[Json]:
         if at not in self._offsets:
             text, rows = self._opening(at, choice)
             if self._asked.echo:
@@ -184,7 +184,7 @@ class CompletionReply(Reply):
         else:
             yield self._part(at, event.text[self._sent[at] :], [], _finish_reason(event))
 
-    def _opening(self, at: int, choice: Choice) -> tuple[str, list[tuple[Any, ...]]]:
+    def _opening(self, at: int, choice: ServedAnswer) -> tuple[str, list[tuple[Any, ...]]]:
         """Returns the echo, if one was asked for. Offsets count from the prompt's start."""
         prompt = choice.prompt
         if choice.echoed is None:

@@ -19,8 +19,8 @@ from lmtui.decoding.events import Done, Token
 from lmtui.host.engine import Engine
 from lmtui.server.errors import ApiError
 from lmtui.server.exchange import Exchange, Observer, Overrides
-from lmtui.server.fields import Asked, Body, decode_body, read_chat, read_completion
-from lmtui.server.replies import ChatReply, CompletionReply, Json, Reply
+from lmtui.server.fields import Body, ClientRequest, decode_body, read_chat, read_completion
+from lmtui.server.replies import ChatReply, CompletionReply, Json, ReplyWriter
 from lmtui.server.scheduler import Scheduler
 
 MAX_BODY_BYTES = 32_000_000
@@ -106,7 +106,7 @@ class Application:
         return await self._respond(request, read_completion, CompletionReply)
 
     async def _respond(
-        self, request: Request, read: Callable[[Body], Asked], form: type[Reply]
+        self, request: Request, read: Callable[[Body], ClientRequest], form: type[ReplyWriter]
     ) -> Response:
         try:
             body = decode_body(await _read_body(request))
@@ -121,7 +121,7 @@ class _Answer(Response):
     """Runs an exchange while its client is there."""
 
     def __init__(
-        self, exchange: Exchange, reply: Reply, scheduler: Scheduler, observer: Observer
+        self, exchange: Exchange, reply: ReplyWriter, scheduler: Scheduler, observer: Observer
     ) -> None:
         self._exchange, self._reply = exchange, reply
         self._scheduler, self._observer = scheduler, observer

@@ -15,8 +15,8 @@ from lmtui.host.process import ModelProcess, Unloaded
 from lmtui.jobs import Event, Job
 from lmtui.models.options import ModelInfo
 from lmtui.server.errors import ApiError
-from lmtui.server.exchange import Choice, Exchange, Observer
-from lmtui.server.jobs import Advance, Entry, Failure, Join, Prepare, Written
+from lmtui.server.exchange import Exchange, Observer, ServedAnswer
+from lmtui.server.jobs import Advance, BatchEntry, Failure, Join, Prepare, Written
 from lmtui.text.prompt import Prompt
 from lmtui.util.errors import LmtuiError
 
@@ -51,7 +51,7 @@ class _Link:
                 raise self._crash(error) from None
             raise ApiError(400, str(error)) from None
 
-    async def generate(self, choices: dict[int, Choice], emit: Emit) -> None:
+    async def generate(self, choices: dict[int, ServedAnswer], emit: Emit) -> None:
         """Writes the rest of each answer. Events carry the key of their choice."""
         places = {next(self._samples): place for place in choices}
         queue: asyncio.Queue[Written | _Crash] = asyncio.Queue()
@@ -176,7 +176,7 @@ class Scheduler:
             link.exchanges -= 1
 
 
-def _choices(exchange: Exchange, prompts: list[Prompt], info: ModelInfo) -> list[Choice]:
+def _choices(exchange: Exchange, prompts: list[Prompt], info: ModelInfo) -> list[ServedAnswer]:
     """Answer n of a prompt is written with the seed plus n, as `generate` does."""
     asked, overrides = exchange.asked, exchange.overrides
     if (longest := max(len(prompt.ids) for prompt in prompts)) > info.context:
@@ -192,7 +192,7 @@ def _choices(exchange: Exchange, prompts: list[Prompt], info: ModelInfo) -> list
     except LmtuiError as error:
         raise ApiError(400, str(error)) from None
     return [
-        Choice(
+        ServedAnswer(
             prompt,
             Request.after(
                 prompt.ids,
@@ -225,6 +225,6 @@ async def _score_prompts(link: _Link, exchange: Exchange) -> None:
                 choice.echoed = echoed
 
 
-def _entry(sample: int, choice: Choice) -> Entry:
+def _entry(sample: int, choice: ServedAnswer) -> BatchEntry:
     mu = choice.tokens[-1].mu if choice.tokens else None
-    return Entry(sample, choice.request, [token.id for token in choice.tokens], mu)
+    return BatchEntry(sample, choice.request, [token.id for token in choice.tokens], mu)

@@ -10,7 +10,7 @@ from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.request import TOP, Request
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
-from lmtui.sessions.records import ROOT, Node, Reply, Setup, TokenNode, Turn
+from lmtui.sessions.records import ROOT, Node, ReplyRecord, TokenNode, ToolSetup, Turn
 from lmtui.sessions.tree import Session
 from lmtui.text.images import ImageFile
 from lmtui.text.prompt import Conversation, Message, ToolCall
@@ -64,12 +64,12 @@ class Branch:
         return next((turn for turn in turns if turn.role != "assistant"), self.passages[0].turn)
 
     @property
-    def setup(self) -> Setup:
+    def setup(self) -> ToolSetup:
         """The tools of its last prompt."""
         return self.session.setups[self.question.setup if self.passages else 0]
 
     @property
-    def reply(self) -> Reply | None:
+    def reply(self) -> ReplyRecord | None:
         """What is recorded about the answer that ends here."""
         return self.session.replies.get(self.end)
 

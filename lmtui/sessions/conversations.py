@@ -19,7 +19,7 @@ from lmtui.text.thinking import opens_thinking, split_thinking
 from lmtui.text.tokenizer import common_prefix
 
 
-class Entry(NamedTuple):
+class NewMessage(NamedTuple):
     """A message to add, with the text and the files that it was made of."""
 
     message: Message
@@ -27,12 +27,12 @@ class Entry(NamedTuple):
     files: Sequence[AttachedFile]
 
     @classmethod
-    def of(cls, message: Message) -> "Entry":
+    def of(cls, message: Message) -> "NewMessage":
         images = [AttachedFile(each.name, image=each) for each in message.images]
         return cls(message, message.content, images)
 
     @classmethod
-    def again(cls, session: Session, passage: Passage) -> "Entry":
+    def again(cls, session: Session, passage: Passage) -> "NewMessage":
         """Returns the entry that repeats a passage on another branch."""
         message, turn = message_of(session, passage), passage.turn
         return cls(message, turn.text, turn.files) if passage.is_prompt else cls.of(message)
@@ -54,7 +54,7 @@ def add_conversation(
     messages = conversation.messages
     thinking = conversation.thinking if thinking is None else thinking
     parent, shared = _shared_start(session, messages[:-1], model, prompt.tools)
-    entries = [Entry.of(each) for each in messages[shared:]]
+    entries = [NewMessage.of(each) for each in messages[shared:]]
     return add_messages(
         session, parent, entries, prompt, model, thinking_switch=thinking, date=date
     )
@@ -63,7 +63,7 @@ def add_conversation(
 def add_messages(
     session: Session,
     parent: int,
-    entries: Sequence[Entry],
+    entries: Sequence[NewMessage],
     prompt: Prompt,
     model: ModelInfo,
     left_out: tuple[int, ...] = (),
@@ -133,7 +133,7 @@ def record_answer(
         record_reply(Branch(session, session.head), message)
 
 
-def _fields_of(entry: Entry) -> dict[str, Any]:
+def _fields_of(entry: NewMessage) -> dict[str, Any]:
     message = entry.message
     return {
         "text": entry.text,

@@ -41,7 +41,7 @@ class SettingsUsed(BaseRecord, tag="settings"):
     """What was applied to the model while these settings were in use."""
 
 
-class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ToolSetup(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The tools that a chat's prompt offers, and how its template writes their calls."""
 
     tools: tuple[Tool, ...] = ()
@@ -52,7 +52,7 @@ class SetupUsed(BaseRecord, tag="setup"):
     """Stored once for all the turns that share it. Setup 0 is the empty one, and has no line."""
 
     id: int
-    setup: Setup
+    setup: ToolSetup
 
 
 class Attachment(Struct, frozen=True, omit_defaults=True):
@@ -182,7 +182,7 @@ class Fault(Struct, frozen=True, omit_defaults=True):
     """The token where it starts, if that is known."""
 
 
-class Reply(BaseRecord, tag="reply"):
+class ReplyRecord(BaseRecord, tag="reply"):
     """The answer that ends at a node, as a message. A plain text with no fault has no such line."""
 
     node: int
@@ -221,7 +221,7 @@ Record = (
     ModelUsed
     | SettingsUsed
     | SetupUsed
-    | Reply
+    | ReplyRecord
     | Turn
     | TokenNode
     | ScoreRecord

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lmtui.decoding.events import Mismatch
 from lmtui.sessions.branch import Branch, message_of
-from lmtui.sessions.records import ROOT, Fault, Reply, TokenNode
+from lmtui.sessions.records import ROOT, Fault, ReplyRecord, TokenNode
 from lmtui.text.call_checks import Rival, Step, check_call, closest_rival
 from lmtui.text.prompt import Message
 from lmtui.text.replies import parse_reply
@@ -14,7 +14,7 @@ from lmtui.text.tokenizer import decode_piece
 
 
 class Review(NamedTuple):
-    reply: Reply
+    reply: ReplyRecord
     rival: Rival | None
     """The tool that came closest to being called in another's place."""
 
@@ -59,7 +59,7 @@ def record_reply(
     rivals = filter(None, (closest_rival(steps, span.name, tools) for span in spans))
     rival = max(rivals, key=lambda each: each.p, default=None)
     choice = token_at(spans[0].name[0]) if spans else ROOT
-    reply = Reply(
+    reply = ReplyRecord(
         branch.end,
         message,
         tuple(faults),

@@ -11,7 +11,16 @@ from lmtui.decoding.events import Prediction, Reason, Token
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
 from lmtui.sessions import records
-from lmtui.sessions.records import ROOT, Attachment, Node, Record, Reply, Setup, TokenNode, Turn
+from lmtui.sessions.records import (
+    ROOT,
+    Attachment,
+    Node,
+    Record,
+    ReplyRecord,
+    TokenNode,
+    ToolSetup,
+    Turn,
+)
 from lmtui.text.attachments import AttachedFile
 from lmtui.text.prompt import Prompt
 from lmtui.text.thinking import opens_thinking
@@ -45,8 +54,8 @@ class Session:
         self.settings: list[Settings] = []
         self.interventions: list[Intervention] = []
         """What was applied to the model beside each of `settings`."""
-        self.setups = [Setup()]
-        self.replies: dict[int, Reply] = {}
+        self.setups = [ToolSetup()]
+        self.replies: dict[int, ReplyRecord] = {}
         """By the last node of each."""
         self.names: dict[int, str] = {}
         self.deleted: list[int] = []
@@ -119,7 +128,7 @@ class Session:
                 self.interventions.append(record.intervention)
             case records.SetupUsed():
                 self.setups.append(record.setup)
-            case Reply():
+            case ReplyRecord():
                 self.replies[self.nodes[record.node].id] = record
             case records.HeadRecord():
                 self.head = ROOT if record.node == ROOT else self.nodes[record.node].id
@@ -203,7 +212,9 @@ class Session:
         """Adds a turn whose tokens are a span of a prompt. The first `keep` ids are stored."""
         (start, end), used = span, self._model(model)
         setup = (
-            Setup(tools=prompt.tools, call_format=prompt.call_format) if prompt.tools else Setup()
+            ToolSetup(tools=prompt.tools, call_format=prompt.call_format)
+            if prompt.tools
+            else ToolSetup()
         )
         if setup not in self.setups:
             self.record(records.SetupUsed(len(self.setups), setup))

@@ -30,7 +30,7 @@ Places = dict[int, list[int]]
 """By the number of a message or a tool, where its marks stand in the text, in order."""
 
 
-class Located(NamedTuple):
+class LocatedPrompt(NamedTuple):
     spans: Spans
     left_out: list[str]
     """A sentence on each kind of thing that the template did not show."""
@@ -107,7 +107,7 @@ def locate(
     special: bool = False,
     thinking: bool | None = None,
     vision: Placeholders | None = None,
-) -> Located:
+) -> LocatedPrompt:
     """Finds the messages and the template's tools in the ids that `encode` made of them."""
     marks = Marks()
     tools = [_named(tool, number, marks) for number, tool in enumerate(template.tools)]
@@ -122,7 +122,7 @@ def locate(
     ranges = [*own, whole, *each]
     offsets = Offsets(template, text, ids, (place for pair in ranges for place in pair))
     spans = [offsets.span(*pair) for pair in ranges]
-    return Located(
+    return LocatedPrompt(
         Spans(tuple(spans[: len(own)]), spans[len(own)], tuple(spans[len(own) + 1 :])),
         _left_out(messages, len(tools), found),
     )

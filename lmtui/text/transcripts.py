@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from lmtui.text.chat import ChatTemplate
 
 
-class Turn(NamedTuple):
+class ScoredTurn(NamedTuple):
     """What the model writes for one message: `ids[start:end]`, whose last is the end token."""
 
     message: int
@@ -21,16 +21,16 @@ class Turn(NamedTuple):
     end: int
 
 
-class Transcript(NamedTuple):
+class TurnSequence(NamedTuple):
     """Ids in which each turn follows exactly the prompt that the model would get for it."""
 
     ids: list[int]
-    turns: list[Turn]
+    turns: list[ScoredTurn]
 
 
 def transcripts(
     tokenizer: Tokenizer, conversation: Conversation, thinking: bool | None = None
-) -> list[Transcript]:
+) -> list[TurnSequence]:
     """Returns the assistant's turns in order, in as few transcripts as the chat template allows.
 
     One holds them all, unless the template rewrites earlier turns, as by dropping their thoughts.
@@ -53,27 +53,29 @@ def transcripts(
         warn(note)
     prepared = template.prepared(messages[: answers[-1]])
     folded = answers[-1] - len(prepared)  # a system message may have joined the next
-    groups: list[tuple[str, list[Turn]]] = []
+    groups: list[tuple[str, list[ScoredTurn]]] = []
     for at in reversed(answers):  # here a turn counts characters
         prompt, answer = template.answer_text(prepared[: at - folded], messages[at], thinking)
         if not groups or not groups[-1][0].startswith(prompt + answer):
             groups.append((prompt + answer, []))
-        groups[-1][1].append(Turn(at, len(prompt), len(prompt + answer)))
+        groups[-1][1].append(ScoredTurn(at, len(prompt), len(prompt + answer)))
     found = [each for text, turns in groups for each in _encoded(template, text, turns[::-1])]
     return sorted(found, key=lambda each: each.turns[0].message)
 
 
-def _encoded(template: "ChatTemplate", text: str, turns: list[Turn]) -> Iterator[Transcript]:
+def _encoded(
+    template: "ChatTemplate", text: str, turns: list[ScoredTurn]
+) -> Iterator[TurnSequence]:
     """Encodes a text. A turn whose first token would merge with its prompt's last stands alone."""
     ids = template.masking.encode(text)
     offsets = Offsets(template, text, ids, (at for each in turns for at in (each.start, each.end)))
     shared = []
     for message, start, end in turns:
         if offsets.is_edge(start):
-            shared.append(Turn(message, *offsets.span(start, end)))
+            shared.append(ScoredTurn(message, *offsets.span(start, end)))
         else:
             prompt, answer = template.split_ids(text[:start], text[start:end])
             whole = prompt + answer
-            yield Transcript(whole, [Turn(message, len(prompt), len(whole))])
+            yield TurnSequence(whole, [ScoredTurn(message, len(prompt), len(whole))])
     if shared:
-        yield Transcript(ids[: shared[-1].end], shared)
+        yield TurnSequence(ids[: shared[-1].end], shared)

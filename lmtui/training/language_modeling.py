@@ -48,7 +48,7 @@ _CHUNK = re.compile(r".{1,2000}\s{0,1000}\S{0,1000}", re.DOTALL)
 _CHUNKS_AT_ONCE = 100
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     inputs: torch.Tensor
     """(rows, positions)"""
     targets: torch.Tensor
@@ -68,23 +68,23 @@ class LanguageModeling(Objective):
     def new_model(self) -> Any: ...
 
     @abstractmethod
-    def for_training(self, ids: torch.Tensor, random: torch.Generator) -> Batch: ...
+    def for_training(self, ids: torch.Tensor, random: torch.Generator) -> TrainingBatch: ...
 
     @abstractmethod
-    def for_validation(self, ids: torch.Tensor) -> Batch:
+    def for_validation(self, ids: torch.Tensor) -> TrainingBatch:
         """Returns all of a text, in rows that do not overlap."""
 
-    def loss(self, batch: Batch) -> torch.Tensor:
+    def loss(self, batch: TrainingBatch) -> torch.Tensor:
         return cross_entropy(*self._predict(batch))
 
-    def evaluate(self, batch: Batch, report: Report) -> tuple[float, float]:
+    def evaluate(self, batch: TrainingBatch, report: Report) -> tuple[float, float]:
         """Returns the mean loss, and the accuracy."""
         loss, right = 0.0, 0
         self.model.eval()
         with torch.no_grad(), self.autocast():
             for part in zip(*(each.split(self._recipe.batch) for each in batch), strict=True):
                 report(PULSE)
-                logits, targets = self._predict(Batch(*part))
+                logits, targets = self._predict(TrainingBatch(*part))
                 loss += float(cross_entropy(logits, targets, reduction="sum"))
                 right += int((logits.argmax(dim=1) == targets).sum())
         count = int((batch.targets != IGNORED).sum())
@@ -97,7 +97,7 @@ class LanguageModeling(Objective):
         except Exception as error:  # the library raises nothing more specific for a full disk
             raise OSError(str(error)) from None
 
-    def _predict(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    def _predict(self, batch: TrainingBatch) -> tuple[torch.Tensor, torch.Tensor]:
         """Returns logits (positions, vocabulary) and targets (positions)."""
         inputs, targets = (each.to(self.model.device) for each in batch)
         logits = self.model(input_ids=inputs, use_cache=False).logits
@@ -131,13 +131,13 @@ class Causal(LanguageModeling):
         )
         return transformers.GPT2LMHeadModel(config)
 
-    def for_training(self, ids: torch.Tensor, random: torch.Generator) -> Batch:
+    def for_training(self, ids: torch.Tensor, random: torch.Generator) -> TrainingBatch:
         rows = self._random_rows(ids, self.window, random)
-        return Batch(rows[:, :-1], rows[:, 1:])
+        return TrainingBatch(rows[:, :-1], rows[:, 1:])
 
-    def for_validation(self, ids: torch.Tensor) -> Batch:
+    def for_validation(self, ids: torch.Tensor) -> TrainingBatch:
         rows = ids.unfold(0, self.window, self.window - 1).long()
-        return Batch(rows[:, :-1], rows[:, 1:])
+        return TrainingBatch(rows[:, :-1], rows[:, 1:])
 
 
 class Masked(LanguageModeling):
@@ -163,7 +163,7 @@ class Masked(LanguageModeling):
         _start_with_neighbours(model.bert, config.initializer_range)
         return model
 
-    def for_training(self, ids: torch.Tensor, random: torch.Generator) -> Batch:
+    def for_training(self, ids: torch.Tensor, random: torch.Generator) -> TrainingBatch:
         """Draws a batch. Of the chosen tokens, a tenth stay and a tenth are swapped for others, as
         in BERT."""
         length = self.window
@@ -176,7 +176,7 @@ class Masked(LanguageModeling):
         replacements[draws >= 0.2] = self._tokenizer.mask_token_id
         return self._hide(rows, replacements, random)
 
-    def for_validation(self, ids: torch.Tensor) -> Batch:
+    def for_validation(self, ids: torch.Tensor) -> TrainingBatch:
         """Masks every chosen token, so that copying earns nothing."""
         rows = ids.unfold(0, self.window, self.window).long()
         masks = torch.full_like(rows, self._tokenizer.mask_token_id)
@@ -184,13 +184,15 @@ class Masked(LanguageModeling):
 
     def _hide(
         self, rows: torch.Tensor, replacements: torch.Tensor, random: torch.Generator
-    ) -> Batch:
+    ) -> TrainingBatch:
         places = torch.rand(rows.shape, generator=random).argsort(dim=1)
         is_chosen = places < max(1, round(_HIDDEN_SHARE * rows.shape[1]))
         pad = torch.nn.functional.pad
         inputs = pad(torch.where(is_chosen, replacements, rows), (1, 1))
         inputs[:, 0], inputs[:, -1] = self._tokenizer.cls_token_id, self._tokenizer.sep_token_id
-        return Batch(inputs, pad(torch.where(is_chosen, rows, IGNORED), (1, 1), value=IGNORED))
+        return TrainingBatch(
+            inputs, pad(torch.where(is_chosen, rows, IGNORED), (1, 1), value=IGNORED)
+        )
 
 
 def objective_of(recipe: Recipe, tokenizer: Any) -> LanguageModeling:

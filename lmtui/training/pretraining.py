@@ -21,7 +21,7 @@ from lmtui.text.corpus import END_OF_TEXT
 from lmtui.training.checkpoints import TrainingRun, claimed, digest, history_path, stopped_steps
 from lmtui.training.language_modeling import (
     IGNORED,
-    Batch,
+    TrainingBatch,
     encode,
     learn_tokenizer,
     load_tokenizer,
@@ -137,7 +137,7 @@ class _Pretrainer:
             report=self._report,
         )
 
-    def _batch(self, step: int) -> Batch:
+    def _batch(self, step: int) -> TrainingBatch:
         """Draws a batch. It depends on the seed and the step alone, so a run that goes on is the
         same."""
         seed = random.Random(f"{self._recipe.seed} {step}").getrandbits(32)
@@ -154,7 +154,7 @@ class _Pretrainer:
     def _evaluate(self, step: int, training_loss: float | None) -> Snapshot:
         rows = max(1, _SAMPLED_TOKENS // self._recipe.context)
         stride = math.ceil(len(self._held_out.inputs) / rows)
-        sample = Batch(*(each[::stride] for each in self._held_out))
+        sample = TrainingBatch(*(each[::stride] for each in self._held_out))
         loss, _ = self._objective.evaluate(sample, self._report)
         return Snapshot(step, history_path(step), training_loss, loss)
 

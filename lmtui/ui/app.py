@@ -24,7 +24,7 @@ from lmtui.ui.controller import Controller
 from lmtui.ui.dialogs import Dialog, Editor, Picker, Viewer
 from lmtui.ui.global_actions import GlobalActions
 from lmtui.ui.keymap import actions_of
-from lmtui.ui.messages import Message, Query, Reply
+from lmtui.ui.messages import Reply, ScreenMessage, ScreenQuery
 from lmtui.ui.models import Models
 from lmtui.ui.painter import Painter
 from lmtui.ui.routing import InputRouter
@@ -198,11 +198,11 @@ class Lmtui(App[None], inherit_bindings=False):
     async def go_to(self, screen: Tab) -> Controller[Any]:
         return await self.screens.show(screen)
 
-    async def send(self, message: Message) -> None:
+    async def send(self, message: ScreenMessage) -> None:
         if outcome := (await self.go_to(message.TO)).receive(message):
             await outcome
 
-    def reply_to(self, query: Query[Reply]) -> Reply:
+    def reply_to(self, query: ScreenQuery[Reply]) -> Reply:
         return cast(Reply, self.controller_of(query.TO).reply(query))
 
     def controller_of(self, screen: Tab) -> Controller[Any]:

@@ -30,7 +30,7 @@ from lmtui.render.lines import Line, plain
 from lmtui.ui import fuzzy
 from lmtui.ui.actions import Outcome, Tab
 from lmtui.ui.job_log import JobLog
-from lmtui.ui.messages import Message, Query, Reply
+from lmtui.ui.messages import Reply, ScreenMessage, ScreenQuery
 from lmtui.ui.serving import Serving
 from lmtui.ui.state import StateStore
 from lmtui.util import paths, storage
@@ -126,10 +126,10 @@ class AppProtocol(Protocol):
 
     def show(self, title: str, lines: Callable[[int], list[Line]]) -> None: ...
 
-    async def send(self, message: Message) -> None:
+    async def send(self, message: ScreenMessage) -> None:
         """Shows the screen that the message is for, and waits until its controller has acted."""
 
-    def reply_to(self, query: Query[Reply]) -> Reply:
+    def reply_to(self, query: ScreenQuery[Reply]) -> Reply:
         """Returns the answer of another screen's controller."""
 
     def run_worker(self, work: Work, *, group: str, exclusive: bool) -> Worker[Any]: ...

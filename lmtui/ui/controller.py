@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from lmtui.ui.actions import BaseView, Outcome
 from lmtui.ui.context import AppContext
-from lmtui.ui.messages import Message, Query
+from lmtui.ui.messages import ScreenMessage, ScreenQuery
 from lmtui.ui.views import tab_of
 from lmtui.ui.workers import WorkerGroup
 from lmtui.util.progress import Progress
@@ -40,11 +40,11 @@ class Controller(Generic[V]):
         """Takes the text that was sent. Returns whether the field should be emptied."""
         return False
 
-    def receive(self, message: Message) -> Outcome:
+    def receive(self, message: ScreenMessage) -> Outcome:
         """Acts on a message from another screen. This screen is already up."""
         raise NotImplementedError(message)
 
-    def reply(self, query: Query[Any]) -> object:
+    def reply(self, query: ScreenQuery[Any]) -> object:
         """Answers another screen's query."""
         raise NotImplementedError(query)
 

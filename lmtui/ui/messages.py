@@ -13,20 +13,20 @@ from lmtui.ui.actions import Tab
 Reply = TypeVar("Reply")
 
 
-class Message:
+class ScreenMessage:
     """`app.send` shows the screen `TO`, and hands this to its controller's `receive`."""
 
     TO: ClassVar[Tab]
 
 
-class Query(Generic[Reply]):
+class ScreenQuery(Generic[Reply]):
     """`app.reply_to` gets the answer from the controller of `TO`, whose screen stays hidden."""
 
     TO: ClassVar[Tab]
 
 
 @dataclass(frozen=True)
-class OpenItem(Message):
+class OpenItem(ScreenMessage):
     """Puts a task's prompt in Write. With a `text`, that query is paused before its answer."""
 
     TO = Tab.WRITE
@@ -38,7 +38,7 @@ class OpenItem(Message):
 
 
 @dataclass(frozen=True)
-class Demonstrate(Message):
+class Demonstrate(ScreenMessage):
     """Starts a new conversation for a step of the tour, and generates up to `limit` tokens."""
 
     TO = Tab.WRITE
@@ -49,7 +49,7 @@ class Demonstrate(Message):
 
 
 @dataclass(frozen=True)
-class OpenVersus(Message):
+class OpenVersus(ScreenMessage):
     """Sets the loaded model's answer beside a rival's. With no `rival`, the user picks a change.
 
     A `text` starts a new conversation. Without one, the last answer gets the rival.
@@ -61,7 +61,7 @@ class OpenVersus(Message):
 
 
 @dataclass(frozen=True)
-class InspectTokens(Message):
+class InspectTokens(ScreenMessage):
     """Shows the attention among token ids, while the model has their `vocabulary`."""
 
     TO = Tab.INSPECT
@@ -69,19 +69,19 @@ class InspectTokens(Message):
     vocabulary: str
 
 
-class StartTuning(Message):
+class StartTuning(ScreenMessage):
     """Asks what to fine-tune on, and starts."""
 
     TO = Tab.TRAIN
 
 
-class CurrentSession(Query[Session]):
+class CurrentSession(ScreenQuery[Session]):
     """Asks for the session that is open in Write."""
 
     TO = Tab.WRITE
 
 
-class CurrentTask(Query[Task]):
+class CurrentTask(ScreenQuery[Task]):
     """Asks for the task that is on the workbench."""
 
     TO = Tab.FEWSHOT

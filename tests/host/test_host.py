@@ -17,7 +17,7 @@ from lmtui.host import process
 from lmtui.host.engine import Engine
 from lmtui.host.jobs import ListModels
 from lmtui.host.process import WorkerPool
-from lmtui.host.wire import Reply, line, raw
+from lmtui.host.wire import WireReply, line, raw
 
 ENDLESS = Settings(seed=1, ban=(END_ID,), max_tokens=4000)
 # It leaves its last replies time to arrive, as happens by chance on a busy machine.
@@ -55,10 +55,10 @@ async def engine(fake):
 
 @given(st.text(), st.integers(0, 10**9))
 def test_any_text_crosses_the_wire_on_one_line(text, number):
-    data = line(Reply(number, "event", raw(text)))
+    data = line(WireReply(number, "event", raw(text)))
     assert (
         data.count(b"\n") == 1
-        and msgspec.json.decode(msgspec.json.decode(data, type=Reply).body) == text
+        and msgspec.json.decode(msgspec.json.decode(data, type=WireReply).body) == text
     )
 
 

@@ -12,7 +12,7 @@ from lmtui.render.lines import Line, paragraph
 from lmtui.ui.actions import Tab
 from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
-from lmtui.ui.fewshot.document import Change, LoadedTask, TaskDocument
+from lmtui.ui.fewshot.document import LoadedTask, TaskChange, TaskDocument
 from lmtui.ui.fewshot.editing import TaskEditor
 from lmtui.ui.fewshot.history import HistoryController
 from lmtui.ui.fewshot.results import ResultsController
@@ -21,7 +21,7 @@ from lmtui.ui.fewshot.search import SearchController
 from lmtui.ui.fewshot.task_files import TaskFiles
 from lmtui.ui.fewshot.task_vectors import TaskVectorController
 from lmtui.ui.fewshot.workbench import Workbench
-from lmtui.ui.messages import CurrentTask, Query
+from lmtui.ui.messages import CurrentTask, ScreenQuery
 from lmtui.ui.views import FewShotView, tabs
 from lmtui.util.progress import Progress
 
@@ -80,7 +80,7 @@ class FewShotController(Controller[FewShotView]):
         self.opened = view
         super().open_view(FewShotView.RESULTS if view is FewShotView.HISTORY else view)
 
-    def reply(self, query: Query[Any]) -> object:
+    def reply(self, query: ScreenQuery[Any]) -> object:
         return self.document.task if isinstance(query, CurrentTask) else super().reply(query)
 
     def take_offer(self, typed: str) -> str | None:
@@ -178,8 +178,8 @@ class FewShotController(Controller[FewShotView]):
         if isinstance(view := self.work.label, FewShotView):
             self.open_view(view)
 
-    def _on_task_change(self, change: Change) -> None:
-        if change is Change.TASK:
+    def _on_task_change(self, change: TaskChange) -> None:
+        if change is TaskChange.TASK:
             self.open_view(FewShotView.WORKBENCH)
 
     def _on_intervention(self) -> None:

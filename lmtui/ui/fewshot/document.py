@@ -144,7 +144,7 @@ class TaskDrafts(Struct, frozen=True, kw_only=True):
         return structs.replace(self, current=draft, others=others)
 
 
-class Change(Enum):
+class TaskChange(Enum):
     PROMPT = auto()
     """The prompt is another, and the test rows are the same."""
     ROWS = auto()
@@ -160,7 +160,7 @@ class TaskDocument:
         """`task` is a string for a data file whose columns have to be asked about."""
         self._context = context
         self._drafts = context.store.persist("workbench", TaskDrafts, TaskDrafts())
-        self._listeners: list[Callable[[Change], None]] = []
+        self._listeners: list[Callable[[TaskChange], None]] = []
         self.rows: list[Row] = []
         self.problem = ""
         """Why the test rows could not be read."""
@@ -203,7 +203,7 @@ class TaskDocument:
     def thinking(self) -> bool | None:
         return self.drafts.thinking
 
-    def listen(self, on_change: Callable[[Change], None]) -> None:
+    def listen(self, on_change: Callable[[TaskChange], None]) -> None:
         self._listeners.append(on_change)
 
     def open(self, loaded: LoadedTask) -> None:
@@ -211,13 +211,13 @@ class TaskDocument:
         draft = self._draft_of(loaded)
         self.rows, self.problem = _rows_of(draft.now.task), ""
         self._put(draft)
-        self._notify(Change.TASK)
+        self._notify(TaskChange.TASK)
 
     def resume(self, draft: TaskDraft) -> None:
         """Opens a draft, even if its data has gone."""
         self._put(draft)
         self._read_rows()
-        self._notify(Change.TASK)
+        self._notify(TaskChange.TASK)
 
     def adopt(self, task: Task, chat: bool | None, thinking: bool | None) -> bool:
         """Opens a prompt as an edit of the task that it came from. Returns whether it differs."""
@@ -245,7 +245,7 @@ class TaskDocument:
         if has_other_rows := _data_key(task) != _data_key(self.whole):
             self.rows, self.problem = _rows_of(task), ""
         self._put(self.draft.changed(whole))
-        self._notify(Change.ROWS if has_other_rows else Change.PROMPT)
+        self._notify(TaskChange.ROWS if has_other_rows else TaskChange.PROMPT)
 
     def undo(self) -> None:
         if len(self.draft.history) == 1:
@@ -254,14 +254,14 @@ class TaskDocument:
         self._put(self.draft.undone())
         if has_other_rows := _data_key(self.whole) != before:
             self._read_rows()
-        self._notify(Change.ROWS if has_other_rows else Change.PROMPT)
+        self._notify(TaskChange.ROWS if has_other_rows else TaskChange.PROMPT)
 
     def set_query(self, place: int | None, typed: str = "") -> None:
         self._put(structs.replace(self.draft, place=place, typed=typed))
 
     def set_switches(self, chat: bool | None, thinking: bool | None) -> None:
         self._drafts.set(structs.replace(self.drafts, chat=chat, thinking=thinking))
-        self._notify(Change.PROMPT)
+        self._notify(TaskChange.PROMPT)
 
     def mark_saved(self, path: Path) -> None:
         """Gives the edits to that file, and takes them from the one that they were made on."""
@@ -290,7 +290,7 @@ class TaskDocument:
         except LmtuiError as error:
             self.rows, self.problem = [], str(error)
 
-    def _notify(self, change: Change) -> None:
+    def _notify(self, change: TaskChange) -> None:
         for listener in self._listeners:
             listener(change)
 

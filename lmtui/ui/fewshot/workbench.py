@@ -10,7 +10,7 @@ from lmtui.eval.probe import Probe, PromptAnalysis
 from lmtui.render.documents import exact_tokens
 from lmtui.tasks.task import Row
 from lmtui.ui.context import AppContext
-from lmtui.ui.fewshot.document import Change, TaskDocument
+from lmtui.ui.fewshot.document import TaskChange, TaskDocument
 from lmtui.ui.messages import OpenItem
 from lmtui.ui.workers import WorkerGroup
 from lmtui.util.errors import LmtuiError
@@ -108,10 +108,10 @@ class Workbench:
         document = self._document
         await self._context.app.send(OpenItem(document.task, "", document.chat, document.thinking))
 
-    def _on_change(self, change: Change) -> None:
-        if change is not Change.PROMPT:
+    def _on_change(self, change: TaskChange) -> None:
+        if change is not TaskChange.PROMPT:
             self._show_query()
-        if change is Change.TASK:
+        if change is TaskChange.TASK:
             self.reset()
         else:
             self._analyse_again()

@@ -16,7 +16,7 @@ from lmtui.tasks.task_file import WholeTask
 from lmtui.text.figures import bar, count, percent
 from lmtui.text.visible import token_label
 from lmtui.ui.context import AppContext
-from lmtui.ui.fewshot.document import Change, TaskDocument
+from lmtui.ui.fewshot.document import TaskChange, TaskDocument
 from lmtui.ui.fewshot.workbench import Workbench
 from lmtui.ui.widgets.field import Field
 from lmtui.ui.widgets.pane import Sheet, app_of, literal, text_of
@@ -57,8 +57,8 @@ class WorkbenchPanes:
         self.answer.entitle("Answer", ", ".join(switches))
         self.answer.show(self._answer_lines())
 
-    def _on_change(self, change: Change) -> None:
-        if change is Change.TASK:
+    def _on_change(self, change: TaskChange) -> None:
+        if change is TaskChange.TASK:
             self.task.choose(0)
 
     def _answer_lines(self) -> list[Line]:

@@ -13,7 +13,7 @@ from lmtui.ui.inspect.attention import AttentionPanel
 from lmtui.ui.inspect.circuits import KINDS, HeadsPanel, Kind, MapState, PatchingPanel
 from lmtui.ui.inspect.panel import Inputs, Panel
 from lmtui.ui.inspect.panels import FillMaskPanel, LensPanel, ModelPanel, TokensPanel, VectorsPanel
-from lmtui.ui.messages import CurrentSession, InspectTokens, Message
+from lmtui.ui.messages import CurrentSession, InspectTokens, ScreenMessage
 from lmtui.ui.views import MAPS, InspectView, tabs
 from lmtui.util.errors import LmtuiError
 
@@ -53,7 +53,7 @@ class InspectController(Controller[InspectView]):
         shown = self.map_panel.map
         return super().state or (shown.meaning if shown else "")
 
-    def receive(self, message: Message) -> Outcome:
+    def receive(self, message: ScreenMessage) -> Outcome:
         if not isinstance(message, InspectTokens):
             return super().receive(message)
         self._follow_prompt()

@@ -8,7 +8,7 @@ from msgspec import structs
 from lmtui.ui.actions import Outcome
 from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
-from lmtui.ui.messages import Message, StartTuning
+from lmtui.ui.messages import ScreenMessage, StartTuning
 from lmtui.ui.train.pretraining import PretrainingController
 from lmtui.ui.train.tuning import GainsController, PreferencesController, TuningController
 from lmtui.ui.views import TrainView
@@ -51,7 +51,7 @@ class TrainController(Controller[TrainView]):
     def prompt(self, view: TrainView) -> str:
         return self._prompts.value.get(view, "")
 
-    def receive(self, message: Message) -> Outcome:
+    def receive(self, message: ScreenMessage) -> Outcome:
         return self.tuning.run() if isinstance(message, StartTuning) else super().receive(message)
 
     def open_view(self, view: TrainView) -> None:

@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from msgspec import Struct, structs
 
-from lmtui.sessions.conversations import Entry
+from lmtui.sessions.conversations import NewMessage
 from lmtui.sessions.records import ROOT, Turn
 from lmtui.sessions.tree import Session
 from lmtui.tasks.building import FindMarks
@@ -189,7 +189,7 @@ class Composer:
 
     def add(
         self,
-        entries: Sequence[Entry],
+        entries: Sequence[NewMessage],
         parent: int,
         limit: int | None = None,
         seed: int | None = None,
@@ -213,7 +213,7 @@ class Composer:
         """
         branch = self._document.branch
         passage = next(each for each in branch.passages if each.turn is turn)
-        entry = Entry.again(branch.session, passage)
+        entry = NewMessage.again(branch.session, passage)
         names, hint = [file.name for file in turn.files], "The old one stays, as a branch."
         if turn.chat and self._later(turn):
             hint += " The later messages are kept."
@@ -227,7 +227,7 @@ class Composer:
         if entry.message.tool_calls or entry.message.thinking:
             whole = json.dumps(as_openai(entry.message), ensure_ascii=False)
             message = await self._context.ask_until_valid(title, _parse_answer, whole, hint)
-            self._replace(turn, Entry.of(message))
+            self._replace(turn, NewMessage.of(message))
         else:
             text, files = await self._context.ask_until_valid(title, with_files, entry.text, hint)
             if turn.role == "user":
@@ -245,7 +245,7 @@ class Composer:
         if task and turn.template:
             content = task.user_turn(task.row_from(content))
         message = structs.replace(turn.as_message, content=content, images=images_in(files))
-        self._replace(turn, Entry(message, text, files), limit)
+        self._replace(turn, NewMessage(message, text, files), limit)
 
     def regenerate(self) -> None:
         branch = self._document.branch
@@ -266,16 +266,16 @@ class Composer:
         branch.session.move_to(branch.answer.turn.id)
         self._writer.begin(self._writer.write)
 
-    def _later(self, turn: Turn) -> list[Entry]:
+    def _later(self, turn: Turn) -> list[NewMessage]:
         """Returns the chat's messages after one, without a last answer that was written here."""
         branch = self._document.branch
         later = [each for each in branch.passages if each.turn.id > turn.id]
         later = list(takewhile(lambda each: each.turn.chat, later))
         if later and later[-1].turn.role == "assistant" and not later[-1].is_prompt:
             later.pop()
-        return [Entry.again(branch.session, each) for each in later]
+        return [NewMessage.again(branch.session, each) for each in later]
 
-    def _replace(self, turn: Turn, entry: Entry, limit: int | None = None) -> None:
+    def _replace(self, turn: Turn, entry: NewMessage, limit: int | None = None) -> None:
         """Keeps the later messages, and the last answer's seed, so that only the edit tells."""
         branch = self._document.branch
         seed = branch.seed_after(branch.question)
@@ -285,7 +285,7 @@ class Composer:
         """Adds the result of the first call that has none. The model answers after the last."""
         call, *others = self._document.open_calls
         message = Message("tool", joined(files, text), images_in(files), tool_call_id=call.id)
-        entry, head = Entry(message, text, files), self._document.session.head
+        entry, head = NewMessage(message, text, files), self._document.session.head
         if self._setup.chosen.forced_call:  # or else the model could never answer
             self._setup.chosen = self._setup.chosen.replace(tool_choice="auto")
 

@@ -19,7 +19,14 @@ from lmtui.text.prompt import Conversation
 from lmtui.ui.actions import BaseView
 from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
-from lmtui.ui.messages import CurrentSession, Demonstrate, Message, OpenItem, OpenVersus, Query
+from lmtui.ui.messages import (
+    CurrentSession,
+    Demonstrate,
+    OpenItem,
+    OpenVersus,
+    ScreenMessage,
+    ScreenQuery,
+)
 from lmtui.ui.unfinished import unfinished_experiment
 from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.branches import Branches
@@ -160,7 +167,7 @@ class WriteController(Controller[BaseView]):
         if not stays:
             self.writer.stop()
 
-    def receive(self, message: Message) -> None:
+    def receive(self, message: ScreenMessage) -> None:
         match message:
             case OpenItem(task, text, chat, thinking, settings):
                 self.setup.asking = Question(text="", template=task, chat=chat, thinking=thinking)
@@ -175,7 +182,7 @@ class WriteController(Controller[BaseView]):
                 self._is_new = False
                 self.app.act(partial(self.versus.open, rival, text))
 
-    def reply(self, query: Query[Any]) -> Session:
+    def reply(self, query: ScreenQuery[Any]) -> Session:
         assert isinstance(query, CurrentSession)
         return self.session
 

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from lmtui.render.lines import fit
 from lmtui.sessions.branch import message_of
-from lmtui.sessions.conversations import Entry
+from lmtui.sessions.conversations import NewMessage
 from lmtui.sessions.records import ROOT, Turn
 from lmtui.tasks.building import Question
 from lmtui.text.figures import count
@@ -120,7 +120,7 @@ class Conversations:
         thinking = conversation.thinking if setup.asking.thinking is None else setup.asking.thinking
         tools = setup.asking.tools or conversation.tools
         setup.asking = structs.replace(setup.asking, tools=tools, thinking=thinking)
-        self._composer.add(list(map(Entry.of, conversation.messages)), ROOT)
+        self._composer.add(list(map(NewMessage.of, conversation.messages)), ROOT)
 
 
 def _excerpt(message: Message) -> str:

@@ -9,7 +9,7 @@ from msgspec import structs
 from lmtui.host.engine import Engine
 from lmtui.models.options import ModelInfo
 from lmtui.sessions.branch import Branch, without_oldest
-from lmtui.sessions.conversations import Entry, add_messages, is_left_out
+from lmtui.sessions.conversations import NewMessage, add_messages, is_left_out
 from lmtui.sessions.records import Turn
 from lmtui.sessions.tree import Session
 from lmtui.tasks.building import FitEnd, Question, Render
@@ -88,7 +88,7 @@ class PromptBuilder:
 
     async def add_entries(
         self,
-        entries: Sequence[Entry],
+        entries: Sequence[NewMessage],
         parent: int,
         written: int = 0,
         dropped: int = 0,
@@ -138,7 +138,7 @@ class PromptBuilder:
                 turn.text, turn.parent, turn.files, written, turn.dropped, turn.rendered
             )
         else:
-            entry = Entry(turn.as_message, turn.text, turn.files)
+            entry = NewMessage(turn.as_message, turn.text, turn.files)
             await self.add_entries([entry], turn.parent, written, turn.dropped)
 
     async def next_question(self, text: str, files: Sequence[AttachedFile]) -> Question:

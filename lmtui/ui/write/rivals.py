@@ -14,7 +14,7 @@ from lmtui.host.engine import Engine
 from lmtui.host.process import Callbacks
 from lmtui.models.options import ModelOptions
 from lmtui.sessions.branch import Branch, without_oldest
-from lmtui.sessions.conversations import Entry
+from lmtui.sessions.conversations import NewMessage
 from lmtui.sessions.records import Turn
 from lmtui.tasks.building import Question, Render
 from lmtui.text.attachments import images_in, joined
@@ -29,13 +29,13 @@ from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import Progress
 
 
-class Asked(NamedTuple):
+class EditablePrompt(NamedTuple):
     """An answer's prompt, in the parts that can be changed."""
 
     asking: Question
     """The system prompt, the template, the tools and the switches."""
     turns: list[Turn]
-    entries: list[Entry]
+    entries: list[NewMessage]
     """One for each turn."""
     is_exact: bool = False
     """Whether these parts, before any variation, gave the very tokens that the answer had."""
@@ -56,7 +56,7 @@ class Asked(NamedTuple):
         messages = tuple(each for each in messages if each.role != "system" or each.content)
         return structs.replace(asking, text="", conversation=Conversation(messages=messages))
 
-    def under(self, variation: Variation) -> "Asked":
+    def under(self, variation: Variation) -> "EditablePrompt":
         asking, entries, first = self.asking, list(self.entries), self.first
         if variation.system is not None:
             if self.turns[-1].rendered:
@@ -73,7 +73,7 @@ class Asked(NamedTuple):
             content, task = joined(files, edit.text), asking.template
             if task and turn.chat and turn.role == "user" and (turn.template or first == -1):
                 content = task.user_turn(task.row_from(content))
-            entries[first] = Entry(structs.replace(message, content=content), edit.text, files)
+            entries[first] = NewMessage(structs.replace(message, content=content), edit.text, files)
         return self._replace(asking=asking, entries=entries, first=first)
 
 
@@ -89,15 +89,15 @@ class Rivals:
     def progress(self) -> Progress | None:
         return self._second_engine.progress if self._second_engine else None
 
-    async def asked(self, branch: Branch) -> Asked:
+    async def asked(self, branch: Branch) -> EditablePrompt:
         """Takes apart the prompt of a branch's answer. A session keeps only a template's name."""
         assert branch.answer is not None
         session, engine, like = branch.session, self._context.engine, replace(self._setup)
         like.ask_like(branch)
         before = Branch(session, branch.answer.turn.parent)
         passages = before.conversation() or before.passages[-1:]
-        entries = [Entry.again(session, each) for each in passages]
-        templated = Asked(like.asking, [each.turn for each in passages], entries)
+        entries = [NewMessage.again(session, each) for each in passages]
+        templated = EditablePrompt(like.asking, [each.turn for each in passages], entries)
         plain = templated._replace(asking=structs.replace(like.asking, template=None))
         question, task = branch.question, like.asking.template
         if question.template and (question.template, question.shots) != (
@@ -112,7 +112,7 @@ class Rivals:
                     return way._replace(is_exact=True)
         return ways[0]
 
-    async def ask(self, engine: Engine, asked: Asked, written: int = 0) -> None:
+    async def ask(self, engine: Engine, asked: EditablePrompt, written: int = 0) -> None:
         """Adds the prompt as a new branch, with room for `written` tokens of an answer."""
         setup = replace(self._setup, asking=asked.asking)
         prompts = PromptBuilder(self._context, engine, self._document, setup)

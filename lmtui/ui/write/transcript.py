@@ -13,7 +13,7 @@ from lmtui.render.markdown import CodeBlock
 from lmtui.render.scale import shade
 from lmtui.render.surprise import heat_legend, surprise_legend
 from lmtui.sessions.notes import change_note, out_of_view, view_note
-from lmtui.sessions.records import ROOT, Node, Reply, TokenNode, Turn
+from lmtui.sessions.records import ROOT, Node, ReplyRecord, TokenNode, Turn
 from lmtui.sessions.tree import Session
 from lmtui.text.doubt import doubt
 from lmtui.text.figures import count
@@ -209,7 +209,7 @@ class Transcript:
             ]
         return SHADINGS[shading]
 
-    def _mark(self, reply: Reply) -> None:
+    def _mark(self, reply: ReplyRecord) -> None:
         """Takes in an answer's calls and faults. If it is shown, it is laid out again."""
         lineage = self.session.lineage(reply.node)
         ids = [node.id for node in takewhile(lambda each: isinstance(each, TokenNode), lineage)]

@@ -16,7 +16,7 @@ from lmtui.decoding.settings import PARAMETERS, Settings, label
 from lmtui.models.options import QUANTS, ModelOptions
 from lmtui.render.lines import fit
 from lmtui.sessions.branch import Branch, Passage
-from lmtui.sessions.conversations import Entry
+from lmtui.sessions.conversations import NewMessage
 from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import with_shots
 from lmtui.text.figures import count
@@ -222,14 +222,17 @@ class Variations:
             raise LmtuiError("There is no earlier message to change.")
         session = self._document.session
         listed = {
-            f"{number} {each.turn.role}: {_excerpt(Entry.again(session, each).text, 60)}": each
+            f"{number} {each.turn.role}: {_excerpt(NewMessage.again(session, each).text, 60)}": each
             for number, each in enumerate(origin.messages, 1)
         }
         passage = await self._context.choose("Change a message", listed, len(listed) - 1)
         return await self._edit(passage, text)
 
     async def _edit(self, passage: Passage, text: str) -> Variation:
-        name, old = _ROLES[passage.turn.role], Entry.again(self._document.session, passage).text
+        name, old = (
+            _ROLES[passage.turn.role],
+            NewMessage.again(self._document.session, passage).text,
+        )
         text = text or await self._ask_text(f"Another {name}", old)
         return Variation(about=_edited(name, old, text), edit=Edit(passage.turn.id, text))
 

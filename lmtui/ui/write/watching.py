@@ -25,7 +25,7 @@ _LONGEST_MESSAGE = 2000
 _KEYS_AT_REST = 0.05
 
 
-class Preview(NamedTuple):
+class RequestPreview(NamedTuple):
     """A request to look at. Nothing saves its session, and no action works on it."""
 
     id: str
@@ -61,7 +61,7 @@ class Watching:
         """In the order that they arrived."""
         self.at = 0
         """The place of the chosen one."""
-        self.preview: Preview | None = None
+        self.preview: RequestPreview | None = None
         self.is_open = self.is_following = False
 
     @property
@@ -184,7 +184,7 @@ class Watching:
 
     def _catch_up(self, start: LiveStart) -> None:
         if self.preview is None or (self.preview.id, self.preview.is_live) != (start.id, True):
-            self.preview = Preview(start.id, _asked(start), is_live=True)
+            self.preview = RequestPreview(start.id, _asked(start), is_live=True)
             self._app.changed()
         session = self.preview.session
         written = len(session.nodes) - _ASKED_NODES
@@ -202,7 +202,7 @@ class Watching:
                 session.head = request.node if request.node in session.nodes else ROOT
         finally:  # so that one that cannot be read is not tried again and again
             if request.id == self._chosen:
-                self.preview = Preview(request.id, session)
+                self.preview = RequestPreview(request.id, session)
 
 
 def why_no_session(request: ServedRequest) -> str:

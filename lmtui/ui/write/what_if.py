@@ -14,7 +14,7 @@ from lmtui.ui.context import AppContext
 from lmtui.ui.workers import WorkerGroup
 from lmtui.ui.write.document import Replayed, WriteSetup, WriteState
 from lmtui.ui.write.explorer import Explorer
-from lmtui.ui.write.rivals import Asked, Rivals
+from lmtui.ui.write.rivals import EditablePrompt, Rivals
 from lmtui.ui.write.variations import Variation, Variations
 from lmtui.ui.write.writer import Writer
 from lmtui.util.errors import LmtuiError
@@ -42,7 +42,7 @@ class WhatIf:
         self._work = WorkerGroup(context)
         self._named = Variation()
         """The change that the user asked for. The sliders add to it."""
-        self._asked: Asked | None = None
+        self._asked: EditablePrompt | None = None
         """The prompt under that change, unless it stays as it was."""
         self._is_behind = False
         """Whether a slider has moved since the running replay began."""
@@ -178,7 +178,9 @@ class WhatIf:
         }
         return replace(self._named, settings=self._named.settings | settings, **moved)
 
-    async def _replay(self, answer: Answer, variation: Variation, asked: Asked | None) -> Replayed:
+    async def _replay(
+        self, answer: Answer, variation: Variation, asked: EditablePrompt | None
+    ) -> Replayed:
         branch = self._document.branch
         assert branch.answer is not None
         change = structs.replace(variation.change, question=asked.question if asked else None)
@@ -192,7 +194,7 @@ class WhatIf:
         return shown
 
     async def _follow(
-        self, branch: Branch, shown: Replayed, asked: Asked | None, place: int, token: int
+        self, branch: Branch, shown: Replayed, asked: EditablePrompt | None, place: int, token: int
     ) -> None:
         """Writes the other branch. Under another prompt or model, its start is read again."""
         session, start = branch.session, 0 if asked else place

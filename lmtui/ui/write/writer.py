@@ -17,7 +17,7 @@ from lmtui.host.engine import Engine
 from lmtui.host.process import Unloaded
 from lmtui.models.options import ModelInfo
 from lmtui.sessions.branch import Branch
-from lmtui.sessions.conversations import Entry, record_answer
+from lmtui.sessions.conversations import NewMessage, record_answer
 from lmtui.sessions.records import ROOT, Turn
 from lmtui.sessions.replies import record_reply
 from lmtui.text.figures import percent
@@ -153,7 +153,7 @@ class Writer:
             overflows = not given.tokens and len(branch.ids()) + length > info.context
             if overflows or not branch.model.shares_ids_with(info):
                 last = [each for each in branch.passages if each.turn.id >= branch.question.id]
-                entries = [Entry.again(branch.session, each) for each in last]
+                entries = [NewMessage.again(branch.session, each) for each in last]
                 await self.prompts.add_entries(entries, branch.question.parent, length)
             turn = branch.session.nodes[branch.session.head]
             if isinstance(turn, Turn) and not branch.session.children(turn.id):
