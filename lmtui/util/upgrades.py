@@ -5,10 +5,12 @@ A step works on JSON, before any type is applied. Files with no mark are of vers
 Sessions have a format number of their own, and have needed no step.
 """
 
+import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import msgspec
@@ -88,7 +90,7 @@ def _from_0(kind: str, data: bytes) -> bytes:
 
 
 def _with_sources_renamed(data: bytes) -> bytes:
-    """Gives Compare's sample and its given text the names that they now have on the screen."""
+    """Gives Compare's sample and its texts the names and the place that they now have."""
     fields = msgspec.json.decode(data, type=dict[str, Any])
     if fields.get("source") == "our sample" and not fields.get("path"):
         fields["source"] = "model-written sample"
@@ -96,7 +98,30 @@ def _with_sources_renamed(data: bytes) -> bytes:
     for each in continuations if isinstance(continuations, list) else ():
         if isinstance(each, dict) and each.get("source") == "human":
             each["source"] = "given text"
+    if written := _as_continuations(fields):
+        fields["continuations"] = [*(continuations or ()), *written]
     return msgspec.json.encode(fields)
+
+
+def _as_continuations(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    """Returns the two texts of the former view "A/B write", for the view that lists texts."""
+    found = []
+    with suppress(KeyError, TypeError, ValueError, ArithmeticError):  # none, or damaged
+        for title, tokens in zip(fields["free_titles"], fields["free_run"], strict=True):
+            texts, ids = [each["text"] for each in tokens], [each["id"] for each in tokens]
+            runs = [tuple(ids[at : at + 4]) for at in range(len(ids) - 3)]
+            found.append(
+                {
+                    "source": f"A/B write, {title}",
+                    "opening": " ".join(fields["text"].split(" ")[:24]),
+                    "text": "".join(texts),
+                    "tokens": texts,
+                    "p": [each["p"] for each in tokens],
+                    "perplexity": math.exp(-fmean(each["logprob"] for each in tokens)),
+                    "repetition": 1 - len(set(runs)) / len(runs) if runs else 0.0,
+                }
+            )
+    return found
 
 
 _STEPS: list[Callable[[str, bytes], bytes]] = [_from_0]

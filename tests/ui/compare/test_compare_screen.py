@@ -177,12 +177,15 @@ async def test_the_releases_names_for_the_sample_and_the_given_text_are_upgraded
     given = {"source": "human", "opening": "The", "text": " cat", "p": [0.5], "tokens": [" cat"]}
     given |= {"perplexity": 2.0, "repetition": 0.0}
     stored = {"text": "The cat", "source": "our sample", "continuations": [given]}
+    written = [[{"id": 5, "text": text, "p": 0.25, "logprob": -1.386}] for text in ("ox", "elk")]
+    stored |= {"free_run": written, "free_titles": ["A: one", "B: two"]}
     (folder := paths.state_dir() / "compared").mkdir(parents=True)
     (folder / "old.json").write_text(json.dumps(stored))
     async with compare() as user:
         await user.press("alt+n")
         assert "Text: model-written sample" in user.screen and "given text" in user.screen
         assert "human" not in user.screen
+        assert "A/B write, B: two · perplexity 4.0" in user.screen and "elk" in user.screen
 
 
 async def test_a_chat_is_measured_by_its_answers_from_the_session_or_a_file(fake):
