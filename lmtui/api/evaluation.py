@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from lmtui.eval import comparisons, export, reports, store
+from lmtui.eval.custom import Function
 from lmtui.eval.design import Design
 from lmtui.eval.rescoring import rescored
 from lmtui.eval.results import Method, Results, provenance_of
@@ -73,7 +74,7 @@ class Evaluation(Results, kw_only=True):
         export.save_results(self.design, self, path)
         return path
 
-    def rescore(self, metric: str | None = None, extract: str | None = None) -> Self:
+    def rescore(self, metric: str | Function | None = None, extract: str | None = None) -> Self:
         """Returns the same answers under another metric or pattern.
 
         It needs no model, and is not kept.

@@ -11,7 +11,14 @@ from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
 from lmtui.cli.output import note, reporting, show_json, show_lines, then_saving, width
 from lmtui.eval import checkpoint, comparisons, export, summary
-from lmtui.eval.design import RETRIEVALS, THINKING_TOKENS, VARIANTS, VOTE_TEMPERATURE, Design
+from lmtui.eval.design import (
+    RETRIEVALS,
+    THINKING_TOKENS,
+    VARIANTS,
+    VOTE_TEMPERATURE,
+    Design,
+    parse_shares,
+)
 from lmtui.eval.export import as_document
 from lmtui.eval.results import (
     METHODS,
@@ -54,6 +61,19 @@ def _seeds(context: click.Context, option: click.Parameter, text: str) -> int | 
     return numbers[0] if len(numbers) == 1 and "," not in text else tuple(numbers)
 
 
+def _shares(context: click.Context, option: click.Parameter, text: str) -> list[float]:
+    try:
+        return parse_shares(text)
+    except ValueError as error:
+        raise click.BadParameter(f"'{text}' is not {error}.") from None
+
+
+def _row_sets(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> list[tuple[int, ...]]:
+    return [flags.numbers(context, option, text) or () for text in texts]
+
+
 @click.command("eval")
 @click.argument("task")
 @column_flags
@@ -65,6 +85,15 @@ def _seeds(context: click.Context, option: click.Parameter, text: str) -> int | 
 @click.option("--formats", type=_POSITIVE, default=1, help="Equivalent formats of each prompt.")
 @click.option("--retrieve", **flags.one_of(*RETRIEVALS), help="Give each item its nearest shots.")
 @click.option("--variants", default="gold", help=f"The shots' labels: {','.join(VARIANTS)}.")
+@click.option(
+    "--corrupt", default="", callback=_shares, help="Also give so many wrong labels: 0.25,0.5."
+)
+@click.option(
+    "--pattern", "patterns", multiple=True, help="Draw shots with these labels: good,good,bad."
+)
+@click.option(
+    "--shot-rows", multiple=True, callback=_row_sets, help="Use these rows, from 0: 3,17,5."
+)
 @click.option("--balanced", is_flag=True, help="Draw equally from each class.")
 @click.option("--limit", type=_POSITIVE, help="Use a seeded sample of so many test rows.")
 @click.option("--limit-seed", type=click.IntRange(0), help="The seed of that sample [0]")
@@ -102,8 +131,9 @@ def evaluate(
     as_json: bool,
     **fields: Any,
 ) -> None:
-    """Runs run a few-shot experiment. TASK is a task file, a template's name or a data file."""
+    """Run a few-shot experiment. TASK is a task file, a template's name or a data file."""
     fields["variants"] = fields["variants"].lower().replace(",", " ").split()
+    fields["patterns"] = [[text] for text in fields["patterns"]]
     fields |= {"steer": intervention.steering, "ablate": intervention.ablated}
     design = Design(task=open_shown(task, answer, columns), **fields)
     models = [each.unquantized() for each in (options, *map(options.with_model, others))]

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
+from lmtui.eval.custom import is_custom
 from lmtui.eval.design import ANSWER_TOKENS, Design
 from lmtui.eval.results import Run, Thinking
 from lmtui.models.options import ModelInfo
@@ -59,6 +60,8 @@ class ExperimentLog:
         return self._parts.get((number, thinking, max_tokens), [])
 
     def write(self, part: Run) -> None:
+        if is_custom(part.retrieve):  # nothing shows that a function would choose as it did
+            return
         with suppress(OSError), storage.open_to_append(self._path) as file:
             file.write(b"\n" + msgspec.json.encode(part))
 
@@ -110,6 +113,8 @@ def _identity(model: ModelInfo, hashes: dict[str, str]) -> list[object]:
 
 
 def _name(design: Design) -> str:
+    if is_custom(design.metric):  # it grades the answers afterwards
+        design = structs.replace(design, metric=None)
     fields = _hashed(design) | {"max_tokens": design.max_tokens or ANSWER_TOKENS}
     return _hash(upgrades.as_first_hashed(fields))
 

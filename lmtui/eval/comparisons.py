@@ -12,7 +12,7 @@ from lmtui.eval.summary import (
     are_identical,
     by_draw,
     grouped,
-    score_name,
+    score_title,
     shared_items,
 )
 from lmtui.util.errors import LmtuiError
@@ -21,13 +21,13 @@ from lmtui.util.errors import LmtuiError
 def within(runs: Sequence[Run], method: Method) -> list[Difference]:
     """Compares an experiment's models and wordings, each pair on equal shots.
 
-    With one of each, its variants are compared, or failing that its numbers of shots.
+    So are its variants, and its selections of shots. With one of each, its numbers of shots are.
     """
     groups = grouped(runs)
-    sides = [["model"], ["template"]]
+    sides = [["model"], ["template"], ["variant"], ["selection"]]
     if len({(key.template, key.shots) for key in groups}) == len({key.template for key in groups}):
         sides.append(["template", "shots"])  # each wording brings its own number of shots
-    for kinds in (sides, [["variant"]], [["shots"]]):
+    for kinds in (sides, [["shots"]]):
         pairs = [(a, b) for a, b in combinations(groups, 2) if _differences(a, b) in kinds]
         if pairs:
             break
@@ -46,7 +46,7 @@ def between(
 
     Where they have shots or models in common, like meets like.
     """
-    scores = [score_name(runs[0].template, method) for runs in (first, second)]
+    scores = [score_title(runs[0], method) for runs in (first, second)]
     if scores[0] != scores[1]:
         raise LmtuiError(
             f"{names[0]} is scored by {scores[0]}, and {names[1]} by {scores[1]}, so they cannot "
@@ -73,7 +73,7 @@ def _differences(first: Condition, second: Condition) -> list[str]:
 def _title(key: Condition, groups: dict[Condition, list[Run]]) -> str:
     """Names a condition by all that sets it apart from the others."""
     varying = {kind for other in groups for kind in _differences(key, other)}
-    words = key._asdict() | {"shots": f"{key.shots}-shot"}
+    words = key._asdict() | {"shots": f"{key.shots}-shot", "selection": key.selection or "drawn"}
     return " ".join(word for kind, word in words.items() if kind in varying)
 
 

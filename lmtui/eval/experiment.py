@@ -21,7 +21,7 @@ from lmtui.eval.grading import Grade, Grader, Query, best_label, option_names
 from lmtui.eval.rescoring import rescore
 from lmtui.eval.results import Item, Results, Run, calibrate
 from lmtui.eval.retrieval import Retriever
-from lmtui.eval.shots import Draw
+from lmtui.eval.shots import Draw, make_retriever
 from lmtui.result import Provenance
 from lmtui.tasks.building import use_chat, with_system
 from lmtui.tasks.task import Row, Task
@@ -62,6 +62,7 @@ class Experiment:
     """Holds a design's checked data, and scores its runs on a model."""
 
     def __init__(self, design: Design, report: Report = ignore) -> None:
+        design.check_functions()
         self.design = design
         self._date = design.date or date_of(design) or today().isoformat()
         self._files: dict[Hashable, list[Row]] = {}
@@ -78,8 +79,9 @@ class Experiment:
             )
         for wording, data in enumerate(self._data):
             own = (cell for cell in cells if cell.wording == wording)
-            widest = max(own, key=lambda cell: cell.shots or 0)
-            Draw(data.pool, widest, design.balanced).for_item(data.test[0])  # it has enough shots
+            widest = {cell.selection: cell for cell in sorted(own, key=lambda c: c.shots or 0)}
+            for cell in widest.values():  # each has enough shots
+                Draw(data.pool, cell._replace(corrupt=0), design.balanced).for_item(data.test[0])
 
     def run(self, runner: "Runner") -> Iterator[Run]:
         """Yields each run in parts.
@@ -129,7 +131,8 @@ class Experiment:
         conditions: dict[Hashable, dict[str, _Planned]] = {}
         for number, cell in enumerate(self.design.cells()):
             cell = cell._replace(template=with_system(cell.template, self.design.system, chat))
-            own = conditions.setdefault((cell.wording, cell.variant, cell.shots), {})
+            key = (cell.wording, cell.variant, cell.shots, cell.selection)
+            own = conditions.setdefault(key, {})
             prompts = self._prompts(cell, chat)
             own.setdefault(prompts, _Planned(number, cell, prompts))
         distinct: dict[frozenset[str], dict[str, _Planned]] = {}
@@ -159,7 +162,7 @@ class Experiment:
         rows = self._rows(owner, owner.test, owner.test_labels)
         places = sample_places(len(rows), design.limit, design.limit_seed or 0)[: design.first]
         test = [rows[at] for at in places]
-        is_drawn = design.shots is not None
+        is_drawn = not design.has_own_shots
         owner = task if task.examples or (is_drawn and task.train) else main
         if is_drawn and owner.train:
             pool = self._rows(owner, owner.train, owner.train_labels)
@@ -171,7 +174,7 @@ class Experiment:
         hashes = {"test": _sha256(test), "shots": _sha256(pool)}
         retriever = next((data.retriever for data in self._data if data.hashes == hashes), None)
         if design.retrieve and not retriever:
-            retriever = Retriever(design.retrieve, task, pool, report)
+            retriever = make_retriever(design, task, pool, report)
         return _Data(test, places if design.limit else [], pool, hashes, retriever)
 
     def _rows(self, task: Task, name: str | None, labels: str | None) -> list[Row]:
@@ -189,7 +192,7 @@ class Experiment:
 
     def _check(self, task: Task, test: list[Row], pool: list[Row]) -> None:
         design, key = self.design, task.reasoning_key
-        has_shots = design.shots is None or any(design.shots)
+        has_shots = any(cell.shots != 0 for cell in design.cells())
         if key and has_shots and (lacking := sum(not row[key] for row in pool)):
             raise LmtuiError(
                 f"{lacking:,} of the {len(pool):,} rows that shots come from have no "
@@ -243,7 +246,8 @@ class _RunScorer:
     def can_resume(self, part: Run) -> bool:
         """Whether a checkpoint's part had this run's prompts. A release may word a chat anew."""
         has_prompts = not part.chat or part.prompt == self._header.prompt
-        return has_prompts and part.shot_rows == self._draw.places
+        has_labels = all(row == self._draw.shown(at) for at, row in part.examples.items())
+        return has_prompts and has_labels and part.shot_rows == self._draw.places
 
     def adopt(self, part: Run) -> Run:
         """Returns a part that was scored on the same prompts, as a part of this run."""
@@ -259,6 +263,7 @@ class _RunScorer:
             order=cell.order,
             format=cell.format,
             retrieve=cell.retrieve,
+            selection=cell.selection,
         )
 
     def parts(self, start: int) -> Iterator[Run]:
@@ -300,6 +305,7 @@ class _RunScorer:
             order=cell.order,
             format=cell.format,
             retrieve=cell.retrieve,
+            selection=cell.selection,
             chat=self._grader.encoder.chat,
             max_tokens=self.room,
             thinking=self.thinking,

@@ -15,7 +15,7 @@ from lmtui.eval.results import (
     methods_of,
     provenance_of,
 )
-from lmtui.eval.summary import counted, majority_baseline, notes, summarize, warnings
+from lmtui.eval.summary import counted, majority_baseline, notes, score_title, summarize, warnings
 from lmtui.tasks.task import FILE_KEYS
 from lmtui.util.files import user_path
 from lmtui.util.overwriting import write_result
@@ -95,6 +95,9 @@ def _columns(run: Run, item: Item, design: Design, warned: str) -> dict[str, obj
         "test_sha256": run.data_sha256["test"],
         "date": run.date,
         "warnings": warned,
+        "selection": run.selection,
+        "retrieve": run.retrieve,
+        "metric": score_title(run, "raw"),
     }
 
 

@@ -150,6 +150,8 @@ def of_run(run: "Run") -> dict[str, float]:
     task, items = run.template, run.items
     if not items:
         return {}
+    if run.custom_metric:
+        return {run.custom_metric: run.score("raw")} | of_run(run.without_custom_metric())
     if task.kind == "labels":
         return {
             "acc": run.score("raw"),
@@ -213,13 +215,18 @@ def _of_rotations(items: Sequence["Item"]) -> dict[str, float]:
 
 def _of_corpus(task: Task, items: Sequence["Item"]) -> float:
     """Returns the corpus score from 0 to 100, as sacrebleu reports it."""
-    answers = [extracted(task, _winner(task, item)) for item in items]
+    answers = [given_answer(task, item) for item in items]
     golds = [gold_answers(task, item.row) for item in items]
     streams = [
         [own[at] if at < len(own) else None for own in golds] for at in range(max(map(len, golds)))
     ]
     scorer = _sacrebleu(task.metric, _bleu_tokenizer([own[0] for own in golds]))
     return float(scorer.corpus_score(answers, streams).score)
+
+
+def given_answer(task: Task, item: "Item") -> str:
+    """Returns the answer that an item's text holds, before it is normalized."""
+    return extracted(task, _winner(task, item))
 
 
 def _winner(task: Task, item: "Item") -> str:

@@ -17,7 +17,7 @@ from lmtui.eval.summary import (
     grouped,
     majority_baseline,
     notes,
-    score_name,
+    score_title,
     summarize,
     warnings,
 )
@@ -34,11 +34,11 @@ FORMATS: tuple[Format, ...] = get_args(Format)
 Unit = Literal["item", "run", "point"]
 FIGURES = (".svg", ".pdf", ".png")
 TABLES: dict[str, Format] = {".tex": "latex", ".md": "markdown", ".csv": "csv"}
-_RUN_FIELDS = ("variant", "shots", "retrieve", "seed", "order", "format")
+_RUN_FIELDS = ("variant", "shots", "retrieve", "selection", "seed", "order", "format")
 _LATEX_MARK, _MARKDOWN_MARK = TABLE_MARKS
 _CSV_HEADER = (
     *("model", "engine", "template", "variant", "shots", "retrieve", "runs", "items", "accuracy"),
-    *("item_error", "prompt_spread", "order_spread", "format_spread"),
+    *("item_error", "prompt_spread", "order_spread", "format_spread", "selection"),
 )
 _SPREADS = {
     "± by item": "item_error",
@@ -91,7 +91,7 @@ def save_report(runs: Sequence[Run], method: Method, name: str | Path) -> Path:
 def table(runs: Sequence[Run], method: Method, kind: Format) -> str:
     check_keys("The table", [kind], FORMATS, "format")
     points = summarize(runs, method)
-    name = score_name(runs[0].template, method)
+    name = score_title(runs[0], method)
     if kind == "csv":
         facts = _facts(runs, method)
         own = [_point_record(point) | {"metric": name} | facts[point.model] for point in points]
@@ -167,6 +167,8 @@ def _name_columns(points: Sequence[Point]) -> dict[str, list[str]]:
     for kind in ("engine", "template", "variant"):
         if len(set(values := [getattr(point, kind) for point in points])) > 1:
             columns[kind] = values
+    if any(point.selection for point in points):
+        columns["selection"] = [point.selection or "drawn" for point in points]
     return columns
 
 
@@ -251,7 +253,7 @@ def draw(runs: Sequence[Run], method: Method) -> Any:
             level = 100 * majority_baseline(counted(runs)[0])
             handles["majority"] = axes.axhline(level, color="grey", linestyle="--", linewidth=1)
         shots = f"shots, retrieved by {points[0].retrieve}" if points[0].retrieve else "shots"
-        axes.set(title=prose(task.name), xlabel=shots, ylabel=f"{score_name(task, method)} (%)")
+        axes.set(title=prose(task.name), xlabel=shots, ylabel=f"{score_title(runs[0], method)} (%)")
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(handles.values(), handles, frameon=False, fontsize=8)
         figure.supxlabel("\n".join(caption), x=0.02, ha="left", fontsize=7.5)

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from msgspec import Struct, structs
 
 from lmtui.eval import metrics
-from lmtui.eval.design import ANSWER_TOKENS, Design, Retrieval, Variant
+from lmtui.eval.design import ANSWER_TOKENS, Design
 from lmtui.eval.leaks import leak_warning
 from lmtui.eval.titles import Wording, model_titles, template_titles
 from lmtui.models.options import ModelInfo
@@ -49,6 +49,8 @@ class Item(Struct, frozen=True, kw_only=True, gc=False):
     """Of each label or option; for the metric likelihood, of the gold answer."""
     score: float | None = None
     """From 0 to 1: by the task's metric, or whether the likeliest option is the gold one."""
+    custom_scores: dict[str, float] = {}
+    """By a script's own metric, under each method. They take the place of `score`."""
     rotations: list[int] = []
     """The place of the option that was chosen, with the options moved on by 0, 1, 2... places."""
     answers: list[str] = []
@@ -78,6 +80,8 @@ class Item(Struct, frozen=True, kw_only=True, gc=False):
 
     def value(self, method: Method) -> float:
         """Returns its score: 0 or 1, or between them for f1, chrf and bleu."""
+        if self.custom_scores:
+            return self.custom_scores[method]
         if self.score is None or len(self.logprobs) > 1:  # each method picks its own option
             return float(self.answer(method) == self.gold)
         return self.score
@@ -106,14 +110,19 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
     """The template's name, made different from every other template's."""
     wording: int = 0
     """Which template it is: 0 for the task's own, and from 1 for the design's others."""
-    variant: Variant
+    variant: str
+    """The shots' labels: gold, random, flipped, symbols, or a share such as "25% wrong"."""
     shots: int
     seed: int
     order: int
     format: int = 0
     """Which of the equivalent formats it used."""
-    retrieve: Retrieval | None = None
-    """How each item's shots were retrieved, if they were."""
+    retrieve: str | None = None
+    """How each item's shots were retrieved, if they were. A script's function is `python:NAME`."""
+    selection: str = ""
+    """The pattern of the shots' labels, or their given rows. It is empty for a plain draw."""
+    custom_metric: str | None = None
+    """The script's function that scored it, as `python:NAME`."""
     chat: bool
     max_tokens: int = ANSWER_TOKENS
     """The room that a generated answer had."""
@@ -155,6 +164,11 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
     def score(self, method: Method) -> float:
         """Returns the mean of its items' values."""
         return sum(item.value(method) for item in self.items) / (len(self.items) or 1)
+
+    def without_custom_metric(self) -> "Run":
+        """Returns it as the task's own metric scored it."""
+        items = [structs.replace(item, custom_scores={}) for item in self.items]
+        return structs.replace(self, custom_metric=None, items=items)
 
     def repeats(self, other: "Run") -> bool:
         """Whether one model gave the same answers to the same prompts in both."""
@@ -229,6 +243,7 @@ def provenance_of(runs: Sequence[Run]) -> Provenance:
 
 def as_run(design: Design, runs: Sequence[Run]) -> Design:
     """Returns the design for a rerun: with the date that these runs' chat templates saw."""
+    design.check_functions()
     return structs.replace(design, date=runs[0].date or design.date)
 
 
@@ -333,7 +348,7 @@ def _of_answers(runs: Sequence[Run]) -> Iterator[str]:
             f"The pattern '{task.extract}' finds nothing in {missed:,} of {len(items):,} answers, "
             "which count as wrong."
         )
-    if task.metric not in (None, "exact"):
+    if task.metric not in (None, "exact") or runs[0].custom_metric:
         return
     endings = (metrics.gold_answers(task, item.row)[0].rstrip(". ") for item in runs[0].items)
     other = "number" if all(ending[-1:].isdecimal() for ending in endings) else "contains"

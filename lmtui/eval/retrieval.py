@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol
 
-from lmtui.eval.design import Retrieval
 from lmtui.tasks.task import Row, Task
 from lmtui.util.progress import Report
 
@@ -20,13 +19,18 @@ class Index(Protocol):
         """Returns the places of all the texts, the most similar first. Ties keep their order."""
 
 
-class Retriever:
+class Retriever(Protocol):
+    def nearest(self, row: Row) -> list[int]:
+        """Returns places in the pool of examples, the best shot for this row first."""
+
+
+class SimilarShots:
     """Finds the examples nearest to a row.
 
     Rows are compared by the task's inputs alone: never by their answers.
     """
 
-    def __init__(self, kind: Retrieval, task: Task, pool: Sequence[Row], report: Report) -> None:
+    def __init__(self, kind: str, task: Task, pool: Sequence[Row], report: Report) -> None:
         self._fields = task.inputs
         texts = list(map(self._text, pool))
         self._index: Index

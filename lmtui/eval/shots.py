@@ -1,18 +1,23 @@
-"""Choosing the shots of a run, so that no test item is ever among its own."""
+"""Choosing the shots of a run and their labels, so that no test item is ever among its own."""
 
 import math
+import operator
 import random
 import string
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count, islice, zip_longest
+from typing import Any
 
 from msgspec import structs
 
-from lmtui.eval.design import Cell
+from lmtui.eval import custom
+from lmtui.eval.design import Cell, Design
 from lmtui.eval.formats import in_format
-from lmtui.eval.retrieval import Retriever
+from lmtui.eval.retrieval import Retriever, SimilarShots
 from lmtui.tasks.task import Row, Task
-from lmtui.util.errors import LmtuiError
+from lmtui.util.errors import LmtuiError, shortened, warn
+from lmtui.util.progress import Report
 
 _SYMBOLS = ("foo", "bar", "qux", "zap", "wug", "dax", *string.ascii_uppercase)
 _FEW_SHOTS = 10
@@ -27,6 +32,55 @@ def input_key(task: Task, row: Row) -> str:
     return "\0".join(" ".join(row[field].casefold().split()) for field in task.inputs)
 
 
+def make_retriever(design: Design, task: Task, pool: Sequence[Row], report: Report) -> Retriever:
+    assert design.retrieve and design.shots
+    if function := design.functions.get("retrieve"):
+        return CustomShots(function, task, pool, max(design.shots))
+    return SimilarShots(design.retrieve, task, pool, report)
+
+
+class CustomShots:
+    """Asks a script's function for each row's shots.
+
+    It is asked once for a row, so that all conditions share the shots, and never sees the answer.
+    """
+
+    def __init__(
+        self, function: custom.Function, task: Task, pool: Sequence[Row], most: int
+    ) -> None:
+        self._function, self._task, self._pool, self._most = function, task, pool, most
+        self._examples = tuple(map(dict, pool))
+        self._places = {id(example): place for place, example in enumerate(self._examples)}
+        self._chosen: dict[tuple[str, ...], list[int]] = {}
+
+    def nearest(self, row: Row) -> list[int]:
+        query = {field: row[field] for field in self._task.inputs}
+        if (key := tuple(query.values())) not in self._chosen:
+            chosen, own = self._function(query, self._examples), input_key(self._task, row)
+            if not isinstance(chosen, Iterable) or isinstance(chosen, str | Mapping):
+                raise self._unusable(chosen)
+            places = map(self._place, chosen)
+            others = (at for at in places if input_key(self._task, self._pool[at]) != own)
+            self._chosen[key] = list(islice(others, self._most))
+        return self._chosen[key]
+
+    def _place(self, chosen: Any) -> int:
+        try:
+            if id(chosen) in self._places:
+                return self._places[id(chosen)]
+            if isinstance(chosen, Mapping):
+                return self._examples.index(dict(chosen))
+            return range(len(self._pool)).index(operator.index(chosen))
+        except (TypeError, ValueError):
+            raise self._unusable(chosen) from None
+
+    def _unusable(self, chosen: object) -> LmtuiError:
+        return LmtuiError(
+            "The function for retrieve= must return a list of the examples, or of their places "
+            f"from 0 to {len(self._pool) - 1:,}. It gave {shortened(repr(chosen))}."
+        )
+
+
 class Draw:
     """One run's shots, as places in the pool of examples."""
 
@@ -37,18 +91,12 @@ class Draw:
         task = in_format(cell.template, cell.format)
         self.task = _with_symbols(task) if cell.variant == "symbols" else task
         self._pool, self._cell, self._balanced = pool, cell, balanced
-        places = list(range(len(pool)))
-        if cell.shots is not None:
-            if cell.shots > len(pool):
-                raise LmtuiError(
-                    f"{cell.shots} shots were asked for, but there are {len(pool)} examples to "
-                    "draw from. Ask for fewer, or give the task a larger train file."
-                )
-            random.Random(cell.seed).shuffle(places)
-            places = self._alternating(places) if balanced else places
-        self.places, self._spares = places[: cell.shots], places[len(places[: cell.shots]) :]
-        if balanced and cell.shots:
-            random.Random(cell.seed).shuffle(self.places)
+        self._spares: list[int] = []
+        if cell.shots is None:
+            self.places = list(range(len(pool)))
+        else:
+            self.places = self._given() if cell.rows else self._drawn(cell.shots)
+        self._is_wrong = self._pick_wrong()
         self._order = _order(len(self.places), cell.seed, cell.order)
         self.places = [self.places[at] for at in self._order]
         self._keys = [input_key(self.task, pool[place]) for place in self.places]
@@ -65,20 +113,46 @@ class Draw:
         for place, own in zip(self.places, self._keys, strict=True):
             if own != key:
                 places.append(place)
-            elif self._cell.shots is not None:
+            elif self._cell.shots is not None and not self._cell.rows:
                 places.append(self._spare(place, key, places))
         return places
 
     def shown(self, place: int) -> Row:
         """Returns an example with the label that the model sees."""
-        row, answer, labels = self._pool[place], self.task.answer_key, list(self.task.labels)
-        if self._cell.variant == "flipped":
-            return row | {answer: labels[(labels.index(row[answer]) + 1) % len(labels)]}
-        if self._cell.variant == "random":
-            chance = random.Random(f"label {self._cell.seed} {place}")
-            value = chance.choice(labels) if labels else chance.choice(self._pool)[answer]
+        row, answer, cell = self._pool[place], self.task.answer_key, self._cell
+        if cell.variant in ("gold", "symbols"):
+            return row
+        options, chance = self.task.stored_values(row), random.Random(f"label {cell.seed} {place}")
+        if cell.variant == "flipped":
+            return row | {answer: options[(options.index(row[answer]) + 1) % len(options)]}
+        if cell.variant == "random":
+            value = chance.choice(options) if options else chance.choice(self._pool)[answer]
             return row | {answer: value}
+        # A retrieved shot or a spare has no fixed place in a prompt, so the share is its chance.
+        if self._is_wrong.get(place, self._luck(place) < cell.corrupt):
+            return row | {answer: self._wrong_answer(row, chance)}
         return row
+
+    def _drawn(self, shots: int) -> list[int]:
+        """Draws the shots by the seed alone, whatever labels they show. The rest are spares."""
+        if shots > len(self._pool):
+            raise LmtuiError(
+                f"{shots} shots were asked for, but there are {len(self._pool)} examples to "
+                "draw from. Ask for fewer, or give the task a larger train file."
+            )
+        places = list(range(len(self._pool)))
+        random.Random(self._cell.seed).shuffle(places)
+        if self._cell.pattern:
+            drawn = self._patterned(places)
+        elif self._balanced:
+            places = self._alternating(places)
+            drawn = places[:shots]
+            random.Random(self._cell.seed).shuffle(drawn)
+        else:
+            drawn = places[:shots]
+        taken = set(drawn)
+        self._spares = [place for place in places if place not in taken]
+        return drawn
 
     def _retrieved(self, ranked: list[int], key: str) -> list[int]:
         """Returns the places of retrieved shots.
@@ -87,9 +161,54 @@ class Draw:
         """
         others = (place for place in ranked if input_key(self.task, self._pool[place]) != key)
         places = list(islice(others, len(self.places)))[::-1]
-        if len(places) < len(self.places):
+        if len(places) < len(self.places) and not custom.is_custom(self._cell.retrieve):
             raise self._too_few()
-        return [places[at] for at in self._order]
+        return [places[at] for at in self._order if at < len(places)]
+
+    def _given(self) -> list[int]:
+        if (last := max(self._cell.rows)) >= len(self._pool):
+            raise LmtuiError(
+                f"There is no row {last:,} for a shot: those that shots come from count from 0 to "
+                f"{len(self._pool) - 1:,}."
+            )
+        return list(self._cell.rows)
+
+    def _patterned(self, shuffled: list[int]) -> list[int]:
+        """Returns the first rows of each label, so that patterns with one seed share their rows."""
+        queues = {}
+        for label, needed in Counter(self._cell.pattern).items():
+            own = list(islice((at for at in shuffled if self._label(at) == label), needed))
+            if len(own) < needed:
+                raise LmtuiError(
+                    f"The pattern needs {needed} examples of '{self._cell.template.labels[label]}',"
+                    f" and there are {len(own)}. Shorten it, or give the task a larger train file."
+                )
+            queues[label] = iter(own)
+        return [next(queues[label]) for label in self._cell.pattern]
+
+    def _luck(self, place: int) -> float:
+        return random.Random(f"corrupt {self._cell.seed} {place}").random()
+
+    def _pick_wrong(self) -> dict[int, bool]:
+        """Decides which shots get a wrong label. A larger share holds those of a smaller one."""
+        if not (share := self._cell.corrupt) or self._cell.retrieve:
+            return {}
+        ranked = sorted(set(self.places), key=self._luck)
+        wrong = math.floor(share * len(ranked) + 0.5)
+        if abs(wrong - share * len(ranked)) > 0.01:
+            warn(f"{100 * share:g}% of {len(ranked)} shots is rounded: {wrong} have a wrong label.")
+        return {place: rank < wrong for rank, place in enumerate(ranked)}
+
+    def _wrong_answer(self, row: Row, chance: random.Random) -> str:
+        """Returns another of the row's options, or else another row's answer."""
+        key = self.task.answer_key
+        if options := self.task.stored_values(row):
+            return chance.choice([each for each in options if each != row[key]] or options)
+        start, right = chance.randrange(len(self._pool)), self.task.right_answers(row)
+        for step in range(len(self._pool)):
+            if (answer := self._pool[start - step][key]) not in right:
+                return answer
+        raise LmtuiError("All the examples have one answer, so no shot can be given a wrong one.")
 
     def _alternating(self, places: list[int]) -> list[int]:
         """Returns one of each class in turn."""
@@ -106,8 +225,9 @@ class Draw:
         return [p for p in chain.from_iterable(zip_longest(*classes.values())) if p is not None]
 
     def _spare(self, replaced: int, key: str, taken: list[int]) -> int:
+        keeps_label = self._balanced or self._cell.pattern
         for place in self._spares:
-            fits = not self._balanced or self._label(place) == self._label(replaced)
+            fits = not keeps_label or self._label(place) == self._label(replaced)
             if fits and place not in taken and input_key(self.task, self._pool[place]) != key:
                 return place
         raise self._too_few()

@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 from lmtui.eval import relocating
 from lmtui.eval.design import Design
 from lmtui.eval.results import Results, Run
-from lmtui.eval.summary import score_name, summarize
+from lmtui.eval.summary import score_title, summarize
 from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.tasks import memory_rows
 from lmtui.util import paths, storage
@@ -79,7 +79,7 @@ def keep(saved: SavedExperiment) -> SavedExperiment:
         models=list(dict.fromkeys(point.model for point in points)),
         runs=len(saved.runs),
         rows=max((point.items for point in points), default=0),
-        metric=score_name(saved.design.task, "raw"),
+        metric=score_title(saved.runs[0], "raw") if saved.runs else "",
         best=max((point.accuracy for point in points), default=0.0),
     )
     lines = [msgspec.json.encode(entry), storage.encoded(_KIND, saved), b""]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 
 from lmtui.eval import metrics
+from lmtui.eval.custom import is_custom
 from lmtui.eval.results import Item, Method, Run, Thinking, methods_of, titles_of
 from lmtui.tasks.task import Task
 from lmtui.text.figures import count
@@ -49,6 +50,8 @@ class Point(Struct, frozen=True, kw_only=True):
     format_spread: float | None = None
     """The same across equivalent formats alone, pooled over draws and orders."""
     retrieve: str | None = None
+    selection: str = ""
+    """The pattern of the shots' labels, or their given rows."""
     metrics: dict[str, float] = {}
     """Each one's mean over the runs."""
 
@@ -59,6 +62,7 @@ class Condition(NamedTuple):
     model: str
     template: str
     variant: str
+    selection: str
     shots: int
 
 
@@ -73,7 +77,7 @@ def grouped(runs: Sequence[Run]) -> dict[Condition, list[Run]]:
     """
     groups: dict[Condition, list[Run]] = {}
     for run, (model, template) in zip(runs, titles_of(runs), strict=True):
-        key = Condition(model, template, run.variant, run.shots)
+        key = Condition(model, template, run.variant, run.selection, run.shots)
         is_ready = run.items and (key not in groups or run.done == run.total)
         if is_ready and not any(map(run.repeats, groups.get(key, ()))):
             groups.setdefault(key, []).append(run)
@@ -149,6 +153,13 @@ def score_name(task: Task, method: Method) -> str:
     return names.get(task.metric or "", f"{task.metric or 'exact'} match")
 
 
+def score_title(run: Run, method: Method) -> str:
+    """Returns `score_name`, or the name of the script's function that took the metric's place."""
+    if not run.custom_metric:
+        return score_name(run.template, method)
+    return run.custom_metric if method == "raw" else f"{method} {run.custom_metric}"
+
+
 def run_titles(runs: Sequence[Run]) -> list[str]:
     """Names each run by all that sets it apart from the others."""
     rows = [
@@ -157,6 +168,7 @@ def run_titles(runs: Sequence[Run]) -> list[str]:
             template,
             run.variant,
             f"{run.shots}-shot",
+            run.selection or "drawn",
             f"seed {run.seed}",
             f"order {run.order}",
             f"format {run.format}",
@@ -196,6 +208,11 @@ def notes(runs: Sequence[Run]) -> list[str]:
         thinking_note(model, run.thinking, run.template)
         for run, (model, _) in zip(runs, titles_of(runs), strict=True)
     ]
+    for run in runs:
+        if run.custom_metric:
+            found.append(f"A script's function scored the answers: {run.custom_metric}.")
+        if is_custom(run.retrieve):
+            found.append(f"A script's function chose the shots: {run.retrieve}.")
     if left_out := max((run.left_out for run in runs), default=0):
         found.append(
             f"Left out: {count(left_out, 'run')} with the very prompts of another, as every seed "
@@ -334,6 +351,7 @@ def _point(model: str, template: str, runs: list[Run], method: Method) -> Point:
         order_spread=_pooled_spread([(run.seed, run.format) for run in runs], by_run),
         format_spread=_pooled_spread([(run.seed, run.order) for run in runs], by_run),
         retrieve=runs[0].retrieve,
+        selection=runs[0].selection,
         metrics={
             name: fmean(fmean(r.metrics[name] for r in own) for own in draws)
             for name in runs[0].metrics

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from lmtui.eval import checkpoint, store
 from lmtui.eval.design import Design
 from lmtui.eval.experiment import Experiment
+from lmtui.eval.rescoring import scored_by
 from lmtui.eval.results import Results, Run
 from lmtui.jobs import Job, LoadedModel, StandaloneJob
 from lmtui.models.options import ModelInfo, ModelOptions
@@ -73,6 +74,8 @@ class Sweep:
     def finish(self, keep: bool = True) -> store.SavedExperiment:
         """Returns the whole experiment. It has an id if it was kept."""
         self.results.tally()
+        if function := self.design.functions.get("metric"):
+            self.results = scored_by(function, str(self.design.metric), self.results)
         saved = store.SavedExperiment(
             design=self.design, runs=self.results.runs, models=self._models
         )

@@ -17,6 +17,7 @@ from lmtui.eval.summary import (
     error_bars,
     majority_baseline,
     score_name,
+    score_title,
     summarize,
 )
 from lmtui.render.lines import Cell, Line, fit, flat, grid, length, paragraph, wrap
@@ -24,7 +25,7 @@ from lmtui.render.plot import Axes, Series, plot
 from lmtui.text.figures import count, millions
 from lmtui.training.results import Outcome, Step
 
-_KINDS = ("model", "template", "variant")
+_KINDS = ("model", "template", "variant", "selection")
 _UNLIMITED = 10_000
 _TESTS = {"mcnemar": "exact McNemar", "t": "paired t", "crossed": "rows and draws"}
 ENTRY_COLUMNS = ("id", "when", "task", "models", ">runs", ">rows", ">best")
@@ -61,15 +62,15 @@ def accuracy_table(runs: Sequence[Run], method: Method, width: int) -> list[Line
     shared = [
         getattr(point, kind)
         for point in points[:1]
-        for kind in ("model", "engine")
-        if kind not in kinds
+        for kind in ("model", "engine", "selection")
+        if kind not in kinds and getattr(point, kind)
     ]
     title = paragraph(" · ".join(shared), width) if shared else []
     has_formats = any(point.format_spread is not None for point in points)
     spreads = (">by order", ">by format") if has_formats else ()
     score: str = method
-    if runs and runs[0].template.kind != "labels":
-        score = score_name(runs[0].template, method)
+    if runs and (runs[0].template.kind != "labels" or runs[0].custom_metric):
+        score = score_title(runs[0], method)
     header = (">shots", f">{score}", ">by item", ">by prompt", *spreads, ">runs", ">items")
     names = [_names(point, kinds) for point in points]
     figures = [_figures(point, has_formats) for point in points]
@@ -89,8 +90,12 @@ def accuracy_table(runs: Sequence[Run], method: Method, width: int) -> list[Line
     return title + lines
 
 
+def _name(point: Point, kind: str) -> str:
+    return f"{point.shots}-shot" if kind == "shots" else getattr(point, kind) or "drawn"
+
+
 def _names(point: Point, kinds: Sequence[str]) -> list[str]:
-    names = {kind: getattr(point, kind) for kind in kinds}
+    names = {kind: _name(point, kind) for kind in kinds}
     if "engine" in names and "model" in names:  # a model's title may hold its engine
         names["model"] = point.model.replace(f" {point.engine}", "")
     return list(names.values())
@@ -127,7 +132,7 @@ def accuracy_plot(
     groups: dict[tuple[object, ...], list[tuple[float, float, float]]] = {}
     kinds = _series_kinds(points, by_size)
     for point, error in zip(points, errors, strict=True):
-        names = (f"{point.shots}-shot" if k == "shots" else getattr(point, k) for k in kinds)
+        names = (_name(point, kind) for kind in kinds)
         x = math.log(point.parameters or 1) if by_size else point.shots
         groups.setdefault(tuple(names), []).append((x, point.accuracy, error))
     series = [
@@ -175,7 +180,7 @@ def metrics_table(runs: Sequence[Run], width: int) -> list[Line]:
     kinds = _varying(points, _KINDS)
     lines: list[Line] = []
     for point in points:
-        name = " ".join([*(getattr(point, kind) for kind in kinds), f"{point.shots}-shot"])
+        name = " ".join(_name(point, kind) for kind in (*kinds, "shots"))
         figures = (f"{metric}\xa0{value:.4g}" for metric, value in point.metrics.items())
         lines += wrap([(f"{name}: ", "dim"), ("  ".join(figures), "")], width)
     return lines

@@ -67,7 +67,7 @@ _TO_INSPECT = (*ON_PYTORCH, "quant", "chat_template")
 _OF_A_DESIGN = (
     *("shots", "orders", "variants", "balanced", "limit", "limit_seed", "first", "chat"),
     *("max_tokens", "thinking", "system", "thinking_tokens", "retrieve", "formats", "metric"),
-    *("extract", "samples", "temperature", "rotate"),
+    *("extract", "samples", "temperature", "rotate", "corrupt"),
 )
 _OF_A_PLAN = ("steps", "batch", "learning_rate", "seed", "shots", "limit", "first", "beta", "chat")
 
@@ -211,6 +211,8 @@ def _experiment(
     command.named("eval", command.task_file(design.task)).fields(design, _OF_A_DESIGN)
     if design.seeds != 1:  # a comma makes a list of seeds
         command.flags(seeds=design.seeds if isinstance(design.seeds, int) else (*design.seeds, ""))
+    command.flags(pattern=[",".join(each) for each in design.patterns])
+    command.flags(shot_rows=[",".join(map(str, each)) for each in design.shot_rows])
     command.flags(vs_template=list(map(command.task_file, design.templates)))
     command.model(first).flags(vs_model=[each.model for each in others])
     command.steering(design.steer, design.ablate)

@@ -137,7 +137,7 @@ class FewShotController(Controller[FewShotView]):
 
     def adopt(self, prompt: WorkbenchPrompt) -> None:
         """Puts a prompt on the workbench, and sets the sweep to run it as it is."""
-        self.results.form.update({"shots": "", "retrieve": ""})
+        self.results.form.update(dict.fromkeys(("shots", "retrieve", "patterns", "shot_rows"), ""))
         is_edit = self.document.adopt(prompt.task, prompt.chat, prompt.thinking)
         undo = f" In the task's pane, {self.app.key_of('undo')} undoes that." if is_edit else ""
         self.context.say(f"{prompt.title} is on the workbench.{undo}", "good")

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from lmtui.eval import checkpoint, comparisons, export, reports
-from lmtui.eval.design import RETRIEVALS, VARIANTS, Design, Pending
+from lmtui.eval.design import RETRIEVALS, VARIANTS, Design, Pending, parse_shares
 from lmtui.eval.reports import SaveReport
 from lmtui.eval.results import Method, Run, methods_of
 from lmtui.eval.significance import Difference
 from lmtui.eval.store import SavedExperiment
-from lmtui.eval.summary import grouped, notes, run_titles, score_name, warnings
+from lmtui.eval.summary import grouped, notes, run_titles, score_name, score_title, warnings
 from lmtui.eval.sweep import RunExperiment, RunExperimentOn, Sweep
 from lmtui.render import experiments as views
 from lmtui.render.display import Contents, Display
@@ -45,6 +45,18 @@ def _templates(text: str) -> list[Task]:
     return list(map(load_task, names))
 
 
+def _patterns(text: str) -> list[list[str]] | None:
+    return [[each] for each in _sets(text)] or None
+
+
+def _shot_rows(text: str) -> list[tuple[int, ...] | None] | None:
+    return list(map(forms.numbers, _sets(text))) or None
+
+
+def _sets(text: str) -> list[str]:
+    return forms.lines(text.replace(";", "\n"))
+
+
 def _is_open(task: Task) -> bool:
     return not task.labels and not task.choices
 
@@ -72,6 +84,11 @@ _SWEEP = {
     "limit_seed": FormEntry("", "The seed of that sample. Empty is 0.", number),
     "first": FormEntry("", "Takes so many rows from the top, and no sample.", number),
     "variants": FormEntry("gold", f"Shots' labels: {' '.join(VARIANTS)}.", forms.any_of(*VARIANTS)),
+    "corrupt": FormEntry("", "Shares of wrong labels to try too: 25% 50%.", parse_shares),
+    "patterns": FormEntry(
+        "", "Shots' true labels: good,bad; bad,good.", _patterns, lambda t: bool(t.labels)
+    ),
+    "shot_rows": FormEntry("", "Shots by their rows, from 0: 3 17 5; 8 2 4.", _shot_rows),
     "rotate": FormEntry("no", "yes also rotates the options.", yes_or_no, lambda t: t.can_rotate),
     "metric": FormEntry("", f"One of {' '.join(METRICS)}.", forms.one_of(*METRICS), _is_open),
     "extract": FormEntry(
@@ -145,8 +162,10 @@ class ResultsController:
         fields |= {"steer": applied.steering, "ablate": applied.ablated}
         if "retrieve" in fields:
             fields.setdefault("shots", len(task.examples) or None)
-        if "retrieve" in fields or "shots" not in fields:  # nothing is drawn
-            fields |= {"seeds": 1, "balanced": False}
+        if "retrieve" in fields or "shots" not in fields:  # no plain draw is made
+            draws_labels = fields["corrupt"] or "random" in fields.get("variants", ())
+            is_seeded = "retrieve" not in fields and (draws_labels or "patterns" in fields)
+            fields |= {"balanced": False} | ({} if is_seeded else {"seeds": 1})
         if "first" in fields:
             fields.pop("limit", None)
         if "limit" not in fields:
@@ -214,8 +233,10 @@ class ResultsController:
         title, subtitle = self._document.whole.name, ""
         if experiment := self.experiment:
             design, task = experiment.design, experiment.design.task
-            shots = ", with its own shots" if design.shots is None and task.examples else ""
-            title, subtitle = f"{task.name}{shots}: {score_name(task, self.method)}", experiment.id
+            shots = ", with its own shots" if design.has_own_shots and task.examples else ""
+            runs, method = self.runs, self.method
+            score = score_title(runs[0], method) if runs else score_name(task, method)
+            title, subtitle = f"{task.name}{shots}: {score}", experiment.id
         done = self._sweep.done if self._sweep else None
         key = (done, self.method, self._jobs.is_running, self._tests)
         return Contents(title, subtitle, (id(experiment), subtitle), key, self._display)
