@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -130,6 +131,15 @@ def scratch_dir() -> Path:
 
 def gguf_dir() -> Path:
     return platformdirs.user_cache_path("lmtui") / "gguf"
+
+
+def sources_dir() -> Path:
+    return platformdirs.user_cache_path("lmtui") / "sources"
+
+
+def environment_dir() -> Path:
+    """Returns the folder for what belongs to this installation, and not to one of its users."""
+    return Path(sys.prefix) / "share" / "lmtui"
 
 
 def prefixes_dir() -> Path:
