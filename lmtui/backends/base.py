@@ -11,8 +11,9 @@ import msgspec
 import numpy as np
 from msgspec import structs
 
+from lmtui.backends.ablation import check_means
 from lmtui.backends.control_vector import Array, SteeringTarget, offsets
-from lmtui.backends.intervention import UNCHANGED, Head, Intervention
+from lmtui.backends.intervention import UNCHANGED, AblatedHead, Intervention
 from lmtui.backends.prefix_files import CacheSnapshot, Header, Prefix
 from lmtui.backends.prefixes import FEWEST_TOKENS, PrefixStore, is_worth_copying
 from lmtui.backends.rows import Logits, Rows
@@ -319,6 +320,7 @@ class Backend(ABC):
         before, steering = self.intervention, intervention.steering
         if (steering, intervention.ablated) != (before.steering, before.ablated):
             added = offsets(steering, self.target) if steering else {}
+            check_means(intervention.ablated, lambda: self.target)
             self._intervene(added, intervention.ablated)
         if self._switch_adapter and intervention.adapter != self.intervention.adapter:
             self._switch_adapter(intervention.adapter)
@@ -578,7 +580,7 @@ class Backend(ABC):
         """Frees the model."""
 
     @abstractmethod
-    def _intervene(self, added: dict[int, Array], heads: tuple[Head, ...]) -> None:
+    def _intervene(self, added: dict[int, Array], heads: tuple[AblatedHead, ...]) -> None:
         """Adds these after their layers, and zeroes these heads. If it refuses, nothing changes."""
 
     @abstractmethod

@@ -23,7 +23,7 @@ Array = NDArray[np.float32]
 FIRST_LAYER = 2
 FINGERPRINT_TOKENS = (40, 80, 120, 160)
 FINGERPRINT_WIDTH = 64
-_SAME_WEIGHTS = 0.7
+SAME_WEIGHTS = 0.7
 """The cosine of two fingerprints. A quantization or a fine-tune stays near 1, a stranger near 0."""
 _ARCHITECTURE = "controlvector"
 _SAME_FAMILY = {
@@ -161,7 +161,7 @@ def _misfit(vector: ControlVector, model: SteeringTarget) -> str | None:
         return f"it reaches layer {last}, and the model has {model.layers}"
     if own.fingerprint and len(own.fingerprint) == len(model.fingerprint):
         first, second = np.array(own.fingerprint), np.array(model.fingerprint)
-        if first @ second < _SAME_WEIGHTS * np.linalg.norm(first) * np.linalg.norm(second):
+        if first @ second < SAME_WEIGHTS * np.linalg.norm(first) * np.linalg.norm(second):
             return "the two have the same shape, but unrelated weights"
     elif own.family and model.family and _family(own.family) != _family(model.family):
         return f"its architecture is {own.family}, and the model's is {model.family}"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from msgspec import UNSET, Struct, UnsetType, structs
 
+from lmtui.backends.head_means import HeadMeans, MeanSource
 from lmtui.text.images import ImageFile
 from lmtui.util.errors import LmtuiError, shortened
 from lmtui.util.files import user_path
@@ -27,6 +28,14 @@ class Head(NamedTuple):
     def __str__(self) -> str:
         return f"{self.layer}.{self.head}"
 
+    @property
+    def name(self) -> str:
+        return str(self)
+
+    @property
+    def place(self) -> Self:
+        return self
+
     @classmethod
     def parse(cls, text: str) -> Self:
         parts = text.strip().split(".")
@@ -35,6 +44,59 @@ class Head(NamedTuple):
         if not all(map(int, parts)):
             raise LmtuiError(f"There is no head {text.strip()}: layers and heads count from 1.")
         return cls(*map(int, parts))
+
+
+class MeanHead(Struct, frozen=True, omit_defaults=True):
+    """A head whose output is replaced by its mean. Without `over`, that is still to be measured,
+    on the prompts of the task that is run."""
+
+    layer: int
+    head: int
+    over: MeanSource | None = None
+    output: bytes = b""
+    fingerprint: bytes = b""
+    """Both are as in `HeadMeans`. They are held here, so that nothing needs the file again."""
+    path: str = ""
+    """The file that the mean was read from, if any."""
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.path}" if self.path else self.name
+
+    @property
+    def name(self) -> str:
+        return f"{self.place}:mean"
+
+    @property
+    def place(self) -> Head:
+        return Head(self.layer, self.head)
+
+    @classmethod
+    def of(cls, place: Head, means: HeadMeans, path: str = "") -> Self:
+        counts = {layer: len(row) for layer, row in enumerate(means.outputs, 1) if row}
+        check_heads(means.over.model, [place], counts, len(means.outputs))
+        output = means.outputs[place.layer - 1][place.head - 1]
+        return cls(*place, means.over, output, means.fingerprint, path)
+
+
+AblatedHead = Head | MeanHead
+"""A plain `Head` is zeroed."""
+
+
+def parse_ablated(text: str) -> AblatedHead:
+    """Parses `LAYER.HEAD`, `LAYER.HEAD:mean` or `LAYER.HEAD:mean=FILE`."""
+    name, colon, how = text.strip().partition(":")
+    place, (kind, equals, file) = Head.parse(name), how.partition("=")
+    if not colon or how == "zero":
+        return place
+    if kind != "mean":
+        raise LmtuiError(
+            f"A head is ablated to zero, as {place}, or to its mean, as {place}:mean. "
+            f"There is no '{shortened(how)}'."
+        )
+    if not equals:
+        return MeanHead(*place)
+    path = user_path(file).absolute()
+    return MeanHead.of(place, HeadMeans.read(path), str(path))
 
 
 class Steering(Struct, frozen=True, kw_only=True):
@@ -94,8 +156,8 @@ class Steering(Struct, frozen=True, kw_only=True):
 
 Steer = str | Path | Steering | Mapping[Any, float] | Iterable[str | Path | Steering]
 """Vectors as a script gives them: "mood.gguf:0.5", {"mood.gguf": 0.5}, or a list of files."""
-Ablate = str | Iterable[str | tuple[int, int]]
-"""Heads as a script gives them: "10.7", or a list of such names or of (layer, head)."""
+Ablate = str | Iterable[str | tuple[int, int] | MeanHead]
+"""Heads as a script gives them: "10.7", "10.7:mean", or a list of those or of (layer, head)."""
 
 
 class Intervention(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -108,8 +170,8 @@ class Intervention(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Whether a model with LongRoPE uses its long factors. `Backend.resolve` sets it."""
     steering: tuple[Steering, ...] = ()
     """Their sum is added to the residual stream at every position, the prompt's too."""
-    ablated: tuple[Head, ...] = ()
-    """The heads whose output is zeroed, at every position."""
+    ablated: tuple[AblatedHead, ...] = ()
+    """The heads whose output is zero, or its mean, at every position."""
     images: tuple[ImageFile, ...] = ()
     """Those that the ids hold placeholders for, in their order."""
 
@@ -121,10 +183,23 @@ class Intervention(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def summary(self) -> str:
         """The vectors and the heads, in a few words. Empty if there are none."""
         parts = [str(each) for each in self.steering]
-        if self.ablated:
-            noun = "head" if len(self.ablated) == 1 else "heads"
-            parts.append(f"{noun} {' '.join(map(str, self.ablated))} off")
+        groups: dict[str, list[str]] = {}
+        for head in self.ablated:
+            groups.setdefault(_manner(head), []).append(str(head.place))
+        for manner, names in groups.items():
+            parts.append(f"{'head' if len(names) == 1 else 'heads'} {' '.join(names)} {manner}")
         return ", ".join(parts)
+
+    @property
+    def lacks_means(self) -> bool:
+        """Whether it holds a head whose mean is still to be measured."""
+        return any(map(_lacks_mean, self.ablated))
+
+    def with_means(self, means: HeadMeans) -> Self:
+        """Gives its mean to each head that lacks one."""
+        return self.with_ablated(
+            MeanHead.of(each.place, means) if _lacks_mean(each) else each for each in self.ablated
+        )
 
     def with_steering(self, steering: Iterable[Steering]) -> Self:
         return structs.replace(self, steering=tuple(each for each in steering if each.strength))
@@ -132,15 +207,19 @@ class Intervention(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def with_images(self, images: Iterable[ImageFile]) -> Self:
         return structs.replace(self, images=tuple(images))
 
-    def with_ablated(self, heads: Iterable[Head]) -> Self:
-        return structs.replace(self, ablated=tuple(sorted(set(heads))))
+    def with_ablated(self, heads: Iterable[AblatedHead]) -> Self:
+        """Of two ways to ablate one head, the later holds."""
+        by_place = {each.place: each for each in heads}
+        return structs.replace(self, ablated=tuple(by_place[each] for each in sorted(by_place)))
 
 
 UNCHANGED = Intervention()
 """The model as it was loaded."""
 
 
-def check_heads(name: str, heads: Iterable[Head], counts: Mapping[int, int], layers: int) -> None:
+def check_heads(
+    name: str, heads: Iterable[AblatedHead], counts: Mapping[int, int], layers: int
+) -> None:
     """Refuses a head that cannot be ablated. `counts` has the number of heads of each layer in
     which they can be told apart."""
     for head in heads:
@@ -154,7 +233,14 @@ def check_heads(name: str, heads: Iterable[Head], counts: Mapping[int, int], lay
             reason = f"that layer has heads from 1 to {counts[head.layer]}"
         else:
             continue
-        raise LmtuiError(f"Head {head} of {name} cannot be switched off: {reason}.")
+        raise LmtuiError(f"Head {head.place} of {name} cannot be switched off: {reason}.")
+
+
+def heads_named(text: str, now: Iterable[AblatedHead]) -> tuple[AblatedHead, ...]:
+    """Parses heads between spaces or commas. One of `now` that is named again keeps its mean."""
+    known = {each.name: each for each in now}
+    words = text.replace(",", " ").split()
+    return UNCHANGED.with_ablated(known.get(word) or parse_ablated(word) for word in words).ablated
 
 
 def split_layers(text: str) -> tuple[str, tuple[int, int] | UnsetType]:
@@ -189,6 +275,20 @@ def read_vector_file(path: Path) -> bytes:
     return data
 
 
+def _lacks_mean(head: AblatedHead) -> bool:
+    return isinstance(head, MeanHead) and head.over is None
+
+
+def _manner(head: AblatedHead) -> str:
+    """Says how a head is ablated. Saved means are told apart, since results are named by this."""
+    if not isinstance(head, MeanHead):
+        return "off"
+    if not (head.path and head.over):
+        return "at the mean"
+    digest = hashlib.sha256(repr(head.over).encode()).hexdigest()
+    return f"at the mean over {head.over.task} {digest[:7]}"
+
+
 def _vectors(steer: Any) -> list[Steering]:
     if isinstance(steer, Mapping):
         return [Steering.of(path, strength) for path, strength in steer.items()]
@@ -201,10 +301,12 @@ def _vectors(steer: Any) -> list[Steering]:
     raise LmtuiError(f'Give steer= as "FILE.gguf:0.5" or {{"FILE.gguf": 0.5}}, not {steer!r}.')
 
 
-def _heads(ablate: Any) -> list[Head]:
+def _heads(ablate: Any) -> list[AblatedHead]:
     """Parses `ablate=`. A float is refused, since 10.10 would be taken for 10.1."""
     if isinstance(ablate, str):
-        return [Head.parse(ablate)]
+        return [parse_ablated(ablate)]
+    if isinstance(ablate, AblatedHead):
+        return [ablate]
     if isinstance(ablate, tuple | list) and [type(each) for each in ablate] == [int, int]:
         return [Head.parse(f"{ablate[0]}.{ablate[1]}")]
     if isinstance(ablate, Iterable | None):

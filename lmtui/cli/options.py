@@ -229,8 +229,9 @@ def intervention_options(command: Command) -> Command:
         click.option(
             "--ablate",
             multiple=True,
-            metavar="LAYER.HEAD",
-            help="Switch this attention head off, counting from 1. Repeat it for more.",
+            metavar="LAYER.HEAD[:mean[=FILE]]",
+            help="Set this attention head, counting from 1, to zero or to its mean: over the "
+            "task's prompts, or as saved in FILE. Repeat it for more.",
         ),
     )(gathered)
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import msgspec
 from msgspec import Struct, structs
 
-from lmtui.backends.intervention import UNCHANGED, Head, Intervention, Steering
+from lmtui.backends.intervention import UNCHANGED, AblatedHead, Intervention, Steering
 from lmtui.decoding.events import Candidate, Reason
 from lmtui.decoding.request import Request
 from lmtui.decoding.settings import Settings
@@ -72,7 +72,7 @@ class Change(Struct, frozen=True, kw_only=True):
     settings: dict[str, Any] = {}
     """Fields of `Settings`."""
     steering: tuple[Steering, ...] | None = None
-    ablated: tuple[Head, ...] | None = None
+    ablated: tuple[AblatedHead, ...] | None = None
     adapter: bool | None = None
     """Whether the model's adapter applies."""
     model: ModelOptions | None = None

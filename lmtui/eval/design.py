@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from msgspec import Struct, structs
 
-from lmtui.backends.intervention import Head, Intervention, Steering
+from lmtui.backends.intervention import AblatedHead, Intervention, Steering
 from lmtui.eval import custom
 from lmtui.models.options import ModelOptions
 from lmtui.tasks.building import check_system
@@ -130,7 +130,7 @@ class Design(Struct, frozen=True, kw_only=True, dict=True):
     """Also ask each row with its options in every other rotation, to show position bias."""
     steer: tuple[Steering, ...] = ()
     """The steering vectors of every run, given as they are to `Model.generate`."""
-    ablate: tuple[Head, ...] = ()
+    ablate: tuple[AblatedHead, ...] = ()
     """The heads that are switched off in every run."""
     date: str | None = None
     """The day that chat templates see, as YYYY-MM-DD. By default, the day when the sweep began."""

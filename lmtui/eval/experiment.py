@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import islice, takewhile
@@ -13,14 +13,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 from msgspec import structs
 
+from lmtui.backends.head_means import HeadMeans
 from lmtui.eval import metrics
 from lmtui.eval.checkpoint import ExperimentLog, date_of
 from lmtui.eval.design import MAX_ITEMS, Cell, Design, sample_places
 from lmtui.eval.formats import in_format
-from lmtui.eval.grading import Grade, Grader, Query, best_label, option_names
+from lmtui.eval.grading import Grade, GradedModel, Grader, Query, best_label, option_names
 from lmtui.eval.rescoring import rescore
 from lmtui.eval.results import Item, Results, Run, calibrate
 from lmtui.eval.retrieval import Retriever
+from lmtui.eval.run_prompts import RunPrompts
 from lmtui.eval.shots import Draw, make_retriever
 from lmtui.result import Provenance
 from lmtui.tasks.building import use_chat, with_system
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 _BATCH = 32
 _Priors = dict[tuple[str, ...], list[float]]
 """The log-probabilities of options with no prompt, which every run on a model shares."""
+_MeansOf = Callable[[RunPrompts], HeadMeans]
 
 
 class _Data(NamedTuple):
@@ -49,6 +52,7 @@ class _Data(NamedTuple):
     """The rows that shots come from."""
     hashes: dict[str, str]
     retriever: Retriever | None
+    test_file: list[Row]
 
 
 class _Planned(NamedTuple):
@@ -83,14 +87,20 @@ class Experiment:
             for cell in widest.values():  # each has enough shots
                 Draw(data.pool, cell._replace(corrupt=0), design.balanced).for_item(data.test[0])
 
-    def run(self, runner: "Runner") -> Iterator[Run]:
+    def first_prompts(self, runner: GradedModel) -> RunPrompts:
+        """Returns the prompts of the first run, and scores nothing."""
+        cell = self._plan(use_chat(runner.tokenizer, self.design.chat))[0].cell
+        return _RunScorer(self.design, self._data[cell.wording], runner, 0, cell, {}).prompts
+
+    def run(self, runner: "Runner", means_of: _MeansOf | None = None) -> Iterator[Run]:
         """Yields each run in parts.
 
-        What an interrupted sweep had finished comes first, at no cost.
+        What an interrupted sweep had finished comes first, at no cost. `means_of` measures the
+        heads' means for each run, if the design ablates to them.
         """
         raised = [*self._warnings, *(runner.info.warnings or ())]
         with ExitStack() as held:
-            parts = self._parts(runner.with_intervention(self.design.intervention), held)
+            parts = self._parts(runner, means_of, held)
             while True:
                 with frozen_date(self._date), recording_warnings(raised):
                     part = next(parts, None)
@@ -98,10 +108,10 @@ class Experiment:
                     return
                 yield structs.replace(part, warnings=list(dict.fromkeys([*raised, *part.warnings])))
 
-    def _parts(self, runner: "Runner", held: ExitStack) -> Iterator[Run]:
-        design = self.design
+    def _parts(self, plain: "Runner", means_of: _MeansOf | None, held: ExitStack) -> Iterator[Run]:
+        design, runner = self.design, plain.with_intervention(self.design.intervention)
         plan = self._plan(use_chat(runner.tokenizer, design.chat))
-        facts = {
+        facts: dict[str, object] = {
             "date": self._date,
             "versions": Provenance.of(runner.info).versions,
             "planned": sum(len(self._data[each.cell.wording].test) for each in plan),
@@ -113,7 +123,12 @@ class Experiment:
         scored: dict[str, list[Run]] = {}  # two conditions may share a run by chance
         priors: _Priors = {}
         for number, cell, prompts in plan:
-            scorer = _RunScorer(design, self._data[cell.wording], runner, number, cell, priors)
+            data = self._data[cell.wording]
+            if means_of and design.intervention.lacks_means:
+                means = means_of(_RunScorer(design, data, plain, number, cell, {}).prompts)
+                runner = plain.with_intervention(design.intervention.with_means(means))
+                facts["means_over"], priors = means.over, {}
+            scorer = _RunScorer(design, data, runner, number, cell, priors)
             checkpoint = checkpoints[cell.wording]
             if prompts not in scored:
                 kept = checkpoint.parts(number, scorer.thinking, scorer.room)
@@ -175,7 +190,7 @@ class Experiment:
         retriever = next((data.retriever for data in self._data if data.hashes == hashes), None)
         if design.retrieve and not retriever:
             retriever = make_retriever(design, task, pool, report)
-        return _Data(test, places if design.limit else [], pool, hashes, retriever)
+        return _Data(test, places if design.limit else [], pool, hashes, retriever, rows)
 
     def _rows(self, task: Task, name: str | None, labels: str | None) -> list[Row]:
         """Reads a file's rows.
@@ -218,7 +233,7 @@ class _RunScorer:
         self,
         design: Design,
         data: _Data,
-        runner: "Runner",
+        runner: GradedModel,
         number: int,
         cell: Cell,
         priors: _Priors,
@@ -242,6 +257,17 @@ class _RunScorer:
         self._priors = priors
         self._biases: dict[tuple[int, ...], list[float]] = {}
         self.thinking = self._grader.encoder.thinking
+
+    @property
+    def prompts(self) -> RunPrompts:
+        def ask(number: int) -> Query | None:
+            asked = self._ask(number)
+            return asked.query if asked else None
+
+        data, encoder = self._data, self._grader.encoder
+        return RunPrompts(
+            self._draw, encoder, data.pool, data.test_file, data.hashes, len(data.test), ask
+        )
 
     def can_resume(self, part: Run) -> bool:
         """Whether a checkpoint's part had this run's prompts. A release may word a chat anew."""

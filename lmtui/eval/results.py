@@ -8,6 +8,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct, structs
 
+from lmtui.backends.head_means import MeanSource
 from lmtui.eval import metrics
 from lmtui.eval.design import ANSWER_TOKENS, Design
 from lmtui.eval.leaks import leak_warning
@@ -137,6 +138,8 @@ class Run(Struct, kw_only=True, tag_field="event", tag="run"):
     date: str = ""
     """The day that chat templates saw."""
     versions: dict[str, str] = {}
+    means_over: MeanSource | None = None
+    """What the run took its own means over, if it ablates heads to them."""
     warnings: list[str] = []
     """Those that were raised while its data was read, its model loaded and its items scored."""
     cautions: list[str] = []

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from lmtui.backends.head_means import HeadMeans
 from lmtui.eval import checkpoint, store
 from lmtui.eval.design import Design
 from lmtui.eval.experiment import Experiment
 from lmtui.eval.rescoring import scored_by
 from lmtui.eval.results import Results, Run
+from lmtui.eval.run_prompts import RunPrompts
+from lmtui.inspection.job import inspected
 from lmtui.jobs import Job, LoadedModel, StandaloneJob
 from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.util.errors import LmtuiError, warn
@@ -19,7 +22,10 @@ class RunExperiment(Job[Run], frozen=True, dict=True):
     design: Design
 
     def run(self, model: LoadedModel) -> Iterator[Run]:
-        return self.prepare(model.report).run(model.runner)
+        def means_of(prompts: RunPrompts) -> HeadMeans:
+            return prompts.head_means(inspected(model), model.report)
+
+        return self.prepare(model.report).run(model.runner, means_of)
 
     def prepare(self, report: Report) -> Experiment:
         """Reads and checks the data, once. Call it to see mistakes before a model loads."""

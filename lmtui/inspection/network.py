@@ -13,6 +13,7 @@ from msgspec import UNSET, structs
 from numpy.typing import NDArray
 
 from lmtui.backends import loading
+from lmtui.backends.ablation import check_means
 from lmtui.backends.control_vector import offsets
 from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.decoding.events import Guess
@@ -139,6 +140,7 @@ class InspectedModel:
         if self._adapter and not intervention.adapter:
             raise LmtuiError("To look inside the model without its adapter, load it without.")
         added = offsets(intervention.steering, self.target()) if intervention.steering else {}
+        check_means(intervention.ablated, self.target)
         self.view.apply(added, intervention.ablated)
         self.intervention = intervention
 

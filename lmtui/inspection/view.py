@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lmtui.backends.ablation import ablate
 from lmtui.backends.control_vector import SteeringTarget
-from lmtui.backends.intervention import Head, check_heads
+from lmtui.backends.intervention import AblatedHead, check_heads
 from lmtui.util.errors import LmtuiError
 
 Array = NDArray[np.float32]
@@ -120,8 +121,8 @@ class HookedModel(ABC):
         self._checked: set[Site] = set()
         self._standing: dict[Point, Hook] = {}
 
-    def apply(self, offsets: Mapping[int, Array], ablated: Sequence[Head]) -> None:
-        """Adds to the residual stream after these layers, and zeroes these heads, from now on.
+    def apply(self, offsets: Mapping[int, Array], ablated: Sequence[AblatedHead]) -> None:
+        """Adds to the residual stream after these layers, and ablates these heads, from now on.
 
         It happens at every position, before a hook sees the activation.
         """
@@ -130,8 +131,8 @@ class HookedModel(ABC):
         for layer, offset in offsets.items():
             standing[Point(Site.RESIDUAL, layer)] = partial(np.add, offset)
         for layer in {head.layer for head in ablated}:
-            places = [head.head - 1 for head in ablated if head.layer == layer]
-            standing[Point(Site.HEADS, layer)] = partial(_zeroed, places)
+            own = [head for head in ablated if head.layer == layer]
+            standing[Point(Site.HEADS, layer)] = partial(ablate, own)
         for point in standing:
             self.require(point)
         self._standing = standing
@@ -272,11 +273,6 @@ class HookedModel(ABC):
 def probe_ids(vocabulary: int) -> list[int]:
     """Returns a short input, on which a view finds its hook points and checks them."""
     return [token % vocabulary for token in (11, 257, 13, 262, 29, 40, 71)]
-
-
-def _zeroed(places: list[int], heads: Array) -> Array:
-    heads[:, places] = 0
-    return heads
 
 
 def _in_turn(first: Hook, second: Hook, activation: Array) -> Array | None:

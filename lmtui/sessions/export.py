@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from lmtui.backends.intervention import Intervention
+from lmtui.backends.intervention import Intervention, MeanHead
 from lmtui.decoding.settings import Settings
 from lmtui.models.options import ModelInfo
 from lmtui.sessions.branch import Branch, Passage
@@ -103,7 +103,11 @@ def _without_paths(model: ModelInfo) -> ModelInfo:
 
 
 def _by_file_name(applied: Intervention) -> Intervention:
-    return applied.with_steering(
+    heads = (
+        structs.replace(each, path=Path(each.path).name) if isinstance(each, MeanHead) else each
+        for each in applied.ablated
+    )
+    return applied.with_ablated(heads).with_steering(
         structs.replace(each, path=Path(each.path).name) for each in applied.steering
     )
 

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, overload
 from textual.screen import ModalScreen
 from textual.worker import Worker
 
-from lmtui.backends.intervention import UNCHANGED, Head, Intervention
+from lmtui.backends.intervention import UNCHANGED, AblatedHead, Intervention
 from lmtui.host.engine import Engine
 from lmtui.host.process import Callbacks, Unloaded, WorkerPool
 from lmtui.jobs import Event, StandaloneJob
@@ -59,9 +59,11 @@ class Applied:
         for listener in self._listeners:
             listener()
 
-    def toggle_head(self, head: Head) -> None:
+    def toggle_head(self, head: AblatedHead) -> None:
         """Switches a head off, or on again."""
-        self.set(self.intervention.with_ablated(set(self.intervention.ablated) ^ {head}))
+        now = self.intervention.ablated
+        others = [each for each in now if each.place != head.place]
+        self.set(self.intervention.with_ablated(others if len(others) < len(now) else [*now, head]))
 
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from msgspec import Struct, structs
 
-from lmtui.backends.intervention import Head, Intervention, Steering
+from lmtui.backends.intervention import AblatedHead, Intervention, Steering
 from lmtui.decoding import notation
 from lmtui.decoding.settings import Settings, is_list
 from lmtui.models.options import ModelOptions
@@ -113,10 +113,10 @@ class ShellCommand:
         return self.flags(model=options.model).fields(options, taken)
 
     def steering(
-        self, vectors: Iterable[Steering], heads: Iterable[Head], prefix: str = ""
+        self, vectors: Iterable[Steering], heads: Iterable[AblatedHead], prefix: str = ""
     ) -> Self:
         steer = [f"{v.path}{v.label.removeprefix(v.name)}:{v.strength!r}" for v in vectors]
-        return self.flags(**{f"{prefix}steer": steer, f"{prefix}ablate": list(heads)})
+        return self.flags(**{f"{prefix}steer": steer, f"{prefix}ablate": list(map(str, heads))})
 
     def intervention(self, applied: Intervention) -> Self:
         if not applied.adapter:

@@ -19,7 +19,7 @@ from lmtui.util.tables import as_csv, as_json
 from lmtui.util.upgrades import VERSION
 
 ResultKind = Literal["experiment", "harness", "score", "comparison"]
-Output = Literal[ResultKind, "export", "figure", "table", "gguf", "vector", "task"]
+Output = Literal[ResultKind, "export", "figure", "table", "gguf", "vector", "means", "task"]
 """What lmtui writes at a path of the user's choice."""
 Kind = Output | Literal["model", "session", "settings", "data", "text", "binary"]
 
@@ -36,6 +36,7 @@ _DESCRIPTIONS: dict[Kind, str] = {
     "table": "a table",
     "gguf": "a GGUF model",
     "vector": "a steering vector",
+    "means": "the means of a model's heads",
     "task": "a task",
     "model": "a part of a model",
     "session": "a session",

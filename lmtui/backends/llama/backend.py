@@ -13,7 +13,7 @@ import numpy as np
 
 from lmtui.backends.base import MAX_SEQUENCES, Backend
 from lmtui.backends.control_vector import Array, SteeringTarget
-from lmtui.backends.intervention import UNCHANGED, Head
+from lmtui.backends.intervention import UNCHANGED, AblatedHead
 from lmtui.backends.llama.graph import Watcher
 from lmtui.backends.llama.header import layer_matrix_types
 from lmtui.backends.llama.interventions import Ablation, set_control_vector, target_of
@@ -199,7 +199,7 @@ class LlamaBackend(Backend):
             fork.attach_adapter(fork.switch_adapter)
         return fork
 
-    def _intervene(self, added: dict[int, Array], heads: tuple[Head, ...]) -> None:
+    def _intervene(self, added: dict[int, Array], heads: tuple[AblatedHead, ...]) -> None:
         had_ablation = self._ablation is not None
         try:
             self._check_steerable(added)

@@ -1,6 +1,6 @@
 """Steering and ablation in a llama.cpp context.
 
-Steering uses its own control vector. A head is ablated by zeroing its part of a node as that is
+Steering uses its own control vector. A head is ablated by overwriting its part of a node as that is
 computed.
 """
 
@@ -14,6 +14,7 @@ from typing import Any
 import llama_cpp
 import numpy as np
 
+from lmtui.backends.ablation import ablate, output_of
 from lmtui.backends.control_vector import (
     FINGERPRINT_TOKENS,
     FINGERPRINT_WIDTH,
@@ -21,7 +22,7 @@ from lmtui.backends.control_vector import (
     Array,
     SteeringTarget,
 )
-from lmtui.backends.intervention import Head, check_heads
+from lmtui.backends.intervention import AblatedHead, check_heads
 from lmtui.backends.llama.ggml import Tensor
 from lmtui.backends.llama.graph import Node, Traced, Visit, Watcher, head_outputs
 from lmtui.backends.llama.header import read_header
@@ -81,9 +82,10 @@ class Ablation:
         self._layers = llama_cpp.llama_model_n_layer(model.pointer)
         self._nodes: dict[int, Node] = {}
         self._counts: dict[int, int] = {}
+        self._widths: dict[int, int] = {}
         self._uses: Counter[str] = Counter()
         """How often one graph has each name."""
-        self._off: dict[str, list[Head]] = {}  # by the name of their node
+        self._off: dict[str, list[AblatedHead]] = {}  # by the name of their node
         self._trace: list[Traced] | None = None
 
     def find_heads(self, run_a_pass: Callable[[], object]) -> None:
@@ -101,10 +103,13 @@ class Ablation:
             is_named = f"-{layer - 1}" in node.name  # other names change with the batch
             if count and is_named and tensor.is_plain and tensor.shape[-1] % count == 0:
                 self._nodes[layer], self._counts[layer] = node, count
+                self._widths[layer] = tensor.shape[-1] // count
 
-    def set(self, heads: tuple[Head, ...]) -> None:
+    def set(self, heads: tuple[AblatedHead, ...]) -> None:
         """Sets the heads to ablate. If it refuses, nothing has changed."""
         check_heads(self._name, heads, self._counts, self._layers)
+        for head in heads:
+            output_of(head, self._widths[head.layer])
         self._off = {}
         for head in heads:
             self._off.setdefault(self._nodes[head.layer].name, []).append(head)
@@ -130,10 +135,9 @@ class Ablation:
             return None
         # A hybrid model splits a pass into several graphs, through which the count goes on.
         distance = node.occurrence - self._nodes[heads[0].layer].occurrence
-        return None if distance % self._uses[node.name] else partial(self._zero, heads)
+        return None if distance % self._uses[node.name] else partial(self._overwrite, heads)
 
-    def _zero(self, heads: list[Head], tensor: Tensor) -> None:
+    def _overwrite(self, heads: list[AblatedHead], tensor: Tensor) -> None:
         count = self._counts[heads[0].layer]
         values = tensor.read().reshape(-1, count, tensor.shape[-1] // count)
-        values[:, [head.head - 1 for head in heads]] = 0
-        tensor.write(values)
+        tensor.write(ablate(heads, values))

@@ -12,7 +12,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from lmtui.backends.base import MAX_SEQUENCES, Backend
 from lmtui.backends.control_vector import Array, SteeringTarget
-from lmtui.backends.intervention import UNCHANGED, Head, Intervention
+from lmtui.backends.intervention import UNCHANGED, AblatedHead, Intervention
 from lmtui.backends.prefix_files import CacheSnapshot
 from lmtui.backends.pytorch.attention import AttentionLayout
 from lmtui.backends.pytorch.cache import KvCache
@@ -151,7 +151,7 @@ class TorchBackend(Backend):
         self._hooks = self._hooks or InterventionHooks(self.name, self.model)
         return self._hooks
 
-    def _intervene(self, added: dict[int, Array], heads: tuple[Head, ...]) -> None:
+    def _intervene(self, added: dict[int, Array], heads: tuple[AblatedHead, ...]) -> None:
         self._intervention_hooks().set(added, heads)
 
     def _key_recordings(self) -> None:

@@ -11,13 +11,14 @@ from typing import Any
 
 import torch
 
+from lmtui.backends.ablation import output_of
 from lmtui.backends.control_vector import (
     FINGERPRINT_TOKENS,
     FINGERPRINT_WIDTH,
     Array,
     SteeringTarget,
 )
-from lmtui.backends.intervention import Head, check_heads
+from lmtui.backends.intervention import AblatedHead, check_heads
 from lmtui.backends.pytorch.layers import Layer, find_layout, hidden_state
 from lmtui.util.errors import LmtuiError
 
@@ -31,6 +32,8 @@ class InterventionHooks:
         """The layers that have a head off."""
         self._offsets: dict[int, torch.Tensor] = {}
         self._masks: dict[int, torch.Tensor] = {}
+        self._outputs: dict[int, torch.Tensor] = {}
+        """What the masked heads put out in place of their own."""
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -51,20 +54,23 @@ class InterventionHooks:
         )
 
     @torch.inference_mode()
-    def set(self, offsets: dict[int, Array], heads: tuple[Head, ...]) -> None:
+    def set(self, offsets: dict[int, Array], heads: tuple[AblatedHead, ...]) -> None:
         """Sets the offsets and the heads. If it refuses, nothing has changed."""
         if offsets:
             self._check_steerable()
         if heads:
             check_heads(self._name, heads, self._head_counts(), len(self.layers))
+        outputs = [output_of(each, self._shape(each.layer)[1]) for each in heads]
         self.steered = tuple(sorted(offsets))
         self.ablated = tuple(sorted({head.layer for head in heads}))
         for number, offset in offsets.items():
             self._kept(self._offsets, number, offset.shape).copy_(torch.from_numpy(offset))
         for number in self.ablated:
             self._kept(self._masks, number, (self.layers[number - 1].heads, 1)).fill_(1)
-        for layer, head in heads:
-            self._masks[layer][head - 1] = 0
+            self._kept(self._outputs, number, self._shape(number)).fill_(0)
+        for each, output in zip(heads, outputs, strict=True):
+            self._masks[each.layer][each.head - 1] = 0
+            self._outputs[each.layer][each.head - 1].copy_(torch.from_numpy(output))
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -77,7 +83,7 @@ class InterventionHooks:
             for number in self.ablated:
                 projection = self.layers[number - 1].projection
                 assert projection is not None
-                mask = partial(_mask, self._masks[number])
+                mask = partial(_mask, self._masks[number], self._outputs[number])
                 hooks.enter_context(projection.register_forward_pre_hook(mask))
             yield
 
@@ -88,6 +94,11 @@ class InterventionHooks:
             device = next(self.layers[number - 1].module.parameters()).device
             tensors[number] = torch.empty(shape, dtype=self._model.dtype, device=device)
         return tensors[number]
+
+    def _shape(self, number: int) -> tuple[int, int]:
+        """Returns how many heads a layer has, and the width of each."""
+        layer = self.layers[number - 1]
+        return layer.heads, layer.heads_width // layer.heads
 
     def _check_steerable(self) -> None:
         if not all(layer.is_plain for layer in self.layers):
@@ -112,6 +123,6 @@ def _add(offset: torch.Tensor, module: object, args: Any, output: Any) -> Any:
     return state if isinstance(output, torch.Tensor) else (state, *output[1:])
 
 
-def _mask(mask: torch.Tensor, module: object, args: Any) -> Any:
+def _mask(mask: torch.Tensor, outputs: torch.Tensor, module: object, args: Any) -> Any:
     heads = args[0].unflatten(-1, (len(mask), -1))  # (..., heads, head width)
-    return ((heads * mask).flatten(-2), *args[1:])
+    return (torch.addcmul(outputs.to(heads.dtype), heads, mask).flatten(-2), *args[1:])

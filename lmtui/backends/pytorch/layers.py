@@ -24,6 +24,8 @@ class Layer:
     heads: int = 0
     projection: Module | None = None
     """The linear layer that reads the heads' outputs, side by side."""
+    heads_width: int = 0
+    """The width of all that `projection` reads."""
     extra_outputs: int | None = None
     """How many values it returns after the hidden state; None if it returns that bare."""
     width: int = 0
@@ -144,7 +146,7 @@ class _Watcher(TorchFunctionMode):
             self._read_before_softmax.append(inputs[0])
         # A gate on the heads may be computed late, but from what the queries were made of.
         elif not any(inputs[0] is each for each in self._read_before_softmax):
-            layer.projection = module
+            layer.projection, layer.heads_width = module, inputs[0].shape[-1]
 
     def leave_part(self, module: Module, inputs: Any, output: Any) -> None:
         layer, weights = self._layers[-1], attention_weights(output, self._tokens)

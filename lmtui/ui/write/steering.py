@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from lmtui.backends.intervention import Head, Intervention, Steering, split_layers
+from lmtui.backends.intervention import Intervention, Steering, heads_named, split_layers
 from lmtui.decoding.jobs import TryIntervention
 from lmtui.host.process import Unloaded
 from lmtui.interpret.steering import library
@@ -75,7 +75,7 @@ class SteeringControls:
     def rows(self) -> list[SettingRow]:
         rows = [self._slider_row(entry) for entry in self._sliders.values()]
         if heads := self._applied.intervention.ablated:
-            names = " ".join(map(str, heads))
+            names = " ".join(each.name for each in heads)
             rows.append(
                 SettingRow(GROUP, "heads off", names, _ABOUT_HEADS, True, self._hint, self.ablate)
             )
@@ -137,14 +137,14 @@ class SteeringControls:
         )
 
     async def ablate(self) -> None:
-        text = " ".join(map(str, self._applied.intervention.ablated))
+        text = " ".join(each.name for each in self._applied.intervention.ablated)
         hint = "As LAYER.HEAD, counting from 1: 6.6 7.10. Leave it empty for none."
         await self._context.ask_until_valid("Heads to switch off", self.ablate_named, text, hint)
 
     async def ablate_named(self, text: str) -> None:
         """Ablates these heads alone. They are tried first, so that a mistake changes nothing."""
-        words = [] if text.strip() in ("none", "off") else text.replace(",", " ").split()
-        heads = [Head.parse(word) for word in words]
+        now = self._applied.intervention.ablated
+        heads = () if text.strip() in ("none", "off") else heads_named(text, now)
         was_writing = self._writer.is_running
         if heads:
             self._check_backend()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from lmtui.backends.intervention import Head, Intervention, Steering
+from lmtui.backends.intervention import AblatedHead, Intervention, Steering, heads_named
 from lmtui.comparison.replay import Change
 from lmtui.data.fields import as_text
 from lmtui.decoding import notation
@@ -52,7 +52,7 @@ class Variation:
     template: Task | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     steering: tuple[Steering, ...] | None = None
-    ablated: tuple[Head, ...] | None = None
+    ablated: tuple[AblatedHead, ...] | None = None
     adapter: bool | None = None
     model: ModelOptions | None = None
 
@@ -320,10 +320,10 @@ class Variations:
 
     async def _ablate(self, origin: _Origin, text: str) -> Variation:
         def changed(names: str) -> Variation:
-            words = [] if names.strip() in _NONE else names.replace(",", " ").split()
-            return Variation(ablated=Intervention.of(ablate=words).ablated)
+            heads = origin.intervention.ablated
+            return Variation(ablated=() if names.strip() in _NONE else heads_named(names, heads))
 
-        now = " ".join(map(str, origin.intervention.ablated))
+        now = " ".join(each.name for each in origin.intervention.ablated)
         return await self._given(text, changed, "Heads to switch off, as LAYER.HEAD", now)
 
     async def _quant(self, origin: _Origin, text: str) -> Variation:
