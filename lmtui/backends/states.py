@@ -75,6 +75,10 @@ class Forks(Generic[State]):
         self.keep_only(set(tails))
         return np.stack([rows[tail] for tail in tails])
 
+    def state_of(self, tail: Tail) -> State:
+        """Returns the state after one of the last call's tails."""
+        return self._states[tail]
+
     def keep_only(self, tails: set[Tail]) -> None:
         for tail in self._states.keys() - tails - {()}:
             self._release(self._states.pop(tail))

@@ -5,6 +5,8 @@ import pytest
 from exercising import exercise
 from shapes import PACKED, SHAPES, STATEFUL, assert_plain, backend_for, plain_logits
 
+from lmtui.backends.rows import Rows
+
 pytestmark = pytest.mark.slow
 PREFIX = [10 + number % 7 for number in range(100)]
 
@@ -29,6 +31,51 @@ def test_other_models_keep_the_state_of_what_is_shared(kind):
     for item in range(8):
         backend.logits_after(PREFIX, [[20 + item, 4, label] for label in (5, 6)])
     assert backend.tokens_read == 100 + 8 * 4
+
+
+def score_options(backend, prefix, questions, options):
+    """Checks every token of each option after each question, and returns the passes it took."""
+    texts = [(question + option, len(question)) for question in questions for option in options]
+    picks = [(ids[:at], ids[at]) for ids, given in texts for at in range(given, len(ids))]
+    found = [value for value, _ in backend.logprobs_after(prefix, picks)]
+    wanted = []
+    for ids, given in texts:
+        rows = Rows(plain_logits(backend.model, prefix + ids)).log_softmax()[len(prefix) :]
+        wanted += [rows[at - 1, ids[at]] for at in range(given, len(ids))]
+    np.testing.assert_allclose(found, wanted, atol=1e-3)
+    return backend.passes
+
+
+@pytest.mark.parametrize("kind", ["llama", "qwen3_5_text", "lfm2", "bloom", "gpt_neo"])
+def test_an_option_takes_no_pass_for_each_of_its_tokens(kind):
+    questions, options = [[20, 21], [22, 23, 24]], [list(range(30, 38)), list(range(40, 45))]
+    passes = score_options(backend_for(kind), PREFIX[:12], questions, options)
+    assert passes == (2 if kind in PACKED else 4)  # the prefix, each question, all options
+
+
+@pytest.mark.parametrize("kind", ["mamba", "gpt_neo", "openai-gpt"])
+def test_options_that_fill_the_context_are_not_padded_past_it(kind):
+    backend, prefix = backend_for(kind), (PREFIX * 6)[:588]
+    tails = [[20] * at for at in range(9, 13)] + [[21] * at for at in range(1, 9)]
+    rows = backend.logits_after(prefix, tails)
+    assert_plain(backend.model, prefix + tails[3], rows[3])
+    assert_plain(backend.model, prefix + tails[-1], rows[-1])
+
+
+def test_the_rows_of_a_tree_are_picked_where_the_last_states_are():
+    """On several cards, accelerate moves every tensor among the arguments to the first."""
+    backend, seen = backend_for("llama"), []
+
+    def note(module, inputs, named):
+        seen.append(named.get("logits_to_keep"))
+
+    head, shapes = backend.model.get_output_embeddings(), []
+    with (
+        backend.model.register_forward_pre_hook(note, with_kwargs=True),
+        head.register_forward_hook(lambda module, inputs, output: shapes.append(output.shape)),
+    ):
+        backend.logits_after(PREFIX, [[20, 21, 22], [23, 24]])
+    assert all(isinstance(each, int | None) for each in seen) and shapes[-1] == (1, 2, 64)
 
 
 @pytest.mark.parametrize("kind", ["gemma3_text", "qwen3_5_text", "mamba"])

@@ -70,3 +70,24 @@ def test_the_kernels_for_each_maker_give_the_plain_logits(name, use):
 def test_half_precision_does_not_make_unequal_tokens_tie():
     with lmtui.load(DISTIL, backend="torch", dtype="bfloat16") as model:
         assert len({each.p for each in model.next(CAT, top=30).candidates}) == 30
+
+
+def test_pythia_scores_in_as_few_passes_as_gpt2(loaded):
+    """Its logits pass 1,000, so it rounds ten times as coarsely."""
+    rows = [
+        ("The road was wet because", " it had rained all night.", " the baker sold his bread."),
+        ("She lost her key, so", " she rang for a locksmith.", " she watered the roses."),
+        ("The ice melted because", " the sun came out at noon.", " the cat was asleep."),
+    ]
+    passes = []
+    for model in (loaded(GPT2, "torch"), loaded("EleutherAI/pythia-70m", "torch")):
+        backend, encode = model.local.backend, model.tokenizer.encode
+        texts = [(encode(row[0] + end), len(encode(row[0]))) for row in rows for end in row[1:]]
+        before = backend.passes
+        found = model.runner.logprobs(texts)
+        passes.append(backend.passes - before)
+    assert passes == [1, 1]
+    for (ids, given), value in zip(texts, found, strict=True):
+        plain = plain_logprobs("EleutherAI/pythia-70m", ids)
+        wanted = sum(plain[at - 1, ids[at]] for at in range(given, len(ids)))
+        assert value == pytest.approx(wanted, abs=0.02)

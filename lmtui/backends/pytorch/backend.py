@@ -37,6 +37,9 @@ _UNSTATED_CONTEXT = 8192
 _BATCH_SLOTS = 16_384
 """A batch may fill this many slots even where one text may not."""
 _HALF_PRECISION_KL = 0.02
+_FP32_ERROR = 2e-3
+"""In a log-probability, for logits of up to 100. Rounding grows with them, and Pythia's pass
+1,000."""
 # The self-checks read these, as a prefix and its tails.
 _PROBE_PREFIX = (11, 257, 13, 262)
 _PROBE_TAILS = ((29, 407, 373), (290, 13), (29, 318))
@@ -359,7 +362,8 @@ class TorchBackend(Backend):
         if np.isnan(found.numpy()).any():
             return False
         if self.precision == "fp32":
-            return bool(np.allclose(found.log_softmax(), logprobs, atol=2e-3))
+            scale = max(float(np.abs(found.numpy().max(axis=1)).max()) / 100, 1)
+            return bool(np.allclose(found.log_softmax(), logprobs, atol=_FP32_ERROR * scale))
         # Half precision rounds differently under another kernel.
         return max(found.divergence_from(logprobs)) < _HALF_PRECISION_KL
 

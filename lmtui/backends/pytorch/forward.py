@@ -49,14 +49,34 @@ class Forward:
                 places = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
                 positions = places + cache.get_seq_length()
             options["position_ids"] = positions + self.position_shift
-        if can_trim := "logits_to_keep" in self.arguments:
+        if isinstance(keep, int) and "logits_to_keep" in self.arguments:
             options["logits_to_keep"] = keep
-        with self._rope():
+        with self._rope(), self._picking(keep, ids.shape) as picked:
             output = self.model(ids, **options)
         logits = output.logits
-        if not can_trim:
+        if not picked:
             logits = logits[:, -keep:] if isinstance(keep, int) else logits[:, keep]
         return logits, getattr(output, self.cache_argument or "cache", None)
+
+    @contextmanager
+    def _picking(self, keep: int | torch.Tensor, shape: torch.Size) -> Iterator[list[object]]:
+        """Lets only these places through the output layer. The list tells whether that happened.
+
+        As `logits_to_keep` they would be moved to the first card, and the last layer's states may
+        be on another.
+        """
+        picked: list[object] = []
+
+        def pick(module: object, inputs: Any) -> Any:
+            if not inputs or inputs[0].shape[:-1] != shape:
+                return None
+            picked.append(module)
+            return (inputs[0][:, keep], *inputs[1:])
+
+        with ExitStack() as hooks:
+            if not isinstance(keep, int) and (head := self.model.get_output_embeddings()):
+                hooks.enter_context(head.register_forward_pre_hook(pick))
+            yield picked
 
     def in_layout(
         self,

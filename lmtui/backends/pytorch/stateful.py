@@ -25,6 +25,8 @@ _KNOWN_LAYERS = (DynamicLayer, LinearAttentionLayer, _HYBRID, cache_utils.DummyL
 
 _STEP_COST = 8
 """About how many tokens of a prefill take as long as one single step."""
+_SCORED_AT_ONCE = 512
+"""The most rows of logits, padding included, in a batch that scores several continuations."""
 
 
 class _State(NamedTuple):
@@ -33,6 +35,10 @@ class _State(NamedTuple):
     cache: Any
     row: int
     ids: Tail
+
+
+_Step = tuple[_State, Tail]
+"""A state, and the tokens to read after it."""
 
 
 class StatefulPasses:
@@ -58,7 +64,37 @@ class StatefulPasses:
     def branch(self, ids: list[int], tails: list[Tail]) -> torch.Tensor:
         if self._forks is None:
             self._forks = Forks(_State(self._cache, 0, tuple(ids)), self._extend_copies)
-        return torch.from_numpy(self._forks.grow(tails))
+        stems = _stems(tails)
+        if all(len(end) - len(stem) < 2 for end, stem in stems.items()):
+            return torch.from_numpy(self._forks.grow(tails))
+        # Continuations are being scored. A pass reads each whole, and keeps no state of it.
+        starts = list(dict.fromkeys(stems.values()))
+        rows = dict(zip(starts, torch.from_numpy(self._forks.grow(starts)), strict=True))
+        jobs = [
+            (self._forks.state_of(stem), end[len(stem) :])
+            for end, stem in stems.items()
+            if end != stem
+        ]
+        for batch in self._batches_to_score(jobs):
+            logits = self._run_batch(batch, is_scored=True)[0].float().cpu()
+            for (state, tokens), own in zip(batch, logits, strict=True):
+                stem = state.ids[len(ids) :]
+                rows |= {stem + tokens[: at + 1]: own[at] for at in range(len(tokens))}
+        return torch.stack([rows[tail] for tail in tails])
+
+    def _batches_to_score(self, jobs: list[_Step]) -> list[list[_Step]]:
+        """Groups jobs of similar lengths. Their padding must not pass the model's last position."""
+        forward = self._forward
+        room = min(forward.context, forward.short_rope_limit or forward.context)
+        batches: list[list[_Step]] = []
+        for job in sorted(jobs, key=lambda job: len(job[1])):
+            joined, width = [*batches[-1], job] if batches else [], len(job[1])
+            fits = all(len(state.ids) + width <= room for state, _ in joined)
+            if self.can_batch and joined and fits and len(joined) * width <= _SCORED_AT_ONCE:
+                batches[-1] = joined
+            else:
+                batches.append([job])
+        return batches
 
     def truncate(self, ids: list[int], length: int) -> int:
         self._forks = None
@@ -134,7 +170,7 @@ class StatefulPasses:
         logits, cache = self._forward(batch, cache, keep, **images)
         return logits[0], cache
 
-    def _extend_copies(self, jobs: list[tuple[_State, Tail]]) -> tuple[list[_State], Logits]:
+    def _extend_copies(self, jobs: list[_Step]) -> tuple[list[_State], Logits]:
         """Jobs with equally many tokens share a pass, since padding would enter a state."""
         groups: dict[Any, list[int]] = {}
         for number, (state, tokens) in enumerate(jobs):
@@ -143,27 +179,36 @@ class StatefulPasses:
         results = {}
         for numbers in groups.values():
             logits, cache = self._run_batch([jobs[number] for number in numbers])
-            for row, (number, values) in enumerate(zip(numbers, logits.float().cpu(), strict=True)):
+            last = logits[:, -1].float().cpu()
+            for row, (number, values) in enumerate(zip(numbers, last, strict=True)):
                 state, tokens = jobs[number]
                 results[number] = (_State(cache, row, state.ids + tokens), values.numpy())
         states, rows = zip(*(results[number] for number in range(len(jobs))), strict=True)
         return list(states), np.stack(rows)
 
-    def _run_batch(self, jobs: list[tuple[_State, Tail]]) -> tuple[torch.Tensor, Any]:
+    def _run_batch(self, jobs: list[_Step], is_scored: bool = False) -> tuple[torch.Tensor, Any]:
+        """Returns the logits, (jobs, kept, vocabulary), and the cache after them.
+
+        Jobs that are scored keep every row. They are padded on the right, which spoils the cache.
+        """
+        count = max(len(tokens) for _, tokens in jobs)
         states, device = [state for state, _ in jobs], self._forward.device
         if not states[0].ids:
             cache = self._new_cache()
         else:
             cache = _batch_of(states) if self.can_batch else copy.deepcopy(states[0].cache)
         if len(jobs) == 1:
-            return self._run(cache, list(states[0].ids), list(jobs[0][1]), 1)
-        tokens = torch.tensor([tokens for _, tokens in jobs], device=device)
+            keep = count if is_scored else 1
+            logits, cache = self._run(cache, list(states[0].ids), list(jobs[0][1]), keep)
+            return logits[None], cache
+        padded = [own + own[-1:] * (count - len(own)) for _, own in jobs]
+        tokens = torch.tensor(padded, device=device)
         lengths = torch.tensor([[len(state.ids)] for state in states], device=device)
         longest = max(len(state.ids) for state in states)
         has_keys = any(isinstance(layer, DynamicLayer) for layer in cache.layers)
         is_padded = has_keys and any(len(state.ids) < longest for state in states)
-        count = tokens.shape[1]
         size = count if self.can_continue or not longest else 1
+        keep, kept = size if is_scored else 1, []
         for done in range(0, count, size):
             options = {}
             if is_padded:
@@ -171,8 +216,22 @@ class StatefulPasses:
                 options["attention_mask"] = (places >= longest - lengths).long()
                 if "position_ids" in self._forward.arguments:
                     options["position_ids"] = lengths + places[done : done + size]
-            logits, cache = self._forward(tokens[:, done : done + size], cache, 1, **options)
-        return logits[:, -1], cache
+            logits, cache = self._forward(tokens[:, done : done + size], cache, keep, **options)
+            if is_scored or done + size == count:
+                kept.append(logits)
+        return torch.cat(kept, dim=1), cache
+
+
+def _stems(tails: list[Tail]) -> dict[Tail, Tail]:
+    """Finds the runs of tails that each add a token to the one before. Returns each run's first
+    tail, by its last."""
+    wanted, parents, stems = set(tails), {tail[:-1] for tail in tails}, {}
+    for end in (tail for tail in tails if tail not in parents):
+        stem = end
+        while stem[:-1] in wanted:
+            stem = stem[:-1]
+        stems[end] = stem
+    return stems
 
 
 def _layout_of(cache: Any, tensors: list[torch.Tensor]) -> list[Any]:
