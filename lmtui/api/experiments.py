@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from lmtui.api.evaluation import Evaluation
+from lmtui.api.history import read_other
 from lmtui.api.model import Model, ModelName, as_options
 from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.eval import comparisons, store
@@ -28,6 +29,7 @@ from lmtui.models.options import ModelOptions
 from lmtui.tasks.memory_rows import as_file
 from lmtui.tasks.starter import open_task
 from lmtui.tasks.task import Task, TaskSource
+from lmtui.training.results import Tuned
 from lmtui.util.arguments import check_type, checks_arguments
 from lmtui.util.errors import LmtuiError, check_keys, recording_warnings, warn
 from lmtui.util.progress import Report, ignore
@@ -124,12 +126,14 @@ def harness(
     steer: Steer = (),
     ablate: Ablate = (),
     report: Report = ignore,
+    keep: bool = True,
     **fields: Any,
 ) -> HarnessResults:
     """Runs tasks of lm-evaluation-harness. The other keywords are the fields of `HarnessPlan`."""
     check_keys("The harness", fields, _keywords(HarnessPlan, "tasks"), "argument")
     fields |= {"tasks": tasks, "intervention": Intervention.of(steer, ablate)}
-    return run_harness(HarnessPlan(**fields), model, report)
+    results = run_harness(HarnessPlan(**fields), model, report)
+    return results.kept() if keep else results
 
 
 def run_harness(plan: HarnessPlan, model: Model | ModelName, report: Report) -> HarnessResults:
@@ -175,13 +179,14 @@ def make_task(
 
 
 def list_results() -> list[store.HistoryEntry]:
-    """Returns every finished experiment, the newest first."""
+    """Returns the history of experiments, lm-eval's tasks and tunings, the newest first."""
     return store.entries()
 
 
 @checks_arguments
-def open_results(source: Source = store.LAST) -> Evaluation:
-    return Evaluation.of(store.read(source))
+def open_results(source: Source = store.LAST) -> Evaluation | HarnessResults | Tuned:
+    """Reopens a result, as the function that made it returned it."""
+    return read_other(source) or Evaluation.of(store.read(source))
 
 
 @checks_arguments

@@ -9,7 +9,7 @@ import click
 
 from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
-from lmtui.cli.output import note, reporting, show_json, show_lines, then_saving, width
+from lmtui.cli.output import note, note_kept, reporting, show_json, show_lines, then_saving, width
 from lmtui.eval import checkpoint, comparisons, export, summary
 from lmtui.eval.design import (
     RETRIEVALS,
@@ -158,7 +158,7 @@ def run_and_show(
     with then_saving(output, partial(_save, design, sweep.results)):
         show_results(saved, method, as_json)
         if not as_json:
-            note_kept(saved)
+            note_kept(saved.id)
     sweep.discard_checkpoints()
 
 
@@ -182,11 +182,6 @@ def show_results(saved: SavedExperiment, method: Method, as_json: bool) -> None:
         note(each)
     for each in summary.warnings(saved.runs, method):
         warn(each)
-
-
-def note_kept(saved: SavedExperiment) -> None:
-    if saved.id:
-        note(f"Kept as {saved.id}: `lmtui results show {saved.id}` shows it again.")
 
 
 def _show_runs(runs: list[Run], method: Method) -> None:

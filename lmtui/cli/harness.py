@@ -8,7 +8,7 @@ import click
 from msgspec import structs
 
 from lmtui.cli import options as flags
-from lmtui.cli.output import reporting, show_json, show_lines, then_saving, width
+from lmtui.cli.output import note_kept, reporting, show_json, show_lines, then_saving, width
 from lmtui.eval.harness.plan import HarnessPlan, HarnessResults, HarnessScore
 from lmtui.models.options import ModelOptions
 from lmtui.render.experiments import harness_table
@@ -40,15 +40,16 @@ def harness(options: ModelOptions, output: Path | None, as_json: bool, **fields:
     from lmtui.api.experiments import run_harness
 
     with reporting() as report:
-        results = run_harness(plan, options, report)
-    with then_saving(output, partial(_save, results)):
+        results = run_harness(plan, options, report).kept()
+    with then_saving(output, partial(save_harness, results)):
         if as_json:
             show_json(results)
         else:
             show_lines(harness_table(results, width()))
+            note_kept(results.id)
 
 
-def _save(results: HarnessResults, path: Path) -> None:
+def save_harness(results: HarnessResults, path: Path) -> None:
     """Saves the results.
 
     Each line of a CSV also says what it was measured on, and holds the warnings.

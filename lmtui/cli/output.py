@@ -102,6 +102,12 @@ def _style_of(role: str) -> str:
     return " ".join(STYLES[name] for name in role.split() if name in STYLES)
 
 
+def note_kept(id: str) -> None:
+    """Says how to find a result in the history, if it is there."""
+    if id:
+        note(f"Kept as {id}: `lmtui results show {id}` shows it again.")
+
+
 def show_json(value: Any) -> None:
     show_bytes(msgspec.json.encode(value) + b"\n")
 

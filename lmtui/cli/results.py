@@ -4,14 +4,28 @@ from pathlib import Path
 
 import click
 
+from lmtui.api.history import read_other
 from lmtui.cli import options as flags
-from lmtui.cli.experiments import note_kept, run_and_show, show_results
-from lmtui.cli.output import add_row, note, show, show_bytes, show_json, show_lines, table, width
+from lmtui.cli.experiments import run_and_show, show_results
+from lmtui.cli.harness import save_harness
+from lmtui.cli.output import (
+    add_row,
+    note,
+    note_kept,
+    show,
+    show_bytes,
+    show_json,
+    show_lines,
+    table,
+    width,
+)
 from lmtui.eval import comparisons, export, reports, store
+from lmtui.eval.harness.plan import HarnessResults
 from lmtui.eval.results import METHODS, Method, Run, as_run, provenance_of
 from lmtui.eval.summary import checked_method, run_titles, warnings, warnings_of_sides
 from lmtui.render import experiments as views
 from lmtui.tasks.task import METRICS
+from lmtui.training.results import Tuned
 from lmtui.util.errors import LmtuiError, warn
 from lmtui.util.overwriting import check_output
 
@@ -54,7 +68,10 @@ def results(as_json: bool) -> None:
 def show_one(
     experiment: str, method: Method, by_run: bool, output: Path | None, as_json: bool
 ) -> None:
-    """Show an experiment again."""
+    """Show an experiment again, or the results of `harness` or `tune`."""
+    if other := read_other(experiment):
+        _show_other(other, output, as_json)
+        return
     saved = store.read(experiment)
     checked_method(saved.design.task, method)
     if output:
@@ -69,6 +86,17 @@ def show_one(
             warn(each)
     else:
         show_results(saved, method, as_json)
+
+
+def _show_other(result: HarnessResults | Tuned, output: Path | None, as_json: bool) -> None:
+    if output and isinstance(result, Tuned):
+        raise LmtuiError("A tuning has no items to save. Use --json for its figures.")
+    if output and isinstance(result, HarnessResults):
+        save_harness(result, output)
+    if as_json:
+        show_json(result)
+    else:
+        show_lines(views.kept_result(result, width()))
 
 
 @results.command()
@@ -101,7 +129,7 @@ def rescore(experiment: str, metric: str | None, extract: str | None, as_json: b
 
     saved = store.keep(rescored(store.read(experiment), metric, extract))
     show_results(saved, "raw", as_json)
-    note_kept(saved)
+    note_kept(saved.id)
 
 
 @results.command()

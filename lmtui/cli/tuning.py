@@ -10,7 +10,7 @@ from msgspec import structs
 from lmtui.backends.intervention import Intervention
 from lmtui.cli import options as flags
 from lmtui.cli.experiments import column_flags, open_shown
-from lmtui.cli.output import note, reporting, show_json, show_lines, width
+from lmtui.cli.output import note, note_kept, reporting, show_json, show_lines, width
 from lmtui.cli.prompting import prompt_argument
 from lmtui.comparison.windows import MAX_TEXT_MEGABYTES
 from lmtui.data.conversations import read_conversations, read_tools
@@ -100,6 +100,7 @@ def tune(
         raise
     _show(tuned, as_json)
     if not as_json:
+        note_kept(tuned.id)
         note(f"Saved in {tuned.path}")
         if plan.conversations and (Path(tuned.path) / adapter.CONFIG).exists():
             used = ["-m", options.model, "--adapter", plan.output]

@@ -8,6 +8,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import regex
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 PATTERN_SECONDS = 1.0
 """How long a task's `extract` may take on one text."""
+CALIBRATION_BINS = 10
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 """The scripts that put no spaces between words. Each of their characters counts as a word."""
 _CHARACTER = regex.compile(rf"{_UNSPACED}\p{{M}}*")
@@ -159,12 +161,14 @@ def of_run(run: "Run") -> dict[str, float]:
             "acc_calibrated": run.score("calibrated"),
             "acc_batch": run.score("batch"),
             "macro_f1": macro_f1([(item.gold, item.predicted) for item in items]),
+            **_of_probabilities(task, items),
         }
     if task.kind == "choices":
         return {
             "acc": run.score("raw"),
             "acc_norm": run.score("normalized"),
             "acc_pmi": run.score("calibrated"),
+            **_of_probabilities(task, items),
             **_of_rotations(items),
         }
     if task.kind == "likelihood":
@@ -190,6 +194,45 @@ def macro_f1(pairs: Sequence[tuple[str, str]]) -> float:
     hits = Counter(gold for gold, predicted in pairs if gold == predicted)
     occurrences = Counter(label for pair in pairs for label in pair)
     return statistics.fmean(2 * hits[label] / times for label, times in occurrences.items())
+
+
+def calibration_error(answers: Sequence[tuple[float, bool]]) -> float:
+    """Returns the expected calibration error of answers, each a confidence and whether it is right.
+
+    That is the gap between confidence and accuracy in bins of equal width, weighted by their sizes.
+    """
+    gaps = [0.0] * CALIBRATION_BINS
+    for confidence, is_right in answers:
+        gaps[max(math.ceil(confidence * CALIBRATION_BINS) - 1, 0)] += confidence - is_right
+    return sum(map(abs, gaps)) / len(answers)
+
+
+def auroc(answers: Sequence[tuple[float, bool]]) -> float | None:
+    """Returns the chance that a right answer is more confident than a wrong one. Ties count half.
+
+    It takes both kinds of answer.
+    """
+    wins, right, wrong = 0.0, 0, 0
+    for _, tied in groupby(sorted(answers), key=lambda answer: answer[0]):
+        marks = Counter(is_right for _, is_right in tied)
+        wins += marks[True] * (wrong + marks[False] / 2)
+        right, wrong = right + marks[True], wrong + marks[False]
+    return wins / (right * wrong) if right and wrong else None
+
+
+def _of_probabilities(task: Task, items: Sequence["Item"]) -> dict[str, float]:
+    """Returns how well the raw confidence tracks being right, and each label's share of answers."""
+    if not all(math.isfinite(max(item.logprobs.values(), default=math.nan)) for item in items):
+        return {}
+    answers = [(max(item.probabilities.values()), item.predicted == item.gold) for item in items]
+    found = {"ece": calibration_error(answers)}
+    if (area := auroc(answers)) is not None:
+        found["auroc"] = area
+    if task.labels or task.letters:
+        said = Counter(item.predicted for item in items)
+        words = max((item.logprobs for item in items), key=len)
+        found |= {f"share_{word}": said[word] / len(items) for word in words}
+    return found
 
 
 def _of_rotations(items: Sequence["Item"]) -> dict[str, float]:

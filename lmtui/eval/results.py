@@ -91,6 +91,11 @@ class Item(Struct, frozen=True, kw_only=True, gc=False):
         return self.value(method) == 1
 
     @property
+    def probabilities(self) -> dict[str, float]:
+        """Each label's or option's raw probability, as a share of theirs together."""
+        return dict(zip(self.logprobs, shares([*self.logprobs.values()]), strict=True))
+
+    @property
     def written(self) -> list[str]:
         """`answers`, also for results that were saved without them."""
         output = self.output or ""
@@ -273,8 +278,12 @@ def titles_of(runs: Sequence[Run]) -> list[tuple[str, str]]:
 
     Equal titles mean the same one.
     """
-    own = {run.wording: run.template for run in runs if not run.format}
-    unformatted = [own.get(r.wording, r.template) if r.format else r.template for r in runs]
+    keys = [(r.wording, r.template.name, r.template.source, r.data_sha256["test"]) for r in runs]
+    own = {key: run.template for key, run in zip(keys, runs, strict=True) if not run.format}
+    unformatted = [
+        own.get(key, run.template) if run.format else run.template
+        for key, run in zip(keys, runs, strict=True)
+    ]
     wordings = [Wording.of(r.wording, each) for r, each in zip(runs, unformatted, strict=True)]
     models, templates = model_titles(run.model for run in runs), template_titles(wordings)
     return [(models[run.model], templates[each]) for run, each in zip(runs, wordings, strict=True)]
@@ -282,8 +291,9 @@ def titles_of(runs: Sequence[Run]) -> list[tuple[str, str]]:
 
 def shares(logprobs: Sequence[float]) -> list[float]:
     """Returns probabilities that add up to 1."""
-    weights = [math.exp(value - max(logprobs)) for value in logprobs]
-    return [weight / sum(weights) for weight in weights]
+    highest = max(logprobs, default=0.0)
+    total = sum(weights := [math.exp(value - highest) for value in logprobs])
+    return [weight / total for weight in weights]
 
 
 def calibrate(logprobs: Sequence[float], bias: Sequence[float]) -> list[float]:

@@ -1,4 +1,4 @@
-"""Every finished experiment, kept in a file of two lines: its entry in the list, then all of it."""
+"""The history. Each result is kept in a file of two lines: its entry, then all of it."""
 
 import atexit
 import re
@@ -6,6 +6,7 @@ import secrets
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct, structs
@@ -17,7 +18,7 @@ from lmtui.eval.summary import score_title, summarize
 from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.tasks import memory_rows
 from lmtui.util import paths, storage
-from lmtui.util.errors import LmtuiError, shortened
+from lmtui.util.errors import LmtuiError, shortened, warn
 from lmtui.util.files import read_text, user_path
 from lmtui.util.overwriting import mark_of
 
@@ -26,10 +27,12 @@ _ID = re.compile("[0-9a-f]{6}")
 _MOST_MEGABYTES = 2_000
 _KIND = "experiment"
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+_Kept = TypeVar("_Kept", bound=Struct)
 
 
 class HistoryEntry(Struct, frozen=True, kw_only=True):
-    id: str
+    id: str = ""
+    kind: Literal["experiment", "harness", "tune"] = "experiment"
     created: str = ""
     task: str = ""
     models: list[str] = []
@@ -37,7 +40,10 @@ class HistoryEntry(Struct, frozen=True, kw_only=True):
     rows: int = 0
     metric: str = ""
     best: float = 0.0
-    """The highest mean score of any of its conditions."""
+    """The highest mean score of any of its conditions. For lm-eval's tasks it is the first metric
+    of the first, and for a tuning the tuned model's score."""
+    is_share: bool = True
+    """Whether `best` lies from 0 to 1, as an accuracy does and a perplexity does not."""
     problem: str = ""
     """Why its file cannot be read."""
 
@@ -69,12 +75,8 @@ class SavedExperiment(Struct, frozen=True, kw_only=True):
 
 def keep(saved: SavedExperiment) -> SavedExperiment:
     """Returns it with its new id."""
-    while _path(id := secrets.token_hex(3)).exists():
-        pass
-    saved, points = structs.replace(_anchored(saved), id=id), summarize(saved.runs, "raw")
+    points = summarize(saved.runs, "raw")
     entry = HistoryEntry(
-        id=id,
-        created=datetime.now().astimezone().isoformat(),
         task=saved.design.task.name,
         models=list(dict.fromkeys(point.model for point in points)),
         runs=len(saved.runs),
@@ -82,9 +84,41 @@ def keep(saved: SavedExperiment) -> SavedExperiment:
         metric=score_title(saved.runs[0], "raw") if saved.runs else "",
         best=max((point.accuracy for point in points), default=0.0),
     )
-    lines = [msgspec.json.encode(entry), storage.encoded(_KIND, saved), b""]
+    return _write(entry, _anchored(saved))
+
+
+def keep_result(entry: HistoryEntry, result: _Kept) -> _Kept:
+    """Keeps a result of another kind, and returns it with its `id`. A failure only warns."""
+    try:
+        return _write(entry, result)
+    except LmtuiError as error:
+        warn(f"The result is not kept in the history. {error}")
+        return result
+
+
+def _write(entry: HistoryEntry, result: _Kept) -> _Kept:
+    while _path(id := secrets.token_hex(3)).exists():
+        pass
+    entry = structs.replace(entry, id=id, created=datetime.now().astimezone().isoformat())
+    result = structs.replace(result, id=id)
+    lines = [msgspec.json.encode(entry), storage.encoded(entry.kind, result), b""]
     storage.write_bytes(_path(id), b"\n".join(lines))
-    return saved
+    return result
+
+
+def entry_of(source: str | Path) -> HistoryEntry | None:
+    """Returns the entry that an id or `last` names, if any."""
+    return _entry(_path(id)) if (id := _kept_id(str(source))) else None
+
+
+def read_result(entry: HistoryEntry, kind: type[_Kept]) -> _Kept:
+    """Reads what `keep_result` kept."""
+    text = read_text(path := _path(entry.id), _MOST_MEGABYTES).partition("\n")[2]
+    try:
+        result: _Kept = storage.decoded(entry.kind, text.encode(), kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise LmtuiError(f"{path} is damaged ({error}).") from None
+    return result
 
 
 def entries() -> list[HistoryEntry]:
@@ -96,7 +130,10 @@ def entries() -> list[HistoryEntry]:
 def read(source: str | Path) -> SavedExperiment:
     """Reads a kept experiment by its id or as `last`, or a file that was exported as JSON."""
     if id := _kept_id(str(source)):
-        path = _path(id)
+        if (kind := _entry(path := _path(id)).kind) != _KIND:
+            raise LmtuiError(
+                f"{id} holds the results of `lmtui {kind}`, which can only be shown or deleted."
+            )
         text = read_text(path, _MOST_MEGABYTES).partition("\n")[2]
     elif (path := user_path(source)).exists():
         text = read_text(path, _MOST_MEGABYTES)
@@ -151,8 +188,8 @@ def _anchored(saved: SavedExperiment) -> SavedExperiment:
 
 
 def _kept_id(source: str) -> str | None:
-    if source == LAST:
-        return next((entry.id for entry in entries()), None)
+    if source == LAST:  # the newest experiment, while there is one
+        return next((each.id for each in sorted(entries(), key=lambda e: e.kind != _KIND)), None)
     return source if _ID.fullmatch(source) and _path(source).is_file() else None
 
 

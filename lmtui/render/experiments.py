@@ -23,7 +23,7 @@ from lmtui.eval.summary import (
 from lmtui.render.lines import Cell, Line, fit, flat, grid, length, paragraph, wrap
 from lmtui.render.plot import Axes, Series, plot
 from lmtui.text.figures import count, millions
-from lmtui.training.results import Outcome, Step
+from lmtui.training.results import Outcome, Step, Tuned
 
 _KINDS = ("model", "template", "variant", "selection")
 _UNLIMITED = 10_000
@@ -36,8 +36,10 @@ def entry_cells(entry: HistoryEntry) -> list[str]:
     if entry.problem:
         return [entry.id, "", entry.problem, "", "", "", ""]
     when = entry.created[:16].replace("T", " ")
-    figures = [str(entry.runs), f"{entry.rows:,}", f"{entry.best:.1%}"]
-    return [entry.id, when, entry.task, ", ".join(entry.models), *figures]
+    best = f"{entry.best:.1%}" if entry.is_share else f"{entry.best:.4g}"
+    figures = [str(entry.runs), f"{entry.rows:,}" if entry.rows else "", best]
+    task = entry.task if entry.kind == "experiment" else f"{entry.kind}: {entry.task}"
+    return [entry.id, when, task, ", ".join(entry.models), *figures]
 
 
 def entry_rows(entries: Sequence[HistoryEntry], width: int) -> list[list[str]]:
@@ -268,6 +270,18 @@ def loss_plot(steps: Sequence[Step], width: int, height: int) -> list[Line]:
 
 def _varying(points: Sequence[Point], kinds: Sequence[str]) -> list[str]:
     return [kind for kind in kinds if len({getattr(point, kind) for point in points}) > 1]
+
+
+def kept_result(result: HarnessResults | Tuned, width: int) -> list[Line]:
+    """Draws lm-eval's scores or a tuning's, with their warnings."""
+    if isinstance(result, HarnessResults):
+        lines = harness_table(result, width)
+    else:
+        lines = [*loss_plot(result.steps, min(width, 90), 9), []] if result.steps else []
+        lines += outcome_table(result.table, width)
+        lines += paragraph(f"{result.provenance.summary} · saved in {result.path}", width)
+    warned = (paragraph(f"! {each}", width, "warn") for each in result.warnings)
+    return lines + [line for each in warned for line in each]
 
 
 def harness_table(results: HarnessResults, width: int) -> list[Line]:

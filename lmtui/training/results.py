@@ -48,6 +48,8 @@ class Tuned(Result, frozen=True, tag_field="event", tag="tuned"):
     path: str
     table: list[Outcome]
     steps: list[Step]
+    id: str = ""
+    """Its name in the history, if it is kept."""
 
 
 class Gain(Struct, frozen=True):

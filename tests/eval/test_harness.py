@@ -72,7 +72,8 @@ def test_multiple_choice_metrics_are_lm_evals(loaded, tiny, data, backend):
     task = Task(example="Q: {q}\nA: {gold}", answer="gold", choices="options", test=data)
     (run,) = model.evaluate(task, chat=False).runs
     theirs["acc_pmi"] = theirs.pop("acc_mutual_info")
-    assert run.metrics == pytest.approx(theirs) and len(set(theirs.values())) > 1
+    assert {name: run.metrics[name] for name in theirs} == pytest.approx(theirs)
+    assert len(set(theirs.values())) > 1
 
 
 def test_likelihood_is_lm_evals_lambada(loaded, fake_raw, data):
@@ -127,6 +128,12 @@ def test_the_command_generates_in_chat_and_saves(cli, fake, data):
     again = cli(*command, "--json", "--keep-samples", "--max-tokens", 1)
     assert again.json["results"]["own"]["exact_match,none"] == 0 and "3 answers" in again.err
     assert json.loads(Path("out.json").read_text())["samples"]["own"][0]["resps"] == [["The"]]
+    Path(file).unlink()  # the history outlives the task's file
+    newer, older = lmtui.list_results()
+    assert (newer.id, newer.kind, older.best, older.rows) == (again.json["id"], "harness", 1, 3)
+    assert "harness: " in cli("results").out and "3 answers" in cli("results", "show").out
+    assert lmtui.open_results(older.id).scores[0].value == 1
+    assert "only be shown or deleted" in cli("results", "rerun", older.id).err
 
 
 def test_mistakes_show_before_a_model_loads(data):

@@ -1,5 +1,6 @@
 """Each metric of written answers against the field's own code, on seeded cases."""
 
+import math
 import random
 import re
 
@@ -16,6 +17,28 @@ from lmtui.eval.rescoring import rescore
 
 WORDS = ["the", "a", "Cat", "cat,", "sat", "on", "mat.", "dog's", "42", "red", "café", "ran"]
 TASK = Task(example="Q: {q}\nA: {gold}", answer="gold")
+
+
+@pytest.mark.slow
+def test_calibration_error_auroc_and_shares_are_the_plain_ones():
+    import numpy as np
+    from scipy.stats import binned_statistic, mannwhitneyu
+
+    chance = random.Random(0)
+    sure = np.array([chance.randint(50, 98) / 100 + 0.005 for _ in range(300)])  # with ties
+    right = np.array([chance.random() < each - 0.1 for each in sure])
+    run = run_of(right)
+    for at, (item, p) in enumerate(zip(run.items, sure, strict=True)):
+        other = ({*item.logprobs} - {item.predicted}).pop()
+        logprobs = {item.predicted: math.log(p) - 3, other: math.log(1 - p) - 3}
+        run.items[at] = structs.replace(item, logprobs=logprobs)
+    Results([run]).tally()
+    gaps = binned_statistic(sure, sure - right, "sum", bins=10, range=(0, 1)).statistic
+    area = mannwhitneyu(sure[right], sure[~right]).statistic / right.sum() / (~right).sum()
+    assert run.metrics["ece"] == pytest.approx(abs(gaps).sum() / 300)
+    assert run.metrics["auroc"] == pytest.approx(area) and area > 0.6
+    assert run.metrics["share_very bad"] == pytest.approx(right.mean())
+    assert "auroc" not in metrics.of_run(run_of([1, 1]))
 
 
 def cases(count=60):

@@ -45,8 +45,11 @@ def test_classify_gives_the_new_heads_probabilities(cli, tmp_path):
 
 def test_an_encoder_that_cannot_fill_gaps_is_tuned_without_those_baselines(tmp_path):
     bare = encoder_checkpoint(tmp_path / "bare", head="", max_position_embeddings=512)
-    table = lmtui.tune(bare, short_plan("head")).table
-    assert [row.method for row in table] == ["majority", "fine-tuned"]
+    tuned = lmtui.tune(bare, short_plan("head"))
+    assert [row.method for row in tuned.table] == ["majority", "fine-tuned"]
+    (entry,) = lmtui.list_results()
+    assert (entry.kind, entry.task, entry.best) == ("tune", "sentiment", tuned.table[-1].score)
+    assert lmtui.open_results(entry.id) == tuned
 
 
 def test_a_classifier_can_be_tuned_again_for_other_labels(tmp_path):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, structs
 
+from lmtui.eval import store
 from lmtui.jobs import Job, LoadedModel
 from lmtui.models.options import ModelInfo
 from lmtui.result import Result
@@ -41,6 +42,23 @@ class HarnessResults(Result, frozen=True, kw_only=True):
     """The scores, as lm-eval itself lays them out."""
     samples: dict[str, list[dict[str, Any]]] = {}
     seconds: float
+    id: str = ""
+    """Its name in the history, if it is kept."""
+
+    def kept(self) -> "HarnessResults":
+        """Adds it to the history, and returns it with its id."""
+        first = next(iter(self.scores), None)
+        entry = store.HistoryEntry(
+            kind="harness",
+            task=", ".join(Path(name).stem for name in self.plan.tasks),
+            models=[self.model.short_name],
+            runs=len({each.task for each in self.scores if each.rows}),
+            rows=max((each.rows or 0 for each in self.scores), default=0),
+            metric=first.metric if first else "",
+            best=first.value if first else 0.0,
+            is_share=first is not None and first.metric.startswith(("acc", "exact_match")),
+        )
+        return store.keep_result(entry, self)
 
 
 class HarnessPlan(Job[HarnessResults], frozen=True, kw_only=True, dict=True):
@@ -76,15 +94,13 @@ class HarnessPlan(Job[HarnessResults], frozen=True, kw_only=True, dict=True):
         names = [name.strip() for each in given for name in str(each).split(",") if name.strip()]
         if not names:
             raise LmtuiError("Name one of lm-eval's tasks, such as piqa, or a task file in YAML.")
-        structs.force_setattr(self, "tasks", tuple(map(_checked_task, dict.fromkeys(names))))
+        structs.force_setattr(self, "tasks", tuple(map(_task_name, dict.fromkeys(names))))
         for name, least in (("shots", 0), ("seed", 0), ("limit", 1), ("max_tokens", 1)):
             value = getattr(self, name)
             if value is not None and (not isinstance(value, int) or value < least):
                 raise LmtuiError(f"{name} takes a whole number from {least}, not {value!r}.")
         if self.include_path is not None:
-            if not (folder := user_path(self.include_path)).is_dir():
-                raise LmtuiError(f"{folder} is not a folder of task files.")
-            structs.force_setattr(self, "include_path", str(folder))
+            structs.force_setattr(self, "include_path", str(user_path(self.include_path)))
 
     def run(self, model: LoadedModel) -> Iterator[HarnessResults]:
         tasks = self.prepare(model.report)
@@ -93,6 +109,11 @@ class HarnessPlan(Job[HarnessResults], frozen=True, kw_only=True, dict=True):
 
     def prepare(self, report: Report) -> "Harness":
         """Loads the tasks and their data, once. Call it to see mistakes before a model loads."""
+        if self.include_path is not None and not Path(self.include_path).is_dir():
+            raise LmtuiError(f"{self.include_path} is not a folder of task files.")
+        for path in self.files:  # not when the plan is made: a kept one outlives its files
+            if not path.is_file():
+                raise LmtuiError(f"There is no task file {path}.")
         check_installed()
         from lmtui.eval.harness.running import Harness
 
@@ -126,11 +147,7 @@ def _is_file_name(name: str) -> bool:
     return name.lower().endswith((".yaml", ".yml"))
 
 
-def _checked_task(name: str) -> str:
+def _task_name(name: str) -> str:
     if name.lower().endswith(".toml"):
         raise LmtuiError(f"{name} is a task of lmtui's own. Run it with `lmtui eval`.")
-    if not _is_file_name(name):
-        return name
-    if not (path := user_path(name)).is_file():
-        raise LmtuiError(f"There is no task file {name}.")
-    return str(path.resolve())
+    return str(user_path(name).resolve()) if _is_file_name(name) else name

@@ -5,10 +5,9 @@ from typing import Any
 
 from msgspec import structs
 
-from lmtui.eval.harness.plan import HarnessPlan, HarnessResults, check_installed
+from lmtui.eval.harness.plan import HarnessPlan, check_installed
 from lmtui.render.display import Contents
-from lmtui.render.experiments import harness_table
-from lmtui.render.lines import Line, paragraph
+from lmtui.render.experiments import kept_result
 from lmtui.ui.actions import Tab
 from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
@@ -159,7 +158,7 @@ class FewShotController(Controller[FewShotView]):
         job = structs.replace(plan, intervention=self.context.applied.intervention)
         async for results in self.engine.run(job):
             title = f"lm-eval on {results.model.short_name}"
-            self.app.show(title, partial(_harness_lines, results))
+            self.app.show(title, partial(kept_result, results.kept()))
 
     def _refresh(self) -> None:
         if self.view is FewShotView.WORKBENCH:
@@ -185,8 +184,3 @@ class FewShotController(Controller[FewShotView]):
     def _on_intervention(self) -> None:
         self.workbench.reset()
         self._refresh_if_shown()
-
-
-def _harness_lines(results: HarnessResults, width: int) -> list[Line]:
-    warnings = [paragraph(f"! {each}", width, "warn") for each in results.warnings]
-    return [*harness_table(results, width), *(line for each in warnings for line in each)]

@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
+from lmtui.api.history import read_other
 from lmtui.eval import store
 from lmtui.eval.design import Pending
 from lmtui.eval.rescoring import Rescore
@@ -42,6 +44,9 @@ class HistoryController:
         return self._results.experiment.id if self._results.experiment else ""
 
     async def reopen(self, source: str | None) -> None:
+        if other := await asyncio.to_thread(read_other, self._chosen(source)):
+            self._app.show(f"Results {other.id}", partial(views.kept_result, other))
+            return
         await self._results.open(await self._read(source))
         self._show_results()
 
@@ -57,7 +62,7 @@ class HistoryController:
         choices = [
             Choice([("  ".join(views.entry_cells(entry)), "")], entry.id)
             for entry in self.entries
-            if entry.id != id
+            if entry.id != id and entry.kind == "experiment"
         ]
         if not choices:
             raise LmtuiError("There is no other experiment to compare it with.")
