@@ -27,14 +27,14 @@ from lmtui.eval.sweep import RunExperiment, Sweep
 from lmtui.jobs import LoadedModel
 from lmtui.models.options import ModelOptions
 from lmtui.tasks.memory_rows import as_file
-from lmtui.tasks.starter import open_task
+from lmtui.tasks.starter import open_task, with_data
 from lmtui.tasks.task import Task, TaskSource
 from lmtui.training.results import Tuned
 from lmtui.util.arguments import check_type, checks_arguments
 from lmtui.util.errors import LmtuiError, check_keys, recording_warnings, warn
 from lmtui.util.progress import Report, ignore
 
-COLUMN_ARGUMENTS = ("answer", "columns")
+COLUMN_ARGUMENTS = ("answer", "columns", "test", "train")
 Source = str | Path
 """An id from `list_results`, "last", or a file that was exported as JSON."""
 
@@ -166,16 +166,25 @@ def make_design(task: TaskSource, fields: dict[str, Any]) -> Design:
 
 
 def make_task(
-    task: TaskSource, answer: str | None = None, columns: Sequence[str] | str | None = None
+    task: TaskSource,
+    answer: str | None = None,
+    columns: Sequence[str] | str | None = None,
+    test: Any = None,
+    train: Any = None,
 ) -> Task:
-    """Opens a task. For a data file, or rows from memory, a task is guessed."""
+    """Opens a task. For a data file, or rows from memory, a task is guessed.
+
+    `test` and `train`, which are files or rows, take the place of its own data.
+    """
+    test, train = (None if rows is None else as_file(rows) for rows in (test, train))
     if isinstance(task, Task):
         if answer:
             raise LmtuiError("answer= is for a data file. A Task names its own answer.")
-        return structs.replace(task, columns=columns) if columns else task
+        return with_data(structs.replace(task, columns=columns) if columns else task, test, train)
     if isinstance(task, str | Path):
-        return open_task(task, answer=answer, columns=columns or ())
-    return structs.replace(open_task(as_file(task), answer=answer), name="rows")
+        return open_task(task, answer=answer, columns=columns or (), test=test, train=train)
+    guessed = open_task(as_file(task), answer=answer, test=test, train=train)
+    return structs.replace(guessed, name="rows")
 
 
 def list_results() -> list[store.HistoryEntry]:

@@ -47,9 +47,22 @@ def column_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     return answer(columns(command))
 
 
-def open_shown(source: str, answer: str | None, columns: str | None) -> Task:
+def data_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the flags that give a task other data."""
+    test = click.option("--test", metavar="FILE", help="Test on this, not on the task's own data.")
+    train = click.option("--train", metavar="FILE", help="Draw the shots from this.")
+    return test(train(command))
+
+
+def open_shown(
+    source: str,
+    answer: str | None,
+    columns: str | None,
+    test: str | None = None,
+    train: str | None = None,
+) -> Task:
     """Opens a task, and shows it if it had to be guessed."""
-    task = open_task(source, answer=answer, columns=columns or ())
+    task = open_task(source, answer=answer, columns=columns or (), test=test, train=train)
     if is_data_file(source):
         note(describe_guess(task))
     return task
@@ -77,6 +90,7 @@ def _row_sets(
 @click.command("eval")
 @click.argument("task")
 @column_flags
+@data_flags
 @click.option("--shots", callback=flags.numbers, help="Draw this many, as in 0,4,8.")
 @click.option(
     "--seeds", default="1", callback=_seeds, help="Draws of each size; or their seeds, as in 1,2,3."
@@ -131,11 +145,12 @@ def evaluate(
     as_json: bool,
     **fields: Any,
 ) -> None:
-    """Run a few-shot experiment. TASK is a task file, a template's name or a data file."""
+    """Run a few-shot experiment. TASK is a task file, a data file, a template or a benchmark."""
     fields["variants"] = fields["variants"].lower().replace(",", " ").split()
     fields["patterns"] = [[text] for text in fields["patterns"]]
     fields |= {"steer": intervention.steering, "ablate": intervention.ablated}
-    design = Design(task=open_shown(task, answer, columns), **fields)
+    data = {name: fields.pop(name) for name in ("test", "train")}
+    design = Design(task=open_shown(task, answer, columns, **data), **fields)
     models = [each.unquantized() for each in (options, *map(options.with_model, others))]
     run_and_show(design, models, method, output, as_json)
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from lmtui.cli import options as flags
-from lmtui.cli.experiments import column_flags, open_shown
+from lmtui.cli.experiments import column_flags, data_flags, open_shown
 from lmtui.cli.output import note, reporting, show_json, show_lines, then_saving, width
 from lmtui.eval.search import (
     BUDGET,
@@ -25,6 +25,7 @@ from lmtui.render import experiments as views
 @click.command()
 @click.argument("task")
 @column_flags
+@data_flags
 @click.option("-o", "--output", type=flags.PATH, help="Save the winner as this task file.")
 @click.option("--shots", type=click.IntRange(0), help="By default as many as the task has, or 4.")
 @click.option("--budget", type=int, default=BUDGET, help="Items to score while choosing.")

@@ -45,6 +45,14 @@ class UnclearColumnsError(LmtuiError):
         """The columns to choose the answer from; or the first row, which may be data."""
 
 
+class MissingColumnError(LmtuiError):
+    """A table lacks a column that is needed."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
 def find_header(rows: Grid, needed: Sequence[str]) -> tuple[int, tuple[int, bool, int]]:
     """Returns the place of the first row that is no title, and how well these rows make a table."""
     rows = rows[: 4 * _WITHIN] or [[]]

@@ -22,7 +22,13 @@ from lmtui.data.fields import (
     look_up,
     right_answers,
 )
-from lmtui.data.header import UnclearColumnsError, find_header, is_header, lacks_index_cell
+from lmtui.data.header import (
+    MissingColumnError,
+    UnclearColumnsError,
+    find_header,
+    is_header,
+    lacks_index_cell,
+)
 from lmtui.data.hub_data import HubData, is_hub_name
 from lmtui.data.json_rows import unnested
 from lmtui.util.errors import LmtuiError, did_you_mean, shortened, warn
@@ -272,7 +278,7 @@ def _check_names(where: str, header: Sequence[str], needed: Sequence[str]) -> No
     for column in needed:
         if column not in known and column_of(column) not in known:
             advice = did_you_mean(column, filter(None, header))
-            raise LmtuiError(f"{where} has no column '{column}'. {advice}")
+            raise MissingColumnError(f"{where} has no column '{column}'. {advice}", column)
     is_guess = len(needed) < 2  # a task has two fields or more; a guess takes every column
     for name, count in Counter(filter(None, header)).items():
         if count > 1 and (name in wanted or is_guess):

@@ -325,11 +325,14 @@ class Design(Struct, frozen=True, kw_only=True, dict=True):
 
     def _check_template(self, other: Task) -> None:
         task = self.task
-        if other.answer_key != task.answer_key or not set(other.fields) <= set(task.fields):
+        theirs, own = other.pattern_fields, task.pattern_fields
+        if other.answer_key != task.answer_key or not set(theirs) <= set(own):
             raise LmtuiError(
-                f"The template '{other.name}' uses the fields {', '.join(other.fields)}, "
-                f"but the task has {', '.join(task.fields)}. Give them the same fields."
+                f"The template '{other.name}' uses the fields {', '.join(theirs)}, "
+                f"but the task has {', '.join(own)}. Give them the same fields."
             )
+        if other.fields and other.fields != task.fields:
+            raise LmtuiError(f"The template '{other.name}' must have the task's [fields], or none.")
         if other.choices != task.choices or (other.metric or "exact") != (task.metric or "exact"):
             raise LmtuiError(
                 f"The template '{other.name}' must have the task's choices and metric."

@@ -1,7 +1,8 @@
 """A query and its labels as ids, split where scoring begins."""
 
 from collections.abc import Sequence
-from itertools import permutations
+from functools import cached_property
+from itertools import permutations, repeat
 from typing import NamedTuple
 
 from lmtui.eval.results import Thinking
@@ -24,6 +25,14 @@ class EncodedQuery(NamedTuple):
     """How many of the shots are in it: the last ones."""
     merged: bool
     """Whether a token runs from the query into a label."""
+    given: tuple[int, ...] = ()
+    """For the channel, how many of each label's ids come before the text that is scored."""
+
+    @property
+    def continuations(self) -> list[tuple[list[int], int]]:
+        """For each label, all of the ids, and the place where scoring begins."""
+        pairs = zip(self.labels, self.given or repeat(0), strict=False)
+        return [(self.ids + label, len(self.ids) + given) for label, given in pairs]
 
     @property
     def length(self) -> int:
@@ -48,7 +57,7 @@ class Encoder:
         observed: Style | None = None,
     ) -> None:
         self.task = task
-        self.chat = building.use_chat(tokenizer, chat)
+        self.chat = building.use_chat(tokenizer, chat, task)
         self.style = observed or THINK
         self.thinking: Thinking | None = None if thinking is None else "unavailable"
         self._tokenizer = tokenizer
@@ -128,6 +137,12 @@ class Encoder:
         text = building.preamble(task, shots) + task.query(row)
         if reasoned:
             text += task.gap + reasoned
+        if task.channel:
+            return self._encode_channel(text, row, len(shots))
+        if not text and task.begins_with_answer:
+            start = self.start_ids
+            labels = [self._encode_raw(text, gap + word)[len(start) :] for word in words]
+            return EncodedQuery(start, labels, 0, False)
         ids = building.encode_raw(tokenizer, text.rstrip(" "))
         end = (task.ending[:1].strip(" ") or "\n") if self._overlap(words) else ""
         wholes = [building.encode_raw(tokenizer, text + gap + word + end) for word in words]
@@ -136,6 +151,36 @@ class Encoder:
             raise LmtuiError("A query is empty, so nothing comes before its label. Fill it in.")
         labels = [whole[shared:] for whole in wholes]
         return EncodedQuery(ids[:shared], labels, len(shots), shared < len(ids))
+
+    def _encode_channel(self, text: str, row: Row, shots: int) -> EncodedQuery:
+        """Encodes the text after the answer, under each label or option."""
+        task, wholes, starts = self.task, [], []
+        after = task.after_answer(row)
+        for word in self.words(row):
+            wholes.append(whole := self._encode_raw(text, task.gap + word + after))
+            starts.append(common_prefix(self._encode_raw(text, task.gap + word), whole))
+        if not all(starts):
+            raise LmtuiError("One token runs from the answer into the text after it. Add a space.")
+        shared = min(*starts, *(common_prefix(wholes[0], whole) for whole in wholes))
+        given = tuple(start - shared for start in starts)
+        labels = [whole[shared:] for whole in wholes]
+        return EncodedQuery(wholes[0][:shared], labels, shots, False, given)
+
+    def _encode_raw(self, before: str, text: str) -> list[int]:
+        """Encodes a prompt and its answer. An answer that is first in it follows a start token."""
+        if before or not self.task.begins_with_answer:
+            return building.encode_raw(self._tokenizer, before + text)
+        return self.start_ids + self._tokenizer.encode(text)
+
+    @cached_property
+    def start_ids(self) -> list[int]:
+        """What comes before a text that is scored from its first token: BOS, or else EOS."""
+        tokenizer = self._tokenizer
+        eos = tokenizer.encode(tokenizer.named_tokens.get("eos_token", ""), special=True)[-1:]
+        ends = [each for each in eos if each in tokenizer.end_ids] or sorted(tokenizer.end_ids)[:1]
+        if not (start := building.encode_raw(tokenizer, "") or ends):
+            raise LmtuiError("This model has no start or end token to score a whole text after.")
+        return start
 
     @property
     def answer_gap(self) -> str:
@@ -152,9 +197,8 @@ class Encoder:
     def unconditional(self, row: Row) -> EncodedQuery:
         """Encodes the row's options with no prompt at all, but for the token that starts a text."""
         tokenizer, gap = self._tokenizer, "" if self.chat else self.task.gap
-        start = building.encode_raw(tokenizer, "") or sorted(tokenizer.end_ids)[:1]
         labels = [tokenizer.encode_continuation(gap + word) for word in self.words(row)]
-        return EncodedQuery(start, labels, 0, False)
+        return EncodedQuery(self.start_ids, labels, 0, False)
 
     def answer_ids(self, row: Row, encoded: EncodedQuery) -> list[int]:
         """Encodes the gold response as it follows its prompt. A generated one has what ends it."""

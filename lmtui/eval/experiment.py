@@ -28,6 +28,7 @@ from lmtui.result import Provenance
 from lmtui.tasks.building import use_chat, with_system
 from lmtui.tasks.task import Row, Task
 from lmtui.tasks.task_file import read_rows
+from lmtui.text.tokenizer import Tokenizer
 from lmtui.util.clock import frozen_date, today
 from lmtui.util.errors import LmtuiError, recorded_warnings, recording_warnings, warn
 from lmtui.util.progress import Report, ignore
@@ -89,7 +90,7 @@ class Experiment:
 
     def first_prompts(self, runner: GradedModel) -> RunPrompts:
         """Returns the prompts of the first run, and scores nothing."""
-        cell = self._plan(use_chat(runner.tokenizer, self.design.chat))[0].cell
+        cell = self._plan(runner.tokenizer)[0].cell
         return _RunScorer(self.design, self._data[cell.wording], runner, 0, cell, {}).prompts
 
     def run(self, runner: "Runner", means_of: _MeansOf | None = None) -> Iterator[Run]:
@@ -110,7 +111,7 @@ class Experiment:
 
     def _parts(self, plain: "Runner", means_of: _MeansOf | None, held: ExitStack) -> Iterator[Run]:
         design, runner = self.design, plain.with_intervention(self.design.intervention)
-        plan = self._plan(use_chat(runner.tokenizer, design.chat))
+        plan = self._plan(runner.tokenizer)
         facts: dict[str, object] = {
             "date": self._date,
             "versions": Provenance.of(runner.info).versions,
@@ -141,10 +142,11 @@ class Experiment:
                 parts.append(part)
                 yield part
 
-    def _plan(self, chat: bool) -> list[_Planned]:
+    def _plan(self, tokenizer: Tokenizer) -> list[_Planned]:
         """Returns the sweep without the runs and whole conditions that repeat an earlier one."""
         conditions: dict[Hashable, dict[str, _Planned]] = {}
         for number, cell in enumerate(self.design.cells()):
+            chat = use_chat(tokenizer, self.design.chat, cell.template)
             cell = cell._replace(template=with_system(cell.template, self.design.system, chat))
             key = (cell.wording, cell.variant, cell.shots, cell.selection)
             own = conditions.setdefault(key, {})
@@ -167,6 +169,7 @@ class Experiment:
         is_separated = not chat and (shots or task.instruction or task.kind == "text")
         wording = [task.instruction, task.example, task.separator if is_separated else ""]
         scoring = [task.labels, task.letters, task.extract, task.reasoning]
+        scoring += [task.channel, task.stop, chat]
         retrieval = [data.hashes, cell.variant] if cell.retrieve and shots else None
         return _sha256([wording, scoring, shots, retrieval, data.hashes["test"]])
 
@@ -366,7 +369,7 @@ class _RunScorer:
         return [[each.logprobs.index(max(each.logprobs)) for each in own] for own in rounds]
 
     def _prior_key(self, row: Row) -> tuple[str, ...]:
-        return (self._task.gap, *self._task.options(row))
+        return (str(self._task.has_question), self._task.gap, *self._task.options(row))
 
     def _find_priors(self, rows: list[Row]) -> None:
         if self._task.choices:

@@ -162,7 +162,7 @@ class Grader:
         several_lines.sort(key=lambda row: task.ending not in task.response(row))
         self._several_lines = several_lines[:1]
         """It stands in for the shots of a prompt with none, to show where an answer may end."""
-        observed = observed_style(runner) if use_chat(runner.tokenizer, chat) else None
+        observed = observed_style(runner) if use_chat(runner.tokenizer, chat, task) else None
         self.encoder = Encoder(runner.tokenizer, task, chat, thinking, observed)
         self._thinks = self.encoder.thinking == "on"
 
@@ -203,8 +203,10 @@ class Grader:
 
     def option_priors(self, rows: Sequence[Row]) -> list[list[float]]:
         """Returns the log-probability of each row's options with no prompt, which acc_pmi
-        subtracts.
+        subtracts. A task with no question has nothing to subtract.
         """
+        if not self.task.has_question:
+            return [[0.0] * len(self.task.options(row)) for row in rows]
         return label_logprobs(self._runner, list(map(self.encoder.unconditional, rows)))
 
     def label_bias(self, shots: Sequence[Row]) -> list[float]:
@@ -248,7 +250,9 @@ class Grader:
         task, grades = self.task, []
         found = label_logprobs(self._runner, [query.encoded for query in queries])
         for (row, _, encoded, _), logprobs in zip(queries, found, strict=True):
-            lengths = map(len, task.options(row)) if task.choices else map(len, encoded.labels)
+            lengths = [max(len(ids) - given, 1) for ids, given in encoded.continuations]
+            if task.choices and not task.channel:
+                lengths = list(map(len, task.options(row)))
             means = [value / length for value, length in zip(logprobs, lengths, strict=True)]
             normalized = best_label(option_names(task, row), means)
             grade = grade_labels(task, row, logprobs)
@@ -256,7 +260,7 @@ class Grader:
         return grades
 
     def _score_gold(self, queries: Sequence[Query]) -> list[Grade]:
-        wanted = [(each.ids + each.labels[0], len(each.ids)) for _, _, each, _ in queries]
+        wanted = [query.encoded.continuations[0] for query in queries]
         grades = []
         for query, found in zip(queries, self._runner.likelihoods(wanted), strict=True):
             gold, score = self.task.word(query.row), float(found.is_greedy)
@@ -282,7 +286,9 @@ class Grader:
         written = []
         for done in self._write(queries, self.max_tokens, list(map(self._stop, queries))):
             _, answer = split_thinking(done.text, opened=done.thinking is not None)
-            written.append(_Written(done.text, answer, _is_cut(done)))
+            ends = [answer.index(stop) for stop in self.task.stop if stop in answer]
+            cut = done.thoughts_cut if ends else _is_cut(done)
+            written.append(_Written(done.text, answer[: min(ends, default=None)], cut))
         return written
 
     def _reason_and_answer(self, queries: Sequence[Query]) -> list[_Written]:
@@ -304,8 +310,9 @@ class Grader:
         return written
 
     def _stop(self, query: Query) -> tuple[str, ...]:
+        """Returns what ends the writing. Thoughts may hold a stop, so `_answer` cuts after them."""
         if self.encoder.chat:
-            return ()
+            return () if self._thinks else self.task.stop
         return stop_strings(self.task.with_examples(query.shots or self._several_lines))
 
     def _think(self, queries: Sequence[Query]) -> list[Done]:
@@ -376,7 +383,7 @@ def observed_style(runner: GradedModel) -> Style | None:
 
 def label_logprobs(runner: GradedModel, queries: Sequence[EncodedQuery]) -> list[list[float]]:
     """Returns, for each query, the log-probability of each whole label."""
-    wanted = [(each.ids + label, len(each.ids)) for each in queries for label in each.labels]
+    wanted = [own for each in queries for own in each.continuations]
     values = iter(runner.logprobs(wanted) if wanted else ())
     return [[next(values) for _ in each.labels] for each in queries]
 

@@ -24,7 +24,7 @@ def leaking_field(task: Task, row: Row, classes: Collection[str] = ()) -> str | 
 
     In a task with no labels, the other `classes` are the wrong options.
     """
-    if task.extractive:
+    if task.extractive or task.answer_key in task.inputs:
         return None
     wrong: list[str] = []
     if task.choices or task.labels:

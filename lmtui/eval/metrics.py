@@ -164,13 +164,12 @@ def of_run(run: "Run") -> dict[str, float]:
             **_of_probabilities(task, items),
         }
     if task.kind == "choices":
-        return {
-            "acc": run.score("raw"),
-            "acc_norm": run.score("normalized"),
-            "acc_pmi": run.score("calibrated"),
-            **_of_probabilities(task, items),
-            **_of_rotations(items),
-        }
+        found = {"acc": run.score("raw")}
+        if not task.channel:
+            found["acc_norm"] = run.score("normalized")
+        if task.has_question:
+            found["acc_pmi"] = run.score("calibrated")
+        return found | _of_probabilities(task, items) | _of_rotations(items)
     if task.kind == "likelihood":
         mean = statistics.fmean(item.logprobs[item.gold] for item in items)
         return {"acc": run.score("raw"), "perplexity": math.exp(min(-mean, 709))}

@@ -110,8 +110,8 @@ def probe(
     thinking: bool | None = None,
     max_tokens: int | None = None,
 ) -> Iterator[PromptAnalysis]:
-    if task.kind == "likelihood":  # what the model writes is shown, beside the gold's probability
-        task = structs.replace(task, metric=None)
+    if task.kind == "likelihood" and task.answer_key not in task.inputs:
+        task = structs.replace(task, metric=None)  # its own text is shown, beside the gold's chance
     names, tokenizer = option_names(task, row), runner.tokenizer
     if task.choices and (len(names) < 2 or not all(names)):
         raise LmtuiError("The query needs two options or more. In a list, put | between them.")
@@ -119,7 +119,7 @@ def probe(
     if (query := grader.fit(task.examples, row)) is None:
         raise LmtuiError("The query does not fit in the context, even with no shots. Shorten it.")
     shots, encoded = query.shots, query.encoded
-    top = runner.predict(Request.after(encoded.ids, top=5))
+    top = runner.predict(Request.after(encoded.ids or grader.encoder.start_ids, top=5))
     (grade,) = grader.grade([query])
     if task.answer_key in row:
         target = names[task.gold_place(row)] if names else task.word(row)
@@ -148,10 +148,13 @@ def probe(
             analysis = structs.replace(analysis, gold=place)
         if task.choices:
             best = {"acc": grade.predicted, "acc_norm": grade.normalized_predicted or ""}
-            picks = {metric: names.index(name) for metric, name in best.items()}
+            shown = ["acc"] if task.channel else best
+            picks = {metric: names.index(best[metric]) for metric in shown}
             analysis = structs.replace(analysis, picks=picks)
         yield analysis
-        if task.choices:
+        if task.choices and not task.has_question:
+            calibrated = []
+        elif task.choices:
             pairs = zip(grade.logprobs, grader.option_priors([row])[0], strict=True)
             calibrated = shares([given - alone for given, alone in pairs])
             picks = analysis.picks | {"acc_pmi": calibrated.index(max(calibrated))}
@@ -161,6 +164,9 @@ def probe(
         analysis = structs.replace(analysis, calibrated=calibrated)
         chance = partial(_label_chance, grader, row, place)
         tokens = len(encoded.labels[place])
+    elif task.kind == "likelihood":
+        chance, tokens = partial(_gold_chance, grader, row), len(encoded.labels[0])
+        analysis = structs.replace(analysis, p_target=math.exp(grade.logprobs[0]))
     else:
         yield analysis
         if not target:
@@ -221,6 +227,11 @@ def _target_name(task: Task, row: Row, target: str) -> str:
 def _label_chance(grader: Grader, row: Row, place: int, shots: Sequence[Row]) -> float:
     (grade,) = grader.grade([Query(row, list(shots), grader.encoder.encode(shots, row))])
     return shares(grade.logprobs)[place]
+
+
+def _gold_chance(grader: Grader, row: Row, shots: Sequence[Row]) -> float:
+    (grade,) = grader.grade([Query(row, list(shots), grader.encoder.encode(shots, row))])
+    return math.exp(grade.logprobs[0])
 
 
 def _text_chance(

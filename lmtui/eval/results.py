@@ -256,6 +256,8 @@ def as_run(design: Design, runs: Sequence[Run]) -> Design:
 
 
 def methods_of(task: Task) -> tuple[Method, ...]:
+    if task.choices and not task.has_question:  # no question raises an option's probability
+        return METHODS[: 1 if task.channel else 2]
     return {"labels": METHODS, "choices": METHODS[:3]}.get(task.kind, METHODS[:1])
 
 

@@ -460,7 +460,7 @@ class _Scorer:
 
     def as_asked(self, task: Task) -> Task:
         """Returns the task with the search's system prompt."""
-        chat = use_chat(self.runner.tokenizer, self._search.chat)
+        chat = use_chat(self.runner.tokenizer, self._search.chat, task)
         return with_system(task, self._search.system, chat)
 
     def _grader(self, task: Task) -> Grader:

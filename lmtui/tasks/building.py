@@ -211,7 +211,9 @@ def build_prompt(
             "Messages and tools need a chat template, and this model has none. "
             "Use an instruct model, or give --chat-template."
         )
-    chat = use_chat(tokenizer, question.chat)
+    if question.template:
+        question.template.check_direct("A template")
+    chat = use_chat(tokenizer, needs_chat or question.chat, question.template)
     images = question.all_images if chat else question.images
     check_count(len(images))
     if images and vision is None:
@@ -288,6 +290,7 @@ def _chat_prompt(tokenizer: Tokenizer, question: Question, vision: Placeholders 
         span=span,
         chat=True,
         turn=answers - bool(last),
+        stop=question.template.stop if question.template else (),
         notes=(*_chat_notes(tokenizer, messages, conversation.thinking), *lost),
         warnings=tuple(lost),
         images=question.all_images,
@@ -332,7 +335,15 @@ def _raw_notes(tokenizer: Tokenizer, message: str, thinking: bool | None) -> Ite
         yield "A raw prompt has no thinking switch: that belongs to a chat template."
 
 
-def use_chat(tokenizer: Tokenizer, wanted: bool | None) -> bool:
+def use_chat(tokenizer: Tokenizer, wanted: bool | None, task: Task | None = None) -> bool:
+    """Whether a prompt goes through the chat template: as asked, or as task and model have it."""
+    if task and wanted and not task.has_question:
+        raise LmtuiError(
+            f"The task '{task.name}' scores running text, which has no turns for a chat template. "
+            "Use raw mode."
+        )
+    if task and wanted is None and (task.raw or not task.has_question):
+        return False
     if wanted and tokenizer.chat_template is None:
         raise LmtuiError("This model has no chat template. Use raw mode, or an instruct model.")
     return tokenizer.chat_template is not None if wanted is None else wanted
@@ -403,8 +414,11 @@ def stop_strings(task: Task) -> tuple[str, ...]:
     holds.
 
     That is the end of its line, the end of the example, or the heading of the next query. A
-    model that is to reason, or to write around its answer, and is shown none gets the last.
+    model that is to reason, or to write around its answer, and is shown none gets the last. A
+    task's own `stop` takes the place of them all.
     """
+    if task.stop:
+        return task.stop
     ending, heading = task.ending, _heading_line(task)
     shown = [*worked_answers(task), *map(task.response, task.examples)]
     is_free = not shown and bool(task.extract or task.reasoning)

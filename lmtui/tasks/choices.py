@@ -130,10 +130,7 @@ def _patterns(choices: tuple[str, ...] | dict[str, str]) -> list[str]:
 
 def _listed(value: str) -> tuple[list[str], list[str]]:
     """Returns the options of a list, and their labels where the data has them, as ARC's does."""
-    try:
-        found: Any = json.loads(value)
-    except ValueError:
-        found = _python_list(value)
+    found = parse_cell(value)
     if isinstance(found, list) and all(isinstance(each, dict) and "text" in each for each in found):
         found = {key: [each.get(key) for each in found] for key in ("text", "label")}
     if isinstance(found, dict) and isinstance(found.get("text"), list):
@@ -145,6 +142,14 @@ def _listed(value: str) -> tuple[list[str], list[str]]:
     else:
         texts, labels = list(map(str.strip, value.split("|"))), []
     return [untrimmed(as_published(text)) for text in texts], list(map(as_text, labels))
+
+
+def parse_cell(value: str) -> Any:
+    """Returns what a cell spells in JSON or as a Python list, or else None."""
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        return _python_list(value)
 
 
 def _python_list(value: str) -> Any:

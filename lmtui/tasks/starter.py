@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from msgspec import structs
 
@@ -26,10 +27,17 @@ from lmtui.data.reading import Table, answered, file_of, read_table, with_labels
 from lmtui.data.roles import PASSAGES, Roles, names_in
 from lmtui.tasks.choices import Choices, choice_fields
 from lmtui.tasks.task import Task
-from lmtui.tasks.task_file import library, load_task, placed_rows
+from lmtui.tasks.task_file import (
+    find_task,
+    load_task,
+    named_tasks,
+    placed_rows,
+    split_subset,
+    subsets_of,
+)
 from lmtui.text.figures import count
 from lmtui.text.visible import beginning
-from lmtui.util.errors import LmtuiError, did_you_mean, shortened, warn
+from lmtui.util.errors import LmtuiError, did_you_mean, shortened, showing_warnings, warn
 from lmtui.util.files import plain_key, user_path
 
 Names = Sequence[str] | str
@@ -46,7 +54,7 @@ _WORKED_ANSWER = re.compile(r"(?s).*#### *\S*\d\S*")
 
 def is_data_file(source: str | Path) -> bool:
     """Whether `open_task` would guess a task for it."""
-    if str(source) in library():
+    if str(source) in named_tasks() or split_subset(source)[1]:
         return False
     return bool(hub_name(source)) or Path(source).suffix.lower() not in (".toml", "")
 
@@ -59,8 +67,12 @@ def open_task(
     inputs: Names = (),
     choices: Names | None = None,
     labels_file: str | Path | None = None,
+    test: str | Path | None = None,
+    train: str | Path | None = None,
 ) -> Task:
-    """Opens a task file, a template's name, a data file, or a data set on the Hub.
+    """Opens a task file, a template or a benchmark by name, a data file, or a data set on the Hub.
+
+    `test` and `train` take the place of the task's own data.
 
     For data, the keywords say which column is what: see `Roles`. Where `answer` or `columns` is
     needed, `UnclearColumnsError` asks for it.
@@ -73,15 +85,49 @@ def open_task(
         labels_file=str(user_path(labels_file).resolve()) if labels_file else None,
     )
     if is_data_file(source):
-        return DataFile(source, roles).guess(roles)
+        return with_data(DataFile(source, roles).guess(roles), test, train)
     for flag, value in (("answer", answer), ("inputs", inputs), ("choices", choices)):
         if value:
             raise LmtuiError(
                 f"--{flag} is for a data file. The task {source} names its own {flag}."
             )
-    task = load_task(source)
-    labels = roles.labels_file or task.test_labels
-    return structs.replace(task, columns=roles.columns or task.columns, test_labels=labels)
+    task = load_task(_with_subset(source, test) if test else source)
+    task = with_data(structs.replace(task, columns=roles.columns or task.columns), test, train)
+    return structs.replace(task, test_labels=roles.labels_file or task.test_labels)
+
+
+def with_data(task: Task, test: str | Path | None, train: str | Path | None = None) -> Task:
+    """Returns a task on other data. A file with no answers takes them from one beside it."""
+    for key, source in (("test", test), ("train", train)):
+        if not source:
+            continue
+        name, labels = hub_name(source), None
+        if not name:
+            name = str(path := user_path(source).resolve())
+            if (beside := labels_beside(path)) and _lacks_answers(path, task):
+                labels = str(beside)
+        changes: dict[str, Any] = {key: name, f"{key}_labels": labels}
+        task = structs.replace(task, **changes)
+    return task
+
+
+def _lacks_answers(path: Path, task: Task) -> bool:
+    if column_of(task.answer_key) in task.fields:
+        return False
+    with showing_warnings(lambda text: None), suppress(LmtuiError):  # its reader will say why
+        return not any(
+            look_up(row, task.answer_key) for _, row in read_table(path, (), task.columns)
+        )
+    return True
+
+
+def _with_subset(source: str | Path, test: str | Path) -> str | Path:
+    """Adds the subset that a file's name begins with, as MMLU's anatomy_test.csv does."""
+    if split_subset(source)[1] or not (path := find_task(source)).is_file():
+        return source
+    file = plain_key(Path(test).name)
+    named = [each for each in subsets_of(path) if file.startswith(plain_key(each))]
+    return f"{source}:{max(named, key=len)}" if named else source
 
 
 def describe_guess(task: Task) -> str:
@@ -97,7 +143,7 @@ def describe_guess(task: Task) -> str:
     ]
     if task.test_labels:
         lines.append(f"The answers are those in {Path(task.test_labels).name}.")
-    used = {*task.fields, *map(column_of, task.fields)}
+    used = {*task.pattern_fields, *map(column_of, task.pattern_fields)}
     if unused := list({name: None for _, row in table for name in row if name not in used}):
         lines.append(f"Left out: {beginning(', '.join(unused), _SHOWN)}")
     lines.append("The first prompt, before any shots or chat template:")
@@ -187,7 +233,7 @@ class DataFile:
         How the answers name their options is settled by all the rows, and not by the first.
         """
         table = answered(self._path, self._table, task.answer_key)[: None if task.choices else 1]
-        fields = task.fields
+        fields = task.pattern_fields
         return task.checked_rows(
             (f"{self._path}, {where}", {name: look_up(row, name) or "" for name in fields})
             for where, row in table

@@ -1,18 +1,18 @@
 """A task: a prompt template in Write, and an experiment in Few-shot."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 from msgspec import Struct, structs
 
 from lmtui.data.fields import (
     FIELD,
     as_text,
+    column_of,
     fields_of,
     fill,
     look_up,
@@ -25,14 +25,19 @@ from lmtui.data.fields import Row as Row
 from lmtui.tasks import choices as multiple_choice
 from lmtui.tasks.choices import LISTING, Choices, choice_fields, option_texts
 from lmtui.tasks.memory_rows import as_file
+from lmtui.tasks.patterns import check_pattern
 from lmtui.util.errors import LmtuiError, check_keys, did_you_mean
 from lmtui.util.files import plain_key
+
+if TYPE_CHECKING:
+    from lmtui.tasks.derived import DerivedFields
 
 Kind = Literal["labels", "choices", "likelihood", "text"]
 """What is scored: fixed labels, each row's options, the gold answer, or what the model writes."""
 Metric = Literal["exact", "contains", "number", "squad_em", "f1", "chrf", "bleu", "likelihood"]
 METRICS: tuple[Metric, ...] = get_args(Metric)
 FILE_KEYS = ("train", "test", "train_labels", "test_labels")
+_MOST_STOPS = 100
 
 
 class Task(Struct, frozen=True, kw_only=True, eq=False):
@@ -64,6 +69,14 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
     train_labels: str | None = None
     test_labels: str | None = None
     """Files with one answer a line, for data that has none."""
+    fields: dict[str, str] = {}
+    """Further columns: each one's name, and the Jinja expression that derives it from a row."""
+    channel: bool = False
+    """Whether the text after the answer is scored, given each label or option."""
+    stop: tuple[str, ...] = ()
+    """What ends a generated answer. By default, that follows from the prompt's form."""
+    raw: bool = False
+    """Whether prompts go without the chat template, unless it is asked for."""
     source: str | None = None
     """The file that it was read from. Tasks that differ only in this are equal."""
 
@@ -74,12 +87,18 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
             advice = did_you_mean(self.answer, fields) if fields else "Put fields in braces."
             raise LmtuiError(f"The example has no field {{{self.answer}}} for the answer. {advice}")
         self._check_reasoning()
+        self._check_channel()
         if not self.inputs:
-            raise LmtuiError(f"The example needs a field before {{{self.answer}}}, for the input.")
+            raise LmtuiError(
+                f"The example needs a field before {{{self.answer}}}, for the input. To score what "
+                "follows the answer, set channel = true."
+            )
         if len(self.labels) == 1 or not all(word.strip() for word in self.labels.values()):
             raise LmtuiError("Give at least two labels, each with a word, or give none.")
         self._check_choices()
         self._check_metric()
+        if self.fields:
+            self.derived()
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Task):
@@ -115,6 +134,8 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
             "choices": choices,
             "examples": [_as_shot(row, self.answer_key) for row in examples],
             "columns": tuple(str(name).strip() for name in columns),
+            "fields": _as_fields(self.fields),
+            "stop": _as_stops(self.stop),
         }
         for name in FILE_KEYS:
             given = getattr(self, name)
@@ -134,6 +155,17 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
             raise LmtuiError(
                 f"The example must have {{{self.reasoning}}} as the last field before the answer, "
                 f"with words between them: {{{self.reasoning}}} The answer is {{{self.answer}}}."
+            )
+
+    def _check_channel(self) -> None:
+        if not self.channel:
+            return
+        if not (self.labels or self.choices) or self.reasoning:
+            raise LmtuiError("channel = true needs labels or choices, and no reasoning.")
+        if not self._after_answer.strip() or self.answer_key in fields_of(self._after_answer):
+            raise LmtuiError(
+                f"With channel = true, the example must have {{{self.answer}}} once, and after it "
+                "the text to score."
             )
 
     def _check_choices(self) -> None:
@@ -164,10 +196,9 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
             )
         if self.kind == "likelihood" and (self.extract or self.reasoning):
             raise LmtuiError("The metric likelihood has no text to extract from or reason in.")
-        try:
-            re.compile(self.extract or "")
-        except (re.error, RecursionError, OverflowError) as error:
-            raise LmtuiError(f"extract is not a regular expression: {error}.") from None
+        if self.stop and self.kind != "text" and not self.reasoning:
+            raise LmtuiError("stop ends a generated answer, and this task generates none.")
+        check_pattern(self.extract or "", "extract")
 
     @property
     def kind(self) -> Kind:
@@ -187,12 +218,26 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
 
     @property
     def inputs(self) -> list[str]:
-        """The fields of a query, and of its options."""
-        return self._data_fields(self.query_pattern)
+        """The fields of a query, of its options, and of any text that the channel scores.
+
+        A text that is scored whole is its own query.
+        """
+        found = self._data_fields(self.query_pattern + (self._after_answer if self.channel else ""))
+        return found or ([self.answer_key] if self.kind == "likelihood" else [])
 
     @property
-    def fields(self) -> list[str]:
+    def pattern_fields(self) -> list[str]:
+        """The fields of an example, and of its options."""
         return self._data_fields(self.example)
+
+    @property
+    def begins_with_answer(self) -> bool:
+        return not self.query_pattern
+
+    @property
+    def has_question(self) -> bool:
+        """Whether the answer itself is scored, after a query. Only then can it be a chat's turn."""
+        return not self.channel and not self.begins_with_answer
 
     @property
     def query_pattern(self) -> str:
@@ -238,6 +283,18 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
 
     def query(self, row: Mapping[str, str]) -> str:
         return fill(self.query_pattern, self._with_listing(row))
+
+    def after_answer(self, row: Mapping[str, str]) -> str:
+        """Returns the text that the channel scores."""
+        return fill(self._after_answer, self._with_listing(row))
+
+    def check_direct(self, feature: str) -> None:
+        """Refuses the channel, for a feature that works on what follows a query."""
+        if self.channel:
+            raise LmtuiError(
+                f"{feature} needs an answer that follows its query, and '{self.name}' scores the "
+                "text after the answer (channel = true)."
+            )
 
     def user_turn(self, row: Mapping[str, str]) -> str:
         """Returns a row's query for a chat, where the turn's end takes the place of a line end."""
@@ -309,11 +366,49 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
 
     def checked_rows(self, rows: Iterable[tuple[str, Mapping[str, str]]]) -> list[Row]:
         """Does as `checked` for all the rows of one file, each given with its place."""
-        fields = self.fields
+        fields = self.pattern_fields
         if not self.choices:
             return [self._checked(row, fields, where) for where, row in rows]
         picked = [(where, self._checked(row, fields, where)) for where, row in rows]
         return multiple_choice.with_answers(self.choices, self.answer_key, picked)
+
+    def checked_shots(self, rows: Iterable[tuple[str, Mapping[str, str]]]) -> list[Row]:
+        """Does as `checked_rows`, and first derives the fields that a shot does not give itself.
+
+        A shot keeps the columns that they come from, so that it can follow a new expression.
+        """
+        if not (table := list(rows)) or not self.fields:
+            return self.checked_rows(table)
+        derived, fields = self.derived(), self.pattern_fields
+        whole = [derived.added_to([(at, row)], fields, given=row)[0] for at, row in table]
+        sources = derived.columns(fields)
+        return [
+            {name: untrimmed(row[name]) for name in row if name in sources} | shot
+            for (_, row), shot in zip(table, self.checked_rows(whole), strict=True)
+        ]
+
+    def underived_examples(self) -> list[Row]:
+        """Returns the examples without the values that their own columns give."""
+        if not self.fields:
+            return self.examples
+        derived, shots = self.derived(), []
+        for shot in self.examples:
+            again: Row = {}
+            with suppress(LmtuiError):  # it lacks the columns
+                again = derived.added_to([("", shot)], shot)[0][1]
+            shots.append(
+                {
+                    name: value
+                    for name, value in shot.items()
+                    if name not in self.fields or untrimmed(again.get(name, "\0")) != value
+                }
+            )
+        return shots
+
+    def derived(self) -> "DerivedFields":
+        from lmtui.tasks.derived import DerivedFields  # Jinja is slow to import
+
+        return DerivedFields(self.fields)
 
     def _checked(self, row: Mapping[str, str], fields: list[str], where: str) -> Row:
         result: Row = {}
@@ -325,7 +420,8 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
                 raise LmtuiError(
                     f"{where} has no '{field}'. It has: {', '.join(row) or 'nothing'}."
                 )
-            result[field] = untrimmed(found or "") if field in options else str(found or "")
+            keeps_spaces = field in options or column_of(field) in self.fields
+            result[field] = untrimmed(found or "") if keeps_spaces else str(found or "")
             if field == self.answer_key:
                 answers = right_answers(found or "")
         value = result[self.answer_key] = answers[0]
@@ -357,9 +453,9 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
         leading = whole[: len(whole) - len(whole.lstrip())]
         if "\n" in leading or not self.gap:
             checked[self.answer_key] = leading + checked[self.answer_key].lstrip()
-        last = fields_of(self.query_pattern)[-1]
         if not self.gap and not self.cue:
-            checked[last] = untrimmed(look_up(row, last) or "")
+            for last in fields_of(self.query_pattern)[-1:]:
+                checked[last] = untrimmed(look_up(row, last) or "")
 
     def row_from(self, text: str) -> Row:
         """Returns a query from typed text. Each field has a line, and the first takes any extra."""
@@ -390,7 +486,7 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
         are read.
         """
         numbered = ((f"Example {at}", row) for at, row in enumerate(self.examples, 1))
-        return self.with_examples(self.checked_rows(numbered))
+        return self.with_examples(self.checked_shots(numbered))
 
     @property
     def _parts(self) -> tuple[str, str, str]:
@@ -429,6 +525,27 @@ def _as_choices(value: Any) -> Choices:
     if value is not None and not isinstance(value, Iterable):
         raise LmtuiError("Give choices as a list of patterns, or as the field that holds a list.")
     return tuple(map(str, value or ()))
+
+
+def _as_fields(value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise LmtuiError("Give fields as {name: expression}.")
+    fields = {}
+    for key, source in value.items():
+        name = plain_key(str(key))
+        if not name.isidentifier() or name in fields:
+            raise LmtuiError(f"'{key}' cannot name a field. Use a word that no other field has.")
+        if not isinstance(source, str | int | float):
+            raise LmtuiError(f"The field '{key}' must be an expression in quotes, not {source!r}.")
+        fields[name] = str(source)
+    return fields
+
+
+def _as_stops(value: Any) -> tuple[str, ...]:
+    stops = tuple(value) if isinstance(value, list | tuple) else (value,) if value else ()
+    if len(stops) > _MOST_STOPS or not all(each and isinstance(each, str) for each in stops):
+        raise LmtuiError(f"Give stop as a list of up to {_MOST_STOPS} texts, none of them empty.")
+    return stops
 
 
 def _as_shot(row: Mapping[Any, Any], answer: str) -> Row:

@@ -13,17 +13,19 @@ import tomlkit
 from msgspec import structs
 from tomlkit.exceptions import TOMLKitError
 
-from lmtui.data.fields import as_row, as_text
+from lmtui.data.fields import as_published, as_row, untrimmed
 from lmtui.data.hub_data import is_hub_name
 from lmtui.tasks.task import FILE_KEYS, Row, Task
-from lmtui.tasks.task_file import KEYS, OFF, WholeTask, data_path, from_table
+from lmtui.tasks.task_file import KEYS, OFF, WholeTask, data_path, from_table, resolved
 from lmtui.util import paths
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import plain_key, user_path
 from lmtui.util.overwriting import write_output
 
 _STRING = r'''"""(?:\\.|[^\\])*?"{3,5}|"(?:\\.|[^"\\\n])*"''' + r"""|'''.*?'{3,5}|'[^'\n]*'"""
-_HEADER = r"""(?:^[ \t]*\#[^\n]*\n)*+^[ \t]*\[\[?[ \t"']*(?P<name>examples|labels)[ \t"']*\]"""
+_HEADER = (
+    r"""(?:^[ \t]*\#[^\n]*\n)*+^[ \t]*\[\[?[ \t"']*(?P<name>examples|labels|fields)[ \t"']*\]"""
+)
 _TOKEN = re.compile(rf"{_HEADER}|{_STRING}|\#[^\n]*", re.DOTALL | re.MULTILINE | re.IGNORECASE)
 _COMMENT = re.compile(rf"{_STRING}|(\#[^\n]*)", re.DOTALL)
 Table = MutableMapping[str, Any]
@@ -38,7 +40,7 @@ class Sections(NamedTuple):
     """
 
     head: str
-    """The keys and [labels]."""
+    """The keys, [fields] and [labels]."""
     shots: list[str]
     """Each [[examples]] table, with the comments just above it."""
 
@@ -98,22 +100,29 @@ def _reads_as(text: str, whole: WholeTask, path: Path) -> bool:
 
 def _edited(sections: Sections, whole: WholeTask, path: Path) -> Sections:
     task, head = whole.task, tomlkit.parse(sections.head)
-    _set_keys(head, task, path)
-    _set_labels(head, task.labels)
+    written = resolved(_plain(head.unwrap()), path)
+    if task.instruction != written.get("instruction"):
+        head.pop(_spelling(head, "instruction_file"), None)
+    _set_keys(head, written, task, path)
+    for key, values in (("fields", task.fields), ("labels", task.labels)):
+        if list(values.items()) != list(dict(written.get(key, {})).items()):
+            _set_table(head, key, values)
     if not sections.shots and _reads_as(tomlkit.dumps(head), whole, path):
         return Sections(tomlkit.dumps(head), [])  # any shots are in an inline list, unchanged
     head.pop(_spelling(head, "examples"), None)
     olds = _sections_for(task, sections.shots)
-    shots = [_shot(olds[at], task, row, at in whole.off) for at, row in enumerate(task.examples)]
+    rows = task.underived_examples()
+    shots = [_shot(olds[at], task, row, at in whole.off) for at, row in enumerate(rows)]
     return Sections(tomlkit.dumps(head), shots)
 
 
-def _set_keys(head: tomlkit.TOMLDocument, task: Task, path: Path) -> None:
-    written = _plain(head.unwrap())
+def _set_keys(head: tomlkit.TOMLDocument, written: dict[str, Any], task: Task, path: Path) -> None:
     for key in KEYS:
         value, before = getattr(task, key), written.get(key, _DEFAULTS[key])
         if key in FILE_KEYS and before:
             before = data_path(str(before), path)
+        if key == "stop" and isinstance(before, str):
+            before = [before]
         if value == (tuple(before) if isinstance(before, list) else before):
             continue
         if value in (None, ()):
@@ -129,19 +138,20 @@ def _data_name(data: str, task_file: Path) -> str:
     return os.path.relpath(whole, task_file.parent.resolve()) if name == whole else name
 
 
-def _set_labels(head: Table, labels: dict[str, str]) -> None:
-    key = _spelling(head, "labels")
-    kept = [value for value in head.get(key, {}) if value in labels]
-    if kept != list(labels)[: len(kept)] or not labels:  # their order breaks ties
+def _set_table(head: Table, name: str, values: dict[str, str]) -> None:
+    """Sets [labels] or [fields]. Order counts: it breaks ties, and a field uses those above it."""
+    key = _spelling(head, name)
+    kept = [each for each in head.get(key, {}) if each in values]
+    if kept != list(values)[: len(kept)] or not values:
         head.pop(key, None)
-    if not labels:
+    if not values:
         return
     table = head.setdefault(key, tomlkit.table())
-    for value in set(table) - set(labels):
-        del table[value]
-    for value, word in labels.items():
-        if table.get(value) != word:
-            table[value] = _string(word)
+    for each in set(table) - set(values):
+        del table[each]
+    for each, value in values.items():
+        if table.get(each) != value:
+            table[each] = _string(value)
 
 
 def _sections_for(task: Task, sections: list[str]) -> list[str]:
@@ -149,14 +159,16 @@ def _sections_for(task: Task, sections: list[str]) -> list[str]:
     like it.
     """
 
+    fields = [*task.inputs, *(task.derived().columns(task.inputs) if task.fields else ())]
+
     def text_of(row: Row) -> str:
-        return "\n".join(row.get(field, "") for field in task.inputs)
+        return "\n".join(row.get(field, "").strip() for field in fields)
 
     free: dict[str, list[str]] = {}
     for section in sections:
         (examples,) = tomllib.loads(section).values()
         free.setdefault(text_of(as_row(examples[0])), []).append(section)
-    texts = list(map(text_of, task.examples))
+    texts = list(map(text_of, task.underived_examples()))
     found = {at: free[text].pop(0) for at, text in enumerate(texts) if free.get(text)}
     for at, text in enumerate(texts):
         if at not in found:
@@ -168,11 +180,11 @@ def _sections_for(task: Task, sections: list[str]) -> list[str]:
 def _shot(section: str, task: Task, row: Row, is_off: bool) -> str:
     document: Any = tomlkit.parse(section)
     table = document[_spelling(document, "examples")][0]
-    written = {key: as_text(value) for key, value in _plain(table.unwrap()).items()}
+    written = as_row(table.unwrap(), as_published)
     if task.labels and (label := task.label_of(written.get(task.answer_key, ""))):
         written[task.answer_key] = label
     for field, value in row.items():
-        if written.get(field) != value:
+        if field not in written or value not in (written[field], untrimmed(written[field])):
             _set(table, field, value)
     if is_off:
         _set(table, OFF, True)

@@ -33,6 +33,7 @@ class Classifier(TuningObjective):
         if task is None or not task.labels:
             raise LmtuiError(f"{name} writes no text. Tune it on a task with [labels].")
         self._task = task
+        task.check_direct("A classifier")
         self._labels = [self.tokenizer.encode(task.gap + word) for word in task.labels.values()]
         # Every weight is trained, and half precision would round the small updates away.
         self.options = structs.replace(self.options, dtype=self.options.dtype or "float32")

@@ -51,7 +51,7 @@ SAVED = {
 def test_each_gives_the_same_rows(tmp_path, name):
     (path := tmp_path / name).write_bytes(SAVED[name])
     assert read_rows(path, TASK) == ROWS
-    assert open_task(path).fields == ["text", "label"]
+    assert open_task(path).pattern_fields == ["text", "label"]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_small_gzip_that_unpacks_to_gigabytes(tmp_path):
 def test_each_programs_form_gives_the_same_rows(tmp_path, name):
     (path := tmp_path / name).write_bytes(FORMS[name](ROWS))
     assert read_rows(path, TASK) == ROWS
-    assert open_task(path).fields == ["text", "label"]
+    assert open_task(path).pattern_fields == ["text", "label"]
 
 
 def test_the_only_list_that_has_the_tasks_columns_is_taken(tmp_path):

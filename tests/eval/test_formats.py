@@ -20,7 +20,7 @@ def test_every_format_keeps_the_fields_and_the_words():
     for number in range(len(formats)):
         other = in_format(task, number)
         letters = "".join(filter(str.isalpha, other.example.lower()))
-        assert other.fields == task.fields and letters == "reviewtextsentimentlabel"
+        assert other.pattern_fields == task.pattern_fields and letters == "reviewtextsentimentlabel"
 
 
 def test_a_written_answer_is_never_closed_by_a_single_line_end():

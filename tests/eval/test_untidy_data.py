@@ -25,7 +25,9 @@ pytestmark = pytest.mark.filterwarnings("error::lmtui.util.errors.LmtuiWarning")
 def rows_of(name, **roles):
     """The values of the guessed task's fields."""
     task = open_task(name, **roles)
-    return [tuple(row[field] for field in task.fields) for row in read_rows(Path(name), task)]
+    return [
+        tuple(row[field] for field in task.pattern_fields) for row in read_rows(Path(name), task)
+    ]
 
 
 def saved(name, text):

@@ -33,7 +33,7 @@ def guess(text, name="data.csv", **options):
     ],
 )
 def test_a_clear_guess(text, fields):
-    assert guess(text).fields == fields
+    assert guess(text).pattern_fields == fields
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,10 @@ def test_a_first_row_of_data_is_never_taken_for_names(text):
 
 
 def test_naming_the_answer_confirms_a_header():
-    assert guess("Land,Stadt\nPeru,Lima\nMali,Bamako", answer="Stadt").fields == ["land", "stadt"]
+    assert guess("Land,Stadt\nPeru,Lima\nMali,Bamako", answer="Stadt").pattern_fields == [
+        "land",
+        "stadt",
+    ]
 
 
 def test_one_and_one_point_zero_are_one_class():

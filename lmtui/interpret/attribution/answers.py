@@ -99,6 +99,7 @@ def chosen_label(
     """Returns the label that the model gives a query, against the others; or the text that it
     writes.
     """
+    task.check_direct("Attribution")
     grader = Grader(runner, task, chat=chat, thinking=False)
     if (query := grader.fit(task.examples, row)) is None:
         raise LmtuiError("The query does not fit in the context, even with no shots. Shorten it.")
@@ -107,7 +108,7 @@ def chosen_label(
     parts += query_parts(task, row, "query", "query")
     ids, labels = query.encoded.ids, query.encoded.labels
     if not labels or task.reasoning:
-        stop = () if grader.encoder.chat else stop_strings(task)
+        stop = task.stop if grader.encoder.chat else stop_strings(task)
         settings = Settings(temperature=0.0, max_tokens=grader.max_tokens)
         request = Request.after(ids, settings, stop=stop, intervention=intervention)
         return written_answer(runner, request, parts)

@@ -52,6 +52,7 @@ class LayerSweep:
         if len(self._shots) < FEWEST_SHOTS:
             raise LmtuiError(f"A task vector needs at least {FEWEST_SHOTS} shots.")
         shown = {input_key(plan.task, shot) for shot in self._shots}
+        plan.task.check_direct("A task vector")
         rows = [row for row in data.test if input_key(plan.task, row) not in shown]
         self._rows = [rows[at] for at in sample_places(len(rows), plan.limit, plan.seed)]
         if not self._rows:

@@ -53,7 +53,7 @@ class ColumnsDialog(Dialog):
     def __init__(self, name: str, data: DataFile, start: Task | None) -> None:
         super().__init__()
         self._heading, self._data = f"{name}: {count(len(data.rows), 'row')}", data
-        self._names = list(dict.fromkeys([*data.columns, *(start.fields if start else ())]))
+        self._names = list(dict.fromkeys([*data.columns, *(start.pattern_fields if start else ())]))
         self._roles = {name: _role_in(start, name) for name in self._names}
         self._table = DataTable[Text](cursor_type="row")
         self._table.can_focus = False

@@ -302,4 +302,12 @@ def _rows_of(task: Task) -> list[Row]:
 def _data_key(task: Task) -> tuple[object, ...]:
     """All that decides how a task's test rows are read, and which of their fields are the query."""
     files = (task.test, task.test_labels, task.columns)
-    return *files, task.fields, task.inputs, task.answer_key, task.labels, task.choices
+    return (
+        *files,
+        task.fields,
+        task.pattern_fields,
+        task.inputs,
+        task.answer_key,
+        task.labels,
+        task.choices,
+    )

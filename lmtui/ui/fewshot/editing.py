@@ -207,7 +207,7 @@ class TaskEditor:
 
     async def _ask_shot(self, row: Row) -> Row:
         task, values = self._document.whole, {}
-        for field in task.fields:
+        for field in task.pattern_fields:
             if field == task.answer_key and task.labels:
                 start = list(task.labels).index(row[field]) if row else 0
                 values[field] = await self._context.choose(field, _label_titles(task), start)
@@ -215,7 +215,7 @@ class TaskEditor:
                 values[field] = await self._ask_field(field, row.get(field, ""))
         if task.choices:
             values[task.answer_key] = await self._ask_option(values, row)
-        return task.checked(row | values, "The shot")
+        return task.checked_shots([("The shot", row | values)])[0]
 
     async def _ask_option(self, values: Row, before: Row) -> str:
         task = self._document.whole

@@ -167,7 +167,7 @@ async def test_undo_does_not_cross_into_the_task_before(bench):
         await open_file(user, "topic")
         await user.press("u")
         assert user.own.document.task == load_task("topic") and "no change to undo" in user.message
-        assert set(user.own.document.rows[0]) == set(user.own.document.task.fields)
+        assert set(user.own.document.rows[0]) == set(user.own.document.task.pattern_fields)
 
 
 @pytest.mark.parametrize("keys", [("alt+o", *"pets.toml"), ("ctrl+t", *"pets")])
