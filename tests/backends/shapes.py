@@ -33,6 +33,11 @@ PACKED = {
     "llama4_text": GROUPED  # chunked attention, and queries that are scaled by their position
     | {"attention_chunk_size": 6, "no_rope_layers": [1, 0], "floor_scale": 4, "moe_layers": []}
     | {"intermediate_size_mlp": 48},
+    "gemma4_text": WINDOWED  # its last layers read the keys and values of earlier ones
+    | {"num_hidden_layers": 4, "layer_types": WINDOWED["layer_types"] * 2}
+    | {"num_kv_shared_layers": 2, "global_head_dim": 16}
+    | {"vocab_size_per_layer_input": 64, "hidden_size_per_layer_input": 4},
+    "gpt_neo": HEADS | {"attention_types": [[["global", "local"], 1]], "window_size": 5},
 }
 STATEFUL = {
     "qwen3_5_text": GROUPED
@@ -42,10 +47,10 @@ STATEFUL = {
     "lfm2": GROUPED | {"layer_types": ["conv", "full_attention"]},
     "mamba": BASE | {"state_size": 4},
     "bloom": HEADS,  # ALiBi
-    "gpt_neo": HEADS | {"attention_types": [[["global", "local"], 1]], "window_size": 5},
     "openai-gpt": HEADS,  # no cache at all
 }
 SHAPES = PACKED | STATEFUL
+SHAPES["gpt_oss"] = WINDOWED | {"num_local_experts": 2, "num_experts_per_tok": 2}  # sinks
 SHAPES["phi3"] = GROUPED | {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 24}
 
 

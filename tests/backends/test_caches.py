@@ -97,7 +97,7 @@ def test_a_hybrid_goes_back_to_a_checkpoint_when_a_turn_is_rewritten():
 
 
 def test_packing_that_gives_other_logits_is_given_up(monkeypatch):
-    from lmtui.backends.pytorch.backend import PackedPasses
+    from lmtui.backends.pytorch.packed import PackedPasses
 
     branch = PackedPasses.branch
     monkeypatch.setattr(PackedPasses, "branch", lambda *given: branch(*given).flip(0))

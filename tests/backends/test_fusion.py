@@ -30,14 +30,15 @@ class Tracer:
         return run
 
 
-def fused(backend):
+def fused(backend, is_split=True):
     tracer = Tracer()
     backend.capture(lambda step: step)
+    backend.captured.is_split = is_split  # which takes twice as long to trace
     backend.fuse(tracer)
     return tracer
 
 
-@pytest.mark.parametrize("kind", ["llama", "gemma3_text"])
+@pytest.mark.parametrize("kind", ["llama", "llama4_text"])
 def test_all_layers_share_whole_graphs_through_rewinds_and_batches(kind):
     backend = backend_for(kind)
     tracer = fused(backend)
@@ -46,12 +47,17 @@ def test_all_layers_share_whole_graphs_through_rewinds_and_batches(kind):
     for ids, row in exercise(backend, rounds=2):
         assert_plain(backend.model, ids, row)
     assert tracer.runs > runs and len(tracer.graphs) == graphs <= 4
+    ids = [10 + number % 7 for number in range(300)]  # a longer span, in other memory
+    backend.logits(ids[:-1])
+    runs = tracer.runs
+    assert_plain(backend.model, ids, backend.logits(ids))
+    assert tracer.runs == runs + 2
 
 
 def test_our_own_kernels_do_not_make_each_layer_compile_anew():
     model = random_model("gpt2", num_hidden_layers=10)
     use_fast_kernels(model)
-    tracer = fused(backend := TorchBackend(model))
+    tracer = fused(backend := TorchBackend(model), is_split=False)
     assert backend.note == "" and len(tracer.graphs) <= 4
 
 
@@ -61,7 +67,7 @@ def test_a_stand_in_gives_the_same_graphs_in_one_layers_memory():
     first, second = placeholder.model.layers
     assert first.mlp.up_proj.weight is second.mlp.up_proj.weight
     backend = backend_for("llama")
-    assert fused(type(backend)(placeholder)).graphs == fused(backend).graphs
+    assert fused(type(backend)(placeholder), False).graphs == fused(backend, False).graphs
 
 
 def test_a_compiler_that_is_wrong_leaves_the_captured_step():

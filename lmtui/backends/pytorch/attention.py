@@ -1,13 +1,15 @@
 """Attention over a token tree, in which a token's position is not its place in the cache.
 
 transformers builds each layer's mask from a rule on positions: causal, a sliding window, chunks.
-While a layout is active, that same rule is applied to the tree's true positions, so a pattern that
-we never saw is right too. With none active, transformers runs as it comes.
+While a layout is in use, that same rule is applied to the tree's true positions, so a pattern that
+we never saw is right too. The functions here have names of their own in transformers' registry,
+and a model is switched to them for one pass at a time.
 """
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +17,13 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import eager_mask, sdpa_mask
+
+from lmtui.backends.pytorch.split_attention import can_split, split_attention
+
+_EXTRAS = ("softcap", "s_aux")
+"""The options for a soft cap and for sinks, which only a model's eager attention applies."""
+_BOOKKEEPING = ("position_ids", "cache_position")
+"""The tensors that models hand to attention, and that do not change its result."""
 
 
 class AttentionLayout(NamedTuple):
@@ -28,6 +37,8 @@ class AttentionLayout(NamedTuple):
     """(keys)"""
     sees: torch.Tensor
     """(queries, keys): each token's ancestors, and itself."""
+    is_split: bool = False
+    """Whether attention is split over the keys."""
 
 
 class _Active(threading.local):
@@ -37,18 +48,44 @@ class _Active(threading.local):
 _active = _Active()
 
 
-@contextmanager
-def using(layout: AttentionLayout | None) -> Iterator[None]:
-    _active.layout = layout
-    try:
-        yield
-    finally:
-        _active.layout = None
+class ModelAttention:
+    """Switches one model to attention over a layout, and back."""
+
+    def __init__(self, model: Any) -> None:
+        configs = (getattr(module, "config", None) for module in model.modules())
+        found = {id(each): each for each in configs if hasattr(each, "_attn_implementation")}
+        self._configs: list[Any] = list(found.values())
+        self._gpt_neo = model if model.config.model_type == "gpt_neo" else None
+        self.takes_layouts = bool(self._gpt_neo) or getattr(
+            model, "_supports_attention_backend", False
+        )
+        """Older models make masks and biases of their own, from places in the cache."""
+
+    @contextmanager
+    def using(self, layout: AttentionLayout) -> Iterator[None]:
+        with ExitStack() as undo:
+            for config in self._configs:
+                before = config._attn_implementation
+                kernel = "eager" if before == "eager" and not self._gpt_neo else "sdpa"
+                undo.callback(_select, config, before)
+                _select(config, f"lmtui_{kernel}_split" if layout.is_split else f"lmtui_{kernel}")
+            if self._gpt_neo:
+                from lmtui.backends.pytorch import gpt_neo
+
+                positions = layout.positions, layout.key_positions
+                undo.enter_context(gpt_neo.using_positions(self._gpt_neo, *positions))
+            undo.callback(setattr, _active, "layout", None)
+            _active.layout = layout
+            yield
+
+
+def _select(config: Any, name: str | None) -> None:
+    config._attn_implementation = {"": name}  # a plain name would also set the configs inside it
 
 
 def _mask_builder(usual: Callable[..., Any]) -> Callable[..., Any]:
     def build(*arguments: Any, **options: Any) -> Any:
-        if (layout := _active.layout) is None:
+        if (layout := _active.layout) is None:  # another thread runs the same model
             return usual(*arguments, **options)
         first = layout.positions.new_zeros(())  # of the batch, and of the heads
         rule = options["mask_function"]
@@ -61,7 +98,18 @@ def _mask_builder(usual: Callable[..., Any]) -> Callable[..., Any]:
     return build
 
 
-def _attend(
+def _is_plain(mask: torch.Tensor | None, options: dict[str, Any], extras: tuple[str, ...]) -> bool:
+    """Returns whether all heads share one mask, and nothing but `extras` changes the scores."""
+    if mask is None or mask.dtype == torch.bool or mask.shape[0] != 1 or mask.shape[1] != 1:
+        return False
+    return all(
+        value is None or not (name in _EXTRAS or isinstance(value, torch.Tensor))
+        for name, value in options.items()
+        if name not in (*extras, *_BOOKKEEPING)
+    )
+
+
+def _sdpa(
     module: Any,
     query: torch.Tensor,
     key: torch.Tensor,
@@ -71,8 +119,7 @@ def _attend(
 ) -> Any:
     """Computes attention. Grouped queries share their keys in place. With a mask, transformers
     would copy them."""
-    is_plain = all(options.get(name) is None for name in ("position_bias", "softcap", "s_aux"))
-    if _active.layout is None or attention_mask is None or not is_plain:
+    if attention_mask is None or not _is_plain(attention_mask, options, ()):
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     batch, heads, queries, width = query.shape
     groups, scale = key.shape[1], options.get("scaling") or width**-0.5
@@ -88,6 +135,38 @@ def _attend(
     return output.reshape(batch, heads, queries, -1).transpose(1, 2).contiguous(), None
 
 
-AttentionMaskInterface.register("sdpa", _mask_builder(sdpa_mask))
-AttentionMaskInterface.register("eager", _mask_builder(eager_mask))
-AttentionInterface.register("sdpa", _attend)
+def _eager(module: Any, *tensors: Any, **options: Any) -> Any:
+    """Runs the eager attention that is defined beside the module's class."""
+    attend = sys.modules[type(module).forward.__module__].eager_attention_forward
+    return attend(module, *tensors, **options)
+
+
+def _splitting(whole: Callable[..., Any], extras: tuple[str, ...]) -> Callable[..., Any]:
+    """Returns `whole` split over the keys, for all cases but those that need `whole` itself."""
+
+    def attend(
+        module: Any,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        attention_mask: torch.Tensor | None,
+        **options: Any,
+    ) -> Any:
+        mask = attention_mask
+        if mask is None or not _is_plain(mask, options, extras) or not can_split(key):
+            return whole(module, query, key, value, mask, **options)
+        scale = options.get("scaling") or query.shape[-1] ** -0.5
+        softcap, sinks = options.get("softcap"), options.get("s_aux")
+        return split_attention(query, key, value, mask, scale, softcap, sinks), None
+
+    return attend
+
+
+for _name, _attend, _usual_mask in (
+    ("lmtui_sdpa", _sdpa, sdpa_mask),
+    ("lmtui_sdpa_split", _splitting(_sdpa, ()), sdpa_mask),
+    ("lmtui_eager", _eager, eager_mask),
+    ("lmtui_eager_split", _splitting(_eager, _EXTRAS), eager_mask),
+):
+    AttentionInterface.register(_name, _attend)
+    AttentionMaskInterface.register(_name, _mask_builder(_usual_mask))

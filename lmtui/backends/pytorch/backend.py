@@ -1,34 +1,34 @@
 """A transformers model behind the backend contract."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
-from transformers import DynamicCache, PreTrainedModel
-from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+from transformers import PreTrainedModel
 
 from lmtui.backends.base import MAX_SEQUENCES, Backend
 from lmtui.backends.control_vector import Array, SteeringTarget
 from lmtui.backends.intervention import UNCHANGED, AblatedHead, Intervention
 from lmtui.backends.prefix_files import CacheSnapshot
-from lmtui.backends.pytorch.attention import AttentionLayout
-from lmtui.backends.pytorch.cache import KvCache
-from lmtui.backends.pytorch.capture import CapturedSteps, Recorder
+from lmtui.backends.pytorch.capture import CapturedSteps, Recorder, failure, obstacle
 from lmtui.backends.pytorch.compilation import Compilation
 from lmtui.backends.pytorch.forward import Forward
 from lmtui.backends.pytorch.fusion import Compiler, FusedLayers
 from lmtui.backends.pytorch.hooks import InterventionHooks
+from lmtui.backends.pytorch.kernels import on_card
+from lmtui.backends.pytorch.packed import PackedPasses, can_pack
 from lmtui.backends.pytorch.quantized import precision_of
 from lmtui.backends.pytorch.rows import TensorRows
-from lmtui.backends.pytorch.snapshots import from_bytes, to_bytes
+from lmtui.backends.pytorch.snapshots import to_bytes
 from lmtui.backends.pytorch.stateful import StatefulPasses
 from lmtui.backends.pytorch.vision import TorchVision
 from lmtui.backends.rows import Logits, Rows
-from lmtui.backends.token_tree import Tail, TokenTree
-from lmtui.util.errors import LmtuiError, OutOfMemoryError
+from lmtui.backends.token_tree import Tail
+from lmtui.util.errors import LmtuiError, OutOfMemoryError, warn
 from lmtui.util.progress import PULSE, Progress, Report
 
 Result = TypeVar("Result")
@@ -43,6 +43,9 @@ _FP32_ERROR = 2e-3
 # The self-checks read these, as a prefix and its tails.
 _PROBE_PREFIX = (11, 257, 13, 262)
 _PROBE_TAILS = ((29, 407, 373), (290, 13), (29, 318))
+_LONGEST_TAIL = max(map(len, _PROBE_TAILS))
+_LONG_PROBE_PREFIX = _PROBE_PREFIX * 3
+"""It reaches from one split of the keys into the next."""
 
 
 class TorchBackend(Backend):
@@ -77,7 +80,7 @@ class TorchBackend(Backend):
         """Of the fused step, if that is to be made in idle time."""
         self._hooks: InterventionHooks | None = None
         self._are_tails_checked = False
-        self._plain_rows: Logits | None = None
+        self._plain_rows: dict[Tail, Logits] = {}  # by the probe's prefix
         self._passes: PackedPasses | StatefulPasses
         if can_pack(self._run):
             self._passes, self.can_rewind = PackedPasses(self._run), True
@@ -95,10 +98,12 @@ class TorchBackend(Backend):
             self.note = "eager: it spans several cards"
         elif not isinstance(self._passes, PackedPasses):
             self.note = "eager: its cache is not the plain kind"
-        elif fault := self._try_capture(CapturedSteps(self._run, recorder)):
-            self.note = f"eager: the captured step {fault}"
-        else:
-            self.pass_cost = (1.1, 0.01)
+        elif reason := obstacle(self.model):
+            self.note = f"eager: {reason}"
+        elif split_fault := self._try_capture(CapturedSteps(self._run, recorder, is_split=True)):
+            self.note = f"slow on long texts: split attention {split_fault}"
+            if fault := self._try_capture(CapturedSteps(self._run, recorder, is_split=False)):
+                self.note = f"eager: the captured step {fault}"
 
     @contextmanager
     def eagerly(self) -> Iterator[None]:
@@ -115,10 +120,11 @@ class TorchBackend(Backend):
 
     def fuse(self, compiler: Compiler = torch.compile) -> None:
         """Compiles the layers of the captured step, under the same check."""
-        if self.captured is None:
+        if (before := self.captured) is None:
             return
         fused = FusedLayers(self.model, compiler)
-        if fault := self._try_capture(CapturedSteps(self._run, self.captured.recorder, fused)):
+        steps = CapturedSteps(self._run, before.recorder, before.is_split, fused)
+        if fault := self._try_capture(steps):
             self.note = f"not fused: the compiled step {fault}"
         fused.stop_compiling()
 
@@ -133,13 +139,24 @@ class TorchBackend(Backend):
         return False
 
     def _try_capture(self, steps: CapturedSteps) -> str | None:
-        assert isinstance(self._passes, PackedPasses)
-        before, self._passes.captured = self._passes.captured, steps
-        self._key_recordings()
-        if fault := self._fault_in(self._probe_steps) or self._fault_in(self._probe_tails):
-            self._passes.captured = before
-            self._key_recordings()
+        """Replays `steps` from now on, or else returns what is wrong with them."""
+        before, prefix = self.captured, _LONG_PROBE_PREFIX[: self.trained_context - _LONGEST_TAIL]
+        self._use_steps(steps)
+        try:
+            fault = self._fault_in(self._probe_steps, prefix) or steps.fault
+            fault = fault or self._fault_in(self._probe_tails, prefix) or steps.fault
+        finally:
+            self._use_steps(before)
+        if not fault:
+            steps.on_failure = _warn_of_eager_step
+            self._use_steps(steps)
+            self.pass_cost = (1.1, 0.01)
         return fault
+
+    def _use_steps(self, steps: CapturedSteps | None) -> None:
+        assert isinstance(self._passes, PackedPasses)
+        self._passes.captured = steps
+        self._key_recordings()
 
     def apply(self, intervention: Intervention) -> None:
         super().apply(intervention)
@@ -169,8 +186,9 @@ class TorchBackend(Backend):
     def _fork(self) -> Backend:
         fork = TorchBackend(self.model, self.context)
         fork.name, fork.vision = self.name, self.vision
-        if self.captured:
-            fork.capture(self.captured.recorder)
+        if steps := self.captured:
+            fork._prepare_for_tails()
+            fork._try_capture(CapturedSteps(fork._run, steps.recorder, steps.is_split, steps.fused))
         return fork
 
     def close(self) -> None:
@@ -179,9 +197,11 @@ class TorchBackend(Backend):
         self.reset()
         if self._forked:
             self._forked.close()
-        self._hooks = self.vision = None
+        self._hooks = self.vision = self.compilation = self._forked = self._switch_adapter = None
         self.model = self._run = self._passes = None  # type: ignore[assignment]
-        torch.cuda.empty_cache()
+        if self.device != "cpu":
+            gc.collect()  # hooks and compiled code leave cycles, which would hold the card's memory
+            torch.cuda.empty_cache()
 
     def _forward(self, tokens: list[int], keep: int) -> Rows:
         return self._guarded(lambda: self._passes.extend(self._ids, tokens, keep))
@@ -294,7 +314,7 @@ class TorchBackend(Backend):
 
     def _within_memory(self, run: Callable[[], Result]) -> Result:
         device = self._run.device
-        current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+        current = on_card(device) if device.type == "cuda" else nullcontext()
         hooks = self._hooks.in_use() if self._hooks else nullcontext()
         try:
             with torch.inference_mode(), current, hooks:
@@ -342,9 +362,11 @@ class TorchBackend(Backend):
         self.logits_after(prefix, [tail[:-1] for tail in tails])
         return self.logits_after(prefix, tails)
 
-    def _fault_in(self, probe: Callable[[list[int], list[list[int]]], Logits]) -> str | None:
+    def _fault_in(
+        self, probe: Callable[[list[int], list[list[int]]], Logits], text: Tail = _PROBE_PREFIX
+    ) -> str | None:
         """Returns what is wrong with a fast path, if anything."""
-        prefix = [token % self.vocabulary for token in _PROBE_PREFIX]
+        prefix = [token % self.vocabulary for token in text]
         tails = [[token % self.vocabulary for token in tail] for tail in _PROBE_TAILS]
         with self._checking():
             try:
@@ -352,11 +374,10 @@ class TorchBackend(Backend):
             except OutOfMemoryError:
                 raise
             except Exception as error:  # model code can fail in any way
-                cause = str(error).strip().partition("\n")[0][:80]
-                return f"failed ({cause})"
-            if self._plain_rows is None:
-                self._plain_rows = self._plain([prefix + tail for tail in tails])
-        return None if self._agrees(found, self._plain_rows) else "gave other logits"
+                return failure(error)
+            if text not in self._plain_rows:
+                self._plain_rows[text] = self._plain([prefix + tail for tail in tails])
+        return None if self._agrees(found, self._plain_rows[text]) else "gave other logits"
 
     def _agrees(self, found: Rows, logprobs: Logits) -> bool:
         if np.isnan(found.numpy()).any():
@@ -383,7 +404,7 @@ class TorchBackend(Backend):
     def _checking(self) -> Iterator[None]:
         """Runs a check so that it leaves no trace, and a short --context does not stop it."""
         before = (self.context, self.tokens_read, self.passes, self.intervention)
-        self.context = max(self.context, len(_PROBE_PREFIX) + max(map(len, _PROBE_TAILS)))
+        self.context = max(self.context, len(_LONG_PROBE_PREFIX) + _LONGEST_TAIL)
         self.apply(UNCHANGED)
         self._vacate()
         try:
@@ -394,84 +415,5 @@ class TorchBackend(Backend):
             self._vacate()
 
 
-def can_pack(forward: Forward) -> bool:
-    """Returns whether packing is worth trying. The backend also checks the logits before it relies
-    on this."""
-    model = forward.model
-    layers = {type(layer) for layer in DynamicCache(config=model.config).layers}
-    return (
-        layers <= {DynamicLayer, DynamicSlidingWindowLayer}
-        and forward.cache_argument is not None
-        and "position_ids" in forward.arguments
-        and not getattr(model, "_is_stateful", False)
-        # Older models make masks and biases of their own, from places in the cache.
-        and getattr(model, "_supports_attention_backend", False)
-    )
-
-
-class PackedPasses:
-    can_rewind = True
-
-    def __init__(self, forward: Forward) -> None:
-        self.captured: CapturedSteps | None = None
-        self._forward = forward
-        self._cache = KvCache(len(DynamicCache(config=forward.model.config).layers))
-        self.tree = TokenTree()
-
-    def extend(self, ids: list[int], tokens: list[int], keep: int, **images: Any) -> torch.Tensor:
-        if self.captured and not images and self.captured.takes(self._cache, len(tokens)):
-            return self.captured.extend(self._cache, tokens, len(ids))[-keep:].clone()
-        batch = torch.tensor([tokens], device=self._forward.device)
-        return self._forward(batch, self._cache, keep, **images)[0][0]
-
-    def branch(self, ids: list[int], tails: list[Tail]) -> torch.Tensor:
-        step, start = self.tree.grow(tails), len(ids)
-        if step.kept is not None:
-            self._cache.gather(start, [start + slot for slot in step.kept])
-        tokens = [slot.token for slot in step.fresh]
-        positions = np.append(np.arange(start), start + step.depths)
-        sees = np.pad(step.sees, ((0, 0), (start, 0)), constant_values=True)
-        if self.captured and self.captured.takes(self._cache, len(tokens)):
-            return self.captured.branch(self._cache, tokens, positions, sees)[step.ends]
-
-        device, first = self._forward.device, len(positions) - len(tokens)
-        on_device = torch.from_numpy(positions).to(device)
-        slots = torch.arange(first, len(positions), device=device)
-        layout = AttentionLayout(
-            on_device[first:], slots, on_device, torch.from_numpy(sees).to(device)
-        )
-        # An index on the CPU fits the last layer's states, whichever card they are on.
-        keep = torch.tensor(step.ends)
-        batch = torch.tensor(tokens, device=device)
-        logits = self._forward.in_layout(batch, self._cache, layout, keep)
-        self._forward.on_pass(len(tokens))
-        self._cache.set_length(len(positions))
-        return logits
-
-    def adopt(self, start: int, tail: Tail) -> bool:
-        if slots := self.tree.slots_of(tail):
-            self._cache.gather(start, [start + slot for slot in slots])
-            self.tree = TokenTree()
-        return bool(slots)
-
-    def truncate(self, ids: list[int], length: int) -> int:
-        self.tree = TokenTree()
-        self._cache.set_length(length)
-        return length
-
-    def contents(self, length: int) -> tuple[list[torch.Tensor], Any, tuple[int, ...]]:
-        return self._cache.first(length), None, ()
-
-    def restore(self, snapshot: CacheSnapshot, ids: list[int]) -> None:
-        """Copies into the buffers that are there, which a captured step reads."""
-        if not self._cache.room:  # a pass makes them, each on its layer's device
-            self.extend([], ids[:1], 1)
-        self._cache.reserve(len(ids))
-        for view, part in zip(self._cache.first(len(ids)), snapshot.parts, strict=True):
-            view.copy_(from_bytes(part, view.dtype, view.shape))
-        self._cache.set_length(len(ids))
-
-    def free(self) -> None:
-        self._cache = KvCache(len(self._cache.layers))
-        if self.captured:
-            self.captured.forget()
+def _warn_of_eager_step(fault: str) -> None:
+    warn(f"Recording a decode step {fault}, so some steps run eagerly, which is slower.")

@@ -1,23 +1,28 @@
 """Small passes, recorded once and replayed. On a GPU, launching kernels is what takes the time."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import NamedTuple
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from lmtui.backends.base import MAX_SEQUENCES
 from lmtui.backends.pytorch.attention import AttentionLayout
-from lmtui.backends.pytorch.cache import KvCache, span_for
+from lmtui.backends.pytorch.cache import SMALLEST_SPAN, KvCache, span_for
 from lmtui.backends.pytorch.forward import Forward
 from lmtui.backends.pytorch.fusion import FusedLayers
-from lmtui.backends.token_tree import Mask
+from lmtui.backends.pytorch.quantized import precision_of
+from lmtui.backends.token_tree import TreePass
 
 Step = Callable[[], torch.Tensor]
 Recorder = Callable[[Step], Step]
 """Turns a step into one that repeats the same work on the same memory, and runs no model code."""
+
+_STEPS_A_SPAN = 64
+"""A batch fills the cache faster than one text does. Its span grows by enough for this many
+steps."""
+_MOST_RECORDINGS = 48
 
 
 class CudaGraphs:
@@ -25,21 +30,30 @@ class CudaGraphs:
     memory."""
 
     def __init__(self, device: torch.device) -> None:
-        self._stream = torch.cuda.Stream(device)
+        self._device = device
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._stream = torch.cuda.Stream(self._device)
         self._pool = torch.cuda.graph_pool_handle()
         self._last: torch.cuda.CUDAGraph | None = None  # a pool lives only as long as its graphs
 
     def __call__(self, step: Step) -> Step:
-        graph, current = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
-        self._stream.wait_stream(current)
-        with torch.cuda.stream(self._stream):  # it is left even if the capture fails
-            step()  # libraries set themselves up in their first calls
-            graph.capture_begin(self._pool, capture_error_mode="thread_local")
-            try:
-                logits = step()
-            finally:
-                graph.capture_end()
-        current.wait_stream(self._stream)
+        graph, current, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream(), self._stream
+        stream.wait_stream(current)
+        try:
+            with torch.cuda.stream(stream):
+                step()  # libraries set themselves up in their first calls
+                graph.capture_begin(self._pool, capture_error_mode="thread_local")
+                try:
+                    logits = step()
+                finally:
+                    graph.capture_end()
+        except BaseException:
+            self._start_afresh()  # a capture that failed may never let go of its pool
+            raise
+        finally:
+            current.wait_stream(stream)
         self._last = graph
 
         def replay() -> torch.Tensor:
@@ -47,6 +61,24 @@ class CudaGraphs:
             return logits
 
         return replay
+
+
+def obstacle(model: Any) -> str | None:
+    """Returns why a model's step cannot be recorded, if that is known without trying. Such a step
+    decides on the CPU, by values that it reads from the card."""
+    if precision_of(model) == "int8":
+        return "8-bit layers look for outliers at each step"
+    rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
+    for parameters in (rope, *rope.values()):  # one table, or one for each type of layer
+        if isinstance(parameters, dict) and "dynamic" in parameters.get("rope_type", ""):
+            return "dynamic RoPE looks at the length at each step"
+    return None
+
+
+def failure(error: Exception) -> str:
+    """Returns an error's first words, for a note."""
+    cause = str(error).strip().partition("\n")[0][:80]
+    return f"failed ({cause or type(error).__name__})"
 
 
 class _Shape(NamedTuple):
@@ -58,102 +90,132 @@ class _Shape(NamedTuple):
     """Whatever else the recording depends on."""
 
 
+class _Inputs:
+    """What a recorded step reads from the device. The prefix takes no room in what is sent."""
+
+    def __init__(self, shape: _Shape, device: torch.device) -> None:
+        self._shape = shape
+        self._places = torch.arange(shape.span, device=device)
+        self._numbers = torch.zeros(3 + shape.queries, dtype=torch.long, device=device)
+        self.tokens = self._numbers[3:]
+        if shape.is_tree:
+            self._depths = torch.zeros_like(self._places)
+            self._sees = torch.zeros(shape.queries, shape.span, dtype=torch.bool, device=device)
+
+    def send(self, tokens: list[int], start: int, first: int, tree: TreePass | None) -> None:
+        """Sends tokens for the slots from `first` on. The prefix ends at `start`."""
+        end, padding = first + len(tokens), [0] * (self._shape.queries - len(tokens))
+        self._numbers.copy_(torch.tensor([start, first, end, *tokens, *padding], device="cpu"))
+        if tree:
+            self._depths[start:end].copy_(torch.from_numpy(tree.depths))
+            self._sees[: len(tokens), start:end].copy_(torch.from_numpy(tree.sees))
+
+    def layout(self, is_split: bool) -> AttentionLayout:
+        places, (start, first, end) = self._places, self._numbers[:3]
+        slots = first + places[: self._shape.queries]
+        positions, sees = places, places <= slots[:, None]
+        if self._shape.is_tree:
+            in_prefix = places < start
+            positions = torch.where(in_prefix, places, start + self._depths)
+            # Padding sees itself, since a row that saw nothing would give NaN.
+            sees = (sees & (in_prefix | self._sees)) | (places == slots[:, None])
+        # Padding must not lie past the context, nor past the length at which LongRoPE changes.
+        positions = positions.masked_fill(places >= end, 0)
+        return AttentionLayout(positions[slots], slots, positions, sees, is_split)
+
+
 class _Recording(NamedTuple):
-    inputs: torch.Tensor
-    """The first slot to write, then the tokens, then for a tree each slot's position."""
-    sees: torch.Tensor
+    inputs: _Inputs
     replay: Step
     step: Step
+    """A graph holds only addresses, so this keeps its tensors alive."""
 
 
 class CapturedSteps:
-    """Tokens and their places are read from the device, so a rewind changes only numbers.
-
-    The logits that it returns are valid until its next pass.
-    """
+    """Tokens and their places are read from the device, so a rewind changes only numbers."""
 
     def __init__(
-        self, forward: Forward, recorder: Recorder, fused: FusedLayers | None = None
+        self, forward: Forward, recorder: Recorder, is_split: bool, fused: FusedLayers | None = None
     ) -> None:
         self.recordings = 0
         self.hooks_key: object = None
         """What is applied to the model. A recording is replayed only under what it was made."""
+        self.is_split = is_split
+        """Whether attention is split over the keys."""
         self.fused = fused
         self.may_fuse = True
         """False while a hook sits inside a layer, where compiled code would pass it by."""
+        self.fault: str | None = None
+        """How the first recording that failed did so. Passes of its shape run eagerly."""
+        self.on_failure: Callable[[str], None] = lambda fault: None
         self._forward, self.recorder = forward, recorder
-        self._recordings: dict[_Shape, _Recording] = {}
+        self._recordings: dict[_Shape, _Recording | None] = {}  # None for one that failed
         self._memory: tuple[KvCache, int] | None = None  # what they were recorded on
 
-    def takes(self, cache: KvCache, tokens: int) -> bool:
-        return cache.room > 0 and tokens <= MAX_SEQUENCES
+    def run(
+        self, cache: KvCache, tokens: list[int], start: int, tree: TreePass | None = None
+    ) -> torch.Tensor | None:
+        """Replays a pass of tokens after a prefix of `start`, or of a tree's fresh slots. Returns
+        their logits, which are valid until the next pass, or None if it has to run eagerly.
 
-    def extend(self, cache: KvCache, tokens: list[int], start: int) -> torch.Tensor:
-        return self._run(cache, tokens, start, None, None)
-
-    def branch(
-        self, cache: KvCache, tokens: list[int], positions: NDArray[np.int64], sees: Mask
-    ) -> torch.Tensor:
-        return self._run(cache, tokens, len(positions) - len(tokens), positions, sees)
-
-    def forget(self) -> None:
-        self._memory, self._recordings = None, {}
-
-    def _run(
-        self,
-        cache: KvCache,
-        tokens: list[int],
-        first: int,
-        positions: NDArray[np.int64] | None,
-        sees: Mask | None,
-    ) -> torch.Tensor:
-        """Replays a step. Tokens are padded to a power of two. The padding lands in slots that are
-        not in use."""
+        Tokens are padded to a power of two. The padding lands in slots that are not in use.
+        """
+        if not cache.room or len(tokens) > MAX_SEQUENCES:
+            return None
+        first = start + len(tree.depths) - len(tokens) if tree else start
         queries = 1 << (len(tokens) - 1).bit_length()
-        shape = _Shape(queries, span_for(first + queries), sees is not None, self.hooks_key)
-        cache.reserve(shape.span)
+        least_step = max(SMALLEST_SPAN, _STEPS_A_SPAN * queries if tree else 0)
+        span = span_for(first + queries, least_step)
+        shape = _Shape(queries, span, tree is not None, self.hooks_key)
+        cache.reserve(span)
+        cache.clear_from(first + queries)
         if self._memory != (cache, cache.room):
             self._memory, self._recordings = (cache, cache.room), {}
-
-        numbers = np.zeros(1 + queries + (shape.span if shape.is_tree else 0), np.int64)
-        numbers[: 1 + len(tokens)] = [first, *tokens]
-        mask = np.zeros((queries, shape.span if shape.is_tree else 0), bool)
-        if positions is not None and sees is not None:
-            numbers[1 + queries :][: len(positions)] = positions
-            mask[: len(sees), : sees.shape[1]] = sees
-            mask[len(sees) :, 0] = True  # a row that saw nothing would give NaN
         if shape not in self._recordings:
-            self._recordings[shape] = self._record(cache, shape, numbers, mask)
-        recording = self._recordings[shape]
-        recording.inputs.copy_(torch.from_numpy(numbers))
-        if shape.is_tree:
-            recording.sees.copy_(torch.from_numpy(mask))
+            if len(self._recordings) >= _MOST_RECORDINGS:
+                del self._recordings[next(iter(self._recordings))]
+            inputs = _Inputs(shape, self._forward.device)
+            inputs.send(tokens, start, first, tree)
+            self._recordings[shape] = self._record(cache, inputs)
+        if (recording := self._recordings[shape]) is None:
+            return None
+        recording.inputs.send(tokens, start, first, tree)
         logits = recording.replay()
         self._forward.on_pass(len(tokens))
         cache.set_length(first + len(tokens))
         return logits[: len(tokens)]
 
-    def _record(
-        self, cache: KvCache, shape: _Shape, numbers: NDArray[np.int64], mask: Mask
-    ) -> _Recording:
+    def forget(self) -> None:
+        self._memory, self._recordings = None, {}
+
+    def _record(self, cache: KvCache, inputs: _Inputs) -> _Recording | None:
         """Records a step. Running it meanwhile does no harm: it writes the same entries again."""
-        device, queries = self._forward.device, shape.queries
-        inputs, sees = torch.tensor(numbers, device=device), torch.tensor(mask, device=device)
-        places = torch.arange(shape.span, device=device)
-        last_position = self._forward.context - 1
+        forward, is_split = self._forward, self.is_split
+        fused = self.fused if self.may_fuse else None
 
         def step() -> torch.Tensor:
-            slots = inputs[0] + places[:queries]
-            if shape.is_tree:
-                key_positions = inputs[1 + queries :]
-                layout = AttentionLayout(key_positions[slots], slots, key_positions, sees)
-            else:
-                positions = slots.clamp(max=last_position)  # padding may lie past the context
-                layout = AttentionLayout(positions, slots, places, places <= slots[:, None])
-            with self.fused.in_use() if self.fused and self.may_fuse else nullcontext():
-                return self._forward.in_layout(inputs[1 : 1 + queries], cache, layout, 0).float()
+            with fused.in_use() if fused else nullcontext():
+                return forward.in_layout(inputs.tokens, cache, inputs.layout(is_split), 0).float()
 
         self.recordings += 1
-        replay = self.recorder(step)
-        # A graph holds only addresses, so the step must keep its tensors alive.
-        return _Recording(inputs, sees, replay, step)
+        try:
+            with _without_collection():
+                return _Recording(inputs, self.recorder(step), step)
+        except Exception as error:  # model code and drivers can fail in any way
+            fault = failure(error)
+        if self.fault is None:
+            self.fault = fault
+            self.on_failure(fault)
+        return None
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Pauses the garbage collector. Freeing an old graph during a capture would spoil that."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

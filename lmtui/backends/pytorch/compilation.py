@@ -86,4 +86,4 @@ def _compile(
     backend = make_backend(model)
     backend.capture(lambda step: step)
     backend.fuse()
-    sys.exit(backend.note or 0)
+    sys.exit(0 if backend.captured and backend.captured.fused else backend.note)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from lmtui.backends.pytorch.attention import AttentionLayout, using
+from lmtui.backends.pytorch.attention import AttentionLayout, ModelAttention
 from lmtui.backends.pytorch.cache import KvCache
 
 _CACHE_ARGUMENTS = ("cache", "past_key_values")
@@ -21,6 +21,7 @@ class Forward:
         self.device: torch.device = model.device
         self.arguments = inspect.signature(model.forward).parameters.keys()
         self.cache_argument = cache_argument(model)
+        self.attention = ModelAttention(model)
         self.long_rope = False
         """Whether LongRoPE's long factors apply even to early positions."""
         self.short_rope_limit = _short_rope_limit(model.config.get_text_config())
@@ -90,7 +91,7 @@ class Forward:
         no_padding = torch.ones_like(layout.key_positions, dtype=torch.bool)[None]
         cache.arrange(layout)
         try:
-            with using(layout):
+            with self.attention.using(layout):
                 logits, _ = self._run(
                     tokens[None],
                     cache,

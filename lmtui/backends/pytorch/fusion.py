@@ -6,20 +6,27 @@ from functools import partial
 from typing import Any
 
 import torch
+from transformers.cache_utils import DummyLayer
 
-from lmtui.backends.pytorch.cache import KvCache
+from lmtui.backends.pytorch.attention import AttentionLayout
+from lmtui.backends.pytorch.cache import KvCache, starts
 
 Compiler = Callable[..., Any]
 """Called as `torch.compile` is."""
+
+_MOST_GRAPHS = 128
+"""For all the models of a process. Each kind of layer takes two: for one token, and for several."""
 
 
 class _LayerCache:
     """One layer's part of the cache. The compiled code then does not depend on a layer's index."""
 
-    def __init__(
-        self, buffers: list[torch.Tensor], slots: torch.Tensor, span: torch.Tensor
-    ) -> None:
-        self._buffers, self._slots, self._span = buffers, slots, span
+    def __init__(self, buffers: list[torch.Tensor], layout: AttentionLayout) -> None:
+        self._buffers, self._slots = buffers, layout.slots
+        self._positions, self._span = layout.positions, layout.key_positions
+
+    def get_seq_length(self, *_: Any) -> torch.Tensor:
+        return starts(self._positions)
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
         for buffer, fresh in zip(self._buffers, (keys, values), strict=True):
@@ -56,7 +63,8 @@ class FusedLayers:
         try:
             # Sizes that happen to be equal while compiling must not be taken for one size.
             sizes = torch.fx.experimental._config.patch(use_duck_shape=False)  # type: ignore[attr-defined]
-            with sizes, torch.compiler.set_stance(self._stance):
+            limit = torch._dynamo.config.patch(recompile_limit=_MOST_GRAPHS)
+            with sizes, limit, torch.compiler.set_stance(self._stance):
                 yield
         finally:
             for layer in layers:
@@ -66,11 +74,9 @@ class FusedLayers:
         def own(value: Any) -> Any:
             if not isinstance(value, KvCache):
                 return value
-            if index >= len(value.layers):  # it reads an earlier layer's keys
-                return None
-            part = value.layers[index]
-            part.reserve(len(part.layout.key_positions))
-            return _LayerCache(part.buffers, part.layout.slots, part.layout.key_positions)
+            if index >= len(value.layers) or isinstance(part := value.layers[index], DummyLayer):
+                return None  # it reads an earlier layer's keys
+            return _LayerCache(part.buffers, part.layout)
 
         named = {name: own(value) for name, value in named.items()}
         return self._compiled(layer, *map(own, arguments), **named)

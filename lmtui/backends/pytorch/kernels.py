@@ -1,6 +1,8 @@
 """Faster kernels that compute the same numbers, up to rounding. They are for inference only."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -23,11 +25,21 @@ def use_fast_kernels(model: Any) -> None:
         use_onednn(model)
     elif suits and torch.backends.mkl.is_available():
         use_transposed_products(model)
-    if model.device.type == "cuda":
-        # It plans each new shape afresh, and the cache's length is new at every pass.
-        torch.backends.cuda.enable_cudnn_sdp(False)
     if model.dtype != torch.float32:
         _use_fp32_logits(model)
+
+
+@contextmanager
+def on_card(device: torch.device) -> Iterator[None]:
+    """Makes a card the current one, without cuDNN's attention. That plans each new shape afresh,
+    and the cache's length is new at every pass."""
+    before = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        with torch.cuda.device(device):
+            yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(before)
 
 
 def _use_fp32_logits(model: Any) -> None:
