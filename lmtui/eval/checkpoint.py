@@ -73,9 +73,14 @@ class ExperimentLog:
     def _take(self, part: Run) -> None:
         """Takes only a part that goes on where its run stands: two instances may have written."""
         parts = self._parts.setdefault((part.number, part.thinking, part.max_tokens), [])
-        first = min([item.index for item in part.items] + part.skipped, default=None)
-        if first == sum(each.done for each in parts):
+        if continues(parts, part):
             parts.append(part)
+
+
+def continues(parts: list[Run], part: Run) -> bool:
+    """Whether a part goes on where these parts of its run end."""
+    first = min([item.index for item in part.items] + part.skipped, default=None)
+    return first == sum(each.done for each in parts)
 
 
 def exists(design: Design) -> bool:

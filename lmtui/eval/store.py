@@ -15,7 +15,7 @@ from lmtui.eval import relocating
 from lmtui.eval.design import Design
 from lmtui.eval.results import Results, Run
 from lmtui.eval.summary import score_title, summarize
-from lmtui.models.options import ModelInfo, ModelOptions
+from lmtui.models.options import DTYPE_OF_PRECISION, ModelInfo, ModelOptions
 from lmtui.tasks import memory_rows
 from lmtui.util import paths, storage
 from lmtui.util.errors import LmtuiError, shortened, warn
@@ -26,7 +26,6 @@ LAST = "last"
 _ID = re.compile("[0-9a-f]{6}")
 _MOST_MEGABYTES = 2_000
 _KIND = "experiment"
-_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _Kept = TypeVar("_Kept", bound=Struct)
 
 
@@ -222,7 +221,10 @@ def _path(id: str) -> Path:
 
 def options_of(info: ModelInfo) -> ModelOptions:
     if info.backend == "torch":
-        engine: dict[str, str | None] = {"backend": "torch", "dtype": _DTYPES.get(info.precision)}
+        engine: dict[str, str | None] = {
+            "backend": "torch",
+            "dtype": DTYPE_OF_PRECISION.get(info.precision),
+        }
     elif info.backend == "llama":
         engine = {"backend": "llama"}
         if not info.name.lower().endswith(".gguf"):

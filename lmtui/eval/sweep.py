@@ -1,6 +1,6 @@
 """An experiment over its models, from its first part to the saving of its results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from lmtui.backends.head_means import HeadMeans
 from lmtui.eval import checkpoint, store
@@ -22,10 +22,7 @@ class RunExperiment(Job[Run], frozen=True, dict=True):
     design: Design
 
     def run(self, model: LoadedModel) -> Iterator[Run]:
-        def means_of(prompts: RunPrompts) -> HeadMeans:
-            return prompts.head_means(inspected(model), model.report)
-
-        return self.prepare(model.report).run(model.runner, means_of)
+        return self.prepare(model.report).run(model.runner, means_on(model))
 
     def prepare(self, report: Report) -> Experiment:
         """Reads and checks the data, once. Call it to see mistakes before a model loads."""
@@ -98,6 +95,11 @@ class Sweep:
         """
         used = {_engine(run.model) for run in self.results.runs}
         checkpoint.discard(self.design, lambda model: _engine(model) in used)
+
+
+def means_on(model: LoadedModel) -> Callable[[RunPrompts], HeadMeans]:
+    """Returns what measures the means of this model's heads over a run's prompts."""
+    return lambda prompts: prompts.head_means(inspected(model), model.report)
 
 
 def _engine(model: ModelInfo) -> tuple[str, ...]:

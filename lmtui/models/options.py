@@ -20,6 +20,7 @@ DEFAULT_MASKED_MODEL = "google-bert/bert-base-uncased"
 DEFAULT_QUANT = "Q8_0"
 QUANTS = ("F16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0")
 DTYPES = ("float32", "bfloat16", "float16")
+DTYPE_OF_PRECISION = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 BITS = {"int8": 8, "nf4": 4}
 """The precisions that bitsandbytes gives."""
 

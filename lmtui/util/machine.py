@@ -1,5 +1,6 @@
 """What this machine offers, found without importing an engine."""
 
+import math
 import os
 import platform
 import sys
@@ -20,15 +21,19 @@ REINSTALL_TORCH = (
 
 
 def default_threads() -> int:
+    return min(allowed_cores(), MAX_THREADS)
+
+
+def allowed_cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(allowed or 1, int(cpu_quota()), MAX_THREADS))
+    return max(1, int(min(allowed or 1, cpu_quota())))
 
 
 def cpu_quota(
     cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
 ) -> float:
     """Returns the tightest CPU quota, in cores, on our control group and those above it."""
-    quotas = [float(MAX_THREADS)]
+    quotas = [math.inf]
     for line in own.read_text().splitlines() if own.exists() else ():
         _, controllers, group = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):

@@ -67,7 +67,7 @@ _FIELDS: tuple[tuple[Kind, set[str]], ...] = (
 """A result with no mark is known by these columns of its CSV, or these keys of its JSON."""
 _FIGURE_STARTS = (b"<?xml", b"\x89PNG", b"%PDF-1.4\n%\xac\xdc \xab\xba")
 """As matplotlib writes them. A paper with a figure in it holds the mark, but starts otherwise."""
-_MODEL_FILES = (
+MODEL_FILES = (
     *("config.json", "*_config.json", "tokenizer.*", "special_tokens_map.json"),
     *("added_tokens.json", "vocab.*", "merges.txt", "chat_template.*", "*.index.json"),
     *("*.safetensors", "*.bin", "*.model", "*.tiktoken", "*.py"),
@@ -209,7 +209,7 @@ def _is_part_of_model(path: Path) -> bool:
     """Tells whether a model reads this file, or would if it existed, as with tokenizer.json."""
     configs = ("config.json", "adapter_config.json")
     is_model = any(path.with_name(name).exists() for name in configs) if path.name else False
-    return is_model and any(fnmatch(path.name.lower(), pattern) for pattern in _MODEL_FILES)
+    return is_model and any(fnmatch(path.name.lower(), pattern) for pattern in MODEL_FILES)
 
 
 def _kind_of(path: Path) -> Kind | None:
