@@ -5,6 +5,8 @@ from .api.comparison import ladder as ladder
 from .api.comparison import race as race
 from .api.conversion import convert as convert
 from .api.evaluation import Evaluation as Evaluation
+from .api.evaluation import ResultSet as ResultSet
+from .api.experiments import combine_results as combine_results
 from .api.experiments import compare_results as compare_results
 from .api.experiments import delete_results as delete_results
 from .api.experiments import evaluate as evaluate
@@ -40,7 +42,9 @@ from .decoding.events import Done as Done
 from .decoding.events import Next as Next
 from .decoding.events import Token as Token
 from .decoding.settings import Settings as Settings
+from .eval.axes import ReportLayout as ReportLayout
 from .eval.design import Design as Design
+from .eval.pivot import Pivot as Pivot
 from .eval.results import Results as Results
 from .eval.search import Found as Found
 from .eval.significance import Difference as Difference

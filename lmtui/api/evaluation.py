@@ -1,23 +1,100 @@
 """What `evaluate` returns: an experiment's runs, with all that can be made of them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from lmtui.eval import comparisons, export, reports, store
+from lmtui.eval.axes import ReportLayout
 from lmtui.eval.custom import Function
 from lmtui.eval.design import Design
+from lmtui.eval.figures import Chart
+from lmtui.eval.pivot import Pivot, pivot, task_warnings
 from lmtui.eval.rescoring import rescored
 from lmtui.eval.results import Method, Results, provenance_of
 from lmtui.eval.significance import Difference
-from lmtui.eval.summary import Point, checked_method, summarize, warnings
+from lmtui.eval.summary import Point, check_method, summarize
 from lmtui.result import Provenance
-from lmtui.util.errors import warn
+from lmtui.util.errors import check_keys, warn
 from lmtui.util.files import user_path
 from lmtui.util.overwriting import check_output
 
 
-class Evaluation(Results, kw_only=True):
+class ResultSet(Results):
+    """Runs of any tasks and models, with their tables, figures and tests.
+
+    The keywords `layout` are the fields of `ReportLayout`.
+    """
+
+    @property
+    def provenance(self) -> Provenance:
+        """What it was measured on."""
+        return provenance_of(self.runs)
+
+    @property
+    def warnings(self) -> list[str]:
+        """All that a reader of its raw scores must know."""
+        return task_warnings(self.runs, "raw")
+
+    def comparisons(
+        self, method: Method = "raw", *, across: Sequence[str] | str = ()
+    ) -> list[Difference]:
+        """Returns paired tests along the axes `across`.
+
+        By default they are between its models, wordings and variants, or else its numbers of shots.
+        """
+        return comparisons.within(self.runs, self._checked(method), across)
+
+    def records(
+        self, method: Method = "raw", *, per: reports.Unit = "item"
+    ) -> list[dict[str, Any]]:
+        """Returns flat rows for `pandas.DataFrame`: one per "item", "run" or "point"."""
+        return reports.records(self.runs, self._checked(method), per)
+
+    def pivot(self, method: Method = "raw", **layout: Any) -> Pivot:
+        """Returns the numbers of a pivot table."""
+        return pivot(self.runs, self._checked(method), _layout(layout) or ReportLayout())
+
+    def table(
+        self, format: reports.Format = "markdown", method: Method = "raw", **layout: Any
+    ) -> str:
+        """Returns a pivot table, or with no layout, one experiment's summary."""
+        return reports.table(self.runs, self._checked(method), format, _layout(layout))
+
+    def tests_table(
+        self,
+        format: reports.Format = "markdown",
+        method: Method = "raw",
+        *,
+        across: Sequence[str] | str = (),
+    ) -> str:
+        tests = self.comparisons(method, across=across)
+        return reports.tests_table(tests, self.runs, method, format)
+
+    def figure(self, method: Method = "raw", **layout: Any) -> Any:
+        """Returns a matplotlib `Figure`."""
+        return Chart(self.runs, self._checked(method), _layout(layout) or ReportLayout()).draw()
+
+    def caption(self, method: Method = "raw", **layout: Any) -> str:
+        """Returns that figure's caption."""
+        return reports.caption(self.runs, self._checked(method), _layout(layout))
+
+    def save(self, path: str | Path, method: Method = "raw", **layout: Any) -> Path:
+        """Saves a figure as .svg, .pdf or .png, with its caption, or a table."""
+        return reports.save_report(self.runs, self._checked(method), path, _layout(layout))
+
+    def __repr__(self) -> str:
+        return self.table().partition("\n\n")[2]
+
+    def _repr_html_(self) -> str:
+        return self.table("html")
+
+    def _checked(self, method: Method) -> Method:
+        check_method(self.runs, method)
+        return method
+
+
+class Evaluation(ResultSet, kw_only=True):
     design: Design
     id: str = ""
     """Its name in `list_results`, if it is kept."""
@@ -31,45 +108,16 @@ class Evaluation(Results, kw_only=True):
                 warn(each)
         return evaluation
 
-    @property
-    def provenance(self) -> Provenance:
-        """What it was measured on."""
-        return provenance_of(self.runs)
-
-    @property
-    def warnings(self) -> list[str]:
-        """All that a reader of its raw scores must know."""
-        return warnings(self.runs, "raw")
-
     def summary(self, method: Method = "raw") -> list[Point]:
-        """Returns a `Point` for each model, wording, variant and number of shots."""
+        """Returns a `Point` for each model, wording, variant, selection and number of shots."""
         return summarize(self.runs, self._checked(method))
 
-    def comparisons(self, method: Method = "raw") -> list[Difference]:
-        """Returns paired tests between its models and wordings; with one of each, its variants or
-        shots.
+    def save(self, path: str | Path, method: Method = "raw", **layout: Any) -> Path:
+        """Saves the items as .json or .csv, or else a figure or a table. With a layout, a .csv is
+        that table.
         """
-        return comparisons.within(self.runs, self._checked(method))
-
-    def records(
-        self, method: Method = "raw", *, per: reports.Unit = "item"
-    ) -> list[dict[str, Any]]:
-        """Returns flat rows for `pandas.DataFrame`: one per "item", "run" or "point"."""
-        return reports.records(self.runs, self._checked(method), per)
-
-    def table(self, format: reports.Format = "markdown", method: Method = "raw") -> str:
-        return reports.table(self.runs, self._checked(method), format)
-
-    def figure(self, method: Method = "raw") -> Any:
-        """Returns a matplotlib `Figure`."""
-        return reports.draw(self.runs, self._checked(method))
-
-    def save(self, path: str | Path, method: Method = "raw") -> Path:
-        """Saves the items as .json or .csv, the figure as .svg, .pdf or .png, a table as .tex or
-        .md.
-        """
-        if user_path(path).suffix.lower() not in (".json", ".csv"):
-            return reports.save_report(self.runs, self._checked(method), path)
+        if layout or user_path(path).suffix.lower() not in (".json", ".csv"):
+            return super().save(path, method, **layout)
         path = check_output(path, "experiment", export.inputs(self.design))
         export.save_results(self.design, self, path)
         return path
@@ -83,11 +131,7 @@ class Evaluation(Results, kw_only=True):
             rescored(store.SavedExperiment(design=self.design, runs=self.runs), metric, extract)
         )
 
-    def __repr__(self) -> str:
-        return self.table().partition("\n\n")[2]
 
-    def _repr_html_(self) -> str:
-        return self.table("html")
-
-    def _checked(self, method: Method) -> Method:
-        return checked_method(self.design.task, method)
+def _layout(fields: dict[str, Any]) -> ReportLayout | None:
+    check_keys("The report", fields, ReportLayout.__struct_fields__, "argument")
+    return ReportLayout(**fields) if fields else None

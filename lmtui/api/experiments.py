@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from lmtui.api.evaluation import Evaluation
+from lmtui.api.evaluation import Evaluation, ResultSet
 from lmtui.api.history import read_other
 from lmtui.api.model import Model, ModelName, as_options
 from lmtui.backends.intervention import Ablate, Intervention, Steer
@@ -223,6 +223,15 @@ def compare_results(
     for each in warnings_of_sides(names, before, after, method):
         warn(each)
     return tests
+
+
+def combine_results(*results: Results | Run | Source) -> ResultSet:
+    """Joins experiments on any tasks and models, for one table, figure or family of tests."""
+    if not results:
+        raise LmtuiError("Give the results to combine, or their ids.")
+    for each in results:
+        check_type("Each result", each, Results | Run | Source)
+    return ResultSet([run for each in results for run in _runs(each)])
 
 
 def _runs(given: Results | Run | Source) -> list[Run]:

@@ -208,7 +208,7 @@ def _show_runs(runs: list[Run], method: Method) -> None:
         blocks.append(views.accuracy_plot(runs, method, size, by_size=True))
     if len(runs) == 1:
         blocks.append(views.confusion_table(runs[0], method, width()))
-    show_lines(*blocks, views.verdicts(comparisons.within(runs, method), width()))
+    show_lines(*blocks, views.paired_tests(comparisons.within(runs, method), width()))
     note(provenance_of(runs).summary)
     note("by item: the standard error over test rows · by prompt: the deviation over runs")
     if runs[0].template.kind == "text":

@@ -1,6 +1,7 @@
 """The command for the experiments that are kept: `results`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -20,18 +21,29 @@ from lmtui.cli.output import (
     width,
 )
 from lmtui.eval import comparisons, export, reports, store
+from lmtui.eval.axes import ReportLayout, varying
 from lmtui.eval.harness.plan import HarnessResults
+from lmtui.eval.pivot import pivot, task_warnings
 from lmtui.eval.results import METHODS, Method, Run, as_run, provenance_of
-from lmtui.eval.summary import checked_method, run_titles, warnings, warnings_of_sides
+from lmtui.eval.summary import check_method, checked_method, run_titles, warnings, warnings_of_sides
 from lmtui.render import experiments as views
 from lmtui.tasks.task import METRICS
 from lmtui.training.results import Tuned
 from lmtui.util.errors import LmtuiError, warn
-from lmtui.util.overwriting import check_output
+from lmtui.util.overwriting import check_output, write_output
 
 _source = click.argument("experiment", default=store.LAST)
 _method = click.option(
     "--method", **flags.one_of(*METHODS), default="raw", help="The scores to use."
+)
+_sources = click.argument("experiments", nargs=-1)
+_metric = click.option("--metric", default="", help="Such as ece,auroc. By default the task's own.")
+_average = click.option("--average", metavar="AXES", default="", help="Take the mean over these.")
+_format = click.option(
+    "-f", "--format", "kind", **flags.one_of(*reports.FORMATS), help="For printing."
+)
+_table_file = click.option(
+    "-o", "--output", type=flags.PATH, help="Write a .tex, .md or .csv file instead."
 )
 
 
@@ -143,43 +155,105 @@ def rerun(experiment: str, method: Method, as_json: bool) -> None:
 
 
 @results.command()
-@_source
+@_sources
 @click.option("-o", "--output", type=flags.PATH, required=True, help="A .svg, .pdf or .png file.")
+@click.option("-x", metavar="AXIS", help="Such as shots, size, checkpoint, layer or corrupt.")
+@click.option("--panels", metavar="AXES", default="", help="By default, the tasks.")
+@_metric
+@_average
 @_method
 @flags.json_flag
-def figure(experiment: str, output: Path, method: Method, as_json: bool) -> None:
-    """Draw the scores against shots, with the paired tests as its caption."""
+def figure(
+    experiments: tuple[str, ...], output: Path, method: Method, as_json: bool, **layout: Any
+) -> None:
+    """Draw a metric against any axis. The caption goes into a file beside the image."""
     reports.check_report_path(output, reports.FIGURES)
-    path = reports.save_report(_runs(experiment, method), method, output)
+    runs = _all_runs(experiments, method)
+    path = reports.save_report(runs, method, output, ReportLayout(**layout))
     if as_json:
-        show_json({"path": str(path)})
+        show_json({"path": str(path), "caption": str(reports.caption_path(path))})
     else:
-        show(f"Saved {path}.")
+        show(f"Saved {path}, and its caption as {reports.caption_path(path)}.")
+    for each in task_warnings(runs, method):
+        warn(each)
 
 
 @results.command("table")
-@_source
-@click.option("-f", "--format", "kind", **flags.one_of(*reports.FORMATS), help="For printing.")
-@click.option("-o", "--output", type=flags.PATH, help="Write a .tex, .md or .csv file instead.")
+@_sources
+@click.option("--rows", metavar="AXES", default="", help="Such as model,variant.")
+@click.option("--columns", metavar="AXES", default="", help="By default task, or else shots.")
+@_metric
+@_average
+@_format
+@_table_file
 @_method
 @flags.json_flag
 def summary_table(
-    experiment: str, kind: reports.Format | None, output: Path | None, method: Method, as_json: bool
+    experiments: tuple[str, ...],
+    kind: reports.Format | None,
+    output: Path | None,
+    method: Method,
+    as_json: bool,
+    **fields: Any,
 ) -> None:
-    """Print the summary as Markdown, LaTeX or CSV."""
-    runs = _runs(experiment, method)
+    """Print the summary, or a pivot table of mean ± deviation, as Markdown, LaTeX or CSV."""
+    runs, kind = _all_runs(experiments, method), _table_format(kind, output)
+    layout = ReportLayout(**fields) if any(fields.values()) or len(experiments) > 1 else None
+    text = reports.table(runs, method, kind or "markdown", layout)
     if output:
-        named = reports.TABLES[
-            reports.check_report_path(output, list(reports.TABLES)).suffix.lower()
-        ]
-        if kind not in (None, named):
-            raise LmtuiError(f"The name {output} asks for {named}, and --format for {kind}.")
-        kind = named
-        reports.save_report(runs, method, output)
-    text = reports.table(runs, method, kind or "markdown")
+        write_output(output, "table", text)
     if as_json:
-        show_json({"table": text})
-    elif output:
+        show_json({"table": text, "pivot": pivot(runs, method, layout or ReportLayout())})
+    else:
+        _show_table(text, output)
+
+
+@results.command()
+@_sources
+@click.option("--across", metavar="AXES", default="", help="Such as variant, or shots.")
+@_format
+@_table_file
+@_method
+@flags.json_flag
+def tests(
+    experiments: tuple[str, ...],
+    across: str,
+    kind: reports.Format | None,
+    output: Path | None,
+    method: Method,
+    as_json: bool,
+) -> None:
+    """Print the paired tests between conditions as a table."""
+    runs, kind = _all_runs(experiments, method), _table_format(kind, output)
+    found, warned = comparisons.within(runs, method, across), task_warnings(runs, method)
+    if not found:
+        differing = ", ".join(varying(runs)) or "nothing"
+        raise LmtuiError(f"There are no two conditions to test. The runs differ in: {differing}.")
+    text = reports.tests_table(found, runs, method, kind or "markdown")
+    if output:
+        write_output(output, "table", text)
+    if as_json:
+        show_json({"comparisons": found, "warnings": warned, "provenance": provenance_of(runs)})
+    elif kind:
+        _show_table(text, output)
+    else:
+        show_lines(views.tests_table(found, width()))
+        note(provenance_of(runs).summary)
+        for each in warned:
+            warn(each)
+
+
+def _table_format(kind: reports.Format | None, output: Path | None) -> reports.Format | None:
+    if not output:
+        return kind
+    named = reports.TABLES[reports.check_report_path(output, list(reports.TABLES)).suffix.lower()]
+    if kind not in (None, named):
+        raise LmtuiError(f"The name {output} asks for {named}, and --format for {kind}.")
+    return named
+
+
+def _show_table(text: str, output: Path | None) -> None:
+    if output:
         show(f"Saved {output}.")
     else:
         show_bytes(text.removeprefix("\ufeff").encode())
@@ -195,6 +269,12 @@ def delete(experiment: str, as_json: bool) -> None:
         show_json({"deleted": id})
     else:
         note(f"Deleted {id}.")
+
+
+def _all_runs(sources: tuple[str, ...], method: Method) -> list[Run]:
+    runs = [run for source in sources or (store.LAST,) for run in _runs(source, "raw")]
+    check_method(runs, method)
+    return runs
 
 
 def _runs(source: str, method: Method) -> list[Run]:

@@ -261,6 +261,11 @@ def methods_of(task: Task) -> tuple[Method, ...]:
     return {"labels": METHODS, "choices": METHODS[:3]}.get(task.kind, METHODS[:1])
 
 
+def method_for(run: Run, method: Method) -> Method:
+    """Returns the method, or raw for a task that lacks it. Reports name the score of each task."""
+    return method if method in methods_of(run.template) else "raw"
+
+
 def _calibrate_batch(run: Run) -> None:
     """Applies batch calibration (Zhou et al. 2023): each label's log-probability loses its mean
     over the test rows.

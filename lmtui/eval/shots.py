@@ -196,7 +196,9 @@ class Draw:
         ranked = sorted(set(self.places), key=self._luck)
         wrong = math.floor(share * len(ranked) + 0.5)
         if abs(wrong - share * len(ranked)) > 0.01:
-            warn(f"{100 * share:g}% of {len(ranked)} shots is rounded: {wrong} have a wrong label.")
+            warn(
+                f"Corrupted shots are whole: {100 * share:g}% of {len(ranked)} is taken as {wrong}."
+            )
         return {place: rank < wrong for rank, place in enumerate(ranked)}
 
     def _wrong_answer(self, row: Row, chance: random.Random) -> str:

@@ -47,6 +47,10 @@ class Difference(Struct, frozen=True, kw_only=True):
     """Where a side has several runs: how often one run against another shows the same sign."""
     verdict: str = ""
     """The outcome of the test, in words."""
+    setting: str = ""
+    """What both sides share, where that differs between the tests of one family."""
+    contrast: tuple[str, str] | None = None
+    """The two names without that."""
 
     @property
     def is_significant(self) -> bool:

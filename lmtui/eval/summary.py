@@ -143,6 +143,12 @@ def checked_method(task: Task, method: Method) -> Method:
     return method
 
 
+def check_method(runs: Sequence[Run], method: Method) -> None:
+    """Refuses a method that none of the runs' tasks has."""
+    if runs and not any(method in methods_of(run.template) for run in runs):
+        checked_method(runs[0].template, method)
+
+
 def score_name(task: Task, method: Method) -> str:
     """Returns what a run's score is called."""
     if task.kind == "labels":
@@ -203,21 +209,25 @@ def flips(first: Run, second: Run, method: Method) -> list[tuple[Item, Item]]:
 
 
 def notes(runs: Sequence[Run]) -> list[str]:
-    """Returns how the answers of each reasoning model were found, and which runs were left out."""
-    found = [
-        thinking_note(model, run.thinking, run.template)
-        for run, (model, _) in zip(runs, titles_of(runs), strict=True)
-    ]
-    for run in runs:
-        if run.custom_metric:
-            found.append(f"A script's function scored the answers: {run.custom_metric}.")
-        if is_custom(run.retrieve):
-            found.append(f"A script's function chose the shots: {run.retrieve}.")
+    """Returns the `method_notes`, and which runs were left out."""
+    found = method_notes(runs)
     if left_out := max((run.left_out for run in runs), default=0):
         found.append(
             f"Left out: {count(left_out, 'run')} with the very prompts of another, as every seed "
             "has at zero shots."
         )
+    return found
+
+
+def method_notes(runs: Sequence[Run]) -> list[str]:
+    """Returns how each reasoning model's answers were found, and which functions a script gave."""
+    found = []
+    for run, (model, _) in zip(runs, titles_of(runs), strict=True):
+        found.append(thinking_note(model, run.thinking, run.template))
+        if run.custom_metric:
+            found.append(f"A script's function scored the answers: {run.custom_metric}.")
+        if is_custom(run.retrieve):
+            found.append(f"A script's function chose the shots: {run.retrieve}.")
     return [note for note in dict.fromkeys(found) if note]
 
 
@@ -237,14 +247,16 @@ def warnings(runs: Sequence[Run], method: Method) -> list[str]:
     skipped, runs = sum(map(len, _skipped(runs).values())), counted(runs)
     if len({run.data_sha256["test"] for run in runs}) > 1:
         found.append(
-            "The wordings have different test rows, so their scores are not on the same rows. "
+            "The runs have different test rows, so their scores are not on the same rows. "
             "They are tested only on those that they share."
         )
     collapsed = [answer for run in runs if (answer := collapse(run, method)) is not None]
-    for answer, times in Counter(collapsed).items():
+    if collapsed:
+        commonest = f"'{Counter(collapsed).most_common(1)[0][0]}'"
+        answer = commonest if len({*collapsed}) == 1 else f"one answer, most often {commonest}"
         found.append(
-            f"In {times} of {count(len(runs), 'run')}, nearly every {method} prediction is "
-            f"'{answer}'. Such an accuracy says little; try calibration or other label words."
+            f"In {len(collapsed)} of {count(len(runs), 'run')}, nearly every {method} prediction "
+            f"is {answer}. Such an accuracy says little; try calibration or other label words."
         )
     if short := sum(item.shots < run.shots for run in runs for item in run.items):
         found.append(
@@ -324,16 +336,20 @@ def _by_row(run: Run, fields: list[str] | None) -> dict[Hashable, Item]:
     return items
 
 
-def _point(model: str, template: str, runs: list[Run], method: Method) -> Point:
+def item_error(runs: Sequence[Run], method: Method) -> float:
+    """Returns the standard error of the runs' mean score across test rows."""
     marks: dict[int, list[float]] = {}
     for item in (item for run in runs for item in run.items):
         marks.setdefault(item.index, []).append(item.value(method))
     by_item = [sum(each) / len(each) for each in marks.values()]
-    by_run = [run.score(method) for run in runs]
     mean = fmean(by_item)
     spread = sum((each - mean) ** 2 for each in by_item) / max(len(by_item) - 1, 1)
     # Rows that all agree do not show that others would. That is the reach of Wilson's interval.
-    error = math.sqrt(spread / len(by_item)) if spread > 1e-20 else 1 / (len(by_item) + 1)
+    return math.sqrt(spread / len(by_item)) if spread > 1e-20 else 1 / (len(by_item) + 1)
+
+
+def _point(model: str, template: str, runs: list[Run], method: Method) -> Point:
+    by_run = [run.score(method) for run in runs]
     draws = by_draw(runs).values()
     return Point(
         model=model,
@@ -344,9 +360,9 @@ def _point(model: str, template: str, runs: list[Run], method: Method) -> Point:
         shots=runs[0].shots,
         real_shots=fmean(item.shots for run in runs for item in run.items),
         runs=len(runs),
-        items=len(by_item),
+        items=len({item.index for run in runs for item in run.items}),
         accuracy=fmean(fmean(run.score(method) for run in own) for own in draws),
-        item_error=error,
+        item_error=item_error(runs, method),
         prompt_spread=stdev(by_run) if len(runs) > 1 else None,
         order_spread=_pooled_spread([(run.seed, run.format) for run in runs], by_run),
         format_spread=_pooled_spread([(run.seed, run.order) for run in runs], by_run),

@@ -26,7 +26,7 @@ def model_titles(models: Iterable[ModelInfo]) -> dict[ModelInfo, str]:
     the others.
     """
     models = list(dict.fromkeys(models))
-    titles = _with_folders([each.short_name for each in models], [each.name for each in models])
+    titles = with_folders([each.short_name for each in models], [each.name for each in models])
     for details in (
         [f"({each.adapter})" if each.adapter else "" for each in models],
         [" ".join(digest[:7] for digest in each.steering_sha256 or ()) for each in models],
@@ -43,11 +43,11 @@ def model_titles(models: Iterable[ModelInfo]) -> dict[ModelInfo, str]:
 def template_titles(wordings: Iterable[Wording]) -> dict[Wording, str]:
     wordings = list(dict.fromkeys(wordings))
     paths = [str(PurePath(each.source or "").parent / each.name) for each in wordings]
-    titles = _with_folders([each.name for each in wordings], paths)
+    titles = with_folders([each.name for each in wordings], paths)
     return dict(zip(wordings, _numbered(titles), strict=True))
 
 
-def _with_folders(names: Sequence[str], paths: Sequence[str]) -> list[str]:
+def with_folders(names: Sequence[str], paths: Sequence[str]) -> list[str]:
     """Gives each name that is shared as few of the folders above it as set it apart."""
     titles = []
     for name, path in zip(names, paths, strict=True):

@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from rich.cells import cell_len
 
+from lmtui.eval.axes import ReportLayout
 from lmtui.eval.harness.plan import HarnessResults
+from lmtui.eval.pivot import pivot
+from lmtui.eval.reports import MOST_VERDICTS, pivot_sheet, tests_sheet
 from lmtui.eval.results import Method, Run, provenance_of
 from lmtui.eval.search import Found, Trial
 from lmtui.eval.significance import Difference
@@ -20,6 +24,7 @@ from lmtui.eval.summary import (
     score_title,
     summarize,
 )
+from lmtui.eval.typeset import Sheet
 from lmtui.render.lines import Cell, Line, fit, flat, grid, length, paragraph, wrap
 from lmtui.render.plot import Axes, Series, plot
 from lmtui.text.figures import count, millions
@@ -27,7 +32,7 @@ from lmtui.training.results import Outcome, Step, Tuned
 
 _KINDS = ("model", "template", "variant", "selection")
 _UNLIMITED = 10_000
-_TESTS = {"mcnemar": "exact McNemar", "t": "paired t", "crossed": "rows and draws"}
+_MOST_SHARES = 8
 ENTRY_COLUMNS = ("id", "when", "task", "models", ">runs", ">rows", ">best")
 _HEADER = ("task", ">shots", ">rows", "metric", ">value", ">std. error")
 
@@ -177,15 +182,77 @@ def confusion_table(run: Run, method: Method, width: int) -> list[Line]:
 
 
 def metrics_table(runs: Sequence[Run], width: int) -> list[Line]:
-    """Returns a line for each point, with every metric that its task has."""
+    """Draws every metric of the task: a line for one point, and a table for several."""
     points = [point for point in summarize(runs, "raw") if point.metrics]
-    kinds = _varying(points, _KINDS)
+    names = list(dict.fromkeys(name for point in points for name in point.metrics))
+    shares = {n: max(p.metrics.get(n, 0) for p in points) for n in names if n.startswith("share_")}
+    rare = sorted(shares, key=shares.__getitem__, reverse=True)[_MOST_SHARES:]
+    names = [name for name in names if name not in rare]
+    if len(points) == 1:
+        figures = "  ".join(f"{name}\xa0{points[0].metrics[name]:.4g}" for name in names)
+        return wrap([(f"{points[0].shots}-shot: ", "dim"), (figures, "")], width)
+    kinds = [*_varying(points, _KINDS), "shots"]
+    rows = [
+        [_name(point, kind) for kind in kinds]
+        + [f"{point.metrics[name]:.3f}" if name in point.metrics else "–" for name in names]
+        for point in points
+    ]
+    return (
+        _sheet(Sheet([[each] for each in kinds + names], rows, len(kinds)), width) if rows else []
+    )
+
+
+def pivot_table(
+    runs: Sequence[Run], method: Method, layout: ReportLayout, width: int
+) -> list[Line]:
+    """Draws a pivot table with its notes. The warnings are the caller's to show."""
+    table = pivot(runs, method, layout)
+    return _sheet(pivot_sheet(table)._replace(foot=[" ".join(table.notes)]), width)
+
+
+def tests_table(tests: Sequence[Difference], width: int) -> list[Line]:
+    roles = ["good" if each.is_significant else "" for each in tests]
+    return _sheet(tests_sheet(tests), width, roles) if tests else []
+
+
+def paired_tests(tests: Sequence[Difference], width: int) -> list[Line]:
+    """Draws the table of tests, and says a few of them in words too."""
+    in_words = verdicts(tests, width) if len(tests) <= MOST_VERDICTS else []
+    return in_words if len(tests) == 1 else [*tests_table(tests, width), *in_words]
+
+
+def _sheet(sheet: Sheet, width: int, roles: Sequence[str] = ()) -> list[Line]:
+    """Draws a table, and cuts nothing short.
+
+    Names that do not fit go on lines above their rows, and figures that do not into further tables.
+    """
+    titles = [f"{'>' * (at >= sheet.names)}{title}" for at, title in enumerate(sheet.titles)]
+    sizes = [max(map(cell_len, own)) + 1 for own in zip(sheet.titles, *sheet.rows, strict=True)]
+    room = width + 1 - sum(sizes[sheet.names :])  # for the names
+    room = room if room >= sum(sizes[: sheet.names][-2:]) else width // 2
+    lifted = next(at for at in range(sheet.names + 1) if sum(sizes[at : sheet.names]) <= room)
+    names = list(range(lifted, sheet.names))
+    parts = [names.copy()]
+    for at in range(sheet.names, len(sizes)):
+        if parts[-1] != names and sum(sizes[each] for each in (*parts[-1], at)) > width + 1:
+            parts.append(names.copy())
+        parts[-1].append(at)
     lines: list[Line] = []
-    for point in points:
-        name = " ".join(_name(point, kind) for kind in (*kinds, "shots"))
-        figures = (f"{metric}\xa0{value:.4g}" for metric, value in point.metrics.items())
-        lines += wrap([(f"{name}: ", "dim"), ("  ".join(figures), "")], width)
-    return lines
+    for part in parts:
+        rows = [
+            [(row[at], role) for at in part]
+            for row, role in zip_longest(sheet.rows, roles, fillvalue="")
+        ]
+        header, *body = grid([titles[at] for at in part], rows, width)
+        lines += [[], header] if lines else [header]
+        above = None
+        for row, line in zip(sheet.rows, body, strict=True):
+            if lifted and row[:lifted] != above:
+                named = zip(sheet.titles, above := row[:lifted], strict=False)
+                heading = " · ".join(n if t == "setting" else f"{t}: {n}" for t, n in named)
+                lines += paragraph(heading, width, "accent")
+            lines.append(line)
+    return lines + [line for each in sheet.foot for line in paragraph(each, width)]
 
 
 def verdicts(comparisons: Sequence[Difference], width: int) -> list[Line]:
@@ -199,16 +266,7 @@ def comparison_page(
     comparisons: Sequence[Difference], runs: Sequence[Run], warnings: Sequence[str], width: int
 ) -> list[Line]:
     """Draws the tests between two experiments. `runs` are those of both sides."""
-    rows = [
-        (
-            f"{each.first} → {each.second}",
-            f"{each.first_score:.1%} → {each.second_score:.1%}",
-            (f"{100 * each.difference:+.1f}", "title"),
-            _TESTS.get(each.test, "none"),
-        )
-        for each in comparisons
-    ]
-    table = grid(("runs", ">scores", ">points", "test"), rows, width)
+    table = tests_table(comparisons, width)
     warned = [line for each in warnings for line in paragraph(f"! {each}", width, "warn")]
     return [*table, [], *verdicts(comparisons, width), *warned, *provenance_lines(runs, width)]
 

@@ -24,6 +24,7 @@ Output = Literal[ResultKind, "export", "figure", "table", "gguf", "vector", "mea
 Kind = Output | Literal["model", "session", "settings", "data", "text", "binary"]
 
 FIGURE_MARK = "A figure by lmtui"
+CAPTION_MARK = "# A caption by lmtui"
 TABLE_MARKS = ("% A table by lmtui", "<!-- A table by lmtui -->")
 
 _DESCRIPTIONS: dict[Kind, str] = {
@@ -63,6 +64,7 @@ _FIELDS: tuple[tuple[Kind, set[str]], ...] = (
     ("export", {"turn", "role", "hex", "origin"}),
     ("score", {"index", "id", "logprob", "rank", "entropy_bits"}),
     ("table", {"engine", "runs", "item_error", "prompt_spread"}),
+    ("table", {"notes", "warnings", "measured_on"}),
 )
 """A result with no mark is known by these columns of its CSV, or these keys of its JSON."""
 _FIGURE_STARTS = (b"<?xml", b"\x89PNG", b"%PDF-1.4\n%\xac\xdc \xab\xba")
@@ -237,6 +239,8 @@ def _by_contents(path: Path) -> Kind | None:
         return "vector" if b"controlvector.model_hint" in start else "gguf"
     is_picture = start.startswith(_FIGURE_STARTS)
     if is_picture and FIGURE_MARK.encode() in _start_of(path, _MOST_FIGURE_BYTES):
+        return "figure"
+    if text.startswith(CAPTION_MARK):
         return "figure"
     if text.startswith(TABLE_MARKS):
         return "table"

@@ -62,7 +62,7 @@ def test_warnings_and_the_engine_are_in_every_form(model):
     results = model.evaluate(cats("A pillow", "pillow"))
     forms = [results.table(kind) for kind in ("markdown", "latex", "csv", "html")]
     forms += [repr(results), *(str(results.records(per=per)) for per in ("item", "run", "point"))]
-    caption = results.figure().get_supxlabel()
+    caption = results.caption()
     for text in [*forms, " ".join(caption.split())]:
         assert LEAK in text and "llama.cpp F16" in text
     document = json.loads(results.save("out.json").read_text())

@@ -32,6 +32,7 @@ def test_records_are_flat(results):
     items, runs = results.records(), results.records(per="run")
     assert len(items) == 40 and sum(each["score"] for each in items) == 30
     assert items[0]["row.text"] == "dull" and [each["score"] for each in runs] == [0.5, 1]
+    assert items[0]["p.very bad"] == items[0]["p_gold"] == items[0]["confidence"] == 0.5
     records = items + runs + results.records(per="point")
     assert not any(isinstance(value, list | dict) for each in records for value in each.values())
 
@@ -50,10 +51,14 @@ def test_a_figure_has_the_scores_and_the_claim(results):
     figure = results.figure()
     bars = figure.axes[0].containers
     assert [each.lines[0].get_ydata()[0] for each in bars] == [50, 100]
-    assert "by 50.0 points on 20 rows" in figure.get_supxlabel()
+    assert not figure.texts and "by 50.0 points on 20 rows" in results.caption()
     for suffix, start in {"svg": b"<?xml", "pdf": b"%PDF", "png": b"\x89PNG"}.items():
         assert results.save(f"figure.{suffix}").read_bytes().startswith(start)
     results.save("figure.pdf")
+    assert results.caption() in Path("figure.caption.txt").read_text()
+    Path("figure.caption.txt").write_text("My own words.")
+    with pytest.raises(LmtuiError, match="does not replace"):
+        results.save("figure.png")
 
 
 def test_without_matplotlib_the_extra_is_named(results, monkeypatch):

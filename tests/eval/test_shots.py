@@ -37,7 +37,7 @@ def test_every_variant_has_the_same_rows_and_is_tested_in_pairs(model):
 
 def test_a_share_that_is_rounded_says_so(model):
     results = model.evaluate(reviews(examples=POOL), shots=4, corrupt=0.3)
-    assert "30% of 4 shots is rounded: 1 have a wrong label." in results.warnings
+    assert "Corrupted shots are whole: 30% of 4 is taken as 1." in results.warnings
 
 
 def test_patterns_and_given_rows_are_conditions(cli, fake_raw):

@@ -202,6 +202,16 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         synonyms="significance, p-value, mcnemar",
     ),
     Action(
+        "arrange",
+        "a",
+        "Arrange the table, the tests and the figure by any axis",
+        lambda s: s.controller.results.arrange(),
+        "arrange",
+        "results",
+        when=_has_results,
+        synonyms="pivot, layout, rows, columns, metric",
+    ),
+    Action(
         "save_figure",
         "p",
         "Save the figure as SVG, PDF or PNG",

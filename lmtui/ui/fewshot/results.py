@@ -7,7 +7,9 @@ from functools import partial
 from typing import Any
 
 from lmtui.eval import checkpoint, comparisons, export, reports
+from lmtui.eval.axes import ReportLayout
 from lmtui.eval.design import RETRIEVALS, VARIANTS, Design, Pending, parse_shares
+from lmtui.eval.pivot import pivot
 from lmtui.eval.reports import SaveReport
 from lmtui.eval.results import Method, Run, methods_of
 from lmtui.eval.significance import Difference
@@ -103,11 +105,33 @@ _SWEEP = {
 }
 
 
+def _axes(field: str, hint: str) -> FormEntry:
+    def parse(text: str) -> str | None:
+        ReportLayout(**dict[str, Any]({field: text or None}))  # it refuses an unknown axis
+        return text or None
+
+    return FormEntry("", hint, parse)
+
+
+_LAYOUT = {
+    "rows": _axes("rows", "The table's rows, as in model,variant."),
+    "columns": _axes("columns", "Its columns. Empty is shots."),
+    "metric": _axes("metric", "Such as ece,auroc. Empty is the task's own."),
+    "average": _axes("average", "Axes to take the mean over, as in model."),
+    "across": _axes("across", "Axes to test along, as in variant or shots."),
+    "x": _axes("x", "The saved figure's axis: shots, size, corrupt."),
+    "panels": _axes("panels", "A panel of it for each, as in model."),
+}
+
+
 class ResultsController:
     def __init__(self, context: AppContext, document: TaskDocument, jobs: WorkerGroup) -> None:
         self._context, self._app = context, context.app
         self._document, self._jobs = document, jobs
         self.form = Form(context, "sweep", _SWEEP)
+        self.layout_form = Form(context, "layout", _LAYOUT)
+        self._layout: ReportLayout | None = None
+        """That of the open experiment, once the user has arranged it."""
         self._finished: Persisted[OpenExperiment | None] = context.store.persist(
             "experiment", OpenExperiment | None, None
         )
@@ -212,6 +236,17 @@ class ResultsController:
             self.method = methods[(methods.index(self.method) + 1) % len(methods)]
             self._run_tests()
 
+    async def arrange(self) -> None:
+        """Asks for the layout of the table, the tests and the figure. None is the summary."""
+        self._require_experiment()
+        await self.layout_form.edit()
+        fields: dict[str, Any] = self.layout_form.values()
+        layout = ReportLayout(**fields) if fields else None
+        if layout:  # it may name a metric that these runs lack
+            await asyncio.to_thread(pivot, self.runs, self.method, layout)
+        self._layout = layout
+        self._run_tests()
+
     def browse(self) -> RunBrowser:
         return RunBrowser(self._context, self._require_experiment(), self.method)
 
@@ -238,7 +273,7 @@ class ResultsController:
             score = score_title(runs[0], method) if runs else score_name(task, method)
             title, subtitle = f"{task.name}{shots}: {score}", experiment.id
         done = self._sweep.done if self._sweep else None
-        key = (done, self.method, self._jobs.is_running, self._tests)
+        key = (done, self.method, self._jobs.is_running, self._tests, self._layout)
         return Contents(title, subtitle, (id(experiment), subtitle), key, self._display)
 
     def _display(self, width: int, height: int) -> Display:
@@ -252,7 +287,10 @@ class ResultsController:
                 f"{key_of('open')} opens results that were exported as JSON."
             )
             return Display([*paragraph(told, width, ""), [], *paragraph(more, width)])
-        lines = _result_lines(self.runs, self._tests or [], self.method, width, height)
+        if self._layout:
+            lines = _pivot_lines(self.runs, self._tests or [], self.method, self._layout, width)
+        else:
+            lines = _result_lines(self.runs, self._tests or [], self.method, width, height)
         if self._sweep and not self.progress:
             told = f"! Unfinished: these figures cover {self._sweep.progress.amount}."
             lines = paragraph(told, width, "warn") + lines
@@ -276,12 +314,13 @@ class ResultsController:
         if path.is_file():
             await self._context.confirm(f"{path} exists", "Replace it")
         self._app.release_input()
-        job = SaveReport(experiment.results.runs, self.method, str(path.absolute()))
+        job = SaveReport(experiment.results.runs, self.method, str(path.absolute()), self._layout)
         await self._context.pool.ask(job)
-        self._context.say(f"Saved {path}.", "good")
+        beside = f", and {reports.caption_path(path).name}" if kind == "figure" else ""
+        self._context.say(f"Saved {path}{beside}.", "good")
 
     def _show(self, experiment: OpenExperiment | None, sweep: Sweep | None = None) -> None:
-        self.experiment, self._sweep = experiment, sweep
+        self.experiment, self._sweep, self._layout = experiment, sweep, None
         if experiment and self.method not in methods_of(experiment.design.task):
             self.method = "raw"
         self._run_tests()
@@ -290,7 +329,10 @@ class ResultsController:
         """Works out the paired tests in a thread, since those of a large sweep take long."""
 
         async def work() -> None:
-            self._tests = await asyncio.to_thread(comparisons.within, self.runs, self.method)
+            across = self._layout.across if self._layout else ()
+            self._tests = await asyncio.to_thread(
+                comparisons.within, self.runs, self.method, across
+            )
 
         self._tests = None
         self._testing.cancel()
@@ -319,12 +361,36 @@ class ResultsController:
             self.save()
 
 
+def _pivot_lines(
+    runs: Sequence[Run],
+    tests: Sequence[Difference],
+    method: Method,
+    layout: ReportLayout,
+    width: int,
+) -> list[Line]:
+    return _spaced(
+        views.pivot_table(runs, method, layout, width),
+        _warned(runs, method, width),
+        views.paired_tests(tests, width),
+        views.provenance_lines(runs, width),
+    )
+
+
+def _warned(runs: Sequence[Run], method: Method, width: int) -> list[Line]:
+    return [
+        line for each in warnings(runs, method) for line in paragraph(f"! {each}", width, "warn")
+    ]
+
+
+def _spaced(*blocks: list[Line]) -> list[Line]:
+    return [line for block in blocks if block for line in [*block, []]][:-1]
+
+
 def _result_lines(
     runs: Sequence[Run], tests: Sequence[Difference], method: Method, width: int, height: int
 ) -> list[Line]:
-    table, verdicts = views.accuracy_table(runs, method, width), views.verdicts(tests, width)
-    found = warnings(runs, method)
-    warned = [line for each in found for line in paragraph(f"! {each}", width, "warn")]
+    table, verdicts = views.accuracy_table(runs, method, width), views.paired_tests(tests, width)
+    warned = _warned(runs, method, width)
     plot_size = (width, min(max(height - len(table + verdicts + warned) - 6, 5), 15))
     blocks = [table, warned, verdicts]
     if len(grouped(runs)) > 1:
@@ -338,5 +404,4 @@ def _result_lines(
     if matrix := views.confusion_table(runs[-1], method, width):
         title = paragraph(f"The last run: {run_titles(runs)[-1]}", width, "title")
         blocks.append(title + matrix if len(runs) > 1 else matrix)
-    blocks.append(views.provenance_lines(runs, width))
-    return [line for block in blocks if block for line in [*block, []]][:-1]
+    return _spaced(*blocks, views.provenance_lines(runs, width))

@@ -76,6 +76,18 @@ async def test_history_reopens_compares_reruns_and_deletes(lab):
         assert older not in user.screen and len(lmtui.list_results()) == 2
 
 
+async def test_controlled_shots_are_run_and_arranged(lab):
+    async with lab() as user:
+        await run(user, limit="2", seeds="1", corrupt="50%", shot_rows="0 1; 2 3")
+        assert {run.selection for run in user.own.results.runs} == {"rows 0 1", "rows 2 3"}
+        user.own.results.layout_form.update({"columns": "variant", "metric": "ece"})
+        await user.press("a", "ctrl+r")
+        await user.until("Cells: ECE")
+        await user.press("t", "enter")
+        await user.rest()
+        assert "selection & gold & 50\\% wrong" in Path("sentiment-table.tex").read_text()
+
+
 async def test_enter_runs_an_empty_view_and_the_old_command_opens_the_history(lab):
     async with lab() as user:
         user.own.results.form.update({"limit": "2"})
