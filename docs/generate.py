@@ -37,7 +37,7 @@ RESULTS = {
     "Inspection": "Split Neighbours Similarity Attention Lens Filled Classes Anatomy",
     "Circuits": "Heads Patching",
     "Steering": "Vector TaskVectorResult",
-    "Experiments": "Results Point Difference Found HarnessResults",
+    "Experiments": "Results Point Pivot Difference Found HarnessResults",
     "Training": "Tuned Gains Pretrained",
 }
 """The classes of fields.md. Each is followed there by the classes that it holds."""
