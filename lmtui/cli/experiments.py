@@ -74,17 +74,17 @@ def _seeds(context: click.Context, option: click.Parameter, text: str) -> int | 
     return numbers[0] if len(numbers) == 1 and "," not in text else tuple(numbers)
 
 
-def _shares(context: click.Context, option: click.Parameter, text: str) -> list[float]:
+def _shares(context: click.Context, option: click.Parameter, text: str) -> tuple[float, ...]:
     try:
-        return parse_shares(text)
+        return tuple(parse_shares(text))
     except ValueError as error:
         raise click.BadParameter(f"'{text}' is not {error}.") from None
 
 
 def _row_sets(
     context: click.Context, option: click.Parameter, texts: tuple[str, ...]
-) -> list[tuple[int, ...]]:
-    return [flags.numbers(context, option, text) or () for text in texts]
+) -> tuple[tuple[int, ...], ...]:
+    return tuple(flags.numbers(context, option, text) or () for text in texts)
 
 
 @click.command("eval")

@@ -81,7 +81,7 @@ class Level(NamedTuple):
 NONE = Level("none")
 
 
-class Located(NamedTuple):
+class LocatedRun(NamedTuple):
     """A run, with its level on each axis."""
 
     run: Run
@@ -91,7 +91,7 @@ class Located(NamedTuple):
         return tuple(self.at[axis] for axis in axes)
 
 
-def locate(runs: Sequence[Run], shown: Sequence[str] = ()) -> list[Located]:
+def locate(runs: Sequence[Run], shown: Sequence[str] = ()) -> list[LocatedRun]:
     """Returns the runs that count, each with its levels.
 
     What a `shown` axis says is taken out of the axis that it is a part of. So beside `size`, the
@@ -112,7 +112,7 @@ def locate(runs: Sequence[Run], shown: Sequence[str] = ()) -> list[Located]:
         at["template"] = Level(template if has_one_task or template != task else "original")
         seen[key := tuple(at.values())] += 1
         at["repeat"] = Level(f"#{seen[key]}", seen[key])
-        located.append(Located(run, at))
+        located.append(LocatedRun(run, at))
     located += _zero_shot_copies(located)
     for each in located:
         each.at["corrupt"] = _corrupt(each.at["variant"].label)
@@ -142,17 +142,17 @@ def are_mixed(runs: Sequence[Run]) -> bool:
     return differs(locate(runs), "repeat")
 
 
-def differs(located: Sequence[Located], axis: str) -> bool:
+def differs(located: Sequence[LocatedRun], axis: str) -> bool:
     return len({each.at[axis] for each in located}) > 1
 
 
-def splits(located: Sequence[Located], axis: str, others: Sequence[str]) -> bool:
+def splits(located: Sequence[LocatedRun], axis: str, others: Sequence[str]) -> bool:
     """Whether an axis tells apart runs that the others do not."""
     together = {each.key((*others, axis)) for each in located}
     return len(together) > len({each.key(others) for each in located})
 
 
-def unplaced(located: Sequence[Located], placed: Sequence[str]) -> list[str]:
+def unplaced(located: Sequence[LocatedRun], placed: Sequence[str]) -> list[str]:
     """Returns the axes that a report must show beside those that are placed or averaged."""
     found: list[str] = []
     for axis in (*CONDITIONS, *DETAILS):
@@ -167,7 +167,7 @@ def unplaced(located: Sequence[Located], placed: Sequence[str]) -> list[str]:
     return found
 
 
-def ordered(located: Sequence[Located], axes: Sequence[str]) -> list[tuple[Level, ...]]:
+def ordered(located: Sequence[LocatedRun], axes: Sequence[str]) -> list[tuple[Level, ...]]:
     """Returns the combinations that occur: numbers rising, then names as they came."""
     ranks = []
     for axis in axes:
@@ -293,11 +293,11 @@ def _without(axis: str, at: dict[str, Level]) -> Level:
     return at[DERIVED[axis]]
 
 
-def _zero_shot_copies(located: Sequence[Located]) -> list[Located]:
+def _zero_shot_copies(located: Sequence[LocatedRun]) -> list[LocatedRun]:
     """Gives each variant and way of retrieval the zero-shot run, which was run only once."""
     own = ("variant", "retrieve")
     others = [axis for axis in CONDITIONS if axis not in (*own, "selection", "shots")]
-    zero: dict[tuple[Level, ...], list[Located]] = {}
+    zero: dict[tuple[Level, ...], list[LocatedRun]] = {}
     wanted: dict[tuple[Level, ...], dict[tuple[Level, ...], None]] = {}
     for each in located:
         if not each.run.shots:
@@ -309,7 +309,7 @@ def _zero_shot_copies(located: Sequence[Located]) -> list[Located]:
         present = {each.key(own) for each in runs}
         plain = [each for each in runs if each.run.variant != "symbols"]
         copies += [
-            Located(each.run, each.at | dict(zip(own, levels, strict=True)))
+            LocatedRun(each.run, each.at | dict(zip(own, levels, strict=True)))
             for levels in wanted.get(key, ())
             for each in plain
             if levels not in present and each.key(own) == plain[0].key(own)

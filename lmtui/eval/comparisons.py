@@ -55,7 +55,8 @@ def within(
     By default those are the models, wordings, variants and selections of shots, or with one of
     each, the numbers of shots. Tasks are never compared, and all the tests are one family.
     """
-    across, tasks, tests = ReportLayout(across=across).across, axes.by_task(runs), []
+    across = ReportLayout(across=across if isinstance(across, str) else tuple(across)).across
+    tasks, tests = axes.by_task(runs), []
     if unfit := next((axis for axis in across if axis in ("task", "scoring")), None):
         raise LmtuiError(f"Scores that differ in {unfit} measure different things: no test fits.")
     for task, own in tasks.items():
@@ -64,8 +65,7 @@ def within(
             if test := _test(pair.names, pair.first, pair.second, own_method):
                 test = structs.replace(test, setting=pair.setting, contrast=pair.contrast)
                 tests.append(_of_task(task, test) if len(tasks) > 1 else test)
-    settings = {name: at for at, name in enumerate(dict.fromkeys(t.setting for t in tests))}
-    return corrected(sorted(tests, key=lambda test: settings[test.setting]))
+    return corrected(tests)
 
 
 def _pairs(runs: Sequence[Run]) -> Iterator[_Pair]:
@@ -89,7 +89,7 @@ def _pairs_across(runs: Sequence[Run], across: Sequence[str]) -> Iterator[_Pair]
     for axis in shown:  # an axis that only follows the others would leave no pair
         keys += [axis] if axes.splits(located, axis, keys) else []
     tested = across or [axis for axis in keys if axis not in ("shots", "scoring")]
-    groups: dict[tuple[axes.Level, ...], list[axes.Located]] = {
+    groups: dict[tuple[axes.Level, ...], list[axes.LocatedRun]] = {
         key: [] for key in axes.ordered(located, keys)
     }
     for each in located:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from lmtui.eval import axes
-from lmtui.eval.axes import NONE, Level, Located, ReportLayout
-from lmtui.eval.pivot import SCORE, Aggregate, Estimate
+from lmtui.eval.axes import NONE, Level, LocatedRun, ReportLayout
+from lmtui.eval.pivot import SCORE, Aggregate, CellMean
 from lmtui.eval.results import Method, Run
 from lmtui.eval.summary import majority_baseline
 from lmtui.text.visible import prose
@@ -26,7 +26,10 @@ _MARKERS = "osD^vP*X"
 _DASHES = ("-", "--", "-.", ":")
 _MAJORITY = {"color": "grey", "linestyle": ":", "linewidth": 1}
 _Key = tuple[Level, ...]
-_MOST_TICKS = 9
+_AXIS_CHARACTERS = (31, 33, 21)
+"""How many fit along the axis of a panel, by the number of panels in a row."""
+_CROWDED = 6
+"""With more series than these, each model gets a panel unless the panels were chosen."""
 _DODGE = 3.0
 """In points. Series are set apart by this, so that no error bar hides another."""
 _STYLE: Any = {
@@ -48,7 +51,13 @@ class Chart:
             self._panel_axes = ["task"]
         if len(layout.metric) > 1 and "metric" not in self._panel_axes:
             self._panel_axes.insert(0, "metric")
-        self.found = found = Aggregate(runs, method, layout, [*self._panel_axes, self._x])
+        found = Aggregate(runs, method, layout, [*self._panel_axes, self._x])
+        is_crowded = len(axes.ordered(found.located, found.extra)) > _CROWDED
+        has_few_models = "model" in found.extra and len(axes.ordered(found.located, ["model"])) <= 4
+        if is_crowded and has_few_models and len(found.extra) > 1 and not layout.panels:
+            self._panel_axes.append("model")
+            found = Aggregate(runs, method, layout, [*self._panel_axes, self._x])
+        self.found = found
         self._panels = axes.ordered(found.located, self._panel_axes)
         on_axis = [each for each in found.located if each.at[self._x] != NONE]
         if self._x not in axes.DERIVED or not on_axis:
@@ -134,7 +143,7 @@ class Chart:
                 return inner
         return 2 if len(self._panels) == 4 else min(len(self._panels), 3)
 
-    def _located(self, panel: _Key) -> list[Located]:
+    def _located(self, panel: _Key) -> list[LocatedRun]:
         return [each for each in self.found.located if each.key(self._panel_axes) == panel]
 
     def _y_title(self, panel: _Key) -> str:
@@ -157,7 +166,9 @@ class Chart:
         found, names = self.found, [*self._panel_axes, *self.found.extra, self._x]
         places = [level.number if self._is_numeric else at for at, level in enumerate(self._levels)]
         self._set_x_axis(plot, places, columns)
-        dodge = min(_DODGE, 16 / len(self._series)) * (1 if self._is_ordered else 2)
+        dodge = min(_DODGE, 24 / max(columns, 2) / len(self._series)) * (
+            1 if self._is_ordered else 2
+        )
         for number, series in enumerate(self._series):
             estimates = (found.get(names, (*panel, *series, level)) for level in self._levels)
             if not (points := {x: e for x, e in zip(places, estimates, strict=True) if e}):
@@ -183,7 +194,7 @@ class Chart:
         title = ", ".join(axes.title(*each) for each in shown)
         plot.set_title(_wrapped(title, 90 // max(columns, 2)))
 
-    def _error(self, estimate: Estimate) -> float:
+    def _error(self, estimate: CellMean) -> float:
         error = estimate.deviation if self._by_prompt else estimate.item_error
         return math.nan if error is None else estimate.scale * error
 
@@ -236,17 +247,24 @@ class Chart:
         is_doubling = is_wide and positive[len(positive) // 2] < 0.4 * positive[-1]
         if self._is_numeric and (self._x == "size" or is_doubling):
             plot.set_xscale("symlog", base=2, linthresh=positive[0], linscale=0.5)
-        step = math.ceil(len(places) / _MOST_TICKS) if self._is_numeric else 1
-        labels = [self._tick(level) for level in self._levels[::step]]
-        is_crowded = max(map(len, labels)) * len(labels) > 80 // max(columns, 2)
-        slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
-        plot.set_xticks(places[::step], labels, **slant)
+        labels, room = list(map(self._tick, self._levels)), _AXIS_CHARACTERS[min(columns, 3) - 1]
+        slant: dict[str, Any] = {}
+        if self._is_numeric:
+            scaled = plot.xaxis.get_transform().transform(list(places))
+            along = [room * (each - scaled[0]) / (scaled[-1] - scaled[0] or 1) for each in scaled]
+            labels = _thinned(labels, along)
+        elif max(map(len, " ".join(labels).split())) <= (each_has := room // len(labels) + 2):
+            labels = [_wrapped(label, each_has) for label in labels]
+        else:
+            slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+            labels = [_wrapped(label, 24) for label in labels]
+        plot.set_xticks(places, labels, **slant)
         plot.minorticks_off()
 
     def _tick(self, level: Level) -> str:
         if self._x == "checkpoint" and (step := level.number) is not None and self._is_numeric:
             return f"{step / 1000:g}k" if step >= 1000 and not step % 100 else f"{step:.0f}"
-        return _wrapped(level.label, 24)
+        return prose(level.label)
 
 
 def _usual_x(runs: Sequence[Run], free: Sequence[str], taken: Sequence[str]) -> str:
@@ -257,6 +275,16 @@ def _usual_x(runs: Sequence[Run], free: Sequence[str], taken: Sequence[str]) -> 
         usual = _USUAL_X
     choices = [axis for axis in usual if axis in free and axes.DERIVED.get(axis) not in taken]
     return next(axis for axis in (*choices, "shots", *axes.AXES) if axis not in taken)
+
+
+def _thinned(labels: Sequence[str], places: Sequence[float]) -> list[str]:
+    """Blanks each label that would touch the one after it. Places are in characters."""
+    kept, edge = [], math.inf
+    for label, place in zip(reversed(labels), reversed(places), strict=True):
+        fits = place + len(label) / 2 + 0.6 <= edge
+        kept.append(label if fits else "")
+        edge = place - len(label) / 2 if fits else edge
+    return kept[::-1]
 
 
 def _limit_to_shares(plot: Any) -> None:

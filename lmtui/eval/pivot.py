@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from msgspec import Struct
 
 from lmtui.eval import axes
-from lmtui.eval.axes import REPLICATES, Level, Located, ReportLayout
+from lmtui.eval.axes import REPLICATES, Level, LocatedRun, ReportLayout
 from lmtui.eval.results import Method, Run, method_for, provenance_of
 from lmtui.eval.summary import by_draw, item_error, method_notes, score_title, warnings
 from lmtui.result import Result
@@ -21,7 +21,7 @@ _TITLES = {"ece": "ECE", "auroc": "AUROC", "bleu": "BLEU", "chrf": "chrF"}
 _MOST_NAMED = 12
 
 
-class Estimate(Struct, frozen=True, kw_only=True):
+class CellMean(Struct, frozen=True, kw_only=True):
     """One cell of a table, or one point of a figure."""
 
     metric: str
@@ -51,7 +51,7 @@ class Pivot(Result, frozen=True, kw_only=True):
     """Each row's value on each of its axes."""
     columns: list[list[str]]
     """Each column's title on each of its axes."""
-    cells: list[list[Estimate | None]]
+    cells: list[list[CellMean | None]]
     notes: list[str]
     """What the cells hold, and all that they are averaged over."""
 
@@ -74,7 +74,7 @@ class Aggregate:
         known = dict.fromkeys(name for each in located for name in each.run.metrics)
         check_keys("The report", self.metrics, [SCORE, *known], "metric")
         self.located = [
-            Located(each.run, each.at | {"metric": Level(metric)})
+            LocatedRun(each.run, each.at | {"metric": Level(metric)})
             for metric in self.metrics
             for each in located
         ]
@@ -83,7 +83,7 @@ class Aggregate:
         if "metric" not in placed and len(self.metrics) > 1:
             self.extra.append("metric")
         self.shown = [*placed, *self.extra]
-        self._groups: dict[tuple[Level, ...], list[Located]] = {}
+        self._groups: dict[tuple[Level, ...], list[LocatedRun]] = {}
         for each in self.located:
             self._groups.setdefault(each.key(self.shown), []).append(each)
         self._all_parts = {each.key(self._averaged) for each in located}
@@ -93,12 +93,12 @@ class Aggregate:
     def differs(self, axis: str) -> bool:
         return axes.differs(self.located, axis)
 
-    def get(self, names: Sequence[str], levels: Sequence[Level]) -> Estimate | None:
+    def get(self, names: Sequence[str], levels: Sequence[Level]) -> CellMean | None:
         """Returns the estimate at these levels of all the shown axes, named in any order."""
         at = dict(zip(names, levels, strict=True))
         return self.estimates.get(tuple(at[axis] for axis in self.shown))
 
-    def metric_title(self, metric: str, located: Sequence[Located] = ()) -> str:
+    def metric_title(self, metric: str, located: Sequence[LocatedRun] = ()) -> str:
         """Names a metric with its unit. `score` has its own name if these runs agree on that."""
         if metric != SCORE:
             return _TITLES.get(metric, metric) if metric in _DECIMALS else f"{metric} (%)"
@@ -156,13 +156,13 @@ class Aggregate:
     def _score_title(self, run: Run) -> str:
         return score_title(run, method_for(run, self._method))
 
-    def _parts(self, located: Sequence[Located]) -> dict[tuple[Level, ...], list[Located]]:
-        parts: dict[tuple[Level, ...], list[Located]] = {}
+    def _parts(self, located: Sequence[LocatedRun]) -> dict[tuple[Level, ...], list[LocatedRun]]:
+        parts: dict[tuple[Level, ...], list[LocatedRun]] = {}
         for each in located:
             parts.setdefault(each.key(self._averaged), []).append(each)
         return parts
 
-    def _estimate(self, located: Sequence[Located]) -> Estimate | None:
+    def _estimate(self, located: Sequence[LocatedRun]) -> CellMean | None:
         metric, parts = located[0].at["metric"].label, list(self._parts(located).values())
         runs = {id(each.run): each.run for each in located}
         if metric != SCORE and not all(metric in run.metrics for run in runs.values()):
@@ -178,7 +178,7 @@ class Aggregate:
         if metric == SCORE and len(parts) == 1:
             error = item_error([*runs.values()], method_for(located[0].run, self._method))
         deviation = _deviation(replicates)
-        return Estimate(
+        return CellMean(
             metric=metric, mean=fmean(means), deviation=deviation, item_error=error, runs=len(runs)
         )
 
@@ -188,7 +188,7 @@ def pivot(runs: Sequence[Run], method: Method, layout: ReportLayout) -> Pivot:
     if not columns:
         taken = (*rows, *layout.average)
         free = [axis for axis in axes.varying(runs) if axis not in taken]
-        columns = [axis for axis in ("task", "shots") if axis in free][:1]
+        columns += [axis for axis in ("task", "shots") if axis in free][:1]
     found = Aggregate(runs, method, layout, [*rows, *columns])
     rows += [axis for axis in found.extra if axis != "metric"]
     columns += [axis for axis in found.extra if axis == "metric"]

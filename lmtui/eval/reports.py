@@ -13,7 +13,7 @@ from lmtui.eval.pivot import Pivot, pivot, task_warnings
 from lmtui.eval.results import Item, Method, Run, method_for, provenance_of, titles_of
 from lmtui.eval.significance import Difference
 from lmtui.eval.summary import Point, grouped, notes, score_title, summarize
-from lmtui.eval.typeset import WRITERS, Sheet
+from lmtui.eval.typeset import WRITERS, TextTable
 from lmtui.jobs import StandaloneJob
 from lmtui.tasks.choices import letter
 from lmtui.text.visible import prose
@@ -131,10 +131,10 @@ def table(
     rows = list(map(list, zip(*columns.values(), strict=True)))
     verdicts = [each.verdict for each in within(runs, method)]
     foot = [*notes(runs), *_caveats(runs, method)]
-    return WRITERS[kind](Sheet([[title] for title in columns], rows, names, foot, verdicts))
+    return WRITERS[kind](TextTable([[title] for title in columns], rows, names, foot, verdicts))
 
 
-def pivot_sheet(table: Pivot) -> Sheet:
+def pivot_sheet(table: Pivot) -> TextTable:
     rows = [
         [*names, *(str(each or "–") for each in cells)]
         for names, cells in zip(table.rows, table.cells, strict=True)
@@ -142,7 +142,7 @@ def pivot_sheet(table: Pivot) -> Sheet:
     warned = [f"Warning: {each}" for each in table.warnings]
     foot = [" ".join(table.notes), *warned, table.provenance.summary]
     header = [*([axis] for axis in table.row_axes), *table.columns]
-    return Sheet(header, rows, len(table.row_axes), foot)
+    return TextTable(header, rows, len(table.row_axes), foot)
 
 
 def tests_table(
@@ -150,7 +150,7 @@ def tests_table(
 ) -> str:
     """Returns the paired tests among these runs as a table."""
     check_keys("The table", [kind], FORMATS, "format")
-    sheet = tests_sheet(tests)
+    sheet = tests_sheet(tests := by_setting(tests))
     if kind == "csv":
         warned, summary = " ".join(task_warnings(runs, method)), provenance_of(runs).summary
         return _tests_csv(tests, {"notes": method, "warnings": warned, "measured_on": summary})
@@ -159,7 +159,13 @@ def tests_table(
     return WRITERS[kind](sheet._replace(foot=foot))
 
 
-def tests_sheet(tests: Sequence[Difference]) -> Sheet:
+def by_setting(tests: Sequence[Difference]) -> list[Difference]:
+    """Returns the tests with those of each setting together."""
+    places = {name: at for at, name in enumerate(dict.fromkeys(each.setting for each in tests))}
+    return sorted(tests, key=lambda each: places[each.setting])
+
+
+def tests_sheet(tests: Sequence[Difference]) -> TextTable:
     """Gives each test a row. What all of them share goes into the foot."""
     sides = [each.contrast or (each.first, each.second) for each in tests]
     names = {"setting": [each.setting for each in tests]} if any(t.setting for t in tests) else {}
@@ -185,7 +191,7 @@ def tests_sheet(tests: Sequence[Difference]) -> Sheet:
         foot.append(f"{which} only for one draw of shots: another may differ.")
     columns = names | figures
     rows = list(map(list, zip(*columns.values(), strict=True)))
-    return Sheet([[title] for title in columns], rows, len(names), [" ".join(foot)])
+    return TextTable([[title] for title in columns], rows, len(names), [" ".join(foot)])
 
 
 def _p_cell(test: Difference) -> str:

@@ -107,7 +107,8 @@ def _write(entry: HistoryEntry, result: _Kept) -> _Kept:
 
 def entry_of(source: str | Path) -> HistoryEntry | None:
     """Returns the entry that an id or `last` names, if any."""
-    return _entry(_path(id)) if (id := _kept_id(str(source))) else None
+    id = _kept_id(str(source))
+    return _entry(_path(id)) if id else None
 
 
 def read_result(entry: HistoryEntry, kind: type[_Kept]) -> _Kept:

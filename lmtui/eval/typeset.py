@@ -25,7 +25,7 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
 }
 
 
-class Sheet(NamedTuple):
+class TextTable(NamedTuple):
     """A table's text."""
 
     header: list[list[str]]
@@ -42,7 +42,7 @@ class Sheet(NamedTuple):
         return [", ".join(levels) for levels in self.header]
 
 
-def latex(sheet: Sheet) -> str:
+def latex(sheet: TextTable) -> str:
     def escaped(text: str) -> str:
         return _one_line(text).translate(str.maketrans(_LATEX))
 
@@ -73,7 +73,7 @@ def latex(sheet: Sheet) -> str:
     return "\n".join(lines) + "\n"
 
 
-def markdown(sheet: Sheet) -> str:
+def markdown(sheet: TextTable) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", _one_line(text))
 
@@ -83,7 +83,7 @@ def markdown(sheet: Sheet) -> str:
     return "\n\n".join([_MARKDOWN_MARK, "\n".join([header, rule, *rows]), *sentences]) + "\n"
 
 
-def as_html(sheet: Sheet) -> str:
+def as_html(sheet: TextTable) -> str:
     def line(row: list[str], tag: str) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(each)}</{tag}>" for each in row) + "</tr>"
 
@@ -92,7 +92,11 @@ def as_html(sheet: Sheet) -> str:
     return f"<table>{rows}</table>{paragraphs}"
 
 
-WRITERS: dict[str, Callable[[Sheet], str]] = {"latex": latex, "markdown": markdown, "html": as_html}
+WRITERS: dict[str, Callable[[TextTable], str]] = {
+    "latex": latex,
+    "markdown": markdown,
+    "html": as_html,
+}
 
 
 def _one_line(text: str) -> str:

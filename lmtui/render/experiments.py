@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from lmtui.eval.axes import ReportLayout
 from lmtui.eval.harness.plan import HarnessResults
 from lmtui.eval.pivot import pivot
-from lmtui.eval.reports import MOST_VERDICTS, pivot_sheet, tests_sheet
+from lmtui.eval.reports import MOST_VERDICTS, by_setting, pivot_sheet, tests_sheet
 from lmtui.eval.results import Method, Run, provenance_of
 from lmtui.eval.search import Found, Trial
 from lmtui.eval.significance import Difference
@@ -24,7 +24,7 @@ from lmtui.eval.summary import (
     score_title,
     summarize,
 )
-from lmtui.eval.typeset import Sheet
+from lmtui.eval.typeset import TextTable
 from lmtui.render.lines import Cell, Line, fit, flat, grid, length, paragraph, wrap
 from lmtui.render.plot import Axes, Series, plot
 from lmtui.text.figures import count, millions
@@ -197,9 +197,8 @@ def metrics_table(runs: Sequence[Run], width: int) -> list[Line]:
         + [f"{point.metrics[name]:.3f}" if name in point.metrics else "–" for name in names]
         for point in points
     ]
-    return (
-        _sheet(Sheet([[each] for each in kinds + names], rows, len(kinds)), width) if rows else []
-    )
+    header = [[each] for each in kinds + names]
+    return _sheet(TextTable(header, rows, len(kinds)), width) if rows else []
 
 
 def pivot_table(
@@ -211,6 +210,7 @@ def pivot_table(
 
 
 def tests_table(tests: Sequence[Difference], width: int) -> list[Line]:
+    tests = by_setting(tests)
     roles = ["good" if each.is_significant else "" for each in tests]
     return _sheet(tests_sheet(tests), width, roles) if tests else []
 
@@ -221,7 +221,7 @@ def paired_tests(tests: Sequence[Difference], width: int) -> list[Line]:
     return in_words if len(tests) == 1 else [*tests_table(tests, width), *in_words]
 
 
-def _sheet(sheet: Sheet, width: int, roles: Sequence[str] = ()) -> list[Line]:
+def _sheet(sheet: TextTable, width: int, roles: Sequence[str] = ()) -> list[Line]:
     """Draws a table, and cuts nothing short.
 
     Names that do not fit go on lines above their rows, and figures that do not into further tables.

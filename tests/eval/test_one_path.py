@@ -176,8 +176,8 @@ def test_a_csv_line_begins_with_its_condition_and_score(loaded, fake_raw):
 @pytest.mark.parametrize(
     ("call", "told"),
     [
-        (lambda: lmtui.evaluate(reviews(), "model", metric=len), "metric must be a string"),
-        (lambda: lmtui.evaluate(reviews(), "model", retrieve=len), "retrieve must be a string"),
+        (lambda: lmtui.evaluate(reviews(), "model", metric=len), "metric= must take"),
+        (lambda: lmtui.evaluate(reviews(), "model", retrieve=len), "retrieve= must take"),
         (lambda: lmtui.evaluate(reviews(), [object()]), "Each model must be"),
         (lambda: lmtui.optimize(reviews(), object()), "model must be"),
         (lambda: lmtui.harness("piqa", "model", system=3), "system must be"),
