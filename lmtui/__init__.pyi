@@ -41,6 +41,7 @@ from .decoding.events import Candidate as Candidate
 from .decoding.events import Done as Done
 from .decoding.events import Next as Next
 from .decoding.events import Token as Token
+from .decoding.runner import Likelihood as Likelihood
 from .decoding.settings import Settings as Settings
 from .eval.axes import ReportLayout as ReportLayout
 from .eval.design import Design as Design

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, get_args
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from lmtui.backends.intervention import UNCHANGED, Intervention
 from lmtui.models.options import ModelOptions
@@ -73,8 +73,11 @@ class StandaloneJob(BaseJob[Event], Generic[Event], frozen=True, kw_only=True):
 class LoadedModel:
     """A model that runs jobs, here or behind a server. Use it from one thread at a time."""
 
-    def __init__(self, options: ModelOptions, report: Report = ignore) -> None:
-        self._runner: Runner | None = _open(options, report)
+    def __init__(
+        self, options: ModelOptions, report: Report = ignore, runner: "Runner | None" = None
+    ) -> None:
+        """Loads what the options name, unless it is given the runner."""
+        self._runner: Runner | None = runner or _open(options, report)
         self._attached: dict[object, Any] = {}
         self.options, self.report = options, report
         self.info, self.tokenizer = self._runner.info, self._runner.tokenizer
@@ -111,9 +114,19 @@ class LoadedModel:
         """Runs a job under its intervention. Each result gets its provenance and warnings."""
         self.info.check_reads(job.id_vocabulary)
         if not job.out_of_band:
+            self.catch_up()
             self._plain_runner.start_job()
         model = self._intervened(job.intervention)
         return measured(job.run(model), default=Provenance.of(model.info))
+
+    def catch_up(self) -> None:
+        """Takes over what a script has changed in its model object. Each job starts with this."""
+        runner = self._plain_runner
+        if runner.catch_up():
+            self._attached.clear()
+        if runner.info.in_memory:
+            self.info = runner.info.with_applied(self.intervention)
+            self.options = structs.replace(self.options, model=runner.info.name)
 
     def result(self, job: Job[Event]) -> Event:
         """Runs a job to the end, and returns its last event."""

@@ -14,6 +14,7 @@ from hypothesis import settings
 from support import BERT, GPT2, SMALL, SMOL, sentencepiece_tokenizer, tiny_model
 
 import lmtui
+from lmtui.util import process
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,6 +28,7 @@ QUICK_APP_TESTS = {"test_screens", "test_writing", "test_any_task", "test_circui
 def pytest_configure(config):
     """Downloads are shared with the user. Converted files are kept apart, between runs."""
     gc.set_threshold(100_000)  # as the product does
+    process.claim()
     if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))  # one each, or their threads would contend
         os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})

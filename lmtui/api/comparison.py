@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import structs
+
 from lmtui.api.measured import Conversations, what_to_measure
-from lmtui.api.model import ModelName, as_options
+from lmtui.api.model import Model, ModelName, as_options, lending
 from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.comparison.comparison import Compare, Comparison, Ladder, QuantizationSweep, Side
 from lmtui.comparison.drift import CompareLayers, Drift
@@ -20,8 +22,8 @@ from lmtui.util.progress import Report, ignore
 @checks_arguments
 def compare(
     text: str | None = None,
-    first: ModelName | None = None,
-    second: ModelName | None = None,
+    first: Model | ModelName | None = None,
+    second: Model | ModelName | None = None,
     *,
     messages: Conversations | None = None,
     window: int | None = None,
@@ -30,21 +32,21 @@ def compare(
     ablate: Ablate = (),
     report: Report = ignore,
 ) -> Comparison:
-    """Measures how two models differ on the same tokens. They are loaded in turn.
+    """Measures how two models differ on the same tokens. Named ones are loaded in turn.
 
     With `messages` in the place of the text, the tokens are those of the assistant's turns.
     """
-    one, other = _sides(first, second, steer, ablate)
-    return Compare(
-        what_to_measure(text, messages), one, other, window=window, stride=stride
-    ).result(report)
+    measured = what_to_measure(text, messages)
+    with lending(first, second):
+        one, other = _sides(first, second, steer, ablate)
+        return Compare(measured, one, other, window=window, stride=stride).result(report)
 
 
 @checks_arguments
 def drift(
     text: str | None = None,
-    first: ModelName | None = None,
-    second: ModelName | None = None,
+    first: Model | ModelName | None = None,
+    second: Model | ModelName | None = None,
     *,
     messages: Conversations | None = None,
     steer: Steer = (),
@@ -53,18 +55,28 @@ def drift(
 ) -> Drift:
     """Measures how far the second model's residual stream is from the first's, layer by layer."""
     measured = what_to_measure(text, messages)
-    return CompareLayers(measured, *_sides(first, second, steer, ablate)).result(report)
+    with lending(first, second):
+        return CompareLayers(measured, *_sides(first, second, steer, ablate)).result(report)
 
 
 @checks_arguments
 def race(
-    prompt: str, first: Side, second: Side, *, report: Report = ignore, **asked: Any
+    prompt: str,
+    first: Side | Model | ModelName,
+    second: Side | Model | ModelName,
+    *,
+    report: Report = ignore,
+    **asked: Any,
 ) -> tuple[list[Token], list[Token]]:
     """Returns what two sides write from one prompt, with the same random draws.
 
     The other keywords are those of `Model.prompt`.
     """
-    run = Race(read_question(prompt, **asked), first, second).result(report)
+    # A side may hold a loaded model in the place of its options.
+    sides = [each if isinstance(each, Side) else Side(each) for each in (first, second)]  # type: ignore[arg-type]
+    with lending(*(side.options for side in sides)):
+        one, other = (structs.replace(side, options=as_options(side.options)) for side in sides)
+        run = Race(read_question(prompt, **asked), one, other).result(report)
     assert isinstance(run, FreeRun)
     return run.first, run.second
 
@@ -72,7 +84,7 @@ def race(
 @checks_arguments
 def ladder(
     text: str | None = None,
-    model: ModelName = DEFAULT_MODEL,
+    model: Model | ModelName = DEFAULT_MODEL,
     quants: Sequence[str] = QUANTS,
     *,
     messages: Conversations | None = None,
@@ -83,25 +95,32 @@ def ladder(
     report: Report = ignore,
 ) -> Ladder:
     """Measures what each quantization costs against the model on PyTorch, and recommends one."""
+    if isinstance(model, Model) and model.info.in_memory:
+        raise LmtuiError(
+            "Quantizing needs a model's files. Save the object with save_pretrained, and give the "
+            "folder."
+        )
     side = Side(as_options(model), intervention=Intervention.of(steer, ablate))
     job = QuantizationSweep(what_to_measure(text, messages), side, tuple(quants), window, stride)
-    return Ladder.of([rung for rung in job.events(report) if rung])
+    with lending(model):
+        return Ladder.of([rung for rung in job.events(report) if rung])
 
 
 def _sides(
-    first: ModelName | None, second: ModelName | None, steer: Steer, ablate: Ablate
+    first: Model | ModelName | None, second: Model | ModelName | None, steer: Steer, ablate: Ablate
 ) -> tuple[Side, Side]:
     """Returns the two sides.
 
-    A side is unquantized unless its options ask for a quantization, or for llama.cpp.
+    A side that is only named is unquantized, unless its options ask for a quantization or for
+    llama.cpp.
     """
     if first is None or second is None:
         raise LmtuiError("Name the two models, as first= and second=.")
-    one, other = (
-        Side(
-            each.unquantized() if each.backend == "auto" else each,
-            intervention=Intervention.of(steer, ablate),
-        )
-        for each in map(as_options, (first, second))
-    )
-    return one, other
+
+    def side(model: Model | ModelName) -> Side:
+        options = as_options(model)
+        if options.backend == "auto" and not isinstance(model, Model):
+            options = options.unquantized()
+        return Side(options, intervention=Intervention.of(steer, ablate))
+
+    return side(first), side(second)

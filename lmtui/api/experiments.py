@@ -32,6 +32,7 @@ from lmtui.tasks.task import Task, TaskSource
 from lmtui.training.results import Tuned
 from lmtui.util.arguments import check_type, checks_arguments
 from lmtui.util.errors import LmtuiError, check_keys, recording_warnings, warn
+from lmtui.util.process import restoring_random_state
 from lmtui.util.progress import Report, ignore
 
 COLUMN_ARGUMENTS = ("answer", "columns", "test", "train")
@@ -136,6 +137,7 @@ def harness(
     return results.kept() if keep else results
 
 
+@restoring_random_state()  # lm-eval and its tasks seed the global generators
 def run_harness(plan: HarnessPlan, model: Model | ModelName, report: Report) -> HarnessResults:
     """Runs a plan. A model that is given by name is loaded again if its context is too short."""
     plan.prepare(report)
@@ -252,6 +254,7 @@ def _opened(model: Model | ModelOptions, report: Report) -> AbstractContextManag
     """Loads a model for a while, or lends one that is loaded. Its progress goes to `report`."""
     if isinstance(model, ModelOptions):
         return Model(model, report)
+    model.catch_up()
     lent = copy.copy(model)
     lent.report = report
     return nullcontext(lent)

@@ -98,6 +98,7 @@ def attributor(
     If `messages` end with the assistant's, that is the answer.
     The other keywords are those of `Model.prompt`.
     """
+    model.catch_up()
     intervention = _with(intervention, steer, ablate)
     reasons = model.tokenizer.chat_template and asked.get("chat") is not False
     if answer is not None and reasons and model.tokenizer.chat.style:
@@ -126,6 +127,7 @@ def label_attributor(
     intervention: Intervention = UNCHANGED,
 ) -> Attributor:
     """Prepares the label that the model gives a query, under the task's own examples."""
+    model.catch_up()
     intervention = _with(intervention, steer, ablate)
     with recording_warnings([]) as raised:
         task = (task if isinstance(task, Task) else load_task(task)).with_checked_examples()

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from lmtui.api.model import Model, ModelName, as_options
+from lmtui.api.model import Model, ModelName, as_options, lending
 from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.comparison.replay import TOP, Answer, Change, Replay, ReplayAnswer, Segment
 from lmtui.decoding.events import Token
@@ -61,7 +61,7 @@ class Replayer:
         messages: Messages | None = None,
         steer: Steer | None = None,
         ablate: Ablate | None = None,
-        model: ModelName | None = None,
+        model: Model | ModelName | None = None,
         preset: str | None = None,
         top: int = TOP,
         close_first: bool = False,
@@ -88,9 +88,10 @@ class Replayer:
             settings={name: getattr(values, name) for name in names},
             steering=None if steer is None else applied.steering,
             ablated=None if ablate is None else applied.ablated,
-            model=None if model is None else as_options(model),
         )
-        found = self._model.result(ReplayAnswer(self._answer, change, top, close_first))
+        with lending(model):
+            change = structs.replace(change, model=None if model is None else as_options(model))
+            found = self._model.result(ReplayAnswer(self._answer, change, top, close_first))
         warnings = dict.fromkeys([*self._warnings, *found.warnings])
         return structs.replace(found, warnings=list(warnings))
 

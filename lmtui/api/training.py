@@ -1,10 +1,11 @@
 """Pretraining and tuning a model, and seeing what tuning has changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lmtui.api.model import ModelName, as_options
+from lmtui.api.model import Model, ModelName, as_options, lending
 from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.decoding.settings import Settings
 from lmtui.tasks.building import read_question, requested_settings, split_keywords
@@ -21,11 +22,21 @@ from lmtui.training.results import (
 )
 from lmtui.training.train import Pretrain, Tune
 from lmtui.util.arguments import checks_arguments
-from lmtui.util.errors import check_keys
+from lmtui.util.errors import check_keys, needing
 from lmtui.util.progress import Report, ignore
 
 
+@contextmanager
+def _without_trace() -> Iterator[None]:
+    """Training seeds PyTorch and sets its threads, which a script must get back as they were."""
+    with needing("torch"):
+        from lmtui.backends.pytorch.process import without_trace
+    with without_trace():
+        yield
+
+
 @checks_arguments
+@_without_trace()
 def pretrain(
     text: str,
     output: str | Path,
@@ -52,6 +63,7 @@ def pretrain(
 
 
 @checks_arguments
+@_without_trace()
 def preview(
     folder: str | Path,
     prompt: str = "",
@@ -72,7 +84,8 @@ def preview(
 
 
 @checks_arguments
-def tune(model: ModelName, plan: Plan, *, report: Report = ignore) -> Tuned:
+@_without_trace()
+def tune(model: Model | ModelName, plan: Plan, *, report: Report = ignore) -> Tuned:
     """Fine-tunes a model into the plan's output folder.
 
     If that cannot be written in the end, the error's `tuned` holds the run's figures.
@@ -92,8 +105,8 @@ def tune(model: ModelName, plan: Plan, *, report: Report = ignore) -> Tuned:
 @checks_arguments
 def gains(
     prompt: str,
-    tuned: ModelName,
-    base: ModelName | None = None,
+    tuned: Model | ModelName,
+    base: Model | ModelName | None = None,
     settings: Settings | None = None,
     *,
     steer: Steer = (),
@@ -108,11 +121,12 @@ def gains(
     """
     asked, changes = split_keywords(keywords)
     question = read_question(prompt, **asked)
-    job = MeasureGains(
-        question,
-        as_options(tuned),
-        requested_settings(question.conversation, settings).replace(**changes),
-        None if base is None else as_options(base),
-        Intervention.of(steer, ablate),
-    )
-    return job.result(report)
+    with lending(tuned, base):
+        job = MeasureGains(
+            question,
+            as_options(tuned),
+            requested_settings(question.conversation, settings).replace(**changes),
+            None if base is None else as_options(base),
+            Intervention.of(steer, ablate),
+        )
+        return job.result(report)

@@ -1,8 +1,10 @@
 """From options to a running backend. Each engine is imported only when it is the one chosen."""
 
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,9 +39,43 @@ class LocalModel(NamedTuple):
     info: ModelInfo
     speculates: bool = False
     drafter: Backend | None = None
+    is_lent: bool = False
+    """Whether it has another owner, who closes it."""
+
+    def close(self) -> None:
+        if not self.is_lent:
+            self.backend.close()
+            if self.drafter:
+                self.drafter.close()
+
+
+_lent: ContextVar[tuple[tuple[ModelOptions, LocalModel], ...]] = ContextVar("lent", default=())
+
+
+@contextmanager
+def lending(options: ModelOptions, model: LocalModel) -> Iterator[None]:
+    """Has a job that would load these options use this model, which is loaded already."""
+    token = _lent.set((*_lent.get(), (_without_drafts(options), model)))
+    try:
+        yield
+    finally:
+        _lent.reset(token)
+
+
+def lent_model(options: ModelOptions) -> LocalModel | None:
+    for own, model in _lent.get():
+        if own == _without_drafts(options):
+            return model._replace(speculates=False, drafter=None, is_lent=True)
+    return None
+
+
+def _without_drafts(options: ModelOptions) -> ModelOptions:
+    return structs.replace(options, draft=None, speculation=False)
 
 
 def load(options: ModelOptions, report: Report) -> LocalModel:
+    if lent := lent_model(options):
+        return lent
     with recording_warnings([]) as raised:
         model = _load(options, report)
     return model._replace(info=structs.replace(model.info, warnings=tuple(raised) or UNSET))
@@ -99,7 +135,10 @@ def _identity(options: ModelOptions, info: ModelInfo) -> str:
     ]
     facts += [options.trust_remote_code, Provenance.of(info).versions]
     if options.repeatable:  # other hardware rounds otherwise
-        facts += [platform.node(), options.threads or machine.default_threads()]
+        threads = options.threads or machine.default_threads()
+        if info.backend == "torch":  # in a script, that may be the script's own number
+            threads = sys.modules["torch"].get_num_threads()
+        facts += [platform.node(), threads]
     return repr(facts)
 
 
@@ -145,8 +184,7 @@ def _why_no_images(options: ModelOptions, backend: str, has_vision: bool) -> str
 def for_a_while(options: ModelOptions, report: Report) -> Iterator[LocalModel]:
     """Loads one of several models that take turns in memory, and then frees it. It does not
     speculate."""
-    model = load(structs.replace(options, draft=None, speculation=False), report)
-    with closing(model.backend):
+    with closing(load(_without_drafts(options), report)) as model:
         yield model
 
 
@@ -187,6 +225,8 @@ def open_checkpoint(
 
 def open_tokenizer(options: ModelOptions, report: Report) -> Tokenizer:
     """Opens a model's tokenizer, without the weights."""
+    if lent := lent_model(options):
+        return lent.tokenizer
     if not options.is_gguf:
         return open_checkpoint(options, report)[1]
     with needing("llama"):

@@ -17,6 +17,7 @@ import click
 
 from lmtui.cli import options as flags
 from lmtui.cli.help import format_flags
+from lmtui.util import process
 from lmtui.util.errors import (
     LmtuiError,
     check_utf8,
@@ -152,6 +153,7 @@ def lmtui(**values: Any) -> None:
 
 
 def main() -> None:
+    process.claim()
     gc.set_threshold(100_000)  # modules and tokens are many, and none of them is garbage
     atexit.register(gc.freeze)  # the last collection takes a second once PyTorch is loaded
     _stand_in_for_closed_streams()

@@ -276,12 +276,7 @@ class HubData:
                 f"A data set on the Hub needs the datasets library ({error}). Run `pip install "
                 "datasets` in lmtui's environment, or install lmtui[hub]."
             ) from None
-        from huggingface_hub.utils.tqdm import disable_progress_bars
-
-        disable_progress_bars()  # they would be drawn over the app
-        datasets.disable_progress_bars()
         datasets.utils.tqdm.set_lock(threading.RLock())  # the app cannot make a process lock
-        datasets.logging.set_verbosity(datasets.logging.CRITICAL)
         datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # it would tell a second host
         with storage.writing(paths.scratch_dir()):
             storage.make_folder(paths.scratch_dir())

@@ -228,6 +228,7 @@ def _verify(
 def proposer_for(model: LocalModel, sequence: SequenceState) -> Proposer | None:
     if not model.speculates or not model.backend.can_rewind or model.backend.chunk == 1:
         return None
-    if model.drafter and not sequence.request.intervention.images:  # which it could not see
+    # A draft model could not see images, and would call a script's processors out of turn.
+    if model.drafter and not (sequence.request.intervention.images or sequence.request.processors):
         return DraftModel(model.backend, model.drafter)
     return PromptLookup(model.backend, sequence.ids)

@@ -18,9 +18,10 @@ from lmtui.decoding.events import (
 )
 from lmtui.decoding.request import Request
 from lmtui.jobs import Job, LoadedModel
+from lmtui.util.errors import LmtuiError
 
 if TYPE_CHECKING:
-    from lmtui.decoding.runner import Runner
+    from lmtui.decoding.runner import Likelihood, Runner
 
 _NAP = 0.02
 _SEARCH_RESULTS = 50
@@ -88,6 +89,22 @@ class Predict(Job[Prediction], frozen=True):
 
     def run(self, model: LoadedModel) -> Iterator[Prediction]:
         yield model.runner.predict(self.request, self.also)
+
+
+class ScoreContinuations(Job[list["Likelihood"]], frozen=True):
+    continuations: list[tuple[list[int], int]]
+    """Ids, and how many of them are given."""
+
+    def run(self, model: LoadedModel) -> Iterator[list["Likelihood"]]:
+        from lmtui.decoding.likelihoods import score_all
+
+        for number, (ids, _) in enumerate(self.continuations, 1):
+            if len(ids) - 1 > model.info.context:  # the last token is never read
+                raise LmtuiError(
+                    f"Pair {number} has {len(ids):,} tokens, but the context holds "
+                    f"{model.info.context:,}. Shorten it, or load the model with a longer context."
+                )
+        yield score_all(model.runner, self.continuations, model.report)
 
 
 class SearchBeams(Job[BeamStep], frozen=True):

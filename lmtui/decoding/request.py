@@ -42,6 +42,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """Mirostat's state."""
     unsteered: bool = False
     """Whether candidates also get their probability with no steering and no ablation."""
+    processors: tuple[Any, ...] = ()
+    """A script's own logits processors. A request that has any cannot leave its process."""
 
     @property
     def compares(self) -> bool:

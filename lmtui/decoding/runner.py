@@ -1,7 +1,7 @@
 """What features ask of a model, whether it runs here or behind a server."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -87,6 +87,11 @@ class Runner(ABC):
 
     def use_idle_time(self) -> bool:
         """Does work that makes later requests quicker. Returns whether any is left."""
+        return False
+
+    def catch_up(self) -> bool:
+        """Takes over what a script has changed in its model object. Returns whether there was
+        anything."""
         return False
 
     def start_job(self) -> None:  # noqa: B027
@@ -207,9 +212,21 @@ class LocalRunner(Runner):
 
     def close(self) -> None:
         self.save_cache()
-        self.model.backend.close()
-        if self.model.drafter:
-            self.model.drafter.close()
+        self.model.close()
+
+
+class FollowingRunner(LocalRunner):
+    """Runs a model that its owner may change between jobs."""
+
+    def __init__(self, current: Callable[[], LocalModel], report: Report) -> None:
+        super().__init__(current(), report)
+        self._current = current
+
+    def catch_up(self) -> bool:
+        # The last backend is not closed, since a generator may still be reading from it.
+        before, self.model = self.model, self._current()
+        self.info = self.model.info
+        return self.model is not before
 
 
 class _Intervened(Runner):

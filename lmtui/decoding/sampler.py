@@ -9,6 +9,7 @@ import numpy as np
 from lmtui.backends.noise import gumbel, winner
 from lmtui.backends.rows import largest
 from lmtui.decoding.candidates import Candidates, Floats, Ints, Mask
+from lmtui.decoding.custom import LogitsProcessor, apply_processors
 from lmtui.decoding.events import Candidate, Entrant, Explanation, Prediction, Stage
 from lmtui.decoding.processors import GREEDY_BELOW, PROCESSORS, StepContext
 from lmtui.text.tokenizer import spell_piece
@@ -27,6 +28,7 @@ class Distribution:
         at: StepContext,
         allowed: Mask | None = None,
         steps: Iterable[str] | None = None,
+        processors: Sequence[LogitsProcessor] = (),
     ) -> None:
         self._at = at
         self.raw = self.final = raw_candidates(row)
@@ -42,6 +44,8 @@ class Distribution:
         if allowed is not None:
             self._forbidden = float(self.raw.p[: len(allowed)][~allowed].sum())
             self._add("constraint", self.final.keep(allowed[self.final.ids]))
+        if processors:
+            self._add("processor", apply_processors(processors, self.final, at.ids, len(row)))
         for name in at.settings.steps if steps is None else steps:
             is_greedy = name == "temperature" and at.settings.temperature < GREEDY_BELOW
             self._add("greedy" if is_greedy else name, PROCESSORS[name](self.final, at))

@@ -34,7 +34,8 @@ class SequenceState:
         self.model = model
         self.request = request
         self.settings = settings = request.settings
-        self._suits_device = all(PARAMETERS[name].on_device for name in settings.changed())
+        are_common = all(PARAMETERS[name].on_device for name in settings.changed())
+        self._suits_device = are_common and not request.processors
         self.ids = list(request.ids)
         self.mu = request.mu
         self.text = ""
@@ -79,7 +80,7 @@ class SequenceState:
 
     def apply_samplers(self, row: Floats, steps: Iterable[str] | None = None) -> Distribution:
         """Returns the distribution of the next token. It is valid until that token is added."""
-        return Distribution(row, self.position, self._allowed(), steps)
+        return Distribution(row, self.position, self._allowed(), steps, self.request.processors)
 
     def add(self, token: int, p_sampled: float | None = None) -> str:
         """Adds a token, and returns the text that it releases."""

@@ -62,6 +62,8 @@ class ExperimentLog:
     def write(self, part: Run) -> None:
         if is_custom(part.retrieve):  # nothing shows that a function would choose as it did
             return
+        if part.model.hooks:  # nor that a script's hooks would do as they did
+            return
         with suppress(OSError), storage.open_to_append(self._path) as file:
             file.write(b"\n" + msgspec.json.encode(part))
 

@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 import transformers
 
+from lmtui.backends.pytorch.process import without_trace
 from lmtui.models.source import ModelSource
 from lmtui.util import paths, storage
 from lmtui.util.errors import LmtuiError
@@ -25,12 +26,11 @@ class Embeddings:
     """Ranks texts by the cosine of their embeddings: the last layer's mean over their tokens."""
 
     def __init__(self, texts: Sequence[str], report: Report) -> None:
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
         source = ModelSource(MODEL, report)
         revision = source.revision_of(path.name for path in source.fetch(*_FILES))
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder)
-        self._model = transformers.AutoModel.from_pretrained(source.folder)
+        with without_trace():
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder)
+            self._model = transformers.AutoModel.from_pretrained(source.folder)
         name = hashlib.sha256(msgspec.json.encode([revision, texts])).hexdigest()[:16]
         cached = paths.embeddings_dir() / f"{name}.safetensors"
         try:

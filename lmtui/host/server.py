@@ -16,7 +16,7 @@ import msgspec
 from lmtui.host.jobs import Load
 from lmtui.host.wire import Call, WireReply, line, raw
 from lmtui.jobs import BaseJob, Job, LoadedModel, StandaloneJob
-from lmtui.util import machine
+from lmtui.util import machine, process
 from lmtui.util.errors import LmtuiError, OutOfMemoryError, recording_warnings, showing_warnings
 from lmtui.util.progress import Progress
 
@@ -157,6 +157,7 @@ def main() -> None:
     calls, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    process.claim()
     JobServer(calls, replies).serve()
     sys.stderr.flush()
     os._exit(0)  # tearing the engines down politely takes seconds, and frees nothing more

@@ -107,8 +107,11 @@ class InspectedModel:
                 )
         # The view has a context of its own, so the backend's is as small as can be.
         loaded = loading.load(structs.replace(options, context=2, draft=None), report)
-        with closing(loaded.backend):
-            return cls.of(loaded)
+        trained = loaded.backend.trained_context
+        context = min(options.context or trained, trained)
+        info = structs.replace(loaded.info, context=context, asked_context=options.context or UNSET)
+        with closing(loaded):
+            return cls.of(loaded._replace(info=info))
 
     @classmethod
     def of(cls, loaded: loading.LocalModel) -> Self:

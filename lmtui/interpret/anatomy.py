@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec import Struct
 
@@ -57,8 +58,8 @@ class Summarize(StandaloneJob[Anatomy], frozen=True):
         with needing("torch"):
             import transformers
 
-            from lmtui.backends.pytorch.loading import cached_per_token, skeleton
-            from lmtui.inspection.torch_subject import kind_of, usable_length
+            from lmtui.backends.pytorch.loading import skeleton
+            from lmtui.inspection.torch_subject import kind_of
         from lmtui.models.checkpoint import Checkpoint
 
         options = self.options
@@ -73,22 +74,28 @@ class Summarize(StandaloneJob[Anatomy], frozen=True):
         kind = transformers.AutoModel if is_bare else kind_of(checkpoint, options)
         model = skeleton(kind, checkpoint, options)
         model.tie_weights()
-        config, parts = model.config.get_text_config(), dict.fromkeys(_PARTS, 0)
-        for name, weight in model.named_parameters():
-            part = next(
-                part for part, sign in _PARTS.items() if re.search(sign, name, re.IGNORECASE)
-            )
-            parts[part] += weight.numel()
-        arguments = inspect.signature(model.forward).parameters.keys()
-        has_cache = not checkpoint.is_masked and arguments & {"cache", "past_key_values"}
-        yield Anatomy(
-            checkpoint.name,
-            layers=config.num_hidden_layers,
-            width=config.hidden_size,
-            heads=getattr(config, "num_attention_heads", 0),
-            parameters=sum(parts.values()),
-            vocabulary=config.vocab_size,
-            context=usable_length(model),
-            parts=dict(sorted(((p, n) for p, n in parts.items() if n), key=lambda each: -each[1])),
-            kv_bytes_per_token=2 * cached_per_token(model) if has_cache else 0,
-        )
+        yield anatomy_of(checkpoint.name, model, checkpoint.is_masked)
+
+
+def anatomy_of(name: str, model: Any, is_masked: bool) -> Anatomy:
+    """Counts the parameters of a transformers model, whether or not it has its weights."""
+    from lmtui.backends.pytorch.loading import cached_per_token
+    from lmtui.inspection.torch_subject import usable_length
+
+    config, parts = model.config.get_text_config(), dict.fromkeys(_PARTS, 0)
+    for key, weight in model.named_parameters():
+        part = next(part for part, sign in _PARTS.items() if re.search(sign, key, re.IGNORECASE))
+        parts[part] += weight.numel()
+    arguments = inspect.signature(model.forward).parameters.keys()
+    has_cache = not is_masked and arguments & {"cache", "past_key_values"}
+    return Anatomy(
+        name,
+        layers=config.num_hidden_layers,
+        width=config.hidden_size,
+        heads=getattr(config, "num_attention_heads", 0),
+        parameters=sum(parts.values()),
+        vocabulary=config.vocab_size,
+        context=usable_length(model),
+        parts=dict(sorted(((p, n) for p, n in parts.items() if n), key=lambda each: -each[1])),
+        kv_bytes_per_token=2 * cached_per_token(model) if has_cache else 0,
+    )

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_MASKED_MODEL = "google-bert/bert-base-uncased"
+IN_MEMORY = "python:"
+"""What starts the name of a model that a script passed in as an object."""
 DEFAULT_QUANT = "Q8_0"
 QUANTS = ("F16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0")
 DTYPES = ("float32", "bfloat16", "float16")
@@ -249,6 +251,10 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     """For an image-and-text model, whether it takes images as it was loaded."""
     vocabulary: str | UnsetType = UNSET
     """A hash that two local models share if their token ids mean the same."""
+    in_memory: bool | UnsetType = UNSET
+    """True for weights that were an object in a script. `revision` changes with them."""
+    hooks: int | UnsetType = UNSET
+    """How many of that script's hooks were on the object, and ran in each pass."""
     warnings: tuple[str, ...] | UnsetType = UNSET
     """What loading it warned of. Every result that is measured on it repeats them."""
 
@@ -259,7 +265,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True, tag_field="event", tag="model
     @property
     def short_name(self) -> str:
         """The name with its revision and adapter, as in `pythia-70m@step3000+my-adapter`."""
-        name = Path(self.base or self.name).name
+        name = self.name if self.in_memory else Path(self.base or self.name).name
         if self.branch:
             is_commit = re.fullmatch(r"[0-9a-f]{40}", self.branch)
             name += f"@{self.branch[:7] if is_commit else self.branch}"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lmtui.models.hub import Repo
+from lmtui.models.options import IN_MEMORY
 from lmtui.util.errors import LmtuiError
 from lmtui.util.files import user_path
 from lmtui.util.progress import Report
@@ -34,6 +35,11 @@ class ModelSource:
             self.files = _files_in(self.folder)
         elif path.exists():
             raise LmtuiError(f"{name} is not a GGUF file. Give the folder that holds the model.")
+        elif name.startswith(IN_MEMORY):
+            raise LmtuiError(
+                f"{name} names an object in a script's memory, and this needs a model's files. "
+                "Save it with save_pretrained, and give the folder."
+            )
         elif name.startswith((".", "/", "~")):
             raise LmtuiError(f"There is no folder or file at {name}. Check the path.")
         else:

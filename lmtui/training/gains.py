@@ -91,13 +91,20 @@ class MeasureGains(StandaloneJob[Gains], frozen=True):
 
     def _models(self, report: Report) -> tuple[ModelOptions, ModelOptions]:
         """Returns the base and the tuned model, on one backend."""
+        from lmtui.backends.loading import lent_model
         from lmtui.training.base_model import base_of, with_its_base
 
         tuned, vision = with_its_base(self.tuned, report), bool(self.question.all_images)
-        if tuned.backend == "auto" and not tuned.quant and not tuned.is_gguf:
+        if lent := lent_model(self.tuned):
+            tuned = tuned.on(lent.info.backend)
+        elif tuned.backend == "auto" and not tuned.quant and not tuned.is_gguf:
             tuned = tuned.on("torch")  # rounding the weights would move tokens more than tuning has
         base = self.base.on(tuned.backend) if self.base else base_of(tuned, report)
-        return structs.replace(base, vision=vision), structs.replace(tuned, vision=vision)
+        base, tuned = structs.replace(base, vision=vision), structs.replace(tuned, vision=vision)
+        # One that is loaded already runs as it is.
+        if self.base and lent_model(self.base):
+            base = self.base
+        return base, self.tuned if lent else tuned
 
 
 def _tokens(events: Iterable[object]) -> list[Token]:

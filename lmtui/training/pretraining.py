@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from msgspec import structs
 
-from lmtui.backends.pytorch import loading  # noqa: F401 (it keeps transformers quiet)
 from lmtui.backends.pytorch.placement import candidate_devices, place
+from lmtui.backends.pytorch.process import use_threads
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.models.options import ModelInfo
 from lmtui.result import Provenance
@@ -50,7 +50,7 @@ def pretrain(
         run = TrainingRun[Snapshot](
             "Pretraining", folder, Snapshot, settings, digests, keeps_history=True
         )
-        torch.set_num_threads(threads or machine.default_threads())
+        use_threads(threads)
         yield from _Pretrainer(text, recipe, device, run, report).events()
         run.finish()
 

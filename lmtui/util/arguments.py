@@ -5,6 +5,7 @@ They look only at the outside of a value: a list fits `list[int]` whatever it ho
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from pathlib import PurePath
@@ -34,9 +35,19 @@ _KINDS: dict[type, tuple[type | tuple[type, ...], str]] = {
 def check_type(name: str, value: object, hint: Any) -> None:
     """Raises an `LmtuiError` unless the value is of a kind that the annotation allows."""
     kinds = _kinds(hint)
+    if is_torch_module(value) and any(title == "a Model" for _, title in kinds):
+        raise LmtuiError(
+            f"{name} cannot be {_title(type(value))} itself. "
+            "Pass what lmtui.load(model, tokenizer=tokenizer) makes of it."
+        )
     if not any(isinstance(value, classes) for classes, _ in kinds):
         wanted = dict.fromkeys(title for _, title in kinds if title != "None")
         raise LmtuiError(f"{name} must be {' or '.join(wanted)}, not {_title(type(value))}.")
+
+
+def is_torch_module(value: object) -> bool:
+    """Returns whether a value is a PyTorch model, without importing PyTorch."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
 
 def checks_arguments(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lmtui.util.errors import LmtuiError, shortened
+
 # NVML counts cards by their place on the bus, and CUDA must count them the same way.
 os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
 
@@ -20,8 +22,18 @@ REINSTALL_TORCH = (
 )
 
 
+def asked_threads() -> int | None:
+    """Returns the number in LMTUI_THREADS, if that is set."""
+    if not (text := os.environ.get("LMTUI_THREADS", "").strip()):
+        return None
+    if not (text.isdecimal() and len(text) <= 3 and 1 <= int(text) <= 512):
+        raise LmtuiError(f"LMTUI_THREADS must be from 1 to 512, not {shortened(text)!r}.")
+    return int(text)
+
+
 def default_threads() -> int:
-    return min(allowed_cores(), MAX_THREADS)
+    """Returns the number in LMTUI_THREADS, or else that of the cores that we may use."""
+    return asked_threads() or min(allowed_cores(), MAX_THREADS)
 
 
 def allowed_cores() -> int:

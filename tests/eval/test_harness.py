@@ -67,8 +67,9 @@ def requests(kind, arguments):
 
 @pytest.mark.parametrize("backend", ["torch", "llama"])
 def test_multiple_choice_metrics_are_lm_evals(loaded, tiny, data, backend):
-    model = loaded(str(tiny), backend)
+    model, before = loaded(str(tiny), backend), random.getstate()
     theirs = values(lmtui.harness(task_file(data, **CHOICE), model))
+    assert random.getstate() == before  # which lm-eval seeds
     task = Task(example="Q: {q}\nA: {gold}", answer="gold", choices="options", test=data)
     (run,) = model.evaluate(task, chat=False).runs
     theirs["acc_pmi"] = theirs.pop("acc_mutual_info")
@@ -92,7 +93,7 @@ def test_each_kind_of_request_equals_lm_evals_own_backend(model, tiny, monkeypat
 
     from lmtui.eval.harness.model import HarnessModel
 
-    monkeypatch.setattr("lmtui.eval.harness.model._LONGEST_TAIL", 5)
+    monkeypatch.setattr("lmtui.decoding.likelihoods._LONGEST_TAIL", 5)
     ours, theirs = HarnessModel(model.runner, print), HFLM(str(tiny), device="cpu", max_length=24)
     ours.max_length = 24
     long = " ".join(WORDS * 4)

@@ -1,6 +1,5 @@
 """From a checkpoint to a transformers model that is ready to run."""
 
-import logging
 import re
 import tempfile
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ from lmtui.backends.pytorch.compilation import Compilation
 from lmtui.backends.pytorch.image_inputs import open_processor
 from lmtui.backends.pytorch.kernels import use_fast_kernels
 from lmtui.backends.pytorch.placement import candidate_devices, choose_dtype, place
+from lmtui.backends.pytorch.process import quietly, use_threads, without_trace
 from lmtui.backends.pytorch.vision import TorchVision, takes_images
 from lmtui.models import adapter
 from lmtui.models.checkpoint import Checkpoint
@@ -27,10 +27,6 @@ from lmtui.models.options import ModelOptions
 from lmtui.util import machine
 from lmtui.util.errors import LmtuiError, OutOfMemoryError
 from lmtui.util.progress import Progress, Report
-
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
-logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # PEFT imports it, where it is installed
 
 _USUAL_TEXT = 4096
 """The cache grows with the text, so room is sought for this much unless --context asks for more."""
@@ -49,12 +45,12 @@ def load_torch(checkpoint: Checkpoint, options: ModelOptions, report: Report) ->
     model = _load_base(causal_class(checkpoint, options), checkpoint, options, report)
     switch = None
     if checkpoint.adapter:
-        from lmtui.backends.pytorch.adapter import attach  # PEFT is slow to import
+        with explained(checkpoint.name):
+            from lmtui.backends.pytorch.adapter import attach  # PEFT is slow to import
 
-        with _explained(checkpoint):
             switch = attach(model, checkpoint, options.allow_pickle)
     use_fast_kernels(model)
-    with _explained(checkpoint, "run text through"):
+    with explained(checkpoint.name, "run text through"):
         backend = TorchBackend(model, options.context)
     if takes_images(model):
         opening = partial(_open_processor, checkpoint, options)
@@ -74,7 +70,7 @@ def load_torch(checkpoint: Checkpoint, options: ModelOptions, report: Report) ->
 
 def _open_processor(checkpoint: Checkpoint, options: ModelOptions) -> Any:
     checkpoint.fetch("*processor_config.json", "chat_template.json", "added_tokens.json")
-    with _explained(checkpoint, "load the image processor of"):
+    with explained(checkpoint.name, "load the image processor of"):
         return open_processor(checkpoint.name, checkpoint.folder, options.trust_remote_code)
 
 
@@ -98,9 +94,9 @@ def load_network(
         )
     model = _load_base(kind, checkpoint, options, report, fresh_head=fresh_head, **changes)
     if checkpoint.adapter:
-        from lmtui.backends.pytorch.adapter import merge
+        with explained(checkpoint.name):
+            from lmtui.backends.pytorch.adapter import merge
 
-        with _explained(checkpoint):
             merge(model, checkpoint, options.allow_pickle)
     return model
 
@@ -119,13 +115,13 @@ def _load_base(
     if options.bits:
         changes |= quantized.loading_arguments(checkpoint, options.bits, dtype)
     empty = skeleton(kind, checkpoint, options)
-    with _explained(checkpoint):
+    with explained(checkpoint.name):
         needed = memory_needed(empty, checkpoint, options, dtype, devices[0])
     placement = place(checkpoint.name, needed, devices, machine.gpus())
     _fetch_weights(checkpoint, options)
     report(Progress(f"Loading {checkpoint.name}"))
-    torch.set_num_threads(options.threads or machine.default_threads())
-    with _explained(checkpoint), _without_adapter(checkpoint.folder) as folder:
+    use_threads(options.threads)
+    with explained(checkpoint.name), _without_adapter(checkpoint.folder) as folder:
         model, loading = kind.from_pretrained(
             folder,
             dtype=dtype,
@@ -146,7 +142,7 @@ def _load_base(
         )
     model.eval()
     if kind.__name__ in _WRITERS:
-        _check_reads_one_way(model, checkpoint)
+        check_reads_one_way(model, checkpoint.name)
     return model
 
 
@@ -170,7 +166,7 @@ def memory_needed(
 def skeleton(kind: Any, checkpoint: Checkpoint, options: ModelOptions) -> Any:
     """Returns the model's shape, with no weights and no memory."""
     trust = options.trust_remote_code
-    with _explained(checkpoint), torch.device("meta"):
+    with explained(checkpoint.name), torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=trust)
         return kind.from_config(config, trust_remote_code=trust)
 
@@ -203,6 +199,7 @@ def _cached_in_layer(config: Any) -> int:
     return int(kv_heads * (width + (getattr(config, "v_head_dim", None) or width)))
 
 
+@quietly()
 def rebuild_tokenizer(checkpoint: Checkpoint, options: ModelOptions) -> Any:
     """Returns the tokenizer that transformers derives, for a checkpoint that predates
     tokenizer.json."""
@@ -212,7 +209,7 @@ def rebuild_tokenizer(checkpoint: Checkpoint, options: ModelOptions) -> Any:
         )
         if tokenizer.backend_tokenizer.get_vocab_size(with_added_tokens=False) < 2:
             raise ValueError("it has no vocabulary file")
-    except Exception as error:  # as in _explained
+    except Exception as error:  # as in `explained`
         raise LmtuiError(
             f"{checkpoint.name} has no tokenizer.json, and none could be derived: {error}. "
             "Save the tokenizer beside the model."
@@ -249,17 +246,17 @@ def causal_class(checkpoint: Checkpoint, options: ModelOptions) -> Any:
     return getattr(transformers, known[0])
 
 
-def _check_reads_one_way(model: Any, checkpoint: Checkpoint) -> None:
+def check_reads_one_way(model: Any, name: str) -> None:
     """Refuses a class that needs an image, or lets a token see those after it."""
     size = model.get_input_embeddings().weight.shape[0]
     ids = torch.tensor([[11, 257, 13], [11, 257, 262]], device=model.device) % size
-    with _explained(checkpoint, "run text through"), torch.no_grad():
+    with explained(name, "run text through"), torch.no_grad():
         first, second = model(input_ids=ids, use_cache=False).logits.float()
         change = (first - second).abs().amax(dim=1)  # by position
     rounding = 1e-3 if model.dtype == torch.float32 else 0.25
     if change[:-1].max() > rounding * change[-1]:
         raise LmtuiError(
-            f"{checkpoint.name} lets each token see those after it, so it cannot continue text. "
+            f"{name} lets each token see those after it, so it cannot continue text. "
             "Choose a GPT-style model."
         )
 
@@ -293,18 +290,18 @@ def _without_adapter(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _explained(checkpoint: Checkpoint, verb: str = "load") -> Iterator[None]:
+def explained(name: str, verb: str = "load") -> Iterator[None]:
+    """Runs transformers' code quietly, and words its failures."""
     try:
-        yield
+        with without_trace():
+            yield
     except torch.OutOfMemoryError:
         raise OutOfMemoryError(
-            f"{checkpoint.name} does not fit in the GPU's free memory. "
+            f"{name} does not fit in the GPU's free memory. "
             "Choose another --device, a smaller model, --bits 8 or 4, or --backend llama."
         ) from None
     except LmtuiError:
         raise
     except Exception as error:  # a config drives model code, which can fail in any way
         cause = " ".join(str(error).split())[:300]
-        raise LmtuiError(
-            f"Could not {verb} {checkpoint.name}: {cause} ({type(error).__name__})"
-        ) from None
+        raise LmtuiError(f"Could not {verb} {name}: {cause} ({type(error).__name__})") from None

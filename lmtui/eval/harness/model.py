@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from lm_eval.api.instance import Instance
@@ -10,20 +10,18 @@ from lm_eval.api.model import TemplateLM
 from lm_eval.models.utils import normalize_gen_kwargs
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
+from lmtui.decoding.likelihoods import score_all
 from lmtui.decoding.request import Request
-from lmtui.decoding.runner import Continuation, Runner
+from lmtui.decoding.runner import Runner
 from lmtui.decoding.settings import Settings
 from lmtui.eval.grading import observed_style
 from lmtui.eval.harness.plan import ShortContextError
 from lmtui.tasks.building import encode_raw
 from lmtui.text.prompt import Message
-from lmtui.text.tokenizer import common_prefix
 from lmtui.util.errors import LmtuiError, shortened
 from lmtui.util.progress import Progress, Report
 
 _BATCH = 64
-_LONGEST_TAIL = 256
-"""The most tokens of a request that follow the prefix which its batch shares."""
 _SETTINGS = {name: name for name in ("top_k", "top_p", "min_p", "repetition_penalty")}
 _SETTINGS["num_beams"] = "beams"
 
@@ -101,7 +99,7 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
             ids = (context + continuation)[-(self.max_length + 1) :]  # the last is never read
             self.truncated += len(ids) < len(context) + len(continuation)
             wanted.append((ids, len(ids) - len(continuation)))
-        return self._score(wanted)
+        return [(logprob, top) for logprob, top in score_all(self._runner, wanted, self._report)]
 
     def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
         owners, wanted = [], []
@@ -113,7 +111,8 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
                 owners.append(at)
                 wanted.append((context + continuation, len(context)))
         totals = [0.0] * len(requests)
-        for at, (logprob, _) in zip(owners, self._score(wanted), strict=True):
+        scores = score_all(self._runner, wanted, self._report)
+        for at, (logprob, _) in zip(owners, scores, strict=True):
             totals[at] += logprob
         return totals
 
@@ -158,40 +157,3 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
         settings = Settings(temperature=temperature, max_tokens=limit, seed=seed).replace(**changes)
         self.truncated += len(ids) > self.max_length - limit
         return Request.after(ids[limit - self.max_length :], settings, stop=stop)
-
-    def _score(self, wanted: Sequence[Continuation]) -> list[tuple[float, bool]]:
-        """Scores continuations.
-
-        A long continuation goes in parts, since each of its tokens has a row of logits.
-        """
-        parts = [
-            (at, (ids[: start + _LONGEST_TAIL], start))
-            for at, (ids, given) in enumerate(wanted)
-            for start in range(given, len(ids), _LONGEST_TAIL)
-        ]
-        parts.sort(key=lambda part: part[1])
-        owners, done = iter([at for at, _ in parts]), 0
-        totals = [(0.0, True)] * len(wanted)
-        for batch in _batches([continuation for _, continuation in parts]):
-            self._report(Progress("Scoring continuations", done, len(parts), "requests"))
-            for found, at in zip(self._runner.likelihoods(batch), owners, strict=False):
-                totals[at] = (totals[at][0] + found.logprob, totals[at][1] and found.is_greedy)
-            done += len(batch)
-        return totals
-
-
-def _batches(ordered: Sequence[Continuation]) -> Iterator[list[Continuation]]:
-    batch: list[Continuation] = []
-    longest = shared = 0
-    for ids, given in ordered:
-        if batch:
-            shared = min(shared, common_prefix(batch[0][0], ids))
-            longest = max(longest, given)
-            if len(batch) == _BATCH or longest - shared > _LONGEST_TAIL:
-                yield batch
-                batch = []
-        if not batch:
-            longest = shared = given
-        batch.append((ids, given))
-    if batch:
-        yield batch
