@@ -35,7 +35,7 @@ RESULTS = {
     "Scoring and comparing": "Score Continuation Comparison Ladder Drift Replay GgufFile",
     "Attribution and confidence": "Attribution Confidence",
     "Inspection": "Split Neighbours Similarity Attention Lens Filled Classes Anatomy",
-    "Circuits": "Heads Patching",
+    "Circuits": "Heads Patching TaskHeads TaskPatching TaskLens",
     "Steering": "Vector TaskVectorResult",
     "Experiments": "Results Point Pivot Difference Found HarnessResults",
     "Training": "Tuned Gains Pretrained",

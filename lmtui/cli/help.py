@@ -12,6 +12,11 @@ _GROUPS = {
         {"prompt", "files", "images", "tiles", "messages", "tools", "chat", "thinking", "system"}
         | {"template", "shots", "special_tokens"},
     ),
+    "Over a task": (
+        "variant",
+        {"task", "seed", "variant", "balanced", "retrieve", "limit", "limit_seed", "first"}
+        | {"columns", "effects", "save_means", "corruption"},
+    ),
     "Model": ("allow_pickle", set(MODEL_FLAGS)),
     "Steering and ablation": ("steer", {"steer", "ablate"}),
     "Decoding": ("top_p", {"preset", *PARAMETERS}),

@@ -1,6 +1,7 @@
 """The commands that look inside a model."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -8,15 +9,28 @@ from msgspec import structs
 
 import lmtui
 from lmtui.backends.intervention import Intervention
+from lmtui.cli import averaging
 from lmtui.cli import options as flags
 from lmtui.cli.output import note, reporting, show_json, show_lines, width
 from lmtui.cli.prompting import file_flag, read_prompt, text_options
+from lmtui.eval import export
+from lmtui.eval.design import Design
+from lmtui.interpret.averaged.jobs import (
+    CORRUPTIONS,
+    EFFECTS,
+    TOP_HEADS,
+    LookThroughTaskLens,
+    MapTaskHeads,
+    MeasureMeans,
+    PatchTask,
+)
 from lmtui.models.options import DEFAULT_MASKED_MODEL, ModelOptions
 from lmtui.render import attention as heat
 from lmtui.render import bars, circuits
 from lmtui.render import inspection as views
 from lmtui.render.lines import Line
 from lmtui.result import Result
+from lmtui.util.overwriting import check_output
 
 if TYPE_CHECKING:
     from lmtui.interpret.inspector import Inspector
@@ -26,6 +40,13 @@ on_either = flags.stack(
     flags.json_flag,
     flags.intervention_options,
     flags.model_options(*flags.TORCH_FLAGS, "quant", "chat_template", measures=True),
+)
+
+top_heads = click.option(
+    "--top",
+    type=click.IntRange(1),
+    default=TOP_HEADS,
+    help="With --task: heads to name at the end.",
 )
 
 
@@ -137,6 +158,7 @@ def attention(
 )
 @click.option("--answer", help="The token to follow, with its space; by default the likeliest.")
 @flags.top_flag(5)
+@averaging.task_options(not_with_task=("top",))
 @file_flag
 @text_options
 @on_either
@@ -148,10 +170,15 @@ def lens(
     position: int,
     answer: str | None,
     top: int,
+    design: Design | None,
     asked: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """What each layer would predict after TEXT."""
+    """What each layer would predict after TEXT, or over a task's rows."""
+    if design:
+        job = averaging.checked(LookThroughTaskLens(design))
+        averaging.run_and_show(job, _inspector(options, intervention), as_json)
+        return
     text = _text(text, files)
     found = _inspector(options, intervention).lens(
         text, position=position, top=top, answer=answer, **asked
@@ -163,6 +190,21 @@ def lens(
 @click.argument("text", required=False)
 @click.option("--answer", help="One token, with its space: ' Mary'. By default, the likeliest.")
 @click.option("--versus", help="The token to set against it. By default, the next likeliest.")
+@click.option(
+    "--effect",
+    "effects",
+    **flags.one_of(*EFFECTS),
+    multiple=True,
+    help="With --task: only the direct effects, or those of zero or of mean ablation. Repeat it.",
+)
+@top_heads
+@click.option(
+    "--save-means",
+    type=flags.PATH,
+    metavar="FILE.json",
+    help="With --task: only save the heads' means, for --ablate LAYER.HEAD:mean=FILE.json.",
+)
+@averaging.task_options("effects", "top", "save_means")
 @file_flag
 @text_options
 @on_either
@@ -173,10 +215,21 @@ def heads(
     files: tuple[str, ...],
     answer: str | None,
     versus: str | None,
+    effects: tuple[str, ...],
+    top: int,
+    save_means: Path | None,
+    design: Design | None,
     asked: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """Each head's direct effect on the token after TEXT, and its induction score."""
+    """Each head's effect on the token after TEXT, or on a task's answers."""
+    if design and save_means:
+        _save_means(design, save_means, options, as_json)
+        return
+    if design:
+        job = averaging.checked(MapTaskHeads(design, effects or EFFECTS, top))
+        averaging.run_and_show(job, _inspector(options, intervention), as_json)
+        return
     text = _text(text, files)
     inspector = _inspector(options, intervention)
     with reporting() as report:
@@ -191,9 +244,27 @@ def heads(
         note(found.provenance.summary)
 
 
+def _save_means(design: Design, path: Path, options: ModelOptions, as_json: bool) -> None:
+    if flags.is_typed("effects", "top", "steer", "ablate"):
+        raise click.UsageError(
+            "--save-means draws no map, and measures the model as it is. Leave out --effect, "
+            "--top, --steer and --ablate."
+        )
+    path = check_output(path, "means", [*export.inputs(design), options.model, options.adapter])
+    job = averaging.checked(MeasureMeans(design))
+    inspector = _inspector(options, Intervention())
+    with reporting() as report:
+        means = inspector.result(job, report)
+    means.save(path)
+    if as_json:
+        show_json({"path": str(path), "over": means.over})
+    else:
+        note(f"Saved the heads' means over {means.over.tokens:,} tokens as {path}.")
+
+
 @click.command()
-@click.argument("clean")
-@click.argument("corrupt")
+@click.argument("clean", required=False)
+@click.argument("corrupt", required=False)
 @click.option("--answer", help="One token, with its space. By default, the likeliest after CLEAN.")
 @click.option("--versus", help="The token to set against it. By default, that after CORRUPT.")
 @click.option(
@@ -203,20 +274,37 @@ def heads(
     default=["head"],
     help="Patch each head, or each position of each layer. Repeat it for both.",
 )
+@click.option(
+    "--corruption",
+    **flags.one_of(*CORRUPTIONS),
+    help="With --task: shuffle the shots' labels (the default), or ask another row's query.",
+)
+@top_heads
+@averaging.task_options("corruption", "top")
 @text_options
 @on_either
 def patch(
     options: ModelOptions,
     intervention: Intervention,
-    clean: str,
-    corrupt: str,
+    clean: str | None,
+    corrupt: str | None,
     answer: str | None,
     versus: str | None,
     by: tuple[str, ...],
+    corruption: str | None,
+    top: int,
+    design: Design | None,
     asked: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """Run CORRUPT with one activation at a time taken from CLEAN."""
+    """Run CORRUPT with one activation at a time taken from CLEAN, or do so over a task's rows."""
+    if design:
+        job = averaging.checked(PatchTask(design, by, corruption, top))
+        averaging.run_and_show(job, _inspector(options, intervention), as_json)
+        return
+    if clean is None or corrupt is None:
+        name = "CLEAN" if clean is None else "CORRUPT"
+        raise click.UsageError(f"Missing argument '{name}'. Give both texts, or --task.")
     clean, corrupt = flags.text_argument(clean), flags.text_argument(corrupt)
     inspector = _inspector(options, intervention)
     with reporting() as report:

@@ -93,12 +93,22 @@ class HookedLlamaModel(HookedModel):
 
     def _forward(self, ids: list[int], hooks: Hooks, positions: list[int]) -> Array:
         self._make_room(len(ids))
+        return self._pass(ids, hooks, positions)
+
+    def _branched(self, prompts: list[list[int]], hooks: Hooks, start: int, skipped: int) -> Array:
+        self._make_room(max(map(len, prompts)))
+        if start:
+            self._pass(prompts[0][:start], hooks, [start - 1])
+        tails = (ids[start:] for ids in prompts)
+        return np.concatenate([self._pass(ids, hooks, [len(ids) - 1], start) for ids in tails])
+
+    def _pass(self, ids: list[int], hooks: Hooks, positions: list[int], kept: int = 0) -> Array:
         outputs = sorted(set(positions))
         visits: dict[Node, Visit] = {
             self._nodes[point]: partial(self._visit, point, hook, len(ids), outputs)
             for point, hook in hooks.items()
         }
-        logits = self._context.run(ids, outputs, lambda node, _: visits.pop(node, None))
+        logits = self._context.run(ids, outputs, lambda node, _: visits.pop(node, None), kept)
         if visits:
             raise LmtuiError(f"{self.name} does not expose {min(visits).name} for this text.")
         return logits[np.searchsorted(outputs, positions)]
@@ -258,17 +268,26 @@ class WatchedContext:
         self._batch = llama_cpp.llama_batch_init(size, 0, 1)
         weakref.finalize(self, _free, self._context, self._batch, model).atexit = False
 
-    def run(self, ids: list[int], outputs: list[int], choose: Chooser | None) -> Array:
-        """Returns the logits at `outputs`, which are positions in order, from an empty cache."""
+    def run(
+        self, ids: list[int], outputs: list[int], choose: Chooser | None, kept: int = 0
+    ) -> Array:
+        """Returns the logits at `outputs`, which are places in `ids`, in order.
+
+        The ids follow the first `kept` tokens that the cache holds.
+        """
         batch, wanted = self._batch, set(outputs)
         batch.n_tokens = len(ids)
         for position, token in enumerate(ids):
             batch.token[position] = token
-            batch.pos[position] = position
+            batch.pos[position] = kept + position
             batch.logits[position] = position in wanted
             batch.n_seq_id[position] = 1
             batch.seq_id[position][0] = 0
-        llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(self._context), True)
+        memory = llama_cpp.llama_get_memory(self._context)
+        if not kept:
+            llama_cpp.llama_memory_clear(memory, True)
+        elif not llama_cpp.llama_memory_seq_rm(memory, 0, kept, -1):
+            raise LmtuiError("llama.cpp cannot go back to an earlier token in this model.")
         with self._watcher.watching(choose):
             status = llama_cpp.llama_decode(self._context, batch)
         if status:

@@ -41,6 +41,8 @@ _BATCH_KEYS = 4096
 class HookedTorchModel(HookedModel):
     """For a model with no language-modelling head, its final hidden states stand in for logits."""
 
+    skips_layers = True
+
     def __init__(self, name: str, model: Any, prepare: Callable[[], None] = lambda: None) -> None:
         """`prepare` is called before each use, for a model that a backend shares."""
         self._model, self._prepare = model, prepare
@@ -116,55 +118,74 @@ class HookedTorchModel(HookedModel):
         states = self.read(ids, [Point(Site.RESIDUAL, at) for at in range(self.layers + 1)])
         prefix = DynamicCache()
         if start:
-            self._batch(ids[:start], 1, self._standing, [start - 1], prefix)
+            self._batch([ids[:start]], self._standing, [(0, start - 1)], prefix)
         tail = ids[start:]
-        size = max(min(_BATCH_TOKENS // len(tail), _BATCH_KEYS // len(ids)), 1)
+        size = _batch_size(len(ids), start)
         for point, same in groupby(patches, lambda patch: patch.point):
             self.require(point)
             below = point.layer if point.site is Site.RESIDUAL else point.layer - 1
             group = list(same)
             for batch in (group[at : at + size] for at in range(0, len(group), size)):
                 hooks = self._with_standing(_resuming(below, states[below][start:], batch))
-                with ExitStack() as stack:
-                    for layer in self._layers[:below]:
-                        stack.enter_context(_skipped(layer))
+                places = [(row, len(tail) - 1) for row in range(len(batch))]
+                with self._skipping(below):
                     cache = _repeated(prefix, len(batch)) if start else None
-                    logits = self._batch(tail, len(batch), hooks, [len(tail) - 1], cache)
+                    logits = self._batch([tail] * len(batch), hooks, places, cache)
                 yield logits
 
+    def _branched(self, prompts: list[list[int]], hooks: Hooks, start: int, skipped: int) -> Array:
+        longest, prefix, found = max(map(len, prompts)), DynamicCache(), []
+        size = _batch_size(longest, start)
+        with self._skipping(skipped):
+            if start:
+                self._batch([prompts[0][:start]], hooks, [(0, start - 1)], prefix)
+            for at in range(0, len(prompts), size):
+                tails = [ids[start:] for ids in prompts[at : at + size]]
+                width = max(map(len, tails))
+                padded = [ids + ids[-1:] * (width - len(ids)) for ids in tails]  # no token sees it
+                places = [(row, len(ids) - 1) for row, ids in enumerate(tails)]
+                cache = _repeated(prefix, len(tails), skipped) if start else None
+                found.append(self._batch(padded, hooks, places, cache))
+        return np.concatenate(found)
+
     def _forward(self, ids: list[int], hooks: Hooks, positions: list[int]) -> Array:
-        return self._batch(ids, 1, hooks, positions)
+        return self._batch([ids], hooks, [(0, position) for position in positions])
 
     def _batch(
-        self, ids: list[int], copies: int, hooks: Hooks, positions: list[int], cache: Any = None
+        self, texts: list[list[int]], hooks: Hooks, places: list[tuple[int, int]], cache: Any = None
     ) -> Array:
-        """Returns the logits at `positions` of each copy of `ids`.
+        """Returns the logits at these (text, position) of texts that have one length.
 
-        A hook is called for each in turn.
+        A hook is called for each text in turn.
         """
         self._prepare()
+        rows, positions = ([place[axis] for place in places] for axis in (0, 1))
         try:
             with torch.inference_mode(), ExitStack() as stack:
                 options: dict[str, Any] = {}
                 if any(point.site is Site.WEIGHTS for point in hooks):
                     options = stack.enter_context(eager_attention(self._body))
-                self._attach(stack, hooks, len(ids), copies)
-                options["input_ids"] = self._tensor(ids).repeat(copies, 1)
+                self._attach(stack, hooks, len(texts[0]), len(texts))
+                options["input_ids"] = torch.tensor(texts, device=self._model.device)
                 if self._model.get_output_embeddings() is None:
                     return _copy(self._body(use_cache=False, **options)[0][0, positions])
                 if cache is not None:
                     options |= {str(cache_argument(self._model)): cache, "use_cache": True}
-                rows = [row for row in range(copies) for _ in positions]
-                return _copy(logits_at(self._model, rows, positions * copies, **options))
+                return _copy(logits_at(self._model, rows, positions, **options))
         except torch.OutOfMemoryError:
             pass  # raising in here would keep the pass's tensors alive, through the traceback
         raise OutOfMemoryError(f"{self._model.device} ran out of memory. Use a shorter text.")
 
     def _unembed(self, states: Array) -> Array:
-        with ExitStack() as stack:
-            for layer in self._layers:
-                stack.enter_context(_skipped(layer))
+        with self._skipping(self.layers):
             return super()._unembed(states)
+
+    @contextmanager
+    def _skipping(self, layers: int) -> Iterator[None]:
+        with ExitStack() as stack:
+            for layer in self._layers[:layers]:
+                stack.enter_context(_skipped(layer))
+            yield
 
     def _tensor(self, ids: list[int]) -> torch.Tensor:
         return torch.tensor([ids], device=self._model.device)
@@ -299,10 +320,16 @@ def _resuming(layer: int, states: Array, batch: list[Patch]) -> Hooks:
     }
 
 
+def _batch_size(tokens: int, start: int) -> int:
+    return max(min(_BATCH_TOKENS // (tokens - start), _BATCH_KEYS // tokens), 1)
+
+
 @torch.inference_mode()
-def _repeated(prefix: Any, copies: int) -> Any:
+def _repeated(prefix: Any, copies: int, skipped: int = 0) -> Any:
+    """Copies a cache. A layer that was `skipped` borrows another's keys, for their number."""
     cache = DynamicCache()
-    for index, layer in enumerate(prefix.layers):
+    for index in range(len(prefix.layers)):
+        layer = prefix.layers[max(index, skipped)]
         cache.update(
             *(each.expand(copies, -1, -1, -1) for each in (layer.keys, layer.values)), index
         )

@@ -8,7 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,9 @@ from numpy.typing import NDArray
 
 from lmtui.backends.ablation import ablate
 from lmtui.backends.control_vector import SteeringTarget
-from lmtui.backends.intervention import AblatedHead, check_heads
-from lmtui.util.errors import LmtuiError
+from lmtui.backends.intervention import AblatedHead, Head, check_heads
+from lmtui.text.tokenizer import common_prefix
+from lmtui.util.errors import LmtuiError, OutOfMemoryError
 
 Array = NDArray[np.float32]
 
@@ -94,6 +96,9 @@ class _AllReadError(Exception):
 
 
 class HookedModel(ABC):
+    skips_layers = False
+    """Whether `_branched` can leave out the first layers."""
+
     def __init__(
         self,
         name: str,
@@ -166,6 +171,23 @@ class HookedModel(ABC):
         for patch in patches:
             yield self.run(ids, {patch.point: patch.apply})
 
+    def replaced(
+        self,
+        prompts: list[list[int]],
+        heads: Sequence[AblatedHead],
+        sources: list[list[int]] | None = None,
+    ) -> Iterator[Array]:
+        """Gives every prompt's last logits, with each head in turn ablated at every position.
+
+        With `sources`, the head instead has its output on the source of each prompt, which has as
+        many tokens. An opening that the prompts share is read once for each head.
+        """
+        for ids in (*prompts, *(sources or ())):
+            self.check_ids(ids)
+        for head in heads:
+            self.require(Point(Site.HEADS, head.layer))
+        return self._replaced(prompts, heads, sources, self._can_branch)
+
     def read(
         self, ids: Sequence[int], points: Sequence[Point], positions: Sequence[int] | None = None
     ) -> list[Array]:
@@ -211,6 +233,65 @@ class HookedModel(ABC):
     def _unembed(self, states: Array) -> Array:
         hooks = {Point(Site.RESIDUAL, self.layers): lambda _: states}
         return self._forward([0] * len(states), hooks, list(range(len(states))))
+
+    @abstractmethod
+    def _branched(self, prompts: list[list[int]], hooks: Hooks, start: int, skipped: int) -> Array:
+        """Returns each prompt's last logits. Their first `start` tokens are the same.
+
+        A hook is called for those tokens, if there are any, and then for the rest of each prompt
+        in turn, perhaps with padding. So many layers may be `skipped`: a hook gives their output.
+        """
+
+    def _replaced(
+        self,
+        prompts: list[list[int]],
+        heads: Sequence[AblatedHead],
+        sources: list[list[int]] | None,
+        is_branched: bool,
+    ) -> Iterator[Array]:
+        start = min(_shared_length(prompts), _shared_length(sources or prompts))
+
+        def run(texts: list[list[int]], hooks: Hooks, skipped: int = 0) -> Array:
+            hooks = self._with_standing(hooks)
+            if is_branched:
+                return self._branched(texts, hooks, start, skipped)
+            return np.concatenate([self._forward(ids, hooks, [len(ids) - 1]) for ids in texts])
+
+        def record(texts: list[list[int]], point: Point) -> list[Array]:
+            found: list[Array] = []
+            run(texts, {point: found.append})
+            return found
+
+        for layer, own in groupby(heads, lambda head: head.layer):
+            point, below = Point(Site.HEADS, layer), Point(Site.RESIDUAL, layer - 1)
+            skipped = below.layer if is_branched and self.skips_layers else 0
+            states = record(prompts, below) if skipped else []
+            outputs = record(sources, point) if sources else []
+            for head in own:
+                hooks: dict[Point, Hook] = {point: partial(ablate, [head])}
+                if sources:
+                    hooks[point] = partial(_copied, head.head - 1, iter(outputs))
+                if skipped:
+                    hooks[below] = partial(_copied, slice(None), iter(states))
+                yield run(prompts, hooks, skipped)
+
+    @cached_property
+    def _can_branch(self) -> bool:
+        """Not where the cache holds more than keys and values, or layers share them."""
+        ids, other = probe_ids(self.vocabulary), probe_ids(self.vocabulary)[::-1]
+        prompts, sources = ([own[:5], own, own[:4] + own[:2]] for own in (ids, other))
+        heads = [Head(layer, 1) for layer in (self.attending[0], self.attending[-1])]
+        try:
+            found, wanted = (
+                np.concatenate(list(self._replaced(prompts, heads, sources, is_branched)))
+                for is_branched in (True, False)
+            )
+            self.compare(Site.HEADS, found, wanted)
+        except OutOfMemoryError:
+            raise
+        except Exception:  # model code can fail in any way
+            return False
+        return True
 
     def _with_standing(self, hooks: Hooks) -> Hooks:
         both = self._standing.keys() & hooks.keys()
@@ -273,6 +354,16 @@ class HookedModel(ABC):
 def probe_ids(vocabulary: int) -> list[int]:
     """Returns a short input, on which a view finds its hook points and checks them."""
     return [token % vocabulary for token in (11, 257, 13, 262, 29, 40, 71)]
+
+
+def _shared_length(prompts: list[list[int]]) -> int:
+    """Returns how many tokens the prompts share, short of the last one of any."""
+    return min(common_prefix(prompts[0], ids[:-1]) for ids in prompts)
+
+
+def _copied(part: int | slice, sources: Iterator[Array], activation: Array) -> Array:
+    activation[:, part] = next(sources)[:, part]
+    return activation
 
 
 def _in_turn(first: Hook, second: Hook, activation: Array) -> Array | None:

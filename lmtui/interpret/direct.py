@@ -24,9 +24,12 @@ class NotLinearError(LmtuiError):
 
 
 def direct_effects(
-    view: HookedModel, ids: list[int], answer: int, versus: int, report: Report
+    view: HookedModel, ids: list[int], read_off: Callable[[Array], Array], report: Report
 ) -> list[list[float]]:
-    """Returns each head's effect, by layer. A layer with no attention has an empty row."""
+    """Returns each head's effect, by layer. A layer with no attention has an empty row.
+
+    `read_off` turns rows of logits into a number each, linearly: a logit difference, say.
+    """
     points = [Point(Site.HEADS, layer) for layer in view.attending]
     *outputs, final = view.read(ids, [*points, Point(Site.RESIDUAL, view.layers)], [len(ids) - 1])
     shares = _shares(view, dict(zip(view.attending, (each[0] for each in outputs), strict=True)))
@@ -34,8 +37,7 @@ def direct_effects(
     effects: list[list[float]] = [[] for _ in range(view.layers)]
     for done, (layer, vectors) in enumerate(shares.items()):
         report(Progress("Measuring direct effects", done, len(shares), "layers"))
-        logits = to_logits(vectors)
-        effects[layer - 1] = (logits[:, answer] - logits[:, versus]).tolist()
+        effects[layer - 1] = read_off(to_logits(vectors)).tolist()
     return effects
 
 

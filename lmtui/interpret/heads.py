@@ -65,12 +65,16 @@ class MapHeads(InspectionJob[Heads], frozen=True):
         require_heads(view)
         (logits,) = view.run(ids)
         first, second = choose_pair(network, ids, (self.answer, logits), (self.versus, logits))
+
+        def difference(rows: Array) -> Array:
+            return rows[:, first] - rows[:, second]
+
         try:
-            direct, declined = direct_effects(view, ids, first, second, report), ""
+            direct, declined = direct_effects(view, ids, difference, report), ""
         except NotLinearError as error:
             direct, declined = None, f"There are no direct effects. {error} Patching works."
         report(Progress("Scoring the heads on random tokens"))
-        induction, previous = _scores(network, network.intervention)
+        induction, previous = attention_scores(network, network.intervention)
         yield Heads(
             model=network.name,
             tokens=list(map(network.name_of, ids)),
@@ -134,7 +138,7 @@ def repeated_tokens(network: InspectedModel) -> tuple[list[int], int]:
 
 
 @lru_cache(maxsize=1)
-def _scores(network: InspectedModel, _: Intervention) -> tuple[Map, Map]:
+def attention_scores(network: InspectedModel, _: Intervention) -> tuple[Map, Map]:
     """Returns the induction and previous-token scores, which do not depend on the user's text."""
     import numpy as np
 

@@ -6,10 +6,23 @@ from typing import Any
 
 from msgspec import structs
 
+from lmtui.backends.head_means import HeadMeans
 from lmtui.backends.intervention import Ablate, Intervention, Steer
 from lmtui.inspection.job import InspectionJob, Text, Word
 from lmtui.inspection.network import InspectedModel
 from lmtui.interpret.attention import Attend, Attention
+from lmtui.interpret.averaged.jobs import (
+    EFFECTS,
+    TOP_HEADS,
+    LookThroughTaskLens,
+    MapTaskHeads,
+    MeasureMeans,
+    PatchTask,
+    TaskHeads,
+    TaskLens,
+    TaskPatching,
+    one_run,
+)
 from lmtui.interpret.heads import Heads, MapHeads
 from lmtui.interpret.lens import Lens, LookThroughLens
 from lmtui.interpret.masks import Classes, Classify, Fill, Filled
@@ -19,6 +32,7 @@ from lmtui.jobs import Event
 from lmtui.models.capabilities import NOT_WITH_IMAGES
 from lmtui.result import measured
 from lmtui.tasks.building import Question, build_prompt, read_question
+from lmtui.tasks.task import TaskSource
 from lmtui.util.errors import LmtuiError, warn
 from lmtui.util.progress import Report, ignore
 
@@ -28,6 +42,10 @@ class Inspector(InspectedModel):
 
     `attention`, `lens`, `heads` and `patch` also take the keywords of `Model.prompt`. Their text is
     raw unless `chat`, `system`, `template`, `thinking` or `history` is given.
+
+    The methods that take a task work on one run of `evaluate`. They take its `shots`, `limit`,
+    `limit_seed`, `first`, `balanced`, `retrieve`, `chat`, `thinking`, `system`, `answer` and
+    `columns`, and one `seed` and `variant`. The default is a sample of 32 rows.
     """
 
     def apply(self, *, steer: Steer = (), ablate: Ablate = ()) -> None:
@@ -91,8 +109,40 @@ class Inspector(InspectedModel):
         `answer` defaults to the clean text's likeliest next token, and `versus` to the other's.
         """
         clean, corrupt = self._read(clean, asked), self._read(corrupt, asked)
-        kinds = by if isinstance(by, str) else tuple(by)
-        return self.result(PatchActivations(clean, corrupt, answer, versus, kinds), report)
+        return self.result(PatchActivations(clean, corrupt, answer, versus, _several(by)), report)
+
+    def task_lens(self, task: TaskSource, *, report: Report = ignore, **run: Any) -> TaskLens:
+        """Follows the right answer through the layers, on average over a task's rows."""
+        return self.result(LookThroughTaskLens(one_run(task, **run)), report)
+
+    def task_heads(
+        self,
+        task: TaskSource,
+        *,
+        effects: str | Sequence[str] = EFFECTS,
+        top: int = TOP_HEADS,
+        report: Report = ignore,
+        **run: Any,
+    ) -> TaskHeads:
+        """Returns each head's "direct" effect, and those of its "zero" and "mean" ablation."""
+        return self.result(MapTaskHeads(one_run(task, **run), _several(effects), top), report)
+
+    def task_patch(
+        self,
+        task: TaskSource,
+        *,
+        by: str | Sequence[str] = "head",
+        corruption: str | None = None,
+        top: int = TOP_HEADS,
+        report: Report = ignore,
+        **run: Any,
+    ) -> TaskPatching:
+        """Patches each prompt into one with the shots' "labels" shuffled, or another "query"."""
+        return self.result(PatchTask(one_run(task, **run), _several(by), corruption, top), report)
+
+    def means(self, task: TaskSource, *, report: Report = ignore, **run: Any) -> HeadMeans:
+        """Returns the heads' mean outputs on a task. Save them, for `ablate="10.7:mean=FILE"`."""
+        return self.result(MeasureMeans(one_run(task, **run)), report)
 
     def fill(self, text: str, *, top: int = 10, seed: int | None = None) -> Filled:
         """Guesses each [MASK]. With a seed, it masks 15% at random and scores the guesses."""
@@ -130,3 +180,7 @@ class Inspector(InspectedModel):
         for note in prompt.notes:
             warn(note)
         return prompt.ids + prompt.answer
+
+
+def _several(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from copy import deepcopy
+from math import nan
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 
 KINDS = ("head", "position")
+_LEAST_GAP = 0.5
+"""In nats. Any change of a word moves a logit difference by about as much."""
 _SECONDS_BETWEEN_RESULTS = 0.1
 PartialMap = list[list[float | None]]
 """None is a cell that is still to be measured."""
@@ -50,10 +53,17 @@ class Patching(Result, frozen=True, kw_only=True):
     """A cell that is nearer than this to `corrupt` may differ from it by rounding alone."""
     engine: str = ""
 
+    @property
+    def has_gap(self) -> bool:
+        """Whether the two texts' logit differences are far enough apart to take shares of."""
+        return abs(self.clean - self.corrupt) >= max(_LEAST_GAP, 3 * self.rounding)
+
     def restored(self, difference: float) -> float:
-        """Rescales a logit difference so that 0 is the corrupt text's and 1 the clean one's."""
-        gap = self.clean - self.corrupt
-        return (difference - self.corrupt) / gap if gap else 0.0
+        """Rescales a logit difference so that 0 is the corrupt text's and 1 the clean one's.
+
+        With no gap between those, it is NaN.
+        """
+        return (difference - self.corrupt) / (self.clean - self.corrupt) if self.has_gap else nan
 
 
 class _Cell(NamedTuple):
@@ -102,10 +112,11 @@ class PatchActivations(InspectionJob[Patching], frozen=True):
             engine=network.engine,
             provenance=network.provenance(self.clean, self.corrupt),
         )
-        if abs(result.clean - result.corrupt) <= result.rounding:
+        if not result.has_gap:
+            gap = abs(result.clean - result.corrupt)
             warn(
-                "The two texts' logit differences are equal within rounding: "
-                "there is no gap to close."
+                f"The two texts' logit differences are only {gap:.2f} apart: there is no gap to "
+                "close. The map has changes, and not shares."
             )
         cells: list[_Cell] = []
         if "head" in by:

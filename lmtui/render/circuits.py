@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Collection, Sequence
 from enum import StrEnum
+from typing import NamedTuple
 
-from lmtui.backends.intervention import Head
+from lmtui.backends.intervention import AblatedHead, Head
 from lmtui.comparison.drift import Drift
+from lmtui.interpret.averaged.jobs import TaskHeads
 from lmtui.interpret.heads import Heads
 from lmtui.interpret.patching import Patching
 from lmtui.render.display import Table
@@ -14,10 +16,21 @@ from lmtui.text.figures import bar, count
 from lmtui.text.visible import token_label
 
 _RANKED = 5
+_MOST_SHARE = 2
+"""A patch that moves the logit difference by more than so many gaps shows that the gap is none."""
+
+
+class _PatchEffects(NamedTuple):
+    values: list[list[float | None]]
+    figure: Callable[[float], str]
+    rounding: float
+    meaning: str
 
 
 class Measure(StrEnum):
     DIRECT = "Direct effect"
+    ZERO = "Zero ablation"
+    MEAN = "Mean ablation"
     INDUCTION = "Induction"
     PREVIOUS_TOKEN = "Previous token"
 
@@ -27,44 +40,47 @@ class PatchedBy(StrEnum):
     POSITION = "Patch positions"
 
 
-def head_map(found: Heads, measure: Measure, off: Collection[Head] = ()) -> LayerMap | None:
+def head_map(
+    found: Heads | TaskHeads, measure: Measure, off: Collection[AblatedHead] = ()
+) -> LayerMap | None:
     """Returns the map of one measure, or None if the architecture has no such measure."""
     if measure is Measure.INDUCTION:
         meaning = "On random tokens said twice, the attention to what followed the first time."
-        return _by_head(measure, meaning, found.induction, "{:.2f}".format, 1, off)
+        return by_head(measure, meaning, found.induction, "{:.2f}".format, 1, off)
     if measure is Measure.PREVIOUS_TOKEN:
         meaning = "On random tokens, the attention to the token before."
-        return _by_head(measure, meaning, found.previous_token, "{:.2f}".format, 1, off)
-    if found.direct is None:
+        return by_head(measure, meaning, found.previous_token, "{:.2f}".format, 1, off)
+    if not isinstance(found, Heads) or measure is not Measure.DIRECT or found.direct is None:
         return None
     meaning = f"Each head's own push to {_label(found.answer)} (+) or {_label(found.versus)} (-)."
-    shown = _by_head(measure, meaning, found.direct, _signed, _largest(found.direct), off)
+    shown = by_head(measure, meaning, found.direct, signed, _largest(found.direct), off)
     return shown._replace(rounding=found.rounding)
 
 
-def patched_heads(found: Patching, off: Collection[Head] = ()) -> LayerMap:
-    shares = _restored(found, found.heads or [])
-    meaning = "How much of the gap closes when one head's output comes from the clean text."
-    shown = _by_head("Patching by head", meaning, shares, _percent, _largest(shares), off)
-    return shown._replace(rounding=_rounding_share(found))
+def patched_heads(found: Patching, off: Collection[AblatedHead] = ()) -> LayerMap:
+    effects = _effects(found, found.heads or [])
+    meaning = f"{effects.meaning} when one head's output comes from the clean text."
+    values = effects.values
+    shown = by_head("Patching by head", meaning, values, effects.figure, _largest(values), off)
+    return shown._replace(rounding=effects.rounding)
 
 
 def patched_positions(found: Patching) -> LayerMap:
     """Returns the map from the first token that differs, since earlier ones change nothing."""
     start = first_difference(found)
-    shares = _restored(found, [row[start:] for row in found.positions or []])
+    effects = _effects(found, [row[start:] for row in found.positions or []])
     tokens = list(map(_label, found.tokens[start:]))
-    layers = ["in", *map(str, range(1, len(shares)))]
+    layers = ["in", *map(str, range(1, len(effects.values)))]
     return LayerMap(
         "Patching by position",
-        "How much of the gap closes when one token's residual stream comes from the clean text.",
+        f"{effects.meaning} when one token's residual stream comes from the clean text.",
         layers,
         tokens,
-        shares,
-        _percent,
+        effects.values,
+        effects.figure,
         lambda place: f"{tokens[place[1]][:10]} @{layers[place[0]]}",
-        _largest(shares),
-        rounding=_rounding_share(found),
+        _largest(effects.values),
+        rounding=effects.rounding,
     )
 
 
@@ -135,13 +151,13 @@ def drift_summary(found: Drift, width: int) -> list[Line]:
     return wrap([(told, ""), (meaning, "dim")], width)
 
 
-def _by_head(
+def by_head(
     title: str,
     meaning: str,
     values: Sequence[Sequence[float | None]],
     figure: Callable[[float], str],
     scale: float,
-    off: Collection[Head],
+    off: Collection[AblatedHead],
 ) -> LayerMap:
     return LayerMap(
         title,
@@ -156,12 +172,14 @@ def _by_head(
     )
 
 
-def _restored(found: Patching, rows: Sequence[Sequence[float | None]]) -> list[list[float | None]]:
-    return [[None if cell is None else found.restored(cell) for cell in row] for row in rows]
-
-
-def _rounding_share(found: Patching) -> float:
-    return abs(found.restored(found.corrupt + found.rounding))
+def _effects(found: Patching, rows: Sequence[Sequence[float | None]]) -> _PatchEffects:
+    """Returns shares of the gap, or plain changes where the gap is too small to measure by."""
+    changes = [[None if cell is None else cell - found.corrupt for cell in row] for row in rows]
+    gap = found.clean - found.corrupt
+    if not found.has_gap or any(abs(c or 0) > _MOST_SHARE * abs(gap) for r in changes for c in r):
+        return _PatchEffects(changes, signed, found.rounding, "How the logit difference changes")
+    shares = [[None if cell is None else found.restored(cell) for cell in row] for row in rows]
+    return _PatchEffects(shares, _percent, found.rounding / abs(gap), "How much of the gap closes")
 
 
 def _largest(rows: Sequence[Sequence[float | None]]) -> float:
@@ -172,7 +190,7 @@ def _label(text: str) -> str:
     return token_label(text.encode())
 
 
-def _signed(value: float) -> str:
+def signed(value: float) -> str:
     return f"{value:+.2f}" if abs(value) < 9.995 else f"{value:+.1f}"
 
 

@@ -1,5 +1,6 @@
 """A heat map with a row for each layer, and a column for each head or position."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
@@ -32,6 +33,22 @@ class LayerMap(NamedTuple):
     off: Collection[Place] = ()
     rounding: float = 0.0
     """A value below this may be the engine's rounding, so it is neither coloured nor ranked."""
+    margins: Sequence[Sequence[float]] | None = None
+    """For means: how far each one's interval reaches. The same holds for one that reaches zero."""
+
+    def is_effect(self, place: Place) -> bool:
+        value = self.values[place[0]][place[1]]
+        if value is None or abs(value) < self.rounding:
+            return False
+        return self.margins is None or abs(value) > self.margins[place[0]][place[1]]
+
+    def reading(self, place: Place) -> str:
+        """Returns a cell's figure, with its margin if it has one."""
+        if (value := self.values[place[0]][place[1]]) is None:
+            return "…"
+        margin = self.margins[place[0]][place[1]] if self.margins else math.inf
+        reach = f" ±{self.figure(margin).lstrip('+')}" if margin < math.inf else ""
+        return self.figure(value) + reach
 
     def cell_width(self, width: int) -> int:
         widest = min(max(6, 1 + max(map(cell_len, self.columns))), 9)
@@ -49,7 +66,7 @@ class LayerMap(NamedTuple):
             ((row, column), value)
             for row, values in enumerate(self.values)
             for column, value in enumerate(values)
-            if value is not None and abs(value) >= self.rounding
+            if value is not None and self.is_effect((row, column))
         ]
         return sorted(cells, key=lambda cell: -abs(cell[1]))
 
@@ -85,15 +102,18 @@ def legend(found: LayerMap, cell: int) -> str:
     faint = f"· is under {_FAINT:.0%} of {scale}"
     if found.rounding > _FAINT * found.scale:
         faint = f"· is within rounding, {found.figure(found.rounding).lstrip('+')}"
+    if found.margins:
+        faint += ", or its interval holds zero"
     return faint if cell >= _FIGURE else f"digits are tenths of {scale}; {faint}"
 
 
 def ranking(found: LayerMap, count: int, width: int) -> list[Line]:
+    room = width - (24 if found.margins else 18)
     rows = [
         (
             found.name(place),
-            found.figure(value),
-            (bar(abs(value) / found.scale, max(min(width - 18, 20), 3)), _side(value)),
+            found.reading(place),
+            (bar(abs(value) / found.scale, max(min(room, 20), 3)), _side(value)),
         )
         for place, value in found.strongest()[:count]
     ]
@@ -119,7 +139,7 @@ def _cell(found: LayerMap, place: Place, cell: int, is_cursor: bool) -> Span:
         text, role = "off" if cell > 3 else "×", "warn"
     elif value is None:
         text, role = "", "dim"
-    elif share < _FAINT or abs(value) < found.rounding:
+    elif share < _FAINT or not found.is_effect(place):
         text, role = "·", "dim"
     else:
         text, role = found.figure(value), shade(share, value < 0)

@@ -81,6 +81,12 @@ class CurrentSession(ScreenQuery[Session]):
     TO = Tab.WRITE
 
 
+class CurrentSwitches(ScreenQuery[tuple[bool | None, bool | None]]):
+    """Asks whether the workbench's prompts are a chat, and whether the model thinks in them."""
+
+    TO = Tab.FEWSHOT
+
+
 class CurrentTask(ScreenQuery[Task]):
     """Asks for the task that is on the workbench."""
 

@@ -20,6 +20,7 @@ from lmtui.eval.search import Search
 from lmtui.inspection.job import Text, Word
 from lmtui.interpret.anatomy import Summarize
 from lmtui.interpret.attention import Attend
+from lmtui.interpret.averaged.jobs import LookThroughTaskLens, MapTaskHeads, PatchTask
 from lmtui.interpret.heads import MapHeads
 from lmtui.interpret.lens import LookThroughLens
 from lmtui.interpret.masks import Fill
@@ -54,9 +55,9 @@ _JOBS: dict[BaseView, tuple[type, ...]] = {
     InspectView.TOKENS: (SplitText,),
     InspectView.VECTORS: (CompareVectors, FindNeighbours),
     InspectView.ATTENTION: (Attend,),
-    InspectView.LENS: (LookThroughLens,),
-    InspectView.HEADS: (MapHeads,),
-    InspectView.PATCHING: (PatchActivations,),
+    InspectView.LENS: (LookThroughLens, LookThroughTaskLens),
+    InspectView.HEADS: (MapHeads, MapTaskHeads),
+    InspectView.PATCHING: (PatchActivations, PatchTask),
     InspectView.FILL_MASK: (Fill,),
     InspectView.MODEL: (Summarize,),
     TrainView.PRETRAIN: (Pretrain,),
@@ -154,6 +155,12 @@ def _command_for(command: ShellCommand, logged: Logged) -> None:
             inspecting().named("patch", _typed(job.clean), _typed(job.corrupt))
             command.flags(by=[by] if isinstance(by, str) else list(by))
             _following(command, answer=job.answer, versus=job.versus)
+        case LookThroughTaskLens(design):
+            _over_task(inspecting().named("lens"), design)
+        case MapTaskHeads(design, effects):
+            _over_task(inspecting().named("heads"), design).flags(effect=list(effects))
+        case PatchTask(design, by):
+            _over_task(inspecting().named("patch"), design).flags(by=list(by))
         case Fill():
             command.named("fill").text(job.text).flags(random=job.seed, top=job.top)
             command.flags(model=job.masked or options.model)
@@ -177,6 +184,10 @@ def _typed(text: Text) -> str:
         "These are a session's tokens. In Write, /export them as .openai.json, and give that "
         "file to the command with --messages."
     )
+
+
+def _over_task(command: ShellCommand, design: Design) -> ShellCommand:
+    return command.flags(task=command.task_file(design.task)).fields(design, ("chat", "thinking"))
 
 
 def _following(command: ShellCommand, **tokens: Word) -> None:

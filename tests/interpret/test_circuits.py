@@ -6,6 +6,7 @@ from support import GPT2
 
 from lmtui import LmtuiError, LmtuiWarning
 from lmtui.interpret import patching
+from lmtui.render import circuits
 from lmtui.util.progress import ignore
 
 pytestmark = pytest.mark.slow
@@ -105,3 +106,14 @@ def test_the_command_takes_the_heads_that_are_off(cli):
     found = cli("heads", CLEAN, "-m", GPT2, "--versus", " John", "--ablate", "10.10", "--json").json
     assert found["logit_difference"] == pytest.approx(ABLATED["10.10"], abs=0.01)
     assert found["direct"][9][9] == 0 and np.shape(found["induction"]) == (12, 12)
+
+
+@pytest.mark.parametrize(("clean", "cell"), [(0.12, 0.68), (0.6, 3.4)])
+def test_no_share_is_drawn_of_a_gap_that_is_none(clean, cell):
+    found = patching.Patching(
+        **dict.fromkeys(("model", "answer", "versus"), ""),
+        **{"tokens": ["a"], "corrupt_tokens": ["b"], "answer_id": 0, "versus_id": 1},
+        **{"clean": clean, "corrupt": 0, "heads": [[cell]], "positions": [[cell]]},
+    )
+    for shown in (circuits.patched_heads(found), circuits.patched_positions(found)):
+        assert shown.reading((0, 0)) == f"+{cell:.2f}"

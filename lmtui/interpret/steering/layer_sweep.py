@@ -65,7 +65,8 @@ class LayerSweep:
         """Gives the mean scores so far, after each test row."""
         info = network.info
         provenance = Provenance.of(info, data=self._hashes, seeds=[self._plan.seed])
-        model, task = _PatchedModel(network, info, report), self._task
+        model = PatchedModel(network, structs.replace(info, context=network.limit), report)
+        task = self._task
         grader = Grader(model, task, chat=self._plan.chat, thinking=False, rows=self._rows)
         layers = self._layers(network)
         points = [Point(Site.RESIDUAL, layer) for layer in layers]
@@ -137,14 +138,14 @@ class LayerSweep:
         return mean
 
 
-class _PatchedModel:
+class PatchedModel:
     """A model to be graded, with `vectors` in the place of its states at each prompt's last token.
 
     It writes greedily. Its passes have hooks and no cache, so it makes as few as it can.
     """
 
     def __init__(self, network: InspectedModel, info: ModelInfo, report: Report) -> None:
-        self.info, self.tokenizer = structs.replace(info, context=network.limit), network.tokenizer
+        self.info, self.tokenizer = info, network.tokenizer
         self.vectors: dict[Point, Array] = {}
         self.is_wanted: Callable[[str], bool] = lambda text: True
         """Whether an answer that begins so is worth finishing."""

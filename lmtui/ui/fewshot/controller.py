@@ -20,7 +20,7 @@ from lmtui.ui.fewshot.search import SearchController
 from lmtui.ui.fewshot.task_files import TaskFiles
 from lmtui.ui.fewshot.task_vectors import TaskVectorController
 from lmtui.ui.fewshot.workbench import Workbench
-from lmtui.ui.messages import CurrentTask, ScreenQuery
+from lmtui.ui.messages import CurrentSwitches, CurrentTask, ScreenQuery
 from lmtui.ui.views import FewShotView, tabs
 from lmtui.util.progress import Progress
 
@@ -80,6 +80,8 @@ class FewShotController(Controller[FewShotView]):
         super().open_view(FewShotView.RESULTS if view is FewShotView.HISTORY else view)
 
     def reply(self, query: ScreenQuery[Any]) -> object:
+        if isinstance(query, CurrentSwitches):
+            return self.document.chat, self.document.thinking
         return self.document.task if isinstance(query, CurrentTask) else super().reply(query)
 
     def take_offer(self, typed: str) -> str | None:

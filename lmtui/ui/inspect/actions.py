@@ -7,7 +7,7 @@ from lmtui.ui.actions import Action, Argument, Outcome
 from lmtui.ui.views import MAPS, InspectView
 
 if TYPE_CHECKING:
-    from lmtui.ui.inspect.circuits import HeadsPanel, PatchingPanel
+    from lmtui.ui.inspect.circuits import MapPanel
     from lmtui.ui.inspect.screen import InspectScreen
 
 
@@ -18,7 +18,7 @@ def _on_a_map(
     name: str,
     keys: str,
     title: str,
-    run: Callable[["HeadsPanel | PatchingPanel"], Outcome],
+    run: Callable[["MapPanel[Any, Any]"], Outcome],
     hint: str = "",
     **more: Any,
 ) -> Action["InspectScreen"]:
@@ -124,6 +124,17 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
         lambda own: own.ask_for_answers(),
         "answers",
         argument=Argument("WORD WORD", lambda s, text: s.controller.map_panel.set_answers(text)),
+    ),
+    Action(
+        "over_task",
+        "t",
+        "Average Lens and Circuits over the workbench's task, or go back to the text",
+        lambda s: s.controller.toggle_task(),
+        "task",
+        _RESULTS,
+        (InspectView.LENS, *MAPS),
+        slash="over-task",
+        synonyms="data set, rows, mean ablation",
     ),
     Action(
         "head_attention",

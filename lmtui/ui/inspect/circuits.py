@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
 
-from lmtui.backends.intervention import Head
+from lmtui.backends.intervention import AblatedHead, Head
 from lmtui.interpret.heads import Heads, MapHeads
 from lmtui.interpret.patching import PatchActivations, Patching
 from lmtui.models.options import ModelInfo
@@ -16,16 +16,16 @@ from lmtui.render.circuits import Measure, PatchedBy, difference
 from lmtui.render.display import ClickTarget, Display
 from lmtui.render.layer_map import MARGIN, LayerMap, Place
 from lmtui.render.lines import Line, beside, fit, length, paragraph, plain
+from lmtui.result import Result
 from lmtui.ui.context import AppContext
 from lmtui.ui.inspect.panel import Inputs, Panel
 from lmtui.ui.views import InspectView
 from lmtui.util.errors import LmtuiError
 
 Kind = Measure | PatchedBy
-KINDS: tuple[Kind, ...] = (*Measure, *PatchedBy)
-"""The maps, in the order of their tabs."""
 Shown = TypeVar("Shown", bound=Kind)
-Mapped = TypeVar("Mapped", bound=Heads | Patching)
+Mapped = TypeVar("Mapped", bound=Result)
+OfText = TypeVar("OfText", bound=Heads | Patching)
 Pair = tuple[str | int | None, str | int | None]
 _NAMES = "When John and Mary went to the shops, {} gave the bag to"
 _RANKING = 28
@@ -46,6 +46,13 @@ class MapState:
 
 class MapPanel(Panel[Mapped], Generic[Mapped, Shown]):
     KEYS = ("cell",)
+    KINDS: tuple[Kind, ...] = (
+        Measure.DIRECT,
+        Measure.INDUCTION,
+        Measure.PREVIOUS_TOKEN,
+        *PatchedBy,
+    )
+    """The maps, in the order of their tabs."""
     kind: Shown
 
     def __init__(
@@ -63,16 +70,12 @@ class MapPanel(Panel[Mapped], Generic[Mapped, Shown]):
         places = (self.kind, self._state.place)
         return (super().display_key, places, self._context.applied.intervention)
 
-    def title(self) -> str:
-        return plain([difference(self.found[0])])
-
     def display(self, width: int, height: int) -> Display:
-        tabs = _tab_row(self.kind, self._state.show, width)
+        tabs = _tab_row(self.KINDS, self.kind, self._state.show, width)
         top = list(tabs.lines)
         if (shown := self.map) is None:
-            found = self.found[0]
-            assert isinstance(found, Heads)
-            return tabs._replace(lines=[*top, [], *paragraph(found.declined, width, "warn")])
+            declined = getattr(self.found[0], "declined", "")
+            return tabs._replace(lines=[*top, [], *paragraph(declined, width, "warn")])
         cursor = self.cursor_on(shown)
         top.append([(fit(_reading(shown, cursor), width), "title")])
         body = self._draw_map(shown, cursor, width, height - len(top)).under(top)
@@ -114,16 +117,18 @@ class MapPanel(Panel[Mapped], Generic[Mapped, Shown]):
     def head(self) -> Head:
         """Returns the head under the cursor, and pins the cursor there."""
         shown = self.map
-        if shown is None or (isinstance(found := self.found[0], Patching) and not found.heads):
+        if shown is None or self.kind is PatchedBy.POSITION:
             raise LmtuiError("The cursor is not on a head.")
         self._state.place = self.cursor_on(shown)
         return views.head_at(self._state.place)
 
     def toggle_head(self) -> None:
         head, applied = self.head(), self._context.applied
-        applied.toggle_head(head)
-        if head in applied.intervention.ablated:
-            self._context.say(f"Head {head} is off: here, in the chat and in experiments.", "warn")
+        applied.toggle_head(ablated := self._ablated(head))
+        if ablated in applied.intervention.ablated:
+            state = "off" if ablated == head else "at its mean"
+            told = f"Head {head} is {state}: here, in the chat and in experiments."
+            self._context.say(told, "warn")
         else:
             self._context.say(f"Head {head} is on again.", "good")
 
@@ -146,13 +151,9 @@ class MapPanel(Panel[Mapped], Generic[Mapped, Shown]):
         self._state.typed, self._state.chosen = (answer, versus), (None, (None, None))
         self._refresh(0)
 
-    def _pair(self, info: ModelInfo) -> Pair:
-        subject, pair = self._state.chosen
-        return pair if subject == (self.text, info.name, info.vocabulary_key) else self._state.typed
-
-    def _show(self, found: Mapped, info: ModelInfo) -> None:
-        subject = (self.text, info.name, info.vocabulary_key)
-        self.found, self._state.chosen = [found], (subject, (found.answer_id, found.versus_id))
+    def _ablated(self, head: Head) -> AblatedHead:
+        """Returns how this map switches a head off."""
+        return head
 
     def _draw_map(self, shown: LayerMap, cursor: Place, width: int, height: int) -> Display:
         cell = shown.cell_width(width)
@@ -180,7 +181,20 @@ class MapPanel(Panel[Mapped], Generic[Mapped, Shown]):
         return Display(lines, targets=targets)
 
 
-class HeadsPanel(MapPanel[Heads, Measure]):
+class _TextMapPanel(MapPanel[OfText, Shown], Generic[OfText, Shown]):
+    def title(self) -> str:
+        return plain([difference(self.found[0])])
+
+    def _pair(self, info: ModelInfo) -> Pair:
+        subject, pair = self._state.chosen
+        return pair if subject == (self.text, info.name, info.vocabulary_key) else self._state.typed
+
+    def _show(self, found: OfText, info: ModelInfo) -> None:
+        subject = (self.text, info.name, info.vocabulary_key)
+        self.found, self._state.chosen = [found], (subject, (found.answer_id, found.versus_id))
+
+
+class HeadsPanel(_TextMapPanel[Heads, Measure]):
     VIEW = InspectView.HEADS
     SAMPLE = _NAMES.format("John")
     TAKES_PROMPT = True
@@ -200,7 +214,7 @@ class HeadsPanel(MapPanel[Heads, Measure]):
         self._show(await self._context.engine.ask(job), info)
 
 
-class PatchingPanel(MapPanel[Patching, PatchedBy]):
+class PatchingPanel(_TextMapPanel[Patching, PatchedBy]):
     VIEW = InspectView.PATCHING
     SAMPLE = "\n".join(map(_NAMES.format, ("John", "Mary")))
     FIELD = "The clean text, and on a second line (^j) the corrupt one"
@@ -233,10 +247,12 @@ class PatchingPanel(MapPanel[Patching, PatchedBy]):
             self._show(so_far, info)
 
 
-def _tab_row(chosen: Kind, choose: Callable[[Kind], None], width: int) -> Display:
+def _tab_row(
+    kinds: tuple[Kind, ...], chosen: Kind, choose: Callable[[Kind], None], width: int
+) -> Display:
     lines: list[Line] = [[]]
     targets = []
-    for kind in KINDS:
+    for kind in kinds:
         if length(lines[-1]) + len(kind.value) > width:
             lines.append([])
         start = length(lines[-1])
@@ -247,9 +263,7 @@ def _tab_row(chosen: Kind, choose: Callable[[Kind], None], width: int) -> Displa
 
 
 def _reading(shown: LayerMap, cursor: Place) -> str:
-    value = shown.values[cursor[0]][cursor[1]]
-    told = "…" if value is None else shown.figure(value)
-    return f"{shown.name(cursor)}: {'off' if cursor in shown.off else told}"
+    return f"{shown.name(cursor)}: {'off' if cursor in shown.off else shown.reading(cursor)}"
 
 
 def _window(size: int, room: int, cursor: int) -> range:

@@ -10,7 +10,8 @@ from lmtui.ui.actions import Outcome
 from lmtui.ui.context import AppContext
 from lmtui.ui.controller import Controller
 from lmtui.ui.inspect.attention import AttentionPanel
-from lmtui.ui.inspect.circuits import KINDS, HeadsPanel, Kind, MapState, PatchingPanel
+from lmtui.ui.inspect.averages import TaskHeadsPanel, TaskLensPanel, TaskPatchingPanel
+from lmtui.ui.inspect.circuits import HeadsPanel, Kind, MapPanel, MapState, PatchingPanel
 from lmtui.ui.inspect.panel import Inputs, Panel
 from lmtui.ui.inspect.panels import FillMaskPanel, LensPanel, ModelPanel, TokensPanel, VectorsPanel
 from lmtui.ui.messages import CurrentSession, InspectTokens, ScreenMessage
@@ -33,6 +34,12 @@ class InspectController(Controller[InspectView]):
         others = (TokensPanel, VectorsPanel, LensPanel, FillMaskPanel, ModelPanel)
         panels = (self._attention, self._heads, self._patching, *(kind(*shared) for kind in others))
         self._panels: dict[InspectView, Panel[Any]] = {each.VIEW: each for each in panels}
+        averages = (
+            TaskLensPanel(*shared),
+            TaskHeadsPanel(*shared, maps),
+            TaskPatchingPanel(*shared, maps),
+        )
+        self._averages: dict[InspectView, Panel[Any]] = {each.VIEW: each for each in averages}
         self.panel.open()
         self._follow_prompt()
         self._is_up = False
@@ -42,11 +49,26 @@ class InspectController(Controller[InspectView]):
     @property
     def panel(self) -> Panel[Any]:
         """The open view's controller."""
-        return self._panels[self.view]
+        return self._panel_of(self.view)
 
     @property
-    def map_panel(self) -> HeadsPanel | PatchingPanel:
-        return self._patching if self.view is InspectView.PATCHING else self._heads
+    def map_panel(self) -> MapPanel[Any, Any]:
+        return self._map_of(self.view)
+
+    def _panel_of(self, view: InspectView) -> Panel[Any]:
+        is_average = self.inputs.is_task and view in self._averages
+        return self._averages[view] if is_average else self._panels[view]
+
+    def _map_of(self, view: InspectView) -> MapPanel[Any, Any]:
+        panel = self._panel_of(view if view in MAPS else InspectView.HEADS)
+        assert isinstance(panel, MapPanel)
+        return panel
+
+    def toggle_task(self) -> None:
+        """Turns Lens and Circuits from their texts to the workbench's task, or back."""
+        self.inputs.is_task = not self.inputs.is_task
+        self.map_panel.forget_answers()
+        self.open_view(self.view if self.view in self._averages else InspectView.HEADS)
 
     @property
     def state(self) -> str:
@@ -57,6 +79,7 @@ class InspectController(Controller[InspectView]):
         if not isinstance(message, InspectTokens):
             return super().receive(message)
         self._follow_prompt()
+        self.inputs.is_task = False
         self.inputs.ids, self.inputs.vocabulary = message.ids, message.vocabulary
         self.open_view(InspectView.ATTENTION)
         self.app.focus_pane("main")
@@ -68,30 +91,28 @@ class InspectController(Controller[InspectView]):
 
     def open_view(self, view: InspectView) -> None:
         self._drop_results()
-        self._panels[view].open()
+        self._panel_of(view).open()
         super().open_view(view)
 
     def next_detail(self) -> None:
         if self.view in MAPS:
-            self.show_map(KINDS[(KINDS.index(self.map_panel.kind) + 1) % len(KINDS)])
+            kinds = self.map_panel.KINDS
+            self.show_map(kinds[(kinds.index(self.map_panel.kind) + 1) % len(kinds)])
         else:
             self.panel.next_detail()
 
     def show_map(self, kind: Kind) -> None:
-        """Opens one of the maps of Circuits. Those of the heads are all measured together."""
-        if isinstance(kind, Measure):
-            self._heads.choose_kind(kind)
-            if self.view is not InspectView.HEADS:
-                self.open_view(InspectView.HEADS)
-        else:
-            self._patching.choose_kind(kind)
-            self.open_view(InspectView.PATCHING)
+        """Opens one of the maps of Circuits. A text's maps of the heads are measured together."""
+        view = InspectView.HEADS if isinstance(kind, Measure) else InspectView.PATCHING
+        self._map_of(view).choose_kind(kind)
+        if self.panel is not self._heads or view is not InspectView.HEADS:
+            self.open_view(view)
 
     def open_head(self) -> None:
         """Shows the attention of the head under a map's cursor, on that map's text."""
         self._attention.layer, self._attention.head = self.map_panel.head()
-        text = self.panel.text
-        is_pair = self.view is InspectView.PATCHING
+        text = self.panel.found[0].prompt if self.inputs.is_task else self.panel.text
+        is_pair = self.panel is self._patching
         self._attention.set_text(text.strip().splitlines()[0] if is_pair else text)
         self.inputs.ids = None
         self.open_view(InspectView.ATTENTION)
@@ -99,12 +120,14 @@ class InspectController(Controller[InspectView]):
     def wake(self, delay: float = 0.0) -> None:
         self._is_up = True
         self._follow_prompt()
-        self.work.start(partial(_measure, self.panel, self.context), delay)
+        subject = self.panel.subject
+        if subject is None or subject != self.work.label:
+            self.work.start(partial(_measure, self.panel, self.context), delay, subject)
 
     def leave(self) -> None:
         """Stops work on a map, which is made again when the screen comes back."""
         self._is_up = False
-        if self.view in MAPS:
+        if self.view in MAPS or self.inputs.is_task:
             self.work.cancel()
 
     def edited(self, text: str) -> None:
@@ -141,7 +164,7 @@ class InspectController(Controller[InspectView]):
 
     def _drop_results(self) -> None:
         self.work.cancel()
-        for panel in self._panels.values():
+        for panel in (*self._panels.values(), *self._averages.values()):
             panel.found = []
 
 

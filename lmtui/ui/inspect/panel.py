@@ -35,6 +35,8 @@ class Inputs:
         """A session's tokens, which Attention and Lens show in place of their text."""
         self.vocabulary = ""
         """That of `ids`."""
+        self.is_task = False
+        """Whether Lens and Circuits average over the workbench's task, in place of their text."""
 
 
 class Panel(Generic[Found]):
@@ -77,6 +79,11 @@ class Panel(Generic[Found]):
     def invitation(self) -> str:
         """What the view offers to run, while it waits to be asked."""
         return ""
+
+    @property
+    def subject(self) -> object:
+        """What it measures, if a measurement of the same that is under way should go on."""
+        return None
 
     @property
     def results(self) -> list[Result]:

@@ -79,7 +79,7 @@ class InspectScreen(BaseScreen):
         if self.focused is self.field:
             return f"tab to choose the {', '.join(keys)}"
         moves = (" ".join([*map(key_of, _MOVES[name]), name]) for name in keys)
-        return "   ".join([*moves, "esc edit the text"])
+        return "   ".join([*moves, "esc edit the text"] if self.field.display else moves)
 
 
 SCREEN = InspectScreen

@@ -2,6 +2,7 @@
 
 import pytest
 from driving import using
+from head_hooks import word_task
 from msgspec import structs
 from random_models import causal_checkpoint
 from support import CAT
@@ -68,8 +69,8 @@ async def test_the_cursor_steps_over_a_layer_with_no_heads(tmp_path):
 async def test_a_gap_within_rounding_is_warned_of_and_not_drawn(fake_raw):
     async with using(fake_raw) as user:
         await open_map(user, InspectView.PATCHING, "sat on the\nsat it the")
-        assert "! The two texts' logit differences are equal within rounding" in user.screen
-        assert user.screen.count("are equal within") == 1
+        assert "! The two texts' logit differences are only 0.0" in user.screen
+        assert user.screen.count("are only") == 1 and "How the logit difference" in user.screen
         assert "fake-raw on llama.cpp Q8_0" in user.screen
         user.own.panel.found = [
             structs.replace(user.own.panel.found[0], clean=2, corrupt=0, heads=[[0.2, 0], [1, 0]])
@@ -77,3 +78,26 @@ async def test_a_gap_within_rounding_is_warned_of_and_not_drawn(fake_raw):
         await user.draw()
         assert "+50%" in user.screen and "+10%" not in user.screen
         assert "· is within rounding, 15%" in user.screen
+
+
+async def test_the_maps_and_the_lens_average_over_the_workbenchs_task(fake_raw):
+    async with using(fake_raw) as user:
+        user.app.controller_of("fewshot").document.edit(word_task())
+        await open_map(user, InspectView.HEADS, CAT)
+        await user.press("t")
+        await user.until("words · 0 shots · 12 rows")
+        await user.press("ctrl+g", "ctrl+g")
+        await user.rest()
+        shown = user.own.panel.found[0]
+        assert shown.mean and "1.1: " in user.screen and "±" in user.screen
+        await user.press("space")
+        await user.until("Heads have gone off or on")
+        (head,) = user.app.context.applied.intervention.ablated
+        assert head.over == shown.means_over and user.own.panel.found[0] is shown
+        await user.press("ctrl+r")
+        await user.rest()
+        assert "at the mean" in user.own.panel.found[0].engine
+        user.own.open_view(InspectView.LENS)
+        await user.until("leads")
+        await user.press("t")
+        await user.until("Logit lens")

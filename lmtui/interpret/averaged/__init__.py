@@ -1,0 +1,1 @@
+"""Heads, patching and the lens, averaged over the rows of a task."""
