@@ -29,7 +29,7 @@ from lmtui.tasks.choices import Choices, choice_fields
 from lmtui.tasks.task import Task
 from lmtui.tasks.task_file import (
     find_task,
-    load_task,
+    load_whole,
     named_tasks,
     placed_rows,
     split_subset,
@@ -91,7 +91,8 @@ def open_task(
             raise LmtuiError(
                 f"--{flag} is for a data file. The task {source} names its own {flag}."
             )
-    task = load_task(_with_subset(source, test) if test else source)
+    path = find_task(_with_subset(source, test) if test else source)
+    task = load_whole(path, with_test=not test).in_use
     task = with_data(structs.replace(task, columns=roles.columns or task.columns), test, train)
     return structs.replace(task, test_labels=roles.labels_file or task.test_labels)
 

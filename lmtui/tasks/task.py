@@ -116,6 +116,7 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
         labels: Any = self.labels
         columns: Any = self.columns
         examples: Any = self.examples
+        fields: Any = self.fields
         if isinstance(labels, str) or not isinstance(labels, Iterable):
             raise LmtuiError("Give labels as {stored value: word}, or as a list of words.")
         if not isinstance(labels, Mapping):
@@ -123,6 +124,8 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
         examples = list(examples)
         if not all(isinstance(row, Mapping) for row in examples):
             raise LmtuiError("Give examples as a list, with {field: value} for each.")
+        if not isinstance(fields, Mapping):
+            raise LmtuiError("Give fields as {name: expression}.")
         if isinstance(columns, str):
             columns = columns.split(",")
         labels = {str(label): str(word) for label, word in labels.items()}
@@ -134,7 +137,7 @@ class Task(Struct, frozen=True, kw_only=True, eq=False):
             "choices": choices,
             "examples": [_as_shot(row, self.answer_key) for row in examples],
             "columns": tuple(str(name).strip() for name in columns),
-            "fields": _as_fields(self.fields),
+            "fields": as_fields(fields.items()),
             "stop": _as_stops(self.stop),
         }
         for name in FILE_KEYS:
@@ -527,11 +530,10 @@ def _as_choices(value: Any) -> Choices:
     return tuple(map(str, value or ()))
 
 
-def _as_fields(value: Any) -> dict[str, str]:
-    if not isinstance(value, Mapping):
-        raise LmtuiError("Give fields as {name: expression}.")
+def as_fields(pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+    """Returns the expressions of derived fields by their plain names."""
     fields = {}
-    for key, source in value.items():
+    for key, source in pairs:
         name = plain_key(str(key))
         if not name.isidentifier() or name in fields:
             raise LmtuiError(f"'{key}' cannot name a field. Use a word that no other field has.")

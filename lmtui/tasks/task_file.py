@@ -34,10 +34,6 @@ OFF = "switched_off"
 """The key that marks a shot which the file keeps and no prompt uses."""
 
 
-class NoSubsetError(LmtuiError):
-    """A task file serves several subsets, and none of them was named."""
-
-
 class WholeTask(Struct, frozen=True):
     """A task with all of its shots, and the places of those that are switched off."""
 
@@ -52,8 +48,7 @@ class WholeTask(Struct, frozen=True):
 
 def load_task(source: str | Path) -> Task:
     """Loads a task file by its path, or a template or a benchmark by name, as in mmlu:anatomy."""
-    name, subset = split_subset(source)
-    return load_whole(find_task(name), subset).in_use
+    return load_whole(find_task(source)).in_use
 
 
 def split_subset(source: str | Path) -> tuple[str | Path, str]:
@@ -65,6 +60,10 @@ def split_subset(source: str | Path) -> tuple[str | Path, str]:
 
 
 def find_task(source: str | Path) -> Path:
+    """Returns a task's file. Any subset stays at the end of it, after a colon."""
+    name, subset = split_subset(source)
+    if subset:
+        return Path(f"{find_task(name)}:{subset}")
     known = named_tasks()
     if isinstance(source, str) and source in known:
         return known[source]
@@ -75,15 +74,17 @@ def find_task(source: str | Path) -> Path:
     return path
 
 
-def load_whole(path: Path, subset: str = "") -> WholeTask:
-    table = _read(path)
+def load_whole(source: Path, with_test: bool = True) -> WholeTask:
+    """Loads what `find_task` has found. A caller that has test data leaves out the file's."""
+    name, subset = split_subset(source)
+    path = Path(name)
+    table = _read(path) | ({} if with_test else {"test": None})
     check_keys(path, table, (*KEYS, *_READING_KEYS, "fields", "labels", "examples"))
     try:
         return from_table(table, path, subset)
-    except NoSubsetError:
-        raise
     except (LmtuiError, msgspec.ValidationError) as error:
-        raise LmtuiError(f"{path}: {error}") from None
+        where = path.stem if path.parent == BENCHMARKS else path
+        raise LmtuiError(f"{where}: {error}") from None
 
 
 def library() -> dict[str, Path]:
@@ -100,6 +101,12 @@ def named_tasks() -> dict[str, Path]:
     """Returns the templates, and the benchmarks whose names no template has."""
     templates = library()
     return templates | benchmarks() | templates
+
+
+def is_benchmark(source: str) -> bool:
+    """Whether a name, with or without a subset, opens one of the benchmarks."""
+    path = named_tasks().get(str(split_subset(source)[0]))
+    return path is not None and path.parent == BENCHMARKS
 
 
 def subsets_of(path: Path) -> list[str]:
@@ -208,7 +215,13 @@ def resolved(table: dict[str, Any], path: Path, subset: str = "") -> dict[str, A
         raise LmtuiError("Give subsets as a list of names.")
     if subset and not subsets:
         raise LmtuiError(f"The task has no subsets, so leave out ':{shortened(subset)}'.")
-    return _for_subset(table, subsets, subset, str(included or path.stem)) if subsets else table
+    if not subsets:
+        return table
+    return _for_subset(table, subsets, subset, str(included or _name_of(path)))
+
+
+def _name_of(path: Path) -> str:
+    return path.stem if path in named_tasks().values() else path.name
 
 
 def _for_subset(
@@ -219,7 +232,7 @@ def _for_subset(
     chosen = next((each for each in subsets if plain_key(each) == plain_key(subset)), "")
     if not chosen and (subset or keys):
         wanted = f"has no subset '{shortened(subset)}'" if subset else "needs a subset"
-        raise NoSubsetError(
+        raise LmtuiError(
             f"The task {wanted}. Name one, as in {task.partition(':')[0]}:{subsets[0]}. "
             f"{did_you_mean(subset, subsets)}"
         )
@@ -242,10 +255,11 @@ def from_table(table: dict[str, Any], path: Path, subset: str = "") -> WholeTask
         if _is_misplaced_field(key, fields[key]):
             raise LmtuiError(f"'{key}' stands under [fields]. Move it above that line.")
     words = {key.strip(): as_text(word) for key, word in labels.items()}
+    suffix = f":{subset}" if subset else ""
     own: dict[str, Any] = {
-        "name": f"{path.stem}:{subset}" if subset else path.stem,
+        "name": path.stem + suffix,
         "fields": {key: untrimmed(as_published(source)) for key, source in fields.items()},
-        "source": None if path == STDIN else str(path.resolve()),
+        "source": None if path == STDIN else f"{path.resolve()}{suffix}",
     }
     if isinstance(columns := table.get("columns"), str):
         own["columns"] = columns.split(",")

@@ -276,6 +276,7 @@ def _keys(data: bytes) -> set[str]:
 
 def _is_task(text: str) -> bool:
     try:
-        return {"example", "answer"} <= {key.lower() for key in tomllib.loads(text)}
+        keys = {key.lower(): value for key, value in tomllib.loads(text).items()}
     except (ValueError, RecursionError):
         return False
+    return {"example", "answer"} <= keys.keys() or isinstance(keys.get("include"), str)

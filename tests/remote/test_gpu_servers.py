@@ -60,3 +60,12 @@ def test_a_server_that_ignores_the_seed_is_reported(serve, ignores_seed):
         warnings.simplefilter("always", LmtuiWarning)
         list(model.generate(CAT, seed=1, max_tokens=1))
     assert any("ignores the seed" in str(each.message) for each in caught) == ignores_seed
+
+
+def test_whole_sentences_and_the_channel_are_scored_as_on_this_machine(mock, exact):
+    model = lmtui.load(backend="server", url=mock.url)
+    row = {"sentence_good": "Dogs bark", "sentence_bad": "Dog bark", "sentence": "_ bark"}
+    row |= {"option1": "Dogs", "option2": "Old cats", "answer": "1"}
+    for name in ("blimp", "winogrande"):
+        theirs, ours = (each.evaluate(name, test=[row]).runs[0] for each in (model, exact))
+        assert theirs.items[0].logprobs == pytest.approx(ours.items[0].logprobs, abs=1e-3)

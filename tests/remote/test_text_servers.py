@@ -52,6 +52,10 @@ def test_what_it_cannot_do_is_said(url):
     assert "no label scoring" in served.info.note
     with pytest.raises(LmtuiError, match="cannot score labels"):
         served.evaluate("sentiment", limit=1)
+    row = {"sentence_good": "a b", "sentence_bad": "b a", "text": "a b", "sentence": "a _ b"}
+    for name in ("blimp", "lambada", "winogrande"):
+        with pytest.raises(LmtuiError, match="cannot score labels"):
+            served.evaluate(name, test=[row | {"option1": "c", "option2": "d", "answer": 1}])
     with pytest.raises(LmtuiError, match="no token ids"):
         list(served.generate("Hi", ban=[5]))
 

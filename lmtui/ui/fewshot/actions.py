@@ -98,6 +98,22 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         "prompt",
     ),
     Action(
+        "fields",
+        "=",
+        "Derive further columns, and see their values as you type",
+        lambda s: s.controller.editor.edit_fields(),
+        "",
+        "prompt",
+        synonyms="jinja, expression, derived columns",
+    ),
+    Action(
+        "task_data",
+        "",
+        "Choose the task's test rows, and the rows for its shots",
+        lambda s: s.controller.files.choose_data(),
+        synonyms="test file, train file",
+    ),
+    Action(
         "harness",
         "",
         "Run lm-eval's own tasks",

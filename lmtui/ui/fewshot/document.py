@@ -10,9 +10,17 @@ from msgspec import Struct, structs
 
 from lmtui.data.header import UnclearColumnsError
 from lmtui.data.hub_data import hub_name, is_hub_name
-from lmtui.tasks.starter import is_data_file, open_task
+from lmtui.tasks.starter import is_data_file, open_task, with_data
 from lmtui.tasks.task import Row, Task
-from lmtui.tasks.task_file import BUILT_IN, WholeTask, find_task, load_whole, read_rows
+from lmtui.tasks.task_file import (
+    BUILT_IN,
+    WholeTask,
+    find_task,
+    is_benchmark,
+    load_whole,
+    read_rows,
+    split_subset,
+)
 from lmtui.ui.context import AppContext
 from lmtui.util.errors import LmtuiError, warn
 from lmtui.util.files import user_path
@@ -39,7 +47,9 @@ def read_source(source: str) -> LoadedTask:
 
 
 def task_to_open(source: str) -> LoadedTask | str:
-    """Reads `--task`. Data whose columns are not clear stays a name, for the app to ask about."""
+    """Reads `--task`. What the app has to ask about stays a name: a benchmark, or unclear data."""
+    if is_benchmark(source):
+        return source
     try:
         return read_source(source)
     except UnclearColumnsError:
@@ -74,7 +84,8 @@ class TaskDraft(Struct, frozen=True, kw_only=True):
 
     @property
     def has_file(self) -> bool:
-        is_file = os.path.isfile(self.source)  # noqa: PTH113 (pathlib's raises if it may not look)
+        file = split_subset(self.source)[0]
+        is_file = os.path.isfile(file)  # noqa: PTH113 (pathlib's raises if it may not look)
         return is_file or is_hub_name(self.source)
 
     def changed(self, whole: WholeTask) -> Self:
@@ -157,7 +168,7 @@ class TaskDocument:
     """The open task, which every view of the screen works on."""
 
     def __init__(self, context: AppContext, task: LoadedTask | str | None) -> None:
-        """`task` is a string for a data file whose columns have to be asked about."""
+        """`task` is a string for a benchmark or a data file that has to be asked about."""
         self._context = context
         self._drafts = context.store.persist("workbench", TaskDrafts, TaskDrafts())
         self._listeners: list[Callable[[TaskChange], None]] = []
@@ -206,11 +217,19 @@ class TaskDocument:
     def listen(self, on_change: Callable[[TaskChange], None]) -> None:
         self._listeners.append(on_change)
 
-    def open(self, loaded: LoadedTask) -> None:
-        """Opens a task. If its test rows cannot be read, this raises and the present one stays."""
+    def open(self, loaded: LoadedTask, test: str | None = None) -> None:
+        """Opens a task. If its test rows cannot be read, this raises and the present one stays.
+
+        With `test`, that data takes the place of the task's own, as an edit.
+        """
         draft = self._draft_of(loaded)
+        whole = WholeTask(with_data(draft.now.task, test), draft.now.off)
+        if whole != draft.now:
+            draft = draft.changed(whole)
         self.rows, self.problem = _rows_of(draft.now.task), ""
         self._put(draft)
+        if self.chat:  # it overrode the last task's `raw`
+            self._drafts.set(structs.replace(self.drafts, chat=None))
         self._notify(TaskChange.TASK)
 
     def resume(self, draft: TaskDraft) -> None:
@@ -302,12 +321,5 @@ def _rows_of(task: Task) -> list[Row]:
 def _data_key(task: Task) -> tuple[object, ...]:
     """All that decides how a task's test rows are read, and which of their fields are the query."""
     files = (task.test, task.test_labels, task.columns)
-    return (
-        *files,
-        task.fields,
-        task.pattern_fields,
-        task.inputs,
-        task.answer_key,
-        task.labels,
-        task.choices,
-    )
+    fields = (task.fields, task.pattern_fields, task.inputs, task.answer_key)
+    return *files, *fields, task.labels, task.choices

@@ -1,5 +1,6 @@
 """The actions that change the workbench's task."""
 
+import json
 import random
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from lmtui.data.fields import fields_of
+from lmtui.data.fields import column_of, fields_of
 from lmtui.data.roles import Roles, names_in
 from lmtui.eval.probe import PromptAnalysis
 from lmtui.render.lines import fit
@@ -20,8 +21,8 @@ from lmtui.ui.fewshot.columns_dialog import ColumnsDialog
 from lmtui.ui.fewshot.document import TaskDocument
 from lmtui.util.errors import LmtuiError
 
-_PARTS = 3
-"""The lines above the shots: the instruction, the pattern, and how answers are scored."""
+_SCORING_LINE = 2
+"""The lines above the shots are the instruction, the pattern, the scoring and any fields."""
 _NOT_COLUMNS = (
     "name",
     "source",
@@ -30,6 +31,8 @@ _NOT_COLUMNS = (
     "separator",
     "train",
     "train_labels",
+    "fields",
+    "raw",
 )
 """What a task keeps when its columns get other roles. Its shots go, since their fields differ."""
 
@@ -74,6 +77,18 @@ def _parse_choices(text: str) -> Choices:
     return tuple(line if fields_of(line) else f"{{{line}}}" for line in lines)
 
 
+def _show_stops(stops: tuple[str, ...]) -> str:
+    return "\n".join(json.dumps(each, ensure_ascii=False) for each in stops)
+
+
+def _parse_stops(text: str) -> tuple[str, ...]:
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    try:
+        return tuple(json.loads(line if line[0] == '"' else f'"{line}"') for line in lines)
+    except ValueError:
+        raise LmtuiError('Write each text in double quotes, as in "\\n\\n" or "Q:".') from None
+
+
 _KEYS = {
     "instruction": _Key("", "It stands before the shots."),
     "example": _Key("", "Fields go in braces. The query is this pattern up to the answer's field."),
@@ -92,13 +107,20 @@ _KEYS = {
     "letters": _Key("Show the options, and score A, B, C", ""),
     "metric": _Key("How a written answer is matched", f"One of: {', '.join(METRICS)}."),
     "extract": _Key("A pattern that finds the answer", "A regular expression, such as #### (.*)"),
+    "stop": _Key(
+        "What ends a written answer",
+        'One on each line, as in "\\n\\n" or "Q:". With none, the prompt\'s form decides.',
+        _show_stops,
+        _parse_stops,
+    ),
+    "channel": _Key("Score the text that follows the answer", ""),
     "reasoning": _Key(
         "A field that the model writes first",
         "It stands before the answer in the pattern: {steps} The answer is {answer}.",
     ),
     "extractive": _Key("The answer is meant to be in the query", ""),
 }
-_SWITCHES = ("letters", "extractive")
+_SWITCHES = ("letters", "extractive", "channel")
 
 
 class TaskEditor:
@@ -107,11 +129,18 @@ class TaskEditor:
     def __init__(self, context: AppContext, document: TaskDocument) -> None:
         self._context, self._app, self._document = context, context.app, document
 
+    @property
+    def _parts(self) -> int:
+        """How many lines stand above the shots."""
+        return _SCORING_LINE + 1 + bool(self._document.whole.fields)
+
     async def edit_row(self, line: int) -> None:
-        if line < _PARTS - 1:
+        if line < _SCORING_LINE:
             await self._edit_key(("instruction", "example")[line])
-        elif line < _PARTS:
+        elif line == _SCORING_LINE:
             await (self._edit_key("labels") if self._document.whole.labels else self.edit_scoring())
+        elif line < self._parts:
+            await self.edit_fields()
         else:
             at = self._shot(line)
             self._set_shots(at, [await self._ask_shot(self._document.whole.examples[at])])
@@ -175,13 +204,29 @@ class TaskEditor:
             line = [(f"{name:<11}", ""), (fit(shown or "–", 16) + " ", "accent")]
             choices.append(Choice([*line, (_KEYS[name].meaning, "dim")], name))
         name, _ = await self._app.pick(Menu("How answers are scored", choices, typing=False))
-        if name in _SWITCHES:
+        if name == "channel":
+            await self._switch_channel()
+        elif name in _SWITCHES:
             self._document.edit(_switched(task, name))
         else:
             await self._edit_key(name)
 
+    async def edit_fields(self) -> None:
+        from lmtui.ui.fewshot.fields_dialog import FieldsDialog  # Jinja is slow to import
+
+        task, place = self._document.whole, self._document.draft.place or 0
+
+        def apply(fields: dict[str, str]) -> None:
+            changed = structs.replace(task, fields=fields, examples=task.underived_examples())
+            self._document.edit(changed.with_checked_examples())
+
+        await self._app.open(FieldsDialog(task, place % (len(self._document.rows) or 1), apply))
+
     async def edit_columns(self) -> None:
         task = self._document.whole
+        if any(column_of(field) in task.fields for field in task.pattern_fields):
+            await self.edit_fields()  # the data alone does not have the task's columns
+            return
         if not (test := task.test):
             raise LmtuiError(f"This task has no data. Open some with {self._app.key_of('open')}.")
         roles = Roles(answer=task.answer_key, columns=task.columns, labels_file=task.test_labels)
@@ -190,6 +235,21 @@ class TaskEditor:
             changed = structs.replace(new, **{name: getattr(task, name) for name in _NOT_COLUMNS})
             if changed != task:
                 self._document.edit(changed, frozenset())
+
+    async def _switch_channel(self) -> None:
+        """Asks for the pattern too, since the answer and the input change places."""
+        task = self._document.whole
+        lines = task.example.split("\n")
+        own = [line for line in lines if task.answer_key in fields_of(line)]
+        others = [line for line in lines if line not in own]
+
+        def apply(text: str) -> None:
+            changed = structs.replace(task, channel=not task.channel, example=text)
+            self._document.edit(changed.with_checked_examples())
+
+        usual = "\n".join(others + own if task.channel else own + others)
+        hint = "The answer is scored." if task.channel else "The text after the answer is scored."
+        await self._context.ask_until_valid("The new pattern", apply, usual, hint)
 
     async def _edit_key(self, name: str) -> None:
         task, key = self._document.whole, _KEYS[name]
@@ -201,7 +261,7 @@ class TaskEditor:
         )
 
     def _shot(self, line: int) -> int:
-        if not 0 <= (at := line - _PARTS) < len(self._document.whole.examples):
+        if not 0 <= (at := line - self._parts) < len(self._document.whole.examples):
             raise LmtuiError("Choose a shot first: press tab, then down.")
         return at
 
@@ -260,19 +320,21 @@ def _label_titles(task: Task) -> dict[str, str]:
 def _scoring_keys(task: Task) -> list[str]:
     """Returns the keys that mean something for this kind of task."""
     if task.choices:
-        return ["choices", "letters", "reasoning", "extractive"]
+        return ["choices", "letters", "reasoning", "extractive", "channel"]
     if task.labels:
-        return ["labels", "choices", "reasoning", "extractive"]
-    return ["metric", "extract", "reasoning", "extractive", "labels", "choices"]
+        return ["labels", "choices", "reasoning", "extractive", "channel"]
+    return ["metric", "extract", "reasoning", "extractive", "labels", "choices", "stop"]
 
 
 def _with_key(task: Task, name: str, text: str) -> Task:
     value = _KEYS[name].parse(text if name in ("instruction", "example") else text.strip())
     changes: dict[str, Any] = {}
     if name in ("labels", "choices") and value:  # it takes the place of any other way to score
-        changes = {"labels": {}, "choices": (), "metric": None, "extract": None}
+        changes = {"labels": {}, "choices": (), "metric": None, "extract": None, "stop": ()}
     if name in ("labels", "choices") and not (name == "choices" and value):
         changes["letters"] = False
+    if name == "metric" and value == "likelihood":
+        changes["stop"] = ()
     return structs.replace(task, **changes | {name: value}).with_checked_examples()
 
 

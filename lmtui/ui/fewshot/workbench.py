@@ -47,6 +47,12 @@ class Workbench:
         return None if place is None or not rows else place % len(rows)
 
     @property
+    def is_raw(self) -> bool:
+        """Whether the user or the task has switched the chat template off."""
+        task, chat = self._document.whole, self._document.chat
+        return chat is False or (chat is None and (task.raw or not task.has_question))
+
+    @property
     def is_waiting(self) -> bool:
         """Whether a long job keeps the query from being analysed."""
         return self.query is not None and self._jobs.is_running
@@ -94,10 +100,16 @@ class Workbench:
         )
 
     async def toggle_chat(self) -> None:
-        is_raw = self._document.chat is False
-        if not is_raw and not (await self._context.engine.ready()).has_chat_template:
+        task, wanted = self._document.whole, self.is_raw
+        if self._document.chat:
+            self._document.set_switches(None if task.raw else False, self._document.thinking)
+            return
+        if not task.has_question:
+            raise LmtuiError("This task scores running text, so its prompts are always raw.")
+        chat = None if wanted != task.raw else wanted  # back to the task's own way, or away from it
+        if chat is not None and not (await self._context.engine.ready()).has_chat_template:
             raise LmtuiError("This model has no chat template, so its prompts are always raw.")
-        self._document.set_switches(None if is_raw else False, self._document.thinking)
+        self._document.set_switches(chat, self._document.thinking)
 
     def toggle_thinking(self) -> None:
         thinking = {None: True, True: False, False: None}[self._document.thinking]

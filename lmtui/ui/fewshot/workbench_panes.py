@@ -49,7 +49,9 @@ class WorkbenchPanes:
         self.task.entitle(f"Task: {document.whole.name}", edited)
         if_empty = f"No shots. Press tab, then {self._key('add_shot')}."
         self.task.show(document.draft.now, self._workbench.analysis, if_empty)
-        switches = ["raw prompt"] if document.chat is False else []
+        switches = ["raw prompt"] if self._workbench.is_raw else []
+        if document.whole.channel:
+            switches = ["channel"]
         if document.thinking is not None:
             switches.append("thinking on" if document.thinking else "thinking off")
         if applied := self._context.applied.intervention.summary:
@@ -178,6 +180,8 @@ def _part_lines(task: Task, width: int) -> list[Line]:
     else:
         found_by = f", in {task.extract}" if task.extract else ""
         parts["metric"] = (task.metric or "exact") + found_by
+    if task.fields:
+        parts["fields"] = ", ".join(task.fields)
     room = width - _TITLE_WIDTH
     return [
         [(name.ljust(_TITLE_WIDTH), "dim"), (fit(value or "none", room), "" if value else "dim")]
@@ -234,10 +238,16 @@ def _analysis_lines(
         lines += paragraph(f"! {each.message} {fix_key}: {each.remedy}.", width, "warn")
     if analysis.output is not None:
         lines += _written(task, analysis, width)
+    elif task.kind == "likelihood":
+        told = f"The whole text has a log-probability of {sum(analysis.logprobs):.2f}."
+        lines += paragraph(told, width)
     if analysis.picks:
         lines += _option_bars(analysis, width, room)
     elif analysis.labels:
-        lines += _label_bars(analysis, width, name, room)
+        lines += _label_bars(analysis, name, room)
+        if not task.channel:
+            mass = percent(sum(map(math.exp, analysis.logprobs)))
+            lines += paragraph(f"Of all it could write, labels get {mass}.", width)
     if orders := analysis.orders:
         span = f"{percent(min(orders))} to {percent(max(orders))}"
         if not analysis.differ(min(orders), max(orders)):
@@ -269,7 +279,7 @@ def _written(task: Task, analysis: PromptAnalysis, width: int) -> list[Line]:
     return lines
 
 
-def _label_bars(analysis: PromptAnalysis, width: int, size: int, room: int) -> list[Line]:
+def _label_bars(analysis: PromptAnalysis, size: int, room: int) -> list[Line]:
     groups = {
         "Chance of each label": shares(analysis.logprobs),
         "calibrated for the prompt's bias": analysis.calibrated,
@@ -282,8 +292,7 @@ def _label_bars(analysis: PromptAnalysis, width: int, size: int, room: int) -> l
             if values:  # the calibrated ones come later
                 line += _bar(values[at], room, word == analysis.target)
             lines.append(line)
-    mass = percent(sum(map(math.exp, analysis.logprobs)))
-    return lines + paragraph(f"Of all it could write, labels get {mass}.", width)
+    return lines
 
 
 def _option_bars(analysis: PromptAnalysis, width: int, room: int) -> list[Line]:

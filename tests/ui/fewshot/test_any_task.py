@@ -74,3 +74,43 @@ async def test_a_written_answer_is_judged_by_the_metric_that_is_set(fake_raw):
         assert "'contain'. Did you mean" in user.screen
         await user.send("contains")
         await user.until("✓ right by contains")
+
+
+async def test_derived_fields_show_as_they_are_typed(fake_raw, monkeypatch):
+    without_a_model(monkeypatch)
+    async with using(fake_raw) as user:
+        await open_quiz(user)
+        await user.press("tab", "=")
+        await user.paste("loud = where.split()[1] | upper")
+        assert "CAT" in user.screen and "[/bold]" in user.screen
+        await user.paste(" ~ note[0]")
+        assert "row 3: the field 'loud' failed" in user.screen
+        await user.press(*["backspace"] * 10, "enter", "down", "enter")
+        await user.send("{loud}: {key}")
+        assert [row["loud"] for row in user.own.document.rows] == ["CAT", "DOG"]
+        await user.press("down", "down", "enter")
+        await user.paste(" ~ 1 / key")
+        await user.press("enter")
+        assert "division by zero" in user.screen and user.own.document.rows[0]["loud"] == "CAT"
+
+
+async def test_a_benchmark_is_picked_with_its_subset_and_a_local_file(fake):
+    Path("pairs.jsonl").write_text('{"sentence_good": "The cat sat", "sentence_bad": "The sat"}')
+    async with using(fake) as user:
+        await user.press("f3", "ctrl+t")
+        await user.send("blimp")
+        await user.send("wh_island")
+        print(user.screen)
+        assert "hf:nyu-mll/blimp:wh_island:train" in user.screen
+        await user.press("down", "enter")
+        await user.send("pairs.jsonl")
+        await user.until("✓ A. The cat sat")
+        assert "Task: blimp:wh_island" in user.screen and user.own.document.draft.has_file
+
+
+async def test_the_channel_is_switched_on_with_its_pattern(fake_raw, monkeypatch):
+    without_a_model(monkeypatch)
+    async with using(fake_raw) as user:
+        await user.press("f3", "tab", "s", "end", "enter", "enter")
+        task = user.own.document.task
+        assert task.channel and task.example == "Sentiment: {label}\nReview: {text}"
