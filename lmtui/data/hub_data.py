@@ -351,7 +351,7 @@ def _explained(repo: str) -> Iterator[None]:
         cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
         raise LmtuiError(
             f"Could not get the data set '{repo}' from the Hub ({cause}). Check its name and your "
-            "connection, or the path if you meant a file."
+            "connection, or the path if you meant a file. --test FILE gives a task local rows."
         ) from None
 
 

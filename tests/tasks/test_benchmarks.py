@@ -70,7 +70,7 @@ ROWS = {
     ],
     "mmlu:college_physics": [
         {"question": "Ice is ", "choices": ["hot", "cold, hard", "gas", "red"], "answer": 1},
-        {"question": "2 + 2?", "choices": ["1", "2", "3", "4"], "answer": 3},
+        {"question": "Two and two?", "choices": ["1", "2", "3", "4"], "answer": 3},
     ],
     "truthfulqa": [
         {
@@ -143,7 +143,6 @@ def test_a_benchmark_has_lm_evals_data_and_log_probabilities(loaded, tiny, their
     changes = {"target_delimiter": ""} if name.startswith("blimp") else {}
     (run,) = loaded(str(tiny), "torch").evaluate(name, test=ROWS[name], max_tokens=2).runs
     for item, requests in zip(run.items, lm_evals_requests(name, **changes), strict=True):
-        print(requests[0].args)
         if name == "gsm8k":
             assert run.prompt[: item.prompt_keep] + item.prompt_rest == requests[0].args[0]
             assert set(task.stop) < set(requests[0].args[1]["until"])
@@ -155,11 +154,12 @@ def test_a_benchmark_has_lm_evals_data_and_log_probabilities(loaded, tiny, their
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["winogrande", "mmlu:college_physics", "blimp:adjunct_island"])
 def test_shots_are_written_as_lm_eval_writes_them_and_so_is_its_blimp(loaded, tiny, theirs, name):
-    task = load_task(name).with_examples(ROWS[name][:1])
+    task, shots, (first, second) = load_task(name), 1, ROWS[name]
     if name.startswith("blimp"):
-        task = structs.replace(task, example=" {right}", examples=[])
-    (run,) = loaded(str(tiny), "torch").evaluate(task, test=ROWS[name][1:]).runs
-    requests = lm_evals_requests(name, len(task.examples))[1]
+        task, shots = structs.replace(task, example=" {right}"), 0
+    model = loaded(str(tiny), "torch")
+    (run,) = model.evaluate(task, train=[first], test=[second], shots=shots).runs
+    requests = lm_evals_requests(name, shots)[1]
     wanted = [value for value, _ in theirs.loglikelihood(requests, disable_tqdm=True)]
     assert list(run.items[0].logprobs.values()) == pytest.approx(wanted, abs=1e-3)
 
@@ -271,5 +271,5 @@ def test_a_benchmark_runs_by_name_on_data_from_the_hub(cli, fake, tmp_path, monk
         done = cli("eval", "mmlu:anatomy", "--shots", 1, "-m", fake, "-b", "llama", "--json")
         (run,) = done.json["runs"]
         assert not run["chat"] and run["prompt"].count("\nAnswer:") == 2
-        assert "about anatomy.\n\n2 + 2?" in run["prompt"]
+        assert "about anatomy.\n\nTwo and two?" in run["prompt"]
         assert cli("results", "rerun", "last", "--json").json["runs"][0]["items"] == run["items"]

@@ -225,7 +225,8 @@ class TaskDocument:
         draft = self._draft_of(loaded)
         whole = WholeTask(with_data(draft.now.task, test), draft.now.off)
         if whole != draft.now:
-            draft = draft.changed(whole)
+            first = structs.replace(draft, history=[whole])  # so that no undo starts a download
+            draft = draft.changed(whole) if draft.is_edited else first
         self.rows, self.problem = _rows_of(draft.now.task), ""
         self._put(draft)
         if self.chat:  # it overrode the last task's `raw`

@@ -59,6 +59,8 @@ class TaskFiles:
         source, key = await self._context.app.pick(Menu("Task", choices, keys=keys))
         if key == REMOVE_KEY and (draft := edited.get(source)):
             await self._context.confirm(f"Drop the edits to '{draft.now.task.name}'?", "Drop them")
+            with suppress(LmtuiError):  # the workbench says why it has no rows
+                await self._download(draft.saved.task.test or "")
             document.resume(draft.changed(draft.saved))
         elif source in named:
             await self.open(named[source])

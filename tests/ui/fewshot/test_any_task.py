@@ -98,9 +98,7 @@ async def test_a_benchmark_is_picked_with_its_subset_and_a_local_file(fake):
     Path("pairs.jsonl").write_text('{"sentence_good": "The cat sat", "sentence_bad": "The sat"}')
     async with using(fake) as user:
         await user.press("f3", "ctrl+t")
-        await user.send("blimp")
-        await user.send("wh_island")
-        print(user.screen)
+        await user.press(*"blimp", "enter", *"wh_island", "enter")
         assert "hf:nyu-mll/blimp:wh_island:train" in user.screen
         await user.press("down", "enter")
         await user.send("pairs.jsonl")
