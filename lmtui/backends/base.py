@@ -1,7 +1,9 @@
 """The contract of a backend, and the bookkeeping of its KV cache that every backend shares."""
 
 import hashlib
+import sys
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, islice
@@ -20,7 +22,7 @@ from lmtui.backends.rows import Logits, Rows
 from lmtui.backends.token_tree import Tail, packs, tree_size
 from lmtui.backends.vision import Vision
 from lmtui.text.tokenizer import common_prefix
-from lmtui.util.errors import LmtuiError
+from lmtui.util.errors import LmtuiError, OutOfMemoryError
 from lmtui.util.progress import PULSE, Progress, Report, ignore
 
 MAX_SEQUENCES = 32
@@ -30,6 +32,8 @@ _LONGEST_REPLAY = 128
 """A longer answer would take too long to read again a token at a time."""
 _CHECKPOINT_MARGIN = 8
 """A recurrent state is saved this far before a prompt's end, which the next turn often rewrites."""
+_FEWEST_ROWS = 16
+"""If a pass with so few rows of logits does not fit, they are not the cause."""
 _FEW = 4
 """Fewer tokens than a chat template puts between a message and its answer."""
 
@@ -93,6 +97,7 @@ class Backend(ABC):
         self._inherited = 0  # how much of the prefix an earlier job left
         self._prompt_end: int | None = None  # where an answer starts in the prefix
         self._may_load = False
+        self._most_rows = sys.maxsize
 
     def logits(
         self, ids: list[int], report: Report = ignore, intervention: Intervention = UNCHANGED
@@ -142,19 +147,25 @@ class Backend(ABC):
         block: int | None = None,
     ) -> Iterator[Rows]:
         """Yields the rows after ids[:start], ids[:start + 1] and so on to all of `ids`, in
-        blocks."""
+        blocks. They shrink to fit the free memory."""
         self.check_length(start)
         block = min(block or self.chunk, self.chunk)
         if start == self.images_end(ids, intervention):  # its last token cannot be read alone
             yield self.last_row(ids[:start], report, intervention)
             start += 1
-        for done in range(start - 1, len(ids), block):
-            self._begin(
-                len(ids), intervention
-            )  # the caller may have used the backend between blocks
+        done = start - 1
+        while done < len(ids):
+            self._begin(len(ids), intervention)  # the caller may have used the backend meanwhile
             self._sync(ids[:done], report)
-            tokens = ids[done : done + block]
-            yield self._append(tokens, keep=len(tokens))
+            tokens = ids[done : done + min(block, max(self._rows_that_fit(), _FEWEST_ROWS))]
+            try:
+                rows = self._append(tokens, keep=len(tokens))
+            except OutOfMemoryError:
+                if not self._halve_rows(len(tokens)):
+                    raise
+                continue
+            done += len(tokens)
+            yield rows
 
     def rows_after(
         self,
@@ -197,15 +208,24 @@ class Backend(ABC):
         for tail, token in picks:
             wanted.setdefault(tuple(tail), []).append(token)
         found: dict[tuple[Tail, int], tuple[float, bool]] = {}
-        for pack in packs(list(wanted), self.chunk):
+        left = deque(packs(list(wanted), self.chunk))
+        while left:
             report(PULSE)
-            tails = iter(pack)
-            for rows in self.rows_after(prefix, pack, report, intervention):
-                own = list(islice(tails, len(rows)))
-                pairs = [(at, token) for at, tail in enumerate(own) for token in wanted[tail]]
-                values, best = rows.logprobs(*zip(*pairs, strict=True)), rows.argmax()
-                for (at, token), value in zip(pairs, values, strict=True):
-                    found[own[at], token] = (value, token == best[at])
+            pack, size = left.popleft(), max(self._rows_that_fit(), _FEWEST_ROWS)
+            if len(pack) > size:
+                left.appendleft(pack[size:])
+            tails = iter(pack := pack[:size])
+            try:
+                for rows in self.rows_after(prefix, pack, report, intervention):
+                    own = list(islice(tails, len(rows)))
+                    pairs = [(at, token) for at, tail in enumerate(own) for token in wanted[tail]]
+                    values, best = rows.logprobs(*zip(*pairs, strict=True)), rows.argmax()
+                    for (at, token), value in zip(pairs, values, strict=True):
+                        found[own[at], token] = (value, token == best[at])
+            except OutOfMemoryError:
+                if not self._halve_rows(len(pack)):
+                    raise
+                left.appendleft(pack)
         return [found[tuple(tail), token] for tail, token in picks]
 
     def recall(self, ids: list[int], intervention: Intervention = UNCHANGED) -> int:
@@ -261,6 +281,7 @@ class Backend(ABC):
         What a job reads and then displaces itself, as a sweep does, is never copied.
         """
         self._inherited, self._may_load = len(self._ids), True
+        self._most_rows = sys.maxsize  # others may have left the card since
 
     def assign_prefix(self, session: Path, prompt: list[int]) -> None:
         """Has the prefix saved with a session, if it is still that of an answer to `prompt`."""
@@ -361,6 +382,16 @@ class Backend(ABC):
         self.prefixes.clear()
         self._inherited, self._may_load = 0, False
         self._vacate()
+
+    def _rows_that_fit(self) -> int:
+        """Returns how many rows of logits a pass has room for."""
+        return self._most_rows
+
+    def _halve_rows(self, failed: int) -> bool:
+        """Halves this job's passes, after one with so many rows ran out of memory. Returns whether
+        it is worth trying again."""
+        self._most_rows = failed // 2
+        return failed > _FEWEST_ROWS
 
     def _vacate(self) -> None:
         """Empties the cache, and sets aside what an earlier job left in it."""

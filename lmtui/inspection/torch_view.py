@@ -19,6 +19,7 @@ from lmtui.backends.pytorch.layers import (
     find_layout,
     hidden_state,
 )
+from lmtui.backends.pytorch.memory import is_out_of_memory
 from lmtui.inspection.view import (
     Array,
     Hook,
@@ -172,8 +173,10 @@ class HookedTorchModel(HookedModel):
                 if cache is not None:
                     options |= {str(cache_argument(self._model)): cache, "use_cache": True}
                 return _copy(logits_at(self._model, rows, positions, **options))
-        except torch.OutOfMemoryError:
-            pass  # raising in here would keep the pass's tensors alive, through the traceback
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        # Raising in the handler would keep the pass's tensors alive, through the traceback.
         raise OutOfMemoryError(f"{self._model.device} ran out of memory. Use a shorter text.")
 
     def _unembed(self, states: Array) -> Array:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from msgspec import structs
 
+from lmtui.backends.pytorch.memory import is_out_of_memory
 from lmtui.backends.pytorch.placement import choose_dtype
 from lmtui.training.checkpoints import Event, TrainingRun
 from lmtui.util.errors import LmtuiError, OutOfMemoryError
@@ -109,7 +110,9 @@ def explaining_memory(advice: str) -> Iterator[None]:
     """Turns PyTorch's error for a full device into one that says what to do."""
     try:
         yield
-    except torch.OutOfMemoryError:
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         raise OutOfMemoryError(f"Training ran out of memory. {advice}") from None
 
 

@@ -46,7 +46,7 @@ def score_options(backend, prefix, questions, options):
     return backend.passes
 
 
-@pytest.mark.parametrize("kind", ["llama", "qwen3_5_text", "lfm2", "bloom", "gpt_neo"])
+@pytest.mark.parametrize("kind", ["gemma4_text", "qwen3_5_text", "lfm2", "bloom", "gpt_neo"])
 def test_an_option_takes_no_pass_for_each_of_its_tokens(kind):
     questions, options = [[20, 21], [22, 23, 24]], [list(range(30, 38)), list(range(40, 45))]
     passes = score_options(backend_for(kind), PREFIX[:12], questions, options)

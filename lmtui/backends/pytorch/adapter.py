@@ -9,6 +9,7 @@ import peft
 import safetensors.torch
 import torch
 
+from lmtui.backends.pytorch.memory import is_out_of_memory
 from lmtui.models.adapter import PREFIX, SAFETENSORS, Adapter, text_weight_name
 from lmtui.models.checkpoint import Checkpoint
 from lmtui.text.declared_tokens import check_embedded
@@ -170,12 +171,14 @@ def _explained(checkpoint: Checkpoint) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):  # PEFT's advice is for training
             yield
-    except (LmtuiError, torch.OutOfMemoryError):
+    except LmtuiError:
         raise
     except safetensors.SafetensorError as error:
         raise LmtuiError(
             f"The adapter {checkpoint.adapter.name} is cut off or corrupt ({error}). Get it again."
         ) from None
     except Exception as error:  # a config drives PEFT's code, which can fail in any way
+        if is_out_of_memory(error):
+            raise
         cause = " ".join(str(error).split())[:300].rstrip(".")
         raise checkpoint.adapter.misfit(checkpoint.name, cause) from None

@@ -20,6 +20,7 @@ from lmtui.backends.pytorch.forward import Forward
 from lmtui.backends.pytorch.fusion import Compiler, FusedLayers
 from lmtui.backends.pytorch.hooks import InterventionHooks
 from lmtui.backends.pytorch.kernels import on_card
+from lmtui.backends.pytorch.memory import free_bytes, is_out_of_memory, release_unused
 from lmtui.backends.pytorch.packed import PackedPasses, can_pack
 from lmtui.backends.pytorch.quantized import precision_of
 from lmtui.backends.pytorch.rows import TensorRows
@@ -36,6 +37,8 @@ Result = TypeVar("Result")
 _UNSTATED_CONTEXT = 8192
 _BATCH_SLOTS = 16_384
 """A batch may fill this many slots even where one text may not."""
+_BYTES_A_LOGIT = 16
+"""A block in fp32, the one before it, and the two copies that a soft cap makes."""
 _HALF_PRECISION_KL = 0.02
 _FP32_ERROR = 2e-3
 """In a log-probability, for logits of up to 100. Rounding grows with them, and Pythia's pass
@@ -309,6 +312,13 @@ class TorchBackend(Backend):
         self._key_recordings()
         return True
 
+    def _rows_that_fit(self) -> int:
+        head = self.model.get_output_embeddings()
+        free = free_bytes(next(head.parameters()).device if head else self._run.device)
+        if free is None:
+            return super()._rows_that_fit()
+        return min(free // (self.vocabulary * _BYTES_A_LOGIT), super()._rows_that_fit())
+
     def _guarded(self, run: Callable[[], torch.Tensor]) -> Rows:
         return TensorRows(self._within_memory(run))
 
@@ -319,10 +329,12 @@ class TorchBackend(Backend):
         try:
             with torch.inference_mode(), current, hooks:
                 return run()
-        except torch.OutOfMemoryError:
-            pass  # raising in here would keep the pass's tensors alive, through the traceback
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        # Raising in the handler would keep the pass's tensors alive, through the traceback.
         self._passes.free()
-        torch.cuda.empty_cache()
+        release_unused(device)
         raise OutOfMemoryError(
             f"{self.device} ran out of memory. Use a shorter --context, or llama.cpp on the CPU."
         )
@@ -340,7 +352,14 @@ class TorchBackend(Backend):
     def _prepare_for_tails(self) -> None:
         if self._are_tails_checked:
             return
-        self._are_tails_checked = True
+        self._are_tails_checked = True  # or the probe would check itself
+        try:
+            self._check_tails()
+        except BaseException:  # a check that ran out of memory, or was cut off, has shown nothing
+            self._are_tails_checked = False
+            raise
+
+    def _check_tails(self) -> None:
         if isinstance(self._passes, PackedPasses):
             if not self._fault_in(self._probe_tails):
                 return

@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,14 @@ from lmtui.backends.pytorch.capture import CudaGraphs
 from lmtui.backends.pytorch.compilation import Compilation
 from lmtui.backends.pytorch.image_inputs import open_processor
 from lmtui.backends.pytorch.kernels import use_fast_kernels
-from lmtui.backends.pytorch.placement import candidate_devices, choose_dtype, place
+from lmtui.backends.pytorch.memory import is_out_of_memory
+from lmtui.backends.pytorch.placement import (
+    Placement,
+    candidate_devices,
+    choose_dtype,
+    place,
+    suffers_from_bf16,
+)
 from lmtui.backends.pytorch.process import quietly, use_threads, without_trace
 from lmtui.backends.pytorch.vision import TorchVision, takes_images
 from lmtui.models import adapter
@@ -111,13 +118,11 @@ def _load_base(
     **changes: Any,
 ) -> Any:
     devices = candidate_devices(options.device)
-    dtype = getattr(torch, options.dtype) if options.dtype else choose_dtype(devices[0])
-    if options.bits:
-        changes |= quantized.loading_arguments(checkpoint, options.bits, dtype)
     empty = skeleton(kind, checkpoint, options)
     with explained(checkpoint.name):
-        needed = memory_needed(empty, checkpoint, options, dtype, devices[0])
-    placement = place(checkpoint.name, needed, devices, machine.gpus())
+        dtype, placement = _plan(empty, checkpoint, options, devices)
+    if options.bits:
+        changes |= quantized.loading_arguments(checkpoint, options.bits, dtype)
     _fetch_weights(checkpoint, options)
     report(Progress(f"Loading {checkpoint.name}"))
     use_threads(options.threads)
@@ -125,13 +130,15 @@ def _load_base(
         model, loading = kind.from_pretrained(
             folder,
             dtype=dtype,
-            device_map="auto" if placement.shares else placement.device,
+            device_map="sequential" if placement.shares else placement.device,
             max_memory=placement.shares,
             trust_remote_code=options.trust_remote_code,
             use_safetensors=checkpoint.has_safetensors,
             output_loading_info=True,
             **changes,
         )
+    if placement.shares and "disk" in getattr(model, "hf_device_map", {}).values():
+        raise _does_not_fit(checkpoint.name)
     missing = sorted(loading["missing_keys"])
     if kind is transformers.AutoModel:  # nothing reads the pooler of a model that has no head
         missing = [key for key in missing if "pooler." not in key]
@@ -144,6 +151,36 @@ def _load_base(
     if kind.__name__ in _WRITERS:
         check_reads_one_way(model, checkpoint.name)
     return model
+
+
+def _plan(
+    empty: Any, checkpoint: Checkpoint, options: ModelOptions, devices: list[str]
+) -> tuple[torch.dtype, Placement]:
+    """Chooses the dtype and the cards, from a skeleton."""
+    cards = machine.gpus()
+
+    def placed(dtype: torch.dtype) -> Placement:
+        needed = memory_needed(empty, checkpoint, options, dtype, devices[0])
+        largest = _largest_part(empty) * dtype.itemsize
+        return place(checkpoint.name, needed, devices, cards, largest, bool(options.bits))
+
+    if options.dtype:
+        return getattr(torch, options.dtype), placed(getattr(torch, options.dtype))
+    usual = choose_dtype(devices[0])
+    is_quantized = options.bits or checkpoint.quantization
+    if not is_quantized and suffers_from_bf16(checkpoint, empty.num_parameters()):
+        with suppress(OutOfMemoryError):
+            if not (placement := placed(torch.float32)).shares:
+                return torch.float32, placement
+    return usual, placed(usual)
+
+
+def _largest_part(empty: Any) -> int:
+    """Returns the most parameters that must stay on one card: a layer's, or a single weight's."""
+    whole = empty._no_split_modules or ()
+    layers = (each for each in empty.modules() if type(each).__name__ in whole)
+    sizes = [sum(weight.numel() for weight in layer.parameters()) for layer in layers]
+    return int(max(*sizes, *(weight.numel() for weight in empty.parameters())))
 
 
 def memory_needed(
@@ -289,19 +326,23 @@ def _without_adapter(folder: Path) -> Iterator[Path]:
         yield Path(links)
 
 
+def _does_not_fit(name: str) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"{name} does not fit in the free memory. "
+        "Choose another --device, a smaller model, --bits 8 or 4, or --backend llama."
+    )
+
+
 @contextmanager
 def explained(name: str, verb: str = "load") -> Iterator[None]:
     """Runs transformers' code quietly, and words its failures."""
     try:
         with without_trace():
             yield
-    except torch.OutOfMemoryError:
-        raise OutOfMemoryError(
-            f"{name} does not fit in the GPU's free memory. "
-            "Choose another --device, a smaller model, --bits 8 or 4, or --backend llama."
-        ) from None
     except LmtuiError:
         raise
     except Exception as error:  # a config drives model code, which can fail in any way
+        if is_out_of_memory(error):
+            raise _does_not_fit(name) from None
         cause = " ".join(str(error).split())[:300]
         raise LmtuiError(f"Could not {verb} {name}: {cause} ({type(error).__name__})") from None

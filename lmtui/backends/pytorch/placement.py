@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from lmtui.models.checkpoint import Checkpoint
 from lmtui.util import machine
 from lmtui.util.errors import LmtuiError, OutOfMemoryError, warn
 from lmtui.util.machine import Gpu
@@ -14,7 +15,11 @@ _OVERHEAD = 1_000_000_000
 """What a card needs besides the weights and the cache: CUDA itself, and a pass's activations."""
 
 _SPREAD_MARGIN = 1.1
-"""Layers are placed whole, so each card has a part that stays empty."""
+"""Several cards are not filled to the brim, since the estimate's error may all land on one."""
+_QUANTIZED_SHARE = 0.9
+"""transformers lets bitsandbytes' weights take only this much of what a card is allowed."""
+_SMALL_MODEL = 1_000_000_000
+"""In parameters."""
 
 
 class Placement(NamedTuple):
@@ -71,23 +76,48 @@ def choose_dtype(device: str) -> torch.dtype:
     return torch.float32
 
 
-def place(name: str, needed: int, devices: Sequence[str], cards: Sequence[Gpu]) -> Placement:
-    """Returns the freest card if the model fits on it, or else the fewest cards that hold it."""
+def suffers_from_bf16(checkpoint: Checkpoint, parameters: int) -> bool:
+    """Returns whether a model is small and was saved with more digits than bf16 has. Rounding moves
+    such a model's numbers the most, and fp32 costs it little."""
+    configs = (checkpoint.text_config, checkpoint.config)
+    saved = [config.get(key) for config in configs for key in ("dtype", "torch_dtype")]
+    return parameters <= _SMALL_MODEL and next(filter(None, saved), "float32") != "bfloat16"
+
+
+def place(
+    name: str,
+    needed: int,
+    devices: Sequence[str],
+    cards: Sequence[Gpu],
+    largest_part: int = 0,
+    is_quantized: bool = False,
+) -> Placement:
+    """Returns the freest card if the model fits on it, or else the fewest cards that hold it.
+
+    Several cards get shares in proportion to their free memory, and are to be filled in turn.
+    `largest_part` is the most bytes that cannot be split between two.
+    """
     usable = sorted((card for card in cards if card.device in devices), key=lambda c: -c.free)
     if not usable:
         if devices[0].startswith("cuda") or needed <= (free := machine.free_memory()):
             return Placement(devices[0])
         raise _too_large(name, needed, free, "this machine", "or a quantized one on llama.cpp")
-    shares: dict[int, int] = {}
+    rooms: dict[int, int] = {}
     for card in usable:
-        shares[int(card.device.removeprefix("cuda:"))] = max(card.free - _OVERHEAD, 0)
-        margin = _SPREAD_MARGIN if len(shares) > 1 else 1.0
-        if sum(shares.values()) >= needed * margin:
-            return Placement(usable[0].device, shares if len(shares) > 1 else None)
+        rooms[int(card.device.removeprefix("cuda:"))] = max(card.free - _OVERHEAD, 0)
+        room = sum(rooms.values())
+        if len(rooms) == 1 and needed <= room:
+            return Placement(card.device)
+        # A part may not fit at the end of each card, and transformers keeps room for one more.
+        spread = needed + largest_part * len(rooms)
+        if len(rooms) > 1 and max(spread, needed * _SPREAD_MARGIN) <= room:
+            allowed = spread / (_QUANTIZED_SHARE if is_quantized else 1)
+            shares = {at: int(own * allowed / room) for at, own in rooms.items()}
+            return Placement(usable[0].device, shares)
+    if len(rooms) > 1:
+        needed = int(max(spread, needed * _SPREAD_MARGIN))
     where = " and ".join(card.device for card in usable)
-    raise _too_large(
-        name, needed, sum(shares.values()), where, "--bits 8 or 4, or llama.cpp on the CPU"
-    )
+    raise _too_large(name, needed, room, where, "--bits 8 or 4, or llama.cpp on the CPU")
 
 
 def _too_large(name: str, needed: int, free: int, where: str, other: str) -> OutOfMemoryError:

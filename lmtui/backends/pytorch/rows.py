@@ -1,7 +1,6 @@
 """Rows of logits that stay on the model's device while they are reduced."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -11,6 +10,8 @@ from lmtui.backends.noise_key import SPAN
 from lmtui.backends.rows import Filters, Logits, Rows, Sampled, Summary
 
 SAMPLING_DEVICES = ("cuda",)
+_SLICE = 32
+"""The rows that are reduced at once. Each step makes a copy, and a block can take a gigabyte."""
 
 
 class TensorRows(Rows):
@@ -39,34 +40,47 @@ class TensorRows(Rows):
         return sample(self.tensor, filters, top, usable)
 
     def log_softmax(self) -> Logits:
-        return _to_numpy(self._normalized)
+        found = np.empty(self.tensor.shape, np.float32)
+        for start, rows in self._normalized():
+            found[start : start + len(rows)] = _to_numpy(rows)
+        return found
 
     def logprobs(self, places: Sequence[int], tokens: Sequence[int]) -> list[float]:
-        return list(self._normalized[list(places), list(tokens)].tolist())
+        wanted, own = torch.tensor([places, tokens], dtype=torch.long, device=self.tensor.device)
+        found = torch.zeros(len(wanted), device=wanted.device)
+        for start, rows in self._normalized():
+            picked = rows[(wanted - start).clamp(0, len(rows) - 1), own]
+            found = torch.where(wanted >= start, picked, found)  # until its own slice has come
+        return list(found.tolist())
 
     def argmax(self) -> list[int]:
         return list(self.tensor.max(1).indices.tolist())
 
     def summary(self, places: Sequence[int], tokens: Sequence[int], top: int) -> Summary:
-        rows = self._normalized[list(places)]
-        own = rows.gather(1, torch.tensor(tokens, device=rows.device)[:, None])
-        best = rows.topk(min(top, rows.shape[1]))
-        return Summary(
-            logprobs=own[:, 0].tolist(),
-            ranks=((rows > own).sum(1, dtype=torch.int32) + 1).tolist(),
-            entropies=rows.exp().mul_(rows).nansum(1).neg().tolist(),
-            top_ids=best.indices.tolist(),
-            top_logprobs=best.values.tolist(),
-        )
+        found = Summary([], [], [], [], [])
+        for start in range(0, len(places), _SLICE):
+            part = slice(start, start + _SLICE)
+            rows = self.tensor[list(places[part])].log_softmax(1, dtype=torch.float32)
+            own = rows.gather(1, torch.tensor(tokens[part], device=rows.device)[:, None])
+            best = rows.topk(min(top, rows.shape[1]))
+            found.logprobs.extend(own[:, 0].tolist())
+            found.ranks.extend(((rows > own).sum(1, dtype=torch.int32) + 1).tolist())
+            found.entropies.extend(rows.exp().mul_(rows).nansum(1).neg().tolist())
+            found.top_ids.extend(best.indices.tolist())
+            found.top_logprobs.extend(best.values.tolist())
+        return found
 
     def divergence_from(self, first: Logits) -> list[float]:
-        width = min(first.shape[1], self.tensor.shape[1])
-        p = torch.tensor(first[:, :width], device=self.tensor.device)
-        return list((p.exp() * (p - self._normalized[:, :width])).sum(1).clamp(min=0).tolist())
+        width, found = min(first.shape[1], self.tensor.shape[1]), []
+        for start, rows in self._normalized():
+            p = torch.tensor(first[start : start + len(rows), :width], device=rows.device)
+            found += (p.exp() * (p - rows[:, :width])).sum(1).clamp(min=0).tolist()
+        return found
 
-    @cached_property
-    def _normalized(self) -> torch.Tensor:
-        return self.tensor.log_softmax(1, dtype=torch.float32)
+    def _normalized(self) -> Iterator[tuple[int, torch.Tensor]]:
+        """Yields the log-probabilities a slice at a time, each with the place of its first row."""
+        for start in range(0, len(self), _SLICE):
+            yield start, self.tensor[start : start + _SLICE].log_softmax(1, dtype=torch.float32)
 
 
 def _to_numpy(tensor: torch.Tensor) -> Logits:
