@@ -13,7 +13,7 @@ from lmtui.decoding.presets import presets
 from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, ModelOptions
 from lmtui.util import paths
 from lmtui.util.config import read_config
-from lmtui.util.errors import check_keys, needing
+from lmtui.util.errors import check_keys
 
 _DEFAULTS: dict[str, Any] = {
     "model": DEFAULT_MODEL,
@@ -65,15 +65,19 @@ def bench(options: ModelOptions, names: tuple[str, ...], rounds: int, as_json: b
 
 
 def _bench_gpu(options: ModelOptions, as_json: bool) -> None:
-    with needing("torch"):
-        from lmtui.bench import gpu
+    from lmtui.bench import gpu
 
+    has_failed = False
     with reporting() as report:
-        found = gpu.examine(options.device, report)
-    if as_json:
-        show_json(found)
-    else:
-        show(gpu.as_markdown(found))
+        for number, row in enumerate(gpu.examine(options.device, report)):
+            report.clear()
+            has_failed |= row.status == "failed"
+            if as_json:
+                show_json(row)
+            else:
+                show(*[] if number else [gpu.HEADER], gpu.as_markdown(row))
+    if has_failed:
+        raise click.exceptions.Exit(1)
 
 
 @click.command()

@@ -6,7 +6,7 @@ import transformers
 
 import lmtui
 from lmtui.backends.pytorch.quantized import weight_bytes
-from lmtui.bench.gpu import TIMED
+from lmtui.bench.random_models import TIMED
 
 pytestmark = pytest.mark.slow
 PYTHIA = "EleutherAI/pythia-70m"

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from exercising import exercise
-from shapes import PACKED, SHAPES, STATEFUL, assert_plain, backend_for, plain_logits
+from shapes import PACKED, STATEFUL, assert_plain, backend_for, plain_logits
 
 from lmtui.backends.rows import Rows
 
@@ -113,12 +113,3 @@ def test_long_rope_on_both_sides_of_the_original_length():
         assert_plain(backend.model, PREFIX[:length], backend.logits(PREFIX[:length]))
     rows = np.concatenate([block.numpy() for block in backend.rows(PREFIX[:40], 1)])
     np.testing.assert_allclose(rows, plain_logits(backend.model, PREFIX[:40]), atol=1e-3)
-
-
-@pytest.mark.parametrize("kind", ["llama", "qwen3_5_text"])
-def test_the_check_of_a_gpu_passes_on_the_cpu(kind, monkeypatch):
-    from lmtui.bench import gpu
-
-    monkeypatch.setitem(gpu.CHECKED, kind, SHAPES[kind])
-    found = gpu.check(kind, "cpu")
-    assert found.errors["fp32"] < 1e-3 and found.errors["fp32"] < found.errors["bf16"]

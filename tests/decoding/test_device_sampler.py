@@ -8,7 +8,7 @@ from support import info_of
 
 from lmtui import LmtuiError, Settings
 from lmtui.backends.rows import Rows
-from lmtui.bench.gpu import NumberTokenizer
+from lmtui.bench.random_models import NumberTokenizer
 from lmtui.decoding.request import Request
 from lmtui.decoding.sequence import SequenceState
 from lmtui.decoding.tokens import draw_tokens
