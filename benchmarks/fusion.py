@@ -65,7 +65,7 @@ def compile_in_background(model):
     compilation, started = Compilation(model, TorchBackend), perf_counter()
     while compilation.is_running():
         sleep(0.1)
-    if not compilation.has_succeeded:
+    if not compilation.is_cached:
         sys.exit("The background compilation failed.")
     return perf_counter() - started
 

@@ -14,12 +14,14 @@ import numpy as np
 from msgspec import structs
 
 from lmtui.backends.ablation import check_means
+from lmtui.backends.cached_text import CachedText
 from lmtui.backends.control_vector import Array, SteeringTarget, offsets
+from lmtui.backends.ids import IdSlice
 from lmtui.backends.intervention import UNCHANGED, AblatedHead, Intervention
 from lmtui.backends.prefix_files import CacheSnapshot, Header, Prefix
 from lmtui.backends.prefixes import FEWEST_TOKENS, PrefixStore, is_worth_copying
 from lmtui.backends.rows import Logits, Rows
-from lmtui.backends.token_tree import Tail, packs, tree_size
+from lmtui.backends.token_tree import AnyTail, Tail, packs, tree_size
 from lmtui.backends.vision import Vision
 from lmtui.text.tokenizer import common_prefix
 from lmtui.util.errors import LmtuiError, OutOfMemoryError
@@ -27,7 +29,6 @@ from lmtui.util.progress import PULSE, Progress, Report, ignore
 
 MAX_SEQUENCES = 32
 """The most sequences in one batch."""
-_REMEMBERED_ROWS = 16
 _LONGEST_REPLAY = 128
 """A longer answer would take too long to read again a token at a time."""
 _CHECKPOINT_MARGIN = 8
@@ -89,10 +90,11 @@ class Backend(ABC):
         """Runs each pass that adds to the prefix, given the new prefix and the rows to keep."""
         self._switch_adapter: Callable[[bool], None] | None = None
         self._forked: Backend | None = None
-        self._ids: list[int] = []  # the prefix
+        self._text = CachedText()
+        self._ids = self._text.ids  # the prefix
+        self._checked_tails: set[AnyTail] = set()  # those of the last pass
         self._has_tails = False
         self._images_end = 0  # in the prefix, which is never cut before it
-        self._rows: dict[tuple[int, ...], Rows] = {}  # the latest last rows, oldest first
         self.prefixes = PrefixStore()
         self._inherited = 0  # how much of the prefix an earlier job left
         self._prompt_end: int | None = None  # where an answer starts in the prefix
@@ -119,24 +121,33 @@ class Backend(ABC):
         token at a time, so that going on with it rounds as an unbroken run would.
         """
         self._begin(len(ids), intervention)
-        key = tuple(ids)
-        if (row := self._rows.pop(key, None)) is not None:
-            self._rows[key] = row
+        if (row := self._text.row_after(ids)) is not None:
             return row
         # A cache holds no logits, so the last token is read again even if it is there.
         self._seek(ids, len(ids) - 1)
         singles = 0
         if answer_start is not None and self.precision != "fp32" and not self.is_batch_invariant:
-            singles = len(ids) - max(
-                answer_start - 1, len(self._ids), self.images_end(ids, intervention)
-            )
+            singles = len(ids) - max(answer_start - 1, len(self._ids))
+            if singles > 1:
+                singles = min(singles, len(ids) - self.images_end(ids, intervention))
             singles = singles if singles <= _LONGEST_REPLAY + 1 else 1
-        self._prefill(ids[: len(ids) - singles], report)
+        self._prefill(ids, len(ids) - singles, report)
         for length in range(len(self._ids), len(ids)):
             if singles > 1:
                 report(PULSE)
             self._append([ids[length]], keep=1)
-        return self._rows[key]
+        row = self._text.row_after(self._ids)
+        assert row is not None
+        return row
+
+    def draft_rows(
+        self, ids: list[int], drafts: list[int], report: Report, intervention: Intervention
+    ) -> Rows:
+        """Returns the row after `ids` and after each of the drafts that follow, from one pass."""
+        self._begin(len(ids) + len(drafts), intervention)
+        self._sync(ids, len(ids) - 1, report)
+        tokens = [ids[-1], *drafts][: self.chunk]
+        return self._append(tokens, keep=len(tokens))
 
     def rows(
         self,
@@ -156,7 +167,7 @@ class Backend(ABC):
         done = start - 1
         while done < len(ids):
             self._begin(len(ids), intervention)  # the caller may have used the backend meanwhile
-            self._sync(ids[:done], report)
+            self._sync(ids, done, report)
             tokens = ids[done : done + min(block, max(self._rows_that_fit(), _FEWEST_ROWS))]
             try:
                 rows = self._append(tokens, keep=len(tokens))
@@ -177,13 +188,15 @@ class Backend(ABC):
         """Yields one row for each `prefix + tail`, in as few passes as the cache allows.
 
         What the last call read is reused, so tails that have each grown by a token cost one pass
-        of one token each.
+        of one token each. With `GrowingIds` as the prefix and `IdSlice`s as the tails, none of
+        them is copied or compared either.
         """
         self.check_length(len(prefix) + min(map(len, tails)))
         self._begin(len(prefix) + max(map(len, tails)), intervention)
         if not all(tails):
             prefix, tails = prefix[:-1], [(prefix[-1], *tail) for tail in tails]
-        return self._after(prefix, [tuple(tail) for tail in tails], report)
+        hashable = [tail if isinstance(tail, IdSlice) else tuple(tail) for tail in tails]
+        return self._after(prefix, hashable, report)
 
     def logits_after(
         self,
@@ -230,8 +243,9 @@ class Backend(ABC):
 
     def recall(self, ids: list[int], intervention: Intervention = UNCHANGED) -> int:
         """Gets ready to read `ids`, and returns how many of them need no pass."""
+        self._prepare_to_decode()
         self._begin(len(ids), intervention)
-        has_row = tuple(ids) in self._rows
+        has_row = self._text.row_after(ids) is not None
         self._seek(ids, len(ids) if has_row else len(ids) - 1)
         self._prompt_end = len(ids)
         if self.can_rewind and len(ids) - len(self._ids) >= FEWEST_TOKENS:
@@ -257,7 +271,7 @@ class Backend(ABC):
                 self._set_aside(length)
             with self._emptied_on_failure():
                 self._shorten(length)
-                del self._ids[length:]
+                self._text.cut(length)
             self._has_tails, self._prompt_end = True, None
             self._inherited = min(self._inherited, length)
         return True
@@ -266,7 +280,7 @@ class Backend(ABC):
         """Adds a tail of the last pass to the prefix, and drops the others. Returns whether it
         could."""
         # The slots that the others leave would be filled out of order, which rounds otherwise.
-        if self.is_batch_invariant or not self._has_tails or self._ids != prefix:
+        if self.is_batch_invariant or not self._has_tails or not self._text.equals(prefix):
             return False
         with self._emptied_on_failure():
             if not self._has_tree or not self._adopt(tail):
@@ -375,7 +389,7 @@ class Backend(ABC):
 
     def forget_row(self, ids: list[int]) -> None:
         """Forgets the row after `ids`, so that the next call for it runs a pass."""
-        self._rows.pop(tuple(ids), None)
+        self._text.forget_row(ids)
 
     def reset(self) -> None:
         """Forgets everything that was read, so that the rest of this job reads it again."""
@@ -396,15 +410,15 @@ class Backend(ABC):
     def _vacate(self) -> None:
         """Empties the cache, and sets aside what an earlier job left in it."""
         self._set_aside(0)
-        self._rows = {}
+        self._text.forget_rows()
         self._empty()
 
     def _begin(self, length: int, intervention: Intervention) -> None:
         self.check_length(length)
         self.apply(self.resolve(intervention, length))
 
-    def _after(self, prefix: list[int], tails: list[Tail], report: Report) -> Iterator[Rows]:
-        is_growing = self._has_tails and self._ids == prefix
+    def _after(self, prefix: list[int], tails: list[AnyTail], report: Report) -> Iterator[Rows]:
+        is_growing = self._has_tails and self._text.equals(prefix)
         if len(tails) == 1 and not is_growing:
             yield self.last_row([*prefix, *tails[0]], report, self.intervention)
             return
@@ -415,16 +429,20 @@ class Backend(ABC):
             yield from self._after(prefix, tails[: len(tails) // 2], report)
             yield from self._after(prefix, tails[len(tails) // 2 :], report)
             return
+        checked = self._checked_tails if is_growing else ()
+        unchecked = (tail[-1:] if tail[:-1] in checked else tail for tail in tails)
+        self._check_ids([token for tail in unchecked for token in tail])
         if not is_growing:
-            self._check_ids([token for tail in tails for token in tail])
             self._prepare_for_tails()
-            self._sync(prefix, report)
-        else:
-            self._check_ids([extreme(tail) for tail in tails for extreme in (min, max)])
-        self._has_tails = True
+            self._sync(prefix, len(prefix), report)
+        self._has_tails, self._checked_tails = True, set(tails)
         with self._emptied_on_failure():
-            rows = self._forward_tails(tails)
+            rows = self._grow_tails(tails)
         yield rows
+
+    def _grow_tails(self, tails: list[AnyTail]) -> Rows:
+        """Runs `_forward_tails`. An engine that can take slices as they are overrides this."""
+        return self._forward_tails([tuple(tail) for tail in tails])
 
     def _after_images(self, texts: list[list[int]], report: Report) -> Iterator[Rows]:
         """Texts that part before their images. Only those that agree up to there share a pass."""
@@ -436,7 +454,7 @@ class Backend(ABC):
             else:
                 yield from (self.last_row(ids, report, intervention) for ids in own)
 
-    def _fits(self, prefix: list[int], tails: list[Tail]) -> bool:
+    def _fits(self, prefix: list[int], tails: list[AnyTail]) -> bool:
         room = self.slots - len(prefix)
         if len(tails) <= self.max_sequences and sum(map(len, tails)) <= room:
             return True
@@ -446,18 +464,19 @@ class Backend(ABC):
         return sequences <= self.max_sequences and slots + len(tails) <= room
 
     def _empty(self) -> None:
-        self._ids, self._has_tails, self._images_end = [], False, 0
+        self._text.cut(0)
+        self._has_tails, self._images_end = False, 0
         self._inherited, self._prompt_end = 0, None
         self._clear()
 
-    def _sync(self, ids: list[int], report: Report) -> None:
-        """Makes the cache hold exactly `ids`."""
-        self._seek(ids, len(ids))
-        self._prefill(ids, report, is_prompt=False)
+    def _sync(self, ids: list[int], length: int, report: Report) -> None:
+        """Makes the cache hold exactly the first `length` ids."""
+        self._seek(ids, length)
+        self._prefill(ids, length, report, is_prompt=False)
 
     def _seek(self, ids: list[int], length: int) -> None:
         """Leaves in the cache as many of the first `length` ids as can be had without a pass."""
-        shared = cached = min(common_prefix(self._ids, ids), length)
+        shared = cached = min(self._text.shared_with(ids), length)
         if shared < len(self._ids) and not self.can_rewind:
             cached = max((at for at in self._checkpoint_lengths() if at <= shared), default=0)
         better = self._find(ids[:length], cached) if length - cached >= FEWEST_TOKENS else None
@@ -473,10 +492,11 @@ class Backend(ABC):
                 if self._restore(
                     CacheSnapshot(better.parts, header.layout, header.stops), header.ids
                 ):
-                    self._ids, self._images_end = list(header.ids), header.images_end
+                    self._ids += header.ids
+                    self._images_end = header.images_end
                 else:
                     self._empty()
-            shared = common_prefix(self._ids, ids[:length])
+            shared = min(self._text.shared_with(ids), length)
         self._rewind(shared)
 
     def _find(self, ids: list[int], cached: int) -> Prefix | None:
@@ -522,17 +542,18 @@ class Backend(ABC):
         facts = (self.identity, self._cache_format(), intervention or self.intervention)
         return hashlib.sha256(msgspec.msgpack.encode(facts)).hexdigest()[:32]
 
-    def _prefill(self, ids: list[int], report: Report, is_prompt: bool = True) -> None:
+    def _prefill(self, ids: list[int], length: int, report: Report, is_prompt: bool = True) -> None:
+        """Reads on to the first `length` ids."""
         if self.intervention.images and not self._ids:
-            self._read_images(ids, report)
+            self._read_images(ids[:length], report)
         start = len(self._ids)
-        total = len(ids) - start
+        total = length - start
         if is_prompt and not self.can_rewind and total > 2 * _CHECKPOINT_MARGIN:
-            self._prefill(ids[:-_CHECKPOINT_MARGIN], report, is_prompt=False)
-        for done in range(len(self._ids), len(ids), self.chunk):
-            if len(ids) - done > self.chunk or done > start + self.chunk:
+            self._prefill(ids, length - _CHECKPOINT_MARGIN, report, is_prompt=False)
+        for done in range(len(self._ids), length, self.chunk):
+            if length - done > self.chunk or done > start + self.chunk:
                 report(Progress("Reading the prompt", done - start, total, "tokens"))
-            self._append(ids[done : done + self.chunk], keep=1)
+            self._append(ids[done : min(done + self.chunk, length)], keep=1)
 
     def _read_images(self, ids: list[int], report: Report) -> None:
         if not (end := self.images_end(ids, self.intervention)):
@@ -549,9 +570,7 @@ class Backend(ABC):
         with self._emptied_on_failure():
             rows = self.observer(self._ids + tokens, keep, run) if self.observer else run()
             self._ids += tokens
-        self._rows[tuple(self._ids)] = rows.last()
-        if len(self._rows) > _REMEMBERED_ROWS:
-            del self._rows[next(iter(self._rows))]
+        self._text.remember(rows.last())
         return rows
 
     def _rewind(self, length: int) -> None:
@@ -561,7 +580,7 @@ class Backend(ABC):
             self._has_tails = False
             least = max(self._images_end, 1)
             kept = self._truncate(length) if length >= least else 0
-            del self._ids[kept:]
+            self._text.cut(kept)
             self._inherited = min(self._inherited, kept)
             if length <= (self._prompt_end or 0) - _FEW:
                 self._prompt_end = None
@@ -593,6 +612,9 @@ class Backend(ABC):
     def _has_tree(self) -> bool:
         """Whether the tails are slots beside the prefix's, and not states of their own."""
         return self.can_rewind
+
+    def _prepare_to_decode(self) -> None:  # noqa: B027
+        """Prepares for an answer, before its prompt is read. It may reset the cache."""
 
     def _prepare_for_tails(self) -> None:  # noqa: B027
         """Prepares for tails to branch off a new prefix. It may reset the cache."""

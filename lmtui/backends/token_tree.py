@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lmtui.backends.ids import IdSlice
 from lmtui.text.tokenizer import common_prefix
 
 Tail = tuple[int, ...]
 """The tokens of a sequence that follow the shared prefix."""
+AnyTail = Tail | IdSlice
 Mask = NDArray[np.bool_]
 
 PREFIX = -1
@@ -46,12 +48,12 @@ class TokenTree:
 
     def __init__(self) -> None:
         self._slots: list[Slot] = []
-        self._depths: NDArray[np.int64] = np.zeros(0, np.int64)
+        self._depths: NDArray[np.int64] = np.zeros(0, np.int64)  # with room for more slots
         self._children: dict[tuple[int, int], int] = {}  # by parent and token
-        self._ends: dict[Tail, int] = {}  # of the last pass
+        self._ends: dict[Sequence[int], int] = {}  # by the tails of the last pass
         self._sees: dict[int, Mask] = {}  # for those ends
 
-    def grow(self, tails: Sequence[Tail]) -> TreePass:
+    def grow(self, tails: Sequence[AnyTail]) -> TreePass:
         """Holds exactly these tails, none of them empty."""
         cached = len(self._slots)
         ends = [self._add(tail, cached) for tail in tails]
@@ -65,11 +67,15 @@ class TokenTree:
         ends = [end - cached for end in ends]
         first = len(self._slots) - len(sees)
         fresh = self._slots[first:]
-        old_depths = self._depths if kept is None else self._depths[kept]
-        self._depths = np.append(old_depths, [slot.depth for slot in fresh])
+        if kept is not None:
+            self._depths = self._depths[kept]
+        if len(self._depths) < len(self._slots):
+            self._depths = np.resize(self._depths, 2 * len(self._slots))
+        depths = self._depths[: len(self._slots)]
+        depths[first:] = [slot.depth for slot in fresh]
         self._ends = {tail: first + end for tail, end in zip(tails, ends, strict=True)}
         self._sees = {first + end: sees[end] for end in ends}
-        return TreePass(kept, fresh, sees, self._depths, ends)
+        return TreePass(kept, fresh, sees, depths, ends)
 
     def prepend(self, tokens: Tail) -> None:
         """Takes over the last slots of the prefix, which hold these tokens."""
@@ -79,7 +85,7 @@ class TokenTree:
         self._slots = stem + moved
         self._depths = np.append(np.arange(count), self._depths + count)
         self._children = {(slot.parent, slot.token): at for at, slot in enumerate(self._slots)}
-        self._ends = {tokens + tail: end + count for tail, end in self._ends.items()}
+        self._ends = {(*tokens, *tail): end + count for tail, end in self._ends.items()}
         self._sees = {
             end + count: np.pad(sees, (count, 0), constant_values=True)
             for end, sees in self._sees.items()
@@ -87,18 +93,18 @@ class TokenTree:
 
     def slots_of(self, tail: Tail) -> list[int]:
         """Returns the slots of one of the last pass's tails, in order; none for another."""
-        return list(self._lineage(self._ends.get(tail, PREFIX)))[::-1]
+        ends = (end for each, end in self._ends.items() if tuple(each) == tail)
+        return list(self._lineage(next(ends, PREFIX)))[::-1]
 
-    def _add(self, tail: Tail, cached: int) -> int:
+    def _add(self, tail: AnyTail, cached: int) -> int:
         parent = self._ends.get(tail[:-1], PREFIX)
-        start = 0 if parent == PREFIX else len(tail) - 1
-        for depth in range(start, len(tail)):
-            key = (parent, tail[depth])
-            slot = self._children.get(key)
+        last = len(tail) - 1
+        for depth, token in enumerate(tail) if parent == PREFIX else [(last, tail[last])]:
+            slot = self._children.get((parent, token))
             # A cache holds no logits, so a last token is computed again even if it is there.
-            if slot is None or (depth == len(tail) - 1 and slot < cached):
-                slot = self._children[key] = len(self._slots)
-                self._slots.append(Slot(parent, tail[depth], depth))
+            if slot is None or (depth == last and slot < cached):
+                slot = self._children[parent, token] = len(self._slots)
+                self._slots.append(Slot(parent, token, depth))
             parent = slot
         return parent
 
@@ -131,9 +137,9 @@ def shared_length(first: Tail, second: Tail) -> int:
     return common_prefix(list(first), list(second))
 
 
-def tree_size(tails: Sequence[Tail]) -> tuple[int, int]:
+def tree_size(tails: Sequence[AnyTail]) -> tuple[int, int]:
     """Returns how many leaves and how many slots the tree of these tails has."""
-    ordered = sorted(set(tails))
+    ordered = sorted(set(map(tuple, tails)))
     leaves, slots = 1, len(ordered[0])
     for before, tail in pairwise(ordered):
         shared = shared_length(before, tail)

@@ -13,6 +13,7 @@ from typing import TypeVar
 from msgspec import structs
 
 from lmtui.backends.base import Backend
+from lmtui.backends.ids import GrowingIds, IdSlice
 from lmtui.backends.intervention import Intervention
 from lmtui.backends.rows import Logits, Rows
 from lmtui.decoding.events import BeamStep, Done, Prediction, Token
@@ -46,8 +47,9 @@ def add_to_stream(
 ) -> Iterator[Event]:
     """Adds baseline probabilities to a stream. The tokens of one step of a batch wait for each
     other, so that they share a pass too."""
-    texts = [list(request.ids) for request in requests]
+    texts = [GrowingIds(request.ids) for request in requests]
     shared = min(common_prefix(texts[0], text[:-1]) for text in texts)
+    prefix = GrowingIds(texts[0][:shared])
     unfinished = set(range(len(requests)))
     held: dict[int, Token] = {}
     times: list[list[float]] = [[] for _ in requests]  # of the second passes
@@ -60,8 +62,11 @@ def add_to_stream(
         for samples in groups.values():
             started = perf_counter()
             fork, intervention = _fork_for(backend, requests[samples[0]])
-            tails = [texts[sample][shared:] for sample in samples]
-            rows = fork.logits_after(texts[0][:shared], tails, report, intervention)
+            if len(texts) == 1:
+                rows = fork.logits(texts[0], report, intervention)[None]
+            else:
+                tails = [IdSlice(texts[sample], shared, len(texts[sample])) for sample in samples]
+                rows = fork.logits_after(prefix, tails, report, intervention)
             seconds = (perf_counter() - started) / len(samples)
             for sample, row in zip(samples, rows, strict=True):
                 token = _with_baseline(held[sample], row)

@@ -7,6 +7,7 @@ from time import perf_counter
 
 from msgspec import structs
 
+from lmtui.backends.ids import GrowingIds, IdSlice
 from lmtui.backends.intervention import Intervention
 from lmtui.backends.loading import LocalModel
 from lmtui.backends.rows import Rows
@@ -49,7 +50,7 @@ class Member:
         self._prompt_seconds: float | None = None
 
     @property
-    def ids(self) -> list[int]:
+    def ids(self) -> GrowingIds:
         return self.sequence.ids
 
     @property
@@ -147,9 +148,9 @@ class Batch:
             self._admit(0)
         elif not self._running:
             self._found = self._backend.recall(members[0].ids[: len(prefix) + 1], key[0])
-            self._prefix = prefix
+            self._prefix = GrowingIds(prefix)
         elif self._prefix is None or len(prefix) < len(self._prefix):
-            self._prefix = prefix[: self._running[0].read]
+            self._prefix = GrowingIds(prefix[: self._running[0].read])
             self._found = len(self._prefix)
             self._running[0].proposer = None  # it would miss what is written meanwhile
             if not self._backend.shorten_prefix(self._prefix):
@@ -229,7 +230,7 @@ class Batch:
             stride = max((backend.chunk - decoding) // len(unread), 1)
         for each in running:
             each.read += min(each.unread, stride)
-        tails = [each.ids[len(prefix) : each.read] for each in running]
+        tails = [IdSlice(each.ids, len(prefix), each.read) for each in running]
         drawn: list[tuple[Member, Token]] = []
         for rows in backend.rows_after(prefix, tails, self._report, running[0].intervention):
             drawn += self._draw(running[: len(rows)], rows)

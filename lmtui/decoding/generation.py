@@ -180,7 +180,7 @@ def step(
     # Nothing is proposed past the first token, so that stepping costs one remembered row.
     drafts = proposer.propose(sequence) if proposer and len(sequence.ids) > len(request.ids) else []
     if drafts:
-        rows = next(backend.rows(sequence.ids + drafts, len(sequence.ids), report, intervention))
+        rows = backend.draft_rows(sequence.ids, drafts, report, intervention)
     else:
         rows = backend.last_row(sequence.ids, report, intervention, request.answer_start)
     return _verify(sequence, rows, drafts, proposer)

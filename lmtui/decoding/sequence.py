@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from lmtui.backends.ids import GrowingIds
 from lmtui.decoding.calls import call_marker, with_message
 from lmtui.decoding.candidates import Floats, Mask
 from lmtui.decoding.events import Candidate, Done, Reason
@@ -36,7 +37,7 @@ class SequenceState:
         self.settings = settings = request.settings
         are_common = all(PARAMETERS[name].on_device for name in settings.changed())
         self._suits_device = are_common and not request.processors
-        self.ids = list(request.ids)
+        self.ids = GrowingIds(request.ids)
         self.mu = request.mu
         self.text = ""
         """What has been released since the request."""
@@ -139,7 +140,7 @@ class SequenceState:
 
     def copy(self) -> Self:
         copied = copy.copy(self)
-        copied.ids, copied.candidates = list(self.ids), dict(self.candidates)
+        copied.ids, copied.candidates = GrowingIds(self.ids), dict(self.candidates)
         copied._constraint = self._constraint.copy() if self._constraint else None
         copied._thoughts = copy.copy(self._thoughts)
         return copied

@@ -101,9 +101,13 @@ def test_padding_does_not_switch_long_rope_on():
     assert_plain(backend.model, ids, backend.logits(ids))
 
 
-@pytest.mark.parametrize("recorder", [None, rerun])
-def test_a_nan_spoils_no_later_text(recorder):
-    model, bad, start = copy.deepcopy(random_model("llama")), 50, [10, 11, 12, 13]
+@pytest.mark.parametrize(("kind", "recorder"), [("llama", None), ("llama", rerun), ("bloom", None)])
+def test_a_nan_spoils_no_later_text(kind, recorder):
+    model, bad, start = (
+        copy.deepcopy(random_model(kind, tie_word_embeddings=False)),
+        50,
+        [10, 11, 12, 13],
+    )
     model.get_input_embeddings().weight.data[bad] = float("nan")
     backend = backend_of(model)
     if recorder:
@@ -112,6 +116,8 @@ def test_a_nan_spoils_no_later_text(recorder):
         backend.reset()
         assert np.isnan(backend.logits([*start, 7, 8, 9, 7, 8, 9, bad])).all()
         assert_plain(model, text, backend.logits(text))
+    if kind == "bloom":  # its tails have no slots in common
+        return
     backend.logits_after(start, [[5, 6], [7, 8, 9, 9, bad]])
     for tail, row in zip([5, 7], backend.logits_after(start, [[5, 4], [7, 4]]), strict=True):
         assert_plain(model, [*start, tail, 4], row)
@@ -164,9 +170,10 @@ def test_steps_that_read_from_the_card_are_not_tried(why):
     assert backend.note.startswith(f"eager: {why}") and not recorder.called
 
 
-def test_closing_frees_the_weights_and_the_graphs_at_once():
+def test_closing_frees_the_weights_and_the_graphs_at_once(tmp_path, monkeypatch):
     from lmtui.backends.pytorch.compilation import Compilation
 
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     graphs = weakref.WeakSet()
     backend = backend_of(copy.deepcopy(random_model("llama")))
     backend.capture(lambda step: graphs.add(step) or step)

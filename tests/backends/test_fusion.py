@@ -6,7 +6,7 @@ from exercising import exercise
 from shapes import assert_plain, backend_for, random_model
 
 from lmtui.backends.pytorch.backend import TorchBackend
-from lmtui.backends.pytorch.compilation import placeholder_model
+from lmtui.backends.pytorch.compilation import Compilation, placeholder_model
 from lmtui.backends.pytorch.kernels import use_fast_kernels
 
 pytestmark = pytest.mark.slow
@@ -79,10 +79,33 @@ def test_a_compiler_that_is_wrong_leaves_the_captured_step():
     assert_plain(backend.model, [1, 2, 3], backend.logits([1, 2, 3]))
 
 
+def test_a_later_command_fuses_before_it_decodes_if_the_step_is_cached(tmp_path, monkeypatch):
+    def command(**changes):
+        backend = TorchBackend(random_model("llama", **changes))
+        backend.capture(lambda step: step)
+        backend.compilation = Compilation(backend.model, TorchBackend)
+        backend.logits([1, 2])
+        assert not backend.captured.fused  # scoring does not wait for it
+        backend.recall([1, 2, 3])
+        assert_plain(backend.model, [1, 2, 3], backend.logits([1, 2, 3]))
+        return backend
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    first = command()
+    assert not first.captured.fused
+    first.fuse()  # as the app or --compile does
+    assert command().forked(adapter=True).captured.fused
+    assert not Compilation(first.model, TorchBackend).is_running()
+    assert not command(intermediate_size=40).captured.fused
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: None)
+    assert command().note.startswith("not fused") and not command().note  # it is not tried again
+
+
 @pytest.mark.parametrize("succeeds", [True, False])
 def test_idle_time_fuses_the_step_only_once_its_compilation_has_ended(succeeds):
     class Pretend:
-        has_succeeded = succeeds
+        is_cached = succeeds
         is_running = iter([True, False]).__next__
 
     backend, fusions = backend_for("llama"), []

@@ -15,7 +15,7 @@ from lmtui.backends.control_vector import Array, SteeringTarget
 from lmtui.backends.intervention import UNCHANGED, AblatedHead, Intervention
 from lmtui.backends.prefix_files import CacheSnapshot
 from lmtui.backends.pytorch.capture import CapturedSteps, Recorder, failure, obstacle
-from lmtui.backends.pytorch.compilation import Compilation
+from lmtui.backends.pytorch.compilation import Compilation, mark_compiled
 from lmtui.backends.pytorch.forward import Forward
 from lmtui.backends.pytorch.fusion import Compiler, FusedLayers
 from lmtui.backends.pytorch.hooks import InterventionHooks
@@ -28,7 +28,7 @@ from lmtui.backends.pytorch.snapshots import to_bytes
 from lmtui.backends.pytorch.stateful import StatefulPasses
 from lmtui.backends.pytorch.vision import TorchVision
 from lmtui.backends.rows import Logits, Rows
-from lmtui.backends.token_tree import Tail
+from lmtui.backends.token_tree import AnyTail, Tail
 from lmtui.util.errors import LmtuiError, OutOfMemoryError, warn
 from lmtui.util.progress import PULSE, Progress, Report
 
@@ -121,14 +121,17 @@ class TorchBackend(Backend):
         finally:
             passes.captured = captured
 
-    def fuse(self, compiler: Compiler = torch.compile) -> None:
+    def fuse(self, compiler: Compiler | None = None) -> None:
         """Compiles the layers of the captured step, under the same check."""
+        self.compilation = None
         if (before := self.captured) is None:
             return
-        fused = FusedLayers(self.model, compiler)
+        fused = FusedLayers(self.model, compiler or torch.compile)
         steps = CapturedSteps(self._run, before.recorder, before.is_split, fused)
         if fault := self._try_capture(steps):
             self.note = f"not fused: the compiled step {fault}"
+        if compiler is None:
+            mark_compiled(self.model, not fault)
         fused.stop_compiling()
 
     def use_idle_time(self) -> bool:
@@ -136,10 +139,13 @@ class TorchBackend(Backend):
             return False
         if self.compilation.is_running():
             return True
-        if self.compilation.has_succeeded:
-            self.fuse()  # from the cache on disk
+        self._prepare_to_decode()
         self.compilation = None
         return False
+
+    def _prepare_to_decode(self) -> None:
+        if self.compilation and self.compilation.is_cached:
+            self.fuse()
 
     def _try_capture(self, steps: CapturedSteps) -> str | None:
         """Replays `steps` from now on, or else returns what is wrong with them."""
@@ -211,6 +217,11 @@ class TorchBackend(Backend):
 
     def _forward_tails(self, tails: list[Tail]) -> Rows:
         return self._guarded(lambda: self._passes.branch(self._ids, tails))
+
+    def _grow_tails(self, tails: list[AnyTail]) -> Rows:
+        if not isinstance(passes := self._passes, PackedPasses):
+            return super()._grow_tails(tails)
+        return self._guarded(lambda: passes.branch(self._ids, tails))
 
     def _pass_over_images(self, ids: list[int], report: Report) -> Callable[[], Rows]:
         vision, intervention = self.vision, self.intervention
@@ -424,12 +435,14 @@ class TorchBackend(Backend):
         """Runs a check so that it leaves no trace, and a short --context does not stop it."""
         before = (self.context, self.tokens_read, self.passes, self.intervention)
         self.context = max(self.context, len(_LONG_PROBE_PREFIX) + _LONGEST_TAIL)
+        observer, self.observer = self.observer, None
         self.apply(UNCHANGED)
         self._vacate()
         try:
             yield
         finally:
             self.context, self.tokens_read, self.passes, intervention = before
+            self.observer = observer
             self.apply(intervention)
             self._vacate()
 

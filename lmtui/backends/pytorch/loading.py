@@ -69,8 +69,7 @@ def load_torch(checkpoint: Checkpoint, options: ModelOptions, report: Report) ->
         if options.compile:
             report(Progress("Compiling the decode step"))
             backend.fuse()
-        elif options.compile is None and not (switch or options.bits or checkpoint.quantization):
-            # The stand-in that is compiled has only the plain layers that a config describes.
+        elif options.compile is None:
             backend.compilation = Compilation(model, TorchBackend)
     return backend
 

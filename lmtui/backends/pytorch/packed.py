@@ -14,7 +14,7 @@ from lmtui.backends.pytorch.cache import KvCache
 from lmtui.backends.pytorch.capture import CapturedSteps
 from lmtui.backends.pytorch.forward import Forward
 from lmtui.backends.pytorch.snapshots import from_bytes
-from lmtui.backends.token_tree import Tail, TokenTree, TreePass
+from lmtui.backends.token_tree import AnyTail, Tail, TokenTree, TreePass
 
 
 def can_pack(forward: Forward) -> bool:
@@ -47,7 +47,7 @@ class PackedPasses:
         batch = torch.tensor([tokens], device=self._forward.device)
         return self._forward(batch, self._cache, keep, **images)[0][0]
 
-    def branch(self, ids: list[int], tails: Sequence[Sequence[int]]) -> torch.Tensor:
+    def branch(self, ids: list[int], tails: Sequence[AnyTail]) -> torch.Tensor:
         start = len(ids)
         step = self._grow(start, tails)
         tokens = [slot.token for slot in step.fresh]
@@ -75,7 +75,7 @@ class PackedPasses:
     ) -> torch.Tensor | None:
         return self.captured.run(self._cache, tokens, start, tree) if self.captured else None
 
-    def _grow(self, start: int, tails: Sequence[Sequence[int]]) -> TreePass:
+    def _grow(self, start: int, tails: Sequence[AnyTail]) -> TreePass:
         """Grows the tree, and drops the slots that it no longer needs."""
         step = self.tree.grow(tails)
         if step.kept is None:

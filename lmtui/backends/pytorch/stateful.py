@@ -14,6 +14,7 @@ from transformers import DynamicCache, cache_utils
 from transformers.cache_utils import DynamicLayer, LinearAttentionLayer
 
 from lmtui.backends.prefix_files import CacheSnapshot
+from lmtui.backends.pytorch.cache import leading_finite
 from lmtui.backends.pytorch.forward import Forward
 from lmtui.backends.pytorch.snapshots import describe, rebuild
 from lmtui.backends.rows import Logits
@@ -100,6 +101,9 @@ class StatefulPasses:
         self._forks = None
         if length and length == len(ids):
             return length
+        if length and self.can_rewind:  # NaN in what stays may have come from what goes
+            last = self._cache.layers[-1]
+            length = leading_finite([last.keys[:, :, :length], last.values[:, :, :length]])
         if length and self.can_rewind:
             self._cache.crop(length - len(ids))
             return length
