@@ -39,6 +39,7 @@ RESULTS = {
     "Steering": "Vector TaskVectorResult",
     "Experiments": "Results Point Pivot Difference Found HarnessResults",
     "Training": "Tuned Gains Pretrained",
+    "Installation": "LlamaStatus",
 }
 """The classes of fields.md. Each is followed there by the classes that it holds."""
 DESCRIBED_ELSEWHERE = {"Settings": "commands.md#decoding-options", "Task": "formats.md#task-files"}

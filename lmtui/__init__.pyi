@@ -22,6 +22,7 @@ from .api.explanation import label_attributor as label_attributor
 from .api.inspection import anatomy as anatomy
 from .api.inspection import inspect as inspect
 from .api.inspection import tokens as tokens
+from .api.installation import install_llama as install_llama
 from .api.model import Model as Model
 from .api.model import load as load
 from .api.replay import replay as replay
@@ -32,6 +33,7 @@ from .api.training import gains as gains
 from .api.training import pretrain as pretrain
 from .api.training import preview as preview
 from .api.training import tune as tune
+from .backends.llama.status import LlamaStatus as LlamaStatus
 from .comparison.comparison import Comparison as Comparison
 from .comparison.comparison import Side as Side
 from .comparison.perplexity import Score as Score

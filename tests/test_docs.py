@@ -43,6 +43,7 @@ OTHER_PROGRAMS_FLAGS = {
     "--control-vector-scaled",
     "--enable-deterministic-inference",
     "--modelfile",
+    "--system-site-packages",
 }
 
 

@@ -1,5 +1,7 @@
 """bin/setup, with pretend installers that note how they were called."""
 
+import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -8,19 +10,17 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-# The pretend compiler ends only after the libraries are installed, so steps in a row would hang.
+LIBRARIES = Path(".venv/lib/python3/site-packages")
+# A call fails if it matches a line of the file `failing`.
 PYTHON = f"""#!/usr/bin/env bash
-[ "$1" = - ] && exec {sys.executable} "$@"
-[ "$2" = pip ] || exit 0
-shift 3
-echo "pip $*" >>calls
-case "$*" in
-"show "*) grep -qx "$2" installed ;;
-"wheel "*) read -r <libraries-done; echo "no such header"; [ ! -e broken ] ;;
-*" -r "*) cp "${{@: -1}}" libraries; echo >libraries-done ;;
-*"torch=="*) [[ $* == *+cpu ]] ;;
-esac
+[ "$1" = -c ] && exec {sys.executable} -S "$@"
+call=$(echo "$*" | sed -E 's/^bin.run_uv.py pip install --python .venv/uv/
+    s/^-m pip .* install/pip/; s/ --quiet//; s/^-m lmtui.*building/build/')
+echo "$call" >>calls
+! grep -qEf failing <<<"$call" || exit 1
+if [[ $call == *torch==* ]]; then mkdir -p {LIBRARIES}/torch-2.dist-info; fi
 """
+CARDS = "#!/bin/sh\ngrep . cards"
 
 
 @pytest.fixture
@@ -31,54 +31,117 @@ def setup(tmp_path):
         (tmp_path / path).chmod(0o755)
 
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    subprocess.run(["mkfifo", "libraries-done"], check=True)
     script("bin/setup", (ROOT / "bin/setup").read_text())
     script(".venv/bin/python", PYTHON)
     script(".venv/bin/pip", "")
-    script(".venv/bin/uv", '#!/bin/sh\necho "uv $*" >>calls')
+    script(".venv/bin/lmtui", '#!/bin/sh\necho "lmtui $*" >>calls; ! grep -q lmtui failing')
     script("tools/uname", "#!/bin/sh\necho Linux")
+    script("tools/nvidia-smi", CARDS)
 
-    def run(*arguments, has_gpu=False, installed=()):
-        script("tools/nvidia-smi", f"#!/bin/sh\nexit {0 if has_gpu else 1}")
-        Path("installed").write_text("\n".join(installed))
+    def run(*arguments, cards=(), failing=(), at_once=1):
+        Path("cards").write_text("".join(f"{each}\n" for each in cards))
+        Path("failing").write_text("".join(f"{each}\n" for each in failing))
         Path("calls").write_text("")
-        environment = {"PATH": f"{tmp_path}/tools:/usr/bin:/bin", "CXX": "true"}
+        starts = 'bin/setup "$@" & ' * (at_once - 1) + 'bin/setup "$@" && wait'
         done = subprocess.run(
-            ["bin/setup", *arguments], env=environment, capture_output=True, text=True, timeout=60
+            ["bash", "-c", starts, "-", *arguments],
+            env={"PATH": f"{tmp_path}/tools:/usr/bin:/bin"},
+            capture_output=True,
+            text=True,
+            timeout=60,
         )
-        return done, Path("calls").read_text()
+        assert done.stdout == ""
+        return done, Path("calls").read_text().splitlines()
 
     return run
 
 
-def test_the_libraries_download_while_llama_cpp_compiles(setup):
-    done, calls = setup("--dev")
-    assert (done.returncode, done.stdout) == (0, "")
-    assert "+cpu" in calls and "uv " not in calls and "--torch auto" in done.stderr
-    libraries = Path("libraries").read_text()
-    assert "textual" in libraries and "pytest" in libraries and "llama" not in libraries
-    assert setup("--dev")[1] == setup()[1] == ""
+def test_the_compile_starts_before_the_libraries_and_is_not_waited_for(setup):
+    done, calls = setup()
+    assert done.returncode == 0 and "--torch auto" in done.stderr
+    assert calls[0].startswith("pip uv lazy-loader>=") and calls[1:4] == [
+        "build background",
+        "uv --reinstall-package torch torch==2.13.0+cpu",
+        "uv --editable .",
+    ]
+    assert "lmtui install-llama" not in calls
 
 
-def test_a_gpu_gets_the_build_that_its_driver_supports(setup):
-    assert "--torch-backend auto" in setup(has_gpu=True)[1]
+def test_a_later_start_only_resumes_the_compile(setup):
+    from lmtui.backends.llama.archive import VERSION
 
-
-def test_the_build_can_be_changed_later(setup):
     setup()
-    done, calls = setup("--torch", "cu126", installed=["torch", "llama-cpp-python"])
-    assert done.returncode == 0 and "wheel" not in calls
-    assert "--reinstall-package torch --torch-backend cu126" in calls
+    assert setup()[1] == ["build background"]
+    (LIBRARIES / f"llama_cpp_python-{VERSION}.dist-info").mkdir()
+    assert setup()[1] == []
 
 
-def test_a_failed_compilation_is_shown_and_tried_again(setup):
-    Path("broken").touch()
-    for _ in range(2):
-        done, _ = setup()
-        assert done.returncode == 1 and "no such header" in done.stderr
+def test_two_first_starts_install_once(setup):
+    done, calls = setup(at_once=2)
+    assert done.returncode == 0 and calls.count("uv --editable .") == 1
+
+
+def test_the_tests_wait_for_llama_cpp_and_need_it(setup):
+    done, calls = setup("--dev")
+    assert done.returncode == 0 and "uv --compile-bytecode --editable .[dev]" in calls
+    assert "build background" not in calls and calls[-1] == "lmtui install-llama"
+    assert setup("--dev", failing=["lmtui"])[0].returncode == 1
+    assert setup("--rebuild")[1] == ["lmtui install-llama --rebuild"]
+
+
+@pytest.mark.parametrize(
+    ("cards", "build"),
+    [([], "cpu"), ([9.0], "auto"), ([7.5], "auto"), ([8.0, 7.0], "cu126"), ([6.1, 12.0], "auto")],
+)
+def test_pytorchs_build_suits_the_cards(setup, cards, build):
+    _, calls = setup(cards=cards, failing=[r"\+"])  # no mirror has it
+    assert f"uv --reinstall-package torch --torch-backend {build} torch==2.13.0" in calls
+
+
+def test_pip_does_what_uv_cannot(setup):
+    done, calls = setup(failing=["^uv"])
+    assert done.returncode == 0 and {"pip torch==2.13.0+cpu", "pip --editable ."} < set(calls)
+
+
+def test_a_build_that_is_out_of_reach_gives_way_unless_it_was_chosen(setup):
+    failing = [r"\+", "--torch-backend"]
+    done, calls = setup(failing=failing)
+    assert done.returncode == 0 and "uv --editable . torch==2.13.0" in calls
+    done, _ = setup("--torch", "cu126", failing=failing)
+    assert done.returncode == 1 and "cu126 build" in done.stderr
+
+
+def test_a_failed_install_is_tried_again(setup):
+    assert setup(failing=["--editable"])[0].returncode == 1
+    assert "uv --editable ." in setup()[1]
 
 
 @pytest.mark.parametrize("arguments", [["--torch"], ["--torch", "gpu"], ["--deb"]])
 def test_a_mistaken_option_changes_nothing(setup, arguments):
     done, calls = setup(*arguments)
-    assert (done.returncode, calls) == (1, "") and "--torch" in done.stderr
+    assert (done.returncode, calls) == (1, []) and "--torch" in done.stderr
+
+
+def test_uv_is_given_pips_settings(monkeypatch):
+    Path("pip.conf").write_text(
+        "[global]\nindex-url = file:///first\nextra-index-url =\n file:///a\n file:///b\n"
+        "find-links = /unused\ncert = /ours.pem\n[install]\nindex-url = file:///second\n"
+    )
+    variables = {"PIP_CONFIG_FILE": "pip.conf", "PIP_FIND_LINKS": "/c /d", "PIP_NO_INDEX": "1"}
+    variables |= {"SSL_CERT_FILE": "/theirs.pem"}
+    calls, run = [], subprocess.run
+    monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.setattr(subprocess, "run", lambda *given, **how: run(*given, **how, env=variables))
+    monkeypatch.setattr(os, "execv", lambda _, arguments: calls.append(arguments[1:]))
+    monkeypatch.setattr(sys, "argv", ["run_uv.py", "pip", "install"])
+    runpy.run_path(ROOT / "bin/run_uv.py")["main"]()
+    assert calls == [["pip", "install", "--no-index"]]
+    assert (
+        variables.items()
+        >= {
+            "UV_DEFAULT_INDEX": "file:///second",
+            "UV_INDEX": "file:///a file:///b",
+            "UV_FIND_LINKS": "/c,/d",
+            "SSL_CERT_FILE": "/theirs.pem",
+        }.items()
+    )

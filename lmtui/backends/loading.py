@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from msgspec import UNSET, structs
 
 from lmtui.backends.base import Backend
+from lmtui.backends.llama.status import llama_status, on_pytorch_warning, require_llama
 from lmtui.backends.vision import needs_pytorch, text_only
 from lmtui.models.adapter import Adapter
 from lmtui.models.catalog import converted_path
@@ -23,7 +24,7 @@ from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer, adopt_chat_form
 from lmtui.text.template_files import read_chat_template, swapped, template_record
 from lmtui.text.tokenizer import Tokenizer, same_vocabulary, vocabulary, vocabulary_hash
 from lmtui.util import machine
-from lmtui.util.errors import LmtuiError, UnsupportedModelError, needing, recording_warnings
+from lmtui.util.errors import LmtuiError, UnsupportedModelError, needing, recording_warnings, warn
 from lmtui.util.files import user_path
 from lmtui.util.progress import Progress, Report
 
@@ -229,6 +230,7 @@ def open_tokenizer(options: ModelOptions, report: Report) -> Tokenizer:
         return lent.tokenizer
     if not options.is_gguf:
         return open_checkpoint(options, report)[1]
+    require_llama(report)
     with needing("llama"):
         from lmtui.backends.llama.native import GgufModel
         from lmtui.backends.llama.tokenizer import GgufTokenizer
@@ -251,6 +253,7 @@ def gguf_of(
     checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, options: ModelOptions, report: Report
 ) -> Path:
     """Returns the cached file, which is made if it is missing or cut off."""
+    require_llama(report)
     with needing("llama"):
         from lmtui.backends.llama.header import is_whole
 
@@ -293,6 +296,9 @@ def _load_checkpoint(
             "(`lmtui classify`, if it was tuned)."
         )
     may_change = options.backend == "auto" and not options.quant
+    if may_change and name == "llama" and (status := llama_status()).state != "ready":
+        warn(on_pytorch_warning(status))
+        name = "torch"
     try:
         backend = _LOADERS[name](checkpoint, tokenizer, options, report)
     except UnsupportedModelError:
@@ -319,6 +325,7 @@ def _load_torch(
 def _load_llama(
     checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, options: ModelOptions, report: Report
 ) -> Backend:
+    require_llama(report)
     with needing("llama"):
         from lmtui.backends.llama.loading import load_llama
         from lmtui.backends.llama.native import GgufModel
@@ -331,6 +338,7 @@ def _load_llama(
 def _load_gguf(
     options: ModelOptions, adapter: Adapter | None, report: Report
 ) -> tuple[Backend, Tokenizer, str]:
+    require_llama(report)
     with needing("llama"):
         from lmtui.backends.llama.loading import load_llama, open_gguf
         from lmtui.backends.llama.tokenizer import GgufTokenizer

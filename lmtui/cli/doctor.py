@@ -1,4 +1,4 @@
-"""`lmtui doctor`: what this machine and terminal offer, with a remedy for each problem."""
+"""`lmtui doctor`, which gives a remedy for each problem of this machine, and `install-llama`."""
 
 import os
 import platform
@@ -12,26 +12,25 @@ from pathlib import Path
 import click
 from msgspec import Struct
 
+import lmtui
+from lmtui.backends.llama.status import llama_status
 from lmtui.cli import options as flags
-from lmtui.cli.output import add_row, show, show_json, table
+from lmtui.cli.output import add_row, reporting, show, show_json, table
 from lmtui.util import machine, paths
 from lmtui.util.config import read_config
 from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import file_size
 
-_ENGINES = {
-    "PyTorch": (
-        "import torch, transformers as t; "
-        "print(torch.__version__, 'with transformers', t.__version__, "
-        "'- CUDA', torch.version.cuda)",
-        "Run `pip install torch transformers`. Until then, use --backend llama.",
-    ),
-    "llama.cpp": (
-        "import llama_cpp as l; print(l.__version__, *(f.split('=')[0].split(':')[-1].strip() "
-        "for f in l.llama_print_system_info().decode().split('|')))",
-        "Run `bin/setup --rebuild` on this machine. Until then, use --backend torch.",
-    ),
-}
+_TORCH = (
+    "import torch, transformers as t; "
+    "print(torch.__version__, 'with transformers', t.__version__, '- CUDA', torch.version.cuda)",
+    "Run `pip install torch transformers`. Until then, use --backend llama.",
+)
+_LLAMA = (
+    "import llama_cpp as l; print(l.__version__, *(f.split('=')[0].split(':')[-1].strip() "
+    "for f in l.llama_print_system_info().decode().split('|')))",
+    "Run `lmtui install-llama --rebuild` on this machine. Until then, use --backend torch.",
+)
 _CUDA = (
     "import torch; ones = torch.ones(8, 8, device='cuda'); assert (ones @ ones).sum() == 512; "
     "print('starts, and runs a matrix product')",
@@ -65,10 +64,26 @@ def doctor(as_json: bool) -> None:
     show(listing)
 
 
+@click.command("install-llama")
+@click.option("--rebuild", is_flag=True, help="Compile it again, even if it is installed.")
+@flags.json_flag
+def install_llama(rebuild: bool, as_json: bool) -> None:
+    """Compile llama.cpp for this CPU, or wait for the compile that is running."""
+    with reporting() as report:
+        status = lmtui.install_llama(rebuild=rebuild, report=report)
+    if as_json:
+        show_json(status)
+    else:
+        show(f"llama.cpp is ready (llama-cpp-python {status.version}).")
+
+
 def examine() -> Iterator[Finding]:
     yield Finding("lmtui", f"{metadata.version('lmtui')} on Python {platform.python_version()}")
-    for name, (code, remedy) in _ENGINES.items():
-        yield _engine(name, code, remedy)
+    yield _engine("PyTorch", *_TORCH)
+    if (llama := llama_status()).state == "ready":
+        yield _engine("llama.cpp", *_LLAMA)
+    else:
+        yield Finding("llama.cpp", llama.problem, llama.remedy())
     cores = f"{machine.default_threads()} threads of {os.cpu_count()}"
     yield Finding("CPU", f"{platform.machine()}, {cores}, {file_size(machine.free_memory())} free")
     for card in (cards := machine.gpus()):

@@ -62,6 +62,7 @@ COMMANDS = {
     "cache": "files:cache",
     "bench": "machine:bench",
     "doctor": "doctor:doctor",
+    "install-llama": "doctor:install_llama",
     "config": "machine:config",
     "completion": "machine:completion",
 }

@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import structs
 
+from lmtui.backends.llama.status import APP_COMMAND, llama_status
 from lmtui.host.jobs import Load
 from lmtui.host.process import UNHEARD, Callbacks, ModelProcess, Unloaded
 from lmtui.jobs import Event, Job
@@ -102,6 +103,8 @@ class Engine:
     async def switch(self, options: ModelOptions) -> ModelInfo:
         """Loads another model. If that fails or is cancelled, the next job loads the old one."""
         options.check_backend()
+        if options.backend == "llama":
+            llama_status().check(APP_COMMAND)  # now, so that the model in use stays loaded
         is_other = options != self.options
         self.options = self.attempted = options
         self._start_loading()

@@ -23,7 +23,7 @@ COMMAND = [sys.executable, "-P", "-m", "lmtui.host.server"]
 _LONGEST_LINE = 1 << 28
 _LONGEST_LOG = 1_000_000
 _ADVICE = {
-    signal.SIGILL: "llama.cpp was built for another CPU: run `bin/setup --rebuild` here.",
+    signal.SIGILL: "llama.cpp was built for another CPU: run `lmtui install-llama --rebuild` here.",
     signal.SIGKILL: "The machine may have run out of memory: try a smaller model or --context.",
 }
 

@@ -24,6 +24,7 @@ from lmtui.ui.controller import Controller
 from lmtui.ui.dialogs import Dialog, Editor, Picker, Viewer
 from lmtui.ui.global_actions import GlobalActions
 from lmtui.ui.keymap import actions_of
+from lmtui.ui.llama_setup import LlamaSetup
 from lmtui.ui.messages import Reply, ScreenMessage, ScreenQuery
 from lmtui.ui.models import Models
 from lmtui.ui.painter import Painter
@@ -74,6 +75,7 @@ class Lmtui(App[None], inherit_bindings=False):
         self._saver = Saver(self.context, lambda: [s.controller for s in self.opened.values()])
         self._dialog_texts = self.context.store.persist("dialogs", dict[str, str], dict[str, str]())
         self.models = Models(self.context, lambda: self.base.controller.wake())
+        self.llama = LlamaSetup(self.context)
         self.global_actions = GlobalActions(self, self.screens, self._saver)
         self.input = InputRouter(self, self.screens, self.painter, self.global_actions).queue
         few_colours = self.console.color_system == "standard" or self.no_color
@@ -100,6 +102,7 @@ class Lmtui(App[None], inherit_bindings=False):
         self.run_worker(self.input.run(), group="input")
         self.set_interval(_SAVE_SECONDS, self._saver.save)
         self.set_interval(1, lambda: self.models.free_if_idle(self.launch.idle_minutes))
+        self.set_interval(1, self.llama.poll)
         self.call_later(self.screen.refresh)  # Textual drops the frames made while the app mounts
         if not self.is_headless:
             terminal.watch_for_the_end(self._saver.save, self.exit)

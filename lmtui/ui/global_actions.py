@@ -242,6 +242,13 @@ EVERYWHERE: tuple[Action[BaseScreen], ...] = (
         synonyms="gpu, cuda, cpu",
     ),
     Action(
+        "install_llama",
+        "",
+        "Compile and install llama.cpp, in the background",
+        lambda s: s.shell.llama.install(),
+        synonyms="build, setup",
+    ),
+    Action(
         "free",
         "",
         "Free the model's memory, or load it again",

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from lmtui.backends.llama.status import llama_status
 from lmtui.host.jobs import ListModels, ListServedModels
 from lmtui.models.options import DEFAULT_MODEL, DEFAULT_QUANT, QUANTS, ModelOptions
 from lmtui.render.lines import fit
@@ -87,14 +88,15 @@ async def pick_model(context: AppContext, now: ModelOptions, title: str = "Model
     if options.is_gguf:
         return options.on("llama")
     ready = cached[name].converted if name in cached and not options.revision else ()
+    llama = llama_status().state
     ways = {"PyTorch": options.on("torch")}
     for quant in QUANTS:
-        way = f"llama.cpp {quant:<7} {'ready' if quant in ready else 'to convert'}"
-        ways[way] = options.on("llama", quant)
+        fact = "to convert" if llama == "ready" and quant not in ready else llama
+        ways[f"llama.cpp {quant:<7} {fact}"] = options.on("llama", quant)
     if now.url:
         ways[f"The server at {now.url}"] = options.on("server")
     can = now.capabilities
-    on_torch = can.uses_gpu and (not can.quantizes or machine.has_gpu())
+    on_torch = llama != "ready" or (can.uses_gpu and (not can.quantizes or machine.has_gpu()))
     start = 0 if on_torch else 1 + QUANTS.index(now.quant or DEFAULT_QUANT)
     chosen: ModelOptions = await context.choose(f"Run {name} on", ways, start)
     return chosen

@@ -198,7 +198,7 @@ class BaseScreen(Screen[None]):
 
     def _status_lines(self, facts: list[str], width: int) -> list[Line]:
         engine, (text, role) = self.context.engine, self.context.message
-        figures = [*facts, *self.figures()]
+        figures = [*self.shell.llama.figures, *facts, *self.figures()]
         process = engine.process if engine.state == "ready" else None
         if self.context.shows_stats and process and process.memory:
             figures.append(file_size(process.memory))

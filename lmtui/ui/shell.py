@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 from lmtui.ui.actions import Action, Tab
 from lmtui.ui.context import AppContext, AppProtocol
+from lmtui.ui.llama_setup import LlamaSetup
 from lmtui.ui.models import Models
 from lmtui.ui.themes import Theme
 
@@ -11,6 +12,7 @@ from lmtui.ui.themes import Theme
 class Shell(AppProtocol, Protocol):
     context: AppContext
     models: Models
+    llama: LlamaSetup
     colours: Theme
 
     def perform(self, action: Action[Any], argument: str = "") -> None:

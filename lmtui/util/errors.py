@@ -10,8 +10,8 @@ from typing import Any
 _REMEDIES = {
     "torch": "PyTorch or transformers is missing or broken ({}). Run `pip install torch "
     "transformers`; until then, --backend llama works.",
-    "llama": "llama-cpp-python is missing or broken ({}). Run `bin/setup --rebuild`, or `pip "
-    "install --force-reinstall llama-cpp-python`; until then, --backend torch works.",
+    "llama": "llama-cpp-python does not load ({}). Run `lmtui install-llama --rebuild`; until "
+    "then, --backend torch works.",
 }
 
 

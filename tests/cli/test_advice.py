@@ -10,8 +10,10 @@ import lmtui
 from lmtui.cli.main import lmtui as cli
 
 OTHER_PROGRAMS = {
-    *("--rebuild", "--torch"),  # bin/setup
+    *("--torch", "--install"),  # bin/setup and xcode-select
     *("--force-reinstall", "--reinstall-package", "--torch-backend"),  # pip and uv
+    *("--disable-pip-version-check", "--no-input", "--no-deps", "--no-binary", "--dest"),
+    *("--config-settings", "--wheel-dir", "--hash"),
     *("--enable-deterministic-inference", "--logprobs-mode", "--control-vector-scaled"),  # servers
 }
 
