@@ -241,9 +241,12 @@ class Backend(ABC):
                 left.appendleft(pack)
         return [found[tuple(tail), token] for tail, token in picks]
 
+    def prepare_to_decode(self) -> None:  # noqa: B027
+        """Prepares for an answer, before its prompt is read. It may reset the cache."""
+
     def recall(self, ids: list[int], intervention: Intervention = UNCHANGED) -> int:
         """Gets ready to read `ids`, and returns how many of them need no pass."""
-        self._prepare_to_decode()
+        self.prepare_to_decode()
         self._begin(len(ids), intervention)
         has_row = self._text.row_after(ids) is not None
         self._seek(ids, len(ids) if has_row else len(ids) - 1)
@@ -612,9 +615,6 @@ class Backend(ABC):
     def _has_tree(self) -> bool:
         """Whether the tails are slots beside the prefix's, and not states of their own."""
         return self.can_rewind
-
-    def _prepare_to_decode(self) -> None:  # noqa: B027
-        """Prepares for an answer, before its prompt is read. It may reset the cache."""
 
     def _prepare_for_tails(self) -> None:  # noqa: B027
         """Prepares for tails to branch off a new prefix. It may reset the cache."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from lmtui.backends.pytorch.backend import WRONG_LOGITS
 from lmtui.backends.pytorch.placement import choose_dtype
 from lmtui.bench.budget import Finding
 from lmtui.bench.random_models import random_model, runner_for, slowdown
@@ -88,6 +89,8 @@ def check(kind: str, device: str, length: int = 250) -> Finding:
         notes.append(slowdown(runner) or "captured")
         runner.close()
     passed = all(error <= _TOLERANCES[precision] for precision, error in errors.items())
+    # A step that cannot be recorded is only slow. One that the backend caught out is a fault.
+    passed = passed and not any(WRONG_LOGITS in note for note in notes)
     listed = ", ".join(f"{error:.0e} in {precision}" for precision, error in errors.items())
     return Finding(
         f"off by {listed}; {' or '.join(dict.fromkeys(notes))}",

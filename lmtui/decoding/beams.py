@@ -39,6 +39,7 @@ def search(model: LocalModel, request: Request, report: Report = ignore) -> Iter
     """Runs a beam search, with one event per token. The last holds only finished beams, best
     first."""
     root, intervention = generation.start(model, request)
+    model.backend.prepare_to_decode()
     settings = request.settings
     start, width = len(request.ids), settings.beams
     live = [] if root.reason else [_Path(root, 0.0, 0.0, 0)]

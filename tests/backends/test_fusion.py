@@ -1,13 +1,20 @@
 """The compiled step. Its graphs are traced as on a GPU, and then run without generating code."""
 
+import copy
+from unittest.mock import Mock
+
 import pytest
 import torch
 from exercising import exercise
 from shapes import assert_plain, backend_for, random_model
 
+from lmtui.backends.pytorch import backend as torch_backend
 from lmtui.backends.pytorch.backend import TorchBackend
 from lmtui.backends.pytorch.compilation import Compilation, placeholder_model
 from lmtui.backends.pytorch.kernels import use_fast_kernels
+from lmtui.bench.random_models import runner_for
+from lmtui.decoding.request import Request
+from lmtui.decoding.settings import Settings
 
 pytestmark = pytest.mark.slow
 
@@ -94,12 +101,32 @@ def test_a_later_command_fuses_before_it_decodes_if_the_step_is_cached(tmp_path,
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
     first = command()
     assert not first.captured.fused
+    first.forked(adapter=True)
     first.fuse()  # as the app or --compile does
+    assert first.forked(adapter=True).captured.fused
     assert command().forked(adapter=True).captured.fused
     assert not Compilation(first.model, TorchBackend).is_running()
     assert not command(intermediate_size=40).captured.fused
     monkeypatch.setattr(torch, "compile", lambda *_, **__: None)
     assert command().note.startswith("not fused") and not command().note  # it is not tried again
+
+
+@pytest.mark.parametrize(("count", "beams"), [(1, 1), (2, 1), (1, 2)])
+def test_every_way_to_answer_takes_a_cached_step(count, beams, monkeypatch):
+    runner = runner_for(copy.deepcopy(random_model("llama")), "captured")
+    backend = runner.model.backend
+    backend.compilation = Mock(is_cached=True)
+    monkeypatch.setattr(torch_backend, "mark_compiled", Mock())
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    settings = Settings(seed=0, max_tokens=2, beams=beams)
+    list(runner.generate([Request.after([5, 6], settings)] * count))
+    assert backend.captured.fused
+
+
+def test_a_cache_folder_that_cannot_be_made_does_not_stop_a_load(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    assert not Compilation(random_model("llama"), TorchBackend).is_cached
 
 
 @pytest.mark.parametrize("succeeds", [True, False])

@@ -1,6 +1,8 @@
 """`lmtui bench gpu`, with plans that need no card."""
 
 import multiprocessing
+import subprocess
+import sys
 
 import bench_plans
 import pytest
@@ -40,6 +42,32 @@ def test_a_skipped_row_is_no_failure(bench):
 def test_no_card_is_an_error(bench):
     done = bench(bench_plans.refusing)
     assert (done.status, done.out) == (2, "") and "No card." in done.err
+
+
+def test_the_command_itself_needs_no_more_libraries_than_its_rows():
+    program = f"""
+import sys
+sys.modules.update(dict.fromkeys({bench_plans.ABSENT}))
+from lmtui.bench import budget, gpu
+from lmtui.cli.main import main
+gpu.run_within = lambda *_: [budget.BenchRow(name="row", status="ok", result="")]
+main()
+"""
+    command = [sys.executable, "-c", program, "bench", "gpu"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "| row " in done.stdout, done.stderr
+
+
+@pytest.mark.slow
+def test_a_check_fails_on_a_wrong_step_even_if_the_backend_went_without_it(monkeypatch):
+    from lmtui.backends.pytorch import attention
+    from lmtui.bench.gpu_checks import check
+
+    right = attention.split_attention
+    monkeypatch.setattr(attention, "split_attention", lambda *given: -right(*given))
+    found = check("llama", "cpu")
+    assert found.status == "failed" and found.figures["error_fp32"] < 1e-4
+    assert "split attention gave other logits" in found.result
 
 
 def test_rows_come_one_by_one_and_a_hang_is_ended(monkeypatch):

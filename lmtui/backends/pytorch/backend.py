@@ -34,6 +34,9 @@ from lmtui.util.progress import PULSE, Progress, Report
 
 Result = TypeVar("Result")
 
+WRONG_LOGITS = "gave other logits"
+"""How a note says that a fast path failed its check."""
+
 _UNSTATED_CONTEXT = 8192
 _BATCH_SLOTS = 16_384
 """A batch may fill this many slots even where one text may not."""
@@ -130,6 +133,9 @@ class TorchBackend(Backend):
         steps = CapturedSteps(self._run, before.recorder, before.is_split, fused)
         if fault := self._try_capture(steps):
             self.note = f"not fused: the compiled step {fault}"
+        elif self._forked:  # the next one gets the fused step
+            self._forked.close()
+            self._forked = None
         if compiler is None:
             mark_compiled(self.model, not fault)
         fused.stop_compiling()
@@ -139,11 +145,11 @@ class TorchBackend(Backend):
             return False
         if self.compilation.is_running():
             return True
-        self._prepare_to_decode()
+        self.prepare_to_decode()
         self.compilation = None
         return False
 
-    def _prepare_to_decode(self) -> None:
+    def prepare_to_decode(self) -> None:
         if self.compilation and self.compilation.is_cached:
             self.fuse()
 
@@ -206,11 +212,12 @@ class TorchBackend(Backend):
         self.reset()
         if self._forked:
             self._forked.close()
+        device = self._run.device if self._run else None
         self._hooks = self.vision = self.compilation = self._forked = self._switch_adapter = None
         self.model = self._run = self._passes = None  # type: ignore[assignment]
-        if self.device != "cpu":
+        if device and device.type != "cpu":
             gc.collect()  # hooks and compiled code leave cycles, which would hold the card's memory
-            torch.cuda.empty_cache()
+            release_unused(device)
 
     def _forward(self, tokens: list[int], keep: int) -> Rows:
         return self._guarded(lambda: self._passes.extend(self._ids, tokens, keep))
@@ -250,7 +257,7 @@ class TorchBackend(Backend):
         """Checks that stored features and a cache give what one plain pass over the pixels
         gives."""
         report(Progress("Checking the vision encoder"))
-        fault: str | None = "gave other logits"
+        fault: str | None = WRONG_LOGITS
         try:
             with self._checking():
                 vision.is_checked = True  # or the probe would check itself
@@ -407,7 +414,7 @@ class TorchBackend(Backend):
                 return failure(error)
             if text not in self._plain_rows:
                 self._plain_rows[text] = self._plain([prefix + tail for tail in tails])
-        return None if self._agrees(found, self._plain_rows[text]) else "gave other logits"
+        return None if self._agrees(found, self._plain_rows[text]) else WRONG_LOGITS
 
     def _agrees(self, found: Rows, logprobs: Logits) -> bool:
         if np.isnan(found.numpy()).any():

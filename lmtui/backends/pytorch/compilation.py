@@ -34,7 +34,9 @@ class Compilation:
     def __init__(self, model: Any, make_backend: Callable[[Any], Any]) -> None:
         self._model, self._make_backend = model, make_backend
         self._process: BaseProcess | None = None
-        self._was_cached = _mark_of(model).exists()
+        self._was_cached = False
+        with suppress(OSError):  # a cache that cannot be opened must not stop the model
+            self._was_cached = _mark_of(model).exists()
 
     def is_running(self) -> bool:
         """Returns whether it is compiling. The first call starts it, if it is needed and can."""
