@@ -21,6 +21,8 @@ def unreached_modules():
     starts = {
         "lmtui.__main__",
         "lmtui.host.server",  # the app's model process
+        "lmtui.backends.pytorch.export",  # and a conversion's children
+        "lmtui.backends.pytorch.reference",
         *(f"lmtui{name}" for name in re.findall(r"^from (\S+)", PUBLIC.read_text(), re.MULTILINE)),
         *(f"lmtui.cli.{target.partition(':')[0]}" for target in COMMANDS.values()),
         *graph.find_matching_modules("lmtui.ui.*.screen"),  # imported by their tab's name

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 from fake_model import fake_model
+from forked_children import Forked
 from hypothesis import settings
 from support import BERT, GPT2, SMALL, SMOL, sentencepiece_tokenizer, tiny_model
 
@@ -19,7 +20,7 @@ from lmtui.util import process
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
-SLOW_FIXTURES = {"loaded", "bert", "tiny", "tiny_sentencepiece"}
+SLOW_FIXTURES = {"loaded", "bert", "tiny", "tiny_sentencepiece", "checked"}
 """They download a model or import PyTorch."""
 QUICK_APP_TESTS = {"test_screens", "test_writing", "test_any_task", "test_circuit_maps"}
 """A test that drives the app takes about a second, so the quick tier has only these files'."""
@@ -40,6 +41,7 @@ def pytest_configure(config):
     for name in [n for n in os.environ if n.startswith(("LMTUI_", "SSH_", "TMUX", "NO_COLOR"))]:
         del os.environ[name]
     os.environ["LMTUI_CACHE_DISK_GB"] = "0"  # or one run's sessions would speed up the next one's
+    os.environ["LMTUI_CHECK_CONVERSION"] = "0"  # it imports PyTorch for each model; see `checked`
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -65,6 +67,14 @@ def home(tmp_path, monkeypatch):
     for kind in ("config", "data", "state"):
         monkeypatch.setenv(f"XDG_{kind.upper()}_HOME", str(tmp_path / kind))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def checked(tmp_path, monkeypatch):
+    """Conversions are checked, as they are for users, and go into an empty cache."""
+    monkeypatch.delenv("LMTUI_CHECK_CONVERSION")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("lmtui.util.children._start", Forked)
 
 
 @pytest.fixture(scope="session")

@@ -48,8 +48,10 @@ def convert(
     path = loading.gguf_of(checkpoint, tokenizer, wanted, report)
 
     from lmtui.backends.llama.conversion.pipeline import describe
+    from lmtui.backends.llama.conversion.verdicts import read_verdict
 
+    file = describe(path, read_verdict(checkpoint, wanted))
     if target is None:
-        return describe(path)
+        return file
     copy_file(path, target)
-    return structs.replace(describe(path), path=str(target.resolve()))
+    return structs.replace(file, path=str(target.resolve()))

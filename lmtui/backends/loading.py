@@ -14,17 +14,23 @@ from lmtui.backends.base import Backend
 from lmtui.backends.llama.status import llama_status, on_pytorch_warning, require_llama
 from lmtui.backends.vision import needs_pytorch, text_only
 from lmtui.models.adapter import Adapter
-from lmtui.models.catalog import converted_path
 from lmtui.models.checkpoint import Checkpoint, open_adapter
 from lmtui.models.hub import Repo, fetch_gguf
-from lmtui.models.options import DEFAULT_QUANT, ModelInfo, ModelOptions
+from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.models.source import fingerprint
 from lmtui.result import Provenance
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer, adopt_chat_format
 from lmtui.text.template_files import read_chat_template, swapped, template_record
 from lmtui.text.tokenizer import Tokenizer, same_vocabulary, vocabulary, vocabulary_hash
 from lmtui.util import machine
-from lmtui.util.errors import LmtuiError, UnsupportedModelError, needing, recording_warnings, warn
+from lmtui.util.errors import (
+    DeclinedError,
+    LmtuiError,
+    UnsupportedModelError,
+    needing,
+    recording_warnings,
+    warn,
+)
 from lmtui.util.files import user_path
 from lmtui.util.progress import Progress, Report
 
@@ -252,19 +258,17 @@ def _gguf_path(options: ModelOptions, report: Report) -> Path:
 def gguf_of(
     checkpoint: Checkpoint, tokenizer: CheckpointTokenizer, options: ModelOptions, report: Report
 ) -> Path:
-    """Returns the cached file, which is made if it is missing or cut off."""
+    """Returns the cached file, which is made if it is missing, cut off or unchecked."""
     require_llama(report)
     with needing("llama"):
-        from lmtui.backends.llama.header import is_whole
+        from lmtui.backends.llama.conversion.verdicts import cached_file
 
-    quant = options.quant or DEFAULT_QUANT
-    if is_whole(path := converted_path(checkpoint.name, checkpoint.revision, quant)):
+    if path := cached_file(checkpoint, options):
         return path  # without importing the converter
     with needing("llama"):
         from lmtui.backends.llama.conversion.pipeline import converted
 
-    threads = options.threads or machine.default_threads()
-    return converted(checkpoint, tokenizer, quant, threads, report)
+    return converted(checkpoint, tokenizer, options, report)
 
 
 def _load_drafter(
@@ -301,14 +305,17 @@ def _load_checkpoint(
         name = "torch"
     try:
         backend = _LOADERS[name](checkpoint, tokenizer, options, report)
-    except UnsupportedModelError:
+    except UnsupportedModelError as error:
         if not may_change:
             raise
-    else:
-        trained = checkpoint.text_config.get("max_position_embeddings") or 0
-        if not may_change or backend.context >= min(options.context or 0, trained):
-            return name, backend
-        backend.close()  # its conversion ends the context short of what was asked for
+        backend = _load_torch(checkpoint, tokenizer, options, report)
+        if isinstance(error, DeclinedError):
+            backend.note = backend.note or f"not converted for llama.cpp: {error.cause}"
+        return "torch", backend
+    trained = checkpoint.text_config.get("max_position_embeddings") or 0
+    if not may_change or backend.context >= min(options.context or 0, trained):
+        return name, backend
+    backend.close()  # its conversion ends the context short of what was asked for
     return "torch", _load_torch(checkpoint, tokenizer, options, report)
 
 

@@ -30,6 +30,8 @@ def convert(options: ModelOptions, output: Path | None, as_json: bool) -> None:
     show(file.path)
     types = ", ".join(f"{number} {name}" for name, number in file.tensor_types.items())
     note(f"{file_size(file.bytes)} · {file.bits_per_weight:.2f} bits per weight · tensors: {types}")
+    checked = "unchecked" if file.deviation is None else f"{file.deviation:.2g} nats from PyTorch"
+    note(f"{file.converter}'s converter · {checked}" + " at F16" * (file.deviation is not None))
 
 
 @click.command()

@@ -18,6 +18,8 @@ _CONVERTER_VERSION = 2
 """Raised when the converter's output changes, so that older files are not reused."""
 SCRATCH = "partial"
 """Beside a revision's files: the folder that a conversion writes in, under its lock."""
+DECLINED = "declined"
+"""Takes the quantization's place in the name of the file that says why a model does not convert."""
 
 
 class CachedModel(Struct, frozen=True):
@@ -40,8 +42,8 @@ class ConvertedFile(Struct, frozen=True):
 
 
 def converted_files() -> list[ConvertedFile]:
-    """Lists the converted files, with what a conversion that was killed has left behind."""
-    files = list(paths.gguf_dir().glob("*/*.gguf"))
+    """Lists the converted files, the refusals, and what a killed conversion has left behind."""
+    files = [*paths.gguf_dir().glob("*/*.gguf"), *paths.gguf_dir().glob(f"*/*-{DECLINED}.json")]
     for scratch in paths.gguf_dir().glob(f"*/{SCRATCH}"):
         if not is_locked(lock_file(scratch)):
             files += scratch.glob("*")

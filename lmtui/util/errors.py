@@ -23,6 +23,17 @@ class UnsupportedModelError(LmtuiError):
     """The model is sound, but our converter cannot turn it into a GGUF file."""
 
 
+class DeclinedError(UnsupportedModelError):
+    """The model does not convert, for the `cause` given."""
+
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(
+            f"{name} cannot be converted for llama.cpp: {cause}. Use a ready-made GGUF "
+            "(-m owner/repo:Q4_K_M, or -m model.gguf), or run it with --backend torch."
+        )
+        self.cause = cause
+
+
 class OutOfMemoryError(LmtuiError):
     """The model, or the text, does not fit on the device."""
 

@@ -150,7 +150,7 @@ def test_a_setting_that_llama_cpp_would_get_wrong_is_refused(family, change, cau
 
 
 @pytest.mark.parametrize("change", [{"num_hidden_layers": 3}, {"num_attention_heads": "many"}])
-def test_a_config_that_contradicts_the_weights_gets_a_message(saved, tmp_path, change):
+def test_a_config_that_contradicts_the_weights_gets_a_message(saved, checked, tmp_path, change):
     saved("llama", {})
     edit_json(tmp_path / "model/config.json", **change)
     with pytest.raises(LmtuiError, match="cannot be converted"):

@@ -51,7 +51,8 @@ def model_params() -> Any:
 class GgufModel:
     """A GGUF file, mapped into memory. It is freed with the last object that uses it."""
 
-    def __init__(self, path: Path, *, vocab_only: bool = False) -> None:
+    def __init__(self, path: Path, *, vocab_only: bool = False, window: int | None = None) -> None:
+        """`window` takes the place of the file's sliding window."""
         if not path.is_file():
             raise LmtuiError(f"There is no GGUF file at {path}. Check the path.")
         if not has_gguf_magic(path):
@@ -63,6 +64,12 @@ class GgufModel:
         self._adapter: Any = None
         params = model_params()
         params.vocab_only = vocab_only
+        if window:
+            overrides = params.kv_overrides = (llama_cpp.llama_model_kv_override * 2)()
+            architecture = GgufModel(path, vocab_only=True).architecture
+            overrides[0].key = f"{architecture}.attention.sliding_window".encode()
+            overrides[0].tag = llama_cpp.LLAMA_KV_OVERRIDE_TYPE_INT
+            overrides[0].value.val_i64 = window
         take_error()
         self.pointer = llama_cpp.llama_model_load_from_file(os.fsencode(path), params)
         if not self.pointer:

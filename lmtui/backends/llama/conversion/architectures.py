@@ -22,8 +22,6 @@ class Architecture(ABC):
     """What transformers assumes for a key that config.json leaves out."""
     needs_output = False
     """Whether llama.cpp wants an output layer even where it equals the embedding."""
-    fragile_output = False
-    """Whether the output layer must stay in F16, whatever the quantization."""
     query_scale = 1.0
 
     def __init__(self, config: dict[str, Any]) -> None:

@@ -16,9 +16,6 @@ _TANH_GELUS = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast")
 class Gpt2(Architecture):
     arch = "gpt2"
     defaults = {"tie_word_embeddings": True}
-    # A few of its last activations are in the hundreds. They magnify the rounding of the output
-    # layer so much that even Q8_0 reorders the likeliest tokens.
-    fragile_output = True
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config)
@@ -44,7 +41,6 @@ class GptNeoX(Rotary):
     arch = "gptneox"
     defaults = {"use_parallel_residual": True, "layer_norm_eps": 1e-5}
     needs_output = True
-    fragile_output = True  # as in GPT-2
     partial_rope = True
     free_head_width = False
 
@@ -363,17 +359,18 @@ _WRAPPERS = {
 """Multimodal models that hand text to a language model unchanged, and its usual type."""
 
 
+class UnknownFamilyError(UnsupportedModelError):
+    """It is for llama.cpp's converter alone, so our reason for declining it is of no interest."""
+
+
 def architecture_of(config: dict[str, Any]) -> Architecture:
     if config.get("quantization_config"):
-        raise UnsupportedModelError("its weights are quantized already")
+        raise UnknownFamilyError("its weights are quantized already")
     if config.get("model_type") in _WRAPPERS:
         config = _unwrapped(config)
     family = _FAMILIES.get(config.get("model_type", ""))
     if family is None:
-        raise UnsupportedModelError(
-            f"its architecture is '{config.get('model_type')}', and the converter knows "
-            f"{', '.join(_FAMILIES)}"
-        )
+        raise UnknownFamilyError(f"its architecture is '{config.get('model_type')}'")
     return family(config)
 
 

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 import gguf
+import tokenizers
 
 from lmtui.backends.llama.native import GgufModel
 from lmtui.backends.llama.tokenizer import SPACE_KEY, GgufTokenizer
@@ -32,13 +33,26 @@ _PHI3 = re.compile(r"(phi)-?(3)", re.IGNORECASE)
 _PHI3_TOKENS = ("<unk>", "<s>", "</s>", "<|endoftext|>")
 
 
+def has_known_form(tokenizer: CheckpointTokenizer) -> bool:
+    """Returns whether `Vocabulary` can write this kind of tokenizer."""
+    return isinstance(tokenizer.core.model, tokenizers.models.BPE)
+
+
+def check_token_ids(model: GgufModel, tokenizer: CheckpointTokenizer) -> None:
+    written = GgufTokenizer(model)
+    for text in _CHECKS:
+        if written.encode(text) != tokenizer.encode(text):
+            raise UnsupportedModelError(f"llama.cpp would tokenize {text!r} differently")
+
+
 class Vocabulary:
-    def __init__(self, tokenizer: CheckpointTokenizer) -> None:
+    def __init__(self, tokenizer: CheckpointTokenizer, rule: str | None = None) -> None:
+        """`rule` is llama.cpp's name for the tokenizer's way of splitting, if that is known."""
         self._tokenizer = tokenizer
         self._model: dict[str, Any] = json.loads(tokenizer.core.to_str())["model"]
-        if self._model["type"] != "BPE":
+        if not has_known_form(tokenizer):
             raise UnsupportedModelError(f"its tokenizer is of the {self._model['type']} kind")
-        self._rule = None if self._model["byte_fallback"] else self._splitting_rule()
+        self._rule = None if self._model["byte_fallback"] else rule or self._splitting_rule()
 
     def model_name(self, name: str) -> str:
         """Returns the name to write in the file. In a file named for Phi-3, llama.cpp makes control
@@ -82,12 +96,6 @@ class Vocabulary:
             add(token)
         if tokenizer.chat_template:
             writer.add_chat_template(tokenizer.chat_template)
-
-    def verify(self, model: GgufModel) -> None:
-        written = GgufTokenizer(model)
-        for text in _CHECKS:
-            if written.encode(text) != self._tokenizer.encode(text):
-                raise UnsupportedModelError(f"llama.cpp would tokenize {text!r} differently")
 
     def _describe_spaces(self, writer: gguf.GGUFWriter) -> None:
         """Writes where spaces are added. Other programs know only llama.cpp's own switch, which is

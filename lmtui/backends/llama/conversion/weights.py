@@ -18,7 +18,7 @@ from lmtui.util.errors import LmtuiError, UnsupportedModelError
 
 EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 _SOURCE_TYPES = ("F32", "F16", "BF16")
-_BUFFERS = re.compile(r".*\.((attn|attention)\.(masked_)?bias|inv_freq)")
+BUFFERS = re.compile(r".*\.((attn|attention)\.(masked_)?bias|inv_freq)")
 """Older checkpoints hold these too, and llama.cpp computes them itself."""
 _EXPERT = re.compile(r".*layers\.(\d+)\.mlp\.experts\.(\d+)\.(gate|up|down)_proj\.weight")
 _FUSED_EXPERTS = re.compile(r".*layers\.(\d+)\.mlp\.experts\.(gate_up|down)_proj")
@@ -34,7 +34,7 @@ def find_weights(checkpoint: Checkpoint, architecture: Architecture) -> dict[str
     for file in checkpoint.fetch_safetensors():
         for full_name, source in open_safetensors(file).items():
             name = text_weight_name(full_name)
-            if name is not None and not _BUFFERS.fullmatch(name):
+            if name is not None and not BUFFERS.fullmatch(name):
                 stored[name] = stored_weight(full_name, source)
 
     layout = architecture.layout
