@@ -16,7 +16,6 @@ from lmtui.comparison.windows import MAX_TEXT_MEGABYTES
 from lmtui.data.conversations import read_conversations, read_tools
 from lmtui.data.sniffing import holds_conversations
 from lmtui.decoding.settings import Settings
-from lmtui.models import adapter
 from lmtui.models.options import ModelOptions
 from lmtui.render import experiments, training
 from lmtui.training.plan import Plan
@@ -48,7 +47,7 @@ from lmtui.util.files import read_text
 @click.option("--limit", type=int, help="Score a seeded sample of so many test rows [256]")
 @click.option("--first", type=int, help="Score the first test rows instead, as papers do.")
 @flags.json_flag
-@flags.model_options(*flags.TORCH_FLAGS, "chat_template")
+@flags.model_options(*flags.TORCH_FLAGS, "chat_template", "bits")
 def tune(
     options: ModelOptions,
     source: str,
@@ -102,8 +101,10 @@ def tune(
     if not as_json:
         note_kept(tuned.id)
         note(f"Saved in {tuned.path}")
-        if plan.conversations and (Path(tuned.path) / adapter.CONFIG).exists():
-            used = ["-m", options.model, "--adapter", plan.output]
+        if tuned.adapter:
+            folder = Path(plan.output, Path(tuned.adapter).relative_to(tuned.path))
+            used = ["-m", options.model, "--adapter", str(folder)]
+            used += ["--bits", str(options.bits)] if options.bits else []
             used += ["--chat-template", options.chat_template] if options.chat_template else []
             note(f"To use it: lmtui {shlex.join(used)}")
 

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -137,9 +137,11 @@ class TrainingRun(Generic[Event]):
         if not self.step:
             return
         tensors, whole = load_file(self.folder / STATE), optimizer.state_dict()
-        torch.set_rng_state(tensors.pop("random"))
         weights = _weights_of(optimizer)
+        set_random_state(weights, tensors)
         for name, tensor in tensors.items():
+            if name.startswith("random"):
+                continue
             number, part = name.split(".")
             if part == "weight":
                 weights[int(number)].data.copy_(tensor)
@@ -192,7 +194,7 @@ class TrainingRun(Generic[Event]):
         self._latest = (folder, self.step)
 
     def _save_state(self, folder: Path, optimizer: torch.optim.Optimizer) -> None:
-        tensors = {"random": torch.get_rng_state()}
+        tensors = random_state(_weights_of(optimizer))
         for number, weight in enumerate(_weights_of(optimizer)):
             for part, tensor in {"weight": weight, **optimizer.state.get(weight, {})}.items():
                 tensors[f"{number}.{part}"] = tensor.detach().contiguous()
@@ -220,6 +222,28 @@ class TrainingRun(Generic[Event]):
                 f"{self.folder} holds a run that stopped at step {saved.step:,}, with "
                 f"{', '.join(differences)}. Give the same to go on, or choose another folder."
             )
+
+
+def random_state(weights: Iterable[torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Returns the states of the CPU's random generator and of those of the weights' GPUs."""
+    return {"random": torch.get_rng_state()} | {
+        name: torch.get_device_module(device.type).get_rng_state(device)
+        for name, device in _gpus_of(weights).items()
+    }
+
+
+def set_random_state(weights: Iterable[torch.Tensor], state: Mapping[str, torch.Tensor]) -> None:
+    """Restores a `random_state`, as far as it was taken on the same kind of device."""
+    torch.set_rng_state(state["random"])
+    for name, device in _gpus_of(weights).items():
+        if name in state:
+            torch.get_device_module(device.type).set_rng_state(state[name], device)
+
+
+def _gpus_of(weights: Iterable[torch.Tensor]) -> dict[str, torch.device]:
+    """Names the GPUs by the order of the weights on them, since a run may go on with others."""
+    devices = dict.fromkeys(each.device for each in weights if each.device.type != "cpu")
+    return {f"random {device.type} {number}": device for number, device in enumerate(devices)}
 
 
 def _replacing(folder: Path) -> AbstractContextManager[Path]:

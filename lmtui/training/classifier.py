@@ -14,6 +14,7 @@ from lmtui.inspection.torch_subject import load_any_head, subject_of
 from lmtui.interpret import masks
 from lmtui.tasks import building
 from lmtui.tasks.task import Row, Task
+from lmtui.training.micro_batches import RowSize
 from lmtui.training.objective import BaseModel, EvalResult, TuningObjective
 from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import PULSE
@@ -32,6 +33,8 @@ class Classifier(TuningObjective):
         name = self.checkpoint.name
         if task is None or not task.labels:
             raise LmtuiError(f"{name} writes no text. Tune it on a task with [labels].")
+        if self.options.bits:
+            raise LmtuiError(f"All of {name}'s weights are trained. Leave out --bits.")
         self._task = task
         task.check_direct("A classifier")
         self._labels = [self.tokenizer.encode(task.gap + word) for word in task.labels.values()]
@@ -79,6 +82,9 @@ class Classifier(TuningObjective):
                 yield self._fill_in(self._filler, shots, row)
             else:
                 yield self._classify(row)
+
+    def size(self, example: Row) -> RowSize:
+        return RowSize(len(self._ids(example)))
 
     def loss(self, batch: Sequence[Row]) -> torch.Tensor:
         inputs = self._padded([self._ids(row) for row in batch])

@@ -6,6 +6,7 @@ is that of a logistic model which says that the answer with the higher reward is
 
 import json
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from lmtui.text.prompt import Message
 from lmtui.text.spans import left_out
 from lmtui.text.tokenizer import Tokenizer, common_prefix
 from lmtui.training.lora import Lora
+from lmtui.training.micro_batches import RowSize
 from lmtui.training.objective import BaseModel, EvalResult
 from lmtui.training.preferences import Preference
 from lmtui.util.errors import LmtuiError, warn
@@ -96,6 +98,7 @@ class Dpo(Lora):
         self._beta, self._chat = beta, chat
         self._reference: dict[Preference, torch.Tensor] = {}
         """The log-probabilities of each pair's two answers, before tuning."""
+        self._latest_margins: dict[Preference, float] = {}
 
     def truncate(self, example: Preference) -> Preference | None:
         """Fits a pair in the context. No answer is cut, since its end may be why it was chosen."""
@@ -128,12 +131,21 @@ class Dpo(Lora):
             given = encode_pair(self.tokenizer, pair, self._chat).given
             yield EvalResult(margin > 0, given, margin=margin)
 
+    def size(self, example: Preference) -> RowSize:
+        chosen, rejected, _ = encode_pair(self.tokenizer, example, self._chat)
+        return RowSize(len(chosen) + len(rejected))
+
+    def backward(self, batch: Sequence[Preference]) -> float:
+        loss = super().backward(batch)
+        self.margin = fmean(self._latest_margins[pair] for pair in batch)
+        return loss
+
     def loss(self, batch: Sequence[Preference]) -> torch.Tensor:
         if new := [pair for pair in batch if pair not in self._reference]:
             with torch.no_grad(), self._adapter.disable_adapter():
                 self._reference.update(zip(new, self._logprobs(new), strict=True))
         margins = self._margins(batch)
-        self.margin = margins.mean().item()
+        self._latest_margins.update(zip(batch, margins.tolist(), strict=True))
         return -torch.nn.functional.logsigmoid(margins).mean()
 
     def _margins(self, pairs: Sequence[Preference]) -> torch.Tensor:

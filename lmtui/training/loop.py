@@ -31,6 +31,16 @@ class Objective(ABC):
     def loss(self, batch: Any) -> torch.Tensor:
         """Returns the mean loss of a batch."""
 
+    def backward(self, batch: Any) -> float:
+        """Gives the weights their gradients, and returns the batch's loss."""
+        loss = self.training_loss(batch)
+        loss.backward()  # type: ignore[no-untyped-call]
+        return loss.item()
+
+    def training_loss(self, batch: Any) -> torch.Tensor:
+        with self.autocast():
+            return self.loss(batch)
+
     @abstractmethod
     def save(self, folder: Path) -> None:
         """Writes the model and its tokenizer. It is called inside `as_saved`."""
@@ -82,11 +92,9 @@ def train(
     for step in range(run.step + 1, schedule.steps + 1):
         report(Progress(label, step - 1, schedule.steps, "steps"))
         objective.model.train(objective.uses_dropout)
-        with objective.autocast():
-            loss = objective.loss(next(batches))
-        loss.backward()
+        loss = objective.backward(next(batches))
         norm = torch.nn.utils.clip_grad_norm_(weights, _MAX_GRADIENT_NORM)
-        _check_finite(run, step, loss.item(), norm.item())
+        _check_finite(run, step, loss, norm.item())
         for group in optimizer.param_groups:
             group["lr"] = schedule.learning_rate(step)
         optimizer.step()
@@ -94,13 +102,13 @@ def train(
         if step in schedule.checkpoints:
             objective.model.eval()
             with objective.as_saved():
-                event = on_step(step, loss.item())
+                event = on_step(step, loss)
                 assert event is not None
                 _check_finite(run, step, *structs.astuple(event))
                 run.events.append(event)
                 run.save_checkpoint(step, objective.save, optimizer)
             yield event
-        elif (event := on_step(step, loss.item())) is not None:
+        elif (event := on_step(step, loss)) is not None:
             run.events.append(event)
             yield event
 

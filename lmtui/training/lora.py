@@ -1,5 +1,6 @@
 """LoRA on a causal model, for a task or a plain text."""
 
+import copy
 import math
 import random
 import re
@@ -9,21 +10,27 @@ from pathlib import Path
 
 import peft
 import torch
+from safetensors.torch import save_file
 from transformers.pytorch_utils import Conv1D
 
 from lmtui.backends.loading import LocalModel
 from lmtui.backends.pytorch.backend import TorchBackend
+from lmtui.backends.pytorch.fp32_head import use_fp32_logits
 from lmtui.backends.pytorch.loading import causal_class, trained_length
+from lmtui.backends.pytorch.quantized import is_quantized
 from lmtui.decoding.runner import LocalRunner
 from lmtui.eval.grading import Grader, Query
 from lmtui.inspection.torch_view import logits_at
+from lmtui.models import adapter
 from lmtui.tasks.building import opening
 from lmtui.tasks.task import Row, Task
 from lmtui.text.corpus import encode_corpus
 from lmtui.text.prompt import Message
 from lmtui.text.thinking import split_thinking
 from lmtui.text.tokenizer import common_prefix
+from lmtui.training.micro_batches import RowSize
 from lmtui.training.objective import BaseModel, EvalResult, TuningObjective
+from lmtui.training.results import ADAPTER_FOLDER
 from lmtui.util.errors import LmtuiError
 from lmtui.util.progress import PULSE
 
@@ -36,11 +43,24 @@ _NOT_TUNED = re.compile(r"vision|visual|audio|multi_modal|\.(mixer|mamba)\.(out|
 
 
 class Lora(TuningObjective):
+    """Trains a LoRA, and saves it merged into the weights, as an adapter, or both."""
+
     learning_rate = 1e-3
+    prefers_adapter = False
 
     def __init__(self, base: BaseModel) -> None:
         super().__init__(base)
+        if (earlier := self.checkpoint.adapter) and self.options.bits:
+            raise LmtuiError(
+                f"The new LoRA builds on {earlier.name}, which cannot be merged into weights of "
+                f"{self.options.bits} bits. Leave out --bits, or tune the base alone."
+            )
         self.model = self._load(causal_class(self.checkpoint, self.options))
+        use_fp32_logits(self.model)
+        # One adapter applies at a time, so a LoRA that builds on another is always merged.
+        self._merges = bool(earlier) or not (self.prefers_adapter or is_quantized(self.model))
+        # Half precision rounds a small change of a weight by much of its size.
+        self.saves_adapter_too = self._merges and not earlier and self.model.dtype != torch.float32
         self.context = min(trained_length(self.model) or 2048, self.options.context or 2048)
 
     def prepare(self) -> None:
@@ -56,6 +76,9 @@ class Lora(TuningObjective):
     @contextmanager
     def as_saved(self) -> Iterator[None]:
         """Merges the LoRA into the weights for a while, so that the folder is an ordinary model."""
+        if not self._merges:
+            yield
+            return
         wrapped = [weight for name, weight in self.model.named_parameters() if _is_wrapped(name)]
         originals = [weight.detach().to("cpu", copy=True) for weight in wrapped]
         self._adapter.merge_adapter()
@@ -67,12 +90,27 @@ class Lora(TuningObjective):
                 weight.data.copy_(original)  # subtracting what was added does not undo rounding
 
     def save_weights(self, folder: Path) -> None:
+        if not self._merges:
+            self._save_adapter(folder)
+            return
+        if self.saves_adapter_too:
+            self._save_adapter(folder / ADAPTER_FOLDER)
         state = {
             name.replace(".base_layer", ""): weight
             for name, weight in self.model.state_dict().items()
             if not _LORA_WEIGHT.search(name)
         }
         self.model.save_pretrained(folder, state_dict=state)
+
+    def _save_adapter(self, folder: Path) -> None:
+        """Writes PEFT's two files. A local base is not named, since the folder may be shared."""
+        config, checkpoint = copy.copy(self._adapter.peft_config["default"]), self.checkpoint
+        config.task_type, config.inference_mode = "CAUSAL_LM", True
+        config.base_model_name_or_path = None if checkpoint.is_local else checkpoint.name
+        config.revision = None if checkpoint.is_local else checkpoint.revision
+        config.save_pretrained(str(folder))
+        weights = peft.get_peft_model_state_dict(self._adapter, save_embedding_layers=False)
+        save_file(weights, folder / adapter.SAFETENSORS, {"format": "pt"})
 
     def _not_tuned(self) -> list[str]:
         """Names the layers to leave alone, among them any that returns more than its product, as
@@ -143,6 +181,9 @@ class LoraOnText(LanguageLora):
                 loss = float(self.loss([block]))
             yield from (EvalResult(loss) for _ in block[1:])
 
+    def size(self, example: list[int]) -> RowSize:
+        return RowSize(len(example), len(example) - 1)
+
     def loss(self, batch: Sequence[list[int]]) -> torch.Tensor:
         return self._answer_loss([(block, 1) for block in batch])
 
@@ -168,6 +209,11 @@ class LoraOnTask(Lora):
         queries = [self._query(shots, self._without_thoughts(row)) for row in examples]
         for query, grade in zip(queries, self._grader.grade(queries), strict=True):
             yield EvalResult(grade.correct, len(query.encoded.ids), len(query.shots))
+
+    def size(self, example: Row) -> RowSize:
+        ids, given = self._encode(example)
+        tokens = min(len(ids), self.context)
+        return RowSize(tokens, tokens - given)
 
     def loss(self, batch: Sequence[Row]) -> torch.Tensor:
         encoded = map(self._encode, batch)

@@ -17,6 +17,7 @@ from lmtui.models.options import ModelInfo, ModelOptions
 from lmtui.tasks.task import Row
 from lmtui.text.checkpoint_tokenizer import CheckpointTokenizer
 from lmtui.training.loop import Objective
+from lmtui.training.micro_batches import MicroBatches, RowSize
 from lmtui.util.progress import Report
 
 _TOKENIZER_FILES = (
@@ -57,11 +58,14 @@ class TuningObjective(Objective):
     can_be_prompted = True
     """Whether it can do the task before it is tuned."""
     margin: float | None = None
-    """In DPO, the reward margin of the batch whose loss was taken last."""
+    """In DPO, the reward margin of the batch whose gradient was taken last."""
+    saves_adapter_too = False
+    """Whether the folder holds a LoRA both merged and apart."""
 
     def __init__(self, base: BaseModel) -> None:
         self.checkpoint, self.tokenizer, self.options, self.report = base
         self.allows_mixed_precision = base.options.dtype is None
+        self.micro_batches = MicroBatches(self.training_loss, self.size)
 
     @property
     def info(self) -> ModelInfo:
@@ -82,6 +86,12 @@ class TuningObjective(Objective):
     def truncate(self, example: Any) -> Any:
         """Returns the example itself if it fits in the context; else a shortened one, or None."""
         return example
+
+    @abstractmethod
+    def size(self, example: Any) -> RowSize: ...
+
+    def backward(self, batch: Sequence[Any]) -> float:
+        return self.micro_batches.backward(self.model, batch)
 
     @abstractmethod
     def evaluate(self, examples: Sequence[Any], shots: Sequence[Row]) -> Iterator[EvalResult]: ...

@@ -11,6 +11,8 @@ from lmtui.util.errors import LmtuiError
 
 TUNING_RECORD = "tuning.json"
 PRETRAINING_RECORD = "pretraining.json"
+ADAPTER_FOLDER = "adapter"
+"""Within a folder whose LoRA was merged into half-precision weights."""
 UPTURN = "Validation loss has turned upward"
 _NOISE = 0.02
 """In nats. A rise in validation loss that is smaller than this means nothing."""
@@ -25,6 +27,9 @@ class Step(Struct, frozen=True, tag_field="event", tag="step"):
     """In DPO: the reward of the chosen answer less that of the rejected, over the batch."""
     held_out_margin: float | None = None
     """In DPO, at each checkpoint: the reward margin on the held-out pairs."""
+    micro_batch: int | None = None
+    """Once memory has run out: the most tokens that a pass of several rows reads."""
+    gradient_checkpointing: bool = False
 
 
 class Outcome(Struct, frozen=True, tag_field="event", tag="outcome"):
@@ -48,6 +53,8 @@ class Tuned(Result, frozen=True, tag_field="event", tag="tuned"):
     path: str
     table: list[Outcome]
     steps: list[Step]
+    adapter: str = ""
+    """The folder of the LoRA as an adapter, if it was saved as one."""
     id: str = ""
     """Its name in the history, if it is kept."""
 

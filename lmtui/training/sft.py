@@ -1,24 +1,19 @@
 """Supervised fine-tuning on conversations: a LoRA, with loss on the assistant's turns."""
 
-import copy
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
-import peft
 import torch
 from msgspec import structs
-from safetensors.torch import save_file
 
-from lmtui.models import adapter
 from lmtui.tasks.building import use_chat
 from lmtui.tasks.task import Row
 from lmtui.text.prompt import Conversation, Message
 from lmtui.text.transcripts import transcripts
 from lmtui.training.dpo import encode_pair
 from lmtui.training.lora import LanguageLora
+from lmtui.training.micro_batches import RowSize
 from lmtui.training.objective import BaseModel, EvalResult
 from lmtui.training.preferences import Preference
 from lmtui.util.errors import LmtuiError, warn
@@ -36,6 +31,7 @@ _Sequence = tuple[list[int], list[_Answer]]
 
 class LoraOnChats(LanguageLora):
     learning_rate = 5e-4
+    prefers_adapter = True
 
     def __init__(self, base: BaseModel, chat: bool | None) -> None:
         self._is_chat = use_chat(base.tokenizer, chat)  # before the slow load
@@ -76,30 +72,20 @@ class LoraOnChats(LanguageLora):
     def loss(self, batch: Sequence[Conversation]) -> torch.Tensor:
         return self._losses(batch).mean()
 
-    def as_saved(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        return super().as_saved() if self.checkpoint.adapter else nullcontext()
-
-    def save_weights(self, folder: Path) -> None:
-        """Writes PEFT's two files. A local base is not named, since the folder may be shared."""
-        if (checkpoint := self.checkpoint).adapter:
-            super().save_weights(folder)
-            return
-        config = copy.copy(self._adapter.peft_config["default"])
-        config.task_type, config.inference_mode = "CAUSAL_LM", True
-        config.base_model_name_or_path = None if checkpoint.is_local else checkpoint.name
-        config.revision = None if checkpoint.is_local else checkpoint.revision
-        config.save_pretrained(str(folder))
-        weights = peft.get_peft_model_state_dict(self._adapter, save_embedding_layers=False)
-        save_file(weights, folder / adapter.SAFETENSORS, {"format": "pt"})
+    def size(self, example: Conversation) -> RowSize:
+        sequences = self._scored(example)
+        longest = max(len(ids) for ids, _ in sequences)
+        return RowSize(len(sequences) * longest, sum(len(places) for _, places in sequences))
 
     def _losses(self, batch: Sequence[Conversation]) -> torch.Tensor:
-        return self._losses_at(
-            [
-                (ids[: answers[-1].places.stop], [at for each in answers for at in each.places])
-                for conversation in batch
-                for ids, answers in self._encode(conversation)
-            ]
-        )
+        return self._losses_at([each for one in batch for each in self._scored(one)])
+
+    def _scored(self, conversation: Conversation) -> list[tuple[list[int], list[int]]]:
+        """Returns each sequence of a conversation, with the places of its answers' tokens."""
+        return [
+            (ids[: answers[-1].places.stop], [at for each in answers for at in each.places])
+            for ids, answers in self._encode(conversation)
+        ]
 
     def _encode(self, conversation: Conversation) -> list[_Sequence]:
         if not self._is_chat:

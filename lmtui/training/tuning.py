@@ -16,6 +16,7 @@ from msgspec import structs
 from lmtui.backends.loading import open_checkpoint
 from lmtui.eval.design import sample_places
 from lmtui.eval.shots import input_key
+from lmtui.models import adapter
 from lmtui.models.options import ModelOptions
 from lmtui.result import Provenance
 from lmtui.tasks.task import Row, Task
@@ -31,7 +32,7 @@ from lmtui.training.lora import LanguageLora, LoraOnTask, LoraOnText
 from lmtui.training.objective import BaseModel, TuningObjective
 from lmtui.training.plan import Plan
 from lmtui.training.preferences import Preference
-from lmtui.training.results import Outcome, Step, Tuned
+from lmtui.training.results import ADAPTER_FOLDER, Outcome, Step, Tuned
 from lmtui.training.sft import LoraOnChats
 from lmtui.util.errors import LmtuiError, warn
 from lmtui.util.progress import Progress, Report
@@ -39,6 +40,7 @@ from lmtui.util.progress import Progress, Report
 _CHECKPOINTS = 5
 _MOST_STEPS_BETWEEN_CHECKPOINTS = 200
 _HELD_OUT = 64
+_SMALLER = "Leave out the longest rows, or use --bits 4 or a smaller model."
 _SETTINGS = ("steps", "batch", "learning_rate", "seed", "shots", "limit", "first", "beta", "chat")
 
 
@@ -70,7 +72,7 @@ def tune(options: ModelOptions, plan: Plan, report: Report) -> Iterator[Step | O
         raise LmtuiError(
             f"{options.model} is a GGUF, which cannot be tuned. Name the model it was made from."
         )
-    with claimed(plan.output) as folder, explaining_memory("Use a smaller --batch."):
+    with claimed(plan.output) as folder, explaining_memory(_SMALLER):
         examples = _examples(plan)  # before the slow load
         checkpoint, tokenizer = open_checkpoint(options, report)
         base = BaseModel(checkpoint, swapped(tokenizer, options.chat_template), options, report)
@@ -83,22 +85,33 @@ def tune(options: ModelOptions, plan: Plan, report: Report) -> Iterator[Step | O
         started = perf_counter()
         yield from _steps(objective, plan, data, run)
         seconds = perf_counter() - started
+        table = [each for each in run.events if isinstance(each, Outcome)]
+        if objective.saves_adapter_too:
+            table.append(_outcome("as an adapter", objective, data.test))
+            yield table[-1]
         with objective.as_saved():
             tuned = _outcome("fine-tuned", objective, data.test)
         yield (tuned := structs.replace(tuned, training_seconds=seconds))
         yield Tuned(
             path=run.model_path,
-            table=[*(each for each in run.events if isinstance(each, Outcome)), tuned],
+            table=[*table, tuned],
             steps=[each for each in run.events if isinstance(each, Step)],
+            adapter=_adapter_in(run.model_path),
             provenance=provenance,
         )
         run.finish()
+
+
+def _adapter_in(path: str) -> str:
+    folders = (Path(path), Path(path, ADAPTER_FOLDER)) if path else ()
+    return next((str(each) for each in folders if (each / adapter.CONFIG).exists()), "")
 
 
 def _record(plan: Plan, base: BaseModel, provenance: Provenance) -> dict[str, Any]:
     """Returns what tuning.json holds. The folder may be shared, so it has no text and no path."""
     return describe_base(base.checkpoint, base.report) | {
         "plan": {name: getattr(plan, name) for name in _SETTINGS},
+        "bits": base.options.bits,
         "data_sha256": provenance.data_sha256["data"],
         "date": provenance.date,
         "versions": provenance.versions,
@@ -143,6 +156,8 @@ def _open_run(folder: Path, plan: Plan, base: BaseModel, examples: _Examples) ->
     model = [checkpoint.revision, checkpoint.adapter and checkpoint.adapter.revision]
     if options.chat_template:
         model.append(base.tokenizer.chat_template)
+    if options.bits:
+        model.append(f"{options.bits} bits")
     digests = {"model": digest(model), "data set": digest([plan.text, wording, rows])}
     return TrainingRun(
         "Tuning", folder, Step | Outcome, settings | {"context": options.context}, digests
@@ -206,9 +221,18 @@ def _steps(
         lambda step: peak * min(step / warmup, 1 - (step - 1) / plan.steps),
         {*range(interval, plan.steps, interval), plan.steps},
     )
+    passes = objective.micro_batches
+    if run.events and isinstance(last := run.events[-1], Step):  # dropout depends on the split
+        passes.tokens, passes.is_checkpointing = last.micro_batch, last.gradient_checkpointing
 
     def on_step(step: int, loss: float) -> Step:
-        event = Step(step, loss, margin=objective.margin)
+        event = Step(
+            step,
+            loss,
+            margin=objective.margin,
+            micro_batch=passes.tokens,
+            gradient_checkpointing=passes.is_checkpointing,
+        )
         return _with_held_out(event, objective, data) if step in schedule.checkpoints else event
 
     weights = [each for each in objective.model.parameters() if each.requires_grad]

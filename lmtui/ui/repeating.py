@@ -7,8 +7,6 @@ case in `_command_for`, and a place in `_JOBS`.
 from functools import partial
 from pathlib import Path
 
-from msgspec import structs
-
 from lmtui.comparison.comparison import Compare, QuantizationSweep, Side
 from lmtui.comparison.contrast import Contrast
 from lmtui.comparison.drift import CompareLayers
@@ -243,7 +241,7 @@ def _tuning(command: ShellCommand, job: Tune) -> None:
     else:
         command.named("tune", command.saved("text.txt", plan.text))
     command.flags(output=_another(plan.output)).fields(plan, _OF_A_PLAN)
-    command.model(structs.replace(job.options, bits=None), (*ON_PYTORCH, "chat_template"))
+    command.model(job.options, (*ON_PYTORCH, "chat_template", "bits"))
 
 
 def _another(folder: str) -> str:

@@ -119,15 +119,16 @@ def replacing_folder(folder: Path, first: str = "") -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)  # what a killed run left
         make_folder(partial)
         yield partial
-        files = sorted(partial.iterdir(), key=lambda file: file.name != first)
-        for file in filter(Path.is_file, files):
+        files = sorted(filter(Path.is_file, partial.rglob("*")), key=lambda it: it.name != first)
+        for file in files:
             with suppress(OSError):  # safetensors ignores the umask; some disks have no modes
                 file.chmod(partial.stat().st_mode & 0o666)
         if is_new:
             partial.replace(folder)
         else:
             for file in files:
-                file.replace(folder / file.name)
+                make_folder((target := folder / file.relative_to(partial)).parent)
+                file.replace(target)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 

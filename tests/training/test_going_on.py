@@ -49,3 +49,18 @@ def test_another_run_is_refused_the_folder(tiny_causal, tiny):
             lmtui.tune(model, structs.replace(plan, **changes))
     with pytest.raises(LmtuiError, match="another kind of training"):
         lmtui.pretrain(sample_text(), "out")
+
+
+def test_a_gpus_random_state_goes_on_too(tiny_causal, monkeypatch):
+    import torch
+
+    card = torch.Generator().manual_seed(1)
+    cuda = torch.device("cuda", 3)
+    monkeypatch.setattr("lmtui.training.checkpoints._gpus_of", lambda _: {"random cuda 0": cuda})
+    monkeypatch.setattr(torch.cuda, "get_rng_state", lambda device: card.get_state())
+    monkeypatch.setattr(torch.cuda, "set_rng_state", lambda state, device: card.set_state(state))
+    plan = Plan(output="out", text=sample_text(), steps=3, batch=1, limit=1)
+    stop_after(2, tiny_causal, plan)
+    next_draws = torch.rand(4, generator=card)
+    lmtui.tune(tiny_causal, plan)
+    assert torch.equal(torch.rand(4, generator=card), next_draws)

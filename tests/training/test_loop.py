@@ -43,3 +43,10 @@ def test_mixed_precision_only_rounds_the_losses(losses, monkeypatch):
     monkeypatch.setattr("lmtui.training.loop.Objective.uses_mixed_precision", True)
     mixed = losses("mixed")
     assert mixed != exact and mixed == pytest.approx(exact, rel=0.05)
+
+
+def test_training_needs_no_kernel_over_many_tensors_which_mps_lacks(losses, monkeypatch):
+    usual = losses("usual")
+    for name in ("_has_foreach_support", "_device_has_foreach_support"):
+        monkeypatch.setattr(f"torch.nn.utils.clip_grad.{name}", lambda *_: False)
+    assert losses("without") == pytest.approx(usual, abs=1e-5)

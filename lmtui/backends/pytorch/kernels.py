@@ -3,12 +3,13 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
+
+from lmtui.backends.pytorch.fp32_head import use_fp32_logits
 
 # Each length of input leaves oneDNN's kernels in two caches, which would grow to 700 MB.
 os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
@@ -26,7 +27,7 @@ def use_fast_kernels(model: Any) -> None:
     elif suits and torch.backends.mkl.is_available():
         use_transposed_products(model)
     if model.dtype != torch.float32:
-        _use_fp32_logits(model)
+        use_fp32_logits(model)
 
 
 @contextmanager
@@ -40,27 +41,6 @@ def on_card(device: torch.device) -> Iterator[None]:
             yield
     finally:
         torch.backends.cuda.enable_cudnn_sdp(before)
-
-
-def _use_fp32_logits(model: Any) -> None:
-    """Computes the logits in fp32. In half precision, logits near 100 are half a nat apart, so
-    unequal tokens would tie."""
-    head = model.get_output_embeddings()
-    if type(head) is not torch.nn.Linear:
-        return
-    # CUDA can give a half-precision product in fp32. Elsewhere that takes a copy of the weights.
-    weight = head.weight.detach() if head.weight.is_cuda else head.weight.detach().float()
-    head.forward = partial(_fp32_linear, weight, head.bias)  # type: ignore[method-assign]
-
-
-def _fp32_linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> Any:
-    rows = inputs.flatten(0, -2).to(weight.device, weight.dtype)
-    if weight.dtype == torch.float32:
-        logits = rows @ weight.T
-    else:
-        logits = torch.mm(rows, weight.T, out_dtype=torch.float32)
-    logits = logits.unflatten(0, inputs.shape[:-1])
-    return logits if bias is None else logits + bias
 
 
 def use_transposed_products(model: Any) -> None:

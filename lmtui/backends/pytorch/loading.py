@@ -98,7 +98,9 @@ def load_network(
             f"The adapter {checkpoint.adapter.name} can go only on a model that writes text. "
             "Load it with PEFT, and save it merged."
         )
-    model = _load_base(kind, checkpoint, options, report, fresh_head=fresh_head, **changes)
+    model = _load_base(
+        kind, checkpoint, options, report, fresh_head=fresh_head, for_gradients=True, **changes
+    )
     if checkpoint.adapter:
         with explained(checkpoint.name):
             from lmtui.backends.pytorch.adapter import merge
@@ -114,6 +116,7 @@ def _load_base(
     report: Report,
     *,
     fresh_head: bool = False,
+    for_gradients: bool = False,
     **changes: Any,
 ) -> Any:
     devices = candidate_devices(options.device)
@@ -147,6 +150,8 @@ def _load_base(
             "Choose a checkpoint that was trained for this."
         )
     model.eval()
+    if for_gradients:
+        quantized.allow_gradients(model)
     if kind.__name__ in _WRITERS:
         check_reads_one_way(model, checkpoint.name)
     return model

@@ -30,6 +30,14 @@ def loading_arguments(checkpoint: Checkpoint, bits: int, dtype: torch.dtype) -> 
     return {"quantization_config": config}
 
 
+def allow_gradients(model: Any) -> None:
+    """Keeps bitsandbytes from repacking 4-bit weights at their first pass on a CPU. No gradient
+    passes through the repacked form, and no error says so."""
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+
+
 def weight_bytes(skeleton: Any, bits: int, dtype: torch.dtype) -> int:
     """Returns the quantized size. Only linear layers shrink: not embeddings, the output layer, or
     experts in one tensor."""
@@ -39,6 +47,10 @@ def weight_bytes(skeleton: Any, bits: int, dtype: torch.dtype) -> int:
     shrunk = sum(each.weight.numel() for each in layers)
     kept = skeleton.num_parameters() - shrunk
     return int(shrunk * _BITS_A_WEIGHT[bits] / 8 + kept * dtype.itemsize)
+
+
+def is_quantized(model: Any) -> bool:
+    return precision_of(model) not in _DTYPE_NAMES.values()
 
 
 def precision_of(model: Any) -> str:
