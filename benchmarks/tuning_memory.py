@@ -11,10 +11,10 @@ from types import SimpleNamespace
 
 import torch
 import transformers
-from lmtui.bench.gpu_tuning import chats_of, save_with_tokenizer
-from lmtui.bench.random_models import TIMED, random_model
 
 import lmtui
+from lmtui.bench.gpu_tuning import chats_of, save_with_tokenizer
+from lmtui.bench.random_models import TIMED, random_model
 from lmtui.training import micro_batches
 
 SCALE, CARD, CUDA_ITSELF = 16, 24e9, 1e9

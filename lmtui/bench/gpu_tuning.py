@@ -45,14 +45,15 @@ def time_tuning(build: Callable[[], Any], device: str, scratch: Path) -> Finding
         size, dtype = model.get_memory_footprint(), str(model.dtype).removeprefix("torch.")
         if 1.2 * size > shutil.disk_usage(folder).free:
             return Finding(f"it needs {file_size(size)} in {scratch.parent}", status="skipped")
-        _save(model, base := Path(folder) / "base")
+        save_with_tokenizer(model, base := Path(folder) / "base")
         del model
         if is_card:
             gc.collect()
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats(device)
         # A long plan has no checkpoint among its first steps, and only those are run.
-        plan = Plan(output=f"{folder}/tuned", conversations=_chats(), batch=BATCH, limit=1)
+        chats = chats_of(ROW_TOKENS, 2 * BATCH)
+        plan = Plan(output=f"{folder}/tuned", conversations=chats, batch=BATCH, limit=1)
         options = ModelOptions(model=str(base), backend="torch", device=device, dtype=dtype)
         ends, losses = [], []
         events: Any = Tune(options, plan).run(ignore)
@@ -72,20 +73,20 @@ def time_tuning(build: Callable[[], Any], device: str, scratch: Path) -> Finding
     return Finding(result, figures)
 
 
-def _chats() -> list[Conversation]:
-    """Returns conversations of `ROW_TOKENS` each: a token for each letter, and four marks."""
-    chance, letters = random.Random(0), ROW_TOKENS // 2 - 2
+def chats_of(tokens: int, count: int) -> list[Conversation]:
+    """Returns conversations of so many tokens: a token for each letter, and four marks."""
+    chance, letters = random.Random(0), tokens // 2 - 2
 
     def text() -> str:
         return "".join(chance.choices(string.ascii_lowercase, k=letters))
 
     return [
         Conversation(messages=(Message("user", text()), Message("assistant", text())))
-        for _ in range(2 * BATCH)
+        for _ in range(count)
     ]
 
 
-def _save(model: Any, folder: Path) -> None:
+def save_with_tokenizer(model: Any, folder: Path) -> None:
     """Saves a model with a tokenizer in which each byte is a token."""
     model.save_pretrained(folder, max_shard_size="2GB")
     marks = ["<pad>", "<s>", "</s>"]

@@ -150,8 +150,8 @@ def _load_base(
             "Choose a checkpoint that was trained for this."
         )
     model.eval()
-    if for_gradients:
-        quantized.allow_gradients(model)
+    if for_gradients or checkpoint.adapter:
+        quantized.keep_plain_layout(model)
     if kind.__name__ in _WRITERS:
         check_reads_one_way(model, checkpoint.name)
     return model

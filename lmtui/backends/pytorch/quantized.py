@@ -30,9 +30,9 @@ def loading_arguments(checkpoint: Checkpoint, bits: int, dtype: torch.dtype) -> 
     return {"quantization_config": config}
 
 
-def allow_gradients(model: Any) -> None:
+def keep_plain_layout(model: Any) -> None:
     """Keeps bitsandbytes from repacking 4-bit weights at their first pass on a CPU. No gradient
-    passes through the repacked form, and no error says so."""
+    passes through the repacked form, an adapter on it gives nonsense, and no error says so."""
     for module in model.modules():
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False
