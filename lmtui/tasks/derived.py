@@ -57,6 +57,10 @@ class DerivedFields:
         used = {column: name for name in reversed(steps) for column in steps[name].names}
         return {column: name for column, name in used.items() if column not in self._expressions}
 
+    def needed_by(self, fields: Iterable[str]) -> list[str]:
+        """Returns the derived ones among `fields`, and those that they use."""
+        return list(self._steps(fields))
+
     def added_to(
         self, table: Placed, fields: Iterable[str], given: Iterable[str] = ()
     ) -> list[tuple[str, Row]]:

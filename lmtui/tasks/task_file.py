@@ -266,6 +266,7 @@ def from_table(table: dict[str, Any], path: Path, subset: str = "") -> WholeTask
     if isinstance(stop := table.get("stop"), str):
         own["stop"] = [stop] if stop else []
     task = msgspec.convert(table | own | {"labels": words, "examples": []}, Task)
+    _check_unused_fields(task)
     files = {key: data_path(name, path) for key in FILE_KEYS if (name := getattr(task, key))}
     rows, off = [as_row(each, as_published) for each in examples], set()
     shots = task.checked_shots((f"Example {at}", row) for at, row in enumerate(rows, 1))
@@ -286,6 +287,13 @@ def _is_misplaced(key: str, value: object) -> bool:
     if key in ("channel", "raw", "stop"):
         return isinstance(value, bool | list)
     return key in ("separator", "instruction") or (key == "metric" and value in METRICS)
+
+
+def _check_unused_fields(task: Task) -> None:
+    """Refuses a field that has the name of a key, such as choices, and that nothing reads."""
+    for name in task.fields.keys() & KEYS:
+        if name not in task.derived().needed_by(task.pattern_fields):
+            raise LmtuiError(f"'{name}' stands under [fields]. Move it above that line.")
 
 
 def _is_misplaced_field(key: str, value: object) -> bool:

@@ -202,9 +202,10 @@ def test_a_task_saves_back_with_its_new_keys_and_its_shots_stay_underived():
         assert "RAN" not in path.read_text() and ("# All but" in path.read_text()) == bool(old)
 
 
-def test_a_key_under_the_table_of_fields_is_pointed_out():
-    Path("task.toml").write_text(TASK.replace("# All but the last word.", "channel = true"))
-    with pytest.raises(LmtuiError, match=r"'channel' stands under \[fields\]"):
+@pytest.mark.parametrize("line", ["channel = true", 'choices = "options"', 'train = "a/1.csv"'])
+def test_a_key_under_the_table_of_fields_is_pointed_out(line):
+    Path("task.toml").write_text(TASK.replace("# All but the last word.", line))
+    with pytest.raises(LmtuiError, match=rf"'{line.split()[0]}' stands under \[fields\]"):
         load_task("task.toml")
 
 

@@ -75,8 +75,10 @@ def _regex_replace(budget: Budget, value: Any, pattern: str, repl: str, count: i
     """Replaces as `re.sub` does. It has the name and the arguments of lm-eval's filter."""
 
     def replacement(match: Any) -> str:
-        longest = max(end - start for start, end in match.regs)
-        budget.charge(ITEM + len(repl) + repl.count("\\") * longest)
+        budget.charge(ITEM + len(repl))
+        if "\\" not in repl:
+            return repl
+        budget.charge(repl.count("\\") * max(end - start for start, end in match.regs))
         return str(match.expand(repl))
 
     started = time.thread_time()

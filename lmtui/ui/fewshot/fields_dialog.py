@@ -18,7 +18,7 @@ from lmtui.ui.widgets.pane import app_of, text_of
 from lmtui.util.errors import LmtuiError
 
 _TRIED = 20
-"""How many rows each key press is tried on. Enter tries them all."""
+"""How many rows each key press is tried on."""
 _NAME_WIDTH = 18
 _FRAME_LINES = 5
 _ADVICE = "One on each line, as in: last = text.split()[-1]"

@@ -121,6 +121,7 @@ class RunBrowser:
             line = [(fit(other, 11), "dim"), verdict, (_query(run, item), "")]
             choices.append(Choice(line, item))
         item, _ = await self._context.app.pick(Menu(f"{title}. Enter opens it in Write", choices))
+        run.template.check_direct("Write")
         await self._offer_model(run)
         room = run.max_tokens
         if run.thinking == "on":

@@ -149,7 +149,7 @@ class TaskFiles:
                 await self._download(test)
                 self._document.open(loaded, test)
             except LmtuiError as error:
-                hint = f"{error} Or name a file here."
+                hint = f"Name a file in its place. {error}"
             else:
                 return
 
