@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _RANDOM_TOKENS = 50
 _ID_RANGE = 1 << 18
-_ONE_HEAD = 1 / 3
+ONE_HEAD = 1 / 3
 """The share of a logit difference's rounding that one head's direct effect can have."""
 Map = list[list[float]]
 """A row for each layer, from the first. It is empty for a layer with no attention."""
@@ -88,7 +88,7 @@ class MapHeads(InspectionJob[Heads], frozen=True):
             warnings=[declined] if declined else [],
             induction=induction,
             previous_token=previous,
-            rounding=_ONE_HEAD * rounding(network.info),
+            rounding=ONE_HEAD * rounding(network.info),
             engine=network.engine,
             provenance=network.provenance(self.text),
         )

@@ -5,7 +5,14 @@ from collections.abc import Collection, Sequence
 
 from lmtui.backends.intervention import AblatedHead
 from lmtui.interpret.averaged.estimates import Estimate, EstimateMap
-from lmtui.interpret.averaged.jobs import PARTS, TaskAverage, TaskHeads, TaskLens, TaskPatching
+from lmtui.interpret.averaged.jobs import (
+    PARTS,
+    TaskAverage,
+    TaskHeads,
+    TaskLens,
+    TaskPatching,
+    rounding_of,
+)
 from lmtui.render import circuits
 from lmtui.render.circuits import Measure, signed
 from lmtui.render.display import Table
@@ -47,12 +54,13 @@ def head_map(
     if measure not in EFFECT_OF:
         return circuits.head_map(found, measure, off)
     cells: EstimateMap | None = getattr(found, EFFECT_OF[measure])
-    return _of_heads(found, measure, _MEANINGS[measure], cells, off) if cells else None
+    rounding = rounding_of(EFFECT_OF[measure], found.rounding)
+    return _of_heads(rounding, measure, _MEANINGS[measure], cells, off) if cells else None
 
 
 def patched_heads(found: TaskPatching, off: Collection[AblatedHead] = ()) -> LayerMap:
     meaning = "How far the log odds rise when one head's output comes from the clean prompt."
-    return _of_heads(found, "Patching by head", meaning, found.heads or [], off)
+    return _of_heads(found.rounding, "Patching by head", meaning, found.heads or [], off)
 
 
 def patched_positions(found: TaskPatching) -> LayerMap:
@@ -114,10 +122,10 @@ def report(
 
 
 def _of_heads(
-    found: TaskAverage, name: str, meaning: str, cells: EstimateMap, off: Collection[AblatedHead]
+    rounding: float, name: str, meaning: str, cells: EstimateMap, off: Collection[AblatedHead]
 ) -> LayerMap:
     shape = [[None] * len(row) for row in cells]
-    return _filled(circuits.by_head(name, meaning, shape, signed, 1, off), cells, found.rounding)
+    return _filled(circuits.by_head(name, meaning, shape, signed, 1, off), cells, rounding)
 
 
 def _filled(shown: LayerMap, cells: EstimateMap, rounding: float) -> LayerMap:

@@ -17,7 +17,7 @@ from lmtui.backends.head_means import HeadMeans, MeanSource
 from lmtui.eval.design import Design
 from lmtui.inspection.job import InspectionJob
 from lmtui.interpret.averaged.estimates import Estimate, EstimateMap
-from lmtui.interpret.heads import Map
+from lmtui.interpret.heads import ONE_HEAD, Map
 from lmtui.interpret.patching import KINDS
 from lmtui.jobs import Event
 from lmtui.result import Result
@@ -65,7 +65,7 @@ class TaskAverage(Result, frozen=True, kw_only=True):
     means_over: MeanSource | None
     """What the heads' means were taken over, if any were."""
     rounding: float
-    """A smaller effect may come from the engine's rounding alone."""
+    """A smaller effect may come from the engine's rounding alone. For a direct effect, a third."""
     engine: str
 
 
@@ -119,6 +119,11 @@ class TaskLensRow(Struct, frozen=True):
 class TaskLens(TaskAverage, frozen=True, kw_only=True):
     layers: list[TaskLensRow]
     """From layer 0. The intervals of one column hold together, at 95%."""
+
+
+def rounding_of(effect: str, rounding: float) -> float:
+    """Returns the least size of one of `EFFECTS` that the engine's rounding does not explain."""
+    return ONE_HEAD * rounding if effect == "direct" else rounding
 
 
 def one_run(task: TaskSource, **choices: Any) -> Design:

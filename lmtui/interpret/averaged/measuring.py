@@ -19,6 +19,7 @@ from lmtui.interpret.averaged.jobs import (
     TaskLens,
     TaskLensRow,
     TaskPatching,
+    rounding_of,
 )
 from lmtui.interpret.direct import NotLinearError, direct_effects
 from lmtui.interpret.heads import attention_scores, require_heads
@@ -64,7 +65,7 @@ def map_heads(cases: TaskCases, effects: Sequence[str], top: int) -> Iterator[Ta
     def result(is_complete: bool = False) -> TaskHeads:
         found = {effect: each.estimates() for effect, each in maps.items()}
         ranked = next(reversed(found), "")
-        best = _best(found.get(ranked, []), cases.rounding, top)
+        best = _best(found.get(ranked, []), rounding_of(ranked, cases.rounding), top)
         return TaskHeads(
             **cases.facts(is_complete, declined),
             direct=found.get("direct"),

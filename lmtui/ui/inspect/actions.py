@@ -20,6 +20,7 @@ def _on_a_map(
     title: str,
     run: Callable[["MapPanel[Any, Any]"], Outcome],
     hint: str = "",
+    when: Callable[["InspectScreen"], bool] = lambda s: s.controller.view in MAPS,
     **more: Any,
 ) -> Action["InspectScreen"]:
     return Action(
@@ -30,7 +31,7 @@ def _on_a_map(
         hint,
         _RESULTS,
         MAPS,
-        when=lambda s: s.controller.view in MAPS,
+        when=when,
         **more,
     )
 
@@ -123,6 +124,7 @@ ACTIONS: tuple[Action["InspectScreen"], ...] = (
         "Choose the answer, and the token to set against it",
         lambda own: own.ask_for_answers(),
         "answers",
+        when=lambda s: s.controller.view in MAPS and not s.controller.inputs.is_task,
         argument=Argument("WORD WORD", lambda s, text: s.controller.map_panel.set_answers(text)),
     ),
     Action(

@@ -137,9 +137,6 @@ class _TaskMapPanel(TaskPanel[Average], MapPanel[Average, Any], Generic[Average]
     def _ablated(self, head: Head) -> AblatedHead:
         return self._at_mean(head)
 
-    async def ask_for_answers(self) -> None:
-        self.set_answers("")
-
     def set_answers(self, text: str) -> None:
         raise LmtuiError("Over a task, each row has its own answers.")
 
