@@ -320,7 +320,9 @@ class ResultsController:
         self._context.say(f"Saved {path}{beside}.", "good")
 
     def _show(self, experiment: OpenExperiment | None, sweep: Sweep | None = None) -> None:
-        self.experiment, self._sweep, self._layout = experiment, sweep, None
+        if not (experiment and self._sweep and experiment.design is self._sweep.design):
+            self._layout = None  # but one that was set during a run outlasts its end
+        self.experiment, self._sweep = experiment, sweep
         if experiment and self.method not in methods_of(experiment.design.task):
             self.method = "raw"
         self._run_tests()
