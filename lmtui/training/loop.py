@@ -34,7 +34,7 @@ class Objective(ABC):
     def backward(self, batch: Any) -> float:
         """Gives the weights their gradients, and returns the batch's loss."""
         loss = self.training_loss(batch)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         return loss.item()
 
     def training_loss(self, batch: Any) -> torch.Tensor:

@@ -72,7 +72,7 @@ class MicroBatches:
             is_cpu = model.device.type == "cpu"
             with SavedTensors(model, machine.free_memory() // 2) if is_cpu else nullcontext():
                 loss = share * self._loss(rows)
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
         return loss.item()
 
     def _shrink(self, failed: Sequence[RowSize]) -> bool:
