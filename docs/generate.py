@@ -37,7 +37,7 @@ RESULTS = {
     "Inspection": "Split Neighbours Similarity Attention Lens Filled Classes Anatomy",
     "Circuits": "Heads Patching TaskHeads TaskPatching TaskLens",
     "Steering": "Vector TaskVectorResult",
-    "Experiments": "Results Point Pivot Difference Found HarnessResults",
+    "Experiments": "Results Point Pivot Difference Found HarnessResults StudyOutcome",
     "Training": "Tuned Gains Pretrained",
     "Installation": "LlamaStatus",
 }

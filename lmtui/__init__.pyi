@@ -29,6 +29,8 @@ from .api.replay import replay as replay
 from .api.replay import replayer as replayer
 from .api.steering import task_vector as task_vector
 from .api.steering import vector as vector
+from .api.studies import StudyResults as StudyResults
+from .api.studies import study as study
 from .api.training import gains as gains
 from .api.training import pretrain as pretrain
 from .api.training import preview as preview

@@ -37,6 +37,7 @@ COMMANDS = {
     "attribute": "explaining:attribute",
     "confidence": "explaining:confidence",
     "eval": "experiments:evaluate",
+    "study": "study:study",
     "harness": "harness:harness",
     "vector": "steering:vector",
     "optimize": "optimizing:optimize",

@@ -15,6 +15,7 @@ from lmtui.comparison.windows import Measured
 from lmtui.eval.design import Design, Pending
 from lmtui.eval.probe import Probe
 from lmtui.eval.search import Search
+from lmtui.eval.study.jobs import PlanStudy, RunStudy
 from lmtui.inspection.job import Text, Word
 from lmtui.interpret.anatomy import Summarize
 from lmtui.interpret.attention import Attend
@@ -43,6 +44,7 @@ _JOBS: dict[BaseView, tuple[type, ...]] = {
     FewShotView.WORKBENCH: (Probe,),
     FewShotView.RESULTS: (Pending,),
     FewShotView.HISTORY: (Pending,),
+    FewShotView.STUDY: (PlanStudy, RunStudy),
     FewShotView.SEARCH: (Search,),
     FewShotView.TASK_VECTOR: (TryTaskVector,),
     CompareView.SCORE: (ScoreText,),
@@ -110,6 +112,9 @@ def _command_for(command: ShellCommand, logged: Logged) -> None:
             command.model(options).notes.append("It lists the next tokens, and not whole labels.")
         case Pending(design, [first, *others]):
             _experiment(command, design, options if first == logged.asked else first, others)
+        case PlanStudy() | RunStudy():
+            command.named("study", job.file).flags(dry_run=isinstance(job, PlanStudy) or None)
+            command.fields(job.machine, ("device", "threads", "url"))
         case Search():
             command.named("optimize", command.task_file(job.task)).model(options)
             command.fields(job, ("shots", "budget", "limit", "seed", "vary", "chat", "thinking"))

@@ -15,6 +15,7 @@ class FewShotView(BaseView):
     TASK_VECTOR = "Task vector"
     RESULTS = "Results"
     HISTORY = "History"
+    STUDY = "Study"
     SEARCH = "Search"
 
 
@@ -46,6 +47,7 @@ class TrainView(BaseView):
 _PAGES: dict[BaseView, BaseView] = {
     FewShotView.TASK_VECTOR: FewShotView.WORKBENCH,
     FewShotView.HISTORY: FewShotView.RESULTS,
+    FewShotView.STUDY: FewShotView.RESULTS,
     CompareView.CONTRAST: CompareView.SCORE,
     CompareView.SAME_TOKENS: CompareView.LADDER,
     CompareView.LAYERS: CompareView.LADDER,

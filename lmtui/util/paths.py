@@ -150,6 +150,14 @@ def embeddings_dir() -> Path:
     return platformdirs.user_cache_path("lmtui") / "embeddings"
 
 
+def digests_dir() -> Path:
+    return platformdirs.user_cache_path("lmtui") / "digests"
+
+
+def slurm_dir() -> Path:
+    return platformdirs.user_log_path("lmtui") / "slurm"
+
+
 def log_file() -> Path:
     return platformdirs.user_log_path("lmtui") / "model.log"
 

@@ -14,6 +14,7 @@ from lmtui.backends.intervention import Intervention
 from lmtui.cli.main import lmtui
 from lmtui.comparison.comparison import Side
 from lmtui.eval.design import Design
+from lmtui.eval.study.plan import MachineOptions
 from lmtui.tasks.task_file import load_task
 from lmtui.text.prompt import Conversation, Message
 from lmtui.training.plan import Plan, Recipe
@@ -118,6 +119,7 @@ def test_the_command_of_every_job_parses(tmp_path):
         r.PatchActivations("a b", "a c"),
         r.Fill("A [MASK]", masked="bert"),
         r.Summarize(options),
+        *(job("my study.toml", MachineOptions(threads=1)) for job in (r.PlanStudy, r.RunStudy)),
         r.Pretrain(text="A text", output="gpt", recipe=Recipe(steps=5, dropout=0.1)),
         *(r.Tune(options, Plan(output="tuned", steps=3, **each)) for each in plans),
     ]
@@ -126,6 +128,9 @@ def test_the_command_of_every_job_parses(tmp_path):
         r._command_for(command := ShellCommand(tmp_path), Logged(job, options, None))
         name, *arguments = through_a_shell(command)
         given = lmtui.get_command(click.Context(lmtui), name).make_context(name, arguments).params
+        if name == "study":
+            assert (given["file"], given["dry_run"]) == (job.file, isinstance(job, r.PlanStudy))
+            continue
         assert "my model" in (given.get("model"), given.get("vs_model")) or name == "pretrain"
         if getattr(job, "intervention", None) == applied["intervention"]:
             assert given["ablate"] == ("2.3",)

@@ -14,6 +14,13 @@ def _has_results(screen: "FewShotScreen") -> bool:
     return not screen.controller.is_empty
 
 
+def _on_the_grid(name: str, key: str, down: int, right: int) -> Action["FewShotScreen"]:
+    title = f"Move {name.replace('_', ' ')} in the study's grid"
+    return Action(
+        f"grid_{name}", key, title, lambda s: s.controller.study.move(down, right), "", "study"
+    )
+
+
 ACTIONS: tuple[Action["FewShotScreen"], ...] = (
     Action(
         "edit_row",
@@ -256,6 +263,45 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
         when=_has_results,
     ),
     Action(
+        "open_study",
+        "",
+        "Open a study: many tasks and models from one file",
+        lambda s: s.controller.study.ask_to_open(),
+        synonyms="grid, slurm",
+        argument=Argument("FILE", lambda s, file: s.controller.study.open(file)),
+    ),
+    Action(
+        "show_square",
+        "enter",
+        "Show the runs under the cursor in Results",
+        lambda s: s.controller.study.show_square(),
+        "results",
+        "study",
+    ),
+    Action(
+        "show_study_task",
+        "a",
+        "Show all the runs of this task in Results, with their tests",
+        lambda s: s.controller.study.show_task(),
+        "whole task",
+        "study",
+    ),
+    _on_the_grid("up", "up", -1, 0),
+    _on_the_grid("down", "down", 1, 0),
+    _on_the_grid("left", "left", 0, -1),
+    _on_the_grid("right", "right", 0, 1),
+    _on_the_grid("page_up", "pageup", -10, 0),
+    _on_the_grid("page_down", "pagedown", 10, 0),
+    Action(
+        "back_to_study",
+        "escape",
+        "Go back from a study's runs to its grid",
+        lambda s: s.controller.open_view(FewShotView.STUDY),
+        "grid",
+        "results",
+        when=lambda s: s.controller.study.is_in_results,
+    ),
+    Action(
         "reopen",
         "enter",
         "Open the chosen experiment",
@@ -309,10 +355,10 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
     Action(
         "run",
         "ctrl+r",
-        "Run the experiment; in Search or Task vector, run that",
+        "Run the experiment; in Search, Task vector or Study, run that",
         lambda s: s.controller.run(),
         "run",
-        views=(FewShotView.WORKBENCH,),
+        views=(FewShotView.WORKBENCH, FewShotView.STUDY),
         synonyms="eval, evaluate",
     ),
     Action(
@@ -343,7 +389,7 @@ ACTIONS: tuple[Action["FewShotScreen"], ...] = (
     Action(
         "open",
         "alt+o",
-        "Open a task file or a data file; in Results, exported results",
+        "Open a task, data or a study; in Results, exported results",
         lambda s: s.controller.open(),
         "open",
         synonyms="import, dataset",

@@ -17,6 +17,7 @@ from lmtui.ui.fewshot.history import HistoryController
 from lmtui.ui.fewshot.results import ResultsController
 from lmtui.ui.fewshot.runs import WorkbenchPrompt
 from lmtui.ui.fewshot.search import SearchController
+from lmtui.ui.fewshot.study import StudyController
 from lmtui.ui.fewshot.task_files import TaskFiles
 from lmtui.ui.fewshot.task_vectors import TaskVectorController
 from lmtui.ui.fewshot.workbench import Workbench
@@ -35,8 +36,10 @@ class FewShotController(Controller[FewShotView]):
     def __init__(self, context: AppContext, task: LoadedTask | str | None) -> None:
         super().__init__(context)
         self.document = document = TaskDocument(context, task)
-        self.editor, self.files = TaskEditor(context, document), TaskFiles(context, document)
         self.results = ResultsController(context, document, self.work)
+        self.study = StudyController(context, self.results, self.work, self.open_view)
+        self.editor = TaskEditor(context, document)
+        self.files = TaskFiles(context, document, self.study.open)
         self.workbench = Workbench(context, document, self.work, self.results.max_tokens)
         self.search = SearchController(context, document, self.work)
         self.task_vectors = TaskVectorController(context, document, self.work)
@@ -60,6 +63,7 @@ class FewShotController(Controller[FewShotView]):
         """Returns what the open view shows on its board. The workbench has panes instead."""
         return {
             FewShotView.RESULTS: self.results.contents,
+            FewShotView.STUDY: self.study.contents,
             FewShotView.SEARCH: self.search.contents,
             FewShotView.TASK_VECTOR: self.task_vectors.contents,
         }[self.view]()
@@ -115,6 +119,8 @@ class FewShotController(Controller[FewShotView]):
             await self.search.run()
         elif self.view is FewShotView.TASK_VECTOR:
             await self.task_vectors.run()
+        elif self.view is FewShotView.STUDY:
+            await self.study.run()
         else:
             await self.results.run()
 
@@ -123,8 +129,11 @@ class FewShotController(Controller[FewShotView]):
         await (self.search.edit_search() if is_search else self.results.edit_sweep())
 
     async def open(self) -> None:
-        is_results = self.view is FewShotView.RESULTS
-        await (self.history.open_file() if is_results else self.files.ask_to_open())
+        ways = {
+            FewShotView.RESULTS: self.history.open_file,
+            FewShotView.STUDY: self.study.ask_to_open,
+        }
+        await ways.get(self.view, self.files.ask_to_open)()
 
     async def export(self) -> None:
         await (self.results.export() if self.view is FewShotView.RESULTS else self.files.save())
@@ -168,6 +177,8 @@ class FewShotController(Controller[FewShotView]):
         elif self.view is FewShotView.RESULTS:
             self.results.wake()
             self.history.refresh()
+        elif self.view is FewShotView.STUDY:
+            self.study.wake()
 
     def _refresh_if_shown(self) -> None:
         if self.app.is_on(Tab.FEWSHOT):

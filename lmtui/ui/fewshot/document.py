@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from lmtui.data.header import UnclearColumnsError
 from lmtui.data.hub_data import hub_name, is_hub_name
+from lmtui.eval.study.file import is_study
 from lmtui.tasks.starter import is_data_file, open_task, with_data
 from lmtui.tasks.task import Row, Task
 from lmtui.tasks.task_file import (
@@ -47,8 +48,8 @@ def read_source(source: str) -> LoadedTask:
 
 
 def task_to_open(source: str) -> LoadedTask | str:
-    """Reads `--task`. What the app has to ask about stays a name: a benchmark, or unclear data."""
-    if is_benchmark(source):
+    """Reads `--task`. A benchmark, a study or unclear data stays a name, for the app to open."""
+    if is_benchmark(source) or is_study(source):
         return source
     try:
         return read_source(source)

@@ -18,7 +18,8 @@ from lmtui.ui.screen import BaseScreen
 from lmtui.ui.views import FewShotView
 from lmtui.ui.widgets.board import Board
 
-_ON_A_BOARD = (FewShotView.RESULTS, FewShotView.SEARCH, FewShotView.TASK_VECTOR)
+_ON_A_BOARD = (FewShotView.RESULTS, FewShotView.SEARCH, FewShotView.TASK_VECTOR, FewShotView.STUDY)
+_LOOK_SECONDS = 1.0
 _FRAME_AND_HEADER = 3
 
 
@@ -40,7 +41,8 @@ class FewShotScreen(BaseScreen):
 
     def compose_body(self) -> ComposeResult:
         yield from (self._panes.task, self._panes.answer, self._stack)
-        yield from (self._boards[FewShotView.SEARCH], self._boards[FewShotView.TASK_VECTOR])
+        yield from (self._boards[view] for view in _ON_A_BOARD[1:])
+        self.set_interval(_LOOK_SECONDS, self._follow_study)
 
     @property
     def line(self) -> int:
@@ -93,6 +95,10 @@ class FewShotScreen(BaseScreen):
         self._history.styles.height = rows + _FRAME_AND_HEADER
         hint = "" if has_focus else "tab to choose"
         _fill(self._history, history.contents()._replace(subtitle=hint))
+
+    def _follow_study(self) -> None:
+        if self.is_current and self.controller.view is FewShotView.STUDY:
+            self.controller.study.look()
 
     def on_data_table_row_selected(self) -> None:
         self.shell.perform(self.action("reopen"))

@@ -1,7 +1,7 @@
 """Choosing, opening and saving the workbench's task."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from lmtui.data.header import UnclearColumnsError
 from lmtui.data.hub_data import hub_name, is_hub_name
 from lmtui.data.reading import file_of
 from lmtui.data.roles import Roles, names_in
+from lmtui.eval.study.file import is_study
 from lmtui.tasks.starter import DataFile, is_data_file, with_data
 from lmtui.tasks.task import FILE_KEYS
 from lmtui.tasks.task_file import (
@@ -36,8 +37,13 @@ _Fetched = TypeVar("_Fetched")
 
 
 class TaskFiles:
-    def __init__(self, context: AppContext, document: TaskDocument) -> None:
-        self._context, self._document = context, document
+    def __init__(
+        self,
+        context: AppContext,
+        document: TaskDocument,
+        open_study: Callable[[str], Awaitable[None]],
+    ) -> None:
+        self._context, self._document, self._open_study = context, document, open_study
 
     async def choose(self) -> None:
         """Offers the templates and the benchmarks, after any others that have edits."""
@@ -76,6 +82,9 @@ class TaskFiles:
         check_not_a_stream(source)
         if is_benchmark(source):
             await self._open_benchmark(source)
+            return
+        if is_study(source):
+            await self._open_study(source)
             return
         if not is_data_file(source):
             self._document.open(read_source(source))

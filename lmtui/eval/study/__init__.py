@@ -1,0 +1,1 @@
+"""Studies: many tasks on many models, from one file into one folder."""
