@@ -51,7 +51,8 @@ class Candidates:
     @property
     def entropy(self) -> float:
         """The entropy, in nats."""
-        return max(0.0, -float(self.p @ self._shifted) - math.log(self.p[self.top]))
+        mean = float((self.p * self._shifted).sum())  # pairwise: BLAS's running sum drifts
+        return max(0.0, -mean - math.log(self.p[self.top]))
 
     def keep(self, which: Mask | Ints) -> "Candidates":
         """Returns some of them. `which` is a mask, or places that ascend."""

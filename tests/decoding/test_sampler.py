@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import softmax
 
@@ -139,6 +139,7 @@ def test_mirostat_as_in_llama_cpp(seed):
 
 
 @given(seeds, st.floats(0, 0.9999), st.floats(0.2, 6), st.booleans())
+@example(0, 0.0, 1.0, True)
 def test_the_nucleus_and_entropy_equal_those_of_a_full_sort(seed, mass, spread, has_ties):
     row = np.random.default_rng(seed).normal(-100, spread, 150_000).astype(np.float32)
     pool = weigh(row.round() if has_ties else row).raw
