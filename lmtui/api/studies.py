@@ -59,6 +59,7 @@ def study(
     shard: str | tuple[int, int] | None = None,
     workers: int | None = None,
     slurm: bool = False,
+    allow_shell: bool = False,
     dry_run: bool = False,
     prune: bool = False,
     report: Report = ignore,
@@ -71,7 +72,9 @@ def study(
     """
     check_keys("The study", machine, MachineOptions.__struct_fields__, "argument")
     own = parse_shard(shard if isinstance(shard, str) else "/".join(map(str, shard or (1, 1))))
-    launch = StudyLaunch(shard=own, workers=workers, slurm=slurm, prune=prune)
+    launch = StudyLaunch(
+        shard=own, workers=workers, slurm=slurm, allow_shell=allow_shell, prune=prune
+    )
     bind_bare_key(str(machine.get("url") or "").replace(",", " ").split())
     with recording_warnings([]) as raised:
         opened = OpenStudy(source, output, MachineOptions(**machine), report)

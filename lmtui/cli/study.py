@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     "--workers", type=click.IntRange(1), help="Processes, each on a card; with --slurm, jobs."
 )
 @click.option("--slurm", is_flag=True, help="Run it as an array of Slurm jobs, and wait for them.")
+@click.option("--allow-shell", is_flag=True, help="Let the file's [slurm] table run commands.")
 @click.option("--prune", is_flag=True, help="Delete the cells that the study no longer has.")
 @flags.json_flag
 @flags.model_options("device", "threads", "url", "trust_remote_code", "allow_pickle")
@@ -38,6 +39,7 @@ def study(
     shard: str,
     workers: int | None,
     slurm: bool,
+    allow_shell: bool,
     prune: bool,
     as_json: bool,
 ) -> None:
@@ -51,7 +53,9 @@ def study(
     from lmtui.eval.study.running import OpenStudy, StudyLaunch, parse_shard
     from lmtui.render import study as views
 
-    launch = StudyLaunch(shard=parse_shard(shard), workers=workers, slurm=slurm, prune=prune)
+    launch = StudyLaunch(
+        shard=parse_shard(shard), workers=workers, slurm=slurm, allow_shell=allow_shell, prune=prune
+    )
     machine = {name: getattr(options, name) for name in MachineOptions.__struct_fields__}
     with reporting() as report:
         opened = OpenStudy(file, output, MachineOptions(**machine), report)

@@ -51,6 +51,8 @@ class StudyLaunch(Struct, frozen=True, kw_only=True):
     workers: int | None = None
     """Processes on this machine; or with `slurm`, the jobs of the array."""
     slurm: bool = False
+    allow_shell: bool = False
+    """Whether the file's [slurm] table may put commands in the jobs' script."""
     prune: bool = False
     """Whether to delete the cells that the study no longer has."""
 
@@ -124,7 +126,8 @@ class OpenStudy:
 
     def run(self, launch: StudyLaunch) -> None:
         """Runs the cells that are missing, among them those that failed before."""
-        executor = make_executor(self.plan.study.slurm) if launch.slurm else None
+        parameters = self.plan.study.slurm
+        executor = make_executor(parameters, launch.allow_shell) if launch.slurm else None
         cells = self._prepare(launch)
         if cells and executor:
             run_on_slurm(self.plan, cells, executor, launch.workers, self._report)
@@ -183,9 +186,8 @@ class OpenStudy:
         """Adds each task to the history, once for each intervention."""
         groups: dict[object, list[StudyCell]] = {}
         for cell in self.plan.cells:
-            groups.setdefault((cell.task, self.plan.models[cell.model].intervention), []).append(
-                cell
-            )
+            applied = self.plan.models[cell.model].intervention
+            groups.setdefault((cell.task, applied), []).append(cell)
         for cells in groups.values():
             store.keep(as_experiment(self.plan, cells))
 

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from lmtui.eval.study.folder import FINISHED, StudyFolder
+from lmtui.eval.study.folder import FAILED, FINISHED, StudyFolder
 from lmtui.eval.study.locating import Table
 from lmtui.eval.study.plan import StudyCell, StudyPlan, in_slices
 from lmtui.eval.study.pool import RowCount
@@ -37,6 +37,7 @@ _GENERIC = (
     "gpus_per_node",
 )
 _OF_THE_EXECUTOR = ("folder", "python", "max_num_timeout")
+_RUN_COMMANDS = ("setup", "teardown", "python", "srun_args", "additional_parameters")
 _LOOK_SECONDS = 1.0
 _LOOKS_PER_QUESTION = 20
 """The folder is cheap to look at, but a cluster's controller is shared."""
@@ -52,7 +53,8 @@ class SlurmTask:
         wanted, folder = set(keys), StudyFolder(plan.folder)
         cells = [cell for cell in plan.left(()) if cell.key in wanted]
         CellWorker(plan, ignore, lambda progress: None).run(cells)
-        if not plan.left(folder.keys(FINISHED)):  # whoever submitted it may have logged out
+        # Whoever submitted it may have logged out.
+        if not plan.left(folder.keys(FINISHED) | folder.keys(FAILED)):
             write_reports(plan, ignore)
 
     def checkpoint(self, *arguments: Any) -> Any:
@@ -68,14 +70,11 @@ def check_slurm_keys(table: Table) -> None:
         check_keys("[slurm]", keys, (*_GENERIC, *_OF_THE_EXECUTOR, *known))
 
 
-def make_executor(given: Table) -> Any:
+def make_executor(given: Table, allow_shell: bool) -> Any:
     """Returns submitit's executor. Logs name machines, so they stay out of the study's folder."""
     submitit = _submitit()
     table = {key.removeprefix("slurm_"): value for key, value in given.items()}
-    if any(table.get(key, 1) != 1 for key in ("nodes", "tasks_per_node", "ntasks_per_node")):
-        raise LmtuiError(
-            "[slurm]: each job is one process. --workers sets how many jobs there are."
-        )
+    _check_values(table, allow_shell)
     logs = user_path(str(table.pop("folder", paths.slurm_dir()))).absolute()
     spelled_out = {"timeout_min": "time", "name": "job_name"}
     usual = {key: value for key, value in _USUAL.items() if spelled_out[key] not in table}
@@ -126,6 +125,23 @@ def run_on_slurm(
     if left := [cell for cell in cells if not StudyFolder(plan.folder).is_settled(cell.key)]:
         warn(f"Slurm's jobs ended with {count(len(left), 'cell')} to go. See {logs}/{array}_*.")
     storage.remove(file)
+
+
+def _check_values(table: Table, allow_shell: bool) -> None:
+    for key, value in table.items():
+        # Each value is a line of the job's script, so what follows a line break is a command.
+        is_one_line = isinstance(value, str | int | float) and str(value).isprintable()
+        if not allow_shell and (key in _RUN_COMMANDS or not is_one_line):
+            raise LmtuiError(
+                f"'{key}' under [slurm] can run commands as you. Read it, then add --allow-shell."
+            )
+        if key in ("time", "timeout_min", "max_num_timeout") and not isinstance(value, int):
+            raise LmtuiError(f"'{key}' under [slurm] takes a whole number. Times are in minutes.")
+        if key in ("nodes", "tasks_per_node", "ntasks_per_node") and value != 1:
+            raise LmtuiError(
+                f"'{key}' under [slurm] must be 1, since each job is one process. "
+                "--workers sets how many jobs there are."
+            )
 
 
 def _is_queued(array: str) -> bool:

@@ -164,6 +164,23 @@ def test_mistakes_in_the_command(cli, fake_raw):
     assert not Path("study-results").exists()
 
 
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"setup": ["true"]}, "'setup' under .* add --allow-shell"),
+        ({"slurm_python": "true; python"}, "'python' under .* add --allow-shell"),
+        ({"additional_parameters": {"wrap": "true"}}, "add --allow-shell"),
+        ({"comment": "one\ntrue"}, "'comment' under .* add --allow-shell"),
+        ({"time": "04:00:00"}, "Times are in minutes"),
+        ({"nodes": 2}, "each job is one process"),
+    ],
+)
+def test_slurms_table_is_checked_before_anything_is_submitted(fake_raw, table, message):
+    with pytest.raises(LmtuiError, match=message):
+        lmtui.study(write_study(fake_raw, slurm=table), "out", slurm=True)
+    assert not Path("out").exists()
+
+
 def test_a_script_gives_a_dictionary_but_no_function(fake_raw):
     write_study(fake_raw)
     table = {"tasks": Path("sitting.toml"), "models": fake_raw, "shots": range(3), "limit": None}

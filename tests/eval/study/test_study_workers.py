@@ -79,12 +79,13 @@ def test_no_bit_depends_on_threads_on_what_ran_before_or_on_resuming(cli):
 
 
 def test_slurm_runs_an_array_with_a_preempted_job_to_the_same_table(cli, fake_raw, monkeypatch):
-    file = write_study(fake_raw, rows=200, seeds=3, slurm={"partition": "main", "timeout_min": 30})
+    table = {"partition": "main", "timeout_min": 30, "setup": ["echo began >> starts.txt"]}
+    file = write_study(fake_raw, rows=200, seeds=3, slurm=table)
     with slurm(monkeypatch):
         alone = cli("study", file, "-o", "alone", "--json").json
         held = lmtui.study(file, "out", dry_run=True).plan.cells[1].key
         with StudyFolder("out").claiming(held):  # so that the first job cannot end by itself
-            submitter = started(file, "-o", "out", "--slurm", "--workers", 2)
+            submitter = started(file, "-o", "out", "--slurm", "--allow-shell", "--workers", 2)
             wait_for(lambda: cell_files() or submitter.poll())
             (job,) = ask("squeue", "-h", "-t", "running", "-o", "%i").split()
             assert job.endswith("_0")
@@ -94,6 +95,7 @@ def test_slurm_runs_an_array_with_a_preempted_job_to_the_same_table(cli, fake_ra
         ask("scontrol", "update", f"JobId={job}", "StartTime=now")
         found = json.loads(submitter.communicate(timeout=120)[0])
     assert (submitter.returncode, found["missing"]) == (0, 0)
+    assert Path("starts.txt").read_text().split() == ["began"] * 3  # two jobs, and one again
     assert without_times(found["runs"]) == without_times(alone["runs"])
     for name in ("tables/scores.md", "tests/tests.md"):
         assert Path("out", name).read_text() == Path("alone", name).read_text()
