@@ -90,8 +90,13 @@ class Environment:
         assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
 
     def processes(self):
-        every = psutil.process_iter(["cmdline"])
-        return [each for each in every if (each.info["cmdline"] or [""])[0] == str(self.python)]
+        """Those of the compile, which an app's are not."""
+        return [
+            each
+            for each in psutil.process_iter(["cmdline"])
+            if (words := each.info["cmdline"]) and words[0] == str(self.python)
+            if {"pip", "lmtui.backends.llama.building"} & set(words)
+        ]
 
     def kill(self):
         for process in self.processes():

@@ -6,6 +6,10 @@ from lmtui.backends.llama.status import APP_COMMAND, LlamaStatus, llama_status, 
 from lmtui.ui.context import AppContext
 
 
+def _advice(status: LlamaStatus) -> str:
+    return f"{status.problem} {status.remedy(APP_COMMAND)}"
+
+
 class LlamaSetup:
     def __init__(self, context: AppContext) -> None:
         self._context, self._engine = context, context.engine
@@ -32,12 +36,13 @@ class LlamaSetup:
         if status == before:
             return
         if before and status.state != before.state:
-            self._context.warnings.pop(on_pytorch_warning(before), None)
+            for outdated in (on_pytorch_warning(before), _advice(before)):
+                self._context.warnings.pop(outdated, None)
             if status.state == "ready":
                 self._is_new, key = True, self._context.app.key_of("switch_backend")
                 self._context.say(f"llama.cpp is ready. {key} switches between it and PyTorch.")
             elif status.state != "compiling":
-                self._context.warn(f"{status.problem} {status.remedy(APP_COMMAND)}")
+                self._context.warn(_advice(status))
         if before or status.state == "compiling":
             self._context.app.changed()
 

@@ -177,6 +177,12 @@ def test_the_app_chats_while_it_compiles_and_then_switches(environment, fake):
         environment.allow(2)
         terminal.type("/install-llama\r")
         terminal.until("compiling llama.cpp 50%")
+        environment.kill()
+        terminal.until("llama.cpp is not installed. Run /install-llama")
+        environment.allow(3)
+        environment.start_as_set_up_does()  # as another app's start does
+        terminal.until("compiling llama.cpp 75%")
+        assert "not installed" not in terminal.screen
         terminal.type("\x0c")
         terminal.until("llama.cpp is still compiling")
         assert "PyTorch fp32" in terminal.screen and "not installed" not in terminal.screen
