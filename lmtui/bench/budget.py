@@ -27,19 +27,19 @@ _LEAST_LIMIT = 120
 _OUT_OF_TIME = "the time ran out"
 
 
-class Finding(NamedTuple):
+class BenchFinding(NamedTuple):
     result: str
     figures: dict[str, float] | None = None
     status: Status = "ok"
 
 
-class Trial(NamedTuple):
+class BenchTrial(NamedTuple):
     """The work for one row."""
 
     name: str
     seconds: float
     """About how long it takes. It is not started with less time left."""
-    run: Callable[[], Finding]
+    run: Callable[[], BenchFinding]
     target: str = ""
 
 
@@ -52,17 +52,17 @@ class BenchRow(Struct, frozen=True, kw_only=True):
     target: str = ""
 
 
-def attempt(trial: Trial) -> Finding:
+def attempt(trial: BenchTrial) -> BenchFinding:
     try:
         return trial.run()
     except Exception as error:  # which is what a benchmark on a new machine is there to find
         traceback.print_exc()
         cause = " ".join(str(error).split())[:300]
-        return Finding(f"{type(error).__name__}: {cause}", status="failed")
+        return BenchFinding(f"{type(error).__name__}: {cause}", status="failed")
 
 
 def run_within(
-    seconds: float, plan: Callable[[], list[Trial]], report: Report
+    seconds: float, plan: Callable[[], list[BenchTrial]], report: Report
 ) -> Iterator[BenchRow]:
     """Yields a row for each of the trials that `plan` lists, as it ends. `plan` is pickled."""
     deadline, worker = monotonic() + seconds, _Worker(plan)
@@ -73,13 +73,13 @@ def run_within(
             raise LmtuiError(listing.result if listing else "PyTorch did not start in time.")
         for number, (name, expected, target) in enumerate(listing):
             left, limit = deadline - monotonic(), max(_PATIENCE * expected, _LEAST_LIMIT)
-            found = Finding(_OUT_OF_TIME, status="skipped")
+            found = BenchFinding(_OUT_OF_TIME, status="skipped")
             if expected <= left:
                 report(Progress(name))
                 if (answer := worker.ask(number, min(limit, left))) is not None:
                     found = answer
                 elif limit < left:
-                    found = Finding(f"it was stopped after {limit:.0f} s", status="failed")
+                    found = BenchFinding(f"it was stopped after {limit:.0f} s", status="failed")
                 if answer is None or found.status == "failed":
                     worker.stop()
             yield BenchRow(
@@ -96,7 +96,7 @@ def run_within(
 class _Worker:
     """The other process, which starts when it is first asked."""
 
-    def __init__(self, plan: Callable[[], list[Trial]]) -> None:
+    def __init__(self, plan: Callable[[], list[BenchTrial]]) -> None:
         self._plan = plan
         self._process: Any = None
 
@@ -115,7 +115,7 @@ class _Worker:
         except (EOFError, OSError):
             self._process.join(5)
             ending = f"its process ended with status {self._process.exitcode}"
-            return Finding(ending, status="failed")
+            return BenchFinding(ending, status="failed")
 
     def stop(self) -> None:
         if self._process is not None:
@@ -125,17 +125,17 @@ class _Worker:
             self._process = None
 
 
-def _serve(plan: Callable[[], list[Trial]], pipe: Connection) -> None:
+def _serve(plan: Callable[[], list[BenchTrial]], pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
     os.dup2(2, 1)  # what a library prints stays out of the table
-    trials: list[Trial] = []
+    trials: list[BenchTrial] = []
     with suppress(EOFError, BrokenPipeError):
         while True:
             number = pipe.recv()
             try:
                 trials = trials or plan()
             except LmtuiError as error:
-                pipe.send(Finding(str(error), status="failed"))
+                pipe.send(BenchFinding(str(error), status="failed"))
                 return
             if number is None:
                 pipe.send([(each.name, each.seconds, each.target) for each in trials])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from lmtui.bench.budget import BenchRow, Trial, run_within
+from lmtui.bench.budget import BenchRow, BenchTrial, run_within
 from lmtui.util import machine
 from lmtui.util.errors import LmtuiError, needing
 from lmtui.util.progress import Report
@@ -26,7 +26,7 @@ def as_markdown(row: BenchRow) -> str:
     return f"| {row.name:<34} | {status:<7} | {result:<52} | {row.target:<17} |"
 
 
-def plan(wanted: str | None, scratch: Path) -> list[Trial]:
+def plan(wanted: str | None, scratch: Path) -> list[BenchTrial]:
     with needing("torch"):
         import torch
         import transformers

@@ -6,7 +6,7 @@ import torch
 
 from lmtui.backends.pytorch.backend import WRONG_LOGITS
 from lmtui.backends.pytorch.placement import choose_dtype
-from lmtui.bench.budget import Finding
+from lmtui.bench.budget import BenchFinding
 from lmtui.bench.random_models import random_model, runner_for, slowdown
 from lmtui.decoding.events import Token
 from lmtui.decoding.request import Request
@@ -65,7 +65,7 @@ CHECKED: dict[str, dict[str, Any]] = {
 """Small ones, by model type. Every expert is used, so that rounding cannot change the routing."""
 
 
-def check(kind: str, device: str, length: int = 250) -> Finding:
+def check(kind: str, device: str, length: int = 250) -> BenchFinding:
     """Checks speculation after a text of `length` that outgrows the cache, then a batch of prompts
     of unequal lengths. The figures are the largest gaps from a plain fp32 pass."""
     fields = CHECKED[kind]
@@ -92,7 +92,7 @@ def check(kind: str, device: str, length: int = 250) -> Finding:
     # A step that cannot be recorded is only slow. One that the backend caught out is a fault.
     passed = passed and not any(WRONG_LOGITS in note for note in notes)
     listed = ", ".join(f"{error:.0e} in {precision}" for precision, error in errors.items())
-    return Finding(
+    return BenchFinding(
         f"off by {listed}; {' or '.join(dict.fromkeys(notes))}",
         {f"error_{precision}": error for precision, error in errors.items()},
         "ok" if passed else "failed",

@@ -16,7 +16,7 @@ import transformers
 from lmtui.backends.intervention import Intervention, Steering
 from lmtui.backends.pytorch.loading import cached_per_token
 from lmtui.backends.pytorch.placement import choose_dtype
-from lmtui.bench.budget import Finding, Trial
+from lmtui.bench.budget import BenchFinding, BenchTrial
 from lmtui.bench.gpu_checks import CHECKED, check
 from lmtui.bench.gpu_tuning import time_tuning
 from lmtui.bench.peers import rate, transformers_generate
@@ -45,68 +45,72 @@ class GpuBench:
         self._runners: dict[tuple[str, Mode], LocalRunner] = {}
         self._alone: dict[str, float] = {}  # the fused speed of one answer, by shape
 
-    def trials(self) -> list[Trial]:
+    def trials(self) -> list[BenchTrial]:
         """Returns the rows, with those that only serve for comparison last."""
-        trials = [Trial("Machine", 5, self._machine)]
+        trials = [BenchTrial("Machine", 5, self._machine)]
         checks = {kind: partial(check, kind, self._device) for kind in CHECKED}
         checks[f"llama, {LONG:,} tokens"] = partial(check, "llama", self._device, LONG)
-        trials += [Trial(f"Check {name}", 5, run) for name, run in checks.items()]
+        trials += [BenchTrial(f"Check {name}", 5, run) for name, run in checks.items()]
         trials += self._fused("8B", "75% of bandwidth", "60% of bandwidth", "15× one answer")
         trials += self._fused("1B", "50% of bandwidth")
         for shape, seconds in (("1B", 20), ("8B", 70)):
-            trials.append(Trial(f"{shape}, tuning a LoRA", seconds, partial(self._tuning, shape)))
+            trials.append(
+                BenchTrial(f"{shape}, tuning a LoRA", seconds, partial(self._tuning, shape))
+            )
         trials += [*self._slower("8B"), *self._slower("1B")]
         for shape in ("1B", "8B"):
             compiled = partial(self._peer, shape, "static")
-            trials.append(Trial(f"{shape}, `generate`, compiled", 90, compiled))
+            trials.append(BenchTrial(f"{shape}, `generate`, compiled", 90, compiled))
         return [each._replace(run=partial(self._if_it_fits, each.run)) for each in trials]
 
-    def _fused(self, shape: str, short: str, long: str = "", batch: str = "") -> list[Trial]:
+    def _fused(self, shape: str, short: str, long: str = "", batch: str = "") -> list[BenchTrial]:
         """Returns the rows of the fused step, with these targets."""
         decoding, steered = partial(self._decoding, shape, "fused"), partial(self._steered, shape)
         return [
-            Trial(f"{shape}, compiling", 60, partial(self._compiling, shape)),
-            Trial(f"{shape}, {SHORT} tokens", 10, partial(decoding, SHORT), short),
-            Trial(f"{shape}, {LONG:,} tokens", 10, partial(decoding, LONG), long),
-            Trial(f"{shape}, {BATCH} answers", 10, partial(self._batch, shape), batch),
-            Trial(f"{shape}, steered", 10, partial(steered, with_baseline=False)),
-            Trial(f"{shape}, steered, with its baseline", 10, partial(steered, with_baseline=True)),
+            BenchTrial(f"{shape}, compiling", 60, partial(self._compiling, shape)),
+            BenchTrial(f"{shape}, {SHORT} tokens", 10, partial(decoding, SHORT), short),
+            BenchTrial(f"{shape}, {LONG:,} tokens", 10, partial(decoding, LONG), long),
+            BenchTrial(f"{shape}, {BATCH} answers", 10, partial(self._batch, shape), batch),
+            BenchTrial(f"{shape}, steered", 10, partial(steered, with_baseline=False)),
+            BenchTrial(
+                f"{shape}, steered, with its baseline", 10, partial(steered, with_baseline=True)
+            ),
         ]
 
-    def _slower(self, shape: str) -> list[Trial]:
+    def _slower(self, shape: str) -> list[BenchTrial]:
         """Returns the rows that show what fusing, splitting and capturing each gain."""
         decoding, long = partial(self._decoding, shape), f"{LONG:,} tokens"
         return [
-            Trial(f"{shape}, not fused", 10, partial(decoding, "captured", SHORT)),
-            Trial(f"{shape}, not fused, {long}", 10, partial(decoding, "captured", LONG)),
-            Trial(f"{shape}, not split, {long}", 15, partial(decoding, "unsplit", LONG)),
-            Trial(f"{shape}, eager", 20, partial(decoding, "eager", SHORT)),
-            Trial(f"{shape}, `generate`", 15, partial(self._peer, shape, None)),
+            BenchTrial(f"{shape}, not fused", 10, partial(decoding, "captured", SHORT)),
+            BenchTrial(f"{shape}, not fused, {long}", 10, partial(decoding, "captured", LONG)),
+            BenchTrial(f"{shape}, not split, {long}", 15, partial(decoding, "unsplit", LONG)),
+            BenchTrial(f"{shape}, eager", 20, partial(decoding, "eager", SHORT)),
+            BenchTrial(f"{shape}, `generate`", 15, partial(self._peer, shape, None)),
         ]
 
-    def _if_it_fits(self, run: Callable[[], Finding]) -> Finding:
+    def _if_it_fits(self, run: Callable[[], BenchFinding]) -> BenchFinding:
         try:
             return run()
         except (OutOfMemoryError, torch.OutOfMemoryError) as error:
             cause = str(error).partition(". ")[0]
         self._release()
-        return Finding(f"it does not fit: {cause}", status="skipped")
+        return BenchFinding(f"it does not fit: {cause}", status="skipped")
 
-    def _machine(self) -> Finding:
+    def _machine(self) -> BenchFinding:
         name = torch.cuda.get_device_name(self._device) if self._is_card else "CPU"
         facts = [name, f"{self._bandwidth / 1e9:,.0f} GB/s", f"{file_size(self._free())} free"]
         facts += [str(self._dtype).removeprefix("torch."), f"torch {torch.__version__}"]
         facts += [f"transformers {transformers.__version__}"]
-        return Finding(", ".join(facts), {"bandwidth": self._bandwidth, "free": self._free()})
+        return BenchFinding(", ".join(facts), {"bandwidth": self._bandwidth, "free": self._free()})
 
-    def _compiling(self, shape: str) -> Finding:
+    def _compiling(self, shape: str) -> BenchFinding:
         self._model(shape)
         started = perf_counter()
         runner = self._runner(shape, "fused")
         seconds = perf_counter() - started
         return _unless_slowed(runner, f"{seconds:.0f} s", seconds=seconds)
 
-    def _decoding(self, shape: str, mode: Mode, length: int) -> Finding:
+    def _decoding(self, shape: str, mode: Mode, length: int) -> BenchFinding:
         runner = self._runner(shape, mode)
         speed = _speed(runner, length)
         if (mode, length) == ("fused", SHORT):
@@ -115,10 +119,10 @@ class GpuBench:
         result = f"{speed:,.0f} tokens/s, {share:.0%} of bandwidth"
         return _unless_slowed(runner, result, tokens_per_s=speed, bandwidth_share=share)
 
-    def _batch(self, shape: str) -> Finding:
+    def _batch(self, shape: str) -> BenchFinding:
         return self._beside_one(shape, _speed(self._runner(shape, "fused"), SHORT, BATCH))
 
-    def _steered(self, shape: str, with_baseline: bool) -> Finding:
+    def _steered(self, shape: str, with_baseline: bool) -> BenchFinding:
         """Steers every layer but the first. The vector has no file, since reading one takes a
         library that a bare machine lacks."""
         runner, fields = self._runner(shape, "fused"), TIMED[shape]
@@ -129,22 +133,22 @@ class GpuBench:
             speed = _speed(runner, SHORT, intervention=steering, unsteered=with_baseline)
         return self._beside_one(shape, speed)
 
-    def _beside_one(self, shape: str, speed: float) -> Finding:
+    def _beside_one(self, shape: str, speed: float) -> BenchFinding:
         runner = self._runner(shape, "fused")
         ratio = speed / (self._alone.get(shape) or _speed(runner, SHORT))
         result = f"{speed:,.0f} tokens/s, {ratio:.3g}× one answer"
         return _unless_slowed(runner, result, tokens_per_s=speed, ratio=ratio)
 
-    def _peer(self, shape: str, cache: str | None) -> Finding:
+    def _peer(self, shape: str, cache: str | None) -> BenchFinding:
         run = partial(transformers_generate, self._model(shape), _prompt(SHORT), TOKENS, cache)
         for _ in range(2 if cache else 1):  # a CUDA graph is recorded on the second run
             run()
         speed = rate(run, TOKENS)
         share = self._share(shape, SHORT, speed)
         result = f"{speed:,.0f} tokens/s, {share:.0%} of bandwidth"
-        return Finding(result, {"tokens_per_s": speed, "bandwidth_share": share})
+        return BenchFinding(result, {"tokens_per_s": speed, "bandwidth_share": share})
 
-    def _tuning(self, shape: str) -> Finding:
+    def _tuning(self, shape: str) -> BenchFinding:
         """Tunes in the memory of a 24 GB card, on any card that has as much."""
         self._release()
         has_enough = self._free() >= _SMALL_CARD
@@ -157,7 +161,7 @@ class GpuBench:
         except (OutOfMemoryError, torch.OutOfMemoryError):
             if not has_enough or self._weight_bytes(shape) + _SPARE > limit:
                 raise
-            return Finding("it did not fit in the memory of a 24 GB card", status="failed")
+            return BenchFinding("it did not fit in the memory of a 24 GB card", status="failed")
         finally:
             if self._is_card:
                 torch.cuda.set_per_process_memory_fraction(1.0, self._device)
@@ -221,13 +225,13 @@ class GpuBench:
             gc.collect()
 
 
-def _unless_slowed(runner: LocalRunner, result: str, **figures: float) -> Finding:
+def _unless_slowed(runner: LocalRunner, result: str, **figures: float) -> BenchFinding:
     """Returns a finding, which is a failure if the steps fell back to a slower kind."""
     if not (why := slowdown(runner)):
-        return Finding(result, figures)
+        return BenchFinding(result, figures)
     if "out of memory" in why:
         raise OutOfMemoryError("recording a step ran out of memory")
-    return Finding(f"{result}; {why}", figures, "failed")
+    return BenchFinding(f"{result}; {why}", figures, "failed")
 
 
 def _prompt(length: int) -> list[int]:

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from lmtui.bench.budget import Finding
+from lmtui.bench.budget import BenchFinding
 from lmtui.models.options import ModelOptions
 from lmtui.text.prompt import Conversation, Message
 from lmtui.util import storage
@@ -31,10 +31,10 @@ _TEMPLATE = (
 )
 
 
-def time_tuning(build: Callable[[], Any], device: str, scratch: Path) -> Finding:
+def time_tuning(build: Callable[[], Any], device: str, scratch: Path) -> BenchFinding:
     """Times the steps of a LoRA on conversations, at the default batch."""
     if find_spec("peft") is None:
-        return Finding("PEFT is not installed", status="skipped")
+        return BenchFinding("PEFT is not installed", status="skipped")
     from lmtui.training.plan import Plan
     from lmtui.training.results import Step
     from lmtui.training.train import Tune
@@ -44,7 +44,7 @@ def time_tuning(build: Callable[[], Any], device: str, scratch: Path) -> Finding
         model = build()
         size, dtype = model.get_memory_footprint(), str(model.dtype).removeprefix("torch.")
         if 1.2 * size > shutil.disk_usage(folder).free:
-            return Finding(f"it needs {file_size(size)} in {scratch.parent}", status="skipped")
+            return BenchFinding(f"it needs {file_size(size)} in {scratch.parent}", status="skipped")
         save_with_tokenizer(model, base := Path(folder) / "base")
         del model
         if is_card:
@@ -69,8 +69,8 @@ def time_tuning(build: Callable[[], Any], device: str, scratch: Path) -> Finding
         figures["peak_bytes"] = peak = torch.cuda.max_memory_allocated(device)
         result += f", {file_size(peak)} at most"
     if not all(map(isfinite, losses)):
-        return Finding(f"{result}; the loss is not a number", figures, "failed")
-    return Finding(result, figures)
+        return BenchFinding(f"{result}; the loss is not a number", figures, "failed")
+    return BenchFinding(result, figures)
 
 
 def chats_of(tokens: int, count: int) -> list[Conversation]:

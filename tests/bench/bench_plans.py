@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from lmtui.bench.budget import Finding, Trial
+from lmtui.bench.budget import BenchFinding, BenchTrial
 from lmtui.util.errors import LmtuiError
 
 ABSENT = ("llama_cpp", "textual", "gguf", "bs4", "jsonschema", "llguidance", "openpyxl", "tomlkit")
@@ -16,25 +16,28 @@ ABSENT += ("starlette", "uvicorn", "referencing", "datasets", "bitsandbytes", "l
 def mixed(*_):
     def pid():
         print("a library's chatter")
-        return Finding("fine", {"pid": os.getpid()})
+        return BenchFinding("fine", {"pid": os.getpid()})
 
     return [
-        Trial("first", 0, pid, "75%"),
-        Trial("same process", 0, pid),
-        Trial("raises", 0, lambda: 1 / 0),
-        Trial("fresh process", 0, pid),
-        Trial("crashes", 0, lambda: os._exit(7)),
-        Trial("too long to start", 10_000, pid),
-        Trial("last", 0, pid),
+        BenchTrial("first", 0, pid, "75%"),
+        BenchTrial("same process", 0, pid),
+        BenchTrial("raises", 0, lambda: 1 / 0),
+        BenchTrial("fresh process", 0, pid),
+        BenchTrial("crashes", 0, lambda: os._exit(7)),
+        BenchTrial("too long to start", 10_000, pid),
+        BenchTrial("last", 0, pid),
     ]
 
 
 def hanging(*_):
-    return [Trial(name, 0, lambda: time.sleep(1000)) for name in ("hangs", "never starts")]
+    return [BenchTrial(name, 0, lambda: time.sleep(1000)) for name in ("hangs", "never starts")]
 
 
 def passing(*_):
-    return [Trial("a | b", 0, lambda: Finding("a | b")), Trial("large", 10_000, None)]
+    return [
+        BenchTrial("a | b", 0, lambda: BenchFinding("a | b")),
+        BenchTrial("large", 10_000, None),
+    ]
 
 
 def refusing(*_):

@@ -14,6 +14,7 @@ OTHER_PROGRAMS = {
     *("--force-reinstall", "--reinstall-package", "--torch-backend"),  # pip and uv
     *("--disable-pip-version-check", "--no-input", "--no-deps", "--no-binary", "--dest"),
     *("--config-settings", "--wheel-dir", "--hash"),
+    *("--noheader", "--all", "--jobs"),  # squeue
     *("--enable-deterministic-inference", "--logprobs-mode", "--control-vector-scaled"),  # servers
 }
 

@@ -31,8 +31,8 @@ main()
 WARNING_SERVER = """
 import warnings
 from lmtui.util.errors import LmtuiWarning
-from lmtui.host.server import Server, main
-Server._run = lambda self, job: warnings.warn("Mind the gap.", LmtuiWarning) or [[]]
+from lmtui.host.server import JobServer, main
+JobServer._run = lambda self, job: warnings.warn("Mind the gap.", LmtuiWarning) or [[]]
 main()
 """
 

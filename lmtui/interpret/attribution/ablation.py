@@ -29,7 +29,7 @@ _PENALTIES = np.geomspace(1, 0.01, 12)
 _STEPS = 200
 
 
-class Estimate(NamedTuple):
+class SourceScores(NamedTuple):
     method: Method
     scores: list[float | None]
     """What the score loses without each source. None until it is known."""
@@ -58,7 +58,7 @@ def estimate(
     method: Method | None = None,
     masks: int | None = None,
     seed: int = 0,
-) -> Iterator[Estimate]:
+) -> Iterator[SourceScores]:
     """Gives ever better estimates: by leave-one-out for few sources, by random masks for many.
 
     A `pinned` source is in every mask but the one that leaves it out alone.
@@ -74,7 +74,7 @@ def estimate(
 
 def _leave_out(
     sources: int, singles: Iterable[int], free: list[int], measure: Measure, later: int
-) -> Iterator[Estimate]:
+) -> Iterator[SourceScores]:
     """Scores all the sources, then all but each of `singles` from the last, then no `free`."""
     singles = sorted(singles, reverse=True)
     has_bare_mask = len(free) > 1
@@ -91,14 +91,14 @@ def _leave_out(
             scores[singles[done - 1]] = whole - value
         if not masks[done, free].any() and masks[done].sum() == sources - len(free):
             bare = value
-        yield Estimate(
+        yield SourceScores(
             "leave-one-out", list(scores), whole, bare, None, done + 1, len(masks) + later
         )
 
 
 def _random_masks(
     sources: int, free: list[int], measure: Measure, count: int, seed: int
-) -> Iterator[Estimate]:
+) -> Iterator[SourceScores]:
     """Fits a sparse linear model on random masks, as ContextCite does (Cohen-Wang et al. 2024)."""
     for latest in _leave_out(sources, set(range(sources)) - set(free), free, measure, count):
         latest = latest._replace(method="random masks")

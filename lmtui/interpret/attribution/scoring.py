@@ -9,7 +9,7 @@ from msgspec import structs
 from lmtui.backends.intervention import Intervention
 from lmtui.decoding.runner import Continuation, Runner
 from lmtui.interpret.attribution import ablation, regions
-from lmtui.interpret.attribution.ablation import Estimate, Masks
+from lmtui.interpret.attribution.ablation import Masks, SourceScores
 from lmtui.interpret.attribution.attribute import (
     FEW_SOURCES,
     Attribution,
@@ -213,7 +213,7 @@ class _Reporter:
         )
         self._missing = list(dict.fromkeys(missing))
 
-    def result(self, estimate: Estimate) -> Attribution:
+    def result(self, estimate: SourceScores) -> Attribution:
         sources: list[Source] = []
         question: list[Source] = []
         for each, score in zip(self._located, estimate.scores, strict=True):
@@ -244,7 +244,7 @@ class _Reporter:
             warnings=notes,
         )
 
-    def _verdict(self, estimate: Estimate, sources: list[Source]) -> Verdict:
+    def _verdict(self, estimate: SourceScores, sources: list[Source]) -> Verdict:
         assert estimate.bare is not None
         gain = estimate.whole - estimate.bare
         scores = [each.score or 0.0 for each in sources]

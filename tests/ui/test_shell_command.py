@@ -15,6 +15,7 @@ from lmtui.cli.main import lmtui
 from lmtui.comparison.comparison import Side
 from lmtui.eval.design import Design
 from lmtui.eval.study.plan import MachineOptions
+from lmtui.interpret.averaged.jobs import one_run
 from lmtui.tasks.task_file import load_task
 from lmtui.text.prompt import Conversation, Message
 from lmtui.training.plan import Plan, Recipe
@@ -100,6 +101,7 @@ def test_the_command_of_every_job_parses(tmp_path):
         {"conversations": [chat]},
         {"preferences": read_preferences("short-answers")},
     ]
+    averages = (r.LookThroughTaskLens, r.MapTaskHeads, r.PatchTask)
     jobs = [
         r.Probe(task, task.examples[0], None, **applied),
         r.Pending(design, [options, options.with_model("other")]),
@@ -117,6 +119,7 @@ def test_the_command_of_every_job_parses(tmp_path):
         r.LookThroughLens(AWKWARD, 2, answer=" a"),
         r.MapHeads(AWKWARD, " a", " b"),
         r.PatchActivations("a b", "a c"),
+        *(job(one_run(task, chat=False), **applied) for job in averages),
         r.Fill("A [MASK]", masked="bert"),
         r.Summarize(options),
         *(job("my study.toml", MachineOptions(threads=1)) for job in (r.PlanStudy, r.RunStudy)),
@@ -138,6 +141,9 @@ def test_the_command_of_every_job_parses(tmp_path):
             fields = {each: given[each] for each in ("shots", "seeds", "limit", "chat")}
             again = Design(task=given["task"], templates=given["templates"], **fields)
             assert again.task == task and msgspec.structs.replace(again, task=task) == design
+        if isinstance(job, averages):
+            again = one_run(given["task"], chat=given["chat"], shots=given["shots"])
+            assert again.task == task and msgspec.structs.replace(again, task=task) == job.design
         if given.get("preferences"):
             pairs = read_preferences(given["source"])
             assert [p.as_row() for p in pairs] == [p.as_row() for p in job.plan.preferences]
