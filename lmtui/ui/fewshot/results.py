@@ -177,6 +177,7 @@ class ResultsController:
             self._unsaved.discard_checkpoints()
             self._unsaved = None
             self._unfinished.set(None)
+            self._context.store.save()  # or after a kill it would pass for interrupted
 
     async def run(self) -> None:
         """Runs the form's sweep. The task's own shots are used, unless it asks for others."""
