@@ -37,8 +37,9 @@ SHORTER = {
     "generate": ["--max-tokens=12"],
     "gains": ["--max-tokens=4"],
     "confidence": ["--max-tokens=4"],
+    "--task": [f"--model={DISTIL}"],  # whose stand-in has few heads
 }
-"""Flags that the tests add to a command, so that it does less work."""
+"""Flags that the tests add to a command that has one of these words, so that it does less work."""
 OTHER_PROGRAMS_FLAGS = {
     "--control-vector-scaled",
     "--enable-deterministic-inference",
@@ -190,6 +191,7 @@ def test_examples(page, cli, stand_ins, tmp_path, monkeypatch):
         if hub:
             push_data_sets(hub)
         for arguments in commands(page, "sh"):
-            result = cli(*arguments, *SHORTER.get(arguments[0], ()))
+            shorter = [flag for word in arguments for flag in SHORTER.get(word, ())]
+            result = cli(*arguments, *shorter)
             assert result.status == 0 and (result.out or "-o" in arguments), (arguments, result.err)
     exec("".join(blocks(page, "python")), {})

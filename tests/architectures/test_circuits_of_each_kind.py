@@ -123,4 +123,5 @@ def test_the_command_patches_by_head_and_by_position(checkpoint_of, cli):
     found = cli(*command, "--json").json
     assert list(map(len, found["heads"])) == [0, 4, 0] and found["positions"] is None
     shown = cli(*command, "--by", "head", "--by", "position").out
-    assert "no attention" in shown and "+100%" in shown
+    gap = found["clean"] - found["corrupt"]  # too small for shares of it to mean anything
+    assert "no attention" in shown and f"{gap:+.2f}" in shown and "+100%" not in shown

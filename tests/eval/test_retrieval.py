@@ -5,7 +5,7 @@ import math
 import pytest
 from experiments import reviews
 
-from lmtui.eval.retrieval import Bm25, Retriever
+from lmtui.eval.retrieval import Bm25, SimilarShots
 
 TEXTS = ["red apple pie", "green apple", "fast red car", "slow car", "apple pie", "a car"]
 ROWS = [{"text": text, "label": str(at % 2)} for at, text in enumerate(TEXTS)]
@@ -44,7 +44,7 @@ def test_embeddings_find_meaning_and_are_computed_once(monkeypatch, tmp_path):
     pool = [{"text": text} for text in ("Interest rates rose again.", "A puppy barked.", "Soup")]
     for times in (1, 0):
         told = []
-        retriever = Retriever("embedding", reviews(), pool, told.append)
+        retriever = SimilarShots("embedding", reviews(), pool, told.append)
         assert retriever.nearest({"text": "noisy dogs"})[0] == 1
         assert retriever.nearest({"text": "central bank"})[0] == 0
         assert sum(each.label.startswith("Embedding") for each in told) == times

@@ -8,19 +8,15 @@ import lmtui
 from lmtui import LmtuiError
 
 
-class LlamaForCausalLM:
-    """In place of a transformers model."""
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda m: lmtui.load(LlamaForCausalLM()), "model must be a string or a path, not a Llama"),
-        (lambda m: lmtui.load("a", tokenizer=object()), "tokenizer must be a string, not an obj"),
+        (lambda m: lmtui.load({}), "model must be a name, a path or a transformers model, not"),
+        (lambda m: lmtui.load("a", tokenizer=object()), "by name brings its own tokenizer"),
         (lambda m: lmtui.load("a", treads=2), "Did you mean 'threads'"),
         (lambda m: lmtui.convert(["a"]), "model must be a string or a path, not a list"),
         (lambda m: m.next([CAT, CAT]), "prompt must be a string or a Prompt, not a list"),
-        (lambda m: m.next(), "missing a required argument: 'prompt'"),
+        (lambda m: lmtui.pretrain("a"), "missing a required argument: 'output'"),
         (lambda m: m.generate(CAT, {"top_k": 2}), "settings must be a Settings, not a dict"),
         (lambda m: m.generate(CAT, temperature=[0, 1]), "temperature must be a number, not a list"),
         (lambda m: m.generate(CAT, stop=lambda text: True), "stop must be a list, not a function"),
@@ -29,7 +25,7 @@ class LlamaForCausalLM:
         (lambda m: m.prompt(CAT, history=[{"role": "user"}]), "must be a Message, not a dict"),
         (lambda m: m.next(m.prompt(CAT), system="Hi"), "built already"),
         (lambda m: m.score([CAT]), "text must be a string, not a list"),
-        (lambda m: lmtui.tune(m, lmtui.Plan(text="a", output="o")), "model must .* not a Model"),
+        (lambda m: lmtui.tune([m], lmtui.Plan(text="a", output="o")), "model must .* not a list"),
         (lambda m: lmtui.Plan(text=["a"], output="o"), "text must be a string, not a list"),
         (lambda m: lmtui.pretrain("a", "o", steps=[1]), "steps must be a whole number"),
     ],
