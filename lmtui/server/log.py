@@ -15,6 +15,7 @@ from lmtui.models.options import ModelInfo
 from lmtui.server.exchange import Overrides
 from lmtui.sessions.served import path_of
 from lmtui.text.figures import count
+from lmtui.text.prompt import Role
 from lmtui.util import paths, storage
 from lmtui.util.errors import LmtuiError
 
@@ -134,6 +135,8 @@ class LiveStart(Struct, frozen=True, kw_only=True):
     """The whole text, with the chat template's markers."""
     message: str
     """Its last message."""
+    role: Role = "user"
+    """Whose that is."""
     settings: Settings
     overrides: Overrides
 

@@ -196,12 +196,14 @@ class Recorder(Observer):
             if newest.id not in self._running or self._holds_key(newest):
                 return
             assert newest.model is not None
+            chat = newest.asked.conversation
             start = LiveStart(
                 id=newest.id,
                 client=shortened(self._masked(newest.client)),
                 model=newest.model,
                 prompt=newest.choices[0].prompt.text,
                 message=_last_message(newest),
+                role=chat.messages[-1].role if chat else "user",
                 settings=newest.choices[0].request.settings,
                 overrides=newest.overrides,
             )

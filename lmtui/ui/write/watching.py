@@ -222,7 +222,10 @@ def _asked(start: LiveStart) -> Session:
     if len(text) > _LONGEST_MESSAGE:
         text = f"…{text[-_LONGEST_MESSAGE:]}"
     session.record(ModelUsed(0, start.model))
-    session.record(Turn(id=1, parent=ROOT, role="user", chat=chat, model=0, keep=0, lead=[]))
+    role, given = start.role, start.role == "assistant"
+    session.record(
+        Turn(id=1, parent=ROOT, role=role, given=given, chat=chat, model=0, keep=0, lead=[])
+    )
     session.record(TokenNode(id=2, parent=1, token=0, text=text, origin="prompt", model=0))
     session.add_answer(2, start.model, chat, 1, [])
     return session

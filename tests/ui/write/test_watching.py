@@ -159,6 +159,18 @@ async def test_following_and_opening_requests_keeps_the_users_session(fake, tmp_
     assert not path.exists()
 
 
+@pytest.mark.parametrize(("role", "speaker"), [("tool", "Tool result"), ("assistant", "Assistant")])
+async def test_a_live_request_names_who_spoke_last(fake, tmp_path_factory, role, speaker):
+    path = tmp_path_factory.mktemp("s") / "lm.sock"
+    body = {"messages": [*HELLO, {"role": role, "content": "Sunny"}], "max_tokens": 1}
+    async with using(fake) as user, client_of(f"unix:{path}") as client:
+        await user.send(f"/serve {path}")
+        await client.post("/chat/completions", json=body)
+        await listed(user, 1)
+        await user.until(speaker)
+        assert user.own.watching.preview.is_live and "You" not in user.screen
+
+
 async def test_a_second_app_sees_why_a_prompt_was_read_again_and_its_overrides_end_with_it(
     fake, tmp_path
 ):
