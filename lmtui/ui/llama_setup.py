@@ -1,9 +1,11 @@
 """Following llama.cpp's compile from the app, and starting one."""
 
 import asyncio
+from contextlib import suppress
 
 from lmtui.backends.llama.status import APP_COMMAND, LlamaStatus, llama_status, on_pytorch_warning
 from lmtui.ui.context import AppContext
+from lmtui.util.errors import LmtuiError
 
 
 def _advice(status: LlamaStatus) -> str:
@@ -32,6 +34,12 @@ class LlamaSetup:
         if self._status and self._status.state == "ready":
             return
         status = await asyncio.to_thread(llama_status)
+        if self._status and (self._status.state, status.state) == ("compiling", "missing"):
+            from lmtui.backends.llama.building import install_if_compiled
+
+            with suppress(LmtuiError):  # the advice below names the command that says why
+                await asyncio.to_thread(install_if_compiled)
+            status = await asyncio.to_thread(llama_status)
         before, self._status = self._status, status
         if status == before:
             return

@@ -186,7 +186,8 @@ def test_the_app_chats_while_it_compiles_and_then_switches(environment, fake):
         terminal.type("\x0c")
         terminal.until("llama.cpp is still compiling")
         assert "PyTorch fp32" in terminal.screen and "not installed" not in terminal.screen
-        environment.allow()
+        next(each for each in environment.processes() if "pip" not in each.cmdline()).kill()
+        environment.allow()  # pip outlives that, and leaves a wheel that nothing has installed
         terminal.until("llama.cpp is ready")
         terminal.type("\x0c")
         terminal.until("llama.cpp Q8_0")

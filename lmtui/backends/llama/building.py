@@ -74,6 +74,12 @@ def start_in_background() -> None:
         )
 
 
+def install_if_compiled() -> None:
+    """Starts installing a wheel that pip finished after the process that ran it was killed."""
+    if llama_status().state == "missing" and _wheel_in(_objects_dir()):
+        start_in_background()
+
+
 def _check_writable() -> None:
     if not os.access(sys.prefix, os.W_OK):
         raise LmtuiError(
