@@ -68,7 +68,7 @@ async def film(user, frames):
 
 async def main():
     frames = []
-    settings = Settings(temperature=0.7, seed=8, max_tokens=40)
+    settings = Settings(temperature=0.7, seed=14, max_tokens=40)
     async with using(DEFAULT_MODEL, size=SIZE, settings=settings) as user:
         await film(user, frames)
     images = [picture(strips) for strips, _ in frames]
