@@ -68,6 +68,10 @@ class StudyFolder:
             return {path.stem for path in files if _KEY.fullmatch(path.stem)}
         return set()
 
+    def settled_keys(self) -> set[str]:
+        """Returns the keys of the cells that have finished or failed."""
+        return self.keys(FINISHED) | self.keys(FAILED)
+
     def is_settled(self, key: str) -> bool:
         return self._file(key, FINISHED).exists() or self._file(key, FAILED).exists()
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from lmtui.eval.study.folder import FAILED, FINISHED, StudyFolder
+from lmtui.eval.study.folder import StudyFolder
 from lmtui.eval.study.plan import StudyCell, StudyPlan, in_slices
 from lmtui.eval.study.worker import CellProgress, CellWorker
 from lmtui.util import machine
@@ -51,7 +51,7 @@ class RowCount:
 
     def progress(self, label: str = "Running the study") -> Progress:
         if time.monotonic() > self._looked + _TICK_SECONDS:
-            settled = self._folder.keys(FINISHED) | self._folder.keys(FAILED)
+            settled = self._folder.settled_keys()
             self._settled = sum(self._rows.get(key, 0) for key in settled)
             self.begun = {key: done for key, done in self.begun.items() if key not in settled}
             self._looked = time.monotonic()

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from lmtui.eval.study.folder import FAILED, FINISHED, StudyFolder
+from lmtui.eval.study.folder import StudyFolder
 from lmtui.eval.study.locating import Table
 from lmtui.eval.study.plan import StudyCell, StudyPlan, in_slices
 from lmtui.eval.study.pool import RowCount
@@ -53,8 +53,7 @@ class SlurmTask:
         wanted, folder = set(keys), StudyFolder(plan.folder)
         cells = [cell for cell in plan.left(()) if cell.key in wanted]
         CellWorker(plan, ignore, lambda progress: None).run(cells)
-        # Whoever submitted it may have logged out.
-        if not plan.left(folder.keys(FINISHED) | folder.keys(FAILED)):
+        if not plan.left(folder.settled_keys()):  # whoever submitted it may have logged out
             write_reports(plan, ignore)
 
     def checkpoint(self, *arguments: Any) -> Any:
